@@ -1,1 +1,33 @@
-//! The `efa-device` layer.
+//! What an Elastic Fabric Adapter is to software, and devices that behave like one.
+//!
+//! A [`Device`] registers memory and opens queue pairs. A [`Qp`] moves packets reliably and in any
+//! order, may refuse them, and may offer RDMA. A [`Port`] joins a network queue pair and a
+//! shared-memory one under a single address, and is what a protocol engine drives.
+//!
+//! | Backend | For |
+//! |---|---|
+//! | [`shm`] | processes of one user on one host |
+
+mod addr;
+mod any_qp;
+mod device;
+mod error;
+pub mod os;
+#[allow(unsafe_code)]
+mod packet;
+mod port;
+mod qp;
+#[allow(unsafe_code)]
+mod registration;
+mod select;
+pub mod shm;
+
+pub use addr::{Addr, Gid, ParseAddrError};
+pub use any_qp::AnyQp;
+pub use device::{Backend, Device, DeviceAttr};
+pub use error::{Error, Fault, Refusal};
+pub use packet::{Reader, Writer};
+pub use port::Port;
+pub use qp::{Caps, Origin, Outgoing, Qp, QpAttr, Remote, Route, Sink};
+pub use registration::{Access, Memory, Registration, Sge};
+pub use select::{Selection, select};

@@ -1,0 +1,91 @@
+//! A queue pair of any backend, dispatched by a branch rather than through a table.
+
+use std::time::Duration;
+
+use crate::os::WaitHandle;
+use crate::shm::ShmQp;
+use crate::{Addr, Caps, Error, Outgoing, Qp, Refusal, Remote, Route, Sge, Sink, Writer};
+
+/// A queue pair of any backend.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum AnyQp {
+    /// On shared memory.
+    Shm(Box<ShmQp>),
+}
+
+macro_rules! dispatch {
+    ($any:expr, $qp:ident => $call:expr) => {
+        match $any {
+            AnyQp::Shm($qp) => $call,
+        }
+    };
+}
+
+impl Qp for AnyQp {
+    fn addr(&self) -> Addr {
+        dispatch!(self, qp => qp.addr())
+    }
+
+    #[inline]
+    fn caps(&self) -> &Caps {
+        dispatch!(self, qp => qp.caps())
+    }
+
+    fn route_alloc(&mut self, to: &Addr) -> Result<Route, Error> {
+        dispatch!(self, qp => qp.route_alloc(to))
+    }
+
+    fn route_release(&mut self, route: Route) {
+        dispatch!(self, qp => qp.route_release(route))
+    }
+
+    #[inline]
+    fn send(
+        &mut self,
+        route: &Route,
+        packet: Outgoing,
+        fill: impl FnOnce(Writer<'_>),
+    ) -> Result<(), Refusal> {
+        dispatch!(self, qp => qp.send(route, packet, fill))
+    }
+
+    #[inline]
+    fn read(&mut self, route: &Route, local: Sge, from: Remote, token: u64) -> Result<(), Refusal> {
+        dispatch!(self, qp => qp.read(route, local, from, token))
+    }
+
+    #[inline]
+    fn write(
+        &mut self,
+        route: &Route,
+        local: Sge,
+        to: Remote,
+        immediate: Option<u32>,
+        token: u64,
+    ) -> Result<(), Refusal> {
+        dispatch!(self, qp => qp.write(route, local, to, immediate, token))
+    }
+
+    #[inline]
+    fn flush(&mut self) {
+        dispatch!(self, qp => qp.flush())
+    }
+
+    #[inline]
+    fn poll(&mut self, sink: &mut impl Sink) {
+        dispatch!(self, qp => qp.poll(sink))
+    }
+
+    fn arm(&mut self) -> bool {
+        dispatch!(self, qp => qp.arm())
+    }
+
+    fn wait_handle(&self) -> Option<WaitHandle<'_>> {
+        dispatch!(self, qp => qp.wait_handle())
+    }
+
+    fn now(&self) -> Duration {
+        dispatch!(self, qp => qp.now())
+    }
+}

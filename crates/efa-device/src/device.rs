@@ -1,0 +1,71 @@
+//! The control half of the device contract.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::{Addr, AnyQp, Caps, Error, Memory, QpAttr, Registration};
+
+/// An open device with one protection domain: its keys work on all its queue pairs.
+///
+/// Queue pairs and registrations keep alive what they need, and may outlive it.
+pub trait Device: fmt::Debug + Send + Sync {
+    /// What the device is.
+    fn attr(&self) -> &DeviceAttr;
+
+    /// Opens a queue pair with an address of its own and receives posted.
+    fn qp_open(&self, attr: &QpAttr) -> Result<AnyQp, Error>;
+
+    /// Lets the device reach `memory`.
+    fn register(&self, memory: Memory) -> Result<Registration, Error>;
+
+    /// Refuses an address that this device could never reach. It asks nothing of the network.
+    fn check_addr(&self, addr: &Addr) -> Result<(), Error>;
+
+    /// Whether `addr` is on this host, and so worth trying through shared memory.
+    fn is_local(&self, addr: &Addr) -> bool;
+}
+
+/// What a device is.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DeviceAttr {
+    /// Its name, such as `efa_0` or `shm`.
+    pub name: String,
+    /// Its kind.
+    pub backend: Backend,
+    /// What its queue pairs can do.
+    pub caps: Caps,
+}
+
+/// A kind of device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Backend {
+    /// EFA hardware.
+    Verbs,
+    /// Shared memory.
+    Shm,
+    /// The simulator, which only a program can ask for.
+    Sim,
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Verbs => "verbs",
+            Self::Shm => "shm",
+            Self::Sim => "sim",
+        })
+    }
+}
+
+impl FromStr for Backend {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        [Self::Verbs, Self::Shm]
+            .into_iter()
+            .find(|backend| backend.to_string().eq_ignore_ascii_case(text.trim()))
+            .ok_or("expected verbs or shm")
+    }
+}

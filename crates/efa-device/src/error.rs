@@ -1,0 +1,97 @@
+//! The three ways a device says no: to a control call, to a post, and in a completion.
+
+use std::{fmt, io};
+
+use crate::Addr;
+
+/// Why a device could not be opened or set up.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// No device can be used.
+    #[error("{0}")]
+    NoDevice(String),
+    /// The address cannot be reached from this device.
+    #[error("cannot reach {addr}: {why}")]
+    Unreachable {
+        /// The address.
+        addr: Addr,
+        /// The likely cause.
+        why: &'static str,
+    },
+    /// The peer cannot take a first contact just now. Try again.
+    #[error("the peer is busy")]
+    Busy,
+    /// The operating system or the driver refused.
+    #[error("cannot {action}: {source}{}", remedy(source))]
+    Os {
+        /// What was being done.
+        action: &'static str,
+        /// What the system said.
+        source: io::Error,
+    },
+}
+
+impl Error {
+    /// For `map_err`: says what was being done.
+    pub fn os<E: Into<io::Error>>(action: &'static str) -> impl FnOnce(E) -> Self {
+        move |source| Self::Os { action, source: source.into() }
+    }
+}
+
+fn remedy(error: &io::Error) -> &'static str {
+    if crate::os::is_descriptor_limit(error) { "; raise the limit with `ulimit -n`" } else { "" }
+}
+
+/// Why a request was not posted. Nothing has happened, and no completion follows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// The queue that all routes share is full. Polling makes room.
+    QueueFull,
+    /// This route is full until the peer polls. Other routes may have room.
+    RouteFull,
+    /// It can never be posted.
+    Failed(Fault),
+}
+
+/// Why a posted request failed. The numbers are the adapter's `vendor_err` values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Fault(pub u32);
+
+macro_rules! faults {
+    ($($name:ident = $code:literal $text:literal,)*) => {
+        impl Fault {
+            $(#[doc = $text] pub const $name: Self = Self($code);)*
+        }
+
+        impl fmt::Display for Fault {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                match self.0 {
+                    $($code => f.write_str($text),)*
+                    code => write!(f, "the adapter reported error {code}"),
+                }
+            }
+        }
+    };
+}
+
+faults! {
+    FLUSHED = 1 "the queue pair was closed with the request outstanding",
+    QP_INTERNAL = 2 "the adapter reported an internal error; see dmesg",
+    UNSUPPORTED = 3 "the device does not support this operation",
+    BAD_ROUTE = 4 "the address handle is not valid",
+    BAD_LOCAL_KEY = 5 "the local buffer is not registered for this access, or its region was closed",
+    TOO_LONG = 6 "the request is longer than the device allows",
+    BAD_REMOTE_KEY = 7 "the remote range is not registered under this key for this access",
+    RESET = 8 "the peer closed its endpoint or exited",
+    NO_QP = 9 "no endpoint has this address: the peer has closed it, exited or restarted",
+    RNR = 10 "the peer has no receive posted",
+    TOO_LONG_FOR_PEER = 11 "the packet is longer than the peer's receive buffer",
+    BAD_RESPONSE = 12 "the peer's adapter gave a bad response",
+    UNRESPONSIVE = 13 "the peer stopped answering: check that its process and instance still run",
+    UNKNOWN_TO_PEER = 14 "the peer has not inserted this endpoint's address, which RDMA needs",
+    UNREACHABLE = 15 "the peer never answered: on EC2, both instances need a security group that allows all traffic to and from itself",
+    FEATURE_MISMATCH = 18 "the two queue pairs disagree on unsolicited write receive",
+}
+
+impl std::error::Error for Fault {}

@@ -1,0 +1,148 @@
+//! One address, served by a network device and by shared memory.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::shm::ShmQp;
+use crate::{
+    Addr, AnyQp, Caps, Device, Error, Fault, Outgoing, Qp, QpAttr, Refusal, Remote, Route, Sge,
+    Sink, Writer, os,
+};
+
+/// A device's queue pair, with a shared-memory one beside it for peers on the same host.
+///
+/// Its methods are those of [`Qp`]. Each route uses one of the two, chosen when it is made.
+#[derive(Debug)]
+pub struct Port {
+    shm: Option<Box<ShmQp>>,
+    net: Option<AnyQp>,
+    device: Arc<dyn Device>,
+    addr: Addr,
+}
+
+/// Runs a post on the queue pair that `$route` belongs to.
+macro_rules! post {
+    ($port:expr, $route:expr, $qp:ident => $call:expr) => {
+        match ($route.is_shm, &mut $port.shm, &mut $port.net) {
+            (true, Some($qp), _) => $call,
+            (false, _, Some($qp)) => $call,
+            _ => Err(Refusal::Failed(Fault::BAD_ROUTE)),
+        }
+    };
+}
+
+impl Port {
+    /// Opens a queue pair on `device`. With `shm`, peers on this host bypass it.
+    pub fn open(device: Arc<dyn Device>, attr: &QpAttr, shm: bool) -> Result<Self, Error> {
+        let qp = device.qp_open(attr)?;
+        let addr = qp.addr();
+        let (shm, net) = match qp {
+            AnyQp::Shm(qp) => (Some(qp), None),
+            #[allow(unreachable_patterns)]
+            net if shm && device.is_local(&addr) => {
+                (Some(Box::new(ShmQp::construct(addr, attr)?)), Some(net))
+            }
+            #[allow(unreachable_patterns)]
+            net => (None, Some(net)),
+        };
+        Ok(Self { shm, net, device, addr })
+    }
+
+    /// Closes both queue pairs, as dropping does.
+    pub fn close(self) {}
+
+    /// See [`Qp::addr`].
+    pub fn addr(&self) -> Addr {
+        self.addr
+    }
+
+    /// What the queue pair behind `route` can do.
+    pub fn caps(&self, route: &Route) -> &Caps {
+        match &self.shm {
+            Some(shm) if route.is_shm => shm.caps(),
+            _ => &self.device.attr().caps,
+        }
+    }
+
+    /// See [`Qp::route_alloc`]. A local peer that does not listen on shared memory, such as the C
+    /// provider, is reached through the network device.
+    pub fn route_alloc(&mut self, to: &Addr) -> Result<Route, Error> {
+        let local = self.net.is_none() || self.device.is_local(to);
+        let by_shm = self.shm.as_mut().filter(|_| local).map(|shm| shm.route_alloc(to));
+        match (by_shm, &mut self.net) {
+            (None | Some(Err(Error::Unreachable { .. })), Some(net)) => net.route_alloc(to),
+            (Some(result), _) => result,
+            (None, None) => unreachable!("a port has a queue pair"),
+        }
+    }
+
+    /// See [`Qp::route_release`].
+    pub fn route_release(&mut self, route: Route) {
+        match (route.is_shm, &mut self.shm, &mut self.net) {
+            (true, Some(shm), _) => shm.route_release(route),
+            (false, _, Some(net)) => net.route_release(route),
+            _ => {}
+        }
+    }
+
+    /// See [`Qp::send`].
+    #[inline(always)]
+    pub fn send(
+        &mut self,
+        route: &Route,
+        packet: Outgoing,
+        fill: impl FnOnce(Writer<'_>),
+    ) -> Result<(), Refusal> {
+        post!(self, route, qp => qp.send(route, packet, fill))
+    }
+
+    /// See [`Qp::read`].
+    #[inline]
+    pub fn read(
+        &mut self,
+        route: &Route,
+        local: Sge,
+        from: Remote,
+        token: u64,
+    ) -> Result<(), Refusal> {
+        post!(self, route, qp => qp.read(route, local, from, token))
+    }
+
+    /// See [`Qp::flush`]. Shared memory holds nothing back.
+    #[inline]
+    pub fn flush(&mut self) {
+        if let Some(net) = &mut self.net {
+            net.flush();
+        }
+    }
+
+    /// See [`Qp::poll`].
+    #[inline(always)]
+    pub fn poll(&mut self, sink: &mut impl Sink) {
+        if let Some(shm) = &mut self.shm {
+            shm.poll(sink);
+        }
+        if let Some(net) = &mut self.net {
+            net.poll(sink);
+        }
+    }
+
+    /// Sleeps until there may be something to poll, for at most `timeout`. It returns at once if
+    /// the queue pairs cannot be [armed](Qp::arm).
+    pub fn sleep(&mut self, timeout: Duration) {
+        if self.shm.as_mut().is_none_or(|shm| shm.arm()) && self.net.as_mut().is_none_or(Qp::arm) {
+            let shm = self.shm.as_ref().and_then(|shm| shm.wait_handle());
+            os::wait_any(
+                shm.into_iter().chain(self.net.as_ref().and_then(Qp::wait_handle)),
+                timeout,
+            );
+        } else {
+            std::thread::yield_now();
+        }
+    }
+
+    /// See [`Qp::now`].
+    pub fn now(&self) -> Duration {
+        self.net.as_ref().map_or_else(os::now, Qp::now)
+    }
+}

@@ -1,0 +1,177 @@
+//! The data half of the device contract. It is shaped for EFA hardware, the strictest backend.
+
+use std::time::Duration;
+
+use crate::os::WaitHandle;
+use crate::{Addr, Error, Fault, Gid, Reader, Refusal, Sge, Writer};
+
+/// A queue pair: it moves packets to and from any number of peers.
+///
+/// - A packet arrives whole and at most once. Unless [`Caps::ordered`], packets, RDMA requests and
+///   completions may all overtake each other, and a reply may come before the completion of the
+///   send that caused it.
+/// - The device owns the packet buffers and lends them, so a packet is written and read in place.
+///   It keeps receives posted by itself.
+/// - Requests may wait for [`flush`](Self::flush), so that a batch costs one doorbell.
+/// - Unless [`Caps::finished_once_posted`], each accepted request gets exactly one
+///   [`Sink::completed`]. A failed request does not stop the others.
+/// - A request cannot be cancelled. Dropping the queue pair ends all of them, with no completions.
+pub trait Qp: Send {
+    /// The address at which peers reach it.
+    fn addr(&self) -> Addr;
+
+    /// What it can do.
+    fn caps(&self) -> &Caps;
+
+    /// Prepares to send to `to`. Whether anyone is there may only show in a completion.
+    fn route_alloc(&mut self, to: &Addr) -> Result<Route, Error>;
+
+    /// Gives a route back. Requests already posted on it still go out and complete.
+    fn route_release(&mut self, route: Route);
+
+    /// Posts a packet. `fill` is called, once, only if it is accepted.
+    fn send(
+        &mut self,
+        route: &Route,
+        packet: Outgoing,
+        fill: impl FnOnce(Writer<'_>),
+    ) -> Result<(), Refusal>;
+
+    /// Posts an RDMA read into `local`. The target must hold a route to this adapter.
+    fn read(&mut self, route: &Route, local: Sge, from: Remote, token: u64) -> Result<(), Refusal>;
+
+    /// Posts an RDMA write from `local`. The target must hold a route to this adapter, and gets a
+    /// [`Sink::written`] if there is an `immediate`.
+    fn write(
+        &mut self,
+        route: &Route,
+        local: Sge,
+        to: Remote,
+        immediate: Option<u32>,
+        token: u64,
+    ) -> Result<(), Refusal>;
+
+    /// Starts all posted requests.
+    fn flush(&mut self);
+
+    /// Reports a bounded batch of what has happened. It never blocks.
+    fn poll(&mut self, sink: &mut impl Sink);
+
+    /// Asks that [`wait_handle`](Self::wait_handle) become ready when there is something to poll,
+    /// or room for a refused request. The next poll ends the request.
+    ///
+    /// `false` means "do not sleep, poll again". That is always the answer without
+    /// [`QpAttr::may_sleep`].
+    fn arm(&mut self) -> bool;
+
+    /// What to sleep on after [`arm`](Self::arm), if the device can wake a sleeper.
+    fn wait_handle(&self) -> Option<WaitHandle<'_>>;
+
+    /// The device's clock, from an arbitrary start. The simulator's is virtual.
+    fn now(&self) -> Duration;
+}
+
+/// Takes what [`Qp::poll`] reports.
+pub trait Sink {
+    /// A packet has arrived. Its memory goes back to the device on return.
+    fn received(&mut self, from: Origin<'_>, packet: Reader<'_>);
+
+    /// A request has finished. After [`Fault::RNR`] nothing was delivered, and `unsent` is what
+    /// `fill` wrote, so that the packet can be posted again. Otherwise `unsent` is empty.
+    fn completed(&mut self, token: u64, result: Result<(), Fault>, unsent: Reader<'_>);
+
+    /// A peer's RDMA write of `len` bytes with an immediate has landed.
+    fn written(&mut self, from: Origin<'_>, len: usize, immediate: u32);
+
+    /// A peer has closed or died, and all its packets have been reported. Hardware cannot tell:
+    /// there it shows as a failed request.
+    fn gone(&mut self, peer: &Addr);
+}
+
+/// What a device's queue pairs can do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Caps {
+    /// The longest packet.
+    pub packet_size: usize,
+    /// Packets on one route arrive in the order posted.
+    pub ordered: bool,
+    /// An accepted packet is as good as delivered, and gets no completion. Such a device takes no
+    /// [`Outgoing::tail`], and refuses a packet for which the receiver has no room.
+    pub finished_once_posted: bool,
+    /// [`Origin::connid`] is known, so a packet need not say who sent it.
+    pub names_sender: bool,
+    /// [`Qp::read`] works.
+    pub rdma_read: bool,
+    /// [`Qp::write`] works.
+    pub rdma_write: bool,
+    /// A write with an immediate uses up no receive. Both ends must agree on this.
+    pub unsolicited_write_recv: bool,
+    /// The longest RDMA request.
+    pub max_rdma_size: usize,
+    /// The adapter's generation (`0xefa0` and up), or 0 for a software device.
+    pub version: u32,
+}
+
+/// How to open a queue pair.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct QpAttr {
+    /// How many requests may be outstanding. A device may allow fewer.
+    pub tx_depth: usize,
+    /// How many receives may be posted. A device may post fewer while that is enough.
+    pub rx_depth: usize,
+    /// How often the device retries a packet before it reports [`Fault::RNR`]; 7 is forever.
+    pub rnr_retry: u8,
+    /// The owner will [`arm`](Qp::arm) it. On shared memory that costs each sender a fence.
+    pub may_sleep: bool,
+}
+
+impl Default for QpAttr {
+    fn default() -> Self {
+        Self { tx_depth: 4096, rx_depth: 8192, rnr_retry: 3, may_sleep: false }
+    }
+}
+
+/// A way to one peer, valid on the queue pair that made it.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Route {
+    pub(crate) index: u32,
+    pub(crate) is_shm: bool,
+}
+
+/// The shape of a packet to post.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Outgoing {
+    /// How many bytes `fill` writes.
+    pub len: usize,
+    /// How many of them are header, so that the device can align the rest.
+    pub header_len: usize,
+    /// Registered memory that follows them, which the device reads by itself.
+    pub tail: Option<Sge>,
+    /// Comes back with the completion.
+    pub token: u64,
+}
+
+/// Where a packet came from.
+#[derive(Debug)]
+pub struct Origin<'a> {
+    /// The sender's adapter.
+    pub gid: &'a Gid,
+    /// The sender's queue pair.
+    pub qpn: u16,
+    /// The sender's connid, if [`Caps::names_sender`].
+    pub connid: Option<u32>,
+    /// A word that saves the caller a lookup: 0, or what it left here for an earlier packet with
+    /// the same origin. The device may forget it at any time.
+    pub memo: &'a mut u32,
+}
+
+/// The start of a range in a peer's registered memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Remote {
+    /// Its virtual address in the peer.
+    pub addr: u64,
+    /// The peer's [`Registration::rkey`](crate::Registration::rkey).
+    pub key: u32,
+}

@@ -1,0 +1,99 @@
+//! Memory that a device may reach by itself.
+
+use std::any::Any;
+
+bitflags::bitflags! {
+    /// What a device may do with registered memory, besides reading it for local requests.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Access: u8 {
+        /// Store the result of an RDMA read in it.
+        const LOCAL_WRITE = 1;
+        /// Let peers write it.
+        const REMOTE_WRITE = 2;
+        /// Let peers read it.
+        const REMOTE_READ = 4;
+    }
+}
+
+/// A range of memory to register.
+#[derive(Clone, Copy, Debug)]
+pub struct Memory {
+    addr: usize,
+    len: usize,
+    access: Access,
+}
+
+impl Memory {
+    /// # Safety
+    /// Until every [`Registration`] made from the result is dropped, the range stays mapped, and
+    /// whatever peers do to it under `access` breaks no reference.
+    pub unsafe fn new(at: *mut u8, len: usize, access: Access) -> Self {
+        Self { addr: at.expose_provenance(), len, access }
+    }
+
+    /// The addresses covered.
+    pub fn range(&self) -> std::ops::Range<usize> {
+        self.addr..self.addr.saturating_add(self.len)
+    }
+
+    /// What the device may do.
+    pub fn access(&self) -> Access {
+        self.access
+    }
+}
+
+/// A device's keys to a range of memory. Dropping it revokes them.
+#[derive(Debug)]
+pub struct Registration {
+    lkey: u32,
+    rkey: u32,
+    _revoker: Box<dyn Any + Send + Sync>,
+}
+
+impl Registration {
+    /// For backends: dropping `revoker` must end the device's use of the keys before it returns.
+    pub(crate) fn construct(lkey: u32, rkey: u32, revoker: impl Any + Send + Sync) -> Self {
+        Self { lkey, rkey, _revoker: Box::new(revoker) }
+    }
+
+    /// The key for local requests.
+    pub fn lkey(&self) -> u32 {
+        self.lkey
+    }
+
+    /// The key for peers.
+    pub fn rkey(&self) -> u32 {
+        self.rkey
+    }
+}
+
+/// The local memory of one request.
+#[derive(Clone, Copy, Debug)]
+pub struct Sge {
+    addr: usize,
+    len: u32,
+    lkey: u32,
+}
+
+impl Sge {
+    /// # Safety
+    /// From each post that is given the result until its completion, or until its queue pair is
+    /// dropped, the range stays mapped and nothing else writes it; if the request is an RDMA read,
+    /// nothing else reads it either.
+    #[inline]
+    pub unsafe fn new(at: *mut u8, len: u32, lkey: u32) -> Self {
+        Self { addr: at.expose_provenance(), len, lkey }
+    }
+
+    /// The addresses covered.
+    #[inline]
+    pub fn range(&self) -> std::ops::Range<usize> {
+        self.addr..self.addr.saturating_add(self.len as usize)
+    }
+
+    /// The [`Registration::lkey`] of a registration that covers it.
+    #[inline]
+    pub fn lkey(&self) -> u32 {
+        self.lkey
+    }
+}

@@ -1,0 +1,40 @@
+//! Shared memory, for processes of one user on one host.
+//!
+//! Each direction of each pair has a ring, which the sender makes on first contact and hands over
+//! a [`Link`](crate::os::Link). The link then stays idle, and tells each side if the other dies.
+//! Nothing has a name in the file system and nothing is locked, so a process may be killed at any
+//! instruction. `docs/shm.md` describes the layout.
+
+mod device;
+#[allow(unsafe_code)]
+mod doorbell;
+mod inbound;
+#[cfg(all(test, loom))]
+mod loom_tests;
+mod note;
+mod outbound;
+mod pace;
+mod qp;
+#[allow(unsafe_code)]
+mod ring;
+mod ring_reader;
+mod ring_writer;
+#[allow(unsafe_code)]
+mod sync;
+
+pub use device::ShmDevice;
+pub use qp::ShmQp;
+
+use crate::Caps;
+
+const CAPS: Caps = Caps {
+    packet_size: ring::MAX_PACKET,
+    ordered: true,
+    finished_once_posted: true,
+    names_sender: true,
+    rdma_read: false,
+    rdma_write: false,
+    unsolicited_write_recv: false,
+    max_rdma_size: 0,
+    version: 0,
+};

@@ -1,0 +1,55 @@
+//! Shared memory as a device of its own.
+
+use std::net::Ipv6Addr;
+
+use super::{CAPS, ShmQp};
+use crate::{Addr, AnyQp, Backend, Device, DeviceAttr, Error, Memory, QpAttr, Registration, os};
+
+/// The device that reaches the processes of this user on this host.
+#[derive(Debug)]
+pub struct ShmDevice {
+    attr: DeviceAttr,
+    host: u64,
+}
+
+impl ShmDevice {
+    /// Opens it.
+    pub fn open() -> Result<Self, Error> {
+        let attr = DeviceAttr { name: "shm".to_owned(), backend: Backend::Shm, caps: CAPS };
+        Ok(Self { attr, host: os::host_id().map_err(Error::os("identify this host from /proc"))? })
+    }
+
+    /// Closes it, as dropping does.
+    pub fn close(self) {}
+}
+
+impl Device for ShmDevice {
+    fn attr(&self) -> &DeviceAttr {
+        &self.attr
+    }
+
+    fn qp_open(&self, attr: &QpAttr) -> Result<AnyQp, Error> {
+        let random = os::random();
+        let addr = Addr {
+            gid: Ipv6Addr::LOCALHOST.octets(),
+            qpn: random as u16,
+            connid: (random >> 33) as u32,
+            host: self.host,
+        };
+        Ok(AnyQp::Shm(Box::new(ShmQp::construct(addr, attr)?)))
+    }
+
+    /// The device touches no memory but its rings, so there is nothing to register.
+    fn register(&self, _: Memory) -> Result<Registration, Error> {
+        Ok(Registration::construct(0, 0, ()))
+    }
+
+    fn check_addr(&self, addr: &Addr) -> Result<(), Error> {
+        let why = "it is on another host or in another network namespace, which shm cannot reach";
+        if self.is_local(addr) { Ok(()) } else { Err(Error::Unreachable { addr: *addr, why }) }
+    }
+
+    fn is_local(&self, addr: &Addr) -> bool {
+        addr.host == self.host
+    }
+}

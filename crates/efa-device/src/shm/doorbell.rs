@@ -1,0 +1,55 @@
+//! How a reader finds, among many idle rings, the ones with packets.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+
+use super::sync::{AtomicU32, AtomicU64, fence};
+use crate::os::Shareable;
+
+/// One cache line per queue pair, written by all its idle peers.
+#[derive(Debug, Default)]
+#[repr(C)]
+pub(super) struct Doorbell {
+    /// Ring `i` has button `i % BUTTONS`.
+    pressed: AtomicU64,
+    asleep: AtomicU32,
+}
+
+pub(super) const BUTTONS: usize = u64::BITS as usize;
+
+// SAFETY: it is made of atomic integers. Under loom it is never mapped.
+unsafe impl Shareable for Doorbell {}
+
+impl Doorbell {
+    /// Says that a ring has a packet. Returns whether the reader must be woken.
+    ///
+    /// It leaves `asleep` set: a peer that cleared it and was killed before it could wake the
+    /// reader would keep all the others from doing so.
+    pub(super) fn press(&self, button: u8) -> bool {
+        self.pressed.fetch_or(1 << (usize::from(button) % BUTTONS), Release);
+        fence(SeqCst);
+        self.asleep.load(Relaxed) != 0
+    }
+
+    #[inline(always)]
+    pub(super) fn is_pressed(&self) -> bool {
+        self.pressed.load(Relaxed) != 0
+    }
+
+    /// Takes the set of pressed buttons.
+    pub(super) fn answer(&self) -> u64 {
+        self.pressed.swap(0, Acquire)
+    }
+
+    /// Asks to be woken by the next press. `false` if there has been one.
+    ///
+    /// Its fence also serves the rings that the reader has just stopped watching.
+    pub(super) fn arm(&self) -> bool {
+        self.asleep.store(1, Relaxed);
+        fence(SeqCst);
+        !self.is_pressed()
+    }
+
+    pub(super) fn disarm(&self) {
+        self.asleep.store(0, Relaxed);
+    }
+}

@@ -1,0 +1,98 @@
+//! The way from one peer.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::note;
+use super::ring::{CELLS, Ring};
+use super::ring_reader::{Corrupt, RingReader};
+use super::sync::fence;
+use crate::os::{Handle, Link, Shared};
+use crate::{Addr, Origin, Sink};
+
+/// How many bytes one poll takes from a ring, so that a stream cannot keep the caller in there.
+const BATCH_BYTES: usize = 64 * 1024;
+/// What a small packet counts as. It makes a batch of them 64.
+const PACKET_COST: usize = 1024;
+
+/// A ring that this queue pair reads.
+#[derive(Debug)]
+pub(super) struct Inbound {
+    ring: Shared<Ring>,
+    reader: RingReader,
+    memo: u32,
+    pub(super) from: Addr,
+    pub(super) link: Link,
+    /// It is on the queue pair's list of rings that each poll looks at.
+    pub(super) is_watched: bool,
+    has_doorbell: bool,
+    read_at_last_look: u32,
+}
+
+impl Inbound {
+    pub(super) fn construct(
+        link: Link,
+        from: Addr,
+        ring: Shared<Ring>,
+        reader: RingReader,
+    ) -> Self {
+        let (is_watched, has_doorbell) = (false, false);
+        Self { ring, reader, memo: 0, from, link, is_watched, has_doorbell, read_at_last_look: 0 }
+    }
+
+    #[inline(always)]
+    pub(super) fn has_packet(&self) -> bool {
+        self.reader.peek(&self.ring).is_some()
+    }
+
+    /// Reports a batch of packets.
+    #[inline(always)]
+    pub(super) fn poll(&mut self, sink: &mut impl Sink) -> Result<(), Corrupt> {
+        let ring = &*self.ring;
+        let mut spent = 0;
+        while spent < BATCH_BYTES
+            && let Some(stamp) = self.reader.peek(ring)
+        {
+            spent += PACKET_COST + usize::from(stamp.len);
+            let Addr { ref gid, qpn, connid, .. } = self.from;
+            let from = Origin { gid, qpn, connid: Some(connid), memo: &mut self.memo };
+            if self.reader.pop(ring, stamp, |packet| sink.received(from, packet))? {
+                note::send_wake(&self.link);
+            }
+        }
+        Ok(())
+    }
+
+    /// Reports all that a writer left behind.
+    pub(super) fn drain(&mut self, sink: &mut impl Sink) {
+        for _ in 0..CELLS {
+            if !self.has_packet() || self.poll(sink).is_err() {
+                break;
+            }
+        }
+    }
+
+    pub(super) fn set_watching(&self, watching: bool) {
+        self.reader.set_watching(&self.ring, watching);
+    }
+
+    /// Leaves the ring to the doorbell, unless a packet is in it.
+    pub(super) fn unwatch_if_empty(&self) -> bool {
+        self.set_watching(false);
+        fence(SeqCst);
+        let empty = !self.has_packet();
+        self.set_watching(!empty);
+        empty
+    }
+
+    /// Sends the writer the doorbell, once. `false` if it does not have it.
+    pub(super) fn offer_doorbell(&mut self, button: u8, doorbell: &Handle) -> bool {
+        self.has_doorbell =
+            self.has_doorbell || note::send_doorbell(&self.link, button, doorbell).is_ok();
+        self.has_doorbell
+    }
+
+    /// Whether nothing has come since the last call.
+    pub(super) fn was_idle(&mut self) -> bool {
+        std::mem::replace(&mut self.read_at_last_look, self.reader.read()) == self.reader.read()
+    }
+}

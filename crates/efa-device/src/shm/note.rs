@@ -1,0 +1,73 @@
+//! What the two ends of a ring tell each other over their link.
+
+use std::io;
+
+use crate::Addr;
+use crate::os::{Handle, Link, Message};
+
+/// The version of these notes and of the shared layouts. It is part of a listener's name, so that
+/// processes which would misread each other never meet.
+const VERSION: u32 = 1;
+
+/// The name on which the queue pair at `addr` listens.
+pub(super) fn listener_name(addr: &Addr) -> String {
+    let gid = u128::from_be_bytes(addr.gid);
+    format!("efa-rs/shm/{VERSION}/{gid:x}/{}/{}", addr.qpn, addr.connid)
+}
+
+#[derive(Debug)]
+pub(super) enum Note {
+    /// The writer's first: who it is, and the ring.
+    Hello { from: Addr, may_sleep: bool, ring: Handle },
+    /// The reader's doorbell, sent before it first stops watching the ring.
+    Doorbell { button: u8, doorbell: Handle },
+    /// Look at the ring.
+    Wake,
+    /// The link has ended, or its other end has said something that makes no sense.
+    End,
+}
+
+const HELLO: u8 = 1;
+const DOORBELL: u8 = 2;
+const WAKE: u8 = 3;
+
+pub(super) fn send_hello(
+    link: &Link,
+    from: &Addr,
+    may_sleep: bool,
+    ring: &Handle,
+) -> io::Result<()> {
+    link.send(&[&[HELLO, may_sleep.into()][..], &from.to_bytes()].concat(), Some(ring))
+}
+
+pub(super) fn send_doorbell(link: &Link, button: u8, doorbell: &Handle) -> io::Result<()> {
+    link.send(&[DOORBELL, button], Some(doorbell))
+}
+
+/// A failure needs no handling: a full link wakes its reader anyway, and a broken one is polled.
+pub(super) fn send_wake(link: &Link) {
+    let _ = link.send(&[WAKE], None);
+}
+
+pub(super) fn recv(link: &Link) -> Option<Note> {
+    let mut bytes = [0; 64];
+    let (len, handle) = match link.recv(&mut bytes) {
+        Message::None => return None,
+        Message::End => return Some(Note::End),
+        Message::Some(len, handle) => (len, handle),
+    };
+    Some(match (&bytes[..len], handle) {
+        (&[HELLO, may_sleep, ref addr @ ..], Some(ring)) if let Ok(addr) = addr.try_into() => {
+            Note::Hello { from: Addr::from_bytes(addr), may_sleep: may_sleep != 0, ring }
+        }
+        (&[DOORBELL, button], Some(doorbell)) => Note::Doorbell { button, doorbell },
+        // The handle is lost at the descriptor limit. The link can do a doorbell's work, slowly.
+        (&[WAKE] | &[DOORBELL, _], None) => Note::Wake,
+        _ => {
+            tracing::warn!(
+                "dropping a local peer: its note is malformed, or `ulimit -n` is reached"
+            );
+            Note::End
+        }
+    })
+}

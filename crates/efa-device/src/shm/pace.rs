@@ -1,0 +1,67 @@
+//! When a poll may spend a system call.
+//!
+//! First contacts and deaths show only on sockets. Asking costs as much as dozens of messages, so
+//! it is done by the clock, and the clock is itself read only now and then.
+
+use std::time::Duration;
+
+const POLLS_PER_CLOCK_READ: u32 = 64;
+/// Right after a contact, when another is likely. It doubles from there.
+const SHORTEST: Duration = Duration::from_micros(16);
+const LONGEST: Duration = Duration::from_millis(1);
+
+#[derive(Debug, Default)]
+pub(super) struct Pace {
+    polls_to_skip: u32,
+    last_clock_read: Duration,
+    interval: Duration,
+    due: Duration,
+}
+
+impl Pace {
+    /// Counts a poll. Returns whether it should read the clock.
+    #[inline(always)]
+    pub(super) fn tick(&mut self) -> bool {
+        let run_out;
+        (self.polls_to_skip, run_out) = self.polls_to_skip.overflowing_sub(1);
+        run_out
+    }
+
+    /// Whether to ask the sockets now.
+    pub(super) fn is_due(&mut self, now: Duration) -> bool {
+        // A caller that polls rarely must not need many polls to notice a peer.
+        let polls_rarely = now > std::mem::replace(&mut self.last_clock_read, now) + LONGEST;
+        self.polls_to_skip = if polls_rarely { 0 } else { POLLS_PER_CLOCK_READ };
+        let due = now >= self.due;
+        if due {
+            self.interval = (self.interval * 2).clamp(SHORTEST, LONGEST);
+            self.due = now + self.interval;
+        }
+        due
+    }
+
+    /// Makes the next poll ask, and the following ones ask soon.
+    pub(super) fn hurry(&mut self) {
+        *self = Self { last_clock_read: self.last_clock_read, ..Self::default() };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn system_calls(polls: u32, gap: Duration) -> usize {
+        let mut pace = Pace::default();
+        (1..=polls).filter(|&poll| pace.tick() && pace.is_due(gap * poll)).count()
+    }
+
+    #[test]
+    fn busy_polling_asks_once_a_millisecond() {
+        assert!((95..=110).contains(&system_calls(5_000_000, Duration::from_nanos(20))));
+    }
+
+    #[test]
+    fn rare_polling_asks_every_time() {
+        assert_eq!(system_calls(10, Duration::from_secs(1)), 10);
+    }
+}

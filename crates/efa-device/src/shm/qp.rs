@@ -1,0 +1,228 @@
+//! A shared-memory queue pair: its lifecycle and its message path.
+
+mod contacts;
+mod watch;
+
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use slab::Slab;
+
+use super::doorbell::Doorbell;
+use super::inbound::Inbound;
+use super::outbound::Outbound;
+use super::pace::Pace;
+use super::ring::MAX_PACKET;
+use super::{CAPS, note};
+use crate::os::{self, Handle, Link, Listener, Poller, Shared, WaitHandle};
+use crate::{
+    Addr, Caps, Error, Fault, Gid, Outgoing, Qp, QpAttr, Refusal, Remote, Route, Sge, Sink, Writer,
+};
+use contacts::Source;
+
+/// How many rings may use their whole bulk area at once, which bounds an endpoint's memory.
+const MAX_GROWN: usize = 12;
+
+/// A queue pair on shared memory.
+#[derive(Debug)]
+pub struct ShmQp {
+    /// By route. `None` once the peer has gone.
+    outbound: Slab<Option<Outbound>>,
+    inbound: Slab<Inbound>,
+    /// The inbound rings that each poll looks at. The others ring the doorbell.
+    watched: Vec<usize>,
+    doorbell: Shared<Doorbell>,
+    pace: Pace,
+
+    addr: Addr,
+    may_sleep: bool,
+    is_armed: bool,
+    /// The outbound ring to each live peer.
+    routes: FxHashMap<(Gid, u16, u32), usize>,
+    /// How many routes share each outbound ring.
+    route_counts: FxHashMap<usize, usize>,
+    /// Outbound rings that have refused a packet since the last sleep.
+    blocked: Vec<usize>,
+    grown: Vec<usize>,
+    /// Links whose first note has not come yet.
+    strangers: Slab<Link>,
+    /// Peers to report as gone.
+    lost: Vec<Addr>,
+    ready_keys: Vec<u64>,
+    next_glance: usize,
+    next_shrink: Duration,
+    doorbell_handle: Handle,
+    listener: Listener,
+    poller: Poller,
+}
+
+impl ShmQp {
+    /// Listens at `addr`, which may be that of a network queue pair.
+    pub(crate) fn construct(addr: Addr, attr: &QpAttr) -> Result<Self, Error> {
+        let failed = || Error::os::<std::io::Error>("open a shared-memory queue pair");
+        let (doorbell, doorbell_handle) = Shared::construct("efa-doorbell").map_err(failed())?;
+        let listener = Listener::construct(&note::listener_name(&addr)).map_err(failed())?;
+        let poller = Poller::construct().map_err(failed())?;
+        poller.watch(&listener, Source::Listener.into()).map_err(failed())?;
+        Ok(Self {
+            outbound: Slab::new(),
+            inbound: Slab::new(),
+            watched: Vec::new(),
+            doorbell,
+            pace: Pace::default(),
+            addr,
+            may_sleep: attr.may_sleep,
+            is_armed: false,
+            routes: FxHashMap::default(),
+            route_counts: FxHashMap::default(),
+            blocked: Vec::new(),
+            grown: Vec::new(),
+            strangers: Slab::new(),
+            lost: Vec::new(),
+            ready_keys: Vec::new(),
+            next_glance: 0,
+            next_shrink: Duration::ZERO,
+            doorbell_handle,
+            listener,
+            poller,
+        })
+    }
+
+    /// A ring that runs out of bulk room belongs to a busy pair, and grows if it may.
+    #[cold]
+    fn note_full(&mut self, index: usize) {
+        let Some(Some(out)) = self.outbound.get_mut(index) else { return };
+        if !out.writer.is_out_of_cells() && !out.writer.is_grown() && self.grown.len() < MAX_GROWN {
+            out.writer.grow();
+            self.grown.push(index);
+        }
+        if !std::mem::replace(&mut out.is_blocked, true) {
+            self.blocked.push(index);
+        }
+    }
+
+    /// All that a poll does only now and then.
+    #[cold]
+    fn do_chores(&mut self, sink: &mut impl Sink) {
+        self.disarm();
+        self.glance();
+        let now = os::now();
+        if self.pace.is_due(now) {
+            self.poll_links(sink);
+            self.unwatch_idle();
+            self.shrink_idle(now);
+        }
+    }
+
+    fn shrink_idle(&mut self, now: Duration) {
+        if now >= self.next_shrink {
+            self.next_shrink = now + Duration::from_millis(250);
+            let outbound = &mut self.outbound;
+            self.grown.retain(|&i| outbound[i].as_mut().is_some_and(|out| !out.shrink_if_idle()));
+        }
+    }
+}
+
+impl Qp for ShmQp {
+    fn addr(&self) -> Addr {
+        self.addr
+    }
+
+    #[inline]
+    fn caps(&self) -> &Caps {
+        &CAPS
+    }
+
+    fn route_alloc(&mut self, to: &Addr) -> Result<Route, Error> {
+        let index = match self.routes.get(&to.id()) {
+            Some(&index) => index,
+            None => self.connect(to)?,
+        };
+        *self.route_counts.entry(index).or_default() += 1;
+        Ok(Route { index: index as u32, is_shm: true })
+    }
+
+    /// The ring to a live peer stays, since ending its link would tell the peer that we are gone.
+    fn route_release(&mut self, route: Route) {
+        let index = route.index as usize;
+        if let Some(count) = self.route_counts.get_mut(&index) {
+            *count = count.saturating_sub(1);
+            self.forget_if_unused(index);
+        }
+    }
+
+    #[inline(always)]
+    fn send(
+        &mut self,
+        route: &Route,
+        packet: Outgoing,
+        fill: impl FnOnce(Writer<'_>),
+    ) -> Result<(), Refusal> {
+        let index = route.index as usize;
+        let Some(Some(out)) = self.outbound.get_mut(index) else {
+            return Err(Refusal::Failed(Fault::RESET));
+        };
+        if packet.tail.is_some() {
+            return Err(Refusal::Failed(Fault::UNSUPPORTED));
+        }
+        if packet.len > MAX_PACKET {
+            return Err(Refusal::Failed(Fault::TOO_LONG));
+        }
+        let Some(slot) = out.writer.reserve(&out.ring, packet.len, packet.header_len) else {
+            self.note_full(index);
+            return Err(Refusal::RouteFull);
+        };
+        if out.writer.push(&out.ring, slot, fill) {
+            out.notify();
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, _: &Route, _: Sge, _: Remote, _: u64) -> Result<(), Refusal> {
+        Err(Refusal::Failed(Fault::UNSUPPORTED))
+    }
+
+    fn write(
+        &mut self,
+        _: &Route,
+        _: Sge,
+        _: Remote,
+        _: Option<u32>,
+        _: u64,
+    ) -> Result<(), Refusal> {
+        Err(Refusal::Failed(Fault::UNSUPPORTED))
+    }
+
+    #[inline]
+    fn flush(&mut self) {}
+
+    #[inline(always)]
+    fn poll(&mut self, sink: &mut impl Sink) {
+        if self.pace.tick() {
+            self.do_chores(sink);
+        }
+        if self.doorbell.is_pressed() {
+            self.answer_doorbell();
+        }
+        for &index in &self.watched {
+            let inbound = &mut self.inbound[index];
+            if inbound.poll(sink).is_err() {
+                tracing::warn!(peer = %inbound.from, "dropping a peer whose ring is corrupt");
+                self.lost.push(inbound.from);
+                self.pace.hurry();
+            }
+        }
+    }
+
+    fn arm(&mut self) -> bool {
+        self.may_sleep && self.prepare_to_sleep()
+    }
+
+    fn wait_handle(&self) -> Option<WaitHandle<'_>> {
+        Some(self.poller.wait_handle())
+    }
+
+    fn now(&self) -> Duration {
+        os::now()
+    }
+}

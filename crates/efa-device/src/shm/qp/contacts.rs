@@ -1,0 +1,153 @@
+//! Peers coming and going: all that a queue pair learns from its links.
+
+use std::io;
+
+use super::ShmQp;
+use crate::os::{Link, Shared};
+use crate::shm::inbound::Inbound;
+use crate::shm::note::{self, Note};
+use crate::shm::outbound::Outbound;
+use crate::shm::ring_reader::RingReader;
+use crate::{Addr, Error, Sink};
+
+/// What a key of the poller stands for.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Source {
+    Listener,
+    Inbound(usize),
+    Outbound(usize),
+}
+
+impl From<Source> for u64 {
+    fn from(source: Source) -> Self {
+        match source {
+            Source::Listener => 0,
+            Source::Inbound(index) => 1 | (index as Self) << 2,
+            Source::Outbound(index) => 2 | (index as Self) << 2,
+        }
+    }
+}
+
+impl From<u64> for Source {
+    fn from(key: u64) -> Self {
+        match key & 3 {
+            1 => Self::Inbound((key >> 2) as usize),
+            2 => Self::Outbound((key >> 2) as usize),
+            _ => Self::Listener,
+        }
+    }
+}
+
+impl ShmQp {
+    pub(super) fn connect(&mut self, to: &Addr) -> Result<usize, Error> {
+        let out = Outbound::construct(&self.addr, to, self.may_sleep)?;
+        let index = self.outbound.vacant_key();
+        let key = Source::Outbound(index).into();
+        self.poller.watch(&out.link, key).map_err(Error::os("watch a local peer"))?;
+        self.outbound.insert(Some(out));
+        self.routes.insert(to.id(), index);
+        // The peer is likely to answer with a ring of its own.
+        self.pace.hurry();
+        Ok(index)
+    }
+
+    pub(super) fn poll_links(&mut self, sink: &mut impl Sink) {
+        let mut keys = std::mem::take(&mut self.ready_keys);
+        self.poller.ready(&mut keys);
+        let mut newcomers = false;
+        for key in keys.drain(..) {
+            match Source::from(key) {
+                Source::Listener => newcomers = true,
+                Source::Inbound(index) => self.read_inbound_notes(index),
+                Source::Outbound(index) => {
+                    if let Some(out) = &mut self.outbound[index]
+                        && !out.read_notes()
+                    {
+                        self.lost.push(out.to);
+                    }
+                }
+            }
+        }
+        self.ready_keys = keys;
+        // A peer may have sent its only ring just before it went, and those packets count.
+        if newcomers || !self.lost.is_empty() {
+            self.accept();
+            self.pace.hurry();
+        }
+        while let Some(peer) = self.lost.pop() {
+            self.lost.retain(|other| other.id() != peer.id());
+            self.bury(&peer, sink);
+        }
+    }
+
+    fn read_inbound_notes(&mut self, index: usize) {
+        while let Some(note) = note::recv(&self.inbound[index].link) {
+            if !matches!(note, Note::Wake) {
+                return self.lost.push(self.inbound[index].from);
+            }
+        }
+        self.watch(index);
+    }
+
+    fn accept(&mut self) {
+        if let Err(error) = self.accept_links() {
+            tracing::warn!("{}", Error::os::<io::Error>("accept a local peer")(error));
+        }
+        for index in 0..self.strangers.capacity() {
+            let Some(note) = self.strangers.get(index).and_then(note::recv) else { continue };
+            let link = self.strangers.remove(index);
+            self.poller.unwatch(&link);
+            if let Err(error) = self.admit(link, note) {
+                tracing::warn!("{}", Error::os::<io::Error>("map a local peer's ring")(error));
+            }
+        }
+    }
+
+    fn accept_links(&mut self) -> io::Result<()> {
+        while let Some(link) = self.listener.accept()? {
+            self.poller.watch(&link, Source::Listener.into())?;
+            self.strangers.insert(link);
+        }
+        Ok(())
+    }
+
+    fn admit(&mut self, link: Link, first: Note) -> io::Result<()> {
+        let Note::Hello { from, may_sleep, ring } = first else { return Ok(()) };
+        let ring = Shared::map(&ring)?;
+        let reader = RingReader::construct(&ring, self.may_sleep, may_sleep);
+        self.poller.watch(&link, Source::Inbound(self.inbound.vacant_key()).into())?;
+        let index = self.inbound.insert(Inbound::construct(link, from, ring, reader));
+        self.watch(index);
+        Ok(())
+    }
+
+    /// Reports a peer's last packets and then its end, and drops the rings to and from it.
+    fn bury(&mut self, peer: &Addr, sink: &mut impl Sink) {
+        self.inbound.retain(|_, inbound| {
+            let is_peers = inbound.from.id() == peer.id();
+            if is_peers {
+                inbound.drain(sink);
+                self.poller.unwatch(&inbound.link);
+            }
+            !is_peers
+        });
+        self.watched.retain(|&index| self.inbound.contains(index));
+        if let Some(index) = self.routes.remove(&peer.id())
+            && let Some(out) = self.outbound[index].take()
+        {
+            self.poller.unwatch(&out.link);
+            self.blocked.retain(|&other| other != index);
+            self.grown.retain(|&other| other != index);
+            self.forget_if_unused(index);
+        }
+        sink.gone(peer);
+    }
+
+    /// Frees the index of a ring once its peer has gone and no route names it.
+    pub(super) fn forget_if_unused(&mut self, index: usize) {
+        if self.outbound[index].is_none() && self.route_counts.get(&index) == Some(&0) {
+            self.route_counts.remove(&index);
+            self.outbound.remove(index);
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! The memory of a ring, which carries packets from one writer to one reader.
+//!
+//! Every packet takes one cell, a cache line that starts with a [`Stamp`]. The reader watches the
+//! stamp of the next cell, so a small packet costs one line. A packet that does not fit its cell
+//! lies in the bulk area, at an offset that the writer alone chooses. So the writer can use little
+//! of that area, and leave the rest untouched, without the reader knowing.
+
+use super::sync::{Alone, AtomicU32, AtomicU64, Bytes};
+use crate::os::Shareable;
+
+pub(super) const LINE: usize = 64;
+/// The longest packet that fits its cell.
+pub(super) const INLINE: usize = LINE - size_of::<u64>();
+pub(super) const CELLS: u32 = if cfg!(loom) { 2 } else { 256 };
+/// 16 KiB of payload after the longest header. Pieces of this size keep both cores copying.
+pub(super) const MAX_PACKET: usize = if cfg!(loom) { LINE } else { 16 * 1024 + LINE };
+/// How much of the bulk area a quiet pair uses: whole pages that hold two of the longest packets.
+pub(super) const BULK_QUIET: usize = if cfg!(loom) { LINE } else { 36 * 1024 };
+pub(super) const BULK: usize = if cfg!(loom) { 2 * LINE } else { 268 * 1024 };
+
+/// [`Ring::reader_mode`]: the reader may sleep, so the writer must fence before it looks here.
+pub(super) const MAY_SLEEP: u32 = 1;
+/// [`Ring::reader_mode`]: the reader is not watching, so the writer must ring its doorbell.
+pub(super) const NOT_WATCHING: u32 = 2;
+
+#[derive(Debug)]
+#[cfg_attr(loom, derive(Default))]
+#[repr(C)]
+pub(super) struct Ring {
+    /// Written by the writer. First, so that its pages can be given back.
+    pub(super) bulk: Bytes<BULK>,
+    /// Written by the reader: how many packets it has finished with. It lags, to save traffic.
+    pub(super) consumed: Alone<AtomicU32>,
+    /// Written by the reader, rarely, and read by the writer after each packet.
+    pub(super) reader_mode: Alone<AtomicU32>,
+    /// Set by a writer that sleeps until `consumed` moves, and cleared by the reader that wakes it.
+    pub(super) writer_asleep: Alone<AtomicU32>,
+    /// Written by the writer.
+    cells: [Cell; CELLS as usize],
+}
+
+#[derive(Debug)]
+#[cfg_attr(loom, derive(Default))]
+#[repr(C, align(64))]
+pub(super) struct Cell {
+    pub(super) stamp: AtomicU64,
+    pub(super) bytes: Bytes<INLINE>,
+}
+
+#[cfg(not(loom))]
+const _: () = assert!(size_of::<Cell>() == LINE && size_of::<Ring>() == BULK + 384 + 256 * LINE);
+
+// SAFETY: it is made of atomic integers and `Bytes`. Under loom it is never mapped.
+unsafe impl Shareable for Ring {}
+
+impl Ring {
+    /// The cell of the packet that has `count` others before it.
+    #[inline(always)]
+    pub(super) fn cell(&self, count: u32) -> &Cell {
+        &self.cells[(count % CELLS) as usize]
+    }
+}
+
+/// Announces a packet.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Stamp {
+    /// The packet's number, from 1. It tells this lap's stamp from the last one's.
+    pub(super) number: u16,
+    pub(super) len: u16,
+    /// Where it is in the bulk area, if it is longer than [`INLINE`].
+    pub(super) offset: u32,
+}
+
+impl From<Stamp> for u64 {
+    #[inline(always)]
+    fn from(stamp: Stamp) -> Self {
+        Self::from(stamp.number) | Self::from(stamp.len) << 16 | Self::from(stamp.offset) << 32
+    }
+}
+
+impl From<u64> for Stamp {
+    #[inline(always)]
+    fn from(word: u64) -> Self {
+        Self { number: word as u16, len: (word >> 16) as u16, offset: (word >> 32) as u32 }
+    }
+}

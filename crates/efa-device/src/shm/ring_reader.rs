@@ -1,0 +1,75 @@
+//! The reading end of a ring.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+
+use super::ring::{CELLS, INLINE, MAX_PACKET, MAY_SLEEP, NOT_WATCHING, Ring, Stamp};
+use super::sync::fence;
+use crate::Reader;
+
+/// How many small packets are read before the writer is told.
+const PUBLISH_EVERY: u32 = CELLS.div_ceil(4);
+
+/// The reader's private state.
+#[derive(Debug)]
+pub(super) struct RingReader {
+    read: u32,
+    mode: u32,
+    writer_may_sleep: bool,
+}
+
+/// The writer has stamped a packet that is not inside the ring.
+#[derive(Debug)]
+pub(super) struct Corrupt;
+
+impl RingReader {
+    pub(super) fn construct(ring: &Ring, may_sleep: bool, writer_may_sleep: bool) -> Self {
+        let reader =
+            Self { read: 0, mode: if may_sleep { MAY_SLEEP } else { 0 }, writer_may_sleep };
+        reader.set_watching(ring, true);
+        reader
+    }
+
+    /// The next packet's stamp, once it is there.
+    #[inline(always)]
+    pub(super) fn peek(&self, ring: &Ring) -> Option<Stamp> {
+        let stamp = Stamp::from(ring.cell(self.read).stamp.load(Acquire));
+        (stamp.number == self.read.wrapping_add(1) as u16).then_some(stamp)
+    }
+
+    /// Lends the packet that was [peeked](Self::peek) at, then frees its room.
+    /// Returns whether the writer must be woken.
+    #[inline(always)]
+    pub(super) fn pop(
+        &mut self,
+        ring: &Ring,
+        stamp: Stamp,
+        take: impl FnOnce(Reader<'_>),
+    ) -> Result<bool, Corrupt> {
+        let len = usize::from(stamp.len);
+        let packet = match len {
+            ..=INLINE => ring.cell(self.read).bytes.reader(0, len),
+            _ if len <= MAX_PACKET => ring.bulk.reader(stamp.offset as usize, len),
+            _ => None,
+        };
+        take(packet.ok_or(Corrupt)?);
+        self.read = self.read.wrapping_add(1);
+        if len <= INLINE && !self.read.is_multiple_of(PUBLISH_EVERY) {
+            return Ok(false);
+        }
+        ring.consumed.0.store(self.read, Release);
+        Ok(self.writer_may_sleep && {
+            fence(SeqCst);
+            ring.writer_asleep.0.load(Relaxed) != 0 && ring.writer_asleep.0.swap(0, Relaxed) != 0
+        })
+    }
+
+    /// Tells the writer whether its packets are seen without the doorbell. After `false`, fence
+    /// and peek once more.
+    pub(super) fn set_watching(&self, ring: &Ring, watching: bool) {
+        ring.reader_mode.0.store(self.mode | if watching { 0 } else { NOT_WATCHING }, Relaxed);
+    }
+
+    pub(super) fn read(&self) -> u32 {
+        self.read
+    }
+}
