@@ -1,25 +1,53 @@
 //! Builds, checks and measures efa-rs: `cargo xtask --help`.
 
+mod bench;
+mod cc;
+mod dist;
+mod fabtest;
+mod filter;
+mod libfabric;
 mod lint;
+mod packages;
+mod process;
+mod report;
+mod test;
 mod workspace;
 
 use anyhow::Result;
 use clap::Parser;
 
+use crate::filter::Filter;
 use crate::workspace::Workspace;
 
 /// Builds, checks and measures efa-rs.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Run every check, as CI does; with CI=true a skipped check fails
+    Test,
     /// Check every crate against CONVENTIONS.md
     LintNaming,
+    /// Build for release, and lay out target/dist
+    Dist,
+    /// Run the multi-process suite, from Rust and from C
+    Fabtest {
+        /// Run only the cases whose name contains this
+        filter: Option<Filter>,
+    },
+    /// Measure against libfabric's shm provider, and update docs/performance.md
+    Bench(bench::Options),
 }
 
 fn main() -> Result<()> {
     let task = Task::parse();
     let workspace = Workspace::locate()?;
     match task {
+        Task::Test => test::run(&workspace),
         Task::LintNaming => lint::run(&workspace),
+        Task::Dist => dist::build(&workspace).map(|dist| println!("{}", dist.root().display())),
+        Task::Fabtest { filter } => {
+            fabtest::run(&workspace, &filter.unwrap_or_default())?.verdict(report::in_ci())
+        }
+        Task::Bench(options) => bench::run(&workspace, &options),
     }
 }

@@ -1,6 +1,8 @@
 //! Where things are, according to Cargo.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
 
 use anyhow::{Context, Result};
 use cargo_metadata::{Metadata, MetadataCommand, Package};
@@ -16,6 +18,25 @@ impl Workspace {
 
     pub fn root(&self) -> &Path {
         self.0.workspace_root.as_std_path()
+    }
+
+    pub fn target(&self) -> &Path {
+        self.0.target_directory.as_std_path()
+    }
+
+    /// A directory of our own under the target directory.
+    pub fn scratch(&self, name: &str) -> Result<PathBuf> {
+        let path = self.target().join("xtask").join(name);
+        fs::create_dir_all(&path).with_context(|| format!("cannot make {}", path.display()))?;
+        Ok(path)
+    }
+
+    /// Cargo, in the workspace's root, with arguments that spaces separate.
+    pub fn cargo(&self, arguments: &str) -> Command {
+        let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+        cargo.args(arguments.split(' ')).current_dir(self.root());
+        cargo.env("CARGO_TARGET_DIR", self.target());
+        cargo
     }
 
     pub fn packages(&self) -> &[Package] {

@@ -1,0 +1,84 @@
+//! `cargo xtask dist`: the tool, the provider and its headers, laid out as a prefix.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use tempfile::NamedTempFile;
+use walkdir::WalkDir;
+
+use crate::process::{self, BUILD};
+use crate::workspace::Workspace;
+
+const PROVIDERS: &str = "lib/libfabric";
+
+pub struct Dist(PathBuf);
+
+impl Dist {
+    pub fn root(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn tool(&self) -> PathBuf {
+        self.0.join("bin/efa")
+    }
+
+    pub fn include(&self) -> PathBuf {
+        self.0.join("include")
+    }
+
+    /// The variable that makes libfabric load our provider; `@` prefers it to the built-in `efa`.
+    pub fn provider_path(&self) -> (&'static str, OsString) {
+        let mut value = OsString::from("@");
+        value.push(self.0.join(PROVIDERS));
+        ("FI_PROVIDER_PATH", value)
+    }
+}
+
+pub fn build(workspace: &Workspace) -> Result<Dist> {
+    process::run(&mut workspace.cargo("build --release -p efa-cli -p efa-ffi"), BUILD)?;
+    let (release, dist) =
+        (workspace.target().join("release"), Dist(workspace.target().join("dist")));
+    install(&release.join("efa"), &dist.tool())?;
+    install(&release.join("libefa_fi.so"), &dist.0.join(PROVIDERS).join("libefa-fi.so"))?;
+    mirror(&workspace.root().join("crates/efa-ffi/include/rdma"), &dist.include().join("rdma"))?;
+    Ok(dist)
+}
+
+/// Replaces by renaming: a running program keeps the old file, where overwriting would crash it.
+fn install(from: &Path, to: &Path) -> Result<()> {
+    let replace = || -> Result<()> {
+        let directory = to.parent().context("it has no directory")?;
+        fs::create_dir_all(directory)?;
+        let draft = NamedTempFile::new_in(directory)?.into_temp_path();
+        fs::copy(from, &draft)?;
+        Ok(draft.persist(to)?)
+    };
+    replace().with_context(|| format!("cannot copy {} to {}", from.display(), to.display()))
+}
+
+fn mirror(from: &Path, to: &Path) -> Result<()> {
+    if to.exists() {
+        fs::remove_dir_all(to)?;
+    }
+    for entry in WalkDir::new(from) {
+        let path = entry?.into_path();
+        if path.is_file() {
+            install(&path, &to.join(path.strip_prefix(from)?))?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_file_in_use_keeps_its_bytes() {
+    let directory = tempfile::tempdir().unwrap();
+    let (from, to) = (directory.path().join("from"), directory.path().join("to"));
+    fs::write(&from, "new").unwrap();
+    fs::write(&to, "old").unwrap();
+    let in_use = fs::File::open(&to).unwrap();
+    install(&from, &to).unwrap();
+    assert_eq!(std::io::read_to_string(in_use).unwrap(), "old");
+    assert_eq!(fs::read_to_string(to).unwrap(), "new");
+}

@@ -1,0 +1,87 @@
+//! `cargo xtask test`: every check, then a summary.
+
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::filter::Filter;
+use crate::process::{self, BUILD, MINUTE};
+use crate::report::{self, Report};
+use crate::workspace::Workspace;
+use crate::{fabtest, lint, packages};
+
+type Step = fn(&Workspace) -> Result<()>;
+
+const STEPS: &[(&str, Step)] = &[
+    ("rustfmt", |workspace| cargo(workspace, "fmt --all --check")),
+    ("clippy", |workspace| cargo(workspace, "clippy --workspace --all-targets -- -D warnings")),
+    ("rustdoc", rustdoc),
+    ("lint-naming", lint::run),
+    ("tests", |workspace| cargo(workspace, "test --workspace --no-fail-fast")),
+    ("loom", loom),
+    ("ruff and mypy", python),
+    ("example", example),
+    ("fabtest", |workspace| fabtest::run(workspace, &Filter::default())?.into_result()),
+];
+
+pub fn run(workspace: &Workspace) -> Result<()> {
+    let mut report = Report::default();
+    for (name, step) in STEPS {
+        println!("\n==== {name}");
+        report.record(name, || step(workspace));
+    }
+    println!("\n==== summary");
+    report.print_causes();
+    println!();
+    report.rows.iter().for_each(|row| println!("{row}"));
+    println!("\n{}", report.totals());
+    report.verdict(report::in_ci())
+}
+
+fn cargo(workspace: &Workspace, arguments: &str) -> Result<()> {
+    process::run(&mut workspace.cargo(arguments), BUILD)
+}
+
+fn rustdoc(workspace: &Workspace) -> Result<()> {
+    let mut doc = workspace.cargo("doc --workspace --no-deps");
+    process::run(doc.env("RUSTDOCFLAGS", "-D warnings"), BUILD)
+}
+
+fn loom(workspace: &Workspace) -> Result<()> {
+    let mut test = workspace.cargo("test -p efa-device --lib loom");
+    // Other flags would make Cargo rebuild everything in the usual directory, twice a run.
+    test.env("RUSTFLAGS", "--cfg loom").env("CARGO_TARGET_DIR", workspace.scratch("loom")?);
+    let output = process::capture(&mut test, BUILD)?;
+    print!("{output}");
+    ensure!(passed(&output) > 0, "no loom test ran");
+    Ok(())
+}
+
+/// How many tests passed, by the test harness's closing lines.
+fn passed(output: &str) -> usize {
+    let results = output.lines().filter_map(|line| line.strip_prefix("test result: ok. "));
+    results.filter_map(|result| result.split(' ').next()?.parse::<usize>().ok()).sum()
+}
+
+fn python(workspace: &Workspace) -> Result<()> {
+    let (tools, cache) =
+        (packages::PYTHON.prefix(workspace)?.join("bin"), workspace.scratch("py")?);
+    for (tool, arguments) in [("ruff", "check"), ("ruff", "format --check"), ("mypy", "--strict")] {
+        let mut check = Command::new(tools.join(tool));
+        check.args(arguments.split(' ')).arg(workspace.root().join("benches/peerbench"));
+        check.env("RUFF_CACHE_DIR", &cache).env("MYPY_CACHE_DIR", &cache);
+        process::run(&mut check, 5 * MINUTE)?;
+    }
+    Ok(())
+}
+
+fn example(workspace: &Workspace) -> Result<()> {
+    cargo(workspace, "build -p efa-rdm --example pingpong")?;
+    process::run(&mut workspace.cargo("run -p efa-rdm --example pingpong"), MINUTE)
+}
+
+#[test]
+fn a_run_that_filtered_out_every_test_passed_none() {
+    assert_eq!(passed("test result: ok. 0 passed; 0 failed; 0 ignored; 9 filtered out"), 0);
+    assert_eq!(passed("running 12 tests\ntest result: ok. 12 passed; 0 failed"), 12);
+}
