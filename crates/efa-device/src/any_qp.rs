@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::os::WaitHandle;
 use crate::shm::ShmQp;
+use crate::sim::SimQp;
 use crate::{Addr, Caps, Error, Outgoing, Qp, Refusal, Remote, Route, Sge, Sink, Writer};
 
 /// A queue pair of any backend.
@@ -12,12 +13,15 @@ use crate::{Addr, Caps, Error, Outgoing, Qp, Refusal, Remote, Route, Sge, Sink, 
 pub enum AnyQp {
     /// On shared memory.
     Shm(Box<ShmQp>),
+    /// On a simulated network.
+    Sim(Box<SimQp>),
 }
 
 macro_rules! dispatch {
     ($any:expr, $qp:ident => $call:expr) => {
         match $any {
             AnyQp::Shm($qp) => $call,
+            AnyQp::Sim($qp) => $call,
         }
     };
 }

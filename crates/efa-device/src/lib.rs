@@ -7,6 +7,7 @@
 //! | Backend | For |
 //! |---|---|
 //! | [`shm`] | processes of one user on one host |
+//! | [`sim`] | tests: in one process, seeded, on a virtual clock |
 
 mod addr;
 mod any_qp;
@@ -21,6 +22,7 @@ mod qp;
 mod registration;
 mod select;
 pub mod shm;
+pub mod sim;
 
 pub use addr::{Addr, Gid, ParseAddrError};
 pub use any_qp::AnyQp;

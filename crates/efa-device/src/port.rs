@@ -38,11 +38,9 @@ impl Port {
         let addr = qp.addr();
         let (shm, net) = match qp {
             AnyQp::Shm(qp) => (Some(qp), None),
-            #[allow(unreachable_patterns)]
             net if shm && device.is_local(&addr) => {
                 (Some(Box::new(ShmQp::construct(addr, attr)?)), Some(net))
             }
-            #[allow(unreachable_patterns)]
             net => (None, Some(net)),
         };
         Ok(Self { shm, net, device, addr })

@@ -1,0 +1,40 @@
+//! A simulated network: in one process, seeded, and on a virtual clock.
+//!
+//! It is as strict as EFA hardware, and as unkind as its [`SimAttr`] asks. The same seed and the
+//! same calls give the same run, so a failure can be replayed. Each poll moves the clock by a
+//! microsecond, so any polling loop makes progress, timers included.
+//!
+//! ```
+//! use efa_device::sim::{SimAttr, SimNet, Verdict};
+//! use efa_device::{Outgoing, Qp, QpAttr};
+//! use std::time::Duration;
+//!
+//! let net = SimNet::open(SimAttr { seed: 7, ..SimAttr::default() });
+//! let mut a = net.device().qp_open(&QpAttr::default())?;
+//! let b = net.device().qp_open(&QpAttr::default())?;
+//! net.set_filter(|_from, _to, packet| match packet {
+//!     b"slow" => Verdict::Delay(Duration::from_secs(60)),
+//!     _ => Verdict::Deliver,
+//! });
+//!
+//! let route = a.route_alloc(&b.addr())?;
+//! let packet = Outgoing { len: 4, ..Outgoing::default() };
+//! a.send(&route, packet, |mut bytes| bytes.put(*b"slow")).unwrap();
+//! a.flush();
+//! net.advance(Duration::from_secs(60)); // Now `b` has a packet to poll, and `a` a completion.
+//! # Ok::<(), efa_device::Error>(())
+//! ```
+
+mod device;
+mod net;
+mod qp;
+#[allow(unsafe_code)]
+mod regions;
+mod request;
+mod revoker;
+mod station;
+mod world;
+
+pub use device::SimDevice;
+pub use net::{SimAttr, SimNet, Verdict};
+pub use qp::SimQp;

@@ -1,0 +1,137 @@
+//! The handle by which a test steers the simulation.
+
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use super::SimDevice;
+use super::world::{Clock, World};
+use crate::{Addr, Device, Fault};
+
+/// How a simulated network behaves. The default is calm: no delays, no refusals and no RDMA.
+#[derive(Clone, Debug)]
+pub struct SimAttr {
+    /// Decides all that is random.
+    pub seed: u64,
+    /// The longest packet.
+    pub packet_size: usize,
+    /// The most requests that a queue pair may have outstanding.
+    pub tx_depth: usize,
+    /// The most packets that a queue pair holds unpolled. Then its senders meet RNR.
+    pub rx_depth: usize,
+    /// Each packet, RDMA request and completion takes a random time up to this, so that all of
+    /// them overtake each other. With zero they keep their order.
+    pub max_delay: Duration,
+    /// The share of posts that get [`Refusal::QueueFull`](crate::Refusal) although there is room.
+    pub refusal_rate: f64,
+    /// The share of sends that meet [`Fault::RNR`] although there is room.
+    pub rnr_rate: f64,
+    /// Whether the devices offer RDMA read.
+    pub rdma_read: bool,
+    /// Whether the devices offer RDMA write.
+    pub rdma_write: bool,
+    /// The longest RDMA request.
+    pub max_rdma_size: usize,
+}
+
+impl Default for SimAttr {
+    fn default() -> Self {
+        Self {
+            seed: 0,
+            packet_size: 8928,
+            tx_depth: 4096,
+            rx_depth: 8192,
+            max_delay: Duration::ZERO,
+            refusal_rate: 0.0,
+            rnr_rate: 0.0,
+            rdma_read: false,
+            rdma_write: false,
+            max_rdma_size: 1 << 30,
+        }
+    }
+}
+
+/// What a [filter](SimNet::set_filter) does with a packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// Lets it through.
+    Deliver,
+    /// Answers with [`Fault::RNR`]. A sender that retries forever brings it back to the filter.
+    Refuse,
+    /// Lets it through after this long.
+    Delay(Duration),
+    /// Drops it, and fails its send.
+    Fail(Fault),
+}
+
+/// A simulated network. Clones are handles to the same one.
+#[derive(Clone)]
+pub struct SimNet {
+    world: Arc<Mutex<World>>,
+    clock: Clock,
+}
+
+impl SimNet {
+    /// Opens a network with no hosts, at time zero.
+    pub fn open(attr: SimAttr) -> Self {
+        let clock = Clock::default();
+        Self { world: Arc::new(Mutex::new(World::new(attr, clock.clone()))), clock }
+    }
+
+    /// Closes this handle, as dropping does. Devices and queue pairs keep the network alive.
+    pub fn close(self) {}
+
+    /// Adds a host with a GID of its own.
+    pub fn device(&self) -> Arc<dyn Device> {
+        Arc::new(SimDevice::construct(self.clone()))
+    }
+
+    /// The virtual time.
+    pub fn now(&self) -> Duration {
+        self.clock.now()
+    }
+
+    /// Lets time pass, and whatever is due in it happen.
+    pub fn advance(&self, time: Duration) {
+        self.world().advance(time);
+    }
+
+    /// Makes the queue pair at `addr` vanish without a word. Its polls report nothing more.
+    ///
+    /// Requests to it fail with [`Fault::UNRESPONSIVE`], or with [`Fault::NO_QP`] while another
+    /// queue pair has its number. Those to one that was merely dropped always get `NO_QP`.
+    pub fn kill(&self, addr: &Addr) {
+        self.world().kill(addr);
+    }
+
+    /// Every misuse of memory so far: a source that changed, or a registration that was dropped,
+    /// between the post of a request and the poll of its completion.
+    pub fn violations(&self) -> Vec<String> {
+        self.world().violations.clone()
+    }
+
+    /// Whether nothing is in flight: no request is outstanding, and no packet waits to be polled.
+    pub fn is_quiet(&self) -> bool {
+        self.world().is_quiet()
+    }
+
+    /// Shows each packet to `filter`, with its sender and receiver, as it is about to arrive.
+    ///
+    /// The filter runs with the network locked: of all its methods, call only [`now`](Self::now).
+    pub fn set_filter(&self, filter: impl FnMut(&Addr, &Addr, &[u8]) -> Verdict + Send + 'static) {
+        let earlier = self.world().filter.replace(Box::new(filter));
+        // Only now, since it may own a queue pair or a registration, whose drop takes the lock.
+        drop(earlier);
+    }
+
+    /// A filter that fails an assertion must not turn the unwinding into an abort.
+    pub(super) fn world(&self) -> MutexGuard<'_, World> {
+        self.world.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl fmt::Debug for SimNet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SimNet").field("now", &self.now()).finish_non_exhaustive()
+    }
+}

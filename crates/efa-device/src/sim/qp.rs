@@ -1,0 +1,191 @@
+//! A simulated queue pair. It never holds the network's lock while its caller's code runs.
+
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use slab::Slab;
+
+use super::SimNet;
+use super::request::{Request, Work};
+use super::station::Report;
+use crate::os::WaitHandle;
+use crate::{
+    Addr, Caps, Error, Fault, Gid, Origin, Outgoing, Qp, QpAttr, Refusal, Remote, Route, Sge, Sink,
+    Writer,
+};
+
+/// How far each poll moves the clock.
+const TICK: Duration = Duration::from_micros(1);
+/// The most that one poll reports.
+const BATCH: usize = 32;
+/// What a packet holds where `fill` wrote nothing. Zeros would pass for data too easily.
+const STALE: u8 = 0xa5;
+
+/// A queue pair on a simulated network.
+#[derive(Debug)]
+pub struct SimQp {
+    net: SimNet,
+    addr: Addr,
+    caps: Caps,
+    /// How many more requests may be posted before a completion is polled.
+    slots: usize,
+    routes: Slab<Addr>,
+    memos: FxHashMap<(Gid, u16), u32>,
+}
+
+impl SimQp {
+    pub(super) fn construct(
+        net: SimNet,
+        gid: Gid,
+        caps: Caps,
+        attr: &QpAttr,
+    ) -> Result<Self, Error> {
+        let exhausted = || Error::NoDevice("this host has no queue pair number left".to_owned());
+        let addr = net.world().join(gid, attr).ok_or_else(exhausted)?;
+        let slots = attr.tx_depth.min(net.world().attr.tx_depth).max(1);
+        Ok(Self { net, addr, caps, slots, routes: Slab::new(), memos: FxHashMap::default() })
+    }
+
+    /// Posts what `work` makes, which is called only if the request is accepted.
+    fn post(
+        &mut self,
+        route: &Route,
+        token: u64,
+        work: impl FnOnce() -> Work,
+    ) -> Result<(), Refusal> {
+        let to = self.routes.get(route.index as usize).filter(|_| !route.is_shm);
+        let to = *to.ok_or(Refusal::Failed(Fault::BAD_ROUTE))?;
+        if self.slots == 0 || self.net.world().refuses_post() {
+            return Err(Refusal::QueueFull);
+        }
+        let request = Request::new(self.addr, to, token, work());
+        self.slots -= 1;
+        self.net.world().post(request);
+        Ok(())
+    }
+
+    fn check_rdma(&self, is_offered: bool, local: Sge) -> Result<(), Refusal> {
+        if !is_offered {
+            Err(Refusal::Failed(Fault::UNSUPPORTED))
+        } else if local.range().len() > self.caps.max_rdma_size {
+            Err(Refusal::Failed(Fault::TOO_LONG))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn count_routes(&self, to: &Addr, change: isize) {
+        if let Some(station) = self.net.world().station(&self.addr) {
+            station.count_routes(to.gid, change);
+        }
+    }
+
+    fn origin<'a>(&'a mut self, from: &'a Addr) -> Origin<'a> {
+        let memo = self.memos.entry((from.gid, from.qpn)).or_default();
+        Origin { gid: &from.gid, qpn: from.qpn, connid: None, memo }
+    }
+
+    fn report(&mut self, report: Report, sink: &mut impl Sink) {
+        match report {
+            Report::Received { from, packet } => {
+                sink.received(self.origin(&from), packet[..].into());
+            }
+            Report::Written { from, len, immediate } => {
+                sink.written(self.origin(&from), len, immediate);
+            }
+            Report::Completed(request, result) => {
+                self.slots += 1;
+                let unsent = match (&request.work, result) {
+                    (Work::Send { head, .. }, Err(Fault::RNR)) => &head[..],
+                    _ => &[],
+                };
+                sink.completed(request.token, result, unsent.into());
+            }
+        }
+    }
+}
+
+impl Drop for SimQp {
+    fn drop(&mut self) {
+        self.net.world().leave(&self.addr);
+    }
+}
+
+impl Qp for SimQp {
+    fn addr(&self) -> Addr {
+        self.addr
+    }
+
+    fn caps(&self) -> &Caps {
+        &self.caps
+    }
+
+    fn route_alloc(&mut self, to: &Addr) -> Result<Route, Error> {
+        self.count_routes(to, 1);
+        Ok(Route { index: self.routes.insert(*to) as u32, is_shm: false })
+    }
+
+    fn route_release(&mut self, route: Route) {
+        if let Some(to) = self.routes.try_remove(route.index as usize) {
+            self.count_routes(&to, -1);
+        }
+    }
+
+    fn send(
+        &mut self,
+        route: &Route,
+        packet: Outgoing,
+        fill: impl FnOnce(Writer<'_>),
+    ) -> Result<(), Refusal> {
+        let Outgoing { len, tail, token, .. } = packet;
+        if len.saturating_add(tail.map_or(0, |tail| tail.range().len())) > self.caps.packet_size {
+            return Err(Refusal::Failed(Fault::TOO_LONG));
+        }
+        self.post(route, token, || {
+            let mut head = vec![STALE; len];
+            fill(head.as_mut_slice().into());
+            Work::Send { head, tail }
+        })
+    }
+
+    fn read(&mut self, route: &Route, local: Sge, from: Remote, token: u64) -> Result<(), Refusal> {
+        self.check_rdma(self.caps.rdma_read, local)?;
+        self.post(route, token, || Work::Read { local, from })
+    }
+
+    fn write(
+        &mut self,
+        route: &Route,
+        local: Sge,
+        to: Remote,
+        immediate: Option<u32>,
+        token: u64,
+    ) -> Result<(), Refusal> {
+        self.check_rdma(self.caps.rdma_write, local)?;
+        self.post(route, token, || Work::Write { local, to, immediate })
+    }
+
+    fn flush(&mut self) {
+        self.net.world().flush(&self.addr);
+    }
+
+    fn poll(&mut self, sink: &mut impl Sink) {
+        self.net.advance(TICK);
+        for _ in 0..BATCH {
+            let Some(report) = self.net.world().next_report(&self.addr) else { break };
+            self.report(report, sink);
+        }
+    }
+
+    fn arm(&mut self) -> bool {
+        false
+    }
+
+    fn wait_handle(&self) -> Option<WaitHandle<'_>> {
+        None
+    }
+
+    fn now(&self) -> Duration {
+        self.net.now()
+    }
+}

@@ -1,0 +1,91 @@
+//! Registered memory, which is the only memory of its users that the simulator touches.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::ptr;
+
+use crate::{Access, Fault, Gid, Memory, Reader, Remote, Sge, Writer};
+
+/// Tells an rkey from its lkey, so that one does not work in place of the other.
+const REMOTE: u32 = 1 << 31;
+
+/// The live registrations of all hosts. Keys are not reused.
+#[derive(Default)]
+pub(super) struct Regions {
+    by_lkey: BTreeMap<u32, Region>,
+    last_lkey: u32,
+}
+
+struct Region {
+    host: Gid,
+    memory: Memory,
+    /// How many outstanding requests name its lkey.
+    users: usize,
+}
+
+/// A range that lies in a live registration. Its borrow of the table keeps that so.
+pub(super) struct Span<'a> {
+    range: Range<usize>,
+    _region: &'a Region,
+}
+
+impl Regions {
+    /// Returns the lkey and the rkey.
+    pub(super) fn insert(&mut self, host: Gid, memory: Memory) -> (u32, u32) {
+        self.last_lkey += 1;
+        self.by_lkey.insert(self.last_lkey, Region { host, memory, users: 0 });
+        (self.last_lkey, self.last_lkey | REMOTE)
+    }
+
+    /// Returns how many requests still need it.
+    pub(super) fn remove(&mut self, lkey: u32) -> usize {
+        self.by_lkey.remove(&lkey).map_or(0, |region| region.users)
+    }
+
+    pub(super) fn count_users(&mut self, lkey: u32, change: isize) {
+        if let Some(region) = self.by_lkey.get_mut(&lkey) {
+            region.users = region.users.saturating_add_signed(change);
+        }
+    }
+
+    pub(super) fn local(&self, host: &Gid, sge: Sge, access: Access) -> Result<Span<'_>, Fault> {
+        self.find(host, sge.lkey(), sge.range(), access).ok_or(Fault::BAD_LOCAL_KEY)
+    }
+
+    pub(super) fn remote(
+        &self,
+        host: &Gid,
+        remote: Remote,
+        len: usize,
+        access: Access,
+    ) -> Result<Span<'_>, Fault> {
+        let range = usize::try_from(remote.addr).ok().and_then(|at| Some(at..at.checked_add(len)?));
+        range
+            .and_then(|range| self.find(host, remote.key ^ REMOTE, range, access))
+            .ok_or(Fault::BAD_REMOTE_KEY)
+    }
+
+    fn find(&self, host: &Gid, lkey: u32, range: Range<usize>, access: Access) -> Option<Span<'_>> {
+        let region = self.by_lkey.get(&lkey)?;
+        let whole = region.memory.range();
+        let is_inside = whole.start <= range.start && range.end <= whole.end;
+        (region.host == *host && is_inside && region.memory.access().contains(access))
+            .then_some(Span { range, _region: region })
+    }
+}
+
+impl Span<'_> {
+    pub(super) fn load(&self) -> Vec<u8> {
+        let at = ptr::with_exposed_provenance(self.range.start);
+        // SAFETY: `Memory::new` promises that the range is mapped while it is registered.
+        unsafe { Reader::from_raw(at, self.range.len()) }.to_vec()
+    }
+
+    /// Only for a span that was found with a write access.
+    pub(super) fn store(&self, bytes: &[u8]) {
+        let at = ptr::with_exposed_provenance_mut(self.range.start);
+        // SAFETY: the range is mapped, as above. `Memory::new` promises that a peer's write breaks
+        // no reference, and `Sge::new` that a read's destination is the device's alone.
+        unsafe { Writer::from_raw(at, self.range.len()) }.put_all(bytes);
+    }
+}
