@@ -76,7 +76,9 @@ fn draw_panel(
             .legend(move |(x, y)| PathElement::new([(x, y), (x + 18, y)], style));
     }
     let mut legend = chart.configure_series_labels();
-    legend.position(SeriesLabelPosition::UpperLeft).label_font(("sans-serif", 14));
+    let corner =
+        if test == "bw" { SeriesLabelPosition::LowerRight } else { SeriesLabelPosition::UpperLeft };
+    legend.position(corner).label_font(("sans-serif", 14));
     Ok(legend.background_style(WHITE.mix(0.8)).draw()?)
 }
 
