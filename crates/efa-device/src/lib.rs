@@ -11,6 +11,8 @@
 
 mod addr;
 mod any_qp;
+#[cfg(feature = "conformance")]
+pub mod conformance;
 mod device;
 mod error;
 pub mod os;

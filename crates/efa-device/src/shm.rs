@@ -18,6 +18,8 @@ mod qp;
 #[allow(unsafe_code)]
 mod ring;
 mod ring_reader;
+#[cfg(all(test, not(loom)))]
+mod ring_tests;
 mod ring_writer;
 #[allow(unsafe_code)]
 mod sync;

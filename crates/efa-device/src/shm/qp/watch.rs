@@ -4,7 +4,7 @@ use super::ShmQp;
 use crate::shm::doorbell::BUTTONS;
 
 /// Watching this many rings costs less than their doorbells would, even if they are idle.
-const ALWAYS_WATCHED: usize = 2;
+pub(super) const ALWAYS_WATCHED: usize = 2;
 
 impl ShmQp {
     pub(super) fn watch(&mut self, index: usize) {

@@ -1,0 +1,63 @@
+//! What it means to be a device, as tests that every backend passes.
+//!
+//! A check learns about the backend only from its [`Caps`](crate::Caps), and from whether it has
+//! a wait handle. Where a capability is missing, the check is that using it is refused. A backend
+//! joins with one [`conformance_suite!`](crate::conformance_suite) line.
+
+#[allow(unsafe_code)]
+mod buffer;
+pub mod lifecycle;
+mod log;
+mod node;
+pub mod packets;
+pub mod queues;
+pub mod rdma;
+mod rig;
+pub mod sleep;
+
+pub use rig::Rig;
+
+/// Makes a module `$name` with one `#[test]` for each check of the [suite](crate::conformance).
+///
+/// Each test evaluates `$devices` once, to what [`Rig::new`] takes.
+///
+/// ```
+/// use efa_device::sim::{SimAttr, SimNet};
+///
+/// efa_device::conformance_suite!(sim, {
+///     let net = SimNet::open(SimAttr::default());
+///     move || net.device()
+/// });
+/// # fn main() {}
+/// ```
+#[macro_export]
+macro_rules! conformance_suite {
+    ($name:ident, $devices:expr) => {
+        $crate::conformance_suite! { @tests $name, $devices,
+            packets: every_size_arrives_intact one_byte_too_many_is_refused a_tail_follows_its_head
+                a_bad_tail_fails_alone it_reaches_itself origins_and_memos_tell_peers_apart
+                many_peers_all_talk;
+            queues: a_flood_arrives_exactly_once a_stalled_receiver_loses_nothing
+                endless_retries_hide_rnr a_full_route_holds_up_no_other tokens_come_back
+                a_poll_is_bounded;
+            lifecycle: it_describes_itself it_outlives_its_device a_released_route_still_delivers
+                routes_to_one_peer_are_independent a_closed_peer_is_noticed
+                a_successor_gets_no_stale_packet closing_ends_outstanding_requests;
+            rdma: reads_and_writes_move_exactly_their_range an_immediate_follows_its_data
+                bad_remote_ranges_fail bad_local_ranges_fail the_target_needs_a_route
+                keys_work_on_every_queue_pair an_overlong_request_is_refused;
+            sleep: arming_needs_may_sleep a_reader_is_woken a_refused_writer_is_woken;
+        }
+    };
+    (@tests $name:ident, $devices:expr, $($group:ident: $($check:ident)*;)*) => {
+        mod $name {
+            use super::*;
+            $($(
+                #[test]
+                fn $check() {
+                    $crate::conformance::$group::$check(&$crate::conformance::Rig::new($devices));
+                }
+            )*)*
+        }
+    };
+}

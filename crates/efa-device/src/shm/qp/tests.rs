@@ -1,0 +1,138 @@
+//! What can be seen, or done, only from inside a queue pair.
+
+use std::sync::atomic::Ordering::Release;
+use std::time::{Duration, Instant};
+
+use super::watch::ALWAYS_WATCHED;
+use super::{MAX_GROWN, ShmQp};
+use crate::shm::ShmDevice;
+use crate::shm::ring::{BULK, MAX_PACKET, Stamp};
+use crate::{
+    Addr, AnyQp, Device, Fault, Origin, Outgoing, Qp, QpAttr, Reader, Refusal, Route, Sink,
+};
+
+#[derive(Default)]
+struct Log {
+    packets: Vec<Vec<u8>>,
+    gone: Vec<Addr>,
+}
+
+impl Sink for Log {
+    fn received(&mut self, _: Origin<'_>, packet: Reader<'_>) {
+        self.packets.push(packet.to_vec());
+    }
+
+    fn completed(&mut self, _: u64, _: Result<(), Fault>, _: Reader<'_>) {
+        panic!("shared memory has no completions");
+    }
+
+    fn written(&mut self, _: Origin<'_>, _: usize, _: u32) {
+        panic!("shared memory has no RDMA");
+    }
+
+    fn gone(&mut self, peer: &Addr) {
+        self.gone.push(*peer);
+    }
+}
+
+fn qp() -> ShmQp {
+    match ShmDevice::open().unwrap().qp_open(&QpAttr::default()).unwrap() {
+        AnyQp::Shm(qp) => *qp,
+        other => panic!("{other:?}"),
+    }
+}
+
+fn peer_of(hub: &ShmQp) -> (ShmQp, Route) {
+    let mut peer = qp();
+    let route = peer.route_alloc(&hub.addr).unwrap();
+    (peer, route)
+}
+
+fn send(qp: &mut ShmQp, route: &Route, packet: &[u8]) -> Result<(), Refusal> {
+    let shape = Outgoing { len: packet.len(), ..Outgoing::default() };
+    qp.send(route, shape, |mut bytes| bytes.put_all(packet))
+}
+
+#[track_caller]
+fn poll_until(qp: &mut ShmQp, is_done: impl Fn(&ShmQp, &Log) -> bool) -> Log {
+    let (start, mut log) = (Instant::now(), Log::default());
+    while !is_done(qp, &log) {
+        assert!(start.elapsed() < Duration::from_secs(30), "no progress");
+        qp.poll(&mut log);
+        std::thread::yield_now();
+    }
+    log
+}
+
+/// More peers than buttons, so that some share one.
+#[test]
+fn idle_peers_come_back_through_the_doorbell() {
+    let mut hub = qp();
+    let mut peers: Vec<_> = (0..70).map(|_| peer_of(&hub)).collect();
+    for _ in 0..3 {
+        poll_until(&mut hub, |hub, _| {
+            hub.inbound.len() == peers.len() && hub.watched.len() == ALWAYS_WATCHED
+        });
+        for ((peer, route), i) in peers.iter_mut().zip(0..) {
+            send(peer, route, &[i]).unwrap();
+        }
+        // Without a poll, whose glances and links would find the packets too.
+        hub.answer_doorbell();
+        assert_eq!(hub.watched.len(), peers.len());
+        let mut log = poll_until(&mut hub, |_, log| log.packets.len() >= peers.len());
+        log.packets.sort();
+        assert!(log.packets.concat().into_iter().eq(0..70) && log.gone.is_empty());
+    }
+}
+
+#[test]
+fn a_scribbled_stamp_drops_that_peer_only() {
+    let (long, end) = (MAX_PACKET as u16, BULK as u32);
+    for (len, offset) in [(long + 1, 0), (long, end - u32::from(long) + 1), (100, u32::MAX)] {
+        let mut hub = qp();
+        let ((mut bad, bad_route), (mut good, good_route)) = (peer_of(&hub), peer_of(&hub));
+        send(&mut bad, &bad_route, b"before").unwrap();
+        let ring = &bad.outbound[bad_route.index as usize].as_ref().unwrap().ring;
+        ring.cell(1).stamp.store(Stamp { number: 2, len, offset }.into(), Release);
+
+        let log = poll_until(&mut hub, |_, log| !log.gone.is_empty());
+        assert_eq!((log.packets, log.gone), (vec![b"before".to_vec()], vec![bad.addr]));
+        send(&mut good, &good_route, b"after").unwrap();
+        let log = poll_until(&mut hub, |_, log| !log.packets.is_empty());
+        assert_eq!((log.packets, log.gone), (vec![b"after".to_vec()], vec![]));
+
+        assert_eq!(poll_until(&mut bad, |_, log| !log.gone.is_empty()).gone, [hub.addr]);
+        assert_eq!(send(&mut bad, &bad_route, b""), Err(Refusal::Failed(Fault::RESET)));
+    }
+}
+
+#[test]
+fn only_some_rings_grow_and_idle_ones_shrink() {
+    let mut hub = qp();
+    let mut readers: Vec<_> = (0..MAX_GROWN + 1).map(|_| qp()).collect();
+    let packet = [1; MAX_PACKET];
+    let mut counts = Vec::new();
+    for reader in &readers {
+        let route = hub.route_alloc(&reader.addr).unwrap();
+        counts.push((0..99).filter(|_| send(&mut hub, &route, &packet).is_ok()).count());
+    }
+    assert_eq!(counts, [&[16; MAX_GROWN][..], &[2]].concat());
+    for (reader, count) in readers.iter_mut().zip(counts) {
+        let log = poll_until(reader, |_, log| log.packets.len() == count);
+        assert!(log.packets.iter().all(|received| *received == packet));
+    }
+    poll_until(&mut hub, |hub, _| hub.grown.is_empty());
+    assert!(hub.outbound.iter().all(|(_, out)| !out.as_ref().unwrap().writer.is_grown()));
+}
+
+#[test]
+fn nothing_is_kept_of_a_peer_that_has_gone() {
+    let mut hub = qp();
+    let (peer, _) = peer_of(&hub);
+    let route = hub.route_alloc(&peer.addr).unwrap();
+    drop(peer);
+    poll_until(&mut hub, |_, log| !log.gone.is_empty());
+    hub.route_release(route);
+    assert!(hub.inbound.is_empty() && hub.watched.is_empty() && hub.strangers.is_empty());
+    assert!(hub.outbound.is_empty() && hub.routes.is_empty() && hub.route_counts.is_empty());
+}

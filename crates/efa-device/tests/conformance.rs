@@ -1,0 +1,32 @@
+//! Every backend passes the same suite.
+#![cfg(not(loom))]
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use efa_device::shm::ShmDevice;
+use efa_device::sim::{SimAttr, SimNet};
+use efa_device::{Device, conformance_suite};
+
+conformance_suite!(shm, || Arc::new(ShmDevice::open().unwrap()));
+conformance_suite!(calm_sim, sim(SimAttr::default()));
+conformance_suite!(wild_sim, sim(wild()));
+
+fn wild() -> SimAttr {
+    SimAttr {
+        seed: 1,
+        packet_size: 2000,
+        max_delay: Duration::from_micros(50),
+        refusal_rate: 0.2,
+        rnr_rate: 0.2,
+        rdma_read: true,
+        rdma_write: true,
+        max_rdma_size: 50_000,
+        ..SimAttr::default()
+    }
+}
+
+fn sim(attr: SimAttr) -> impl Fn() -> Arc<dyn Device> {
+    let net = SimNet::open(attr);
+    move || net.device()
+}

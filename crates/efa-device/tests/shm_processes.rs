@@ -1,0 +1,218 @@
+//! Shared memory between real processes. Each test runs this program again, as its own child.
+#![cfg(all(target_os = "linux", not(loom)))]
+
+mod common;
+
+use std::io::{BufRead, BufReader, ErrorKind, Read};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+use common::{Event, poll, send};
+use efa_device::os::{Link, Listener};
+use efa_device::shm::ShmDevice;
+use efa_device::{Addr, AnyQp, Device, Fault, Qp, QpAttr, Refusal, os};
+
+const DEADLINE: Duration = Duration::from_secs(30);
+const PARENT: &str = "EFA_TEST_PARENT";
+const NOBODY: u32 = 65534;
+
+/// A child, which is killed if the test ends first.
+struct Peer {
+    process: Child,
+    addr: Addr,
+}
+
+impl Peer {
+    /// Runs the calling test in a child, until that [announces](announce) itself.
+    fn spawn(parent: &AnyQp, configure: impl FnOnce(&mut Command) -> &mut Command) -> Self {
+        // By this name another user needs no access to the directories above the program.
+        let mut command = Command::new("/proc/self/exe");
+        command.args(["--exact", thread::current().name().unwrap(), "--nocapture"]);
+        command.env(PARENT, parent.addr().to_string()).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut peer =
+            Self { process: configure(&mut command).spawn().unwrap(), addr: Addr::default() };
+        let lines = BufReader::new(peer.process.stdout.take().unwrap()).lines();
+        let (tell, addrs) = mpsc::channel();
+        let parse = |line: String| line.parse().ok();
+        thread::spawn(move || {
+            lines.map_while(Result::ok).filter_map(parse).for_each(|a| _ = tell.send(a))
+        });
+        peer.addr = addrs.recv_timeout(DEADLINE).expect("the child announces itself");
+        peer
+    }
+
+    /// Lets the child return from `announce`, and expects it to succeed.
+    fn finish(&mut self) {
+        drop(self.process.stdin.take());
+        repeat(|| self.process.try_wait().unwrap().is_some());
+        assert!(self.process.wait().unwrap().success());
+    }
+
+    fn kill(&mut self) {
+        self.process.kill().unwrap();
+        self.process.wait().unwrap();
+    }
+}
+
+impl Drop for Peer {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+/// In a child, the address of its parent.
+fn parent() -> Option<Addr> {
+    env::var(PARENT).ok().map(|addr| addr.parse().unwrap())
+}
+
+/// Tells the parent the child's address, and waits until the parent lets it go on, or has gone.
+fn announce(qp: &AnyQp) {
+    println!("\n{}", qp.addr());
+    std::io::stdin().read_to_end(&mut Vec::new()).unwrap();
+}
+
+fn qp() -> AnyQp {
+    let mut attr = QpAttr::default();
+    attr.may_sleep = true;
+    ShmDevice::open().unwrap().qp_open(&attr).unwrap()
+}
+
+#[track_caller]
+fn repeat(mut step: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !step() {
+        assert!(start.elapsed() < DEADLINE, "no progress");
+        thread::sleep(Duration::from_micros(100));
+    }
+}
+
+/// All that `qp` reports up to a peer's end, sleeping in between.
+fn events_until_gone(qp: &mut AnyQp) -> Vec<Event> {
+    let mut events = Vec::new();
+    repeat(|| {
+        if qp.arm() {
+            os::wait_any(qp.wait_handle(), DEADLINE);
+        }
+        events.extend(poll(qp));
+        matches!(events.last(), Some(Event::Gone(_)))
+    });
+    events
+}
+
+/// More than one poll reports, both inline and in the bulk area.
+fn packets() -> impl Iterator<Item = Vec<u8>> {
+    (1..=200).map(|len| vec![len; len.into()])
+}
+
+fn send_packets_to(parent: &Addr) -> AnyQp {
+    let mut qp = qp();
+    let route = qp.route_alloc(parent).unwrap();
+    packets().for_each(|packet| send(&mut qp, &route, &packet).unwrap());
+    qp
+}
+
+fn packets_then_gone(peer: &Peer) -> Vec<Event> {
+    packets().map(Event::Received).chain([Event::Gone(peer.addr)]).collect()
+}
+
+fn is_listening(addr: &Addr) -> bool {
+    let name = format!("/{}/{}", addr.qpn, addr.connid);
+    let sockets = fs::read("/proc/net/unix").unwrap();
+    String::from_utf8_lossy(&sockets).lines().any(|s| s.contains("@efa-rs") && s.ends_with(&name))
+}
+
+/// The files that a process has mapped as shared or has open, besides its standard streams.
+fn files_of(pid: u32) -> Vec<String> {
+    let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
+    let shared = maps.lines().filter(|line| line.contains(" rw-s "));
+    let mapped = shared.filter_map(|line| Some(line[line.find('/')?..].to_owned()));
+    let fds = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().map(|fd| fd.unwrap().path());
+    let own = fds.filter(|fd| !["0", "1", "2"].iter().any(|stream| fd.ends_with(stream)));
+    let open = own.filter_map(|fd| Some(fs::read_link(fd).ok()?.to_string_lossy().into_owned()));
+    mapped.chain(open.filter(|name| name.starts_with('/'))).collect()
+}
+
+#[test]
+fn a_killed_peer_yields_its_packets_and_leaves_nothing() {
+    if let Some(parent) = parent() {
+        return announce(&send_packets_to(&parent));
+    }
+    let (mut qp, scratch) = (qp(), tempfile::tempdir().unwrap());
+    let mut peer = Peer::spawn(&qp, |c| c.env("TMPDIR", scratch.path()).current_dir(&scratch));
+    let route = qp.route_alloc(&peer.addr).unwrap();
+    send(&mut qp, &route, b"never read").unwrap();
+    let mut events = poll(&mut qp);
+
+    // It uses no file in /dev/shm, /tmp or anywhere else, so it has none to leave.
+    let (files, inherited) = (files_of(peer.process.id()), files_of(std::process::id()));
+    assert!(files.iter().any(|name| name.starts_with("/memfd:efa-ring")), "{files:?}");
+    assert!(
+        files.iter().all(|name| name.starts_with("/memfd:") || inherited.contains(name)),
+        "{files:?}"
+    );
+    assert!(is_listening(&peer.addr));
+    peer.kill();
+
+    events.extend(events_until_gone(&mut qp));
+    assert_eq!(events, packets_then_gone(&peer));
+    assert_eq!(send(&mut qp, &route, b"too late"), Err(Refusal::Failed(Fault::RESET)));
+    assert!(!is_listening(&peer.addr));
+    assert_eq!(fs::read_dir(&scratch).unwrap().count(), 0);
+}
+
+#[test]
+fn a_sender_may_exit_before_the_first_poll() {
+    if let Some(parent) = parent() {
+        return announce(&send_packets_to(&parent));
+    }
+    let mut qp = qp();
+    let mut peer = Peer::spawn(&qp, |command| command);
+    peer.finish();
+    assert_eq!(events_until_gone(&mut qp), packets_then_gone(&peer));
+}
+
+#[test]
+fn a_death_wakes_a_writer_that_waits_for_room() {
+    if parent().is_some() {
+        return announce(&qp());
+    }
+    let mut qp = qp();
+    let mut peer = Peer::spawn(&qp, |command| command);
+    let (route, addr) = (qp.route_alloc(&peer.addr).unwrap(), peer.addr);
+    repeat(|| (0..100).any(|_| send(&mut qp, &route, b"x") == Err(Refusal::RouteFull)));
+    assert!(qp.arm());
+    thread::scope(|scope| {
+        scope.spawn(|| peer.kill());
+        assert_eq!(events_until_gone(&mut qp), [Event::Gone(addr)]);
+    });
+}
+
+#[test]
+fn another_user_is_refused_both_ways() {
+    let refuses = |qp: &mut AnyQp, to: &Addr| {
+        let error = qp.route_alloc(to).unwrap_err().to_string();
+        assert!(error.contains("another user"), "{error}");
+    };
+    let bare_name = |addr: &Addr| format!("efa-rs-test/{addr}");
+    let mut qp = qp();
+    if let Some(parent) = parent() {
+        refuses(&mut qp, &parent);
+        let error = Link::construct(&bare_name(&parent)).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::PermissionDenied);
+        return announce(&qp);
+    }
+    if fs::metadata("/proc/self").unwrap().uid() != 0 {
+        return eprintln!("skipped: only root can start a child as another user");
+    }
+    let listener = Listener::construct(&bare_name(&qp.addr())).unwrap();
+    let mut peer = Peer::spawn(&qp, |command| command.uid(NOBODY).current_dir("/"));
+    refuses(&mut qp, &peer.addr);
+    // The child's connection is queued here. Turning it away does not rest on the child's check.
+    assert!(listener.accept().unwrap().is_none());
+    peer.finish();
+    assert_eq!(poll(&mut qp), []);
+}
