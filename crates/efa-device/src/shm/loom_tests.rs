@@ -122,7 +122,10 @@ fn a_writer_never_sleeps_with_room() {
                 let ring = ring.clone();
                 move || receive(&mut reader, &ring).unwrap().1
             });
-            let sleeps = send(&mut writer, &ring, &packet).is_none() && writer.await_room(&ring);
+            let sleeps = send(&mut writer, &ring, &packet).is_none() && {
+                writer.note_refusal();
+                writer.await_room(&ring)
+            };
             let wakes = receiver.join().unwrap();
             assert!(!sleeps || wakes, "the writer sleeps although there is room");
         });

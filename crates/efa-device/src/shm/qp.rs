@@ -43,7 +43,7 @@ pub struct ShmQp {
     routes: FxHashMap<(Gid, u16, u32), usize>,
     /// How many routes share each outbound ring.
     route_counts: FxHashMap<usize, usize>,
-    /// Outbound rings that have refused a packet since the last sleep.
+    /// Outbound rings that have refused a packet, until `arm` finds that they have more room.
     blocked: Vec<usize>,
     grown: Vec<usize>,
     /// Links whose first note has not come yet.
@@ -94,6 +94,7 @@ impl ShmQp {
     #[cold]
     fn note_full(&mut self, index: usize) {
         let Some(Some(out)) = self.outbound.get_mut(index) else { return };
+        out.writer.note_refusal();
         if !out.writer.is_out_of_cells() && !out.writer.is_grown() && self.grown.len() < MAX_GROWN {
             out.writer.grow();
             self.grown.push(index);

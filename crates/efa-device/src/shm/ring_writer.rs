@@ -16,6 +16,8 @@ pub(super) struct RingWriter {
     written: u32,
     /// The ring's `consumed` when last read, which is only when there seems to be no room.
     consumed: u32,
+    /// What `consumed` was at the last refusal.
+    refused_at: u32,
     /// The count and bulk offset of each long packet that may be unread, oldest first.
     spans: VecDeque<(u32, u32)>,
     bulk_next: usize,
@@ -34,7 +36,7 @@ impl RingWriter {
         // Until the reader says otherwise.
         ring.reader_mode.0.store(MAY_SLEEP, Relaxed);
         let spans = VecDeque::new();
-        Self { written: 0, consumed: 0, spans, bulk_next: 0, bulk_limit: BULK_QUIET }
+        Self { written: 0, consumed: 0, refused_at: 0, spans, bulk_next: 0, bulk_limit: BULK_QUIET }
     }
 
     /// Finds room for a packet, which must then be [pushed](Self::push).
@@ -71,11 +73,16 @@ impl RingWriter {
         }
     }
 
+    /// Remembers how much room there was when [`reserve`](Self::reserve) found too little.
+    pub(super) fn note_refusal(&mut self) {
+        self.refused_at = self.consumed;
+    }
+
     /// Asks to be woken when there is more room than at the last refusal. `false` if there is.
     pub(super) fn await_room(&self, ring: &Ring) -> bool {
         ring.writer_asleep.0.store(1, Relaxed);
         fence(SeqCst);
-        ring.consumed.0.load(Relaxed) == self.consumed
+        ring.consumed.0.load(Relaxed) == self.refused_at
     }
 
     pub(super) fn written(&self) -> u32 {

@@ -136,3 +136,19 @@ fn nothing_is_kept_of_a_peer_that_has_gone() {
     assert!(hub.inbound.is_empty() && hub.watched.is_empty() && hub.strangers.is_empty());
     assert!(hub.outbound.is_empty() && hub.routes.is_empty() && hub.route_counts.is_empty());
 }
+
+/// A poll between the refusal and the sleep may be the one to learn of the room.
+#[test]
+fn a_writer_does_not_sleep_on_room_that_a_poll_has_seen() {
+    for was_armed in [false, true] {
+        let mut reader = qp();
+        let (mut writer, route) = peer_of(&reader);
+        writer.may_sleep = true;
+        let count = (0..99).filter(|_| send(&mut writer, &route, &[1; MAX_PACKET]).is_ok()).count();
+        assert!(!was_armed || writer.arm());
+        poll_until(&mut reader, |_, log| log.packets.len() == count);
+        poll_until(&mut writer, |writer, _| writer.grown.is_empty());
+        assert!(!writer.arm(), "there is room for the refused packet");
+        assert!(writer.arm(), "and that is said once");
+    }
+}

@@ -64,12 +64,12 @@ impl ShmQp {
         }
         let mut idle = self.doorbell.arm() && self.lost.is_empty();
         idle &= !self.watched.iter().any(|&index| self.inbound[index].has_packet());
-        for index in self.blocked.drain(..) {
-            if let Some(out) = &mut self.outbound[index] {
-                out.is_blocked = false;
-                idle &= out.writer.await_room(&out.ring);
-            }
-        }
+        self.blocked.retain(|&index| {
+            let Some(out) = &mut self.outbound[index] else { return false };
+            out.is_blocked = out.writer.await_room(&out.ring);
+            idle &= out.is_blocked;
+            out.is_blocked
+        });
         idle
     }
 
