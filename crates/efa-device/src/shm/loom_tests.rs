@@ -4,7 +4,8 @@
 //! Nothing here really sleeps. A side notes that it would, the other that it would wake it, and a
 //! lost wake-up is the first without the second.
 
-use loom::sync::Arc;
+use std::sync::Arc;
+
 use loom::thread;
 
 use super::doorbell::Doorbell;
