@@ -1,0 +1,144 @@
+//! The address vector, which gives peers short names.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use efa_device::{Addr, Gid};
+use rustc_hash::FxHashMap;
+
+use crate::{Domain, Error};
+
+/// A peer's index in an [`Av`] (`fi_addr_t`).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[repr(transparent)]
+pub struct FiAddr(pub u64);
+
+impl FiAddr {
+    /// The source of a message from a peer that is not in the address vector.
+    pub const UNKNOWN: Self = Self(u64::MAX);
+
+    /// `None` for [`UNKNOWN`](Self::UNKNOWN).
+    #[inline]
+    pub fn known(self) -> Option<Self> {
+        (self != Self::UNKNOWN).then_some(self)
+    }
+}
+
+impl fmt::Display for FiAddr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A table of peers, for any number of endpoints on any threads. Clones are the same table.
+///
+/// Endpoints copy what they need from it, and look again only when its counters move.
+#[derive(Clone, Debug)]
+pub struct Av(Arc<Inner>);
+
+#[derive(Debug)]
+struct Inner {
+    domain: Domain,
+    table: RwLock<Table>,
+    insertions: AtomicU64,
+    removals: AtomicU64,
+}
+
+#[derive(Debug, Default)]
+struct Table {
+    addrs: Vec<Option<Addr>>,
+    vacant: BTreeSet<usize>,
+    indexes: FxHashMap<(Gid, u16, u32), FiAddr>,
+}
+
+impl Av {
+    /// Opens an empty table.
+    pub fn open(domain: &Domain) -> Self {
+        let (insertions, removals) = Default::default();
+        Self(Arc::new(Inner {
+            domain: domain.clone(),
+            table: RwLock::default(),
+            insertions,
+            removals,
+        }))
+    }
+
+    /// Closes this handle, as dropping does. Endpoints that use the table keep it alive.
+    pub fn close(self) {}
+
+    /// Its domain.
+    #[inline]
+    pub fn domain(&self) -> &Domain {
+        &self.0.domain
+    }
+
+    /// Gives `addr` the lowest free index, or returns the one it has. The peer is not contacted.
+    pub fn insert(&self, addr: Addr) -> Result<FiAddr, Error> {
+        if addr.gid == Gid::default() {
+            return Err(Error::invalid("the address is all zeros: was it read from its endpoint?"));
+        }
+        self.domain().device().check_addr(&addr)?;
+        let mut table = self.write();
+        if let Some(&known) = table.indexes.get(&addr.id()) {
+            return Ok(known);
+        }
+        let index = table.vacant.pop_first().unwrap_or_else(|| {
+            table.addrs.push(None);
+            table.addrs.len() - 1
+        });
+        table.addrs[index] = Some(addr);
+        table.indexes.insert(addr.id(), FiAddr(index as u64));
+        self.0.insertions.fetch_add(1, Ordering::Release);
+        Ok(FiAddr(index as u64))
+    }
+
+    /// Frees an index. Operations that were already posted go on.
+    pub fn remove(&self, peer: FiAddr) -> Result<(), Error> {
+        let mut table = self.write();
+        let addr = table.lookup(peer)?;
+        table.addrs[peer.0 as usize] = None;
+        table.vacant.insert(peer.0 as usize);
+        table.indexes.remove(&addr.id());
+        self.0.removals.fetch_add(1, Ordering::Release);
+        Ok(())
+    }
+
+    /// The address at an index.
+    pub fn lookup(&self, peer: FiAddr) -> Result<Addr, Error> {
+        self.read().lookup(peer)
+    }
+
+    /// The index of an address.
+    pub fn find(&self, addr: &Addr) -> Option<FiAddr> {
+        self.read().indexes.get(&addr.id()).copied()
+    }
+
+    /// How many addresses were ever inserted.
+    #[inline]
+    pub fn insertions(&self) -> u64 {
+        self.0.insertions.load(Ordering::Acquire)
+    }
+
+    /// How many addresses were ever removed.
+    #[inline]
+    pub fn removals(&self) -> u64 {
+        self.0.removals.load(Ordering::Acquire)
+    }
+
+    fn read(&self) -> RwLockReadGuard<'_, Table> {
+        self.0.table.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn write(&self) -> RwLockWriteGuard<'_, Table> {
+        self.0.table.write().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Table {
+    fn lookup(&self, peer: FiAddr) -> Result<Addr, Error> {
+        let addr = usize::try_from(peer.0).ok().and_then(|index| *self.addrs.get(index)?);
+        addr.ok_or_else(|| Error::invalid(format!("peer {peer} is not in the address vector")))
+    }
+}

@@ -1,0 +1,153 @@
+//! Owned ranges of registered memory.
+
+use std::ops::{Deref, DerefMut, Range};
+use std::sync::Arc;
+use std::{fmt, slice};
+
+use crate::region::Region;
+use crate::{Domain, Error, Iov};
+
+/// A range of registered memory that nothing else can touch: a source or a destination.
+///
+/// Registering is slow, so make one large buffer and [split](Self::split_off) it, and use each
+/// piece again when its completion hands it back.
+pub struct Buf {
+    region: Arc<Region>,
+    offset: usize,
+    len: usize,
+    capacity: usize,
+}
+
+impl Buf {
+    /// Allocates and registers `len` zero bytes.
+    pub fn new(domain: &Domain, len: usize) -> Result<Self, Error> {
+        Ok(Self {
+            region: Arc::new(Region::construct(domain, len)?),
+            offset: 0,
+            len,
+            capacity: len,
+        })
+    }
+
+    /// Allocates and registers a copy of `bytes`.
+    pub fn copy_of(domain: &Domain, bytes: &[u8]) -> Result<Self, Error> {
+        let mut buf = Self::new(domain, bytes.len())?;
+        buf.copy_from_slice(bytes);
+        Ok(buf)
+    }
+
+    /// Registers the whole allocation with another domain too. Without that it still works there,
+    /// more slowly.
+    pub fn register(&self, domain: &Domain) -> Result<(), Error> {
+        self.region.register(domain)
+    }
+
+    /// The most that its length can be.
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    /// Sets how many bytes a send takes from it or a receive may fill. No byte changes.
+    pub fn set_len(&mut self, len: usize) -> Result<(), Error> {
+        if len > self.capacity {
+            return Err(Error::TooLong { len, limit: self.capacity });
+        }
+        self.len = len;
+        Ok(())
+    }
+
+    /// Keeps the first `at` bytes and returns the rest. `None` if it is shorter than that.
+    pub fn split_off(&mut self, at: usize) -> Option<Self> {
+        let len = self.len.checked_sub(at)?;
+        let (offset, capacity) = (self.offset + at, self.capacity - at);
+        (self.len, self.capacity) = (at, at);
+        Some(Self { region: Arc::clone(&self.region), offset, len, capacity })
+    }
+
+    /// Makes it read-only, so that any number of sends can use it at once.
+    pub fn share(self) -> SharedBuf {
+        SharedBuf { range: 0..self.len, whole: Arc::new(self) }
+    }
+
+    /// The length, without the reference to the bytes that `len` would make.
+    pub(crate) fn size(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub(crate) fn start(&self) -> *mut u8 {
+        self.region.start().wrapping_add(self.offset)
+    }
+
+    /// # Safety
+    /// As for [`Iov::new`].
+    #[inline]
+    pub(crate) unsafe fn iov(&self, domain: &Domain) -> Iov {
+        // SAFETY: by the caller.
+        unsafe { Iov::new(self.start(), self.len, self.region.desc(domain)) }
+    }
+}
+
+impl Deref for Buf {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the range is initialised, inside the region, and in no other `Buf`.
+        unsafe { slice::from_raw_parts(self.start(), self.len) }
+    }
+}
+
+impl DerefMut for Buf {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as for `deref`, and `self` is borrowed exclusively.
+        unsafe { slice::from_raw_parts_mut(self.start(), self.len) }
+    }
+}
+
+/// Shows no content: an endpoint prints its buffers while a device may be writing them.
+impl fmt::Debug for Buf {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Buf").field("at", &self.start()).field("len", &self.len).finish()
+    }
+}
+
+/// A read-only range of registered memory: a source. Clones and slices share the bytes.
+#[derive(Clone, Debug)]
+pub struct SharedBuf {
+    whole: Arc<Buf>,
+    range: Range<usize>,
+}
+
+impl SharedBuf {
+    /// A part of it. `None` if `range` is not inside it.
+    pub fn slice(&self, range: Range<usize>) -> Option<Self> {
+        self.get(range.clone())?;
+        let range = self.range.start + range.start..self.range.start + range.end;
+        Some(Self { whole: Arc::clone(&self.whole), range })
+    }
+
+    /// The whole buffer that was shared, if no other clone or slice of it is left.
+    pub fn unshare(self) -> Result<Buf, Self> {
+        Arc::try_unwrap(self.whole).map_err(|whole| Self { whole, range: self.range })
+    }
+
+    /// # Safety
+    /// As for [`Iov::new`], for an operation that only reads.
+    #[inline]
+    pub(crate) unsafe fn iov(&self, domain: &Domain) -> Iov {
+        let at = self.whole.start().wrapping_add(self.range.start);
+        // SAFETY: by the caller.
+        unsafe { Iov::new(at, self.range.len(), self.whole.region.desc(domain)) }
+    }
+}
+
+impl Deref for SharedBuf {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        &self.whole[self.range.clone()]
+    }
+}

@@ -1,0 +1,191 @@
+//! The reports of finished operations, and where an endpoint keeps them until they are read.
+
+use std::collections::VecDeque;
+
+use crate::{Buf, Error, FiAddr, Payload};
+
+bitflags::bitflags! {
+    /// What an operation is, and how it is to be done. The values are libfabric's.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    #[repr(transparent)]
+    pub struct Flags: u64 {
+        /// An untagged message.
+        const MSG = 1 << 1;
+        /// A tagged message.
+        const TAGGED = 1 << 3;
+        /// A receive.
+        const RECV = 1 << 10;
+        /// A send.
+        const SEND = 1 << 11;
+        /// The sender attached data to the receive's completion.
+        const REMOTE_CQ_DATA = 1 << 17;
+        /// Another operation follows at once, so the doorbell can wait.
+        const MORE = 1 << 18;
+        /// Report success. Failure is always reported.
+        const COMPLETION = 1 << 24;
+        /// The buffer is the caller's again as soon as the call returns.
+        const INJECT = 1 << 25;
+        /// Complete only once the payload is in the receiver's buffer.
+        const DELIVERY_COMPLETE = 1 << 28;
+    }
+}
+
+/// A finished raw operation.
+#[derive(Clone, Debug)]
+pub struct CqEntry {
+    /// What the operation was given.
+    pub context: usize,
+    /// What it was.
+    pub flags: Flags,
+    /// How many bytes a receive stored.
+    pub len: usize,
+    /// The address at which it stored them.
+    pub buf: usize,
+    /// The sender's data, with [`Flags::REMOTE_CQ_DATA`].
+    pub data: u64,
+    /// The tag of a received message.
+    pub tag: u64,
+    /// Its sender.
+    pub source: FiAddr,
+    /// Why the operation failed, if it did.
+    pub error: Option<Box<Error>>,
+}
+
+impl CqEntry {
+    /// A success with nothing more to say.
+    #[inline(always)]
+    pub fn new(context: usize, flags: Flags) -> Self {
+        Self {
+            context,
+            flags,
+            len: 0,
+            buf: 0,
+            data: 0,
+            tag: 0,
+            source: FiAddr::UNKNOWN,
+            error: None,
+        }
+    }
+
+    /// Makes it a failure.
+    #[cold]
+    pub fn failed(self, error: Error) -> Self {
+        Self { error: Some(Box::new(error)), ..self }
+    }
+}
+
+/// A finished operation of the safe API, with its buffers.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Completion {
+    /// What the operation was given. 0 for a failed inject.
+    pub context: u64,
+    /// What it was.
+    pub flags: Flags,
+    /// How many bytes a receive stored.
+    pub len: usize,
+    /// The tag of a received message.
+    pub tag: u64,
+    /// The data that its sender attached.
+    pub data: Option<u64>,
+    /// Its sender, if that is in the address vector.
+    pub source: Option<FiAddr>,
+    /// Whether the operation worked.
+    pub result: Result<(), Error>,
+    /// Its buffers, which come back even if it failed.
+    pub payload: Payload,
+}
+
+impl Completion {
+    #[inline(always)]
+    pub(crate) fn new(entry: CqEntry, payload: Payload, context: u64) -> Self {
+        let CqEntry { flags, len, tag, .. } = entry;
+        let data = flags.contains(Flags::REMOTE_CQ_DATA).then_some(entry.data);
+        let result = entry.error.map_or(Ok(()), |error| Err(*error));
+        Self { context, flags, len, tag, data, source: entry.source.known(), result, payload }
+    }
+
+    /// Whether the operation was a receive.
+    #[inline]
+    pub fn is_recv(&self) -> bool {
+        self.flags.contains(Flags::RECV)
+    }
+
+    /// The buffer of an operation that worked and was given one [`Buf`].
+    #[inline]
+    pub fn into_buf(self) -> Result<Buf, Error> {
+        self.result?;
+        match self.payload {
+            Payload::Buf(buf) => Ok(buf),
+            _ => Err(Error::invalid("the operation was not given one Buf: see `payload`")),
+        }
+    }
+}
+
+/// Which of an endpoint's operations a completion queue reports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    /// Sends.
+    Tx,
+    /// Receives.
+    Rx,
+    /// All.
+    Both,
+}
+
+/// An endpoint's unread completions.
+///
+/// They stay with the endpoint, and a [`Cq`](crate::Cq) fetches them. So an endpoint writes to
+/// nothing that it shares, and needs no lock however it is bound. The queues grow and never overrun.
+#[derive(Debug, Default)]
+pub struct Completions {
+    tx: VecDeque<CqEntry>,
+    rx: VecDeque<CqEntry>,
+    rx_first: bool,
+    reads_since_progress: u8,
+}
+
+impl Completions {
+    /// Adds a send's.
+    #[inline(always)]
+    pub fn push_tx(&mut self, entry: CqEntry) {
+        self.tx.push_back(entry);
+    }
+
+    /// Adds a receive's.
+    #[inline(always)]
+    pub fn push_rx(&mut self, entry: CqEntry) {
+        self.rx.push_back(entry);
+    }
+
+    /// Whether a reader that wants `max` completions should first drive the endpoint.
+    ///
+    /// Mostly not, if they are here already: that holds a flood back in its sender instead of
+    /// piling it up as unexpected messages.
+    #[inline(always)]
+    pub fn wants_progress(&mut self, side: Side, max: usize) -> bool {
+        let ready = match side {
+            Side::Tx => self.tx.len(),
+            Side::Rx => self.rx.len(),
+            Side::Both => self.tx.len() + self.rx.len(),
+        };
+        max == 0 || ready < max || {
+            self.reads_since_progress = self.reads_since_progress.wrapping_add(1);
+            self.reads_since_progress == 0
+        }
+    }
+
+    /// Takes the oldest of a side. For [`Side::Both`] the sides take turns.
+    #[inline(always)]
+    pub fn pop(&mut self, side: Side) -> Option<CqEntry> {
+        let from_rx = match side {
+            Side::Both if !self.tx.is_empty() && !self.rx.is_empty() => {
+                self.rx_first = !self.rx_first;
+                !self.rx_first
+            }
+            Side::Both => self.tx.is_empty(),
+            _ => side == Side::Rx,
+        };
+        if from_rx { self.rx.pop_front() } else { self.tx.pop_front() }
+    }
+}

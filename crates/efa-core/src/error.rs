@@ -1,0 +1,115 @@
+//! What can go wrong, in a call or in a completion.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+
+use efa_device::{Addr, Fault};
+
+/// What can go wrong, in a call or in a completion.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A queue is full. Poll, then try again.
+    #[error("a queue is full: poll, then try again")]
+    Again,
+    /// An argument is wrong.
+    #[error("{0}")]
+    Invalid(Cow<'static, str>),
+    /// An environment variable has a bad value. The text names it.
+    #[error("{0}")]
+    Setting(String),
+    /// The operation takes no payload this long.
+    #[error("{len} bytes are more than the {limit} that this operation takes")]
+    TooLong {
+        /// The payload's length.
+        len: usize,
+        /// The most that is allowed.
+        limit: usize,
+    },
+    /// The receive buffer was filled, and the rest of the message dropped.
+    #[error("the message is {overflow} bytes longer than the receive buffer")]
+    Truncated {
+        /// How many bytes were dropped.
+        overflow: usize,
+    },
+    /// The receive was cancelled before a message matched it.
+    #[error("the receive was cancelled")]
+    Canceled,
+    /// A peek found nothing.
+    #[error("no message matches")]
+    NoMessage,
+    /// The wait ended with nothing to report.
+    #[error("nothing completed in time")]
+    TimedOut,
+    /// The system has no memory of this size.
+    #[error("cannot allocate {0} bytes")]
+    OutOfMemory(usize),
+    /// A peer cannot be reached, has gone, or has broken the protocol.
+    #[error(transparent)]
+    Peer(Arc<PeerError>),
+    /// The device or the system refused.
+    #[error(transparent)]
+    Device(Arc<efa_device::Error>),
+}
+
+impl Error {
+    /// An [`Error::Invalid`].
+    #[cold]
+    pub fn invalid(why: impl Into<Cow<'static, str>>) -> Self {
+        Self::Invalid(why.into())
+    }
+}
+
+impl From<efa_device::Error> for Error {
+    fn from(error: efa_device::Error) -> Self {
+        Self::Device(Arc::new(error))
+    }
+}
+
+impl From<PeerError> for Error {
+    fn from(error: PeerError) -> Self {
+        Self::Peer(Arc::new(error))
+    }
+}
+
+/// Who failed whom, and why.
+#[derive(Clone, Debug)]
+pub struct PeerError {
+    /// The endpoint that reports it.
+    pub local: Addr,
+    /// The other endpoint.
+    pub peer: Addr,
+    /// The cause, or the adapter's error that is most like it.
+    pub fault: Fault,
+    /// The cause, where more is known than `fault` says.
+    pub detail: Option<&'static str>,
+}
+
+impl fmt::Display for PeerError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.detail {
+            Some(detail) => f.write_str(detail),
+            None => self.fault.fmt(f),
+        }?;
+        write!(f, " (peer {}, this endpoint {})", self.peer, self.local)
+    }
+}
+
+impl std::error::Error for PeerError {}
+
+/// An operation was not started. Here is its buffer back.
+#[derive(Debug, thiserror::Error)]
+#[error("{error}")]
+pub struct Refused<B> {
+    /// What the call was given.
+    pub buf: B,
+    /// Why.
+    pub error: Error,
+}
+
+impl<B> From<Refused<B>> for Error {
+    fn from(refused: Refused<B>) -> Self {
+        refused.error
+    }
+}

@@ -1,0 +1,54 @@
+//! The root object: settings, and the devices that they select.
+
+use std::sync::Arc;
+
+use efa_device::{Device, DeviceAttr, Selection};
+
+use crate::{Error, Settings};
+
+/// The settings and the devices that they select.
+#[derive(Clone, Debug)]
+pub struct Fabric {
+    settings: Settings,
+    selection: Selection,
+}
+
+impl Fabric {
+    /// Finds the devices. It fails if the machine has an EFA adapter that cannot be used.
+    pub fn open(settings: Settings) -> Result<Self, Error> {
+        Ok(Self { selection: efa_device::select(settings.backend)?, settings })
+    }
+
+    /// A fabric of just `device`, such as a simulated one.
+    pub fn from_device(device: Arc<dyn Device>, settings: Settings) -> Self {
+        Self { selection: Selection::of(device, "the program chose it"), settings }
+    }
+
+    /// Closes it, as dropping does. Its domains stay open.
+    pub fn close(self) {}
+
+    /// The devices, best first. There is at least one.
+    pub fn devices(&self) -> impl Iterator<Item = &DeviceAttr> {
+        self.selection.devices.iter().map(|device| device.attr())
+    }
+
+    /// Why these devices were chosen.
+    pub fn reason(&self) -> &str {
+        &self.selection.reason
+    }
+
+    /// The settings.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub(crate) fn device(&self, name: Option<&str>) -> Result<Arc<dyn Device>, Error> {
+        let mut devices = self.selection.devices.iter();
+        let found = devices.find(|device| name.is_none_or(|name| device.attr().name == name));
+        found.cloned().ok_or_else(|| {
+            let known: Vec<_> = self.devices().map(|device| device.name.as_str()).collect();
+            let name = name.unwrap_or_default();
+            Error::invalid(format!("no device is named {name:?}; there is {}", known.join(", ")))
+        })
+    }
+}

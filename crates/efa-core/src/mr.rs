@@ -1,0 +1,79 @@
+//! The registration of memory that the caller manages.
+
+use std::collections::hash_map::Entry;
+
+use efa_device::{Access, Memory, Registration, os};
+
+use crate::domain::Grant;
+use crate::{Desc, Domain, Error, Iov, MemoryKind};
+
+/// A memory region: a range registered with one domain.
+///
+/// [`Buf`](crate::Buf) and [`Window`](crate::Window) are the safe ways to have one.
+#[derive(Debug)]
+pub struct Mr {
+    domain: Domain,
+    desc: Desc,
+    key: u64,
+    _registration: Registration,
+}
+
+impl Mr {
+    /// Registers `len` bytes at `at`.
+    ///
+    /// # Safety
+    /// They are memory of the given kind, and stay mapped until the region is closed. With
+    /// [`Access::REMOTE_WRITE`], no reference covers them until then.
+    pub unsafe fn open(
+        domain: &Domain,
+        at: *mut u8,
+        len: usize,
+        kind: MemoryKind,
+        access: Access,
+    ) -> Result<Self, Error> {
+        if at.addr().checked_add(len).is_none() || (at.is_null() && len > 0) {
+            return Err(Error::invalid(format!("{len} bytes at {at:p} are not a range of memory")));
+        }
+        let device = domain.device();
+        // SAFETY: by the caller, and `self` holds the only registration.
+        let registration = device.register(unsafe { Memory::new(at, len, access) })?;
+        let desc = Desc::new(kind, registration.lkey());
+        // A peer names the region by one key, whether the adapter or this library serves it.
+        let caps = &device.attr().caps;
+        let has_rdma = caps.rdma_read || caps.rdma_write;
+        let key = if has_rdma { registration.rkey().into() } else { os::random() >> 1 };
+        // SAFETY: by the caller. The domain uses it only under a lock that `drop` waits for.
+        let memory = unsafe { Iov::new(at, len, desc) };
+        match domain.grants().entry(key) {
+            Entry::Vacant(vacant) => vacant.insert(Grant { memory, access }),
+            Entry::Occupied(_) => return Err(Error::invalid("the device gave out a key twice")),
+        };
+        Ok(Self { domain: domain.clone(), desc, key, _registration: registration })
+    }
+
+    /// Revokes the key, after waiting for accesses in progress. Dropping does the same.
+    pub fn close(self) {}
+
+    /// Its domain.
+    #[inline]
+    pub fn domain(&self) -> &Domain {
+        &self.domain
+    }
+
+    /// What local operations name it by.
+    #[inline]
+    pub fn desc(&self) -> Desc {
+        self.desc
+    }
+
+    /// What peers name it by.
+    pub fn key(&self) -> u64 {
+        self.key
+    }
+}
+
+impl Drop for Mr {
+    fn drop(&mut self) {
+        self.domain.grants().remove(&self.key);
+    }
+}

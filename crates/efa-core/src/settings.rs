@@ -1,0 +1,147 @@
+//! The `FI_EFA_*` environment variables. Names and defaults are the C provider's where it has them.
+
+use std::ffi::OsString;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use efa_device::Backend;
+
+use crate::Error;
+
+/// Describes one variable, for help texts.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Setting {
+    /// Its name, such as `FI_EFA_TX_SIZE`.
+    pub variable: &'static str,
+    /// What it does, and its default.
+    pub help: &'static str,
+}
+
+macro_rules! settings {
+    ($($field:ident: $type:ty = $default:expr, $variable:literal, $parse:expr, $help:literal;)*) => {
+        /// All that can be set from the environment.
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub struct Settings {
+            $(#[doc = concat!("`", $variable, "`: ", $help)] pub $field: $type,)*
+        }
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self { $($field: $default,)* }
+            }
+        }
+
+        impl Settings {
+            /// Every variable.
+            pub const ALL: &[Setting] = &[$(Setting { variable: $variable, help: $help },)*];
+
+            fn from_lookup(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Self, Error> {
+                Ok(Self { $($field: read(&lookup, $variable, $parse)?.unwrap_or($default),)* })
+            }
+        }
+    };
+}
+
+settings! {
+    backend: Option<Backend> = None, "FI_EFA_BACKEND", |text| Ok(Some(text.parse()?)),
+        "The kind of device: verbs or shm. (Default: verbs if the machine has an EFA adapter)";
+    enable_shm_transfer: bool = true, "FI_EFA_ENABLE_SHM_TRANSFER", switch,
+        "Reach peers on this host through shared memory rather than the adapter. (Default: yes)";
+    tx_size: usize = 4096, "FI_EFA_TX_SIZE", size(1..=Settings::MAX_QUEUE),
+        "How many sends may be queued before one is refused. (Default: 4096)";
+    rx_size: usize = 65536, "FI_EFA_RX_SIZE", size(1..=Settings::MAX_QUEUE),
+        "How many receives may be posted before one is refused. (Default: 65536)";
+    rx_window_size: usize = 128, "FI_EFA_RX_WINDOW_SIZE", size(1..=1 << 20),
+        "How many packets of a long message a receiver grants at a time. (Default: 128)";
+    max_medium_size: usize = 65536, "FI_EFA_INTER_MAX_MEDIUM_MESSAGE_SIZE", size(0..=usize::MAX),
+        "The longest message that is sent without waiting for its receive. (Default: 64k)";
+    max_memcpy_size: usize = 4096, "FI_EFA_MAX_MEMCPY_SIZE", size(0..=usize::MAX),
+        "The longest registered payload that is copied into its packet; the adapter fetches longer ones itself. (Default: 4k)";
+    timeout_interval: Duration = Duration::ZERO, "FI_EFA_TIMEOUT_INTERVAL", microseconds,
+        "The first wait, in microseconds, after a peer had no receive posted. (Default: 0, which means 40 to 120 at random)";
+    max_timeout: Duration = Duration::from_secs(1), "FI_EFA_MAX_TIMEOUT", microseconds,
+        "The longest such wait, in microseconds. (Default: 1000000)";
+}
+
+impl Settings {
+    /// The most that [`tx_size`](Self::tx_size) and [`rx_size`](Self::rx_size) can be.
+    pub const MAX_QUEUE: usize = 1 << 20;
+
+    /// Reads the environment. A variable that is empty counts as unset.
+    pub fn from_env() -> Result<Self, Error> {
+        Self::from_lookup(|variable| std::env::var_os(variable))
+    }
+}
+
+fn read<T>(
+    lookup: impl Fn(&str) -> Option<OsString>,
+    variable: &str,
+    parse: impl Fn(&str) -> Result<T, String>,
+) -> Result<Option<T>, Error> {
+    let value = lookup(variable).unwrap_or_default();
+    let text = value.to_string_lossy();
+    let parsed = Some(text.trim()).filter(|text| !text.is_empty()).map(parse).transpose();
+    parsed.map_err(|why| Error::Setting(format!("{variable}={text:?}: {why}")))
+}
+
+/// Reads a size such as `65536`, `64k`, `64 KB` or `64KiB`. All units are powers of 1024.
+pub fn parse_size(text: &str) -> Result<usize, String> {
+    let size = parse_size::Config::new().with_binary().parse_size(text.trim());
+    size.ok()
+        .and_then(|size| size.try_into().ok())
+        .ok_or_else(|| "expected a number such as 4096 or 64k".to_owned())
+}
+
+fn size(allowed: RangeInclusive<usize>) -> impl Fn(&str) -> Result<usize, String> {
+    move |text| match parse_size(text)? {
+        size if allowed.contains(&size) => Ok(size),
+        _ => Err(format!("expected {} to {}", allowed.start(), allowed.end())),
+    }
+}
+
+fn microseconds(text: &str) -> Result<Duration, String> {
+    let count = text.parse::<u32>().map_err(|_| "expected a whole number of microseconds")?;
+    Ok(Duration::from_micros(count.into()))
+}
+
+fn switch(text: &str) -> Result<bool, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "1" | "y" | "yes" | "on" | "true" => Ok(true),
+        "0" | "n" | "no" | "off" | "false" => Ok(false),
+        _ => Err("expected yes or no (also 1 or 0, on or off, true or false)".to_owned()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with(variable: &str, value: &str) -> Result<Settings, Error> {
+        Settings::from_lookup(|asked| (asked == variable).then(|| value.into()))
+    }
+
+    #[test]
+    fn values_are_read_as_people_type_them() {
+        for text in ["65536", "64k", "64K", " 64 KiB\r", "64kb", "64KB"] {
+            assert_eq!(with("FI_EFA_TX_SIZE", text).unwrap().tx_size, 65536, "{text}");
+        }
+        for text in ["0", "No", " off ", "FALSE"] {
+            assert!(!with("FI_EFA_ENABLE_SHM_TRANSFER", text).unwrap().enable_shm_transfer);
+        }
+        assert_eq!(with("FI_EFA_BACKEND", " SHM").unwrap().backend, Some(Backend::Shm));
+        assert_eq!(with("FI_EFA_BACKEND", " ").unwrap(), Settings::default());
+    }
+
+    #[test]
+    fn a_bad_value_names_its_variable() {
+        for Setting { variable, .. } in Settings::ALL {
+            let error = with(variable, "-1 ?").unwrap_err().to_string();
+            assert!(error.starts_with(&format!("{variable}=\"-1 ?\": expected")), "{error}");
+        }
+        for text in ["0", "2m", "1e30"] {
+            assert!(with("FI_EFA_RX_SIZE", text).is_err(), "{text}");
+        }
+    }
+}
