@@ -1,0 +1,156 @@
+//! Protocol v4, with no I/O and no clock of its own.
+//!
+//! The engine is told what arrived, and is asked what to send. Handling a packet never posts one:
+//! it queues work on the peer, and the same call to [`Engine::progress`] then posts it. That is what
+//! lets a device lend its receive buffer while the packet is handled in place.
+//!
+//! | Aspect | Job |
+//! |---|---|
+//! | `send`, `recv` | the caller's operations |
+//! | `arrive` | who sent a packet, and putting messages in order |
+//! | `deliver` | from a message's first packet to its completion |
+//! | `transmit` | whose turn it is, and control packets |
+//! | `segment` | cutting a message into packets |
+//! | `outcome` | device completions, refusals and failed peers |
+
+mod arrive;
+mod deliver;
+mod outcome;
+mod recv;
+mod segment;
+mod send;
+mod transmit;
+
+use std::time::Duration;
+
+use efa_core::{Addr, Av, Completions, Settings};
+use efa_device::Port;
+use rustc_hash::FxHashMap;
+
+use crate::EpAttr;
+use crate::matcher::Matcher;
+use crate::peer::PeerId;
+use crate::peer_table::PeerTable;
+use crate::pke_pool::{PkeList, PkePool};
+use crate::pool::{Id, Pool};
+use crate::request::Request;
+use crate::rxe::{Recv, Rxe};
+use crate::txe::Txe;
+
+/// The protocol state of one endpoint.
+#[derive(Debug)]
+pub(crate) struct Engine {
+    pub(crate) completions: Completions,
+    peers: PeerTable,
+    /// Untagged, then tagged.
+    matchers: [Matcher<Recv, Id<Rxe>>; 2],
+    txes: Pool<Txe>,
+    rxes: Pool<Rxe>,
+    pkes: PkePool,
+    requests: Pool<Request>,
+    /// By sender and `msg_id`: the packets of messages that have overtaken an earlier one.
+    early: FxHashMap<(PeerId, u32), PkeList>,
+    /// Likewise: the messages that have begun and have more request packets to come.
+    begun: FxHashMap<(PeerId, u32), Id<Rxe>>,
+    /// When, by the device's clock, there is work to do even if nothing arrives.
+    due: Option<Duration>,
+    addr: Addr,
+    settings: Settings,
+    pub(crate) inject_size: usize,
+    rng: fastrand::Rng,
+    bad_packets: u64,
+}
+
+/// What an endpoint holds at one moment. All but `bad_packets` are 0 when it has nothing to do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Sends that are queued or under way.
+    pub txes: usize,
+    /// Messages that are unexpected, claimed or partly received.
+    pub rxes: usize,
+    /// Copies of packets that came unexpected or out of order, or were refused.
+    pub pkes: usize,
+    /// Requests that the device has not completed.
+    pub requests: usize,
+    /// Receives that no message has matched.
+    pub posted: usize,
+    /// Messages that no receive has matched.
+    pub unexpected: usize,
+    /// How many packets have been dropped as malformed or senseless.
+    pub bad_packets: u64,
+}
+
+impl Engine {
+    pub(crate) fn construct(av: &Av, addr: Addr, attr: &EpAttr) -> Self {
+        let mut settings = av.domain().settings().clone();
+        settings.tx_size = attr.tx_size.unwrap_or(settings.tx_size).clamp(1, Settings::MAX_QUEUE);
+        settings.rx_size = attr.rx_size.unwrap_or(settings.rx_size).clamp(1, Settings::MAX_QUEUE);
+        Self {
+            completions: Completions::default(),
+            peers: PeerTable::construct(av),
+            matchers: Default::default(),
+            txes: Pool::default(),
+            rxes: Pool::default(),
+            pkes: PkePool::default(),
+            requests: Pool::default(),
+            early: FxHashMap::default(),
+            begun: FxHashMap::default(),
+            due: None,
+            addr,
+            settings,
+            inject_size: crate::inject_size(&av.domain().device().attr().caps),
+            rng: fastrand::Rng::with_seed(addr.connid.into()),
+            bad_packets: 0,
+        }
+    }
+
+    /// Handles what has arrived, and posts what is ready.
+    #[inline(always)]
+    pub(crate) fn progress(&mut self, port: &mut Port) {
+        port.poll(self);
+        self.transmit(port);
+    }
+
+    /// How long it may be left alone, unless the device has something.
+    pub(crate) fn idle_time(&self, port: &Port) -> Duration {
+        let due = self.due.filter(|_| !self.peers.busy.is_empty());
+        due.map_or(Duration::MAX, |due| due.saturating_sub(port.now()))
+    }
+
+    #[inline(always)]
+    pub(crate) fn av(&self) -> &Av {
+        self.peers.av()
+    }
+
+    pub(crate) fn usage(&self) -> Usage {
+        Usage {
+            txes: self.txes.len(),
+            rxes: self.rxes.len(),
+            pkes: self.pkes.len(),
+            requests: self.requests.len(),
+            posted: self.posted(),
+            unexpected: self.matchers.iter().map(Matcher::unexpected).sum(),
+            bad_packets: self.bad_packets,
+        }
+    }
+
+    #[inline(always)]
+    fn posted(&self) -> usize {
+        self.matchers[0].posted() + self.matchers[1].posted()
+    }
+
+    #[inline(always)]
+    fn matcher(&mut self, tag: Option<u64>) -> &mut Matcher<Recv, Id<Rxe>> {
+        &mut self.matchers[usize::from(tag.is_some())]
+    }
+}
+
+/// Refuses more ranges than an operation takes.
+#[inline(always)]
+fn check_count(iovs: &[efa_core::Iov]) -> Result<(), efa_core::Error> {
+    if iovs.len() > efa_core::IOV_LIMIT {
+        return Err(efa_core::Error::invalid("an operation takes at most four buffers"));
+    }
+    Ok(())
+}

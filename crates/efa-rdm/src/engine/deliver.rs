@@ -1,0 +1,129 @@
+//! A message's way from its first packet to its completion.
+
+use efa_core::Iovs;
+use efa_device::Reader;
+
+use super::Engine;
+use super::arrive::Bad;
+use crate::matcher::Label;
+use crate::peer::{Control, PeerId};
+use crate::pool::{Id, POOL_LIMIT};
+use crate::rxe::{Recv, Rxe};
+use crate::wire::{CtsData, Receipt, Rtm, Transfer};
+
+impl Engine {
+    /// Takes a request packet of the next message, or of one that has begun.
+    pub(super) fn on_rtm_in_order(
+        &mut self,
+        peer: PeerId,
+        rtm: &Rtm,
+        payload: Reader<'_>,
+    ) -> Result<(), Bad> {
+        let (is_medium, offset) = match rtm.transfer {
+            Transfer::Medium { seg_offset, .. } => (true, seg_offset),
+            _ => (false, 0),
+        };
+        let key = (peer, rtm.msg_id);
+        let id = if rtm.msg_id == self.peers[peer].next_recv_id {
+            let id = self.begin(peer, rtm, payload.len())?;
+            if is_medium {
+                self.begun.insert(key, id);
+            }
+            id
+        } else {
+            let begun = self.begun.get(&key).filter(|_| is_medium);
+            *begun.ok_or(Bad::Stray("its message id is used up"))?
+        };
+        if self.absorb(id, offset, payload)? && is_medium {
+            self.begun.remove(&key);
+        }
+        Ok(())
+    }
+
+    /// Matches a message, or queues it as unexpected.
+    fn begin(&mut self, peer: PeerId, rtm: &Rtm, payload: usize) -> Result<Id<Rxe>, Bad> {
+        if self.rxes.len() == POOL_LIMIT {
+            return Err(Bad::Fatal(
+                "4,194,304 messages are waiting for receives, which is the limit",
+            ));
+        }
+        let mut rxe = Rxe::construct(peer, rtm, payload).map_err(Bad::Fatal)?;
+        self.peers[peer].next_recv_id = rtm.msg_id.wrapping_add(1);
+        let (id, label) =
+            (self.rxes.next_id(), Label { tag: rtm.tag.unwrap_or(0), source: peer.0 });
+        rxe.recv = self.matcher(rtm.tag).take_posted(label);
+        if rxe.recv.is_none() {
+            self.matcher(rtm.tag).add_unexpected(label, id);
+        }
+        Ok(self.rxes.alloc(rxe))
+    }
+
+    pub(super) fn on_cts_data(
+        &mut self,
+        peer: PeerId,
+        data: &CtsData,
+        mut rest: Reader<'_>,
+    ) -> Result<(), Bad> {
+        let id = Id::from_wire(data.recv_id);
+        if !self.rxes.get_mut(id).is_some_and(|rxe| rxe.peer == peer && rxe.recv.is_some()) {
+            return Err(Bad::Stray("it names no receive"));
+        }
+        let payload = usize::try_from(data.seg_length).ok().and_then(|len| rest.take(len));
+        match payload.ok_or(Bad::Fatal("the peer sent a segment shorter than it claims"))? {
+            payload if payload.is_empty() => Err(Bad::Stray("it is an empty segment")),
+            payload => self.absorb(id, data.seg_offset, payload).map(drop),
+        }
+    }
+
+    /// Stores a segment, in the receive or until there is one. Returns whether it was the last.
+    fn absorb(&mut self, id: Id<Rxe>, offset: u64, payload: Reader<'_>) -> Result<bool, Bad> {
+        let rxe = self.rxes.get_mut(id).ok_or(Bad::Stray("its message has failed"))?;
+        let offset = rxe.accept(offset, payload.len());
+        let offset = offset.ok_or_else(|| {
+            // So that it fails even if all its bytes were counted before.
+            rxe.len = rxe.len.max(rxe.received + 1);
+            Bad::Fatal("the peer sent bytes outside its message or its grant")
+        })?;
+        match &rxe.recv {
+            Some(recv) => recv.iovs.copy_in(offset, payload),
+            None if payload.is_empty() => {}
+            None => self.pkes.alloc(&mut rxe.held, offset, payload),
+        }
+        let is_whole = rxe.received == rxe.len;
+        self.settle_rxe(id);
+        Ok(is_whole)
+    }
+
+    /// Gives an unexpected message its receive.
+    pub(super) fn attach(&mut self, id: Id<Rxe>, recv: Recv) {
+        let Some(rxe) = self.rxes.get_mut(id) else { return };
+        self.pkes.release(std::mem::take(&mut rxe.held), |offset, bytes| {
+            recv.iovs.copy_in(offset, bytes)
+        });
+        rxe.recv = Some(recv);
+        self.settle_rxe(id);
+    }
+
+    /// Completes a matched message, or asks for more of it once the last grant is all here.
+    ///
+    /// A receive that is too short still takes the whole message, as the C provider's does.
+    pub(super) fn settle_rxe(&mut self, id: Id<Rxe>) {
+        let Some(rxe) = self.rxes.get_mut(id) else { return };
+        let Some(recv) = &rxe.recv else { return };
+        if rxe.received < rxe.len && rxe.error.is_none() {
+            if rxe.received == rxe.granted {
+                self.peers.wake(rxe.peer).control.push_back(Control::Cts(id));
+            }
+            return;
+        }
+        if rxe.wants_receipt && rxe.error.is_none() {
+            let receipt = Receipt { send_id: rxe.send_id, msg_id: rxe.msg_id };
+            self.peers.wake(rxe.peer).control.push_back(Control::Receipt(receipt));
+        }
+        let message = rxe.envelope(self.peers.fi_addr(rxe.peer));
+        if let Some(entry) = recv.entry(message, rxe.error.take()) {
+            self.completions.push_rx(entry);
+        }
+        self.rxes.release(id);
+    }
+}

@@ -1,0 +1,105 @@
+//! The caller's sends.
+
+use efa_core::{Error, Flags, Iov, Iovs};
+use efa_device::Port;
+
+use super::segment::Piece;
+use super::{Engine, check_count};
+use crate::msg::Msg;
+use crate::peer::PeerId;
+use crate::request::Owner;
+use crate::txe::{Report, Stage, Txe};
+use crate::wire::{self, Rtm, Transfer};
+
+impl Engine {
+    #[inline(always)]
+    pub(crate) fn send(
+        &mut self,
+        port: &mut Port,
+        iovs: &[Iov],
+        msg: Msg,
+        context: usize,
+    ) -> Result<(), Error> {
+        check_count(iovs)?;
+        let len = iovs.total();
+        if msg.flags.contains(Flags::INJECT) && len > self.inject_size {
+            return Err(Error::TooLong { len, limit: self.inject_size });
+        }
+        let peer = self.peers.resolve(msg.to)?;
+        if !self.send_at_once(port, peer, iovs, &msg, context) {
+            self.send_with_txe(port, peer, iovs, msg, context)?;
+        }
+        if !msg.flags.contains(Flags::MORE) {
+            port.flush();
+        }
+        Ok(())
+    }
+
+    /// The usual send: one packet, to a peer with nothing queued, that asks for no receipt.
+    #[inline(always)]
+    fn send_at_once(
+        &mut self,
+        port: &mut Port,
+        id: PeerId,
+        iovs: &[Iov],
+        msg: &Msg,
+        context: usize,
+    ) -> bool {
+        let peer = &mut self.peers[id];
+        let Some(path) = &peer.path else { return false };
+        if peer.is_busy || msg.flags.contains(Flags::DELIVERY_COMPLETE) {
+            return false;
+        }
+        let transfer = Transfer::Eager { receipt: None };
+        let rtm = Rtm { msg_id: peer.next_send_id, tag: msg.tag, cq_data: msg.data, transfer };
+        let len = iovs.total();
+        if len > path.caps.packet_size.saturating_sub(wire::size(&rtm, &path.sender)) {
+            return false;
+        }
+        let report = Report::new(msg, context);
+        let copy_limit = self.settings.max_memcpy_size;
+        let piece = Piece::new(iovs, 0, len, msg.flags.contains(Flags::INJECT), copy_limit);
+        let Ok(is_pending) =
+            piece.post(port, path, &mut self.requests, &rtm, id, Owner::Eager(report))
+        else {
+            return false;
+        };
+        peer.next_send_id = peer.next_send_id.wrapping_add(1);
+        if !is_pending && let Some(entry) = report.entry(None) {
+            self.completions.push_tx(entry);
+        }
+        true
+    }
+
+    /// Every other send waits its turn on the peer, which may be at once.
+    #[inline(never)]
+    fn send_with_txe(
+        &mut self,
+        port: &mut Port,
+        id: PeerId,
+        iovs: &[Iov],
+        msg: Msg,
+        context: usize,
+    ) -> Result<(), Error> {
+        let is_inject = msg.flags.contains(Flags::INJECT);
+        let peer = &self.peers[id];
+        let must_wait = !peer.sends.is_empty() || peer.backoff.is_active();
+        if self.txes.len() >= self.settings.tx_size || (is_inject && must_wait) {
+            port.flush();
+            return Err(Error::Again);
+        }
+        let txe = self.txes.alloc(Txe::construct(id, iovs, &msg, context));
+        self.peers.wake(id).sends.push_back(txe);
+        if !must_wait {
+            self.serve_now(port, id);
+        }
+        // An inject cannot wait, since its buffer is the caller's again on return.
+        if is_inject && self.txes.get_mut(txe).is_some_and(|txe| txe.stage == Stage::New) {
+            self.peers[id].sends.pop_back();
+            self.txes.release(txe);
+            port.flush();
+            return Err(Error::Again);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,152 @@
+//! The safe endpoint.
+
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use efa_core::{
+    Addr, Av, Completion, CqSource, Desc, Destination, Domain, Error, Flags, Iov, Loans, Refused,
+    Side, Source,
+};
+
+use crate::{Claim, Envelope, EpAttr, Match, Msg, RawEp, Usage};
+
+/// A reliable datagram endpoint: messages to and from any number of peers, each peer's in order.
+///
+/// An operation takes its buffer and hands it back, with its [`Completion`] or in a [`Refused`].
+/// Its `context` is any number, and comes back too. Nothing moves unless the endpoint is
+/// [polled](Self::poll), directly or through a [`Cq`](crate::Cq).
+#[derive(Debug)]
+pub struct Ep {
+    // Declared first, so that it has let go of the buffers before they are dropped.
+    raw: RawEp,
+    loans: Loans,
+    domain: Domain,
+}
+
+impl Ep {
+    /// Opens an endpoint on the domain of `av`, ready for use.
+    pub fn open(av: &Av, attr: &EpAttr) -> Result<Self, Error> {
+        Ok(Self {
+            raw: RawEp::open(av, attr)?,
+            loans: Loans::default(),
+            domain: av.domain().clone(),
+        })
+    }
+
+    /// Closes it, as dropping does, and drops the buffers that it has. See [`RawEp::close`].
+    pub fn close(self) {}
+
+    /// The address at which peers reach it.
+    pub fn addr(&self) -> Addr {
+        self.raw.addr()
+    }
+
+    /// Its address vector.
+    pub fn av(&self) -> &Av {
+        self.raw.av()
+    }
+
+    /// The longest payload for [`inject`](Self::inject).
+    pub fn inject_size(&self) -> usize {
+        self.raw.inject_size()
+    }
+
+    /// What it holds now.
+    pub fn usage(&self) -> Usage {
+        self.raw.usage()
+    }
+
+    /// Sends `buf` as one message.
+    #[inline]
+    pub fn send<B: Source>(&mut self, buf: B, msg: Msg, context: u64) -> Result<(), Refused<B>> {
+        let post = |iovs: &[Iov], key| self.raw.send(iovs, msg, key, Flags::COMPLETION);
+        // SAFETY: a send only reads, and is over with its completion or with `raw`.
+        unsafe { self.loans.lend(&self.domain, buf, context, post) }
+    }
+
+    /// Sends a copy of `bytes`. There is no completion unless it fails.
+    #[inline]
+    pub fn inject(&mut self, bytes: &[u8], msg: Msg) -> Result<(), Error> {
+        // SAFETY: an inject only reads, and has finished with the bytes when it returns.
+        let iov = unsafe { Iov::new(bytes.as_ptr(), bytes.len(), Desc::NONE) };
+        self.raw.send(&[iov], msg, 0, Flags::INJECT)
+    }
+
+    /// Receives one message into `buf`. A longer one fills it, and fails with [`Error::Truncated`].
+    #[inline]
+    pub fn recv<B: Destination>(
+        &mut self,
+        buf: B,
+        wanted: Match,
+        context: u64,
+    ) -> Result<(), Refused<B>> {
+        let post = |iovs: &[Iov], key| self.raw.recv(iovs, wanted, key, Flags::COMPLETION);
+        // SAFETY: `buf` is exclusive, and a receive is over with its completion or with `raw`.
+        unsafe { self.loans.lend(&self.domain, buf, context, post) }
+    }
+
+    /// Describes the message that a receive would take now.
+    pub fn peek(&mut self, wanted: Match) -> Result<Option<Envelope>, Error> {
+        self.raw.peek(wanted)
+    }
+
+    /// Sets aside the message that a receive would take now, so that a buffer can be made to fit.
+    pub fn claim(&mut self, wanted: Match) -> Result<Option<Claim>, Error> {
+        self.raw.claim(wanted)
+    }
+
+    /// Receives a claimed message, which uses up the claim if it succeeds.
+    pub fn recv_claimed<B: Destination>(
+        &mut self,
+        buf: B,
+        claim: &Claim,
+        context: u64,
+    ) -> Result<(), Refused<B>> {
+        let post = |iovs: &[Iov], key| self.raw.recv_claimed(iovs, claim, key, Flags::COMPLETION);
+        // SAFETY: as for `recv`.
+        unsafe { self.loans.lend(&self.domain, buf, context, post) }
+    }
+
+    /// Drops a claimed message. Its sender sees it as received.
+    pub fn discard(&mut self, claim: &Claim) -> Result<(), Error> {
+        self.raw.discard(claim)
+    }
+
+    /// Fails a receive with this context with [`Error::Canceled`]. `false` if there is none that
+    /// no message has matched.
+    pub fn cancel(&mut self, context: u64) -> bool {
+        self.loans.find(context).any(|key| self.raw.cancel(key))
+    }
+
+    /// Handles what has arrived and sends what is ready, leaving completions to be read later.
+    #[inline]
+    pub fn progress(&mut self) {
+        self.raw.progress();
+    }
+
+    /// Returns the next completion, if there is one. It never blocks.
+    #[inline]
+    pub fn poll(&mut self) -> Option<Completion> {
+        self.raw.poll().map(|entry| self.loans.settle(entry))
+    }
+
+    /// Returns the next completion, or [`Error::TimedOut`]. See [`RawEp::wait`].
+    #[inline]
+    pub fn wait(&mut self, timeout: Duration) -> Result<Completion, Error> {
+        self.raw.wait(timeout).map(|entry| self.loans.settle(entry))
+    }
+}
+
+impl CqSource for Ep {
+    type Completion = Completion;
+
+    #[inline]
+    fn drain(
+        &mut self,
+        side: Side,
+        max: usize,
+        mut take: impl FnMut(Completion) -> ControlFlow<()>,
+    ) {
+        self.raw.drain(side, max, |entry| take(self.loans.settle(entry)));
+    }
+}

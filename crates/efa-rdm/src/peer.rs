@@ -1,0 +1,148 @@
+//! All that an endpoint knows about one other endpoint.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use efa_core::{Addr, Error, FiAddr, Settings};
+use efa_device::{Caps, Route};
+
+use crate::pool::Id;
+use crate::request::Request;
+use crate::rxe::Rxe;
+use crate::txe::Txe;
+use crate::wire::{Features, Receipt, Sender};
+
+/// A peer's index in its endpoint's table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct PeerId(pub(crate) u32);
+
+/// A packet that keeps the protocol going. It goes before any of the caller's.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Control {
+    Handshake,
+    Cts(Id<Rxe>),
+    Receipt(Receipt),
+    Resend(Id<Request>),
+}
+
+/// The way to a peer, and what was decided once so that no packet has to.
+#[derive(Debug)]
+pub(crate) struct Path {
+    pub(crate) route: Route,
+    pub(crate) caps: Caps,
+    /// How our packets name us.
+    pub(crate) sender: Sender,
+}
+
+impl Path {
+    /// Until its handshake a peer may not know us, so it gets the whole address (section 2.2).
+    pub(crate) fn choose_sender(&mut self, local: Addr, features: Option<Features>) {
+        let asks = |request| features.is_none_or(|features| features.contains(request));
+        self.sender = match () {
+            () if self.caps.names_sender => Sender::default(),
+            () if asks(Features::CONSTANT_HEADER_LENGTH) => {
+                Sender { raw_addr: Some(local), connid: None }
+            }
+            () => Sender {
+                raw_addr: None,
+                connid: asks(Features::CONNID_HEADER).then_some(local.connid),
+            },
+        };
+    }
+}
+
+/// The wait after a peer had no receive posted.
+#[derive(Debug, Default)]
+pub(crate) struct Backoff {
+    /// A refusal has come that no wait has been started for.
+    is_due: bool,
+    until: Option<Duration>,
+    last: Duration,
+}
+
+impl Backoff {
+    pub(crate) fn note_refusal(&mut self) {
+        self.is_due |= self.until.is_none();
+    }
+
+    #[inline(always)]
+    pub(crate) fn note_success(&mut self) {
+        self.last = Duration::ZERO;
+    }
+
+    pub(crate) fn is_active(&self) -> bool {
+        self.is_due || self.until.is_some()
+    }
+
+    /// When the wait ends, if it has not. The first is random, so that senders fall out of step.
+    pub(crate) fn end(
+        &mut self,
+        now: Duration,
+        settings: &Settings,
+        rng: &mut fastrand::Rng,
+    ) -> Option<Duration> {
+        if std::mem::take(&mut self.is_due) {
+            let wait =
+                [self.last * 2, settings.timeout_interval].into_iter().find(|w| !w.is_zero());
+            let wait = wait.unwrap_or_else(|| Duration::from_micros(rng.u64(40..=120)));
+            self.last = wait.min(settings.max_timeout);
+            self.until = Some(now + self.last);
+        }
+        self.until.take_if(|until| *until <= now);
+        self.until
+    }
+}
+
+/// An endpoint that we have sent to, heard from, or posted a directed receive for.
+#[derive(Debug)]
+pub(crate) struct Peer {
+    pub(crate) addr: Addr,
+    pub(crate) fi_addr: FiAddr,
+    /// The address vector's count of insertions when it last did not have this peer.
+    pub(crate) missing_at: u64,
+    /// Made for the first packet to it, and dropped when it fails.
+    pub(crate) path: Option<Path>,
+    pub(crate) next_send_id: u32,
+    pub(crate) next_recv_id: u32,
+    /// How many of its messages are held because an earlier one has not come.
+    pub(crate) early: u32,
+    pub(crate) is_greeted: bool,
+    /// From its handshake.
+    pub(crate) features: Option<Features>,
+
+    /// It is on the endpoint's list of peers with something to send.
+    pub(crate) is_busy: bool,
+    pub(crate) control: VecDeque<Control>,
+    /// Sends with request packets to post, in the caller's order.
+    pub(crate) sends: VecDeque<Id<Txe>>,
+    /// Sends with granted bytes to post. They go last, so a long message delays no short one.
+    pub(crate) streams: VecDeque<Id<Txe>>,
+    pub(crate) backoff: Backoff,
+    /// Why nothing more can be sent to it.
+    pub(crate) failure: Option<Error>,
+    /// Nothing more is taken from it either.
+    pub(crate) is_banned: bool,
+}
+
+impl Peer {
+    pub(crate) fn construct(addr: Addr) -> Self {
+        Self {
+            addr,
+            fi_addr: FiAddr::UNKNOWN,
+            missing_at: 0,
+            path: None,
+            next_send_id: 0,
+            next_recv_id: 0,
+            early: 0,
+            is_greeted: false,
+            features: None,
+            is_busy: false,
+            control: VecDeque::new(),
+            sends: VecDeque::new(),
+            streams: VecDeque::new(),
+            backoff: Backoff::default(),
+            failure: None,
+            is_banned: false,
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Finds a peer by index or by address, whether or not it is in the address vector.
+
+use std::collections::VecDeque;
+use std::ops::{Index, IndexMut};
+
+use efa_core::{Addr, Av, Error, FiAddr};
+use efa_device::{Gid, Origin};
+use rustc_hash::FxHashMap;
+
+use crate::peer::{Peer, PeerId};
+
+/// An endpoint's peers. One is made when first needed, so an idle address costs nothing here.
+#[derive(Debug)]
+pub(crate) struct PeerTable {
+    peers: Vec<Peer>,
+    /// A copy of the address vector, so that a send takes no lock.
+    by_fi_addr: Vec<Option<PeerId>>,
+    by_addr: FxHashMap<(Gid, u16, u32), PeerId>,
+    /// The last peer to have had each queue pair, for packets that carry no connid.
+    by_qp: FxHashMap<(Gid, u16), PeerId>,
+    /// The peers with something to send, which take turns.
+    pub(crate) busy: VecDeque<PeerId>,
+    av: Av,
+    removals_seen: u64,
+}
+
+impl PeerTable {
+    pub(crate) fn construct(av: &Av) -> Self {
+        Self {
+            peers: Vec::new(),
+            by_fi_addr: Vec::new(),
+            by_addr: FxHashMap::default(),
+            by_qp: FxHashMap::default(),
+            busy: VecDeque::new(),
+            av: av.clone(),
+            removals_seen: av.removals(),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn av(&self) -> &Av {
+        &self.av
+    }
+
+    /// The peer that the caller means.
+    #[inline(always)]
+    pub(crate) fn resolve(&mut self, fi_addr: FiAddr) -> Result<PeerId, Error> {
+        self.notice_removals();
+        match self.by_fi_addr.get(fi_addr.0 as usize) {
+            Some(&Some(id)) => Ok(id),
+            _ => self.resolve_in_av(fi_addr),
+        }
+    }
+
+    #[cold]
+    fn resolve_in_av(&mut self, fi_addr: FiAddr) -> Result<PeerId, Error> {
+        let addr = self.av.lookup(fi_addr)?;
+        let id = self.find_or_add(addr);
+        // A packet may have introduced it with less than its whole address.
+        (self[id].addr, self[id].fi_addr) = (addr, fi_addr);
+        let index = fi_addr.0 as usize;
+        self.by_fi_addr.resize(self.by_fi_addr.len().max(index + 1), None);
+        self.by_fi_addr[index] = Some(id);
+        Ok(id)
+    }
+
+    /// What the caller knows the peer as.
+    #[inline(always)]
+    pub(crate) fn fi_addr(&mut self, id: PeerId) -> FiAddr {
+        self.notice_removals();
+        if self[id].fi_addr == FiAddr::UNKNOWN {
+            self.look_for(id);
+        }
+        self[id].fi_addr
+    }
+
+    fn look_for(&mut self, id: PeerId) {
+        let insertions = self.av.insertions();
+        if std::mem::replace(&mut self[id].missing_at, insertions) != insertions {
+            self[id].fi_addr = self.av.find(&self[id].addr).unwrap_or(FiAddr::UNKNOWN);
+        }
+    }
+
+    #[inline(always)]
+    fn notice_removals(&mut self) {
+        if self.av.removals() != self.removals_seen {
+            self.forget_indexes();
+        }
+    }
+
+    /// A removed peer keeps its sequence numbers: it does not know that it was removed.
+    #[cold]
+    fn forget_indexes(&mut self) {
+        self.removals_seen = self.av.removals();
+        self.by_fi_addr.clear();
+        for peer in &mut self.peers {
+            (peer.fi_addr, peer.missing_at) = (FiAddr::UNKNOWN, 0);
+        }
+    }
+
+    /// The sender of a packet, if the device remembers it.
+    #[inline(always)]
+    pub(crate) fn recall(&self, from: &Origin<'_>, connid: Option<u32>) -> Option<PeerId> {
+        let id = from.memo.wrapping_sub(1);
+        let peer = self.peers.get(id as usize)?;
+        connid.is_none_or(|connid| connid == peer.addr.connid).then_some(PeerId(id))
+    }
+
+    /// The sender of a packet. A new connid on a known queue pair is a new peer.
+    pub(crate) fn identify(&mut self, from: &Origin<'_>, connid: Option<u32>) -> Option<PeerId> {
+        let Origin { gid: &gid, qpn, .. } = *from;
+        match from.connid.or(connid) {
+            Some(connid) => Some(self.find_or_add(Addr { gid, qpn, connid, host: 0 })),
+            None => self.by_qp.get(&(gid, qpn)).copied(),
+        }
+    }
+
+    pub(crate) fn find(&self, addr: &Addr) -> Option<PeerId> {
+        self.by_addr.get(&addr.id()).copied()
+    }
+
+    fn find_or_add(&mut self, addr: Addr) -> PeerId {
+        *self.by_addr.entry(addr.id()).or_insert_with(|| {
+            let id = PeerId(self.peers.len() as u32);
+            self.peers.push(Peer::construct(addr));
+            self.by_qp.insert((addr.gid, addr.qpn), id);
+            id
+        })
+    }
+
+    /// Gives the peer a turn to send, and returns it so that the caller can say what.
+    #[inline]
+    pub(crate) fn wake(&mut self, id: PeerId) -> &mut Peer {
+        if !std::mem::replace(&mut self[id].is_busy, true) {
+            self.busy.push_back(id);
+        }
+        &mut self[id]
+    }
+
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Peer> {
+        self.peers.iter_mut()
+    }
+}
+
+impl Index<PeerId> for PeerTable {
+    type Output = Peer;
+
+    #[inline(always)]
+    fn index(&self, id: PeerId) -> &Peer {
+        &self.peers[id.0 as usize]
+    }
+}
+
+impl IndexMut<PeerId> for PeerTable {
+    #[inline(always)]
+    fn index_mut(&mut self, id: PeerId) -> &mut Peer {
+        &mut self.peers[id.0 as usize]
+    }
+}

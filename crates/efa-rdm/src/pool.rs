@@ -1,0 +1,118 @@
+//! Entries that can be named on the wire.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use slab::Slab;
+
+const INDEX_BITS: u32 = 22;
+/// The most entries that a pool holds.
+pub(crate) const POOL_LIMIT: usize = 1 << INDEX_BITS;
+
+/// An index and a generation, so that a late or forged packet finds nothing.
+///
+/// It is `Copy` because it travels; that is safe because a stale one is only a failed lookup.
+pub(crate) struct Id<T>(u32, PhantomData<fn() -> T>);
+
+impl<T> Id<T> {
+    #[inline(always)]
+    pub(crate) fn from_wire(word: u32) -> Self {
+        Self(word, PhantomData)
+    }
+
+    #[inline(always)]
+    pub(crate) fn to_wire(self) -> u32 {
+        self.0
+    }
+
+    #[inline(always)]
+    fn index(self) -> usize {
+        self.0 as usize % POOL_LIMIT
+    }
+}
+
+impl<T> Clone for Id<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Id<T> {}
+
+impl<T> fmt::Debug for Id<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.index(), self.0 >> INDEX_BITS)
+    }
+}
+
+/// A slab that starts empty and grows with load.
+#[derive(Debug)]
+pub(crate) struct Pool<T> {
+    entries: Slab<(Id<T>, T)>,
+    generation: u32,
+}
+
+impl<T> Default for Pool<T> {
+    fn default() -> Self {
+        Self { entries: Slab::new(), generation: 0 }
+    }
+}
+
+impl<T> Pool<T> {
+    /// The id that the next [`alloc`](Self::alloc) gives.
+    #[inline(always)]
+    pub(crate) fn next_id(&self) -> Id<T> {
+        Id::from_wire(self.generation | self.entries.vacant_key() as u32)
+    }
+
+    /// The caller keeps [`len`](Self::len) below [`POOL_LIMIT`].
+    #[inline(always)]
+    pub(crate) fn alloc(&mut self, entry: T) -> Id<T> {
+        debug_assert!(self.len() < POOL_LIMIT);
+        let id = self.next_id();
+        self.entries.insert((id, entry));
+        self.generation = self.generation.wrapping_add(1 << INDEX_BITS);
+        id
+    }
+
+    #[inline(always)]
+    pub(crate) fn release(&mut self, id: Id<T>) -> Option<T> {
+        self.get_mut(id)?;
+        self.entries.try_remove(id.index()).map(|(_, entry)| entry)
+    }
+
+    #[inline(always)]
+    pub(crate) fn get_mut(&mut self, id: Id<T>) -> Option<&mut T> {
+        self.entries.get_mut(id.index()).filter(|entry| entry.0.0 == id.0).map(|entry| &mut entry.1)
+    }
+
+    #[inline(always)]
+    pub(crate) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Id<T>, &T)> {
+        self.entries.iter().map(|(_, (id, entry))| (*id, entry))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    proptest::proptest! {
+        #[test]
+        fn agrees_with_a_list(steps: Vec<Option<usize>>) {
+            let mut pool = Pool::default();
+            let mut model: Vec<(Id<usize>, Option<usize>)> = Vec::new();
+            for (value, step) in steps.into_iter().enumerate() {
+                match step.and_then(|pick| pick.checked_rem(model.len())) {
+                    Some(pick) => assert_eq!(pool.release(model[pick].0), model[pick].1.take()),
+                    None => model.push((pool.alloc(value), Some(value))),
+                }
+                assert!(model.iter().all(|(id, value)| pool.get_mut(*id).copied() == *value));
+                assert_eq!(pool.len(), model.iter().filter(|entry| entry.1.is_some()).count());
+            }
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! A send that was not finished once posted.
+
+use efa_core::{CqEntry, Error, Flags, Iov, IovList, Iovs};
+
+use crate::msg::{Msg, kind_flag};
+use crate::peer::PeerId;
+
+/// What a send's completion needs.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Report {
+    context: usize,
+    flags: Flags,
+}
+
+impl Report {
+    #[inline(always)]
+    pub(crate) fn new(msg: &Msg, context: usize) -> Self {
+        Self { context, flags: Flags::SEND | kind_flag(msg.tag) | msg.flags & Flags::COMPLETION }
+    }
+
+    /// `None` for a success that nobody asked to hear of.
+    #[inline(always)]
+    pub(crate) fn entry(self, error: Option<Error>) -> Option<CqEntry> {
+        let entry = CqEntry::new(self.context, self.flags.difference(Flags::COMPLETION));
+        match error {
+            Some(error) => Some(entry.failed(error)),
+            None => self.flags.contains(Flags::COMPLETION).then_some(entry),
+        }
+    }
+}
+
+/// How far a send has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// No packet is posted, so it has no `msg_id` and no subprotocol yet.
+    New,
+    /// Some of a medium message's packets are posted.
+    Medium,
+    /// It waits for a CTS.
+    AwaitingCts,
+    /// It may send up to byte `until`.
+    Granted { recv_id: u32, until: usize },
+    /// All its packets are posted.
+    Sent,
+}
+
+/// A transmit entry.
+#[derive(Debug)]
+pub(crate) struct Txe {
+    pub(crate) peer: PeerId,
+    pub(crate) iovs: IovList,
+    pub(crate) len: usize,
+    pub(crate) tag: Option<u64>,
+    pub(crate) cq_data: Option<u64>,
+    pub(crate) report: Report,
+    pub(crate) stage: Stage,
+    pub(crate) msg_id: u32,
+    /// How many bytes are posted.
+    pub(crate) sent: usize,
+    /// How many of its packets the device still has. The buffer is not the caller's until none.
+    pub(crate) requests: u32,
+    pub(crate) awaits_receipt: bool,
+    pub(crate) is_inject: bool,
+    pub(crate) error: Option<Error>,
+}
+
+impl Txe {
+    pub(crate) fn construct(peer: PeerId, iovs: &[Iov], msg: &Msg, context: usize) -> Self {
+        Self {
+            peer,
+            iovs: IovList::from_slice(iovs),
+            len: iovs.total(),
+            tag: msg.tag,
+            cq_data: msg.data,
+            report: Report::new(msg, context),
+            stage: Stage::New,
+            msg_id: 0,
+            sent: 0,
+            requests: 0,
+            awaits_receipt: msg.flags.contains(Flags::DELIVERY_COMPLETE),
+            is_inject: msg.flags.contains(Flags::INJECT),
+            error: None,
+        }
+    }
+
+    /// Whether it cannot succeed without more from, or to, the peer.
+    pub(crate) fn needs_peer(&self) -> bool {
+        self.stage != Stage::Sent || self.awaits_receipt
+    }
+
+    pub(crate) fn is_over(&self) -> bool {
+        self.requests == 0 && (!self.needs_peer() || self.error.is_some())
+    }
+}

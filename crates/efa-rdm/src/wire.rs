@@ -1,0 +1,165 @@
+//! The packets of protocol v4, as libfabric 2.6.0 really sends them.
+//!
+//! The reference is `efa_rdm_protocol_v4.md` in libfabric. Where that and the C provider disagree
+//! we follow the provider, and say so. Everything is little-endian and may be unaligned.
+//!
+//! A [`Header`] is all that comes before the application's bytes. Parsing leaves the reader at
+//! those bytes, and checks form only: whether a packet makes sense is for the engine to say.
+
+mod control;
+mod fields;
+mod handshake;
+mod req;
+mod rma;
+mod rtm;
+
+pub use control::{AtomRsp, Cts, CtsData, Ids, PeerError, ReadRsp, Receipt};
+use efa_device::{Addr, Reader, Writer};
+use fields::Count;
+pub(crate) use fields::{Base, Emit, Out};
+pub use handshake::{Features, Handshake};
+pub use req::{RmaIov, RmaIovs};
+pub use rma::{AtomicKind, Rta, Rtr, Rtw, WriteTransfer};
+pub use rtm::{Rtm, Runt, Transfer};
+
+/// The protocol version in every packet.
+pub const VERSION: u8 = 4;
+
+/// Why bytes are not a packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Malformed {
+    /// It ends inside its header.
+    #[error("the packet ends inside its header")]
+    Short,
+    /// It is of another protocol version.
+    #[error("the packet is of protocol version {0}, not 4")]
+    Version(u8),
+    /// Its type is unknown or retired.
+    #[error("packet type {0} is unknown")]
+    Type(u8),
+    /// A count or size is out of range.
+    #[error("the packet's {0} is out of range")]
+    Field(&'static str),
+}
+
+/// How a packet says who sent it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sender {
+    /// The whole address. Only requests can carry it; other packets carry its connid.
+    pub raw_addr: Option<Addr>,
+    /// The connid alone.
+    pub connid: Option<u32>,
+}
+
+impl Sender {
+    /// The connid, from whichever header has it.
+    #[inline(always)]
+    pub fn any_connid(&self) -> Option<u32> {
+        self.connid.or(self.raw_addr.map(|addr| addr.connid))
+    }
+}
+
+/// What a packet says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Body {
+    /// Clear to send: grants bytes of a long transfer.
+    Cts(Cts),
+    /// Granted bytes.
+    CtsData(CtsData),
+    /// The first bytes of an emulated read.
+    ReadRsp(ReadRsp),
+    /// End of read: the receiver has fetched a message.
+    Eor(Ids),
+    /// The old values of a fetching atomic.
+    AtomRsp(AtomRsp),
+    /// What an endpoint can do.
+    Handshake(Handshake),
+    /// The payload is in its destination.
+    Receipt(Receipt),
+    /// The receiver cannot fetch a message, and wants it sent.
+    ReadNack(Ids),
+    /// An operation has failed. Only for peers with [`Features::PEER_ERROR`].
+    PeerError(PeerError),
+    /// Request to message.
+    Rtm(Rtm),
+    /// Request to write.
+    Rtw(Rtw),
+    /// Request to read.
+    Rtr(Rtr),
+    /// Request to do an atomic.
+    Rta(Rta),
+}
+
+/// All of a packet but the application's bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    /// What it says.
+    pub body: Body,
+    /// Who says so.
+    pub sender: Sender,
+}
+
+impl Header {
+    /// Takes a header off the front of `packet`.
+    pub fn parse(packet: &mut Reader<'_>) -> Result<Self, Malformed> {
+        fn wrap<T>(body: impl FnOnce(T) -> Body) -> impl FnOnce((T, Sender)) -> Header {
+            |(parsed, sender)| Header { body: body(parsed), sender }
+        }
+        let base = Base::parse(packet)?;
+        match base.kind {
+            Cts::KIND => Cts::parse(base, packet).map(wrap(Body::Cts)),
+            CtsData::KIND => CtsData::parse(base, packet).map(wrap(Body::CtsData)),
+            ReadRsp::KIND => ReadRsp::parse(base, packet).map(wrap(Body::ReadRsp)),
+            Ids::EOR => Ids::parse(base, packet).map(wrap(Body::Eor)),
+            AtomRsp::KIND => AtomRsp::parse(base, packet).map(wrap(Body::AtomRsp)),
+            Handshake::KIND => Handshake::parse(base, packet).map(wrap(Body::Handshake)),
+            Receipt::KIND => Receipt::parse(base, packet).map(wrap(Body::Receipt)),
+            Ids::READ_NACK => Ids::parse(base, packet).map(wrap(Body::ReadNack)),
+            PeerError::KIND => PeerError::parse(base, packet).map(wrap(Body::PeerError)),
+            kind if Rtw::has_kind(kind) => Rtw::parse(base, packet).map(wrap(Body::Rtw)),
+            kind if Rtr::has_kind(kind) => Rtr::parse(base, packet).map(wrap(Body::Rtr)),
+            kind if Rta::has_kind(kind) => Rta::parse(base, packet).map(wrap(Body::Rta)),
+            _ => Rtm::parse(base, packet).map(wrap(Body::Rtm)),
+        }
+    }
+
+    /// How many bytes [`write`](Self::write) writes.
+    pub fn size(&self) -> usize {
+        size(&self.body, &self.sender)
+    }
+
+    /// Writes the header, with zeros for padding.
+    pub fn write(&self, packet: &mut Writer<'_>) {
+        self.body.emit(&self.sender, packet);
+    }
+}
+
+/// Counts by emitting, so that a size cannot disagree with a layout. It folds to a few additions.
+#[inline(always)]
+pub(crate) fn size(body: &impl Emit, sender: &Sender) -> usize {
+    let mut count = Count(0);
+    body.emit(sender, &mut count);
+    count.0
+}
+
+impl Emit for Body {
+    fn emit(&self, sender: &Sender, out: &mut impl Out) {
+        match self {
+            Self::Cts(body) => body.emit(sender, out),
+            Self::CtsData(body) => body.emit(sender, out),
+            Self::ReadRsp(body) => body.emit(sender, out),
+            Self::Eor(ids) => ids.emit(Ids::EOR, sender, out),
+            Self::AtomRsp(body) => body.emit(sender, out),
+            Self::Handshake(body) => body.emit(sender, out),
+            Self::Receipt(body) => body.emit(sender, out),
+            Self::ReadNack(ids) => ids.emit(Ids::READ_NACK, sender, out),
+            Self::PeerError(body) => body.emit(sender, out),
+            Self::Rtm(body) => body.emit(sender, out),
+            Self::Rtw(body) => body.emit(sender, out),
+            Self::Rtr(body) => body.emit(sender, out),
+            Self::Rta(body) => body.emit(sender, out),
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! HANDSHAKE (section 2).
+
+use efa_device::Reader;
+
+use super::fields::{Base, Emit, HAS_CONNID, In, Out, Parsed, flag};
+use super::{Malformed, Sender};
+
+bitflags::bitflags! {
+    /// The first word of `extra_info`: what an endpoint can do, and what it asks of its peers.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Features: u64 {
+        /// It can fetch payloads with RDMA read.
+        const RDMA_READ = 1;
+        /// It answers with RECEIPT.
+        const DELIVERY_COMPLETE = 1 << 1;
+        /// It asks for the raw address in every request.
+        const CONSTANT_HEADER_LENGTH = 1 << 2;
+        /// It asks for the connid in every packet.
+        const CONNID_HEADER = 1 << 3;
+        /// It takes runting reads.
+        const RUNT = 1 << 4;
+        /// It can use RDMA write.
+        const RDMA_WRITE = 1 << 5;
+        /// It takes READ_NACK.
+        const READ_NACK = 1 << 6;
+        /// It asks for untagged eager data on a second queue pair.
+        const USER_RECV_QP = 1 << 7;
+        /// Its queue pair takes writes with an immediate without using a receive.
+        const UNSOLICITED_WRITE_RECV = 1 << 8;
+        /// It takes PEER_ERROR.
+        const PEER_ERROR = 1 << 9;
+    }
+}
+
+/// What each endpoint tells each peer once, on first hearing from it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Handshake {
+    /// Later words of `extra_info` have no meaning yet, and are skipped.
+    pub features: Features,
+    /// The EC2 instance.
+    pub host_id: Option<u64>,
+    /// The adapter's generation. libfabric 2.6 reads it whether or not it is there: always send it.
+    pub device_version: Option<u32>,
+    /// The QPN and connid for [`Features::USER_RECV_QP`].
+    pub user_recv_qp: Option<(u32, u32)>,
+}
+
+const HAS_HOST_ID: u16 = 1;
+const HAS_DEVICE_VERSION: u16 = 2;
+const HAS_USER_RECV_QP: u16 = 4;
+
+impl Handshake {
+    pub(super) const KIND: u8 = 9;
+
+    pub(super) fn parse(base: Base, packet: &mut Reader<'_>) -> Parsed<Self> {
+        let words = packet.word()?.checked_sub(3).ok_or(Malformed::Field("nextra_p3"))?;
+        let extra_info = packet.take((words as usize).saturating_mul(8));
+        let features = extra_info.ok_or(Malformed::Short)?.u64().unwrap_or(0);
+        let mut optional = |flag| base.has(flag).then(|| packet.long()).transpose();
+        let connid = optional(HAS_CONNID)?.map(|long| long as u32);
+        let handshake = Self {
+            features: Features::from_bits_retain(features),
+            host_id: optional(HAS_HOST_ID)?,
+            device_version: optional(HAS_DEVICE_VERSION)?.map(|long| long as u32),
+            user_recv_qp: optional(HAS_USER_RECV_QP)?
+                .map(|long| (long as u32, (long >> 32) as u32)),
+        };
+        Ok((handshake, Sender { raw_addr: None, connid }))
+    }
+}
+
+impl Emit for Handshake {
+    fn emit(&self, sender: &Sender, out: &mut impl Out) {
+        let user_recv_qp = self.user_recv_qp.map(|(qpn, id)| u64::from(qpn) | u64::from(id) << 32);
+        let optional = [
+            (HAS_CONNID, sender.any_connid().map(u64::from)),
+            (HAS_HOST_ID, self.host_id),
+            (HAS_DEVICE_VERSION, self.device_version.map(u64::from)),
+            (HAS_USER_RECV_QP, user_recv_qp),
+        ];
+        let flags =
+            optional.iter().fold(0, |flags, (bit, long)| flags | flag(*bit, long.is_some()));
+        Base { kind: Self::KIND, flags }.emit(out);
+        out.word(3 + 1);
+        out.long(self.features.bits());
+        optional.into_iter().filter_map(|(_, long)| long).for_each(|long| out.long(long));
+    }
+}

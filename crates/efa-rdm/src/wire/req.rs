@@ -1,0 +1,121 @@
+//! What all requests share: the optional headers, and lists of remote ranges (section 3.1).
+
+use std::ops::Deref;
+
+use efa_core::IOV_LIMIT;
+use efa_device::{Addr, Reader};
+
+use super::fields::{Base, HAS_CONNID, In, Out, Parsed, flag};
+use super::{Malformed, Sender};
+
+const HAS_RAW_ADDR: u16 = 1;
+const HAS_CQ_DATA: u16 = 2;
+/// The address and the padding that keeps the next header aligned.
+const RAW_ADDR_SIZE: u32 = Addr::LEN as u32 + 4;
+
+#[inline(always)]
+pub(super) fn emit_base(
+    kind: u8,
+    flags: u16,
+    cq_data: Option<u64>,
+    sender: &Sender,
+    out: &mut impl Out,
+) {
+    let options = flag(HAS_RAW_ADDR, sender.raw_addr.is_some())
+        | flag(HAS_CQ_DATA, cq_data.is_some())
+        | flag(HAS_CONNID, sender.connid.is_some());
+    Base { kind, flags: flags | options }.emit(out);
+}
+
+/// The connid header has 4 bytes here, not the 8 of section 4.8.
+#[inline(always)]
+pub(super) fn emit_options(cq_data: Option<u64>, sender: &Sender, out: &mut impl Out) {
+    if let Some(addr) = &sender.raw_addr {
+        out.word(RAW_ADDR_SIZE);
+        out.bytes(addr.to_bytes());
+        out.word(0);
+    }
+    if let Some(data) = cq_data {
+        out.long(data);
+    }
+    if let Some(connid) = sender.connid {
+        out.word(connid);
+    }
+}
+
+/// Returns the CQ data.
+#[inline(always)]
+pub(super) fn parse_options(base: Base, packet: &mut Reader<'_>) -> Parsed<Option<u64>> {
+    let raw_addr = if base.has(HAS_RAW_ADDR) {
+        let size = packet.word()?;
+        let bytes = packet.take(size as usize).ok_or(Malformed::Short)?.array();
+        Some(Addr::from_bytes(bytes.ok_or(Malformed::Field("raw address size"))?))
+    } else {
+        None
+    };
+    let cq_data = if base.has(HAS_CQ_DATA) { Some(packet.long()?) } else { None };
+    let connid = if base.has(HAS_CONNID) { Some(packet.word()?) } else { None };
+    Ok((cq_data, Sender { raw_addr, connid }))
+}
+
+impl Base {
+    /// Whether it starts an eager message without receipt or raw address: nearly every packet.
+    #[inline(always)]
+    pub(crate) fn is_plain_eager(self) -> bool {
+        self.kind & !1 == super::rtm::EAGER && !self.has(HAS_RAW_ADDR)
+    }
+}
+
+/// A range of a peer's registered memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RmaIov {
+    /// Its virtual address.
+    pub addr: u64,
+    /// Its length in bytes.
+    pub len: u64,
+    /// Its key.
+    pub key: u64,
+}
+
+/// Up to four [`RmaIov`]s.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RmaIovs {
+    iovs: [RmaIov; IOV_LIMIT],
+    count: u32,
+}
+
+impl RmaIovs {
+    /// `None` if there are too many.
+    pub fn new(iovs: impl IntoIterator<Item = RmaIov>) -> Option<Self> {
+        let mut list = Self::default();
+        for iov in iovs {
+            *list.iovs.get_mut(list.count as usize)? = iov;
+            list.count += 1;
+        }
+        Some(list)
+    }
+
+    pub(super) fn count(&self) -> u32 {
+        self.count
+    }
+
+    pub(super) fn parse(count: u32, packet: &mut Reader<'_>) -> Result<Self, Malformed> {
+        let mut iovs = [RmaIov::default(); IOV_LIMIT];
+        for iov in iovs.get_mut(..count as usize).ok_or(Malformed::Field("iov count"))? {
+            *iov = RmaIov { addr: packet.long()?, len: packet.long()?, key: packet.long()? };
+        }
+        Ok(Self { iovs, count })
+    }
+
+    pub(super) fn emit(&self, out: &mut impl Out) {
+        self.iter().flat_map(|iov| [iov.addr, iov.len, iov.key]).for_each(|long| out.long(long));
+    }
+}
+
+impl Deref for RmaIovs {
+    type Target = [RmaIov];
+
+    fn deref(&self) -> &[RmaIov] {
+        &self.iovs[..self.count as usize]
+    }
+}
