@@ -4,6 +4,11 @@ use efa_core::{CqEntry, Error, Flags, Iov, IovList, Iovs};
 
 use crate::msg::{Msg, kind_flag};
 use crate::peer::PeerId;
+use crate::pool::Id;
+use crate::wire::Transfer;
+
+/// What the C provider asks for, and ignores.
+const CREDIT_REQUEST: u32 = 32;
 
 /// What a send's completion needs.
 #[derive(Clone, Copy, Debug)]
@@ -81,6 +86,19 @@ impl Txe {
             is_inject: msg.flags.contains(Flags::INJECT),
             error: None,
         }
+    }
+
+    /// The header of its next request packet, and its stage after that one.
+    pub(crate) fn multi_packet(&self, id: Id<Self>, max_medium_size: usize) -> (Transfer, Stage) {
+        let (msg_length, send_id, receipt) = (self.len as u64, id.to_wire(), self.awaits_receipt);
+        if self.len <= max_medium_size {
+            let (seg_offset, receipt) = (self.sent as u64, receipt.then_some(send_id));
+            return (Transfer::Medium { msg_length, seg_offset, receipt }, Stage::Medium);
+        }
+        let (credit_request, after_read_nack) = (CREDIT_REQUEST, false);
+        let long =
+            Transfer::LongCts { msg_length, send_id, credit_request, receipt, after_read_nack };
+        (long, Stage::AwaitingCts)
     }
 
     /// Whether it cannot succeed without more from, or to, the peer.

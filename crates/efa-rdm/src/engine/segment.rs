@@ -11,9 +11,6 @@ use crate::request::{Owner, Request};
 use crate::txe::{Stage, Txe};
 use crate::wire::{self, CtsData, Emit, Rtm, Transfer};
 
-/// What the C provider asks for, and ignores.
-const CREDIT_REQUEST: u32 = 32;
-
 /// The part of a caller's buffer that goes in one packet.
 #[derive(Clone, Copy)]
 pub(super) struct Piece<'a> {
@@ -119,21 +116,6 @@ impl Engine {
         let has_more = matches!(txe.stage, Stage::Medium | Stage::Granted { .. });
         self.settle_txe(id);
         Ok(has_more)
-    }
-}
-
-impl Txe {
-    /// The header of its next request packet, and its stage after that one.
-    fn multi_packet(&self, id: Id<Self>, max_medium_size: usize) -> (Transfer, Stage) {
-        let (msg_length, send_id, receipt) = (self.len as u64, id.to_wire(), self.awaits_receipt);
-        if self.len <= max_medium_size {
-            let (seg_offset, receipt) = (self.sent as u64, receipt.then_some(send_id));
-            return (Transfer::Medium { msg_length, seg_offset, receipt }, Stage::Medium);
-        }
-        let (credit_request, after_read_nack) = (CREDIT_REQUEST, false);
-        let long =
-            Transfer::LongCts { msg_length, send_id, credit_request, receipt, after_read_nack };
-        (long, Stage::AwaitingCts)
     }
 }
 
