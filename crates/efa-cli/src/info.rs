@@ -1,0 +1,134 @@
+//! `efa info`: the devices, which one is used, and why.
+
+use std::env;
+use std::io::{self, Write};
+
+use anyhow::Result;
+use efa_rdm::device::DeviceAttr;
+use efa_rdm::{Error, Fabric, Settings};
+use serde::Serialize;
+
+use crate::{fabric, units};
+
+const EXAMPLES: &str = "\
+Examples:
+  efa info
+  efa info --json | jq -r .selected
+  FI_EFA_BACKEND=shm efa info";
+
+/// List the devices, and say which one would be used and why
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Info {
+    selected: Option<String>,
+    /// Why that one, or why none.
+    reason: String,
+    devices: Vec<Device>,
+    settings: Vec<Setting>,
+}
+
+#[derive(Serialize)]
+struct Device {
+    name: String,
+    backend: String,
+    packet_size: usize,
+    inject_size: usize,
+    ordered: bool,
+    rdma_read: bool,
+    rdma_write: bool,
+    max_rdma_size: usize,
+}
+
+#[derive(Serialize)]
+struct Setting {
+    variable: &'static str,
+    value: String,
+    help: &'static str,
+}
+
+/// Fails if no device can be used, after printing what is known.
+pub fn run(args: &Args) -> Result<()> {
+    let fabric = fabric::select();
+    let (info, mut out) = (Info::new(&fabric), io::stdout().lock());
+    if args.json {
+        writeln!(out, "{}", serde_json::to_string_pretty(&info)?)?;
+    } else {
+        info.print(&mut out)?;
+    }
+    Ok(fabric.map(drop)?)
+}
+
+impl Info {
+    fn new(fabric: &Result<Fabric, Error>) -> Self {
+        let devices: Vec<_> = fabric.iter().flat_map(Fabric::devices).map(Device::from).collect();
+        Self {
+            selected: devices.first().map(|device| device.name.clone()),
+            reason: fabric.as_ref().map_or_else(Error::to_string, |it| it.reason().to_owned()),
+            devices,
+            settings: Settings::ALL.iter().filter_map(Setting::from_env).collect(),
+        }
+    }
+
+    fn print(&self, out: &mut impl Write) -> io::Result<()> {
+        match &self.selected {
+            Some(name) => writeln!(out, "Using {name}: {}.\n", self.reason)?,
+            None => writeln!(out, "No device can be used.\n")?,
+        }
+        self.devices.iter().try_for_each(|device| device.print(out))?;
+        if self.settings.is_empty() {
+            return writeln!(out, "All settings have their defaults.");
+        }
+        writeln!(out, "Settings")?;
+        self.settings.iter().try_for_each(|Setting { variable, value, help }| {
+            writeln!(out, "  {variable}={value}\n      {help}")
+        })
+    }
+}
+
+impl From<&DeviceAttr> for Device {
+    fn from(DeviceAttr { name, backend, caps, .. }: &DeviceAttr) -> Self {
+        Self {
+            name: name.clone(),
+            backend: backend.to_string(),
+            packet_size: caps.packet_size,
+            inject_size: efa_rdm::inject_size(caps),
+            ordered: caps.ordered,
+            rdma_read: caps.rdma_read,
+            rdma_write: caps.rdma_write,
+            max_rdma_size: caps.max_rdma_size,
+        }
+    }
+}
+
+impl Device {
+    fn print(&self, out: &mut impl Write) -> io::Result<()> {
+        let limit = format!("up to {}", units::size(self.max_rdma_size));
+        let rdma = |works| if works { limit.as_str() } else { "no" };
+        writeln!(out, "Device {}", self.name)?;
+        for (label, value) in [
+            ("backend", self.backend.as_str()),
+            ("packet size", &units::size(self.packet_size)),
+            ("inject size", &units::size(self.inject_size)),
+            ("packet order", if self.ordered { "as sent" } else { "any" }),
+            ("RDMA read", rdma(self.rdma_read)),
+            ("RDMA write", rdma(self.rdma_write)),
+        ] {
+            writeln!(out, "  {label:14}{value}")?;
+        }
+        writeln!(out)
+    }
+}
+
+impl Setting {
+    fn from_env(&efa_rdm::Setting { variable, help, .. }: &efa_rdm::Setting) -> Option<Self> {
+        let value = env::var_os(variable)?.to_string_lossy().trim().to_owned();
+        (!value.is_empty()).then_some(Self { variable, value, help })
+    }
+}

@@ -1,0 +1,122 @@
+//! `efa perf`: latency, message rate and bandwidth between two processes.
+//!
+//! The leader gives each [`Batch`](batch::Batch) to a follower over a [`Link`], and both play it.
+//! Only `partner` knows that the follower is a child on this host.
+
+mod batch;
+mod follower;
+mod leader;
+mod link;
+mod partner;
+mod payload;
+mod player;
+mod report;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use core_affinity::CoreId;
+use efa_rdm::Domain;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use self::leader::Leader;
+use self::link::Link;
+use self::partner::Partner;
+use self::report::Report;
+use crate::{fabric, units};
+
+const MAX_SIZE: usize = 256 << 20;
+const MIN_TIME: Duration = Duration::from_millis(1);
+const MAX_TIME: Duration = Duration::from_secs(60);
+
+const EXAMPLES: &str = "\
+Examples:
+  efa perf
+  efa perf --sizes 8,64k,4MiB --time 1s
+  efa perf --sizes 8 --json | jq '.results[0].latency_ns'
+  taskset -c 2,6 efa perf        Choose the cores";
+
+/// Measure latency, message rate and bandwidth between two processes on this host
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Message sizes, from 1 to 256m; k and m are powers of 1024
+    #[arg(long, value_delimiter = ',', value_parser = parse_size)]
+    #[arg(default_value = "8,64,512,4k,16k,64k,256k,1m")]
+    sizes: Vec<usize>,
+    /// How long to run each of a size's two tests, from 1ms to 1min
+    #[arg(long, value_parser = parse_time, default_value = "200ms")]
+    time: Duration,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// What the leader tells the process that it starts.
+#[derive(clap::Args)]
+pub struct PartnerArgs {
+    /// The core to run on.
+    #[arg(long)]
+    core: Option<usize>,
+}
+
+fn parse_size(text: &str) -> Result<usize, String> {
+    let size = Some(efa_rdm::parse_size(text)?).filter(|size| (1..=MAX_SIZE).contains(size));
+    size.ok_or_else(|| format!("expected 1 B to {}", units::size(MAX_SIZE)))
+}
+
+fn parse_time(text: &str) -> Result<Duration, &'static str> {
+    let time = humantime::parse_duration(&text.trim().to_lowercase()).ok();
+    time.filter(|time| (MIN_TIME..=MAX_TIME).contains(time))
+        .ok_or("expected a time from 1ms to 1min, with its unit, such as 200ms or 2s")
+}
+
+/// Leads the measurement.
+pub fn run(args: &Args) -> Result<()> {
+    let fabric = fabric::select()?;
+    let domain = Domain::open(&fabric, None)?;
+    let cores = core_affinity::get_core_ids().and_then(|cores| cores.first_chunk::<2>().copied());
+    // Before pinning, which a child would inherit.
+    let (partner, mut link) = Partner::open(cores.map(|[_, theirs]| theirs))?;
+    let mut leader = Leader::construct(&domain, &mut link, pin(cores.map(|[ours, _]| ours)))?;
+    let mut report = Report::new(&domain, fabric.reason(), leader.cores());
+    let measured = measure(args, &mut leader, &mut report);
+    partner.close();
+    measured
+}
+
+fn measure(args: &Args, leader: &mut Leader, report: &mut Report) -> Result<()> {
+    let style = ProgressStyle::with_template("{msg:>10}  {bar:40} {pos}/{len}")?;
+    let progress = ProgressBar::new(args.sizes.len() as u64).with_style(style);
+    let progress = progress.with_finish(ProgressFinish::AndClear);
+    let print = |text: &str| progress.suspend(|| writeln!(io::stdout(), "{text}"));
+    if !args.json {
+        print(&report.heading())?;
+    }
+    for &size in &args.sizes {
+        progress.set_message(units::size(size));
+        let row = leader.measure(size, args.time);
+        let row = row.with_context(|| format!("cannot measure {}", units::size(size)))?;
+        progress.inc(1);
+        if !args.json {
+            print(&row.to_string())?;
+        }
+        report.results.push(row);
+    }
+    progress.finish_and_clear();
+    Ok(print(&if args.json { serde_json::to_string_pretty(report)? } else { report.footing() })?)
+}
+
+/// Follows a leader on standard input and output, and leaves it to report any failure.
+pub fn serve(args: &PartnerArgs) -> ExitCode {
+    let link = Link::construct(io::stdin(), io::stdout());
+    let core = pin(args.core.map(|id| CoreId { id }));
+    if follower::follow(link, core).is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// Returns the core if this thread now stays on it.
+fn pin(core: Option<CoreId>) -> Option<usize> {
+    core.filter(|core| core_affinity::set_for_current(*core)).map(|core| core.id)
+}

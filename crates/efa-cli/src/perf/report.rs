@@ -1,0 +1,87 @@
+//! The results, for people and as JSON.
+
+use std::fmt;
+
+use efa_rdm::Domain;
+use serde::Serialize;
+
+use super::batch::{WINDOW, WINDOW_BYTES};
+use crate::units;
+
+const VERIFICATION: &str = "Every timed message carried its number at each end, checked on arrival. \
+    Every byte was checked in an untimed round before and after each test.";
+
+/// A whole run.
+#[derive(Serialize)]
+pub struct Report {
+    device: String,
+    reason: String,
+    cores: Option<[usize; 2]>,
+    optimized: bool,
+    verification: &'static str,
+    pub results: Vec<Row>,
+}
+
+/// The medians for one size.
+#[derive(Serialize)]
+pub struct Row {
+    pub size: usize,
+    pub window: usize,
+    pub latency_ns: f64,
+    pub messages_per_second: f64,
+    pub bytes_per_second: f64,
+}
+
+impl Report {
+    pub fn new(domain: &Domain, reason: &str, cores: Option<[usize; 2]>) -> Self {
+        Self {
+            device: domain.device().attr().name.clone(),
+            reason: reason.to_owned(),
+            cores,
+            optimized: !cfg!(debug_assertions),
+            verification: VERIFICATION,
+            results: Vec::new(),
+        }
+    }
+
+    /// What goes above the rows.
+    pub fn heading(&self) -> String {
+        let place = match self.cores {
+            Some([ours, theirs]) => format!("on cores {ours} and {theirs}"),
+            None => "without a core each, so they take turns".to_owned(),
+        };
+        let build =
+            if self.optimized { "" } else { "\nThis is a slow debug build: use --release." };
+        format!(
+            "Using {}: {}.\nTagged messages between two processes {place}.{build}\n\n{}",
+            self.device,
+            self.reason,
+            line(["size", "latency", "message rate", "bandwidth"]),
+        )
+    }
+
+    /// What goes below them.
+    pub fn footing(&self) -> String {
+        format!(
+            "\nMedians over batches. Latency is half a round trip. Rate and bandwidth are one way,\n\
+             with up to {WINDOW} messages or {} in flight, each in its own buffer.\n{}",
+            units::size(WINDOW_BYTES),
+            self.verification.replace(". ", ".\n"),
+        )
+    }
+}
+
+impl fmt::Display for Row {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&line([
+            &units::size(self.size),
+            &units::scaled(self.latency_ns, &["ns", "us", "ms", "s"]),
+            &units::scaled(self.messages_per_second, &["/s", "k/s", "M/s"]),
+            &units::scaled(self.bytes_per_second, &["B/s", "kB/s", "MB/s", "GB/s"]),
+        ]))
+    }
+}
+
+fn line([size, latency, rate, bandwidth]: [&str; 4]) -> String {
+    format!("{size:>10} {latency:>12} {rate:>15} {bandwidth:>13}")
+}

@@ -1,0 +1,37 @@
+//! Quantities as people read them.
+
+/// A size, exactly, in the largest unit that divides it.
+pub fn size(bytes: usize) -> String {
+    let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
+    let unit = units.into_iter().find(|(shift, _)| bytes > 0 && bytes.trailing_zeros() >= *shift);
+    let (shift, name) = unit.unwrap_or((0, "B"));
+    format!("{} {name}", bytes >> shift)
+}
+
+/// `value` to three digits, in one of `units`, each of which is a thousand of the one before.
+pub fn scaled(mut value: f64, units: &[&str]) -> String {
+    let mut unit = 0;
+    while value >= 999.5 && unit + 1 < units.len() {
+        (value, unit) = (value / 1000.0, unit + 1);
+    }
+    let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);
+    let width = units.iter().map(|unit| unit.len()).max().unwrap_or(0);
+    format!("{value:.decimals$} {:width$}", units[unit])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_size_is_never_rounded() {
+        let shown = [0, 8, 1024, 65537, 3 << 20, 1 << 30].map(size);
+        assert_eq!(shown, ["0 B", "8 B", "1 KiB", "65537 B", "3 MiB", "1 GiB"]);
+    }
+
+    #[test]
+    fn rounding_up_moves_to_the_next_unit() {
+        let shown = [9.996, 123.4, 999.6, 2.5e6].map(|value| scaled(value, &["ns", "us"]));
+        assert_eq!(shown, ["10.0 ns", "123 ns", "1.00 us", "2500 us"]);
+    }
+}
