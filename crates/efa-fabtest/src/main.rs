@@ -1,3 +1,71 @@
-//! Entry point.
+//! The multi-process functional suite. `cargo xtask fabtest` runs all of it.
+//!
+//! A case is one function that every [`Rank`](rank::Rank) of a [`Job`] runs, on any [`Device`].
 
-fn main() {}
+#![forbid(unsafe_code)]
+
+mod cases;
+mod device;
+mod job;
+mod letter;
+mod link;
+mod rank;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use efa_rdm::{Fabric, Settings};
+
+use crate::cases::{CASES, Case};
+use crate::device::{DEVICES, Device};
+use crate::job::Job;
+
+/// Runs functional tests of efa-rs between several ranks.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Print one `DEVICE CASE` per line
+    List,
+    /// Run one case; the exit status is 0 if it passes
+    Run {
+        #[arg(value_parser = Device::named)]
+        device: &'static Device,
+        #[arg(value_parser = Case::named)]
+        case: &'static Case,
+    },
+    /// Be one rank of a job that is on standard input and output
+    #[command(hide = true)]
+    Rank {
+        #[arg(value_parser = Case::named)]
+        case: &'static Case,
+        id: usize,
+    },
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::List => list(),
+        Command::Run { device, case } => run(device, case),
+        Command::Rank { case, id } => {
+            let fabric = Settings::from_env().and_then(Fabric::open);
+            rank::play(case, id, fabric, io::stdin(), io::stdout())
+        }
+    };
+    let outcome = outcome.inspect_err(|error| eprintln!("error: {error:#}"));
+    outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn list() -> Result<()> {
+    let lines = DEVICES.iter().flat_map(|device| {
+        let cases = CASES.iter().filter(|case| device.can_run(case));
+        cases.map(|case| format!("{} {}\n", device.name, case.name))
+    });
+    Ok(io::stdout().write_all(lines.collect::<String>().as_bytes())?)
+}
+
+fn run(device: &Device, case: &'static Case) -> Result<()> {
+    ensure!(device.can_run(case), "{} kills a process, and {} has threads", case.name, device.name);
+    Job::open(device, case)?.close()
+}

@@ -1,0 +1,67 @@
+//! The table of cases. After each, every rank that is left must have empty pools.
+
+mod buffers;
+mod crowds;
+mod departures;
+mod matching;
+mod queues;
+mod transfers;
+
+use anyhow::Result;
+
+use crate::rank::Rank;
+
+/// Every case.
+pub const CASES: &[Case] = &[
+    Case::new("pingpong-tagged", 2, |rank| transfers::ping_pong(rank, Some(7))),
+    Case::new("pingpong-untagged", 2, |rank| transfers::ping_pong(rank, None)),
+    Case::new("bandwidth-tagged", 2, |rank| transfers::bandwidth(rank, Some(7))),
+    Case::new("bandwidth-untagged", 2, |rank| transfers::bandwidth(rank, None)),
+    Case::new("many-grants", 2, transfers::many_grants),
+    Case::new("delivery-complete", 2, transfers::delivery_complete),
+    Case::new("inject", 2, transfers::inject),
+    Case::new("cq-data", 2, transfers::cq_data),
+    Case::new("self", 1, transfers::to_self),
+    Case::new("iovs", 2, buffers::iovs),
+    Case::new("shared-fan-out", 4, buffers::shared_fan_out),
+    Case::new("truncation", 2, buffers::truncation),
+    Case::new("unexpected", 2, matching::unexpected),
+    Case::new("directed", 3, matching::directed),
+    Case::new("wildcard-and-mask", 2, matching::wildcard_and_mask),
+    Case::new("peek-claim-discard", 2, matching::peek_claim_discard),
+    Case::new("cancel", 2, matching::cancel),
+    Case::new("unknown-sender", 2, matching::unknown_sender),
+    Case::new("flood", 6, crowds::flood),
+    Case::new("all-to-all", 8, crowds::all_to_all),
+    Case::new("shared-cq", 2, queues::shared_cq),
+    Case::new("split-cqs", 2, queues::split_cqs),
+    Case::new("blocking-wait", 2, queues::blocking_wait),
+    Case::new("sender-exits", 2, departures::sender_exits),
+    Case::new("receiver-closes", 4, departures::receiver_closes),
+    Case::new("sender-killed", 3, departures::sender_killed).killing(),
+    Case::new("receiver-killed", 3, departures::receiver_killed).killing(),
+];
+
+/// A function that each of a number of ranks runs.
+pub struct Case {
+    pub name: &'static str,
+    pub ranks: usize,
+    pub run: fn(&mut Rank) -> Result<()>,
+    /// Whether a rank is killed, for which it must be a process.
+    pub kills: bool,
+}
+
+impl Case {
+    const fn new(name: &'static str, ranks: usize, run: fn(&mut Rank) -> Result<()>) -> Self {
+        Self { name, ranks, run, kills: false }
+    }
+
+    const fn killing(self) -> Self {
+        Self { kills: true, ..self }
+    }
+
+    pub fn named(name: &str) -> Result<&'static Self, &'static str> {
+        let found = CASES.iter().find(|case| case.name.eq_ignore_ascii_case(name.trim()));
+        found.ok_or("`efa-fabtest list` shows the cases")
+    }
+}

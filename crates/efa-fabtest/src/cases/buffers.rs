@@ -1,0 +1,117 @@
+//! Buffers that are scattered, shared or too short.
+
+use anyhow::{Context, Result, bail, ensure};
+use efa_rdm::{Buf, Completion, Error, IOV_LIMIT, Payload};
+
+use crate::letter::Letter;
+use crate::rank::Rank;
+
+/// Every number of source buffers meets every number of destinations, cut at other places.
+pub fn iovs(rank: &mut Rank) -> Result<()> {
+    let lens = rank.size_classes().into_iter().flat_map(|len| [len; IOV_LIMIT * IOV_LIMIT]);
+    for letter in Letter::series(0, lens) {
+        let shape = letter.number as usize;
+        if rank.id == 0 {
+            let pieces = scatter(rank, &letter.bytes(), shape % IOV_LIMIT + 1, letter.number)?;
+            let send = rank.post_send(pieces, letter.msg(rank.peer(1)?))?;
+            rank.finish_sends([send])?;
+        } else {
+            let count = shape / IOV_LIMIT % IOV_LIMIT + 1;
+            let pieces = scatter(rank, &vec![0; letter.len], count, !letter.number)?;
+            let recv = rank.post_recv(pieces, letter.wanted())?;
+            let completion = rank.finish(recv)?;
+            rank.check_fields(&completion, letter, letter.len)?;
+            completion.result?;
+            let Payload::Bufs(pieces) = completion.payload else { bail!("the buffers are lost") };
+            let pieces: Vec<&[u8]> = pieces.iter().map(|piece| &piece[..]).collect();
+            letter.check_bytes(&pieces.concat(), letter.len)?;
+        }
+    }
+    let too_many = scatter(rank, &[0; 64], IOV_LIMIT + 1, 0)?;
+    let refusal = rank.ep.send(too_many, Letter::new(0, 0, 64).msg(rank.peer(1)?), 0);
+    ensure!(refusal.is_err_and(|it| it.buf.len() == IOV_LIMIT + 1), "five buffers were accepted");
+    Ok(())
+}
+
+/// Copies `bytes` into `count` separate buffers of random lengths.
+fn scatter(rank: &Rank, bytes: &[u8], count: usize, seed: u64) -> Result<Vec<Buf>> {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let mut cuts = vec![0, bytes.len()];
+    cuts.extend((1..count).map(|_| rng.usize(..=bytes.len())));
+    cuts.sort_unstable();
+    cuts.windows(2).map(|cut| Ok(Buf::copy_of(rank.domain(), &bytes[cut[0]..cut[1]])?)).collect()
+}
+
+/// One buffer is in flight to all ranks at once, whole and as two slices, and then comes back.
+pub fn shared_fan_out(rank: &mut Rank) -> Result<()> {
+    for letter in Letter::series(0, rank.size_classes()) {
+        if rank.id != 0 {
+            rank.recv(&[letter, letter])?;
+            continue;
+        }
+        let (shared, mut sends) = (rank.source(letter)?.share(), Vec::new());
+        for to in rank.others() {
+            let (msg, cut) = (letter.msg(rank.peer(to)?), letter.len / 3);
+            let slices = Vec::from_iter(
+                shared.slice(0..cut).into_iter().chain(shared.slice(cut..letter.len)),
+            );
+            sends.extend([rank.post_send(shared.clone(), msg)?, rank.post_send(slices, msg)?]);
+        }
+        rank.finish_sends(sends)?;
+        let buf = shared.unshare().ok().context("the endpoint has kept a share")?;
+        letter.check_bytes(&buf, letter.len)?;
+    }
+    Ok(())
+}
+
+/// A short buffer is filled and not overrun, the sender succeeds, and later messages arrive.
+pub fn truncation(rank: &mut Rank) -> Result<()> {
+    let letters = Letter::both_kinds(0, rank.size_classes().into_iter().filter(|&len| len > 0));
+    let rooms: [fn(usize) -> usize; 3] = [|_| 0, |len| len / 2, |len| len - 1];
+    for (room, is_expected) in rooms.into_iter().flat_map(|room| [(room, true), (room, false)]) {
+        if rank.id == 0 {
+            rank.barrier()?;
+            rank.send(&letters, 1)?;
+        } else {
+            recv_truncated(rank, &letters, room, is_expected)?;
+        }
+    }
+    if rank.id == 0 { rank.send(&letters, 1) } else { rank.recv(&letters) }
+}
+
+fn recv_truncated(
+    rank: &mut Rank,
+    letters: &[Letter],
+    room: fn(usize) -> usize,
+    is_expected: bool,
+) -> Result<()> {
+    if !is_expected {
+        rank.barrier()?;
+        rank.await_unexpected(letters.len())?;
+    }
+    let mut receives = Vec::new();
+    for letter in letters {
+        let mut buf = Buf::new(rank.domain(), letter.len)?;
+        buf.set_len(room(letter.len))?;
+        receives.push(rank.post_recv(buf, letter.wanted())?);
+    }
+    if is_expected {
+        rank.barrier()?;
+    }
+    receives.into_iter().zip(letters).try_for_each(|(recv, &letter)| {
+        let completion = rank.finish(recv)?;
+        check_truncated(rank, completion, letter, room(letter.len))
+    })
+}
+
+fn check_truncated(rank: &Rank, completion: Completion, letter: Letter, room: usize) -> Result<()> {
+    rank.check_fields(&completion, letter, room)?;
+    match (completion.result, completion.payload) {
+        (Err(Error::Truncated { overflow }), Payload::Buf(mut buf)) => {
+            ensure!(overflow == letter.len - room, "{letter:?} lost {overflow} bytes to {room}");
+            buf.set_len(letter.len)?;
+            letter.check_bytes(&buf, room)
+        }
+        other => bail!("{letter:?} in {room} bytes gave {other:?}"),
+    }
+}

@@ -1,0 +1,41 @@
+//! Many ranks at once.
+
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::letter::Letter;
+use crate::rank::Rank;
+
+/// Rank 0 sleeps while the others send it more than its queues hold. Each one's order survives.
+pub fn flood(rank: &mut Rank) -> Result<()> {
+    let lens = [[8, 100, 1000, 0].repeat(100), rank.size_classes().to_vec()].concat();
+    let letters = |from| {
+        Vec::from_iter(Letter::series(from, lens.clone()).iter().map(|letter| letter.with_tag(1)))
+    };
+    if rank.id != 0 {
+        let sends = rank.post_all(&letters(rank.id), 0)?;
+        rank.barrier()?;
+        return rank.finish_sends(sends);
+    }
+    rank.barrier_without_polling()?;
+    thread::sleep(Duration::from_millis(100));
+    rank.recv(&Vec::from_iter(rank.others().into_iter().flat_map(letters)))
+}
+
+/// Everyone makes first contact with everyone at once.
+pub fn all_to_all(rank: &mut Rank) -> Result<()> {
+    let (lens, size) = (rank.size_classes(), rank.size as u64);
+    let letters = |from, to: usize| {
+        let numbers = (to as u64..).step_by(size as usize);
+        Vec::from_iter(numbers.zip(lens).map(|(number, len)| Letter::new(from, number, len)))
+    };
+    let (mut sends, mut receives) = (Vec::new(), Vec::new());
+    for other in rank.others() {
+        sends.extend(rank.post_all(&letters(rank.id, other), other)?);
+        receives.extend(rank.expect_all(&letters(other, rank.id))?);
+    }
+    rank.finish_receives(receives)?;
+    rank.finish_sends(sends)
+}

@@ -1,0 +1,102 @@
+//! Peers that leave, or are killed.
+
+use anyhow::{Result, ensure};
+use efa_rdm::Error;
+
+use crate::letter::Letter;
+use crate::rank::Rank;
+
+const SURVIVOR: usize = 0;
+const VICTIM: usize = 1;
+const BYSTANDER: usize = 2;
+
+/// What a sender has seen complete can still be received after it has gone.
+pub fn sender_exits(rank: &mut Rank) -> Result<()> {
+    let short = Letter::both_kinds(0, rank.size_classes().into_iter().take(5));
+    let long = [Letter::new(0, 100, 300_001)];
+    if rank.id == 0 {
+        rank.send(&[short.as_slice(), &long].concat(), 1)?;
+        return rank.leave();
+    }
+    rank.recv(&long)?;
+    rank.barrier()?;
+    rank.recv(&short)
+}
+
+/// Each receiver closes as soon as it has its message. The sender still gets every receipt.
+pub fn receiver_closes(rank: &mut Rank) -> Result<()> {
+    let [_, eager, _, _, medium, _, long] = rank.size_classes();
+    let letters = Letter::series(0, [eager, medium, long]);
+    if rank.id != 0 {
+        rank.recv(&[letters[rank.id - 1]])?;
+        return rank.leave();
+    }
+    let mut sends = Vec::new();
+    for (to, letter) in (1..).zip(letters) {
+        let msg = letter.msg(rank.peer(to)?).delivery_complete();
+        sends.push(rank.post_send(rank.source(letter)?, msg)?);
+    }
+    rank.finish_sends(sends)
+}
+
+pub fn sender_killed(rank: &mut Rank) -> Result<()> {
+    kill_during_message(rank, VICTIM, SURVIVOR)
+}
+
+pub fn receiver_killed(rank: &mut Rank) -> Result<()> {
+    kill_during_message(rank, SURVIVOR, VICTIM)
+}
+
+/// The survivor's operation fails, as do later sends to the victim. The bystander sees nothing.
+fn kill_during_message(rank: &mut Rank, from: usize, to: usize) -> Result<()> {
+    let operation = begin_message(rank, from, to)?;
+    if rank.id == VICTIM {
+        return rank.die();
+    }
+    chat(rank)?;
+    if let Some(operation) = operation {
+        check_failed(rank, operation)?;
+        let late = rank.post(Letter::new(SURVIVOR, 0, 8), VICTIM)?;
+        check_failed(rank, late)?;
+    }
+    chat(rank)
+}
+
+/// Moves part of a long message: the two poll in turns, too few for its three grants.
+fn begin_message(rank: &mut Rank, from: usize, to: usize) -> Result<Option<u64>> {
+    let letter = Letter::new(from, 0, rank.size_of_many_grants());
+    let mut operation = None;
+    if rank.id == from {
+        operation = Some(rank.post(letter, to)?);
+    } else if rank.id == to {
+        rank.arrival(letter.wanted())?;
+    }
+    rank.barrier()?;
+    rank.barrier_without_polling()?;
+    if rank.id == to {
+        operation = Some(rank.expect(letter, letter.wanted())?.0);
+    }
+    for turn in [to, from, to] {
+        if let Some(operation) = operation.filter(|_| turn == rank.id) {
+            rank.check_pending(operation)?;
+        }
+        rank.barrier_without_polling()?;
+    }
+    Ok(operation)
+}
+
+/// The survivor and the bystander swap messages of each class.
+fn chat(rank: &mut Rank) -> Result<()> {
+    let other = if rank.id == SURVIVOR { BYSTANDER } else { SURVIVOR };
+    let sends = rank.post_all(&Letter::series(rank.id, rank.size_classes()), other)?;
+    rank.recv(&Letter::series(other, rank.size_classes()))?;
+    rank.finish_sends(sends)
+}
+
+fn check_failed(rank: &mut Rank, operation: u64) -> Result<()> {
+    let (result, victim) =
+        (rank.finish(operation)?.result, rank.ep.av().lookup(rank.peer(VICTIM)?)?);
+    let names_victim = matches!(&result, Err(Error::Peer(error)) if error.peer.id() == victim.id());
+    ensure!(names_victim, "an operation with a dead peer gave {result:?}");
+    Ok(())
+}

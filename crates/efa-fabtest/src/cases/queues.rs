@@ -1,0 +1,129 @@
+//! The ways to wait for completions.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use efa_rdm::{Completion, Cq, CqSource, Ep, EpAttr, Error, Side, Usage};
+
+use crate::letter::Letter;
+use crate::rank::Rank;
+
+/// Rank 1 has three more endpoints on one queue. Each gets only what is sent to it.
+pub fn shared_cq(rank: &mut Rank) -> Result<()> {
+    let (lens, mut cq) = (rank.size_classes(), Cq::open());
+    let all = Letter::series(0, lens.repeat(3));
+    let all = Vec::from_iter(all.iter().map(|letter| letter.with_tag(None)));
+    let (mut bindings, mut sends) = (Vec::new(), Vec::new());
+    for letters in all.chunks(lens.len()) {
+        let mut ep = Ep::open(rank.ep.av(), &EpAttr::default())?;
+        let addr = rank.gather(ep.addr())?[1];
+        for &letter in letters {
+            if rank.id == 0 {
+                let msg = letter.msg(rank.ep.av().insert(addr)?);
+                sends.push(rank.post_send(rank.source(letter)?, msg)?);
+            } else {
+                ep.recv(rank.destination(letter)?, letter.wanted(), letter.number)?;
+            }
+        }
+        bindings.push(cq.bind(ep, Side::Both));
+    }
+    if rank.id == 1 {
+        check_all(rank, &mut cq, &all)?;
+    }
+    rank.finish_sends(sends)?;
+    bindings.into_iter().try_for_each(|binding| {
+        await_empty(rank, cq.endpoint(binding).context("a binding is lost")?)
+    })
+}
+
+/// Rank 1 has one more endpoint, whose sends report to one queue and its receives to another.
+pub fn split_cqs(rank: &mut Rank) -> Result<()> {
+    let [ours, theirs] = [rank.id, 1 - rank.id].map(|id| Letter::series(id, rank.size_classes()));
+    let ep = Rc::new(RefCell::new(Ep::open(rank.ep.av(), &EpAttr::default())?));
+    let addr = ep.borrow().addr();
+    let addr = rank.gather(addr)?[1];
+    if rank.id == 0 {
+        let peer = rank.ep.av().insert(addr)?;
+        for (ours, theirs) in ours.into_iter().zip(theirs) {
+            let send = rank.post_send(rank.source(ours)?, ours.msg(peer))?;
+            let (recv, _) = rank.expect(theirs, theirs.wanted().from(peer))?;
+            theirs.check_bytes(&rank.finish(recv)?.into_buf()?, theirs.len)?;
+            rank.finish_sends([send])?;
+        }
+        return Ok(());
+    }
+    let (mut tx, mut rx) = (Cq::open(), Cq::open());
+    tx.bind(Rc::clone(&ep), Side::Tx);
+    rx.bind(Rc::clone(&ep), Side::Rx);
+    for (&ours, &theirs) in ours.iter().zip(&theirs) {
+        ep.borrow_mut().send(rank.source(ours)?, ours.msg(rank.peer(0)?), ours.number)?;
+        ep.borrow_mut().recv(rank.destination(theirs)?, theirs.wanted(), theirs.number)?;
+    }
+    check_all(rank, &mut rx, &theirs)?;
+    for _ in &ours {
+        let sent = rank.until("a send's completion", |_| Ok(tx.poll()))?;
+        ensure!(!sent.is_recv() && sent.result.is_ok(), "the send queue has {sent:?}");
+    }
+    ensure!(tx.poll().is_none() && rx.poll().is_none(), "a completion is on both queues");
+    await_empty(rank, &mut ep.borrow_mut())
+}
+
+/// Reads one completion for each letter, whose number is its context.
+fn check_all<S>(rank: &mut Rank, cq: &mut Cq<S>, letters: &[Letter]) -> Result<()>
+where
+    S: CqSource<Completion = Completion>,
+{
+    let mut missing = letters.to_vec();
+    while !missing.is_empty() {
+        let completion = rank.until("a receive's completion", |_| Ok(cq.poll()))?;
+        let index = missing.iter().position(|letter| letter.number == completion.context);
+        let index = index.with_context(|| format!("nothing waits for {completion:?}"))?;
+        rank.check(completion, missing.swap_remove(index))?;
+    }
+    Ok(())
+}
+
+fn await_empty(rank: &mut Rank, ep: &mut Ep) -> Result<()> {
+    rank.until("another endpoint's pools to empty", |_| {
+        ensure!(ep.poll().is_none(), "a stray completion");
+        Ok((ep.usage() == Usage::default()).then_some(()))
+    })
+}
+
+/// Each side in turn is late, so that the other has gone to sleep in a send or a receive.
+pub fn blocking_wait(rank: &mut Rank) -> Result<()> {
+    let mut attr = EpAttr::default();
+    attr.may_sleep = true;
+    rank.start_afresh(&attr)?;
+    let peer = rank.peer(1 - rank.id)?;
+    let idle = rank.ep.wait(Duration::from_millis(10));
+    ensure!(matches!(idle, Err(Error::TimedOut)), "an idle wait gave {idle:?}");
+    for letter in Letter::both_kinds(0, rank.size_classes()) {
+        if letter.number % 2 == rank.id as u64 {
+            thread::sleep(Duration::from_millis(20));
+        }
+        if rank.id == 0 {
+            rank.ep.send(rank.source(letter)?, letter.msg(peer).delivery_complete(), 0)?;
+            sleep_for_completion(rank)?.result?;
+        } else {
+            rank.ep.recv(rank.destination(letter)?, letter.wanted(), 0)?;
+            let completion = sleep_for_completion(rank)?;
+            rank.check(completion, letter)?;
+        }
+    }
+    Ok(())
+}
+
+/// A missed wake-up sleeps to the deadline, and fails. Only a simulated clock times out sooner.
+fn sleep_for_completion(rank: &mut Rank) -> Result<Completion> {
+    loop {
+        let outcome = rank.ep.wait(rank.time_left()?);
+        rank.time_left().context("asleep")?;
+        if !matches!(outcome, Err(Error::TimedOut)) {
+            return Ok(outcome?);
+        }
+    }
+}

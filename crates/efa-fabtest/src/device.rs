@@ -1,0 +1,50 @@
+//! The devices on which the cases run.
+
+use std::time::Duration;
+
+use efa_rdm::device::sim::SimAttr;
+
+use crate::cases::Case;
+
+/// Every device.
+pub const DEVICES: &[Device] = &[
+    Device { name: "shm", ranks: Ranks::Processes(&[("FI_EFA_BACKEND", "shm")]) },
+    Device { name: "sim", ranks: Ranks::Threads(unkind_network) },
+];
+
+/// A name, and how to make ranks.
+pub struct Device {
+    pub name: &'static str,
+    pub ranks: Ranks,
+}
+
+/// What the ranks are.
+pub enum Ranks {
+    /// Processes with these settings.
+    Processes(&'static [(&'static str, &'static str)]),
+    /// Threads on this simulated network.
+    Threads(fn() -> SimAttr),
+}
+
+impl Device {
+    pub fn named(name: &str) -> Result<&'static Self, &'static str> {
+        let found = DEVICES.iter().find(|device| device.name.eq_ignore_ascii_case(name.trim()));
+        found.ok_or("`efa-fabtest list` shows the devices")
+    }
+
+    pub fn can_run(&self, case: &Case) -> bool {
+        !case.kills || matches!(self.ranks, Ranks::Processes(_))
+    }
+}
+
+/// Threads interleave differently in each run, so a fixed seed does not make runs alike.
+fn unkind_network() -> SimAttr {
+    SimAttr {
+        tx_depth: 64,
+        rx_depth: 64,
+        max_delay: Duration::from_micros(30),
+        refusal_rate: 0.05,
+        rnr_rate: 0.02,
+        ..SimAttr::default()
+    }
+}

@@ -1,0 +1,171 @@
+//! One participant in a case: its endpoint, its peers and its barrier.
+
+mod messages;
+mod sizes;
+
+use std::collections::HashMap;
+use std::io::{Read, Write};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use efa_rdm::{Addr, Av, Completion, Domain, Ep, EpAttr, Error, Fabric, FiAddr, Usage};
+
+use crate::cases::Case;
+use crate::link::{GATHER, KILL, Link, PASS};
+
+/// How long a case may take on a machine that is busy with much else.
+pub const TIME_LIMIT: Duration = Duration::from_secs(40);
+
+/// What a case is given.
+pub struct Rank<'a> {
+    pub id: usize,
+    pub size: usize,
+    pub ep: Ep,
+    addrs: Vec<Addr>,
+    link: &'a mut Link,
+    deadline: Instant,
+    /// By context: polled, and not yet asked for.
+    completions: HashMap<u64, Completion>,
+    last_context: u64,
+    is_leaving: bool,
+}
+
+/// Runs `case` as rank `id`, and tells the job how that went.
+pub fn play(
+    case: &Case,
+    id: usize,
+    fabric: Result<Fabric, Error>,
+    reader: impl Read + Send + 'static,
+    writer: impl Write + 'static,
+) -> Result<()> {
+    let mut link = Link::construct(reader, writer);
+    let attempt = |link| {
+        let mut rank = Rank::open(id, case.ranks, &fabric?, link)?;
+        (case.run)(&mut rank)?;
+        rank.close()
+    };
+    let verdict = attempt(&mut link).map_or_else(|error| format!("{error:#}"), |()| PASS.into());
+    link.tell(&verdict)
+}
+
+impl<'a> Rank<'a> {
+    fn open(id: usize, size: usize, fabric: &Fabric, link: &'a mut Link) -> Result<Self> {
+        let mut rank = Self {
+            id,
+            size,
+            ep: Ep::open(&Av::open(&Domain::open(fabric, None)?), &EpAttr::default())?,
+            addrs: Vec::new(),
+            link,
+            deadline: Instant::now() + TIME_LIMIT,
+            completions: HashMap::new(),
+            last_context: 0,
+            is_leaving: false,
+        };
+        rank.addrs = rank.gather(rank.ep.addr())?;
+        (0..size).try_for_each(|peer| rank.peer(peer).map(drop))?;
+        Ok(rank)
+    }
+
+    /// Fails unless the case has left the endpoint with nothing.
+    fn close(mut self) -> Result<()> {
+        if self.is_leaving {
+            return Ok(());
+        }
+        self.barrier()?;
+        self.until("empty pools", |rank| Ok((rank.ep.usage() == Usage::default()).then_some(())))?;
+        self.barrier()?;
+        ensure!(self.completions.is_empty(), "stray completions: {:?}", self.completions);
+        Ok(())
+    }
+
+    /// Closes the endpoint as soon as the case returns. Later barriers wait until it has gone.
+    pub fn leave(&mut self) -> Result<()> {
+        self.is_leaving = true;
+        Ok(())
+    }
+
+    /// Has this process killed, with no more polling. Later barriers wait until it has gone.
+    pub fn die(&mut self) -> Result<()> {
+        self.link.tell(KILL)?;
+        self.link.answer(self.time_left()?)?;
+        bail!("it was not killed")
+    }
+
+    /// Gives every rank a fresh endpoint, with nobody in its address vector.
+    pub fn start_afresh(&mut self, attr: &EpAttr) -> Result<()> {
+        self.ep = Ep::open(&Av::open(self.domain()), attr)?;
+        self.addrs = self.gather(self.ep.addr())?;
+        Ok(())
+    }
+
+    pub fn domain(&self) -> &Domain {
+        self.ep.av().domain()
+    }
+
+    /// A rank's place in the address vector, which it is given if it has none.
+    pub fn peer(&self, id: usize) -> Result<FiAddr> {
+        Ok(self.ep.av().insert(self.addrs[id])?)
+    }
+
+    /// Every rank but this one.
+    pub fn others(&self) -> Vec<usize> {
+        (0..self.size).filter(|&id| id != self.id).collect()
+    }
+
+    /// Gives each rank the address that every rank offers.
+    pub fn gather(&mut self, addr: Addr) -> Result<Vec<Addr>> {
+        self.exchange(&addr.to_string())?.split(' ').map(|word| Ok(word.parse()?)).collect()
+    }
+
+    /// Polls until every remaining rank is at a barrier.
+    pub fn barrier(&mut self) -> Result<()> {
+        self.exchange("-").map(drop)
+    }
+
+    /// A barrier during which this rank's endpoint stands still.
+    pub fn barrier_without_polling(&mut self) -> Result<()> {
+        self.link.tell(&format!("{GATHER}-"))?;
+        self.link.answer(self.time_left()?)?.map(drop).context("out of time at a barrier")
+    }
+
+    fn exchange(&mut self, word: &str) -> Result<String> {
+        self.link.tell(&format!("{GATHER}{word}"))?;
+        self.until("a barrier", |rank| rank.link.answer(Duration::ZERO))
+    }
+
+    /// Fails once the deadline has passed.
+    pub fn time_left(&self) -> Result<Duration> {
+        let left = self.deadline.checked_duration_since(Instant::now());
+        left.with_context(|| format!("out of time with {:?}", self.ep.usage()))
+    }
+
+    /// Polls until `attempt` gives a value.
+    pub fn until<T>(
+        &mut self,
+        what: &str,
+        mut attempt: impl FnMut(&mut Self) -> Result<Option<T>>,
+    ) -> Result<T> {
+        let mut polls = 0_u64;
+        loop {
+            if let Some(value) = attempt(self)? {
+                return Ok(value);
+            }
+            self.poll()?;
+            polls += 1;
+            // There may be more ranks than cores.
+            if polls.is_multiple_of(64) {
+                self.time_left().with_context(|| format!("waiting for {what}"))?;
+                thread::sleep(Duration::from_micros(20));
+            }
+        }
+    }
+
+    fn poll(&mut self) -> Result<()> {
+        while let Some(completion) = self.ep.poll() {
+            let earlier = self.completions.insert(completion.context, completion);
+            ensure!(earlier.is_none(), "an operation completed twice: {earlier:?}");
+        }
+        Ok(())
+    }
+}
