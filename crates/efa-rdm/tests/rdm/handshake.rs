@@ -1,0 +1,83 @@
+//! First contact, and how packets name their sender.
+
+use efa_rdm::wire::*;
+use efa_rdm::{FiAddr, Match};
+
+use crate::puppet::{Puppet, eager, only};
+use crate::rig::*;
+
+#[test]
+fn any_first_packet_gets_one_handshake() {
+    let transfer = WriteTransfer::Eager { receipt: None };
+    let empty_write = Body::Rtw(Rtw { target: RmaIovs::default(), cq_data: None, transfer });
+    let hello = Handshake { features: Features::CONNID_HEADER, ..Handshake::default() };
+    for first in [eager(0), eager(5), empty_write, Body::Handshake(hello)] {
+        let mut puppet = Puppet::open();
+        let answers = puppet.say(first, &[]);
+        let Body::Handshake(handshake) = only(&answers) else { panic!("{answers:?}") };
+        assert!(handshake.device_version.is_some());
+        assert!(handshake.features.contains(Features::DELIVERY_COMPLETE | Features::CONNID_HEADER));
+        assert_eq!(answers[0].0.sender.connid, Some(puppet.rig.eps[0].addr().connid));
+
+        for later in [eager(1), empty_write, Body::Handshake(hello)] {
+            assert_eq!(puppet.say(later, &[]), []);
+        }
+        assert_eq!((puppet.bad_packets(), puppet.rig.done[0].len()), (0, 0));
+    }
+}
+
+#[test]
+fn the_raw_address_is_sent_until_the_peers_handshake_says_otherwise() {
+    for (features, has_raw_addr, has_connid) in [
+        (Features::CONNID_HEADER, false, true),
+        (Features::empty(), false, false),
+        (Features::CONNID_HEADER | Features::CONSTANT_HEADER_LENGTH, true, false),
+    ] {
+        let mut puppet = Puppet::open();
+        let addr = puppet.rig.eps[0].addr();
+        let sender = |puppet: &mut Puppet| {
+            puppet.rig.eps[0].inject(b"hello", Puppet::msg()).unwrap();
+            puppet.listen()[0].0.sender
+        };
+        assert_eq!(sender(&mut puppet), Sender { raw_addr: Some(addr), connid: None });
+        puppet.say(eager(0), &[]);
+        assert_eq!(sender(&mut puppet), Sender { raw_addr: Some(addr), connid: None });
+        puppet.say(Body::Handshake(Handshake { features, ..Handshake::default() }), &[]);
+        let (raw_addr, connid) = (has_raw_addr.then_some(addr), has_connid.then_some(addr.connid));
+        assert_eq!(sender(&mut puppet), Sender { raw_addr, connid });
+    }
+}
+
+#[test]
+fn an_unknown_sender_gets_its_index_once_it_is_inserted() {
+    let mut rig = Rig::open_with(2, 1, sim_attr(), &settings());
+    assert_eq!(rig.transfer(1, 0, LONG, to(0).delivery_complete()), None);
+
+    rig.send(1, EAGER, to(0), 1);
+    rig.expect(1, EAGER, 1);
+    let peer = rig.eps[0].av().insert(rig.eps[1].addr()).unwrap();
+    rig.recv(0, EAGER, Match::untagged().from(peer), 1);
+    assert_eq!(rig.expect(0, EAGER, 1), Some(peer));
+    rig.finish();
+}
+
+#[test]
+fn a_removed_peer_carries_on_under_its_new_index() {
+    let mut rig = Rig::open(3);
+    rig.transfer(0, 1, EAGER, to(1));
+    rig.transfer(1, 0, EAGER, to(0));
+    rig.send(0, LONG, to(1), 1);
+
+    let av = rig.eps[0].av().clone();
+    [1, 2].into_iter().for_each(|index| av.remove(FiAddr(index)).unwrap());
+    assert!(rig.eps[0].inject(b"", to(1)).is_err());
+    assert_eq!(rig.transfer(1, 0, EAGER, to(0)), None);
+    rig.recv(1, LONG, Match::untagged(), 1);
+    [0, 1].into_iter().for_each(|at| _ = rig.expect(at, LONG, 1));
+
+    assert_eq!([2, 1].map(|at| av.insert(rig.eps[at].addr()).unwrap()), [FiAddr(1), FiAddr(2)]);
+    rig.transfer(0, 1, EAGER, to(2));
+    rig.transfer(0, 2, EAGER, to(1));
+    assert_eq!(rig.transfer(1, 0, EAGER, to(0)), Some(FiAddr(2)));
+    rig.finish();
+}
