@@ -19,6 +19,8 @@ mod outcome;
 mod recv;
 mod segment;
 mod send;
+#[cfg(test)]
+mod tests;
 mod transmit;
 
 use std::time::Duration;
