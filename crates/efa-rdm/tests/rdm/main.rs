@@ -1,4 +1,4 @@
-//! The codec against recorded packets, and endpoints on the simulated network.
+//! The codec against recorded packets, and endpoints on the simulated network and on shared memory.
 
 mod codec;
 mod failures;
@@ -9,5 +9,6 @@ mod model;
 mod puppet;
 mod refusals;
 mod rig;
+mod shm;
 mod traffic;
 mod transfers;

@@ -82,12 +82,16 @@ impl Rig {
         Self::open_with(count, count, sim_attr(), &settings())
     }
 
-    /// Only the first `known` endpoints are put in the address vectors.
+    /// Only the first `known` endpoints are put in the address vectors. If `settings` names
+    /// a backend they use that, and the simulated network stays empty.
     pub fn open_with(count: usize, known: usize, attr: SimAttr, settings: &Settings) -> Self {
         let net = SimNet::open(attr);
         let open = |_| {
-            let domain = Domain::open(&Fabric::from_device(net.device(), settings.clone()), None);
-            Ep::open(&Av::open(&domain.unwrap()), &EpAttr::default()).unwrap()
+            let fabric = match settings.backend {
+                Some(_) => Fabric::open(settings.clone()).unwrap(),
+                None => Fabric::from_device(net.device(), settings.clone()),
+            };
+            Ep::open(&Av::open(&Domain::open(&fabric, None).unwrap()), &EpAttr::default()).unwrap()
         };
         let eps: Vec<_> = (0..count).map(open).collect();
         for ep in &eps {

@@ -38,11 +38,13 @@ pub fn for_each_seed(default: u64, test: impl Fn(u64) + std::panic::RefUnwindSaf
 
 #[test]
 fn random_traffic_agrees_with_the_model() {
-    for_each_seed(60, |seed| {
-        let mut run = Run::new(seed);
-        (0..OPERATIONS).for_each(|_| run.act());
-        run.finish();
-    });
+    for_each_seed(60, |seed| Run::new(seed, None).play());
+}
+
+/// Here a seed repeats the operations, but not their timing.
+#[test]
+fn random_traffic_over_shared_memory_agrees_with_the_model() {
+    for_each_seed(6, |seed| Run::new(seed, Some(Backend::Shm)).play());
 }
 
 #[derive(Debug)]
@@ -66,10 +68,12 @@ struct Run {
     /// The messages that have met a receive or been discarded.
     matched: BTreeSet<u64>,
     next_id: u64,
+    /// How many times longer than the simulated ones its packets are.
+    scale: usize,
 }
 
 impl Run {
-    fn new(seed: u64) -> Self {
+    fn new(seed: u64, backend: Option<Backend>) -> Self {
         let mut rng = Rng::with_seed(seed);
         let attr = SimAttr {
             seed,
@@ -81,10 +85,12 @@ impl Run {
             rnr_rate: rng.choice([0.0, 0.02, 0.2]).unwrap(),
             ..SimAttr::default()
         };
+        let scale = if backend.is_some() { 64 } else { 1 };
         let mut settings = settings();
+        settings.backend = backend;
         settings.tx_size = rng.choice([2, 16, 4096]).unwrap();
         settings.rx_window_size = rng.usize(1..6);
-        settings.max_medium_size = rng.choice([0, MEDIUM, MEDIUM]).unwrap();
+        settings.max_medium_size = rng.choice([0, MEDIUM, MEDIUM]).unwrap() * scale;
         settings.max_timeout = Duration::from_micros(rng.u64(..200));
         let (count, has_wildcards) = (rng.usize(3..=4), rng.bool());
         let known = count - usize::from(has_wildcards && rng.bool());
@@ -99,7 +105,13 @@ impl Run {
             due: BTreeMap::new(),
             matched: BTreeSet::new(),
             next_id: 0,
+            scale,
         }
+    }
+
+    fn play(mut self) {
+        (0..OPERATIONS).for_each(|_| self.act());
+        self.finish();
     }
 
     fn act(&mut self) {
@@ -129,7 +141,7 @@ impl Run {
     fn len(&mut self) -> usize {
         let sizes = [0..2, 0..180, 175..260, 260..MEDIUM, MEDIUM - 1..MEDIUM + 2, MEDIUM..4000];
         let range = self.rng.choice(sizes).unwrap();
-        self.rng.usize(range)
+        self.rng.usize(range.start * self.scale..range.end * self.scale)
     }
 
     fn tag(&mut self) -> Option<u64> {
@@ -151,7 +163,7 @@ impl Run {
     }
 
     fn destination(&mut self, at: usize) -> Vec<Buf> {
-        let len = if self.rng.bool() { 4000 } else { self.len() };
+        let len = if self.rng.bool() { 4000 * self.scale } else { self.len() };
         self.scatter(at, &vec![UNTOUCHED; len])
     }
 
