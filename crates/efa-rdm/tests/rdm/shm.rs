@@ -95,3 +95,17 @@ fn sleepers_wake_for_packets_and_for_room() {
         receiver.close();
     });
 }
+
+#[test]
+fn receipts_outlive_a_receiver_that_closed_before_they_were_polled() {
+    let mut rig = rig();
+    for context in 0..200 {
+        rig.recv(1, 8, Match::untagged(), context);
+        rig.send(0, 8, to(1).delivery_complete(), context);
+    }
+    let mut receiver = rig.eps.pop().unwrap();
+    (0..200).for_each(|_| _ = wait(&mut receiver));
+    receiver.close();
+    (0..200).for_each(|context| _ = rig.expect(0, 8, context));
+    rig.finish();
+}
