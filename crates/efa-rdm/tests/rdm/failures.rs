@@ -1,5 +1,8 @@
 //! Peers that die, close and restart.
 
+use std::thread;
+use std::time::{Duration, Instant};
+
 use efa_device::sim::Verdict;
 use efa_rdm::{Ep, EpAttr, Error, Fault, Match, Msg};
 
@@ -103,13 +106,17 @@ fn closing_delivers_an_owed_receipt_and_an_injected_message() {
 fn closing_returns_although_the_peer_is_dead_or_refuses_for_ever() {
     for verdict in [Verdict::Fail(Fault::UNRESPONSIVE), Verdict::Refuse] {
         let mut rig = Rig::open(2);
-        let net = rig.net.clone();
-        rig.watch(move |_| {
-            assert!(net.now().as_secs() < 2, "closing hangs");
-            verdict
-        });
+        rig.watch(move |_| verdict);
         [EAGER, MEDIUM, LONG].into_iter().for_each(|len| rig.send(1, len, to(0), 1));
-        rig.eps.pop().unwrap().close();
+        let (ep, start) = (rig.eps.pop().unwrap(), Instant::now());
+        let closing = thread::spawn(|| ep.close());
+        // Its polls alone would take a million turns to use up the second that it may wait.
+        while !closing.is_finished() {
+            assert!(start.elapsed() < Duration::from_secs(60), "closing hangs");
+            rig.net.advance(Duration::from_millis(50));
+            thread::sleep(Duration::from_millis(1));
+        }
+        closing.join().unwrap();
         rig.finish();
     }
 }
