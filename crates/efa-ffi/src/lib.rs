@@ -1,1 +1,31 @@
-//! The `efa-ffi` layer.
+//! efa-rs as a libfabric provider named `efa`, in one binary for libfabric 1.17 to 2.6.
+//!
+//! Each entry point converts its arguments, calls one method of the layers below and maps the
+//! result, all inside `boundary::guard`. It trusts its caller as far as libfabric's manual does:
+//! a pointer that is not null is valid, and the domain's threading model is kept.
+//!
+//! `docs/libfabric.md` says how to load it and what it offers.
+
+// This crate is the C boundary.
+#![allow(unsafe_code)]
+
+mod abi;
+mod av;
+mod boundary;
+mod cq;
+mod domain;
+mod ep;
+mod eq;
+mod errno;
+mod extension;
+mod fabric;
+mod guarded;
+mod host;
+mod info;
+mod log;
+mod mr;
+mod nic;
+mod object;
+mod provider;
+mod text;
+mod wait;

@@ -1,0 +1,76 @@
+//! Keeps `tests/c/abi.h` the same as the declarations here. `tests/c/abi.c` holds that file
+//! against libfabric's headers, which this test therefore does not need.
+
+use std::fmt::Write;
+use std::{env, fs};
+
+use efa_ext::{ContextFormat, DataFormat, Flags, MsgFormat, TaggedFormat};
+
+use super::{constants, structs, tables};
+
+/// A structure's name, and the name, offset and size of each field.
+pub type Layout = (&'static str, &'static [(&'static str, usize, usize)]);
+
+/// What the headers of libfabric 1.17 lack.
+const NEWER: &[&str] = &[
+    "src_addr of fi_cq_err_entry",
+    "insert_auth_key of fi_ops_av",
+    "lookup_auth_key of fi_ops_av",
+    "set_user_id of fi_ops_av",
+    "FI_OPT_CUDA_API_PERMITTED",
+    "FI_OPT_SHARED_MEMORY_PERMITTED",
+    "FI_OPT_MAX_MSG_SIZE",
+    "FI_OPT_MAX_TAGGED_SIZE",
+    "FI_OPT_INJECT_MSG_SIZE",
+    "FI_OPT_INJECT_TAGGED_SIZE",
+];
+/// What the headers of libfabric 2 warn of.
+const OLDER: &[&str] = &["FI_MR_BASIC", "FI_MR_SCALABLE"];
+
+fn listing() -> String {
+    let mut text =
+        "/* Written by `UPDATE_ABI=1 cargo test -p efa-ffi`, from src/abi. */\n".to_owned();
+    let mut line = |name: &str, check: String| {
+        _ = match (NEWER.contains(&name), OLDER.contains(&name)) {
+            (true, _) => writeln!(text, "IN_V2({check})"),
+            (_, true) => writeln!(text, "IN_V1({check})"),
+            _ => writeln!(text, "{check}"),
+        };
+    };
+    for (name, value) in constants::CONSTANTS {
+        line(name, format!("VALUE({name}, {value:#x})"));
+    }
+    for (name, flag) in Flags::all().iter_names() {
+        line(name, format!("VALUE(FI_{name}, {:#x})", flag.bits()));
+    }
+    for (name, fields) in structs::STRUCTS.iter().chain(tables::STRUCTS) {
+        for (field, offset, size) in *fields {
+            let field = field.trim_start_matches("r#");
+            line(
+                &format!("{field} of {name}"),
+                format!("FIELD({name}, {field}, {offset}, {size})"),
+            );
+        }
+    }
+    for (name, slots) in tables::STRUCTS {
+        line(name, format!("TABLE({name}, {})", slots.len() * size_of::<usize>()));
+    }
+    for (name, size) in [
+        ("fi_cq_entry", size_of::<ContextFormat>()),
+        ("fi_cq_msg_entry", size_of::<MsgFormat>()),
+        ("fi_cq_data_entry", size_of::<DataFormat>()),
+        ("fi_cq_tagged_entry", size_of::<TaggedFormat>()),
+    ] {
+        line(name, format!("VALUE(sizeof(struct {name}), {size})"));
+    }
+    text
+}
+
+#[test]
+fn the_listing_for_c_is_current() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/c/abi.h");
+    if env::var_os("UPDATE_ABI").is_some() {
+        fs::write(path, listing()).unwrap();
+    }
+    assert!(fs::read_to_string(path).unwrap() == listing(), "run again with UPDATE_ABI=1");
+}

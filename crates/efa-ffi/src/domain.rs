@@ -1,0 +1,84 @@
+//! `fid_domain`.
+
+use std::sync::{Arc, OnceLock};
+
+use crate::abi::*;
+use crate::av::Av;
+use crate::boundary::guard;
+use crate::cq::Cq;
+use crate::ep::Ep;
+use crate::eq::Eq;
+use crate::errno::{Result, check_flags, fail, given};
+use crate::fabric::Fabric;
+use crate::mr;
+use crate::object::{self, AnyRef, Object, Ref};
+
+/// A domain is named after its device, with this added.
+pub const SUFFIX: &str = "-rdm";
+
+#[repr(C)]
+pub struct Domain {
+    head: fid_domain,
+    pub core: efa_ext::Domain,
+    pub fabric: Arc<Fabric>,
+    threading: u32,
+    pub mr_mode: u32,
+    eq: OnceLock<Arc<Eq>>,
+}
+
+static g_ops: fi_ops_domain =
+    table!(fi_ops_domain { av_open: Av::open, cq_open: Cq::open, endpoint: Ep::open });
+
+impl Domain {
+    pub extern "C" fn open(
+        fabric: Ref<Fabric>,
+        info: Option<&fi_info>,
+        domain: Out<Ref<Self>>,
+        context: Context,
+    ) -> isize {
+        guard(|| {
+            let attr = given(given(info, "info")?.domain_attr.get(), "info->domain_attr")?;
+            let name = given(attr.name.get(), "info->domain_attr->name")?;
+            let unknown = || fail(FI_EINVAL, format_args!("no domain is named {name:?}"));
+            let device = name.strip_suffix(SUFFIX).ok_or_else(unknown)?;
+            let opened = Self {
+                head: fid_domain { fid: Self::fid(context), ops: &g_ops, mr: &mr::g_ops },
+                core: efa_ext::Domain::open(&fabric.core, Some(device))?,
+                fabric: fabric.share(),
+                threading: attr.threading,
+                mr_mode: attr.mr_mode,
+                eq: OnceLock::new(),
+            };
+            domain.put(|| Ok(opened.publish()))
+        })
+    }
+
+    /// Whether two threads may be in one completion queue at once.
+    pub fn shares_cqs(&self) -> bool {
+        !matches!(self.threading, FI_THREAD_DOMAIN | FI_THREAD_COMPLETION)
+    }
+
+    /// Whether two threads may be in one endpoint at once. Each of two queues may have its own.
+    pub fn shares_eps(&self, has_two_cqs: bool) -> bool {
+        self.shares_cqs() || (self.threading == FI_THREAD_COMPLETION && has_two_cqs)
+    }
+}
+
+// SAFETY: it is `repr(C)`, and `head` starts with its `fid`.
+unsafe impl Object for Domain {
+    const CLASS: usize = FI_CLASS_DOMAIN;
+
+    fn ops() -> &'static fi_ops {
+        static g_fid_ops: fi_ops = object::ops::<Domain>();
+        &g_fid_ops
+    }
+
+    fn close(self: Arc<Self>) {}
+
+    fn bind(&self, other: AnyRef, flags: u64) -> Result {
+        check_flags(flags, 0)?;
+        let eq =
+            other.downcast().ok_or_else(|| fail(FI_EINVAL, "a domain binds an event queue"))?;
+        self.eq.set(eq).map_err(|_| fail(FI_EINVAL, "the domain already has an event queue"))
+    }
+}

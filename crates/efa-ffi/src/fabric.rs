@@ -1,0 +1,62 @@
+//! `fid_fabric`.
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use efa_ext::{Extensible, Settings};
+
+use crate::abi::*;
+use crate::boundary::guard;
+use crate::domain::Domain;
+use crate::eq::Eq;
+use crate::errno::{Result, given, require};
+use crate::object::{self, Object, Ref};
+use crate::{extension, provider};
+
+#[repr(C)]
+pub struct Fabric {
+    head: fid_fabric,
+    pub core: efa_ext::Fabric,
+}
+
+static g_ops: fi_ops_fabric = table!(fi_ops_fabric { domain: Domain::open, eq_open: Eq::open });
+
+impl Fabric {
+    pub extern "C" fn open(
+        attr: Option<&fi_fabric_attr>,
+        fabric: Out<Ref<Self>>,
+        context: Context,
+    ) -> isize {
+        guard(|| {
+            let attr = given(attr, "attr")?;
+            let is_ours = attr.name.get().is_some_and(|name| name == provider::NAME);
+            require(is_ours, FI_ENODATA, "the only fabric is \"efa\"")?;
+            let core = efa_ext::Fabric::open(Settings::from_env()?)?;
+            let api_version = Cell::new(attr.api_version);
+            let head = fid_fabric { fid: Self::fid(context), ops: &g_ops, api_version };
+            fabric.put(|| Ok(Self { head, core }.publish()))
+        })
+    }
+
+    /// The version that the application asked for, which says how long its structures are.
+    pub fn api_version(&self) -> u32 {
+        self.head.api_version.get()
+    }
+}
+
+// SAFETY: it is `repr(C)`, and `head` starts with its `fid`.
+unsafe impl Object for Fabric {
+    const CLASS: usize = FI_CLASS_FABRIC;
+
+    fn ops() -> &'static fi_ops {
+        static g_fid_ops: fi_ops = object::ops::<Fabric>();
+        &g_fid_ops
+    }
+
+    fn close(self: Arc<Self>) {}
+
+    fn extension(&self, name: &str) -> Result<*const c_void> {
+        Ok(extension::of_fabric(efa_ext::Fabric::table(name)?))
+    }
+}

@@ -1,0 +1,60 @@
+//! Sends every layer's `tracing` events to libfabric's log, where `FI_LOG_LEVEL` selects them.
+
+use std::ffi::CString;
+use std::fmt::{self, Write};
+
+use tracing::field::Field;
+use tracing::span::{Attributes, Id, Record};
+use tracing::{Event, Level, Metadata, Subscriber};
+
+use crate::abi::{FI_LOG_CORE, FI_LOG_DEBUG, FI_LOG_INFO, FI_LOG_WARN};
+use crate::host::Host;
+use crate::provider;
+
+pub struct Log(pub &'static Host);
+
+fn level(metadata: &Metadata<'_>) -> u32 {
+    match *metadata.level() {
+        Level::ERROR | Level::WARN => FI_LOG_WARN,
+        Level::INFO => FI_LOG_INFO,
+        _ => FI_LOG_DEBUG,
+    }
+}
+
+fn c_string(text: &str) -> CString {
+    CString::new(text.replace('\0', " ")).unwrap_or_default()
+}
+
+impl Subscriber for Log {
+    /// `tracing` asks once for each place in the code, so an event that is off costs no call.
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        // SAFETY: the provider is static.
+        metadata.is_event()
+            && unsafe { (self.0.log_enabled)(provider::get(), level(metadata), FI_LOG_CORE) } != 0
+    }
+
+    fn event(&self, event: &Event<'_>) {
+        let mut text = String::new();
+        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
+            _ = match field.name() {
+                "message" => write!(text, "{value:?}"),
+                name => write!(text, " {name}={value:?}"),
+            };
+        });
+        let metadata = event.metadata();
+        let (place, text) = (c_string(metadata.target()), c_string(&text));
+        let (level, line) = (level(metadata), metadata.line().unwrap_or(0) as i32);
+        let (format, place, text) = (c"%s\n".as_ptr(), place.as_ptr(), text.as_ptr());
+        // SAFETY: the strings are C strings, and the format takes one.
+        unsafe { (self.0.log)(provider::get(), level, FI_LOG_CORE, place, line, format, text) };
+    }
+
+    // libfabric's log has no spans.
+    fn new_span(&self, _: &Attributes<'_>) -> Id {
+        Id::from_u64(1)
+    }
+    fn record(&self, _: &Id, _: &Record<'_>) {}
+    fn record_follows_from(&self, _: &Id, _: &Id) {}
+    fn enter(&self, _: &Id) {}
+    fn exit(&self, _: &Id) {}
+}

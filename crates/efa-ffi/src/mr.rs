@@ -1,0 +1,116 @@
+//! `fid_mr`.
+
+use std::sync::Arc;
+
+use efa_ext::{Access, MemoryKind};
+
+use crate::abi::*;
+use crate::boundary::guard;
+use crate::domain::Domain;
+use crate::errno::{Result, check_flags, fail, given, require};
+use crate::object::{self, Object, Ref};
+
+const ACCESS: u64 = FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
+
+#[repr(C)]
+pub struct Mr {
+    head: fid_mr,
+    _core: efa_ext::Mr,
+    _domain: Arc<Domain>,
+}
+
+/// What the three forms of registration have in common.
+struct MrAttr<'a> {
+    ranges: &'a [iovec],
+    access: u64,
+    offset: u64,
+    key: u64,
+    flags: u64,
+    context: Context,
+}
+
+pub static g_ops: fi_ops_mr = table!(fi_ops_mr { reg, regv, regattr });
+
+impl Mr {
+    /// # Safety
+    /// The range stays mapped until the region is closed.
+    unsafe fn open(domain: Ref<Domain>, attr: MrAttr<'_>) -> Result<Ref<Self>> {
+        let [range] = attr.ranges else { return Err(fail(FI_EINVAL, "a region has one range")) };
+        check_flags(attr.flags, 0)?;
+        require(attr.access & !ACCESS == 0, FI_EINVAL, "the access has unknown bits")?;
+        require(attr.offset == 0, FI_EINVAL, "the offset must be 0")?;
+        // No endpoint serves RMA, so the remote bits, which programs set by habit, grant nothing.
+        let is_read_only = attr.access != 0 && attr.access & (FI_RECV | FI_READ) == 0;
+        let access = if is_read_only { Access::empty() } else { Access::LOCAL_WRITE };
+        let (at, len) = (range.iov_base.cast_mut(), range.iov_len);
+        // SAFETY: by the caller.
+        let core = unsafe { efa_ext::Mr::open(&domain.core, at, len, MemoryKind::Host, access) }?;
+        let we_choose = domain.mr_mode & (FI_MR_PROV_KEY | FI_MR_BASIC) != 0;
+        let key = if we_choose { core.key() } else { attr.key };
+        let head = fid_mr { fid: Self::fid(attr.context), mem_desc: core.desc().to_bits(), key };
+        Ok(Self { head, _core: core, _domain: domain.share() }.publish())
+    }
+}
+
+// SAFETY: it is `repr(C)`, and `head` starts with its `fid`.
+unsafe impl Object for Mr {
+    const CLASS: usize = FI_CLASS_MR;
+
+    fn ops() -> &'static fi_ops {
+        static g_fid_ops: fi_ops = object::ops::<Mr>();
+        &g_fid_ops
+    }
+
+    fn close(self: Arc<Self>) {}
+}
+
+unsafe extern "C" fn reg(
+    domain: Ref<Domain>,
+    buf: *const u8,
+    len: usize,
+    access: u64,
+    offset: u64,
+    key: u64,
+    flags: u64,
+    mr: Out<Ref<Mr>>,
+    context: Context,
+) -> isize {
+    let ranges = &[iovec { iov_base: buf, iov_len: len }];
+    let attr = MrAttr { ranges, access, offset, key, flags, context };
+    // SAFETY: by fi_mr(3).
+    guard(|| mr.put(|| unsafe { Mr::open(domain, attr) }))
+}
+
+unsafe extern "C" fn regv(
+    domain: Ref<Domain>,
+    iov: Array<iovec>,
+    count: usize,
+    access: u64,
+    offset: u64,
+    key: u64,
+    flags: u64,
+    mr: Out<Ref<Mr>>,
+    context: Context,
+) -> isize {
+    let attr = |ranges| MrAttr { ranges, access, offset, key, flags, context };
+    // SAFETY: by fi_mr(3).
+    guard(|| mr.put(|| unsafe { Mr::open(domain, attr(iov.read(count)?)) }))
+}
+
+unsafe extern "C" fn regattr(
+    domain: Ref<Domain>,
+    attr: Option<&fi_mr_attr>,
+    flags: u64,
+    mr: Out<Ref<Mr>>,
+) -> isize {
+    guard(|| {
+        let attr = given(attr, "attr")?;
+        let is_host = domain.fabric.api_version() < version(1, 10) || attr.iface == FI_HMEM_SYSTEM;
+        require(is_host, FI_ENOSYS, "only host memory can be registered")?;
+        require(attr.auth_key_size == 0, FI_EINVAL, "there are no authorization keys")?;
+        let fi_mr_attr { access, offset, requested_key: key, context, .. } = *attr;
+        let common = |ranges| MrAttr { ranges, access, offset, key, flags, context };
+        // SAFETY: by fi_mr(3).
+        mr.put(|| unsafe { Mr::open(domain, common(attr.mr_iov.read(attr.iov_count)?)) })
+    })
+}
