@@ -1,0 +1,38 @@
+/* The provider's own declarations of the ABI, listed in abi.h, agree with libfabric's headers. */
+
+#include <stddef.h>
+
+#include <rdma/fi_atomic.h>
+#include <rdma/fi_cm.h>
+#include <rdma/fi_collective.h>
+#include <rdma/fi_efa.h>
+#include <rdma/fi_errno.h>
+#include <rdma/fi_rma.h>
+#include <rdma/fi_tagged.h>
+#include <rdma/providers/fi_log.h>
+#include <rdma/providers/fi_prov.h>
+
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
+#define VALUE(name, value) _Static_assert((name) == (value), #name);
+#define FIELD(type, field, offset, size)                         \
+	_Static_assert(offsetof(struct type, field) == (offset) &&  \
+		       sizeof(((struct type *)0)->field) == (size), #type "." #field);
+/* No slot that a caller knows of lies beyond our table. */
+#define TABLE(type, size) _Static_assert(sizeof(struct type) <= (size), #type);
+
+#if FI_MAJOR_VERSION >= 2
+#define IN_V1(check)
+#define IN_V2(check) check
+#else
+#define IN_V1(check) check
+#define IN_V2(check)
+#endif
+
+#include "abi.h"
+
+/* The compiler has made the checks. */
+int main(void)
+{
+	return 0;
+}

@@ -1,0 +1,165 @@
+/* fi_getinfo(3): what is offered, how hints narrow it, and the settings behind it. */
+
+#include "rig.h"
+
+static struct fi_info *g_info;
+
+static int ask(struct fi_info *hints, const char *node, uint64_t flags)
+{
+	int rc;
+
+	fi_freeinfo(g_info);
+	g_info = NULL;
+	rc = fi_getinfo(API, node, NULL, flags, hints, &g_info);
+	fi_freeinfo(hints);
+	return rc;
+}
+
+/* Asks with one hint set. */
+#define ASK(field, value) ({ struct fi_info *h_ = hints_for(0); h_->field = (value); ask(h_, NULL, 0); })
+#define REFUSED(field, value) EQ(ASK(field, value), -FI_ENODATA)
+#define GIVES(field, value, want) do { OK(ASK(field, value)); EQ(g_info->field, want); } while (0)
+#define KEPT(field, value) GIVES(field, value, value)
+
+#define COMM (FI_LOCAL_COMM | FI_REMOTE_COMM)
+
+static void offer(void)
+{
+	GIVES(caps, 0, FI_MSG | FI_TAGGED | FI_SEND | FI_RECV | FI_DIRECTED_RECV | FI_SOURCE | COMM);
+	EQ(g_info->mode, 0);
+	EQ(g_info->addr_format, FI_ADDR_EFA);
+	EQ(g_info->ep_attr->protocol, FI_PROTO_EFA);
+	EQ(g_info->ep_attr->protocol_version, 4);
+	EQ(g_info->domain_attr->threading, FI_THREAD_SAFE);
+	EQ(g_info->domain_attr->data_progress, FI_PROGRESS_MANUAL);
+	OK(strcmp(g_info->fabric_attr->name, "efa"));
+	OK(strcmp(g_info->domain_attr->name, "shm-rdm"));
+}
+
+static void nic_survives_copies(void)
+{
+	struct fi_info *copy = fi_dupinfo(g_info);
+	char small[40];
+
+	OK(ASK(caps, 0));
+	OK(strcmp(copy->nic->device_attr->name, "shm"));
+	EQ(copy->nic->bus_attr->bus_type, FI_BUS_UNKNOWN);
+	EQ(copy->nic->link_attr->state, FI_LINK_UP);
+	TRUE(strstr(fi_tostr(copy, FI_TYPE_INFO), "driver: efa-rs"));
+	memset(small, 'x', sizeof(small));
+	fi_tostr_r(small, 20, &copy->nic->fid, FI_TYPE_FID);
+	TRUE(strlen(small) < 20 && small[20] == 'x');
+	fi_freeinfo(copy);
+}
+
+static void narrowing(void)
+{
+	GIVES(caps, FI_TAGGED, FI_TAGGED | FI_SEND | FI_RECV | COMM);
+	EQ(g_info->rx_attr->caps, FI_TAGGED | FI_RECV);
+	GIVES(caps, FI_MSG | FI_SEND, FI_MSG | FI_SEND | COMM);
+	KEPT(domain_attr->threading, FI_THREAD_DOMAIN);
+	KEPT(domain_attr->av_type, FI_AV_MAP);
+	KEPT(tx_attr->op_flags, FI_DELIVERY_COMPLETE);
+	KEPT(tx_attr->msg_order, FI_ORDER_SAS);
+	KEPT(tx_attr->size, 1 << 20);
+	KEPT(rx_attr->size, 1 << 20);
+	KEPT(ep_attr->mem_tag_format, 0x0000ffff0000ffff);
+	GIVES(tx_attr->size, 1, 4096);
+	GIVES(domain_attr->mr_mode, 0, 0);
+	GIVES(domain_attr->mr_mode, FI_MR_LOCAL | FI_MR_PROV_KEY | FI_MR_ENDPOINT, FI_MR_PROV_KEY);
+	GIVES(mode, FI_CONTEXT | FI_CONTEXT2, 0);
+	OK(ASK(domain_attr->name, strdup("shm-rdm")));
+}
+
+static void refusals(void)
+{
+	REFUSED(caps, FI_RMA);
+	REFUSED(caps, FI_TAGGED | FI_HMEM);
+	REFUSED(caps, FI_MSG | FI_MULTI_RECV);
+	REFUSED(addr_format, FI_SOCKADDR_IN);
+	REFUSED(ep_attr->type, FI_EP_MSG);
+	REFUSED(ep_attr->tx_ctx_cnt, 2);
+	REFUSED(tx_attr->caps, FI_ATOMIC);
+	REFUSED(tx_attr->op_flags, FI_COMMIT_COMPLETE);
+	REFUSED(tx_attr->msg_order, FI_ORDER_WAW);
+	REFUSED(tx_attr->inject_size, 1 << 20);
+	REFUSED(tx_attr->size, (1 << 20) + 1);
+	REFUSED(rx_attr->iov_limit, 5);
+	REFUSED(domain_attr->data_progress, FI_PROGRESS_AUTO);
+	REFUSED(domain_attr->cq_data_size, 8);
+	REFUSED(domain_attr->cntr_cnt, 1);
+	REFUSED(domain_attr->name, strdup("shm-dgrm"));
+	REFUSED(fabric_attr->name, strdup("efa-direct"));
+}
+
+static void addresses(void)
+{
+	OK(ask(hints_for(0), "fi_addr_efa://[fe80::1]:7:9", 0));
+	EQ(g_info->dest_addrlen, ADDR_LEN);
+	EQ(((char *)g_info->dest_addr)[16], 7);
+	EQ(ask(hints_for(0), "not an address", 0), -FI_ENODATA);
+	EQ(ask(hints_for(0), "fi_addr_efa://[fe80::1]:7:9", FI_SOURCE), -FI_ENODATA);
+}
+
+static void provider_only(void)
+{
+	bool listed = false;
+
+	OK(ask(NULL, NULL, FI_PROV_ATTR_ONLY));
+	for (struct fi_info *info = g_info; info; info = info->next)
+		listed |= !strcmp(info->fabric_attr->prov_name, "efa") &&
+			  info->fabric_attr->prov_version == FI_VERSION(206, 0);
+	TRUE(listed);
+}
+
+static void settings(void)
+{
+	struct fi_param *params;
+	bool listed = false;
+	int count;
+
+	OK(fi_getparams(&params, &count));
+	for (int i = 0; i < count; i++)
+		listed |= !strcmp(params[i].name, "FI_EFA_BACKEND") && strstr(params[i].help_string, "shm");
+	fi_freeparams(params);
+	TRUE(listed);
+
+	setenv("FI_EFA_TX_SIZE", " 8K", 1);
+	GIVES(tx_attr->size, 0, 8192);
+}
+
+static void bad_setting_is_logged(void)
+{
+	struct fi_fabric_attr attr = { .name = "efa", .prov_name = "efa", .api_version = API };
+	struct fid_fabric *fabric;
+	FILE *log = tmpfile();
+	int saved = dup(STDERR_FILENO), asked, opened;
+	char text[4096] = "";
+
+	setenv("FI_EFA_TX_SIZE", "%s%n many", 1);
+	dup2(fileno(log), STDERR_FILENO);
+	asked = ASK(caps, 0);
+	opened = fi_fabric(&attr, &fabric, NULL);
+	dup2(saved, STDERR_FILENO);
+	EQ(asked, -FI_ENODATA);
+	EQ(opened, -FI_EINVAL);
+	TRUE(pread(fileno(log), text, sizeof(text) - 1, 0) > 0);
+	TRUE(strstr(text, "FI_EFA_TX_SIZE=\"%s%n many\": expected a number"));
+	fclose(log);
+}
+
+int main(void)
+{
+	alarm(DEADLINE_S);
+	setenv("FI_EFA_BACKEND", "shm", 1);
+	setenv("FI_LOG_LEVEL", "warn", 1);
+	offer();
+	nic_survives_copies();
+	narrowing();
+	refusals();
+	addresses();
+	provider_only();
+	settings();
+	bad_setting_is_logged();
+	return 0;
+}

@@ -1,0 +1,182 @@
+/* What the tests share: checks, and endpoints that are ready to use. */
+
+#pragma once
+
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include <rdma/fi_cm.h>
+#include <rdma/fi_efa.h>
+#include <rdma/fi_errno.h>
+#include <rdma/fi_tagged.h>
+
+#define API FI_VERSION(1, 17)
+#define DEADLINE_S 100
+#define ADDR_LEN 32
+#define COUNT(array) (sizeof(array) / sizeof(*(array)))
+#define CONTEXT(number) ((void *)(uintptr_t)(number))
+
+#define EQ(got, want) equal((long long)(got), (long long)(want), #got, __FILE__, __LINE__)
+#define OK(call) EQ(call, 0)
+#define TRUE(claim) EQ(!!(claim), 1)
+
+static inline void equal(long long got, long long want, const char *what, const char *file, int line)
+{
+	if (got != want) {
+		fprintf(stderr, "%s:%d: %s is %lld, not %lld\n", file, line, what, got, want);
+		exit(1);
+	}
+}
+
+/* One domain with one address vector. */
+struct rig {
+	struct fi_info *info;
+	struct fid_fabric *fabric;
+	struct fid_domain *domain;
+	struct fid_av *av;
+};
+
+/* An endpoint in that address vector. `tx` and `rx` may be one queue. */
+struct node {
+	struct fid_ep *ep;
+	struct fid_cq *tx, *rx;
+	fi_addr_t addr;
+};
+
+static inline struct fi_info *hints_for(uint64_t caps)
+{
+	struct fi_info *hints = fi_allocinfo();
+
+	hints->caps = caps;
+	hints->ep_attr->type = FI_EP_RDM;
+	hints->fabric_attr->prov_name = strdup("efa");
+	return hints;
+}
+
+static inline struct rig rig_open_at(uint32_t api, uint64_t caps, enum fi_threading threading)
+{
+	struct fi_info *hints = hints_for(caps);
+	struct fi_av_attr av_attr = { 0 };
+	struct rig rig;
+
+	alarm(DEADLINE_S);
+	hints->domain_attr->threading = threading;
+	OK(fi_getinfo(api, NULL, NULL, 0, hints, &rig.info));
+	fi_freeinfo(hints);
+	OK(fi_fabric(rig.info->fabric_attr, &rig.fabric, NULL));
+	TRUE(fi_fabric_efa_query(rig.fabric, FI_EFA_FEATURE_EFA_RS));
+	OK(fi_domain(rig.fabric, rig.info, &rig.domain, NULL));
+	OK(fi_av_open(rig.domain, &av_attr, &rig.av, NULL));
+	return rig;
+}
+
+static inline struct rig rig_open(enum fi_threading threading)
+{
+	return rig_open_at(API, FI_MSG | FI_TAGGED | FI_DIRECTED_RECV | FI_SOURCE, threading);
+}
+
+static inline void rig_close(struct rig rig)
+{
+	OK(fi_close(&rig.av->fid));
+	OK(fi_close(&rig.domain->fid));
+	OK(fi_close(&rig.fabric->fid));
+	fi_freeinfo(rig.info);
+}
+
+static inline struct fid_cq *cq_open(struct rig rig, enum fi_cq_format format)
+{
+	struct fi_cq_attr attr = { .format = format, .wait_obj = FI_WAIT_UNSPEC };
+	struct fid_cq *cq;
+
+	OK(fi_cq_open(rig.domain, &attr, &cq, NULL));
+	return cq;
+}
+
+static inline struct node node_open_with(struct rig rig, struct fid_cq *tx, struct fid_cq *rx,
+					 uint64_t bind_flags)
+{
+	struct node node = { .tx = tx, .rx = rx };
+	char name[ADDR_LEN];
+	size_t len = sizeof(name);
+
+	OK(fi_endpoint(rig.domain, rig.info, &node.ep, NULL));
+	OK(fi_ep_bind(node.ep, &rig.av->fid, 0));
+	if (tx)
+		OK(fi_ep_bind(node.ep, &tx->fid, FI_TRANSMIT | bind_flags));
+	if (rx)
+		OK(fi_ep_bind(node.ep, &rx->fid, FI_RECV | bind_flags));
+	OK(fi_enable(node.ep));
+	OK(fi_getname(&node.ep->fid, name, &len));
+	EQ(fi_av_insert(rig.av, name, 1, &node.addr, 0, NULL), 1);
+	return node;
+}
+
+static inline struct node node_open(struct rig rig)
+{
+	struct fid_cq *cq = cq_open(rig, FI_CQ_FORMAT_TAGGED);
+
+	return node_open_with(rig, cq, cq, 0);
+}
+
+static inline void node_close(struct node node)
+{
+	OK(fi_close(&node.ep->fid));
+	if (node.tx)
+		OK(fi_close(&node.tx->fid));
+	if (node.rx && node.rx != node.tx)
+		OK(fi_close(&node.rx->fid));
+}
+
+static inline void drive(struct fid_cq *cq)
+{
+	if (cq)
+		fi_cq_read(cq, NULL, 0);
+}
+
+/* Posts, driving two queues for as long as the post is refused. */
+#define POST(call, cq, other) do {             \
+	ssize_t rc_;                            \
+	while ((rc_ = (call)) == -FI_EAGAIN) {  \
+		drive(cq);                      \
+		drive(other);                   \
+	}                                       \
+	equal(rc_, 0, #call, __FILE__, __LINE__); \
+} while (0)
+
+/* The first answer of `cq` other than "nothing yet". `other` is driven meanwhile. */
+static inline ssize_t await(struct fid_cq *cq, struct fid_cq *other, void *entry, fi_addr_t *from)
+{
+	ssize_t rc;
+
+	while ((rc = fi_cq_sreadfrom(cq, entry, 1, from, NULL, 1)) == -FI_EAGAIN)
+		drive(other);
+	return rc;
+}
+
+static inline struct fi_cq_tagged_entry next(struct fid_cq *cq, struct fid_cq *other)
+{
+	struct fi_cq_tagged_entry entry = { 0 };
+
+	EQ(await(cq, other, &entry, NULL), 1);
+	return entry;
+}
+
+static inline struct fi_cq_err_entry next_error(struct fid_cq *cq, struct fid_cq *other)
+{
+	struct fi_cq_tagged_entry entry;
+	struct fi_cq_err_entry error = { 0 };
+
+	EQ(await(cq, other, &entry, NULL), -FI_EAVAIL);
+	EQ(fi_cq_readerr(cq, &error, 0), 1);
+	return error;
+}
+
+static inline bool is_empty(struct fid_cq *cq)
+{
+	struct fi_cq_tagged_entry entry;
+
+	return fi_cq_read(cq, &entry, 1) == -FI_EAGAIN;
+}
