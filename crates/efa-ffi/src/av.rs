@@ -43,18 +43,19 @@ impl Av {
             av.put(|| Ok(Self { head, core, domain: domain.share() }.publish()))
         })
     }
+
+    fn close(self: Arc<Self>) {}
 }
 
 // SAFETY: it is `repr(C)`, and `head` starts with its `fid`.
 unsafe impl Object for Av {
     const CLASS: usize = FI_CLASS_AV;
+    const CLOSE: fn(Arc<Self>) = Self::close;
 
     fn ops() -> &'static fi_ops {
         static g_fid_ops: fi_ops = object::ops::<Av>();
         &g_fid_ops
     }
-
-    fn close(self: Arc<Self>) {}
 }
 
 unsafe extern "C" fn insert(

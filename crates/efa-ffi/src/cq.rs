@@ -57,6 +57,8 @@ impl Cq {
         })
     }
 
+    fn close(self: Arc<Self>) {}
+
     /// Starts to drive an endpoint and report one side of it.
     pub fn attach(&self, ep: Handle, side: Side) -> Binding {
         self.with(|core| core.bind(ep, side))
@@ -76,11 +78,10 @@ impl Cq {
 // SAFETY: it is `repr(C)`, and `head` starts with its `fid`.
 unsafe impl Object for Cq {
     const CLASS: usize = FI_CLASS_CQ;
+    const CLOSE: fn(Arc<Self>) = Self::close;
 
     fn ops() -> &'static fi_ops {
         static g_fid_ops: fi_ops = object::ops::<Cq>();
         &g_fid_ops
     }
-
-    fn close(self: Arc<Self>) {}
 }

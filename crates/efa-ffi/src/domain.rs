@@ -53,6 +53,8 @@ impl Domain {
         })
     }
 
+    fn close(self: Arc<Self>) {}
+
     /// Whether two threads may be in one completion queue at once.
     pub fn shares_cqs(&self) -> bool {
         !matches!(self.threading, FI_THREAD_DOMAIN | FI_THREAD_COMPLETION)
@@ -67,13 +69,12 @@ impl Domain {
 // SAFETY: it is `repr(C)`, and `head` starts with its `fid`.
 unsafe impl Object for Domain {
     const CLASS: usize = FI_CLASS_DOMAIN;
+    const CLOSE: fn(Arc<Self>) = Self::close;
 
     fn ops() -> &'static fi_ops {
         static g_fid_ops: fi_ops = object::ops::<Domain>();
         &g_fid_ops
     }
-
-    fn close(self: Arc<Self>) {}
 
     fn bind(&self, other: AnyRef, flags: u64) -> Result {
         check_flags(flags, 0)?;

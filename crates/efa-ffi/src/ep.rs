@@ -99,6 +99,13 @@ impl Ep {
         })
     }
 
+    fn close(self: Arc<Self>) {
+        // Detaching drives the endpoint. Should that panic, a queue must not be left dangling.
+        let this = std::mem::ManuallyDrop::new(self);
+        lock(&this.setup).attached.drain(..).for_each(|(cq, binding)| cq.detach(binding));
+        drop(std::mem::ManuallyDrop::into_inner(this));
+    }
+
     fn head(context: Context) -> fid_ep {
         fid_ep {
             fid: Self::fid(context),
@@ -168,17 +175,11 @@ impl Ep {
 // SAFETY: it is `repr(C)`, and `head` starts with its `fid`.
 unsafe impl Object for Ep {
     const CLASS: usize = FI_CLASS_EP;
+    const CLOSE: fn(Arc<Self>) = Self::close;
 
     fn ops() -> &'static fi_ops {
         static g_fid_ops: fi_ops = object::ops::<Ep>();
         &g_fid_ops
-    }
-
-    fn close(self: Arc<Self>) {
-        // Detaching drives the endpoint. Should that panic, a queue must not be left dangling.
-        let this = std::mem::ManuallyDrop::new(self);
-        lock(&this.setup).attached.drain(..).for_each(|(cq, binding)| cq.detach(binding));
-        drop(std::mem::ManuallyDrop::into_inner(this));
     }
 
     fn bind(&self, other: AnyRef, flags: u64) -> Result {

@@ -51,18 +51,19 @@ impl Eq {
             eq.put(|| Ok(opened.publish()))
         })
     }
+
+    fn close(self: Arc<Self>) {}
 }
 
 // SAFETY: it is `repr(C)`, and `head` starts with its `fid`.
 unsafe impl Object for Eq {
     const CLASS: usize = FI_CLASS_EQ;
+    const CLOSE: fn(Arc<Self>) = Self::close;
 
     fn ops() -> &'static fi_ops {
         static g_fid_ops: fi_ops = object::ops::<Eq>();
         &g_fid_ops
     }
-
-    fn close(self: Arc<Self>) {}
 }
 
 unsafe extern "C" fn read(

@@ -39,6 +39,8 @@ impl Fabric {
         })
     }
 
+    fn close(self: Arc<Self>) {}
+
     /// The version that the application asked for, which says how long its structures are.
     pub fn api_version(&self) -> u32 {
         self.head.api_version.get()
@@ -48,13 +50,12 @@ impl Fabric {
 // SAFETY: it is `repr(C)`, and `head` starts with its `fid`.
 unsafe impl Object for Fabric {
     const CLASS: usize = FI_CLASS_FABRIC;
+    const CLOSE: fn(Arc<Self>) = Self::close;
 
     fn ops() -> &'static fi_ops {
         static g_fid_ops: fi_ops = object::ops::<Fabric>();
         &g_fid_ops
     }
-
-    fn close(self: Arc<Self>) {}
 
     fn extension(&self, name: &str) -> Result<*const c_void> {
         Ok(extension::of_fabric(efa_ext::Fabric::table(name)?))

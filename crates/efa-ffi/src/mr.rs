@@ -50,18 +50,19 @@ impl Mr {
         let head = fid_mr { fid: Self::fid(attr.context), mem_desc: core.desc().to_bits(), key };
         Ok(Self { head, _core: core, _domain: domain.share() }.publish())
     }
+
+    fn close(self: Arc<Self>) {}
 }
 
 // SAFETY: it is `repr(C)`, and `head` starts with its `fid`.
 unsafe impl Object for Mr {
     const CLASS: usize = FI_CLASS_MR;
+    const CLOSE: fn(Arc<Self>) = Self::close;
 
     fn ops() -> &'static fi_ops {
         static g_fid_ops: fi_ops = object::ops::<Mr>();
         &g_fid_ops
     }
-
-    fn close(self: Arc<Self>) {}
 }
 
 unsafe extern "C" fn reg(

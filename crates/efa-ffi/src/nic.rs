@@ -38,6 +38,8 @@ impl Nic {
         };
         Self { head, device: device.clone(), _texts: texts }.publish()
     }
+
+    fn close(self: Arc<Self>) {}
 }
 
 /// The name, device id, vendor id, driver and network type.
@@ -52,13 +54,12 @@ fn texts(device: &DeviceAttr) -> [String; 5] {
 // SAFETY: it is `repr(C)`, and `head` starts with its `fid`.
 unsafe impl Object for Nic {
     const CLASS: usize = FI_CLASS_NIC;
+    const CLOSE: fn(Arc<Self>) = Self::close;
 
     fn ops() -> &'static fi_ops {
         static g_fid_ops: fi_ops = object::ops::<Nic>();
         &g_fid_ops
     }
-
-    fn close(self: Arc<Self>) {}
 
     /// `fi_dupinfo` asks for `FI_DUP`.
     unsafe fn control(this: Ref<Self>, command: i32, argument: *mut c_void) -> Result {

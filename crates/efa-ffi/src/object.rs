@@ -21,11 +21,11 @@ use crate::text;
 pub unsafe trait Object: Sized + 'static {
     const CLASS: usize;
 
+    /// `fi_close`, given the last reference.
+    const CLOSE: fn(Arc<Self>);
+
     /// A static of its own, made by [`ops`]. Its address tells this type from all others.
     fn ops() -> &'static fi_ops;
-
-    /// `fi_close`, once nothing else uses the object.
-    fn close(self: Arc<Self>);
 
     /// `fi_*_bind`.
     fn bind(&self, _other: AnyRef, _flags: u64) -> Result {
@@ -126,7 +126,7 @@ extern "C" fn fid_close<T: Object>(object: Ref<T>) -> isize {
         require(is_unused, FI_EBUSY, "the object is in use: first close those that depend on it")?;
         // SAFETY: this is the reference of `publish`, which the application now gives up.
         unsafe { Arc::decrement_strong_count(object.0.as_ptr()) };
-        shared.close();
+        T::CLOSE(shared);
         Ok(())
     })
 }
