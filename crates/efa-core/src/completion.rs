@@ -1,6 +1,4 @@
-//! The reports of finished operations, and where an endpoint keeps them until they are read.
-
-use std::collections::VecDeque;
+//! The reports of finished operations.
 
 use crate::{Buf, Error, FiAddr, Payload};
 
@@ -131,61 +129,4 @@ pub enum Side {
     Rx,
     /// All.
     Both,
-}
-
-/// An endpoint's unread completions.
-///
-/// They stay with the endpoint, and a [`Cq`](crate::Cq) fetches them. So an endpoint writes to
-/// nothing that it shares, and needs no lock however it is bound. The queues grow and never overrun.
-#[derive(Debug, Default)]
-pub struct Completions {
-    tx: VecDeque<CqEntry>,
-    rx: VecDeque<CqEntry>,
-    rx_first: bool,
-    reads_since_progress: u8,
-}
-
-impl Completions {
-    /// Adds a send's.
-    #[inline(always)]
-    pub fn push_tx(&mut self, entry: CqEntry) {
-        self.tx.push_back(entry);
-    }
-
-    /// Adds a receive's.
-    #[inline(always)]
-    pub fn push_rx(&mut self, entry: CqEntry) {
-        self.rx.push_back(entry);
-    }
-
-    /// Whether a reader that wants `max` completions should first drive the endpoint.
-    ///
-    /// Mostly not, if they are here already: that holds a flood back in its sender instead of
-    /// piling it up as unexpected messages.
-    #[inline(always)]
-    pub fn wants_progress(&mut self, side: Side, max: usize) -> bool {
-        let ready = match side {
-            Side::Tx => self.tx.len(),
-            Side::Rx => self.rx.len(),
-            Side::Both => self.tx.len() + self.rx.len(),
-        };
-        max == 0 || ready < max || {
-            self.reads_since_progress = self.reads_since_progress.wrapping_add(1);
-            self.reads_since_progress == 0
-        }
-    }
-
-    /// Takes the oldest of a side. For [`Side::Both`] the sides take turns.
-    #[inline(always)]
-    pub fn pop(&mut self, side: Side) -> Option<CqEntry> {
-        let from_rx = match side {
-            Side::Both if !self.tx.is_empty() && !self.rx.is_empty() => {
-                self.rx_first = !self.rx_first;
-                !self.rx_first
-            }
-            Side::Both => self.tx.is_empty(),
-            _ => side == Side::Rx,
-        };
-        if from_rx { self.rx.pop_front() } else { self.tx.pop_front() }
-    }
 }

@@ -121,6 +121,19 @@ impl<S: CqSource> Cq<S> {
     fn drain(
         bound: &mut [(Binding, Side, S)],
         turn: &mut usize,
+        max: usize,
+        take: impl FnMut(S::Completion) -> ControlFlow<()>,
+    ) {
+        if let [(_, side, only)] = bound {
+            return only.drain(*side, max, take);
+        }
+        Self::drain_in_turn(bound, turn, max, take);
+    }
+
+    #[inline(always)]
+    fn drain_in_turn(
+        bound: &mut [(Binding, Side, S)],
+        turn: &mut usize,
         mut max: usize,
         mut take: impl FnMut(S::Completion) -> ControlFlow<()>,
     ) {
@@ -160,14 +173,20 @@ impl<S: CqSource<Completion = CqEntry>> Cq<S> {
             store(&mut count, &entry);
         }
         let max = if self.held.is_empty() { room - count } else { 0 };
-        Self::drain(&mut self.bound, &mut self.turn, max, |entry| {
-            if entry.error.is_some() {
-                self.held.push_back(entry);
-                return Break(());
-            }
-            store(&mut count, &entry);
-            Continue(())
-        });
+        Self::drain(
+            &mut self.bound,
+            &mut self.turn,
+            max,
+            #[inline(always)]
+            |entry| {
+                if entry.error.is_some() {
+                    self.held.push_back(entry);
+                    return Break(());
+                }
+                store(&mut count, &entry);
+                Continue(())
+            },
+        );
         count
     }
 

@@ -18,6 +18,7 @@ mod av;
 #[allow(unsafe_code)]
 mod buf;
 mod completion;
+mod completions;
 mod cq;
 mod cq_format;
 mod domain;
@@ -38,7 +39,8 @@ mod window;
 
 pub use av::{Av, FiAddr};
 pub use buf::{Buf, SharedBuf};
-pub use completion::{Completion, Completions, CqEntry, Flags, Side};
+pub use completion::{Completion, CqEntry, Flags, Side};
+pub use completions::Completions;
 pub use cq::{Binding, Cq, CqSource};
 pub use cq_format::{ContextFormat, DataFormat, MsgFormat, TaggedFormat};
 pub use domain::Domain;

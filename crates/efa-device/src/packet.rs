@@ -79,7 +79,7 @@ impl<'a> Reader<'a> {
     ///
     /// # Safety
     /// `to` is writable for [`len`](Self::len) bytes, none of which are the packet's.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn copy_to(self, to: *mut u8) {
         // SAFETY: the source by this type's invariant, the rest by the caller.
         unsafe { copy(self.at, to, self.len) }
@@ -150,7 +150,7 @@ impl Writer<'_> {
     }
 
     /// Writes all that is left of `bytes`.
-    #[inline]
+    #[inline(always)]
     pub fn put_all<'b>(&mut self, bytes: impl Into<Reader<'b>>) {
         let bytes = bytes.into();
         // SAFETY: `advance` checked that there is room, and nothing reads what a writer covers.

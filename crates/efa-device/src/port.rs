@@ -83,6 +83,13 @@ impl Port {
         }
     }
 
+    /// The shared-memory queue pair, if `route` is its. Code that is written for it directly
+    /// sees its capabilities as constants.
+    #[inline(always)]
+    pub fn local(&mut self, route: &Route) -> Option<&mut ShmQp> {
+        self.shm.as_deref_mut().filter(|_| route.is_shm)
+    }
+
     /// See [`Qp::send`].
     #[inline(always)]
     pub fn send(

@@ -25,9 +25,10 @@ mod transmit;
 
 use std::time::Duration;
 
-use efa_core::{Addr, Av, Completions, Settings};
+use efa_core::{Addr, Av, Completions, IovList, Settings};
 use efa_device::Port;
 use rustc_hash::FxHashMap;
+use slab::Slab;
 
 use crate::EpAttr;
 use crate::matcher::Matcher;
@@ -35,8 +36,9 @@ use crate::peer::PeerId;
 use crate::peer_table::PeerTable;
 use crate::pke_pool::{PkeList, PkePool};
 use crate::pool::{Id, Pool};
+use crate::recv::{Parked, Recv};
 use crate::request::Request;
-use crate::rxe::{Recv, Rxe};
+use crate::rxe::Rxe;
 use crate::txe::Txe;
 
 /// The protocol state of one endpoint.
@@ -45,7 +47,9 @@ pub(crate) struct Engine {
     pub(crate) completions: Completions,
     peers: PeerTable,
     /// Untagged, then tagged.
-    matchers: [Matcher<Recv, Id<Rxe>>; 2],
+    matchers: [Matcher<Recv<Parked>, Id<Rxe>>; 2],
+    /// The ranges of posted receives that have several.
+    iov_lists: Slab<IovList>,
     txes: Pool<Txe>,
     rxes: Pool<Rxe>,
     pkes: PkePool,
@@ -92,6 +96,7 @@ impl Engine {
             completions: Completions::default(),
             peers: PeerTable::construct(av),
             matchers: Default::default(),
+            iov_lists: Slab::new(),
             txes: Pool::default(),
             rxes: Pool::default(),
             pkes: PkePool::default(),
@@ -143,7 +148,7 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn matcher(&mut self, tag: Option<u64>) -> &mut Matcher<Recv, Id<Rxe>> {
+    fn matcher(&mut self, tag: Option<u64>) -> &mut Matcher<Recv<Parked>, Id<Rxe>> {
         &mut self.matchers[usize::from(tag.is_some())]
     }
 }

@@ -13,6 +13,7 @@ mod peer_table;
 mod pke_pool;
 mod pool;
 mod raw_ep;
+mod recv;
 mod request;
 mod rxe;
 mod txe;

@@ -85,16 +85,18 @@ impl<R, M: Copy> Matcher<R, M> {
     #[inline(always)]
     pub(crate) fn add_posted(&mut self, pattern: Pattern, recv: R) {
         let (shape, label) = pattern.split();
-        let known = self.shapes.iter().position(|(other, _)| *other == shape);
-        let index = known.unwrap_or_else(|| self.add_shape(shape));
+        let is_first = self.shapes.first().is_some_and(|(first, _)| *first == shape);
+        let index = if is_first { 0 } else { self.place_shape(shape) };
         self.shapes[index].1 += 1;
         let entry = self.posted.insert((self.next_sequence, recv));
         self.next_sequence += 1;
         self.posted_chains.push(entry, shape.key(label, index));
     }
 
-    #[cold]
-    fn add_shape(&mut self, shape: Shape) -> usize {
+    fn place_shape(&mut self, shape: Shape) -> usize {
+        if let Some(known) = self.shapes.iter().position(|(other, _)| *other == shape) {
+            return known;
+        }
         while self.shapes.pop_if(|(_, count)| *count == 0).is_some() {}
         let vacant = self.shapes.iter().position(|(_, count)| *count == 0);
         vacant.inspect(|&index| self.shapes[index].0 = shape).unwrap_or_else(|| {
@@ -106,6 +108,14 @@ impl<R, M: Copy> Matcher<R, M> {
     /// Takes the oldest receive that matches.
     #[inline(always)]
     pub(crate) fn take_posted(&mut self, label: Label) -> Option<R> {
+        let oldest = match self.shapes[..] {
+            [(only, _)] => self.posted_chains.first(only.key(label, 0)),
+            _ => self.oldest_of_all_shapes(label),
+        };
+        Some(self.remove_posted(oldest?))
+    }
+
+    fn oldest_of_all_shapes(&self, label: Label) -> Option<usize> {
         let mut oldest: Option<usize> = None;
         for (index, &(shape, count)) in self.shapes.iter().enumerate() {
             if count > 0
@@ -115,7 +125,7 @@ impl<R, M: Copy> Matcher<R, M> {
                 oldest = Some(entry);
             }
         }
-        oldest.map(|entry| self.remove_posted(entry))
+        oldest
     }
 
     /// Takes the oldest receive that `is_it`, by looking at all of them.

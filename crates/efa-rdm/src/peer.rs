@@ -3,14 +3,15 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use efa_core::{Addr, Error, FiAddr, Settings};
+use efa_core::{Addr, Error, FiAddr, Flags, Settings};
 use efa_device::{Caps, Route};
 
+use crate::msg::Msg;
 use crate::pool::Id;
 use crate::request::Request;
 use crate::rxe::Rxe;
 use crate::txe::Txe;
-use crate::wire::{Features, Receipt, Sender};
+use crate::wire::{Features, Receipt, Rtm, Sender, Transfer};
 
 /// A peer's index in its endpoint's table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -144,5 +145,14 @@ impl Peer {
             failure: None,
             is_banned: false,
         }
+    }
+
+    /// The header with which `msg` can go at once, if nothing is queued and it needs no receipt.
+    #[inline(always)]
+    pub(crate) fn eager(&self, msg: &Msg) -> Option<(&Path, Rtm)> {
+        let is_free = !self.is_busy && !msg.flags.contains(Flags::DELIVERY_COMPLETE);
+        let transfer = Transfer::Eager { receipt: None };
+        let rtm = Rtm { msg_id: self.next_send_id, tag: msg.tag, cq_data: msg.data, transfer };
+        Some((self.path.as_ref().filter(|_| is_free)?, rtm))
     }
 }

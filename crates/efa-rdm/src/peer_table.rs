@@ -45,15 +45,23 @@ impl PeerTable {
     /// The peer that the caller means.
     #[inline(always)]
     pub(crate) fn resolve(&mut self, fi_addr: FiAddr) -> Result<PeerId, Error> {
-        self.notice_removals();
-        match self.by_fi_addr.get(fi_addr.0 as usize) {
-            Some(&Some(id)) => Ok(id),
-            _ => self.resolve_in_av(fi_addr),
-        }
+        self.cached(fi_addr).map_or_else(|| self.resolve_in_av(fi_addr), Ok)
+    }
+
+    /// The same, if that takes no look at the address vector.
+    #[inline(always)]
+    pub(crate) fn cached(&self, fi_addr: FiAddr) -> Option<PeerId> {
+        (*self.by_fi_addr.get(fi_addr.0 as usize)?).filter(|_| self.is_current())
+    }
+
+    #[inline(always)]
+    fn is_current(&self) -> bool {
+        self.av.removals() == self.removals_seen
     }
 
     #[cold]
     fn resolve_in_av(&mut self, fi_addr: FiAddr) -> Result<PeerId, Error> {
+        self.notice_removals();
         let addr = self.av.lookup(fi_addr)?;
         let id = self.find_or_add(addr);
         // A packet may have introduced it with less than its whole address.
@@ -67,30 +75,24 @@ impl PeerTable {
     /// What the caller knows the peer as.
     #[inline(always)]
     pub(crate) fn fi_addr(&mut self, id: PeerId) -> FiAddr {
-        self.notice_removals();
-        if self[id].fi_addr == FiAddr::UNKNOWN {
-            self.look_for(id);
-        }
-        self[id].fi_addr
+        self[id].fi_addr.known().filter(|_| self.is_current()).unwrap_or_else(|| self.look_for(id))
     }
 
-    fn look_for(&mut self, id: PeerId) {
+    #[cold]
+    fn look_for(&mut self, id: PeerId) -> FiAddr {
+        self.notice_removals();
         let insertions = self.av.insertions();
         if std::mem::replace(&mut self[id].missing_at, insertions) != insertions {
             self[id].fi_addr = self.av.find(&self[id].addr).unwrap_or(FiAddr::UNKNOWN);
         }
-    }
-
-    #[inline(always)]
-    fn notice_removals(&mut self) {
-        if self.av.removals() != self.removals_seen {
-            self.forget_indexes();
-        }
+        self[id].fi_addr
     }
 
     /// A removed peer keeps its sequence numbers: it does not know that it was removed.
-    #[cold]
-    fn forget_indexes(&mut self) {
+    fn notice_removals(&mut self) {
+        if self.is_current() {
+            return;
+        }
         self.removals_seen = self.av.removals();
         self.by_fi_addr.clear();
         for peer in &mut self.peers {
@@ -104,6 +106,19 @@ impl PeerTable {
         let id = from.memo.wrapping_sub(1);
         let peer = self.peers.get(id as usize)?;
         connid.is_none_or(|connid| connid == peer.addr.connid).then_some(PeerId(id))
+    }
+
+    /// The same, if `msg_id` is simply its next message, with none waiting behind it.
+    #[inline(always)]
+    pub(crate) fn expecting(
+        &mut self,
+        from: &Origin<'_>,
+        connid: Option<u32>,
+        msg_id: u32,
+    ) -> Option<(PeerId, &mut Peer)> {
+        let id = self.recall(from, connid)?;
+        let peer = &mut self[id];
+        (peer.next_recv_id == msg_id && peer.early == 0 && !peer.is_banned).then_some((id, peer))
     }
 
     /// The sender of a packet. A new connid on a known queue pair is a new peer.

@@ -182,16 +182,11 @@ impl CqSource for RawEp {
     type Completion = CqEntry;
 
     #[inline(always)]
-    fn drain(&mut self, side: Side, max: usize, mut take: impl FnMut(CqEntry) -> ControlFlow<()>) {
+    fn drain(&mut self, side: Side, max: usize, take: impl FnMut(CqEntry) -> ControlFlow<()>) {
         if self.engine.completions.wants_progress(side, max) {
             self.progress();
         }
-        for _ in 0..max {
-            let Some(entry) = self.engine.completions.pop(side) else { break };
-            if take(entry).is_break() {
-                break;
-            }
-        }
+        self.engine.completions.drain(side, max, take);
     }
 }
 

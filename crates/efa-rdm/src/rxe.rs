@@ -1,74 +1,12 @@
 //! A message that did not go straight into a posted receive.
 
-use efa_core::{CqEntry, Error, FiAddr, Flags, Iov, IovList, Iovs};
+use efa_core::{Error, FiAddr};
 
-use crate::msg::{Envelope, kind_flag};
+use crate::msg::Envelope;
 use crate::peer::PeerId;
 use crate::pke_pool::PkeList;
+use crate::recv::Recv;
 use crate::wire::{Rtm, Transfer};
-
-/// A receive, as the caller posted it.
-#[derive(Debug)]
-pub(crate) struct Recv {
-    pub(crate) iovs: IovList,
-    pub(crate) context: usize,
-    pub(crate) wants: Wants,
-}
-
-/// Which outcomes of a receive are reported.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Wants {
-    All,
-    Failure,
-    /// The message is being discarded.
-    Nothing,
-}
-
-impl Recv {
-    pub(crate) const DISCARD: Self =
-        Self { iovs: IovList::new_const(), context: 0, wants: Wants::Nothing };
-
-    #[inline(always)]
-    pub(crate) fn new(iovs: &[Iov], context: usize, flags: Flags) -> Self {
-        let wants = if flags.contains(Flags::COMPLETION) { Wants::All } else { Wants::Failure };
-        // Apart from the general case, so that the usual one calls no `memcpy`.
-        let iovs = match iovs {
-            [only] => IovList::from_buf_and_len([*only; _], 1),
-            _ => IovList::from_slice(iovs),
-        };
-        Self { iovs, context, wants }
-    }
-
-    /// Its completion, if one is due, now that `message` has ended.
-    #[inline(always)]
-    pub(crate) fn entry(&self, message: Envelope, error: Option<Error>) -> Option<CqEntry> {
-        let len = message.len.min(self.iovs.total());
-        let buf = self.iovs.first().map_or(0, Iov::addr);
-        let entry = CqEntry { len, buf, ..message.entry(self.context) };
-        match error {
-            _ if self.wants == Wants::Nothing => None,
-            Some(error) => Some(CqEntry { len: 0, ..entry }.failed(error)),
-            None if len < message.len => {
-                Some(entry.failed(Error::Truncated { overflow: message.len - len }))
-            }
-            None => (self.wants == Wants::All).then_some(entry),
-        }
-    }
-}
-
-impl Envelope {
-    #[inline(always)]
-    pub(crate) fn entry(&self, context: usize) -> CqEntry {
-        let data_flag = if self.data.is_some() { Flags::REMOTE_CQ_DATA } else { Flags::empty() };
-        CqEntry {
-            len: self.len,
-            data: self.data.unwrap_or(0),
-            tag: self.tag.unwrap_or(0),
-            source: self.source.unwrap_or(FiAddr::UNKNOWN),
-            ..CqEntry::new(context, Flags::RECV | kind_flag(self.tag) | data_flag)
-        }
-    }
-}
 
 /// A receive entry: a message that is unexpected, or is more than one packet, or both.
 #[derive(Debug)]

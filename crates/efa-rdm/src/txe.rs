@@ -1,6 +1,6 @@
 //! A send that was not finished once posted.
 
-use efa_core::{CqEntry, Error, Flags, Iov, IovList, Iovs};
+use efa_core::{Completions, CqEntry, Error, Flags, Iov, IovList, Iovs};
 
 use crate::msg::{Msg, kind_flag};
 use crate::peer::PeerId;
@@ -23,13 +23,14 @@ impl Report {
         Self { context, flags: Flags::SEND | kind_flag(msg.tag) | msg.flags & Flags::COMPLETION }
     }
 
-    /// `None` for a success that nobody asked to hear of.
+    /// Reports how the send ended, unless it is a success that nobody asked to hear of.
     #[inline(always)]
-    pub(crate) fn entry(self, error: Option<Error>) -> Option<CqEntry> {
+    pub(crate) fn complete(self, error: Option<Error>, to: &mut Completions) {
         let entry = CqEntry::new(self.context, self.flags.difference(Flags::COMPLETION));
         match error {
-            Some(error) => Some(entry.failed(error)),
-            None => self.flags.contains(Flags::COMPLETION).then_some(entry),
+            Some(error) => to.push_tx(entry.failed(error)),
+            None if self.flags.contains(Flags::COMPLETION) => to.push_tx(entry),
+            None => {}
         }
     }
 }

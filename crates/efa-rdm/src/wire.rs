@@ -15,8 +15,8 @@ mod rtm;
 
 pub use control::{AtomRsp, Cts, CtsData, Ids, PeerError, ReadRsp, Receipt};
 use efa_device::{Addr, Reader, Writer};
-use fields::Count;
-pub(crate) use fields::{Base, Emit, Out};
+use fields::{Base, Count};
+pub(crate) use fields::{Emit, Out};
 pub use handshake::{Features, Handshake};
 pub use req::{RmaIov, RmaIovs};
 pub use rma::{AtomicKind, Rta, Rtr, Rtw, WriteTransfer};

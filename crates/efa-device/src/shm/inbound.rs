@@ -55,7 +55,12 @@ impl Inbound {
             spent += PACKET_COST + usize::from(stamp.len);
             let Addr { ref gid, qpn, connid, .. } = self.from;
             let from = Origin { gid, qpn, connid: Some(connid), memo: &mut self.memo };
-            if self.reader.pop(ring, stamp, |packet| sink.received(from, packet))? {
+            if self.reader.pop(
+                ring,
+                stamp,
+                #[inline(always)]
+                |packet| sink.received(from, packet),
+            )? {
                 note::send_wake(&self.link);
             }
         }

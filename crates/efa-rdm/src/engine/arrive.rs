@@ -8,8 +8,9 @@ use crate::matcher::Label;
 use crate::msg::Envelope;
 use crate::peer::{Control, PeerId};
 use crate::pool::Id;
+use crate::recv::{Parked, Recv};
 use crate::txe::{Stage, Txe};
-use crate::wire::{Base, Body, Cts, Handshake, Header, Receipt, Rtm};
+use crate::wire::{Body, Cts, Handshake, Header, Receipt, Rtm};
 
 /// Why a well-formed packet is dropped.
 pub(super) enum Bad {
@@ -46,20 +47,28 @@ impl Engine {
     /// With `None` nothing has changed.
     #[inline(always)]
     fn receive_at_once(&mut self, from: &Origin<'_>, mut packet: Reader<'_>) -> Option<()> {
-        let base = Base::parse(&mut packet).ok().filter(|base| base.is_plain_eager())?;
-        let (Rtm { msg_id, tag, cq_data, .. }, sender) = Rtm::parse(base, &mut packet).ok()?;
-        let id = self.peers.recall(from, sender.connid)?;
-        let peer = &self.peers[id];
-        if msg_id != peer.next_recv_id || peer.early > 0 || peer.is_banned {
-            return None;
-        }
-        let recv = self.matcher(tag).take_posted(Label { tag: tag.unwrap_or(0), source: id.0 })?;
-        self.peers[id].next_recv_id = msg_id.wrapping_add(1);
-        recv.iovs.copy_in(0, packet);
+        let (Rtm { msg_id, tag, cq_data, .. }, sender) = Rtm::parse_plain_eager(&mut packet)?;
+        let (id, peer) = self.peers.expecting(from, sender.connid, msg_id)?;
+        let label = Label { tag: tag.unwrap_or(0), source: id.0 };
+        let recv = self.matchers[usize::from(tag.is_some())].take_posted(label)?;
+        peer.next_recv_id = msg_id.wrapping_add(1);
         let source = self.peers.fi_addr(id).known();
         let message = Envelope { len: packet.len(), tag, data: cq_data, source };
-        recv.entry(message, None).into_iter().for_each(|entry| self.completions.push_rx(entry));
+        match recv.iovs {
+            Parked::One(only) => {
+                only.copy_in(0, packet);
+                recv.with(only).complete(message, None, &mut self.completions);
+            }
+            Parked::Many(_) => self.scatter(recv, message, packet),
+        }
         Some(())
+    }
+
+    #[inline(never)]
+    fn scatter(&mut self, recv: Recv<Parked>, message: Envelope, payload: Reader<'_>) {
+        let recv = recv.unpark(&mut self.iov_lists);
+        recv.iovs.copy_in(0, payload);
+        recv.complete(message, None, &mut self.completions);
     }
 
     #[inline(never)]

@@ -8,7 +8,8 @@ use super::arrive::Bad;
 use crate::matcher::Label;
 use crate::peer::{Control, PeerId};
 use crate::pool::{Id, POOL_LIMIT};
-use crate::rxe::{Recv, Rxe};
+use crate::recv::Recv;
+use crate::rxe::Rxe;
 use crate::wire::{CtsData, Receipt, Rtm, Transfer};
 
 impl Engine {
@@ -51,7 +52,8 @@ impl Engine {
         self.peers[peer].next_recv_id = rtm.msg_id.wrapping_add(1);
         let (id, label) =
             (self.rxes.next_id(), Label { tag: rtm.tag.unwrap_or(0), source: peer.0 });
-        rxe.recv = self.matcher(rtm.tag).take_posted(label);
+        rxe.recv =
+            self.matcher(rtm.tag).take_posted(label).map(|recv| recv.unpark(&mut self.iov_lists));
         if rxe.recv.is_none() {
             self.matcher(rtm.tag).add_unexpected(label, id);
         }
@@ -121,9 +123,7 @@ impl Engine {
             self.peers.wake(rxe.peer).control.push_back(Control::Receipt(receipt));
         }
         let message = rxe.envelope(self.peers.fi_addr(rxe.peer));
-        if let Some(entry) = recv.entry(message, rxe.error.take()) {
-            self.completions.push_rx(entry);
-        }
+        recv.complete(message, rxe.error.take(), &mut self.completions);
         self.rxes.release(id);
     }
 }

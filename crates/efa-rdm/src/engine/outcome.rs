@@ -49,9 +49,7 @@ impl Engine {
             Some(_) => self.pkes.release(refused, |_, _| {}),
         }
         match (owner, error) {
-            (Owner::Eager(report), error) => {
-                report.entry(error).into_iter().for_each(|entry| self.completions.push_tx(entry));
-            }
+            (Owner::Eager(report), error) => report.complete(error, &mut self.completions),
             (Owner::Txe(id), error) => {
                 if let Some(txe) = self.txes.get_mut(id) {
                     txe.requests -= 1;
@@ -69,9 +67,8 @@ impl Engine {
     pub(super) fn settle_txe(&mut self, id: Id<Txe>) {
         if self.txes.get_mut(id).is_some_and(|txe| txe.is_over())
             && let Some(txe) = self.txes.release(id)
-            && let Some(entry) = txe.report.entry(txe.error)
         {
-            self.completions.push_tx(entry);
+            txe.report.complete(txe.error, &mut self.completions);
         }
     }
 

@@ -7,7 +7,8 @@ use super::{Engine, check_count};
 use crate::matcher::Pattern;
 use crate::msg::{Claim, Envelope, Match};
 use crate::pool::Id;
-use crate::rxe::{Recv, Rxe};
+use crate::recv::{Parked, Recv};
+use crate::rxe::Rxe;
 
 impl Engine {
     #[inline(always)]
@@ -22,14 +23,23 @@ impl Engine {
         check_count(iovs)?;
         let pattern = self.pattern(wanted)?;
         if let Some(rxe) = self.matcher(wanted.tag).take_unexpected(pattern) {
-            self.attach(rxe, Recv::new(iovs, context, flags));
-            self.transmit(port);
+            self.recv_unexpected(port, rxe, Recv::new(iovs, context, flags));
         } else if self.posted() < self.settings.rx_size {
-            self.matcher(wanted.tag).add_posted(pattern, Recv::new(iovs, context, flags));
+            let parked = match *iovs {
+                [only] => Parked::One([only]),
+                _ => Parked::Many(self.iov_lists.insert(iovs.into())),
+            };
+            self.matcher(wanted.tag).add_posted(pattern, Recv::new(parked, context, flags));
         } else {
             return Err(Error::Again);
         }
         Ok(())
+    }
+
+    #[inline(never)]
+    fn recv_unexpected(&mut self, port: &mut Port, rxe: Id<Rxe>, recv: Recv<&[Iov]>) {
+        self.attach(rxe, recv.with(recv.iovs.into()));
+        self.transmit(port);
     }
 
     #[inline(always)]
@@ -77,9 +87,10 @@ impl Engine {
     pub(crate) fn cancel(&mut self, context: usize) -> bool {
         let mut kinds = self.matchers.iter_mut().zip([Flags::MSG, Flags::TAGGED]);
         let cancelled = kinds.find_map(|(matcher, kind)| {
-            matcher.cancel(|recv| recv.context == context).map(|_| kind)
+            matcher.cancel(|recv| recv.context == context).zip(Some(kind))
         });
-        let Some(kind) = cancelled else { return false };
+        let Some((recv, kind)) = cancelled else { return false };
+        recv.unpark(&mut self.iov_lists);
         self.completions.push_rx(CqEntry::new(context, Flags::RECV | kind).failed(Error::Canceled));
         true
     }

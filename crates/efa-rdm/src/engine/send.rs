@@ -1,7 +1,7 @@
 //! The caller's sends.
 
 use efa_core::{Error, Flags, Iov, Iovs};
-use efa_device::Port;
+use efa_device::{Outgoing, Port, Qp};
 
 use super::segment::Piece;
 use super::{Engine, check_count};
@@ -9,11 +9,67 @@ use crate::msg::Msg;
 use crate::peer::PeerId;
 use crate::request::Owner;
 use crate::txe::{Report, Stage, Txe};
-use crate::wire::{self, Rtm, Transfer};
+use crate::wire::{self, Emit, Sender};
 
 impl Engine {
     #[inline(always)]
     pub(crate) fn send(
+        &mut self,
+        port: &mut Port,
+        iovs: &[Iov],
+        msg: Msg,
+        context: usize,
+    ) -> Result<(), Error> {
+        let is_sent = match iovs {
+            [_] if msg.flags.contains(Flags::INJECT) && iovs.total() > self.inject_size => false,
+            [_] => self.peers.cached(msg.to).is_some_and(
+                #[inline(always)]
+                |peer| self.send_in_place(port, peer, iovs, &msg, context),
+            ),
+            _ => false,
+        };
+        if is_sent { Ok(()) } else { self.send_any(port, iovs, msg, context) }
+    }
+
+    /// A single packet to a peer on this host, which is finished once it is written.
+    #[inline(always)]
+    fn send_in_place(
+        &mut self,
+        port: &mut Port,
+        id: PeerId,
+        iovs: &[Iov],
+        msg: &Msg,
+        context: usize,
+    ) -> bool {
+        let peer = &mut self.peers[id];
+        let Some((path, rtm)) = peer.eager(msg) else { return false };
+        let Some(qp) = port.local(&path.route) else { return false };
+        // These are constants, so the header's layout is too.
+        let (caps, sender) = (*qp.caps(), Sender::default());
+        let (header_len, len) = (wire::size(&rtm, &sender), iovs.total());
+        if !(caps.finished_once_posted && caps.names_sender) || len > caps.packet_size - header_len
+        {
+            return false;
+        }
+        let packet = Outgoing { len: header_len + len, header_len, ..Outgoing::default() };
+        let posted = qp.send(
+            &path.route,
+            packet,
+            #[inline(always)]
+            |mut packet| {
+                rtm.emit(&sender, &mut packet);
+                iovs.copy_out(0, len, &mut packet);
+            },
+        );
+        if posted.is_ok() {
+            peer.next_send_id = rtm.msg_id.wrapping_add(1);
+            Report::new(msg, context).complete(None, &mut self.completions);
+        }
+        posted.is_ok()
+    }
+
+    #[inline(never)]
+    fn send_any(
         &mut self,
         port: &mut Port,
         iovs: &[Iov],
@@ -35,7 +91,7 @@ impl Engine {
         Ok(())
     }
 
-    /// The usual send: one packet, to a peer with nothing queued, that asks for no receipt.
+    /// A single packet on any device, which needs no txe.
     #[inline(always)]
     fn send_at_once(
         &mut self,
@@ -46,14 +102,9 @@ impl Engine {
         context: usize,
     ) -> bool {
         let peer = &mut self.peers[id];
-        let Some(path) = &peer.path else { return false };
-        if peer.is_busy || msg.flags.contains(Flags::DELIVERY_COMPLETE) {
-            return false;
-        }
-        let transfer = Transfer::Eager { receipt: None };
-        let rtm = Rtm { msg_id: peer.next_send_id, tag: msg.tag, cq_data: msg.data, transfer };
+        let Some((path, rtm)) = peer.eager(msg) else { return false };
         let len = iovs.total();
-        if len > path.caps.packet_size.saturating_sub(wire::size(&rtm, &path.sender)) {
+        if len > path.caps.packet_size - wire::size(&rtm, &path.sender) {
             return false;
         }
         let report = Report::new(msg, context);
@@ -64,9 +115,9 @@ impl Engine {
         else {
             return false;
         };
-        peer.next_send_id = peer.next_send_id.wrapping_add(1);
-        if !is_pending && let Some(entry) = report.entry(None) {
-            self.completions.push_tx(entry);
+        peer.next_send_id = rtm.msg_id.wrapping_add(1);
+        if !is_pending {
+            report.complete(None, &mut self.completions);
         }
         true
     }

@@ -4,7 +4,7 @@ use efa_core::{CqEntry, Error, Flags, Iov};
 
 use super::RawEp;
 use crate::msg::{Claim, Envelope, Match, kind_flag};
-use crate::rxe::Recv;
+use crate::recv::Recv;
 
 /// What [`RawEp::post_peek`] does with the message that it finds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +38,7 @@ impl RawEp {
         context: usize,
         flags: Flags,
     ) -> Result<(), Error> {
-        self.engine.recv_claimed(&mut self.port, claim, Recv::new(iovs, context, flags))
+        self.engine.recv_claimed(&mut self.port, claim, Recv::new(iovs.into(), context, flags))
     }
 
     /// Drops a claimed message. Its sender sees it as received.
@@ -77,7 +77,7 @@ impl RawEp {
     ) -> Result<(), Error> {
         let unknown = || Error::invalid("no message was claimed with this context");
         let claim = self.claims.get(&context).ok_or_else(unknown)?;
-        let recv = iovs.map_or(Recv::DISCARD, |iovs| Recv::new(iovs, context, flags));
+        let recv = iovs.map_or(Recv::DISCARD, |iovs| Recv::new(iovs.into(), context, flags));
         self.engine.recv_claimed(&mut self.port, claim, recv)?;
         if iovs.is_none() && flags.contains(Flags::COMPLETION) {
             self.engine.completions.push_rx(claim.envelope.entry(context));

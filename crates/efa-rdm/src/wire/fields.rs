@@ -17,14 +17,14 @@ pub(super) fn flag(bit: u16, set: bool) -> u16 {
 
 /// The base header (section 1.3).
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Base {
-    pub(crate) kind: u8,
+pub(super) struct Base {
+    pub(super) kind: u8,
     pub(super) flags: u16,
 }
 
 impl Base {
     #[inline(always)]
-    pub(crate) fn parse(packet: &mut Reader<'_>) -> Result<Self, Malformed> {
+    pub(super) fn parse(packet: &mut Reader<'_>) -> Result<Self, Malformed> {
         let word = packet.word()?;
         match (word >> 8) as u8 {
             VERSION => Ok(Self { kind: word as u8, flags: (word >> 16) as u16 }),

@@ -8,7 +8,7 @@ use efa_device::{Addr, Reader};
 use super::fields::{Base, HAS_CONNID, In, Out, Parsed, flag};
 use super::{Malformed, Sender};
 
-const HAS_RAW_ADDR: u16 = 1;
+pub(super) const HAS_RAW_ADDR: u16 = 1;
 const HAS_CQ_DATA: u16 = 2;
 /// The address and the padding that keeps the next header aligned.
 const RAW_ADDR_SIZE: u32 = Addr::LEN as u32 + 4;
@@ -56,14 +56,6 @@ pub(super) fn parse_options(base: Base, packet: &mut Reader<'_>) -> Parsed<Optio
     let cq_data = if base.has(HAS_CQ_DATA) { Some(packet.long()?) } else { None };
     let connid = if base.has(HAS_CONNID) { Some(packet.word()?) } else { None };
     Ok((cq_data, Sender { raw_addr, connid }))
-}
-
-impl Base {
-    /// Whether it starts an eager message without receipt or raw address: nearly every packet.
-    #[inline(always)]
-    pub(crate) fn is_plain_eager(self) -> bool {
-        self.kind & !1 == super::rtm::EAGER && !self.has(HAS_RAW_ADDR)
-    }
 }
 
 /// A range of a peer's registered memory.

@@ -6,7 +6,7 @@ use super::fields::{Base, Emit, In, Out, Parsed, flag};
 use super::{Malformed, RmaIovs, Sender, req};
 
 // The untagged types. Each tagged one is the next number.
-pub(super) const EAGER: u8 = 64;
+const EAGER: u8 = 64;
 const MEDIUM: u8 = 66;
 const LONGCTS: u8 = 68;
 const LONGREAD: u8 = 128;
@@ -87,8 +87,21 @@ pub struct Runt {
 }
 
 impl Rtm {
+    /// Parses only an eager message without receipt or raw address, which is nearly every packet.
+    /// Knowing that much, the compiler reduces [`parse`](Self::parse) to a few loads.
     #[inline(always)]
-    pub(crate) fn parse(base: Base, packet: &mut Reader<'_>) -> Parsed<Self> {
+    pub(crate) fn parse_plain_eager(packet: &mut Reader<'_>) -> Option<(Self, Sender)> {
+        let base = Base::parse(packet).ok().filter(|base| !base.has(req::HAS_RAW_ADDR))?;
+        let flags = base.flags & !req::HAS_RAW_ADDR;
+        match base.kind.wrapping_sub(EAGER) {
+            0 => Self::parse(Base { kind: EAGER, flags }, packet).ok(),
+            1 => Self::parse(Base { kind: EAGER + 1, flags }, packet).ok(),
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn parse(base: Base, packet: &mut Reader<'_>) -> Parsed<Self> {
         // Tagged types are odd up to LONGREAD and even after it.
         let tagged = (base.kind & 1 == 1) == (base.kind <= LONGREAD + 1);
         let kind = base.kind - u8::from(tagged);
