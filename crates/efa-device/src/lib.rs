@@ -13,6 +13,8 @@ mod addr;
 mod any_qp;
 #[cfg(feature = "conformance")]
 pub mod conformance;
+#[allow(unsafe_code)]
+mod copy;
 mod device;
 mod error;
 pub mod os;

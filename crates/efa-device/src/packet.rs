@@ -5,7 +5,8 @@
 //! between a check and a use; all it can spoil is its own payload.
 
 use std::marker::PhantomData;
-use std::ptr;
+
+use crate::copy::copy;
 
 /// The unread part of a packet.
 #[derive(Clone, Copy, Debug)]
@@ -82,7 +83,7 @@ impl<'a> Reader<'a> {
     #[inline(always)]
     pub unsafe fn copy_to(self, to: *mut u8) {
         // SAFETY: the source by this type's invariant, the rest by the caller.
-        unsafe { copy(self.at, to, self.len) }
+        unsafe { copy(self.at, to, self.len, to) }
     }
 
     /// Appends all that is left to `to`.
@@ -154,7 +155,7 @@ impl Writer<'_> {
     pub fn put_all<'b>(&mut self, bytes: impl Into<Reader<'b>>) {
         let bytes = bytes.into();
         // SAFETY: `advance` checked that there is room, and nothing reads what a writer covers.
-        unsafe { bytes.copy_to(self.advance(bytes.len)) }
+        unsafe { copy(bytes.at, self.advance(bytes.len), bytes.len, bytes.at) }
     }
 }
 
@@ -166,32 +167,15 @@ impl<'a> From<&'a mut [u8]> for Writer<'a> {
     }
 }
 
-/// `memcpy`, without the call for the sizes where the call is most of the cost.
-///
-/// # Safety
-/// As for [`ptr::copy_nonoverlapping`].
-#[inline(always)]
-unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: by the caller; both halves lie within `len`.
-    unsafe {
-        if (8..=16).contains(&len) {
-            ptr::copy_nonoverlapping(from, to, 8);
-            ptr::copy_nonoverlapping(from.add(len - 8), to.add(len - 8), 8);
-        } else {
-            ptr::copy_nonoverlapping(from, to, len);
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn every_length_is_copied_exactly() {
-        let source: Vec<u8> = (1..=70).collect();
-        for len in 0..=source.len() {
-            let mut copied = [0; 72];
+        let source: Vec<u8> = (1..=251).cycle().take(8400).collect();
+        for len in (0..=70).chain(8180..=source.len()) {
+            let mut copied = vec![0; len + 2];
             Writer::from(&mut copied[1..]).put_all(&source[..len]);
             assert_eq!(copied[1..=len], source[..len]);
             assert_eq!((copied[0], copied[len + 1]), (0, 0));
