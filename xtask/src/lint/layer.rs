@@ -11,8 +11,10 @@ const STACK: [&str; 4] = ["efa-device", "efa-core", "efa-rdm", "efa-ext"];
 /// The workspace crates that `package` may use; `None` for tests and tools, which may use any.
 fn below(package: &str) -> Option<&'static [&'static str]> {
     match package {
-        "efa-ffi" | "efa-cli" => Some(&STACK),
+        "efa-ffi" => Some(&STACK),
+        "efa-cli" => Some(&["efa-device", "efa-core", "efa-rdm", "efa-ext", "efa-emu"]),
         "efa-emu" => Some(&STACK[..1]),
+        "efa-emu-verbs" => Some(&["efa-device", "efa-emu"]),
         _ => STACK.iter().position(|layer| *layer == package).map(|height| &STACK[..height]),
     }
 }

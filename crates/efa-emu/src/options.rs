@@ -1,0 +1,169 @@
+//! The emulator's options, each carried by an environment variable `EFA_EMU_<OPTION>`.
+
+use std::ffi::{OsStr, OsString};
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+/// A generation of adapters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Profile {
+    /// 0xefa0: no RDMA.
+    None,
+    /// 0xefa1: RDMA read.
+    Read,
+    /// 0xefa2: RDMA read and write, and unsolicited write receive.
+    Write,
+}
+
+/// What the emulated machine is like.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Options {
+    /// The adapters' generation.
+    pub profile: Profile,
+    /// How many adapters there are.
+    pub adapters: u8,
+    /// Which emulated host this process is on.
+    pub host: u32,
+    /// The seed by which requests and completions overtake each other, if they do.
+    pub reorder: Option<u64>,
+    /// The share of sends that are refused although a receive is posted.
+    pub rnr: f64,
+    /// The file to which every request is appended.
+    pub capture: Option<PathBuf>,
+    /// Whether the process prints its counts when it exits.
+    pub stats: bool,
+    /// Only processes of the same world reach each other.
+    pub world: String,
+}
+
+/// A value that an option cannot have.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}={value:?}: expected {expected}", Options::variable(option))]
+pub struct OptionError {
+    /// The option, such as `adapters`.
+    pub option: &'static str,
+    /// What was given.
+    pub value: String,
+    /// What would do.
+    pub expected: String,
+}
+
+impl Options {
+    /// The most adapters that a host can have.
+    pub const MAX_ADAPTERS: u8 = 32;
+    /// A world's name is part of socket names, which are short.
+    const MAX_WORLD_LEN: usize = 64;
+
+    /// The environment variable that carries `option`.
+    pub fn variable(option: &str) -> String {
+        format!("EFA_EMU_{}", option.to_ascii_uppercase())
+    }
+
+    /// Reads the environment. A variable that is empty counts as unset.
+    pub fn from_env() -> Result<Self, OptionError> {
+        Self::from_lookup(|option| std::env::var_os(Self::variable(option)))
+    }
+
+    /// Reads the text that `lookup` gives for each option.
+    pub fn from_lookup(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Self, OptionError> {
+        let adapters = |text: &str| number(text, 1..=Self::MAX_ADAPTERS.into());
+        let host = |text: &str| number(text, 0..=u32::MAX.into());
+        Ok(Self {
+            profile: read(&lookup, "profile", profile)?.unwrap_or(Profile::Write),
+            adapters: read(&lookup, "adapters", adapters)?.unwrap_or(1) as u8,
+            host: read(&lookup, "host", host)?.unwrap_or(0) as u32,
+            reorder: read(&lookup, "reorder", |text| number(text, 0..=u64::MAX))?,
+            rnr: read(&lookup, "rnr", rate)?.unwrap_or(0.0),
+            capture: lookup("capture").filter(|path| !path.is_empty()).map(PathBuf::from),
+            stats: read(&lookup, "stats", switch)?.unwrap_or(false),
+            world: read(&lookup, "world", world)?.unwrap_or_default(),
+        })
+    }
+}
+
+fn read<T>(
+    lookup: impl Fn(&str) -> Option<OsString>,
+    option: &'static str,
+    parse: impl Fn(&str) -> Result<T, String>,
+) -> Result<Option<T>, OptionError> {
+    let value = lookup(option);
+    let value = value.as_deref().map(OsStr::to_string_lossy).unwrap_or_default();
+    let parsed = Some(value.trim()).filter(|text| !text.is_empty()).map(parse).transpose();
+    parsed.map_err(|expected| OptionError { option, value: value.into_owned(), expected })
+}
+
+fn profile(text: &str) -> Result<Profile, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "none" | "0xefa0" => Ok(Profile::None),
+        "read" | "0xefa1" => Ok(Profile::Read),
+        "write" | "0xefa2" => Ok(Profile::Write),
+        _ => Err("none, read or write".into()),
+    }
+}
+
+fn number(text: &str, range: RangeInclusive<u64>) -> Result<u64, String> {
+    let parsed = match text.to_ascii_lowercase().strip_prefix("0x") {
+        Some(digits) => u64::from_str_radix(digits, 16),
+        None => text.parse(),
+    };
+    let expected = || format!("a whole number from {} to {}", range.start(), range.end());
+    parsed.ok().filter(|number| range.contains(number)).ok_or_else(expected)
+}
+
+fn rate(text: &str) -> Result<f64, String> {
+    let (digits, whole) = text.strip_suffix('%').map_or((text, 1.0), |digits| (digits, 100.0));
+    let rate = digits.trim_end().parse().ok().map(|share: f64| share / whole);
+    let expected = || "a share from 0 to 1, such as 0.05 or 5%".into();
+    rate.filter(|rate| (0.0..=1.0).contains(rate)).ok_or_else(expected)
+}
+
+fn switch(text: &str) -> Result<bool, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "1" | "y" | "yes" | "on" | "true" => Ok(true),
+        "0" | "n" | "no" | "off" | "false" => Ok(false),
+        _ => Err("yes or no".into()),
+    }
+}
+
+fn world(text: &str) -> Result<String, String> {
+    let expected = || format!("a name of at most {} bytes", Options::MAX_WORLD_LEN);
+    (text.len() <= Options::MAX_WORLD_LEN).then(|| text.to_owned()).ok_or_else(expected)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with(option: &str, value: &str) -> Result<Options, OptionError> {
+        Options::from_lookup(|asked| (asked == option).then(|| value.into()))
+    }
+
+    #[test]
+    fn what_people_type_works() {
+        assert_eq!(with("profile", " READ\n").unwrap().profile, Profile::Read);
+        assert_eq!(with("profile", "").unwrap().profile, Profile::Write);
+        assert_eq!(with("reorder", "0xFF").unwrap().reorder, Some(255));
+        assert_eq!(with("rnr", "25 %").unwrap().rnr, 0.25);
+        assert!(with("stats", "On").unwrap().stats);
+    }
+
+    #[test]
+    fn a_bad_value_is_named() {
+        let long = "w".repeat(65);
+        for (option, value) in [
+            ("profile", "fast"),
+            ("adapters", "0"),
+            ("adapters", "33"),
+            ("host", "-1"),
+            ("reorder", "yes"),
+            ("rnr", "NaN"),
+            ("rnr", "2"),
+            ("stats", "2"),
+            ("world", &long),
+        ] {
+            let message = with(option, value).unwrap_err().to_string();
+            assert!(message.starts_with(&format!("{}={value:?}", Options::variable(option))));
+        }
+    }
+}
