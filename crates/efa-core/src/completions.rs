@@ -36,10 +36,11 @@ impl Completions {
     /// piling it up as unexpected messages.
     #[inline(always)]
     pub fn wants_progress(&mut self, side: Side, max: usize) -> bool {
-        max == 0 || self.ready(side) < max || {
-            self.reads_since_progress = self.reads_since_progress.wrapping_add(1);
-            self.reads_since_progress == 0
+        if max == 0 || self.ready(side) < max {
+            return max != usize::MAX;
         }
+        self.reads_since_progress = self.reads_since_progress.wrapping_add(1);
+        self.reads_since_progress == 0
     }
 
     #[inline(always)]

@@ -18,6 +18,7 @@ pub trait CqSource {
     type Completion;
 
     /// Drives the endpoint, then gives `take` up to `max` completions, or until it breaks.
+    /// A `max` of `usize::MAX` asks for what has completed already, without driving it.
     fn drain(
         &mut self,
         side: Side,

@@ -216,3 +216,40 @@ fn another_user_is_refused_both_ways() {
     peer.finish();
     assert_eq!(poll(&mut qp), []);
 }
+
+#[test]
+fn a_first_contact_waits_out_the_descriptor_limit() {
+    if parent().is_none() {
+        return Peer::spawn(&qp(), |command| command).finish();
+    }
+    let mut receiver = qp();
+    let sender = send_packets_to(&receiver.addr());
+    let limit = rustix::process::Rlimit { current: Some(64), maximum: Some(64) };
+    rustix::process::setrlimit(rustix::process::Resource::Nofile, limit).unwrap();
+    let mut files: Vec<_> = std::iter::from_fn(|| fs::File::open("/dev/null").ok()).collect();
+    // First there is no descriptor for the link, and then none for the ring.
+    for _ in 0..2 {
+        receiver.arm();
+        assert_eq!(poll(&mut receiver), []);
+        files.pop();
+    }
+    let mut events = Vec::new();
+    repeat(|| {
+        events.extend(poll(&mut receiver));
+        events.len() == packets().count()
+    });
+    assert!(events.into_iter().eq(packets().map(Event::Received)));
+    announce(&sender);
+}
+
+#[test]
+fn no_packet_is_accepted_for_a_queue_pair_that_has_closed() {
+    let (mut sender, mut receiver) = (qp(), qp());
+    let (route, addr) = (sender.route_alloc(&receiver.addr()).unwrap(), receiver.addr());
+    send(&mut sender, &route, &[1]).unwrap();
+    repeat(|| !poll(&mut receiver).is_empty());
+    drop(receiver);
+    assert_eq!(send(&mut sender, &route, &[2]), Err(Refusal::RouteFull));
+    assert_eq!(poll(&mut sender), [Event::Gone(addr)]);
+    assert_eq!(send(&mut sender, &route, &[2]), Err(Refusal::Failed(Fault::RESET)));
+}

@@ -92,6 +92,7 @@ impl Engine {
         let mut settings = av.domain().settings().clone();
         settings.tx_size = attr.tx_size.unwrap_or(settings.tx_size).clamp(1, Settings::MAX_QUEUE);
         settings.rx_size = attr.rx_size.unwrap_or(settings.rx_size).clamp(1, Settings::MAX_QUEUE);
+        settings.rx_window_size = settings.rx_window_size.max(1);
         Self {
             completions: Completions::default(),
             peers: PeerTable::construct(av),

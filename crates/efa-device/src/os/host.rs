@@ -28,6 +28,11 @@ pub fn now() -> Duration {
     g_start.elapsed()
 }
 
+/// The error for too many open descriptors.
+pub fn descriptor_limit() -> io::Error {
+    rustix::io::Errno::MFILE.into()
+}
+
 /// Whether `error` says that the process has too many open descriptors.
 pub fn is_descriptor_limit(error: &io::Error) -> bool {
     rustix::io::Errno::from_io_error(error) == Some(rustix::io::Errno::MFILE)

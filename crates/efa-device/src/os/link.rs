@@ -71,9 +71,19 @@ impl Link {
 
     /// Takes the next message, cut to the length of `bytes`.
     pub fn recv(&self, bytes: &mut [u8]) -> Message {
+        self.read(bytes, RecvFlags::empty())
+    }
+
+    /// As [`recv`](Self::recv), but leaves the message. At the descriptor limit a message comes
+    /// without its handle, which `recv` would lose for good.
+    pub fn peek(&self, bytes: &mut [u8]) -> Message {
+        self.read(bytes, RecvFlags::PEEK)
+    }
+
+    fn read(&self, bytes: &mut [u8], flags: RecvFlags) -> Message {
         let mut space = [MaybeUninit::uninit(); ONE_HANDLE];
         let mut control = RecvAncillaryBuffer::new(&mut space);
-        let flags = RecvFlags::CMSG_CLOEXEC;
+        let flags = flags | RecvFlags::CMSG_CLOEXEC;
         match net::recvmsg(&self.0, &mut [IoSliceMut::new(bytes)], &mut control, flags) {
             Ok(message) if message.bytes > 0 => {
                 let handle = control.drain().find_map(|message| match message {
@@ -84,7 +94,7 @@ impl Link {
             }
             Err(Errno::AGAIN | Errno::INTR) => Message::None,
             // Reported once, ahead of the messages, if the other end left some of ours unread.
-            Err(Errno::CONNRESET) => self.recv(bytes),
+            Err(Errno::CONNRESET) => self.read(bytes, flags),
             Ok(_) | Err(_) => Message::End,
         }
     }

@@ -76,6 +76,10 @@ impl Inbound {
         }
     }
 
+    pub(super) fn mark_closed(&self) {
+        self.reader.mark_closed(&self.ring);
+    }
+
     pub(super) fn set_watching(&self, watching: bool) {
         self.reader.set_watching(&self.ring, watching);
     }

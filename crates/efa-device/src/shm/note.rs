@@ -19,6 +19,8 @@ pub(super) fn listener_name(addr: &Addr) -> String {
 pub(super) enum Note {
     /// The writer's first: who it is, and the ring.
     Hello { from: Addr, may_sleep: bool, ring: Handle },
+    /// The same at the descriptor limit.
+    HelloWithoutRing,
     /// The reader's doorbell, sent before it first stops watching the ring.
     Doorbell { button: u8, doorbell: Handle },
     /// Look at the ring.
@@ -50,8 +52,16 @@ pub(super) fn send_wake(link: &Link) {
 }
 
 pub(super) fn recv(link: &Link) -> Option<Note> {
+    parse(|bytes| link.recv(bytes))
+}
+
+pub(super) fn peek(link: &Link) -> Option<Note> {
+    parse(|bytes| link.peek(bytes))
+}
+
+fn parse(read: impl FnOnce(&mut [u8]) -> Message) -> Option<Note> {
     let mut bytes = [0; 64];
-    let (len, handle) = match link.recv(&mut bytes) {
+    let (len, handle) = match read(&mut bytes) {
         Message::None => return None,
         Message::End => return Some(Note::End),
         Message::Some(len, handle) => (len, handle),
@@ -60,13 +70,12 @@ pub(super) fn recv(link: &Link) -> Option<Note> {
         (&[HELLO, may_sleep, ref addr @ ..], Some(ring)) if let Ok(addr) = addr.try_into() => {
             Note::Hello { from: Addr::from_bytes(addr), may_sleep: may_sleep != 0, ring }
         }
+        (&[HELLO, ..], None) => Note::HelloWithoutRing,
         (&[DOORBELL, button], Some(doorbell)) => Note::Doorbell { button, doorbell },
         // The handle is lost at the descriptor limit. The link can do a doorbell's work, slowly.
         (&[WAKE] | &[DOORBELL, _], None) => Note::Wake,
         _ => {
-            tracing::warn!(
-                "dropping a local peer: its note is malformed, or `ulimit -n` is reached"
-            );
+            tracing::warn!("dropping a local peer: its note is malformed");
             Note::End
         }
     })

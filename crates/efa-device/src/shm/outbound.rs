@@ -63,7 +63,7 @@ impl Outbound {
                     self.doorbell = Shared::map(&doorbell).ok().map(|doorbell| (doorbell, button));
                 }
                 Note::Wake => {}
-                Note::Hello { .. } | Note::End => return false,
+                Note::Hello { .. } | Note::HelloWithoutRing | Note::End => return false,
             }
         }
         true

@@ -13,6 +13,7 @@ const LONGEST: Duration = Duration::from_millis(1);
 #[derive(Debug, Default)]
 pub(super) struct Pace {
     polls_to_skip: u32,
+    stride: u32,
     last_clock_read: Duration,
     interval: Duration,
     due: Duration,
@@ -31,7 +32,9 @@ impl Pace {
     pub(super) fn is_due(&mut self, now: Duration) -> bool {
         // A caller that polls rarely must not need many polls to notice a peer.
         let polls_rarely = now > std::mem::replace(&mut self.last_clock_read, now) + LONGEST;
-        self.polls_to_skip = if polls_rarely { 0 } else { POLLS_PER_CLOCK_READ };
+        // The stride grows gradually, since such a caller may read several queues at each visit.
+        self.stride = if polls_rarely { 0 } else { (self.stride + 1).min(POLLS_PER_CLOCK_READ) };
+        self.polls_to_skip = self.stride;
         let due = now >= self.due;
         if due {
             self.interval = (self.interval * 2).clamp(SHORTEST, LONGEST);
@@ -58,6 +61,19 @@ mod tests {
     #[test]
     fn busy_polling_asks_once_a_millisecond() {
         assert!((95..=110).contains(&system_calls(5_000_000, Duration::from_nanos(20))));
+    }
+
+    #[test]
+    fn rare_bursts_of_polls_ask_at_least_every_other_time() {
+        for burst in 2..20 {
+            let mut pace = Pace::default();
+            let mut visit = |second| {
+                let now = Duration::from_secs(second);
+                (0..burst).filter(|_| pace.tick() && pace.is_due(now)).count() > 0
+            };
+            let asked: Vec<_> = (1..20).map(&mut visit).collect();
+            assert!(asked.windows(2).all(|two| two[0] || two[1]), "{burst}: {asked:?}");
+        }
     }
 
     #[test]

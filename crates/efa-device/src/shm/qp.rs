@@ -39,6 +39,10 @@ pub struct ShmQp {
     addr: Addr,
     may_sleep: bool,
     is_armed: bool,
+    /// The last newcomer could not be admitted.
+    is_at_limit: bool,
+    /// A forked child that drops its copy must not close the rings.
+    owner: u32,
     /// The outbound ring to each live peer.
     routes: FxHashMap<(Gid, u16, u32), usize>,
     /// How many routes share each outbound ring.
@@ -75,6 +79,8 @@ impl ShmQp {
             addr,
             may_sleep: attr.may_sleep,
             is_armed: false,
+            is_at_limit: false,
+            owner: std::process::id(),
             routes: FxHashMap::default(),
             route_counts: FxHashMap::default(),
             blocked: Vec::new(),
@@ -126,6 +132,14 @@ impl ShmQp {
     }
 }
 
+impl Drop for ShmQp {
+    fn drop(&mut self) {
+        if self.owner == std::process::id() {
+            self.inbound.iter().for_each(|(_, inbound)| inbound.mark_closed());
+        }
+    }
+}
+
 impl Qp for ShmQp {
     fn addr(&self) -> Addr {
         self.addr
@@ -170,6 +184,14 @@ impl Qp for ShmQp {
         }
         if packet.len > MAX_PACKET {
             return Err(Refusal::Failed(Fault::TOO_LONG));
+        }
+        if out.writer.is_closed(&out.ring) {
+            // Not a failure yet: the next poll reports the peer's last packets, and then its end.
+            if !self.lost.contains(&out.to) {
+                self.lost.push(out.to);
+            }
+            self.pace.hurry();
+            return Err(Refusal::RouteFull);
         }
         let Some(slot) = out.writer.reserve(&out.ring, packet.len, packet.header_len) else {
             self.note_full(index);

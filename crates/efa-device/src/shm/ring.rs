@@ -22,6 +22,8 @@ pub(super) const BULK: usize = if cfg!(loom) { 2 * LINE } else { 268 * 1024 };
 pub(super) const MAY_SLEEP: u32 = 1;
 /// [`Ring::reader_mode`]: the reader is not watching, so the writer must ring its doorbell.
 pub(super) const NOT_WATCHING: u32 = 2;
+/// [`Ring::reader_mode`]: the reader has closed, so a packet would be lost.
+pub(super) const CLOSED: u32 = 4;
 
 #[derive(Debug)]
 #[cfg_attr(loom, derive(Default))]

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
-use super::ring::{CELLS, INLINE, MAX_PACKET, MAY_SLEEP, NOT_WATCHING, Ring, Stamp};
+use super::ring::{CELLS, CLOSED, INLINE, MAX_PACKET, MAY_SLEEP, NOT_WATCHING, Ring, Stamp};
 use super::sync::fence;
 use crate::Reader;
 
@@ -67,6 +67,10 @@ impl RingReader {
     /// and peek once more.
     pub(super) fn set_watching(&self, ring: &Ring, watching: bool) {
         ring.reader_mode.0.store(self.mode | if watching { 0 } else { NOT_WATCHING }, Relaxed);
+    }
+
+    pub(super) fn mark_closed(&self, ring: &Ring) {
+        ring.reader_mode.0.store(CLOSED, Release);
     }
 
     pub(super) fn read(&self) -> u32 {

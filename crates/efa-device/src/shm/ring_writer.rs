@@ -3,7 +3,9 @@
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
-use super::ring::{BULK, BULK_QUIET, CELLS, INLINE, LINE, MAY_SLEEP, NOT_WATCHING, Ring, Stamp};
+use super::ring::{
+    BULK, BULK_QUIET, CELLS, CLOSED, INLINE, LINE, MAY_SLEEP, NOT_WATCHING, Ring, Stamp,
+};
 use super::sync::fence;
 use crate::Writer;
 
@@ -83,6 +85,11 @@ impl RingWriter {
         ring.writer_asleep.0.store(1, Relaxed);
         fence(SeqCst);
         ring.consumed.0.load(Relaxed) == self.refused_at
+    }
+
+    #[inline(always)]
+    pub(super) fn is_closed(&self, ring: &Ring) -> bool {
+        ring.reader_mode.0.load(Acquire) == CLOSED
     }
 
     pub(super) fn written(&self) -> u32 {

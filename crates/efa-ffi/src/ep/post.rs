@@ -9,8 +9,8 @@ use super::Ep;
 use crate::abi::*;
 use crate::errno::{Result, check_flags, require};
 
-/// What a send may have by default. One that completes has reached its peer, which is both
-/// `FI_INJECT_COMPLETE` and `FI_TRANSMIT_COMPLETE`.
+/// What a send may have by default. One that completes is in its peer's receive queue or ring,
+/// which is both `FI_INJECT_COMPLETE` and `FI_TRANSMIT_COMPLETE`.
 pub const TX_OP_FLAGS: u64 =
     FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
 /// What a receive may have by default.

@@ -60,7 +60,10 @@ pub fn narrow_caps(asked: u64) -> Verdict<u64> {
 
 pub fn narrow(offer: &mut fi_info, hints: &fi_info) -> Verdict {
     each!(same(offer, hints): addr_format);
-    offer.caps = narrow_caps(hints.caps)?;
+    // What one side asks for is asked of the whole.
+    let sides =
+        hints.tx_attr.get().map_or(0, |tx| tx.caps) | hints.rx_attr.get().map_or(0, |rx| rx.caps);
+    offer.caps = narrow_caps(hints.caps)? | sides & CAPS;
     let caps = offer.caps;
     offer.tx_attr.get_mut().into_iter().for_each(|tx| tx.caps = caps & TX_CAPS);
     offer.rx_attr.get_mut().into_iter().for_each(|rx| rx.caps = caps & RX_CAPS);

@@ -23,6 +23,15 @@ static int ask(struct fi_info *hints, const char *node, uint64_t flags)
 
 #define COMM (FI_LOCAL_COMM | FI_REMOTE_COMM)
 
+static void side_caps(void)
+{
+	struct fi_info *hints = hints_for(FI_TAGGED);
+
+	hints->rx_attr->caps = FI_DIRECTED_RECV;
+	EQ(ask(hints, NULL, 0), 0);
+	EQ(g_info->rx_attr->caps, FI_TAGGED | FI_RECV | FI_DIRECTED_RECV);
+}
+
 static void offer(void)
 {
 	GIVES(caps, 0, FI_MSG | FI_TAGGED | FI_SEND | FI_RECV | FI_DIRECTED_RECV | FI_SOURCE | COMM);
@@ -58,6 +67,7 @@ static void narrowing(void)
 	EQ(g_info->rx_attr->caps, FI_TAGGED | FI_RECV);
 	GIVES(caps, FI_MSG | FI_SEND, FI_MSG | FI_SEND | COMM);
 	KEPT(domain_attr->threading, FI_THREAD_DOMAIN);
+	side_caps();
 	KEPT(domain_attr->av_type, FI_AV_MAP);
 	KEPT(tx_attr->op_flags, FI_DELIVERY_COMPLETE);
 	KEPT(tx_attr->msg_order, FI_ORDER_SAS);

@@ -72,3 +72,28 @@ fn full_queues_refuse_until_there_is_room() {
     }
     rig.finish();
 }
+
+#[test]
+fn unbinding_completes_nothing_more() {
+    let mut rig = Rig::open(2);
+    rig.recv(1, 8, Match::untagged(), 1);
+    rig.send(0, 8, to(1), 1);
+    rig.expect(0, 8, 1);
+    rig.recv(1, 8, Match::untagged(), 2);
+    rig.expect(1, 8, 1);
+    rig.send(0, 8, to(1), 2);
+    (0..10).for_each(|_| rig.poll(0));
+    let mut cq = Cq::open();
+    let binding = cq.bind(rig.eps.pop().unwrap(), Side::Both);
+    let mut ep = cq.unbind(binding).unwrap();
+    assert!(cq.poll().is_none());
+    assert_eq!(ep.poll().map(|done| done.context), Some(2));
+}
+
+#[test]
+fn a_window_of_no_packets_counts_as_one() {
+    let mut settings = settings();
+    settings.rx_window_size = 0;
+    let mut rig = Rig::open_with(2, 2, sim_attr(), &settings);
+    rig.transfer(0, 1, 5000, to(1));
+}

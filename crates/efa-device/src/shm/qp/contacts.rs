@@ -3,7 +3,7 @@
 use std::io;
 
 use super::ShmQp;
-use crate::os::{Link, Shared};
+use crate::os::{self, Shared};
 use crate::shm::inbound::Inbound;
 use crate::shm::note::{self, Note};
 use crate::shm::outbound::Outbound;
@@ -72,7 +72,9 @@ impl ShmQp {
         // A peer may have sent its only ring just before it went, and those packets count.
         if newcomers || !self.lost.is_empty() {
             self.accept();
-            self.pace.hurry();
+            if !self.is_at_limit {
+                self.pace.hurry();
+            }
         }
         while let Some(peer) = self.lost.pop() {
             self.lost.retain(|other| other.id() != peer.id());
@@ -89,35 +91,56 @@ impl ShmQp {
         self.watch(index);
     }
 
+    /// A newcomer's packets count as delivered, so at a limit of ours it waits, and is not dropped.
     fn accept(&mut self) {
-        if let Err(error) = self.accept_links() {
-            tracing::warn!("{}", Error::os::<io::Error>("accept a local peer")(error));
+        let result = self.accept_all();
+        if let (Err(error), false) = (&result, self.is_at_limit) {
+            tracing::warn!("a local peer waits, and its messages with it: {error}");
         }
-        for index in 0..self.strangers.capacity() {
-            let Some(note) = self.strangers.get(index).and_then(note::recv) else { continue };
-            let link = self.strangers.remove(index);
-            self.poller.unwatch(&link);
-            if let Err(error) = self.admit(link, note) {
-                tracing::warn!("{}", Error::os::<io::Error>("map a local peer's ring")(error));
-            }
-        }
+        self.is_at_limit = result.is_err();
     }
 
-    fn accept_links(&mut self) -> io::Result<()> {
-        while let Some(link) = self.listener.accept()? {
-            self.poller.watch(&link, Source::Listener.into())?;
-            self.strangers.insert(link);
+    fn accept_all(&mut self) -> Result<(), Error> {
+        (0..self.strangers.capacity()).try_for_each(|index| self.admit(index))?;
+        while let Some(link) = self.listener.accept().map_err(Error::os("accept it"))? {
+            self.poller.watch(&link, Source::Listener.into()).map_err(Error::os("watch it"))?;
+            let index = self.strangers.insert(link);
+            self.admit(index)?;
         }
         Ok(())
     }
 
-    fn admit(&mut self, link: Link, first: Note) -> io::Result<()> {
-        let Note::Hello { from, may_sleep, ring } = first else { return Ok(()) };
-        let ring = Shared::map(&ring)?;
-        let reader = RingReader::construct(&ring, self.may_sleep, may_sleep);
-        self.poller.watch(&link, Source::Inbound(self.inbound.vacant_key()).into())?;
-        let index = self.inbound.insert(Inbound::construct(link, from, ring, reader));
-        self.watch(index);
+    /// Makes an inbound ring of a stranger that has said hello, and drops one that said otherwise.
+    fn admit(&mut self, stranger: usize) -> Result<(), Error> {
+        let hello = match self.strangers.get(stranger).and_then(note::peek) {
+            None => return Ok(()),
+            Some(Note::HelloWithoutRing) => {
+                return Err(Error::os("take its ring")(os::descriptor_limit()));
+            }
+            Some(Note::Hello { from, may_sleep, ring }) => match Shared::map(&ring) {
+                Err(error) if error.kind() == io::ErrorKind::OutOfMemory => {
+                    return Err(Error::os("map its ring")(error));
+                }
+                mapped => mapped
+                    .inspect_err(
+                        |error| tracing::warn!(peer = %from, "dropping a local peer: {error}"),
+                    )
+                    .ok()
+                    .map(|ring| (from, may_sleep, ring)),
+            },
+            Some(_) => None,
+        };
+        let link = self.strangers.remove(stranger);
+        self.poller.unwatch(&link);
+        if let Some((from, may_sleep, ring)) = hello {
+            note::recv(&link);
+            let reader = RingReader::construct(&ring, self.may_sleep, may_sleep);
+            let key = Source::Inbound(self.inbound.vacant_key()).into();
+            let watching = self.poller.watch(&link, key);
+            let index = self.inbound.insert(Inbound::construct(link, from, ring, reader));
+            self.watch(index);
+            watching.map_err(Error::os("watch it"))?;
+        }
         Ok(())
     }
 
