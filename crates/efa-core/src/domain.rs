@@ -1,11 +1,11 @@
 //! One device, and the memory registered with it.
 
-use std::sync::{Arc, PoisonError, RwLock, RwLockWriteGuard};
+use std::sync::{Arc, PoisonError, RwLock};
 
 use efa_device::{Access, Device, Fault, Reader, Writer};
 use rustc_hash::FxHashMap;
 
-use crate::{Error, Fabric, Iov, Iovs, Settings};
+use crate::{Desc, Error, Fabric, Iov, Iovs, Settings};
 
 /// One device, and the memory registered with it. Clones are the same domain.
 #[derive(Clone, Debug)]
@@ -15,8 +15,14 @@ pub struct Domain(Arc<Inner>);
 struct Inner {
     device: Arc<dyn Device>,
     settings: Settings,
-    /// By remote key. An access holds the read lock, so a revocation waits for it.
-    grants: RwLock<FxHashMap<u64, Grant>>,
+    /// An access holds the read lock, so a revocation waits for it.
+    grants: RwLock<Grants>,
+}
+
+#[derive(Debug, Default)]
+struct Grants {
+    by_key: FxHashMap<u64, Grant>,
+    keys: FxHashMap<Desc, u64>,
 }
 
 /// What a key lets peers do.
@@ -71,15 +77,39 @@ impl Domain {
         copy: impl FnOnce(&[Iov]),
     ) -> Result<(), Fault> {
         let grants = self.0.grants.read().unwrap_or_else(PoisonError::into_inner);
-        let granted = grants.get(&key).filter(|grant| grant.access.contains(access));
-        let part = granted.and_then(|Grant { memory, .. }| {
-            memory.part(usize::try_from(addr).ok()?.checked_sub(memory.addr())?, len)
-        });
+        let part = usize::try_from(addr).ok().and_then(|addr| grants.part(key, addr, len, access));
         part.map(|part| copy(&[part])).ok_or(Fault::BAD_REMOTE_KEY)
     }
 
-    pub(crate) fn grants(&self) -> RwLockWriteGuard<'_, FxHashMap<u64, Grant>> {
-        self.0.grants.write().unwrap_or_else(PoisonError::into_inner)
+    /// The key of the region that `iov` names, if that is open, covers it and allows `access`.
+    pub(crate) fn key_of(&self, iov: &Iov, access: Access) -> Option<u64> {
+        let grants = self.0.grants.read().unwrap_or_else(PoisonError::into_inner);
+        let key = *grants.keys.get(&iov.desc())?;
+        grants.part(key, iov.addr(), iov.size(), access).map(|_| key)
+    }
+
+    pub(crate) fn grant(&self, key: u64, grant: Grant) -> Result<(), Error> {
+        let mut grants = self.0.grants.write().unwrap_or_else(PoisonError::into_inner);
+        if grants.by_key.contains_key(&key) {
+            return Err(Error::invalid("the device gave out a key twice"));
+        }
+        grants.keys.insert(grant.memory.desc(), key);
+        grants.by_key.insert(key, grant);
+        Ok(())
+    }
+
+    pub(crate) fn revoke(&self, key: u64) {
+        let mut grants = self.0.grants.write().unwrap_or_else(PoisonError::into_inner);
+        if let Some(grant) = grants.by_key.remove(&key) {
+            grants.keys.remove(&grant.memory.desc());
+        }
+    }
+}
+
+impl Grants {
+    fn part(&self, key: u64, addr: usize, len: usize, access: Access) -> Option<Iov> {
+        let Grant { memory, .. } = self.by_key.get(&key).filter(|g| g.access.contains(access))?;
+        memory.part(addr.checked_sub(memory.addr())?, len)
     }
 }
 

@@ -24,7 +24,7 @@ pub enum MemoryKind {
 ///
 /// It is a value, not a pointer to its [`Mr`](crate::Mr), so that one which outlives its region
 /// makes a request fail instead of dangling.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub struct Desc(u64);
 
@@ -77,7 +77,8 @@ impl Iov {
     /// - if the operation reads them, nothing writes them;
     /// - if the operation writes them, they are writable and nothing else uses them.
     ///
-    /// An inject, and each method of [`Iovs`], is finished with the memory on return.
+    /// An inject, and each method of [`Iovs`], is finished with the memory on return; a
+    /// [`Pinned`](crate::Pinned) when it is dropped.
     #[inline]
     pub unsafe fn new(at: *const u8, len: usize, desc: Desc) -> Self {
         Self { addr: at.expose_provenance(), len, desc }
@@ -117,7 +118,7 @@ impl Iov {
     }
 
     #[inline]
-    fn as_ptr(&self) -> *mut u8 {
+    pub(crate) fn as_ptr(&self) -> *mut u8 {
         ptr::with_exposed_provenance_mut(self.addr)
     }
 

@@ -32,6 +32,8 @@ mod loans;
 mod mr;
 mod payload;
 #[allow(unsafe_code)]
+mod pinned;
+#[allow(unsafe_code)]
 mod region;
 mod settings;
 #[allow(unsafe_code)]
@@ -51,5 +53,6 @@ pub use iov::{Desc, IOV_LIMIT, Iov, IovList, Iovs, MemoryKind};
 pub use loans::Loans;
 pub use mr::Mr;
 pub use payload::{Destination, Payload, Source};
+pub use pinned::Pinned;
 pub use settings::{Setting, Settings, parse_size};
 pub use window::Window;

@@ -1,7 +1,5 @@
 //! The registration of memory that the caller manages.
 
-use std::collections::hash_map::Entry;
-
 use efa_device::{Access, Memory, Registration, os};
 
 use crate::domain::Grant;
@@ -35,19 +33,22 @@ impl Mr {
             return Err(Error::invalid(format!("{len} bytes at {at:p} are not a range of memory")));
         }
         let device = domain.device();
+        let caps = &device.attr().caps;
+        // An adapter refuses rights that it cannot serve. This library serves those.
+        let mut rights = access & Access::LOCAL_WRITE;
+        rights.set(
+            Access::REMOTE_READ,
+            caps.rdma_read && access.intersects(Access::REMOTE_READ | Access::SEND),
+        );
+        rights.set(Access::REMOTE_WRITE, caps.rdma_write && access.contains(Access::REMOTE_WRITE));
         // SAFETY: by the caller, and `self` holds the only registration.
-        let registration = device.register(unsafe { Memory::new(at, len, access) })?;
+        let registration = device.register(unsafe { Memory::new(at, len, rights) })?;
         let desc = Desc::new(kind, registration.lkey());
         // A peer names the region by one key, whether the adapter or this library serves it.
-        let caps = &device.attr().caps;
         let has_rdma = caps.rdma_read || caps.rdma_write;
         let key = if has_rdma { registration.rkey().into() } else { os::random() >> 1 };
         // SAFETY: by the caller. The domain uses it only under a lock that `drop` waits for.
-        let memory = unsafe { Iov::new(at, len, desc) };
-        match domain.grants().entry(key) {
-            Entry::Vacant(vacant) => vacant.insert(Grant { memory, access }),
-            Entry::Occupied(_) => return Err(Error::invalid("the device gave out a key twice")),
-        };
+        domain.grant(key, Grant { memory: unsafe { Iov::new(at, len, desc) }, access })?;
         Ok(Self { domain: domain.clone(), desc, key, _registration: registration })
     }
 
@@ -74,6 +75,6 @@ impl Mr {
 
 impl Drop for Mr {
     fn drop(&mut self) {
-        self.domain.grants().remove(&self.key);
+        self.domain.revoke(self.key);
     }
 }

@@ -38,7 +38,7 @@ impl Region {
     fn mr(&self, domain: &Domain) -> Result<Mr, Error> {
         let (at, len) = (self.start.as_ptr(), self.layout.size());
         // SAFETY: `drop` closes every registration before it frees the memory.
-        unsafe { Mr::open(domain, at, len, MemoryKind::Host, Access::LOCAL_WRITE) }
+        unsafe { Mr::open(domain, at, len, MemoryKind::Host, Access::LOCAL_WRITE | Access::SEND) }
     }
 
     pub(crate) fn register(&self, domain: &Domain) -> Result<(), Error> {

@@ -57,6 +57,12 @@ settings! {
         "How many packets of a long message a receiver grants at a time. (Default: 128)";
     max_medium_size: usize = 65536, "FI_EFA_INTER_MAX_MEDIUM_MESSAGE_SIZE", size(0..=usize::MAX),
         "The longest message that is sent without waiting for its receive. (Default: 64k)";
+    use_device_rdma: bool = true, "FI_EFA_USE_DEVICE_RDMA", switch,
+        "Use the adapter's RDMA where it has it. (Default: yes)";
+    min_read_size: usize = 1 << 20, "FI_EFA_INTER_MIN_READ_MESSAGE_SIZE", size(0..=usize::MAX),
+        "The shortest message that its receiver fetches with RDMA read. (Default: 1m)";
+    runt_size: usize = 0, "FI_EFA_RUNT_SIZE", size(0..=usize::MAX),
+        "How many of the first bytes of such a message are sent without waiting for its receive. (Default: 0)";
     max_memcpy_size: usize = 4096, "FI_EFA_MAX_MEMCPY_SIZE", size(0..=usize::MAX),
         "The longest registered payload that is copied into its packet; the adapter fetches longer ones itself. (Default: 4k)";
     timeout_interval: Duration = Duration::ZERO, "FI_EFA_TIMEOUT_INTERVAL", microseconds,

@@ -12,6 +12,8 @@ bitflags::bitflags! {
         const REMOTE_WRITE = 2;
         /// Let peers read it.
         const REMOTE_READ = 4;
+        /// Let the receiver of a long message fetch it. To a device this is `REMOTE_READ`.
+        const SEND = 8;
     }
 }
 

@@ -11,11 +11,13 @@
 //! | `deliver` | from a message's first packet to its completion |
 //! | `transmit` | whose turn it is, and control packets |
 //! | `segment` | cutting a message into packets |
+//! | `read` | messages that move by RDMA read |
 //! | `outcome` | device completions, refusals and failed peers |
 
 mod arrive;
 mod deliver;
 mod outcome;
+mod read;
 mod recv;
 mod segment;
 mod send;
@@ -56,13 +58,15 @@ pub(crate) struct Engine {
     requests: Pool<Request>,
     /// By sender and `msg_id`: the packets of messages that have overtaken an earlier one.
     early: FxHashMap<(PeerId, u32), PkeList>,
-    /// Likewise: the messages that have begun and have more request packets to come.
+    /// Likewise: the unfinished messages that may have more than one request packet.
     begun: FxHashMap<(PeerId, u32), Id<Rxe>>,
     /// When, by the device's clock, there is work to do even if nothing arrives.
     due: Option<Duration>,
     addr: Addr,
     settings: Settings,
     pub(crate) inject_size: usize,
+    /// The adapter has RDMA read, and the settings allow it.
+    can_read: bool,
     rng: fastrand::Rng,
     bad_packets: u64,
 }
@@ -89,6 +93,7 @@ pub struct Usage {
 
 impl Engine {
     pub(crate) fn construct(av: &Av, addr: Addr, attr: &EpAttr) -> Self {
+        let caps = &av.domain().device().attr().caps;
         let mut settings = av.domain().settings().clone();
         settings.tx_size = attr.tx_size.unwrap_or(settings.tx_size).clamp(1, Settings::MAX_QUEUE);
         settings.rx_size = attr.rx_size.unwrap_or(settings.rx_size).clamp(1, Settings::MAX_QUEUE);
@@ -106,8 +111,9 @@ impl Engine {
             begun: FxHashMap::default(),
             due: None,
             addr,
+            inject_size: crate::inject_size(caps),
+            can_read: caps.rdma_read && settings.use_device_rdma,
             settings,
-            inject_size: crate::inject_size(&av.domain().device().attr().caps),
             rng: fastrand::Rng::with_seed(addr.connid.into()),
             bad_packets: 0,
         }

@@ -6,6 +6,7 @@
 mod engine;
 #[allow(unsafe_code)]
 mod ep;
+mod fetch;
 mod matcher;
 mod msg;
 mod peer;

@@ -11,7 +11,7 @@ use crate::pool::Id;
 use crate::request::Request;
 use crate::rxe::Rxe;
 use crate::txe::Txe;
-use crate::wire::{Features, Receipt, Rtm, Sender, Transfer};
+use crate::wire::{Features, Ids, Receipt, Rtm, Sender, Transfer};
 
 /// A peer's index in its endpoint's table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,6 +23,9 @@ pub(crate) enum Control {
     Handshake,
     Cts(Id<Rxe>),
     Receipt(Receipt),
+    Read(Id<Rxe>),
+    Eor(Ids),
+    ReadNack(Ids),
     Resend(Id<Request>),
 }
 
@@ -110,6 +113,8 @@ pub(crate) struct Peer {
     pub(crate) is_greeted: bool,
     /// From its handshake.
     pub(crate) features: Option<Features>,
+    /// Its adapter and ours can do RDMA read together.
+    pub(crate) reads_from_us: bool,
 
     /// It is on the endpoint's list of peers with something to send.
     pub(crate) is_busy: bool,
@@ -137,6 +142,7 @@ impl Peer {
             early: 0,
             is_greeted: false,
             features: None,
+            reads_from_us: false,
             is_busy: false,
             control: VecDeque::new(),
             sends: VecDeque::new(),
@@ -145,6 +151,11 @@ impl Peer {
             failure: None,
             is_banned: false,
         }
+    }
+
+    /// Whether it has a feature that every current provider has, until its handshake says.
+    pub(crate) fn has(&self, feature: Features) -> bool {
+        self.features.is_none_or(|features| features.contains(feature))
     }
 
     /// The header with which `msg` can go at once, if nothing is queued and it needs no receipt.

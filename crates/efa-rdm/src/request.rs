@@ -1,4 +1,4 @@
-//! A packet that the device has accepted and not yet completed.
+//! A packet or a read that the device has accepted and not yet completed.
 
 use efa_device::Sge;
 
@@ -16,6 +16,8 @@ pub(crate) enum Owner {
     Txe(Id<Txe>),
     /// It asks for more of a message.
     Rxe(Id<Rxe>),
+    /// It is an RDMA read of part of a message.
+    Read(Id<Rxe>),
     /// A peer waits for it, so closing does too.
     Answer,
     /// Nobody: if it fails, the peer has simply gone.
@@ -30,4 +32,11 @@ pub(crate) struct Request {
     pub(crate) tail: Option<Sge>,
     /// The packet, while it waits to be posted again because the peer had no receive for it.
     pub(crate) refused: PkeList,
+}
+
+impl Request {
+    #[inline(always)]
+    pub(crate) fn construct(peer: PeerId, owner: Owner, tail: Option<Sge>) -> Self {
+        Self { peer, owner, tail, refused: PkeList::default() }
+    }
 }

@@ -2,6 +2,7 @@
 
 use efa_core::{Error, FiAddr};
 
+use crate::fetch::Fetch;
 use crate::msg::Envelope;
 use crate::peer::PeerId;
 use crate::pke_pool::PkeList;
@@ -22,9 +23,13 @@ pub(crate) struct Rxe {
     pub(crate) received: usize,
     /// The sender may send up to this byte without another CTS.
     pub(crate) granted: usize,
+    /// A CTS for it is queued.
+    pub(crate) is_asking: bool,
     /// What has arrived, until there is a `recv` to put it in.
     pub(crate) held: PkeList,
     pub(crate) recv: Option<Recv>,
+    /// While part of it is still to be read from the sender.
+    pub(crate) fetch: Option<Box<Fetch>>,
     /// That of its claim.
     pub(crate) ticket: Option<u64>,
     pub(crate) error: Option<Error>,
@@ -34,6 +39,7 @@ impl Rxe {
     /// For the first packet of a message to arrive, which has `payload` bytes.
     pub(crate) fn construct(peer: PeerId, rtm: &Rtm, payload: usize) -> Result<Self, &'static str> {
         let size = |len: u64| usize::try_from(len).or(Err("the message is too long for this host"));
+        let mut fetch = None;
         let (len, granted, send_id, wants_receipt) = match rtm.transfer {
             Transfer::Eager { receipt } => (payload, payload, receipt, receipt.is_some()),
             Transfer::Medium { msg_length, receipt, .. } => {
@@ -42,7 +48,18 @@ impl Rxe {
             Transfer::LongCts { msg_length, send_id, receipt, .. } => {
                 (size(msg_length)?, payload, Some(send_id), receipt)
             }
-            Transfer::LongRead { .. } => return Err("the peer asked for an RDMA read"),
+            Transfer::LongRead { msg_length, send_id, source, runt } => {
+                let (len, runt) =
+                    (size(msg_length)?, size(runt.map_or(0, |runt| runt.runt_length))?);
+                // A runt that is the whole message gets no read and no EOR.
+                if runt < len || runt == 0 {
+                    fetch = Some(
+                        Fetch::new(source, runt, len)
+                            .ok_or("the peer offered less than its message")?,
+                    );
+                }
+                (len, runt, Some(send_id), false)
+            }
         };
         Ok(Self {
             peer,
@@ -53,9 +70,11 @@ impl Rxe {
             cq_data: rtm.cq_data,
             len,
             received: 0,
+            is_asking: false,
             granted: granted.min(len),
             held: PkeList::default(),
             recv: None,
+            fetch: fetch.map(Box::new),
             ticket: None,
             error: None,
         })

@@ -2,10 +2,11 @@
 
 use efa_core::{Completions, CqEntry, Error, Flags, Iov, IovList, Iovs};
 
+use crate::fetch::Offer;
 use crate::msg::{Msg, kind_flag};
 use crate::peer::PeerId;
 use crate::pool::Id;
-use crate::wire::Transfer;
+use crate::wire::{Runt, Transfer};
 
 /// What the C provider asks for, and ignores.
 const CREDIT_REQUEST: u32 = 32;
@@ -40,8 +41,10 @@ impl Report {
 pub(crate) enum Stage {
     /// No packet is posted, so it has no `msg_id` and no subprotocol yet.
     New,
-    /// Some of a medium message's packets are posted.
-    Medium,
+    /// Some of the request packets of a medium message or a runt are posted.
+    Partial,
+    /// The receiver cannot fetch it, so it starts again as long-CTS.
+    Nacked,
     /// It waits for a CTS.
     AwaitingCts,
     /// It may send up to byte `until`.
@@ -66,6 +69,8 @@ pub(crate) struct Txe {
     /// How many of its packets the device still has. The buffer is not the caller's until none.
     pub(crate) requests: u32,
     pub(crate) awaits_receipt: bool,
+    pub(crate) awaits_eor: bool,
+    pub(crate) offer: Option<Box<Offer>>,
     pub(crate) is_inject: bool,
     pub(crate) error: Option<Error>,
 }
@@ -84,27 +89,43 @@ impl Txe {
             sent: 0,
             requests: 0,
             awaits_receipt: msg.flags.contains(Flags::DELIVERY_COMPLETE),
+            awaits_eor: false,
+            offer: None,
             is_inject: msg.flags.contains(Flags::INJECT),
             error: None,
         }
     }
 
-    /// The header of its next request packet, and its stage after that one.
-    pub(crate) fn multi_packet(&self, id: Id<Self>, max_medium_size: usize) -> (Transfer, Stage) {
-        let (msg_length, send_id, receipt) = (self.len as u64, id.to_wire(), self.awaits_receipt);
-        if self.len <= max_medium_size {
-            let (seg_offset, receipt) = (self.sent as u64, receipt.then_some(send_id));
-            return (Transfer::Medium { msg_length, seg_offset, receipt }, Stage::Medium);
+    /// The header of its next request packet, and the byte at which such packets end.
+    pub(crate) fn multi_packet(&self, id: Id<Self>, max_medium_size: usize) -> (Transfer, usize) {
+        let (msg_length, seg_offset) = (self.len as u64, self.sent as u64);
+        let (send_id, receipt) = (id.to_wire(), self.awaits_receipt);
+        let after_read_nack = self.stage == Stage::Nacked;
+        if let Some(Offer { source, runt: end, .. }) = self.offer.as_deref() {
+            let runt = (*end > 0).then_some(Runt { seg_offset, runt_length: *end as u64 });
+            (Transfer::LongRead { msg_length, send_id, source: *source, runt }, *end)
+        } else if self.len <= max_medium_size && !after_read_nack {
+            let receipt = receipt.then_some(send_id);
+            (Transfer::Medium { msg_length, seg_offset, receipt }, self.len)
+        } else {
+            let credit_request = CREDIT_REQUEST;
+            let long =
+                Transfer::LongCts { msg_length, send_id, credit_request, receipt, after_read_nack };
+            // It has no offset, so it can carry bytes only if it is the message's first packet.
+            (long, if after_read_nack { self.sent } else { self.len })
         }
-        let (credit_request, after_read_nack) = (CREDIT_REQUEST, false);
-        let long =
-            Transfer::LongCts { msg_length, send_id, credit_request, receipt, after_read_nack };
-        (long, Stage::AwaitingCts)
+    }
+
+    /// Counts a posted packet with `len` bytes of the message.
+    pub(crate) fn note_posted(&mut self, len: usize, is_pending: bool, next: Stage) {
+        self.sent += len;
+        self.requests += u32::from(is_pending);
+        self.stage = if self.sent == self.len { Stage::Sent } else { next };
     }
 
     /// Whether it cannot succeed without more from, or to, the peer.
     pub(crate) fn needs_peer(&self) -> bool {
-        self.stage != Stage::Sent || self.awaits_receipt
+        self.stage != Stage::Sent || self.awaits_receipt || self.awaits_eor
     }
 
     pub(crate) fn is_over(&self) -> bool {

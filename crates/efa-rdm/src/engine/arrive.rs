@@ -10,7 +10,7 @@ use crate::peer::{Control, PeerId};
 use crate::pool::Id;
 use crate::recv::{Parked, Recv};
 use crate::txe::{Stage, Txe};
-use crate::wire::{Body, Cts, Handshake, Header, Receipt, Rtm};
+use crate::wire::{Body, Cts, Features, Handshake, Header, Receipt, Rtm};
 
 /// Why a well-formed packet is dropped.
 pub(super) enum Bad {
@@ -112,6 +112,8 @@ impl Engine {
             Body::CtsData(data) => self.on_cts_data(id, data, payload),
             Body::Cts(cts) => self.on_cts(id, cts),
             Body::Receipt(receipt) => self.on_receipt(id, receipt),
+            Body::Eor(ids) => self.on_eor(id, ids),
+            Body::ReadNack(ids) => self.on_read_nack(id, ids),
             Body::Handshake(handshake) => {
                 self.on_handshake(id, handshake);
                 Ok(())
@@ -175,7 +177,14 @@ impl Engine {
     }
 
     fn on_handshake(&mut self, id: PeerId, handshake: &Handshake) {
+        // The first generation of adapters reads only from its own kind.
+        let is_first = |version| version == 0xefa0;
+        let ours = self.av().domain().device().attr().caps.version;
+        let alike =
+            handshake.device_version.is_none_or(|theirs| is_first(theirs) == is_first(ours));
         let peer = &mut self.peers[id];
+        peer.reads_from_us =
+            self.can_read && alike && handshake.features.contains(Features::RDMA_READ);
         peer.features = Some(handshake.features);
         if let Some(path) = &mut peer.path {
             path.choose_sender(self.addr, peer.features);
@@ -183,7 +192,7 @@ impl Engine {
     }
 
     /// The send that a peer's packet names.
-    fn peers_txe(&mut self, peer: PeerId, send_id: u32) -> Result<&mut Txe, Bad> {
+    pub(super) fn peers_txe(&mut self, peer: PeerId, send_id: u32) -> Result<&mut Txe, Bad> {
         let txe = self.txes.get_mut(Id::from_wire(send_id));
         txe.filter(|txe| txe.peer == peer && txe.error.is_none())
             .ok_or(Bad::Stray("it names no send"))
@@ -202,7 +211,7 @@ impl Engine {
 
     fn on_receipt(&mut self, id: PeerId, receipt: &Receipt) -> Result<(), Bad> {
         let txe = self.peers_txe(id, receipt.send_id)?;
-        if txe.stage != Stage::Sent || !std::mem::take(&mut txe.awaits_receipt) {
+        if txe.stage != Stage::Sent || txe.awaits_eor || !std::mem::take(&mut txe.awaits_receipt) {
             return Err(Bad::Stray("it is a receipt for a send that awaits none"));
         }
         self.settle_txe(Id::from_wire(receipt.send_id));

@@ -5,12 +5,13 @@ use efa_device::Reader;
 
 use super::Engine;
 use super::arrive::Bad;
+use crate::fetch::Step;
 use crate::matcher::Label;
 use crate::peer::{Control, PeerId};
 use crate::pool::{Id, POOL_LIMIT};
 use crate::recv::Recv;
 use crate::rxe::Rxe;
-use crate::wire::{CtsData, Receipt, Rtm, Transfer};
+use crate::wire::{CtsData, Receipt, Rtm, Runt, Transfer};
 
 impl Engine {
     /// Takes a request packet of the next message, or of one that has begun.
@@ -20,24 +21,41 @@ impl Engine {
         rtm: &Rtm,
         payload: Reader<'_>,
     ) -> Result<(), Bad> {
-        let (is_medium, offset) = match rtm.transfer {
-            Transfer::Medium { seg_offset, .. } => (true, seg_offset),
-            _ => (false, 0),
+        let offset = match rtm.transfer {
+            Transfer::Medium { seg_offset, .. }
+            | Transfer::LongRead { runt: Some(Runt { seg_offset, .. }), .. } => Some(seg_offset),
+            Transfer::LongCts { after_read_nack: true, send_id, receipt, .. } => {
+                return self.resume(peer, rtm.msg_id, send_id, receipt);
+            }
+            _ => None,
         };
         let key = (peer, rtm.msg_id);
         let id = if rtm.msg_id == self.peers[peer].next_recv_id {
             let id = self.begin(peer, rtm, payload.len())?;
-            if is_medium {
+            if matches!(rtm.transfer, Transfer::Medium { .. } | Transfer::LongRead { .. }) {
                 self.begun.insert(key, id);
             }
             id
         } else {
-            let begun = self.begun.get(&key).filter(|_| is_medium);
-            *begun.ok_or(Bad::Stray("its message id is used up"))?
+            *offset.and(self.begun.get(&key)).ok_or(Bad::Stray("its message id is used up"))?
         };
-        if self.absorb(id, offset, payload)? && is_medium {
-            self.begun.remove(&key);
-        }
+        self.absorb(id, offset.unwrap_or(0), payload)
+    }
+
+    /// Goes on by long-CTS with a message that we could not read. It keeps its id and its receive.
+    fn resume(
+        &mut self,
+        peer: PeerId,
+        msg_id: u32,
+        send_id: u32,
+        receipt: bool,
+    ) -> Result<(), Bad> {
+        let stray = Bad::Stray("it answers no READ_NACK");
+        let Some(&id) = self.begun.get(&(peer, msg_id)) else { return Err(stray) };
+        let Some(rxe) = self.rxes.get_mut(id) else { return Err(stray) };
+        rxe.fetch.take_if(|fetch| fetch.step == Step::Nacked).ok_or(stray)?;
+        (rxe.send_id, rxe.wants_receipt) = (send_id, receipt);
+        self.settle_rxe(id);
         Ok(())
     }
 
@@ -73,12 +91,12 @@ impl Engine {
         let payload = usize::try_from(data.seg_length).ok().and_then(|len| rest.take(len));
         match payload.ok_or(Bad::Fatal("the peer sent a segment shorter than it claims"))? {
             payload if payload.is_empty() => Err(Bad::Stray("it is an empty segment")),
-            payload => self.absorb(id, data.seg_offset, payload).map(drop),
+            payload => self.absorb(id, data.seg_offset, payload),
         }
     }
 
-    /// Stores a segment, in the receive or until there is one. Returns whether it was the last.
-    fn absorb(&mut self, id: Id<Rxe>, offset: u64, payload: Reader<'_>) -> Result<bool, Bad> {
+    /// Stores a segment, in the receive or until there is one.
+    fn absorb(&mut self, id: Id<Rxe>, offset: u64, payload: Reader<'_>) -> Result<(), Bad> {
         let rxe = self.rxes.get_mut(id).ok_or(Bad::Stray("its message has failed"))?;
         let offset = rxe.accept(offset, payload.len());
         let offset = offset.ok_or_else(|| {
@@ -91,9 +109,8 @@ impl Engine {
             None if payload.is_empty() => {}
             None => self.pkes.alloc(&mut rxe.held, offset, payload),
         }
-        let is_whole = rxe.received == rxe.len;
         self.settle_rxe(id);
-        Ok(is_whole)
+        Ok(())
     }
 
     /// Gives an unexpected message its receive.
@@ -110,10 +127,13 @@ impl Engine {
     ///
     /// A receive that is too short still takes the whole message, as the C provider's does.
     pub(super) fn settle_rxe(&mut self, id: Id<Rxe>) {
+        if self.rxes.get_mut(id).is_some_and(|rxe| rxe.fetch.is_some()) && !self.advance_fetch(id) {
+            return;
+        }
         let Some(rxe) = self.rxes.get_mut(id) else { return };
         let Some(recv) = &rxe.recv else { return };
         if rxe.received < rxe.len && rxe.error.is_none() {
-            if rxe.received == rxe.granted {
+            if rxe.received == rxe.granted && !std::mem::replace(&mut rxe.is_asking, true) {
                 self.peers.wake(rxe.peer).control.push_back(Control::Cts(id));
             }
             return;
@@ -124,6 +144,9 @@ impl Engine {
         }
         let message = rxe.envelope(self.peers.fi_addr(rxe.peer));
         recv.complete(message, rxe.error.take(), &mut self.completions);
+        if !self.begun.is_empty() {
+            self.begun.remove(&(rxe.peer, rxe.msg_id));
+        }
         self.rxes.release(id);
     }
 }

@@ -28,6 +28,10 @@ impl Engine {
     fn on_fault(&mut self, id: Id<Request>, fault: Fault, unsent: Reader<'_>) {
         let Some(request) = self.requests.get_mut(id) else { return };
         let (peer, owner) = (request.peer, request.owner);
+        if let Owner::Read(rxe) = owner {
+            self.requests.release(id);
+            return self.on_read_done(rxe, Err(fault));
+        }
         if fault == Fault::RNR {
             self.pkes.alloc(&mut request.refused, 0, unsent);
             let peer = self.peers.wake(peer);
@@ -57,6 +61,7 @@ impl Engine {
                     self.settle_txe(id);
                 }
             }
+            (Owner::Read(rxe), _) => self.on_read_done(rxe, Ok(())),
             (Owner::Rxe(rxe), Some(error)) => self.fail_rxe(rxe, &error),
             (Owner::Rxe(_) | Owner::Answer | Owner::Handshake, _) => {}
         }
@@ -129,9 +134,10 @@ impl Engine {
         self.fail_queued_sends(id, &error);
         while let Some(control) = self.peers[id].control.pop_front() {
             match control {
-                Control::Cts(rxe) => self.fail_rxe(rxe, &error),
+                Control::Cts(rxe) | Control::Read(rxe) => self.fail_rxe(rxe, &error),
+                Control::ReadNack(ids) => self.fail_rxe(Id::from_wire(ids.recv_id), &error),
                 Control::Resend(request) => self.end_request(request, Some(error.clone())),
-                Control::Handshake | Control::Receipt(_) => {}
+                Control::Handshake | Control::Receipt(_) | Control::Eor(_) => {}
             }
         }
     }

@@ -5,7 +5,7 @@ use efa_device::{Outgoing, Port, Refusal};
 
 use super::Engine;
 use crate::peer::{Path, PeerId};
-use crate::pke_pool::PkeList;
+
 use crate::pool::{Id, Pool};
 use crate::request::{Owner, Request};
 use crate::txe::{Stage, Txe};
@@ -62,7 +62,7 @@ impl<'a> Piece<'a> {
             },
         )?;
         if is_pending {
-            requests.alloc(Request { peer, owner, tail, refused: PkeList::default() });
+            requests.alloc(Request::construct(peer, owner, tail));
         }
         Ok(is_pending)
     }
@@ -75,7 +75,9 @@ impl<'a> Piece<'a> {
 impl Engine {
     /// Posts a send's next packet. Returns whether it has another ready.
     pub(super) fn post_segment(&mut self, port: &mut Port, id: Id<Txe>) -> Result<bool, Refusal> {
-        let Some(txe) = self.txes.get_mut(id) else { return Ok(false) };
+        let Some(txe) = self.txes.get_mut(id).filter(|txe| txe.error.is_none()) else {
+            return Ok(false);
+        };
         let peer = &mut self.peers[txe.peer];
         let Some(path) = &peer.path else { return Ok(false) };
         let room = |header_len: usize| path.caps.packet_size - header_len;
@@ -83,37 +85,39 @@ impl Engine {
             Piece::new(&txe.iovs, txe.sent, len, txe.is_inject, self.settings.max_memcpy_size)
         };
 
-        let (len, next, is_pending);
         if let Stage::Granted { recv_id, until } = txe.stage {
             let mut data = CtsData { recv_id, seg_length: 0, seg_offset: txe.sent as u64 };
-            len = whole_lines(room(wire::size(&data, &path.sender))).min(until - txe.sent);
+            let len = whole_lines(room(wire::size(&data, &path.sender))).min(until - txe.sent);
             data.seg_length = len as u64;
-            is_pending =
+            let is_pending =
                 piece(len).post(port, path, &mut self.requests, &data, txe.peer, Owner::Txe(id))?;
-            next = if txe.sent + len < until { txe.stage } else { Stage::AwaitingCts };
+            let next = if txe.sent + len < until { txe.stage } else { Stage::AwaitingCts };
+            txe.note_posted(len, is_pending, next);
         } else {
             let is_new = txe.stage == Stage::New;
             let msg_id = if is_new { peer.next_send_id } else { txe.msg_id };
-            let receipt = txe.awaits_receipt.then_some(id.to_wire());
-            let transfer = Transfer::Eager { receipt };
+            let transfer = Transfer::Eager { receipt: txe.awaits_receipt.then_some(id.to_wire()) };
             let mut rtm = Rtm { msg_id, tag: txe.tag, cq_data: txe.cq_data, transfer };
-            if is_new && txe.len <= room(wire::size(&rtm, &path.sender)) {
-                (len, next) = (txe.len, Stage::Sent);
-            } else {
-                (rtm.transfer, next) = txe.multi_packet(id, self.settings.max_medium_size);
-                len = whole_lines(room(wire::size(&rtm, &path.sender))).min(txe.len - txe.sent);
+            let (mut len, mut end) = (txe.len, txe.len);
+            if !is_new || txe.offer.is_some() || len > room(wire::size(&rtm, &path.sender)) {
+                (rtm.transfer, end) = txe.multi_packet(id, self.settings.max_medium_size);
+                len = whole_lines(room(wire::size(&rtm, &path.sender))).min(end - txe.sent);
             }
-            is_pending =
+            let is_pending =
                 piece(len).post(port, path, &mut self.requests, &rtm, txe.peer, Owner::Txe(id))?;
-            // Only now is the id spent, so a send that never starts leaves no gap.
-            txe.msg_id = msg_id;
-            peer.next_send_id = peer.next_send_id.wrapping_add(is_new.into());
+            if is_new {
+                // Only now is the id spent, so a send that never starts leaves no gap.
+                (txe.msg_id, peer.next_send_id) = (msg_id, msg_id.wrapping_add(1));
+                txe.awaits_eor = txe.offer.is_some() && end < txe.len;
+            }
+            let next = match rtm.transfer {
+                Transfer::LongCts { .. } => Stage::AwaitingCts,
+                _ if txe.sent + len < end => Stage::Partial,
+                _ => Stage::Sent,
+            };
+            txe.note_posted(len, is_pending, next);
         }
-
-        txe.sent += len;
-        txe.requests += u32::from(is_pending);
-        txe.stage = if txe.sent == txe.len { Stage::Sent } else { next };
-        let has_more = matches!(txe.stage, Stage::Medium | Stage::Granted { .. });
+        let has_more = matches!(txe.stage, Stage::Partial | Stage::Granted { .. });
         self.settle_txe(id);
         Ok(has_more)
     }

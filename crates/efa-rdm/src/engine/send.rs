@@ -140,6 +140,7 @@ impl Engine {
             return Err(Error::Again);
         }
         let txe = self.txes.alloc(Txe::construct(id, iovs, &msg, context));
+        self.offer(txe);
         self.peers.wake(id).sends.push_back(txe);
         if !must_wait {
             self.serve_now(port, id);

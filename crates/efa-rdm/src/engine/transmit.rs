@@ -11,7 +11,7 @@ use crate::peer::{Control, Path, PeerId};
 use crate::pool::Id;
 use crate::request::{Owner, Request};
 use crate::rxe::Rxe;
-use crate::wire::{Body, Cts, Features, Handshake, Sender};
+use crate::wire::{Body, Cts, Handshake, Sender};
 
 /// How many packets a peer posts in one turn, so that a stream starves neither others nor polling.
 const PACKETS_PER_TURN: usize = 64;
@@ -153,7 +153,7 @@ impl Engine {
         match control {
             Control::Handshake => {
                 let handshake = Handshake {
-                    features: Features::DELIVERY_COMPLETE | Features::CONNID_HEADER,
+                    features: self.features(),
                     device_version: Some(self.av().domain().device().attr().caps.version),
                     ..Handshake::default()
                 };
@@ -163,6 +163,14 @@ impl Engine {
                 self.post_header(port, id, Body::Receipt(receipt), Owner::Answer)
             }
             Control::Cts(rxe) => self.post_cts(port, id, rxe),
+            Control::Read(rxe) => self.post_reads(port, id, rxe),
+            Control::Eor(ids) => self.post_header(port, id, Body::Eor(ids), Owner::Answer),
+            Control::ReadNack(ids) => self.post_header(
+                port,
+                id,
+                Body::ReadNack(ids),
+                Owner::Rxe(Id::from_wire(ids.recv_id)),
+            ),
             Control::Resend(request) => self.post_again(port, id, request),
         }
     }
@@ -193,7 +201,7 @@ impl Engine {
             for_read: false,
         };
         Piece::EMPTY.post(port, path, &mut self.requests, &cts, id, Owner::Rxe(recv_id))?;
-        rxe.granted += grant;
+        (rxe.granted, rxe.is_asking) = (rxe.granted + grant, false);
         Ok(())
     }
 
@@ -225,7 +233,7 @@ impl Engine {
 
     /// Whether closing now would lose an injected message, or leave a peer waiting for an answer.
     pub(crate) fn owes_packets(&self) -> bool {
-        let is_owed = |control: &Control| matches!(control, Control::Receipt(_));
+        let is_owed = |control: &Control| matches!(control, Control::Receipt(_) | Control::Eor(_));
         self.requests.iter().any(|(_, request)| {
             matches!(request.owner, Owner::Eager(_) | Owner::Txe(_) | Owner::Answer)
         }) || self.peers.busy.iter().any(|&id| self.peers[id].control.iter().any(is_owed))

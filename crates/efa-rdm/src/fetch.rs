@@ -1,0 +1,101 @@
+//! The two ends of a message that moves by RDMA read (sections 4.1, 4.5 and 4.7).
+
+use efa_core::{Access, Domain, Error, Iov, Iovs, Pinned};
+use efa_device::{Remote, Sge};
+
+use crate::wire::{RmaIov, RmaIovs};
+
+fn pin(domain: &Domain, iovs: &[Iov], len: usize, access: Access) -> Result<Vec<Pinned>, Error> {
+    iovs.parts(0, len).map(|iov| Pinned::construct(domain, iov, access)).collect()
+}
+
+/// The sender's end: its buffer, open to the receiver's reads.
+#[derive(Debug)]
+pub(crate) struct Offer {
+    pub(crate) source: RmaIovs,
+    /// How many of the first bytes are sent rather than fetched.
+    pub(crate) runt: usize,
+    _pins: Vec<Pinned>,
+}
+
+impl Offer {
+    pub(crate) fn new(domain: &Domain, iovs: &[Iov], runt: usize) -> Option<Self> {
+        let pins = pin(domain, iovs, usize::MAX, Access::SEND);
+        let pins = pins.inspect_err(|error| tracing::debug!("sending by copy: {error}")).ok()?;
+        let source = RmaIovs::new(pins.iter().map(|pin| RmaIov {
+            addr: pin.iov().addr() as u64,
+            len: pin.iov().size() as u64,
+            key: pin.key(),
+        }))?;
+        Some(Self { source, runt, _pins: pins })
+    }
+}
+
+/// How far the receiver has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Step {
+    /// No receive has matched.
+    Idle,
+    /// Reads are being posted.
+    Posting,
+    /// All reads are posted.
+    Posted,
+    /// It cannot be read, and the sender is to be told.
+    Refused,
+    /// The sender has been told, and will start a long-CTS transfer.
+    Nacked,
+}
+
+/// The receiver's end.
+#[derive(Debug)]
+pub(crate) struct Fetch {
+    source: RmaIovs,
+    /// The first byte that no read has been posted for.
+    next: usize,
+    destination: Vec<Pinned>,
+    pub(crate) step: Step,
+    /// How many reads the device still has. The buffer is not the caller's until none.
+    pub(crate) reads: u32,
+}
+
+impl Fetch {
+    /// `None` unless `source` covers the whole message, as it must even after a runt.
+    pub(crate) fn new(source: RmaIovs, runt: usize, len: usize) -> Option<Self> {
+        let covered = source.iter().try_fold(0_u64, |total, iov| total.checked_add(iov.len))?;
+        let fetch =
+            Self { source, next: runt, destination: Vec::new(), step: Step::Idle, reads: 0 };
+        (covered >= len as u64).then_some(fetch)
+    }
+
+    /// Makes as much of a receive reachable as a message of `len` bytes fills.
+    pub(crate) fn aim(&mut self, domain: &Domain, iovs: &[Iov], len: usize) {
+        self.step = match pin(domain, iovs, len, Access::LOCAL_WRITE) {
+            Ok(pins) => {
+                self.destination = pins;
+                Step::Posting
+            }
+            Err(error) => {
+                tracing::debug!("receiving by copy: {error}");
+                Step::Refused
+            }
+        };
+    }
+
+    /// The next read: as long as both sides' current ranges and the device allow.
+    pub(crate) fn next_read(&self, max_len: usize) -> Option<(Sge, Remote)> {
+        let mut offset = self.next as u64;
+        let source = self.source.iter().find(|iov| {
+            let rest = offset.checked_sub(iov.len);
+            rest.inspect(|&rest| offset = rest).is_none()
+        })?;
+        let len = (source.len - offset).min(max_len as u64) as usize;
+        let destination: efa_core::IovList = self.destination.iter().map(Pinned::iov).collect();
+        let local = destination.parts(self.next, len).next()?.sge()?;
+        Some((local, Remote { addr: source.addr.wrapping_add(offset), key: source.key as u32 }))
+    }
+
+    pub(crate) fn note_posted(&mut self, local: Sge) {
+        self.next += local.range().len();
+        self.reads += 1;
+    }
+}
