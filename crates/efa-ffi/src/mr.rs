@@ -40,8 +40,10 @@ impl Mr {
         require(attr.access & !ACCESS == 0, FI_EINVAL, "the access has unknown bits")?;
         require(attr.offset == 0, FI_EINVAL, "the offset must be 0")?;
         // No endpoint serves RMA, so the remote bits, which programs set by habit, grant nothing.
-        let is_read_only = attr.access != 0 && attr.access & (FI_RECV | FI_READ) == 0;
-        let access = if is_read_only { Access::empty() } else { Access::LOCAL_WRITE };
+        let allows = |operations| attr.access == 0 || attr.access & operations != 0;
+        let mut access = Access::empty();
+        access.set(Access::LOCAL_WRITE, allows(FI_RECV | FI_READ));
+        access.set(Access::SEND, allows(FI_SEND));
         let (at, len) = (range.iov_base.cast_mut(), range.iov_len);
         // SAFETY: by the caller.
         let core = unsafe { efa_ext::Mr::open(&domain.core, at, len, MemoryKind::Host, access) }?;

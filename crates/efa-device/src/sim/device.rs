@@ -49,7 +49,11 @@ impl Device for SimDevice {
     }
 
     fn register(&self, memory: Memory) -> Result<Registration, Error> {
-        let (lkey, rkey) = self.net.world().regions.insert(self.gid, memory);
+        let regions = &mut self.net.world().regions;
+        if regions.is_full {
+            return Err(Error::os("register memory")(std::io::ErrorKind::OutOfMemory));
+        }
+        let (lkey, rkey) = regions.insert(self.gid, memory);
         Ok(Registration::construct(lkey, rkey, Revoker::construct(self.net.clone(), lkey)))
     }
 

@@ -104,6 +104,11 @@ impl SimNet {
         self.world().kill(addr);
     }
 
+    /// Makes registrations fail from now on, as they do at the locked-memory limit, or work again.
+    pub fn refuse_registrations(&self, refuse: bool) {
+        self.world().regions.is_full = refuse;
+    }
+
     /// Every misuse of memory so far: a source that changed, or a registration that was dropped,
     /// between the post of a request and the poll of its completion.
     pub fn violations(&self) -> Vec<String> {

@@ -14,6 +14,7 @@ const REMOTE: u32 = 1 << 31;
 pub(super) struct Regions {
     by_lkey: BTreeMap<u32, Region>,
     last_lkey: u32,
+    pub(super) is_full: bool,
 }
 
 struct Region {

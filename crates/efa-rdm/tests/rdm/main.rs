@@ -7,6 +7,7 @@ mod handshake;
 mod limits;
 mod model;
 mod puppet;
+mod reads;
 mod refusals;
 mod rig;
 mod shm;

@@ -57,6 +57,8 @@ enum Outcome {
 struct Run {
     rng: Rng,
     rig: Rig,
+    /// Its buffers have no descriptor on any endpoint.
+    foreign: Domain,
     models: Vec<Model>,
     /// The endpoints from this one on are in no address vector.
     known: usize,
@@ -83,6 +85,8 @@ impl Run {
             max_delay: Duration::from_micros(rng.choice([0, 10, 100]).unwrap()),
             refusal_rate: rng.choice([0.0, 0.3]).unwrap(),
             rnr_rate: rng.choice([0.0, 0.02, 0.2]).unwrap(),
+            rdma_read: rng.bool(),
+            max_rdma_size: rng.choice([700, 1 << 30]).unwrap(),
             ..SimAttr::default()
         };
         let scale = if backend.is_some() { 64 } else { 1 };
@@ -92,11 +96,16 @@ impl Run {
         settings.rx_window_size = rng.usize(1..6);
         settings.max_medium_size = rng.choice([0, MEDIUM, MEDIUM]).unwrap() * scale;
         settings.max_timeout = Duration::from_micros(rng.u64(..200));
+        settings.min_read_size = rng.choice([0, 2000]).unwrap();
+        settings.runt_size = rng.choice([0, 0, 100, 1500]).unwrap();
         let (count, has_wildcards) = (rng.usize(3..=4), rng.bool());
         let known = count - usize::from(has_wildcards && rng.bool());
+        let rig = Rig::open_with(count, known, attr, &settings);
+        let foreign = Domain::open(&Fabric::from_device(rig.net.device(), settings), None).unwrap();
         Self {
             rng,
-            rig: Rig::open_with(count, known, attr, &settings),
+            rig,
+            foreign,
             models: (0..count).map(|_| Model::default()).collect(),
             known,
             has_wildcards,
@@ -159,7 +168,13 @@ impl Run {
         let mut cuts = vec![0, bytes.len()];
         cuts.extend((0..self.rng.u8(..4)).map(|_| self.rng.usize(..=bytes.len())));
         cuts.sort_unstable();
-        cuts.windows(2).map(|cut| self.rig.buf(at, &bytes[cut[0]..cut[1]])).collect()
+        self.rig.net.refuse_registrations(false);
+        let domains = [self.rig.eps[at].av().domain(), &self.foreign];
+        let copy =
+            |cut: &[usize]| Buf::copy_of(self.rng.choice(domains).unwrap(), &bytes[cut[0]..cut[1]]);
+        let bufs = cuts.windows(2).map(copy).collect::<Result<_, _>>().unwrap();
+        self.rig.net.refuse_registrations(self.rng.u8(..4) == 0);
+        bufs
     }
 
     fn destination(&mut self, at: usize) -> Vec<Buf> {

@@ -1,0 +1,161 @@
+//! Messages that the receiver fetches with RDMA read (sections 4.1, 4.5 and 4.7).
+
+use efa_device::sim::{SimAttr, Verdict};
+use efa_rdm::wire::{Body, Features, Handshake, RmaIov, RmaIovs, Rtm, Transfer};
+use efa_rdm::*;
+
+use crate::puppet::{Puppet, data, only, rtm};
+use crate::rig::{EAGER, LONG, Log, Rig, pattern, settings, sim_attr, to};
+
+const CTS: u8 = 3;
+const CTSDATA: u8 = 4;
+const EOR: u8 = 7;
+const RECEIPT: u8 = 10;
+const READ_NACK: u8 = 11;
+const LONGCTS: u8 = 68;
+const LONGREAD: u8 = 128;
+const DC_LONGCTS: u8 = 137;
+const RUNTREAD: u8 = 145;
+
+/// Two endpoints that have exchanged handshakes.
+fn open(adjust: impl FnOnce(&mut Settings)) -> (Rig, Log) {
+    let mut settings = settings();
+    settings.min_read_size = LONG;
+    adjust(&mut settings);
+    let attr = SimAttr { rdma_read: true, max_rdma_size: 2000, ..sim_attr() };
+    let mut rig = Rig::open_with(2, 2, attr, &settings);
+    rig.transfer(0, 1, EAGER, to(1));
+    rig.finish();
+    let log = rig.watch(|_| Verdict::Deliver);
+    (rig, log)
+}
+
+/// The packet types so far, each once, in order of first use.
+fn kinds(rig: &mut Rig, log: &Log) -> Vec<u8> {
+    rig.finish();
+    let mut kinds = Vec::new();
+    for seen in log.take() {
+        kinds.extend(Some(seen.kind).filter(|kind| !kinds.contains(kind)));
+    }
+    kinds
+}
+
+#[test]
+fn the_settings_choose_the_subprotocol() {
+    let cases: [(fn(&mut Settings), &[u8]); 5] = [
+        (|_| {}, &[LONGREAD, EOR]),
+        (|settings| settings.runt_size = 1000, &[RUNTREAD, EOR]),
+        (|settings| settings.runt_size = LONG, &[RUNTREAD]),
+        (|settings| settings.min_read_size = LONG + 1, &[LONGCTS, CTS, CTSDATA]),
+        (|settings| settings.use_device_rdma = false, &[LONGCTS, CTS, CTSDATA]),
+    ];
+    for (adjust, expected) in cases {
+        let (mut rig, log) = open(adjust);
+        rig.transfer(0, 1, LONG, to(1));
+        assert_eq!(kinds(&mut rig, &log), expected);
+    }
+}
+
+#[test]
+fn eor_stands_in_for_the_receipt() {
+    let (mut rig, log) = open(|settings| settings.runt_size = LONG);
+    rig.transfer(0, 1, LONG, to(1).delivery_complete());
+    assert_eq!(kinds(&mut rig, &log), [LONGREAD, EOR]);
+}
+
+/// Sends between buffers that the endpoints' domains do not know.
+fn transfer_unregistered(rig: &mut Rig, msg: Msg, sender_may: bool, receiver_may: bool) {
+    let other = Domain::open(&Fabric::from_device(rig.net.device(), settings()), None).unwrap();
+    let (source, sink) = (Buf::copy_of(&other, &pattern(1, LONG)), Buf::new(&other, LONG));
+    rig.net.refuse_registrations(!sender_may);
+    rig.eps[0].send(source.unwrap(), msg, 1).unwrap();
+    rig.net.refuse_registrations(!receiver_may);
+    rig.eps[1].recv(sink.unwrap(), Match::untagged(), 1).unwrap();
+    rig.expect(0, LONG, 1);
+    rig.expect(1, LONG, 1);
+}
+
+#[test]
+fn a_buffer_without_a_descriptor_is_registered_or_else_copied() {
+    let cases: [(usize, Msg, bool, bool, &[u8]); 5] = [
+        (0, to(1), true, true, &[LONGREAD, EOR]),
+        (0, to(1), false, true, &[LONGCTS, CTS, CTSDATA]),
+        (0, to(1), true, false, &[LONGREAD, READ_NACK, LONGCTS, CTS, CTSDATA]),
+        (1000, to(1), true, false, &[RUNTREAD, READ_NACK, LONGCTS, CTS, CTSDATA]),
+        (
+            0,
+            to(1).delivery_complete(),
+            true,
+            false,
+            &[LONGREAD, READ_NACK, DC_LONGCTS, CTS, CTSDATA, RECEIPT],
+        ),
+    ];
+    for (runt_size, msg, sender_may, receiver_may, expected) in cases {
+        let (mut rig, log) = open(|settings| settings.runt_size = runt_size);
+        transfer_unregistered(&mut rig, msg, sender_may, receiver_may);
+        assert_eq!(kinds(&mut rig, &log), expected);
+    }
+}
+
+/// The C provider copies nothing here, and leaves the sender waiting.
+#[test]
+fn a_short_receive_is_filled_and_the_send_completes() {
+    let (mut rig, _) = open(|_| {});
+    rig.recv(1, 3000, Match::untagged(), 1);
+    rig.send(0, LONG, to(1), 1);
+    rig.expect(0, LONG, 1);
+    let done = rig.completion(1, 1);
+    assert!(matches!(done.result, Err(Error::Truncated { overflow: 2000 })), "{done:?}");
+    assert!(matches!(done.payload, Payload::Buf(buf) if buf[..] == pattern(1, LONG)[..3000]));
+    rig.finish();
+}
+
+#[test]
+fn a_receive_from_a_sender_that_died_before_the_read_fails_once() {
+    let (mut rig, _) = open(|_| {});
+    rig.send(0, LONG, to(1), 1);
+    rig.run_until(|rig| rig.eps[1].usage().unexpected == 1);
+    rig.net.kill(&rig.eps[0].addr());
+    rig.recv(1, LONG, Match::untagged(), 2);
+    assert!(matches!(rig.completion(1, 2).result, Err(Error::Peer(_))));
+    rig.steps(100);
+    assert!(rig.done[1].is_empty());
+    assert_eq!(rig.eps[1].usage(), Usage::default());
+}
+
+/// Offers a message to an endpoint whose device cannot read, and returns the answer.
+fn offer_to_unable(features: Features) -> (Puppet, Body) {
+    let mut puppet = Puppet::open();
+    puppet.say(Body::Handshake(Handshake { features, ..Handshake::default() }), &[]);
+    puppet.rig.recv(0, 100, Match::untagged(), 1);
+    let source = RmaIovs::new([RmaIov { addr: 4096, len: 100, key: 9 }]).unwrap();
+    let offer = Transfer::LongRead { msg_length: 100, send_id: 5, source, runt: None };
+    let answer = only(&puppet.say(rtm(0, offer), &[]));
+    (puppet, answer)
+}
+
+#[test]
+fn after_read_nack_the_same_message_goes_on_by_cts() {
+    let (mut puppet, answer) = offer_to_unable(Features::READ_NACK);
+    assert!(matches!(answer, Body::ReadNack(ids) if ids.send_id == 5), "{answer:?}");
+    let transfer = Transfer::LongCts {
+        msg_length: 100,
+        send_id: 6,
+        credit_request: 1,
+        receipt: false,
+        after_read_nack: true,
+    };
+    let again = Body::Rtm(Rtm { msg_id: 0, tag: None, cq_data: None, transfer });
+    let Body::Cts(cts) = only(&puppet.say(again, &[])) else { panic!("no CTS") };
+    assert_eq!((cts.send_id, cts.recv_length), (6, 100));
+    assert!(puppet.say(again, &[]).is_empty(), "the repeat got an answer");
+    puppet.say(data(cts.recv_id, 0, 100), &pattern(1, 100));
+    puppet.rig.expect(0, 100, 1);
+}
+
+#[test]
+fn a_peer_that_takes_no_read_nack_is_not_left_waiting() {
+    let (mut puppet, answer) = offer_to_unable(Features::empty());
+    assert!(matches!(answer, Body::Eor(ids) if ids.send_id == 5), "{answer:?}");
+    assert!(puppet.rig.completion(0, 1).result.unwrap_err().to_string().contains("READ_NACK"));
+}
