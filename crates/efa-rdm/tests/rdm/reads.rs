@@ -42,7 +42,8 @@ fn kinds(rig: &mut Rig, log: &Log) -> Vec<u8> {
 
 #[test]
 fn the_settings_choose_the_subprotocol() {
-    let cases: [(fn(&mut Settings), &[u8]); 5] = [
+    type Adjust = fn(&mut Settings);
+    let cases: [(Adjust, &[u8]); 5] = [
         (|_| {}, &[LONGREAD, EOR]),
         (|settings| settings.runt_size = 1000, &[RUNTREAD, EOR]),
         (|settings| settings.runt_size = LONG, &[RUNTREAD]),
