@@ -7,6 +7,7 @@ mod engine;
 #[allow(unsafe_code)]
 mod ep;
 mod fetch;
+mod lane;
 mod matcher;
 mod msg;
 mod peer;

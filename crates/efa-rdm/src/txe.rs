@@ -3,6 +3,7 @@
 use efa_core::{Completions, CqEntry, Error, Flags, Iov, IovList, Iovs};
 
 use crate::fetch::Offer;
+use crate::lane::Piece;
 use crate::msg::{Msg, kind_flag};
 use crate::peer::PeerId;
 use crate::pool::Id;
@@ -113,6 +114,16 @@ impl Txe {
                 Transfer::LongCts { msg_length, send_id, credit_request, receipt, after_read_nack };
             // It has no offset, so it can carry bytes only if it is the message's first packet.
             (long, if after_read_nack { self.sent } else { self.len })
+        }
+    }
+
+    /// Its next `len` bytes.
+    pub(crate) fn piece(&self, len: usize, copy_limit: usize) -> Piece<'_> {
+        Piece {
+            iovs: &self.iovs,
+            offset: self.sent,
+            len,
+            may_lend: len > copy_limit && !self.is_inject,
         }
     }
 

@@ -1,15 +1,15 @@
 //! The caller's sends.
 
 use efa_core::{Error, Flags, Iov, Iovs};
-use efa_device::{Outgoing, Port, Qp};
+use efa_device::Port;
 
-use super::segment::Piece;
 use super::{Engine, check_count};
+use crate::lane::{Lane, Outlet, Piece};
 use crate::msg::Msg;
-use crate::peer::PeerId;
-use crate::request::Owner;
+use crate::pool::Pool;
+use crate::request::{Owner, Request};
 use crate::txe::{Report, Stage, Txe};
-use crate::wire::{self, Emit, Sender};
+use crate::wire::Rtm;
 
 impl Engine {
     #[inline(always)]
@@ -20,106 +20,36 @@ impl Engine {
         msg: Msg,
         context: usize,
     ) -> Result<(), Error> {
-        let is_sent = match iovs {
-            [_] if msg.flags.contains(Flags::INJECT) && iovs.total() > self.inject_size => false,
-            [_] => self.peers.cached(msg.to).is_some_and(
-                #[inline(always)]
-                |peer| self.send_in_place(port, peer, iovs, &msg, context),
-            ),
-            _ => false,
-        };
-        if is_sent { Ok(()) } else { self.send_any(port, iovs, msg, context) }
-    }
-
-    /// A single packet to a peer on this host, which is finished once it is written.
-    #[inline(always)]
-    fn send_in_place(
-        &mut self,
-        port: &mut Port,
-        id: PeerId,
-        iovs: &[Iov],
-        msg: &Msg,
-        context: usize,
-    ) -> bool {
-        let peer = &mut self.peers[id];
-        let Some((path, rtm)) = peer.eager(msg) else { return false };
-        let Some(qp) = port.local(&path.route) else { return false };
-        // These are constants, so the header's layout is too.
-        let (caps, sender) = (*qp.caps(), Sender::default());
-        let (header_len, len) = (wire::size(&rtm, &sender), iovs.total());
-        if !(caps.finished_once_posted && caps.names_sender) || len > caps.packet_size - header_len
+        if let [only] = *iovs
+            && self.send_at_once(port, only, &msg, context).is_some()
         {
-            return false;
+            return Ok(());
         }
-        let packet = Outgoing { len: header_len + len, header_len, ..Outgoing::default() };
-        let posted = qp.send(
-            &path.route,
-            packet,
-            #[inline(always)]
-            |mut packet| {
-                rtm.emit(&sender, &mut packet);
-                iovs.copy_out(0, len, &mut packet);
-            },
-        );
-        if posted.is_ok() {
-            peer.next_send_id = rtm.msg_id.wrapping_add(1);
-            Report::new(msg, context).complete(None, &mut self.completions);
-        }
-        posted.is_ok()
+        self.send_with_txe(port, iovs, msg, context)
     }
 
-    #[inline(never)]
-    fn send_any(
-        &mut self,
-        port: &mut Port,
-        iovs: &[Iov],
-        msg: Msg,
-        context: usize,
-    ) -> Result<(), Error> {
-        check_count(iovs)?;
-        let len = iovs.total();
-        if msg.flags.contains(Flags::INJECT) && len > self.inject_size {
-            return Err(Error::TooLong { len, limit: self.inject_size });
-        }
-        let peer = self.peers.resolve(msg.to)?;
-        if !self.send_at_once(port, peer, iovs, &msg, context) {
-            self.send_with_txe(port, peer, iovs, msg, context)?;
-        }
-        if !msg.flags.contains(Flags::MORE) {
-            port.flush();
-        }
-        Ok(())
-    }
-
-    /// A single packet on any device, which needs no txe.
+    /// The usual send: one packet, to a peer with nothing queued, that asks for no receipt. It needs
+    /// no txe. With `None` nothing has changed.
     #[inline(always)]
-    fn send_at_once(
-        &mut self,
-        port: &mut Port,
-        id: PeerId,
-        iovs: &[Iov],
-        msg: &Msg,
-        context: usize,
-    ) -> bool {
+    fn send_at_once(&mut self, port: &mut Port, iov: Iov, msg: &Msg, context: usize) -> Option<()> {
+        let (len, is_inject) = (iov.size(), msg.flags.contains(Flags::INJECT));
+        let id = self.peers.cached(msg.to).filter(|_| !is_inject || len <= self.inject_size)?;
         let peer = &mut self.peers[id];
-        let Some((path, rtm)) = peer.eager(msg) else { return false };
-        let len = iovs.total();
-        if len > path.caps.packet_size - wire::size(&rtm, &path.sender) {
-            return false;
-        }
+        let (path, rtm) = peer.eager(msg)?;
+        let may_lend = !is_inject && len > self.settings.max_memcpy_size;
+        let piece = Piece { iovs: &[iov], offset: 0, len, may_lend };
         let report = Report::new(msg, context);
-        let copy_limit = self.settings.max_memcpy_size;
-        let piece = Piece::new(iovs, 0, len, msg.flags.contains(Flags::INJECT), copy_limit);
-        let Ok(is_pending) =
-            piece.post(port, path, &mut self.requests, &rtm, id, Owner::Eager(report))
-        else {
-            return false;
-        };
-        peer.next_send_id = rtm.msg_id.wrapping_add(1);
-        if !is_pending {
+        if let Some(lane) = Lane::local(port, id, path) {
+            post_whole(lane, &rtm, piece, report, &mut self.requests)?;
             report.complete(None, &mut self.completions);
+        } else {
+            post_whole(Lane::settled(port, id, path)?, &rtm, piece, report, &mut self.requests)?;
+            if !msg.flags.contains(Flags::MORE) {
+                port.flush();
+            }
         }
-        true
+        peer.next_send_id = rtm.msg_id.wrapping_add(1);
+        Some(())
     }
 
     /// Every other send waits its turn on the peer, which may be at once.
@@ -127,19 +57,36 @@ impl Engine {
     fn send_with_txe(
         &mut self,
         port: &mut Port,
-        id: PeerId,
         iovs: &[Iov],
         msg: Msg,
         context: usize,
     ) -> Result<(), Error> {
-        let is_inject = msg.flags.contains(Flags::INJECT);
-        let peer = &self.peers[id];
-        let must_wait = !peer.sends.is_empty() || peer.backoff.is_active();
-        if self.txes.len() >= self.settings.tx_size || (is_inject && must_wait) {
+        let result = self.queue_send(port, iovs, &msg, context);
+        // A failure ends a batch, as `fi_msg(3)` asks.
+        if result.is_err() || !msg.flags.contains(Flags::MORE) {
             port.flush();
+        }
+        result
+    }
+
+    fn queue_send(
+        &mut self,
+        port: &mut Port,
+        iovs: &[Iov],
+        msg: &Msg,
+        context: usize,
+    ) -> Result<(), Error> {
+        check_count(iovs)?;
+        let is_inject = msg.flags.contains(Flags::INJECT);
+        if is_inject && iovs.total() > self.inject_size {
+            return Err(Error::TooLong { len: iovs.total(), limit: self.inject_size });
+        }
+        let id = self.peers.resolve(msg.to)?;
+        let must_wait = !self.peers[id].sends.is_empty() || self.peers[id].backoff.is_active();
+        if self.txes.len() >= self.settings.tx_size || (is_inject && must_wait) {
             return Err(Error::Again);
         }
-        let txe = self.txes.alloc(Txe::construct(id, iovs, &msg, context));
+        let txe = self.txes.alloc(Txe::construct(id, iovs, msg, context));
         self.offer(txe);
         self.peers.wake(id).sends.push_back(txe);
         if !must_wait {
@@ -149,9 +96,22 @@ impl Engine {
         if is_inject && self.txes.get_mut(txe).is_some_and(|txe| txe.stage == Stage::New) {
             self.peers[id].sends.pop_back();
             self.txes.release(txe);
-            port.flush();
             return Err(Error::Again);
         }
         Ok(())
     }
+}
+
+#[inline(always)]
+fn post_whole(
+    mut lane: Lane<'_, impl Outlet>,
+    rtm: &Rtm,
+    piece: Piece<'_>,
+    report: Report,
+    requests: &mut Pool<Request>,
+) -> Option<()> {
+    if piece.len > lane.room(rtm) {
+        return None;
+    }
+    lane.post(rtm, piece, Owner::Eager(report), requests).ok()
 }

@@ -6,7 +6,7 @@ use efa_core::{Error, Fault};
 use efa_device::{Outgoing, Port, Refusal};
 
 use super::Engine;
-use super::segment::Piece;
+use crate::lane::{Lane, Piece};
 use crate::peer::{Control, Path, PeerId};
 use crate::pool::Id;
 use crate::request::{Owner, Request};
@@ -183,7 +183,7 @@ impl Engine {
         owner: Owner,
     ) -> Result<(), Refusal> {
         let Some(path) = &self.peers[id].path else { return Ok(()) };
-        Piece::EMPTY.post(port, path, &mut self.requests, &body, id, owner).map(drop)
+        Lane::any(port, id, path).post(&body, Piece::EMPTY, owner, &mut self.requests)
     }
 
     fn post_cts(&mut self, port: &mut Port, id: PeerId, recv_id: Id<Rxe>) -> Result<(), Refusal> {
@@ -200,7 +200,12 @@ impl Engine {
             recv_length: grant as u64,
             for_read: false,
         };
-        Piece::EMPTY.post(port, path, &mut self.requests, &cts, id, Owner::Rxe(recv_id))?;
+        Lane::any(port, id, path).post(
+            &cts,
+            Piece::EMPTY,
+            Owner::Rxe(recv_id),
+            &mut self.requests,
+        )?;
         (rxe.granted, rxe.is_asking) = (rxe.granted + grant, false);
         Ok(())
     }
