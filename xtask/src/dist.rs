@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
 use walkdir::WalkDir;
 
+use crate::packages;
 use crate::process::{self, BUILD};
 use crate::workspace::Workspace;
 
@@ -36,8 +37,18 @@ impl Dist {
     }
 }
 
+/// For checks: with the hardware backend if this machine can build it.
 pub fn build(workspace: &Workspace) -> Result<Dist> {
-    process::run(&mut workspace.cargo("build --release -p efa-cli -p efa-ffi"), BUILD)?;
+    build_with(workspace, packages::verbs().is_ok())
+}
+
+pub fn build_with(workspace: &Workspace, verbs: bool) -> Result<Dist> {
+    let mut build = workspace.cargo("build --release -p efa-cli -p efa-ffi");
+    if verbs {
+        packages::verbs().context("cannot build the hardware backend; --no-verbs leaves it out")?;
+        build.arg("--features=efa-cli/verbs,efa-ffi/verbs");
+    }
+    process::run(&mut build, BUILD)?;
     let (release, dist) =
         (workspace.target().join("release"), Dist(workspace.target().join("dist")));
     install(&release.join("efa"), &dist.tool())?;

@@ -30,7 +30,11 @@ enum Task {
     /// Check every crate against CONVENTIONS.md
     LintNaming,
     /// Build for release, and lay out target/dist
-    Dist,
+    Dist {
+        /// Leave out the hardware backend, and with it the need for libibverbs
+        #[arg(long)]
+        no_verbs: bool,
+    },
     /// Run the multi-process suite, from Rust and from C
     Fabtest {
         /// Run only the cases whose name contains this
@@ -51,7 +55,8 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Test => test::run(&workspace),
         Task::LintNaming => lint::run(&workspace),
-        Task::Dist => dist::build(&workspace).map(|dist| println!("{}", dist.root().display())),
+        Task::Dist { no_verbs } => dist::build_with(&workspace, !no_verbs)
+            .map(|dist| println!("{}", dist.root().display())),
         Task::Fabtest { filter } => {
             fabtest::run(&workspace, &filter.unwrap_or_default())?.verdict(report::in_ci())
         }

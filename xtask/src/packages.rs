@@ -11,11 +11,21 @@ use crate::report::Skip;
 use crate::workspace::Workspace;
 
 /// Debian's packages, each with a command that succeeds on any system that has the like.
-const DEBIAN: &[(&str, &[&str])] = &[
+type Packages = &'static [(&'static str, &'static [&'static str])];
+
+const DEBIAN: Packages = &[
     ("gcc", &["cc", "--version"]),
     ("libc6-dev", &["cc", "-E", "-include", "stdio.h", "-xc", "/dev/null"]),
     ("libfabric-dev", &["cc", "-E", "-include", "rdma/fabric.h", "-xc", "/dev/null"]),
     ("libfabric-bin", &["fi_info", "--version"]),
+];
+
+const VERBS: Packages = &[
+    ("libibverbs-dev", &["cc", "-E", "-include", "infiniband/efadv.h", "-xc", "/dev/null"]),
+    (
+        "libclang-dev",
+        &["sh", "-c", r#"[ "$LIBCLANG_PATH" ] || /sbin/ldconfig -p | grep 'libclang[-.0-9]*so'"#],
+    ),
 ];
 
 /// A conda-forge environment, kept under the target directory.
@@ -28,8 +38,17 @@ pub const PEERS: Conda = Conda { name: "peers", packages: &["libfabric=2.6.0", "
 pub const PYTHON: Conda = Conda { name: "python", packages: &["ruff", "mypy"] };
 
 pub fn debian() -> Result<(), Skip> {
+    install(DEBIAN)
+}
+
+/// What the cargo feature `verbs` needs.
+pub fn verbs() -> Result<(), Skip> {
+    install(VERBS)
+}
+
+fn install(packages: Packages) -> Result<(), Skip> {
     let fails = |probe: &[&str]| capture(Command::new(probe[0]).args(&probe[1..]), MINUTE).is_err();
-    let missing: Vec<_> = DEBIAN.iter().filter(|(_, probe)| fails(probe)).map(|p| p.0).collect();
+    let missing: Vec<_> = packages.iter().filter(|(_, probe)| fails(probe)).map(|p| p.0).collect();
     if missing.is_empty() {
         return Ok(());
     }

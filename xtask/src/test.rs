@@ -15,9 +15,12 @@ type Step = fn(&Workspace) -> Result<()>;
 const STEPS: &[(&str, Step)] = &[
     ("rustfmt", |workspace| cargo(workspace, "fmt --all --check")),
     ("clippy", |workspace| cargo(workspace, "clippy --workspace --all-targets -- -D warnings")),
+    ("clippy with verbs", clippy_with_verbs),
     ("rustdoc", rustdoc),
     ("lint-naming", lint::run),
-    ("tests", |workspace| cargo(workspace, "test --workspace --no-fail-fast")),
+    ("tests", |workspace| {
+        process::run(&mut with_verbs(workspace, "test --workspace --no-fail-fast"), BUILD)
+    }),
     ("loom", loom),
     ("ruff and mypy", python),
     ("example", example),
@@ -42,8 +45,20 @@ fn cargo(workspace: &Workspace, arguments: &str) -> Result<()> {
     process::run(&mut workspace.cargo(arguments), BUILD)
 }
 
+/// Cargo, with the hardware backend if this machine can build it. If not, `clippy with verbs` says so.
+fn with_verbs(workspace: &Workspace, arguments: &str) -> Command {
+    let mut cargo = workspace.cargo(arguments);
+    cargo.args(packages::verbs().is_ok().then_some("--features=verbs"));
+    cargo
+}
+
+fn clippy_with_verbs(workspace: &Workspace) -> Result<()> {
+    packages::verbs()?;
+    cargo(workspace, "clippy --workspace --all-targets --all-features -- -D warnings")
+}
+
 fn rustdoc(workspace: &Workspace) -> Result<()> {
-    let mut doc = workspace.cargo("doc --workspace --no-deps");
+    let mut doc = with_verbs(workspace, "doc --workspace --no-deps");
     process::run(doc.env("RUSTDOCFLAGS", "-D warnings"), BUILD)
 }
 

@@ -2,9 +2,10 @@
 
 use std::env;
 use std::io::{self, Write};
+use std::net::Ipv6Addr;
 
 use anyhow::Result;
-use efa_rdm::device::DeviceAttr;
+use efa_rdm::device::{AdapterAttr, Caps, DeviceAttr};
 use efa_rdm::{Error, Fabric, Settings};
 use serde::Serialize;
 
@@ -44,6 +45,22 @@ struct Device {
     rdma_read: bool,
     rdma_write: bool,
     max_rdma_size: usize,
+    adapter: Option<Adapter>,
+}
+
+#[derive(Serialize)]
+struct Adapter {
+    gid: Ipv6Addr,
+    /// The PCI vendor and device.
+    id: String,
+    firmware: String,
+    pci_address: Option<String>,
+    link_up: bool,
+    /// In bits per second.
+    link_speed: u64,
+    max_queue_pairs: usize,
+    max_regions: usize,
+    max_address_handles: usize,
 }
 
 #[derive(Serialize)]
@@ -93,7 +110,7 @@ impl Info {
 }
 
 impl From<&DeviceAttr> for Device {
-    fn from(DeviceAttr { name, backend, caps, .. }: &DeviceAttr) -> Self {
+    fn from(DeviceAttr { name, backend, caps, adapter, .. }: &DeviceAttr) -> Self {
         Self {
             name: name.clone(),
             backend: backend.to_string(),
@@ -103,6 +120,7 @@ impl From<&DeviceAttr> for Device {
             rdma_read: caps.rdma_read,
             rdma_write: caps.rdma_write,
             max_rdma_size: caps.max_rdma_size,
+            adapter: adapter.as_ref().map(|adapter| Adapter::new(adapter, caps)),
         }
     }
 }
@@ -122,7 +140,42 @@ impl Device {
         ] {
             writeln!(out, "  {label:14}{value}")?;
         }
+        self.adapter.iter().try_for_each(|adapter| adapter.print(out))?;
         writeln!(out)
+    }
+}
+
+impl Adapter {
+    fn new(attr: &AdapterAttr, caps: &Caps) -> Self {
+        Self {
+            gid: attr.gid.into(),
+            id: format!("{:04x}:{:04x}", attr.vendor_id, caps.version),
+            firmware: attr.firmware.clone(),
+            pci_address: attr.pci.map(|pci| pci.to_string()),
+            link_up: attr.is_link_up,
+            link_speed: attr.link_speed,
+            max_queue_pairs: attr.max_qp,
+            max_regions: attr.max_mr,
+            max_address_handles: attr.max_ah,
+        }
+    }
+
+    fn print(&self, out: &mut impl Write) -> io::Result<()> {
+        let place = self.pci_address.as_deref().unwrap_or("no PCI address");
+        let state = if self.link_up { "up" } else { "down" };
+        let limits = format!(
+            "{} queue pairs, {} regions, {} address handles",
+            self.max_queue_pairs, self.max_regions, self.max_address_handles
+        );
+        for (label, value) in [
+            ("GID", self.gid.to_string()),
+            ("hardware", format!("{} at {place}, firmware {}", self.id, self.firmware)),
+            ("link", format!("{state}, {} Gb/s", self.link_speed as f64 / 1e9)),
+            ("limits", limits),
+        ] {
+            writeln!(out, "  {label:14}{value}")?;
+        }
+        Ok(())
     }
 }
 

@@ -16,7 +16,7 @@ pub struct Fabric {
 impl Fabric {
     /// Finds the devices. It fails if the machine has an EFA adapter that cannot be used.
     pub fn open(settings: Settings) -> Result<Self, Error> {
-        Ok(Self { selection: efa_device::select(settings.backend)?, settings })
+        Ok(Self { selection: efa_device::select(settings.backend, &settings.iface)?, settings })
     }
 
     /// A fabric of just `device`, such as a simulated one.

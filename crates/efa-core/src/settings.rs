@@ -47,6 +47,8 @@ macro_rules! settings {
 settings! {
     backend: Option<Backend> = None, "FI_EFA_BACKEND", |text| Ok(Some(text.parse()?)),
         "The kind of device: verbs or shm. (Default: verbs if the machine has an EFA adapter)";
+    iface: Vec<String> = Vec::new(), "FI_EFA_IFACE", names,
+        "The adapters to use: names with commas between them, or all. (Default: all)";
     enable_shm_transfer: bool = true, "FI_EFA_ENABLE_SHM_TRANSFER", switch,
         "Reach peers on this host through shared memory rather than the adapter. (Default: yes)";
     tx_size: usize = 4096, "FI_EFA_TX_SIZE", size(1..=Settings::MAX_QUEUE),
@@ -112,6 +114,16 @@ fn microseconds(text: &str) -> Result<Duration, String> {
     Ok(Duration::from_micros(count.into()))
 }
 
+/// No names means all.
+fn names(text: &str) -> Result<Vec<String>, String> {
+    let names: Vec<_> = text.split(',').map(str::trim).filter(|name| !name.is_empty()).collect();
+    if names.is_empty() || names.iter().any(|name| name.contains(char::is_whitespace)) {
+        return Err("expected names with commas between them, or all".to_owned());
+    }
+    let is_all = names.iter().any(|name| name.eq_ignore_ascii_case("all"));
+    Ok(if is_all { Vec::new() } else { names.into_iter().map(str::to_owned).collect() })
+}
+
 fn switch(text: &str) -> Result<bool, String> {
     match text.to_ascii_lowercase().as_str() {
         "1" | "y" | "yes" | "on" | "true" => Ok(true),
@@ -137,6 +149,8 @@ mod tests {
             assert!(!with("FI_EFA_ENABLE_SHM_TRANSFER", text).unwrap().enable_shm_transfer);
         }
         assert_eq!(with("FI_EFA_BACKEND", " SHM").unwrap().backend, Some(Backend::Shm));
+        assert_eq!(with("FI_EFA_IFACE", "efa_0, efa_1,").unwrap().iface, ["efa_0", "efa_1"]);
+        assert_eq!(with("FI_EFA_IFACE", " All").unwrap(), Settings::default());
         assert_eq!(with("FI_EFA_BACKEND", " ").unwrap(), Settings::default());
     }
 

@@ -15,6 +15,9 @@ pub enum AnyQp {
     Shm(Box<ShmQp>),
     /// On a simulated network.
     Sim(Box<SimQp>),
+    /// On an adapter.
+    #[cfg(all(feature = "verbs", target_os = "linux"))]
+    Verbs(Box<crate::verbs::VerbsQp>),
 }
 
 macro_rules! dispatch {
@@ -22,6 +25,8 @@ macro_rules! dispatch {
         match $any {
             AnyQp::Shm($qp) => $call,
             AnyQp::Sim($qp) => $call,
+            #[cfg(all(feature = "verbs", target_os = "linux"))]
+            AnyQp::Verbs($qp) => $call,
         }
     };
 }

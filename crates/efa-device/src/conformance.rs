@@ -6,6 +6,7 @@
 
 #[allow(unsafe_code)]
 mod buffer;
+pub mod datagram;
 pub mod lifecycle;
 mod log;
 mod node;
@@ -42,11 +43,14 @@ macro_rules! conformance_suite {
                 a_poll_is_bounded;
             lifecycle: it_describes_itself it_outlives_its_device a_released_route_still_delivers
                 routes_to_one_peer_are_independent a_closed_peer_is_noticed
-                a_successor_gets_no_stale_packet closing_ends_outstanding_requests;
+                a_successor_gets_no_stale_packet closing_ends_outstanding_requests
+                a_waiting_packet_keeps_its_sender empty_ranges_can_be_registered;
             rdma: reads_and_writes_move_exactly_their_range an_immediate_follows_its_data
                 bad_remote_ranges_fail bad_local_ranges_fail the_target_needs_a_route
                 keys_work_on_every_queue_pair an_overlong_request_is_refused;
             sleep: arming_needs_may_sleep a_reader_is_woken a_refused_writer_is_woken;
+            datagram: datagrams_arrive_intact datagrams_name_their_sender datagrams_take_tails
+                datagrams_wake_a_reader;
         }
     };
     (@tests $name:ident, $devices:expr, $($group:ident: $($check:ident)*;)*) => {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Addr, AnyQp, Caps, Error, Memory, QpAttr, Registration};
+use crate::{AdapterAttr, Addr, AnyQp, Caps, Error, Memory, QpAttr, Registration};
 
 /// An open device with one protection domain: its keys work on all its queue pairs.
 ///
@@ -35,6 +35,8 @@ pub struct DeviceAttr {
     pub backend: Backend,
     /// What its queue pairs can do.
     pub caps: Caps,
+    /// The rest, if it is hardware.
+    pub adapter: Option<AdapterAttr>,
 }
 
 /// A kind of device.

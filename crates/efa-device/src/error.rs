@@ -30,6 +30,16 @@ pub enum Error {
         /// What the system said.
         source: io::Error,
     },
+    /// The adapter's driver refused, for a likely reason.
+    #[error("cannot {action}: {source}; {remedy}")]
+    Driver {
+        /// What was being done.
+        action: &'static str,
+        /// What the driver said.
+        source: io::Error,
+        /// What to do about it.
+        remedy: String,
+    },
 }
 
 impl Error {

@@ -6,9 +6,14 @@
 //!
 //! | Backend | For |
 //! |---|---|
+//! | `verbs` | EFA hardware, with the cargo feature `verbs` |
 //! | [`shm`] | processes of one user on one host |
 //! | [`sim`] | tests: in one process, seeded, on a virtual clock |
+//!
+//! The feature needs libibverbs's development files and libclang. Build with `CMAKE=true` in the
+//! environment, or `ibverbs-sys` needs CMake for a copy of rdma-core that goes unused.
 
+mod adapter_attr;
 mod addr;
 mod any_qp;
 #[cfg(feature = "conformance")]
@@ -27,13 +32,16 @@ mod registration;
 mod select;
 pub mod shm;
 pub mod sim;
+#[cfg(all(feature = "verbs", target_os = "linux"))]
+pub mod verbs;
 
+pub use adapter_attr::{AdapterAttr, PciAddr};
 pub use addr::{Addr, Gid, ParseAddrError};
 pub use any_qp::AnyQp;
 pub use device::{Backend, Device, DeviceAttr};
 pub use error::{Error, Fault, Refusal};
 pub use packet::{Reader, Writer};
 pub use port::Port;
-pub use qp::{Caps, Origin, Outgoing, Qp, QpAttr, Remote, Route, Sink};
+pub use qp::{Caps, Origin, Outgoing, Qp, QpAttr, QpKind, Remote, Route, Sink};
 pub use registration::{Access, Memory, Registration, Sge};
 pub use select::{Selection, select};

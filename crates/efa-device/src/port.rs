@@ -56,8 +56,9 @@ impl Port {
 
     /// What the queue pair behind `route` can do.
     pub fn caps(&self, route: &Route) -> &Caps {
-        match &self.shm {
-            Some(shm) if route.is_shm => shm.caps(),
+        match (&self.shm, &self.net) {
+            (Some(shm), _) if route.is_shm => shm.caps(),
+            (_, Some(net)) => net.caps(),
             _ => &self.device.attr().caps,
         }
     }

@@ -117,6 +117,8 @@ pub struct Caps {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct QpAttr {
+    /// Which service.
+    pub kind: QpKind,
     /// How many requests may be outstanding. A device may allow fewer.
     pub tx_depth: usize,
     /// How many receives may be posted. A device may post fewer while that is enough.
@@ -125,12 +127,31 @@ pub struct QpAttr {
     pub rnr_retry: u8,
     /// The owner will [`arm`](Qp::arm) it. On shared memory that costs each sender a fence.
     pub may_sleep: bool,
+    /// Use [`Caps::unsolicited_write_recv`] if the device has it, as the C provider does.
+    pub unsolicited_write_recv: bool,
 }
 
 impl Default for QpAttr {
     fn default() -> Self {
-        Self { tx_depth: 4096, rx_depth: 8192, rnr_retry: 3, may_sleep: false }
+        Self {
+            kind: QpKind::Reliable,
+            tx_depth: 4096,
+            rx_depth: 8192,
+            rnr_retry: 3,
+            may_sleep: false,
+            unsolicited_write_recv: true,
+        }
     }
+}
+
+/// The service that a queue pair gives. It talks only to others of its kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum QpKind {
+    /// What [`Qp`] describes: SRD, on an adapter.
+    Reliable,
+    /// UD, on an adapter: there is no RDMA, and a packet may be lost although its send succeeds.
+    /// Software devices give their reliable service instead.
+    Datagram,
 }
 
 /// A way to one peer, valid on the queue pair that made it.
@@ -156,7 +177,7 @@ pub struct Outgoing {
 /// Where a packet came from.
 #[derive(Debug)]
 pub struct Origin<'a> {
-    /// The sender's adapter.
+    /// The sender's adapter. It is zero if ours cannot tell, as the oldest cannot without a route.
     pub gid: &'a Gid,
     /// The sender's queue pair.
     pub qpn: u16,

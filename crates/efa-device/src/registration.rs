@@ -23,6 +23,7 @@ pub struct Memory {
     addr: usize,
     len: usize,
     access: Access,
+    dmabuf: Option<(i32, u64)>,
 }
 
 impl Memory {
@@ -30,7 +31,22 @@ impl Memory {
     /// Until every [`Registration`] made from the result is dropped, the range stays mapped, and
     /// whatever peers do to it under `access` breaks no reference.
     pub unsafe fn new(at: *mut u8, len: usize, access: Access) -> Self {
-        Self { addr: at.expose_provenance(), len, access }
+        Self { addr: at.expose_provenance(), len, access, dmabuf: None }
+    }
+
+    /// Says that the range is the dmabuf with the descriptor `fd`, from `offset` on. An adapter then
+    /// reaches it through that, and its addresses need only name it.
+    ///
+    /// # Safety
+    /// `fd` stays open until the range is registered, and the promises of [`new`](Self::new) hold
+    /// for that part of the dmabuf.
+    pub unsafe fn with_dmabuf(self, fd: i32, offset: u64) -> Self {
+        Self { dmabuf: Some((fd, offset)), ..self }
+    }
+
+    /// The descriptor and the offset, if it is a dmabuf.
+    pub fn dmabuf(&self) -> Option<(i32, u64)> {
+        self.dmabuf
     }
 
     /// The addresses covered.
@@ -91,6 +107,18 @@ impl Sge {
     #[inline]
     pub fn range(&self) -> std::ops::Range<usize> {
         self.addr..self.addr.saturating_add(self.len as usize)
+    }
+
+    /// Its first address.
+    #[inline]
+    pub fn addr(&self) -> usize {
+        self.addr
+    }
+
+    /// How many bytes it has.
+    #[inline]
+    pub fn size(&self) -> u32 {
+        self.len
     }
 
     /// The [`Registration::lkey`] of a registration that covers it.

@@ -1,9 +1,11 @@
 //! Which device to use. The rule is never to slow down in silence.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use crate::shm::ShmDevice;
+#[cfg(all(feature = "verbs", target_os = "linux"))]
+use crate::verbs::survey;
 use crate::{Backend, Device, Error, os};
 
 /// The devices to use, best first, and why.
@@ -23,57 +25,161 @@ impl Selection {
     }
 }
 
-/// Chooses `backend` if given; else EFA hardware if the machine has any; else shared memory.
-///
-/// An adapter that is present but cannot be used is an error, not a reason to fall back.
-pub fn select(backend: Option<Backend>) -> Result<Selection, Error> {
-    select_under(&os::sysfs_root(), backend)
+/// What the hardware backend finds.
+pub(crate) struct Survey {
+    pub(crate) devices: Vec<Arc<dyn Device>>,
+    /// RDMA devices that could not be opened: the name, and why.
+    pub(crate) failures: Vec<(String, String)>,
+    /// Why an adapter is in neither list, given the directory of its PCI function.
+    pub(crate) why_unlisted: fn(&Path) -> String,
 }
 
-fn select_under(sysfs: &Path, backend: Option<Backend>) -> Result<Selection, Error> {
-    let shm = |reason| Ok(Selection::of(Arc::new(ShmDevice::open()?), reason));
+const HAS_VERBS: bool = cfg!(all(feature = "verbs", target_os = "linux"));
+const NO_VERBS: &str = "this build lacks the cargo feature `verbs`";
+
+#[cfg(not(all(feature = "verbs", target_os = "linux")))]
+fn survey() -> Survey {
+    Survey { devices: Vec::new(), failures: Vec::new(), why_unlisted: |_| NO_VERBS.to_owned() }
+}
+
+/// Chooses `backend` if given; else EFA hardware if the machine has any; else shared memory.
+///
+/// Unless `ifaces` is empty, only the adapters that it names are used, and one must be. An adapter
+/// that is present but cannot be used is an error, not a reason to fall back.
+pub fn select(backend: Option<Backend>, ifaces: &[String]) -> Result<Selection, Error> {
     match backend {
         Some(Backend::Shm) => shm("FI_EFA_BACKEND asks for shm"),
-        Some(backend) => Err(Error::NoDevice(format!("this build has no {backend} devices"))),
-        None => match os::pci_adapters(sysfs).first() {
-            Some(adapter) => Err(Error::NoDevice(format!(
-                "this machine has an EFA adapter ({adapter}), but this build cannot drive one; \
-                 set FI_EFA_BACKEND=shm to stay on this host"
-            ))),
-            None => {
-                let reason = "this machine has no EFA adapter, and shm reaches only this host";
-                static g_warned: std::sync::Once = std::sync::Once::new();
-                g_warned.call_once(|| tracing::warn!("using shm: {reason}"));
-                shm(reason)
-            }
-        },
+        Some(Backend::Sim) => Err(Error::NoDevice("only a program can make a simulator".into())),
+        Some(Backend::Verbs) if !HAS_VERBS => {
+            Err(Error::NoDevice(format!("FI_EFA_BACKEND asks for verbs, but {NO_VERBS}")))
+        }
+        _ => choose(survey(), &os::sysfs_root(), backend.is_some(), ifaces),
     }
+}
+
+fn shm(reason: &str) -> Result<Selection, Error> {
+    Ok(Selection::of(Arc::new(ShmDevice::open()?), reason))
+}
+
+fn choose(
+    survey: Survey,
+    sysfs: &Path,
+    is_demanded: bool,
+    ifaces: &[String],
+) -> Result<Selection, Error> {
+    if !survey.devices.is_empty() {
+        return among(survey, ifaces);
+    }
+    let failure = survey.failures.first().map(|(name, why)| format!("{name}: {why}"));
+    if let Some(function) = os::pci_adapters(sysfs).into_iter().min() {
+        let unlisted = || (survey.why_unlisted)(&sysfs.join("bus/pci/devices").join(&function));
+        return Err(Error::NoDevice(format!(
+            "this machine has an EFA adapter ({function}) that cannot be used: {}. \
+             FI_EFA_BACKEND=shm does without it, on this host only",
+            failure.unwrap_or_else(unlisted)
+        )));
+    }
+    if is_demanded || !ifaces.is_empty() {
+        let demand =
+            if is_demanded { "FI_EFA_BACKEND asks for verbs" } else { "FI_EFA_IFACE is set" };
+        let failure = failure.map(|failure| format!(" ({failure})")).unwrap_or_default();
+        return Err(Error::NoDevice(format!(
+            "{demand}, but this machine has no EFA adapter{failure}"
+        )));
+    }
+    let reason = "this machine has no EFA adapter, and shm reaches only this host";
+    static g_warned: Once = Once::new();
+    g_warned.call_once(|| tracing::warn!("using shm: {reason}"));
+    shm(reason)
+}
+
+/// Chooses among adapters that work. A container is often given only some of a machine's.
+fn among(
+    Survey { mut devices, failures, .. }: Survey,
+    ifaces: &[String],
+) -> Result<Selection, Error> {
+    let is_named = |name: &str| ifaces.iter().any(|iface| iface.eq_ignore_ascii_case(name));
+    for (name, why) in &failures {
+        if is_named(name) {
+            return Err(Error::NoDevice(format!("FI_EFA_IFACE names {name}: {why}")));
+        } else if ifaces.is_empty() {
+            tracing::warn!("not using {name}: {why}");
+        }
+    }
+    let names: Vec<_> = devices.iter().map(|device| device.attr().name.clone()).collect();
+    devices.retain(|device| ifaces.is_empty() || is_named(&device.attr().name));
+    let reason = match (devices.len(), ifaces) {
+        (0, _) => {
+            let (asked, names) = (ifaces.join(","), names.join(", "));
+            return Err(Error::NoDevice(format!(
+                "FI_EFA_IFACE={asked} names none of this machine's EFA adapters: {names}"
+            )));
+        }
+        (1, []) => "it is this machine's EFA adapter".to_owned(),
+        (count, []) => format!("it is the first of this machine's {count} EFA adapters"),
+        _ => "FI_EFA_IFACE names it".to_owned(),
+    };
+    Ok(Selection { devices, reason })
 }
 
 #[cfg(all(test, not(loom)))]
 mod tests {
     use super::*;
+    use crate::sim::{SimAttr, SimNet};
 
-    fn sysfs_with(vendor: &str, device: &str) -> tempfile::TempDir {
-        let root = tempfile::tempdir().unwrap();
-        let function = root.path().join("bus/pci/devices/0000:00:06.0");
+    const EFA: &str = "0xefa1\n";
+    const ENA: &str = "0xec20\n";
+
+    /// What is chosen on a machine with the Amazon PCI device `id`, `working` adapters and, if
+    /// `has_broken`, one that cannot be opened.
+    fn chosen(
+        (id, working, has_broken): (&str, usize, bool),
+        is_demanded: bool,
+        ifaces: &[&str],
+    ) -> Result<Vec<String>, String> {
+        let sysfs = tempfile::tempdir().unwrap();
+        let function = sysfs.path().join("bus/pci/devices/0000:00:06.0");
         std::fs::create_dir_all(&function).unwrap();
-        std::fs::write(function.join("vendor"), vendor).unwrap();
-        std::fs::write(function.join("device"), device).unwrap();
-        root
+        std::fs::write(function.join("vendor"), "0x1d0f\n").unwrap();
+        std::fs::write(function.join("device"), id).unwrap();
+        let net = SimNet::open(SimAttr::default());
+        let survey = Survey {
+            devices: (0..working).map(|_| net.device()).collect(),
+            failures: has_broken.then(|| ("broken".into(), "denied".into())).into_iter().collect(),
+            why_unlisted: |_| "no driver".into(),
+        };
+        let ifaces: Vec<_> = ifaces.iter().map(|&iface| iface.to_owned()).collect();
+        let selection =
+            choose(survey, sysfs.path(), is_demanded, &ifaces).map_err(|e| e.to_string());
+        Ok(selection?.devices.iter().map(|device| device.attr().name.clone()).collect())
+    }
+
+    #[track_caller]
+    fn assert_says(result: Result<Vec<String>, String>, parts: &[&str]) {
+        let error = result.unwrap_err();
+        assert!(parts.iter().all(|part| error.contains(part)), "{error}");
     }
 
     #[test]
     fn an_adapter_that_cannot_be_used_is_an_error() {
-        let sysfs = sysfs_with("0x1d0f\n", "0xefa1\n");
-        let error = select_under(sysfs.path(), None).unwrap_err().to_string();
-        assert!(error.contains("0000:00:06.0") && error.contains("FI_EFA_BACKEND"), "{error}");
-        assert!(select_under(sysfs.path(), Some(Backend::Shm)).is_ok());
+        let unlisted = chosen((EFA, 0, false), false, &[]);
+        assert_says(unlisted, &["0000:00:06.0", "no driver", "FI_EFA_BACKEND"]);
+        assert_says(chosen((EFA, 0, true), false, &[]), &["broken: denied"]);
     }
 
     #[test]
-    fn another_amazon_device_is_no_adapter() {
-        let selection = select_under(sysfs_with("0x1d0f\n", "0xec20\n").path(), None).unwrap();
-        assert_eq!(selection.devices[0].attr().backend, Backend::Shm);
+    fn without_an_adapter_it_is_shm_unless_one_was_asked_for() {
+        assert_eq!(chosen((ENA, 0, true), false, &[]).unwrap(), ["shm"]);
+        assert_says(chosen((ENA, 0, false), true, &[]), &["FI_EFA_BACKEND", "no EFA adapter"]);
+        assert_says(chosen((ENA, 0, false), false, &["efa_0"]), &["FI_EFA_IFACE"]);
+    }
+
+    #[test]
+    fn ifaces_narrow_the_adapters() {
+        let machine = (EFA, 3, true);
+        assert_eq!(chosen(machine, false, &[]).unwrap(), ["sim_0", "sim_1", "sim_2"]);
+        assert_eq!(chosen(machine, true, &["SIM_2", "gone", "sim_1"]).unwrap(), ["sim_1", "sim_2"]);
+        assert_says(chosen(machine, false, &["sim"]), &["=sim ", "sim_0, sim_1, sim_2"]);
+        assert_says(chosen(machine, false, &["sim_0", "broken"]), &["broken: denied"]);
     }
 }

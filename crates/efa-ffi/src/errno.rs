@@ -104,7 +104,9 @@ fn of_device(error: &device::Error) -> i32 {
         device::Error::NoDevice(_) => FI_ENODATA,
         device::Error::Unreachable { .. } => FI_EADDRNOTAVAIL,
         device::Error::Busy => FI_EAGAIN,
-        device::Error::Os { source, .. } => source.raw_os_error().unwrap_or(FI_EIO),
+        device::Error::Os { source, .. } | device::Error::Driver { source, .. } => {
+            source.raw_os_error().unwrap_or(FI_EIO)
+        }
         _ => FI_EOTHER,
     }
 }

@@ -1,10 +1,10 @@
 //! `fid_nic`: the description of a device that hangs on an `fi_info`.
 
 use std::ffi::{CString, c_void};
+use std::net::Ipv6Addr;
 use std::sync::Arc;
 
-use efa_ext::Backend;
-use efa_ext::device::DeviceAttr;
+use efa_ext::device::{DeviceAttr, PciAddr};
 
 use crate::abi::*;
 use crate::errno::{Errno, Result, given};
@@ -15,24 +15,29 @@ pub struct Nic {
     head: fid_nic,
     device: DeviceAttr,
     /// What `head` points to.
-    _texts: [CString; 5],
+    _texts: [CString; 8],
 }
 
 impl Nic {
     /// No pointer in it is null, since callers follow them without looking.
     pub fn open(device: &DeviceAttr) -> Ref<Self> {
         let texts = texts(device).map(|text| CString::new(text).unwrap_or_default());
-        let [name, device_id, vendor_id, driver, network_type] =
+        let [name, device_id, device_version, vendor_id, driver, firmware, address, network_type] =
             texts.each_ref().map(|text| text.as_ptr());
-        let (unknown, mtu) = (c"".as_ptr(), device.caps.packet_size);
-        let (device_version, firmware, address) = (unknown, unknown, unknown);
         let device_attr =
             fi_device_attr { name, device_id, device_version, vendor_id, driver, firmware };
-        let link_attr = fi_link_attr { address, mtu, speed: 0, state: FI_LINK_UP, network_type };
+        let adapter = device.adapter.as_ref();
+        let link_attr = fi_link_attr {
+            address,
+            mtu: device.caps.packet_size,
+            speed: adapter.map_or(0, |adapter| adapter.link_speed as usize),
+            state: if adapter.is_none_or(|it| it.is_link_up) { FI_LINK_UP } else { FI_LINK_DOWN },
+            network_type,
+        };
         let head = fid_nic {
             fid: Self::fid(0),
             device_attr: Box::new(device_attr),
-            bus_attr: Box::new(fi_bus_attr { bus_type: FI_BUS_UNKNOWN, attr: [0; 3] }),
+            bus_attr: Box::new(bus_attr(adapter.and_then(|adapter| adapter.pci))),
             link_attr: Box::new(link_attr),
             prov_attr: 0,
         };
@@ -42,13 +47,27 @@ impl Nic {
     fn close(self: Arc<Self>) {}
 }
 
-/// The name, device id, vendor id, driver and network type.
-fn texts(device: &DeviceAttr) -> [String; 5] {
+/// The six of `fi_device_attr` and the two of `fi_link_attr`, in the C provider's forms.
+fn texts(device: &DeviceAttr) -> [String; 8] {
     let (name, id) = (device.name.clone(), format!("{:#06x}", device.caps.version));
-    match device.backend {
-        Backend::Verbs => [name, id, "0x1d0f".into(), "efa".into(), "Ethernet".into()],
-        software => [name, id, "0x0000".into(), "efa-rs".into(), software.to_string()],
-    }
+    let Some(adapter) = &device.adapter else {
+        let (none, network) = (String::new, device.backend.to_string());
+        return [name, id, none(), "0x0000".into(), "efa-rs".into(), none(), none(), network];
+    };
+    let (version, vendor) =
+        (adapter.hardware_version.to_string(), format!("{:#06x}", adapter.vendor_id));
+    let (firmware, address) =
+        (adapter.firmware.clone(), format!("EFA-{}", Ipv6Addr::from(adapter.gid)));
+    [name, id, version, vendor, "efa".into(), firmware, address, "Ethernet".into()]
+}
+
+/// `attr` is a `fi_pci_attr`: a 16-bit domain, then a byte each for the rest.
+fn bus_attr(pci: Option<PciAddr>) -> fi_bus_attr {
+    let Some(PciAddr { domain, bus, device, function }) = pci else {
+        return fi_bus_attr { bus_type: FI_BUS_UNKNOWN, attr: [0; 3] };
+    };
+    let attr = [domain, u16::from_ne_bytes([bus, device]), u16::from_ne_bytes([function, 0])];
+    fi_bus_attr { bus_type: FI_BUS_PCI, attr }
 }
 
 // SAFETY: it is `repr(C)`, and `head` starts with its `fid`.
@@ -73,20 +92,37 @@ unsafe impl Object for Nic {
     }
 
     fn describe(&self) -> String {
-        let [name, device_id, vendor_id, driver, network_type] = texts(&self.device);
-        let mtu = self.head.link_attr.mtu;
+        let [name, device_id, device_version, vendor_id, driver, firmware, address, network_type] =
+            texts(&self.device);
+        let fi_link_attr { mtu, speed, state, .. } = *self.head.link_attr;
+        let state = if state == FI_LINK_UP { "FI_LINK_UP" } else { "FI_LINK_DOWN" };
+        let bus = match self.device.adapter.as_ref().and_then(|adapter| adapter.pci) {
+            None => "FI_BUS_UNKNOWN".to_owned(),
+            Some(PciAddr { domain, bus, device, function }) => format!(
+                "FI_BUS_PCI
+            fi_pci_attr:
+                domain_id: {domain}
+                bus_id: {bus}
+                device_id: {device}
+                function_id: {function}"
+            ),
+        };
         format!(
             "    nic:
         fi_device_attr:
             name: {name}
             device_id: {device_id}
+            device_version: {device_version}
             vendor_id: {vendor_id}
             driver: {driver}
+            firmware: {firmware}
         fi_bus_attr:
-            bus_type: FI_BUS_UNKNOWN
+            bus_type: {bus}
         fi_link_attr:
+            address: {address}
             mtu: {mtu}
-            state: FI_LINK_UP
+            speed: {speed}
+            state: {state}
             network_type: {network_type}
 "
         )

@@ -3,7 +3,7 @@
 use super::node::Node;
 use super::queues::flood;
 use super::rig::{Rig, assert_received, linger, repeat, settle, shallow, until};
-use crate::{Error, Fault, Qp, QpAttr};
+use crate::{Access, Error, Fault, Qp, QpAttr};
 
 /// Capabilities agree and are coherent, addresses are distinct, and the clock moves.
 pub fn it_describes_itself(rig: &Rig) {
@@ -133,4 +133,35 @@ pub fn closing_ends_outstanding_requests(rig: &Rig) {
     for received in b.log.payloads() {
         sent.swap_remove(sent.iter().position(|sent| sent == received).expect("it was sent"));
     }
+}
+
+/// Its route may be released, and another take that one's place, before it is polled. That holds
+/// whether or not the receiver's device has another queue pair.
+pub fn a_waiting_packet_keeps_its_sender(rig: &Rig) {
+    for has_sibling in [false, true] {
+        let device = rig.device();
+        let [mut a, mut b] = [0; 2].map(|_| rig.node(&shallow()));
+        let mut hub = Node::construct(&*device, &shallow());
+        let mut sibling = has_sibling.then(|| Node::construct(&*device, &shallow()));
+        let addr = hub.addr();
+        for (round, peer) in [&mut a, &mut b].into_iter().enumerate() {
+            let holder = sibling.as_mut().unwrap_or(&mut hub);
+            let route = holder.connect(&peer.addr());
+            peer.connect(&addr);
+            peer.send(0, &[round as u8]);
+            until(&mut [peer], |peer| peer[0].is_idle());
+            holder.disconnect(route);
+        }
+        settle(&mut [&mut hub, &mut a, &mut b]);
+        assert!(hub.log.packets.contains(&(a.as_sender(), vec![0])));
+        assert!(hub.log.packets.contains(&(b.as_sender(), vec![1])));
+    }
+}
+
+/// And where keys mean anything, no two are the same.
+pub fn empty_ranges_can_be_registered(rig: &Rig) {
+    let device = rig.device();
+    let mut node = Node::construct(&*device, &shallow());
+    let [a, b] = [0; 2].map(|_| node.buffer(&*device, &[], Access::LOCAL_WRITE));
+    assert!(a.remote(0).key != b.remote(0).key || node.caps.max_rdma_size == 0);
 }

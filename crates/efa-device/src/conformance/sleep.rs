@@ -56,7 +56,12 @@ pub fn arming_needs_may_sleep(rig: &Rig) {
 
 /// By a first contact and by later packets, and not over and over with nothing to poll.
 pub fn a_reader_is_woken(rig: &Rig) {
-    let (mut reader, mut writer) = (rig.node(&sleepy()), rig.node(&QpAttr::default()));
+    wake_a_reader(rig, &QpAttr::default());
+}
+
+pub(super) fn wake_a_reader(rig: &Rig, attr: &QpAttr) {
+    let (mut reader, mut writer) =
+        (rig.node(&QpAttr { kind: attr.kind, ..sleepy() }), rig.node(attr));
     let (addr, sent) = (reader.addr(), [[1], [2], [3]]);
     for (round, bytes) in sent.iter().enumerate() {
         let (tell, dozing) = mpsc::channel();

@@ -15,7 +15,8 @@ pub struct ShmDevice {
 impl ShmDevice {
     /// Opens it.
     pub fn open() -> Result<Self, Error> {
-        let attr = DeviceAttr { name: "shm".to_owned(), backend: Backend::Shm, caps: CAPS };
+        let attr =
+            DeviceAttr { name: "shm".to_owned(), backend: Backend::Shm, caps: CAPS, adapter: None };
         Ok(Self { attr, host: os::host_id().map_err(Error::os("identify this host from /proc"))? })
     }
 

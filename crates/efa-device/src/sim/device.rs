@@ -33,7 +33,8 @@ impl SimDevice {
             ..Caps::default()
         };
         drop(world);
-        let attr = DeviceAttr { name: format!("sim_{index}"), backend: Backend::Sim, caps };
+        let attr =
+            DeviceAttr { name: format!("sim_{index}"), backend: Backend::Sim, caps, adapter: None };
         Self { net, gid, attr }
     }
 }

@@ -60,8 +60,9 @@ fn fill_domain(attr: &mut fi_domain_attr, device: &DeviceAttr) -> Result {
     attr.mr_mode = local | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
     (attr.mr_key_size, attr.mr_iov_limit) = (size_of::<u64>(), 1);
     (attr.cq_data_size, attr.max_err_data) = (4, MAX_ERR_DATA);
-    // An adapter's limits, on every device, so that a program sized by them runs on any.
-    (attr.ep_cnt, attr.cq_cnt, attr.mr_cnt) = (256, 512, 262_144);
+    // A software device has an adapter's usual limits, so that a program sized by them runs on any.
+    (attr.ep_cnt, attr.cq_cnt, attr.mr_cnt) =
+        device.adapter.as_ref().map_or((256, 512, 262_144), |it| (it.max_qp, it.max_cq, it.max_mr));
     (attr.tx_ctx_cnt, attr.rx_ctx_cnt) = (attr.ep_cnt, attr.ep_cnt);
     (attr.max_ep_tx_ctx, attr.max_ep_rx_ctx) = (1, 1);
     Ok(())

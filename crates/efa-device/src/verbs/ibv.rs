@@ -1,0 +1,66 @@
+//! Owners of libibverbs objects. Each keeps its parent alive, and destroys itself when dropped.
+//!
+//! Much of the API is inline functions in a header, which call through tables in the objects. So do we.
+
+mod ah;
+mod channel;
+mod chunk;
+mod context;
+mod cq;
+mod efadv;
+mod mr;
+mod pd;
+mod polling;
+mod qp;
+
+use std::ffi::c_int;
+use std::io;
+use std::ptr::NonNull;
+
+pub use ah::Ah;
+pub use channel::Channel;
+pub use chunk::{Buffer, Chunk};
+pub use context::Context;
+pub use cq::{Cq, CqAttr};
+pub use efadv::{EfaAttr, EfaCaps, load_libefa};
+pub use mr::Mr;
+pub use pd::Pd;
+pub use polling::{Opcode, Polling};
+pub use qp::{Payload, Qp, QpShape, RecvList, Target, Work};
+
+/// An adapter has one port.
+const PORT: u8 = 1;
+
+/// Calls a slot of an extended queue, which takes the queue as its first argument.
+macro_rules! call {
+    ($queue:expr, $slot:ident $(, $argument:expr)*) => {
+        ((*$queue).$slot.unwrap_unchecked())($queue $(, $argument)*)
+    };
+}
+use call;
+
+/// The result of a call that returns null and sets `errno`.
+fn created<T>(object: *mut T) -> io::Result<NonNull<T>> {
+    NonNull::new(object).ok_or_else(io::Error::last_os_error)
+}
+
+/// The result of a call that returns an errno, or -1 with `errno` set.
+#[inline(always)]
+fn status(code: c_int) -> io::Result<()> {
+    match code {
+        0 => Ok(()),
+        -1 => Err(io::Error::last_os_error()),
+        code => Err(io::Error::from_raw_os_error(code.abs())),
+    }
+}
+
+/// A `Drop` has nobody to return a failure to.
+fn destroyed(what: &str, code: c_int) {
+    if let Err(error) = status(code) {
+        tracing::warn!("cannot destroy {what}: {error}");
+    }
+}
+
+fn unsupported() -> io::Error {
+    rustix::io::Errno::OPNOTSUPP.into()
+}

@@ -1,0 +1,66 @@
+//! A memory region.
+
+use std::io;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+
+use ibverbs_sys::{self as sys, ibv_access_flags, ibv_mr};
+
+use super::{Pd, created, destroyed};
+use crate::{Access, Memory};
+
+#[derive(Debug)]
+pub struct Mr {
+    raw: NonNull<ibv_mr>,
+    _pd: Arc<Pd>,
+}
+
+// SAFETY: a region is only read, and may be deregistered from any thread.
+unsafe impl Send for Mr {}
+// SAFETY: likewise.
+unsafe impl Sync for Mr {}
+
+impl Mr {
+    /// Registers `memory` for `access`, which is at most its own. Peers name it by its addresses.
+    pub fn construct(pd: &Arc<Pd>, memory: &Memory, access: Access) -> io::Result<Self> {
+        let (range, flags) = (memory.range(), flags(access));
+        let (at, len) = (ptr::with_exposed_provenance_mut(range.start), range.len());
+        let iova = range.start as u64;
+        // SAFETY: whoever made `memory` allows the device this access.
+        let raw = created(unsafe {
+            match memory.dmabuf() {
+                Some((fd, offset)) => {
+                    sys::ibv_reg_dmabuf_mr(pd.raw(), offset, len, iova, fd, flags as i32)
+                }
+                None => sys::ibv_reg_mr_iova2(pd.raw(), at, len, iova, flags),
+            }
+        })?;
+        Ok(Self { raw, _pd: pd.clone() })
+    }
+
+    /// The local key and the remote one.
+    pub fn keys(&self) -> (u32, u32) {
+        // SAFETY: it is ours.
+        let mr = unsafe { self.raw.as_ref() };
+        (mr.lkey, mr.rkey)
+    }
+}
+
+impl Drop for Mr {
+    fn drop(&mut self) {
+        // SAFETY: it is ours. A request that still names its keys fails.
+        destroyed("a memory region", unsafe { sys::ibv_dereg_mr(self.raw.as_ptr()) });
+    }
+}
+
+fn flags(access: Access) -> u32 {
+    [
+        // Verbs allows no remote write without a local one.
+        (Access::LOCAL_WRITE | Access::REMOTE_WRITE, ibv_access_flags::IBV_ACCESS_LOCAL_WRITE),
+        (Access::REMOTE_WRITE, ibv_access_flags::IBV_ACCESS_REMOTE_WRITE),
+        (Access::REMOTE_READ, ibv_access_flags::IBV_ACCESS_REMOTE_READ),
+    ]
+    .into_iter()
+    .filter(|&(ours, _)| access.intersects(ours))
+    .fold(0, |flags, (_, theirs)| flags | theirs.0)
+}

@@ -1,0 +1,226 @@
+//! A queue pair on an adapter, with a completion queue of its own.
+
+mod post;
+mod progress;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::io::Errno;
+
+use super::adapter::Adapter;
+use super::advice;
+use super::ah_table::{AhTable, Sweep};
+use super::event::{Event, Naming};
+use super::ibv::{self, Channel, Cq, CqAttr, EfaCaps, QpShape, Work};
+use super::ledger::Ledger;
+use super::recv_queue::RecvQueue;
+use super::routes::Routes;
+use super::send_queue::SendQueue;
+use super::senders::Senders;
+use crate::os::{self, WaitHandle};
+use crate::{
+    Addr, Caps, Error, Outgoing, Qp, QpAttr, QpKind, Refusal, Remote, Route, Sge, Sink, Writer,
+};
+
+/// The most that one poll reports.
+const POLL_BATCH: usize = 32;
+
+/// An SRD or UD queue pair on an adapter.
+#[derive(Debug)]
+pub struct VerbsQp {
+    /// These three are dropped in this order: the adapter stops before it loses anything.
+    qp: ibv::Qp,
+    cq: Cq,
+    ledger: Ledger,
+    /// What had to be taken from the adapter, or failed, outside a poll.
+    held: VecDeque<Event>,
+    naming: Naming,
+    poll_batch: usize,
+    cq_depth: u32,
+    inline_size: u32,
+    caps: Caps,
+    addr: Addr,
+}
+
+impl VerbsQp {
+    pub(super) fn construct(table: &Arc<AhTable>, attr: &QpAttr) -> Result<Self, Error> {
+        let (adapter, pd) = (&*table.adapter, &table.pd);
+        let (shape, is_efa) = (shape(adapter, attr)?, adapter.efa.is_some());
+        let routes = Routes::construct(table);
+        let cq_attr = cq_attr(adapter, &shape);
+        let cq = completion_queue(adapter, cq_attr, attr.may_sleep)?;
+        let mut qp = ibv::Qp::construct(pd, &cq, &shape)
+            .map_err(|error| advice::queue("open a queue pair", adapter.attr.max_qp, error))?;
+        let too_wide = |_| Error::NoDevice("a queue pair number does not fit an address".into());
+        let qpn = qp.number().try_into().map_err(too_wide)?;
+        let tx = SendQueue::construct(pd, shape.tx_depth, shape.caps.packet_size)?;
+        let rx = RecvQueue::construct(pd, &mut qp, &shape)?;
+        Ok(Self {
+            qp,
+            cq,
+            ledger: Ledger { tx, rx, routes, senders: Senders::construct(table) },
+            held: VecDeque::new(),
+            naming: Naming::of(is_efa, &adapter.attr.gid),
+            // Soft-RoCE in rdma-core 44 loses its place when a poll goes past the last completion.
+            poll_batch: if is_efa { POLL_BATCH } else { 1 },
+            cq_depth: cq_attr.depth,
+            inline_size: shape.inline_size,
+            caps: shape.caps,
+            addr: Addr { gid: adapter.attr.gid, qpn, connid: shape.qkey, host: 0 },
+        })
+    }
+}
+
+impl Drop for VerbsQp {
+    /// rdma-core must hold no lock, and no completion that names a queue pair which is gone.
+    fn drop(&mut self) {
+        self.hold_all();
+    }
+}
+
+fn shape(adapter: &Adapter, attr: &QpAttr) -> Result<QpShape, Error> {
+    let Caps { packet_size, version, unsolicited_write_recv, .. } = adapter.caps;
+    let depth = |asked: usize, limit: usize| {
+        // The driver rounds up to a power of two, which must not take it past a limit.
+        let limit = limit.min(adapter.max_cq_depth / 2).max(1);
+        asked.clamp(1, 1 << limit.ilog2()) as u32
+    };
+    let datagram = QpShape {
+        kind: attr.kind,
+        caps: Caps { packet_size, version, ..Caps::default() },
+        tx_depth: depth(attr.tx_depth, adapter.attr.max_tx_depth),
+        rx_depth: depth(attr.rx_depth, adapter.attr.max_rx_depth),
+        inline_size: adapter.attr.inline_size as u32,
+        qkey: 0,
+        rnr_retry: None,
+    };
+    match (attr.kind, adapter.efa) {
+        (QpKind::Datagram, _) => Ok(datagram),
+        (QpKind::Reliable, Some(efa)) => Ok(QpShape {
+            caps: Caps {
+                unsolicited_write_recv: unsolicited_write_recv && attr.unsolicited_write_recv,
+                ..adapter.caps
+            },
+            // Keys with the top bit set are privileged.
+            qkey: ((os::random() >> 33) as u32).max(1),
+            rnr_retry: efa.contains(EfaCaps::RNR_RETRY).then_some(attr.rnr_retry.min(7)),
+            ..datagram
+        }),
+        (QpKind::Reliable, None) => Err(Error::NoDevice(format!(
+            "{} is not an EFA adapter, so it has only datagram queue pairs",
+            adapter.name
+        ))),
+    }
+}
+
+fn cq_attr(adapter: &Adapter, shape: &QpShape) -> CqAttr {
+    let with_unsolicited = shape.caps.unsolicited_write_recv;
+    // Unsolicited writes take entries, and nothing limits them. They get as many as receives do.
+    let arrivals = if with_unsolicited { 2 * shape.rx_depth } else { shape.rx_depth };
+    let limit = 1 << adapter.max_cq_depth.max(1).ilog2();
+    let depth = (shape.tx_depth + arrivals).min(limit);
+    CqAttr { depth, with_sgid: adapter.has(EfaCaps::CQ_WITH_SGID), with_unsolicited }
+}
+
+fn completion_queue(adapter: &Adapter, attr: CqAttr, may_sleep: bool) -> Result<Cq, Error> {
+    let context = &adapter.context;
+    if may_sleep {
+        let channel =
+            Channel::construct(context).map_err(Error::os("open a completion channel"))?;
+        match Cq::construct(context, attr, Some(channel)) {
+            Ok(cq) => return Ok(cq),
+            Err(error) => tracing::warn!("waits will spin: the adapter gives no wake-ups: {error}"),
+        }
+    }
+    Cq::construct(context, attr, None)
+        .map_err(|error| advice::queue("open a completion queue", adapter.attr.max_cq, error))
+}
+
+impl Qp for VerbsQp {
+    fn addr(&self) -> Addr {
+        self.addr
+    }
+
+    #[inline]
+    fn caps(&self) -> &Caps {
+        &self.caps
+    }
+
+    fn route_alloc(&mut self, to: &Addr) -> Result<Route, Error> {
+        match self.ledger.routes.add(to) {
+            Err(Error::Driver { source, .. })
+                if Errno::from_io_error(&source).is_some_and(advice::is_exhausted) =>
+            {
+                self.sweep(Sweep::Always);
+                self.ledger.routes.add(to)
+            }
+            result => result,
+        }
+    }
+
+    fn route_release(&mut self, route: Route) {
+        self.ledger.routes.let_go(route.index);
+        self.sweep_if_needed();
+    }
+
+    #[inline(always)]
+    fn send(
+        &mut self,
+        route: &Route,
+        packet: Outgoing,
+        fill: impl FnOnce(Writer<'_>),
+    ) -> Result<(), Refusal> {
+        self.packet_post(route, packet, fill)
+    }
+
+    #[inline]
+    fn read(&mut self, route: &Route, local: Sge, from: Remote, token: u64) -> Result<(), Refusal> {
+        self.rdma_post(self.caps.rdma_read, route, Work::Read(from), local, token)
+    }
+
+    #[inline]
+    fn write(
+        &mut self,
+        route: &Route,
+        local: Sge,
+        to: Remote,
+        immediate: Option<u32>,
+        token: u64,
+    ) -> Result<(), Refusal> {
+        self.rdma_post(self.caps.rdma_write, route, Work::Write(to, immediate), local, token)
+    }
+
+    #[inline(always)]
+    fn flush(&mut self) {
+        if self.ledger.tx.has_batch() {
+            self.ring();
+        }
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, sink: &mut impl Sink) {
+        self.flush();
+        if self.held.is_empty() { self.report_fresh(sink) } else { self.report_held(sink) }
+    }
+
+    fn arm(&mut self) -> bool {
+        self.flush();
+        if !self.held.is_empty() || !self.cq.arm() {
+            return false;
+        }
+        self.ledger.rx.repost(&mut self.qp);
+        // What came before the request may wake nobody.
+        self.hold(1);
+        self.held.is_empty()
+    }
+
+    fn wait_handle(&self) -> Option<WaitHandle<'_>> {
+        self.cq.wait_handle()
+    }
+
+    fn now(&self) -> Duration {
+        os::now()
+    }
+}

@@ -1,0 +1,97 @@
+//! Requests, and the doorbell.
+//!
+//! rdma-core reports a bad request only at the doorbell, and then drops its whole batch. So all
+//! that it would refuse is refused here first.
+
+use std::io;
+
+use super::VerbsQp;
+use crate::verbs::event::Event;
+use crate::verbs::ibv::{Buffer, Payload, Work};
+use crate::{Fault, Outgoing, Refusal, Route, Sge, Writer};
+
+impl VerbsQp {
+    #[inline(always)]
+    pub(super) fn packet_post(
+        &mut self,
+        route: &Route,
+        Outgoing { len, tail, token, .. }: Outgoing,
+        fill: impl FnOnce(Writer<'_>),
+    ) -> Result<(), Refusal> {
+        let tail = tail.filter(|tail| tail.size() > 0);
+        if len.saturating_add(tail.map_or(0, |tail| tail.size() as usize)) > self.caps.packet_size {
+            return Err(Refusal::Failed(Fault::TOO_LONG));
+        }
+        let (len, inline_size) = (len as u32, self.inline_size);
+        // An inline packet is in a buffer too, from which it is given back after RNR.
+        self.post(route, Work::Send, len, token, |buffer| {
+            fill(buffer.writer(len));
+            match tail {
+                None if len <= inline_size => Payload::Inline(buffer, len),
+                None => Payload::One(buffer.sge(len)),
+                Some(tail) if len == 0 => Payload::One(tail),
+                Some(tail) => Payload::Two(buffer.sge(len), tail),
+            }
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn rdma_post(
+        &mut self,
+        is_offered: bool,
+        route: &Route,
+        work: Work,
+        local: Sge,
+        token: u64,
+    ) -> Result<(), Refusal> {
+        if !is_offered {
+            return Err(Refusal::Failed(Fault::UNSUPPORTED));
+        }
+        if local.size() as usize > self.caps.max_rdma_size {
+            return Err(Refusal::Failed(Fault::TOO_LONG));
+        }
+        // The adapter wants a good key even for no bytes, and an empty range may have none.
+        self.post(route, work, 0, token, |buffer| {
+            Payload::One(if local.size() == 0 { buffer.sge(0) } else { local })
+        })
+    }
+
+    /// Posts `work` on what `payload` makes of a buffer of `len` bytes.
+    #[inline(always)]
+    fn post(
+        &mut self,
+        route: &Route,
+        work: Work,
+        len: u32,
+        token: u64,
+        payload: impl FnOnce(&mut Buffer) -> Payload<'_>,
+    ) -> Result<(), Refusal> {
+        let entry = self.ledger.routes.get(route).ok_or(Refusal::Failed(Fault::BAD_ROUTE))?;
+        let is_first = !self.ledger.tx.has_batch();
+        let (index, slot) = self.ledger.tx.slot_alloc(len as usize).ok_or(Refusal::QueueFull)?;
+        (slot.token, slot.route, slot.len) = (token, route.index, len);
+        entry.users += 1;
+        if is_first {
+            self.qp.batch_start();
+        }
+        self.qp.batch_add(index.into(), work, payload(&mut slot.buffer), &entry.target);
+        Ok(())
+    }
+
+    /// Starts the open batch.
+    #[inline(always)]
+    pub(super) fn ring(&mut self) {
+        match self.qp.batch_complete() {
+            Ok(()) => _ = self.ledger.tx.batch_end(),
+            Err(error) => self.fail_batch(error),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn fail_batch(&mut self, error: io::Error) {
+        tracing::warn!("the adapter refused a batch of requests: {error}");
+        let fail = |slot| Event::Failed { slot, fault: Fault::QP_INTERNAL };
+        self.held.extend(self.ledger.tx.batch_end().map(fail));
+    }
+}

@@ -1,0 +1,105 @@
+//! The posted receives. There are few at first, and more once bursts come near to using them up.
+
+use std::sync::Arc;
+
+use super::advice;
+use super::ibv::{self, Buffer, Chunk, Pd, QpShape, RecvList};
+use crate::{Error, QpKind, Reader};
+
+/// Marks the id of a receive, for failures, whose completions have no opcode.
+pub const RECV_ID: u64 = 1 << 32;
+/// What comes before a datagram in its buffer.
+const GRH_LEN: usize = 40;
+/// The most buffers to add at once, since registering them holds up the caller.
+const STEP: usize = 256;
+/// The most used buffers that wait for a shared doorbell.
+const REPOST_BATCH: usize = 16;
+
+#[derive(Debug)]
+pub struct RecvQueue {
+    buffers: Vec<Buffer>,
+    used: RecvList,
+    /// How many `used` are worth a doorbell: never more than a quarter of all.
+    batch: usize,
+    /// How many were used since the completion queue was last empty.
+    burst: usize,
+    limit: usize,
+    header_len: usize,
+    size: usize,
+    pd: Arc<Pd>,
+}
+
+impl RecvQueue {
+    pub fn construct(pd: &Arc<Pd>, qp: &mut ibv::Qp, shape: &QpShape) -> Result<Self, Error> {
+        // A datagram that finds no receive is lost, not sent again.
+        let (header_len, first) =
+            if shape.kind == QpKind::Datagram { (GRH_LEN, STEP) } else { (0, 64) };
+        let mut queue = Self {
+            buffers: Vec::new(),
+            used: RecvList::default(),
+            batch: 1,
+            burst: 0,
+            limit: shape.rx_depth as usize,
+            header_len,
+            size: header_len + shape.caps.packet_size,
+            pd: pd.clone(),
+        };
+        queue.grow(first)?;
+        qp.receive(&mut queue.used).map_err(Error::os("post receives"))?;
+        Ok(queue)
+    }
+
+    /// Takes back a buffer that holds `len` bytes, and lends its packet until the next repost.
+    #[inline(always)]
+    pub fn take(&mut self, index: u32, len: u32) -> Option<Reader<'_>> {
+        let buffer = self.buffers.get(index as usize)?;
+        self.used.push(RECV_ID | u64::from(index), buffer.sge(u32::MAX));
+        self.burst += 1;
+        let mut packet = buffer.reader(len);
+        packet.take(self.header_len)?;
+        Some(packet)
+    }
+
+    /// The routing header of the datagram in a buffer.
+    pub fn grh(&self, index: u32) -> Option<[u8; GRH_LEN]> {
+        self.buffers.get(index as usize)?.reader(u32::MAX).array()
+    }
+
+    /// To be called after each poll that found something, and outside it.
+    #[inline(always)]
+    pub fn tend(&mut self, qp: &mut ibv::Qp, is_drained: bool) {
+        if self.used.len() >= self.batch {
+            self.repost(qp);
+        }
+        if is_drained {
+            self.burst = 0;
+        }
+    }
+
+    #[inline(never)]
+    pub fn repost(&mut self, qp: &mut ibv::Qp) {
+        let count = self.buffers.len();
+        // Up to a quarter may have been waiting here, so that is when a burst meets RNR.
+        if self.burst >= count - count / 4 && count < self.limit {
+            self.burst = 0;
+            if let Err(error) = self.grow(count.min(STEP)) {
+                self.limit = count;
+                tracing::warn!("only {count} receives are posted: {error}");
+            }
+        }
+        if let Err(error) = qp.receive(&mut self.used) {
+            tracing::warn!("cannot post receives: {error}");
+        }
+    }
+
+    #[cold]
+    fn grow(&mut self, count: usize) -> Result<(), Error> {
+        let count = count.min(self.limit - self.buffers.len());
+        for buffer in Chunk::buffers(&self.pd, count, self.size).map_err(advice::memory)? {
+            self.used.push(RECV_ID | self.buffers.len() as u64, buffer.sge(u32::MAX));
+            self.buffers.push(buffer);
+        }
+        self.batch = (self.buffers.len() / 4).clamp(1, REPOST_BATCH);
+        Ok(())
+    }
+}

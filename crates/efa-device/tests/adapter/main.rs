@@ -1,0 +1,32 @@
+//! The `verbs` backend. These tests fail without an adapter, real or emulated, so they need the
+//! feature `adapter-tests`: see docs/hardware.md.
+
+mod queues;
+
+use std::cell::Cell;
+use std::env;
+use std::sync::Arc;
+
+use efa_device::verbs::VerbsDevice;
+use efa_device::{Backend, Device, conformance_suite, select};
+
+conformance_suite!(conformance, in_turn());
+
+/// The EFA adapters, or the RDMA device that `EFA_TEST_DEVICE=NAME:GID_INDEX` names.
+fn devices() -> Vec<Arc<dyn Device>> {
+    let Ok(named) = env::var("EFA_TEST_DEVICE") else {
+        return select(Some(Backend::Verbs), &[]).unwrap_or_else(|why| panic!("{why}")).devices;
+    };
+    let (name, gid_index) = named.split_once(':').unwrap_or((&named, "0"));
+    let device = VerbsDevice::open(name, gid_index.parse().expect("a GID index is a number"));
+    vec![Arc::new(device.unwrap_or_else(|why| panic!("{why}")))]
+}
+
+/// Each adapter in turn, with a new protection domain every time.
+fn in_turn() -> impl Fn() -> Arc<dyn Device> {
+    let turn = Cell::new(0);
+    move || {
+        let mut devices = devices();
+        devices.swap_remove(turn.replace(turn.get() + 1) % devices.len())
+    }
+}

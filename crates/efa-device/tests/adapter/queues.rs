@@ -1,0 +1,146 @@
+//! What this backend promises beyond the contract.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use efa_device::{
+    Access, Addr, AnyQp, Device, Error, Fault, Memory, Origin, Outgoing, Qp, QpAttr, Reader,
+    Registration, Remote, Route, Sge, Sink,
+};
+
+use super::{devices, in_turn};
+
+#[derive(Default)]
+struct Tally {
+    arrivals: usize,
+    results: Vec<Result<(), Fault>>,
+}
+
+impl Sink for Tally {
+    fn received(&mut self, _: Origin<'_>, _: Reader<'_>) {
+        self.arrivals += 1;
+    }
+
+    fn completed(&mut self, _: u64, result: Result<(), Fault>, _: Reader<'_>) {
+        self.results.push(result);
+    }
+
+    fn written(&mut self, _: Origin<'_>, _: usize, _: u32) {
+        self.arrivals += 1;
+    }
+
+    fn gone(&mut self, _: &Addr) {}
+}
+
+fn poll_until(qp: &mut AnyQp, is_done: impl Fn(&Tally) -> bool) -> Tally {
+    let (start, mut tally) = (Instant::now(), Tally::default());
+    while !is_done(&tally) {
+        assert!(start.elapsed() < Duration::from_secs(30), "the device makes no progress");
+        qp.poll(&mut tally);
+        std::thread::yield_now();
+    }
+    tally
+}
+
+fn outcome(qp: &mut AnyQp) -> Result<(), Fault> {
+    poll_until(qp, |tally| !tally.results.is_empty()).results[0]
+}
+
+/// Sends `count` packets to a peer that does not poll, and returns how many found a receive.
+fn burst(qp: &mut AnyQp, route: &Route, count: usize) -> usize {
+    (0..count).for_each(|_| qp.send(route, Outgoing::default(), |_| ()).unwrap());
+    let results = poll_until(qp, |tally| tally.results.len() == count).results;
+    assert!(results.iter().all(|result| matches!(result, Ok(()) | Err(Fault::RNR))));
+    results.iter().flatten().count()
+}
+
+/// Eight bytes that are never freed, with their keys.
+#[allow(unsafe_code)]
+fn word(device: &Arc<dyn Device>) -> (Sge, Remote, Registration) {
+    let at = Box::into_raw(Box::new(0_u64)).cast::<u8>();
+    // SAFETY: the memory is leaked, and we never look at it.
+    unsafe {
+        let keys = device.register(Memory::new(at, 8, Access::REMOTE_WRITE)).unwrap();
+        (Sge::new(at, 8, keys.lkey()), Remote { addr: at.addr() as u64, key: keys.rkey() }, keys)
+    }
+}
+
+#[test]
+fn receives_start_few_and_grow_to_the_depth() {
+    let (device, mut attr) = (in_turn(), QpAttr::default());
+    (attr.rx_depth, attr.rnr_retry) = (300, 0);
+    let [mut a, mut b] = [0; 2].map(|_| device().qp_open(&attr).unwrap());
+    let route = a.route_alloc(&b.addr()).unwrap();
+    let taken = [0; 6].map(|_| {
+        let taken = burst(&mut a, &route, 400);
+        poll_until(&mut b, |tally| tally.arrivals == taken);
+        taken
+    });
+    assert!(taken[0] == 64 && (280..=300).contains(&taken[5]), "{taken:?}");
+}
+
+#[test]
+fn a_trickle_never_meets_rnr_and_adds_no_receives() {
+    let (device, mut attr) = (in_turn(), QpAttr::default());
+    attr.rnr_retry = 0;
+    let [mut a, mut b] = [0; 2].map(|_| device().qp_open(&attr).unwrap());
+    let route = a.route_alloc(&b.addr()).unwrap();
+    for _ in 0..100 {
+        assert_eq!(burst(&mut a, &route, 7), 7);
+        poll_until(&mut b, |tally| tally.arrivals == 7);
+    }
+    assert!(burst(&mut a, &route, 100) <= 64);
+}
+
+#[test]
+fn both_ends_must_agree_on_unsolicited_writes() {
+    for switches in [[false, false], [true, true], [true, false]] {
+        let device = in_turn();
+        let devices = [device(), device()];
+        let [mut a, mut b] = [0, 1].map(|end| {
+            let mut attr = QpAttr::default();
+            attr.unsolicited_write_recv = switches[end];
+            devices[end].qp_open(&attr).unwrap()
+        });
+        let offered = devices[0].attr().caps;
+        assert_eq!(a.caps().unsolicited_write_recv, switches[0] && offered.unsolicited_write_recv);
+        let (route, _back) = (a.route_alloc(&b.addr()).unwrap(), b.route_alloc(&a.addr()).unwrap());
+        let ((local, _, _here), (_, to, _there)) = (word(&devices[0]), word(&devices[1]));
+        // More than there are receives, which must be posted again if the writes use them up.
+        for _ in 0..100 {
+            let posted = a.write(&route, local, to, Some(1), 0);
+            assert_eq!(posted.is_ok(), offered.rdma_write);
+            if posted.is_ok() && a.caps() == b.caps() {
+                assert_eq!(outcome(&mut a), Ok(()));
+                poll_until(&mut b, |tally| tally.arrivals == 1);
+            } else if posted.is_ok() {
+                assert_eq!(outcome(&mut a), Err(Fault::FEATURE_MISMATCH));
+            }
+        }
+    }
+}
+
+#[test]
+fn every_adapter_of_this_host_is_local() {
+    let devices = devices();
+    for other in &devices {
+        let addr = other.qp_open(&QpAttr::default()).unwrap().addr();
+        assert_eq!(addr.gid, other.attr().adapter.as_ref().unwrap().gid);
+        assert!(devices[0].is_local(&addr) && !devices[0].is_local(&Addr { gid: [9; 16], ..addr }));
+    }
+    let software = "[::1]:1:1".parse().unwrap();
+    assert!(matches!(devices[0].check_addr(&software), Err(Error::Unreachable { .. })));
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn a_dmabuf_is_registered_by_its_descriptor() {
+    let (device, mut page) = (in_turn()(), [0_u8; 4096]);
+    // SAFETY: the page outlives both attempts, and nothing may write it.
+    let (plain, closed) = unsafe {
+        let plain = Memory::new(page.as_mut_ptr(), page.len(), Access::empty());
+        (plain, plain.with_dmabuf(-1, 0))
+    };
+    device.register(plain).unwrap();
+    assert!(device.register(closed).unwrap_err().to_string().starts_with("cannot register"));
+}
