@@ -11,7 +11,7 @@ use crate::pool::Id;
 use crate::request::Request;
 use crate::rxe::Rxe;
 use crate::txe::Txe;
-use crate::wire::{Features, Ids, Receipt, Rtm, Sender, Transfer};
+use crate::wire::{Features, Ids, PlainEager, Receipt, Sender};
 
 /// A peer's index in its endpoint's table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -160,10 +160,9 @@ impl Peer {
 
     /// The header with which `msg` can go at once, if nothing is queued and it needs no receipt.
     #[inline(always)]
-    pub(crate) fn eager(&self, msg: &Msg) -> Option<(&Path, Rtm)> {
+    pub(crate) fn eager(&self, msg: &Msg) -> Option<(&Path, PlainEager)> {
         let is_free = !self.is_busy && !msg.flags.contains(Flags::DELIVERY_COMPLETE);
-        let transfer = Transfer::Eager { receipt: None };
-        let rtm = Rtm { msg_id: self.next_send_id, tag: msg.tag, cq_data: msg.data, transfer };
+        let rtm = PlainEager { msg_id: self.next_send_id, tag: msg.tag, cq_data: msg.data };
         Some((self.path.as_ref().filter(|_| is_free)?, rtm))
     }
 }

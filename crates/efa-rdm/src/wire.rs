@@ -20,6 +20,7 @@ pub(crate) use fields::{Emit, Out};
 pub use handshake::{Features, Handshake};
 pub use req::{RmaIov, RmaIovs};
 pub use rma::{AtomicKind, Rta, Rtr, Rtw, WriteTransfer};
+pub(crate) use rtm::PlainEager;
 pub use rtm::{Rtm, Runt, Transfer};
 
 /// The protocol version in every packet.

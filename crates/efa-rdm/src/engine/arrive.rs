@@ -10,7 +10,7 @@ use crate::peer::{Control, PeerId};
 use crate::pool::Id;
 use crate::recv::{Parked, Recv};
 use crate::txe::{Stage, Txe};
-use crate::wire::{Body, Cts, Features, Handshake, Header, Receipt, Rtm};
+use crate::wire::{Body, Cts, Features, Handshake, Header, PlainEager, Receipt, Rtm};
 
 /// Why a well-formed packet is dropped.
 pub(super) enum Bad {
@@ -47,8 +47,8 @@ impl Engine {
     /// With `None` nothing has changed.
     #[inline(always)]
     fn receive_at_once(&mut self, from: &Origin<'_>, mut packet: Reader<'_>) -> Option<()> {
-        let (Rtm { msg_id, tag, cq_data, .. }, sender) = Rtm::parse_plain_eager(&mut packet)?;
-        let (id, peer) = self.peers.expecting(from, sender.connid, msg_id)?;
+        let (PlainEager { msg_id, tag, cq_data }, connid) = PlainEager::parse(&mut packet)?;
+        let (id, peer) = self.peers.expecting(from, connid, msg_id)?;
         let label = Label { tag: tag.unwrap_or(0), source: id.0 };
         let recv = self.matchers[usize::from(tag.is_some())].take_posted(label)?;
         peer.next_recv_id = msg_id.wrapping_add(1);

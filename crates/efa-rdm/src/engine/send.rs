@@ -9,7 +9,7 @@ use crate::msg::Msg;
 use crate::pool::Pool;
 use crate::request::{Owner, Request};
 use crate::txe::{Report, Stage, Txe};
-use crate::wire::Rtm;
+use crate::wire::PlainEager;
 
 impl Engine {
     #[inline(always)]
@@ -21,47 +21,26 @@ impl Engine {
         context: usize,
     ) -> Result<(), Error> {
         if let [only] = *iovs
-            && self.send_at_once(port, only, &msg, context).is_some()
+            && self.send_at_once::<true>(port, only, &msg, context).is_some()
         {
             return Ok(());
         }
-        self.send_with_txe(port, iovs, msg, context)
+        self.send_far(port, iovs, msg, context)
     }
 
-    /// The usual send: one packet, to a peer with nothing queued, that asks for no receipt. It needs
-    /// no txe. With `None` nothing has changed.
-    #[inline(always)]
-    fn send_at_once(&mut self, port: &mut Port, iov: Iov, msg: &Msg, context: usize) -> Option<()> {
-        let (len, is_inject) = (iov.size(), msg.flags.contains(Flags::INJECT));
-        let id = self.peers.cached(msg.to).filter(|_| !is_inject || len <= self.inject_size)?;
-        let peer = &mut self.peers[id];
-        let (path, rtm) = peer.eager(msg)?;
-        let may_lend = !is_inject && len > self.settings.max_memcpy_size;
-        let piece = Piece { iovs: &[iov], offset: 0, len, may_lend };
-        let report = Report::new(msg, context);
-        if let Some(lane) = Lane::local(port, id, path) {
-            post_whole(lane, &rtm, piece, report, &mut self.requests)?;
-            report.complete(None, &mut self.completions);
-        } else {
-            post_whole(Lane::settled(port, id, path)?, &rtm, piece, report, &mut self.requests)?;
-            if !msg.flags.contains(Flags::MORE) {
-                port.flush();
-            }
-        }
-        peer.next_send_id = rtm.msg_id.wrapping_add(1);
-        Some(())
-    }
-
-    /// Every other send waits its turn on the peer, which may be at once.
+    /// Apart from `send`, so that the two devices' code does not compete for registers.
     #[inline(never)]
-    fn send_with_txe(
+    fn send_far(
         &mut self,
         port: &mut Port,
         iovs: &[Iov],
         msg: Msg,
         context: usize,
     ) -> Result<(), Error> {
-        let result = self.queue_send(port, iovs, &msg, context);
+        let result = match *iovs {
+            [only] if self.send_at_once::<false>(port, only, &msg, context).is_some() => Ok(()),
+            _ => self.queue_send(port, iovs, &msg, context),
+        };
         // A failure ends a batch, as `fi_msg(3)` asks.
         if result.is_err() || !msg.flags.contains(Flags::MORE) {
             port.flush();
@@ -69,6 +48,35 @@ impl Engine {
         result
     }
 
+    /// The usual send: one packet, to a peer with nothing queued, that asks for no receipt. It needs
+    /// no txe. With `None` nothing has changed.
+    #[inline(always)]
+    fn send_at_once<const LOCAL: bool>(
+        &mut self,
+        port: &mut Port,
+        iov: Iov,
+        msg: &Msg,
+        context: usize,
+    ) -> Option<()> {
+        let (len, is_inject) = (iov.size(), msg.flags.contains(Flags::INJECT));
+        let id = self.peers.cached(msg.to).filter(|_| !is_inject || len <= self.inject_size)?;
+        let peer = &mut self.peers[id];
+        let (path, rtm) = peer.eager(msg)?;
+        let may_lend = !is_inject && len > self.settings.max_memcpy_size;
+        let piece = Piece { iovs: &[iov], offset: 0, len, may_lend };
+        let report = Report::new(msg, context);
+        if LOCAL {
+            post_whole(Lane::local(port, id, path)?, &rtm, piece, report, &mut self.requests)?;
+            report.complete(None, &mut self.completions);
+        } else {
+            post_whole(Lane::settled(port, id, path)?, &rtm, piece, report, &mut self.requests)?;
+        }
+        peer.next_send_id = rtm.msg_id.wrapping_add(1);
+        Some(())
+    }
+
+    /// Every other send waits its turn on the peer, which may be at once.
+    #[inline(never)]
     fn queue_send(
         &mut self,
         port: &mut Port,
@@ -105,7 +113,7 @@ impl Engine {
 #[inline(always)]
 fn post_whole(
     mut lane: Lane<'_, impl Outlet>,
-    rtm: &Rtm,
+    rtm: &PlainEager,
     piece: Piece<'_>,
     report: Report,
     requests: &mut Pool<Request>,

@@ -86,20 +86,39 @@ pub struct Runt {
     pub runt_length: u64,
 }
 
-impl Rtm {
-    /// Parses only an eager message without receipt or raw address, which is nearly every packet.
-    /// Knowing that much, the compiler reduces [`parse`](Self::parse) to a few loads.
+/// An eager message without receipt or raw address, which is nearly every packet.
+/// Knowing that much, the compiler reduces the code of [`Rtm`] to a few loads or stores.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PlainEager {
+    pub(crate) msg_id: u32,
+    pub(crate) tag: Option<u64>,
+    pub(crate) cq_data: Option<u64>,
+}
+
+impl PlainEager {
+    /// Returns it with its sender's connid. `None` for any other packet.
     #[inline(always)]
-    pub(crate) fn parse_plain_eager(packet: &mut Reader<'_>) -> Option<(Self, Sender)> {
+    pub(crate) fn parse(packet: &mut Reader<'_>) -> Option<(Self, Option<u32>)> {
         let base = Base::parse(packet).ok().filter(|base| !base.has(req::HAS_RAW_ADDR))?;
         let flags = base.flags & !req::HAS_RAW_ADDR;
-        match base.kind.wrapping_sub(EAGER) {
-            0 => Self::parse(Base { kind: EAGER, flags }, packet).ok(),
-            1 => Self::parse(Base { kind: EAGER + 1, flags }, packet).ok(),
-            _ => None,
-        }
+        let (Rtm { msg_id, tag, cq_data, .. }, sender) = match base.kind.wrapping_sub(EAGER) {
+            0 => Rtm::parse(Base { kind: EAGER, flags }, packet).ok()?,
+            1 => Rtm::parse(Base { kind: EAGER + 1, flags }, packet).ok()?,
+            _ => return None,
+        };
+        Some((Self { msg_id, tag, cq_data }, sender.connid))
     }
+}
 
+impl Emit for PlainEager {
+    #[inline(always)]
+    fn emit(&self, sender: &Sender, out: &mut impl Out) {
+        let Self { msg_id, tag, cq_data } = *self;
+        Rtm { msg_id, tag, cq_data, transfer: Transfer::Eager { receipt: None } }.emit(sender, out);
+    }
+}
+
+impl Rtm {
     #[inline(always)]
     pub(super) fn parse(base: Base, packet: &mut Reader<'_>) -> Parsed<Self> {
         // Tagged types are odd up to LONGREAD and even after it.
