@@ -1,7 +1,9 @@
 //! `cargo xtask fabtest`: the multi-process suite. Each module below is a source of cases.
 
+mod adapter;
 mod c;
 mod case;
+pub mod guest;
 mod peerbench;
 mod rust;
 mod tool;

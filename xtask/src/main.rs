@@ -39,6 +39,9 @@ enum Task {
     Fabtest {
         /// Run only the cases whose name contains this
         filter: Option<Filter>,
+        /// Instead, run the hardware backend on soft-RoCE in an emulated machine (needs Debian 12)
+        #[arg(long, conflicts_with = "filter")]
+        guest: bool,
     },
     /// Measure against libfabric's shm provider, and update docs/performance.md
     Bench(bench::Options),
@@ -57,7 +60,8 @@ fn run(task: Task) -> Result<()> {
         Task::LintNaming => lint::run(&workspace),
         Task::Dist { no_verbs } => dist::build_with(&workspace, !no_verbs)
             .map(|dist| println!("{}", dist.root().display())),
-        Task::Fabtest { filter } => {
+        Task::Fabtest { guest: true, .. } => fabtest::guest::run(&workspace),
+        Task::Fabtest { filter, .. } => {
             fabtest::run(&workspace, &filter.unwrap_or_default())?.verdict(report::in_ci())
         }
         Task::Bench(options) => bench::run(&workspace, &options),

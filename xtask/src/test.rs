@@ -73,7 +73,7 @@ fn loom(workspace: &Workspace) -> Result<()> {
 }
 
 /// How many tests passed, by the test harness's closing lines.
-fn passed(output: &str) -> usize {
+pub fn passed(output: &str) -> usize {
     let results = output.lines().filter_map(|line| line.strip_prefix("test result: ok. "));
     results.filter_map(|result| result.split(' ').next()?.parse::<usize>().ok()).sum()
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use efa_device::{
-    Access, Addr, AnyQp, Device, Error, Fault, Memory, Origin, Outgoing, Qp, QpAttr, Reader,
-    Registration, Remote, Route, Sge, Sink,
+    Access, Addr, AnyQp, Device, Error, Fault, Memory, Origin, Outgoing, Qp, QpAttr, QpKind,
+    Reader, Registration, Remote, Route, Sge, Sink,
 };
 
 use super::{devices, in_turn};
@@ -143,4 +143,13 @@ fn a_dmabuf_is_registered_by_its_descriptor() {
     };
     device.register(plain).unwrap();
     assert!(device.register(closed).unwrap_err().to_string().starts_with("cannot register"));
+}
+
+/// The conformance suite also accepts a device that cannot.
+#[test]
+fn a_datagram_queue_pair_can_sleep() {
+    let mut attr = QpAttr::default();
+    (attr.kind, attr.may_sleep) = (QpKind::Datagram, true);
+    let mut qp = in_turn()().qp_open(&attr).unwrap();
+    assert!(qp.arm() && qp.wait_handle().is_some());
 }

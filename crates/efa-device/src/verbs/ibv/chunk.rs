@@ -78,6 +78,16 @@ impl Buffer {
         unsafe { Sge::new(self.at, len.min(self.size), self.lkey) }
     }
 
+    /// Copies `tail`, which is about to be posted, behind the first `len` bytes, and returns both.
+    #[cold]
+    pub fn join(&mut self, len: u32, tail: Sge) -> Sge {
+        let (from, whole) = (std::ptr::with_exposed_provenance(tail.addr()), len + tail.size());
+        assert!(len <= whole && whole <= self.size, "the buffer was chosen for both");
+        // SAFETY: the tail is mapped while it is posted, and there is room for it.
+        unsafe { Reader::from_raw(from, tail.size() as usize).copy_to(self.at.add(len as usize)) };
+        self.sge(whole)
+    }
+
     #[inline(always)]
     pub(super) fn raw(&self, len: u32) -> (*mut u8, usize) {
         (self.at, len.min(self.size) as usize)

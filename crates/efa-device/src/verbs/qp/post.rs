@@ -6,7 +6,7 @@
 use std::io;
 
 use super::VerbsQp;
-use crate::verbs::event::Event;
+use crate::verbs::event::{Event, Naming};
 use crate::verbs::ibv::{Buffer, Payload, Work};
 use crate::{Fault, Outgoing, Refusal, Route, Sge, Writer};
 
@@ -23,13 +23,17 @@ impl VerbsQp {
             return Err(Refusal::Failed(Fault::TOO_LONG));
         }
         let (len, inline_size) = (len as u32, self.inline_size);
+        // Soft-RoCE, at least up to rdma-core 55, adds up the lengths of a list wrongly.
+        let joined = tail.filter(|_| len > 0 && self.naming != Naming::Completion);
+        let room = len + joined.map_or(0, |tail| tail.size());
         // An inline packet is in a buffer too, from which it is given back after RNR.
-        self.post(route, Work::Send, len, token, |buffer| {
+        self.post(route, Work::Send, room, token, |buffer| {
             fill(buffer.writer(len));
             match tail {
                 None if len <= inline_size => Payload::Inline(buffer, len),
                 None => Payload::One(buffer.sge(len)),
                 Some(tail) if len == 0 => Payload::One(tail),
+                Some(tail) if joined.is_some() => Payload::One(buffer.join(len, tail)),
                 Some(tail) => Payload::Two(buffer.sge(len), tail),
             }
         })
