@@ -1,4 +1,6 @@
-//! `cargo xtask dist`: the tool, the provider and its headers, laid out as a prefix.
+//! `cargo xtask dist`: the tool, the provider, its headers and the emulator, laid out as a prefix.
+
+mod emulator;
 
 use std::ffi::OsString;
 use std::fs;
@@ -49,11 +51,14 @@ pub fn build_with(workspace: &Workspace, verbs: bool) -> Result<Dist> {
         build.arg("--features=efa-cli/verbs,efa-ffi/verbs");
     }
     process::run(&mut build, BUILD)?;
+    // By itself, or it would share the `verbs` feature and link the library that it replaces.
+    process::run(&mut workspace.cargo("build --release -p efa-emu-verbs"), BUILD)?;
     let (release, dist) =
         (workspace.target().join("release"), Dist(workspace.target().join("dist")));
     install(&release.join("efa"), &dist.tool())?;
     install(&release.join("libefa_fi.so"), &dist.0.join(PROVIDERS).join("libefa-fi.so"))?;
     mirror(&workspace.root().join("crates/efa-ffi/include/rdma"), &dist.include().join("rdma"))?;
+    emulator::build(workspace, &release.join("libefa_emu_verbs.so"), &dist.0.join("lib/efa-emu"))?;
     Ok(dist)
 }
 

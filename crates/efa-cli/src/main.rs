@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod emu;
 mod fabric;
 mod info;
 mod perf;
@@ -17,7 +18,8 @@ const EXAMPLES: &str = "\
 Examples:
   efa info                   Which device would be used, and why
   efa perf                   Latency, message rate and bandwidth on this host
-  efa perf --sizes 8,64k     The same, for two sizes";
+  efa perf --sizes 8,64k     The same, for two sizes
+  efa emu -- fi_info -p efa  A program on an emulated adapter";
 
 /// Inspects and measures efa-rs, a messaging library for the Elastic Fabric Adapter.
 #[derive(Parser)]
@@ -25,6 +27,7 @@ Examples:
 enum Command {
     Info(info::Args),
     Perf(perf::Args),
+    Emu(emu::Args),
     /// The second process of `perf`, which takes its orders on standard input.
     #[command(hide = true)]
     PerfPartner(perf::PartnerArgs),
@@ -37,6 +40,7 @@ fn main() -> ExitCode {
     let outcome = match command {
         Command::Info(args) => info::run(&args),
         Command::Perf(args) => perf::run(&args),
+        Command::Emu(args) => emu::run(&args),
         Command::PerfPartner(args) => return perf::serve(&args),
     };
     match outcome {

@@ -7,3 +7,14 @@ pub mod capture;
 mod options;
 
 pub use options::{OptionError, Options, Profile};
+
+/// The files of `lib/efa-emu` that a program preloads: the emulator, and the names it goes by.
+pub const LIBRARIES: [&str; 3] = ["libefa-emu.so", "libibverbs.so.1", "libefa.so.1"];
+
+/// The directory of `lib/efa-emu` that stands in for `/sys`.
+pub const SYSFS: &str = "sys";
+
+/// What libibverbs and sysfs call an adapter.
+pub fn adapter_name(adapter: u8) -> String {
+    format!("efa_{adapter}")
+}

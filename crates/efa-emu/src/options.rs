@@ -15,6 +15,13 @@ pub enum Profile {
     Write,
 }
 
+impl Profile {
+    /// The PCI device id, which is also `vendor_part_id`.
+    pub fn part_id(self) -> u32 {
+        0xefa0 + self as u32
+    }
+}
+
 /// What the emulated machine is like.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]

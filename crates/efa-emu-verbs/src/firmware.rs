@@ -1,0 +1,134 @@
+//! The thread that does what an adapter does by itself. It sleeps unless requests are held up.
+//!
+//! It also stands for the process's life: its id is in a robust futex, which the kernel clears
+//! when the thread ends, so initiators learn of a death from one load.
+
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+use std::{io, ptr};
+
+use efa_device::os::{Listener, Poller, wait_any};
+use rustix::event::{EventfdFlags, eventfd};
+
+use crate::process::Process;
+use crate::shared::Tables;
+
+const TICK: Duration = Duration::from_millis(1);
+/// It ticks on for a while after the last work, so that steady traffic need not wake it.
+const LINGER: u32 = 20;
+
+struct Signals {
+    poller: Poller,
+    bell: OwnedFd,
+    is_ticking: AtomicBool,
+    is_closing: AtomicBool,
+}
+
+pub struct Firmware {
+    signals: Arc<Signals>,
+    thread: JoinHandle<()>,
+}
+
+impl Firmware {
+    pub fn open(tables: &'static Tables) -> io::Result<Self> {
+        // RDMA is `process_vm_writev`, which Yama allows only to ancestors unless told otherwise.
+        _ = rustix::process::set_ptracer(rustix::process::PTracer::Any);
+        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let (poller, is_ticking, is_closing) = (Poller::construct()?, false.into(), false.into());
+        poller.watch(&bell, 0)?;
+        let signals = Arc::new(Signals { poller, bell, is_ticking, is_closing });
+        let (theirs, (started, has_started)) = (signals.clone(), mpsc::sync_channel(1));
+        let thread = with_signals_blocked(|| {
+            thread::Builder::new().name("efa-emu".into()).spawn(move || {
+                let mut list = [0; 4];
+                if started.send(hold(&tables.lifeline, &mut list)).is_ok() {
+                    run(&theirs);
+                }
+                tables.lifeline.store(0, Release);
+                set_robust_list(ptr::null());
+            })
+        })?;
+        has_started.recv().map_err(io::Error::other)?.map(|()| Self { signals, thread })
+    }
+
+    /// The caller must not hold the process's lock.
+    pub fn close(self) {
+        self.signals.is_closing.store(true, SeqCst);
+        self.ring();
+        _ = self.thread.join();
+    }
+
+    pub fn watch(&self, listener: &Listener) -> io::Result<()> {
+        self.signals.poller.watch(listener, 1)
+    }
+
+    pub fn unwatch(&self, listener: &Listener) {
+        self.signals.poller.unwatch(listener);
+    }
+
+    /// Makes it tick. The caller holds the process's lock, as the thread does when it stops ticking.
+    pub fn wake(&self) {
+        if !self.signals.is_ticking.swap(true, Relaxed) {
+            self.ring();
+        }
+    }
+
+    fn ring(&self) {
+        _ = rustix::io::write(&self.signals.bell, &1u64.to_ne_bytes());
+    }
+}
+
+fn run(signals: &Signals) {
+    let (mut idle_ticks, mut ready) = (0, Vec::new());
+    while !signals.is_closing.load(SeqCst) {
+        let is_ticking = signals.is_ticking.load(Relaxed);
+        wait_any([signals.poller.wait_handle()], if is_ticking { TICK } else { Duration::MAX });
+        ready.clear();
+        signals.poller.ready(&mut ready);
+        if ready.contains(&0) {
+            _ = rustix::io::read(&signals.bell, &mut [0; 8]);
+        }
+        let Some(process) = Process::current() else { return };
+        let mut nic = process.nic();
+        if ready.contains(&1) {
+            nic.turn_away_callers();
+        }
+        // Work that has only just woken it is left for a tick, so that later work can overtake.
+        if is_ticking {
+            idle_ticks = if nic.tick() { 0 } else { idle_ticks + 1 };
+            signals.is_ticking.store(idle_ticks < LINGER, Relaxed);
+        }
+    }
+}
+
+/// Makes `word` this thread's only robust futex. `list` becomes a `robust_list_head` and its entry.
+fn hold(word: &AtomicU32, list: &mut [usize; 4]) -> io::Result<()> {
+    let (head, entry) = (list.as_ptr() as usize, &raw const list[3] as usize);
+    *list = [entry, (word.as_ptr() as usize).wrapping_sub(entry), 0, head];
+    // SAFETY: it has no preconditions.
+    word.store(unsafe { libc::gettid() } as u32, Release);
+    set_robust_list(list.as_ptr()).then_some(()).ok_or_else(io::Error::last_os_error)
+}
+
+fn set_robust_list(head: *const usize) -> bool {
+    // SAFETY: the kernel only remembers the address, and checks what it later finds there.
+    unsafe { libc::syscall(libc::SYS_set_robust_list, head, 3 * size_of::<usize>()) == 0 }
+}
+
+/// A thread started in `work` takes none of the program's signals.
+fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: each set is filled before it is read.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+        let result = work();
+        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
+        result
+    }
+}

@@ -1,0 +1,282 @@
+//! A queue pair: making it, and moving it between states.
+
+use std::cell::UnsafeCell;
+use std::ffi::c_int;
+use std::ptr;
+use std::sync::Arc;
+
+use efa_emu::Profile;
+use rustix::io::Errno;
+
+use super::cq::Cq;
+use super::pd::Pd;
+use super::post::{self, Batch};
+use super::session::Session;
+use super::{code, destroy, ensure, publish, read_sized};
+use crate::abi::*;
+use crate::nic::{Change, QpAttr};
+use crate::process::Process;
+use crate::work::QpId;
+use crate::{Result, limits};
+
+/// An `ibv_qp` is the start of an `ibv_qp_ex`.
+#[repr(C)]
+pub struct Qp {
+    pub raw: UnsafeCell<ibv_qp_ex>,
+    pub process: &'static Process,
+    pub id: QpId,
+    /// With the depths that were granted.
+    pub attr: ibv_qp_init_attr_ex,
+    pub batch: Session<Batch>,
+    _pd: Arc<()>,
+}
+
+impl Qp {
+    /// It is SRD if there are attributes for `efa`.
+    unsafe fn construct(
+        asked: &mut ibv_qp_init_attr_ex,
+        efa: Option<efadv_qp_init_attr>,
+    ) -> Result<Box<Self>> {
+        let mut attr = *asked;
+        if attr.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS == 0 {
+            attr.send_ops_flags = 0;
+        }
+        let is_whole = attr.comp_mask & IBV_QP_INIT_ATTR_PD != 0 && !attr.pd.is_null();
+        ensure(is_whole && !attr.send_cq.is_null() && !attr.recv_cq.is_null(), Errno::INVAL)?;
+        // SAFETY: the contract.
+        let (pd, send_cq, recv_cq) =
+            unsafe { (&*attr.pd.cast::<Pd>(), Cq::of(attr.send_cq), Cq::of(attr.recv_cq)) };
+        let (node, process) = (pd.device.node, Process::get()?);
+        let is_usable = |cq: &Cq| cq.adapter == node.adapter() && ptr::eq(cq.process, process);
+        ensure(is_usable(send_cq) && is_usable(recv_cq) && attr.srq == 0, Errno::INVAL)?;
+        check_features(&attr, efa, pd.device.profile)?;
+        attr.cap = grant(attr.cap)?;
+        let (id, qpn) = process.nic().qp_alloc(QpAttr {
+            node,
+            pd: pd.raw.handle,
+            is_srd: efa.is_some(),
+            is_unsolicited: efa.is_some_and(|efa| efa.flags != 0),
+            send_cq: send_cq.index,
+            recv_cq: recv_cq.index,
+            send_depth: attr.cap.max_send_wr,
+            recv_depth: attr.cap.max_recv_wr,
+        })?;
+        asked.cap = attr.cap;
+        let ibv_qp_init_attr_ex { qp_context, send_cq, recv_cq, qp_type, .. } = attr;
+        let (context, qp_num) = (pd.raw.context, qpn.into());
+        let qp_base = ibv_qp {
+            context,
+            qp_context,
+            pd: attr.pd,
+            send_cq,
+            recv_cq,
+            qp_num,
+            qp_type,
+            ..Default::default()
+        };
+        let raw = ibv_qp_ex { qp_base, ..post::table(attr.send_ops_flags) }.into();
+        Ok(Box::new(Self {
+            raw,
+            process,
+            id,
+            attr,
+            batch: Session::default(),
+            _pd: pd.users.clone(),
+        }))
+    }
+
+    fn modify(&self, attr: &ibv_qp_attr, mask: u32) -> Result<()> {
+        let (has, mut nic) = (|flag| mask & flag != 0, self.process.enter()?);
+        let from = nic.qp_query(self.id);
+        let to = Change {
+            state: if has(IBV_QP_STATE) { attr.qp_state } else { from.state },
+            qkey: if has(IBV_QP_QKEY) { attr.qkey } else { from.qkey },
+            rnr_retry: if has(IBV_QP_RNR_RETRY) { attr.rnr_retry } else { from.rnr_retry },
+        };
+        check_transition(from.state, to.state, mask, self.attr.qp_type == IBV_QPT_DRIVER)?;
+        ensure(!has(IBV_QP_PORT) || attr.port_num == 1, Errno::INVAL)?;
+        ensure(!has(IBV_QP_PKEY_INDEX) || attr.pkey_index == 0, Errno::INVAL)?;
+        ensure(to.rnr_retry <= 7, Errno::INVAL)?;
+        ensure(to.qkey < 1 << 31, Errno::PERM)?;
+        nic.qp_modify(self.id, to);
+        // SAFETY: only this function writes it, under the lock.
+        unsafe { (*self.raw.get()).qp_base.state = to.state };
+        Ok(())
+    }
+}
+
+impl Drop for Qp {
+    fn drop(&mut self) {
+        if let Ok(mut nic) = self.process.enter() {
+            nic.qp_release(self.id);
+        }
+    }
+}
+
+fn check_features(
+    attr: &ibv_qp_init_attr_ex,
+    efa: Option<efadv_qp_init_attr>,
+    profile: Profile,
+) -> Result<()> {
+    let write = IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
+    let (rdma, flags) = match if efa.is_some() { profile } else { Profile::None } {
+        Profile::None => (0, 0),
+        Profile::Read => (IBV_QP_EX_WITH_RDMA_READ, 0),
+        Profile::Write => (IBV_QP_EX_WITH_RDMA_READ | write, EFADV_QP_FLAGS_UNSOLICITED_WRITE_RECV),
+    };
+    let is_known = |efa: efadv_qp_init_attr| {
+        efa.comp_mask == 0
+            && efa.driver_qp_type == EFADV_QP_DRIVER_TYPE_SRD
+            && efa.flags & !flags == 0
+    };
+    let is_supported = attr.qp_type == efa.map_or(IBV_QPT_UD, |_| IBV_QPT_DRIVER)
+        && attr.comp_mask & !(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) == 0
+        && attr.send_ops_flags & !(IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM | rdma) == 0
+        && efa.is_none_or(is_known);
+    ensure(is_supported, Errno::OPNOTSUPP)
+}
+
+/// Rounds the depths up, as rdma-core does.
+fn grant(cap: ibv_qp_cap) -> Result<ibv_qp_cap> {
+    let sges = cap.max_recv_sge.max(1);
+    let is_within = cap.max_send_wr <= limits::SQ_WR
+        && cap.max_send_sge as usize <= limits::SQ_SGE
+        && cap.max_recv_wr <= limits::RQ_WR / sges
+        && sges as usize <= limits::RQ_SGE
+        && cap.max_inline_data as usize <= limits::INLINE;
+    ensure(is_within, Errno::INVAL)?;
+    let max_recv_wr = (cap.max_recv_wr * sges).next_power_of_two() / sges;
+    Ok(ibv_qp_cap { max_send_wr: cap.max_send_wr.next_power_of_two(), max_recv_wr, ..cap })
+}
+
+fn check_transition(from: u32, to: u32, mask: u32, is_srd: bool) -> Result<()> {
+    let place = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY;
+    let rnr_retry = if is_srd { IBV_QP_RNR_RETRY } else { 0 };
+    let (required, optional) = match (from, to) {
+        (_, IBV_QPS_RESET | IBV_QPS_ERR) => (0, 0),
+        (IBV_QPS_RESET, IBV_QPS_INIT) => (place, 0),
+        (IBV_QPS_INIT, IBV_QPS_INIT) => (0, place),
+        (IBV_QPS_INIT, IBV_QPS_RTR) => (0, IBV_QP_PKEY_INDEX | IBV_QP_QKEY),
+        (IBV_QPS_RTR, IBV_QPS_RTS) => (IBV_QP_SQ_PSN, IBV_QP_CUR_STATE | IBV_QP_QKEY | rnr_retry),
+        (IBV_QPS_RTS, IBV_QPS_RTS) => (0, IBV_QP_CUR_STATE | IBV_QP_QKEY),
+        _ => return Err(Errno::INVAL),
+    };
+    ensure(mask & !(IBV_QP_STATE | optional) == required, Errno::INVAL)
+}
+
+unsafe fn plain(
+    pd: *mut ibv_pd,
+    attr: &mut ibv_qp_init_attr,
+    efa: Option<efadv_qp_init_attr>,
+) -> *mut ibv_qp_ex {
+    let ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all } = *attr;
+    let comp_mask = IBV_QP_INIT_ATTR_PD;
+    let mut extended = ibv_qp_init_attr_ex {
+        qp_context,
+        send_cq,
+        recv_cq,
+        srq,
+        cap,
+        qp_type,
+        sq_sig_all,
+        comp_mask,
+        pd,
+        ..Default::default()
+    };
+    // SAFETY: the contract.
+    let qp = unsafe { Qp::construct(&mut extended, efa) };
+    attr.cap = extended.cap;
+    publish(qp)
+}
+
+pub unsafe extern "C" fn extended(
+    _: *mut ibv_context,
+    attr: *mut ibv_qp_init_attr_ex,
+) -> *mut ibv_qp_ex {
+    // SAFETY: the contract.
+    publish(unsafe { Qp::construct(&mut *attr, None) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_create_qp(pd: *mut ibv_pd, attr: &mut ibv_qp_init_attr) -> *mut ibv_qp_ex {
+    // SAFETY: the contract.
+    unsafe { plain(pd, attr, None) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn efadv_create_driver_qp(
+    pd: *mut ibv_pd,
+    attr: &mut ibv_qp_init_attr,
+    driver_qp_type: u32,
+) -> *mut ibv_qp_ex {
+    // SAFETY: the contract.
+    unsafe { plain(pd, attr, Some(efadv_qp_init_attr { driver_qp_type, ..Default::default() })) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn efadv_create_qp_ex(
+    _: *mut ibv_context,
+    attr: &mut ibv_qp_init_attr_ex,
+    efa: *const efadv_qp_init_attr,
+    len: u32,
+) -> *mut ibv_qp_ex {
+    // SAFETY: the contract.
+    publish(unsafe { read_sized(efa, len).and_then(|efa| Qp::construct(attr, Some(efa))) })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_qp_to_qp_ex(qp: &Qp) -> Option<&Qp> {
+    (qp.attr.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS != 0).then_some(qp)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_modify_qp(qp: &Qp, attr: &ibv_qp_attr, mask: u32) -> c_int {
+    code(qp.modify(attr, mask))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_query_qp(
+    qp: &Qp,
+    attr: *mut ibv_qp_attr,
+    _mask: u32,
+    init: *mut ibv_qp_init_attr,
+) -> c_int {
+    let ibv_qp_init_attr_ex { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all, .. } =
+        qp.attr;
+    code(qp.process.enter().map(|mut nic| {
+        let Change { state, qkey, rnr_retry } = nic.qp_query(qp.id);
+        // SAFETY: the contract.
+        unsafe {
+            attr.write(ibv_qp_attr {
+                qp_state: state,
+                cur_qp_state: state,
+                qkey,
+                cap,
+                port_num: 1,
+                rnr_retry,
+                ..Default::default()
+            });
+            init.write(ibv_qp_init_attr {
+                qp_context,
+                send_cq,
+                recv_cq,
+                srq,
+                cap,
+                qp_type,
+                sq_sig_all,
+            });
+        }
+    }))
+}
+
+/// No order is promised, not even within 128 bytes.
+#[unsafe(no_mangle)]
+extern "C" fn ibv_query_qp_data_in_order(_: &Qp, _op: u32, _flags: u32) -> c_int {
+    0
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_destroy_qp(qp: *mut Qp) -> c_int {
+    // SAFETY: the contract.
+    unsafe { destroy(qp, |_| Ok(())) }
+}
