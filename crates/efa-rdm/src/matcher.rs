@@ -106,13 +106,29 @@ impl<R, M: Copy> Matcher<R, M> {
     }
 
     /// Takes the oldest receive that matches.
-    #[inline(always)]
     pub(crate) fn take_posted(&mut self, label: Label) -> Option<R> {
-        let oldest = match self.shapes[..] {
+        self.find_posted(label).map(|entry| self.remove_posted(entry))
+    }
+
+    /// Takes it only if `convert` makes something of it.
+    #[inline(always)]
+    pub(crate) fn take_posted_if<T>(
+        &mut self,
+        label: Label,
+        convert: impl FnOnce(&R) -> Option<T>,
+    ) -> Option<T> {
+        let entry = self.find_posted(label)?;
+        let converted = convert(&self.posted[entry].1)?;
+        self.remove_posted(entry);
+        Some(converted)
+    }
+
+    #[inline(always)]
+    fn find_posted(&self, label: Label) -> Option<usize> {
+        match self.shapes[..] {
             [(only, _)] => self.posted_chains.first(only.key(label, 0)),
             _ => self.oldest_of_all_shapes(label),
-        };
-        Some(self.remove_posted(oldest?))
+        }
     }
 
     fn oldest_of_all_shapes(&self, label: Label) -> Option<usize> {

@@ -49,6 +49,15 @@ impl<B> Recv<B> {
 }
 
 impl Recv<Parked> {
+    /// It, if it has one range.
+    #[inline(always)]
+    pub(crate) fn single(&self) -> Option<Recv<[Iov; 1]>> {
+        match self.iovs {
+            Parked::One(only) => Some(self.with(only)),
+            Parked::Many(_) => None,
+        }
+    }
+
     pub(crate) fn unpark(self, lists: &mut Slab<IovList>) -> Recv {
         self.with(match self.iovs {
             Parked::One(only) => IovList::from_slice(&only),
@@ -58,29 +67,30 @@ impl Recv<Parked> {
 }
 
 impl<B: AsRef<[Iov]>> Recv<B> {
-    /// Reports, if that is wanted, that `message` has ended.
+    /// Reports, if that is wanted, that all of `message` has come.
     #[inline(always)]
-    pub(crate) fn complete(&self, message: Envelope, error: Option<Error>, to: &mut Completions) {
-        let iovs = self.iovs.as_ref();
-        let entry =
-            CqEntry { buf: iovs.first().map_or(0, Iov::addr), ..message.entry(self.context) };
-        if error.is_some() || message.len > iovs.total() {
-            if self.wants != Wants::Nothing {
-                to.push_rx(failure(entry, iovs.total(), error));
-            }
+    pub(crate) fn complete(&self, message: Envelope, to: &mut Completions) {
+        let room = self.iovs.as_ref().total();
+        if message.len > room {
+            self.fail(message, room, Error::Truncated { overflow: message.len - room }, to);
         } else if self.wants == Wants::All {
-            to.push_rx(entry);
+            to.push_rx(self.entry(message));
         }
     }
-}
 
-#[cold]
-fn failure(entry: CqEntry, room: usize, error: Option<Error>) -> CqEntry {
-    match error {
-        Some(error) => CqEntry { len: 0, ..entry }.failed(error),
-        None => {
-            let overflow = entry.len - room;
-            CqEntry { len: room, ..entry }.failed(Error::Truncated { overflow })
+    /// Reports a failure after `len` bytes.
+    #[inline(always)]
+    pub(crate) fn fail(&self, message: Envelope, len: usize, error: Error, to: &mut Completions) {
+        if self.wants != Wants::Nothing {
+            to.push_rx(CqEntry { len, ..self.entry(message) }.failed(error));
+        }
+    }
+
+    #[inline(always)]
+    fn entry(&self, message: Envelope) -> CqEntry {
+        CqEntry {
+            buf: self.iovs.as_ref().first().map_or(0, Iov::addr),
+            ..message.entry(self.context)
         }
     }
 }

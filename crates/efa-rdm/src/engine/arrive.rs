@@ -8,7 +8,7 @@ use crate::matcher::Label;
 use crate::msg::Envelope;
 use crate::peer::{Control, PeerId};
 use crate::pool::Id;
-use crate::recv::{Parked, Recv};
+use crate::recv::Recv;
 use crate::txe::{Stage, Txe};
 use crate::wire::{Body, Cts, Features, Handshake, Header, PlainEager, Receipt, Rtm};
 
@@ -50,25 +50,15 @@ impl Engine {
         let (PlainEager { msg_id, tag, cq_data }, connid) = PlainEager::parse(&mut packet)?;
         let (id, peer) = self.peers.expecting(from, connid, msg_id)?;
         let label = Label { tag: tag.unwrap_or(0), source: id.0 };
-        let recv = self.matchers[usize::from(tag.is_some())].take_posted(label)?;
+        let recv = self.matchers[usize::from(tag.is_some())].take_posted_if(label, Recv::single)?;
         peer.next_recv_id = msg_id.wrapping_add(1);
+        recv.iovs.copy_in(0, packet);
         let source = self.peers.fi_addr(id).known();
-        let message = Envelope { len: packet.len(), tag, data: cq_data, source };
-        match recv.iovs {
-            Parked::One(only) => {
-                only.copy_in(0, packet);
-                recv.with(only).complete(message, None, &mut self.completions);
-            }
-            Parked::Many(_) => self.scatter(recv, message, packet),
-        }
+        recv.complete(
+            Envelope { len: packet.len(), tag, data: cq_data, source },
+            &mut self.completions,
+        );
         Some(())
-    }
-
-    #[inline(never)]
-    fn scatter(&mut self, recv: Recv<Parked>, message: Envelope, payload: Reader<'_>) {
-        let recv = recv.unpark(&mut self.iov_lists);
-        recv.iovs.copy_in(0, payload);
-        recv.complete(message, None, &mut self.completions);
     }
 
     #[inline(never)]

@@ -143,7 +143,10 @@ impl Engine {
             self.peers.wake(rxe.peer).control.push_back(Control::Receipt(receipt));
         }
         let message = rxe.envelope(self.peers.fi_addr(rxe.peer));
-        recv.complete(message, rxe.error.take(), &mut self.completions);
+        match rxe.error.take() {
+            Some(error) => recv.fail(message, 0, error, &mut self.completions),
+            None => recv.complete(message, &mut self.completions),
+        }
         if !self.begun.is_empty() {
             self.begun.remove(&(rxe.peer, rxe.msg_id));
         }

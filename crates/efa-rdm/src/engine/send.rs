@@ -23,6 +23,10 @@ impl Engine {
         if let [only] = *iovs
             && self.send_at_once::<true>(port, only, &msg, context).is_some()
         {
+            // It may be the end of a batch that began on the network.
+            if !msg.flags.contains(Flags::MORE) {
+                port.flush();
+            }
             return Ok(());
         }
         self.send_far(port, iovs, msg, context)
