@@ -27,6 +27,7 @@ struct Setting<'a> {
 type Source = fn(&Setting) -> Result<Vec<Case>>;
 
 const SOURCES: &[(&str, Source)] = &[
+    ("adapter", adapter::cases),
     ("rust", rust::cases),
     ("c", c::cases),
     ("peerbench", peerbench::cases),

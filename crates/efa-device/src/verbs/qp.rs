@@ -63,7 +63,7 @@ impl VerbsQp {
             ledger: Ledger { tx, rx, routes, senders: Senders::construct(table) },
             held: VecDeque::new(),
             naming: Naming::of(is_efa, &adapter.attr.gid),
-            // Soft-RoCE in rdma-core 44 loses its place when a poll goes past the last completion.
+            // Older soft-RoCE unlocks twice when a poll goes past the last completion.
             poll_batch: if is_efa { POLL_BATCH } else { 1 },
             cq_depth: cq_attr.depth,
             inline_size: shape.inline_size,
