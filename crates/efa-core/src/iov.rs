@@ -109,6 +109,13 @@ impl Iov {
         inside.then(|| Self { addr: self.addr + offset, len, desc: self.desc })
     }
 
+    /// As much of that part as it has.
+    #[inline(always)]
+    fn clip(&self, offset: usize, len: usize) -> Self {
+        let offset = offset.min(self.len);
+        Self { addr: self.addr + offset, len: len.min(self.len - offset), desc: self.desc }
+    }
+
     /// The range for a device to reach by itself, if it is registered.
     #[inline]
     pub fn sge(&self) -> Option<Sge> {
@@ -163,17 +170,16 @@ impl Iovs for [Iov] {
     #[inline]
     fn parts(&self, mut offset: usize, mut len: usize) -> impl Iterator<Item = Iov> {
         self.iter().filter_map(move |iov| {
-            let skipped = offset.min(iov.len);
-            let taken = len.min(iov.len - skipped);
-            (offset, len) = (offset - skipped, len - taken);
-            iov.part(skipped, taken).filter(|_| taken > 0)
+            let part = iov.clip(offset, len);
+            (offset, len) = (offset.saturating_sub(iov.len), len - part.len);
+            (part.len > 0).then_some(part)
         })
     }
 
     #[inline(always)]
     fn copy_out(&self, offset: usize, len: usize, to: &mut Writer<'_>) {
         match self {
-            [only] if let Some(part) = only.part(offset, len) => part.read(to),
+            [only] => only.clip(offset, len).read(to),
             _ => self.parts(offset, len).for_each(|part| part.read(to)),
         }
     }
@@ -181,7 +187,7 @@ impl Iovs for [Iov] {
     #[inline(always)]
     fn copy_in(&self, offset: usize, mut from: Reader<'_>) {
         match self {
-            [only] if let Some(part) = only.part(offset, from.len()) => part.write(&mut from),
+            [only] => only.clip(offset, from.len()).write(&mut from),
             _ => self.parts(offset, from.len()).for_each(|part| part.write(&mut from)),
         }
     }

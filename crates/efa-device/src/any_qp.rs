@@ -31,6 +31,23 @@ macro_rules! dispatch {
     };
 }
 
+/// Code that is compiled once for each backend, so that the choice is made once for all its calls.
+pub trait QpVisitor {
+    /// What it returns.
+    type Output;
+
+    /// Runs on the queue pair.
+    fn visit(self, qp: &mut impl Qp) -> Self::Output;
+}
+
+impl AnyQp {
+    /// Runs `visitor` on the backend's own type.
+    #[inline(always)]
+    pub fn accept<V: QpVisitor>(&mut self, visitor: V) -> V::Output {
+        dispatch!(self, qp => visitor.visit(&mut **qp))
+    }
+}
+
 impl Qp for AnyQp {
     fn addr(&self) -> Addr {
         dispatch!(self, qp => qp.addr())
@@ -76,7 +93,7 @@ impl Qp for AnyQp {
         dispatch!(self, qp => qp.write(route, local, to, immediate, token))
     }
 
-    #[inline]
+    #[inline(always)]
     fn flush(&mut self) {
         dispatch!(self, qp => qp.flush())
     }

@@ -91,6 +91,12 @@ impl Port {
         self.shm.as_deref_mut().filter(|_| route.is_shm)
     }
 
+    /// The network queue pair, if `route` is its.
+    #[inline(always)]
+    pub fn net(&mut self, route: &Route) -> Option<&mut AnyQp> {
+        self.net.as_mut().filter(|_| !route.is_shm)
+    }
+
     /// See [`Qp::send`].
     #[inline(always)]
     pub fn send(
@@ -115,7 +121,7 @@ impl Port {
     }
 
     /// See [`Qp::flush`]. Shared memory holds nothing back.
-    #[inline]
+    #[inline(always)]
     pub fn flush(&mut self) {
         if let Some(net) = &mut self.net {
             net.flush();

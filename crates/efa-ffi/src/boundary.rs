@@ -9,19 +9,22 @@ use crate::errno::{Errno, Result, fail};
 /// Runs a call that returns 0 or a negative error number.
 #[inline(always)]
 pub fn guard(call: impl FnOnce() -> Result) -> isize {
-    guard_count(
+    let status = catch_unwind(AssertUnwindSafe(
         #[inline(always)]
-        || call().map(|()| 0),
-    )
+        || call().map_or_else(negative, |()| 0),
+    ));
+    status.unwrap_or_else(|panic| negative(report(panic)))
 }
 
 /// Runs a call that returns a count or a negative error number. It serves `int` slots too.
 #[inline(always)]
 pub fn guard_count(call: impl FnOnce() -> Result<usize>) -> isize {
-    match catch(call) {
-        Ok(count) => count as isize,
-        Err(Errno(errno)) => -(errno as isize),
-    }
+    catch(call).map_or_else(negative, |count| count as isize)
+}
+
+#[inline(always)]
+fn negative(Errno(errno): Errno) -> isize {
+    -(errno as isize)
 }
 
 /// Turns a panic into `FI_EOTHER`. It costs nothing until there is one.

@@ -1,8 +1,7 @@
 //! Posting one packet: a header, and a piece of the caller's buffer.
 
 use efa_core::{Iov, Iovs};
-use efa_device::shm::ShmQp;
-use efa_device::{Outgoing, Port, Qp, Refusal, Route, Sge, Writer};
+use efa_device::{Caps, Outgoing, Port, Qp, Refusal, Route, Sge, Writer};
 
 use crate::peer::{Path, PeerId};
 use crate::pool::Pool;
@@ -22,8 +21,13 @@ pub(crate) struct Piece<'a> {
 impl Piece<'_> {
     pub(crate) const EMPTY: Self = Self { iovs: &[], offset: 0, len: 0, may_lend: false };
 
+    #[inline(always)]
     fn as_sge(&self) -> Option<Sge> {
-        self.iovs.parts(self.offset, self.len).next().filter(|iov| iov.size() == self.len)?.sge()
+        match self.iovs {
+            [only] => only.part(self.offset, self.len),
+            many => many.parts(self.offset, self.len).next().filter(|iov| iov.size() == self.len),
+        }?
+        .sge()
     }
 }
 
@@ -37,7 +41,7 @@ pub(crate) trait Outlet {
     ) -> Result<(), Refusal>;
 }
 
-impl Outlet for Port {
+impl Outlet for &mut Port {
     #[inline(always)]
     fn put(
         &mut self,
@@ -49,7 +53,10 @@ impl Outlet for Port {
     }
 }
 
-impl Outlet for ShmQp {
+/// A queue pair of a known type.
+pub(crate) struct Direct<'a, Q>(&'a mut Q);
+
+impl<Q: Qp> Outlet for Direct<'_, Q> {
     #[inline(always)]
     fn put(
         &mut self,
@@ -57,13 +64,13 @@ impl Outlet for ShmQp {
         packet: Outgoing,
         fill: impl FnOnce(Writer<'_>),
     ) -> Result<(), Refusal> {
-        self.send(route, packet, fill)
+        self.0.send(route, packet, fill)
     }
 }
 
 /// The way to a peer, for one packet. Where its fields are constants, so is a header's layout.
 pub(crate) struct Lane<'a, O> {
-    outlet: &'a mut O,
+    outlet: O,
     route: &'a Route,
     peer: PeerId,
     sender: Sender,
@@ -72,7 +79,7 @@ pub(crate) struct Lane<'a, O> {
     pub(crate) is_pending: bool,
 }
 
-impl<'a> Lane<'a, Port> {
+impl<'a> Lane<'a, &'a mut Port> {
     /// Serves any path.
     #[inline(always)]
     pub(crate) fn any(port: &'a mut Port, peer: PeerId, path: &'a Path) -> Self {
@@ -80,25 +87,26 @@ impl<'a> Lane<'a, Port> {
         let (packet_size, is_pending) = (caps.packet_size, !caps.finished_once_posted);
         Self { outlet: port, route, peer, sender, packet_size, is_pending }
     }
-
-    /// Serves a network path once handshakes are exchanged.
-    #[inline(always)]
-    pub(crate) fn settled(port: &'a mut Port, peer: PeerId, path: &'a Path) -> Option<Self> {
-        let sender = Sender { raw_addr: None, connid: Some(path.sender.connid?) };
-        let lane = Self { sender, is_pending: true, ..Self::any(port, peer, path) };
-        (!path.caps.finished_once_posted).then_some(lane)
-    }
 }
 
-impl<'a> Lane<'a, ShmQp> {
-    /// Serves a path to this host.
+impl<'a, Q: Qp> Lane<'a, Direct<'a, Q>> {
+    /// Serves a path on `qp` whose packets need not name their sender, and are finished once posted.
     #[inline(always)]
-    pub(crate) fn local(port: &'a mut Port, peer: PeerId, path: &'a Path) -> Option<Self> {
-        let (route, outlet) = (&path.route, port.local(&path.route)?);
-        let caps = *outlet.caps();
-        let (packet_size, is_pending) = (caps.packet_size, !caps.finished_once_posted);
-        let lane = Self { outlet, route, peer, sender: Sender::default(), packet_size, is_pending };
-        (caps.names_sender && !is_pending).then_some(lane)
+    pub(crate) fn bare(qp: &'a mut Q, peer: PeerId, path: &'a Path) -> Option<Self> {
+        let Caps { packet_size, names_sender, finished_once_posted, .. } = *qp.caps();
+        let (route, sender) = (&path.route, Sender::default());
+        let lane = Self { outlet: Direct(qp), route, peer, sender, packet_size, is_pending: false };
+        (names_sender && finished_once_posted).then_some(lane)
+    }
+
+    /// Serves a network path on `qp` once handshakes are exchanged.
+    #[inline(always)]
+    pub(crate) fn settled(qp: &'a mut Q, peer: PeerId, path: &'a Path) -> Option<Self> {
+        let Caps { packet_size, finished_once_posted, .. } = *qp.caps();
+        let (route, sender) =
+            (&path.route, Sender { raw_addr: None, connid: Some(path.sender.connid?) });
+        let lane = Self { outlet: Direct(qp), route, peer, sender, packet_size, is_pending: true };
+        (!finished_once_posted).then_some(lane)
     }
 }
 
@@ -112,7 +120,7 @@ impl<O: Outlet> Lane<'_, O> {
     #[inline(always)]
     pub(crate) fn post(
         &mut self,
-        header: &impl Emit,
+        header: impl Emit + Copy,
         piece: Piece<'_>,
         owner: Owner,
         requests: &mut Pool<Request>,
@@ -120,13 +128,13 @@ impl<O: Outlet> Lane<'_, O> {
         let sender = self.sender;
         let tail = if self.is_pending && piece.may_lend { piece.as_sge() } else { None };
         let copied = if tail.is_some() { 0 } else { piece.len };
-        let header_len = wire::size(header, &sender);
+        let header_len = wire::size(&header, &sender);
         let token = requests.next_id().to_wire().into();
         self.outlet.put(
             self.route,
             Outgoing { len: header_len + copied, header_len, tail, token },
             #[inline(always)]
-            |mut packet| {
+            move |mut packet| {
                 header.emit(&sender, &mut packet);
                 piece.iovs.copy_out(piece.offset, copied, &mut packet);
             },

@@ -28,7 +28,7 @@ impl Sink for Engine {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn completed(&mut self, token: u64, result: Result<(), Fault>, unsent: Reader<'_>) {
         self.on_completion(Id::from_wire(token as u32), result, unsent);
     }

@@ -11,7 +11,7 @@ use crate::rxe::Rxe;
 use crate::txe::Txe;
 
 impl Engine {
-    #[inline]
+    #[inline(always)]
     pub(super) fn on_completion(
         &mut self,
         id: Id<Request>,
@@ -19,7 +19,14 @@ impl Engine {
         unsent: Reader<'_>,
     ) {
         match result {
-            Ok(()) => self.end_request(id, None),
+            Ok(()) => match self.requests.get_mut(id) {
+                Some(&mut Request { peer, owner: Owner::Eager(report), .. }) => {
+                    self.requests.release(id);
+                    self.peers[peer].backoff.note_success();
+                    report.complete(None, &mut self.completions);
+                }
+                _ => self.end_request(id, None),
+            },
             Err(fault) => self.on_fault(id, fault, unsent),
         }
     }
@@ -45,7 +52,7 @@ impl Engine {
         self.end_request(id, Some(error));
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn end_request(&mut self, id: Id<Request>, error: Option<Error>) {
         let Some(Request { peer, owner, refused, .. }) = self.requests.release(id) else { return };
         match error {

@@ -24,7 +24,7 @@ impl Engine {
             let mut data = CtsData { recv_id, seg_length: 0, seg_offset: txe.sent as u64 };
             let len = whole_lines(lane.room(&data)).min(until - txe.sent);
             data.seg_length = len as u64;
-            lane.post(&data, txe.piece(len, copy_limit), Owner::Txe(id), &mut self.requests)?;
+            lane.post(data, txe.piece(len, copy_limit), Owner::Txe(id), &mut self.requests)?;
             let next = if txe.sent + len < until { txe.stage } else { Stage::AwaitingCts };
             txe.note_posted(len, lane.is_pending, next);
         } else {
@@ -37,7 +37,7 @@ impl Engine {
                 (rtm.transfer, end) = txe.multi_packet(id, self.settings.max_medium_size);
                 len = whole_lines(lane.room(&rtm)).min(end - txe.sent);
             }
-            lane.post(&rtm, txe.piece(len, copy_limit), Owner::Txe(id), &mut self.requests)?;
+            lane.post(rtm, txe.piece(len, copy_limit), Owner::Txe(id), &mut self.requests)?;
             let next = match rtm.transfer {
                 Transfer::LongCts { .. } => Stage::AwaitingCts,
                 _ if txe.sent + len < end => Stage::Partial,

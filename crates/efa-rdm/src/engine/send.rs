@@ -1,11 +1,12 @@
 //! The caller's sends.
 
 use efa_core::{Error, Flags, Iov, Iovs};
-use efa_device::Port;
+use efa_device::{Port, Qp, QpVisitor};
 
 use super::{Engine, check_count};
 use crate::lane::{Lane, Outlet, Piece};
 use crate::msg::Msg;
+use crate::peer::{Path, PeerId};
 use crate::pool::Pool;
 use crate::request::{Owner, Request};
 use crate::txe::{Report, Stage, Txe};
@@ -20,30 +21,11 @@ impl Engine {
         msg: Msg,
         context: usize,
     ) -> Result<(), Error> {
-        if let [only] = *iovs
-            && self.send_at_once::<true>(port, only, &msg, context).is_some()
-        {
-            // It may be the end of a batch that began on the network.
-            if !msg.flags.contains(Flags::MORE) {
-                port.flush();
-            }
-            return Ok(());
-        }
-        self.send_far(port, iovs, msg, context)
-    }
-
-    /// Apart from `send`, so that the two devices' code does not compete for registers.
-    #[inline(never)]
-    fn send_far(
-        &mut self,
-        port: &mut Port,
-        iovs: &[Iov],
-        msg: Msg,
-        context: usize,
-    ) -> Result<(), Error> {
         let result = match *iovs {
-            [only] if self.send_at_once::<false>(port, only, &msg, context).is_some() => Ok(()),
-            _ => self.queue_send(port, iovs, &msg, context),
+            [only] if self.send_at_once(port, only, msg, context).is_some() => Ok(()),
+            // Rebuilt here, so that the usual send need not keep its arguments in memory.
+            [only] => self.queue_send(port, &[only], &{ msg }, context),
+            _ => self.queue_send(port, iovs, &{ msg }, context),
         };
         // A failure ends a batch, as `fi_msg(3)` asks.
         if result.is_err() || !msg.flags.contains(Flags::MORE) {
@@ -55,31 +37,24 @@ impl Engine {
     /// The usual send: one packet, to a peer with nothing queued, that asks for no receipt. It needs
     /// no txe. With `None` nothing has changed.
     #[inline(always)]
-    fn send_at_once<const LOCAL: bool>(
-        &mut self,
-        port: &mut Port,
-        iov: Iov,
-        msg: &Msg,
-        context: usize,
-    ) -> Option<()> {
+    fn send_at_once(&mut self, port: &mut Port, iov: Iov, msg: Msg, context: usize) -> Option<()> {
         let (len, is_inject) = (iov.size(), msg.flags.contains(Flags::INJECT));
         let id = self.peers.cached(msg.to).filter(|_| !is_inject || len <= self.inject_size)?;
         let peer = &mut self.peers[id];
-        let (path, rtm) = peer.eager(msg)?;
+        let (path, header) = peer.eager(&msg)?;
         let may_lend = !is_inject && len > self.settings.max_memcpy_size;
-        let piece = Piece { iovs: &[iov], offset: 0, len, may_lend };
-        let report = Report::new(msg, context);
-        if LOCAL {
-            post_whole(Lane::local(port, id, path)?, &rtm, piece, report, &mut self.requests)?;
+        let report = Report::new(&msg, context);
+        let whole = |requests| Whole { peer: id, path, header, iov, may_lend, report, requests };
+        if let Some(qp) = port.local(&path.route) {
+            whole(&mut self.requests).post(Lane::bare(qp, id, path)?)?;
             report.complete(None, &mut self.completions);
         } else {
-            post_whole(Lane::settled(port, id, path)?, &rtm, piece, report, &mut self.requests)?;
+            port.net(&path.route)?.accept(whole(&mut self.requests))?;
         }
-        peer.next_send_id = rtm.msg_id.wrapping_add(1);
+        peer.next_send_id = header.msg_id.wrapping_add(1);
         Some(())
     }
 
-    /// Every other send waits its turn on the peer, which may be at once.
     #[inline(never)]
     fn queue_send(
         &mut self,
@@ -114,16 +89,36 @@ impl Engine {
     }
 }
 
-#[inline(always)]
-fn post_whole(
-    mut lane: Lane<'_, impl Outlet>,
-    rtm: &PlainEager,
-    piece: Piece<'_>,
+/// A message that is to go in one packet.
+struct Whole<'a> {
+    peer: PeerId,
+    path: &'a Path,
+    header: PlainEager,
+    iov: Iov,
+    may_lend: bool,
     report: Report,
-    requests: &mut Pool<Request>,
-) -> Option<()> {
-    if piece.len > lane.room(rtm) {
-        return None;
+    requests: &'a mut Pool<Request>,
+}
+
+impl Whole<'_> {
+    #[inline(always)]
+    fn post(self, mut lane: Lane<'_, impl Outlet>) -> Option<()> {
+        let piece =
+            Piece { iovs: &[self.iov], offset: 0, len: self.iov.size(), may_lend: self.may_lend };
+        if piece.len > lane.room(&self.header) {
+            return None;
+        }
+        lane.post(self.header, piece, Owner::Eager(self.report), self.requests).ok()
     }
-    lane.post(rtm, piece, Owner::Eager(report), requests).ok()
+}
+
+impl QpVisitor for Whole<'_> {
+    type Output = Option<()>;
+
+    /// Out of line, so that the backends' code does not compete for registers.
+    #[inline(never)]
+    fn visit(self, qp: &mut impl Qp) -> Option<()> {
+        let lane = Lane::settled(qp, self.peer, self.path)?;
+        self.post(lane)
+    }
 }

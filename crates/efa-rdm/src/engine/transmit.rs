@@ -183,7 +183,7 @@ impl Engine {
         owner: Owner,
     ) -> Result<(), Refusal> {
         let Some(path) = &self.peers[id].path else { return Ok(()) };
-        Lane::any(port, id, path).post(&body, Piece::EMPTY, owner, &mut self.requests)
+        Lane::any(port, id, path).post(body, Piece::EMPTY, owner, &mut self.requests)
     }
 
     fn post_cts(&mut self, port: &mut Port, id: PeerId, recv_id: Id<Rxe>) -> Result<(), Refusal> {
@@ -201,7 +201,7 @@ impl Engine {
             for_read: false,
         };
         Lane::any(port, id, path).post(
-            &cts,
+            cts,
             Piece::EMPTY,
             Owner::Rxe(recv_id),
             &mut self.requests,
