@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod decode;
 mod emu;
 mod fabric;
 mod info;
@@ -28,6 +29,7 @@ enum Command {
     Info(info::Args),
     Perf(perf::Args),
     Emu(emu::Args),
+    Decode(decode::Args),
     /// The second process of `perf`, which takes its orders on standard input.
     #[command(hide = true)]
     PerfPartner(perf::PartnerArgs),
@@ -41,6 +43,7 @@ fn main() -> ExitCode {
         Command::Info(args) => info::run(&args),
         Command::Perf(args) => perf::run(&args),
         Command::Emu(args) => emu::run(&args),
+        Command::Decode(args) => decode::run(&args),
         Command::PerfPartner(args) => return perf::serve(&args),
     };
     match outcome {
