@@ -3,14 +3,22 @@
 mod adapter;
 mod c;
 mod case;
+mod emulated;
 pub mod guest;
+mod interop;
+mod mixed;
 mod peerbench;
 mod rust;
 mod tool;
+mod traffic;
+mod upstream;
+
+use std::path::Path;
 
 use anyhow::Result;
 
 use self::case::Case;
+use self::emulated::Provider;
 use crate::dist::{self, Dist};
 use crate::filter::Filter;
 use crate::libfabric::Libfabric;
@@ -24,6 +32,16 @@ struct Setting<'a> {
     libfabrics: [Libfabric; 2],
 }
 
+impl<'a> Setting<'a> {
+    fn build(workspace: &'a Workspace) -> Result<Self> {
+        Ok(Self {
+            workspace,
+            dist: dist::build(workspace)?,
+            libfabrics: Libfabric::both(workspace),
+        })
+    }
+}
+
 type Source = fn(&Setting) -> Result<Vec<Case>>;
 
 const SOURCES: &[(&str, Source)] = &[
@@ -31,12 +49,13 @@ const SOURCES: &[(&str, Source)] = &[
     ("rust", rust::cases),
     ("c", c::cases),
     ("peerbench", peerbench::cases),
+    ("interop", interop::cases),
+    ("mixed", mixed::cases),
     ("tool", tool::cases),
 ];
 
 pub fn run(workspace: &Workspace, filter: &Filter) -> Result<Report> {
-    let dist = dist::build(workspace)?;
-    let setting = Setting { workspace, dist, libfabrics: Libfabric::both(workspace) };
+    let setting = Setting::build(workspace)?;
     let mut report = Report::default();
     let mut cases = Vec::new();
     for (name, source) in SOURCES {
@@ -47,6 +66,16 @@ pub fn run(workspace: &Workspace, filter: &Filter) -> Result<Report> {
             Err(error) => println!("{}", report.record(name, || Err(error))),
         }
     }
+    run_cases(cases, filter, report)
+}
+
+/// Checks the emulator with the C provider on both sides of libfabric's own tests.
+pub fn run_upstream(workspace: &Workspace, directory: &Path, filter: &Filter) -> Result<Report> {
+    let cases = upstream::cases(&Setting::build(workspace)?, directory, [Provider::Stock; 2])?;
+    run_cases(cases, filter, Report::default())
+}
+
+fn run_cases(cases: Vec<Case>, filter: &Filter, mut report: Report) -> Result<Report> {
     let cases = filter.select(cases, |case| case.name.clone());
     for case in cases.inspect_err(|_| report.print_causes())? {
         println!("{}", report.record(&case.name.clone(), || case.run()));

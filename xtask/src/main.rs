@@ -13,6 +13,7 @@ mod report;
 mod test;
 mod workspace;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -40,8 +41,11 @@ enum Task {
         /// Run only the cases whose name contains this
         filter: Option<Filter>,
         /// Instead, run the hardware backend on soft-RoCE in an emulated machine (needs Debian 12)
-        #[arg(long, conflicts_with = "filter")]
+        #[arg(long, conflicts_with_all = ["filter", "upstream"])]
         guest: bool,
+        /// Instead, run libfabric's own fabtests, whose programs are in DIR, on the emulator
+        #[arg(long, value_name = "DIR")]
+        upstream: Option<PathBuf>,
     },
     /// Measure against libfabric's shm provider, and update docs/performance.md
     Bench(bench::Options),
@@ -61,8 +65,13 @@ fn run(task: Task) -> Result<()> {
         Task::Dist { no_verbs } => dist::build_with(&workspace, !no_verbs)
             .map(|dist| println!("{}", dist.root().display())),
         Task::Fabtest { guest: true, .. } => fabtest::guest::run(&workspace),
-        Task::Fabtest { filter, .. } => {
-            fabtest::run(&workspace, &filter.unwrap_or_default())?.verdict(report::in_ci())
+        Task::Fabtest { filter, upstream, .. } => {
+            let filter = filter.unwrap_or_default();
+            let report = match upstream {
+                Some(directory) => fabtest::run_upstream(&workspace, &directory, &filter),
+                None => fabtest::run(&workspace, &filter),
+            };
+            report?.verdict(report::in_ci())
         }
         Task::Bench(options) => bench::run(&workspace, &options),
     }

@@ -8,14 +8,26 @@ use crate::cases::Case;
 
 /// Every device.
 pub const DEVICES: &[Device] = &[
-    Device { name: "shm", ranks: Ranks::Processes(&[("FI_EFA_BACKEND", "shm")]) },
-    Device { name: "sim", ranks: Ranks::Threads(unkind_network) },
+    Device { name: "shm", ranks: Ranks::Processes(&[("FI_EFA_BACKEND", "shm")]), sees_kills: true },
+    Device { name: "sim", ranks: Ranks::Threads(unkind_network), sees_kills: false },
+    // The machine's adapter, or that of `efa emu`.
+    #[cfg(feature = "verbs")]
+    Device {
+        name: "verbs",
+        ranks: Ranks::Processes(&[
+            ("FI_EFA_BACKEND", "verbs"),
+            ("FI_EFA_ENABLE_SHM_TRANSFER", "0"),
+        ]),
+        sees_kills: false,
+    },
 ];
 
 /// A name, and how to make ranks.
 pub struct Device {
     pub name: &'static str,
     pub ranks: Ranks,
+    /// Whether a rank can be killed, and its peers learn of that without sending to it.
+    sees_kills: bool,
 }
 
 /// What the ranks are.
@@ -33,7 +45,7 @@ impl Device {
     }
 
     pub fn can_run(&self, case: &Case) -> bool {
-        !case.kills || matches!(self.ranks, Ranks::Processes(_))
+        !case.kills || self.sees_kills
     }
 }
 

@@ -66,6 +66,11 @@ fn list() -> Result<()> {
 }
 
 fn run(device: &Device, case: &'static Case) -> Result<()> {
-    ensure!(device.can_run(case), "{} kills a process, and {} has threads", case.name, device.name);
+    ensure!(
+        device.can_run(case),
+        "{} kills a process, which {} does not notice",
+        case.name,
+        device.name
+    );
     Job::open(device, case)?.close()
 }

@@ -18,13 +18,13 @@ pub fn cases(Setting { workspace, dist, libfabrics }: &Setting) -> Result<Vec<Ca
             vec![cc::compile_benchmark(workspace, &program), run]
         });
         let name = format!("peerbench {}", libfabric.name);
-        Case { name, commands, limit: 10 * MINUTE, check }
+        Case { name, commands, limit: 10 * MINUTE, check: Box::new(check) }
     };
     Ok(libfabrics.iter().map(case).collect())
 }
 
 /// peerbench itself forgives a provider that lacks what a test needs.
-fn check(output: &str) -> Result<()> {
+pub fn check(output: &str) -> Result<()> {
     ensure!(!output.is_empty(), "peerbench gave no result");
     for line in output.lines() {
         let result: Value = serde_json::from_str(line)?;

@@ -8,10 +8,10 @@ use serde_json::{Deserializer, Value};
 use super::{Case, Setting};
 
 pub fn cases(Setting { dist, .. }: &Setting) -> Result<Vec<Case>> {
-    let case = |name: &str, options: &[&str], check| {
+    let case = |name: &str, options: &[&str], check: fn(&str) -> Result<()>| {
         let mut command = Command::new(dist.tool());
         command.arg(name).args(options);
-        Case { check, ..Case::new(format!("tool efa {name}"), Ok(vec![command])) }
+        Case::new(format!("tool efa {name}"), Ok(vec![command])).checked(check)
     };
     Ok(vec![
         case("info", &[], is_text),

@@ -1,0 +1,81 @@
+/* One process of the pair: its endpoint, its peer, and a barrier that goes around the fabric. */
+
+#pragma once
+
+#include <sched.h>
+#include <sys/socket.h>
+
+#include "../c/rig.h"
+
+#define SIDE_DEADLINE_S 60
+
+static struct {
+	struct rig rig;
+	struct node node;
+	fi_addr_t peer;
+	int socket;
+	/* The C provider of libfabric 1.x. */
+	bool is_old_stock;
+} g_side;
+
+static struct fi_info *side_info(void)
+{
+	struct fi_info *hints = hints_for(FI_MSG | FI_TAGGED | FI_DIRECTED_RECV | FI_SOURCE), *info;
+
+	/* Without FI_MR_LOCAL, so that descriptors are optional. */
+	hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+	hints->domain_attr->threading = FI_THREAD_DOMAIN;
+	hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
+	OK(fi_getinfo(API, NULL, NULL, 0, hints, &info));
+	fi_freeinfo(hints);
+	return info;
+}
+
+static void side_meet(void)
+{
+	char name[ADDR_LEN];
+	size_t len = sizeof(name);
+
+	OK(fi_getname(&g_side.node.ep->fid, name, &len));
+	EQ(write(g_side.socket, name, len), len);
+	EQ(recv(g_side.socket, name, len, MSG_WAITALL), len);
+	EQ(fi_av_insert(g_side.rig.av, name, 1, &g_side.peer, 0, NULL), 1);
+}
+
+static void side_open(bool is_ours, int socket)
+{
+	struct fi_cq_attr cq_attr = { .format = FI_CQ_FORMAT_TAGGED, .size = 1024 };
+	struct fi_av_attr av_attr = { .type = FI_AV_TABLE };
+	struct rig *rig = &g_side.rig;
+	struct fid_cq *cq;
+
+	alarm(SIDE_DEADLINE_S);
+	g_side.socket = socket;
+	g_side.is_old_stock = !is_ours && FI_MAJOR(fi_version()) < 2;
+	rig->info = side_info();
+	OK(fi_fabric(rig->info->fabric_attr, &rig->fabric, NULL));
+	EQ(fi_fabric_efa_query(rig->fabric, FI_EFA_FEATURE_EFA_RS), is_ours);
+	OK(fi_domain(rig->fabric, rig->info, &rig->domain, NULL));
+	OK(fi_av_open(rig->domain, &av_attr, &rig->av, NULL));
+	OK(fi_cq_open(rig->domain, &cq_attr, &cq, NULL));
+	g_side.node = node_open_with(*rig, cq, cq, 0);
+	side_meet();
+}
+
+static void side_close(void)
+{
+	node_close(g_side.node);
+	rig_close(g_side.rig);
+}
+
+/* Returns once the peer has come here too. It calls `meanwhile`, since the peer may need us. */
+static void side_barrier(void (*meanwhile)(void))
+{
+	char byte = 0;
+	ssize_t got;
+
+	EQ(write(g_side.socket, &byte, 1), 1);
+	while ((got = recv(g_side.socket, &byte, 1, MSG_DONTWAIT)) < 0)
+		meanwhile();
+	EQ(got, 1);
+}

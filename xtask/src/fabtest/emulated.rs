@@ -1,0 +1,51 @@
+//! What the cases that run under `efa emu` share.
+
+use std::ffi::{OsStr, OsString};
+use std::process::{self, Command};
+
+use crate::dist::Dist;
+use crate::libfabric::Libfabric;
+use crate::packages;
+use crate::report::Skip;
+
+/// An implementation of libfabric's `efa` provider.
+#[derive(Clone, Copy)]
+pub enum Provider {
+    Ours,
+    /// The C provider that is built into libfabric.
+    Stock,
+}
+
+impl Provider {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ours => "ours",
+            Self::Stock => "stock",
+        }
+    }
+
+    /// The `NAME=VALUE` that chooses it. libfabric takes an empty path for none.
+    pub fn assignment(self, dist: &Dist) -> OsString {
+        let (name, path) = dist.provider_path();
+        let path = matches!(self, Self::Ours).then_some(path).unwrap_or_default();
+        [name.into(), path].join(OsStr::new("="))
+    }
+}
+
+/// Makes `efa`, a command for the tool, into `efa emu` in a world of its own. Add `--` and more.
+pub fn emu(mut efa: Command, options: &str) -> Command {
+    efa.args(["emu", "--world", &format!("xtask-{}", process::id())]);
+    efa.args(options.split_whitespace());
+    efa
+}
+
+/// As [`emu`], for a program that uses `libfabric`.
+pub fn emu_on(libfabric: &Libfabric, dist: &Dist, options: &str) -> Result<Command, Skip> {
+    packages::verbs()?;
+    let mut command = emu(libfabric.command(&dist.tool())?, options);
+    // Programs that ask for an API before 1.18 would get no RDMA from the C provider.
+    if !options.contains("--profile none") {
+        command.env("FI_EFA_USE_DEVICE_RDMA", "1");
+    }
+    Ok(command)
+}
