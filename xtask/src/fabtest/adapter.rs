@@ -35,7 +35,7 @@ pub fn cases(Setting { workspace, dist, .. }: &Setting) -> Result<Vec<Case>> {
             command.args(machine.split(' ')).arg("--").arg(program).env_remove("EFA_TEST_DEVICE");
             vec![command]
         });
-        Case { check: ran_tests, ..Case::new(format!("adapter emulated {machine}"), commands) }
+        Case::new(format!("adapter emulated {machine}"), commands).checked(ran_tests)
     };
     Ok(MACHINES.iter().map(case).collect())
 }
