@@ -8,6 +8,7 @@ use efa_device::{Gid, Origin};
 use rustc_hash::FxHashMap;
 
 use crate::peer::{Peer, PeerId};
+use crate::wire::Sender;
 
 /// An endpoint's peers. One is made when first needed, so an idle address costs nothing here.
 #[derive(Debug)]
@@ -122,9 +123,11 @@ impl PeerTable {
     }
 
     /// The sender of a packet. A new connid on a known queue pair is a new peer.
-    pub(crate) fn identify(&mut self, from: &Origin<'_>, connid: Option<u32>) -> Option<PeerId> {
-        let Origin { gid: &gid, qpn, .. } = *from;
-        match from.connid.or(connid) {
+    pub(crate) fn identify(&mut self, from: &Origin<'_>, sender: &Sender) -> Option<PeerId> {
+        // An old adapter does not say where a stranger's packet is from. The packet then does.
+        let reported = Some(*from.gid).filter(|gid| *gid != Gid::default());
+        let (gid, qpn) = (reported.or(sender.raw_addr.map(|addr| addr.gid))?, from.qpn);
+        match from.connid.or(sender.any_connid()) {
             Some(connid) => Some(self.find_or_add(Addr { gid, qpn, connid, host: 0 })),
             None => self.by_qp.get(&(gid, qpn)).copied(),
         }

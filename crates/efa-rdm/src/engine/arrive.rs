@@ -69,7 +69,7 @@ impl Engine {
             Err(malformed) => return self.drop_packet(&from, &malformed),
         };
         let connid = sender.any_connid();
-        let id = self.peers.recall(&from, connid).or_else(|| self.peers.identify(&from, connid));
+        let id = self.peers.recall(&from, connid).or_else(|| self.peers.identify(&from, &sender));
         let Some(id) = id else { return self.drop_packet(&from, &"its sender is unknown") };
         *from.memo = id.0 + 1;
         if self.peers[id].is_banned {
