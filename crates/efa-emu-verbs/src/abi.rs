@@ -1,5 +1,5 @@
-//! rdma-core's structures and constants, as far as the emulator uses them. tests/c/abi.c holds
-//! each of them against the system's headers.
+//! rdma-core's structures and constants, as far as the emulator uses them. efa-emu's
+//! tests/c/abi.c holds each of them against the system's headers.
 
 #![allow(non_camel_case_types)]
 

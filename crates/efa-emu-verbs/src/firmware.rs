@@ -22,6 +22,10 @@ const TICK: Duration = Duration::from_millis(1);
 /// It ticks on for a while after the last work, so that steady traffic need not wake it.
 const LINGER: u32 = 20;
 
+/// What can wake it.
+const BELL: u64 = 0;
+const CALLER: u64 = 1;
+
 struct Signals {
     poller: Poller,
     bell: OwnedFd,
@@ -40,7 +44,7 @@ impl Firmware {
         _ = rustix::process::set_ptracer(rustix::process::PTracer::Any);
         let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         let (poller, is_ticking, is_closing) = (Poller::construct()?, false.into(), false.into());
-        poller.watch(&bell, 0)?;
+        poller.watch(&bell, BELL)?;
         let signals = Arc::new(Signals { poller, bell, is_ticking, is_closing });
         let (theirs, (started, has_started)) = (signals.clone(), mpsc::sync_channel(1));
         let thread = with_signals_blocked(|| {
@@ -64,7 +68,7 @@ impl Firmware {
     }
 
     pub fn watch(&self, listener: &Listener) -> io::Result<()> {
-        self.signals.poller.watch(listener, 1)
+        self.signals.poller.watch(listener, CALLER)
     }
 
     pub fn unwatch(&self, listener: &Listener) {
@@ -90,16 +94,17 @@ fn run(signals: &Signals) {
         wait_any([signals.poller.wait_handle()], if is_ticking { TICK } else { Duration::MAX });
         ready.clear();
         signals.poller.ready(&mut ready);
-        if ready.contains(&0) {
+        if ready.contains(&BELL) {
             _ = rustix::io::read(&signals.bell, &mut [0; 8]);
         }
         let Some(process) = Process::current() else { return };
-        let mut nic = process.nic();
-        if ready.contains(&1) {
-            nic.turn_away_callers();
+        if ready.contains(&CALLER) && process.nic().turn_away_callers().is_err() {
+            // The process is out of descriptors, and the caller would wake us again at once.
+            thread::sleep(TICK);
         }
         // Work that has only just woken it is left for a tick, so that later work can overtake.
         if is_ticking {
+            let mut nic = process.nic();
             idle_ticks = if nic.tick() { 0 } else { idle_ticks + 1 };
             signals.is_ticking.store(idle_ticks < LINGER, Relaxed);
         }

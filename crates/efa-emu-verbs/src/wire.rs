@@ -85,6 +85,11 @@ impl Wire {
         }
     }
 
+    /// Lets go of every peer's memory, until it is next needed.
+    pub fn forget(&mut self) {
+        self.peers.clear();
+    }
+
     fn gather(&self, source: &Source, request: &Request, local: &mut [Span]) -> Result<(), Fault> {
         let is_send = matches!(request.op, Op::Send { .. });
         if request.len() > if is_send { limits::MTU } else { limits::RDMA_SIZE } {

@@ -70,6 +70,9 @@ impl Nic {
         cq.receivers.retain(|&index| index != id.index as usize);
         qp.abandon(self.pid, |completion| cq.push(completion));
         self.firmware.iter().for_each(|firmware| firmware.unwatch(&qp.listener));
+        if self.qps.is_empty() {
+            self.wire.forget();
+        }
     }
 
     pub fn qp_query(&mut self, id: QpId) -> Change {
@@ -85,9 +88,10 @@ impl Nic {
     }
 
     /// Initiators connect only to learn who listens.
-    pub fn turn_away_callers(&self) {
+    pub fn turn_away_callers(&self) -> std::io::Result<()> {
         for (_, qp) in &self.qps {
-            while let Ok(Some(_)) = qp.listener.accept() {}
+            while qp.listener.accept()?.is_some() {}
         }
+        Ok(())
     }
 }

@@ -11,7 +11,8 @@ use crate::Result;
 use crate::abi::*;
 use crate::work::{Completion, NO_AH, Slot};
 
-/// After this many polls in vain, a peer that shares the core gets a turn.
+/// After this many polls in vain, a peer that shares the core gets a turn. Any sooner, and a busy
+/// machine would take the core away between two messages.
 const PATIENCE: u32 = 8192;
 
 #[derive(Default)]

@@ -162,12 +162,11 @@ unsafe extern "C" fn _ibv_query_gid_table(
     flags: u32,
     len: usize,
 ) -> isize {
+    if count == 0 {
+        return -libc::EINVAL as isize;
+    }
     // SAFETY: the contract.
-    let error = if count == 0 {
-        libc::EINVAL
-    } else {
-        unsafe { _ibv_query_gid_ex(context, 1, 0, entries, flags, len) }
-    };
+    let error = unsafe { _ibv_query_gid_ex(context, 1, 0, entries, flags, len) };
     if error == 0 { 1 } else { -error as isize }
 }
 
