@@ -5,9 +5,15 @@ use std::process::Command;
 
 use crate::workspace::Workspace;
 
-pub fn compile(source: &Path, program: &Path) -> Command {
+/// With no library.
+pub fn compile_alone(source: &Path, program: &Path) -> Command {
     let mut cc = Command::new("cc");
     cc.args(["-std=gnu11", "-g", "-Wall", "-Wextra", "-Werror", "-o"]).arg(program).arg(source);
+    cc
+}
+
+pub fn compile(source: &Path, program: &Path) -> Command {
+    let mut cc = compile_alone(source, program);
     cc.args(["-lfabric", "-lpthread", "-ldl"]);
     cc
 }

@@ -4,6 +4,7 @@ mod adapter;
 mod c;
 mod case;
 mod emulated;
+mod emulator;
 pub mod guest;
 mod interop;
 mod mixed;
@@ -52,6 +53,7 @@ const SOURCES: &[(&str, Source)] = &[
     ("interop", interop::cases),
     ("mixed", mixed::cases),
     ("tool", tool::cases),
+    ("emulator", emulator::cases),
 ];
 
 pub fn run(workspace: &Workspace, filter: &Filter) -> Result<Report> {
