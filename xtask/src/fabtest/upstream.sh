@@ -18,5 +18,5 @@ until grep -qs ' 0A ' /proc/net/tcp /proc/net/tcp6; do
 	kill -0 "$server"
 	sleep 0.02
 done
-env "$client_setting" "$efa" emu --host 2 -- "$@" -E=9228 -O 127.0.0.1 127.0.0.1
+env "$client_setting" "$efa" emu --host 2 -- "$@" -E=9228 127.0.0.1
 wait "$server"
