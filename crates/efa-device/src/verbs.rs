@@ -24,6 +24,7 @@ mod recv_queue;
 mod routes;
 mod send_queue;
 mod senders;
+mod shortage;
 
 pub use device::VerbsDevice;
 pub(crate) use device::survey;

@@ -1,6 +1,6 @@
 //! The two ends of a message that moves by RDMA read (sections 4.1, 4.5 and 4.7).
 
-use efa_core::{Access, Domain, Error, Iov, Iovs, Pinned};
+use efa_core::{Access, Domain, Error, Fault, Iov, Iovs, Pinned};
 use efa_device::{Remote, Sge};
 
 use crate::wire::{RmaIov, RmaIovs};
@@ -15,7 +15,7 @@ pub(crate) struct Offer {
     pub(crate) source: RmaIovs,
     /// How many of the first bytes are sent rather than fetched.
     pub(crate) runt: usize,
-    _pins: Vec<Pinned>,
+    pins: Vec<Pinned>,
 }
 
 impl Offer {
@@ -27,7 +27,12 @@ impl Offer {
             len: pin.iov().size() as u64,
             key: pin.key(),
         }))?;
-        Some(Self { source, runt, _pins: pins })
+        Some(Self { source, runt, pins })
+    }
+
+    /// Whether dropping it revokes all its keys.
+    pub(crate) fn is_revocable(&self) -> bool {
+        self.pins.iter().all(Pinned::is_own)
     }
 }
 
@@ -56,14 +61,22 @@ pub(crate) struct Fetch {
     pub(crate) step: Step,
     /// How many reads the device still has. The buffer is not the caller's until none.
     pub(crate) reads: u32,
+    /// Why it was refused, if a read failed.
+    pub(crate) fault: Option<Fault>,
 }
 
 impl Fetch {
     /// `None` unless `source` covers the whole message, as it must even after a runt.
     pub(crate) fn new(source: RmaIovs, runt: usize, len: usize) -> Option<Self> {
         let covered = source.iter().try_fold(0_u64, |total, iov| total.checked_add(iov.len))?;
-        let fetch =
-            Self { source, next: runt, destination: Vec::new(), step: Step::Idle, reads: 0 };
+        let fetch = Self {
+            source,
+            next: runt,
+            destination: Vec::new(),
+            step: Step::Idle,
+            reads: 0,
+            fault: None,
+        };
         (covered >= len as u64).then_some(fetch)
     }
 

@@ -139,6 +139,13 @@ impl Txe {
         self.stage != Stage::Sent || self.awaits_receipt || self.awaits_eor
     }
 
+    /// Whether the peer has all it needs to fetch the buffer, by a key that we cannot revoke.
+    pub(crate) fn is_exposed(&self) -> bool {
+        self.stage == Stage::Sent
+            && self.awaits_eor
+            && self.offer.as_ref().is_some_and(|offer| !offer.is_revocable())
+    }
+
     pub(crate) fn is_over(&self) -> bool {
         self.requests == 0 && (!self.needs_peer() || self.error.is_some())
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::advice;
 use super::ibv::{self, Buffer, Chunk, Pd, QpShape, RecvList};
+use super::shortage::Shortage;
 use crate::{Error, QpKind, Reader};
 
 /// Marks the id of a receive, for failures, whose completions have no opcode.
@@ -26,6 +27,7 @@ pub struct RecvQueue {
     limit: usize,
     header_len: usize,
     size: usize,
+    shortage: Shortage,
     pd: Arc<Pd>,
 }
 
@@ -42,6 +44,7 @@ impl RecvQueue {
             limit: shape.rx_depth as usize,
             header_len,
             size: header_len + shape.caps.packet_size,
+            shortage: Shortage::default(),
             pd: pd.clone(),
         };
         queue.grow(first)?;
@@ -80,12 +83,10 @@ impl RecvQueue {
     pub fn repost(&mut self, qp: &mut ibv::Qp) {
         let count = self.buffers.len();
         // Up to a quarter may have been waiting here, so that is when a burst meets RNR.
-        if self.burst >= count - count / 4 && count < self.limit {
+        if self.burst >= count - count / 4 && count < self.limit && self.shortage.allows_attempt() {
             self.burst = 0;
-            if let Err(error) = self.grow(count.min(STEP)) {
-                self.limit = count;
-                tracing::warn!("only {count} receives are posted: {error}");
-            }
+            let attempt = self.grow(count.min(STEP));
+            self.shortage.note(attempt, "receive");
         }
         if let Err(error) = qp.receive(&mut self.used) {
             tracing::warn!("cannot post receives: {error}");

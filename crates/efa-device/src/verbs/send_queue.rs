@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::advice;
 use super::ibv::{Buffer, Chunk, Pd};
+use super::shortage::Shortage;
 use crate::Error;
 
 /// Ends a chain of slots.
@@ -26,6 +27,7 @@ pub struct SendQueue {
     room: u32,
     /// The chain of requests that wait for the doorbell.
     batch: u32,
+    shortage: Shortage,
     pd: Arc<Pd>,
 }
 
@@ -53,7 +55,14 @@ impl SendQueue {
     pub fn construct(pd: &Arc<Pd>, depth: u32, packet_size: usize) -> Result<Self, Error> {
         let class = |size| Class { vacant: NONE, size, count: 0, limit: depth as usize };
         let (classes, pd) = ([SHORT, packet_size].map(class), pd.clone());
-        let mut queue = Self { slots: Vec::new(), classes, room: depth, batch: NONE, pd };
+        let mut queue = Self {
+            slots: Vec::new(),
+            classes,
+            room: depth,
+            batch: NONE,
+            shortage: Shortage::default(),
+            pd,
+        };
         queue.grow(false)?;
         queue.grow(true)?;
         Ok(queue)
@@ -70,7 +79,7 @@ impl SendQueue {
         let is_long = len > SHORT;
         let room = self.room.checked_sub(1)?;
         if self.classes[usize::from(is_long)].vacant == NONE {
-            self.grow_or_stop(is_long);
+            self.try_to_grow(is_long);
         }
         let class = &mut self.classes[usize::from(is_long)];
         let index = class.vacant;
@@ -99,11 +108,10 @@ impl SendQueue {
 
     #[cold]
     #[inline(never)]
-    fn grow_or_stop(&mut self, is_long: bool) {
-        if let Err(error) = self.grow(is_long) {
-            let class = &mut self.classes[usize::from(is_long)];
-            class.limit = class.count;
-            tracing::warn!("sends are limited to {} at a time: {error}", class.count);
+    fn try_to_grow(&mut self, is_long: bool) {
+        if self.shortage.allows_attempt() {
+            let attempt = self.grow(is_long);
+            self.shortage.note(attempt, "send");
         }
     }
 

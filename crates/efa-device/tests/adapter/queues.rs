@@ -1,5 +1,7 @@
 //! What this backend promises beyond the contract.
 
+use std::io::Write;
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,12 +15,14 @@ use super::{devices, in_turn};
 #[derive(Default)]
 struct Tally {
     arrivals: usize,
+    last: Vec<u8>,
     results: Vec<Result<(), Fault>>,
 }
 
 impl Sink for Tally {
-    fn received(&mut self, _: Origin<'_>, _: Reader<'_>) {
+    fn received(&mut self, _: Origin<'_>, packet: Reader<'_>) {
         self.arrivals += 1;
+        self.last = packet.to_vec();
     }
 
     fn completed(&mut self, _: u64, result: Result<(), Fault>, _: Reader<'_>) {
@@ -132,17 +136,32 @@ fn every_adapter_of_this_host_is_local() {
     assert!(matches!(devices[0].check_addr(&software), Err(Error::Unreachable { .. })));
 }
 
+/// To the emulator any file is a dmabuf. A driver must refuse one that no device has exported.
 #[test]
 #[allow(unsafe_code)]
-fn a_dmabuf_is_registered_by_its_descriptor() {
-    let (device, mut page) = (in_turn()(), [0_u8; 4096]);
-    // SAFETY: the page outlives both attempts, and nothing may write it.
-    let (plain, closed) = unsafe {
-        let plain = Memory::new(page.as_mut_ptr(), page.len(), Access::empty());
-        (plain, plain.with_dmabuf(-1, 0))
-    };
-    device.register(plain).unwrap();
-    assert!(device.register(closed).unwrap_err().to_string().starts_with("cannot register"));
+fn a_dmabuf_is_reached_through_its_descriptor() {
+    let (device, mut file) = (in_turn()(), tempfile::tempfile().unwrap());
+    let content: Vec<u8> = (0..251).cycle().take(3 * 4096).collect();
+    file.write_all(&content).unwrap();
+    // Nothing is mapped there: the addresses only name the range.
+    let name = std::ptr::without_provenance_mut(0x10_0000_0000);
+    // SAFETY: the file outlives the registrations and the request, and nothing writes it.
+    let part = |fd| unsafe { Memory::new(name, 4096, Access::empty()).with_dmabuf(fd, 8192) };
+    assert!(device.register(part(-1)).unwrap_err().to_string().starts_with("cannot register"));
+    let registration = device.register(part(file.as_raw_fd()));
+    assert_eq!(
+        registration.is_ok(),
+        std::env::var("LD_PRELOAD").is_ok_and(|all| all.contains("efa-emu"))
+    );
+    let Ok(registration) = registration else { return };
+
+    let mut qp = device.qp_open(&QpAttr::default()).unwrap();
+    let route = qp.route_alloc(&qp.addr()).unwrap();
+    // SAFETY: as above.
+    let tail = Some(unsafe { Sge::new(name.wrapping_add(100), 1000, registration.lkey()) });
+    qp.send(&route, Outgoing { tail, ..Outgoing::default() }, |_| {}).unwrap();
+    let tally = poll_until(&mut qp, |tally| tally.arrivals > 0 && !tally.results.is_empty());
+    assert_eq!(tally.last, content[8292..9292]);
 }
 
 /// The conformance suite also accepts a device that cannot.

@@ -113,15 +113,20 @@ impl Engine {
     /// Its messages are still received. It may have closed with the last of them on their way.
     #[cold]
     pub(super) fn fail_sends(&mut self, peer: PeerId, error: Error) {
-        if self.peers[peer].failure.is_some() {
+        let is_gone = self.peers[peer].is_banned
+            || matches!(&error, Error::Peer(why) if [Fault::NO_QP, Fault::RESET].contains(&why.fault));
+        if self.peers[peer].failure.is_some() && !is_gone {
             return;
         }
         tracing::debug!("{error}");
-        // One that has only to hear from the device will learn its own fate from there.
-        let waiting = self.txes.iter().filter(|(_, txe)| txe.peer == peer && txe.needs_peer());
-        let waiting: Vec<_> = waiting.map(|(id, _)| id).collect();
-        waiting.into_iter().for_each(|txe| self.fail_txe(txe, &error));
-        self.peers.wake(peer).failure = Some(error);
+        // One that has only to hear from the device will learn its own fate from there. One that a
+        // live peer can still read must keep its buffer, or that peer would get the next contents.
+        let is_lost =
+            |txe: &Txe| txe.peer == peer && txe.needs_peer() && (is_gone || !txe.is_exposed());
+        let lost: Vec<_> =
+            self.txes.iter().filter(|(_, txe)| is_lost(txe)).map(|(id, _)| id).collect();
+        lost.into_iter().for_each(|txe| self.fail_txe(txe, &error));
+        self.peers.wake(peer).failure.get_or_insert(error);
     }
 
     pub(super) fn fail_queued_sends(&mut self, peer: PeerId, error: &Error) {
@@ -135,8 +140,13 @@ impl Engine {
     pub(super) fn abandon_queued(&mut self, port: &mut Port, id: PeerId) {
         let peer = &mut self.peers[id];
         let Some(error) = peer.failure.clone() else { return };
-        peer.path.take().into_iter().for_each(|path| port.route_release(path.route));
-        peer.streams.clear();
+        // A peer's reads need our route to it, so while it has any to make that stays until we close.
+        if let Some(path) = peer.path.take()
+            && !self.txes.iter().any(|(_, txe)| txe.peer == id && txe.is_exposed())
+        {
+            port.route_release(path.route);
+        }
+        peer.sends.append(&mut peer.streams);
         peer.backoff = Default::default();
         self.fail_queued_sends(id, &error);
         while let Some(control) = self.peers[id].control.pop_front() {

@@ -1,6 +1,6 @@
 //! Messages that the receiver fetches: long-read, runting read, and their way back to long-CTS.
 
-use efa_core::{Error, Fault};
+use efa_core::{Fault, PeerError};
 use efa_device::{Port, Refusal};
 
 use super::Engine;
@@ -82,9 +82,11 @@ impl Engine {
             // An old peer cannot be told. EOR at least lets its send end.
             Step::Refused => {
                 self.peers.wake(rxe.peer).control.push_back(Control::Eor(ids));
-                rxe.error = Some(Error::invalid(
-                    "the message cannot be read (is `ulimit -l` reached?), and its sender takes no READ_NACK",
-                ));
+                let unread = "the message cannot be read (is `ulimit -l` reached?), and its sender takes no READ_NACK";
+                let (fault, detail) =
+                    fetch.fault.map_or((Fault::BAD_LOCAL_KEY, Some(unread)), |fault| (fault, None));
+                let peer = self.peers[rxe.peer].addr;
+                rxe.error = Some(PeerError { local: self.addr, peer, fault, detail }.into());
             }
             Step::Idle | Step::Posting | Step::Nacked => return false,
         }
@@ -126,7 +128,7 @@ impl Engine {
             fetch.reads -= 1;
             if let Err(fault) = result {
                 tracing::debug!("receiving by copy, since a read failed: {fault}");
-                fetch.step = Step::Refused;
+                (fetch.step, fetch.fault) = (Step::Refused, Some(fault));
             }
             self.settle_rxe(id);
         }

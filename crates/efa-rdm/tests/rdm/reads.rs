@@ -12,6 +12,7 @@ const CTSDATA: u8 = 4;
 const EOR: u8 = 7;
 const RECEIPT: u8 = 10;
 const READ_NACK: u8 = 11;
+const EAGER_MSG: u8 = 64;
 const LONGCTS: u8 = 68;
 const LONGREAD: u8 = 128;
 const DC_LONGCTS: u8 = 137;
@@ -159,4 +160,33 @@ fn a_peer_that_takes_no_read_nack_is_not_left_waiting() {
     let (mut puppet, answer) = offer_to_unable(Features::empty());
     assert!(matches!(answer, Body::Eor(ids) if ids.send_id == 5), "{answer:?}");
     assert!(puppet.rig.completion(0, 1).result.unwrap_err().to_string().contains("READ_NACK"));
+}
+
+/// Fails a second message with `fault` while the first waits to be fetched.
+fn fail_behind_an_offer(fault: Fault) -> Rig {
+    let (mut rig, _) = open(|_| {});
+    rig.send(0, LONG, to(1), 1);
+    rig.run_until(|rig| rig.eps[1].usage().unexpected == 1);
+    rig.watch(
+        move |seen| if seen.kind == EAGER_MSG { Verdict::Fail(fault) } else { Verdict::Deliver },
+    );
+    rig.send(0, EAGER, to(1), 2);
+    assert!(rig.completion(0, 2).result.is_err());
+    rig.steps(100);
+    rig
+}
+
+#[test]
+fn a_buffer_that_a_live_peer_can_still_read_is_not_given_back() {
+    let mut rig = fail_behind_an_offer(Fault::BAD_LOCAL_KEY);
+    assert!(rig.done[0].is_empty());
+    rig.recv(1, LONG, Match::untagged(), 1);
+    rig.expect(1, LONG, 1);
+    rig.expect(0, LONG, 1);
+    rig.finish();
+}
+
+#[test]
+fn an_offer_fails_once_its_reader_is_known_to_be_gone() {
+    assert!(fail_behind_an_offer(Fault::NO_QP).completion(0, 1).result.is_err());
 }
