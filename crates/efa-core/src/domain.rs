@@ -5,6 +5,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use efa_device::{Access, Device, Fault, Reader, Writer};
 use rustc_hash::FxHashMap;
 
+use crate::mr_cache::MrCache;
 use crate::{Desc, Error, Fabric, Iov, Iovs, Settings};
 
 /// One device, and the memory registered with it. Clones are the same domain.
@@ -17,6 +18,7 @@ struct Inner {
     settings: Settings,
     /// An access holds the read lock, so a revocation waits for it.
     grants: RwLock<Grants>,
+    mr_cache: MrCache,
 }
 
 #[derive(Debug, Default)]
@@ -36,7 +38,8 @@ impl Domain {
     /// Opens the device called `name`, or the fabric's first.
     pub fn open(fabric: &Fabric, name: Option<&str>) -> Result<Self, Error> {
         let (device, settings) = (fabric.device(name)?, fabric.settings().clone());
-        Ok(Self(Arc::new(Inner { device, settings, grants: RwLock::default() })))
+        let mr_cache = MrCache::construct(&*device, &settings);
+        Ok(Self(Arc::new(Inner { device, settings, grants: RwLock::default(), mr_cache })))
     }
 
     /// Closes this handle, as dropping does. What was opened on the domain keeps it alive.
@@ -50,6 +53,10 @@ impl Domain {
     /// The settings of its fabric.
     pub fn settings(&self) -> &Settings {
         &self.0.settings
+    }
+
+    pub(crate) fn mr_cache(&self) -> &MrCache {
+        &self.0.mr_cache
     }
 
     /// Carries out a peer's write of `bytes` at the address `to`, if `key` allows it.

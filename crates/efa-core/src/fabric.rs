@@ -16,7 +16,11 @@ pub struct Fabric {
 impl Fabric {
     /// Finds the devices. It fails if the machine has an EFA adapter that cannot be used.
     pub fn open(settings: Settings) -> Result<Self, Error> {
-        Ok(Self { selection: efa_device::select(settings.backend, &settings.iface)?, settings })
+        let selection = efa_device::select(settings.backend, &settings.iface)?;
+        if settings.fork_safe {
+            selection.devices.iter().try_for_each(|device| device.protect_from_fork())?;
+        }
+        Ok(Self { settings, selection })
     }
 
     /// A fabric of just `device`, such as a simulated one.

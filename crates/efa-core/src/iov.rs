@@ -31,6 +31,8 @@ pub struct Desc(u64);
 impl Desc {
     /// Host memory that is not registered.
     pub const NONE: Self = Self(0);
+    /// Likewise, and no registration of it may outlast its operation.
+    pub(crate) const NEVER_CACHED: Self = Self(1 << 33);
     const REGISTERED: u64 = 1 << 32;
 
     pub(crate) fn new(kind: MemoryKind, lkey: u32) -> Self {
@@ -79,6 +81,9 @@ impl Iov {
     ///
     /// An inject, and each method of [`Iovs`], is finished with the memory on return; a
     /// [`Pinned`](crate::Pinned) when it is dropped.
+    ///
+    /// With [`Desc::NONE`], the range may stay in the domain's registration cache. A peer that was
+    /// given it to fetch can then read its pages later too, which on `sim` none may do.
     #[inline]
     pub unsafe fn new(at: *const u8, len: usize, desc: Desc) -> Self {
         Self { addr: at.expose_provenance(), len, desc }

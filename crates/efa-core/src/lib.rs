@@ -30,6 +30,7 @@ mod iov;
 mod loans;
 #[allow(unsafe_code)]
 mod mr;
+mod mr_cache;
 mod payload;
 #[allow(unsafe_code)]
 mod pinned;

@@ -42,7 +42,8 @@ impl Mr {
         );
         rights.set(Access::REMOTE_WRITE, caps.rdma_write && access.contains(Access::REMOTE_WRITE));
         // SAFETY: by the caller, and `self` holds the only registration.
-        let registration = device.register(unsafe { Memory::new(at, len, rights) })?;
+        let memory = unsafe { Memory::new(at, len, rights) };
+        let registration = domain.mr_cache().register(&**device, memory)?;
         let desc = Desc::new(kind, registration.lkey());
         // A peer names the region by one key, whether the adapter or this library serves it.
         let has_rdma = caps.rdma_read || caps.rdma_write;

@@ -1,30 +1,50 @@
 //! A range that a device can reach for the length of one operation.
 
-use efa_device::Access;
+use std::sync::Arc;
 
-use crate::{Domain, Error, Iov, Mr};
+use efa_device::{Access, Memory, Registration};
 
-/// An operation's range with a registration that allows an access: the caller's if it has one,
-/// or else one made for the purpose, which is revoked when this is dropped.
+use crate::{Desc, Domain, Error, Iov, Mr};
+
+/// An operation's range with a registration that allows an access: the caller's if it has one, or
+/// one from the domain's cache, or else one made for the purpose and revoked when this is dropped.
 #[derive(Debug)]
 pub struct Pinned {
     iov: Iov,
     key: u64,
-    own: Option<Mr>,
+    hold: Hold,
+}
+
+/// Whose the registration is.
+#[derive(Debug)]
+enum Hold {
+    Callers,
+    Cached { _registration: Arc<Registration> },
+    Own { _mr: Mr },
 }
 
 impl Pinned {
     /// Finds or makes the registration. `access` is not for remote writes.
     pub fn construct(domain: &Domain, iov: Iov, access: Access) -> Result<Self, Error> {
+        let access = access - Access::REMOTE_WRITE;
         if let Some(key) = domain.key_of(&iov, access) {
-            return Ok(Self { iov, key, own: None });
+            return Ok(Self { iov, key, hold: Hold::Callers });
         }
         let (at, len, kind) = (iov.as_ptr(), iov.size(), iov.desc().kind());
-        // SAFETY: by `Iov::new` the range stays mapped while this lives, and no peer may write it.
-        let mr = unsafe { Mr::open(domain, at, len, kind, access - Access::REMOTE_WRITE) }?;
-        // SAFETY: it is the same range under the same promise, and `mr` describes it.
-        let iov = unsafe { Iov::new(at, len, mr.desc()) };
-        Ok(Self { iov, key: mr.key(), own: Some(mr) })
+        let (desc, key, hold) = match cached(domain, iov, access)? {
+            Some(kept) => {
+                let (desc, key) = (Desc::new(kind, kept.lkey()), kept.rkey().into());
+                (desc, key, Hold::Cached { _registration: kept })
+            }
+            None => {
+                // SAFETY: by `Iov::new` the range stays mapped while this lives, and no peer may
+                // write it.
+                let mr = unsafe { Mr::open(domain, at, len, kind, access) }?;
+                (mr.desc(), mr.key(), Hold::Own { _mr: mr })
+            }
+        };
+        // SAFETY: it is the same range under the same promise, and `desc` describes it.
+        Ok(Self { iov: unsafe { Iov::new(at, len, desc) }, key, hold })
     }
 
     /// The range, with the descriptor of that registration.
@@ -32,13 +52,30 @@ impl Pinned {
         self.iov
     }
 
-    /// Whether the registration was made for this, and so ends with it.
+    /// Whether the registration was made for this, and so ends with it. If not, a peer that was
+    /// told its key can go on reading.
     pub fn is_own(&self) -> bool {
-        self.own.is_some()
+        matches!(self.hold, Hold::Own { .. })
     }
 
     /// What a peer names the registration by.
     pub fn key(&self) -> u64 {
         self.key
     }
+}
+
+/// Only for what the device serves by itself. The domain grants nothing for a cached registration,
+/// so this library never follows a peer's key to memory that has gone.
+fn cached(domain: &Domain, iov: Iov, access: Access) -> Result<Option<Arc<Registration>>, Error> {
+    let device = &**domain.device();
+    let rights = match access {
+        _ if iov.desc() != Desc::NONE => return Ok(None),
+        Access::SEND if device.attr().caps.rdma_read => Access::REMOTE_READ,
+        _ if Access::LOCAL_WRITE.contains(access) => access,
+        _ => return Ok(None),
+    };
+    // SAFETY: by `Iov::new` the range is mapped now, and may stay registered afterwards. The cache
+    // gives out no key once the pages have gone, and no peer may write them.
+    let memory = unsafe { Memory::new(iov.as_ptr(), iov.size(), rights) };
+    Ok(domain.mr_cache().get(device, memory)?)
 }

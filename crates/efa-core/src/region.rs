@@ -42,7 +42,7 @@ impl Region {
     }
 
     pub(crate) fn register(&self, domain: &Domain) -> Result<(), Error> {
-        if self.desc(domain) == Desc::NONE {
+        if self.desc(domain).lkey().is_none() {
             let mr = self.mr(domain)?;
             self.others.lock().unwrap_or_else(PoisonError::into_inner).push(mr);
         }
@@ -57,9 +57,10 @@ impl Region {
         }
     }
 
+    /// Safe code has not agreed to let a peer read what the allocator puts here next.
     fn other_desc(&self, domain: &Domain) -> Desc {
         let others = self.others.lock().unwrap_or_else(PoisonError::into_inner);
-        others.iter().find(|mr| mr.domain() == domain).map_or(Desc::NONE, Mr::desc)
+        others.iter().find(|mr| mr.domain() == domain).map_or(Desc::NEVER_CACHED, Mr::desc)
     }
 
     #[inline]

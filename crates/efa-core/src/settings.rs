@@ -2,9 +2,10 @@
 
 use std::ffi::OsString;
 use std::ops::RangeInclusive;
+use std::sync::Once;
 use std::time::Duration;
 
-use efa_device::Backend;
+use efa_device::{Backend, QpAttr};
 
 use crate::Error;
 
@@ -55,18 +56,34 @@ settings! {
         "How many sends may be queued before one is refused. (Default: 4096)";
     rx_size: usize = 65536, "FI_EFA_RX_SIZE", size(1..=Settings::MAX_QUEUE),
         "How many receives may be posted before one is refused. (Default: 65536)";
+    tx_queue_size: usize = 0, "FI_EFA_TX_QUEUE_SIZE", size(0..=Settings::MAX_QUEUE),
+        "How many requests an endpoint may have with the adapter. (Default: 0, which means 4096 or the adapter's limit)";
+    cq_read_size: usize = 32, "FI_EFA_EFA_CQ_READ_SIZE", size(1..=Settings::MAX_QUEUE),
+        "How many of the adapter's completions one poll handles. (Default: 32)";
     rx_window_size: usize = 128, "FI_EFA_RX_WINDOW_SIZE", size(1..=1 << 20),
         "How many packets of a long message a receiver grants at a time. (Default: 128)";
     max_medium_size: usize = 65536, "FI_EFA_INTER_MAX_MEDIUM_MESSAGE_SIZE", size(0..=usize::MAX),
         "The longest message that is sent without waiting for its receive. (Default: 64k)";
     use_device_rdma: bool = true, "FI_EFA_USE_DEVICE_RDMA", switch,
         "Use the adapter's RDMA where it has it. (Default: yes)";
+    use_unsolicited_write_recv: bool = true, "FI_EFA_USE_UNSOLICITED_WRITE_RECV", switch,
+        "Let a write with CQ data use up no receive, where the adapter can. Peers must agree. (Default: yes)";
+    read_segment_size: usize = 1 << 30, "FI_EFA_INTER_READ_SEGMENT_SIZE", size(1..=usize::MAX),
+        "The longest RDMA read; a longer fetch is cut into several. (Default: 1g)";
     min_read_size: usize = 1 << 20, "FI_EFA_INTER_MIN_READ_MESSAGE_SIZE", size(0..=usize::MAX),
         "The shortest message that its receiver fetches with RDMA read. (Default: 1m)";
     runt_size: usize = 0, "FI_EFA_RUNT_SIZE", size(0..=usize::MAX),
         "How many of the first bytes of such a message are sent without waiting for its receive. (Default: 0)";
     max_memcpy_size: usize = 4096, "FI_EFA_MAX_MEMCPY_SIZE", size(0..=usize::MAX),
         "The longest registered payload that is copied into its packet; the adapter fetches longer ones itself. (Default: 4k)";
+    mr_cache_enable: bool = true, "FI_EFA_MR_CACHE_ENABLE", switch,
+        "Keep the registrations of buffers that come without a descriptor. (Default: yes)";
+    mr_max_cached_count: usize = 1024, "FI_EFA_MR_MAX_CACHED_COUNT", size(0..=usize::MAX),
+        "How many of them a domain keeps. (Default: 1024)";
+    mr_max_cached_size: Option<usize> = None, "FI_EFA_MR_MAX_CACHED_SIZE", |text| parse_size(text).map(Some),
+        "How many bytes they may cover. (Default: 2g, or half of `ulimit -l` if that is less)";
+    fork_safe: bool = false, "FI_EFA_FORK_SAFE", switch,
+        "Hide registered memory from forked children, on a kernel that does not copy it for them. (Default: no)";
     timeout_interval: Duration = Duration::ZERO, "FI_EFA_TIMEOUT_INTERVAL", microseconds,
         "The first wait, in microseconds, after a peer had no receive posted. (Default: 0, which means 40 to 120 at random)";
     max_timeout: Duration = Duration::from_secs(1), "FI_EFA_MAX_TIMEOUT", microseconds,
@@ -79,7 +96,34 @@ impl Settings {
 
     /// Reads the environment. A variable that is empty counts as unset.
     pub fn from_env() -> Result<Self, Error> {
+        static g_logged: Once = Once::new();
+        g_logged.call_once(log_variables);
         Self::from_lookup(|variable| std::env::var_os(variable))
+    }
+
+    /// How an endpoint is to open its queue pair.
+    pub fn qp_attr(&self) -> QpAttr {
+        let mut attr = QpAttr::default();
+        if self.tx_queue_size > 0 {
+            attr.tx_depth = self.tx_queue_size;
+        }
+        attr.poll_batch = self.cq_read_size;
+        attr.unsolicited_write_recv = self.use_unsolicited_write_recv;
+        attr
+    }
+}
+
+/// A variable that is misspelt, or that only the C provider needs, is not passed over in silence.
+fn log_variables() {
+    for (variable, value) in std::env::vars_os() {
+        let Some(variable) = variable.to_str().filter(|name| name.starts_with("FI_EFA_")) else {
+            continue;
+        };
+        if Settings::ALL.iter().any(|setting| setting.variable == variable) {
+            tracing::debug!("{variable} is {value:?}");
+        } else {
+            tracing::info!("{variable} is set, but has no meaning in efa-rs");
+        }
     }
 }
 

@@ -18,6 +18,17 @@ pub trait Device: fmt::Debug + Send + Sync {
     /// Lets the device reach `memory`.
     fn register(&self, memory: Memory) -> Result<Registration, Error>;
 
+    /// Whether registering costs enough, and holding on to it little enough, to keep
+    /// registrations for later.
+    fn gains_from_caching(&self) -> bool {
+        false
+    }
+
+    /// Makes sure that registered memory stays this process's when it forks, even at a cost.
+    fn protect_from_fork(&self) -> Result<(), Error> {
+        Ok(())
+    }
+
     /// Refuses an address that this device could never reach. It asks nothing of the network.
     fn check_addr(&self, addr: &Addr) -> Result<(), Error>;
 

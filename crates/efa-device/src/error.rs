@@ -47,6 +47,13 @@ impl Error {
     pub fn os<E: Into<io::Error>>(action: &'static str) -> impl FnOnce(E) -> Self {
         move |source| Self::Os { action, source: source.into() }
     }
+
+    /// Whether giving back memory, or the adapter's entries for it, might help.
+    pub fn is_shortage(&self) -> bool {
+        use io::ErrorKind::{OutOfMemory, StorageFull};
+        matches!(self, Self::Os { source, .. } | Self::Driver { source, .. }
+            if matches!(source.kind(), OutOfMemory | StorageFull))
+    }
 }
 
 fn remedy(error: &io::Error) -> &'static str {

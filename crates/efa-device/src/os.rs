@@ -1,16 +1,29 @@
 //! Everything that knows the operating system.
 
+#[allow(unsafe_code)]
+mod fork;
 mod host;
 mod link;
 mod listener;
+#[allow(unsafe_code)]
+mod monitor;
 mod poller;
 #[allow(unsafe_code)]
 mod shared;
+mod unmap_log;
+#[allow(unsafe_code)]
+mod userfault;
+mod watch;
 
+pub use fork::Owner;
+#[cfg(feature = "verbs")]
+pub(crate) use fork::on_fork;
 pub use host::{
-    descriptor_limit, host_id, is_descriptor_limit, now, pci_adapters, random, sysfs_root,
+    descriptor_limit, host_id, is_descriptor_limit, lockable_bytes, now, pci_adapters, random,
+    sysfs_root,
 };
 pub use link::{Link, Message};
 pub use listener::Listener;
 pub use poller::{Poller, WaitHandle, wait_any};
 pub use shared::{Handle, Shareable, Shared};
+pub use watch::{Cursor, Watch, Watched};

@@ -18,6 +18,7 @@ pub struct Port {
     net: Option<AnyQp>,
     device: Arc<dyn Device>,
     addr: Addr,
+    owner: os::Owner,
 }
 
 /// Runs a post on the queue pair that `$route` belongs to.
@@ -43,11 +44,17 @@ impl Port {
             }
             net => (None, Some(net)),
         };
-        Ok(Self { shm, net, device, addr })
+        Ok(Self { shm, net, device, addr, owner: os::Owner::default() })
     }
 
     /// Closes both queue pairs, as dropping does.
     pub fn close(self) {}
+
+    /// Whether this is a forked child's copy. Dropping it is harmless; any other use takes the
+    /// parent's packets. It costs a system call.
+    pub fn is_inherited(&self) -> bool {
+        !self.owner.is_this_process()
+    }
 
     /// See [`Qp::addr`].
     pub fn addr(&self) -> Addr {

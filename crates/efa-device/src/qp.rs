@@ -123,6 +123,8 @@ pub struct QpAttr {
     pub tx_depth: usize,
     /// How many receives may be posted. A device may post fewer while that is enough.
     pub rx_depth: usize,
+    /// The most completions that one poll takes from an adapter.
+    pub poll_batch: usize,
     /// How often the device retries a packet before it reports [`Fault::RNR`]; 7 is forever.
     pub rnr_retry: u8,
     /// The owner will [`arm`](Qp::arm) it. On shared memory that costs each sender a fence.
@@ -137,6 +139,7 @@ impl Default for QpAttr {
             kind: QpKind::Reliable,
             tx_depth: 4096,
             rx_depth: 8192,
+            poll_batch: 32,
             rnr_retry: 3,
             may_sleep: false,
             unsolicited_write_recv: true,

@@ -28,8 +28,10 @@ pub struct Memory {
 
 impl Memory {
     /// # Safety
-    /// Until every [`Registration`] made from the result is dropped, the range stays mapped, and
-    /// whatever peers do to it under `access` breaks no reference.
+    /// Until every [`Registration`] made from the result is dropped, whatever peers do to the range
+    /// under `access` breaks no reference, and the range stays mapped. Only on a device that
+    /// [gains from caching](crate::Device::gains_from_caching) may it go earlier: an adapter holds
+    /// its pages, and on [`sim`](crate::sim) no request may then name its keys.
     pub unsafe fn new(at: *mut u8, len: usize, access: Access) -> Self {
         Self { addr: at.expose_provenance(), len, access, dmabuf: None }
     }

@@ -38,6 +38,16 @@ pub fn is_descriptor_limit(error: &io::Error) -> bool {
     rustix::io::Errno::from_io_error(error) == Some(rustix::io::Errno::MFILE)
 }
 
+/// How much memory this process may register, if it has a limit.
+pub fn lockable_bytes() -> Option<usize> {
+    use rustix::process::{Resource, getrlimit};
+    use rustix::thread::{CapabilitySet, capabilities};
+
+    let is_exempt =
+        capabilities(None).is_ok_and(|has| has.effective.contains(CapabilitySet::IPC_LOCK));
+    getrlimit(Resource::Memlock).current.filter(|_| !is_exempt)?.try_into().ok()
+}
+
 /// Where sysfs is. `SYSFS_PATH` moves it, as it does for libibverbs.
 pub fn sysfs_root() -> PathBuf {
     std::env::var_os("SYSFS_PATH").map_or_else(|| "/sys".into(), PathBuf::from)

@@ -42,7 +42,7 @@ pub struct ShmQp {
     /// The last newcomer could not be admitted.
     is_at_limit: bool,
     /// A forked child that drops its copy must not close the rings.
-    owner: u32,
+    owner: os::Owner,
     /// The outbound ring to each live peer.
     routes: FxHashMap<(Gid, u16, u32), usize>,
     /// How many routes share each outbound ring.
@@ -80,7 +80,7 @@ impl ShmQp {
             may_sleep: attr.may_sleep,
             is_armed: false,
             is_at_limit: false,
-            owner: std::process::id(),
+            owner: os::Owner::default(),
             routes: FxHashMap::default(),
             route_counts: FxHashMap::default(),
             blocked: Vec::new(),
@@ -134,7 +134,7 @@ impl ShmQp {
 
 impl Drop for ShmQp {
     fn drop(&mut self) {
-        if self.owner == std::process::id() {
+        if self.owner.is_this_process() {
             self.inbound.iter().for_each(|(_, inbound)| inbound.mark_closed());
         }
     }

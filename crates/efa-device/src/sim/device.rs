@@ -51,11 +51,15 @@ impl Device for SimDevice {
 
     fn register(&self, memory: Memory) -> Result<Registration, Error> {
         let regions = &mut self.net.world().regions;
-        if regions.is_full {
+        if !regions.has_room_for(&memory) {
             return Err(Error::os("register memory")(std::io::ErrorKind::OutOfMemory));
         }
         let (lkey, rkey) = regions.insert(self.gid, memory);
         Ok(Registration::construct(lkey, rkey, Revoker::construct(self.net.clone(), lkey)))
+    }
+
+    fn gains_from_caching(&self) -> bool {
+        true
     }
 
     fn check_addr(&self, _: &Addr) -> Result<(), Error> {

@@ -109,6 +109,16 @@ impl SimNet {
         self.world().regions.is_full = refuse;
     }
 
+    /// Makes registrations fail that would take [`registered_bytes`](Self::registered_bytes) past `max`.
+    pub fn limit_registered_bytes(&self, max: usize) {
+        self.world().regions.max_bytes = Some(max);
+    }
+
+    /// How much memory is registered, on all hosts together.
+    pub fn registered_bytes(&self) -> usize {
+        self.world().regions.bytes()
+    }
+
     /// Every misuse of memory so far: a source that changed, or a registration that was dropped,
     /// between the post of a request and the poll of its completion.
     pub fn violations(&self) -> Vec<String> {

@@ -15,6 +15,7 @@ pub(super) struct Regions {
     by_lkey: BTreeMap<u32, Region>,
     last_lkey: u32,
     pub(super) is_full: bool,
+    pub(super) max_bytes: Option<usize>,
 }
 
 struct Region {
@@ -31,6 +32,14 @@ pub(super) struct Span<'a> {
 }
 
 impl Regions {
+    pub(super) fn bytes(&self) -> usize {
+        self.by_lkey.values().map(|region| region.memory.range().len()).sum()
+    }
+
+    pub(super) fn has_room_for(&self, memory: &Memory) -> bool {
+        !self.is_full && self.max_bytes.is_none_or(|max| self.bytes() + memory.range().len() <= max)
+    }
+
     /// Returns the lkey and the rkey.
     pub(super) fn insert(&mut self, host: Gid, memory: Memory) -> (u32, u32) {
         self.last_lkey += 1;

@@ -44,6 +44,13 @@ pub fn domain(source: io::Error) -> Error {
     })
 }
 
+pub fn fork(source: io::Error) -> Error {
+    advise("honour FI_EFA_FORK_SAFE", source, |errno| {
+        let remedy = "this process has registered memory already; set RDMAV_FORK_SAFE=1 instead";
+        (errno == Errno::INVAL).then(|| remedy.into())
+    })
+}
+
 pub fn memory(source: io::Error) -> Error {
     memory_within(getrlimit(Resource::Memlock).current, source)
 }

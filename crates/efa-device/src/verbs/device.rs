@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use super::adapter::{Adapter, census};
 use super::ah_table::AhTable;
-use super::ibv::{self, Chunk, Mr, Pd};
+use super::ibv::{self, Chunk, ForkSafety, Mr, Pd};
 use super::{VerbsQp, advice};
 use crate::select::Survey;
 use crate::{Access, Addr, AnyQp, Device, DeviceAttr, Error, Gid, Memory, QpAttr, Registration};
@@ -61,6 +61,7 @@ impl VerbsDevice {
         if let Some(handles) = &*handles {
             return Ok(handles.clone());
         }
+        ForkSafety::warn_when_missed();
         let pd = Pd::construct(&self.adapter.context).map_err(advice::domain)?;
         Ok(handles.insert(Arc::new(AhTable::construct(self.adapter.clone(), pd))).clone())
     }
@@ -97,6 +98,15 @@ impl Device for VerbsDevice {
         let mr = Mr::construct(&handles.pd, &memory, access).map_err(advice::memory)?;
         let (lkey, rkey) = mr.keys();
         Ok(Registration::construct(lkey, rkey, mr))
+    }
+
+    /// A child must not find buffers missing that its parent has long finished with.
+    fn gains_from_caching(&self) -> bool {
+        ForkSafety::get() != ForkSafety::Hidden
+    }
+
+    fn protect_from_fork(&self) -> Result<(), Error> {
+        ForkSafety::ensure().map_err(advice::fork)
     }
 
     fn check_addr(&self, addr: &Addr) -> Result<(), Error> {

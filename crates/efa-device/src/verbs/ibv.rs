@@ -8,10 +8,12 @@ mod chunk;
 mod context;
 mod cq;
 mod efadv;
+mod fork;
 mod mr;
 mod pd;
 mod polling;
 mod qp;
+mod unshared;
 
 use std::ffi::c_int;
 use std::io;
@@ -23,10 +25,13 @@ pub use chunk::{Buffer, Chunk};
 pub use context::Context;
 pub use cq::{Cq, CqAttr};
 pub use efadv::{EfaAttr, EfaCaps, load_libefa};
+pub use fork::ForkSafety;
 pub use mr::Mr;
 pub use pd::Pd;
 pub use polling::{Opcode, Polling};
 pub use qp::{Payload, Qp, QpShape, RecvList, Target, Work};
+
+use crate::os::Owner;
 
 /// An adapter has one port.
 const PORT: u8 = 1;
@@ -54,9 +59,12 @@ fn status(code: c_int) -> io::Result<()> {
     }
 }
 
-/// A `Drop` has nobody to return a failure to.
-fn destroyed(what: &str, code: c_int) {
-    if let Err(error) = status(code) {
+/// For a `Drop`, which has nobody to return a failure to. A forked child shares the driver's
+/// objects with its parent, so it destroys only those that it made.
+fn destroy(what: &str, owner: Owner, call: impl FnOnce() -> c_int) {
+    if owner.is_this_process()
+        && let Err(error) = status(call())
+    {
         tracing::warn!("cannot destroy {what}: {error}");
     }
 }

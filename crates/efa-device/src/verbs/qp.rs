@@ -24,9 +24,6 @@ use crate::{
     Addr, Caps, Error, Outgoing, Qp, QpAttr, QpKind, Refusal, Remote, Route, Sge, Sink, Writer,
 };
 
-/// The most that one poll reports.
-const POLL_BATCH: usize = 32;
-
 /// An SRD or UD queue pair on an adapter.
 #[derive(Debug)]
 pub struct VerbsQp {
@@ -64,7 +61,7 @@ impl VerbsQp {
             held: VecDeque::new(),
             naming: Naming::of(is_efa, &adapter.attr.gid),
             // Older soft-RoCE unlocks twice when a poll goes past the last completion.
-            poll_batch: if is_efa { POLL_BATCH } else { 1 },
+            poll_batch: if is_efa { attr.poll_batch.max(1) } else { 1 },
             cq_depth: cq_attr.depth,
             inline_size: shape.inline_size,
             caps: shape.caps,
@@ -76,7 +73,9 @@ impl VerbsQp {
 impl Drop for VerbsQp {
     /// rdma-core must hold no lock, and no completion that names a queue pair which is gone.
     fn drop(&mut self) {
-        self.hold_all();
+        if self.qp.owner.is_this_process() {
+            self.hold_all();
+        }
     }
 }
 

@@ -7,12 +7,13 @@ use std::sync::Arc;
 use ibverbs_sys::{self as sys, ibv_ah, ibv_ah_attr};
 
 use super::efadv::{AhAttr, inlen, libefa};
-use super::{PORT, Pd, created, destroyed, status};
+use super::{Owner, PORT, Pd, created, destroy, status};
 use crate::Gid;
 
 #[derive(Debug)]
 pub struct Ah {
     raw: NonNull<ibv_ah>,
+    owner: Owner,
     _pd: Arc<Pd>,
 }
 
@@ -30,7 +31,7 @@ impl Ah {
         attr.grh.hop_limit = u8::MAX;
         // SAFETY: both pointers are valid.
         let raw = created(unsafe { sys::ibv_create_ah(pd.raw(), &mut attr) })?;
-        Ok(Self { raw, _pd: pd.clone() })
+        Ok(Self { raw, owner: Owner::default(), _pd: pd.clone() })
     }
 
     /// What an EFA adapter calls it in completions.
@@ -50,6 +51,6 @@ impl Ah {
 impl Drop for Ah {
     fn drop(&mut self) {
         // SAFETY: it is ours. A posted request holds its number, not its address.
-        destroyed("an address handle", unsafe { sys::ibv_destroy_ah(self.raw()) });
+        destroy("an address handle", self.owner, || unsafe { sys::ibv_destroy_ah(self.raw()) });
     }
 }

@@ -8,11 +8,12 @@ use std::sync::Arc;
 use ibverbs_sys::{self as sys, ibv_comp_channel};
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 
-use super::{Context, created, destroyed};
+use super::{Context, Owner, created, destroy};
 
 #[derive(Debug)]
 pub struct Channel {
     raw: NonNull<ibv_comp_channel>,
+    owner: Owner,
     _context: Arc<Context>,
 }
 
@@ -23,7 +24,7 @@ impl Channel {
     pub fn construct(context: &Arc<Context>) -> io::Result<Self> {
         // SAFETY: the context is open.
         let raw = created(unsafe { sys::ibv_create_comp_channel(context.raw()) })?;
-        let channel = Self { raw, _context: context.clone() };
+        let channel = Self { raw, owner: Owner::default(), _context: context.clone() };
         fcntl_setfl(channel.fd(), fcntl_getfl(channel.fd())? | OFlags::NONBLOCK)?;
         Ok(channel)
     }
@@ -52,6 +53,8 @@ impl Channel {
 impl Drop for Channel {
     fn drop(&mut self) {
         // SAFETY: it is ours, and its queue has been destroyed.
-        destroyed("a completion channel", unsafe { sys::ibv_destroy_comp_channel(self.raw()) });
+        destroy("a completion channel", self.owner, || unsafe {
+            sys::ibv_destroy_comp_channel(self.raw())
+        });
     }
 }

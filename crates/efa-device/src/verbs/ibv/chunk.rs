@@ -3,8 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use memmap2::{Advice, MmapOptions, MmapRaw};
-
+use super::unshared::Unshared;
 use super::{Mr, Pd};
 use crate::{Access, Memory, Reader, Sge, Writer};
 
@@ -14,16 +13,14 @@ const CACHE_LINE: usize = 64;
 pub struct Chunk {
     /// First, so that the device loses its access before the memory goes.
     mr: Mr,
-    map: MmapRaw,
+    map: Unshared,
 }
 
 impl Chunk {
     pub fn construct(pd: &Arc<Pd>, len: usize, access: Access) -> io::Result<Self> {
-        let map = MmapRaw::from(MmapOptions::new().len(len).map_anon()?);
-        // Before Linux 5.12, a fork could leave the device with the child's copy of a page.
-        map.advise(Advice::DontFork)?;
+        let map = Unshared::construct(len)?;
         // SAFETY: the mapping outlives the region, and no reference ever covers it.
-        let memory = unsafe { Memory::new(map.as_mut_ptr(), len, access) };
+        let memory = unsafe { Memory::new(map.start(), len, access) };
         Ok(Self { mr: Mr::construct(pd, &memory, access)?, map })
     }
 
@@ -32,7 +29,7 @@ impl Chunk {
         let stride = size.next_multiple_of(CACHE_LINE);
         let chunk = Arc::new(Self::construct(pd, count * stride, Access::LOCAL_WRITE)?);
         let buffer = |index| Buffer {
-            at: chunk.map.as_mut_ptr().wrapping_add(index * stride),
+            at: chunk.map.start().wrapping_add(index * stride),
             size: size as u32,
             lkey: chunk.keys().0,
             _chunk: chunk.clone(),

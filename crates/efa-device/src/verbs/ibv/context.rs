@@ -12,11 +12,14 @@ use ibverbs_sys::{
 };
 
 use super::efadv::{EfaAttr, RawGid, inlen, libefa};
-use super::{PORT, created, destroyed, status, unsupported};
+use super::{Owner, PORT, created, destroy, status, unsupported};
 use crate::Gid;
 
 #[derive(Debug)]
-pub struct Context(NonNull<ibv_context>);
+pub struct Context {
+    raw: NonNull<ibv_context>,
+    owner: Owner,
+}
 
 // SAFETY: libibverbs allows every call on a context from any thread.
 unsafe impl Send for Context {}
@@ -50,7 +53,8 @@ impl Context {
             let devices = slice::from_raw_parts(list, count as usize);
             let open = |name: &String| {
                 let found = devices.iter().find(|&&device| text(&(*device).name) == name.as_str());
-                created(sys::ibv_open_device(*found.ok_or(io::ErrorKind::NotFound)?)).map(Self)
+                let raw = created(sys::ibv_open_device(*found.ok_or(io::ErrorKind::NotFound)?))?;
+                Ok(Self { raw, owner: Owner::default() })
             };
             let contexts = names.iter().map(open).collect();
             sys::ibv_free_device_list(list);
@@ -59,7 +63,7 @@ impl Context {
     }
 
     pub(super) fn raw(&self) -> *mut ibv_context {
-        self.0.as_ptr()
+        self.raw.as_ptr()
     }
 
     pub(super) fn extension(&self) -> io::Result<&Extension> {
@@ -117,7 +121,7 @@ impl Context {
 impl Drop for Context {
     fn drop(&mut self) {
         // SAFETY: it is ours, and all that was made on it held a reference.
-        destroyed("a device context", unsafe { sys::ibv_close_device(self.raw()) });
+        destroy("a device context", self.owner, || unsafe { sys::ibv_close_device(self.raw()) });
     }
 }
 

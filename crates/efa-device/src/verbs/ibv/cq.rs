@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ibverbs_sys::{self as sys, ibv_cq, ibv_cq_ex, ibv_cq_init_attr_ex, ibv_poll_cq_attr};
 
 use super::efadv::{self, CqInitAttr, CqOps, inlen, libefa};
-use super::{Channel, Context, Polling, call, created, destroyed, status, unsupported};
+use super::{Channel, Context, Owner, Polling, call, created, destroy, status, unsupported};
 use crate::os::WaitHandle;
 
 /// `IBV_WC_EX_WITH_{BYTE_LEN, IMM, SRC_QP, SLID}`.
@@ -27,6 +27,7 @@ pub struct CqAttr {
 #[derive(Debug)]
 pub struct Cq {
     pub(super) raw: NonNull<ibv_cq_ex>,
+    owner: Owner,
     /// Valid if `attr` asks for anything that only EFA has.
     pub(super) efa: *mut CqOps,
     pub(super) attr: CqAttr,
@@ -58,7 +59,15 @@ impl Cq {
         // Older releases of rdma-core insist on their lock.
         let (raw, efa) = make(context, unlocked, attr).or_else(|_| make(context, locked, attr))?;
         let poll_attr = ibv_poll_cq_attr::default();
-        let cq = Self { raw, efa, attr, poll_attr, channel, _context: context.clone() };
+        let cq = Self {
+            raw,
+            owner: Owner::default(),
+            efa,
+            attr,
+            poll_attr,
+            channel,
+            _context: context.clone(),
+        };
         if cq.has_its_slots() { Ok(cq) } else { Err(unsupported()) }
     }
 
@@ -109,7 +118,7 @@ impl Cq {
 impl Drop for Cq {
     fn drop(&mut self) {
         // SAFETY: it is ours. While a queue pair uses it, the call fails and frees nothing.
-        destroyed("a completion queue", unsafe { sys::ibv_destroy_cq(self.plain()) });
+        destroy("a completion queue", self.owner, || unsafe { sys::ibv_destroy_cq(self.plain()) });
     }
 }
 

@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use ibverbs_sys::{self as sys, ibv_access_flags, ibv_mr};
 
-use super::{Pd, created, destroyed};
+use super::{Owner, Pd, created, destroy};
 use crate::{Access, Memory};
 
 #[derive(Debug)]
 pub struct Mr {
     raw: NonNull<ibv_mr>,
+    owner: Owner,
     _pd: Arc<Pd>,
 }
 
@@ -35,7 +36,7 @@ impl Mr {
                 None => sys::ibv_reg_mr_iova2(pd.raw(), at, len, iova, flags),
             }
         })?;
-        Ok(Self { raw, _pd: pd.clone() })
+        Ok(Self { raw, owner: Owner::default(), _pd: pd.clone() })
     }
 
     /// The local key and the remote one.
@@ -49,7 +50,7 @@ impl Mr {
 impl Drop for Mr {
     fn drop(&mut self) {
         // SAFETY: it is ours. A request that still names its keys fails.
-        destroyed("a memory region", unsafe { sys::ibv_dereg_mr(self.raw.as_ptr()) });
+        destroy("a memory region", self.owner, || unsafe { sys::ibv_dereg_mr(self.raw.as_ptr()) });
     }
 }
 

@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use ibverbs_sys::{self as sys, ibv_pd};
 
-use super::{Context, created, destroyed};
+use super::{Context, Owner, created, destroy};
 
 #[derive(Debug)]
 pub struct Pd {
     raw: NonNull<ibv_pd>,
+    owner: Owner,
     context: Arc<Context>,
 }
 
@@ -23,7 +24,7 @@ impl Pd {
     pub fn construct(context: &Arc<Context>) -> io::Result<Self> {
         // SAFETY: the context is open.
         let raw = created(unsafe { sys::ibv_alloc_pd(context.raw()) })?;
-        Ok(Self { raw, context: context.clone() })
+        Ok(Self { raw, owner: Owner::default(), context: context.clone() })
     }
 
     pub(super) fn raw(&self) -> *mut ibv_pd {
@@ -38,6 +39,6 @@ impl Pd {
 impl Drop for Pd {
     fn drop(&mut self) {
         // SAFETY: it is ours, and all that was made on it held a reference.
-        destroyed("a protection domain", unsafe { sys::ibv_dealloc_pd(self.raw()) });
+        destroy("a protection domain", self.owner, || unsafe { sys::ibv_dealloc_pd(self.raw()) });
     }
 }

@@ -13,7 +13,7 @@ use ibverbs_sys::{
 
 pub use self::post::{Payload, RecvList, Target, Work};
 use super::efadv::{self, QpInitAttr, inlen, libefa};
-use super::{Cq, PORT, Pd, created, destroyed, status, unsupported};
+use super::{Cq, Owner, PORT, Pd, created, destroy, status, unsupported};
 use crate::{Caps, QpKind};
 
 /// `IBV_QP_INIT_ATTR_{PD, SEND_OPS_FLAGS}`.
@@ -39,6 +39,7 @@ pub struct QpShape {
 pub struct Qp {
     /// Its length depends on the release of rdma-core, so no reference is ever made of it.
     raw: NonNull<ibv_qp_ex>,
+    pub owner: Owner,
     _pd: Arc<Pd>,
 }
 
@@ -48,7 +49,8 @@ unsafe impl Send for Qp {}
 impl Qp {
     /// It is to be dropped before `cq`, which takes all its completions.
     pub fn construct(pd: &Arc<Pd>, cq: &Cq, shape: &QpShape) -> io::Result<Self> {
-        let qp = Self { raw: make(pd, cq, shape)?.cast(), _pd: pd.clone() };
+        let qp =
+            Self { raw: make(pd, cq, shape)?.cast(), owner: Owner::default(), _pd: pd.clone() };
         // SAFETY: the queue pair is ours.
         if unsafe { sys::ibv_qp_to_qp_ex(qp.plain()) } != qp.raw.as_ptr() || !qp.has_its_slots() {
             return Err(unsupported());
@@ -97,7 +99,7 @@ impl Qp {
 impl Drop for Qp {
     fn drop(&mut self) {
         // SAFETY: it is ours.
-        destroyed("a queue pair", unsafe { sys::ibv_destroy_qp(self.plain()) });
+        destroy("a queue pair", self.owner, || unsafe { sys::ibv_destroy_qp(self.plain()) });
     }
 }
 

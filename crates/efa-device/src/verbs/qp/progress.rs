@@ -1,6 +1,6 @@
 //! Reading completions. Nothing is posted while a poll is open, nor polled while a batch is.
 
-use super::{POLL_BATCH, VerbsQp};
+use super::VerbsQp;
 use crate::verbs::ah_table::Sweep;
 use crate::verbs::event::{Event, Naming};
 use crate::verbs::ibv::Polling;
@@ -19,7 +19,7 @@ impl VerbsQp {
     #[cold]
     #[inline(never)]
     pub(super) fn report_held(&mut self, sink: &mut impl Sink) {
-        for event in self.held.drain(..self.held.len().min(POLL_BATCH)) {
+        for event in self.held.drain(..self.held.len().min(self.poll_batch)) {
             self.ledger.settle(event, sink);
         }
         // Once a sleeper's first packet is out of the way, the adapter may have no more.

@@ -1,0 +1,183 @@
+//! Registrations of buffers without a descriptor, kept for the next operation on the same memory.
+//!
+//! A registration holds the pages that were there when it was made. So one is used again only if
+//! an [`os::Watch`] vouches for them, and without a watch nothing is kept.
+
+mod table;
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock, PoisonError};
+use std::time::Duration;
+
+use efa_device::os::{self, Cursor, Watch, Watched};
+use efa_device::{Access, Device, Error, Memory, Registration};
+
+use self::table::{Limits, Table};
+use crate::Settings;
+
+/// Unless a setting or the limit on locked memory says otherwise.
+const DEFAULT_BYTES: usize = 2 << 30;
+/// Finding out that memory cannot be watched is slow, so this many ranges are remembered...
+const MAX_UNWATCHABLE: usize = 16;
+/// ...for this long, since nothing says when other memory takes their place.
+const UNWATCHABLE_FOR: Duration = Duration::from_secs(1);
+
+/// One domain's.
+#[derive(Debug)]
+pub(crate) struct MrCache {
+    is_enabled: bool,
+    state: Mutex<State>,
+    /// Made at first use: most programs never need its thread.
+    watch: OnceLock<Option<Watch>>,
+}
+
+#[derive(Debug)]
+struct State {
+    table: Table<Kept>,
+    cursor: Cursor,
+    unwatchable: Vec<(Range<usize>, Duration)>,
+}
+
+/// An operation shares the registration, which thus outlives its eviction.
+#[derive(Debug)]
+struct Kept {
+    registration: Arc<Registration>,
+    watched: Watched,
+}
+
+impl MrCache {
+    pub(crate) fn construct(device: &dyn Device, settings: &Settings) -> Self {
+        // Half, so that queues can still grow.
+        let default =
+            || os::lockable_bytes().map_or(DEFAULT_BYTES, |all| DEFAULT_BYTES.min(all / 2));
+        let bytes = settings.mr_max_cached_size.unwrap_or_else(default);
+        let limits = Limits { count: settings.mr_max_cached_count, bytes };
+        let (table, cursor) = (Table::new(limits), Cursor::default());
+        Self {
+            is_enabled: settings.mr_cache_enable && device.gains_from_caching(),
+            state: Mutex::new(State { table, cursor, unwatchable: Vec::new() }),
+            watch: OnceLock::new(),
+        }
+    }
+
+    /// A registration that covers `memory` with the same access. `None` if it cannot be kept.
+    ///
+    /// It may stay registered, and open to that access, after the memory has gone.
+    pub(crate) fn get(
+        &self,
+        device: &dyn Device,
+        memory: Memory,
+    ) -> Result<Option<Arc<Registration>>, Error> {
+        let (range, access) = (memory.range(), memory.access());
+        let Some(watch) = self.is_enabled.then(|| self.watch.get_or_init(watch)) else {
+            return Ok(None);
+        };
+        // In a forked child the lock may be held by a thread that is not there.
+        let Some(watch) = watch.as_ref().filter(|watch| watch.is_live()) else { return Ok(None) };
+        let mut state = self.lock();
+        if let Some(registration) = state.find(watch, &range, access) {
+            return Ok(Some(registration));
+        }
+        if !state.table.has_room_for(range.len()) || state.is_unwatchable(&range) {
+            return Ok(None);
+        }
+        // Other threads' hits do not wait for this. Nor can they take a report about this range
+        // before it is in the table: its operation keeps it mapped.
+        drop(state);
+        let watched = match watch.add(&range) {
+            Ok(watched) => watched,
+            Err(error) => {
+                tracing::debug!("not keeping the registration of {range:#x?}: {error}");
+                self.lock().note_unwatchable(range);
+                return Ok(None);
+            }
+        };
+        let registration = Arc::new(self.register(device, memory)?);
+        let kept = Kept { registration: registration.clone(), watched };
+        self.lock().table.insert(range, access, kept);
+        Ok(Some(registration))
+    }
+
+    /// Registers `memory` for the caller alone. At the limit, idle registrations make room for it.
+    pub(crate) fn register(
+        &self,
+        device: &dyn Device,
+        memory: Memory,
+    ) -> Result<Registration, Error> {
+        loop {
+            match device.register(memory) {
+                Err(error) if error.is_shortage() && self.evict(memory.range().len()) => {}
+                result => return result,
+            }
+        }
+    }
+
+    /// Ends idle registrations of about `bytes`, the stale ones first. `false` if there were none.
+    fn evict(&self, bytes: usize) -> bool {
+        let Some(watch) = self.watch.get().and_then(Option::as_ref) else { return false };
+        watch.is_live() && {
+            let mut state = self.lock();
+            let is_idle = |kept: &Kept| Arc::strong_count(&kept.registration) == 1;
+            state.forget_unmapped(watch) || state.table.evict(bytes, is_idle)
+        }
+    }
+
+    /// Freeing memory under it is fine: the watch's thread takes no lock.
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn watch() -> Option<Watch> {
+    static g_warned: Once = Once::new();
+    let warn = |error: &_| {
+        g_warned.call_once(|| {
+            tracing::warn!(
+                "the registration cache is off, so each long message without a descriptor is \
+                 registered anew: userfaultfd cannot report unmapped memory here: {error}"
+            );
+        });
+    };
+    Watch::construct().inspect_err(warn).ok()
+}
+
+impl State {
+    fn find(
+        &mut self,
+        watch: &Watch,
+        range: &Range<usize>,
+        access: Access,
+    ) -> Option<Arc<Registration>> {
+        let found = self.table.find(range, access);
+        let mut found =
+            found.map(|kept| (kept.registration.clone(), watch.confirms(&kept.watched)));
+        // In this order: what was unmapped before the confirmation has been reported by now.
+        if self.forget_unmapped(watch) {
+            let now = self.table.find(range, access).map(|kept| &kept.registration);
+            found.take_if(|(found, _)| !now.is_some_and(|now| Arc::ptr_eq(now, found)));
+        }
+        let (registration, is_confirmed) = found?;
+        if !is_confirmed {
+            self.table.remove(range);
+        }
+        is_confirmed.then_some(registration)
+    }
+
+    /// Returns whether there was anything.
+    fn forget_unmapped(&mut self, watch: &Watch) -> bool {
+        let mut has_changed = false;
+        watch.drain(&mut self.cursor, |gone| has_changed |= self.table.remove(&gone));
+        has_changed
+    }
+
+    fn is_unwatchable(&mut self, range: &Range<usize>) -> bool {
+        self.unwatchable.retain(|(_, until)| os::now() < *until);
+        self.unwatchable.iter().any(|(known, _)| known == range)
+    }
+
+    fn note_unwatchable(&mut self, range: Range<usize>) {
+        if self.unwatchable.len() < MAX_UNWATCHABLE {
+            self.unwatchable.push((range, os::now() + UNWATCHABLE_FOR));
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Ranges of addresses, found by any part of them, of which the least recently used make room.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use efa_device::Access;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Limits {
+    pub(super) count: usize,
+    pub(super) bytes: usize,
+}
+
+/// Ranges are never merged, so each is exactly what one operation used. But none lies inside
+/// another of the same access: of those that start early enough, the last then reaches furthest.
+#[derive(Debug)]
+pub(super) struct Table<T> {
+    /// By access and start.
+    entries: BTreeMap<(u8, usize), Entry<T>>,
+    bytes: usize,
+    clock: u64,
+    limits: Limits,
+}
+
+#[derive(Debug)]
+struct Entry<T> {
+    range: Range<usize>,
+    last_use: u64,
+    value: T,
+}
+
+impl<T> Table<T> {
+    pub(super) fn new(limits: Limits) -> Self {
+        Self { entries: BTreeMap::new(), bytes: 0, clock: 0, limits }
+    }
+
+    /// Whether a range this long could be kept, if need be alone.
+    pub(super) fn has_room_for(&self, len: usize) -> bool {
+        self.limits.count > 0 && (1..=self.limits.bytes).contains(&len)
+    }
+
+    /// Counts as a use.
+    pub(super) fn find(&mut self, range: &Range<usize>, access: Access) -> Option<&T> {
+        let mut earlier = self.entries.range_mut((access.bits(), 0)..=(access.bits(), range.start));
+        let (_, entry) = earlier.next_back().filter(|(_, entry)| range.end <= entry.range.end)?;
+        self.clock += 1;
+        entry.last_use = self.clock;
+        Some(&entry.value)
+    }
+
+    /// Does nothing if the range is covered already.
+    pub(super) fn insert(&mut self, range: Range<usize>, access: Access, value: T) {
+        if self.find(&range, access).is_some() {
+            return;
+        }
+        let key = (access.bits(), range.start);
+        self.remove_where(|other, end| other.0 == key.0 && other.1 >= key.1 && end <= range.end);
+        self.clock += 1;
+        self.bytes += range.len();
+        self.entries.insert(key, Entry { range, last_use: self.clock, value });
+        while self.entries.len() > self.limits.count || self.bytes > self.limits.bytes {
+            self.evict(1, |_| true);
+        }
+    }
+
+    /// Removes all that overlap `range`. `false` if none does.
+    pub(super) fn remove(&mut self, range: &Range<usize>) -> bool {
+        self.remove_where(|(_, start), end| start < range.end && range.start < end)
+    }
+
+    /// Removes the least recently used that `may_go`, until `bytes` have gone. `false` if none may.
+    pub(super) fn evict(&mut self, bytes: usize, may_go: impl Fn(&T) -> bool) -> bool {
+        let before = self.bytes;
+        while before - self.bytes < bytes.max(1) {
+            let candidates = self.entries.iter().filter(|(_, entry)| may_go(&entry.value));
+            let Some((&key, _)) = candidates.min_by_key(|(_, entry)| entry.last_use) else { break };
+            self.bytes -= self.entries.remove(&key).map_or(0, |entry| entry.range.len());
+        }
+        self.bytes < before
+    }
+
+    /// `goes` is given the key and the end.
+    fn remove_where(&mut self, goes: impl Fn((u8, usize), usize) -> bool) -> bool {
+        let gone = self.entries.extract_if(.., |&key, entry| goes(key, entry.range.end));
+        let bytes: usize = gone.map(|(_, entry)| entry.range.len()).sum();
+        self.bytes -= bytes;
+        bytes > 0
+    }
+}
+
+#[cfg(test)]
+proptest::proptest! {
+    #[test]
+    fn it_finds_what_a_scan_would(
+        steps in proptest::collection::vec((0..40_usize, 1..12_usize, 0..5_u8), 1..200),
+    ) {
+        let mut table = Table::new(Limits { count: 1000, bytes: 10_000 });
+        let mut model: Vec<(Range<usize>, Access)> = Vec::new();
+        for (start, len, action) in steps {
+            let range = start..start + len;
+            let access = if action % 2 == 0 { Access::SEND } else { Access::LOCAL_WRITE };
+            let covers = |outer: &Range<_>, inner: &Range<_>| {
+                outer.start <= inner.start && inner.end <= outer.end
+            };
+            let is_known = model.iter().any(|known| known.1 == access && covers(&known.0, &range));
+            let found = table.find(&range, access).cloned();
+            assert_eq!(found.is_some(), is_known);
+            assert!(found.is_none_or(|found| model.contains(&found) && covers(&found.0, &range)));
+            if action == 4 {
+                table.remove(&range);
+                model.retain(|(known, _)| known.end <= range.start || range.end <= known.start);
+            } else if !is_known {
+                table.insert(range.clone(), access, (range.clone(), access));
+                model.retain(|known| known.1 != access || !covers(&range, &known.0));
+                model.push((range, access));
+            }
+            assert_eq!(table.bytes, model.iter().map(|(known, _)| known.len()).sum::<usize>());
+        }
+    }
+}
