@@ -199,6 +199,32 @@ mod tests {
     }
 
     #[test]
+    fn the_queue_pair_follows_its_variables() {
+        let attr = |variable, value| with(variable, value).unwrap().qp_attr();
+        assert_eq!(attr("FI_EFA_TX_QUEUE_SIZE", "64").tx_depth, 64);
+        assert_eq!(attr("FI_EFA_TX_QUEUE_SIZE", "0").tx_depth, QpAttr::default().tx_depth);
+        assert_eq!(attr("FI_EFA_EFA_CQ_READ_SIZE", "5").poll_batch, 5);
+        assert!(!attr("FI_EFA_USE_UNSOLICITED_WRITE_RECV", "0").unsolicited_write_recv);
+    }
+
+    #[test]
+    fn the_manual_has_each_variable_once_and_says_which_are_read() {
+        let rows = include_str!("../../../docs/settings.md").lines();
+        let mut listed = Vec::new();
+        for row in rows.filter(|row| row.starts_with("| `FI_EFA_")) {
+            let cells: Vec<_> = row.split('|').map(str::trim).collect();
+            let is_read = cells[2] != "not needed";
+            listed.extend(cells[1].split(", ").map(|name| (name.trim_matches('`'), is_read)));
+        }
+        let mut expected: Vec<_> = Settings::ALL.iter().map(|it| (it.variable, true)).collect();
+        expected.extend(listed.iter().filter(|(_, is_read)| !is_read));
+        expected.sort();
+        expected.dedup_by_key(|(name, _)| *name);
+        listed.sort();
+        assert_eq!(listed, expected);
+    }
+
+    #[test]
     fn a_bad_value_names_its_variable() {
         for Setting { variable, .. } in Settings::ALL {
             let error = with(variable, "-1 ?").unwrap_err().to_string();
