@@ -6,6 +6,7 @@ mod case;
 mod emulated;
 mod emulator;
 pub mod guest;
+mod hosting;
 mod interop;
 mod mixed;
 mod peerbench;
@@ -49,6 +50,7 @@ const SOURCES: &[(&str, Source)] = &[
     ("adapter", adapter::cases),
     ("rust", rust::cases),
     ("c", c::cases),
+    ("hosting", hosting::cases),
     ("peerbench", peerbench::cases),
     ("interop", interop::cases),
     ("mixed", mixed::cases),

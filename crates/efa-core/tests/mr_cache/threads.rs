@@ -16,12 +16,12 @@ fn memory_that_is_mapped_while_the_old_is_still_being_unmapped_is_new() {
         let mut keys = HashSet::from([rig.cached_key(at)]);
         thread::scope(|scope| {
             scope.spawn(|| {
-                for _ in 0..200 {
+                for _ in 0..1000 {
                     start.wait();
                     unmap(at, LEN);
                 }
             });
-            for _ in 0..200 {
+            for _ in 0..1000 {
                 start.wait();
                 while try_map(at, LEN, ANONYMOUS | libc::MAP_FIXED_NOREPLACE, -1).is_none() {
                     thread::yield_now();

@@ -1,0 +1,43 @@
+/* A program unloads libfabric with a domain still open, and then unmaps what it had sent. */
+
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <rdma/fabric.h>
+
+/* It is not linked with libfabric, whose other calls are inline. */
+static void *g_libfabric;
+#define LOADED(name) ((__typeof__(name) *)dlsym(g_libfabric, #name))
+#define fi_getinfo LOADED(fi_getinfo)
+#define fi_freeinfo LOADED(fi_freeinfo)
+#define fi_fabric LOADED(fi_fabric)
+#define fi_allocinfo() LOADED(fi_dupinfo)(NULL)
+
+#include "pair.h"
+
+static bool is_loaded(const char *library)
+{
+	FILE *maps = fopen("/proc/self/maps", "r");
+	char line[4096];
+	bool is_found = false;
+
+	while (fgets(line, sizeof(line), maps))
+		is_found |= strstr(line, library) != NULL;
+	fclose(maps);
+	return is_found;
+}
+
+int main(void)
+{
+	TRUE(g_libfabric = dlopen("libfabric.so.1", RTLD_NOW));
+	pair_open();
+	sends_register(2, 1);
+	TRUE(is_loaded("libefa-fi.so"));
+	OK(dlclose(g_libfabric));
+	TRUE(!is_loaded("libefa-fi.so"));
+	OK(munmap(g_out, LEN));
+	/* Nor is a handler left for this. */
+	if (fork() == 0)
+		_exit(0);
+	TRUE(wait(NULL) > 0);
+	return 0;
+}
