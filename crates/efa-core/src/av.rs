@@ -48,7 +48,8 @@ struct Inner {
 
 #[derive(Debug, Default)]
 struct Table {
-    addrs: Vec<Option<Addr>>,
+    /// Each with the count of insertions that it made.
+    addrs: Vec<Option<(Addr, u64)>>,
     vacant: BTreeSet<usize>,
     indexes: FxHashMap<(Gid, u16, u32), FiAddr>,
 }
@@ -88,16 +89,15 @@ impl Av {
             table.addrs.push(None);
             table.addrs.len() - 1
         });
-        table.addrs[index] = Some(addr);
+        table.addrs[index] = Some((addr, self.0.insertions.fetch_add(1, Ordering::Release) + 1));
         table.indexes.insert(addr.id(), FiAddr(index as u64));
-        self.0.insertions.fetch_add(1, Ordering::Release);
         Ok(FiAddr(index as u64))
     }
 
     /// Frees an index. Operations that were already posted go on.
     pub fn remove(&self, peer: FiAddr) -> Result<(), Error> {
         let mut table = self.write();
-        let addr = table.lookup(peer)?;
+        let (addr, _) = table.lookup(peer)?;
         table.addrs[peer.0 as usize] = None;
         table.vacant.insert(peer.0 as usize);
         table.indexes.remove(&addr.id());
@@ -107,7 +107,13 @@ impl Av {
 
     /// The address at an index.
     pub fn lookup(&self, peer: FiAddr) -> Result<Addr, Error> {
-        self.read().lookup(peer)
+        self.read().lookup(peer).map(|(addr, _)| addr)
+    }
+
+    /// Which of all insertions made this entry. It tells an address that was removed and inserted
+    /// again from one that stayed.
+    pub fn insertion(&self, peer: FiAddr) -> Option<u64> {
+        self.read().lookup(peer).ok().map(|(_, insertion)| insertion)
     }
 
     /// The index of an address.
@@ -137,7 +143,7 @@ impl Av {
 }
 
 impl Table {
-    fn lookup(&self, peer: FiAddr) -> Result<Addr, Error> {
+    fn lookup(&self, peer: FiAddr) -> Result<(Addr, u64), Error> {
         let addr = usize::try_from(peer.0).ok().and_then(|index| *self.addrs.get(index)?);
         addr.ok_or_else(|| Error::invalid(format!("peer {peer} is not in the address vector")))
     }

@@ -123,7 +123,7 @@ pub struct SharedBuf {
 impl SharedBuf {
     /// A part of it. `None` if `range` is not inside it.
     pub fn slice(&self, range: Range<usize>) -> Option<Self> {
-        self.get(range.clone())?;
+        (range.start <= range.end && range.end <= self.range.len()).then_some(())?;
         let range = self.range.start + range.start..self.range.start + range.end;
         Some(Self { whole: Arc::clone(&self.whole), range })
     }
@@ -131,6 +131,13 @@ impl SharedBuf {
     /// The whole buffer that was shared, if no other clone or slice of it is left.
     pub fn unshare(self) -> Result<Buf, Self> {
         Arc::try_unwrap(self.whole).map_err(|whole| Self { whole, range: self.range })
+    }
+
+    /// The `len` bytes at the address `at`, or none if they are not inside it.
+    pub(crate) fn at(&self, at: usize, len: usize) -> Self {
+        let start = at.wrapping_sub(self.whole.start().addr() + self.range.start);
+        let none = || Self { whole: Arc::clone(&self.whole), range: 0..0 };
+        self.slice(start..start.saturating_add(len)).unwrap_or_else(none)
     }
 
     /// # Safety
@@ -148,6 +155,8 @@ impl Deref for SharedBuf {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        &self.whole[self.range.clone()]
+        // SAFETY: the range is initialised and inside the region, and nothing writes it. The rest
+        // of the whole may belong to a multi-receive, so no reference must cover that.
+        unsafe { slice::from_raw_parts(self.whole.start().add(self.range.start), self.range.len()) }
     }
 }

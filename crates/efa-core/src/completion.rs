@@ -9,13 +9,27 @@ bitflags::bitflags! {
     pub struct Flags: u64 {
         /// An untagged message.
         const MSG = 1 << 1;
+        /// A read or a write.
+        const RMA = 1 << 2;
         /// A tagged message.
         const TAGGED = 1 << 3;
+        /// An atomic.
+        const ATOMIC = 1 << 4;
+        /// A read, or an atomic that fetches.
+        const READ = 1 << 8;
+        /// A write, or an atomic that does not fetch.
+        const WRITE = 1 << 9;
         /// A receive.
         const RECV = 1 << 10;
         /// A send.
         const SEND = 1 << 11;
-        /// The sender attached data to the receive's completion.
+        /// A peer's read of this endpoint's memory.
+        const REMOTE_READ = 1 << 12;
+        /// A peer's write to it. It has a completion only if it brings data.
+        const REMOTE_WRITE = 1 << 13;
+        /// A receive takes messages until it is nearly full. Its last completion has this flag too.
+        const MULTI_RECV = 1 << 16;
+        /// The peer attached data to this completion.
         const REMOTE_CQ_DATA = 1 << 17;
         /// Another operation follows at once, so the doorbell can wait.
         const MORE = 1 << 18;
@@ -123,10 +137,24 @@ impl Completion {
 /// Which of an endpoint's operations a completion queue reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
-    /// Sends.
+    /// Sends, reads, writes and atomics.
     Tx,
-    /// Receives.
+    /// Receives, and peers' writes that bring data.
     Rx,
     /// All.
     Both,
+    /// None. The queue only drives the endpoint, as a wait for a counter must.
+    Neither,
+}
+
+impl Side {
+    #[inline(always)]
+    pub(crate) fn has_tx(self) -> bool {
+        matches!(self, Self::Tx | Self::Both)
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_rx(self) -> bool {
+        matches!(self, Self::Rx | Self::Both)
+    }
 }

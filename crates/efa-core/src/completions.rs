@@ -1,9 +1,13 @@
 //! Where an endpoint keeps its completions until they are read.
 
-use std::collections::VecDeque;
+mod queue;
+mod sleepers;
+
 use std::ops::ControlFlow;
 
-use crate::{CqEntry, Error, FiAddr, Flags, Side, TaggedFormat};
+use self::queue::Queue;
+use self::sleepers::Sleeper;
+use crate::{Cntr, CqEntry, Eq, Error, Event, Flags, Side};
 
 /// An endpoint's unread completions.
 ///
@@ -15,19 +19,76 @@ pub struct Completions {
     rx: Queue,
     rx_first: bool,
     reads_since_progress: u8,
+    /// All the kinds in `cntrs`.
+    counted: Flags,
+    cntrs: Vec<(Flags, Cntr)>,
+    /// With the context that its events name this endpoint by.
+    eq: Option<(Eq, usize)>,
+    sleepers: Vec<Sleeper>,
 }
 
 impl Completions {
-    /// Adds a send's.
-    #[inline(always)]
-    pub fn push_tx(&mut self, entry: CqEntry) {
-        self.tx.push(entry);
+    /// Lets `cntr` count the operations of these `kinds`: any of `SEND`,
+    /// `RECV`, `READ`, `WRITE`, `REMOTE_READ` and `REMOTE_WRITE` that has no counter yet.
+    pub fn bind_cntr(&mut self, cntr: &Cntr, kinds: Flags) -> Result<(), Error> {
+        if kinds.is_empty() || !(Cntr::KINDS - self.counted).contains(kinds) {
+            return Err(Error::invalid(format!("{kinds:?} cannot be counted, or has a counter")));
+        }
+        self.counted |= kinds;
+        self.cntrs.push((kinds, cntr.clone()));
+        Ok(())
     }
 
-    /// Adds a receive's.
+    /// Sends failures that belong to no operation to `eq`, with `context`, rather than to the log.
+    pub fn bind_eq(&mut self, eq: &Eq, context: usize) {
+        self.eq = Some((eq.clone(), context));
+    }
+
+    /// Reports such a failure.
+    #[cold]
+    pub fn raise(&mut self, error: Error) {
+        match self.eq {
+            Some((ref eq, context)) => eq.write(Event::Failure { context, error }),
+            None => tracing::warn!("{error}"),
+        }
+    }
+
+    /// Ends an operation of the sending side: counts it, and queues it if it `is_wanted` or failed.
     #[inline(always)]
+    pub fn finish_tx(&mut self, entry: CqEntry, is_wanted: bool) {
+        self.count(entry.flags, entry.error.is_none());
+        if is_wanted || entry.error.is_some() {
+            self.tx.push(entry);
+        }
+    }
+
+    /// The same for the receiving side.
+    #[inline(always)]
+    pub fn finish_rx(&mut self, entry: CqEntry, is_wanted: bool) {
+        self.count(entry.flags, entry.error.is_none());
+        if is_wanted || entry.error.is_some() {
+            self.rx.push(entry);
+        }
+    }
+
+    /// Queues an entry on the receiving side that is no transfer, and so is not counted.
     pub fn push_rx(&mut self, entry: CqEntry) {
         self.rx.push(entry);
+    }
+
+    /// Counts an operation with these flags.
+    #[inline(always)]
+    pub fn count(&self, flags: Flags, is_ok: bool) {
+        if self.counted.intersects(flags) {
+            self.add_to_cntr(flags, is_ok);
+        }
+    }
+
+    #[inline(never)]
+    fn add_to_cntr(&self, flags: Flags, is_ok: bool) {
+        for (_, cntr) in self.cntrs.iter().filter(|(kinds, _)| kinds.intersects(flags)) {
+            if is_ok { cntr.add(1) } else { cntr.add_errors(1) }
+        }
     }
 
     /// Whether a reader that wants `max` completions should first drive the endpoint.
@@ -45,8 +106,8 @@ impl Completions {
 
     #[inline(always)]
     fn ready(&self, side: Side) -> usize {
-        let count = |queue: &Queue, other| if side == other { 0 } else { queue.len() };
-        count(&self.tx, Side::Rx) + count(&self.rx, Side::Tx)
+        let count = |queue: &Queue, is_asked| if is_asked { queue.len() } else { 0 };
+        count(&self.tx, side.has_tx()) + count(&self.rx, side.has_rx())
     }
 
     /// Gives `take` up to `max` of a side, oldest first, or until it breaks.
@@ -59,8 +120,8 @@ impl Completions {
         mut take: impl FnMut(CqEntry) -> ControlFlow<()>,
     ) {
         while max > 0 {
-            let has_tx = side != Side::Rx && self.tx.len() > 0;
-            let has_rx = side != Side::Tx && self.rx.len() > 0;
+            let has_tx = side.has_tx() && self.tx.len() > 0;
+            let has_rx = side.has_rx() && self.rx.len() > 0;
             if !has_tx && !has_rx {
                 return;
             }
@@ -79,71 +140,5 @@ impl Completions {
             ControlFlow::Break(())
         });
         next
-    }
-}
-
-/// Entries are plain data, with the rare errors kept beside them, so that moving them is cheap.
-#[derive(Debug, Default)]
-struct Queue {
-    entries: Vec<(TaggedFormat, FiAddr)>,
-    /// How many of `entries` have been read.
-    read: usize,
-    errors: VecDeque<Box<Error>>,
-}
-
-/// Marks an entry whose error is the next in [`Queue::errors`]. libfabric leaves this bit unused.
-const FAILED: Flags = Flags::from_bits_retain(1);
-
-impl Queue {
-    #[inline(always)]
-    fn len(&self) -> usize {
-        self.entries.len() - self.read
-    }
-
-    #[inline(always)]
-    fn push(&mut self, entry: CqEntry) {
-        let mut plain = TaggedFormat::from(&entry);
-        if let Some(error) = entry.error {
-            plain.flags |= FAILED;
-            self.errors.push_back(error);
-        }
-        if self.entries.len() == self.entries.capacity() {
-            self.make_room();
-        }
-        self.entries.push((plain, entry.source));
-    }
-
-    #[cold]
-    fn make_room(&mut self) {
-        self.entries.drain(..std::mem::take(&mut self.read));
-        self.entries.reserve(self.entries.len().max(16));
-    }
-
-    /// Returns how many more may be taken: none if `take` broke.
-    #[inline(always)]
-    fn drain(
-        &mut self,
-        mut max: usize,
-        take: &mut impl FnMut(CqEntry) -> ControlFlow<()>,
-    ) -> usize {
-        while max > 0
-            && let Some(&(plain, source)) = self.entries.get(self.read)
-        {
-            // Before `take`, which may panic: an entry must never be given out twice.
-            self.read += 1;
-            let TaggedFormat { context, flags, len, buf, data, tag } = plain;
-            let entry = CqEntry { context, flags, len, buf, data, tag, source, error: None };
-            let flow = if flags.contains(FAILED) {
-                take(CqEntry { flags: flags - FAILED, error: self.errors.pop_front(), ..entry })
-            } else {
-                take(entry)
-            };
-            max = if flow.is_break() { 0 } else { max - 1 };
-        }
-        if self.read == self.entries.len() {
-            self.entries.clear();
-            self.read = 0;
-        }
-        max
     }
 }

@@ -1,57 +1,13 @@
 //! The completion queue: it drives the endpoints bound to it and gathers their completions.
 
-use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;
 use std::ops::ControlFlow::{self, Break, Continue};
-use std::rc::Rc;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
-use crate::{CqEntry, FiAddr, Side};
+use efa_device::os::Bell;
 
-/// An endpoint, or a way to reach one, as a [`Cq`] sees it.
-///
-/// A queue may own its endpoints, which costs nothing. To have different queues for sending and
-/// receiving, or to post from other threads, bind an `Rc<RefCell<_>>` or an `Arc<Mutex<_>>`.
-pub trait CqSource {
-    /// What it reports.
-    type Completion;
-
-    /// Drives the endpoint, then gives `take` up to `max` completions, or until it breaks.
-    /// A `max` of `usize::MAX` asks for what has completed already, without driving it.
-    fn drain(
-        &mut self,
-        side: Side,
-        max: usize,
-        take: impl FnMut(Self::Completion) -> ControlFlow<()>,
-    );
-}
-
-impl<S: CqSource> CqSource for Rc<RefCell<S>> {
-    type Completion = S::Completion;
-
-    fn drain(
-        &mut self,
-        side: Side,
-        max: usize,
-        take: impl FnMut(S::Completion) -> ControlFlow<()>,
-    ) {
-        self.borrow_mut().drain(side, max, take);
-    }
-}
-
-impl<S: CqSource> CqSource for Arc<Mutex<S>> {
-    type Completion = S::Completion;
-
-    fn drain(
-        &mut self,
-        side: Side,
-        max: usize,
-        take: impl FnMut(S::Completion) -> ControlFlow<()>,
-    ) {
-        self.lock().unwrap_or_else(PoisonError::into_inner).drain(side, max, take);
-    }
-}
+use crate::{CqEntry, CqSource, Error, FiAddr, Side, Waiter};
 
 /// Names an endpoint within its [`Cq`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -67,19 +23,43 @@ pub struct Cq<S: CqSource> {
     turn: usize,
     /// Taken from an endpoint and not yet read: an error, or what an unbound endpoint left.
     held: VecDeque<S::Completion>,
+    waiter: Option<Waiter>,
+    /// The waiter cannot watch some endpoint, so it must not sleep.
+    is_blind: bool,
 }
 
 impl<S: CqSource> Cq<S> {
     /// Opens a queue with no endpoints.
     pub fn open() -> Self {
-        Self { bound: Vec::new(), bindings_made: 0, turn: 0, held: VecDeque::new() }
+        Self {
+            bound: Vec::new(),
+            bindings_made: 0,
+            turn: 0,
+            held: VecDeque::new(),
+            waiter: None,
+            is_blind: false,
+        }
+    }
+
+    /// Opens one that can be waited on. It sleeps only if all its endpoints may.
+    pub fn open_with(waiter: &Waiter) -> Self {
+        Self { waiter: Some(waiter.clone()), ..Self::open() }
     }
 
     /// Closes it and the endpoints that it owns, as dropping does.
     pub fn close(self) {}
 
     /// Reports one `side` of `endpoint` from now on.
-    pub fn bind(&mut self, endpoint: S, side: Side) -> Binding {
+    pub fn bind(&mut self, mut endpoint: S, side: Side) -> Binding {
+        if let Some(waiter) = &self.waiter {
+            endpoint.wait_handles(|handle| {
+                if let Err(error) = waiter.set().watch(handle) {
+                    tracing::warn!("waits will spin: cannot watch an endpoint: {error}");
+                    self.is_blind = true;
+                }
+            });
+            waiter.wake();
+        }
         self.bindings_made += 1;
         self.bound.push((Binding(self.bindings_made), side, endpoint));
         Binding(self.bindings_made)
@@ -92,6 +72,14 @@ impl<S: CqSource> Cq<S> {
             self.held.push_back(completion);
             Continue(())
         });
+        if let Some(waiter) = &self.waiter {
+            endpoint.wait_handles(|handle| waiter.set().unwatch(handle));
+            // Its other side may still be bound.
+            for (_, _, other) in &mut self.bound {
+                other.wait_handles(|handle| self.is_blind |= waiter.set().watch(handle).is_err());
+            }
+            waiter.wake();
+        }
         Some(endpoint)
     }
 
@@ -110,6 +98,33 @@ impl<S: CqSource> Cq<S> {
             Continue(())
         });
         next
+    }
+
+    /// Drives the endpoints, and leaves their completions to be read.
+    #[inline]
+    pub fn progress(&mut self) {
+        Self::drain(&mut self.bound, &mut self.turn, 0, |_| Break(()));
+    }
+
+    /// Returns the next completion, or [`Error::TimedOut`]. It must have been opened with a waiter.
+    pub fn wait(&mut self, timeout: Duration) -> Result<S::Completion, Error> {
+        let waiter = self.waiter.clone().ok_or_else(Error::no_waiter)?;
+        waiter.wait(timeout, self, Self::poll, Self::arm).ok_or(Error::TimedOut)
+    }
+
+    /// Whether a program's own event loop may now sleep on the waiter's
+    /// [handle](Waiter::wait_handle). If not, poll and ask again.
+    pub fn prepare_to_sleep(&mut self) -> bool {
+        self.waiter.clone().is_some_and(|waiter| waiter.prepare(|bell| self.arm(bell)))
+    }
+
+    /// [`CqSource::arm`] for all its endpoints.
+    pub fn arm(&mut self, bell: &Bell) -> Duration {
+        let most =
+            if self.held.is_empty() && !self.is_blind { Duration::MAX } else { Duration::ZERO };
+        self.bound.iter_mut().fold(most, |idle, (_, side, endpoint)| {
+            if idle.is_zero() { idle } else { idle.min(endpoint.arm(*side, bell)) }
+        })
     }
 
     #[inline]

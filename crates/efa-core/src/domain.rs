@@ -2,11 +2,11 @@
 
 use std::sync::{Arc, PoisonError, RwLock};
 
-use efa_device::{Access, Device, Fault, Reader, Writer};
+use efa_device::{Access, Device, Fault};
 use rustc_hash::FxHashMap;
 
 use crate::mr_cache::MrCache;
-use crate::{Desc, Error, Fabric, Iov, Iovs, Settings};
+use crate::{Desc, Error, Fabric, Granted, Iov, RmaIov, Settings};
 
 /// One device, and the memory registered with it. Clones are the same domain.
 #[derive(Clone, Debug)]
@@ -22,7 +22,7 @@ struct Inner {
 }
 
 #[derive(Debug, Default)]
-struct Grants {
+pub(crate) struct Grants {
     by_key: FxHashMap<u64, Grant>,
     keys: FxHashMap<Desc, u64>,
 }
@@ -59,40 +59,18 @@ impl Domain {
         &self.0.mr_cache
     }
 
-    /// Carries out a peer's write of `bytes` at the address `to`, if `key` allows it.
-    pub fn remote_write(&self, key: u64, to: u64, bytes: Reader<'_>) -> Result<(), Fault> {
-        self.with_granted(key, to, bytes.len(), Access::REMOTE_WRITE, |iov| iov.copy_in(0, bytes))
-    }
-
-    /// Carries out a peer's read of `len` bytes at the address `from`, if `key` allows it.
-    pub fn remote_read(
-        &self,
-        key: u64,
-        from: u64,
-        len: usize,
-        to: &mut Writer<'_>,
-    ) -> Result<(), Fault> {
-        self.with_granted(key, from, len, Access::REMOTE_READ, |iov| iov.copy_out(0, len, to))
-    }
-
-    fn with_granted(
-        &self,
-        key: u64,
-        addr: u64,
-        len: usize,
-        access: Access,
-        copy: impl FnOnce(&[Iov]),
-    ) -> Result<(), Fault> {
-        let grants = self.0.grants.read().unwrap_or_else(PoisonError::into_inner);
-        let part = usize::try_from(addr).ok().and_then(|addr| grants.part(key, addr, len, access));
-        part.map(|part| copy(&[part])).ok_or(Fault::BAD_REMOTE_KEY)
+    /// Checks the keys, bounds and `access` of ranges that a peer has named.
+    #[inline(always)]
+    pub fn granted(&self, ranges: &[RmaIov], access: Access) -> Result<Granted<'_>, Fault> {
+        Granted::new(self.0.grants.read().unwrap_or_else(PoisonError::into_inner), ranges, access)
     }
 
     /// The key of the region that `iov` names, if that is open, covers it and allows `access`.
     pub(crate) fn key_of(&self, iov: &Iov, access: Access) -> Option<u64> {
         let grants = self.0.grants.read().unwrap_or_else(PoisonError::into_inner);
         let key = *grants.keys.get(&iov.desc())?;
-        grants.part(key, iov.addr(), iov.size(), access).map(|_| key)
+        let range = RmaIov { addr: iov.addr() as u64, len: iov.size() as u64, key };
+        grants.part(&range, access).map(|_| key)
     }
 
     pub(crate) fn grant(&self, key: u64, grant: Grant) -> Result<(), Error> {
@@ -114,9 +92,11 @@ impl Domain {
 }
 
 impl Grants {
-    fn part(&self, key: u64, addr: usize, len: usize, access: Access) -> Option<Iov> {
-        let Grant { memory, .. } = self.by_key.get(&key).filter(|g| g.access.contains(access))?;
-        memory.part(addr.checked_sub(memory.addr())?, len)
+    #[inline(always)]
+    pub(crate) fn part(&self, range: &RmaIov, access: Access) -> Option<Iov> {
+        let grant = self.by_key.get(&range.key).filter(|grant| grant.access.contains(access))?;
+        let offset = usize::try_from(range.addr).ok()?.checked_sub(grant.memory.addr())?;
+        grant.memory.part(offset, range.len.try_into().ok()?)
     }
 }
 

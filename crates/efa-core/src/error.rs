@@ -16,6 +16,9 @@ pub enum Error {
     /// An argument is wrong.
     #[error("{0}")]
     Invalid(Cow<'static, str>),
+    /// This endpoint or device does not offer the operation.
+    #[error("{0}")]
+    Unsupported(Cow<'static, str>),
     /// An environment variable has a bad value. The text names it.
     #[error("{0}")]
     Setting(String),
@@ -58,6 +61,10 @@ impl Error {
     #[cold]
     pub fn invalid(why: impl Into<Cow<'static, str>>) -> Self {
         Self::Invalid(why.into())
+    }
+
+    pub(crate) fn no_waiter() -> Self {
+        Self::invalid("only a queue that was opened with a Waiter can be waited on")
     }
 }
 

@@ -1,4 +1,4 @@
-//! libfabric's objects for EFA: fabric, domain, address vector, completion queue and memory.
+//! libfabric's objects for EFA: fabric, domain, address vector, queues, counters and memory.
 //!
 //! [`Fabric`], [`Domain`], [`Av`] and all memory types are `Send + Sync`. A [`Cq`] is `Send` if its
 //! endpoints are, and takes no lock.
@@ -14,16 +14,21 @@
 //! # Ok::<(), efa_core::Error>(())
 //! ```
 
+mod atomic;
 mod av;
 #[allow(unsafe_code)]
 mod buf;
+mod cntr;
 mod completion;
 mod completions;
 mod cq;
 mod cq_format;
+mod cq_source;
 mod domain;
+mod eq;
 mod error;
 mod fabric;
+mod granted;
 #[allow(unsafe_code)]
 mod iov;
 #[allow(unsafe_code)]
@@ -31,29 +36,41 @@ mod loans;
 #[allow(unsafe_code)]
 mod mr;
 mod mr_cache;
+mod msg;
 mod payload;
 #[allow(unsafe_code)]
 mod pinned;
 #[allow(unsafe_code)]
 mod region;
+mod rma_iov;
 mod settings;
+mod waiter;
 #[allow(unsafe_code)]
 mod window;
 
+pub use atomic::{Atomic, AtomicOp, Datatype, Element};
 pub use av::{Av, FiAddr};
 pub use buf::{Buf, SharedBuf};
+pub use cntr::Cntr;
 pub use completion::{Completion, CqEntry, Flags, Side};
 pub use completions::Completions;
-pub use cq::{Binding, Cq, CqSource};
+pub use cq::{Binding, Cq};
 pub use cq_format::{ContextFormat, DataFormat, MsgFormat, TaggedFormat};
+pub use cq_source::CqSource;
 pub use domain::Domain;
+pub use efa_device::os::{Bell, WaitHandle};
 pub use efa_device::{self as device, Access, Addr, Backend, Fault};
+pub use eq::{Eq, Event};
 pub use error::{Error, PeerError, Refused};
 pub use fabric::Fabric;
+pub use granted::Granted;
 pub use iov::{Desc, IOV_LIMIT, Iov, IovList, Iovs, MemoryKind};
 pub use loans::Loans;
 pub use mr::Mr;
+pub use msg::{Match, Msg};
 pub use payload::{Destination, Payload, Source};
 pub use pinned::Pinned;
+pub use rma_iov::RmaIov;
 pub use settings::{Setting, Settings, parse_size};
+pub use waiter::Waiter;
 pub use window::Window;

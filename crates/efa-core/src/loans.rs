@@ -2,11 +2,21 @@
 
 use slab::Slab;
 
-use crate::{Completion, CqEntry, Domain, Error, Iov, IovList, Payload, Refused, Source};
+use crate::{
+    Buf, Completion, CqEntry, Domain, Error, Flags, Iov, IovList, Payload, Refused, Source,
+};
 
 /// The buffers of a safe endpoint's outstanding operations.
 #[derive(Debug, Default)]
-pub struct Loans(Slab<(Payload, u64)>);
+pub struct Loans(Slab<Loan>);
+
+#[derive(Debug, Default)]
+struct Loan {
+    payload: Payload,
+    context: u64,
+    /// It is a multi-receive, whose bytes may be read only where a completion says.
+    is_multi: bool,
+}
 
 impl Loans {
     /// Calls `post` with the ranges of `buf` and a raw context, and keeps `buf` if it succeeds.
@@ -40,22 +50,60 @@ impl Loans {
         };
         // Raw context 0 is that of operations with no buffer.
         match post(iovs, self.0.vacant_key() + 1) {
-            Ok(()) => self.0.insert((buf.into(), context)),
+            Ok(()) => self.0.insert(Loan { payload: buf.into(), context, is_multi: false }),
             Err(error) => return Err(Refused { buf, error }),
         };
+        Ok(())
+    }
+
+    /// The same for a multi-receive. Each of its completions gets the bytes of its own message, as
+    /// a [`SharedBuf`](crate::SharedBuf).
+    ///
+    /// # Safety
+    /// As for [`lend`](Self::lend), where each entry ends the use of the bytes that it names, and
+    /// the one with [`Flags::MULTI_RECV`] that of all.
+    pub unsafe fn lend_multi(
+        &mut self,
+        domain: &Domain,
+        buf: Buf,
+        context: u64,
+        post: impl FnOnce(&[Iov], usize) -> Result<(), Error>,
+    ) -> Result<(), Refused<Buf>> {
+        let key = self.0.vacant_key();
+        // SAFETY: by the caller.
+        unsafe { self.lend(domain, buf, context, post) }?;
+        if let Payload::Buf(buf) = std::mem::take(&mut self.0[key].payload) {
+            self.0[key] = Loan { payload: buf.share().into(), context, is_multi: true };
+        }
         Ok(())
     }
 
     /// Joins a raw completion with its buffers.
     #[inline(always)]
     pub fn settle(&mut self, entry: CqEntry) -> Completion {
-        let (payload, context) =
-            self.0.try_remove(entry.context.wrapping_sub(1)).unwrap_or_default();
+        let key = entry.context.wrapping_sub(1);
+        if self.0.get(key).is_some_and(|loan| loan.is_multi) {
+            return self.settle_multi(key, entry);
+        }
+        let Loan { payload, context, .. } = self.0.try_remove(key).unwrap_or_default();
         Completion::new(entry, payload, context)
+    }
+
+    #[inline(never)]
+    fn settle_multi(&mut self, key: usize, entry: CqEntry) -> Completion {
+        let Loan { payload, context, .. } = &self.0[key];
+        let (context, message) = match payload {
+            Payload::Shared(whole) => (*context, whole.at(entry.buf, entry.len).into()),
+            _ => (*context, Payload::None),
+        };
+        if entry.flags.contains(Flags::MULTI_RECV) {
+            self.0.remove(key);
+        }
+        Completion::new(entry, message, context)
     }
 
     /// The raw contexts of the outstanding operations that were given `context`.
     pub fn find(&self, context: u64) -> impl Iterator<Item = usize> {
-        self.0.iter().filter(move |(_, loan)| loan.1 == context).map(|(key, _)| key + 1)
+        self.0.iter().filter(move |(_, loan)| loan.context == context).map(|(key, _)| key + 1)
     }
 }

@@ -35,7 +35,11 @@ impl Mr {
         let device = domain.device();
         let caps = &device.attr().caps;
         // An adapter refuses rights that it cannot serve. This library serves those.
-        let mut rights = access & Access::LOCAL_WRITE;
+        let mut rights = Access::empty();
+        rights.set(
+            Access::LOCAL_WRITE,
+            access.intersects(Access::LOCAL_WRITE | Access::REMOTE_WRITE),
+        );
         rights.set(
             Access::REMOTE_READ,
             caps.rdma_read && access.intersects(Access::REMOTE_READ | Access::SEND),

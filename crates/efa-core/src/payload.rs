@@ -6,7 +6,7 @@ use crate::{Buf, SharedBuf};
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub enum Payload {
-    /// None: an inject.
+    /// None: an inject, an atomic that fetches nothing, or a peer's write.
     #[default]
     None,
     /// One exclusive range.
@@ -19,7 +19,8 @@ pub enum Payload {
     SharedBufs(Vec<SharedBuf>),
 }
 
-/// What an operation can read: a [`Buf`], a [`SharedBuf`], or a `Vec` of up to four of either.
+/// What an operation can read: a [`Buf`], a [`SharedBuf`], a `Vec` of up to four of either,
+/// or `()` for no bytes.
 pub trait Source: sealed::Ranges + Into<Payload> {}
 
 /// What an operation can write: a [`Buf`], or a `Vec` of up to four.
@@ -64,3 +65,17 @@ source!(Buf, Buf, |buf| (std::slice::from_ref(buf), &[]));
 source!(SharedBuf, Shared, |buf| (&[], std::slice::from_ref(buf)));
 source!(Vec<Buf>, Bufs, |bufs| (bufs, &[]));
 source!(Vec<SharedBuf>, SharedBufs, |bufs| (&[], bufs));
+
+impl Source for () {}
+
+impl sealed::Ranges for () {
+    fn ranges(&self) -> (&[Buf], &[SharedBuf]) {
+        (&[], &[])
+    }
+}
+
+impl From<()> for Payload {
+    fn from((): ()) -> Self {
+        Self::None
+    }
+}

@@ -72,6 +72,8 @@ settings! {
         "The longest RDMA read; a longer fetch is cut into several. (Default: 1g)";
     min_read_size: usize = 1 << 20, "FI_EFA_INTER_MIN_READ_MESSAGE_SIZE", size(0..=usize::MAX),
         "The shortest message that its receiver fetches with RDMA read. (Default: 1m)";
+    min_read_write_size: usize = 65536, "FI_EFA_INTER_MIN_READ_WRITE_SIZE", size(0..=usize::MAX),
+        "The shortest write that its target fetches with RDMA read, where there is no RDMA write. (Default: 64k)";
     runt_size: usize = 0, "FI_EFA_RUNT_SIZE", size(0..=usize::MAX),
         "How many of the first bytes of such a message are sent without waiting for its receive. (Default: 0)";
     max_memcpy_size: usize = 4096, "FI_EFA_MAX_MEMCPY_SIZE", size(0..=usize::MAX),

@@ -5,7 +5,7 @@ use std::slice;
 
 use efa_device::{Access, Reader};
 
-use crate::{Buf, Domain, Error, MemoryKind, Mr, Refused};
+use crate::{Buf, Domain, Error, MemoryKind, Mr, Refused, RmaIov};
 
 /// A buffer that peers may read or write at any moment, and which is therefore no slice.
 #[derive(Debug)]
@@ -32,14 +32,9 @@ impl Window {
         self.buf
     }
 
-    /// The key that peers need.
-    pub fn key(&self) -> u64 {
-        self.mr.key()
-    }
-
-    /// The address by which peers name its first byte.
-    pub fn addr(&self) -> u64 {
-        self.buf.start().addr() as u64
+    /// What peers name it by.
+    pub fn iov(&self) -> RmaIov {
+        RmaIov { addr: self.buf.start().addr() as u64, len: self.size() as u64, key: self.mr.key() }
     }
 
     /// How many bytes it has.

@@ -93,6 +93,19 @@ impl Qp for AnyQp {
         dispatch!(self, qp => qp.write(route, local, to, immediate, token))
     }
 
+    #[inline]
+    fn write_copy(
+        &mut self,
+        route: &Route,
+        len: usize,
+        to: Remote,
+        immediate: Option<u32>,
+        token: u64,
+        fill: impl FnOnce(Writer<'_>),
+    ) -> Result<(), Refusal> {
+        dispatch!(self, qp => qp.write_copy(route, len, to, immediate, token, fill))
+    }
+
     #[inline(always)]
     fn flush(&mut self) {
         dispatch!(self, qp => qp.flush())

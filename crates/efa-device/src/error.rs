@@ -109,6 +109,7 @@ faults! {
     UNKNOWN_TO_PEER = 14 "the peer has not inserted this endpoint's address, which RDMA needs",
     UNREACHABLE = 15 "the peer never answered: on EC2, both instances need a security group that allows all traffic to and from itself",
     FEATURE_MISMATCH = 18 "the two queue pairs disagree on unsolicited write receive",
+    ABORTED = 4127 "the peer gave up its side of this operation",
 }
 
 impl std::error::Error for Fault {}

@@ -1,5 +1,6 @@
 //! Everything that knows the operating system.
 
+mod bell;
 #[allow(unsafe_code)]
 mod fork;
 mod host;
@@ -18,6 +19,9 @@ mod watch;
 pub use fork::Owner;
 #[cfg(feature = "verbs")]
 pub(crate) use fork::on_fork;
+mod wait_set;
+
+pub use bell::Bell;
 pub use host::{
     descriptor_limit, host_id, is_descriptor_limit, lockable_bytes, now, pci_adapters, random,
     sysfs_root,
@@ -26,4 +30,5 @@ pub use link::{Link, Message};
 pub use listener::Listener;
 pub use poller::{Poller, WaitHandle, wait_any};
 pub use shared::{Handle, Shareable, Shared};
+pub use wait_set::WaitSet;
 pub use watch::{Cursor, Watch, Watched};

@@ -105,6 +105,13 @@ impl<'a> Reader<'a> {
     }
 }
 
+impl Default for Reader<'_> {
+    #[inline]
+    fn default() -> Self {
+        Self::from(&[][..])
+    }
+}
+
 impl<'a> From<&'a [u8]> for Reader<'a> {
     #[inline]
     fn from(bytes: &'a [u8]) -> Self {

@@ -146,17 +146,24 @@ impl Port {
         }
     }
 
+    /// See [`Qp::arm`].
+    pub fn arm(&mut self) -> bool {
+        self.shm.as_mut().is_none_or(|shm| shm.arm()) && self.net.as_mut().is_none_or(Qp::arm)
+    }
+
+    /// See [`Qp::wait_handle`].
+    pub fn wait_handles(&self) -> impl Iterator<Item = os::WaitHandle<'_>> {
+        let shm = self.shm.as_ref().and_then(|shm| shm.wait_handle());
+        shm.into_iter().chain(self.net.as_ref().and_then(Qp::wait_handle))
+    }
+
     /// Sleeps until there may be something to poll, for at most `timeout`. It returns at once if
     /// the queue pairs cannot be [armed](Qp::arm).
     pub fn sleep(&mut self, timeout: Duration) {
-        if self.shm.as_mut().is_none_or(|shm| shm.arm()) && self.net.as_mut().is_none_or(Qp::arm) {
-            let shm = self.shm.as_ref().and_then(|shm| shm.wait_handle());
-            os::wait_any(
-                shm.into_iter().chain(self.net.as_ref().and_then(Qp::wait_handle)),
-                timeout,
-            );
+        if self.arm() {
+            os::wait_any(self.wait_handles(), timeout)
         } else {
-            std::thread::yield_now();
+            std::thread::yield_now()
         }
     }
 

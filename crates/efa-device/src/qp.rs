@@ -51,6 +51,20 @@ pub trait Qp: Send {
         token: u64,
     ) -> Result<(), Refusal>;
 
+    /// The same for at most a packet's length of bytes that `fill` writes, as for a
+    /// [`send`](Self::send). They need no registration.
+    fn write_copy(
+        &mut self,
+        _route: &Route,
+        _len: usize,
+        _to: Remote,
+        _immediate: Option<u32>,
+        _token: u64,
+        _fill: impl FnOnce(Writer<'_>),
+    ) -> Result<(), Refusal> {
+        Err(Refusal::Failed(Fault::UNSUPPORTED))
+    }
+
     /// Starts all posted requests.
     fn flush(&mut self);
 

@@ -6,21 +6,29 @@
 //!
 //! | Aspect | Job |
 //! |---|---|
-//! | `send`, `recv` | the caller's operations |
-//! | `arrive` | who sent a packet, and putting messages in order |
+//! | `send`, `recv`, `rma` | the caller's operations |
+//! | `arrive` | who sent a packet, and putting messages and atomics in order |
+//! | `greet` | handshakes, and what waits for one |
 //! | `deliver` | from a message's first packet to its completion |
-//! | `transmit` | whose turn it is, and control packets |
-//! | `segment` | cutting a message into packets |
-//! | `read` | messages that move by RDMA read |
-//! | `outcome` | device completions, refusals and failed peers |
+//! | `target` | peers' writes, reads and atomics |
+//! | `answer` | peers' answers to the caller's operations |
+//! | `transmit`, `control` | whose turn it is; the packets that keep the protocol going |
+//! | `read` | messages and writes that their receiver fetches |
+//! | `outcome` | device completions and refusals |
+//! | `failure` | operations and peers that fail |
 
+mod answer;
 mod arrive;
+mod control;
 mod deliver;
+mod failure;
+mod greet;
 mod outcome;
 mod read;
 mod recv;
-mod segment;
+mod rma;
 mod send;
+mod target;
 #[cfg(test)]
 mod tests;
 mod transmit;
@@ -34,14 +42,17 @@ use slab::Slab;
 
 use crate::EpAttr;
 use crate::matcher::Matcher;
+use crate::multi_recv::MultiRecv;
 use crate::peer::PeerId;
 use crate::peer_table::PeerTable;
 use crate::pke_pool::{PkeList, PkePool};
 use crate::pool::{Id, Pool};
+use crate::rdma::Rdma;
 use crate::recv::{Parked, Recv};
 use crate::request::Request;
 use crate::rxe::Rxe;
 use crate::txe::Txe;
+use crate::wire::Features;
 
 /// The protocol state of one endpoint.
 #[derive(Debug)]
@@ -52,7 +63,11 @@ pub(crate) struct Engine {
     matchers: [Matcher<Recv<Parked>, Id<Rxe>>; 2],
     /// The ranges of posted receives that have several.
     iov_lists: Slab<IovList>,
+    multi_recvs: Slab<MultiRecv>,
+    pub(crate) min_multi_recv: usize,
     txes: Pool<Txe>,
+    /// How many of `txes` answer peers' reads, and so take none of the caller's room.
+    responses: usize,
     rxes: Pool<Rxe>,
     pkes: PkePool,
     requests: Pool<Request>,
@@ -65,8 +80,10 @@ pub(crate) struct Engine {
     addr: Addr,
     settings: Settings,
     pub(crate) inject_size: usize,
-    /// The adapter has RDMA read, and the settings allow it.
-    can_read: bool,
+    /// What we tell peers that we can do.
+    features: Features,
+    /// An operation that the peer has no receive for fails, and is not sent again.
+    reports_rnr: bool,
     rng: fastrand::Rng,
     bad_packets: u64,
 }
@@ -75,9 +92,9 @@ pub(crate) struct Engine {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Usage {
-    /// Sends that are queued or under way.
+    /// Operations that are queued or under way, and answers to peers' reads.
     pub txes: usize,
-    /// Messages that are unexpected, claimed or partly received.
+    /// Messages that are unexpected or claimed, and messages and writes that are partly received.
     pub rxes: usize,
     /// Copies of packets that came unexpected or out of order, or were refused.
     pub pkes: usize,
@@ -98,13 +115,18 @@ impl Engine {
         settings.tx_size = attr.tx_size.unwrap_or(settings.tx_size).clamp(1, Settings::MAX_QUEUE);
         settings.rx_size = attr.rx_size.unwrap_or(settings.rx_size).clamp(1, Settings::MAX_QUEUE);
         settings.rx_window_size = settings.rx_window_size.max(1);
+        let features = greet::features(caps, attr, &settings);
+        let presumed = attr.homogeneous_peers.then(|| Rdma::between(features, features, true));
         Self {
             completions: Completions::default(),
-            peers: PeerTable::construct(av),
+            peers: PeerTable::construct(av, addr, presumed.unwrap_or_default()),
             matchers: Default::default(),
             iov_lists: Slab::new(),
+            multi_recvs: Slab::new(),
+            min_multi_recv: crate::MIN_MULTI_RECV,
             txes: Pool::default(),
-            rxes: Pool::default(),
+            responses: 0,
+            rxes: Pool::apart(),
             pkes: PkePool::default(),
             requests: Pool::default(),
             early: FxHashMap::default(),
@@ -112,7 +134,8 @@ impl Engine {
             due: None,
             addr,
             inject_size: crate::inject_size(caps),
-            can_read: caps.rdma_read && settings.use_device_rdma,
+            features,
+            reports_rnr: attr.reports_rnr,
             settings,
             rng: fastrand::Rng::with_seed(addr.connid.into()),
             bad_packets: 0,
@@ -122,14 +145,23 @@ impl Engine {
     /// Handles what has arrived, and posts what is ready.
     #[inline(always)]
     pub(crate) fn progress(&mut self, port: &mut Port) {
+        self.peers.notice_removals();
         port.poll(self);
         self.transmit(port);
     }
 
-    /// How long it may be left alone, unless the device has something.
-    pub(crate) fn idle_time(&self, port: &Port) -> Duration {
-        let due = self.due.filter(|_| !self.peers.busy.is_empty());
-        due.map_or(Duration::MAX, |due| due.saturating_sub(port.now()))
+    /// Ends each of the caller's calls that may have used the device or completed something.
+    #[inline(always)]
+    pub(crate) fn tend_sleepers(&mut self, port: &mut Port) {
+        if self.completions.has_sleepers() {
+            let due = self.due();
+            self.completions.tend_sleepers(port, due);
+        }
+    }
+
+    /// When it next has work, unless the device has something before.
+    pub(crate) fn due(&self) -> Duration {
+        self.due.filter(|_| !self.peers.busy.is_empty()).unwrap_or(Duration::MAX)
     }
 
     #[inline(always)]
@@ -162,9 +194,11 @@ impl Engine {
 
 /// Refuses more ranges than an operation takes.
 #[inline(always)]
-fn check_count(iovs: &[efa_core::Iov]) -> Result<(), efa_core::Error> {
+fn check_count<T>(iovs: &[T]) -> Result<(), efa_core::Error> {
     if iovs.len() > efa_core::IOV_LIMIT {
-        return Err(efa_core::Error::invalid("an operation takes at most four buffers"));
+        return Err(efa_core::Error::invalid(
+            "an operation takes at most four ranges on each side",
+        ));
     }
     Ok(())
 }

@@ -1,16 +1,19 @@
 //! The safe endpoint.
 
+mod rma;
+
 use std::ops::ControlFlow;
 use std::time::Duration;
 
 use efa_core::{
-    Addr, Av, Completion, CqSource, Desc, Destination, Domain, Error, Flags, Iov, Loans, Refused,
-    Side, Source,
+    Addr, Av, Bell, Buf, Cntr, Completion, CqSource, Desc, Destination, Domain, Eq, Error, Flags,
+    Iov, Loans, Match, Msg, Refused, Side, Source, WaitHandle,
 };
 
-use crate::{Claim, Envelope, EpAttr, Match, Msg, RawEp, Usage};
+use crate::{Claim, Envelope, EpAttr, RawEp, Usage};
 
-/// A reliable datagram endpoint: messages to and from any number of peers, each peer's in order.
+/// A reliable datagram endpoint: messages to and from any number of peers, each peer's in order,
+/// and reads, writes and atomics on their [`Window`](crate::Window)s.
 ///
 /// An operation takes its buffer and hands it back, with its [`Completion`] or in a [`Refused`].
 /// Its `context` is any number, and comes back too. Nothing moves unless the endpoint is
@@ -68,8 +71,7 @@ impl Ep {
     #[inline]
     pub fn inject(&mut self, bytes: &[u8], msg: Msg) -> Result<(), Error> {
         // SAFETY: an inject only reads, and has finished with the bytes when it returns.
-        let iov = unsafe { Iov::new(bytes.as_ptr(), bytes.len(), Desc::NONE) };
-        self.raw.send(&[iov], msg, 0, Flags::INJECT)
+        self.raw.send(&[unsafe { copied(bytes) }], msg, 0, Flags::INJECT)
     }
 
     /// Receives one message into `buf`. A longer one fills it, and fails with [`Error::Truncated`].
@@ -83,6 +85,48 @@ impl Ep {
         let post = |iovs: &[Iov], key| self.raw.recv(iovs, wanted, key, Flags::COMPLETION);
         // SAFETY: `buf` is exclusive, and a receive is over with its completion or with `raw`.
         unsafe { self.loans.lend(&self.domain, buf, context, post) }
+    }
+
+    /// Receives untagged messages into `buf`, one after another, until less of it is left than
+    /// [`set_min_multi_recv`](Self::set_min_multi_recv) says.
+    ///
+    /// Each completion has its message as a [`SharedBuf`](crate::SharedBuf), and the last has
+    /// [`Flags::MULTI_RECV`]. Once the others are dropped, that one's `unshare` gives `buf` back.
+    pub fn recv_multi(
+        &mut self,
+        buf: Buf,
+        wanted: Match,
+        context: u64,
+    ) -> Result<(), Refused<Buf>> {
+        let flags = Flags::COMPLETION | Flags::MULTI_RECV;
+        let post = |iovs: &[Iov], key| self.raw.recv(iovs, wanted, key, flags);
+        // SAFETY: as for `recv`. Messages have places of their own, and the last says that it is.
+        unsafe { self.loans.lend_multi(&self.domain, buf, context, post) }
+    }
+
+    /// See [`RawEp::set_min_multi_recv`].
+    pub fn set_min_multi_recv(&mut self, least: usize) {
+        self.raw.set_min_multi_recv(least);
+    }
+
+    /// See [`RawEp::bind_cntr`].
+    pub fn bind_cntr(&mut self, cntr: &Cntr, kinds: Flags) -> Result<(), Error> {
+        self.raw.bind_cntr(cntr, kinds)
+    }
+
+    /// See [`RawEp::bind_eq`].
+    pub fn bind_eq(&mut self, eq: &Eq, context: usize) {
+        self.raw.bind_eq(eq, context);
+    }
+
+    /// See [`RawEp::wait_cntr`].
+    pub fn wait_cntr(
+        &mut self,
+        cntr: &Cntr,
+        threshold: u64,
+        timeout: Duration,
+    ) -> Result<bool, Error> {
+        self.raw.wait_cntr(cntr, threshold, timeout)
     }
 
     /// Describes the message that a receive would take now.
@@ -149,4 +193,20 @@ impl CqSource for Ep {
     ) {
         self.raw.drain(side, max, |entry| take(self.loans.settle(entry)));
     }
+
+    fn arm(&mut self, side: Side, bell: &Bell) -> Duration {
+        self.raw.arm(side, bell)
+    }
+
+    fn wait_handles(&mut self, each: impl FnMut(WaitHandle<'_>)) {
+        self.raw.wait_handles(each);
+    }
+}
+
+/// # Safety
+/// The result goes to a call that only reads it, and has finished with it on return. `T` has no padding.
+#[inline(always)]
+unsafe fn copied<T>(values: &[T]) -> Iov {
+    // SAFETY: by the caller.
+    unsafe { Iov::new(values.as_ptr().cast(), size_of_val(values), Desc::NONE) }
 }

@@ -1,4 +1,4 @@
-//! The two ends of a message that moves by RDMA read (sections 4.1, 4.5 and 4.7).
+//! The two ends of a message or a write that moves by RDMA read (sections 4.1, 4.5 and 4.7).
 
 use efa_core::{Access, Domain, Error, Fault, Iov, Iovs, Pinned};
 use efa_device::{Remote, Sge};
@@ -68,7 +68,7 @@ pub(crate) struct Fetch {
 impl Fetch {
     /// `None` unless `source` covers the whole message, as it must even after a runt.
     pub(crate) fn new(source: RmaIovs, runt: usize, len: usize) -> Option<Self> {
-        let covered = source.iter().try_fold(0_u64, |total, iov| total.checked_add(iov.len))?;
+        let covered = source.size()?;
         let fetch = Self {
             source,
             next: runt,
@@ -77,7 +77,7 @@ impl Fetch {
             reads: 0,
             fault: None,
         };
-        (covered >= len as u64).then_some(fetch)
+        (covered >= len).then_some(fetch)
     }
 
     /// Makes as much of a receive reachable as a message of `len` bytes fills.
@@ -94,17 +94,18 @@ impl Fetch {
         };
     }
 
-    /// The next read: as long as both sides' current ranges and the device allow.
-    pub(crate) fn next_read(&self, max_len: usize) -> Option<(Sge, Remote)> {
-        let mut offset = self.next as u64;
-        let source = self.source.iter().find(|iov| {
-            let rest = offset.checked_sub(iov.len);
-            rest.inspect(|&rest| offset = rest).is_none()
-        })?;
-        let len = (source.len - offset).min(max_len as u64) as usize;
+    /// The offset, the most bytes and the source of the next read. `None` once all up to `end`
+    /// are posted.
+    pub(crate) fn next_source(&self, end: usize, max_len: usize) -> Option<(usize, usize, Remote)> {
+        let RmaIov { addr, len, key } = self.source.rest(self.next).filter(|_| self.next < end)?;
+        let len = (len as usize).min(max_len).min(end - self.next);
+        Some((self.next, len, Remote { addr, key: key as u32 }))
+    }
+
+    /// The first piece of `len` bytes from `offset` in the receive.
+    pub(crate) fn destination(&self, offset: usize, len: usize) -> Option<Sge> {
         let destination: efa_core::IovList = self.destination.iter().map(Pinned::iov).collect();
-        let local = destination.parts(self.next, len).next()?.sge()?;
-        Some((local, Remote { addr: source.addr.wrapping_add(offset), key: source.key as u32 }))
+        destination.parts(offset, len).next()?.sge()
     }
 
     pub(crate) fn note_posted(&mut self, local: Sge) {

@@ -1,12 +1,48 @@
 //! Posting one packet: a header, and a piece of the caller's buffer.
 
-use efa_core::{Iov, Iovs};
+use efa_core::{Granted, Iov, Iovs};
 use efa_device::{Caps, Outgoing, Port, Qp, Refusal, Route, Sge, Writer};
 
 use crate::peer::{Path, PeerId};
 use crate::pool::Pool;
-use crate::request::{Owner, Request};
+use crate::request::{Owner, Request, Work};
 use crate::wire::{self, Emit, Sender};
+
+/// What follows the header in a packet.
+pub(crate) trait Load: Copy {
+    fn size(&self) -> usize;
+
+    fn copy_out(self, to: &mut Writer<'_>);
+
+    /// It, if the device may fetch it by itself.
+    #[inline(always)]
+    fn as_sge(&self) -> Option<Sge> {
+        None
+    }
+}
+
+impl Load for &[u8] {
+    #[inline(always)]
+    fn size(&self) -> usize {
+        self.len()
+    }
+
+    #[inline(always)]
+    fn copy_out(self, to: &mut Writer<'_>) {
+        to.put_all(self);
+    }
+}
+
+/// Memory that a peer reads, with an offset and a length.
+impl Load for (&Granted<'_>, usize, usize) {
+    fn size(&self) -> usize {
+        self.2
+    }
+
+    fn copy_out(self, to: &mut Writer<'_>) {
+        self.0.copy_out(self.1, self.2, to);
+    }
+}
 
 /// The part of a caller's buffer that goes in one packet.
 #[derive(Clone, Copy)]
@@ -18,12 +54,21 @@ pub(crate) struct Piece<'a> {
     pub(crate) may_lend: bool,
 }
 
-impl Piece<'_> {
-    pub(crate) const EMPTY: Self = Self { iovs: &[], offset: 0, len: 0, may_lend: false };
+impl Load for Piece<'_> {
+    #[inline(always)]
+    fn size(&self) -> usize {
+        self.len
+    }
+
+    #[inline(always)]
+    fn copy_out(self, to: &mut Writer<'_>) {
+        self.iovs.copy_out(self.offset, self.len, to);
+    }
 
     #[inline(always)]
     fn as_sge(&self) -> Option<Sge> {
         match self.iovs {
+            _ if !self.may_lend => None,
             [only] => only.part(self.offset, self.len),
             many => many.parts(self.offset, self.len).next().filter(|iov| iov.size() == self.len),
         }?
@@ -121,13 +166,13 @@ impl<O: Outlet> Lane<'_, O> {
     pub(crate) fn post(
         &mut self,
         header: impl Emit + Copy,
-        piece: Piece<'_>,
+        load: impl Load,
         owner: Owner,
         requests: &mut Pool<Request>,
     ) -> Result<(), Refusal> {
         let sender = self.sender;
-        let tail = if self.is_pending && piece.may_lend { piece.as_sge() } else { None };
-        let copied = if tail.is_some() { 0 } else { piece.len };
+        let tail = if self.is_pending { load.as_sge() } else { None };
+        let copied = if tail.is_some() { 0 } else { load.size() };
         let header_len = wire::size(&header, &sender);
         let token = requests.next_id().to_wire().into();
         self.outlet.put(
@@ -136,11 +181,13 @@ impl<O: Outlet> Lane<'_, O> {
             #[inline(always)]
             move |mut packet| {
                 header.emit(&sender, &mut packet);
-                piece.iovs.copy_out(piece.offset, copied, &mut packet);
+                if tail.is_none() {
+                    load.copy_out(&mut packet);
+                }
             },
         )?;
         if self.is_pending {
-            requests.alloc(Request::construct(self.peer, owner, tail));
+            requests.alloc(Request::construct(self.peer, owner, Work::Packet { tail }));
         }
         Ok(())
     }

@@ -1,20 +1,25 @@
-//! Reliable tagged messages over EFA's RDM protocol v4.
+//! Reliable tagged messages, RMA and atomics over EFA's RDM protocol v4.
 //!
 //! Start with [`Ep`], the safe endpoint. [`RawEp`] is the same endpoint with libfabric's contract
 //! for buffers, and [`wire`] is the packet codec. `examples/pingpong.rs` is a whole program.
 
+mod cut;
 mod engine;
 #[allow(unsafe_code)]
 mod ep;
 mod fetch;
+mod inflow;
 mod lane;
+mod limits;
 mod matcher;
 mod msg;
+mod multi_recv;
 mod peer;
 mod peer_table;
 mod pke_pool;
 mod pool;
 mod raw_ep;
+mod rdma;
 mod recv;
 mod request;
 mod rxe;
@@ -25,5 +30,6 @@ pub mod wire;
 pub use efa_core::*;
 pub use engine::Usage;
 pub use ep::Ep;
-pub use msg::{Claim, Envelope, Match, Msg};
-pub use raw_ep::{EpAttr, Peek, RawEp, inject_size};
+pub use limits::{MIN_MULTI_RECV, atomic_size, inject_size};
+pub use msg::{Claim, Envelope};
+pub use raw_ep::{AtomicIovs, EpAttr, Peek, RawEp};

@@ -105,12 +105,7 @@ impl<R, M: Copy> Matcher<R, M> {
         })
     }
 
-    /// Takes the oldest receive that matches.
-    pub(crate) fn take_posted(&mut self, label: Label) -> Option<R> {
-        self.find_posted(label).map(|entry| self.remove_posted(entry))
-    }
-
-    /// Takes it only if `convert` makes something of it.
+    /// Takes the oldest receive that matches, if `convert` makes something of it.
     #[inline(always)]
     pub(crate) fn take_posted_if<T>(
         &mut self,
@@ -158,7 +153,7 @@ impl<R, M: Copy> Matcher<R, M> {
         self.posted.remove(entry).1
     }
 
-    /// Adds a message for which [`take_posted`](Self::take_posted) found nothing.
+    /// Adds a message for which [`take_posted_if`](Self::take_posted_if) found nothing.
     pub(crate) fn add_unexpected(&mut self, label: Label, message: M) {
         let entry = self.unexpected.insert((label, message));
         self.arrivals.push(entry, Key(0, 0));
@@ -177,10 +172,19 @@ impl<R, M: Copy> Matcher<R, M> {
     }
 
     fn take_indexed(&mut self, pattern: Pattern) -> Option<M> {
-        let entry = self.find_unexpected(pattern)?;
+        self.find_unexpected(pattern).map(|entry| self.remove_unexpected(entry))
+    }
+
+    /// Takes the message that `is_it`, by looking at all of them.
+    pub(crate) fn withdraw(&mut self, is_it: impl Fn(&M) -> bool) -> Option<M> {
+        let entry = self.unexpected.iter().find(|(_, (_, message))| is_it(message))?.0;
+        Some(self.remove_unexpected(entry))
+    }
+
+    fn remove_unexpected(&mut self, entry: usize) -> M {
         self.arrivals.remove(entry);
         self.indexes.iter_mut().for_each(|(_, index)| _ = index.remove(entry));
-        Some(self.unexpected.remove(entry).1)
+        self.unexpected.remove(entry).1
     }
 
     #[inline]
@@ -250,7 +254,7 @@ mod tests {
                         (got, take_first(&mut unexpected, |(label, _)| takes(&pattern, label)))
                     }
                     4..8 => {
-                        let got = matcher.take_posted(label);
+                        let got = matcher.take_posted_if(label, |&recv| Some(recv));
                         if got.is_none() {
                             matcher.add_unexpected(label, step);
                             unexpected.push((label, step));

@@ -3,30 +3,47 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use efa_core::{Addr, Error, FiAddr, Flags, Settings};
+use efa_core::{Addr, Error, FiAddr, Flags, Msg, Settings};
 use efa_device::{Caps, Route};
 
-use crate::msg::Msg;
 use crate::pool::Id;
+use crate::rdma::Rdma;
 use crate::request::Request;
 use crate::rxe::Rxe;
-use crate::txe::Txe;
-use crate::wire::{Features, Ids, PlainEager, Receipt, Sender};
+use crate::txe::{Bytes, Txe};
+use crate::wire::{self, Features, Ids, PlainEager, Receipt, Sender};
 
 /// A peer's index in its endpoint's table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct PeerId(pub(crate) u32);
 
 /// A packet that keeps the protocol going. It goes before any of the caller's.
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub(crate) enum Control {
     Handshake,
+    /// An empty write, which any peer's device takes, and which a stranger answers with a handshake.
+    Probe,
     Cts(Id<Rxe>),
+    /// A CTS for a read of ours.
+    ReadCts(Id<Txe>),
     Receipt(Receipt),
     Read(Id<Rxe>),
     Eor(Ids),
     ReadNack(Ids),
+    /// The old values for the peer's atomic with this `recv_id`.
+    AtomRsp(u32, Bytes),
+    Error(wire::PeerError),
     Resend(Id<Request>),
+}
+
+/// A failure that a peer is to hear of, if it can.
+#[derive(Debug)]
+pub(crate) struct BadNews {
+    pub(crate) op_id: u32,
+    pub(crate) ref_kind: u32,
+    /// The peer cannot hear it without this feature.
+    pub(crate) needs: Features,
+    pub(crate) error: Error,
 }
 
 /// The way to a peer, and what was decided once so that no packet has to.
@@ -102,6 +119,8 @@ impl Backoff {
 pub(crate) struct Peer {
     pub(crate) addr: Addr,
     pub(crate) fi_addr: FiAddr,
+    /// Which of the address vector's insertions `fi_addr` is from.
+    pub(crate) insertion: Option<u64>,
     /// The address vector's count of insertions when it last did not have this peer.
     pub(crate) missing_at: u64,
     /// Made for the first packet to it, and dropped when it fails.
@@ -113,8 +132,13 @@ pub(crate) struct Peer {
     pub(crate) is_greeted: bool,
     /// From its handshake.
     pub(crate) features: Option<Features>,
-    /// Its adapter and ours can do RDMA read together.
-    pub(crate) reads_from_us: bool,
+    pub(crate) rdma: Rdma,
+    /// It has been asked for its handshake.
+    pub(crate) is_asked: bool,
+    /// Reads and writes that wait for that, to know whether the adapters can do them.
+    pub(crate) undecided: Vec<Id<Txe>>,
+    /// What waits for it, to know whether it can be told.
+    pub(crate) untold: Vec<BadNews>,
 
     /// It is on the endpoint's list of peers with something to send.
     pub(crate) is_busy: bool,
@@ -131,10 +155,11 @@ pub(crate) struct Peer {
 }
 
 impl Peer {
-    pub(crate) fn construct(addr: Addr) -> Self {
+    pub(crate) fn construct(addr: Addr, rdma: Rdma) -> Self {
         Self {
             addr,
             fi_addr: FiAddr::UNKNOWN,
+            insertion: None,
             missing_at: 0,
             path: None,
             next_send_id: 0,
@@ -142,7 +167,10 @@ impl Peer {
             early: 0,
             is_greeted: false,
             features: None,
-            reads_from_us: false,
+            rdma,
+            is_asked: false,
+            undecided: Vec::new(),
+            untold: Vec::new(),
             is_busy: false,
             control: VecDeque::new(),
             sends: VecDeque::new(),
@@ -158,11 +186,26 @@ impl Peer {
         self.features.is_none_or(|features| features.contains(feature))
     }
 
-    /// The header with which `msg` can go at once, if nothing is queued and it needs no receipt.
+    /// The path on which an operation can go at once, since nothing is queued.
+    #[inline(always)]
+    pub(crate) fn free_path(&self) -> Option<&Path> {
+        self.path.as_ref().filter(|_| !self.is_busy)
+    }
+
+    /// That, and the header of `msg` if it needs no receipt.
     #[inline(always)]
     pub(crate) fn eager(&self, msg: &Msg) -> Option<(&Path, PlainEager)> {
-        let is_free = !self.is_busy && !msg.flags.contains(Flags::DELIVERY_COMPLETE);
         let rtm = PlainEager { msg_id: self.next_send_id, tag: msg.tag, cq_data: msg.data };
-        Some((self.path.as_ref().filter(|_| is_free)?, rtm))
+        Some((self.free_path().filter(|_| !msg.flags.contains(Flags::DELIVERY_COMPLETE))?, rtm))
+    }
+
+    /// The C provider forgets a peer whose address is removed, and needs the peer to do the same.
+    /// Two of ours do not: either side may remove the other, and they go on where they were.
+    pub(crate) fn note_removal(&mut self, local: Addr) {
+        if self.features.take_if(|features| !features.contains(Features::RMA_ERROR)).is_some() {
+            (self.next_send_id, self.next_recv_id) = (0, 0);
+            (self.is_greeted, self.is_asked, self.rdma) = (false, false, Rdma::default());
+            self.path.iter_mut().for_each(|path| path.choose_sender(local, None));
+        }
     }
 }

@@ -8,6 +8,7 @@ use efa_device::{Gid, Origin};
 use rustc_hash::FxHashMap;
 
 use crate::peer::{Peer, PeerId};
+use crate::rdma::Rdma;
 use crate::wire::Sender;
 
 /// An endpoint's peers. One is made when first needed, so an idle address costs nothing here.
@@ -23,10 +24,13 @@ pub(crate) struct PeerTable {
     pub(crate) busy: VecDeque<PeerId>,
     av: Av,
     removals_seen: u64,
+    local: Addr,
+    /// What a new peer is taken to offer.
+    presumed: Rdma,
 }
 
 impl PeerTable {
-    pub(crate) fn construct(av: &Av) -> Self {
+    pub(crate) fn construct(av: &Av, local: Addr, presumed: Rdma) -> Self {
         Self {
             peers: Vec::new(),
             by_fi_addr: Vec::new(),
@@ -35,12 +39,20 @@ impl PeerTable {
             busy: VecDeque::new(),
             av: av.clone(),
             removals_seen: av.removals(),
+            local,
+            presumed,
         }
     }
 
     #[inline(always)]
     pub(crate) fn av(&self) -> &Av {
         &self.av
+    }
+
+    /// A peer, while the address vector is in use too.
+    #[inline(always)]
+    pub(crate) fn with_av(&mut self, id: PeerId) -> (&mut Peer, &Av) {
+        (&mut self.peers[id.0 as usize], &self.av)
     }
 
     /// The peer that the caller means.
@@ -66,7 +78,8 @@ impl PeerTable {
         let addr = self.av.lookup(fi_addr)?;
         let id = self.find_or_add(addr);
         // A packet may have introduced it with less than its whole address.
-        (self[id].addr, self[id].fi_addr) = (addr, fi_addr);
+        self[id].addr = addr;
+        self.name(id, fi_addr);
         let index = fi_addr.0 as usize;
         self.by_fi_addr.resize(self.by_fi_addr.len().max(index + 1), None);
         self.by_fi_addr[index] = Some(id);
@@ -84,20 +97,31 @@ impl PeerTable {
         self.notice_removals();
         let insertions = self.av.insertions();
         if std::mem::replace(&mut self[id].missing_at, insertions) != insertions {
-            self[id].fi_addr = self.av.find(&self[id].addr).unwrap_or(FiAddr::UNKNOWN);
+            self.name(id, self.av.find(&self[id].addr).unwrap_or(FiAddr::UNKNOWN));
         }
         self[id].fi_addr
     }
 
-    /// A removed peer keeps its sequence numbers: it does not know that it was removed.
-    fn notice_removals(&mut self) {
-        if self.is_current() {
-            return;
+    fn name(&mut self, id: PeerId, fi_addr: FiAddr) {
+        (self[id].fi_addr, self[id].insertion) = (fi_addr, self.av.insertion(fi_addr));
+    }
+
+    #[inline(always)]
+    pub(crate) fn notice_removals(&mut self) {
+        if !self.is_current() {
+            self.forget_removed();
         }
+    }
+
+    #[cold]
+    fn forget_removed(&mut self) {
         self.removals_seen = self.av.removals();
         self.by_fi_addr.clear();
-        for peer in &mut self.peers {
-            (peer.fi_addr, peer.missing_at) = (FiAddr::UNKNOWN, 0);
+        for peer in self.peers.iter_mut().filter(|peer| peer.fi_addr != FiAddr::UNKNOWN) {
+            if peer.insertion.is_none() || self.av.insertion(peer.fi_addr) != peer.insertion {
+                (peer.fi_addr, peer.missing_at) = (FiAddr::UNKNOWN, 0);
+                peer.note_removal(self.local);
+            }
         }
     }
 
@@ -140,7 +164,7 @@ impl PeerTable {
     fn find_or_add(&mut self, addr: Addr) -> PeerId {
         *self.by_addr.entry(addr.id()).or_insert_with(|| {
             let id = PeerId(self.peers.len() as u32);
-            self.peers.push(Peer::construct(addr));
+            self.peers.push(Peer::construct(addr, self.presumed));
             self.by_qp.insert((addr.gid, addr.qpn), id);
             id
         })

@@ -59,6 +59,11 @@ impl<T> Default for Pool<T> {
 }
 
 impl<T> Pool<T> {
+    /// One whose ids differ from all of a default pool's, for packets that may name either.
+    pub(crate) fn apart() -> Self {
+        Self { entries: Slab::new(), generation: 1 << INDEX_BITS }
+    }
+
     /// The id that the next [`alloc`](Self::alloc) gives.
     #[inline(always)]
     pub(crate) fn next_id(&self) -> Id<T> {
@@ -71,7 +76,7 @@ impl<T> Pool<T> {
         debug_assert!(self.len() < POOL_LIMIT);
         let id = self.next_id();
         self.entries.insert((id, entry));
-        self.generation = self.generation.wrapping_add(1 << INDEX_BITS);
+        self.generation = self.generation.wrapping_add(2 << INDEX_BITS);
         id
     }
 

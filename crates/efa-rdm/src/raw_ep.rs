@@ -5,29 +5,27 @@ mod peek;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use efa_core::{Addr, Av, CqEntry, CqSource, Error, Flags, Iov, Side};
-use efa_device::{Caps, Port, QpAttr};
+use efa_core::{
+    Addr, Atomic, Av, Bell, Cntr, CqEntry, CqSource, Eq, Error, Flags, Iov, Match, Msg, RmaIov,
+    Settings, Side, WaitHandle,
+};
+use efa_device::Port;
 pub use peek::Peek;
 use rustc_hash::FxHashMap;
 
 use crate::engine::{Engine, Usage};
-use crate::msg::{Claim, Match, Msg};
+use crate::limits::MIN_PACKET;
+use crate::msg::Claim;
 
 /// The longest that closing waits for the device to deliver what peers are owed.
 const LINGER: Duration = Duration::from_secs(1);
-/// A delivery-complete tagged eager header with the raw address and CQ data.
-const MAX_EAGER_HEADER: usize = 72;
 
-/// The longest payload that an endpoint on a device with these capabilities can inject.
-pub fn inject_size(caps: &Caps) -> usize {
-    caps.packet_size.saturating_sub(MAX_EAGER_HEADER).min(4096)
-}
-
-/// How to open an endpoint. What is `None` comes from the domain's [`Settings`](crate::Settings).
+/// How to open an endpoint. What is `None` comes from the domain's [`Settings`],
+/// or is the C provider's default.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct EpAttr {
-    /// How many sends may be queued before one is refused.
+    /// How many sends, reads, writes and atomics may be queued before one is refused.
     pub tx_size: Option<usize>,
     /// How many receives may be posted before one is refused.
     pub rx_size: Option<usize>,
@@ -35,6 +33,38 @@ pub struct EpAttr {
     pub shm: Option<bool>,
     /// Whether a wait sleeps rather than spins. It costs peers on this host a fence per packet.
     pub may_sleep: bool,
+    /// Whether to use the adapter's RDMA.
+    pub use_device_rdma: Option<bool>,
+    /// Promises that all peers have this adapter and these options, so that RDMA need not wait for
+    /// a handshake. A target must then have inserted its initiator's address.
+    pub homogeneous_peers: bool,
+    /// How often the adapter itself retries a packet for which the peer has no receive; 7 is forever.
+    pub rnr_retry: Option<u8>,
+    /// An operation then fails with [`Fault::RNR`](crate::Fault::RNR), and is not sent again.
+    pub reports_rnr: bool,
+    /// Whether peers' writes with data use up no receive of the adapter's, where it can do that.
+    pub unsolicited_write_recv: Option<bool>,
+}
+
+impl EpAttr {
+    pub(crate) fn is_unsolicited(&self, settings: &Settings) -> bool {
+        self.unsolicited_write_recv.unwrap_or(settings.qp_attr().unsolicited_write_recv)
+    }
+}
+
+/// The memory of one atomic. All that it uses have as many elements.
+#[derive(Clone, Copy, Debug)]
+pub struct AtomicIovs<'a> {
+    /// What to do.
+    pub atomic: Atomic,
+    /// The operands, which are copied before the call returns.
+    pub operands: &'a [Iov],
+    /// Likewise the values to compare, or none.
+    pub compares: &'a [Iov],
+    /// Where the old values go, if they are wanted.
+    pub results: Option<&'a [Iov]>,
+    /// What to change. Lengths are in bytes.
+    pub target: &'a [RmaIov],
 }
 
 /// A reliable datagram endpoint that borrows its buffers.
@@ -57,11 +87,13 @@ impl RawEp {
     /// Opens an endpoint on the domain of `av`, ready for use.
     pub fn open(av: &Av, attr: &EpAttr) -> Result<Self, Error> {
         let (device, settings) = (av.domain().device(), av.domain().settings());
-        if device.attr().caps.packet_size < 256 {
+        if device.attr().caps.packet_size < MIN_PACKET {
             return Err(Error::invalid("protocol v4 needs packets of at least 256 bytes"));
         }
-        let mut qp_attr = QpAttr::default();
+        let mut qp_attr = settings.qp_attr();
         qp_attr.may_sleep = attr.may_sleep;
+        qp_attr.rnr_retry = attr.rnr_retry.unwrap_or(qp_attr.rnr_retry);
+        qp_attr.unsolicited_write_recv = attr.is_unsolicited(settings);
         let shm = attr.shm.unwrap_or(settings.enable_shm_transfer);
         let port = Port::open(device.clone(), &qp_attr, shm)?;
         let engine = Engine::construct(av, port.addr(), attr);
@@ -106,10 +138,70 @@ impl RawEp {
         context: usize,
         flags: Flags,
     ) -> Result<(), Error> {
-        self.engine.send(&mut self.port, iovs, Msg { flags: msg.flags | flags, ..msg }, context)
+        self.engine.send(&mut self.port, iovs, msg.with(flags), context)
     }
 
-    /// Receives one message into `iovs`. It heeds the flag [`COMPLETION`](Flags::COMPLETION).
+    /// Writes `iovs` to ranges of a peer that have as many bytes, with the `flags` of a send.
+    ///
+    /// Reads and writes have no order, among themselves or with messages.
+    #[inline(always)]
+    pub fn write(
+        &mut self,
+        iovs: &[Iov],
+        to: &[RmaIov],
+        msg: Msg,
+        context: usize,
+        flags: Flags,
+    ) -> Result<(), Error> {
+        self.engine.write(&mut self.port, iovs, to, msg.with(flags), context)
+    }
+
+    /// Fills `iovs` from ranges of a peer that have as many bytes.
+    #[inline(always)]
+    pub fn read(
+        &mut self,
+        iovs: &[Iov],
+        from: &[RmaIov],
+        msg: Msg,
+        context: usize,
+        flags: Flags,
+    ) -> Result<(), Error> {
+        self.engine.read(&mut self.port, iovs, from, msg.with(flags), context)
+    }
+
+    /// Changes elements of a peer's memory, each in one step, with the `flags` of a send.
+    ///
+    /// Atomics and messages to one peer take effect in the order of their calls.
+    #[inline]
+    pub fn atomic(
+        &mut self,
+        iovs: &AtomicIovs<'_>,
+        msg: Msg,
+        context: usize,
+        flags: Flags,
+    ) -> Result<(), Error> {
+        self.engine.atomic(&mut self.port, iovs, msg.with(flags), context)
+    }
+
+    /// Lets `cntr` count the operations of these `kinds`, which are among [`Cntr::KINDS`].
+    ///
+    /// Peers' reads and writes that the adapter serves are counted only if they bring data.
+    pub fn bind_cntr(&mut self, cntr: &Cntr, kinds: Flags) -> Result<(), Error> {
+        self.engine.completions.bind_cntr(cntr, kinds)
+    }
+
+    /// Sends `eq`, with `context`, the refusals that their peers cannot be told of.
+    pub fn bind_eq(&mut self, eq: &Eq, context: usize) {
+        self.engine.completions.bind_eq(eq, context);
+    }
+
+    /// Sets how little room makes a multi-receive full. See [`MIN_MULTI_RECV`](crate::MIN_MULTI_RECV).
+    pub fn set_min_multi_recv(&mut self, least: usize) {
+        self.engine.min_multi_recv = least;
+    }
+
+    /// Receives one message into `iovs`. It heeds the `flags` [`COMPLETION`](Flags::COMPLETION)
+    /// and [`MULTI_RECV`](Flags::MULTI_RECV).
     #[inline(always)]
     pub fn recv(
         &mut self,
@@ -124,7 +216,9 @@ impl RawEp {
     /// Fails the receive with this context with [`Error::Canceled`]. `false` if there is none, or
     /// a message has already matched it.
     pub fn cancel(&mut self, context: usize) -> bool {
-        self.engine.cancel(context)
+        let is_found = self.engine.cancel(context);
+        self.engine.tend_sleepers(&mut self.port);
+        is_found
     }
 
     /// Handles what has arrived and sends what is ready. Reading completions does this too.
@@ -148,11 +242,36 @@ impl RawEp {
     /// between polls.
     #[inline]
     pub fn wait(&mut self, timeout: Duration) -> Result<CqEntry, Error> {
+        self.wait_for(timeout, Self::poll)
+    }
+
+    /// Drives the endpoint until `cntr` has counted `threshold` successes, or one more failure.
+    /// Returns whether it was the former. Only this endpoint's counts can end a sleep.
+    pub fn wait_cntr(
+        &mut self,
+        cntr: &Cntr,
+        threshold: u64,
+        timeout: Duration,
+    ) -> Result<bool, Error> {
+        let errors = cntr.errors();
+        self.wait_for(timeout, |ep| {
+            ep.progress();
+            let is_reached = cntr.value() >= threshold;
+            (is_reached || cntr.errors() != errors).then_some(is_reached)
+        })
+    }
+
+    #[inline(always)]
+    fn wait_for<T>(
+        &mut self,
+        timeout: Duration,
+        mut poll: impl FnMut(&mut Self) -> Option<T>,
+    ) -> Result<T, Error> {
         const POLLS_BEFORE_SLEEP: u32 = 2000;
         let (mut start, mut polls) = (None, 0);
         loop {
-            if let Some(entry) = self.poll() {
-                return Ok(entry);
+            if let Some(found) = poll(self) {
+                return Ok(found);
             }
             polls += 1;
             if polls % 64 == 0 || polls > POLLS_BEFORE_SLEEP || timeout.is_zero() {
@@ -171,7 +290,7 @@ impl RawEp {
 
     /// Sleeps until progress may be possible. It must directly follow a call that made none.
     fn sleep(&mut self, timeout: Duration) {
-        let timeout = timeout.min(self.engine.idle_time(&self.port));
+        let timeout = timeout.min(self.engine.due().saturating_sub(self.port.now()));
         if !timeout.is_zero() {
             self.port.sleep(timeout);
         }
@@ -188,10 +307,24 @@ impl CqSource for RawEp {
         }
         self.engine.completions.drain(side, max, take);
     }
+
+    fn arm(&mut self, side: Side, bell: &Bell) -> Duration {
+        self.progress();
+        let due = self.engine.due();
+        self.engine.completions.arm(&mut self.port, due, side, bell)
+    }
+
+    fn wait_handles(&mut self, each: impl FnMut(WaitHandle<'_>)) {
+        self.port.wait_handles().for_each(each);
+    }
 }
 
 impl Drop for RawEp {
     fn drop(&mut self) {
+        // A forked child must not take its parent's packets.
+        if self.port.is_inherited() {
+            return;
+        }
         self.engine.stop_sending();
         let deadline = self.port.now() + LINGER;
         while self.engine.owes_packets() && self.port.now() < deadline {

@@ -4,6 +4,7 @@ use efa_core::{Completions, CqEntry, Error, FiAddr, Flags, Iov, IovList, Iovs};
 use slab::Slab;
 
 use crate::msg::{Envelope, kind_flag};
+use crate::multi_recv::MultiId;
 
 /// A receive with its ranges in `B`.
 #[derive(Clone, Copy, Debug)]
@@ -11,6 +12,8 @@ pub(crate) struct Recv<B = IovList> {
     pub(crate) iovs: B,
     pub(crate) context: usize,
     wants: Wants,
+    /// The multi-receive that it is a part of.
+    pub(crate) multi: Option<MultiId>,
 }
 
 /// Which outcomes of a receive are reported.
@@ -28,23 +31,25 @@ pub(crate) enum Parked {
     One([Iov; 1]),
     /// An index into the endpoint's lists.
     Many(usize),
+    /// It is a multi-receive, which has the range.
+    Multi,
 }
 
 impl Recv {
     pub(crate) const DISCARD: Self =
-        Self { iovs: IovList::new_const(), context: 0, wants: Wants::Nothing };
+        Self { iovs: IovList::new_const(), context: 0, wants: Wants::Nothing, multi: None };
 }
 
 impl<B> Recv<B> {
     #[inline(always)]
     pub(crate) fn new(iovs: B, context: usize, flags: Flags) -> Self {
         let wants = if flags.contains(Flags::COMPLETION) { Wants::All } else { Wants::Failure };
-        Self { iovs, context, wants }
+        Self { iovs, context, wants, multi: None }
     }
 
     #[inline(always)]
     pub(crate) fn with<C>(&self, iovs: C) -> Recv<C> {
-        Recv { iovs, context: self.context, wants: self.wants }
+        Recv { iovs, context: self.context, wants: self.wants, multi: self.multi }
     }
 }
 
@@ -54,7 +59,7 @@ impl Recv<Parked> {
     pub(crate) fn single(&self) -> Option<Recv<[Iov; 1]>> {
         match self.iovs {
             Parked::One(only) => Some(self.with(only)),
-            Parked::Many(_) => None,
+            Parked::Many(_) | Parked::Multi => None,
         }
     }
 
@@ -62,36 +67,46 @@ impl Recv<Parked> {
         self.with(match self.iovs {
             Parked::One(only) => IovList::from_slice(&only),
             Parked::Many(list) => lists.remove(list),
+            Parked::Multi => IovList::new(),
         })
     }
 }
 
 impl<B: AsRef<[Iov]>> Recv<B> {
-    /// Reports, if that is wanted, that all of `message` has come.
+    /// Reports, if that is wanted, that all of `message` has come. With `MULTI_RECV` in `flags` it
+    /// is always wanted.
     #[inline(always)]
-    pub(crate) fn complete(&self, message: Envelope, to: &mut Completions) {
+    pub(crate) fn complete(&self, message: Envelope, flags: Flags, to: &mut Completions) {
         let room = self.iovs.as_ref().total();
         if message.len > room {
-            self.fail(message, room, Error::Truncated { overflow: message.len - room }, to);
-        } else if self.wants == Wants::All {
-            to.push_rx(self.entry(message));
+            self.fail(message, flags, room, Error::Truncated { overflow: message.len - room }, to);
+        } else {
+            to.finish_rx(self.entry(message, flags), self.wants == Wants::All || !flags.is_empty());
         }
     }
 
     /// Reports a failure after `len` bytes.
     #[inline(always)]
-    pub(crate) fn fail(&self, message: Envelope, len: usize, error: Error, to: &mut Completions) {
-        if self.wants != Wants::Nothing {
-            to.push_rx(CqEntry { len, ..self.entry(message) }.failed(error));
-        }
+    pub(crate) fn fail(
+        &self,
+        message: Envelope,
+        flags: Flags,
+        len: usize,
+        error: Error,
+        to: &mut Completions,
+    ) {
+        to.finish_rx(CqEntry { len, ..self.entry(message, flags) }.failed(error), true);
+    }
+
+    pub(crate) fn is_discard(&self) -> bool {
+        self.wants == Wants::Nothing
     }
 
     #[inline(always)]
-    fn entry(&self, message: Envelope) -> CqEntry {
-        CqEntry {
-            buf: self.iovs.as_ref().first().map_or(0, Iov::addr),
-            ..message.entry(self.context)
-        }
+    fn entry(&self, message: Envelope, flags: Flags) -> CqEntry {
+        let entry = message.entry(self.context);
+        let buf = self.iovs.as_ref().first().map_or(0, Iov::addr);
+        CqEntry { buf, flags: entry.flags | flags, ..entry }
     }
 }
 

@@ -1,6 +1,6 @@
-//! A packet or a read that the device has accepted and not yet completed.
+//! A packet or an RDMA request that the device has accepted and not yet completed.
 
-use efa_device::Sge;
+use efa_device::{Remote, Sge};
 
 use crate::peer::PeerId;
 use crate::pke_pool::PkeList;
@@ -11,8 +11,8 @@ use crate::txe::{Report, Txe};
 /// Who cares how a request ends.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Owner {
-    /// It is a whole send, which therefore has no txe.
-    Eager(Report),
+    /// It is a whole operation, which therefore has no txe. A message has its `msg_id` here.
+    Whole(Report, Option<u32>),
     Txe(Id<Txe>),
     /// It asks for more of a message.
     Rxe(Id<Rxe>),
@@ -20,23 +20,40 @@ pub(crate) enum Owner {
     Read(Id<Rxe>),
     /// A peer waits for it, so closing does too.
     Answer,
+    /// Operations of ours wait for what it brings about.
+    Question,
     /// Nobody: if it fails, the peer has simply gone.
     Handshake,
 }
 
-/// What the token of a posted packet stands for.
+/// What a request is, as far as posting it again needs.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Work {
+    Packet {
+        tail: Option<Sge>,
+    },
+    Read,
+    /// Without `local` its bytes were copied.
+    Write {
+        local: Option<Sge>,
+        to: Remote,
+        immediate: Option<u32>,
+    },
+}
+
+/// What the token of a posted request stands for.
 #[derive(Debug)]
 pub(crate) struct Request {
     pub(crate) peer: PeerId,
     pub(crate) owner: Owner,
-    pub(crate) tail: Option<Sge>,
-    /// The packet, while it waits to be posted again because the peer had no receive for it.
+    pub(crate) work: Work,
+    /// Its copied bytes, while it waits to be posted again because the peer had no receive for it.
     pub(crate) refused: PkeList,
 }
 
 impl Request {
     #[inline(always)]
-    pub(crate) fn construct(peer: PeerId, owner: Owner, tail: Option<Sge>) -> Self {
-        Self { peer, owner, tail, refused: PkeList::default() }
+    pub(crate) fn construct(peer: PeerId, owner: Owner, work: Work) -> Self {
+        Self { peer, owner, work, refused: PkeList::default() }
     }
 }

@@ -1,33 +1,39 @@
-//! A message that did not go straight into a posted receive.
+//! A message or a write that was not finished by its first packet.
 
 use efa_core::{Error, FiAddr};
 
 use crate::fetch::Fetch;
+use crate::inflow::Inflow;
 use crate::msg::Envelope;
 use crate::peer::PeerId;
 use crate::pke_pool::PkeList;
 use crate::recv::Recv;
-use crate::wire::{Rtm, Transfer};
+use crate::wire::{RmaIovs, Rtm, Transfer};
 
-/// A receive entry: a message that is unexpected, or is more than one packet, or both.
+/// Where a transfer's bytes go.
+#[derive(Debug)]
+pub(crate) enum Dest {
+    /// Nowhere yet: no receive has matched it.
+    Unmatched,
+    Recv(Recv),
+    /// It is a write to these ranges. Their keys are checked again for each packet.
+    Window(RmaIovs),
+    /// It is a write whose region has closed, and what was granted is being dropped.
+    Closed,
+}
+
+/// A receive entry: an unexpected message, or a message or a write of more than one packet.
 #[derive(Debug)]
 pub(crate) struct Rxe {
     pub(crate) peer: PeerId,
     pub(crate) msg_id: u32,
-    pub(crate) send_id: u32,
     pub(crate) wants_receipt: bool,
     pub(crate) tag: Option<u64>,
     pub(crate) cq_data: Option<u64>,
-    pub(crate) len: usize,
-    /// How many bytes have arrived.
-    pub(crate) received: usize,
-    /// The sender may send up to this byte without another CTS.
-    pub(crate) granted: usize,
-    /// A CTS for it is queued.
-    pub(crate) is_asking: bool,
-    /// What has arrived, until there is a `recv` to put it in.
+    pub(crate) flow: Inflow,
+    /// What has arrived, until there is somewhere to put it.
     pub(crate) held: PkeList,
-    pub(crate) recv: Option<Recv>,
+    pub(crate) dest: Dest,
     /// While part of it is still to be read from the sender.
     pub(crate) fetch: Option<Box<Fetch>>,
     /// That of its claim.
@@ -36,8 +42,29 @@ pub(crate) struct Rxe {
 }
 
 impl Rxe {
+    #[inline]
+    pub(crate) fn construct(peer: PeerId, flow: Inflow, cq_data: Option<u64>) -> Self {
+        Self {
+            peer,
+            msg_id: 0,
+            wants_receipt: false,
+            tag: None,
+            cq_data,
+            flow,
+            held: PkeList::default(),
+            dest: Dest::Unmatched,
+            fetch: None,
+            ticket: None,
+            error: None,
+        }
+    }
+
     /// For the first packet of a message to arrive, which has `payload` bytes.
-    pub(crate) fn construct(peer: PeerId, rtm: &Rtm, payload: usize) -> Result<Self, &'static str> {
+    pub(crate) fn construct_for_message(
+        peer: PeerId,
+        rtm: &Rtm,
+        payload: usize,
+    ) -> Result<Self, &'static str> {
         let size = |len: u64| usize::try_from(len).or(Err("the message is too long for this host"));
         let mut fetch = None;
         let (len, granted, send_id, wants_receipt) = match rtm.transfer {
@@ -61,35 +88,16 @@ impl Rxe {
                 (len, runt, Some(send_id), false)
             }
         };
-        Ok(Self {
-            peer,
-            msg_id: rtm.msg_id,
-            send_id: send_id.unwrap_or(0),
-            wants_receipt,
-            tag: rtm.tag,
-            cq_data: rtm.cq_data,
-            len,
-            received: 0,
-            is_asking: false,
-            granted: granted.min(len),
-            held: PkeList::default(),
-            recv: None,
-            fetch: fetch.map(Box::new),
-            ticket: None,
-            error: None,
-        })
+        let flow = Inflow::new(len, granted, send_id.unwrap_or(0));
+        let (msg_id, tag, fetch) = (rtm.msg_id, rtm.tag, fetch.map(Box::new));
+        Ok(Self { msg_id, wants_receipt, tag, fetch, ..Self::construct(peer, flow, rtm.cq_data) })
     }
 
-    /// Counts a segment, and returns its offset. `None` if the sender had no right to send it.
-    pub(crate) fn accept(&mut self, offset: u64, len: usize) -> Option<usize> {
-        let offset = usize::try_from(offset).ok()?;
-        let allowed =
-            offset.checked_add(len)? <= self.granted && len <= self.granted - self.received;
-        allowed.then(|| self.received += len)?;
-        Some(offset)
+    pub(crate) fn is_write(&self) -> bool {
+        matches!(self.dest, Dest::Window(_) | Dest::Closed)
     }
 
     pub(crate) fn envelope(&self, source: FiAddr) -> Envelope {
-        Envelope { len: self.len, tag: self.tag, data: self.cq_data, source: source.known() }
+        Envelope { len: self.flow.len, tag: self.tag, data: self.cq_data, source: source.known() }
     }
 }

@@ -1,18 +1,23 @@
-//! A send that was not finished once posted.
+//! An operation that was not finished once posted.
 
-use efa_core::{Completions, CqEntry, Error, Flags, Iov, IovList, Iovs};
+use efa_core::{Atomic, Completions, CqEntry, Error, Flags, Iov, IovList, Iovs, Msg, Pinned};
+use smallvec::SmallVec;
 
 use crate::fetch::Offer;
+use crate::inflow::Inflow;
 use crate::lane::Piece;
-use crate::msg::{Msg, kind_flag};
-use crate::peer::PeerId;
+use crate::msg::kind_flag;
+use crate::peer::{BadNews, PeerId};
 use crate::pool::Id;
-use crate::wire::{Runt, Transfer};
+use crate::wire::{Features, PeerError, RmaIovs, Runt, Transfer, WriteTransfer};
+
+/// The operands or the results of an atomic. One element of each needs no allocation.
+pub(crate) type Bytes = SmallVec<[u8; 16]>;
 
 /// What the C provider asks for, and ignores.
 const CREDIT_REQUEST: u32 = 32;
 
-/// What a send's completion needs.
+/// What an operation's completion needs.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Report {
     context: usize,
@@ -20,24 +25,54 @@ pub(crate) struct Report {
 }
 
 impl Report {
+    /// For what has no completion.
+    pub(crate) const NONE: Self = Self { context: 0, flags: Flags::empty() };
+
+    /// `kind` is what the completion says that it was.
     #[inline(always)]
-    pub(crate) fn new(msg: &Msg, context: usize) -> Self {
-        Self { context, flags: Flags::SEND | kind_flag(msg.tag) | msg.flags & Flags::COMPLETION }
+    pub(crate) fn new(kind: Flags, msg: &Msg, context: usize) -> Self {
+        Self { context, flags: kind | msg.flags & Flags::COMPLETION }
     }
 
-    /// Reports how the send ended, unless it is a success that nobody asked to hear of.
+    #[inline(always)]
+    pub(crate) fn of_send(msg: &Msg, context: usize) -> Self {
+        Self::new(Flags::SEND | kind_flag(msg.tag), msg, context)
+    }
+
+    /// Reports how it ended, unless it is a success that nobody asked to hear of.
     #[inline(always)]
     pub(crate) fn complete(self, error: Option<Error>, to: &mut Completions) {
         let entry = CqEntry::new(self.context, self.flags.difference(Flags::COMPLETION));
         match error {
-            Some(error) => to.push_tx(entry.failed(error)),
-            None if self.flags.contains(Flags::COMPLETION) => to.push_tx(entry),
-            None => {}
+            Some(error) => to.finish_tx(entry.failed(error), true),
+            None => to.finish_tx(entry, self.flags.contains(Flags::COMPLETION)),
         }
     }
 }
 
-/// How far a send has come.
+/// What a txe does with its ranges.
+#[derive(Debug)]
+pub(crate) enum Op {
+    /// Sends them, with this tag.
+    Send(Option<u64>),
+    /// Writes them there.
+    Write(RmaIovs),
+    /// Fills them from there.
+    Read(RmaIovs, Inflow),
+    /// Sends the operands, and fills them with the old values if it `fetches`.
+    Atomic { target: RmaIovs, atomic: Atomic, operands: Bytes, fetches: bool },
+    /// It has none, and answers a peer's read of these ranges of ours.
+    Response(RmaIovs),
+}
+
+impl Op {
+    /// Whether bytes come back, rather than at most a receipt.
+    pub(crate) fn fetches(&self) -> bool {
+        matches!(self, Self::Read(..) | Self::Atomic { fetches: true, .. })
+    }
+}
+
+/// How far an operation has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stage {
     /// No packet is posted, so it has no `msg_id` and no subprotocol yet.
@@ -49,8 +84,10 @@ pub(crate) enum Stage {
     /// It waits for a CTS.
     AwaitingCts,
     /// It may send up to byte `until`.
-    Granted { recv_id: u32, until: usize },
-    /// All its packets are posted.
+    Granted { until: usize },
+    /// The device moves it by RDMA, and not all its requests are posted.
+    Rdma,
+    /// All its packets or requests are posted.
     Sent,
 }
 
@@ -60,7 +97,7 @@ pub(crate) struct Txe {
     pub(crate) peer: PeerId,
     pub(crate) iovs: IovList,
     pub(crate) len: usize,
-    pub(crate) tag: Option<u64>,
+    pub(crate) op: Op,
     pub(crate) cq_data: Option<u64>,
     pub(crate) report: Report,
     pub(crate) stage: Stage,
@@ -69,38 +106,72 @@ pub(crate) struct Txe {
     pub(crate) sent: usize,
     /// How many of its packets the device still has. The buffer is not the caller's until none.
     pub(crate) requests: u32,
-    pub(crate) awaits_receipt: bool,
+    /// The peer's name for it, once it has granted bytes.
+    pub(crate) recv_id: Option<u32>,
+    /// A packet of it has reached the peer.
+    pub(crate) has_arrived: bool,
+    /// It waits for a receipt, or for the bytes that it fetches.
+    pub(crate) awaits_answer: bool,
     pub(crate) awaits_eor: bool,
     pub(crate) offer: Option<Box<Offer>>,
+    /// What was registered for its RDMA.
+    pub(crate) pins: Vec<Pinned>,
     pub(crate) is_inject: bool,
     pub(crate) error: Option<Error>,
+    /// It has failed by itself, and the peer may be waiting for the rest of it.
+    pub(crate) is_abandoned: bool,
 }
 
 impl Txe {
-    pub(crate) fn construct(peer: PeerId, iovs: &[Iov], msg: &Msg, context: usize) -> Self {
+    #[inline]
+    pub(crate) fn construct(peer: PeerId, iovs: &[Iov], op: Op, msg: &Msg, report: Report) -> Self {
         Self {
             peer,
             iovs: IovList::from_slice(iovs),
             len: iovs.total(),
-            tag: msg.tag,
+            awaits_answer: op.fetches() || msg.flags.contains(Flags::DELIVERY_COMPLETE),
+            is_inject: msg.flags.contains(Flags::INJECT)
+                && matches!(op, Op::Send(_) | Op::Write(_)),
+            op,
             cq_data: msg.data,
-            report: Report::new(msg, context),
+            report,
             stage: Stage::New,
             msg_id: 0,
             sent: 0,
             requests: 0,
-            awaits_receipt: msg.flags.contains(Flags::DELIVERY_COMPLETE),
+            recv_id: None,
+            has_arrived: false,
             awaits_eor: false,
             offer: None,
-            is_inject: msg.flags.contains(Flags::INJECT),
+            pins: Vec::new(),
             error: None,
+            is_abandoned: false,
+        }
+    }
+
+    /// The `send_id` to ask a receipt for, if it wants one.
+    pub(crate) fn receipt(&self, id: Id<Self>) -> Option<u32> {
+        self.awaits_answer.then_some(id.to_wire())
+    }
+
+    /// The subprotocol of a write that is more than one packet.
+    pub(crate) fn long_write(&self, id: Id<Self>) -> WriteTransfer {
+        let (msg_length, send_id, receipt) = (self.len as u64, id.to_wire(), self.awaits_answer);
+        match self.offer.as_deref() {
+            Some(&Offer { source, .. }) => WriteTransfer::LongRead { msg_length, send_id, source },
+            None => WriteTransfer::LongCts {
+                msg_length,
+                send_id,
+                credit_request: CREDIT_REQUEST,
+                receipt,
+            },
         }
     }
 
     /// The header of its next request packet, and the byte at which such packets end.
     pub(crate) fn multi_packet(&self, id: Id<Self>, max_medium_size: usize) -> (Transfer, usize) {
         let (msg_length, seg_offset) = (self.len as u64, self.sent as u64);
-        let (send_id, receipt) = (id.to_wire(), self.awaits_receipt);
+        let (send_id, receipt) = (id.to_wire(), self.awaits_answer);
         let after_read_nack = self.stage == Stage::Nacked;
         if let Some(Offer { source, runt: end, .. }) = self.offer.as_deref() {
             let runt = (*end > 0).then_some(Runt { seg_offset, runt_length: *end as u64 });
@@ -134,9 +205,14 @@ impl Txe {
         self.stage = if self.sent == self.len { Stage::Sent } else { next };
     }
 
+    /// Whether none of it has gone to the device.
+    pub(crate) fn is_untouched(&self) -> bool {
+        matches!(self.stage, Stage::New | Stage::Rdma) && self.sent == 0
+    }
+
     /// Whether it cannot succeed without more from, or to, the peer.
     pub(crate) fn needs_peer(&self) -> bool {
-        self.stage != Stage::Sent || self.awaits_receipt || self.awaits_eor
+        self.stage != Stage::Sent || self.awaits_answer || self.awaits_eor
     }
 
     /// Whether the peer has all it needs to fetch the buffer, by a key that we cannot revoke.
@@ -144,6 +220,20 @@ impl Txe {
         self.stage == Stage::Sent
             && self.awaits_eor
             && self.offer.as_ref().is_some_and(|offer| !offer.is_revocable())
+    }
+
+    /// What its peer must hear, if it was abandoned.
+    pub(crate) fn bad_news(&self) -> Option<BadNews> {
+        let error = self.error.as_ref().filter(|_| self.is_abandoned)?.clone();
+        let is_ordered = matches!(self.op, Op::Send(_) | Op::Atomic { .. });
+        let (op_id, ref_kind) = match self.recv_id {
+            Some(recv_id) => (recv_id, PeerError::OPERATION),
+            None if !is_ordered => return None,
+            None if self.has_arrived => (self.msg_id, PeerError::MESSAGE),
+            None => (self.msg_id, PeerError::SKIP),
+        };
+        let needs = if is_ordered { Features::PEER_ERROR } else { Features::RMA_ERROR };
+        Some(BadNews { op_id, ref_kind, needs, error })
     }
 
     pub(crate) fn is_over(&self) -> bool {

@@ -14,11 +14,13 @@ mod rma;
 mod rtm;
 
 pub use control::{AtomRsp, Cts, CtsData, Ids, PeerError, ReadRsp, Receipt};
+pub use efa_core::RmaIov;
 use efa_device::{Addr, Reader, Writer};
 use fields::{Base, Count};
 pub(crate) use fields::{Emit, Out};
 pub use handshake::{Features, Handshake};
-pub use req::{RmaIov, RmaIovs};
+pub use req::RmaIovs;
+pub(crate) use rma::PlainWrite;
 pub use rma::{AtomicKind, Rta, Rtr, Rtw, WriteTransfer};
 pub(crate) use rtm::PlainEager;
 pub use rtm::{Rtm, Runt, Transfer};
@@ -143,6 +145,20 @@ pub(crate) fn size(body: &impl Emit, sender: &Sender) -> usize {
     let mut count = Count(0);
     body.emit(sender, &mut count);
     count.0
+}
+
+impl Body {
+    /// Its place in the order of its sender's messages and atomics, if it has one.
+    #[inline]
+    pub(crate) fn msg_id(&self) -> Option<u32> {
+        match *self {
+            Self::Rtm(Rtm { msg_id, .. }) | Self::Rta(Rta { msg_id, .. }) => Some(msg_id),
+            Self::PeerError(PeerError { op_id, ref_kind, .. }) => {
+                [PeerError::MESSAGE, PeerError::SKIP].contains(&ref_kind).then_some(op_id)
+            }
+            _ => None,
+        }
+    }
 }
 
 impl Emit for Body {

@@ -21,6 +21,12 @@ impl CqSource for Endpoint {
         self.times_driven += 1;
         _ = std::iter::from_fn(|| self.completions.pop(side)).take(max).try_for_each(take);
     }
+
+    fn arm(&mut self, _: Side, _: &Bell) -> std::time::Duration {
+        std::time::Duration::ZERO
+    }
+
+    fn wait_handles(&mut self, _: impl FnMut(WaitHandle<'_>)) {}
 }
 
 /// Sends have contexts below 100, and those that end in 9 have failed.
@@ -29,8 +35,8 @@ fn endpoint(contexts: impl IntoIterator<Item = usize>) -> Endpoint {
     for context in contexts {
         let entry = CqEntry::new(context, Flags::empty());
         let entry = if context % 10 == 9 { entry.failed(Error::Canceled) } else { entry };
-        let push = if context < 100 { Completions::push_tx } else { Completions::push_rx };
-        push(&mut endpoint.completions, entry);
+        let push = if context < 100 { Completions::finish_tx } else { Completions::finish_rx };
+        push(&mut endpoint.completions, entry, true);
     }
     endpoint
 }

@@ -13,12 +13,16 @@ const REFUSED: Fault = Fault::BAD_REMOTE_KEY;
 const BOTH: Access = Access::REMOTE_READ.union(Access::REMOTE_WRITE);
 
 fn write(domain: &Domain, key: u64, to: u64, bytes: &[u8]) -> Result<(), Fault> {
-    domain.remote_write(key, to, bytes.into())
+    let range = RmaIov { addr: to, len: bytes.len() as u64, key };
+    domain.granted(&[range], Access::REMOTE_WRITE).map(|granted| granted.copy_in(0, bytes.into()))
 }
 
 fn read(domain: &Domain, key: u64, from: u64, len: usize) -> Result<Vec<u8>, Fault> {
     let mut bytes = vec![0; len.min(64)];
-    domain.remote_read(key, from, len, &mut bytes.as_mut_slice().into()).map(|()| bytes)
+    let granted =
+        domain.granted(&[RmaIov { addr: from, len: len as u64, key }], Access::REMOTE_READ)?;
+    granted.copy_out(0, len, &mut bytes.as_mut_slice().into());
+    Ok(bytes)
 }
 
 fn window(domain: &Domain, len: usize, access: Access) -> Window {
@@ -33,7 +37,7 @@ fn a_key_opens_its_window_and_not_the_rest_of_the_allocation() {
         let mut middle = before.split_off(8).unwrap();
         let after = middle.split_off(8).unwrap();
         let window = Window::open(&domain, middle, BOTH).unwrap();
-        let (key, at) = (window.key(), window.addr());
+        let (key, at) = (window.iov().key, window.iov().addr);
 
         for (at, len) in [(at - 1, 1), (at - 1, 4), (at, 9), (at + 8, 1), (0, 1), (u64::MAX, 2)] {
             assert_eq!(write(&domain, key, at, &vec![9; len]), Err(REFUSED));
@@ -56,7 +60,7 @@ fn a_key_allows_only_the_access_that_was_asked_for() {
     let domain = domain();
     for access in [Access::empty(), Access::REMOTE_READ, Access::REMOTE_WRITE, BOTH] {
         let window = window(&domain, 8, access);
-        let (key, at) = (window.key(), window.addr());
+        let (key, at) = (window.iov().key, window.iov().addr);
         assert_eq!(read(&domain, key, at, 8).is_ok(), access.contains(Access::REMOTE_READ));
         assert_eq!(write(&domain, key, at, b"x").is_ok(), access.contains(Access::REMOTE_WRITE));
     }
@@ -81,7 +85,8 @@ fn closing_waits_for_a_write_in_progress_and_stops_later_ones() {
     let fills = [vec![1; LEN], vec![2; LEN]];
     for _ in 0..20 {
         let window = window(&domain, LEN, BOTH);
-        let (key, at, (written, first_write)) = (window.key(), window.addr(), mpsc::channel());
+        let (key, at, (written, first_write)) =
+            (window.iov().key, window.iov().addr, mpsc::channel());
         let buf = thread::scope(|scope| {
             scope.spawn(|| {
                 for _ in fills.iter().cycle().map_while(|fill| write(&domain, key, at, fill).ok()) {

@@ -64,16 +64,6 @@ impl SimQp {
         Ok(())
     }
 
-    fn check_rdma(&self, is_offered: bool, local: Sge) -> Result<(), Refusal> {
-        if !is_offered {
-            Err(Refusal::Failed(Fault::UNSUPPORTED))
-        } else if local.range().len() > self.caps.max_rdma_size {
-            Err(Refusal::Failed(Fault::TOO_LONG))
-        } else {
-            Ok(())
-        }
-    }
-
     fn count_routes(&self, to: &Addr, change: isize) {
         if let Some(station) = self.net.world().station(&self.addr) {
             station.count_routes(to.gid, change);
@@ -96,13 +86,31 @@ impl SimQp {
             Report::Completed(request, result) => {
                 self.slots += 1;
                 let unsent = match (&request.work, result) {
-                    (Work::Send { head, .. }, Err(Fault::RNR)) => &head[..],
+                    (Work::Send { head, .. } | Work::Write { head, .. }, Err(Fault::RNR)) => {
+                        &head[..]
+                    }
                     _ => &[],
                 };
                 sink.completed(request.token, result, unsent.into());
             }
         }
     }
+}
+
+fn check_rdma(is_offered: bool, len: usize, limit: usize) -> Result<(), Refusal> {
+    if !is_offered {
+        Err(Refusal::Failed(Fault::UNSUPPORTED))
+    } else if len > limit {
+        Err(Refusal::Failed(Fault::TOO_LONG))
+    } else {
+        Ok(())
+    }
+}
+
+fn filled(len: usize, fill: impl FnOnce(Writer<'_>)) -> Vec<u8> {
+    let mut bytes = vec![STALE; len];
+    fill(bytes.as_mut_slice().into());
+    bytes
 }
 
 impl Drop for SimQp {
@@ -141,15 +149,11 @@ impl Qp for SimQp {
         if len.saturating_add(tail.map_or(0, |tail| tail.range().len())) > self.caps.packet_size {
             return Err(Refusal::Failed(Fault::TOO_LONG));
         }
-        self.post(route, token, || {
-            let mut head = vec![STALE; len];
-            fill(head.as_mut_slice().into());
-            Work::Send { head, tail }
-        })
+        self.post(route, token, || Work::Send { head: filled(len, fill), tail })
     }
 
     fn read(&mut self, route: &Route, local: Sge, from: Remote, token: u64) -> Result<(), Refusal> {
-        self.check_rdma(self.caps.rdma_read, local)?;
+        check_rdma(self.caps.rdma_read, local.range().len(), self.caps.max_rdma_size)?;
         self.post(route, token, || Work::Read { local, from })
     }
 
@@ -161,8 +165,26 @@ impl Qp for SimQp {
         immediate: Option<u32>,
         token: u64,
     ) -> Result<(), Refusal> {
-        self.check_rdma(self.caps.rdma_write, local)?;
-        self.post(route, token, || Work::Write { local, to, immediate })
+        check_rdma(self.caps.rdma_write, local.range().len(), self.caps.max_rdma_size)?;
+        self.post(route, token, || Work::Write { head: vec![], local: Some(local), to, immediate })
+    }
+
+    fn write_copy(
+        &mut self,
+        route: &Route,
+        len: usize,
+        to: Remote,
+        immediate: Option<u32>,
+        token: u64,
+        fill: impl FnOnce(Writer<'_>),
+    ) -> Result<(), Refusal> {
+        check_rdma(self.caps.rdma_write, len, self.caps.packet_size)?;
+        self.post(route, token, || Work::Write {
+            head: filled(len, fill),
+            local: None,
+            to,
+            immediate,
+        })
     }
 
     fn flush(&mut self) {

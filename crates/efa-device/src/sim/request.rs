@@ -3,17 +3,29 @@
 use crate::{Addr, Remote, Sge};
 
 pub(super) enum Work {
-    Send { head: Vec<u8>, tail: Option<Sge> },
-    Read { local: Sge, from: Remote },
-    Write { local: Sge, to: Remote, immediate: Option<u32> },
+    Send {
+        head: Vec<u8>,
+        tail: Option<Sge>,
+    },
+    Read {
+        local: Sge,
+        from: Remote,
+    },
+    /// Of `head` if there is no `local`.
+    Write {
+        head: Vec<u8>,
+        local: Option<Sge>,
+        to: Remote,
+        immediate: Option<u32>,
+    },
 }
 
 impl Work {
     /// The caller's memory that it names.
     pub(super) fn local(&self) -> Option<Sge> {
         match *self {
-            Self::Send { tail, .. } => tail,
-            Self::Read { local, .. } | Self::Write { local, .. } => Some(local),
+            Self::Send { tail: local, .. } | Self::Write { local, .. } => local,
+            Self::Read { local, .. } => Some(local),
         }
     }
 

@@ -191,6 +191,19 @@ impl Qp for VerbsQp {
         self.rdma_post(self.caps.rdma_write, route, Work::Write(to, immediate), local, token)
     }
 
+    #[inline]
+    fn write_copy(
+        &mut self,
+        route: &Route,
+        len: usize,
+        to: Remote,
+        immediate: Option<u32>,
+        token: u64,
+        fill: impl FnOnce(Writer<'_>),
+    ) -> Result<(), Refusal> {
+        self.copy_post(route, Work::Write(to, immediate), len, token, fill)
+    }
+
     #[inline(always)]
     fn flush(&mut self) {
         if self.ledger.tx.has_batch() {

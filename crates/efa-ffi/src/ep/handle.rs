@@ -1,8 +1,9 @@
 //! How a completion queue reaches an endpoint.
 
 use std::ops::ControlFlow;
+use std::time::Duration;
 
-use efa_ext::{CqEntry, CqSource, Side};
+use efa_ext::{Bell, CqEntry, CqSource, Side, WaitHandle};
 
 use super::Ep;
 use crate::object::Ref;
@@ -34,5 +35,15 @@ impl CqSource for Handle {
                 |raw| raw.drain(side, max, take),
             );
         }
+    }
+
+    fn arm(&mut self, side: Side, bell: &Bell) -> Duration {
+        // SAFETY: by `new`.
+        unsafe { self.ep.with_enabled(self.locked, |raw| raw.arm(side, bell)) }
+    }
+
+    fn wait_handles(&mut self, each: impl FnMut(WaitHandle<'_>)) {
+        // SAFETY: by `new`.
+        unsafe { self.ep.with_enabled(self.locked, |raw| raw.wait_handles(each)) }
     }
 }

@@ -1,6 +1,6 @@
 //! What the device reports: who sent each packet, and putting their messages in order.
 
-use efa_core::{Addr, Fault, Iovs};
+use efa_core::{Addr, Fault, Flags, Iovs};
 use efa_device::{Origin, Reader, Sink};
 
 use super::Engine;
@@ -9,8 +9,7 @@ use crate::msg::Envelope;
 use crate::peer::{Control, PeerId};
 use crate::pool::Id;
 use crate::recv::Recv;
-use crate::txe::{Stage, Txe};
-use crate::wire::{Body, Cts, Features, Handshake, Header, PlainEager, Receipt, Rtm};
+use crate::wire::{Body, Header, PlainEager, PlainWrite, Sender};
 
 /// Why a well-formed packet is dropped.
 pub(super) enum Bad {
@@ -33,8 +32,13 @@ impl Sink for Engine {
         self.on_completion(Id::from_wire(token as u32), result, unsent);
     }
 
-    fn written(&mut self, from: Origin<'_>, _: usize, _: u32) {
-        self.drop_packet(&from, &"a remote write's immediate has no completion queue");
+    #[inline(always)]
+    fn written(&mut self, from: Origin<'_>, len: usize, immediate: u32) {
+        let peer = self
+            .peers
+            .recall(&from, None)
+            .or_else(|| self.peers.identify(&from, &Sender::default()));
+        self.note_written(peer, len, Some(immediate.into()));
     }
 
     fn gone(&mut self, peer: &Addr) {
@@ -56,13 +60,31 @@ impl Engine {
         let source = self.peers.fi_addr(id).known();
         recv.complete(
             Envelope { len: packet.len(), tag, data: cq_data, source },
+            Flags::empty(),
             &mut self.completions,
         );
         Some(())
     }
 
+    /// The next most usual: a whole write, from a known peer, that is allowed.
+    #[inline(always)]
+    fn store_at_once(&mut self, from: &Origin<'_>, mut packet: Reader<'_>) -> Option<()> {
+        let (PlainWrite { target, cq_data }, connid) = PlainWrite::parse(&mut packet)?;
+        let id = self.peers.recall(from, connid).filter(|&id| !self.peers[id].is_banned)?;
+        self.store(&[target], packet).ok()?;
+        self.note_written(Some(id), packet.len(), cq_data);
+        Some(())
+    }
+
     #[inline(never)]
     fn receive(&mut self, from: Origin<'_>, packet: Reader<'_>) {
+        if self.store_at_once(&from, packet).is_none() {
+            self.receive_any(from, packet);
+        }
+    }
+
+    #[inline(never)]
+    fn receive_any(&mut self, from: Origin<'_>, packet: Reader<'_>) {
         let mut payload = packet;
         let Header { body, sender } = match Header::parse(&mut payload) {
             Ok(header) => header,
@@ -79,7 +101,11 @@ impl Engine {
         if !std::mem::replace(&mut self.peers[id].is_greeted, true) {
             self.peers.wake(id).control.push_back(Control::Handshake);
         }
-        match self.dispatch(id, &body, packet, payload) {
+        let result = match body.msg_id() {
+            Some(msg_id) => self.order(id, msg_id, &body, packet, payload),
+            None => self.dispatch(id, &body, payload),
+        };
+        match result {
             Ok(()) => {}
             Err(Bad::Stray(why)) => self.drop_packet(&from, &why),
             Err(Bad::Fatal(why)) => {
@@ -90,29 +116,24 @@ impl Engine {
     }
 
     #[inline]
-    fn dispatch(
-        &mut self,
-        id: PeerId,
-        body: &Body,
-        packet: Reader<'_>,
-        payload: Reader<'_>,
-    ) -> Result<(), Bad> {
+    fn dispatch(&mut self, id: PeerId, body: &Body, payload: Reader<'_>) -> Result<(), Bad> {
         match body {
-            Body::Rtm(rtm) => self.on_rtm(id, rtm, packet, payload),
+            Body::Rtm(rtm) => self.on_rtm(id, rtm, payload),
+            Body::Rtw(rtw) => self.on_rtw(id, rtw, payload),
+            Body::Rtr(rtr) => self.on_rtr(id, rtr),
+            Body::Rta(rta) => self.on_rta(id, rta, payload),
             Body::CtsData(data) => self.on_cts_data(id, data, payload),
             Body::Cts(cts) => self.on_cts(id, cts),
+            Body::ReadRsp(answer) => self.on_read_rsp(id, answer, payload),
+            Body::AtomRsp(answer) => self.on_atom_rsp(id, answer, payload),
             Body::Receipt(receipt) => self.on_receipt(id, receipt),
             Body::Eor(ids) => self.on_eor(id, ids),
             Body::ReadNack(ids) => self.on_read_nack(id, ids),
+            Body::PeerError(news) => self.on_peer_error(id, news),
             Body::Handshake(handshake) => {
                 self.on_handshake(id, handshake);
                 Ok(())
             }
-            // An empty write only asks for the handshake.
-            Body::Rtw(write) if write.target.is_empty() => Ok(()),
-            // It has a place in the order of messages, so none after it could be delivered.
-            Body::Rta(_) => Err(Bad::Fatal("the peer sent an atomic, which this endpoint lacks")),
-            _ => Err(Bad::Stray("this endpoint does not offer its operation")),
         }
     }
 
@@ -126,24 +147,25 @@ impl Engine {
         }
     }
 
-    /// Messages begin in the order of their ids, at any distance from the one expected.
-    fn on_rtm(
+    /// Messages and atomics begin in the order of their ids, at any distance from the one expected.
+    fn order(
         &mut self,
         id: PeerId,
-        rtm: &Rtm,
+        msg_id: u32,
+        body: &Body,
         packet: Reader<'_>,
         payload: Reader<'_>,
     ) -> Result<(), Bad> {
         let peer = &mut self.peers[id];
-        if (rtm.msg_id.wrapping_sub(peer.next_recv_id) as i32) > 0 {
-            let packets = self.early.entry((id, rtm.msg_id)).or_insert_with(|| {
+        if (msg_id.wrapping_sub(peer.next_recv_id) as i32) > 0 {
+            let packets = self.early.entry((id, msg_id)).or_insert_with(|| {
                 peer.early += 1;
                 Default::default()
             });
             self.pkes.alloc(packets, 0, packet);
             return Ok(());
         }
-        self.on_rtm_in_order(id, rtm, payload)?;
+        self.dispatch(id, body, payload)?;
         while self.peers[id].early > 0 && self.replay_next(id)? {}
         Ok(())
     }
@@ -156,8 +178,8 @@ impl Engine {
         let mut result = Ok(());
         while let Some((_, bytes)) = self.pkes.detach(&mut packets) {
             let mut payload = Reader::from(&bytes[..]);
-            if let Ok(Header { body: Body::Rtm(rtm), .. }) = Header::parse(&mut payload)
-                && let Err(fatal @ Bad::Fatal(_)) = self.on_rtm_in_order(id, &rtm, payload)
+            if let Ok(Header { body, .. }) = Header::parse(&mut payload)
+                && let Err(fatal @ Bad::Fatal(_)) = self.dispatch(id, &body, payload)
             {
                 result = Err(fatal);
             }
@@ -166,45 +188,19 @@ impl Engine {
         result.map(|()| true)
     }
 
-    fn on_handshake(&mut self, id: PeerId, handshake: &Handshake) {
-        // The first generation of adapters reads only from its own kind.
-        let is_first = |version| version == 0xefa0;
-        let ours = self.av().domain().device().attr().caps.version;
-        let alike =
-            handshake.device_version.is_none_or(|theirs| is_first(theirs) == is_first(ours));
-        let peer = &mut self.peers[id];
-        peer.reads_from_us =
-            self.can_read && alike && handshake.features.contains(Features::RDMA_READ);
-        peer.features = Some(handshake.features);
-        if let Some(path) = &mut peer.path {
-            path.choose_sender(self.addr, peer.features);
+    /// Uses up `msg_id`, which must be the peer's next.
+    pub(super) fn take_turn(&mut self, id: PeerId, msg_id: u32) -> Result<(), Bad> {
+        let next = &mut self.peers[id].next_recv_id;
+        if *next != msg_id {
+            return Err(Bad::Stray("its message id is used up"));
         }
-    }
-
-    /// The send that a peer's packet names.
-    pub(super) fn peers_txe(&mut self, peer: PeerId, send_id: u32) -> Result<&mut Txe, Bad> {
-        let txe = self.txes.get_mut(Id::from_wire(send_id));
-        txe.filter(|txe| txe.peer == peer && txe.error.is_none())
-            .ok_or(Bad::Stray("it names no send"))
-    }
-
-    fn on_cts(&mut self, id: PeerId, cts: &Cts) -> Result<(), Bad> {
-        let txe = self.peers_txe(id, cts.send_id)?;
-        if txe.stage != Stage::AwaitingCts || cts.recv_length == 0 {
-            return Err(Bad::Fatal("the peer sent a CTS that is empty or out of turn"));
-        }
-        let until = txe.sent + cts.recv_length.min((txe.len - txe.sent) as u64) as usize;
-        txe.stage = Stage::Granted { recv_id: cts.recv_id, until };
-        self.peers.wake(id).streams.push_back(Id::from_wire(cts.send_id));
+        *next = msg_id.wrapping_add(1);
         Ok(())
     }
+}
 
-    fn on_receipt(&mut self, id: PeerId, receipt: &Receipt) -> Result<(), Bad> {
-        let txe = self.peers_txe(id, receipt.send_id)?;
-        if txe.stage != Stage::Sent || txe.awaits_eor || !std::mem::take(&mut txe.awaits_receipt) {
-            return Err(Bad::Stray("it is a receipt for a send that awaits none"));
-        }
-        self.settle_txe(Id::from_wire(receipt.send_id));
-        Ok(())
-    }
+/// The `len` bytes that a packet claims to have.
+pub(super) fn segment(mut rest: Reader<'_>, len: u64) -> Result<Reader<'_>, Bad> {
+    let payload = usize::try_from(len).ok().and_then(|len| rest.take(len));
+    payload.ok_or(Bad::Fatal("the peer sent a segment shorter than it claims"))
 }

@@ -1,21 +1,21 @@
 //! A message's way from its first packet to its completion.
 
-use efa_core::Iovs;
+use efa_core::{Access, Iovs};
 use efa_device::Reader;
 
 use super::Engine;
-use super::arrive::Bad;
+use super::arrive::{Bad, segment};
 use crate::fetch::Step;
 use crate::matcher::Label;
 use crate::peer::{Control, PeerId};
 use crate::pool::{Id, POOL_LIMIT};
 use crate::recv::Recv;
-use crate::rxe::Rxe;
+use crate::rxe::{Dest, Rxe};
 use crate::wire::{CtsData, Receipt, Rtm, Runt, Transfer};
 
 impl Engine {
     /// Takes a request packet of the next message, or of one that has begun.
-    pub(super) fn on_rtm_in_order(
+    pub(super) fn on_rtm(
         &mut self,
         peer: PeerId,
         rtm: &Rtm,
@@ -54,26 +54,30 @@ impl Engine {
         let Some(&id) = self.begun.get(&(peer, msg_id)) else { return Err(stray) };
         let Some(rxe) = self.rxes.get_mut(id) else { return Err(stray) };
         rxe.fetch.take_if(|fetch| fetch.step == Step::Nacked).ok_or(stray)?;
-        (rxe.send_id, rxe.wants_receipt) = (send_id, receipt);
+        (rxe.flow.send_id, rxe.wants_receipt) = (send_id, receipt);
         self.settle_rxe(id);
         Ok(())
     }
 
-    /// Matches a message, or queues it as unexpected.
-    fn begin(&mut self, peer: PeerId, rtm: &Rtm, payload: usize) -> Result<Id<Rxe>, Bad> {
+    pub(super) fn check_rxe_room(&self) -> Result<(), Bad> {
         if self.rxes.len() == POOL_LIMIT {
             return Err(Bad::Fatal(
                 "4,194,304 messages are waiting for receives, which is the limit",
             ));
         }
-        let mut rxe = Rxe::construct(peer, rtm, payload).map_err(Bad::Fatal)?;
-        self.peers[peer].next_recv_id = rtm.msg_id.wrapping_add(1);
+        Ok(())
+    }
+
+    /// Matches a message, or queues it as unexpected.
+    fn begin(&mut self, peer: PeerId, rtm: &Rtm, payload: usize) -> Result<Id<Rxe>, Bad> {
+        self.check_rxe_room()?;
+        let mut rxe = Rxe::construct_for_message(peer, rtm, payload).map_err(Bad::Fatal)?;
+        self.take_turn(peer, rtm.msg_id)?;
         let (id, label) =
             (self.rxes.next_id(), Label { tag: rtm.tag.unwrap_or(0), source: peer.0 });
-        rxe.recv =
-            self.matcher(rtm.tag).take_posted(label).map(|recv| recv.unpark(&mut self.iov_lists));
-        if rxe.recv.is_none() {
-            self.matcher(rtm.tag).add_unexpected(label, id);
+        match self.match_posted(rtm.tag, label, rxe.flow.len) {
+            Some(recv) => rxe.dest = Dest::Recv(recv),
+            None => self.matcher(rtm.tag).add_unexpected(label, id),
         }
         Ok(self.rxes.alloc(rxe))
     }
@@ -82,32 +86,47 @@ impl Engine {
         &mut self,
         peer: PeerId,
         data: &CtsData,
-        mut rest: Reader<'_>,
+        rest: Reader<'_>,
     ) -> Result<(), Bad> {
         let id = Id::from_wire(data.recv_id);
-        if !self.rxes.get_mut(id).is_some_and(|rxe| rxe.peer == peer && rxe.recv.is_some()) {
-            return Err(Bad::Stray("it names no receive"));
+        let is_ready = |rxe: &mut Rxe| rxe.peer == peer && !matches!(rxe.dest, Dest::Unmatched);
+        let is_read = !self.rxes.get_mut(id).is_some_and(is_ready);
+        if is_read {
+            self.peers_txe(peer, data.recv_id)?;
         }
-        let payload = usize::try_from(data.seg_length).ok().and_then(|len| rest.take(len));
-        match payload.ok_or(Bad::Fatal("the peer sent a segment shorter than it claims"))? {
+        match segment(rest, data.seg_length)? {
             payload if payload.is_empty() => Err(Bad::Stray("it is an empty segment")),
+            payload if is_read => self.on_read_data(peer, data.recv_id, data.seg_offset, payload),
             payload => self.absorb(id, data.seg_offset, payload),
         }
     }
 
-    /// Stores a segment, in the receive or until there is one.
-    fn absorb(&mut self, id: Id<Rxe>, offset: u64, payload: Reader<'_>) -> Result<(), Bad> {
+    /// Stores a segment, in its destination or until there is one.
+    pub(super) fn absorb(
+        &mut self,
+        id: Id<Rxe>,
+        offset: u64,
+        payload: Reader<'_>,
+    ) -> Result<(), Bad> {
         let rxe = self.rxes.get_mut(id).ok_or(Bad::Stray("its message has failed"))?;
-        let offset = rxe.accept(offset, payload.len());
+        let offset = rxe.flow.accept(offset, payload.len());
         let offset = offset.ok_or_else(|| {
             // So that it fails even if all its bytes were counted before.
-            rxe.len = rxe.len.max(rxe.received + 1);
+            rxe.flow.len = rxe.flow.len.max(rxe.flow.received + 1);
             Bad::Fatal("the peer sent bytes outside its message or its grant")
         })?;
-        match &rxe.recv {
-            Some(recv) => recv.iovs.copy_in(offset, payload),
-            None if payload.is_empty() => {}
-            None => self.pkes.alloc(&mut rxe.held, offset, payload),
+        match &rxe.dest {
+            Dest::Recv(recv) => recv.iovs.copy_in(offset, payload),
+            Dest::Window(target) => {
+                match self.peers.av().domain().granted(target, Access::REMOTE_WRITE) {
+                    Ok(granted) => granted.copy_in(offset, payload),
+                    Err(_) => rxe.dest = Dest::Closed,
+                }
+            }
+            Dest::Unmatched if !payload.is_empty() => {
+                self.pkes.alloc(&mut rxe.held, offset, payload)
+            }
+            Dest::Unmatched | Dest::Closed => {}
         }
         self.settle_rxe(id);
         Ok(())
@@ -119,7 +138,7 @@ impl Engine {
         self.pkes.release(std::mem::take(&mut rxe.held), |offset, bytes| {
             recv.iovs.copy_in(offset, bytes)
         });
-        rxe.recv = Some(recv);
+        rxe.dest = Dest::Recv(recv);
         self.settle_rxe(id);
     }
 
@@ -131,25 +150,33 @@ impl Engine {
             return;
         }
         let Some(rxe) = self.rxes.get_mut(id) else { return };
-        let Some(recv) = &rxe.recv else { return };
-        if rxe.received < rxe.len && rxe.error.is_none() {
-            if rxe.received == rxe.granted && !std::mem::replace(&mut rxe.is_asking, true) {
+        match rxe.dest {
+            Dest::Recv(_) => {}
+            Dest::Unmatched => return,
+            Dest::Window(_) | Dest::Closed => return self.settle_write(id),
+        }
+        if !rxe.flow.is_whole() && rxe.error.is_none() {
+            if rxe.flow.starts_asking() {
                 self.peers.wake(rxe.peer).control.push_back(Control::Cts(id));
             }
             return;
         }
         if rxe.wants_receipt && rxe.error.is_none() {
-            let receipt = Receipt { send_id: rxe.send_id, msg_id: rxe.msg_id };
+            let receipt = Receipt { send_id: rxe.flow.send_id, msg_id: rxe.msg_id };
             self.peers.wake(rxe.peer).control.push_back(Control::Receipt(receipt));
         }
         let message = rxe.envelope(self.peers.fi_addr(rxe.peer));
-        match rxe.error.take() {
-            Some(error) => recv.fail(message, 0, error, &mut self.completions),
-            None => recv.complete(message, &mut self.completions),
+        if let Some(Rxe { dest: Dest::Recv(recv), error, .. }) = self.end_message(id) {
+            self.finish_recv(&recv, message, error);
         }
+    }
+
+    #[inline]
+    pub(super) fn end_message(&mut self, id: Id<Rxe>) -> Option<Rxe> {
+        let rxe = self.rxes.release(id)?;
         if !self.begun.is_empty() {
             self.begun.remove(&(rxe.peer, rxe.msg_id));
         }
-        self.rxes.release(id);
+        Some(rxe)
     }
 }

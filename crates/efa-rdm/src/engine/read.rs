@@ -1,6 +1,6 @@
-//! Messages that the receiver fetches: long-read, runting read, and their way back to long-CTS.
+//! Messages and writes that their receiver fetches with RDMA read, and their way back to long-CTS.
 
-use efa_core::{Fault, PeerError};
+use efa_core::{Access, Fault, PeerError};
 use efa_device::{Port, Refusal};
 
 use super::Engine;
@@ -8,30 +8,30 @@ use super::arrive::Bad;
 use crate::fetch::{Offer, Step};
 use crate::peer::{Control, PeerId};
 use crate::pool::Id;
-use crate::request::{Owner, Request};
-use crate::rxe::Rxe;
-use crate::txe::{Stage, Txe};
+use crate::rdma::{Local, Transfer};
+use crate::request::Owner;
+use crate::rxe::{Dest, Rxe};
+use crate::txe::{Op, Stage, Txe};
 use crate::wire::{Features, Ids};
 
 impl Engine {
-    /// What we tell peers that we can do.
-    pub(super) fn features(&self) -> Features {
-        let always = Features::DELIVERY_COMPLETE
-            | Features::CONNID_HEADER
-            | Features::RUNT
-            | Features::READ_NACK;
-        if self.can_read { always | Features::RDMA_READ } else { always }
-    }
-
-    /// Opens a new send's buffer to its peer, if it is long enough and both adapters can read.
+    /// Opens a new operation's buffer to its peer, if it is long enough and both adapters can read.
     pub(super) fn offer(&mut self, id: Id<Txe>) {
         let Some(txe) = self.txes.get_mut(id) else { return };
         let peer = &self.peers[txe.peer];
         let Some(path) = peer.path.as_ref().filter(|path| path.caps.rdma_read) else { return };
-        if txe.len >= self.settings.min_read_size.max(path.caps.packet_size) && peer.reads_from_us {
+        let (least, runt) = match txe.op {
             // If the runt were all of it there would be no EOR to stand in for a receipt.
-            let runts = !txe.awaits_receipt && peer.has(Features::RUNT);
-            let runt = if runts { self.settings.runt_size.min(txe.len) } else { 0 };
+            Op::Send(_) if !txe.awaits_answer && peer.has(Features::RUNT) => {
+                (self.settings.min_read_size, self.settings.runt_size.min(txe.len))
+            }
+            Op::Send(_) => (self.settings.min_read_size, 0),
+            Op::Write(_) if peer.rdma.immediate(txe.cq_data).is_none() => {
+                (self.settings.min_read_write_size, 0)
+            }
+            _ => return,
+        };
+        if txe.len >= least.max(path.caps.packet_size) && peer.rdma.read {
             txe.offer = Offer::new(self.peers.av().domain(), &txe.iovs, runt).map(Box::new);
         }
     }
@@ -41,7 +41,7 @@ impl Engine {
         if !std::mem::take(&mut txe.awaits_eor) {
             return Err(Bad::Stray("it is an EOR for a send that awaits none"));
         }
-        txe.awaits_receipt = false;
+        txe.awaits_answer = false;
         self.settle_txe(Id::from_wire(ids.send_id));
         Ok(())
     }
@@ -59,10 +59,15 @@ impl Engine {
     /// Moves a matched read-based message on. Returns whether its reads are over, either way.
     pub(super) fn advance_fetch(&mut self, id: Id<Rxe>) -> bool {
         let Some(rxe) = self.rxes.get_mut(id) else { return false };
-        let (Some(fetch), Some(recv)) = (&mut rxe.fetch, &rxe.recv) else { return true };
-        let ids = Ids { send_id: rxe.send_id, recv_id: id.to_wire() };
+        let (is_write, flow) = (rxe.is_write(), &mut rxe.flow);
+        let Some(fetch) = &mut rxe.fetch else { return true };
+        let ids = Ids { send_id: flow.send_id, recv_id: id.to_wire() };
         if fetch.step == Step::Idle && rxe.error.is_none() {
-            fetch.aim(self.peers.av().domain(), &recv.iovs, rxe.len);
+            match &rxe.dest {
+                Dest::Unmatched => return true,
+                Dest::Recv(recv) => fetch.aim(self.peers.av().domain(), &recv.iovs, flow.len),
+                Dest::Window(_) | Dest::Closed => fetch.step = Step::Posting,
+            }
             self.peers.wake(rxe.peer).control.push_back(Control::Read(id));
         }
         match fetch.step {
@@ -70,13 +75,17 @@ impl Engine {
             _ if rxe.error.is_some() => {}
             // EOR does not wait for the runt, whose packets need no source buffer of ours.
             Step::Posted => {
-                (rxe.received, rxe.granted) = (rxe.received + rxe.len - rxe.granted, rxe.len);
+                (flow.received, flow.granted) = (flow.received + flow.len - flow.granted, flow.len);
                 self.peers.wake(rxe.peer).control.push_back(Control::Eor(ids));
             }
-            Step::Refused if rxe.received < rxe.granted => return false,
+            Step::Refused if flow.received < flow.granted => return false,
             Step::Refused if self.peers[rxe.peer].has(Features::READ_NACK) => {
                 fetch.step = Step::Nacked;
                 self.peers.wake(rxe.peer).control.push_back(Control::ReadNack(ids));
+                // A write comes again as a new request.
+                if is_write {
+                    self.rxes.release(id);
+                }
                 return false;
             }
             // An old peer cannot be told. EOR at least lets its send end.
@@ -101,22 +110,43 @@ impl Engine {
         peer: PeerId,
         id: Id<Rxe>,
     ) -> Result<(), Refusal> {
-        let fetch = self
-            .rxes
-            .get_mut(id)
-            .filter(|rxe| rxe.error.is_none())
-            .and_then(|rxe| rxe.fetch.as_mut());
-        let (Some(path), Some(fetch)) = (&self.peers[peer].path, fetch) else { return Ok(()) };
+        let rxe = self.rxes.get_mut(id).filter(|rxe| rxe.error.is_none());
+        let (Some(path), Some(Rxe { fetch: Some(fetch), dest, flow, .. })) =
+            (&self.peers[peer].path, rxe)
+        else {
+            return Ok(());
+        };
+        let (route, can_read) = (&path.route, self.features.contains(Features::RDMA_READ));
+        let most = path.caps.max_rdma_size.min(self.settings.read_segment_size);
         while fetch.step == Step::Posting {
-            if !(self.can_read && path.caps.rdma_read) {
+            let Some(qp) = port.net(route).filter(|_| can_read && path.caps.rdma_read) else {
                 fetch.step = Step::Refused;
-            } else if let Some((local, remote)) = fetch.next_read(path.caps.max_rdma_size) {
-                port.read(&path.route, local, remote, self.requests.next_id().to_wire().into())?;
-                self.requests.alloc(Request::construct(peer, Owner::Read(id), None));
-                fetch.note_posted(local);
-            } else {
+                break;
+            };
+            let Some((offset, len, remote)) = fetch.next_source(flow.len, most) else {
                 fetch.step = Step::Posted;
-            }
+                break;
+            };
+            // What a receive has no room for is not read. A write's region may have closed.
+            let (sge, otherwise) = match &*dest {
+                Dest::Window(target) => {
+                    let granted = self.peers.av().domain().granted(target, Access::REMOTE_WRITE);
+                    (
+                        granted.ok().and_then(|granted| granted.destination(offset, len)),
+                        Step::Refused,
+                    )
+                }
+                Dest::Recv(_) => (fetch.destination(offset, len), Step::Posted),
+                Dest::Unmatched | Dest::Closed => (None, Step::Refused),
+            };
+            let Some(sge) = sge else {
+                fetch.step = otherwise;
+                break;
+            };
+            let (local, owner, requests) =
+                (Local::ReadInto(sge), Owner::Read(id), &mut self.requests);
+            qp.accept(Transfer { peer, route, local, remote, owner, requests })?;
+            fetch.note_posted(sge);
         }
         self.settle_rxe(id);
         Ok(())

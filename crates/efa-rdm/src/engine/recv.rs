@@ -1,11 +1,12 @@
 //! The caller's receives, peeks and cancellations.
 
-use efa_core::{CqEntry, Error, Flags, Iov};
+use efa_core::{CqEntry, Error, Flags, Iov, Match};
 use efa_device::Port;
 
 use super::{Engine, check_count};
-use crate::matcher::Pattern;
-use crate::msg::{Claim, Envelope, Match};
+use crate::matcher::{Label, Pattern};
+use crate::msg::{Claim, Envelope};
+use crate::multi_recv::{MultiId, MultiRecv};
 use crate::pool::Id;
 use crate::recv::{Parked, Recv};
 use crate::rxe::Rxe;
@@ -22,6 +23,9 @@ impl Engine {
     ) -> Result<(), Error> {
         check_count(iovs)?;
         let pattern = self.pattern(wanted)?;
+        if flags.contains(Flags::MULTI_RECV) {
+            return self.recv_multi(port, wanted.tag, pattern, Recv::new(iovs, context, flags));
+        }
         if let Some(rxe) = self.matcher(wanted.tag).take_unexpected(pattern) {
             self.recv_unexpected(port, rxe, Recv::new(iovs, context, flags));
         } else if self.posted() < self.settings.rx_size {
@@ -40,6 +44,76 @@ impl Engine {
     fn recv_unexpected(&mut self, port: &mut Port, rxe: Id<Rxe>, recv: Recv<&[Iov]>) {
         self.attach(rxe, recv.with(recv.iovs.into()));
         self.transmit(port);
+    }
+
+    #[inline(never)]
+    fn recv_multi(
+        &mut self,
+        port: &mut Port,
+        tag: Option<u64>,
+        pattern: Pattern,
+        mut recv: Recv<&[Iov]>,
+    ) -> Result<(), Error> {
+        let (None, &[iov]) = (tag, recv.iovs) else {
+            return Err(Error::invalid("a multi-receive is untagged, and has one range"));
+        };
+        if self.posted() >= self.settings.rx_size {
+            return Err(Error::Again);
+        }
+        let index = self.multi_recvs.insert(MultiRecv::construct(iov));
+        recv.multi = Some(MultiId::new(index));
+        let mut is_full = false;
+        while !is_full && let Some(id) = self.matchers[0].take_unexpected(pattern) {
+            let (multi, len) =
+                (&mut self.multi_recvs[index], self.rxes.get_mut(id).map_or(0, |rxe| rxe.flow.len));
+            let place = multi.carve(len, self.min_multi_recv);
+            is_full = multi.is_full();
+            self.attach(id, recv.with(place));
+        }
+        if !is_full {
+            self.matchers[0].add_posted(pattern, recv.with(Parked::Multi));
+        }
+        self.transmit(port);
+        Ok(())
+    }
+
+    /// The receive, or the part of a multi-receive, for a message of `len` bytes that has come.
+    pub(super) fn match_posted(
+        &mut self,
+        tag: Option<u64>,
+        label: Label,
+        len: usize,
+    ) -> Option<Recv> {
+        let mut part = None;
+        let taken = self.matchers[usize::from(tag.is_some())].take_posted_if(label, |recv| {
+            let Some(id) = recv.multi else { return Some(*recv) };
+            let multi = &mut self.multi_recvs[id.index()];
+            part = Some(recv.with(multi.carve(len, self.min_multi_recv)));
+            multi.is_full().then_some(*recv)
+        });
+        part.or_else(|| Some(taken?.unpark(&mut self.iov_lists)))
+    }
+
+    /// Reports how a message has ended.
+    pub(super) fn finish_recv(&mut self, recv: &Recv, message: Envelope, error: Option<Error>) {
+        let over = recv.multi.and_then(|id| {
+            self.multi_recvs[id.index()].unfinished -= 1;
+            self.take_if_over(id)
+        });
+        let is_last = over.as_ref().is_some_and(|multi| !multi.is_canceled);
+        let flags = if is_last { Flags::MULTI_RECV } else { Flags::empty() };
+        match error {
+            _ if recv.is_discard() => {}
+            Some(error) => recv.fail(message, flags, 0, error, &mut self.completions),
+            None => recv.complete(message, flags, &mut self.completions),
+        }
+        if over.is_some() && !is_last {
+            self.note_canceled(recv.context, Flags::MSG | Flags::MULTI_RECV);
+        }
+    }
+
+    fn take_if_over(&mut self, id: MultiId) -> Option<MultiRecv> {
+        self.multi_recvs[id.index()].is_over().then(|| self.multi_recvs.remove(id.index()))
     }
 
     #[inline(always)]
@@ -83,7 +157,8 @@ impl Engine {
         Ok(())
     }
 
-    /// Fails the receive with this context, if no message has matched it.
+    /// Fails the receive with this context, if no message has matched it. A multi-receive fails
+    /// after the messages that have.
     pub(crate) fn cancel(&mut self, context: usize) -> bool {
         let mut kinds = self.matchers.iter_mut().zip([Flags::MSG, Flags::TAGGED]);
         let cancelled = kinds.find_map(|(matcher, kind)| {
@@ -91,7 +166,19 @@ impl Engine {
         });
         let Some((recv, kind)) = cancelled else { return false };
         recv.unpark(&mut self.iov_lists);
-        self.completions.push_rx(CqEntry::new(context, Flags::RECV | kind).failed(Error::Canceled));
+        if let Some(id) = recv.multi {
+            self.multi_recvs[id.index()].is_canceled = true;
+            if self.take_if_over(id).is_some() {
+                self.note_canceled(context, kind | Flags::MULTI_RECV);
+            }
+        } else {
+            self.note_canceled(context, kind);
+        }
         true
+    }
+
+    fn note_canceled(&mut self, context: usize, flags: Flags) {
+        let entry = CqEntry::new(context, Flags::RECV | flags);
+        self.completions.finish_rx(entry.failed(Error::Canceled), true);
     }
 }

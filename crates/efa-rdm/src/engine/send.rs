@@ -1,16 +1,15 @@
 //! The caller's sends.
 
-use efa_core::{Error, Flags, Iov, Iovs};
+use efa_core::{Error, Flags, Iov, Iovs, Msg};
 use efa_device::{Port, Qp, QpVisitor};
 
 use super::{Engine, check_count};
 use crate::lane::{Lane, Outlet, Piece};
-use crate::msg::Msg;
 use crate::peer::{Path, PeerId};
 use crate::pool::Pool;
 use crate::request::{Owner, Request};
-use crate::txe::{Report, Stage, Txe};
-use crate::wire::PlainEager;
+use crate::txe::{Op, Report, Txe};
+use crate::wire::Emit;
 
 impl Engine {
     #[inline(always)]
@@ -27,9 +26,20 @@ impl Engine {
             [only] => self.queue_send(port, &[only], &{ msg }, context),
             _ => self.queue_send(port, iovs, &{ msg }, context),
         };
-        // A failure ends a batch, as `fi_msg(3)` asks.
-        if result.is_err() || !msg.flags.contains(Flags::MORE) {
+        self.end_post(port, msg.flags, result)
+    }
+
+    /// Rings the doorbell, unless more is to come. A failure ends a batch, as `fi_msg(3)` asks.
+    #[inline(always)]
+    pub(super) fn end_post(
+        &mut self,
+        port: &mut Port,
+        flags: Flags,
+        result: Result<(), Error>,
+    ) -> Result<(), Error> {
+        if result.is_err() || !flags.contains(Flags::MORE) {
             port.flush();
+            self.tend_sleepers(port);
         }
         result
     }
@@ -43,13 +53,11 @@ impl Engine {
         let peer = &mut self.peers[id];
         let (path, header) = peer.eager(&msg)?;
         let may_lend = !is_inject && len > self.settings.max_memcpy_size;
-        let report = Report::new(&msg, context);
-        let whole = |requests| Whole { peer: id, path, header, iov, may_lend, report, requests };
-        if let Some(qp) = port.local(&path.route) {
-            whole(&mut self.requests).post(Lane::bare(qp, id, path)?)?;
+        let (report, requests) = (Report::of_send(&msg, context), &mut self.requests);
+        let msg_id = Some(header.msg_id);
+        let whole = Whole { peer: id, path, header, iov, may_lend, report, msg_id, requests };
+        if whole.post_on(port)? {
             report.complete(None, &mut self.completions);
-        } else {
-            port.net(&path.route)?.accept(whole(&mut self.requests))?;
         }
         peer.next_send_id = header.msg_id.wrapping_add(1);
         Some(())
@@ -63,24 +71,38 @@ impl Engine {
         msg: &Msg,
         context: usize,
     ) -> Result<(), Error> {
+        self.queue(port, iovs, Op::Send(msg.tag), msg, Report::of_send(msg, context))
+    }
+
+    /// Gives any operation a txe, and starts it if nothing is ahead of it.
+    #[inline]
+    pub(super) fn queue(
+        &mut self,
+        port: &mut Port,
+        iovs: &[Iov],
+        op: Op,
+        msg: &Msg,
+        report: Report,
+    ) -> Result<(), Error> {
         check_count(iovs)?;
-        let is_inject = msg.flags.contains(Flags::INJECT);
+        let id = self.peers.resolve(msg.to)?;
+        let txe = Txe::construct(id, iovs, op, msg, report);
+        let is_inject = txe.is_inject;
         if is_inject && iovs.total() > self.inject_size {
             return Err(Error::TooLong { len: iovs.total(), limit: self.inject_size });
         }
-        let id = self.peers.resolve(msg.to)?;
         let must_wait = !self.peers[id].sends.is_empty() || self.peers[id].backoff.is_active();
-        if self.txes.len() >= self.settings.tx_size || (is_inject && must_wait) {
+        if self.txes.len() - self.responses >= self.settings.tx_size || (is_inject && must_wait) {
             return Err(Error::Again);
         }
-        let txe = self.txes.alloc(Txe::construct(id, iovs, msg, context));
+        let txe = self.txes.alloc(txe);
         self.offer(txe);
         self.peers.wake(id).sends.push_back(txe);
         if !must_wait {
             self.serve_now(port, id);
         }
         // An inject cannot wait, since its buffer is the caller's again on return.
-        if is_inject && self.txes.get_mut(txe).is_some_and(|txe| txe.stage == Stage::New) {
+        if is_inject && self.txes.get_mut(txe).is_some_and(|txe| txe.is_untouched()) {
             self.peers[id].sends.pop_back();
             self.txes.release(txe);
             return Err(Error::Again);
@@ -89,18 +111,30 @@ impl Engine {
     }
 }
 
-/// A message that is to go in one packet.
-struct Whole<'a> {
-    peer: PeerId,
-    path: &'a Path,
-    header: PlainEager,
-    iov: Iov,
-    may_lend: bool,
-    report: Report,
-    requests: &'a mut Pool<Request>,
+/// A message or a write that is to go in one packet.
+pub(super) struct Whole<'a, H> {
+    pub(super) peer: PeerId,
+    pub(super) path: &'a Path,
+    pub(super) header: H,
+    pub(super) iov: Iov,
+    pub(super) may_lend: bool,
+    pub(super) report: Report,
+    pub(super) msg_id: Option<u32>,
+    pub(super) requests: &'a mut Pool<Request>,
 }
 
-impl Whole<'_> {
+impl<H: Emit + Copy> Whole<'_, H> {
+    /// Returns whether it is finished already. With `None` nothing has changed.
+    #[inline(always)]
+    pub(super) fn post_on(self, port: &mut Port) -> Option<bool> {
+        if let Some(qp) = port.local(&self.path.route) {
+            let lane = Lane::bare(qp, self.peer, self.path)?;
+            self.post(lane).map(|()| true)
+        } else {
+            port.net(&self.path.route)?.accept(self).map(|()| false)
+        }
+    }
+
     #[inline(always)]
     fn post(self, mut lane: Lane<'_, impl Outlet>) -> Option<()> {
         let piece =
@@ -108,11 +142,11 @@ impl Whole<'_> {
         if piece.len > lane.room(&self.header) {
             return None;
         }
-        lane.post(self.header, piece, Owner::Eager(self.report), self.requests).ok()
+        lane.post(self.header, piece, Owner::Whole(self.report, self.msg_id), self.requests).ok()
     }
 }
 
-impl QpVisitor for Whole<'_> {
+impl<H: Emit + Copy> QpVisitor for Whole<'_, H> {
     type Output = Option<()>;
 
     /// Out of line, so that the backends' code does not compete for registers.

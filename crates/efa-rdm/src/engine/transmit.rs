@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use efa_core::{Error, Fault};
-use efa_device::{Outgoing, Port, Refusal};
+use efa_device::{Port, Refusal};
 
 use super::Engine;
-use crate::lane::{Lane, Piece};
+use crate::cut::Cut;
 use crate::peer::{Control, Path, PeerId};
 use crate::pool::Id;
-use crate::request::{Owner, Request};
-use crate::rxe::Rxe;
-use crate::wire::{Body, Cts, Handshake, Sender};
+use crate::request::Owner;
+use crate::txe::{Stage, Txe};
+use crate::wire::Sender;
 
 /// How many packets a peer posts in one turn, so that a stream starves neither others nor polling.
 const PACKETS_PER_TURN: usize = 64;
@@ -35,6 +35,7 @@ impl Engine {
             self.serve_all(port);
         }
         port.flush();
+        self.tend_sleepers(port);
     }
 
     #[inline(never)]
@@ -126,10 +127,12 @@ impl Engine {
 
     /// Posts the peer's most urgent packet. `false` if it has none.
     fn post_next(&mut self, port: &mut Port, id: PeerId) -> Result<bool, Refusal> {
-        let peer = &self.peers[id];
-        if let Some(&control) = peer.control.front() {
-            self.post_control(port, id, control)?;
-            self.peers[id].control.pop_front();
+        let peer = &mut self.peers[id];
+        if let Some(control) = peer.control.pop_front() {
+            if let Err(refusal) = self.post_control(port, id, &control) {
+                self.peers[id].control.push_front(control);
+                return Err(refusal);
+            }
         } else if let Some(&txe) = peer.sends.front() {
             if !self.post_segment(port, txe)? {
                 self.peers[id].sends.pop_front();
@@ -144,88 +147,32 @@ impl Engine {
         Ok(true)
     }
 
-    fn post_control(
-        &mut self,
-        port: &mut Port,
-        id: PeerId,
-        control: Control,
-    ) -> Result<(), Refusal> {
-        match control {
-            Control::Handshake => {
-                let handshake = Handshake {
-                    features: self.features(),
-                    device_version: Some(self.av().domain().device().attr().caps.version),
-                    ..Handshake::default()
-                };
-                self.post_header(port, id, Body::Handshake(handshake), Owner::Handshake)
+    /// Posts an operation's next packet or request. Returns whether it has another ready.
+    fn post_segment(&mut self, port: &mut Port, id: Id<Txe>) -> Result<bool, Refusal> {
+        let Some(txe) = self.txes.get_mut(id).filter(|txe| txe.error.is_none()) else {
+            return Ok(false);
+        };
+        let (peer_id, (peer, av)) = (txe.peer, self.peers.with_av(txe.peer));
+        let Some(path) = &peer.path else { return Ok(false) };
+        let (requests, settings, domain) = (&mut self.requests, &self.settings, av.domain());
+        let mut cut = Cut { port, path, id, txe, requests, settings, domain };
+        if cut.txe.stage == Stage::New && cut.suits_adapter(self.features) {
+            if peer.rdma.is_agreed {
+                cut.choose_rdma(&peer.rdma);
+            } else if !cut.txe.is_inject {
+                peer.undecided.push(id);
+                self.ask_for_handshake(peer_id);
+                return Ok(false);
             }
-            Control::Receipt(receipt) => {
-                self.post_header(port, id, Body::Receipt(receipt), Owner::Answer)
-            }
-            Control::Cts(rxe) => self.post_cts(port, id, rxe),
-            Control::Read(rxe) => self.post_reads(port, id, rxe),
-            Control::Eor(ids) => self.post_header(port, id, Body::Eor(ids), Owner::Answer),
-            Control::ReadNack(ids) => self.post_header(
-                port,
-                id,
-                Body::ReadNack(ids),
-                Owner::Rxe(Id::from_wire(ids.recv_id)),
-            ),
-            Control::Resend(request) => self.post_again(port, id, request),
         }
-    }
-
-    fn post_header(
-        &mut self,
-        port: &mut Port,
-        id: PeerId,
-        body: Body,
-        owner: Owner,
-    ) -> Result<(), Refusal> {
-        let Some(path) = &self.peers[id].path else { return Ok(()) };
-        Lane::any(port, id, path).post(body, Piece::EMPTY, owner, &mut self.requests)
-    }
-
-    fn post_cts(&mut self, port: &mut Port, id: PeerId, recv_id: Id<Rxe>) -> Result<(), Refusal> {
-        let (Some(path), Some(rxe)) = (&self.peers[id].path, self.rxes.get_mut(recv_id)) else {
-            return Ok(());
-        };
-        // A device that refuses what the receiver has no room for needs no window.
-        let packets =
-            if path.caps.finished_once_posted { usize::MAX } else { self.settings.rx_window_size };
-        let grant = packets.saturating_mul(path.caps.packet_size).min(rxe.len - rxe.granted);
-        let cts = Cts {
-            send_id: rxe.send_id,
-            recv_id: recv_id.to_wire(),
-            recv_length: grant as u64,
-            for_read: false,
-        };
-        Lane::any(port, id, path).post(
-            cts,
-            Piece::EMPTY,
-            Owner::Rxe(recv_id),
-            &mut self.requests,
-        )?;
-        (rxe.granted, rxe.is_asking) = (rxe.granted + grant, false);
-        Ok(())
-    }
-
-    fn post_again(
-        &mut self,
-        port: &mut Port,
-        id: PeerId,
-        token: Id<Request>,
-    ) -> Result<(), Refusal> {
-        let (Some(path), Some(request)) = (&self.peers[id].path, self.requests.get_mut(token))
-        else {
-            return Ok(());
-        };
-        let Some((_, bytes)) = self.pkes.front(&request.refused) else { return Ok(()) };
-        let token = token.to_wire().into();
-        let packet = Outgoing { len: bytes.len(), header_len: 0, tail: request.tail, token };
-        port.send(&path.route, packet, |mut packet| packet.put_all(bytes))?;
-        self.pkes.release(std::mem::take(&mut request.refused), |_, _| {});
-        Ok(())
+        let is_allowed = cut.post(&mut peer.next_send_id)?;
+        let has_more = matches!(txe.stage, Stage::Partial | Stage::Granted { .. } | Stage::Rdma);
+        if is_allowed {
+            self.settle_txe(id);
+        } else {
+            self.abandon_txe(id, self.refusal(peer_id, Fault::BAD_REMOTE_KEY));
+        }
+        Ok(has_more && is_allowed)
     }
 
     /// Stops sending the caller's data, ahead of closing.
@@ -238,9 +185,14 @@ impl Engine {
 
     /// Whether closing now would lose an injected message, or leave a peer waiting for an answer.
     pub(crate) fn owes_packets(&self) -> bool {
-        let is_owed = |control: &Control| matches!(control, Control::Receipt(_) | Control::Eor(_));
+        let is_owed = |control: &Control| {
+            matches!(
+                control,
+                Control::Receipt(_) | Control::Eor(_) | Control::AtomRsp(..) | Control::Error(_)
+            )
+        };
         self.requests.iter().any(|(_, request)| {
-            matches!(request.owner, Owner::Eager(_) | Owner::Txe(_) | Owner::Answer)
+            matches!(request.owner, Owner::Whole(..) | Owner::Txe(_) | Owner::Answer)
         }) || self.peers.busy.iter().any(|&id| self.peers[id].control.iter().any(is_owed))
     }
 }

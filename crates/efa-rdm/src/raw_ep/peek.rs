@@ -1,9 +1,9 @@
 //! Looking at unexpected messages, and setting them aside.
 
-use efa_core::{CqEntry, Error, Flags, Iov};
+use efa_core::{CqEntry, Error, Flags, Iov, Match};
 
 use super::RawEp;
-use crate::msg::{Claim, Envelope, Match, kind_flag};
+use crate::msg::{Claim, Envelope, kind_flag};
 use crate::recv::Recv;
 
 /// What [`RawEp::post_peek`] does with the message that it finds.
@@ -65,6 +65,7 @@ impl RawEp {
         let missed =
             || CqEntry::new(context, Flags::RECV | kind_flag(wanted.tag)).failed(Error::NoMessage);
         self.engine.completions.push_rx(found.map_or_else(missed, |found| found.entry(context)));
+        self.engine.tend_sleepers(&mut self.port);
         Ok(())
     }
 
@@ -83,6 +84,7 @@ impl RawEp {
             self.engine.completions.push_rx(claim.envelope.entry(context));
         }
         self.claims.remove(&context);
+        self.engine.tend_sleepers(&mut self.port);
         Ok(())
     }
 }

@@ -196,13 +196,19 @@ impl Emit for Receipt {
 pub struct PeerError {
     /// What has failed.
     pub op_id: u32,
-    /// What `op_id` is: 0, the recipient's operation; 1, a partly delivered message; 2, one to skip.
+    /// What `op_id` is.
     pub ref_kind: u32,
     /// The provider's error number.
     pub prov_errno: u32,
 }
 
 impl PeerError {
+    /// A `ref_kind`: `op_id` is the recipient's name for an operation.
+    pub const OPERATION: u32 = 0;
+    /// A `ref_kind`: `op_id` is the `msg_id` of a message that has partly arrived.
+    pub const MESSAGE: u32 = 1;
+    /// A `ref_kind`: `op_id` is a `msg_id` of which nothing has arrived.
+    pub const SKIP: u32 = 2;
     pub(super) const KIND: u8 = 12;
 
     pub(super) fn parse(base: Base, packet: &mut Reader<'_>) -> Parsed<Self> {

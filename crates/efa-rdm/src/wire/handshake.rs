@@ -29,6 +29,8 @@ bitflags::bitflags! {
         const UNSOLICITED_WRITE_RECV = 1 << 8;
         /// It takes PEER_ERROR.
         const PEER_ERROR = 1 << 9;
+        /// Ours: it takes PEER_ERROR in place of any answer to a one-sided operation.
+        const RMA_ERROR = 1 << 63;
     }
 }
 

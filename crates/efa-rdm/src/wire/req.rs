@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use efa_core::IOV_LIMIT;
+use efa_core::{IOV_LIMIT, RmaIov};
 use efa_device::{Addr, Reader};
 
 use super::fields::{Base, HAS_CONNID, In, Out, Parsed, flag};
@@ -58,17 +58,6 @@ pub(super) fn parse_options(base: Base, packet: &mut Reader<'_>) -> Parsed<Optio
     Ok((cq_data, Sender { raw_addr, connid }))
 }
 
-/// A range of a peer's registered memory.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct RmaIov {
-    /// Its virtual address.
-    pub addr: u64,
-    /// Its length in bytes.
-    pub len: u64,
-    /// Its key.
-    pub key: u64,
-}
-
 /// Up to four [`RmaIov`]s.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct RmaIovs {
@@ -87,6 +76,29 @@ impl RmaIovs {
         Some(list)
     }
 
+    /// Just `iov`.
+    #[inline(always)]
+    pub fn one(iov: RmaIov) -> Self {
+        let mut list = Self { count: 1, ..Self::default() };
+        list.iovs[0] = iov;
+        list
+    }
+
+    /// How many bytes they have together. `None` if this host cannot count that far.
+    pub(crate) fn size(&self) -> Option<usize> {
+        self.iter().try_fold(0_usize, |total, iov| total.checked_add(iov.len.try_into().ok()?))
+    }
+
+    /// The rest of the range in which byte `offset` of them all lies.
+    pub(crate) fn rest(&self, offset: usize) -> Option<RmaIov> {
+        let mut offset = offset as u64;
+        let iov = self
+            .iter()
+            .find(|iov| offset.checked_sub(iov.len).inspect(|&beyond| offset = beyond).is_none())?;
+        Some(RmaIov { addr: iov.addr.wrapping_add(offset), len: iov.len - offset, key: iov.key })
+    }
+
+    #[inline(always)]
     pub(super) fn count(&self) -> u32 {
         self.count
     }
@@ -94,19 +106,33 @@ impl RmaIovs {
     pub(super) fn parse(count: u32, packet: &mut Reader<'_>) -> Result<Self, Malformed> {
         let mut iovs = [RmaIov::default(); IOV_LIMIT];
         for iov in iovs.get_mut(..count as usize).ok_or(Malformed::Field("iov count"))? {
-            *iov = RmaIov { addr: packet.long()?, len: packet.long()?, key: packet.long()? };
+            *iov = parse_iov(packet)?;
         }
         Ok(Self { iovs, count })
     }
 
+    #[inline]
     pub(super) fn emit(&self, out: &mut impl Out) {
-        self.iter().flat_map(|iov| [iov.addr, iov.len, iov.key]).for_each(|long| out.long(long));
+        self.iter().for_each(|iov| emit_iov(iov, out));
     }
+}
+
+#[inline(always)]
+pub(super) fn parse_iov(packet: &mut Reader<'_>) -> Result<RmaIov, Malformed> {
+    Ok(RmaIov { addr: packet.long()?, len: packet.long()?, key: packet.long()? })
+}
+
+#[inline(always)]
+pub(super) fn emit_iov(iov: &RmaIov, out: &mut impl Out) {
+    out.long(iov.addr);
+    out.long(iov.len);
+    out.long(iov.key);
 }
 
 impl Deref for RmaIovs {
     type Target = [RmaIov];
 
+    #[inline(always)]
     fn deref(&self) -> &[RmaIov] {
         &self.iovs[..self.count as usize]
     }

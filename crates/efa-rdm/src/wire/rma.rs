@@ -2,6 +2,7 @@
 //!
 //! The document's `REQ_RMA` flag is never set on the wire, so only the type tells them apart.
 
+use efa_core::RmaIov;
 use efa_device::Reader;
 
 use super::fields::{Base, Emit, In, Out, Parsed};
@@ -41,7 +42,44 @@ pub enum WriteTransfer {
     LongRead { msg_length: u64, send_id: u32, source: RmaIovs },
 }
 
+/// An eager write to one range, without a receipt, which is nearly every write.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PlainWrite {
+    pub(crate) target: RmaIov,
+    pub(crate) cq_data: Option<u64>,
+}
+
+impl PlainWrite {
+    /// Returns it with its sender's connid. `None` for any other packet.
+    #[inline(always)]
+    pub(crate) fn parse(packet: &mut Reader<'_>) -> Option<(Self, Option<u32>)> {
+        let base = Base::parse(packet).ok()?;
+        if base.kind != EAGER_RTW || base.has(req::HAS_RAW_ADDR) || packet.word() != Ok(1) {
+            return None;
+        }
+        let target = req::parse_iov(packet).ok()?;
+        let (cq_data, sender) = req::parse_options(base, packet).ok()?;
+        Some((Self { target, cq_data }, sender.connid))
+    }
+}
+
+impl Emit for PlainWrite {
+    #[inline(always)]
+    fn emit(&self, sender: &Sender, out: &mut impl Out) {
+        req::emit_base(EAGER_RTW, 0, self.cq_data, sender, out);
+        out.word(1);
+        req::emit_iov(&self.target, out);
+        req::emit_options(self.cq_data, sender, out);
+    }
+}
+
 impl Rtw {
+    /// Asks for a handshake, or whether the peer is still there.
+    pub(crate) fn probe() -> Self {
+        let transfer = WriteTransfer::Eager { receipt: None };
+        Self { target: RmaIovs::default(), cq_data: None, transfer }
+    }
+
     pub(super) fn has_kind(kind: u8) -> bool {
         matches!(kind, EAGER_RTW | LONGCTS_RTW | LONGREAD_RTW | DC_EAGER_RTW | DC_LONGCTS_RTW)
     }

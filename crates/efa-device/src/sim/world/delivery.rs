@@ -57,17 +57,25 @@ impl World {
     fn attempt(&mut self, request: &mut Request) -> Result<(), Setback> {
         match request.work {
             Work::Send { ref head, tail } => {
-                let mut packet = head.clone();
-                if let Some(tail) = tail {
-                    let tail = self.regions.local(&request.from.gid, tail, Access::empty())?;
-                    packet.append(&mut tail.load());
-                }
+                let packet = self.gather(request, head, tail)?;
                 self.screen(request, &packet)?;
                 self.send(request, packet)
             }
             Work::Read { local, from } => Ok(self.read(request, local, from)?),
-            Work::Write { local, to, immediate } => Ok(self.write(request, local, to, immediate)?),
+            Work::Write { ref head, local, to, immediate } => {
+                let bytes = self.gather(request, head, local)?;
+                Ok(self.write(request, &bytes, to, immediate)?)
+            }
         }
+    }
+
+    fn gather(&self, request: &Request, head: &[u8], tail: Option<Sge>) -> Result<Vec<u8>, Fault> {
+        let mut bytes = head.to_vec();
+        // As on an adapter, no bytes need no key.
+        if let Some(tail) = tail.filter(|tail| tail.size() > 0) {
+            bytes.append(&mut self.regions.local(&request.from.gid, tail, Access::empty())?.load());
+        }
+        Ok(bytes)
     }
 
     /// Asks the filter, unless it has already let this packet through.
@@ -113,11 +121,10 @@ impl World {
     fn write(
         &mut self,
         request: &Request,
-        local: Sge,
+        bytes: &[u8],
         to: Remote,
         immediate: Option<u32>,
     ) -> Result<(), Fault> {
-        let bytes = self.regions.local(&request.from.gid, local, Access::empty())?.load();
         let (host, len) = (&request.to.gid, bytes.len());
         self.check_rdma_target(request)?;
         // Both the key and the receive must be good before either is used.
@@ -126,7 +133,7 @@ impl World {
             let report = Report::Written { from: request.from, len, immediate };
             self.target(&request.to)?.receive(report)?;
         }
-        self.regions.remote(host, to, len, Access::REMOTE_WRITE)?.store(&bytes);
+        self.regions.remote(host, to, len, Access::REMOTE_WRITE)?.store(bytes);
         Ok(())
     }
 }

@@ -60,6 +60,27 @@ impl VerbsQp {
         })
     }
 
+    #[inline(always)]
+    pub(super) fn copy_post(
+        &mut self,
+        route: &Route,
+        write: Work,
+        len: usize,
+        token: u64,
+        fill: impl FnOnce(Writer<'_>),
+    ) -> Result<(), Refusal> {
+        if !self.caps.rdma_write {
+            return Err(Refusal::Failed(Fault::UNSUPPORTED));
+        }
+        if len > self.caps.packet_size {
+            return Err(Refusal::Failed(Fault::TOO_LONG));
+        }
+        self.post(route, write, len as u32, token, |buffer| {
+            fill(buffer.writer(len as u32));
+            Payload::One(buffer.sge(len as u32))
+        })
+    }
+
     /// Posts `work` on what `payload` makes of a buffer of `len` bytes.
     #[inline(always)]
     fn post(

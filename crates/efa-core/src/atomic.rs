@@ -1,0 +1,207 @@
+//! What an atomic operation is. The numbers are libfabric's, which are also those on the wire.
+
+#[allow(unsafe_code)]
+mod cell;
+mod element;
+
+use efa_device::{Access, Reader, Writer};
+pub use element::Element;
+
+use crate::{Error, Iov};
+
+macro_rules! numbered {
+    ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $variant:ident,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        #[non_exhaustive]
+        pub enum $name { $($(#[$about])* $variant,)* }
+
+        impl $name {
+            /// All of them, in the order of their numbers.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// The one with this number.
+            #[inline]
+            pub fn from_number(number: u32) -> Option<Self> {
+                Self::ALL.get(number as usize).copied()
+            }
+        }
+    };
+}
+
+numbered! {
+    /// The type of the elements (`fi_datatype`).
+    Datatype {
+        /// `i8`.
+        I8,
+        /// `u8`.
+        U8,
+        /// `i16`.
+        I16,
+        /// `u16`.
+        U16,
+        /// `i32`.
+        I32,
+        /// `u32`.
+        U32,
+        /// `i64`.
+        I64,
+        /// `u64`.
+        U64,
+        /// `f32`.
+        F32,
+        /// `f64`.
+        F64,
+        /// `[f32; 2]`: the real part, then the imaginary one.
+        ComplexF32,
+    }
+}
+
+numbered! {
+    /// What becomes of each element `x`, given an operand `b` and a value `c` to compare (`fi_op`).
+    AtomicOp {
+        /// `b` if `b < x`.
+        Min,
+        /// `b` if `b > x`.
+        Max,
+        /// `x + b`. Integers wrap.
+        Sum,
+        /// `x * b`. Integers wrap.
+        Prod,
+        /// 1 if either is not 0, or else 0.
+        LogicalOr,
+        /// 1 if neither is 0, or else 0.
+        LogicalAnd,
+        /// `x | b`.
+        BitOr,
+        /// `x & b`.
+        BitAnd,
+        /// 1 if just one is 0, or else 0.
+        LogicalXor,
+        /// `x ^ b`.
+        BitXor,
+        /// Nothing. It only fetches.
+        Read,
+        /// `b`.
+        Write,
+        /// `b` if `c` has the bits of `x`.
+        SwapEq,
+        /// `b` if `c != x`.
+        SwapNe,
+        /// `b` if `c <= x`.
+        SwapLe,
+        /// `b` if `c < x`.
+        SwapLt,
+        /// `b` if `c >= x`.
+        SwapGe,
+        /// `b` if `c > x`.
+        SwapGt,
+        /// The bits of `b` where `c` has ones, and those of `x` elsewhere.
+        SwapMasked,
+    }
+}
+
+impl Datatype {
+    /// The size of an element.
+    #[inline]
+    pub fn size(self) -> usize {
+        match self {
+            Self::I8 | Self::U8 => 1,
+            Self::I16 | Self::U16 => 2,
+            Self::I32 | Self::U32 | Self::F32 => 4,
+            Self::I64 | Self::U64 | Self::F64 | Self::ComplexF32 => 8,
+        }
+    }
+}
+
+impl AtomicOp {
+    /// Whether it takes an operand.
+    #[inline]
+    pub fn has_operand(self) -> bool {
+        self != Self::Read
+    }
+
+    /// Whether it takes a value to compare.
+    #[inline]
+    pub fn has_compare(self) -> bool {
+        self >= Self::SwapEq
+    }
+
+    /// Whether it is offered only in a form that returns the old values.
+    #[inline]
+    pub fn must_fetch(self) -> bool {
+        self.has_compare() || !self.has_operand()
+    }
+}
+
+/// An operation on a type for which it is defined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Atomic {
+    /// The operation.
+    pub op: AtomicOp,
+    /// The type.
+    pub datatype: Datatype,
+}
+
+impl Atomic {
+    /// Refuses bit operations on floats, and order on complex numbers.
+    #[inline]
+    pub fn new(op: AtomicOp, datatype: Datatype) -> Result<Self, Error> {
+        use AtomicOp::*;
+        let last = match op {
+            BitOr | BitAnd | BitXor | SwapMasked => Datatype::U64,
+            Min | Max | SwapLe | SwapLt | SwapGe | SwapGt => Datatype::F64,
+            _ => Datatype::ComplexF32,
+        };
+        if datatype > last {
+            return Err(Error::Unsupported(
+                format!("{op:?} is not defined on {datatype:?}").into(),
+            ));
+        }
+        Ok(Self { op, datatype })
+    }
+
+    /// From libfabric's numbers.
+    #[inline]
+    pub fn from_numbers(op: u32, datatype: u32) -> Result<Self, Error> {
+        let unknown = |what: &str, number| {
+            Error::Unsupported(format!("atomic {what} {number} is not offered").into())
+        };
+        Self::new(
+            AtomicOp::from_number(op).ok_or_else(|| unknown("operation", op))?,
+            Datatype::from_number(datatype).ok_or_else(|| unknown("datatype", datatype))?,
+        )
+    }
+
+    /// What the target must allow. As in the C provider, changing memory implies seeing what it was.
+    #[inline]
+    pub fn access(self) -> Access {
+        if self.op.has_operand() { Access::REMOTE_WRITE } else { Access::REMOTE_READ }
+    }
+
+    /// `target` is under the lock of its region, and allows [`access`](Self::access).
+    #[inline]
+    pub(crate) fn apply(
+        self,
+        target: &Iov,
+        operands: &mut Reader<'_>,
+        compares: &mut Reader<'_>,
+        old: Option<&mut Writer<'_>>,
+    ) {
+        let apply = match self.datatype {
+            Datatype::I8 => cell::apply::<i8>,
+            Datatype::U8 => cell::apply::<u8>,
+            Datatype::I16 => cell::apply::<i16>,
+            Datatype::U16 => cell::apply::<u16>,
+            Datatype::I32 => cell::apply::<i32>,
+            Datatype::U32 => cell::apply::<u32>,
+            Datatype::I64 => cell::apply::<i64>,
+            Datatype::U64 => cell::apply::<u64>,
+            Datatype::F32 => cell::apply::<f32>,
+            Datatype::F64 => cell::apply::<f64>,
+            Datatype::ComplexF32 => cell::apply::<[f32; 2]>,
+        };
+        apply(self.op, target, operands, compares, old);
+    }
+}

@@ -1,0 +1,85 @@
+//! The counter: how many operations have ended, without a completion for each.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+
+use crate::{Flags, Waiter};
+
+/// Counts successes and failures of any number of endpoints. Clones are the same counter.
+///
+/// It moves only while those endpoints are driven.
+#[derive(Clone, Debug)]
+pub struct Cntr(Arc<Inner>);
+
+#[derive(Debug, Default)]
+struct Inner {
+    value: AtomicU64,
+    errors: AtomicU64,
+    waiter: Option<Waiter>,
+}
+
+impl Cntr {
+    /// The kinds of operation that can be counted.
+    pub const KINDS: Flags = Flags::SEND
+        .union(Flags::RECV)
+        .union(Flags::READ)
+        .union(Flags::WRITE)
+        .union(Flags::REMOTE_READ)
+        .union(Flags::REMOTE_WRITE);
+
+    /// Opens one at zero.
+    pub fn open() -> Self {
+        Self(Arc::default())
+    }
+
+    /// The same, and each change wakes `waiter`.
+    pub fn open_with(waiter: &Waiter) -> Self {
+        Self(Arc::new(Inner { waiter: Some(waiter.clone()), ..Inner::default() }))
+    }
+
+    /// Closes this handle, as dropping does.
+    pub fn close(self) {}
+
+    /// How many have succeeded.
+    #[inline]
+    pub fn value(&self) -> u64 {
+        self.0.value.load(SeqCst)
+    }
+
+    /// How many have failed.
+    #[inline]
+    pub fn errors(&self) -> u64 {
+        self.0.errors.load(SeqCst)
+    }
+
+    /// Adds to the successes.
+    #[inline]
+    pub fn add(&self, count: u64) {
+        self.0.value.fetch_add(count, SeqCst);
+        self.wake();
+    }
+
+    /// Adds to the failures.
+    pub fn add_errors(&self, count: u64) {
+        self.0.errors.fetch_add(count, SeqCst);
+        self.wake();
+    }
+
+    /// Sets the successes.
+    pub fn set(&self, count: u64) {
+        self.0.value.store(count, SeqCst);
+        self.wake();
+    }
+
+    /// Sets the failures.
+    pub fn set_errors(&self, count: u64) {
+        self.0.errors.store(count, SeqCst);
+        self.wake();
+    }
+
+    #[inline]
+    fn wake(&self) {
+        self.0.waiter.iter().for_each(Waiter::wake);
+    }
+}

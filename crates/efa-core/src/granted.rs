@@ -1,0 +1,85 @@
+//! A peer's access to registered memory, while it lasts.
+
+use std::sync::RwLockReadGuard;
+
+use efa_device::{Access, Fault, Reader, Sge, Writer};
+
+use crate::atomic::Atomic;
+use crate::domain::Grants;
+use crate::{Iov, IovList, Iovs, RmaIov};
+
+/// Ranges that a peer has named and may access, seen as one run of bytes. Closing any region of
+/// the domain waits until this is dropped, so keep it for one copy only.
+#[derive(Debug)]
+pub struct Granted<'a> {
+    iovs: IovList,
+    access: Access,
+    _lock: RwLockReadGuard<'a, Grants>,
+}
+
+impl<'a> Granted<'a> {
+    #[inline(always)]
+    pub(crate) fn new(
+        grants: RwLockReadGuard<'a, Grants>,
+        ranges: &[RmaIov],
+        access: Access,
+    ) -> Result<Self, Fault> {
+        let mut iovs = IovList::new();
+        for range in ranges {
+            iovs.push(grants.part(range, access).ok_or(Fault::BAD_REMOTE_KEY)?);
+        }
+        Ok(Self { iovs, access, _lock: grants })
+    }
+
+    /// None unless `access` is what was checked.
+    #[inline(always)]
+    fn with(&self, access: Access) -> &[Iov] {
+        if self.access.contains(access) { &self.iovs } else { &[] }
+    }
+
+    /// See [`Iovs::copy_in`].
+    #[inline(always)]
+    pub fn copy_in(&self, offset: usize, from: Reader<'_>) {
+        self.with(Access::REMOTE_WRITE).copy_in(offset, from);
+    }
+
+    /// See [`Iovs::copy_out`].
+    #[inline(always)]
+    pub fn copy_out(&self, offset: usize, len: usize, to: &mut Writer<'_>) {
+        self.with(Access::REMOTE_READ).copy_out(offset, len, to);
+    }
+
+    /// The first piece of `len` bytes from `offset`, for an RDMA read to fill. That may outlast
+    /// `self`: closing the region revokes the device's key too, which fails the read.
+    pub fn destination(&self, offset: usize, len: usize) -> Option<Sge> {
+        self.with(Access::REMOTE_WRITE).parts(offset, len).next()?.sge()
+    }
+
+    /// Applies `atomic` to each element, and writes the old values to `old`.
+    ///
+    /// `None`, with nothing changed, unless each range is whole elements and there are as many
+    /// `operands` and `compares` as the operation takes.
+    #[inline]
+    pub fn apply(
+        &self,
+        atomic: Atomic,
+        mut operands: Reader<'_>,
+        mut compares: Reader<'_>,
+        mut old: Option<&mut Writer<'_>>,
+    ) -> Option<()> {
+        let iovs = self.with(atomic.access());
+        let (size, len) = (atomic.datatype.size(), self.iovs.total());
+        let fits = |bytes: &Reader<'_>, is_taken: bool| !is_taken || bytes.len() >= len;
+        let is_whole = iovs.total() == len && iovs.iter().all(|iov| iov.size() % size == 0);
+        if !is_whole
+            || !fits(&operands, atomic.op.has_operand())
+            || !fits(&compares, atomic.op.has_compare())
+        {
+            return None;
+        }
+        for iov in iovs {
+            atomic.apply(iov, &mut operands, &mut compares, old.as_deref_mut());
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,63 @@
+//! Waking a thread that sleeps on descriptors.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
+use rustix::event::{EventfdFlags, eventfd};
+
+use super::WaitHandle;
+
+/// A handle that any thread can make ready. Clones are the same bell.
+///
+/// Ringing costs a system call only while it is armed. A sleeper arms it, looks once more for what
+/// it waits for, and then sleeps.
+#[derive(Clone, Debug)]
+pub struct Bell(Arc<Inner>);
+
+#[derive(Debug)]
+struct Inner {
+    event: OwnedFd,
+    is_armed: AtomicBool,
+}
+
+impl Bell {
+    /// Makes one that is silent and not armed.
+    pub fn construct() -> io::Result<Self> {
+        let event = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        Ok(Self(Arc::new(Inner { event, is_armed: AtomicBool::new(false) })))
+    }
+
+    /// Silences it, and lets the next ring through.
+    pub fn arm(&self) {
+        _ = rustix::io::read(&self.0.event, &mut [0; 8]);
+        self.0.is_armed.store(true, SeqCst);
+    }
+
+    /// Whether it has been armed and not rung since.
+    #[inline]
+    pub fn is_armed(&self) -> bool {
+        self.0.is_armed.load(SeqCst)
+    }
+
+    /// Makes its handle ready, if it is armed.
+    #[inline]
+    pub fn ring(&self) {
+        if self.is_armed() && self.0.is_armed.swap(false, SeqCst) {
+            _ = rustix::io::write(&self.0.event, &1_u64.to_ne_bytes());
+        }
+    }
+
+    /// Ready from a ring until it is armed again.
+    pub fn wait_handle(&self) -> WaitHandle<'_> {
+        self.0.event.as_fd()
+    }
+}
+
+impl PartialEq for Bell {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}

@@ -1,0 +1,188 @@
+//! Cuts an operation into packets.
+
+mod rdma;
+
+use efa_core::{Access, Domain, Settings};
+use efa_device::{Port, Refusal};
+
+use crate::lane::{Lane, Load};
+use crate::peer::Path;
+use crate::pool::{Id, Pool};
+use crate::request::{Owner, Request};
+use crate::txe::{Op, Stage, Txe};
+use crate::wire::{
+    AtomicKind, CtsData, Emit, ReadRsp, RmaIovs, Rta, Rtm, Rtr, Rtw, Transfer, WriteTransfer,
+};
+
+/// All that the next piece of one operation needs.
+pub(crate) struct Cut<'a> {
+    pub(crate) port: &'a mut Port,
+    pub(crate) path: &'a Path,
+    pub(crate) id: Id<Txe>,
+    pub(crate) txe: &'a mut Txe,
+    pub(crate) requests: &'a mut Pool<Request>,
+    pub(crate) settings: &'a Settings,
+    pub(crate) domain: &'a Domain,
+}
+
+impl Cut<'_> {
+    /// `false` if it answers a read that is not, or no longer, allowed.
+    pub(crate) fn post(&mut self, next_msg_id: &mut u32) -> Result<bool, Refusal> {
+        match (self.txe.stage, &self.txe.op) {
+            (Stage::Granted { until }, &Op::Response(source)) => {
+                return self.response(&source, until);
+            }
+            (Stage::Granted { until }, _) => self.data(until),
+            (Stage::Rdma, &(Op::Write(remote) | Op::Read(remote, _))) => self.rdma(&remote),
+            (_, &Op::Send(tag)) => self.message(tag, next_msg_id),
+            (_, &Op::Write(target)) => self.write(target),
+            (_, Op::Read(..)) => self.read(),
+            (_, Op::Atomic { .. } | Op::Response(_)) => self.atomic(next_msg_id),
+        }
+        .map(|()| true)
+    }
+
+    /// How many of `left` bytes go in a packet with this header.
+    fn share(&mut self, header: &impl Emit, left: usize) -> usize {
+        let room = Lane::any(self.port, self.txe.peer, self.path).room(header);
+        match room {
+            _ if left <= room => left,
+            // Segments that start on cache lines are faster to copy.
+            1024.. => room & !63,
+            _ => room,
+        }
+    }
+
+    /// Posts the next `len` bytes of the caller's buffer.
+    fn put(&mut self, header: impl Emit + Copy, len: usize, next: Stage) -> Result<(), Refusal> {
+        let mut lane = Lane::any(self.port, self.txe.peer, self.path);
+        let piece = self.txe.piece(len, self.settings.max_memcpy_size);
+        lane.post(header, piece, Owner::Txe(self.id), self.requests)?;
+        self.txe.note_posted(len, lane.is_pending, next);
+        Ok(())
+    }
+
+    fn data_header(&mut self, until: usize) -> (CtsData, usize, Stage) {
+        let (recv_id, sent) = (self.txe.recv_id.unwrap_or(0), self.txe.sent);
+        let header = CtsData { recv_id, seg_length: 0, seg_offset: sent as u64 };
+        let len = self.share(&header, until - sent);
+        (CtsData { seg_length: len as u64, ..header }, len, self.stage_after(len, until))
+    }
+
+    fn stage_after(&self, len: usize, until: usize) -> Stage {
+        if self.txe.sent + len < until { self.txe.stage } else { Stage::AwaitingCts }
+    }
+
+    fn data(&mut self, until: usize) -> Result<(), Refusal> {
+        let (header, len, next) = self.data_header(until);
+        self.put(header, len, next)
+    }
+
+    fn message(&mut self, tag: Option<u64>, next_msg_id: &mut u32) -> Result<(), Refusal> {
+        let is_new = self.txe.stage == Stage::New;
+        let msg_id = if is_new { *next_msg_id } else { self.txe.msg_id };
+        let transfer = Transfer::Eager { receipt: self.txe.receipt(self.id) };
+        let mut rtm = Rtm { msg_id, tag, cq_data: self.txe.cq_data, transfer };
+        let (mut len, mut end) = (self.txe.len, self.txe.len);
+        if !is_new || self.txe.offer.is_some() || self.share(&rtm, len) < len {
+            (rtm.transfer, end) = self.txe.multi_packet(self.id, self.settings.max_medium_size);
+            len = self.share(&rtm, end - self.txe.sent);
+        }
+        let next = match rtm.transfer {
+            Transfer::LongCts { .. } => Stage::AwaitingCts,
+            _ if self.txe.sent + len < end => Stage::Partial,
+            _ => Stage::Sent,
+        };
+        self.put(rtm, len, next)?;
+        if is_new {
+            // Only now is the id spent, so a send that never starts leaves no gap.
+            (self.txe.msg_id, *next_msg_id) = (msg_id, msg_id.wrapping_add(1));
+            self.txe.awaits_eor = self.txe.offer.is_some() && end < self.txe.len;
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, target: RmaIovs) -> Result<(), Refusal> {
+        let transfer = WriteTransfer::Eager { receipt: self.txe.receipt(self.id) };
+        let (mut rtw, len) = (Rtw { target, cq_data: self.txe.cq_data, transfer }, self.txe.len);
+        if self.share(&rtw, len) == len {
+            return self.put(rtw, len, Stage::Sent);
+        }
+        rtw.transfer = self.txe.long_write(self.id);
+        if self.txe.offer.is_none() {
+            let len = self.share(&rtw, len);
+            return self.put(rtw, len, Stage::AwaitingCts);
+        }
+        self.put(rtw, 0, Stage::Sent)?;
+        self.txe.awaits_eor = true;
+        Ok(())
+    }
+
+    fn read(&mut self) -> Result<(), Refusal> {
+        let Op::Read(source, flow) = self.txe.op else { return Ok(()) };
+        let caps = &self.path.caps;
+        let grant = flow.next_grant(caps, self.settings.rx_window_size).min(u32::MAX as usize);
+        let answer = ReadRsp { recv_id: self.id.to_wire(), send_id: 0, seg_length: 0 };
+        let rtr = Rtr {
+            source,
+            msg_length: flow.len as u64,
+            recv_id: answer.recv_id,
+            recv_length: grant as u32,
+            is_long: self.share(&answer, flow.len) < flow.len,
+            cq_data: None,
+        };
+        self.put(rtr, 0, Stage::Sent)?;
+        if let Op::Read(_, flow) = &mut self.txe.op {
+            flow.note_granted(grant);
+        }
+        Ok(())
+    }
+
+    fn atomic(&mut self, next_msg_id: &mut u32) -> Result<(), Refusal> {
+        let Op::Atomic { target, atomic, ref operands, fetches } = self.txe.op else {
+            return Ok(());
+        };
+        let kind = match (fetches, atomic.op.has_compare()) {
+            (true, true) => AtomicKind::Compare(self.id.to_wire()),
+            (true, false) => AtomicKind::Fetch(self.id.to_wire()),
+            (false, _) => AtomicKind::Write(self.txe.receipt(self.id)),
+        };
+        let (msg_id, datatype, op) = (*next_msg_id, atomic.datatype as u32, atomic.op as u32);
+        let rta = Rta { msg_id, target, datatype, op, kind, cq_data: self.txe.cq_data };
+        let mut lane = Lane::any(self.port, self.txe.peer, self.path);
+        lane.post(rta, &operands[..], Owner::Txe(self.id), self.requests)?;
+        self.txe.note_posted(0, lane.is_pending, Stage::Sent);
+        (self.txe.msg_id, *next_msg_id) = (msg_id, msg_id.wrapping_add(1));
+        Ok(())
+    }
+
+    /// One READRSP, and then CTSDATA.
+    fn response(&mut self, source: &RmaIovs, until: usize) -> Result<bool, Refusal> {
+        let Ok(granted) = self.domain.granted(source, Access::REMOTE_READ) else {
+            return Ok(false);
+        };
+        let (header, len, next) = self.data_header(until);
+        if self.txe.sent > 0 {
+            self.put_other(header, (&granted, self.txe.sent, len), next)?;
+        } else {
+            let header =
+                ReadRsp { recv_id: header.recv_id, send_id: self.id.to_wire(), seg_length: 0 };
+            let len = self.share(&header, until);
+            let header = ReadRsp { seg_length: len as u64, ..header };
+            self.put_other(header, (&granted, 0, len), self.stage_after(len, until))?;
+        }
+        Ok(true)
+    }
+
+    fn put_other(
+        &mut self,
+        header: impl Emit + Copy,
+        load: impl Load,
+        next: Stage,
+    ) -> Result<(), Refusal> {
+        let mut lane = Lane::any(self.port, self.txe.peer, self.path);
+        lane.post(header, load, Owner::Txe(self.id), self.requests)?;
+        self.txe.note_posted(load.size(), lane.is_pending, next);
+        Ok(())
+    }
+}

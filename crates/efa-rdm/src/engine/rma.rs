@@ -1,0 +1,207 @@
+//! The caller's writes, reads and atomics.
+
+use efa_core::{Error, Flags, Iov, Iovs, Msg, RmaIov};
+use efa_device::{Port, Writer};
+
+use super::send::Whole;
+use super::{Engine, check_count};
+use crate::AtomicIovs;
+use crate::inflow::Inflow;
+use crate::rdma::{Local, Transfer};
+use crate::request::Owner;
+use crate::txe::{Bytes, Op, Report};
+use crate::wire::{PlainWrite, RmaIovs};
+
+const WRITE: Flags = Flags::RMA.union(Flags::WRITE);
+const READ: Flags = Flags::RMA.union(Flags::READ);
+
+impl Engine {
+    #[inline(always)]
+    pub(crate) fn write(
+        &mut self,
+        port: &mut Port,
+        iovs: &[Iov],
+        to: &[RmaIov],
+        msg: Msg,
+        context: usize,
+    ) -> Result<(), Error> {
+        let result = match (iovs, to) {
+            (&[iov], &[to]) if self.write_at_once(port, iov, to, msg, context).is_some() => Ok(()),
+            (&[iov], &[to]) => self.queue_write(port, &[iov], &[to], &{ msg }, context),
+            _ => self.queue_write(port, iovs, to, &{ msg }, context),
+        };
+        self.end_post(port, msg.flags, result)
+    }
+
+    /// The usual write: one RDMA request or one packet, to a peer with nothing queued. It needs no
+    /// txe. With `None` nothing has changed.
+    #[inline(always)]
+    fn write_at_once(
+        &mut self,
+        port: &mut Port,
+        iov: Iov,
+        target: RmaIov,
+        msg: Msg,
+        context: usize,
+    ) -> Option<()> {
+        let (len, is_inject) = (iov.size(), msg.flags.contains(Flags::INJECT));
+        let is_valid = target.len == len as u64 && (!is_inject || len <= self.inject_size);
+        let id = self.peers.cached(msg.to).filter(|_| is_valid)?;
+        let (peer, requests) = (&self.peers[id], &mut self.requests);
+        let (path, report) = (peer.free_path()?, Report::new(WRITE, &msg, context));
+        if path.caps.rdma_write
+            && let Some(immediate) = peer.rdma.immediate(msg.data)
+        {
+            let (iovs, route, owner) = (&[iov], &path.route, Owner::Whole(report, None));
+            let local = match iov.sge() {
+                Some(sge) if !is_inject => Local::WriteFrom(sge, immediate),
+                _ => Local::WriteCopy(iovs, immediate),
+            };
+            let transfer =
+                Transfer { peer: id, route, local, remote: target.remote()?, owner, requests };
+            return port.net(route)?.accept(transfer).ok();
+        }
+        if msg.flags.contains(Flags::DELIVERY_COMPLETE)
+            || (path.caps.rdma_write && !peer.rdma.is_agreed)
+        {
+            return None;
+        }
+        let header = PlainWrite { target, cq_data: msg.data };
+        let may_lend = !is_inject && len > self.settings.max_memcpy_size;
+        if (Whole { peer: id, path, header, iov, may_lend, report, msg_id: None, requests })
+            .post_on(port)?
+        {
+            report.complete(None, &mut self.completions);
+        }
+        Some(())
+    }
+
+    #[inline(never)]
+    fn queue_write(
+        &mut self,
+        port: &mut Port,
+        iovs: &[Iov],
+        to: &[RmaIov],
+        msg: &Msg,
+        context: usize,
+    ) -> Result<(), Error> {
+        let (len, limit) = (iovs.total(), crate::limits::write_inject_size(self.av().domain()));
+        if msg.flags.contains(Flags::INJECT) && len > limit {
+            return Err(Error::TooLong { len, limit });
+        }
+        let op = Op::Write(remote(to, len)?);
+        self.queue(port, iovs, op, msg, Report::new(WRITE, msg, context))
+    }
+
+    #[inline(always)]
+    pub(crate) fn read(
+        &mut self,
+        port: &mut Port,
+        iovs: &[Iov],
+        from: &[RmaIov],
+        msg: Msg,
+        context: usize,
+    ) -> Result<(), Error> {
+        let report = Report::new(READ, &msg, context);
+        let result = match (iovs, from) {
+            (&[iov], &[from]) if self.read_at_once(port, iov, from, msg, report).is_some() => {
+                Ok(())
+            }
+            _ => self.queue_read(port, iovs, from, &{ msg }, report),
+        };
+        self.end_post(port, msg.flags, result)
+    }
+
+    /// A read that is one RDMA request needs no txe either.
+    #[inline(always)]
+    fn read_at_once(
+        &mut self,
+        port: &mut Port,
+        iov: Iov,
+        source: RmaIov,
+        msg: Msg,
+        report: Report,
+    ) -> Option<()> {
+        let peer = self.peers.cached(msg.to).filter(|_| source.len == iov.size() as u64)?;
+        let route = &self.peers[peer].free_path().filter(|_| self.peers[peer].rdma.read)?.route;
+        let (local, remote) = (Local::ReadInto(iov.sge()?), source.remote()?);
+        let (owner, requests) = (Owner::Whole(report, None), &mut self.requests);
+        port.net(route)?.accept(Transfer { peer, route, local, remote, owner, requests }).ok()
+    }
+
+    #[inline(never)]
+    fn queue_read(
+        &mut self,
+        port: &mut Port,
+        iovs: &[Iov],
+        from: &[RmaIov],
+        msg: &Msg,
+        report: Report,
+    ) -> Result<(), Error> {
+        let op = Op::Read(remote(from, iovs.total())?, Inflow::new(iovs.total(), 0, 0));
+        self.queue(port, iovs, op, msg, report)
+    }
+
+    pub(crate) fn atomic(
+        &mut self,
+        port: &mut Port,
+        iovs: &AtomicIovs<'_>,
+        msg: Msg,
+        context: usize,
+    ) -> Result<(), Error> {
+        let result = self.atomic_op(iovs).and_then(|op| {
+            let kind = Flags::ATOMIC | if op.fetches() { Flags::READ } else { Flags::WRITE };
+            let report = Report::new(kind, &msg, context);
+            self.queue(port, iovs.results.unwrap_or_default(), op, &msg, report)
+        });
+        self.end_post(port, msg.flags, result)
+    }
+
+    /// Checks an atomic and copies its operands, so that it may wait even if it is an inject.
+    fn atomic_op(&self, iovs: &AtomicIovs<'_>) -> Result<Op, Error> {
+        let AtomicIovs { atomic, operands, compares, results, target } = *iovs;
+        let operands = if atomic.op.has_operand() { operands } else { &[] };
+        let len = results.unwrap_or(operands).total();
+        let has = |iovs: &[Iov], is_taken| iovs.total() == if is_taken { len } else { 0 };
+        check_count(operands).and(check_count(compares))?;
+        if atomic.op.must_fetch() && results.is_none() {
+            return Err(Error::Unsupported(format!("{:?} must fetch", atomic.op).into()));
+        } else if !has(operands, atomic.op.has_operand()) || !has(compares, atomic.op.has_compare())
+        {
+            return Err(Error::invalid(
+                "an atomic needs as many operands, values to compare if it swaps, and results",
+            ));
+        } else if target.iter().any(|iov| iov.len % atomic.datatype.size() as u64 != 0) {
+            return Err(Error::invalid("each range of an atomic's target must be whole elements"));
+        }
+        let size = len.saturating_add(compares.total());
+        let limit = crate::atomic_size(&self.av().domain().device().attr().caps);
+        if size > limit {
+            return Err(Error::TooLong { len: size, limit });
+        }
+        let mut bytes = Bytes::from_elem(0, operands.total() + compares.total());
+        let mut to = Writer::from(&mut bytes[..]);
+        [operands, compares].iter().for_each(|iovs| iovs.copy_out(0, len, &mut to));
+        Ok(Op::Atomic {
+            target: remote(target, len)?,
+            atomic,
+            operands: bytes,
+            fetches: results.is_some(),
+        })
+    }
+}
+
+/// The peer's side of an operation on `len` bytes.
+#[inline]
+fn remote(iovs: &[RmaIov], len: usize) -> Result<RmaIovs, Error> {
+    let list = RmaIovs::new(iovs.iter().copied()).filter(|list| !list.is_empty());
+    let list =
+        list.ok_or_else(|| Error::invalid("an operation names one to four ranges of its peer"))?;
+    if list.size() != Some(len) {
+        let there = RmaIov::total(iovs);
+        return Err(Error::invalid(format!(
+            "the local ranges have {len} bytes, and the remote ones {there}"
+        )));
+    }
+    Ok(list)
+}
