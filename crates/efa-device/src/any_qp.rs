@@ -77,6 +77,17 @@ impl Qp for AnyQp {
     }
 
     #[inline]
+    fn send_immediate(
+        &mut self,
+        route: &Route,
+        packet: Outgoing,
+        immediate: u32,
+        fill: impl FnOnce(Writer<'_>),
+    ) -> Result<(), Refusal> {
+        dispatch!(self, qp => qp.send_immediate(route, packet, immediate, fill))
+    }
+
+    #[inline]
     fn read(&mut self, route: &Route, local: Sge, from: Remote, token: u64) -> Result<(), Refusal> {
         dispatch!(self, qp => qp.read(route, local, from, token))
     }
@@ -114,6 +125,10 @@ impl Qp for AnyQp {
     #[inline]
     fn poll(&mut self, sink: &mut impl Sink) {
         dispatch!(self, qp => qp.poll(sink))
+    }
+
+    fn pause_receiving(&mut self, is_paused: bool) {
+        dispatch!(self, qp => qp.pause_receiving(is_paused))
     }
 
     fn arm(&mut self) -> bool {

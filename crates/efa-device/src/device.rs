@@ -1,7 +1,9 @@
 //! The control half of the device contract.
 
+use std::any::Any;
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use crate::{AdapterAttr, Addr, AnyQp, Caps, Error, Memory, QpAttr, Registration};
 
@@ -29,11 +31,23 @@ pub trait Device: fmt::Debug + Send + Sync {
         Ok(())
     }
 
+    /// Makes the adapter of `peer` known to this one for as long as the result is kept, as a route
+    /// does: it may then use RDMA, and its packets name their sender. `None` if that takes nothing.
+    fn addr_handle(&self, _peer: &Addr) -> Result<Option<AddrHandle>, Error> {
+        Ok(None)
+    }
+
     /// Refuses an address that this device could never reach. It asks nothing of the network.
     fn check_addr(&self, addr: &Addr) -> Result<(), Error>;
 
     /// Whether `addr` is on this host, and so worth trying through shared memory.
     fn is_local(&self, addr: &Addr) -> bool;
+}
+
+/// See [`Device::addr_handle`].
+#[derive(Debug)]
+pub struct AddrHandle {
+    pub(crate) _held: Arc<dyn Any + Send + Sync>,
 }
 
 /// What a device is.

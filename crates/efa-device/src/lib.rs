@@ -38,7 +38,7 @@ pub mod verbs;
 pub use adapter_attr::{AdapterAttr, PciAddr};
 pub use addr::{Addr, Gid, ParseAddrError};
 pub use any_qp::{AnyQp, QpVisitor};
-pub use device::{Backend, Device, DeviceAttr};
+pub use device::{AddrHandle, Backend, Device, DeviceAttr};
 pub use error::{Error, Fault, Refusal};
 pub use packet::{Reader, Writer};
 pub use port::Port;

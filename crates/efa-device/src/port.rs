@@ -146,6 +146,12 @@ impl Port {
         }
     }
 
+    /// See [`Qp::pause_receiving`].
+    pub fn pause_receiving(&mut self, is_paused: bool) {
+        self.shm.iter_mut().for_each(|shm| shm.pause_receiving(is_paused));
+        self.net.iter_mut().for_each(|net| net.pause_receiving(is_paused));
+    }
+
     /// See [`Qp::arm`].
     pub fn arm(&mut self) -> bool {
         self.shm.as_mut().is_none_or(|shm| shm.arm()) && self.net.as_mut().is_none_or(Qp::arm)

@@ -37,6 +37,17 @@ pub trait Qp: Send {
         fill: impl FnOnce(Writer<'_>),
     ) -> Result<(), Refusal>;
 
+    /// The same with an `immediate` beside the packet, if [`Caps::send_immediate`].
+    fn send_immediate(
+        &mut self,
+        _route: &Route,
+        _packet: Outgoing,
+        _immediate: u32,
+        _fill: impl FnOnce(Writer<'_>),
+    ) -> Result<(), Refusal> {
+        Err(Refusal::Failed(Fault::UNSUPPORTED))
+    }
+
     /// Posts an RDMA read into `local`. The target must hold a route to this adapter.
     fn read(&mut self, route: &Route, local: Sge, from: Remote, token: u64) -> Result<(), Refusal>;
 
@@ -71,6 +82,12 @@ pub trait Qp: Send {
     /// Reports a bounded batch of what has happened. It never blocks.
     fn poll(&mut self, sink: &mut impl Sink);
 
+    /// Stops, or starts again, making room for packets. Those that it has room for already may
+    /// still be reported; later ones wait in their senders. Its own requests go on completing.
+    ///
+    /// The default does nothing, which leaves the caller no way to bound what it keeps.
+    fn pause_receiving(&mut self, _is_paused: bool) {}
+
     /// Asks that [`wait_handle`](Self::wait_handle) become ready when there is something to poll,
     /// or room for a refused request. The next poll ends the request.
     ///
@@ -87,8 +104,17 @@ pub trait Qp: Send {
 
 /// Takes what [`Qp::poll`] reports.
 pub trait Sink {
+    /// Whether it wants [`received_immediate`](Self::received_immediate). Looking for an immediate
+    /// costs a call for each packet.
+    const TAKES_IMMEDIATES: bool = false;
+
     /// A packet has arrived. Its memory goes back to the device on return.
     fn received(&mut self, from: Origin<'_>, packet: Reader<'_>);
+
+    /// The same for one from [`Qp::send_immediate`].
+    fn received_immediate(&mut self, from: Origin<'_>, packet: Reader<'_>, _immediate: u32) {
+        self.received(from, packet);
+    }
 
     /// A request has finished. After [`Fault::RNR`] nothing was delivered, and `unsent` is what
     /// `fill` wrote, so that the packet can be posted again. Otherwise `unsent` is empty.
@@ -115,6 +141,8 @@ pub struct Caps {
     pub finished_once_posted: bool,
     /// [`Origin::connid`] is known, so a packet need not say who sent it.
     pub names_sender: bool,
+    /// [`Qp::send_immediate`] works.
+    pub send_immediate: bool,
     /// [`Qp::read`] works.
     pub rdma_read: bool,
     /// [`Qp::write`] works.

@@ -87,8 +87,8 @@ impl Registration {
     }
 }
 
-/// The local memory of one request.
-#[derive(Clone, Copy, Debug)]
+/// The local memory of one request. The default has no bytes.
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Sge {
     addr: usize,
     len: u32,

@@ -58,3 +58,8 @@ pub fn datagrams_take_tails(rig: &Rig) {
 pub fn datagrams_wake_a_reader(rig: &Rig) {
     wake_a_reader(rig, &datagram());
 }
+
+/// Likewise.
+pub fn datagrams_take_immediates(rig: &Rig) {
+    super::packets::send_immediates(rig, &datagram());
+}

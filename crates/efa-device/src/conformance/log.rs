@@ -8,6 +8,8 @@ pub(super) type Sender = (Gid, u16, Option<u32>);
 #[derive(Default)]
 pub(super) struct Log {
     pub(super) packets: Vec<(Sender, Vec<u8>)>,
+    /// Each with the index of its packet.
+    pub(super) immediates: Vec<(usize, u32)>,
     /// The length and the immediate of each write.
     pub(super) writes: Vec<(Sender, usize, u32)>,
     pub(super) completions: Vec<(u64, Result<(), Fault>, Vec<u8>)>,
@@ -40,6 +42,13 @@ impl Log {
 }
 
 impl Sink for Log {
+    const TAKES_IMMEDIATES: bool = true;
+
+    fn received_immediate(&mut self, from: Origin<'_>, packet: Reader<'_>, immediate: u32) {
+        self.immediates.push((self.packets.len(), immediate));
+        self.received(from, packet);
+    }
+
     fn received(&mut self, from: Origin<'_>, packet: Reader<'_>) {
         let sender = self.identify(from);
         self.packets.push((sender, packet.to_vec()));

@@ -9,12 +9,15 @@ use super::buffer::Buffer;
 use super::log::{Log, Sender};
 use crate::{
     Access, Addr, AnyQp, Caps, Device, Fault, Outgoing, Qp, QpAttr, Refusal, Remote, Route, Sge,
+    Writer,
 };
 
 pub(super) enum Job {
     Send { head: Vec<u8>, tail: Option<Sge> },
+    SendImmediate(Vec<u8>, u32),
     Read(Sge, Remote),
     Write(Sge, Remote, Option<u32>),
+    WriteCopy(Vec<u8>, Remote, Option<u32>),
 }
 
 /// A job, with its token and the index of its route.
@@ -125,7 +128,10 @@ impl Node {
         for (token, result, unsent) in std::mem::take(&mut self.log.completions) {
             let entry = self.outstanding.remove(&token).expect("one completion for each request");
             match (&entry.job, result) {
-                (Job::Send { head, .. }, Err(Fault::RNR)) => assert_eq!(unsent, *head),
+                (
+                    Job::Send { head, .. } | Job::SendImmediate(head, _) | Job::WriteCopy(head, ..),
+                    Err(Fault::RNR),
+                ) => assert_eq!(unsent, *head),
                 _ => assert!(unsent.is_empty(), "only RNR gives a packet back"),
             }
             if result == Err(Fault::RNR) {
@@ -162,6 +168,14 @@ impl Node {
         match *job {
             Job::Read(local, from) => self.qp.read(route, local, from, token),
             Job::Write(local, to, immediate) => self.qp.write(route, local, to, immediate, token),
+            Job::WriteCopy(ref bytes, to, immediate) => {
+                let fill = |mut copy: Writer<'_>| copy.put_all(&bytes[..]);
+                self.qp.write_copy(route, bytes.len(), to, immediate, token, fill)
+            }
+            Job::SendImmediate(ref bytes, immediate) => {
+                let packet = Outgoing { len: bytes.len(), token, ..Outgoing::default() };
+                self.qp.send_immediate(route, packet, immediate, |mut to| to.put_all(&bytes[..]))
+            }
             Job::Send { ref head, tail } => {
                 let header_len = head.len().min(token as usize % 97);
                 let packet = Outgoing { len: head.len(), header_len, tail, token };
@@ -178,7 +192,8 @@ impl Node {
     }
 
     fn finish(&mut self, entry: &Entry, result: Result<(), Fault>) {
-        let is_reported = matches!(entry.job, Job::Send { .. } | Job::Write(_, _, Some(_)));
+        let is_reported =
+            !matches!(entry.job, Job::Read(..) | Job::Write(.., None) | Job::WriteCopy(.., None));
         self.delivered += usize::from(is_reported && result.is_ok());
         self.results.insert(entry.token, result);
     }

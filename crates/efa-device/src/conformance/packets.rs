@@ -118,3 +118,25 @@ pub fn many_peers_all_talk(rig: &Rig) {
         }
     }
 }
+
+/// Even one of 0, or beside no bytes. A plain packet has none.
+pub fn an_immediate_travels_with_its_packet(rig: &Rig) {
+    send_immediates(rig, &QpAttr::default());
+}
+
+pub(super) fn send_immediates(rig: &Rig, attr: &QpAttr) {
+    let (mut a, mut b) = rig.pair(attr);
+    let mut sent = vec![(0, 0x8102_0304), (1, 0), (500, 7), (a.caps.packet_size, u32::MAX)];
+    for &(len, immediate) in &sent {
+        a.submit(0, Job::SendImmediate(pattern(len, len), immediate));
+    }
+    a.send(0, b"plain");
+    settle(&mut [&mut a, &mut b]);
+    sent.retain(|_| a.caps.send_immediate);
+    let with_len = |&(index, immediate): &(usize, u32)| (b.log.packets[index].1.len(), immediate);
+    let mut seen: Vec<_> = b.log.immediates.iter().map(with_len).collect();
+    seen.sort_unstable();
+    assert_eq!(seen, sent);
+    let payloads = sent.iter().map(|&(len, _)| pattern(len, len)).chain([b"plain".to_vec()]);
+    assert_received(&b, &payloads.collect::<Vec<_>>());
+}

@@ -89,3 +89,18 @@ pub fn a_poll_is_bounded(rig: &Rig) {
     settle(&mut [&mut a, &mut b]);
     assert_eq!(b.log.arrivals(), SENT);
 }
+
+/// It takes no more than it had room for, can still send, and loses nothing.
+pub fn a_paused_receiver_holds_its_senders_back(rig: &Rig) {
+    let (mut a, mut b) = rig.pair(&QpAttr { rnr_retry: 7, ..shallow() });
+    b.connect(&a.addr());
+    b.qp.pause_receiving(true);
+    let sent = flood(&mut a, 6);
+    b.send(0, b"still sending");
+    until(&mut [&mut a, &mut b], |nodes| nodes[0].log.arrivals() > 0 && nodes[1].is_idle());
+    (0..20).for_each(|_| linger(&mut [&mut a, &mut b]));
+    assert!(b.log.arrivals() <= shallow().rx_depth && !a.is_idle());
+    b.qp.pause_receiving(false);
+    settle(&mut [&mut a, &mut b]);
+    assert_received(&b, &sent);
+}

@@ -206,3 +206,41 @@ pub fn an_overlong_request_is_refused(rig: &Rig) {
         scene.expect(scene.local.sge(0..len), scene.remote.remote(0), expected);
     }
 }
+
+/// Up to a packet's length, with an immediate or without, and only where the target's key allows.
+pub fn a_copy_is_written_without_a_key(rig: &Rig) {
+    let most = rig.device().attr().caps.packet_size;
+    let Scene { mut initiator, mut target, remote, .. } = Scene::new(rig, Op::Write, most + 1);
+    let (mut content, mut writes) = (remote.content(), Vec::new());
+    for (at, len, immediate, expected) in [
+        (0, 0, Some(1), Ok(())),
+        (1, most, None, Ok(())),
+        (3, 8, Some(0), Ok(())),
+        (0, most + 1, None, Err(Fault::TOO_LONG)),
+        (2, most, None, Err(Fault::BAD_REMOTE_KEY)),
+    ] {
+        let bytes = pattern(at + 3, len);
+        let job = Job::WriteCopy(bytes.clone(), remote.remote(at as isize), immediate);
+        let token = initiator.submit(0, job);
+        settle(&mut [&mut initiator, &mut target]);
+        let expected = if initiator.caps.rdma_write { expected } else { Err(Fault::UNSUPPORTED) };
+        assert_eq!(initiator.results[&token], expected);
+        if expected.is_ok() {
+            content[at..][..len].copy_from_slice(&bytes);
+            writes.extend(immediate.map(|immediate| (initiator.as_sender(), len, immediate)));
+        }
+        assert!(remote.content() == content && target.log.writes == writes);
+    }
+}
+
+/// For a queue pair that is opened later, too.
+pub fn an_address_handle_serves_as_a_route(rig: &Rig) {
+    for op in Op::ALL {
+        let mut scene = Scene::new(rig, op, LEN);
+        let _handle = scene.devices[1].addr_handle(&scene.initiator.addr()).expect("a handle");
+        scene.target = Node::construct(&*scene.devices[1], &shallow());
+        scene.initiator = Node::construct(&*scene.devices[0], &shallow());
+        scene.initiator.connect(&scene.target.addr());
+        scene.transfer(0, 0, LEN);
+    }
+}

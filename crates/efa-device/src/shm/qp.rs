@@ -37,6 +37,8 @@ pub struct ShmQp {
     pace: Pace,
 
     addr: Addr,
+    /// While receiving is paused, what would be `watched`. That is then empty.
+    parked: Option<Vec<usize>>,
     may_sleep: bool,
     is_armed: bool,
     /// The last newcomer could not be admitted.
@@ -77,6 +79,7 @@ impl ShmQp {
             doorbell,
             pace: Pace::default(),
             addr,
+            parked: None,
             may_sleep: attr.may_sleep,
             is_armed: false,
             is_at_limit: false,
@@ -237,6 +240,12 @@ impl Qp for ShmQp {
                 self.pace.hurry();
             }
         }
+    }
+
+    fn pause_receiving(&mut self, is_paused: bool) {
+        self.disarm();
+        self.watched.extend(self.parked.take().unwrap_or_default());
+        self.parked = is_paused.then(|| std::mem::take(&mut self.watched));
     }
 
     fn arm(&mut self) -> bool {

@@ -5,7 +5,8 @@ use std::net::Ipv6Addr;
 use super::revoker::Revoker;
 use super::{SimNet, SimQp};
 use crate::{
-    Addr, AnyQp, Backend, Caps, Device, DeviceAttr, Error, Gid, Memory, QpAttr, Registration,
+    Addr, AddrHandle, AnyQp, Backend, Caps, Device, DeviceAttr, Error, Gid, Memory, QpAttr,
+    Registration,
 };
 
 const LINK_LOCAL: u128 = 0xfe80 << 112;
@@ -27,6 +28,7 @@ impl SimDevice {
         let sim = &world.attr;
         let caps = Caps {
             packet_size: sim.packet_size,
+            send_immediate: true,
             rdma_read: sim.rdma_read,
             rdma_write: sim.rdma_write,
             max_rdma_size: if sim.rdma_read || sim.rdma_write { sim.max_rdma_size } else { 0 },
@@ -60,6 +62,13 @@ impl Device for SimDevice {
 
     fn gains_from_caching(&self) -> bool {
         true
+    }
+
+    fn addr_handle(&self, peer: &Addr) -> Result<Option<AddrHandle>, Error> {
+        let mut world = self.net.world();
+        Ok(Some(AddrHandle {
+            _held: world.handles.entry((self.gid, peer.gid)).or_default().clone(),
+        }))
     }
 
     fn check_addr(&self, _: &Addr) -> Result<(), Error> {

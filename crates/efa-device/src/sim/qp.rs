@@ -64,6 +64,19 @@ impl SimQp {
         Ok(())
     }
 
+    fn packet_post(
+        &mut self,
+        route: &Route,
+        Outgoing { len, tail, token, .. }: Outgoing,
+        immediate: Option<u32>,
+        fill: impl FnOnce(Writer<'_>),
+    ) -> Result<(), Refusal> {
+        if len.saturating_add(tail.map_or(0, |tail| tail.range().len())) > self.caps.packet_size {
+            return Err(Refusal::Failed(Fault::TOO_LONG));
+        }
+        self.post(route, token, || Work::Send { head: filled(len, fill), tail, immediate })
+    }
+
     fn count_routes(&self, to: &Addr, change: isize) {
         if let Some(station) = self.net.world().station(&self.addr) {
             station.count_routes(to.gid, change);
@@ -77,7 +90,10 @@ impl SimQp {
 
     fn report(&mut self, report: Report, sink: &mut impl Sink) {
         match report {
-            Report::Received { from, packet } => {
+            Report::Received { from, packet, immediate: Some(immediate) } => {
+                sink.received_immediate(self.origin(&from), packet[..].into(), immediate);
+            }
+            Report::Received { from, packet, immediate: None } => {
                 sink.received(self.origin(&from), packet[..].into());
             }
             Report::Written { from, len, immediate } => {
@@ -145,11 +161,17 @@ impl Qp for SimQp {
         packet: Outgoing,
         fill: impl FnOnce(Writer<'_>),
     ) -> Result<(), Refusal> {
-        let Outgoing { len, tail, token, .. } = packet;
-        if len.saturating_add(tail.map_or(0, |tail| tail.range().len())) > self.caps.packet_size {
-            return Err(Refusal::Failed(Fault::TOO_LONG));
-        }
-        self.post(route, token, || Work::Send { head: filled(len, fill), tail })
+        self.packet_post(route, packet, None, fill)
+    }
+
+    fn send_immediate(
+        &mut self,
+        route: &Route,
+        packet: Outgoing,
+        immediate: u32,
+        fill: impl FnOnce(Writer<'_>),
+    ) -> Result<(), Refusal> {
+        self.packet_post(route, packet, Some(immediate), fill)
     }
 
     fn read(&mut self, route: &Route, local: Sge, from: Remote, token: u64) -> Result<(), Refusal> {
@@ -196,6 +218,12 @@ impl Qp for SimQp {
         for _ in 0..BATCH {
             let Some(report) = self.net.world().next_report(&self.addr) else { break };
             self.report(report, sink);
+        }
+    }
+
+    fn pause_receiving(&mut self, is_paused: bool) {
+        if let Some(station) = self.net.world().station(&self.addr) {
+            station.pause(is_paused);
         }
     }
 

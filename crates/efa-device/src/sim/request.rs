@@ -6,6 +6,7 @@ pub(super) enum Work {
     Send {
         head: Vec<u8>,
         tail: Option<Sge>,
+        immediate: Option<u32>,
     },
     Read {
         local: Sge,

@@ -7,7 +7,7 @@ use crate::{Addr, Fault, Gid};
 
 /// Something for a poll to report.
 pub(super) enum Report {
-    Received { from: Addr, packet: Vec<u8> },
+    Received { from: Addr, packet: Vec<u8>, immediate: Option<u32> },
     Written { from: Addr, len: usize, immediate: u32 },
     Completed(Request, Result<(), Fault>),
 }
@@ -17,6 +17,8 @@ pub(super) struct Station {
     pub(super) rnr_retry: u8,
     /// How many more packets it can take before it is polled.
     pub(super) receives: usize,
+    /// While receiving is paused, how many more it could take otherwise.
+    withheld: Option<usize>,
     /// How many routes it holds to each adapter.
     pub(super) routes: BTreeMap<Gid, usize>,
     pub(super) unflushed: Vec<Request>,
@@ -26,7 +28,7 @@ pub(super) struct Station {
 impl Station {
     pub(super) fn new(connid: u32, receives: usize, rnr_retry: u8) -> Self {
         let (routes, unflushed, reports) = Default::default();
-        Self { connid, rnr_retry, receives, routes, unflushed, reports }
+        Self { connid, rnr_retry, receives, withheld: None, routes, unflushed, reports }
     }
 
     pub(super) fn count_routes(&mut self, to: Gid, change: isize) {
@@ -45,9 +47,15 @@ impl Station {
         Ok(())
     }
 
+    pub(super) fn pause(&mut self, is_paused: bool) {
+        self.receives += self.withheld.unwrap_or(0);
+        self.withheld = is_paused.then_some(0);
+    }
+
     pub(super) fn next_report(&mut self) -> Option<Report> {
         let report = self.reports.pop_front()?;
-        self.receives += usize::from(!matches!(report, Report::Completed(..)));
+        *self.withheld.as_mut().unwrap_or(&mut self.receives) +=
+            usize::from(!matches!(report, Report::Completed(..)));
         Some(report)
     }
 }

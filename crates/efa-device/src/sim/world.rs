@@ -46,6 +46,8 @@ struct Flight {
 pub(super) struct World {
     pub(super) attr: SimAttr,
     pub(super) hosts: BTreeSet<Gid>,
+    /// Of one adapter for another. Each is held while there is a second reference to it.
+    pub(super) handles: BTreeMap<(Gid, Gid), Arc<()>>,
     pub(super) regions: Regions,
     pub(super) filter: Option<Filter>,
     pub(super) violations: Vec<String>,
@@ -64,6 +66,7 @@ impl World {
             random: fastrand::Rng::with_seed(attr.seed),
             attr,
             hosts: BTreeSet::new(),
+            handles: BTreeMap::new(),
             regions: Regions::default(),
             filter: None,
             violations: Vec::new(),

@@ -112,7 +112,7 @@ impl Adapter {
             context: Arc::new(context),
             name: name.to_owned(),
             attr,
-            caps: Caps { version: device.vendor_part_id, ..caps(efa, &port) },
+            caps: Caps { version: device.vendor_part_id, send_immediate: true, ..caps(efa, &port) },
             efa: efa.map(|efa| efa.caps),
             gid_index,
             max_cq_depth: count(device.max_cqe),

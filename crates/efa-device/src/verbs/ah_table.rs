@@ -57,7 +57,7 @@ impl AhTable {
         let mut live = lock(&self.live);
         live.qp_count -= 1;
         if live.qp_count == 0 {
-            live.handles.clear();
+            live.handles.retain(|_, ah| Arc::strong_count(ah) > 1);
         }
     }
 
@@ -78,6 +78,12 @@ impl AhTable {
             names.insert(ah.number().map_err(Error::os("query an address handle"))?, to.gid);
         }
         Ok(live.handles.entry(to.gid).or_insert(Arc::new(ah)).clone())
+    }
+
+    /// Whether [`handle`](Self::handle) failed because the adapter has no more.
+    pub fn has_run_out(error: &Error) -> bool {
+        matches!(error, Error::Driver { source, .. }
+            if Errno::from_io_error(source).is_some_and(advice::is_exhausted))
     }
 
     fn refusal(&self, to: &Addr, error: std::io::Error) -> Error {

@@ -5,11 +5,13 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::adapter::{Adapter, census};
-use super::ah_table::AhTable;
+use super::ah_table::{AhTable, Sweep};
 use super::ibv::{self, Chunk, ForkSafety, Mr, Pd};
 use super::{VerbsQp, advice};
 use crate::select::Survey;
-use crate::{Access, Addr, AnyQp, Device, DeviceAttr, Error, Gid, Memory, QpAttr, Registration};
+use crate::{
+    Access, Addr, AddrHandle, AnyQp, Device, DeviceAttr, Error, Gid, Memory, QpAttr, Registration,
+};
 
 /// An EFA adapter. [`select`](crate::select) finds them.
 #[derive(Debug)]
@@ -107,6 +109,18 @@ impl Device for VerbsDevice {
 
     fn protect_from_fork(&self) -> Result<(), Error> {
         ForkSafety::ensure().map_err(advice::fork)
+    }
+
+    fn addr_handle(&self, peer: &Addr) -> Result<Option<AddrHandle>, Error> {
+        let handles = self.handles()?;
+        let ah = match handles.handle(peer) {
+            Err(error) if AhTable::has_run_out(&error) => {
+                handles.sweep(Sweep::Always, || {});
+                handles.handle(peer)
+            }
+            result => result,
+        };
+        Ok(Some(AddrHandle { _held: ah? }))
     }
 
     fn check_addr(&self, addr: &Addr) -> Result<(), Error> {

@@ -22,6 +22,7 @@ pub enum Event {
     Received {
         buffer: u32,
         len: u32,
+        immediate: Option<u32>,
         from: Sender,
         qpn: u16,
     },
@@ -83,12 +84,13 @@ impl Naming {
 
 impl Event {
     #[inline(always)]
-    pub fn read(wc: &Polling<'_>, naming: Naming, rx: &RecvQueue) -> Self {
+    pub fn read(wc: &Polling<'_>, naming: Naming, rx: &RecvQueue, with_immediates: bool) -> Self {
         let index = wc.id() as u32;
         match wc.opcode() {
             Some(Opcode::Request) => Self::Finished { slot: index },
             Some(Opcode::Receive) => Self::Received {
                 buffer: index,
+                immediate: if with_immediates { wc.packet_immediate() } else { None },
                 len: wc.byte_len(),
                 qpn: wc.src_qp() as u16,
                 from: naming.sender(wc, rx),

@@ -22,9 +22,13 @@ impl Ledger {
         match event {
             Event::Finished { slot } => self.finish(slot, Ok(()), sink),
             Event::Failed { slot, fault } => self.fail(slot, fault, sink),
-            Event::Received { buffer, len, from, qpn } => {
+            Event::Received { buffer, len, immediate, from, qpn } => {
                 if let Some(packet) = self.rx.take(buffer, len) {
-                    sink.received(self.senders.origin(from, qpn), packet);
+                    let from = self.senders.origin(from, qpn);
+                    match immediate {
+                        None => sink.received(from, packet),
+                        Some(immediate) => sink.received_immediate(from, packet, immediate),
+                    }
                 }
             }
             Event::Written { buffer, len, immediate, from, qpn } => {

@@ -7,8 +7,6 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::io::Errno;
-
 use super::adapter::Adapter;
 use super::advice;
 use super::ah_table::{AhTable, Sweep};
@@ -88,7 +86,7 @@ fn shape(adapter: &Adapter, attr: &QpAttr) -> Result<QpShape, Error> {
     };
     let datagram = QpShape {
         kind: attr.kind,
-        caps: Caps { packet_size, version, ..Caps::default() },
+        caps: Caps { packet_size, version, send_immediate: true, ..Caps::default() },
         tx_depth: depth(attr.tx_depth, adapter.attr.max_tx_depth),
         rx_depth: depth(attr.rx_depth, adapter.attr.max_rx_depth),
         inline_size: adapter.attr.inline_size as u32,
@@ -149,9 +147,7 @@ impl Qp for VerbsQp {
 
     fn route_alloc(&mut self, to: &Addr) -> Result<Route, Error> {
         match self.ledger.routes.add(to) {
-            Err(Error::Driver { source, .. })
-                if Errno::from_io_error(&source).is_some_and(advice::is_exhausted) =>
-            {
+            Err(error) if AhTable::has_run_out(&error) => {
                 self.sweep(Sweep::Always);
                 self.ledger.routes.add(to)
             }
@@ -171,7 +167,18 @@ impl Qp for VerbsQp {
         packet: Outgoing,
         fill: impl FnOnce(Writer<'_>),
     ) -> Result<(), Refusal> {
-        self.packet_post(route, packet, fill)
+        self.packet_post(route, packet, None, fill)
+    }
+
+    #[inline]
+    fn send_immediate(
+        &mut self,
+        route: &Route,
+        packet: Outgoing,
+        immediate: u32,
+        fill: impl FnOnce(Writer<'_>),
+    ) -> Result<(), Refusal> {
+        self.packet_post(route, packet, Some(immediate), fill)
     }
 
     #[inline]
@@ -215,6 +222,12 @@ impl Qp for VerbsQp {
     fn poll(&mut self, sink: &mut impl Sink) {
         self.flush();
         if self.held.is_empty() { self.report_fresh(sink) } else { self.report_held(sink) }
+    }
+
+    fn pause_receiving(&mut self, is_paused: bool) {
+        self.flush();
+        self.ledger.rx.is_paused = is_paused;
+        self.ledger.rx.repost(&mut self.qp);
     }
 
     fn arm(&mut self) -> bool {

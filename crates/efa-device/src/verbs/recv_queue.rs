@@ -27,6 +27,8 @@ pub struct RecvQueue {
     limit: usize,
     header_len: usize,
     size: usize,
+    /// Used buffers stay here.
+    pub is_paused: bool,
     shortage: Shortage,
     pd: Arc<Pd>,
 }
@@ -44,6 +46,7 @@ impl RecvQueue {
             limit: shape.rx_depth as usize,
             header_len,
             size: header_len + shape.caps.packet_size,
+            is_paused: false,
             shortage: Shortage::default(),
             pd: pd.clone(),
         };
@@ -81,6 +84,9 @@ impl RecvQueue {
 
     #[inline(never)]
     pub fn repost(&mut self, qp: &mut ibv::Qp) {
+        if self.is_paused {
+            return;
+        }
         let count = self.buffers.len();
         // Up to a quarter may have been waiting here, so that is when a burst meets RNR.
         if self.burst >= count - count / 4 && count < self.limit && self.shortage.allows_attempt() {

@@ -154,7 +154,8 @@ impl ShmQp {
             }
             !is_peers
         });
-        self.watched.retain(|&index| self.inbound.contains(index));
+        let watched = self.parked.as_mut().unwrap_or(&mut self.watched);
+        watched.retain(|&index| self.inbound.contains(index));
         if let Some(index) = self.routes.remove(&peer.id())
             && let Some(out) = self.outbound[index].take()
         {

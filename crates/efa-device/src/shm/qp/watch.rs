@@ -11,7 +11,7 @@ impl ShmQp {
         let inbound = &mut self.inbound[index];
         if !std::mem::replace(&mut inbound.is_watched, true) {
             inbound.set_watching(true);
-            self.watched.push(index);
+            self.parked.as_mut().unwrap_or(&mut self.watched).push(index);
         }
     }
 

@@ -56,10 +56,10 @@ impl World {
 
     fn attempt(&mut self, request: &mut Request) -> Result<(), Setback> {
         match request.work {
-            Work::Send { ref head, tail } => {
+            Work::Send { ref head, tail, immediate } => {
                 let packet = self.gather(request, head, tail)?;
                 self.screen(request, &packet)?;
-                self.send(request, packet)
+                self.send(request, packet, immediate)
             }
             Work::Read { local, from } => Ok(self.read(request, local, from)?),
             Work::Write { ref head, local, to, immediate } => {
@@ -93,13 +93,18 @@ impl World {
         }
     }
 
-    fn send(&mut self, request: &Request, packet: Vec<u8>) -> Result<(), Setback> {
+    fn send(
+        &mut self,
+        request: &Request,
+        packet: Vec<u8>,
+        immediate: Option<u32>,
+    ) -> Result<(), Setback> {
         let is_refused = self.random.f64() < self.attr.rnr_rate;
         let target = self.target(&request.to)?;
         if is_refused {
             return Err(Setback::Refused);
         }
-        Ok(target.receive(Report::Received { from: request.from, packet })?)
+        Ok(target.receive(Report::Received { from: request.from, packet, immediate })?)
     }
 
     fn check_rdma_target(&mut self, request: &Request) -> Result<(), Fault> {
@@ -110,11 +115,12 @@ impl World {
 
     fn read(&mut self, request: &Request, local: Sge, from: Remote) -> Result<(), Fault> {
         let reachable = self.check_rdma_target(request);
-        let destination = self.regions.local(&request.from.gid, local, Access::LOCAL_WRITE)?;
-        reachable?;
         let len = local.range().len();
+        let destination = self.regions.local(&request.from.gid, local, Access::LOCAL_WRITE);
+        let destination = (len > 0).then_some(destination).transpose()?;
+        reachable?;
         let source = self.regions.remote(&request.to.gid, from, len, Access::REMOTE_READ)?;
-        destination.store(&source.load());
+        destination.inspect(|destination| destination.store(&source.load()));
         Ok(())
     }
 

@@ -1,5 +1,7 @@
 //! Queue pairs coming and going.
 
+use std::sync::Arc;
+
 use super::World;
 use crate::sim::request::Request;
 use crate::sim::station::{Report, Station};
@@ -59,6 +61,8 @@ impl World {
 
     /// Address handles belong to the adapter, so a route of any of its queue pairs will do.
     pub(super) fn has_route(&self, host: Gid, to: &Gid) -> bool {
-        self.stations.range((host, 0)..=(host, u16::MAX)).any(|(_, station)| station.has_route(to))
+        let mut stations = self.stations.range((host, 0)..=(host, u16::MAX));
+        stations.any(|(_, station)| station.has_route(to))
+            || self.handles.get(&(host, *to)).is_some_and(|handle| Arc::strong_count(handle) > 1)
     }
 }

@@ -82,6 +82,7 @@ impl Cq {
                 .all(Option::is_some)
                 && ((*cq).start_poll.is_some() && (*cq).next_poll.is_some())
                 && ((*cq).end_poll.is_some() && (*cq).read_opcode.is_some())
+                && (*cq).read_wc_flags.is_some()
                 && (!self.attr.with_sgid || (*efa).wc_read_sgid.is_some())
                 && (!self.attr.with_unsolicited || (*efa).wc_is_unsolicited.is_some())
         }

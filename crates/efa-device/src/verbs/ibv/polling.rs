@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use ibverbs_sys::{ibv_cq_ex, ibv_wc_opcode, ibv_wc_status};
+use ibverbs_sys::{ibv_cq_ex, ibv_wc_flags, ibv_wc_opcode, ibv_wc_status};
 use rustix::io::Errno;
 
 use super::efadv::RawGid;
@@ -78,8 +78,15 @@ impl<'a> Polling<'a> {
         vendor_err = read_vendor_err;
         byte_len = read_byte_len;
         immediate = read_imm_data;
+        flags = read_wc_flags;
         src_qp = read_src_qp;
         slid = read_slid;
+    }
+
+    /// What came beside a packet.
+    #[inline(always)]
+    pub fn packet_immediate(&self) -> Option<u32> {
+        (self.flags() & ibv_wc_flags::IBV_WC_WITH_IMM.0 != 0).then(|| self.immediate())
     }
 
     /// The adapter's own word for a failure, or else the nearest to what verbs calls it.

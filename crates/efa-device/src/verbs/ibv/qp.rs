@@ -20,7 +20,7 @@ use crate::{Caps, QpKind};
 const INIT_ATTR_MASK: u32 = 1 | 64;
 /// `IBV_QP_EX_WITH_*`.
 const WITH_WRITES: u64 = 1 | 2;
-const WITH_SEND: u64 = 4;
+const WITH_SENDS: u64 = 4 | 8;
 const WITH_READ: u64 = 16;
 
 #[derive(Clone, Copy, Debug)]
@@ -81,6 +81,7 @@ impl Qp {
         // SAFETY: the queue pair is ours, and extended.
         unsafe {
             ((*qp).wr_start.is_some() && (*qp).wr_complete.is_some() && (*qp).wr_send.is_some())
+                && (*qp).wr_send_imm.is_some()
                 && ((*qp).wr_set_sge.is_some() && (*qp).wr_set_sge_list.is_some())
                 && ((*qp).wr_set_inline_data.is_some() && (*qp).wr_set_ud_addr.is_some())
         }
@@ -120,7 +121,7 @@ fn make(pd: &Pd, cq: &Cq, shape: &QpShape) -> io::Result<NonNull<ibv_qp>> {
         sq_sig_all: 1,
         comp_mask: INIT_ATTR_MASK,
         pd: pd.raw(),
-        send_ops_flags: WITH_SEND
+        send_ops_flags: WITH_SENDS
             | if caps.rdma_read { WITH_READ } else { 0 }
             | if caps.rdma_write { WITH_WRITES } else { 0 },
         ..Default::default()

@@ -16,6 +16,7 @@ impl VerbsQp {
         &mut self,
         route: &Route,
         Outgoing { len, tail, token, .. }: Outgoing,
+        immediate: Option<u32>,
         fill: impl FnOnce(Writer<'_>),
     ) -> Result<(), Refusal> {
         let tail = tail.filter(|tail| tail.size() > 0);
@@ -27,7 +28,7 @@ impl VerbsQp {
         let joined = tail.filter(|_| len > 0 && self.naming != Naming::Completion);
         let room = len + joined.map_or(0, |tail| tail.size());
         // An inline packet is in a buffer too, from which it is given back after RNR.
-        self.post(route, Work::Send, room, token, |buffer| {
+        self.post(route, Work::Send(immediate), room, token, |buffer| {
             fill(buffer.writer(len));
             match tail {
                 None if len <= inline_size => Payload::Inline(buffer, len),

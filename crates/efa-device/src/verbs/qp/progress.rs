@@ -31,7 +31,7 @@ impl VerbsQp {
     pub(super) fn hold(&mut self, count: u32) {
         for _ in 0..count {
             let Some(wc) = self.cq.poll() else { return };
-            let mut event = Event::read(&wc, self.naming, &self.ledger.rx);
+            let mut event = Event::read(&wc, self.naming, &self.ledger.rx, true);
             if let Event::Received { from, .. } | Event::Written { from, .. } = &mut event {
                 *from = self.ledger.senders.by_name(*from);
             }
@@ -62,15 +62,15 @@ impl VerbsQp {
 
 /// Reports at most `count` completions from `wc` on, and says whether that was all.
 #[inline(never)]
-fn report(
+fn report<S: Sink>(
     mut wc: Polling<'_>,
     mut count: usize,
     naming: Naming,
     ledger: &mut Ledger,
-    sink: &mut impl Sink,
+    sink: &mut S,
 ) -> bool {
     loop {
-        ledger.settle(Event::read(&wc, naming, &ledger.rx), sink);
+        ledger.settle(Event::read(&wc, naming, &ledger.rx, S::TAKES_IMMEDIATES), sink);
         count -= 1;
         if count == 0 {
             return false;

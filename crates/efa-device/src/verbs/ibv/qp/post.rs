@@ -11,7 +11,7 @@ use crate::{Remote, Sge};
 /// What a request does.
 #[derive(Clone, Copy)]
 pub enum Work {
-    Send,
+    Send(Option<u32>),
     Read(Remote),
     Write(Remote, Option<u32>),
 }
@@ -71,7 +71,8 @@ impl Qp {
         unsafe {
             (*qp).wr_id = id;
             match work {
-                Work::Send => call!(qp, wr_send),
+                Work::Send(None) => call!(qp, wr_send),
+                Work::Send(Some(immediate)) => call!(qp, wr_send_imm, immediate),
                 Work::Read(from) => (*qp).wr_rdma_read.expect(OFFERED)(qp, from.key, from.addr),
                 Work::Write(to, None) => (*qp).wr_rdma_write.expect(OFFERED)(qp, to.key, to.addr),
                 // The type says big-endian, but the C provider passes and reads it unswapped.
