@@ -1,12 +1,14 @@
 //! The address vector, which gives peers short names.
 
 use std::collections::BTreeSet;
+use std::collections::hash_map::Entry;
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use efa_device::{Addr, Gid};
+use efa_device::{Addr, AddrHandle, Gid};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use crate::{Domain, Error};
 
@@ -52,6 +54,10 @@ struct Table {
     addrs: Vec<Option<(Addr, u64)>>,
     vacant: BTreeSet<usize>,
     indexes: FxHashMap<(Gid, u16, u32), FiAddr>,
+    /// The entries on each queue pair, oldest first. Nearly always there is one.
+    by_qp: FxHashMap<(Gid, u16), SmallVec<[FiAddr; 1]>>,
+    /// Those of all entries, once they are asked for.
+    handles: Option<FxHashMap<FiAddr, Option<AddrHandle>>>,
 }
 
 impl Av {
@@ -85,13 +91,32 @@ impl Av {
         if let Some(&known) = table.indexes.get(&addr.id()) {
             return Ok(known);
         }
+        let device = self.domain().device();
+        let handle = if table.handles.is_some() { device.addr_handle(&addr)? } else { None };
         let index = table.vacant.pop_first().unwrap_or_else(|| {
             table.addrs.push(None);
             table.addrs.len() - 1
         });
         table.addrs[index] = Some((addr, self.0.insertions.fetch_add(1, Ordering::Release) + 1));
-        table.indexes.insert(addr.id(), FiAddr(index as u64));
-        Ok(FiAddr(index as u64))
+        let peer = FiAddr(index as u64);
+        table.indexes.insert(addr.id(), peer);
+        table.by_qp.entry((addr.gid, addr.qpn)).or_default().push(peer);
+        if let Some(handles) = &mut table.handles {
+            handles.insert(peer, handle);
+        }
+        Ok(peer)
+    }
+
+    /// Gives every entry an address handle, now and from now on as it is inserted, rather than when
+    /// an endpoint first needs one. Peers can then read and write a process that never polls.
+    pub fn hold_handles(&self) -> Result<(), Error> {
+        let (mut table, device) = (self.write(), self.domain().device());
+        if table.handles.is_none() {
+            let entries = (0..).zip(&table.addrs).filter_map(|(i, entry)| Some((i, (*entry)?.0)));
+            let handles = entries.map(|(i, addr)| Ok((FiAddr(i), device.addr_handle(&addr)?)));
+            table.handles = Some(handles.collect::<Result<_, Error>>()?);
+        }
+        Ok(())
     }
 
     /// Frees an index. Operations that were already posted go on.
@@ -101,6 +126,15 @@ impl Av {
         table.addrs[peer.0 as usize] = None;
         table.vacant.insert(peer.0 as usize);
         table.indexes.remove(&addr.id());
+        if let Entry::Occupied(mut on_qp) = table.by_qp.entry((addr.gid, addr.qpn)) {
+            on_qp.get_mut().retain(|other| *other != peer);
+            if on_qp.get().is_empty() {
+                on_qp.remove();
+            }
+        }
+        if let Some(handles) = &mut table.handles {
+            handles.remove(&peer);
+        }
         self.0.removals.fetch_add(1, Ordering::Release);
         Ok(())
     }
@@ -119,6 +153,11 @@ impl Av {
     /// The index of an address.
     pub fn find(&self, addr: &Addr) -> Option<FiAddr> {
         self.read().indexes.get(&addr.id()).copied()
+    }
+
+    /// The index of the newest entry on a queue pair, which is all that an adapter says of a sender.
+    pub fn find_qp(&self, gid: &Gid, qpn: u16) -> Option<FiAddr> {
+        self.read().by_qp.get(&(*gid, qpn))?.last().copied()
     }
 
     /// How many addresses were ever inserted.

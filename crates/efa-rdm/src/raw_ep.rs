@@ -96,6 +96,9 @@ impl RawEp {
         qp_attr.unsolicited_write_recv = attr.is_unsolicited(settings);
         let shm = attr.shm.unwrap_or(settings.enable_shm_transfer);
         let port = Port::open(device.clone(), &qp_attr, shm)?;
+        if attr.homogeneous_peers {
+            av.hold_handles()?;
+        }
         let engine = Engine::construct(av, port.addr(), attr);
         Ok(Self { port, engine, claims: FxHashMap::default() })
     }

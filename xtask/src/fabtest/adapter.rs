@@ -1,4 +1,5 @@
-//! The hardware backend's own tests, the conformance suite among them, on emulated adapters.
+//! The hardware backend's own tests, the conformance suite among them, and those of direct
+//! endpoints, on emulated adapters.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -6,6 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use cargo_metadata::Message;
 
+use super::emulated::emu;
 use super::{Case, Setting};
 use crate::packages;
 use crate::process::{self, BUILD};
@@ -23,21 +25,31 @@ const MACHINES: &[&str] = &[
     "--profile write --adapters 3 --reorder 3",
 ];
 
+/// The kinds of adapter that differ for a direct endpoint.
+const DIRECT_MACHINES: &[&str] = &[
+    "--profile none --adapters 2",
+    "--profile write --adapters 1",
+    "--profile write --adapters 2 --reorder 4",
+];
+
 pub fn cases(Setting { workspace, dist, .. }: &Setting) -> Result<Vec<Case>> {
-    let program = match packages::verbs() {
-        Ok(()) => Ok(program(workspace)?),
-        Err(skip) => Err(skip),
-    };
-    let case = |machine: &&str| {
-        let commands = program.clone().map(|program| {
-            let mut command = Command::new(dist.tool());
-            command.args(["emu", "--world", &format!("xtask-{}", std::process::id())]);
-            command.args(machine.split(' ')).arg("--").arg(program).env_remove("EFA_TEST_DEVICE");
-            vec![command]
-        });
-        Case::new(format!("adapter emulated {machine}"), commands).checked(ran_tests)
-    };
-    Ok(MACHINES.iter().map(case).collect())
+    let mut cases = Vec::new();
+    for (test, machines) in [("adapter", MACHINES), ("direct", DIRECT_MACHINES)] {
+        let program = match packages::verbs() {
+            Ok(()) => Ok(program(workspace, test)?),
+            Err(skip) => Err(skip),
+        };
+        cases.extend(machines.iter().map(|machine| {
+            let commands = program.clone().map(|program| {
+                let mut command = emu(Command::new(dist.tool()), machine);
+                command.arg("--").arg(program).env_remove("EFA_TEST_DEVICE");
+                command.env("FI_EFA_BACKEND", "verbs");
+                vec![command]
+            });
+            Case::new(format!("{test} emulated {machine}"), commands).checked(ran_tests)
+        }));
+    }
+    Ok(cases)
 }
 
 fn ran_tests(output: &str) -> Result<()> {
@@ -45,13 +57,13 @@ fn ran_tests(output: &str) -> Result<()> {
     Ok(())
 }
 
-/// Builds the tests, and returns their program.
-pub fn program(workspace: &Workspace) -> Result<PathBuf> {
-    let build = "test -p efa-device --features adapter-tests --test adapter --no-run \
-                 --message-format json-render-diagnostics";
+/// Builds the tests, and returns the program of those called `test`.
+pub fn program(workspace: &Workspace, test: &str) -> Result<PathBuf> {
+    let build = "test -p efa-device -p efa-core --features efa-device/adapter-tests --test adapter \
+                 --test direct --no-run --message-format json-render-diagnostics";
     let messages = process::capture(&mut workspace.cargo(build), BUILD)?;
     let program = Message::parse_stream(messages.as_bytes()).find_map(|message| match message {
-        Ok(Message::CompilerArtifact(artifact)) => artifact.executable,
+        Ok(Message::CompilerArtifact(built)) if built.target.name == test => built.executable,
         _ => None,
     });
     program.map(PathBuf::from).context("cargo names no test program")

@@ -37,7 +37,7 @@ poweroff -f
 
 pub fn run(workspace: &Workspace) -> Result<()> {
     packages::verbs()?;
-    let (tests, scratch) = (adapter::program(workspace)?, workspace.scratch("guest")?);
+    let (tests, scratch) = (adapter::program(workspace, "adapter")?, workspace.scratch("guest")?);
     let unpacked =
         unpack(&scratch).context("cannot fetch the guest; it needs Debian 12 on x86-64")?;
     let root = tempfile::tempdir_in(&scratch)?;

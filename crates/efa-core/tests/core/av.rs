@@ -67,3 +67,14 @@ fn threads_that_insert_the_same_addresses_agree() {
     assert!(views.iter().all(|view| view.iter().copied().eq((0..2000).map(FiAddr))));
     assert_eq!(av.insertions(), 2000);
 }
+
+#[test]
+fn a_queue_pair_stands_for_its_newest_entry() {
+    let av = Av::open(&domain());
+    let [old, new] = [1, 2].map(|n| av.insert(addr(n)).unwrap());
+    assert_eq!((av.find_qp(&[1; 16], 1), av.find_qp(&[1; 16], 2)), (Some(new), None));
+    av.remove(new).unwrap();
+    assert_eq!(av.find_qp(&[1; 16], 1), Some(old));
+    av.remove(old).unwrap();
+    assert_eq!(av.find_qp(&[1; 16], 1), None);
+}

@@ -1,7 +1,8 @@
 //! First contact, and how packets name their sender.
 
+use efa_device::sim::{SimAttr, SimNet};
 use efa_rdm::wire::*;
-use efa_rdm::{FiAddr, Match};
+use efa_rdm::{Access, Av, Buf, Domain, Ep, EpAttr, Fabric, FiAddr, Match, Msg, Window};
 
 use crate::puppet::{Puppet, eager, only};
 use crate::rig::*;
@@ -80,4 +81,23 @@ fn a_removed_peer_carries_on_under_its_new_index() {
     rig.transfer(0, 2, EAGER, to(1));
     assert_eq!(rig.transfer(1, 0, EAGER, to(0)), Some(FiAddr(2)));
     rig.finish();
+}
+
+#[test]
+fn with_homogeneous_peers_a_target_that_never_polls_is_read() {
+    let net = SimNet::open(SimAttr { rdma_read: true, ..sim_attr() });
+    let mut attr = EpAttr::default();
+    attr.homogeneous_peers = true;
+    let [mut a, b] = [(); 2].map(|()| {
+        let domain = Domain::open(&Fabric::from_device(net.device(), settings()), None).unwrap();
+        Ep::open(&Av::open(&domain), &attr).unwrap()
+    });
+    let peer = a.av().insert(b.addr()).unwrap();
+    b.av().insert(a.addr()).unwrap();
+    let (here, there) = (a.av().domain().clone(), b.av().domain());
+    let source = Buf::copy_of(there, b"asleep").unwrap();
+    let window = Window::open(there, source, Access::REMOTE_READ).unwrap();
+    a.read(Buf::new(&here, 6).unwrap(), window.iov(), Msg::to(peer), 0).unwrap();
+    let done = a.wait(std::time::Duration::from_millis(10)).unwrap();
+    assert_eq!(done.into_buf().unwrap()[..], *b"asleep");
 }

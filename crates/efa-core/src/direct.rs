@@ -1,0 +1,17 @@
+//! Endpoints with no protocol above the device's: fabric `efa-direct`, and datagrams.
+//!
+//! A message is one packet, and a read or a write is the device's own RDMA.
+
+mod attr;
+#[allow(unsafe_code)]
+mod direct_ep;
+mod frame;
+mod inbox;
+mod ledger;
+mod outbox;
+mod peers;
+mod raw_direct_ep;
+
+pub use attr::{DirectAttr, DirectLimits};
+pub use direct_ep::DirectEp;
+pub use raw_direct_ep::RawDirectEp;

@@ -1,0 +1,155 @@
+//! The safe direct endpoint.
+
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use super::{DirectAttr, DirectLimits, RawDirectEp};
+use crate::{
+    Addr, Av, Bell, Cntr, Completion, CqSource, Desc, Destination, Domain, Error, Flags, Iov,
+    Loans, Match, Msg, Refused, RmaIov, Side, Source, WaitHandle,
+};
+
+/// An endpoint of fabric `efa-direct`, or for datagrams: untagged messages of one packet, in any
+/// order, and the device's own reads and writes.
+///
+/// An operation takes its buffer and hands it back, with its [`Completion`] or in a [`Refused`].
+/// To wait for one, bind the endpoint to a [`Cq`](crate::Cq).
+///
+/// ```
+/// use efa_core::{Av, Buf, DirectAttr, DirectEp, Domain, Fabric, Msg, Settings};
+///
+/// let domain = Domain::open(&Fabric::open(Settings::from_env()?)?, None)?;
+/// let av = Av::open(&domain);
+/// let mut ep = DirectEp::open(&av, &DirectAttr::default())?;
+/// ep.recv(Buf::new(&domain, 64)?, 1)?;
+/// ep.inject(b"ping", Msg::to(av.insert(ep.addr())?).data(7))?;
+/// let received = std::iter::repeat_with(|| ep.poll()).flatten().next().unwrap();
+/// assert_eq!((received.len, received.data), (4, Some(7)));
+/// # Ok::<(), efa_core::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct DirectEp {
+    // Declared first, so that it has let go of the buffers before they are dropped.
+    raw: RawDirectEp,
+    loans: Loans,
+    domain: Domain,
+}
+
+impl DirectEp {
+    /// See [`RawDirectEp::open`].
+    pub fn open(av: &Av, attr: &DirectAttr) -> Result<Self, Error> {
+        let raw = RawDirectEp::open(av, attr)?;
+        Ok(Self { raw, loans: Loans::default(), domain: av.domain().clone() })
+    }
+
+    /// Closes it, as dropping does, and drops the buffers that it has. See [`RawDirectEp::close`].
+    pub fn close(self) {}
+
+    /// The address at which peers reach it.
+    pub fn addr(&self) -> Addr {
+        self.raw.addr()
+    }
+
+    /// Its address vector.
+    pub fn av(&self) -> &Av {
+        self.raw.av()
+    }
+
+    /// Its longest operations.
+    pub fn limits(&self) -> DirectLimits {
+        self.raw.limits()
+    }
+
+    /// See [`RawDirectEp::bind_cntr`].
+    pub fn bind_cntr(&mut self, cntr: &Cntr, kinds: Flags) -> Result<(), Error> {
+        self.raw.bind_cntr(cntr, kinds)
+    }
+
+    /// Sends `buf` as one message.
+    #[inline]
+    pub fn send<B: Source>(&mut self, buf: B, msg: Msg, context: u64) -> Result<(), Refused<B>> {
+        let post = |iovs: &[Iov], key| self.raw.send(iovs, msg, key, Flags::COMPLETION);
+        // SAFETY: a send only reads, and is over with its completion or with `raw`.
+        unsafe { self.loans.lend(&self.domain, buf, context, post) }
+    }
+
+    /// Sends a copy of `bytes`. There is no completion unless it fails.
+    #[inline]
+    pub fn inject(&mut self, bytes: &[u8], msg: Msg) -> Result<(), Error> {
+        // SAFETY: an inject only reads, and has finished with the bytes when it returns.
+        let iov = unsafe { Iov::new(bytes.as_ptr(), bytes.len(), Desc::NONE) };
+        self.raw.send(&[iov], msg, 0, Flags::INJECT)
+    }
+
+    /// Receives one message into `buf`. A longer one fills it, and fails with [`Error::Truncated`].
+    #[inline]
+    pub fn recv<B: Destination>(&mut self, buf: B, context: u64) -> Result<(), Refused<B>> {
+        let post =
+            |iovs: &[Iov], key| self.raw.recv(iovs, Match::untagged(), key, Flags::COMPLETION);
+        // SAFETY: `buf` is exclusive, and a receive is over with its completion or with `raw`.
+        unsafe { self.loans.lend(&self.domain, buf, context, post) }
+    }
+
+    /// Writes `buf` to a peer's memory. See [`RawDirectEp::write`].
+    #[inline]
+    pub fn write<B: Source>(
+        &mut self,
+        buf: B,
+        to: impl AsRef<[RmaIov]>,
+        msg: Msg,
+        context: u64,
+    ) -> Result<(), Refused<B>> {
+        let to = to.as_ref();
+        let post = |iovs: &[Iov], key| self.raw.write(iovs, to, msg, key, Flags::COMPLETION);
+        // SAFETY: as for `send`.
+        unsafe { self.loans.lend(&self.domain, buf, context, post) }
+    }
+
+    /// Reads a peer's memory into `buf`.
+    #[inline]
+    pub fn read<B: Destination>(
+        &mut self,
+        buf: B,
+        from: impl AsRef<[RmaIov]>,
+        msg: Msg,
+        context: u64,
+    ) -> Result<(), Refused<B>> {
+        let from = from.as_ref();
+        let post = |iovs: &[Iov], key| self.raw.read(iovs, from, msg, key, Flags::COMPLETION);
+        // SAFETY: as for `recv`.
+        unsafe { self.loans.lend(&self.domain, buf, context, post) }
+    }
+
+    /// Fails a receive with this context with [`Error::Canceled`]. `false` if there is none.
+    pub fn cancel(&mut self, context: u64) -> bool {
+        self.loans.find(context).any(|key| self.raw.cancel(key))
+    }
+
+    /// Returns the next completion, if there is one. It never blocks.
+    #[inline]
+    pub fn poll(&mut self) -> Option<Completion> {
+        self.raw.poll().map(|entry| self.loans.settle(entry))
+    }
+}
+
+impl CqSource for DirectEp {
+    type Completion = Completion;
+
+    #[inline]
+    fn drain(
+        &mut self,
+        side: Side,
+        max: usize,
+        mut take: impl FnMut(Completion) -> ControlFlow<()>,
+    ) {
+        self.raw.drain(side, max, |entry| take(self.loans.settle(entry)));
+    }
+
+    fn arm(&mut self, side: Side, bell: &Bell) -> Duration {
+        self.raw.arm(side, bell)
+    }
+
+    fn wait_handles(&mut self, each: impl FnMut(WaitHandle<'_>)) {
+        self.raw.wait_handles(each);
+    }
+}

@@ -1,0 +1,61 @@
+//! Receives that wait for messages, or messages that wait for receives.
+
+use std::collections::VecDeque;
+
+use efa_device::Reader;
+
+use super::peers::Sender;
+use crate::{CqEntry, Error, FiAddr, Flags, IovList, Iovs};
+
+/// With this many messages waiting, the device is told to take no more.
+pub(super) const HIGH_WATER: usize = 256;
+
+/// At most one of its queues has entries.
+#[derive(Debug, Default)]
+pub(super) struct Inbox {
+    pub(super) receives: VecDeque<Receive>,
+    pub(super) waiting: VecDeque<Waiting>,
+}
+
+#[derive(Debug)]
+pub(super) struct Receive {
+    pub(super) iovs: IovList,
+    pub(super) context: usize,
+    pub(super) is_wanted: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Waiting {
+    pub(super) sender: Sender,
+    pub(super) data: Option<u32>,
+    pub(super) bytes: Vec<u8>,
+}
+
+impl Receive {
+    #[inline(always)]
+    pub(super) fn entry(&self) -> CqEntry {
+        CqEntry::new(self.context, Flags::MSG | Flags::RECV)
+    }
+
+    /// Stores a message after `prefix` bytes, and says how that went.
+    #[inline(always)]
+    pub(super) fn fill(
+        &self,
+        prefix: usize,
+        message: Reader<'_>,
+        data: Option<u32>,
+        source: FiAddr,
+    ) -> CqEntry {
+        let (needed, room) = (prefix + message.len(), self.iovs.total());
+        self.iovs.copy_in(prefix, message);
+        let buf = self.iovs.first().map_or(0, |iov| iov.addr());
+        let mut entry = CqEntry { len: needed.min(room), buf, source, ..self.entry() };
+        entry.flags.set(Flags::REMOTE_CQ_DATA, data.is_some());
+        entry.data = data.unwrap_or(0).into();
+        if needed > room {
+            entry.failed(Error::Truncated { overflow: needed - room })
+        } else {
+            entry
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! All of a direct endpoint but its port: what the device's reports act on.
+
+use efa_device::{Origin, Reader, Route, Sink};
+
+use super::frame;
+use super::inbox::{HIGH_WATER, Inbox, Receive, Waiting};
+use super::outbox::{Operation, Outbox};
+use super::peers::{Peers, Sender};
+use crate::{Addr, Completions, CqEntry, Error, Fault, Flags, PeerError};
+
+#[derive(Debug)]
+pub(super) struct Ledger {
+    pub(super) peers: Peers,
+    pub(super) inbox: Inbox,
+    pub(super) outbox: Outbox,
+    pub(super) completions: Completions,
+    /// Of finished operations, for the port to take back.
+    pub(super) spent_routes: Vec<Route>,
+    pub(super) local: Addr,
+    pub(super) prefix: usize,
+    pub(super) is_framed: bool,
+    /// A datagram that finds too many waiting is dropped, rather than hold up its sender.
+    pub(super) is_lossy: bool,
+}
+
+impl Ledger {
+    #[inline(always)]
+    fn arrive(&mut self, from: Origin<'_>, message: Reader<'_>, data: Option<u32>) {
+        let sender = Sender::from(&from);
+        match self.inbox.receives.pop_front() {
+            Some(receive) => self.deliver(&receive, sender, from.memo, message, data),
+            None if self.is_lossy && self.inbox.waiting.len() >= HIGH_WATER => {}
+            None => self.inbox.waiting.push_back(Waiting { sender, data, bytes: message.to_vec() }),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn deliver(
+        &mut self,
+        receive: &Receive,
+        sender: Sender,
+        memo: &mut u32,
+        message: Reader<'_>,
+        data: Option<u32>,
+    ) {
+        let entry = receive.fill(self.prefix, message, data, self.peers.source(sender, memo));
+        self.completions.finish_rx(entry, receive.is_wanted);
+    }
+
+    /// Ends an operation of which the device has nothing.
+    #[inline(always)]
+    pub(super) fn finish(&mut self, operation: Operation, result: Result<(), Fault>) {
+        let Operation { context, flags, peer, plan } = operation;
+        if let Some(plan) = plan {
+            self.spent_routes.extend(plan.route);
+        }
+        let mut entry = CqEntry::new(context, flags - Flags::COMPLETION);
+        if let Err(fault) = result {
+            entry = entry.failed(self.blame(peer, fault, None));
+        }
+        self.completions.finish_tx(entry, flags.contains(Flags::COMPLETION));
+    }
+
+    #[cold]
+    pub(super) fn blame(&self, peer: Addr, fault: Fault, detail: Option<&'static str>) -> Error {
+        PeerError { local: self.local, peer, fault, detail }.into()
+    }
+}
+
+impl Sink for Ledger {
+    const TAKES_IMMEDIATES: bool = true;
+
+    #[inline(always)]
+    fn received(&mut self, from: Origin<'_>, mut packet: Reader<'_>) {
+        match if self.is_framed { frame::read(&mut packet) } else { Some(None) } {
+            Some(data) => self.arrive(from, packet, data),
+            None => tracing::warn!(qpn = from.qpn, "dropping a packet of another kind of endpoint"),
+        }
+    }
+
+    fn received_immediate(&mut self, from: Origin<'_>, packet: Reader<'_>, immediate: u32) {
+        self.arrive(from, packet, Some(immediate));
+    }
+
+    #[inline(always)]
+    fn completed(&mut self, token: u64, result: Result<(), Fault>, _: Reader<'_>) {
+        let token = token as usize;
+        let Some(Operation { plan, .. }) = self.outbox.posted.get(token) else { return };
+        if result.is_ok() && plan.as_ref().is_some_and(|plan| !plan.pieces.is_empty()) {
+            return self.outbox.due.push_back(token);
+        }
+        let operation = self.outbox.posted.remove(token);
+        self.finish(operation, result);
+    }
+
+    fn written(&mut self, from: Origin<'_>, len: usize, immediate: u32) {
+        let source = self.peers.source(Sender::from(&from), from.memo);
+        let flags = Flags::RMA | Flags::REMOTE_WRITE | Flags::REMOTE_CQ_DATA;
+        let entry = CqEntry { len, data: immediate.into(), source, ..CqEntry::new(0, flags) };
+        self.completions.finish_rx(entry, true);
+    }
+
+    /// No operation waits for a peer's answer. Later ones fail by themselves.
+    fn gone(&mut self, _: &Addr) {}
+}

@@ -1,0 +1,63 @@
+//! Operations that are with the device.
+
+use std::collections::VecDeque;
+
+use efa_device::{Port, Qp, Refusal, Remote, Route, Sge};
+use slab::Slab;
+
+use crate::{Addr, Fault, Flags, Pinned};
+
+#[derive(Debug, Default)]
+pub(super) struct Outbox {
+    /// By token.
+    pub(super) posted: Slab<Operation>,
+    /// The tokens of those whose next piece is to be posted.
+    pub(super) due: VecDeque<usize>,
+}
+
+#[derive(Debug)]
+pub(super) struct Operation {
+    pub(super) context: usize,
+    /// Its kind, and [`Flags::COMPLETION`] if its success is to be reported.
+    pub(super) flags: Flags,
+    pub(super) peer: Addr,
+    pub(super) plan: Option<Box<Plan>>,
+}
+
+/// A read or a write that needs registrations, or more than one request.
+///
+/// Its pieces go one after another, so that a write's data reaches the target after all its bytes.
+#[derive(Debug, Default)]
+pub(super) struct Plan {
+    pub(super) pieces: VecDeque<Piece>,
+    pub(super) pins: Vec<Pinned>,
+    /// Its own, since the peer may be removed from the address vector meanwhile.
+    pub(super) route: Option<Route>,
+}
+
+/// One RDMA request.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Piece {
+    pub(super) local: Sge,
+    pub(super) remote: Remote,
+    pub(super) immediate: Option<u32>,
+}
+
+impl Piece {
+    /// Posts it as a read or a write, as `flags` say.
+    #[inline(always)]
+    pub(super) fn post(
+        self,
+        port: &mut Port,
+        route: &Route,
+        flags: Flags,
+        token: u64,
+    ) -> Result<(), Refusal> {
+        let qp = port.net(route).ok_or(Refusal::Failed(Fault::UNSUPPORTED))?;
+        if flags.contains(Flags::READ) {
+            qp.read(route, self.local, self.remote, token)
+        } else {
+            qp.write(route, self.local, self.remote, self.immediate, token)
+        }
+    }
+}

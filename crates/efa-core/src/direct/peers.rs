@@ -1,0 +1,114 @@
+//! An endpoint's own copy of the address vector, in both directions, so that it takes no lock.
+
+use efa_device::{Gid, Origin, Port, Route};
+
+use crate::{Addr, Av, Error, FiAddr};
+
+/// What a device says of a packet's sender.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Sender {
+    gid: Gid,
+    qpn: u16,
+    connid: Option<u32>,
+}
+
+impl From<&Origin<'_>> for Sender {
+    #[inline(always)]
+    fn from(origin: &Origin<'_>) -> Self {
+        Self { gid: *origin.gid, qpn: origin.qpn, connid: origin.connid }
+    }
+}
+
+/// The way to a peer.
+#[derive(Debug)]
+pub(super) struct Path {
+    pub(super) addr: Addr,
+    pub(super) route: Route,
+}
+
+#[derive(Debug)]
+pub(super) struct Peers {
+    pub(super) av: Av,
+    /// By index, as of `removals`.
+    paths: Vec<Option<Path>>,
+    removals: u64,
+    /// By index, as of `changes`.
+    senders: Vec<Option<Sender>>,
+    changes: u64,
+}
+
+impl Peers {
+    pub(super) fn construct(av: &Av) -> Self {
+        Self { av: av.clone(), paths: Vec::new(), removals: 0, senders: Vec::new(), changes: 0 }
+    }
+
+    /// The way to `peer`, if it has been [prepared](Self::prepare) and still holds.
+    #[inline(always)]
+    pub(super) fn path(&self, peer: FiAddr) -> Option<&Path> {
+        self.paths.get(peer.0 as usize)?.as_ref().filter(|_| self.av.removals() == self.removals)
+    }
+
+    /// Makes the way to `peer`. The inner error is the device's.
+    #[cold]
+    pub(super) fn prepare(
+        &mut self,
+        port: &mut Port,
+        peer: FiAddr,
+    ) -> Result<Result<&Path, efa_device::Error>, Error> {
+        self.notice_removals(port);
+        let addr = self.av.lookup(peer)?;
+        let place = place(&mut self.paths, peer);
+        Ok(match place {
+            Some(path) => Ok(path),
+            None => port.route_alloc(&addr).map(|route| &*place.insert(Path { addr, route })),
+        })
+    }
+
+    fn notice_removals(&mut self, port: &mut Port) {
+        let removals = self.av.removals();
+        if std::mem::replace(&mut self.removals, removals) == removals {
+            return;
+        }
+        for (index, place) in (0..).zip(&mut self.paths) {
+            let stale = place.take_if(|path| self.av.lookup(FiAddr(index)).ok() != Some(path.addr));
+            if let Some(path) = stale {
+                port.route_release(path.route);
+            }
+        }
+    }
+
+    /// What the caller knows `sender` as. `memo` is a guess at that, plus one.
+    #[inline(always)]
+    pub(super) fn source(&mut self, sender: Sender, memo: &mut u32) -> FiAddr {
+        let guess = memo.wrapping_sub(1);
+        let changes = self.av.insertions() + self.av.removals();
+        if changes == self.changes && self.senders.get(guess as usize) == Some(&Some(sender)) {
+            return FiAddr(guess.into());
+        }
+        let source = self.look_for(sender, changes);
+        *memo = (source.0 as u32).wrapping_add(1);
+        source
+    }
+
+    #[inline(never)]
+    fn look_for(&mut self, sender: Sender, changes: u64) -> FiAddr {
+        if std::mem::replace(&mut self.changes, changes) != changes {
+            self.senders.clear();
+        }
+        let found = match sender {
+            Sender { gid, qpn, connid: Some(connid) } => {
+                self.av.find(&Addr { gid, qpn, connid, host: 0 })
+            }
+            Sender { gid, qpn, connid: None } => self.av.find_qp(&gid, qpn),
+        };
+        let Some(source) = found else { return FiAddr::UNKNOWN };
+        *place(&mut self.senders, source) = Some(sender);
+        source
+    }
+}
+
+fn place<T>(table: &mut Vec<Option<T>>, peer: FiAddr) -> &mut Option<T> {
+    let index = peer.0 as usize;
+    table.resize_with(table.len().max(index + 1), || None);
+    &mut table[index]
+}

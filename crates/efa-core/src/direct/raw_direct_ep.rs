@@ -1,0 +1,190 @@
+//! The direct endpoint with libfabric's contract for buffers.
+
+mod post;
+mod recv;
+mod rma;
+
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use efa_device::{Caps, Port, QpKind};
+
+use super::ledger::Ledger;
+use super::peers::Peers;
+use super::{DirectAttr, DirectLimits};
+use crate::{Addr, Av, Bell, Cntr, CqEntry, CqSource, Eq, Error, Flags, Side, WaitHandle};
+
+/// The longest that closing waits for the device to deliver what it has been given.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// An endpoint of fabric `efa-direct`, or for datagrams, that borrows its buffers.
+///
+/// Messages have no tags and no order. Its buffers are [`Iov`](crate::Iov)s, and making one is the
+/// `unsafe` promise to leave it alone until the operation is over. They need no descriptor.
+///
+/// A call fails only for a reason of its own, such as [`Error::Again`]. What depends on the peer
+/// is reported by a completion, even for operations that asked for none.
+#[derive(Debug)]
+pub struct RawDirectEp {
+    // Declared first: the device lets go of every buffer before anything else is dropped.
+    port: Port,
+    ledger: Ledger,
+    limits: DirectLimits,
+    caps: Caps,
+    rx_size: usize,
+    /// A longer registered message is fetched by the device.
+    max_copy: usize,
+    is_paused: bool,
+}
+
+impl RawDirectEp {
+    /// Opens an endpoint on the domain of `av`, ready for use. From now on `av`
+    /// [holds address handles](Av::hold_handles).
+    pub fn open(av: &Av, attr: &DirectAttr) -> Result<Self, Error> {
+        let (device, settings) = (av.domain().device(), av.domain().settings());
+        let mut qp_attr = settings.qp_attr();
+        (qp_attr.kind, qp_attr.rnr_retry) = (attr.kind, attr.rnr_retry);
+        qp_attr.may_sleep = attr.may_sleep;
+        qp_attr.unsolicited_write_recv =
+            attr.unsolicited_write_recv.unwrap_or(qp_attr.unsolicited_write_recv);
+        let port = Port::open(device.clone(), &qp_attr, false)?;
+        av.hold_handles()?;
+        let caps = device.attr().caps;
+        let ledger = Ledger {
+            peers: Peers::construct(av),
+            inbox: Default::default(),
+            outbox: Default::default(),
+            completions: Default::default(),
+            spent_routes: Vec::new(),
+            local: port.addr(),
+            prefix: if attr.has_prefix { DirectLimits::PREFIX_SIZE } else { 0 },
+            is_framed: !caps.send_immediate,
+            is_lossy: attr.kind == QpKind::Datagram,
+        };
+        Ok(Self {
+            port,
+            ledger,
+            limits: DirectLimits::of(&caps, attr.kind),
+            caps,
+            rx_size: attr.rx_size.unwrap_or(settings.rx_size),
+            max_copy: if caps.finished_once_posted { usize::MAX } else { settings.max_memcpy_size },
+            is_paused: false,
+        })
+    }
+
+    /// Closes it, as dropping does. Outstanding operations end without completions.
+    ///
+    /// It first waits, for at most a second, until the device has finished those that it has.
+    pub fn close(self) {}
+
+    /// The address at which peers reach it.
+    pub fn addr(&self) -> Addr {
+        self.port.addr()
+    }
+
+    /// Its address vector.
+    #[inline]
+    pub fn av(&self) -> &Av {
+        &self.ledger.peers.av
+    }
+
+    /// Its longest operations.
+    pub fn limits(&self) -> DirectLimits {
+        self.limits
+    }
+
+    /// The longest payload for [`Flags::INJECT`].
+    pub fn inject_size(&self) -> usize {
+        self.limits.inject_size
+    }
+
+    /// See [`Completions::bind_cntr`](crate::Completions::bind_cntr). Of a peer's operations, it
+    /// sees only writes with data.
+    pub fn bind_cntr(&mut self, cntr: &Cntr, kinds: Flags) -> Result<(), Error> {
+        self.ledger.completions.bind_cntr(cntr, kinds)
+    }
+
+    /// See [`Completions::bind_eq`](crate::Completions::bind_eq).
+    pub fn bind_eq(&mut self, eq: &Eq, context: usize) {
+        self.ledger.completions.bind_eq(eq, context);
+    }
+
+    /// Handles what has arrived or finished. Reading completions does this too.
+    #[inline]
+    pub fn progress(&mut self) {
+        self.port.flush();
+        self.port.poll(&mut self.ledger);
+        if !self.ledger.outbox.due.is_empty() || !self.ledger.spent_routes.is_empty() {
+            self.follow_plans();
+        }
+        self.pause_if_full();
+        self.tend_sleepers();
+    }
+
+    /// Returns the next completion, if there is one. It never blocks.
+    #[inline]
+    pub fn poll(&mut self) -> Option<CqEntry> {
+        if self.ledger.completions.wants_progress(Side::Both, 1) {
+            self.progress();
+        }
+        self.ledger.completions.pop(Side::Both)
+    }
+
+    /// Ends each call that may have polled the device or completed something.
+    #[inline(always)]
+    fn tend_sleepers(&mut self) {
+        if self.ledger.completions.has_sleepers() {
+            let due = self.due();
+            self.ledger.completions.tend_sleepers(&mut self.port, due);
+        }
+    }
+
+    /// When it has work even if nothing arrives.
+    fn due(&self) -> Duration {
+        if self.ledger.outbox.due.is_empty() { Duration::MAX } else { Duration::ZERO }
+    }
+}
+
+impl CqSource for RawDirectEp {
+    type Completion = CqEntry;
+
+    #[inline(always)]
+    fn drain(&mut self, side: Side, max: usize, take: impl FnMut(CqEntry) -> ControlFlow<()>) {
+        if self.ledger.completions.wants_progress(side, max) {
+            self.progress();
+        }
+        self.ledger.completions.drain(side, max, take);
+    }
+
+    fn arm(&mut self, side: Side, bell: &Bell) -> Duration {
+        self.progress();
+        let due = self.due();
+        self.ledger.completions.arm(&mut self.port, due, side, bell)
+    }
+
+    fn wait_handles(&mut self, each: impl FnMut(WaitHandle<'_>)) {
+        self.port.wait_handles().for_each(each);
+    }
+}
+
+impl Drop for RawDirectEp {
+    fn drop(&mut self) {
+        if self.port.is_inherited() {
+            return;
+        }
+        self.ledger.inbox.receives.clear();
+        // Dropping what arrives frees a peer that is closing too.
+        self.ledger.is_lossy = true;
+        self.port.pause_receiving(false);
+        self.port.flush();
+        let deadline = self.port.now() + LINGER;
+        loop {
+            self.port.poll(&mut self.ledger);
+            let outbox = &self.ledger.outbox;
+            if outbox.posted.len() == outbox.due.len() || self.port.now() >= deadline {
+                return;
+            }
+            self.port.sleep(Duration::from_millis(1));
+        }
+    }
+}

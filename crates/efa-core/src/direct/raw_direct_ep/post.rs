@@ -1,0 +1,140 @@
+//! Sending, and what it shares with reads and writes.
+
+use efa_device::{Outgoing, Port, Qp, Refusal, Route, Writer};
+
+use super::RawDirectEp;
+use crate::direct::frame;
+use crate::direct::outbox::{Operation, Plan};
+use crate::{CqEntry, Error, Fault, FiAddr, Flags, IOV_LIMIT, Iov, Iovs, Msg};
+
+impl RawDirectEp {
+    /// Sends `iovs` as one packet. It heeds the `flags` [`COMPLETION`](Flags::COMPLETION),
+    /// [`INJECT`](Flags::INJECT) and [`MORE`](Flags::MORE).
+    ///
+    /// A reliable send completes once the message is in the peer's memory, where it may still wait
+    /// for a receive.
+    #[inline(always)]
+    pub fn send(
+        &mut self,
+        iovs: &[Iov],
+        msg: Msg,
+        context: usize,
+        flags: Flags,
+    ) -> Result<(), Error> {
+        if msg.tag.is_some() {
+            return Err(unsupported("a direct endpoint has no tags"));
+        }
+        let (flags, prefix, data) = (msg.flags | flags, self.ledger.prefix, immediate(&msg));
+        let len = check_iovs(iovs, prefix)? - prefix;
+        self.check_len(len, self.limits.max_msg_size, flags)?;
+        let tail = match iovs {
+            [only] if len > self.max_copy && !flags.contains(Flags::INJECT) => {
+                only.part(prefix, len).and_then(|message| message.sge())
+            }
+            _ => None,
+        };
+        let (header_len, copied) = (frame::len(&self.caps), if tail.is_some() { 0 } else { len });
+        let fill = |mut to: Writer<'_>| {
+            if header_len > 0 {
+                frame::write(&mut to, data);
+            }
+            iovs.copy_out(prefix, copied, &mut to);
+        };
+        let kind = Flags::MSG | Flags::SEND;
+        self.post(msg.to, context, kind, flags, None, |port, route, token| {
+            let packet = Outgoing { len: header_len + copied, header_len, tail, token };
+            if let (Some(data), 0) = (data, header_len)
+                && let Some(qp) = port.net(route)
+            {
+                return qp.send_immediate(route, packet, data, fill);
+            }
+            port.send(route, packet, fill)
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn check_len(&self, len: usize, limit: usize, flags: Flags) -> Result<(), Error> {
+        let is_inject = flags.contains(Flags::INJECT);
+        let limit = if is_inject { limit.min(self.limits.inject_size) } else { limit };
+        if len > limit { Err(Error::TooLong { len, limit }) } else { Ok(()) }
+    }
+
+    /// Starts an operation of this `kind` with the request that `request` posts, given a token.
+    #[inline(always)]
+    pub(super) fn post(
+        &mut self,
+        to: FiAddr,
+        context: usize,
+        kind: Flags,
+        flags: Flags,
+        mut plan: Option<Box<Plan>>,
+        request: impl FnOnce(&mut Port, &Route, u64) -> Result<(), Refusal>,
+    ) -> Result<(), Error> {
+        let (port, ledger) = (&mut self.port, &mut self.ledger);
+        let path = match ledger.peers.path(to) {
+            Some(path) => path,
+            None => match ledger.peers.prepare(port, to)? {
+                Ok(path) => path,
+                Err(error) => return self.refuse(CqEntry::new(context, kind), error),
+            },
+        };
+        if let Some(plan) = plan.as_mut().filter(|plan| !plan.pieces.is_empty()) {
+            plan.route = Some(port.route_alloc(&path.addr)?);
+        }
+        let posted = request(port, &path.route, ledger.outbox.posted.vacant_key() as u64);
+        if !flags.contains(Flags::MORE) || posted.is_err() {
+            port.flush();
+        }
+        let flags = kind | (flags & Flags::COMPLETION);
+        let operation = Operation { context, flags, peer: path.addr, plan };
+        match posted {
+            Ok(()) if self.caps.finished_once_posted => ledger.finish(operation, Ok(())),
+            Ok(()) => _ = ledger.outbox.posted.insert(operation),
+            Err(Refusal::Failed(fault)) => ledger.finish(operation, Err(fault)),
+            Err(Refusal::QueueFull | Refusal::RouteFull) => {
+                ledger.spent_routes.extend(operation.plan.and_then(|plan| plan.route));
+                self.tend_sleepers();
+                return Err(Error::Again);
+            }
+        }
+        self.tend_sleepers();
+        Ok(())
+    }
+
+    /// Ends an operation for whose peer the device has no route.
+    #[cold]
+    fn refuse(&mut self, entry: CqEntry, error: efa_device::Error) -> Result<(), Error> {
+        self.port.flush();
+        let result = match error {
+            efa_device::Error::Busy => Err(Error::Again),
+            efa_device::Error::Unreachable { addr, why } => {
+                let error = self.ledger.blame(addr, Fault::UNREACHABLE, Some(why));
+                self.ledger.completions.finish_tx(entry.failed(error), true);
+                Ok(())
+            }
+            error => Err(error.into()),
+        };
+        self.tend_sleepers();
+        result
+    }
+}
+
+#[inline(always)]
+pub(super) fn immediate(msg: &Msg) -> Option<u32> {
+    msg.data.map(|data| data as u32)
+}
+
+/// Returns how many bytes they have, which is at least `prefix`.
+#[inline(always)]
+pub(super) fn check_iovs(iovs: &[Iov], prefix: usize) -> Result<usize, Error> {
+    match iovs.total() {
+        _ if iovs.len() > IOV_LIMIT => Err(Error::invalid("an operation takes at most 4 ranges")),
+        len if len < prefix => Err(Error::invalid("the buffer is shorter than its 40-byte prefix")),
+        len => Ok(len),
+    }
+}
+
+#[cold]
+pub(super) fn unsupported(what: &'static str) -> Error {
+    Error::Unsupported(what.into())
+}

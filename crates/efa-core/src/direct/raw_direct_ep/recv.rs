@@ -1,0 +1,66 @@
+//! Receiving.
+
+use super::RawDirectEp;
+use super::post::{check_iovs, unsupported};
+use crate::direct::inbox::{HIGH_WATER, Receive, Waiting};
+use crate::{Error, Flags, Iov, IovList, Match};
+
+impl RawDirectEp {
+    /// Receives one message, from anyone, into `iovs`. It heeds the flag
+    /// [`COMPLETION`](Flags::COMPLETION).
+    #[inline(always)]
+    pub fn recv(
+        &mut self,
+        iovs: &[Iov],
+        wanted: Match,
+        context: usize,
+        flags: Flags,
+    ) -> Result<(), Error> {
+        if wanted.tag.is_some() || flags.contains(Flags::MULTI_RECV) {
+            return Err(unsupported("a direct endpoint has no tags and no multi-receive"));
+        }
+        check_iovs(iovs, self.ledger.prefix)?;
+        let is_wanted = flags.contains(Flags::COMPLETION);
+        let receive = Receive { iovs: IovList::from_slice(iovs), context, is_wanted };
+        let inbox = &mut self.ledger.inbox;
+        match inbox.waiting.pop_front() {
+            Some(waiting) => self.take_waiting(&receive, &waiting),
+            None if inbox.receives.len() >= self.rx_size => return Err(Error::Again),
+            None => inbox.receives.push_back(receive),
+        }
+        Ok(())
+    }
+
+    /// Fails the receive with this context with [`Error::Canceled`]. `false` if there is none.
+    pub fn cancel(&mut self, context: usize) -> bool {
+        let receives = &mut self.ledger.inbox.receives;
+        let index = receives.iter().position(|receive| receive.context == context);
+        let Some(receive) = index.and_then(|index| receives.remove(index)) else { return false };
+        self.ledger.completions.finish_rx(receive.entry().failed(Error::Canceled), true);
+        self.tend_sleepers();
+        true
+    }
+
+    #[inline(never)]
+    fn take_waiting(&mut self, receive: &Receive, Waiting { sender, data, bytes }: &Waiting) {
+        self.ledger.deliver(receive, *sender, &mut 0, bytes[..].into(), *data);
+        if self.is_paused && self.ledger.inbox.waiting.len() <= HIGH_WATER / 2 {
+            self.set_paused(false);
+        }
+        self.tend_sleepers();
+    }
+
+    #[inline(always)]
+    pub(super) fn pause_if_full(&mut self) {
+        if self.ledger.inbox.waiting.len() >= HIGH_WATER && !self.is_paused && !self.ledger.is_lossy
+        {
+            self.set_paused(true);
+        }
+    }
+
+    #[cold]
+    fn set_paused(&mut self, is_paused: bool) {
+        self.is_paused = is_paused;
+        self.port.pause_receiving(is_paused);
+    }
+}

@@ -1,0 +1,162 @@
+//! Reads and writes, which the device does without its target's help.
+
+use efa_device::{Qp, Refusal, Remote, Writer};
+
+use super::RawDirectEp;
+use super::post::{check_iovs, immediate, unsupported};
+use crate::direct::outbox::{Piece, Plan};
+use crate::{Access, Error, Fault, Flags, IOV_LIMIT, Iov, Iovs, Msg, Pinned, RmaIov};
+
+const READ: Flags = Flags::RMA.union(Flags::READ);
+const WRITE: Flags = Flags::RMA.union(Flags::WRITE);
+
+impl RawDirectEp {
+    /// Writes `iovs` to a peer's ranges, which have as many bytes. It heeds the same `flags` as
+    /// [`send`](Self::send), and completes once the bytes are there.
+    ///
+    /// With data, the target's completion has the length of the last request: all the bytes, unless
+    /// there are several ranges.
+    #[inline(always)]
+    pub fn write(
+        &mut self,
+        iovs: &[Iov],
+        to: &[RmaIov],
+        msg: Msg,
+        context: usize,
+        flags: Flags,
+    ) -> Result<(), Error> {
+        let flags = msg.flags | flags;
+        let len = self.check_rma(iovs, to, flags)?;
+        let is_inject = flags.contains(Flags::INJECT);
+        let is_plain = !is_inject && matches!(iovs, [only] if only.sge().is_some());
+        match to {
+            [only] if !is_plain && len <= self.limits.max_msg_size => {
+                let remote = remote(only)?;
+                let fill = |mut copy: Writer<'_>| iovs.copy_out(0, len, &mut copy);
+                self.post(msg.to, context, WRITE, flags, None, |port, route, token| {
+                    let qp = port.net(route).ok_or(Refusal::Failed(Fault::UNSUPPORTED))?;
+                    qp.write_copy(route, len, remote, immediate(&msg), token, fill)
+                })
+            }
+            _ if is_inject => Err(unsupported("a direct endpoint injects into one range only")),
+            _ => self.transfer(iovs, to, msg, context, WRITE, flags),
+        }
+    }
+
+    /// Reads a peer's ranges into `iovs`, which have as many bytes. It heeds the `flags`
+    /// [`COMPLETION`](Flags::COMPLETION) and [`MORE`](Flags::MORE).
+    #[inline(always)]
+    pub fn read(
+        &mut self,
+        iovs: &[Iov],
+        from: &[RmaIov],
+        msg: Msg,
+        context: usize,
+        flags: Flags,
+    ) -> Result<(), Error> {
+        let flags = (msg.flags | flags) - Flags::INJECT;
+        self.check_rma(iovs, from, flags)?;
+        self.transfer(iovs, from, msg, context, READ, flags)
+    }
+
+    /// Returns how many bytes move.
+    #[inline(always)]
+    fn check_rma(&self, iovs: &[Iov], ranges: &[RmaIov], flags: Flags) -> Result<usize, Error> {
+        if self.limits.max_rma_size == 0 {
+            return Err(unsupported(
+                "direct reads and writes need a reliable endpoint on a device with RDMA read and write",
+            ));
+        }
+        let len = check_iovs(iovs, 0)?;
+        if !(1..=IOV_LIMIT).contains(&ranges.len()) || RmaIov::total(ranges) != len as u64 {
+            return Err(Error::invalid("give 1 to 4 remote ranges, as long as the local ones"));
+        }
+        self.check_len(len, self.limits.max_rma_size, flags).map(|()| len)
+    }
+
+    #[inline(always)]
+    fn transfer(
+        &mut self,
+        iovs: &[Iov],
+        ranges: &[RmaIov],
+        msg: Msg,
+        context: usize,
+        kind: Flags,
+        flags: Flags,
+    ) -> Result<(), Error> {
+        let (first, plan) = match (iovs, ranges) {
+            ([iov], [range]) if let Some(local) = iov.sge() => {
+                (Piece { local, remote: remote(range)?, immediate: immediate(&msg) }, None)
+            }
+            _ => self.plan(iovs, ranges, &msg, kind).map(|(first, plan)| (first, Some(plan)))?,
+        };
+        self.post(msg.to, context, kind, flags, plan, |port, route, token| {
+            first.post(port, route, kind, token)
+        })
+    }
+
+    /// Cuts a transfer where either side's ranges end, and registers what has no descriptor.
+    #[inline(never)]
+    fn plan(
+        &self,
+        iovs: &[Iov],
+        ranges: &[RmaIov],
+        msg: &Msg,
+        kind: Flags,
+    ) -> Result<(Piece, Box<Plan>), Error> {
+        let access = if kind == READ { Access::LOCAL_WRITE } else { Access::empty() };
+        let (mut plan, mut offset) = (Box::<Plan>::default(), 0);
+        for range in ranges {
+            let mut remote = remote(range)?;
+            for mut part in iovs.parts(offset, range.len as usize) {
+                if part.desc().lkey().is_none() {
+                    let pinned = Pinned::construct(self.av().domain(), part, access)?;
+                    part = pinned.iov();
+                    plan.pins.push(pinned);
+                }
+                let limit = u32::MAX as usize;
+                let local = part.sge().ok_or(Error::TooLong { len: part.size(), limit })?;
+                plan.pieces.push_back(Piece { local, remote, immediate: None });
+                remote.addr = remote.addr.wrapping_add(part.size() as u64);
+            }
+            offset += range.len as usize;
+        }
+        let empty =
+            Piece { local: Default::default(), remote: remote(&ranges[0])?, immediate: None };
+        let last = plan.pieces.pop_back().unwrap_or(empty);
+        let last = Piece { immediate: immediate(msg), ..last };
+        plan.pieces.push_back(last);
+        Ok((plan.pieces.pop_front().unwrap_or(last), plan))
+    }
+
+    /// Posts the next pieces, as far as the device takes them.
+    #[inline(never)]
+    pub(super) fn follow_plans(&mut self) {
+        let (port, ledger) = (&mut self.port, &mut self.ledger);
+        while let Some(token) = ledger.outbox.due.pop_front() {
+            let operation = &mut ledger.outbox.posted[token];
+            let Some(Plan { pieces, route: Some(route), .. }) = operation.plan.as_deref_mut()
+            else {
+                unreachable!("only an operation with more pieces comes due")
+            };
+            match pieces[0].post(port, route, operation.flags, token as u64) {
+                Ok(()) => _ = pieces.pop_front(),
+                Err(Refusal::Failed(fault)) => {
+                    let operation = ledger.outbox.posted.remove(token);
+                    ledger.finish(operation, Err(fault));
+                }
+                Err(Refusal::QueueFull | Refusal::RouteFull) => {
+                    ledger.outbox.due.push_front(token);
+                    break;
+                }
+            }
+        }
+        port.flush();
+        ledger.spent_routes.drain(..).for_each(|route| port.route_release(route));
+    }
+}
+
+#[inline(always)]
+fn remote(range: &RmaIov) -> Result<Remote, Error> {
+    range.remote().ok_or_else(|| Error::invalid("no device gave out a key of more than 32 bits"))
+}

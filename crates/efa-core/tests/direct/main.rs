@@ -1,0 +1,6 @@
+//! Direct and datagram endpoints, on simulated devices and on this machine's own. That is shared
+//! memory, or an adapter under `cargo xtask fabtest`.
+
+mod messages;
+mod rig;
+mod rma;
