@@ -3,31 +3,31 @@
 mod error;
 mod read;
 
+use std::ffi::c_void;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
-use efa_ext::{Binding, Side};
+use efa_ext::Bell;
 
-pub use self::error::MAX_ERR_DATA;
-use self::error::Texts;
 use crate::abi::*;
 use crate::boundary::guard;
 use crate::domain::Domain;
-use crate::ep::Handle;
-use crate::errno::{check_flags, given};
-use crate::guarded::Guarded;
+use crate::driver::Driver;
+use crate::err_data::Texts;
+use crate::errno::{Result, check_flags, given};
 use crate::object::{self, Object, Ref};
-use crate::wait;
+use crate::wait::Wait;
 
 #[repr(C)]
 pub struct Cq {
     head: fid_cq,
-    /// Locked before any endpoint is.
-    core: Guarded<efa_ext::Cq<Handle>>,
+    pub driver: Driver,
     pub domain: Arc<Domain>,
-    may_wait: bool,
+    /// Until a wait has ended because of it.
     is_signaled: AtomicBool,
-    texts: Mutex<Texts>,
+    texts: Texts,
 }
 
 impl Cq {
@@ -44,14 +44,12 @@ impl Cq {
             if attr.format == FI_CQ_FORMAT_UNSPEC {
                 attr.format = FI_CQ_FORMAT_CONTEXT;
             }
-            let ops = if domain.shares_cqs() { read::ops::<true> } else { read::ops::<false> };
             let opened = Self {
-                head: fid_cq { fid: Self::fid(context), ops: ops(attr.format)? },
-                core: Guarded::new(efa_ext::Cq::open()),
+                head: fid_cq { fid: Self::fid(context), ops: read::ops(&domain, attr.format)? },
+                driver: Driver::new(domain.kind, Wait::new(attr.wait_obj)?),
                 domain: domain.share(),
-                may_wait: wait::is_allowed(attr.wait_obj)?,
                 is_signaled: AtomicBool::new(false),
-                texts: Mutex::default(),
+                texts: Texts::default(),
             };
             cq.put(|| Ok(opened.publish()))
         })
@@ -59,19 +57,19 @@ impl Cq {
 
     fn close(self: Arc<Self>) {}
 
-    /// Starts to drive an endpoint and report one side of it.
-    pub fn attach(&self, ep: Handle, side: Side) -> Binding {
-        self.with(|core| core.bind(ep, side))
+    /// `fi_trywait`.
+    pub fn prepare_to_sleep(&self) -> Result {
+        self.driver
+            .wait
+            .prepare(|bell| if self.take_signal() { Duration::ZERO } else { self.arm(bell) })
     }
 
-    /// Forgets an endpoint, but for what it has completed.
-    pub fn detach(&self, binding: Binding) {
-        self.with(|core| core.unbind(binding));
+    fn arm(&self, bell: &Bell) -> Duration {
+        if self.is_signaled.load(SeqCst) { Duration::ZERO } else { self.driver.arm(bell) }
     }
 
-    fn with<R>(&self, action: impl FnOnce(&mut efa_ext::Cq<Handle>) -> R) -> R {
-        // SAFETY: reads skip the lock only where the threading model keeps other calls away.
-        unsafe { self.core.with(true, action) }
+    fn take_signal(&self) -> bool {
+        self.is_signaled.load(SeqCst) && self.is_signaled.swap(false, SeqCst)
     }
 }
 
@@ -84,4 +82,18 @@ unsafe impl Object for Cq {
         static g_fid_ops: fi_ops = object::ops::<Cq>();
         &g_fid_ops
     }
+
+    unsafe fn control(this: Ref<Self>, command: i32, argument: *mut c_void) -> Result {
+        // SAFETY: by the caller.
+        unsafe { this.driver.wait.control(command, argument) }
+    }
+}
+
+extern "C" fn signal(cq: &Cq) -> isize {
+    guard(|| {
+        cq.driver.wait.check()?;
+        cq.is_signaled.store(true, SeqCst);
+        cq.driver.wait.waiter().into_iter().for_each(efa_ext::Waiter::wake);
+        Ok(())
+    })
 }

@@ -3,18 +3,18 @@
 use std::sync::{Arc, OnceLock};
 
 use crate::abi::*;
+use crate::atomic::query_atomic;
 use crate::av::Av;
 use crate::boundary::guard;
+use crate::cntr::Cntr;
 use crate::cq::Cq;
 use crate::ep::Ep;
 use crate::eq::Eq;
 use crate::errno::{Result, check_flags, fail, given};
 use crate::fabric::Fabric;
+use crate::kind::{Kind, Limits};
 use crate::mr;
 use crate::object::{self, AnyRef, Object, Ref};
-
-/// A domain is named after its device, with this added.
-pub const SUFFIX: &str = "-rdm";
 
 #[repr(C)]
 pub struct Domain {
@@ -22,12 +22,17 @@ pub struct Domain {
     pub core: efa_ext::Domain,
     pub fabric: Arc<Fabric>,
     threading: u32,
-    pub mr_mode: u32,
+    pub kind: Kind,
     eq: OnceLock<Arc<Eq>>,
 }
 
-static g_ops: fi_ops_domain =
-    table!(fi_ops_domain { av_open: Av::open, cq_open: Cq::open, endpoint: Ep::open });
+static g_ops: fi_ops_domain = table!(fi_ops_domain {
+    av_open: Av::open,
+    cq_open: Cq::open,
+    cntr_open: Cntr::open,
+    endpoint: Ep::open,
+    query_atomic
+});
 
 impl Domain {
     pub extern "C" fn open(
@@ -40,13 +45,16 @@ impl Domain {
             let attr = given(given(info, "info")?.domain_attr.get(), "info->domain_attr")?;
             let name = given(attr.name.get(), "info->domain_attr->name")?;
             let unknown = || fail(FI_EINVAL, format_args!("no domain is named {name:?}"));
-            let device = name.strip_suffix(SUFFIX).ok_or_else(unknown)?;
+            let kinds = Kind::ALL.into_iter().filter(|kind| kind.fabric_name() == fabric.name);
+            let mut named =
+                kinds.filter_map(|it| Some((it, name.strip_suffix(it.domain_suffix())?)));
+            let (kind, device) = named.next().ok_or_else(unknown)?;
             let opened = Self {
                 head: fid_domain { fid: Self::fid(context), ops: &g_ops, mr: &mr::g_ops },
                 core: efa_ext::Domain::open(&fabric.core, Some(device))?,
                 fabric: fabric.share(),
                 threading: attr.threading,
-                mr_mode: attr.mr_mode,
+                kind,
                 eq: OnceLock::new(),
             };
             domain.put(|| Ok(opened.publish()))
@@ -60,9 +68,19 @@ impl Domain {
         !matches!(self.threading, FI_THREAD_DOMAIN | FI_THREAD_COMPLETION)
     }
 
-    /// Whether two threads may be in one endpoint at once. Each of two queues may have its own.
-    pub fn shares_eps(&self, has_two_cqs: bool) -> bool {
-        self.shares_cqs() || (self.threading == FI_THREAD_COMPLETION && has_two_cqs)
+    /// Whether two threads may be in one endpoint at once. Each of its queues and counters, its
+    /// `drivers`, may have a thread of its own.
+    pub fn shares_eps(&self, drivers: usize) -> bool {
+        self.shares_cqs() || (self.threading == FI_THREAD_COMPLETION && drivers > 1)
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.kind.limits(&self.core.device().attr().caps)
+    }
+
+    /// For endpoints that have none of their own.
+    pub fn default_eq(&self) -> Option<Arc<Eq>> {
+        self.eq.get().cloned()
     }
 }
 

@@ -1,32 +1,42 @@
 //! `fid_ep`.
 //!
-//! What is known when it is enabled (locks or none, which directions) is decided then, by choosing
+//! What is known when it is enabled (its kind, locks or none, which directions) is decided then, by choosing
 //! its tables. So the calls in them check no state.
 
+mod atomic;
 mod bind;
+mod buffers;
+mod enable;
 mod handle;
 mod msg;
+mod op_flags;
 mod option;
+mod options;
 mod post;
+mod raw;
+mod rma;
 mod tagged;
 
 use std::cell::Cell;
 use std::ffi::c_void;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use efa_ext::{Binding, RawEp, Settings};
+use efa_ext::{Binding, Settings};
 
 use self::bind::Bound;
 pub use self::handle::Handle;
-use self::option::Options;
-pub use self::post::{RX_OP_FLAGS, TX_OP_FLAGS};
+use self::op_flags::OpFlags;
+pub use self::op_flags::{RX_OP_FLAGS, TX_OP_FLAGS};
+use self::options::Options;
+use self::raw::AnyRaw;
+pub(crate) use self::raw::either;
+pub use self::raw::{ByKind, Raw};
 use crate::abi::*;
 use crate::boundary::guard;
-use crate::cq::Cq;
 use crate::domain::Domain;
 use crate::errno::{Errno, Result, check_flags, fail, given, require};
 use crate::guarded::{Guarded, lock};
+use crate::kind::Kind;
 use crate::object::{self, AnyRef, Object, Ref};
 use crate::{info, text};
 
@@ -38,10 +48,10 @@ pub struct Ep {
     /// All ones without `FI_DIRECTED_RECV`, which turns any source into `FI_ADDR_UNSPEC`.
     source_mask: u64,
     /// There once enabled.
-    raw: Guarded<Option<RawEp>>,
-    /// Locked before a completion queue is.
+    raw: Guarded<Option<AnyRaw>>,
+    /// Locked before a completion queue or a counter is.
     setup: Mutex<Setup>,
-    domain: Arc<Domain>,
+    pub domain: Arc<Domain>,
 }
 
 /// What only control calls need.
@@ -49,17 +59,8 @@ struct Setup {
     caps: u64,
     options: Options,
     bound: Bound,
-    /// Empty until enabled.
-    attached: Vec<(Arc<Cq>, Binding)>,
-}
-
-/// The flags of one direction.
-#[derive(Default)]
-struct OpFlags {
-    /// For calls that take none. It includes `forced`.
-    default: AtomicU64,
-    /// `FI_COMPLETION`, unless completions are selective.
-    forced: AtomicU64,
+    /// One for each of `bound`'s drivers, once enabled.
+    bindings: Vec<Binding>,
 }
 
 static g_ops: fi_ops_ep =
@@ -75,19 +76,20 @@ impl Ep {
     ) -> isize {
         guard(|| {
             let info = given(info, "info")?;
-            let is_rdm = info.ep_attr.get().is_some_and(|attr| attr.r#type == FI_EP_RDM);
-            require(is_rdm, FI_EINVAL, "the only type of endpoint is FI_EP_RDM")?;
-            let caps = info::narrow_caps(info.caps).map_err(|why| fail(FI_EINVAL, why))?;
+            let is_same = info.ep_attr.get().is_some_and(|it| it.r#type == domain.kind.ep_type());
+            require(is_same, FI_EINVAL, "the domain is for another type of endpoint")?;
+            let offered = domain.kind.caps(&domain.core.device().attr().caps);
+            let caps = info::narrow_caps(info.caps, offered).map_err(|why| fail(FI_EINVAL, why))?;
             let (tx_flags, tx_size) =
                 info.tx_attr.get().map_or((0, 0), |tx| (tx.op_flags, tx.size));
             let (rx_flags, rx_size) =
                 info.rx_attr.get().map_or((0, 0), |rx| (rx.op_flags, rx.size));
             check_flags(tx_flags, TX_OP_FLAGS).and(check_flags(rx_flags, RX_OP_FLAGS))?;
             require(tx_size.max(rx_size) <= Settings::MAX_QUEUE, FI_EINVAL, "a size is too large")?;
-            let options = Options::new(&domain.core, tx_size, rx_size);
-            let setup = Setup { caps, options, bound: Bound::default(), attached: Vec::new() };
+            let options = Options::new(&domain, info, caps);
+            let setup = Setup { caps, options, bound: Bound::default(), bindings: Vec::new() };
             let opened = Self {
-                head: Self::head(context),
+                head: Self::head(domain.kind, context),
                 tx: OpFlags::new(tx_flags),
                 rx: OpFlags::new(rx_flags),
                 source_mask: if caps & FI_DIRECTED_RECV == 0 { FI_ADDR_UNSPEC } else { 0 },
@@ -102,54 +104,36 @@ impl Ep {
     fn close(self: Arc<Self>) {
         // Detaching drives the endpoint. Should that panic, a queue must not be left dangling.
         let this = std::mem::ManuallyDrop::new(self);
-        lock(&this.setup).attached.drain(..).for_each(|(cq, binding)| cq.detach(binding));
+        let mut setup = lock(&this.setup);
+        let Setup { bound, bindings, .. } = &mut *setup;
+        for ((driver, _), binding) in bound.drivers().into_iter().zip(bindings.drain(..)) {
+            driver.detach(binding);
+        }
+        bound.eq.iter().for_each(|eq| eq.detach(&this.head.fid));
+        drop(setup);
         drop(std::mem::ManuallyDrop::into_inner(this));
     }
 
-    fn head(context: Context) -> fid_ep {
-        fid_ep {
+    fn head(kind: Kind, context: Context) -> fid_ep {
+        let head = fid_ep {
             fid: Self::fid(context),
             ops: &g_ops,
             cm: &g_cm_ops,
             msg: Cell::new(const { &fi_ops_msg::refusing::<FI_EOPBADSTATE>() }),
-            tagged: Cell::new(const { &fi_ops_tagged::refusing::<FI_EOPBADSTATE>() }),
-            rma: const { &fi_ops_rma::refusing::<FI_ENOSYS>() },
-            atomic: const { &fi_ops_atomic::refusing::<FI_ENOSYS>() },
+            rma: Cell::new(const { &fi_ops_rma::refusing::<FI_EOPBADSTATE>() }),
+            tagged: Cell::new(const { &fi_ops_tagged::refusing::<FI_ENOSYS>() }),
+            atomic: Cell::new(const { &fi_ops_atomic::refusing::<FI_ENOSYS>() }),
             collective: const { &fi_ops_collective::refusing::<FI_ENOSYS>() },
+        };
+        if kind == Kind::Rdm {
+            head.tagged.set(const { &fi_ops_tagged::refusing::<FI_EOPBADSTATE>() });
+            head.atomic.set(const { &atomic::queries::<FI_EOPBADSTATE>() });
         }
-    }
-
-    fn enable(this: Ref<Self>) -> Result {
-        let setup = &mut *lock(&this.setup);
-        if setup.is_enabled() {
-            return Ok(());
-        }
-        let (av, cqs) = (setup.bound.av()?, setup.bound.cqs(setup.caps)?);
-        let raw = RawEp::open(&av.core, &setup.options.attr())?;
-        // SAFETY: nothing skips the lock before the endpoint is enabled.
-        unsafe { this.raw.with(true, |slot| *slot = Some(raw)) };
-        let locked = this.domain.shares_eps(cqs.len() > 1);
-        for (cq, side) in cqs {
-            // SAFETY: it is enabled, `locked` is as in its tables, and `close` detaches it.
-            let binding = cq.attach(unsafe { Handle::new(this, locked) }, side);
-            setup.attached.push((cq, binding));
-        }
-        let directions = setup.bound.directions();
-        if locked {
-            this.activate::<true>(directions)
-        } else {
-            this.activate::<false>(directions)
-        }
-        Ok(())
-    }
-
-    fn activate<const LOCKED: bool>(&self, directions: u64) {
-        self.head.msg.set(msg::ops::<LOCKED>(directions));
-        self.head.tagged.set(tagged::ops::<LOCKED>(directions));
+        head
     }
 
     /// For calls whose speed does not matter.
-    fn with<R>(&self, action: impl FnOnce(&mut RawEp) -> R) -> Result<R> {
+    fn with<R>(&self, action: impl FnOnce(&mut AnyRaw) -> R) -> Result<R> {
         // SAFETY: other calls skip the lock only where the threading model keeps this one away.
         let result = unsafe { self.raw.with(true, |raw| raw.as_mut().map(action)) };
         result.ok_or_else(|| fail(FI_EOPBADSTATE, "the endpoint is not enabled"))
@@ -202,44 +186,18 @@ unsafe impl Object for Ep {
 
 impl Setup {
     fn is_enabled(&self) -> bool {
-        !self.attached.is_empty()
-    }
-}
-
-impl OpFlags {
-    fn new(default: u64) -> Self {
-        Self { default: default.into(), ..Self::default() }
-    }
-
-    #[inline(always)]
-    fn get(&self) -> u64 {
-        self.default.load(Ordering::Relaxed)
-    }
-
-    fn set(&self, flags: u64) {
-        self.default.store(self.complete(flags), Ordering::Relaxed);
-    }
-
-    /// The flags in effect for a call that brings its own.
-    #[inline(always)]
-    fn complete(&self, flags: u64) -> u64 {
-        flags | self.forced.load(Ordering::Relaxed)
-    }
-
-    fn force_completions(&self) {
-        self.forced.store(FI_COMPLETION, Ordering::Relaxed);
-        self.set(self.get());
+        !self.bindings.is_empty()
     }
 }
 
 /// fi_endpoint(3) has it succeed even if there is nothing left to cancel.
 extern "C" fn cancel(ep: &Ep, context: Context) -> isize {
-    guard(|| ep.with(|raw| _ = raw.cancel(context)))
+    guard(|| ep.with(|raw| either!(raw, |raw| _ = raw.cancel(context))))
 }
 
 unsafe extern "C" fn getname(ep: &Ep, addr: Array<u8>, len: Option<&mut usize>) -> isize {
     guard(|| {
-        let (name, len) = (ep.with(|raw| raw.addr())?, given(len, "addrlen")?);
+        let (name, len) = (ep.with(|raw| either!(raw, |raw| raw.addr()))?, given(len, "addrlen")?);
         // SAFETY: `len` is its length.
         let fits = unsafe { text::put_bytes(addr, len, &name.to_bytes()) }?;
         // Asking for the length this way is routine, and worth no warning.

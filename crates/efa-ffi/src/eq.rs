@@ -1,34 +1,40 @@
-//! `fid_eq`. Every control call finishes before it returns, so the only events are the caller's own.
+//! `fid_eq`. Every control call finishes before it returns, so its events are the caller's own, and
+//! its errors are peers' operations that an endpoint has refused.
 
-use std::collections::VecDeque;
-use std::ffi::c_char;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+mod read;
+
+use std::ffi::c_void;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use efa_ext::Event;
+
 use crate::abi::*;
-use crate::boundary::{catch, guard, guard_count};
-use crate::errno::{Errno, Result, check_flags, given, require};
+use crate::boundary::{guard, guard_count};
+use crate::err_data::Texts;
+use crate::errno::{Result, check_flags, given};
 use crate::fabric::Fabric;
 use crate::guarded::lock;
-use crate::object::{self, Object, Ref};
-use crate::text;
-use crate::wait;
+use crate::object::{self, AnyRef, Object, Ref};
+use crate::wait::Wait;
 
 #[repr(C)]
 pub struct Eq {
     head: fid_eq,
-    events: Mutex<VecDeque<(u32, Vec<u8>)>>,
-    written: Condvar,
-    may_wait: bool,
+    pub core: efa_ext::Eq,
+    wait: Wait,
+    /// The open endpoints that report here. An error may outlive its endpoint.
+    eps: Mutex<Vec<AnyRef>>,
+    texts: Texts,
     _fabric: Arc<Fabric>,
 }
 
 static g_ops: fi_ops_eq = table!(fi_ops_eq {
-    read,
+    read: read::read,
+    readerr: read::readerr,
     write,
-    sread,
-    strerror,
-    ..fi_ops_eq::refusing::<FI_EAGAIN>() // For `readerr`: there is never an error.
+    sread: read::sread,
+    strerror: read::strerror,
 });
 
 impl Eq {
@@ -41,11 +47,13 @@ impl Eq {
         guard(|| {
             let attr = given(attr, "attr")?;
             check_flags(attr.flags, FI_WRITE | FI_AFFINITY)?;
+            let wait = Wait::new(attr.wait_obj)?;
             let opened = Self {
                 head: fid_eq { fid: Self::fid(context), ops: &g_ops },
-                events: Mutex::default(),
-                written: Condvar::new(),
-                may_wait: wait::is_allowed(attr.wait_obj)?,
+                core: wait.waiter().map_or_else(efa_ext::Eq::open, efa_ext::Eq::open_with),
+                wait,
+                eps: Mutex::default(),
+                texts: Texts::default(),
                 _fabric: fabric.share(),
             };
             eq.put(|| Ok(opened.publish()))
@@ -53,6 +61,25 @@ impl Eq {
     }
 
     fn close(self: Arc<Self>) {}
+
+    /// Returns what the endpoint's errors are to name it by, until it is [detached](Self::detach).
+    pub fn attach(&self, ep: AnyRef) -> usize {
+        lock(&self.eps).push(ep);
+        ep.as_ptr().addr()
+    }
+
+    pub fn detach(&self, ep: &fid) {
+        lock(&self.eps).retain(|known| !std::ptr::eq(&**known, ep));
+    }
+
+    /// `fi_trywait`.
+    pub fn prepare_to_sleep(&self) -> Result {
+        self.wait.prepare(|_| self.idle_time())
+    }
+
+    fn idle_time(&self) -> Duration {
+        if self.core.is_empty() { Duration::MAX } else { Duration::ZERO }
+    }
 }
 
 // SAFETY: it is `repr(C)`, and `head` starts with its `fid`.
@@ -64,77 +91,18 @@ unsafe impl Object for Eq {
         static g_fid_ops: fi_ops = object::ops::<Eq>();
         &g_fid_ops
     }
-}
 
-unsafe extern "C" fn read(
-    eq: &Eq,
-    event: Out<u32>,
-    buf: Array<u8>,
-    len: usize,
-    flags: u64,
-) -> isize {
-    // SAFETY: by the caller.
-    guard_count(|| unsafe { take(eq, event, buf, len, flags, Duration::ZERO) })
-}
-
-unsafe extern "C" fn sread(
-    eq: &Eq,
-    event: Out<u32>,
-    buf: Array<u8>,
-    len: usize,
-    timeout: i32,
-    flags: u64,
-) -> isize {
-    guard_count(|| {
-        require(eq.may_wait, FI_ENOSYS, wait::NOT_ALLOWED)?;
+    unsafe fn control(this: Ref<Self>, command: i32, argument: *mut c_void) -> Result {
         // SAFETY: by the caller.
-        unsafe { take(eq, event, buf, len, flags, wait::timeout(timeout)) }
-    })
+        unsafe { this.wait.control(command, argument) }
+    }
 }
 
-/// # Safety
-/// `buf` has room for `len` bytes.
-unsafe fn take(
-    eq: &Eq,
-    event: Out<u32>,
-    mut buf: Array<u8>,
-    len: usize,
-    flags: u64,
-    timeout: Duration,
-) -> Result<usize> {
-    check_flags(flags, FI_PEEK)?;
-    let waited = eq.written.wait_timeout_while(lock(&eq.events), timeout, |all| all.is_empty());
-    let (mut events, _) = waited.unwrap_or_else(PoisonError::into_inner);
-    let (kind, bytes) = events.front().ok_or(Errno(FI_EAGAIN))?;
-    let size = bytes.len();
-    require(size <= len, FI_ETOOSMALL, "the event is longer than the buffer")?;
-    // SAFETY: by the caller.
-    unsafe { buf.fill(size) }?.write_copy_of_slice(bytes);
-    event.put(|| Ok(*kind))?;
-    events.pop_front_if(|_| flags & FI_PEEK == 0);
-    Ok(size)
-}
-
-unsafe extern "C" fn write(eq: &Eq, event: u32, buf: Array<u8>, len: usize, flags: u64) -> isize {
+unsafe extern "C" fn write(eq: &Eq, kind: u32, buf: Array<u8>, len: usize, flags: u64) -> isize {
     guard_count(|| {
         check_flags(flags, 0)?;
         // SAFETY: `len` is its length.
-        let bytes = unsafe { buf.read(len) }?.to_vec();
-        lock(&eq.events).push_back((event, bytes));
-        eq.written.notify_all();
+        eq.core.write(Event::User { kind, bytes: unsafe { buf.read(len) }?.to_vec() });
         Ok(len)
     })
-}
-
-unsafe extern "C" fn strerror(
-    _eq: &Eq,
-    _prov_errno: i32,
-    _err_data: Text,
-    buf: *mut c_char,
-    len: usize,
-) -> *const c_char {
-    let text = c"event queues report no errors";
-    // SAFETY: `len` is its length.
-    let stored = catch(|| Ok(unsafe { text::put(buf, len, &text.to_string_lossy()) }));
-    if stored.is_ok_and(|stored| stored > 0) { buf } else { text.as_ptr() }
 }

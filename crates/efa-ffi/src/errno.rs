@@ -66,6 +66,7 @@ pub fn number(error: &Error) -> i32 {
     match error {
         Error::Again => FI_EAGAIN,
         Error::Invalid(_) | Error::Setting(_) => FI_EINVAL,
+        Error::Unsupported(_) => FI_EOPNOTSUPP,
         Error::TooLong { .. } => FI_EMSGSIZE,
         Error::Truncated { .. } => FI_ETRUNC,
         Error::Canceled => FI_ECANCELED,

@@ -10,17 +10,21 @@ use crate::abi::*;
 use crate::boundary::guard;
 use crate::domain::Domain;
 use crate::eq::Eq;
-use crate::errno::{Result, given, require};
+use crate::errno::{Result, fail, given};
+use crate::extension;
+use crate::kind::Kind;
 use crate::object::{self, Object, Ref};
-use crate::{extension, provider};
+use crate::wait::trywait;
 
 #[repr(C)]
 pub struct Fabric {
     head: fid_fabric,
     pub core: efa_ext::Fabric,
+    pub name: &'static str,
 }
 
-static g_ops: fi_ops_fabric = table!(fi_ops_fabric { domain: Domain::open, eq_open: Eq::open });
+static g_ops: fi_ops_fabric =
+    table!(fi_ops_fabric { domain: Domain::open, eq_open: Eq::open, trywait });
 
 impl Fabric {
     pub extern "C" fn open(
@@ -30,12 +34,14 @@ impl Fabric {
     ) -> isize {
         guard(|| {
             let attr = given(attr, "attr")?;
-            let is_ours = attr.name.get().is_some_and(|name| name == provider::NAME);
-            require(is_ours, FI_ENODATA, "the only fabric is \"efa\"")?;
+            let mut names = Kind::ALL.map(Kind::fabric_name).into_iter();
+            let name = names.find(|&name| attr.name.get().is_some_and(|asked| asked == name));
+            let name =
+                name.ok_or_else(|| fail(FI_ENODATA, "the fabrics are efa and efa-direct"))?;
             let core = efa_ext::Fabric::open(Settings::from_env()?)?;
             let api_version = Cell::new(attr.api_version);
             let head = fid_fabric { fid: Self::fid(context), ops: &g_ops, api_version };
-            fabric.put(|| Ok(Self { head, core }.publish()))
+            fabric.put(|| Ok(Self { head, core, name }.publish()))
         })
     }
 

@@ -1,21 +1,25 @@
-//! `fi_getinfo`: one entry for each device that can do what the hints ask.
+//! `fi_getinfo`: one entry for each kind of endpoint and device that can do what the hints ask.
 
+mod address;
+mod caps;
 mod hints;
+mod mr_mode;
 mod offer;
+mod select;
 
 use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
 
-use efa_ext::device::DeviceAttr;
-use efa_ext::{Addr, Fabric, Settings};
+use efa_ext::{Fabric, Settings};
 
-use self::hints::Verdict;
-pub use self::hints::narrow_caps;
-pub use self::offer::MAX_MSG_SIZE;
+use self::address::Addresses;
+pub use self::caps::narrow_caps;
+use self::offer::Offer;
 use crate::abi::*;
 use crate::boundary::guard;
 use crate::errno::{Errno, Result, fail};
 use crate::host::{self, Host};
+use crate::kind::Kind;
 
 /// A list of `fi_info`. The host allocates it, since only the host knows how long its parts are.
 struct Info {
@@ -37,6 +41,16 @@ impl Info {
         unsafe { self.first.as_mut() }
     }
 
+    /// Says that counters have 64 bits, in the two fields that end the structure of libfabric 2.5.
+    fn set_cntr_limits(&mut self, api_version: u32) {
+        const OFFSET: usize = 208;
+        let attr = self.first().domain_attr.as_ptr();
+        if api_version >= version(2, 5) && !attr.is_null() {
+            // SAFETY: the host made it, and accepts no API version beyond its own.
+            unsafe { attr.byte_add(OFFSET).cast::<[u64; 2]>().write([u64::MAX; 2]) };
+        }
+    }
+
     fn into_raw(self) -> *mut fi_info {
         ManuallyDrop::new(self).first.as_ptr()
     }
@@ -49,11 +63,10 @@ impl Drop for Info {
     }
 }
 
-/// An endpoint has no port, so the service means nothing.
 pub extern "C" fn getinfo(
     api_version: u32,
     node: Text,
-    _service: Text,
+    service: Text,
     flags: u64,
     hints: Option<&fi_info>,
     list: Out<*mut fi_info>,
@@ -65,10 +78,10 @@ pub extern "C" fn getinfo(
         if api_version < version(1, 5) {
             return Err(mismatch("the API version is below 1.5".into()));
         }
-        let dest = destination(&node, flags, hints).map_err(mismatch)?;
+        let addresses = Addresses::new(&node, &service, flags, hints).map_err(mismatch)?;
         let fabric = Settings::from_env().and_then(Fabric::open);
         let fabric = fabric.map_err(|error| fail(FI_ENODATA, error))?;
-        list.put(|| Ok(matching(&fabric, hints, dest)?.into_raw()))
+        list.put(|| Ok(matching(&fabric, api_version, hints, &addresses)?.into_raw()))
     })
 }
 
@@ -78,33 +91,30 @@ fn mismatch(why: String) -> Errno {
     Errno(FI_ENODATA)
 }
 
-fn destination(node: &Text, flags: u64, hints: Option<&fi_info>) -> Verdict<Option<RawAddr>> {
-    let hinted = hints.filter(|hints| hints.dest_addrlen > 0);
-    if hints.is_some_and(|hints| hints.src_addrlen > 0) {
-        return Err("an endpoint cannot choose its address".into());
-    }
-    if hinted.is_some_and(|hints| hints.dest_addrlen != Addr::LEN) {
-        return Err(format!("dest_addrlen is not {}", Addr::LEN));
-    }
-    match node.get() {
-        Some(_) if flags & FI_SOURCE != 0 => Err("an endpoint cannot choose its address".into()),
-        Some(node) => Ok(Some(node.parse::<Addr>().map_err(|why| why.to_string())?.to_bytes())),
-        None => Ok(hinted.and_then(|hints| hints.dest_addr.get().copied())),
-    }
-}
-
-fn matching(fabric: &Fabric, hints: Option<&fi_info>, dest: Option<RawAddr>) -> Result<Info> {
+fn matching(
+    fabric: &Fabric,
+    api_version: u32,
+    hints: Option<&fi_info>,
+    addresses: &Addresses,
+) -> Result<Info> {
+    let settings = fabric.settings();
+    let offers = |kind| fabric.devices().map(move |device| Offer { kind, device, settings });
+    let offers: Vec<_> = Kind::ALL.into_iter().flat_map(offers).collect();
     let mut list = None::<Info>;
-    let devices: Vec<&DeviceAttr> = fabric.devices().collect();
-    for device in devices.into_iter().rev() {
+    for offer in offers.into_iter().rev() {
         let mut info = Info::construct()?;
-        offer::fill(info.first(), device, fabric.settings(), dest)?;
-        match hints.map_or(Ok(()), |hints| hints::narrow(info.first(), hints)) {
+        offer.fill(info.first(), addresses.dest)?;
+        info.set_cntr_limits(api_version);
+        let narrow = |hints| hints::narrow(offer, info.first(), hints);
+        match select::check(offer, addresses.src, hints).and_then(|()| hints.map_or(Ok(()), narrow))
+        {
             Ok(()) => {
                 info.first().next = list.map_or(ptr::null_mut(), Info::into_raw);
                 list = Some(info);
             }
-            Err(why) => _ = mismatch(format!("{why} (device {})", device.name)),
+            Err(why) => {
+                mismatch(format!("{why} ({}, {})", offer.kind.fabric_name(), offer.domain_name()));
+            }
         }
     }
     list.ok_or(Errno(FI_ENODATA))

@@ -10,18 +10,23 @@
 #![allow(unsafe_code)]
 
 mod abi;
+mod atomic;
 mod av;
 mod boundary;
+mod cntr;
 mod cq;
 mod domain;
+mod driver;
 mod ep;
 mod eq;
+mod err_data;
 mod errno;
 mod extension;
 mod fabric;
 mod guarded;
 mod host;
 mod info;
+mod kind;
 mod log;
 mod mr;
 mod nic;

@@ -1,4 +1,4 @@
-//! `fid_mr`.
+//! `fid_mr`. The provider chooses every key, so a requested one is ignored.
 
 use std::sync::Arc;
 
@@ -24,7 +24,6 @@ struct MrAttr<'a> {
     ranges: &'a [iovec],
     access: u64,
     offset: u64,
-    key: u64,
     flags: u64,
     context: Context,
 }
@@ -39,17 +38,18 @@ impl Mr {
         check_flags(attr.flags, 0)?;
         require(attr.access & !ACCESS == 0, FI_EINVAL, "the access has unknown bits")?;
         require(attr.offset == 0, FI_EINVAL, "the offset must be 0")?;
-        // No endpoint serves RMA, so the remote bits, which programs set by habit, grant nothing.
-        let allows = |operations| attr.access == 0 || attr.access & operations != 0;
+        // No access at all means sending and receiving, as in the C provider.
+        let asked = if attr.access == 0 { FI_SEND | FI_RECV } else { attr.access };
         let mut access = Access::empty();
-        access.set(Access::LOCAL_WRITE, allows(FI_RECV | FI_READ));
-        access.set(Access::SEND, allows(FI_SEND));
+        access.set(Access::LOCAL_WRITE, asked & (FI_RECV | FI_READ) != 0);
+        access.set(Access::SEND, asked & (FI_SEND | FI_WRITE) != 0);
+        access.set(Access::REMOTE_READ, asked & FI_REMOTE_READ != 0);
+        access.set(Access::REMOTE_WRITE, asked & FI_REMOTE_WRITE != 0);
         let (at, len) = (range.iov_base.cast_mut(), range.iov_len);
         // SAFETY: by the caller.
         let core = unsafe { efa_ext::Mr::open(&domain.core, at, len, MemoryKind::Host, access) }?;
-        let we_choose = domain.mr_mode & (FI_MR_PROV_KEY | FI_MR_BASIC) != 0;
-        let key = if we_choose { core.key() } else { attr.key };
-        let head = fid_mr { fid: Self::fid(attr.context), mem_desc: core.desc().to_bits(), key };
+        let (mem_desc, key) = (core.desc().to_bits(), core.key());
+        let head = fid_mr { fid: Self::fid(attr.context), mem_desc, key };
         Ok(Self { head, _core: core, _domain: domain.share() }.publish())
     }
 
@@ -73,13 +73,13 @@ unsafe extern "C" fn reg(
     len: usize,
     access: u64,
     offset: u64,
-    key: u64,
+    _key: u64,
     flags: u64,
     mr: Out<Ref<Mr>>,
     context: Context,
 ) -> isize {
     let ranges = &[iovec { iov_base: buf, iov_len: len }];
-    let attr = MrAttr { ranges, access, offset, key, flags, context };
+    let attr = MrAttr { ranges, access, offset, flags, context };
     // SAFETY: by fi_mr(3).
     guard(|| mr.put(|| unsafe { Mr::open(domain, attr) }))
 }
@@ -90,12 +90,12 @@ unsafe extern "C" fn regv(
     count: usize,
     access: u64,
     offset: u64,
-    key: u64,
+    _key: u64,
     flags: u64,
     mr: Out<Ref<Mr>>,
     context: Context,
 ) -> isize {
-    let attr = |ranges| MrAttr { ranges, access, offset, key, flags, context };
+    let attr = |ranges| MrAttr { ranges, access, offset, flags, context };
     // SAFETY: by fi_mr(3).
     guard(|| mr.put(|| unsafe { Mr::open(domain, attr(iov.read(count)?)) }))
 }
@@ -111,8 +111,8 @@ unsafe extern "C" fn regattr(
         let is_host = domain.fabric.api_version() < version(1, 10) || attr.iface == FI_HMEM_SYSTEM;
         require(is_host, FI_ENOSYS, "only host memory can be registered")?;
         require(attr.auth_key_size == 0, FI_EINVAL, "there are no authorization keys")?;
-        let fi_mr_attr { access, offset, requested_key: key, context, .. } = *attr;
-        let common = |ranges| MrAttr { ranges, access, offset, key, flags, context };
+        let fi_mr_attr { access, offset, context, .. } = *attr;
+        let common = |ranges| MrAttr { ranges, access, offset, flags, context };
         // SAFETY: by fi_mr(3).
         mr.put(|| unsafe { Mr::open(domain, common(attr.mr_iov.read(attr.iov_count)?)) })
     })

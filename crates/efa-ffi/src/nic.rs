@@ -1,6 +1,7 @@
 //! `fid_nic`: the description of a device that hangs on an `fi_info`.
 
 use std::ffi::{CString, c_void};
+use std::mem::offset_of;
 use std::net::Ipv6Addr;
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use efa_ext::device::{DeviceAttr, PciAddr};
 
 use crate::abi::*;
 use crate::errno::{Errno, Result, given};
-use crate::object::{self, Object, Ref};
+use crate::object::{self, AnyRef, Object, Ref};
 
 #[repr(C)]
 pub struct Nic {
@@ -68,6 +69,15 @@ fn bus_attr(pci: Option<PciAddr>) -> fi_bus_attr {
     };
     let attr = [domain, u16::from_ne_bytes([bus, device]), u16::from_ne_bytes([function, 0])];
     fi_bus_attr { bus_type: FI_BUS_PCI, attr }
+}
+
+/// The PCI bus of a `fid_nic` that anyone has made.
+pub fn pci_bus(nic: AnyRef) -> Option<u8> {
+    // SAFETY: it is a `fid_nic`, though its pointers may be null and need not be boxes.
+    let bus_attr = unsafe {
+        &*nic.as_ptr().byte_add(offset_of!(fid_nic, bus_attr)).cast::<Ptr<fi_bus_attr>>()
+    };
+    bus_attr.get().filter(|bus| bus.bus_type == FI_BUS_PCI).map(|bus| bus.attr[1].to_ne_bytes()[0])
 }
 
 // SAFETY: it is `repr(C)`, and `head` starts with its `fid`.

@@ -80,6 +80,12 @@ impl<T> Ref<T> {
     }
 }
 
+impl<T: Object> Ref<T> {
+    pub fn erase(self) -> AnyRef {
+        Ref(self.0.cast())
+    }
+}
+
 impl<T> Clone for Ref<T> {
     fn clone(&self) -> Self {
         *self

@@ -13,9 +13,6 @@ use crate::host::{self, Host};
 use crate::info;
 use crate::log::Log;
 
-/// Of the provider, and of its fabric. Applications select on it.
-pub const NAME: &str = "efa";
-
 /// libfabric writes to its `context`, and Rust only takes its address.
 static mut g_provider: fi_provider = fi_provider {
     // That of the C provider which this one follows. Applications choose workarounds by it.

@@ -1,22 +1,121 @@
-//! How queues may be waited on.
+//! The wait object of a completion queue, a counter or an event queue.
 
-use std::time::Duration;
+use std::ffi::c_void;
+use std::os::fd::AsRawFd;
+use std::thread;
+use std::time::{Duration, Instant};
 
-use crate::abi::{FI_ENOSYS, FI_WAIT_NONE, FI_WAIT_UNSPEC, FI_WAIT_YIELD};
-use crate::errno::{Result, fail};
+use efa_ext::{Bell, Waiter};
 
-pub const NOT_ALLOWED: &str = "the queue was opened with FI_WAIT_NONE";
+use crate::abi::*;
+use crate::boundary::guard;
+use crate::cntr::Cntr;
+use crate::cq::Cq;
+use crate::eq::Eq;
+use crate::errno::{Errno, Result, fail, given};
+use crate::fabric::Fabric;
+use crate::object::AnyRef;
 
-/// Whether a queue with this wait object has blocking reads.
-pub fn is_allowed(wait_obj: u32) -> Result<bool> {
-    match wait_obj {
-        FI_WAIT_NONE => Ok(false),
-        FI_WAIT_UNSPEC | FI_WAIT_YIELD => Ok(true),
-        _ => Err(fail(FI_ENOSYS, "the wait object must be FI_WAIT_NONE, _UNSPEC or _YIELD")),
+pub enum Wait {
+    None,
+    /// It polls, and yields the core in between. Its endpoints are spared the cost of sleeping.
+    Yield,
+    Sleep(Waiter),
+}
+
+impl Wait {
+    pub fn new(wait_obj: u32) -> Result<Self> {
+        match wait_obj {
+            FI_WAIT_NONE => Ok(Self::None),
+            FI_WAIT_YIELD => Ok(Self::Yield),
+            FI_WAIT_UNSPEC | FI_WAIT_FD => Ok(Self::Sleep(Waiter::construct()?)),
+            _ => {
+                Err(fail(FI_ENOSYS, "the wait object must be FI_WAIT_NONE, _UNSPEC, _FD or _YIELD"))
+            }
+        }
+    }
+
+    pub fn waiter(&self) -> Option<&Waiter> {
+        if let Self::Sleep(waiter) = self { Some(waiter) } else { None }
+    }
+
+    /// Fails if there is no wait object.
+    pub fn check(&self) -> Result {
+        match self {
+            Self::None => Err(fail(FI_ENOSYS, "the object was opened with FI_WAIT_NONE")),
+            _ => Ok(()),
+        }
+    }
+
+    /// As [`Waiter::wait`]. A negative timeout is none. Neither function runs during the sleep, so
+    /// the locks that they take are free then.
+    pub fn until<T>(
+        &self,
+        milliseconds: i32,
+        mut poll: impl FnMut() -> Option<T>,
+        mut arm: impl FnMut(&Bell) -> Duration,
+    ) -> Result<Option<T>> {
+        self.check()?;
+        let timeout = milliseconds.try_into().map_or(Duration::MAX, Duration::from_millis);
+        if let Self::Sleep(waiter) = self {
+            return Ok(waiter.wait(timeout, &mut (), |()| poll(), |(), bell| arm(bell)));
+        }
+        let start = Instant::now();
+        loop {
+            match poll() {
+                None if start.elapsed() < timeout => thread::yield_now(),
+                found => return Ok(found),
+            }
+        }
+    }
+
+    /// `fi_trywait` for one object.
+    pub fn prepare(&self, arm: impl FnOnce(&Bell) -> Duration) -> Result {
+        let waiter = self.waiter().ok_or_else(|| fail(FI_EINVAL, NO_DESCRIPTOR))?;
+        if waiter.prepare(arm) { Ok(()) } else { Err(Errno(FI_EAGAIN)) }
+    }
+
+    /// `FI_GETWAIT` and `FI_GETWAITOBJ`.
+    ///
+    /// # Safety
+    /// As for [`Object::control`](crate::object::Object::control).
+    pub unsafe fn control(&self, command: i32, argument: *mut c_void) -> Result {
+        let answer = match (command, self) {
+            (FI_GETWAIT, Self::Sleep(waiter)) => waiter.wait_handle().as_raw_fd(),
+            (FI_GETWAIT, _) => return Err(fail(FI_ENODATA, NO_DESCRIPTOR)),
+            (FI_GETWAITOBJ, Self::None) => FI_WAIT_NONE as i32,
+            (FI_GETWAITOBJ, Self::Yield) => FI_WAIT_YIELD as i32,
+            (FI_GETWAITOBJ, Self::Sleep(_)) => FI_WAIT_FD as i32,
+            _ => return Err(Errno(FI_ENOSYS)),
+        };
+        // SAFETY: by the caller. Both commands take an `int`.
+        *given(unsafe { argument.cast::<i32>().as_mut() }, "the pointer for the result")? = answer;
+        Ok(())
     }
 }
 
-/// A negative timeout is none.
-pub fn timeout(milliseconds: i32) -> Duration {
-    milliseconds.try_into().map_or(Duration::MAX, Duration::from_millis)
+const NO_DESCRIPTOR: &str = "only FI_WAIT_FD and FI_WAIT_UNSPEC have a descriptor";
+
+pub unsafe extern "C" fn trywait(
+    _fabric: &Fabric,
+    fids: Array<Option<AnyRef>>,
+    count: i32,
+) -> isize {
+    guard(|| {
+        let count = count.try_into().map_err(|_| fail(FI_EINVAL, "the count is negative"))?;
+        // SAFETY: it has `count` elements.
+        unsafe { fids.read(count) }?.iter().try_for_each(|&fid| prepare(given(fid, "a fid")?))
+    })
+}
+
+fn prepare(object: AnyRef) -> Result {
+    if let Some(cq) = object.downcast::<Cq>() {
+        cq.prepare_to_sleep()
+    } else if let Some(cntr) = object.downcast::<Cntr>() {
+        cntr.prepare_to_sleep()
+    } else if let Some(eq) = object.downcast::<Eq>() {
+        eq.prepare_to_sleep()
+    } else {
+        Err(fail(FI_EINVAL, "fi_trywait takes this provider's queues and counters"))
+    }
 }

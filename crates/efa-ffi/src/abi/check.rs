@@ -17,13 +17,10 @@ const NEWER: &[&str] = &[
     "insert_auth_key of fi_ops_av",
     "lookup_auth_key of fi_ops_av",
     "set_user_id of fi_ops_av",
-    "FI_OPT_CUDA_API_PERMITTED",
-    "FI_OPT_SHARED_MEMORY_PERMITTED",
-    "FI_OPT_MAX_MSG_SIZE",
-    "FI_OPT_MAX_TAGGED_SIZE",
-    "FI_OPT_INJECT_MSG_SIZE",
-    "FI_OPT_INJECT_TAGGED_SIZE",
+    "FI_EFA_WR_HIGH_PPS",
 ];
+/// The only options that they have, each without its `FI_OPT_`.
+const OLD_OPTIONS: &[&str] = &["ENDPOINT", "MIN_MULTI_RECV", "TX_SIZE", "RX_SIZE", "FI_HMEM_P2P"];
 /// What the headers of libfabric 2 warn of.
 const OLDER: &[&str] = &["FI_MR_BASIC", "FI_MR_SCALABLE"];
 
@@ -31,14 +28,16 @@ fn listing() -> String {
     let mut text =
         "/* Written by `UPDATE_ABI=1 cargo test -p efa-ffi`, from src/abi. */\n".to_owned();
     let mut line = |name: &str, check: String| {
-        _ = match (NEWER.contains(&name), OLDER.contains(&name)) {
+        let is_newer_option = name.starts_with("FI_OPT_") && !OLD_OPTIONS.contains(&&name[7..]);
+        _ = match (is_newer_option || NEWER.contains(&name), OLDER.contains(&name)) {
             (true, _) => writeln!(text, "IN_V2({check})"),
             (_, true) => writeln!(text, "IN_V1({check})"),
             _ => writeln!(text, "{check}"),
         };
     };
     for (name, value) in constants::CONSTANTS {
-        line(name, format!("VALUE({name}, {value:#x})"));
+        let value = if *value < 0 { value.to_string() } else { format!("{value:#x}") };
+        line(name, format!("VALUE({name}, {value})"));
     }
     for (name, flag) in Flags::all().iter_names() {
         line(name, format!("VALUE(FI_{name}, {:#x})", flag.bits()));

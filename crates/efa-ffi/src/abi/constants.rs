@@ -1,9 +1,13 @@
 //! Flags, enumerations and error numbers.
 
+/// The first option of the EFA provider's own.
+const EFA_OPTIONS: i32 = -(0xefa << 16);
+
 constants! {
     // Capabilities, and the flags of operations.
     u64 {
-        FI_MSG = 1 << 1, FI_TAGGED = 1 << 3, FI_READ = 1 << 8, FI_WRITE = 1 << 9,
+        FI_MSG = 1 << 1, FI_RMA = 1 << 2, FI_TAGGED = 1 << 3, FI_ATOMIC = 1 << 4,
+        FI_MULTI_RECV = 1 << 16, FI_READ = 1 << 8, FI_WRITE = 1 << 9,
         FI_RECV = 1 << 10, FI_SEND = 1 << 11, FI_REMOTE_READ = 1 << 12, FI_REMOTE_WRITE = 1 << 13,
         FI_REMOTE_CQ_DATA = 1 << 17, FI_MORE = 1 << 18, FI_PEEK = 1 << 19,
         FI_COMPLETION = 1 << 24, FI_INJECT = 1 << 25, FI_INJECT_COMPLETE = 1 << 26,
@@ -15,14 +19,19 @@ constants! {
     u64 {
         FI_DISCARD = 1 << 58, FI_CLAIM = 1 << 59, FI_SYNC_ERR = 1 << 58, FI_SYMMETRIC = 1 << 59,
         FI_SELECTIVE_COMPLETION = 1 << 59, FI_ORDER_SAS = 1 << 8, FI_ADDR_UNSPEC = u64::MAX,
+        FI_ORDER_ATOMIC_RAR = 1 << 36, FI_ORDER_ATOMIC_RAW = 1 << 37, FI_ORDER_ATOMIC_WAR = 1 << 38,
+        FI_ORDER_ATOMIC_WAW = 1 << 39, FI_FETCH_ATOMIC = 1 << 58, FI_COMPARE_ATOMIC = 1 << 59,
+        FI_CONTEXT2 = 1 << 52, FI_RX_CQ_DATA = 1 << 56, FI_MSG_PREFIX = 1 << 58,
+        FI_EFA_WR_HIGH_PPS = 1 << 60,
     }
     usize {
         FI_CLASS_FABRIC = 1, FI_CLASS_DOMAIN = 2, FI_CLASS_EP = 3, FI_CLASS_AV = 11,
-        FI_CLASS_MR = 12, FI_CLASS_EQ = 13, FI_CLASS_CQ = 14, FI_CLASS_NIC = 20,
+        FI_CLASS_MR = 12, FI_CLASS_EQ = 13, FI_CLASS_CQ = 14, FI_CLASS_CNTR = 15, FI_CLASS_NIC = 20,
     }
     // In all of these, 0 is "unspecified".
     u32 {
-        FI_ADDR_EFA = 12, FI_PROTO_EFA = 20, FI_EP_RDM = 3, FI_AV_MAP = 1, FI_AV_TABLE = 2,
+        FI_ADDR_EFA = 12, FI_PROTO_EFA = 20, FI_EP_DGRAM = 2, FI_EP_RDM = 3,
+        FI_AV_MAP = 1, FI_AV_TABLE = 2, FI_RM_DISABLED = 1,
         FI_PROGRESS_AUTO = 1, FI_PROGRESS_MANUAL = 2, FI_RM_ENABLED = 2,
         FI_THREAD_SAFE = 1, FI_THREAD_DOMAIN = 3, FI_THREAD_COMPLETION = 4, FI_THREAD_ENDPOINT = 5,
         FI_CQ_FORMAT_UNSPEC = 0, FI_CQ_FORMAT_CONTEXT = 1, FI_CQ_FORMAT_MSG = 2,
@@ -30,7 +39,8 @@ constants! {
         FI_LINK_DOWN = 1, FI_LINK_UP = 2,
     }
     u32 {
-        FI_WAIT_NONE = 0, FI_WAIT_UNSPEC = 1, FI_WAIT_YIELD = 5, FI_HMEM_SYSTEM = 0,
+        FI_WAIT_NONE = 0, FI_WAIT_UNSPEC = 1, FI_WAIT_FD = 3, FI_WAIT_YIELD = 5,
+        FI_CNTR_EVENTS_COMP = 0, FI_HMEM_SYSTEM = 0,
         FI_LOG_WARN = 0, FI_LOG_INFO = 2, FI_LOG_DEBUG = 3, FI_LOG_CORE = 0, FI_PARAM_STRING = 0,
     }
     u32 {
@@ -39,11 +49,21 @@ constants! {
     }
     // Commands of `fi_control`, and options.
     i32 {
-        FI_GETOPSFLAG = 2, FI_SETOPSFLAG = 3, FI_ENABLE = 6, FI_DUP = 15,
+        FI_GETOPSFLAG = 2, FI_SETOPSFLAG = 3, FI_GETWAIT = 5, FI_ENABLE = 6, FI_DUP = 15,
+        FI_GETWAITOBJ = 16, FI_OPT_MIN_MULTI_RECV = 0, FI_OPT_FI_HMEM_P2P = 8,
         FI_OPT_ENDPOINT = 0, FI_OPT_TX_SIZE = 6, FI_OPT_RX_SIZE = 7,
         FI_OPT_CUDA_API_PERMITTED = 10, FI_OPT_SHARED_MEMORY_PERMITTED = 11,
         FI_OPT_MAX_MSG_SIZE = 12, FI_OPT_MAX_TAGGED_SIZE = 13,
+        FI_OPT_MAX_RMA_SIZE = 14, FI_OPT_MAX_ATOMIC_SIZE = 15,
         FI_OPT_INJECT_MSG_SIZE = 16, FI_OPT_INJECT_TAGGED_SIZE = 17,
+        FI_OPT_INJECT_RMA_SIZE = 18, FI_OPT_INJECT_ATOMIC_SIZE = 19,
+        FI_OPT_EFA_RNR_RETRY = EFA_OPTIONS, FI_OPT_EFA_EMULATED_READ = EFA_OPTIONS + 1,
+        FI_OPT_EFA_EMULATED_WRITE = EFA_OPTIONS + 2, FI_OPT_EFA_EMULATED_ATOMICS = EFA_OPTIONS + 3,
+        FI_OPT_EFA_USE_DEVICE_RDMA = EFA_OPTIONS + 4,
+        FI_OPT_EFA_SENDRECV_IN_ORDER_ALIGNED_128_BYTES = EFA_OPTIONS + 5,
+        FI_OPT_EFA_WRITE_IN_ORDER_ALIGNED_128_BYTES = EFA_OPTIONS + 6,
+        FI_OPT_EFA_HOMOGENEOUS_PEERS = EFA_OPTIONS + 7,
+        FI_OPT_EFA_USE_UNSOLICITED_WRITE_RECV = EFA_OPTIONS + 8,
     }
     i32 {
         FI_EIO = libc::EIO, FI_EAGAIN = libc::EAGAIN, FI_ENOMEM = libc::ENOMEM,

@@ -21,6 +21,10 @@ impl<T> Ptr<T> {
         Ok(Self(at.ok_or(Errno(FI_ENOMEM))?.write(value)))
     }
 
+    pub fn as_ptr(&self) -> *mut T {
+        self.0
+    }
+
     pub fn get(&self) -> Option<&T> {
         // SAFETY: see the type.
         unsafe { self.0.as_ref() }

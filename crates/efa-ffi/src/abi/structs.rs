@@ -1,9 +1,10 @@
 //! Objects, attributes and the arguments of calls.
 
 use std::cell::Cell;
-use std::ffi::{c_char, c_void};
+use std::ffi::c_char;
 
 use super::*;
+use crate::object::AnyRef;
 
 /// The caller's own pointer, which is handed back and never followed.
 pub type Context = usize;
@@ -26,10 +27,11 @@ structs! {
     fid_mr { fid: fid, mem_desc: u64, key: u64 }
     fid_eq { fid: fid, ops: &'static fi_ops_eq }
     fid_cq { fid: fid, ops: &'static fi_ops_cq }
+    fid_cntr { fid: fid, ops: &'static fi_ops_cntr }
     fid_ep {
         fid: fid, ops: &'static fi_ops_ep, cm: &'static fi_ops_cm,
-        msg: Cell<&'static fi_ops_msg>, rma: &'static fi_ops_rma,
-        tagged: Cell<&'static fi_ops_tagged>, atomic: &'static fi_ops_atomic,
+        msg: Cell<&'static fi_ops_msg>, rma: Cell<&'static fi_ops_rma>,
+        tagged: Cell<&'static fi_ops_tagged>, atomic: Cell<&'static fi_ops_atomic>,
         collective: &'static fi_ops_collective,
     }
     fid_nic {
@@ -41,7 +43,7 @@ structs! {
         next: *mut fi_info, caps: u64, mode: u64, addr_format: u32,
         src_addrlen: usize, dest_addrlen: usize, src_addr: Ptr<RawAddr>, dest_addr: Ptr<RawAddr>,
         handle: usize, tx_attr: Ptr<fi_tx_attr>, rx_attr: Ptr<fi_rx_attr>, ep_attr: Ptr<fi_ep_attr>,
-        domain_attr: Ptr<fi_domain_attr>, fabric_attr: Ptr<fi_fabric_attr>, nic: *const c_void,
+        domain_attr: Ptr<fi_domain_attr>, fabric_attr: Ptr<fi_fabric_attr>, nic: Option<AnyRef>,
     }
     fi_tx_attr {
         caps: u64, mode: u64, op_flags: u64, msg_order: u64, comp_order: u64,
@@ -58,14 +60,17 @@ structs! {
         auth_key_size: usize, auth_key: usize,
     }
     fi_domain_attr {
-        domain: usize, name: Text, threading: u32, control_progress: u32, data_progress: u32,
+        domain: Option<AnyRef>, name: Text, threading: u32,
+        control_progress: u32, data_progress: u32,
         resource_mgmt: u32, av_type: u32, mr_mode: u32, mr_key_size: usize, cq_data_size: usize,
         cq_cnt: usize, ep_cnt: usize, tx_ctx_cnt: usize, rx_ctx_cnt: usize,
         max_ep_tx_ctx: usize, max_ep_rx_ctx: usize, max_ep_stx_ctx: usize, max_ep_srx_ctx: usize,
         cntr_cnt: usize, mr_iov_limit: usize, caps: u64, mode: u64,
         auth_key: usize, auth_key_size: usize, max_err_data: usize, mr_cnt: usize, tclass: u32,
     }
-    fi_fabric_attr { fabric: usize, name: Text, prov_name: Text, prov_version: u32, api_version: u32 }
+    fi_fabric_attr {
+        fabric: Option<AnyRef>, name: Text, prov_name: Text, prov_version: u32, api_version: u32,
+    }
     fi_device_attr {
         name: *const c_char, device_id: *const c_char, device_version: *const c_char,
         vendor_id: *const c_char, driver: *const c_char, firmware: *const c_char,
@@ -84,6 +89,11 @@ structs! {
         context: Context, auth_key_size: usize, auth_key: usize, iface: u32,
     }
     fi_eq_attr { size: usize, flags: u64, wait_obj: u32 }
+    fi_eq_err_entry {
+        fid: Option<AnyRef>, context: Context, data: u64, err: i32, prov_errno: i32,
+        err_data: *mut c_char, err_data_size: usize,
+    }
+    fi_cntr_attr { events: u32, wait_obj: u32, wait_set: usize, flags: u64 }
     fi_cq_attr { size: usize, flags: u64, format: u32, wait_obj: u32 }
     fi_cq_err_entry {
         op_context: Context, flags: u64, len: usize, buf: usize, data: u64, tag: u64, olen: usize,
@@ -98,5 +108,17 @@ structs! {
         msg_iov: Array<iovec>, desc: Array<u64>, iov_count: usize, addr: u64, tag: u64, ignore: u64,
         context: Context, data: u64,
     }
+    fi_rma_iov { addr: u64, len: usize, key: u64 }
+    fi_msg_rma {
+        msg_iov: Array<iovec>, desc: Array<u64>, iov_count: usize, addr: u64,
+        rma_iov: Array<fi_rma_iov>, rma_iov_count: usize, context: Context, data: u64,
+    }
+    // A `fi_ioc` is an `iovec`, and a `fi_rma_ioc` a `fi_rma_iov`, whose length counts elements.
+    fi_msg_atomic {
+        msg_iov: Array<iovec>, desc: Array<u64>, iov_count: usize, addr: u64,
+        rma_iov: Array<fi_rma_iov>, rma_iov_count: usize, datatype: u32, op: u32,
+        context: Context, data: u64,
+    }
+    fi_atomic_attr { count: usize, size: usize }
     fi_efa_feature_ops { query: Slot }
 }

@@ -33,6 +33,7 @@ tables! {
     }
     fi_ops_eq { read readerr write sread strerror }
     fi_ops_cq { read readfrom readerr sread sreadfrom signal strerror }
+    fi_ops_cntr { read readerr add set wait adderr seterr }
     fi_ops_ep { cancel getopt setopt tx_ctx rx_ctx rx_size_left tx_size_left }
     fi_ops_cm { setname getname getpeer connect listen accept reject shutdown join }
     fi_ops_msg { recv recvv recvmsg send sendv sendmsg inject senddata injectdata }

@@ -1,53 +1,64 @@
-//! Reading successes. Each format, with and without the lock, has its own copy of the code.
+//! Reading successes. Each format and kind of endpoint, with and without the lock, has its own copy
+//! of the code.
 
 use std::mem::MaybeUninit;
-use std::sync::atomic::Ordering;
-use std::thread;
-use std::time::Instant;
 
-use efa_ext::{ContextFormat, CqEntry, DataFormat, FiAddr, MsgFormat, TaggedFormat};
+use efa_ext::{
+    ContextFormat, CqEntry, DataFormat, FiAddr, MsgFormat, RawDirectEp, RawEp, TaggedFormat,
+};
 
-use super::{Cq, error};
+use super::{Cq, error, signal};
 use crate::abi::*;
-use crate::boundary::{guard, guard_count};
-use crate::errno::{Errno, Result, fail, require};
-use crate::wait;
+use crate::boundary::guard_count;
+use crate::domain::Domain;
+use crate::ep::Raw;
+use crate::errno::{Errno, Result, fail};
+use crate::kind::Kind;
 
 trait Format: for<'a> From<&'a CqEntry> {}
 
 impl<F: for<'a> From<&'a CqEntry>> Format for F {}
 
-pub fn ops<const LOCKED: bool>(format: u32) -> Result<&'static fi_ops_cq> {
+pub fn ops(domain: &Domain, format: u32) -> Result<&'static fi_ops_cq> {
+    match (domain.kind, domain.shares_cqs()) {
+        (Kind::Rdm, true) => ops_of::<RawEp, true>(format),
+        (Kind::Rdm, false) => ops_of::<RawEp, false>(format),
+        (Kind::Direct | Kind::Dgram, true) => ops_of::<RawDirectEp, true>(format),
+        (Kind::Direct | Kind::Dgram, false) => ops_of::<RawDirectEp, false>(format),
+    }
+}
+
+fn ops_of<R: Raw, const LOCKED: bool>(format: u32) -> Result<&'static fi_ops_cq> {
     match format {
-        FI_CQ_FORMAT_CONTEXT => Ok(const { &ops_for::<ContextFormat, LOCKED>() }),
-        FI_CQ_FORMAT_MSG => Ok(const { &ops_for::<MsgFormat, LOCKED>() }),
-        FI_CQ_FORMAT_DATA => Ok(const { &ops_for::<DataFormat, LOCKED>() }),
-        FI_CQ_FORMAT_TAGGED => Ok(const { &ops_for::<TaggedFormat, LOCKED>() }),
+        FI_CQ_FORMAT_CONTEXT => Ok(const { &ops_for::<R, ContextFormat, LOCKED>() }),
+        FI_CQ_FORMAT_MSG => Ok(const { &ops_for::<R, MsgFormat, LOCKED>() }),
+        FI_CQ_FORMAT_DATA => Ok(const { &ops_for::<R, DataFormat, LOCKED>() }),
+        FI_CQ_FORMAT_TAGGED => Ok(const { &ops_for::<R, TaggedFormat, LOCKED>() }),
         _ => Err(fail(FI_EINVAL, "the completion format is unknown")),
     }
 }
 
-const fn ops_for<F: Format, const LOCKED: bool>() -> fi_ops_cq {
+const fn ops_for<R: Raw, F: Format, const LOCKED: bool>() -> fi_ops_cq {
     table!(fi_ops_cq {
-        read: read::<F, LOCKED>,
-        readfrom: readfrom::<F, LOCKED>,
+        read: read::<R, F, LOCKED>,
+        readfrom: readfrom::<R, F, LOCKED>,
         readerr: error::readerr,
-        sread: sread::<F, LOCKED>,
-        sreadfrom: sreadfrom::<F, LOCKED>,
+        sread: sread::<R, F, LOCKED>,
+        sreadfrom: sreadfrom::<R, F, LOCKED>,
         signal,
         strerror: error::strerror,
     })
 }
 
 #[inline(always)]
-fn take<F: Format, const LOCKED: bool>(
+fn take<R: Raw, F: Format, const LOCKED: bool>(
     cq: &Cq,
     entries: &mut [MaybeUninit<F>],
     sources: &mut [MaybeUninit<FiAddr>],
 ) -> Result<usize> {
-    // SAFETY: `LOCKED` is false only if the threading model keeps other threads out of the queue.
+    // SAFETY: `ops` chose `R` and `LOCKED` for the domain.
     unsafe {
-        cq.core.with(
+        cq.driver.with_known::<R, _>(
             LOCKED,
             #[inline(always)]
             |core| match core.read(entries, sources) {
@@ -58,7 +69,7 @@ fn take<F: Format, const LOCKED: bool>(
     }
 }
 
-unsafe extern "C" fn read<F: Format, const LOCKED: bool>(
+unsafe extern "C" fn read<R: Raw, F: Format, const LOCKED: bool>(
     cq: &Cq,
     mut entries: Array<F>,
     count: usize,
@@ -66,11 +77,11 @@ unsafe extern "C" fn read<F: Format, const LOCKED: bool>(
     guard_count(
         #[inline(always)]
         // SAFETY: it has room for `count` entries.
-        || take::<F, LOCKED>(cq, unsafe { entries.fill(count) }?, &mut []),
+        || take::<R, F, LOCKED>(cq, unsafe { entries.fill(count) }?, &mut []),
     )
 }
 
-unsafe extern "C" fn readfrom<F: Format, const LOCKED: bool>(
+unsafe extern "C" fn readfrom<R: Raw, F: Format, const LOCKED: bool>(
     cq: &Cq,
     mut entries: Array<F>,
     count: usize,
@@ -79,11 +90,11 @@ unsafe extern "C" fn readfrom<F: Format, const LOCKED: bool>(
     guard_count(|| {
         let source_count = if sources.is_null() { 0 } else { count };
         // SAFETY: each has room for `count` elements.
-        unsafe { take::<F, LOCKED>(cq, entries.fill(count)?, sources.fill(source_count)?) }
+        unsafe { take::<R, F, LOCKED>(cq, entries.fill(count)?, sources.fill(source_count)?) }
     })
 }
 
-unsafe extern "C" fn sread<F: Format, const LOCKED: bool>(
+unsafe extern "C" fn sread<R: Raw, F: Format, const LOCKED: bool>(
     cq: &Cq,
     entries: Array<F>,
     count: usize,
@@ -91,11 +102,11 @@ unsafe extern "C" fn sread<F: Format, const LOCKED: bool>(
     timeout: i32,
 ) -> isize {
     // SAFETY: by the caller.
-    unsafe { sreadfrom::<F, LOCKED>(cq, entries, count, Array::NULL, condition, timeout) }
+    unsafe { sreadfrom::<R, F, LOCKED>(cq, entries, count, Array::NULL, condition, timeout) }
 }
 
-/// Polls, and yields the core in between. fi_cq(3) makes the condition a hint.
-unsafe extern "C" fn sreadfrom<F: Format, const LOCKED: bool>(
+/// fi_cq(3) makes the condition a hint.
+unsafe extern "C" fn sreadfrom<R: Raw, F: Format, const LOCKED: bool>(
     cq: &Cq,
     entries: Array<F>,
     count: usize,
@@ -103,30 +114,17 @@ unsafe extern "C" fn sreadfrom<F: Format, const LOCKED: bool>(
     _condition: usize,
     timeout: i32,
 ) -> isize {
-    guard_count(|| {
-        require(cq.may_wait, FI_ENOSYS, wait::NOT_ALLOWED)?;
-        let (start, timeout) = (Instant::now(), wait::timeout(timeout));
-        loop {
-            // SAFETY: by the caller.
-            let result = match unsafe { readfrom::<F, LOCKED>(cq, entries, count, sources) } {
-                count @ 0.. => Ok(count as usize),
-                errno => Err(Errno(-errno as i32)),
-            };
-            if result != Err(Errno(FI_EAGAIN))
-                || cq.is_signaled.swap(false, Ordering::Acquire)
-                || start.elapsed() >= timeout
-            {
-                return result;
-            }
-            thread::yield_now();
-        }
-    })
+    // SAFETY: by the caller.
+    block(cq, timeout, &mut || unsafe { readfrom::<R, F, LOCKED>(cq, entries, count, sources) })
 }
 
-extern "C" fn signal(cq: &Cq) -> isize {
-    guard(|| {
-        require(cq.may_wait, FI_ENOSYS, wait::NOT_ALLOWED)?;
-        cq.is_signaled.store(true, Ordering::Release);
-        Ok(())
-    })
+/// Repeats `read` until it has something else to say than `-FI_EAGAIN`.
+fn block(cq: &Cq, timeout: i32, read: &mut dyn FnMut() -> isize) -> isize {
+    const AGAIN: Result<usize> = Err(Errno(FI_EAGAIN));
+    let poll = || {
+        let answer = read();
+        let result = usize::try_from(answer).map_err(|_| Errno(-answer as i32));
+        (result != AGAIN || cq.take_signal()).then_some(result)
+    };
+    guard_count(|| cq.driver.wait.until(timeout, poll, |bell| cq.arm(bell))?.unwrap_or(AGAIN))
 }

@@ -2,23 +2,29 @@
 
 use std::sync::Arc;
 
-use efa_ext::Side;
+use efa_ext::{Flags, Side};
 
 use super::Ep;
 use crate::abi::*;
 use crate::av::Av;
+use crate::cntr::Cntr;
 use crate::cq::Cq;
 use crate::domain::Domain;
+use crate::driver::Driver;
 use crate::eq::Eq;
 use crate::errno::{Result, check_flags, fail, require};
 use crate::object::AnyRef;
+
+const TX_KINDS: u64 = FI_SEND | FI_READ | FI_WRITE;
 
 #[derive(Default)]
 pub struct Bound {
     av: Option<Arc<Av>>,
     tx_cq: Option<Arc<Cq>>,
     rx_cq: Option<Arc<Cq>>,
-    eq: Option<Arc<Eq>>,
+    /// Each once, with all the kinds of operation that it counts.
+    pub cntrs: Vec<(Arc<Cntr>, Flags)>,
+    pub eq: Option<Arc<Eq>>,
 }
 
 impl Bound {
@@ -26,20 +32,46 @@ impl Bound {
         self.av.as_deref().ok_or_else(|| fail(FI_ENOAV, "the endpoint has no address vector"))
     }
 
-    /// Those of `FI_SEND` and `FI_RECV` that have a completion queue.
+    /// Those of `FI_SEND` and `FI_RECV` that have a completion queue or a counter.
     pub fn directions(&self) -> u64 {
+        let tx = if self.counted() & TX_KINDS == 0 { 0 } else { FI_SEND };
+        self.queued() | tx | self.counted() & FI_RECV
+    }
+
+    /// Fails unless all that `caps` lets the endpoint start can complete, and something drives it.
+    pub fn check(&self, caps: u64) -> Result {
+        let missing = |kinds, direction| caps & kinds != 0 && self.directions() & direction == 0;
+        require(!missing(TX_KINDS, FI_SEND), FI_ENOCQ, "its sends have no queue or counter")?;
+        require(!missing(FI_RECV, FI_RECV), FI_ENOCQ, "its receives have no queue or counter")?;
+        require(!self.drivers().is_empty(), FI_ENOCQ, "the endpoint has no queue or counter")
+    }
+
+    /// Each queue and counter once, with the entries that it takes. Counters take, and drop, those
+    /// that no queue would.
+    pub fn drivers(&self) -> Vec<(&Driver, Side)> {
+        let mut drivers = match (&self.tx_cq, &self.rx_cq) {
+            (Some(tx), Some(rx)) if Arc::ptr_eq(tx, rx) => vec![(&tx.driver, Side::Both)],
+            (tx, rx) => [(tx, Side::Tx), (rx, Side::Rx)]
+                .into_iter()
+                .filter_map(|(cq, side)| Some((&cq.as_ref()?.driver, side)))
+                .collect(),
+        };
+        let unqueued = match self.queued() {
+            0 => Side::Both,
+            FI_SEND => Side::Rx,
+            FI_RECV => Side::Tx,
+            _ => Side::Neither,
+        };
+        drivers.extend(self.cntrs.iter().map(|(cntr, _)| (&cntr.driver, unqueued)));
+        drivers
+    }
+
+    fn queued(&self) -> u64 {
         self.tx_cq.as_ref().map_or(0, |_| FI_SEND) | self.rx_cq.as_ref().map_or(0, |_| FI_RECV)
     }
 
-    /// Each queue once, with what it reports. Every direction in `caps` needs one.
-    pub fn cqs(&self, caps: u64) -> Result<Vec<(Arc<Cq>, Side)>> {
-        let missing = caps & !self.directions();
-        require(missing & FI_SEND == 0, FI_ENOCQ, "the endpoint has no queue for its sends")?;
-        require(missing & FI_RECV == 0, FI_ENOCQ, "the endpoint has no queue for its receives")?;
-        Ok(match (self.tx_cq.clone(), self.rx_cq.clone()) {
-            (Some(tx), Some(rx)) if Arc::ptr_eq(&tx, &rx) => vec![(tx, Side::Both)],
-            (tx, rx) => tx.zip(Some(Side::Tx)).into_iter().chain(rx.zip(Some(Side::Rx))).collect(),
-        })
+    fn counted(&self) -> u64 {
+        self.cntrs.iter().fold(0, |all, (_, kinds)| all | kinds.bits())
     }
 }
 
@@ -47,6 +79,8 @@ impl Ep {
     pub(super) fn bind_any(&self, bound: &mut Bound, other: AnyRef, flags: u64) -> Result {
         if let Some(cq) = other.downcast::<Cq>() {
             self.bind_cq(bound, &cq, flags)
+        } else if let Some(cntr) = other.downcast::<Cntr>() {
+            self.bind_cntr(bound, cntr, flags)
         } else if let Some(av) = other.downcast::<Av>() {
             self.check_domain(&av.domain)?;
             require(bound.av.is_none(), FI_EINVAL, "the endpoint already has an address vector")?;
@@ -57,7 +91,7 @@ impl Ep {
             bound.eq = Some(eq);
             Ok(())
         } else {
-            Err(fail(FI_EINVAL, "an endpoint binds this provider's address vectors and queues"))
+            Err(fail(FI_EINVAL, "only this provider's address vectors, queues and counters bind"))
         }
     }
 
@@ -65,13 +99,29 @@ impl Ep {
         self.check_domain(&cq.domain)?;
         check_flags(flags, FI_SEND | FI_RECV | FI_SELECTIVE_COMPLETION)?;
         require(flags & (FI_SEND | FI_RECV) != 0, FI_EBADFLAGS, "give FI_TRANSMIT or FI_RECV")?;
-        require(flags & bound.directions() == 0, FI_EINVAL, "that direction already has a queue")?;
+        require(flags & bound.queued() == 0, FI_EINVAL, "that direction already has a queue")?;
         let sides = [(FI_SEND, &mut bound.tx_cq, &self.tx), (FI_RECV, &mut bound.rx_cq, &self.rx)];
         for (_, slot, op_flags) in sides.into_iter().filter(|(side, ..)| flags & side != 0) {
             *slot = Some(cq.clone());
             if flags & FI_SELECTIVE_COMPLETION == 0 {
                 op_flags.force_completions();
             }
+        }
+        Ok(())
+    }
+
+    /// With no flags it counts nothing, and only drives the endpoint.
+    fn bind_cntr(&self, bound: &mut Bound, cntr: Arc<Cntr>, flags: u64) -> Result {
+        self.check_domain(&cntr.domain)?;
+        check_flags(flags, efa_ext::Cntr::KINDS.bits())?;
+        require(flags & bound.counted() == 0, FI_EINVAL, "that kind already has a counter")?;
+        let kinds = Flags::from_bits_retain(flags);
+        match bound.cntrs.iter_mut().find(|(known, _)| Arc::ptr_eq(known, &cntr)) {
+            Some((_, counted)) => *counted |= kinds,
+            None => bound.cntrs.push((cntr, kinds)),
+        }
+        if flags & FI_WRITE != 0 {
+            self.tx.count_writes();
         }
         Ok(())
     }

@@ -1,49 +1,51 @@
-//! How a completion queue reaches an endpoint.
+//! How a completion queue or a counter reaches an endpoint.
 
+use std::marker::PhantomData;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
 use efa_ext::{Bell, CqEntry, CqSource, Side, WaitHandle};
 
-use super::Ep;
+use super::{Ep, Raw};
 use crate::object::Ref;
 
 /// An enabled endpoint. It holds no reference, so that the endpoint can be closed.
-pub struct Handle {
+pub struct Handle<R> {
     ep: Ref<Ep>,
     locked: bool,
+    kind: PhantomData<R>,
 }
 
-impl Handle {
+impl<R: Raw> Handle<R> {
     /// # Safety
-    /// While the handle exists, `ep` and `locked` are as [`Ep::with_enabled`] needs them.
+    /// While the handle exists, `ep`, `R` and `locked` are as [`Ep::with_enabled`] needs them.
     pub(super) unsafe fn new(ep: Ref<Ep>, locked: bool) -> Self {
-        Self { ep, locked }
+        Self { ep, locked, kind: PhantomData }
+    }
+
+    #[inline(always)]
+    fn with<T>(&self, action: impl FnOnce(&mut R) -> T) -> T {
+        // SAFETY: by `new`.
+        unsafe { self.ep.with_enabled(self.locked, action) }
     }
 }
 
-impl CqSource for Handle {
+impl<R: Raw> CqSource for Handle<R> {
     type Completion = CqEntry;
 
     #[inline(always)]
     fn drain(&mut self, side: Side, max: usize, take: impl FnMut(CqEntry) -> ControlFlow<()>) {
-        // SAFETY: by `new`.
-        unsafe {
-            self.ep.with_enabled(
-                self.locked,
-                #[inline(always)]
-                |raw| raw.drain(side, max, take),
-            );
-        }
+        self.with(
+            #[inline(always)]
+            |raw| raw.drain(side, max, take),
+        );
     }
 
     fn arm(&mut self, side: Side, bell: &Bell) -> Duration {
-        // SAFETY: by `new`.
-        unsafe { self.ep.with_enabled(self.locked, |raw| raw.arm(side, bell)) }
+        self.with(|raw| raw.arm(side, bell))
     }
 
     fn wait_handles(&mut self, each: impl FnMut(WaitHandle<'_>)) {
-        // SAFETY: by `new`.
-        unsafe { self.ep.with_enabled(self.locked, |raw| raw.wait_handles(each)) }
+        self.with(|raw| raw.wait_handles(each));
     }
 }

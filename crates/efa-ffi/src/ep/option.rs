@@ -1,84 +1,80 @@
 //! `fi_getopt` and `fi_setopt`.
 
-use efa_ext::{Domain, EpAttr, inject_size};
+use std::ops::RangeInclusive;
 
-use super::Ep;
+use super::options::Options;
+use super::{ByKind, Ep};
 use crate::abi::*;
 use crate::boundary::guard;
 use crate::errno::{Errno, Result, fail, given, require};
 use crate::guarded::lock;
-use crate::info::MAX_MSG_SIZE;
 use crate::text;
 
-pub struct Options {
-    tx_size: usize,
-    rx_size: usize,
-    shm_permitted: bool,
-    /// No call goes to CUDA, so either answer is kept.
-    cuda_permitted: bool,
-    max_msg: Limit,
-    max_tagged: Limit,
-    inject_msg: Limit,
-    inject_tagged: Limit,
-}
-
-/// A size, which the application may promise to stay further below.
+/// The C type of an option.
 #[derive(Clone, Copy)]
-struct Limit {
-    value: usize,
-    most: usize,
+pub enum Type {
+    Bool,
+    Int,
+    Size,
 }
 
-enum Value<'a> {
-    Switch(&'a mut bool),
-    Size(&'a mut usize, usize),
+/// When an option may change.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Changes {
+    Never,
+    UntilEnabled,
+    Always,
 }
 
-impl Options {
-    /// A size of 0 is the one in the settings.
-    pub fn new(domain: &Domain, tx_size: usize, rx_size: usize) -> Self {
-        let settings = domain.settings();
-        let [max, inject] = [MAX_MSG_SIZE, inject_size(&domain.device().attr().caps)]
-            .map(|most| Limit { value: most, most });
-        Self {
-            tx_size: if tx_size == 0 { settings.tx_size } else { tx_size },
-            rx_size: if rx_size == 0 { settings.rx_size } else { rx_size },
-            shm_permitted: true,
-            cuda_permitted: false,
-            max_msg: max,
-            max_tagged: max,
-            inject_msg: inject,
-            inject_tagged: inject,
+/// One option of an endpoint.
+pub struct Opt {
+    pub name: i32,
+    pub r#type: Type,
+    pub value: usize,
+    /// Outside these, a size is invalid and a switch is unsupported.
+    pub values: RangeInclusive<usize>,
+    pub changes: Changes,
+}
+
+impl Type {
+    fn encode(self, value: usize) -> Vec<u8> {
+        match self {
+            Self::Bool => vec![value as u8],
+            Self::Int => (value as u32).to_ne_bytes().into(),
+            Self::Size => value.to_ne_bytes().into(),
         }
     }
 
-    pub fn attr(&self) -> EpAttr {
-        let mut attr = EpAttr::default();
-        (attr.tx_size, attr.rx_size) = (Some(self.tx_size), Some(self.rx_size));
-        // Permission does not overrule FI_EFA_ENABLE_SHM_TRANSFER.
-        attr.shm = (!self.shm_permitted).then_some(false);
-        attr
-    }
-
-    fn find(&mut self, level: i32, name: i32) -> Result<Value<'_>> {
-        let limit = |limit| {
-            let &mut Limit { ref mut value, most } = limit;
-            Value::Size(value, most)
-        };
-        Ok(match name {
-            // Programs probe for options, so a miss is worth no warning.
-            _ if level != FI_OPT_ENDPOINT => return Err(Errno(FI_ENOPROTOOPT)),
-            FI_OPT_TX_SIZE => Value::Size(&mut self.tx_size, efa_ext::Settings::MAX_QUEUE),
-            FI_OPT_RX_SIZE => Value::Size(&mut self.rx_size, efa_ext::Settings::MAX_QUEUE),
-            FI_OPT_SHARED_MEMORY_PERMITTED => Value::Switch(&mut self.shm_permitted),
-            FI_OPT_CUDA_API_PERMITTED => Value::Switch(&mut self.cuda_permitted),
-            FI_OPT_MAX_MSG_SIZE => limit(&mut self.max_msg),
-            FI_OPT_MAX_TAGGED_SIZE => limit(&mut self.max_tagged),
-            FI_OPT_INJECT_MSG_SIZE => limit(&mut self.inject_msg),
-            FI_OPT_INJECT_TAGGED_SIZE => limit(&mut self.inject_tagged),
-            _ => return Err(Errno(FI_ENOPROTOOPT)),
+    fn decode(self, bytes: &[u8]) -> Option<usize> {
+        Some(match self {
+            Self::Bool => usize::from(<[u8; 1]>::try_from(bytes).ok()? != [0]),
+            Self::Int => u32::from_ne_bytes(bytes.try_into().ok()?) as usize,
+            Self::Size => usize::from_ne_bytes(bytes.try_into().ok()?),
         })
     }
+}
+
+impl Opt {
+    fn check(&self, asked: usize, is_enabled: bool) -> Result {
+        require(self.changes != Changes::Never, FI_ENOPROTOOPT, "the option can only be read")?;
+        if is_enabled && self.changes == Changes::UntilEnabled && asked != self.value {
+            // As in the C provider, whose tests ask.
+            let errno = if self.name == FI_OPT_EFA_RNR_RETRY { FI_EINVAL } else { FI_EOPBADSTATE };
+            return Err(fail(errno, "this option is set before the endpoint is enabled"));
+        }
+        match (self.values.contains(&asked), self.r#type) {
+            (true, _) => Ok(()),
+            (false, Type::Bool) => {
+                Err(fail(FI_EOPNOTSUPP, "this endpoint cannot work with the option set so"))
+            }
+            _ => Err(fail(FI_EINVAL, format_args!("the option takes {:?}", self.values))),
+        }
+    }
+}
+
+/// Programs probe for options, so a miss is worth no warning.
+fn find(options: &mut Options, level: i32, name: i32) -> Result<&mut Opt> {
+    options.find(name).filter(|_| level == FI_OPT_ENDPOINT).ok_or(Errno(FI_ENOPROTOOPT))
 }
 
 pub unsafe extern "C" fn getopt(
@@ -89,10 +85,9 @@ pub unsafe extern "C" fn getopt(
     len: Option<&mut usize>,
 ) -> isize {
     guard(|| {
-        let bytes = match lock(&ep.setup).options.find(level, name)? {
-            Value::Switch(switch) => vec![u8::from(*switch)],
-            Value::Size(size, _) => size.to_ne_bytes().to_vec(),
-        };
+        let mut setup = lock(&ep.setup);
+        let option = find(&mut setup.options, level, name)?;
+        let bytes = option.r#type.encode(option.value);
         // SAFETY: `len` is its length.
         let fits = unsafe { text::put_bytes(value, given(len, "optlen")?, &bytes) }?;
         require(fits, FI_ETOOSMALL, "the option's value is longer than the buffer")
@@ -109,23 +104,18 @@ pub unsafe extern "C" fn setopt(
     guard(|| {
         let mut setup = lock(&ep.setup);
         let is_enabled = setup.is_enabled();
-        let option = setup.options.find(level, name)?;
-        require(!is_enabled, FI_EOPBADSTATE, "options are set before the endpoint is enabled")?;
+        let option = find(&mut setup.options, level, name)?;
         // SAFETY: `len` is its length.
-        let bytes = unsafe { value.read(len) }?;
-        match (option, bytes, bytes.try_into().map(usize::from_ne_bytes)) {
-            (Value::Switch(switch), &[byte], _) => *switch = byte != 0,
-            (Value::Size(size, most), _, Ok(asked)) => {
-                let least = usize::from(matches!(name, FI_OPT_TX_SIZE | FI_OPT_RX_SIZE));
-                if !(least..=most).contains(&asked) {
-                    return Err(fail(
-                        FI_EINVAL,
-                        format_args!("the option takes {least} to {most}"),
-                    ));
+        let asked = option.r#type.decode(unsafe { value.read(len) }?);
+        let asked = asked.ok_or_else(|| fail(FI_EINVAL, "optlen is not the size of its type"))?;
+        option.check(asked, is_enabled)?;
+        setup.options.set(&ep.domain, name, asked)?;
+        if name == FI_OPT_MIN_MULTI_RECV && is_enabled {
+            ep.with(|raw| {
+                if let ByKind::Rdm(raw) = raw {
+                    raw.set_min_multi_recv(asked);
                 }
-                *size = asked;
-            }
-            _ => return Err(fail(FI_EINVAL, "optlen is not the size of the option's type")),
+            })?;
         }
         Ok(())
     })

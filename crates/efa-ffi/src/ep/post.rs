@@ -1,31 +1,29 @@
-//! What the untagged and the tagged calls share. All of it is inlined into each of them.
+//! What all calls that post have in common. All of it is inlined into each of them.
 //!
-//! Every `unsafe fn` here, and every entry point that uses one, has the same contract: it is called
-//! through the tables of an enabled endpoint, with buffers that are kept as fi_msg(3) demands.
+//! Every `unsafe fn` here, and every entry point that uses one, has the same contract: its buffers
+//! are kept as fi_msg(3) demands.
 
-use efa_ext::{Desc, Error, FiAddr, Flags, IOV_LIMIT, Iov, IovList, Match, Msg, RawEp};
+use std::marker::PhantomData;
+use std::ops::Deref;
 
-use super::Ep;
+use efa_ext::{Error, FiAddr, Flags, Iov, Match, Msg};
+
+use super::buffers::Buffers;
+use super::{Ep, Raw};
 use crate::abi::*;
-use crate::errno::{Result, check_flags, require};
+use crate::errno::Result;
 
-/// What a send may have by default. One that completes is in its peer's receive queue or ring,
-/// which is both `FI_INJECT_COMPLETE` and `FI_TRANSMIT_COMPLETE`.
-pub const TX_OP_FLAGS: u64 =
-    FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
-/// What a receive may have by default.
-pub const RX_OP_FLAGS: u64 = FI_COMPLETION;
-
-/// What one send may have. Some programs also pass flags that only repeat what the call is.
-const SEND_FLAGS: u64 = TX_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_MORE | FI_SEND | FI_MSG | FI_TAGGED;
-/// What one receive may have.
-pub const RECV_FLAGS: u64 =
-    RX_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_MORE | FI_RECV | FI_MSG | FI_TAGGED;
-
-/// Defines entry points that are generic over `LOCKED`, each with its body inside `guard`.
+/// Defines entry points, each with its body inside `guard`. They are generic over `R` and `LOCKED`,
+/// which the first argument, an [`Enabled`], carries.
 macro_rules! calls {
-    ($(fn $name:ident($($argument:ident: $type:ty),* $(,)?) $body:block)*) => {$(
-        unsafe extern "C" fn $name<const LOCKED: bool>($($argument: $type),*) -> isize {
+    (
+        R: $bound:ident;
+        $(fn $name:ident($ep:ident, $($argument:ident: $type:ty),* $(,)?) $body:block)*
+    ) => {$(
+        unsafe extern "C" fn $name<R: $bound, const LOCKED: bool>(
+            $ep: &$crate::ep::post::Enabled<R, LOCKED>,
+            $($argument: $type),*
+        ) -> isize {
             $crate::boundary::guard(
                 #[inline(always)]
                 // SAFETY: by the contract in `post.rs`.
@@ -35,34 +33,21 @@ macro_rules! calls {
     )*};
 }
 
-/// Defines `ops`, which picks a table for the directions that have a completion queue.
+/// Defines `ops`, which picks a table for the directions whose operations can complete.
 macro_rules! directional_ops {
-    ($table:ident) => {
-        pub fn ops<const LOCKED: bool>(directions: u64) -> &'static $table {
-            const fn sending<const LOCKED: bool>(base: $table) -> $table {
-                table!($table {
-                    send: send::<LOCKED>,
-                    sendv: sendv::<LOCKED>,
-                    sendmsg: sendmsg::<LOCKED>,
-                    inject: inject::<LOCKED>,
-                    senddata: senddata::<LOCKED>,
-                    injectdata: injectdata::<LOCKED>,
-                    ..base
-                })
+    (R: $bound:ident; $table:ident: $base:expr; tx: $($tx:ident)*; rx: $($rx:ident)*) => {
+        pub fn ops<R: $bound, const LOCKED: bool>(directions: u64) -> &'static $table {
+            const fn sending<R: $bound, const LOCKED: bool>(base: $table) -> $table {
+                table!($table { $($tx: $tx::<R, LOCKED>,)* ..base })
             }
-            const fn receiving<const LOCKED: bool>(base: $table) -> $table {
-                table!($table {
-                    recv: recv::<LOCKED>,
-                    recvv: recvv::<LOCKED>,
-                    recvmsg: recvmsg::<LOCKED>,
-                    ..base
-                })
+            const fn receiving<R: $bound, const LOCKED: bool>(base: $table) -> $table {
+                table!($table { $($rx: $rx::<R, LOCKED>,)* ..base })
             }
-            const NEITHER: $table = $table::refusing::<FI_EOPNOTSUPP>();
-            match directions {
-                FI_SEND => const { &sending::<LOCKED>(NEITHER) },
-                FI_RECV => const { &receiving::<LOCKED>(NEITHER) },
-                _ => const { &sending::<LOCKED>(receiving::<LOCKED>(NEITHER)) },
+            match (directions & FI_SEND != 0, directions & FI_RECV != 0) {
+                (false, false) => const { &$base },
+                (true, false) => const { &sending::<R, LOCKED>($base) },
+                (false, true) => const { &receiving::<R, LOCKED>($base) },
+                (true, true) => const { &sending::<R, LOCKED>(receiving::<R, LOCKED>($base)) },
             }
         }
     };
@@ -70,93 +55,35 @@ macro_rules! directional_ops {
 
 pub(super) use {calls, directional_ops};
 
-/// The buffers of a call, in either of C's two forms.
-pub trait Buffers: Copy {
-    /// # Safety
-    /// See the module.
-    unsafe fn iovs(self) -> Result<impl AsRef<[Iov]>>;
-}
+/// An endpoint as its tables see it: enabled, of the kind `R`, and locked or not as chosen then.
+/// Only C makes one, by calling through those tables.
+#[repr(transparent)]
+pub struct Enabled<R, const LOCKED: bool>(Ep, PhantomData<R>);
 
-/// An address, a length and a descriptor.
-#[derive(Clone, Copy)]
-pub struct One(pub *const u8, pub usize, pub u64);
+impl<R, const LOCKED: bool> Deref for Enabled<R, LOCKED> {
+    type Target = Ep;
 
-/// Ranges, their descriptors if there are any, and a count.
-#[derive(Clone, Copy)]
-pub struct Many(pub Array<iovec>, pub Array<u64>, pub usize);
-
-impl Buffers for One {
     #[inline(always)]
-    unsafe fn iovs(self) -> Result<impl AsRef<[Iov]>> {
-        let Self(buf, len, desc) = self;
-        require(
-            !buf.is_null() || len == 0,
-            FI_EINVAL,
-            "a buffer is NULL, but its length is not 0",
-        )?;
-        // SAFETY: by the caller.
-        Ok([unsafe { Iov::new(buf, len, Desc::from_bits(desc)) }])
+    fn deref(&self) -> &Ep {
+        &self.0
     }
-}
-
-impl Buffers for Many {
-    #[inline(always)]
-    unsafe fn iovs(self) -> Result<impl AsRef<[Iov]>> {
-        let Self(ranges, descs, count) = self;
-        require(count <= IOV_LIMIT, FI_EINVAL, "there are more ranges than iov_limit")?;
-        let mut iovs = IovList::new();
-        // SAFETY: by the caller.
-        unsafe {
-            let descs = if descs.is_null() { &[] } else { descs.read(count)? };
-            for (index, range) in ranges.read(count)?.iter().enumerate() {
-                let desc = descs.get(index).copied().unwrap_or(0);
-                iovs.push(One(range.iov_base, range.iov_len, desc).iovs()?.as_ref()[0]);
-            }
-        }
-        Ok(iovs)
-    }
-}
-
-/// Keeps the flags that the engine heeds. Their values are libfabric's.
-#[inline(always)]
-pub fn heeded(flags: u64, among: u64) -> Flags {
-    Flags::from_bits_retain(flags & among)
 }
 
 impl Ep {
     /// # Safety
-    /// The endpoint is enabled, and `locked` is as it was chosen then.
+    /// The endpoint is enabled, and `R` and `locked` are as they were chosen then.
     #[inline(always)]
-    pub(super) unsafe fn with_enabled<R>(
+    pub(super) unsafe fn with_enabled<R: Raw, T>(
         &self,
         locked: bool,
-        action: impl FnOnce(&mut RawEp) -> R,
-    ) -> R {
+        action: impl FnOnce(&mut R) -> T,
+    ) -> T {
         // SAFETY: by the caller. Without `locked`, the threading model keeps other threads out.
         unsafe {
             self.raw.with(
                 locked,
                 #[inline(always)]
-                |raw| action(raw.as_mut().unwrap_unchecked()),
-            )
-        }
-    }
-
-    /// # Safety
-    /// See the module.
-    #[inline(always)]
-    pub(super) unsafe fn post<const LOCKED: bool>(
-        &self,
-        buffers: impl Buffers,
-        action: impl FnOnce(&mut RawEp, &[Iov]) -> std::result::Result<(), Error>,
-    ) -> Result {
-        // SAFETY: by the caller.
-        unsafe {
-            let iovs = buffers.iovs()?;
-            self.with_enabled(
-                LOCKED,
-                #[inline(always)]
-                |raw| Ok(action(raw, iovs.as_ref())?),
+                |raw| action(R::of(raw.as_mut().unwrap_unchecked()).unwrap_unchecked()),
             )
         }
     }
@@ -166,26 +93,41 @@ impl Ep {
     pub(super) fn directed(&self, wanted: Match, source: u64) -> Match {
         FiAddr(source | self.source_mask).known().map_or(wanted, |peer| wanted.from(peer))
     }
+}
 
-    /// The flags of a `fi_sendmsg` or `fi_tsendmsg`, and `msg` with its data if they ask for that.
+impl<R: Raw, const LOCKED: bool> Enabled<R, LOCKED> {
     #[inline(always)]
-    pub(super) fn flagged(&self, msg: Msg, data: u64, flags: u64) -> Result<(Msg, Flags)> {
-        check_flags(flags, SEND_FLAGS)?;
-        let among = FI_COMPLETION | FI_INJECT | FI_DELIVERY_COMPLETE | FI_MORE;
-        let msg = if flags & FI_REMOTE_CQ_DATA == 0 { msg } else { msg.data(data) };
-        Ok((msg, heeded(self.tx.complete(flags), among)))
-    }
-
-    /// The flags of a send that brings none.
-    #[inline(always)]
-    pub(super) fn send_flags(&self) -> Flags {
-        heeded(self.tx.get(), FI_COMPLETION | FI_INJECT | FI_DELIVERY_COMPLETE)
+    pub fn call(&self, action: impl FnOnce(&mut R) -> std::result::Result<(), Error>) -> Result {
+        // SAFETY: see the type.
+        unsafe {
+            self.with_enabled(
+                LOCKED,
+                #[inline(always)]
+                |raw| Ok(action(raw)?),
+            )
+        }
     }
 
     /// # Safety
     /// See the module.
     #[inline(always)]
-    pub(super) unsafe fn send<const LOCKED: bool>(
+    pub unsafe fn post(
+        &self,
+        buffers: impl Buffers,
+        action: impl FnOnce(&mut R, &[Iov]) -> std::result::Result<(), Error>,
+    ) -> Result {
+        // SAFETY: by the caller.
+        let iovs = unsafe { buffers.iovs(1) }?;
+        self.call(
+            #[inline(always)]
+            |raw| action(raw, iovs.as_ref()),
+        )
+    }
+
+    /// # Safety
+    /// See the module.
+    #[inline(always)]
+    pub unsafe fn send(
         &self,
         buffers: impl Buffers,
         msg: Msg,
@@ -194,7 +136,7 @@ impl Ep {
     ) -> Result {
         // SAFETY: by the caller.
         unsafe {
-            self.post::<LOCKED>(
+            self.post(
                 buffers,
                 #[inline(always)]
                 |raw, iovs| raw.send(iovs, msg, context, flags),
@@ -205,19 +147,22 @@ impl Ep {
     /// # Safety
     /// See the module.
     #[inline(always)]
-    pub(super) unsafe fn recv<const LOCKED: bool>(
+    pub unsafe fn recv(
         &self,
         buffers: impl Buffers,
         wanted: Match,
         context: Context,
         flags: u64,
     ) -> Result {
+        // The default flags may ask for multi-receive buffers, which only untagged messages have.
+        let among = if wanted.tag.is_none() { super::RX_OP_FLAGS } else { FI_COMPLETION };
+        let flags = super::op_flags::heeded(flags, among);
         // SAFETY: by the caller.
         unsafe {
-            self.post::<LOCKED>(
+            self.post(
                 buffers,
                 #[inline(always)]
-                |raw, iovs| raw.recv(iovs, wanted, context, heeded(flags, FI_COMPLETION)),
+                |raw, iovs| raw.recv(iovs, wanted, context, flags),
             )
         }
     }

@@ -7,6 +7,7 @@
 #include <rdma/fi_collective.h>
 #include <rdma/fi_efa.h>
 #include <rdma/fi_errno.h>
+#include <rdma/fi_ext.h>
 #include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
 #include <rdma/providers/fi_log.h>
@@ -30,6 +31,13 @@
 #endif
 
 #include "abi.h"
+
+/* The provider reads the ranges of atomics as those of RMA. */
+FIELD(fi_ioc, addr, 0, 8)
+FIELD(fi_ioc, count, 8, 8)
+FIELD(fi_rma_ioc, addr, 0, 8)
+FIELD(fi_rma_ioc, count, 8, 8)
+FIELD(fi_rma_ioc, key, 16, 8)
 
 /* The compiler has made the checks. */
 int main(void)

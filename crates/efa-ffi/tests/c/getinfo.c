@@ -21,7 +21,7 @@ static int ask(struct fi_info *hints, const char *node, uint64_t flags)
 #define GIVES(field, value, want) do { OK(ASK(field, value)); EQ(g_info->field, want); } while (0)
 #define KEPT(field, value) GIVES(field, value, value)
 
-#define COMM (FI_LOCAL_COMM | FI_REMOTE_COMM)
+#define ALWAYS (FI_LOCAL_COMM | FI_REMOTE_COMM | FI_MULTI_RECV)
 
 static void side_caps(void)
 {
@@ -29,12 +29,14 @@ static void side_caps(void)
 
 	hints->rx_attr->caps = FI_DIRECTED_RECV;
 	EQ(ask(hints, NULL, 0), 0);
-	EQ(g_info->rx_attr->caps, FI_TAGGED | FI_RECV | FI_DIRECTED_RECV);
+	EQ(g_info->rx_attr->caps, FI_TAGGED | FI_RECV | FI_DIRECTED_RECV | FI_MULTI_RECV);
 }
 
 static void offer(void)
 {
-	GIVES(caps, 0, FI_MSG | FI_TAGGED | FI_SEND | FI_RECV | FI_DIRECTED_RECV | FI_SOURCE | COMM);
+	OK(ASK(domain_attr->mr_mode, TARGET_MR_MODE));
+	EQ(g_info->caps, FI_MSG | FI_TAGGED | FI_SEND | FI_RECV | FI_DIRECTED_RECV | FI_SOURCE | ALWAYS |
+			 FI_RMA | FI_ATOMIC | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE);
 	EQ(g_info->mode, 0);
 	EQ(g_info->addr_format, FI_ADDR_EFA);
 	EQ(g_info->ep_attr->protocol, FI_PROTO_EFA);
@@ -63,9 +65,9 @@ static void nic_survives_copies(void)
 
 static void narrowing(void)
 {
-	GIVES(caps, FI_TAGGED, FI_TAGGED | FI_SEND | FI_RECV | COMM);
-	EQ(g_info->rx_attr->caps, FI_TAGGED | FI_RECV);
-	GIVES(caps, FI_MSG | FI_SEND, FI_MSG | FI_SEND | COMM);
+	GIVES(caps, FI_TAGGED, FI_TAGGED | FI_SEND | FI_RECV | ALWAYS);
+	EQ(g_info->rx_attr->caps, FI_TAGGED | FI_RECV | FI_MULTI_RECV);
+	GIVES(caps, FI_MSG | FI_SEND, FI_MSG | FI_SEND | ALWAYS);
 	KEPT(domain_attr->threading, FI_THREAD_DOMAIN);
 	side_caps();
 	KEPT(domain_attr->av_type, FI_AV_MAP);
@@ -83,13 +85,12 @@ static void narrowing(void)
 
 static void refusals(void)
 {
-	REFUSED(caps, FI_RMA);
+	REFUSED(caps, FI_RMA | FI_RMA_EVENT);
 	REFUSED(caps, FI_TAGGED | FI_HMEM);
-	REFUSED(caps, FI_MSG | FI_MULTI_RECV);
 	REFUSED(addr_format, FI_SOCKADDR_IN);
 	REFUSED(ep_attr->type, FI_EP_MSG);
 	REFUSED(ep_attr->tx_ctx_cnt, 2);
-	REFUSED(tx_attr->caps, FI_ATOMIC);
+	REFUSED(tx_attr->caps, FI_COLLECTIVE);
 	REFUSED(tx_attr->op_flags, FI_COMMIT_COMPLETE);
 	REFUSED(tx_attr->msg_order, FI_ORDER_WAW);
 	REFUSED(tx_attr->inject_size, 1 << 20);
@@ -97,18 +98,83 @@ static void refusals(void)
 	REFUSED(rx_attr->iov_limit, 5);
 	REFUSED(domain_attr->data_progress, FI_PROGRESS_AUTO);
 	REFUSED(domain_attr->cq_data_size, 8);
-	REFUSED(domain_attr->cntr_cnt, 1);
 	REFUSED(domain_attr->name, strdup("shm-dgrm"));
 	REFUSED(fabric_attr->name, strdup("efa-direct"));
 }
 
+static void one_sided(void)
+{
+	const uint64_t order = FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAW;
+	struct fi_info *hints = hints_for(FI_ATOMIC);
+
+	hints->domain_attr->mr_mode = TARGET_MR_MODE | FI_MR_ENDPOINT;
+	hints->tx_attr->msg_order = order;
+	OK(ask(hints, NULL, 0));
+	EQ(g_info->domain_attr->mr_mode, TARGET_MR_MODE);
+	EQ(g_info->rx_attr->caps, FI_ATOMIC | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_MULTI_RECV);
+	TRUE(g_info->ep_attr->max_order_raw_size > 4096 && !g_info->ep_attr->max_order_war_size);
+
+	/* A target must live with our keys and addresses. An initiator need not. */
+	GIVES(caps, FI_RMA, FI_RMA | FI_READ | FI_WRITE | ALWAYS);
+	for (int is_target = 0; is_target < 2; is_target++) {
+		hints = hints_for(FI_RMA | (is_target ? FI_REMOTE_WRITE : FI_WRITE));
+		hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED;
+		EQ(ask(hints, NULL, 0), is_target ? -FI_ENODATA : 0);
+	}
+}
+
+/* Each entry that a program with these modes gets, in order. */
+static void lists(uint64_t mode, int mr_mode, const char *want)
+{
+	struct fi_info *hints = hints_for(FI_MSG);
+	char got[256] = "";
+
+	hints->ep_attr->type = FI_EP_UNSPEC;
+	hints->mode = mode, hints->domain_attr->mr_mode = mr_mode;
+	OK(ask(hints, NULL, 0));
+	for (struct fi_info *info = g_info; info; info = info->next)
+		sprintf(got + strlen(got), "%s/%s ", info->fabric_attr->name, info->domain_attr->name);
+	OK(strcmp(got, want));
+}
+
+static void kinds(void)
+{
+	lists(~0ULL, FI_MR_LOCAL, "efa-direct/shm-rdm efa/shm-rdm efa/shm-dgrm ");
+	lists(FI_CONTEXT2, FI_MR_LOCAL, "efa-direct/shm-rdm efa/shm-rdm ");
+	lists(FI_CONTEXT, FI_MR_LOCAL, "efa/shm-rdm ");
+	lists(~0ULL, 0, "efa/shm-rdm ");
+}
+
+static void open_objects(void)
+{
+	struct rig rig = rig_open(FI_THREAD_SAFE);
+	struct fi_info *hints = hints_for(FI_MSG);
+
+	hints->mode = ~0ULL, hints->domain_attr->mr_mode = FI_MR_LOCAL;
+	hints->domain_attr->domain = rig.domain;
+	OK(ask(hints, NULL, 0));
+	TRUE(g_info->domain_attr->domain == rig.domain && !g_info->mode && !g_info->next);
+	rig_close(rig);
+}
+
 static void addresses(void)
 {
+	struct fi_info *hints = hints_for(0), *info;
+
+	OK(fi_getinfo(API, "fe80::1", "7", 0, hints, &info));
+	TRUE(info->dest_addrlen == ADDR_LEN && ((char *)info->dest_addr)[16] == 7);
+	EQ(info->src_addrlen, ADDR_LEN);
+	/* An answer serves as hints. */
+	OK(ask(info, NULL, 0));
+	EQ(((char *)g_info->dest_addr)[15], 1);
+	EQ(fi_getinfo(API, NULL, "7", 0, hints, &info), -FI_ENODATA);
+	OK(fi_getinfo(API, NULL, "7", FI_SOURCE, hints, &info));
+	fi_freeinfo(info), fi_freeinfo(hints);
+
 	OK(ask(hints_for(0), "fi_addr_efa://[fe80::1]:7:9", 0));
-	EQ(g_info->dest_addrlen, ADDR_LEN);
 	EQ(((char *)g_info->dest_addr)[16], 7);
 	EQ(ask(hints_for(0), "not an address", 0), -FI_ENODATA);
-	EQ(ask(hints_for(0), "fi_addr_efa://[fe80::1]:7:9", FI_SOURCE), -FI_ENODATA);
+	EQ(ask(hints_for(0), "fe80::1", FI_SOURCE), -FI_ENODATA);
 }
 
 static void provider_only(void)
@@ -167,6 +233,9 @@ int main(void)
 	nic_survives_copies();
 	narrowing();
 	refusals();
+	one_sided();
+	kinds();
+	open_objects();
 	addresses();
 	provider_only();
 	settings();

@@ -162,7 +162,7 @@ static void default_flags(void)
 
 	flags = FI_TRANSMIT | FI_RECV;
 	EQ(fi_control(&a.ep->fid, FI_SETOPSFLAG, &flags), -FI_EINVAL);
-	flags = FI_RECV | FI_MULTI_RECV;
+	flags = FI_RECV | FI_PEEK;
 	EQ(fi_control(&a.ep->fid, FI_SETOPSFLAG, &flags), -FI_EBADFLAGS);
 }
 
@@ -181,7 +181,7 @@ static void bad_arguments(struct rig rig)
 	EQ(fi_sendv(a.ep, NULL, NULL, 1, b.addr, NULL), -FI_EINVAL);
 	EQ(fi_sendmsg(a.ep, NULL, 0), -FI_EINVAL);
 	EQ(fi_sendmsg(a.ep, &msg, FI_FENCE), -FI_EBADFLAGS);
-	EQ(fi_recvmsg(b.ep, &msg, FI_MULTI_RECV), -FI_EBADFLAGS);
+	EQ(fi_recvmsg(b.ep, &msg, FI_PEEK), -FI_EBADFLAGS);
 	EQ(fi_trecv(b.ep, g_in, LEN, NULL, 999, 0, 0, NULL), -FI_EINVAL);
 	EQ(fi_cq_read(b.rx, NULL, 1), -FI_EINVAL);
 	TRUE(is_empty(a.tx) && is_empty(b.rx));

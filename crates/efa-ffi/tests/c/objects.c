@@ -8,12 +8,6 @@
 
 #include "rig.h"
 
-#if FI_MAJOR_VERSION < 2
-#define FI_OPT_SHARED_MEMORY_PERMITTED 11
-#define FI_OPT_MAX_MSG_SIZE 12
-#define FI_OPT_INJECT_TAGGED_SIZE 17
-#endif
-
 static void extensions(struct rig rig)
 {
 	struct fi_efa_feature_ops *ops;
@@ -68,9 +62,10 @@ static void memory_regions(struct rig rig)
 	TRUE(mrs[0]->fid.context == CONTEXT(9));
 	for (size_t i = 0; i < COUNT(mrs); i++) {
 		TRUE(fi_mr_desc(mrs[i]));
-		EQ(fi_mr_key(mrs[i]), i + 1);
-		OK(fi_close(&mrs[i]->fid));
+		TRUE(i == 0 || fi_mr_key(mrs[i]) != fi_mr_key(mrs[0]));
 	}
+	for (size_t i = 0; i < COUNT(mrs); i++)
+		OK(fi_close(&mrs[i]->fid));
 	EQ(fi_mr_regv(rig.domain, iov, 2, FI_RECV, 0, 0, 0, &none, NULL), -FI_EINVAL);
 	EQ(fi_mr_reg(rig.domain, NULL, 64, FI_RECV, 0, 0, 0, &none, NULL), -FI_EINVAL);
 	EQ(fi_mr_reg(rig.domain, buf, 64, FI_RECV, 0, 0, FI_RMA_EVENT, &none, NULL), -FI_EBADFLAGS);
@@ -148,33 +143,6 @@ static void endpoint_setup(struct rig rig)
 	rig_close(other);
 }
 
-static void endpoint_options(struct rig rig)
-{
-	struct node enabled = node_open(rig);
-	struct fid_ep *ep;
-	size_t size, len = sizeof(size), small = 100;
-	bool permitted = false;
-
-	OK(fi_endpoint(rig.domain, rig.info, &ep, NULL));
-#define GET(name, value) fi_getopt(&ep->fid, FI_OPT_ENDPOINT, name, &(value), &len)
-#define SET(name, value) fi_setopt(&ep->fid, FI_OPT_ENDPOINT, name, &(value), sizeof(value))
-	OK(GET(FI_OPT_INJECT_TAGGED_SIZE, size));
-	EQ(size++, rig.info->tx_attr->inject_size);
-	EQ(SET(FI_OPT_INJECT_TAGGED_SIZE, size), -FI_EINVAL);
-	OK(SET(FI_OPT_MAX_MSG_SIZE, small));
-	OK(GET(FI_OPT_MAX_MSG_SIZE, size));
-	EQ(size, small);
-	EQ(SET(FI_OPT_SHARED_MEMORY_PERMITTED, size), -FI_EINVAL);
-	OK(SET(FI_OPT_SHARED_MEMORY_PERMITTED, permitted));
-	EQ(GET(FI_OPT_MIN_MULTI_RECV, size), -FI_ENOPROTOOPT);
-	len = 1;
-	EQ(GET(FI_OPT_MAX_MSG_SIZE, size), -FI_ETOOSMALL);
-	OK(fi_close(&ep->fid));
-	ep = enabled.ep;
-	EQ(SET(FI_OPT_SHARED_MEMORY_PERMITTED, permitted), -FI_EOPBADSTATE);
-	node_close(enabled);
-}
-
 static void check_table(const void *table, size_t size_in_header)
 {
 	const uintptr_t *words = table;
@@ -187,21 +155,17 @@ static void check_table(const void *table, size_t size_in_header)
 static void what_is_not_offered(struct rig rig)
 {
 	struct node node = node_open(rig);
-	struct fi_cq_attr cq_attr = { .wait_obj = FI_WAIT_FD };
-	struct fi_cntr_attr cntr_attr = { 0 };
-	struct fid_cntr *cntr;
+	struct fi_cq_attr cq_attr = { .wait_obj = FI_WAIT_SET };
+	struct fid_cntr *cntr = cntr_open(rig, FI_WAIT_NONE);
 	struct fid_cq *cq;
-	size_t count;
 
 #define FULL(table) check_table(table, sizeof(*(table)))
 	FULL(rig.fabric->fid.ops), FULL(rig.fabric->ops), FULL(rig.domain->ops), FULL(rig.domain->mr);
 	FULL(rig.av->ops), FULL(node.tx->ops), FULL(node.ep->ops), FULL(node.ep->cm);
 	FULL(node.ep->msg), FULL(node.ep->tagged), FULL(node.ep->rma), FULL(node.ep->atomic);
-	FULL(node.ep->collective);
-	EQ(fi_inject_write(node.ep, "x", 1, node.addr, 0, 0), -FI_ENOSYS);
-	EQ(fi_atomicvalid(node.ep, FI_UINT64, FI_SUM, &count), -FI_ENOSYS);
+	FULL(node.ep->collective), FULL(cntr->ops);
 	EQ(fi_barrier(node.ep, node.addr, NULL), -FI_ENOSYS);
-	EQ(fi_cntr_open(rig.domain, &cntr_attr, &cntr, NULL), -FI_ENOSYS);
+	OK(fi_close(&cntr->fid));
 	EQ(fi_cq_open(rig.domain, &cq_attr, &cq, NULL), -FI_ENOSYS);
 	EQ(fi_cq_open(rig.domain, NULL, &cq, NULL), -FI_EINVAL);
 	EQ(fi_endpoint(rig.domain, rig.info, NULL, NULL), -FI_EINVAL);
@@ -217,7 +181,6 @@ int main(void)
 	memory_regions(rig);
 	event_queue(rig);
 	endpoint_setup(rig);
-	endpoint_options(rig);
 	what_is_not_offered(rig);
 	rig_close(rig);
 	return 0;

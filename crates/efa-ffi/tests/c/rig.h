@@ -11,11 +11,27 @@
 #include <rdma/fi_cm.h>
 #include <rdma/fi_efa.h>
 #include <rdma/fi_errno.h>
+#include <rdma/fi_ext.h>
 #include <rdma/fi_tagged.h>
+
+#if FI_MAJOR_VERSION < 2
+enum {
+	FI_OPT_CUDA_API_PERMITTED = 10, FI_OPT_SHARED_MEMORY_PERMITTED, FI_OPT_MAX_MSG_SIZE,
+	FI_OPT_INJECT_MSG_SIZE = 16, FI_OPT_INJECT_ATOMIC_SIZE = 19,
+	FI_OPT_EFA_EMULATED_READ = FI_OPT_EFA_RNR_RETRY + 1, FI_OPT_EFA_EMULATED_WRITE,
+	FI_OPT_EFA_EMULATED_ATOMICS, FI_OPT_EFA_USE_DEVICE_RDMA,
+	FI_OPT_EFA_SENDRECV_IN_ORDER_ALIGNED_128_BYTES, FI_OPT_EFA_WRITE_IN_ORDER_ALIGNED_128_BYTES,
+	FI_OPT_EFA_HOMOGENEOUS_PEERS, FI_OPT_EFA_USE_UNSOLICITED_WRITE_RECV,
+};
+#endif
+#ifndef FI_EFA_WR_HIGH_PPS
+#define FI_EFA_WR_HIGH_PPS (1ULL << 60)
+#endif
 
 #define API FI_VERSION(1, 17)
 #define DEADLINE_S 100
 #define ADDR_LEN 32
+#define TARGET_MR_MODE (FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY)
 #define COUNT(array) (sizeof(array) / sizeof(*(array)))
 #define CONTEXT(number) ((void *)(uintptr_t)(number))
 
@@ -56,14 +72,14 @@ static inline struct fi_info *hints_for(uint64_t caps)
 	return hints;
 }
 
-static inline struct rig rig_open_at(uint32_t api, uint64_t caps, enum fi_threading threading)
+/* It frees the hints. */
+static inline struct rig rig_open_for(uint32_t api, struct fi_info *hints)
 {
-	struct fi_info *hints = hints_for(caps);
 	struct fi_av_attr av_attr = { 0 };
 	struct rig rig;
 
 	alarm(DEADLINE_S);
-	hints->domain_attr->threading = threading;
+	hints->domain_attr->mr_mode |= TARGET_MR_MODE;
 	OK(fi_getinfo(api, NULL, NULL, 0, hints, &rig.info));
 	fi_freeinfo(hints);
 	OK(fi_fabric(rig.info->fabric_attr, &rig.fabric, NULL));
@@ -71,6 +87,19 @@ static inline struct rig rig_open_at(uint32_t api, uint64_t caps, enum fi_thread
 	OK(fi_domain(rig.fabric, rig.info, &rig.domain, NULL));
 	OK(fi_av_open(rig.domain, &av_attr, &rig.av, NULL));
 	return rig;
+}
+
+static inline struct rig rig_open_at(uint32_t api, uint64_t caps, enum fi_threading threading)
+{
+	struct fi_info *hints = hints_for(caps);
+
+	hints->domain_attr->threading = threading;
+	return rig_open_for(api, hints);
+}
+
+static inline bool is_adapter(struct rig rig)
+{
+	return !strcmp(rig.info->nic->device_attr->driver, "efa");
 }
 
 static inline struct rig rig_open(enum fi_threading threading)
@@ -95,22 +124,47 @@ static inline struct fid_cq *cq_open(struct rig rig, enum fi_cq_format format)
 	return cq;
 }
 
-static inline struct node node_open_with(struct rig rig, struct fid_cq *tx, struct fid_cq *rx,
-					 uint64_t bind_flags)
+static inline struct fid_cntr *cntr_open(struct rig rig, enum fi_wait_obj wait_obj)
 {
-	struct node node = { .tx = tx, .rx = rx };
-	char name[ADDR_LEN];
-	size_t len = sizeof(name);
+	struct fi_cntr_attr attr = { .wait_obj = wait_obj };
+	struct fid_cntr *cntr;
+
+	OK(fi_cntr_open(rig.domain, &attr, &cntr, NULL));
+	return cntr;
+}
+
+/* Not yet enabled. `cq`, if there is one, serves both directions. */
+static inline struct node node_bind(struct rig rig, struct fid_cq *cq)
+{
+	struct node node = { .tx = cq, .rx = cq };
 
 	OK(fi_endpoint(rig.domain, rig.info, &node.ep, NULL));
 	OK(fi_ep_bind(node.ep, &rig.av->fid, 0));
-	if (tx)
+	if (cq)
+		OK(fi_ep_bind(node.ep, &cq->fid, FI_TRANSMIT | FI_RECV));
+	return node;
+}
+
+static inline void node_enable(struct rig rig, struct node *node)
+{
+	char name[ADDR_LEN];
+	size_t len = sizeof(name);
+
+	OK(fi_enable(node->ep));
+	OK(fi_getname(&node->ep->fid, name, &len));
+	EQ(fi_av_insert(rig.av, name, 1, &node->addr, 0, NULL), 1);
+}
+
+static inline struct node node_open_with(struct rig rig, struct fid_cq *tx, struct fid_cq *rx,
+					 uint64_t bind_flags)
+{
+	struct node node = node_bind(rig, NULL);
+
+	if ((node.tx = tx))
 		OK(fi_ep_bind(node.ep, &tx->fid, FI_TRANSMIT | bind_flags));
-	if (rx)
+	if ((node.rx = rx))
 		OK(fi_ep_bind(node.ep, &rx->fid, FI_RECV | bind_flags));
-	OK(fi_enable(node.ep));
-	OK(fi_getname(&node.ep->fid, name, &len));
-	EQ(fi_av_insert(rig.av, name, 1, &node.addr, 0, NULL), 1);
+	node_enable(rig, &node);
 	return node;
 }
 

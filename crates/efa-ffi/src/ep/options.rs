@@ -1,0 +1,160 @@
+//! Which options an endpoint has, and what they mean to the layers below.
+
+use efa_ext::{DirectAttr, EpAttr, Settings};
+
+use super::option::Changes::{self, Always, Never, UntilEnabled};
+use super::option::{Opt, Type};
+use crate::abi::*;
+use crate::domain::Domain;
+use crate::errno::{Result, require};
+use crate::kind::{Kind, Limits};
+
+/// The device retries for ever.
+const RNR_FOREVER: usize = 7;
+
+pub struct Options {
+    all: Vec<Opt>,
+    /// `FI_RM_DISABLED`: a receiver that is not ready fails the send.
+    reports_rnr: bool,
+}
+
+fn size(name: i32, value: usize, most: usize, changes: Changes) -> Opt {
+    Opt { name, r#type: Type::Size, value, values: 0..=most, changes }
+}
+
+/// A size, which the application may promise to stay further below.
+fn limit(name: i32, most: usize) -> Opt {
+    size(name, most, most, Always)
+}
+
+/// 0 asks for the one in the settings.
+fn depth(name: i32, asked: usize, default: usize) -> Opt {
+    let value = if asked == 0 { default } else { asked };
+    Opt { values: 1..=Settings::MAX_QUEUE, ..size(name, value, 0, UntilEnabled) }
+}
+
+fn switch(name: i32, value: bool, changes: Changes) -> Opt {
+    Opt { name, r#type: Type::Bool, value: value.into(), values: 0..=1, changes }
+}
+
+impl Options {
+    pub fn new(domain: &Domain, info: &fi_info, caps: u64) -> Self {
+        let (settings, device) = (domain.core.settings(), &domain.core.device().attr().caps);
+        let (Limits { msg, rma, atomic, inject, .. }, is_rdm) =
+            (domain.limits(), domain.kind == Kind::Rdm);
+        let rnr_retry = if is_rdm { settings.qp_attr().rnr_retry.into() } else { RNR_FOREVER };
+        let rdma = switch(
+            FI_OPT_EFA_USE_DEVICE_RDMA,
+            device.rdma_read && (settings.use_device_rdma || !is_rdm),
+            UntilEnabled,
+        );
+        let needs_rdma = !is_rdm && caps & FI_RMA != 0;
+        let unordered = |name| Opt { values: 0..=0, ..switch(name, false, Always) };
+        let mut all = vec![
+            depth(FI_OPT_TX_SIZE, info.tx_attr.get().map_or(0, |tx| tx.size), settings.tx_size),
+            depth(FI_OPT_RX_SIZE, info.rx_attr.get().map_or(0, |rx| rx.size), settings.rx_size),
+            limit(FI_OPT_MAX_MSG_SIZE, msg),
+            limit(FI_OPT_MAX_RMA_SIZE, rma),
+            limit(FI_OPT_INJECT_MSG_SIZE, inject),
+            limit(FI_OPT_INJECT_RMA_SIZE, inject.min(rma)),
+            size(FI_OPT_EFA_RNR_RETRY, rnr_retry, RNR_FOREVER, UntilEnabled),
+            switch(FI_OPT_SHARED_MEMORY_PERMITTED, caps & FI_LOCAL_COMM != 0, UntilEnabled),
+            // There is only host memory, so any answer to these two is kept.
+            switch(FI_OPT_CUDA_API_PERMITTED, false, Always),
+            Opt { r#type: Type::Int, ..size(FI_OPT_FI_HMEM_P2P, 0, 3, Always) },
+            switch(FI_OPT_EFA_HOMOGENEOUS_PEERS, false, Always),
+            switch(
+                FI_OPT_EFA_USE_UNSOLICITED_WRITE_RECV,
+                settings.qp_attr().unsolicited_write_recv,
+                UntilEnabled,
+            ),
+            switch(FI_OPT_EFA_EMULATED_READ, false, Never),
+            switch(FI_OPT_EFA_EMULATED_WRITE, false, Never),
+            unordered(FI_OPT_EFA_SENDRECV_IN_ORDER_ALIGNED_128_BYTES),
+            unordered(FI_OPT_EFA_WRITE_IN_ORDER_ALIGNED_128_BYTES),
+            Opt { values: needs_rdma.into()..=(device.rdma_read || !is_rdm).into(), ..rdma },
+        ];
+        if is_rdm {
+            all.extend([
+                size(FI_OPT_MIN_MULTI_RECV, device.packet_size, usize::MAX, Always),
+                limit(FI_OPT_MAX_TAGGED_SIZE, msg),
+                size(FI_OPT_MAX_ATOMIC_SIZE, atomic, msg, Always),
+                limit(FI_OPT_INJECT_TAGGED_SIZE, inject),
+                limit(FI_OPT_INJECT_ATOMIC_SIZE, inject.min(atomic)),
+                switch(FI_OPT_EFA_EMULATED_ATOMICS, true, Never),
+            ]);
+        }
+        let reports_rnr =
+            info.domain_attr.get().is_some_and(|it| it.resource_mgmt == FI_RM_DISABLED);
+        let mut options = Self { all, reports_rnr };
+        options.derive(domain);
+        options
+    }
+
+    pub fn find(&mut self, name: i32) -> Option<&mut Opt> {
+        self.all.iter_mut().find(|option| option.name == name)
+    }
+
+    /// Takes a value that its own option allows, unless something else forbids it.
+    pub fn set(&mut self, domain: &Domain, name: i32, value: usize) -> Result {
+        if name == FI_OPT_EFA_USE_DEVICE_RDMA && domain.kind == Kind::Rdm {
+            let is_known = domain.fabric.api_version() >= version(1, 18);
+            require(is_known, FI_ENOPROTOOPT, "FI_OPT_EFA_USE_DEVICE_RDMA needs API 1.18")?;
+            let is_free = std::env::var_os("FI_EFA_USE_DEVICE_RDMA").is_none_or(|it| it.is_empty());
+            let agrees = is_free || domain.core.settings().use_device_rdma == (value != 0);
+            require(agrees, FI_EINVAL, "FI_EFA_USE_DEVICE_RDMA says otherwise")?;
+        }
+        self.store(name, value);
+        self.derive(domain);
+        Ok(())
+    }
+
+    pub fn min_multi_recv(&self) -> usize {
+        self.get(FI_OPT_MIN_MULTI_RECV)
+    }
+
+    pub fn rdm_attr(&self, may_sleep: bool) -> EpAttr {
+        let mut attr = EpAttr::default();
+        attr.tx_size = Some(self.get(FI_OPT_TX_SIZE));
+        attr.rx_size = Some(self.get(FI_OPT_RX_SIZE));
+        // Permission does not overrule FI_EFA_ENABLE_SHM_TRANSFER.
+        attr.shm = (!self.is_on(FI_OPT_SHARED_MEMORY_PERMITTED)).then_some(false);
+        attr.use_device_rdma = Some(self.is_on(FI_OPT_EFA_USE_DEVICE_RDMA));
+        attr.homogeneous_peers = self.is_on(FI_OPT_EFA_HOMOGENEOUS_PEERS);
+        attr.rnr_retry = Some(self.get(FI_OPT_EFA_RNR_RETRY) as u8);
+        attr.unsolicited_write_recv = Some(self.is_on(FI_OPT_EFA_USE_UNSOLICITED_WRITE_RECV));
+        (attr.may_sleep, attr.reports_rnr) = (may_sleep, self.reports_rnr);
+        attr
+    }
+
+    pub fn direct_attr(&self, kind: Kind, may_sleep: bool) -> DirectAttr {
+        let mut attr = DirectAttr::default();
+        (attr.kind, attr.has_prefix) = (kind.qp_kind(), kind == Kind::Dgram);
+        attr.rx_size = Some(self.get(FI_OPT_RX_SIZE));
+        attr.rnr_retry = self.get(FI_OPT_EFA_RNR_RETRY) as u8;
+        attr.unsolicited_write_recv = Some(self.is_on(FI_OPT_EFA_USE_UNSOLICITED_WRITE_RECV));
+        attr.may_sleep = may_sleep;
+        attr
+    }
+
+    /// Brings the options that can only be read up to date.
+    fn derive(&mut self, domain: &Domain) {
+        let device = &domain.core.device().attr().caps;
+        let uses_rdma = self.is_on(FI_OPT_EFA_USE_DEVICE_RDMA);
+        let emulates = |has: bool| usize::from(domain.kind == Kind::Rdm && !(uses_rdma && has));
+        self.store(FI_OPT_EFA_EMULATED_READ, emulates(device.rdma_read));
+        self.store(FI_OPT_EFA_EMULATED_WRITE, emulates(device.rdma_write));
+    }
+
+    fn store(&mut self, name: i32, value: usize) {
+        self.find(name).into_iter().for_each(|option| option.value = value);
+    }
+
+    fn get(&self, name: i32) -> usize {
+        self.all.iter().find(|option| option.name == name).map_or(0, |option| option.value)
+    }
+
+    fn is_on(&self, name: i32) -> bool {
+        self.get(name) != 0
+    }
+}

@@ -1,0 +1,89 @@
+//! The three kinds of endpoint, each with domains of its own.
+
+use efa_ext::device::{Caps, QpKind};
+use efa_ext::{DirectLimits, atomic_size, inject_size};
+
+use crate::abi::*;
+
+pub const TX_CAPS: u64 = FI_MSG | FI_TAGGED | FI_SEND | FI_RMA | FI_ATOMIC | FI_READ | FI_WRITE;
+pub const RX_CAPS: u64 =
+    FI_MSG | FI_TAGGED | FI_RECV | FI_RMA | FI_ATOMIC | TARGET_CAPS | RECV_CAPS;
+pub const TARGET_CAPS: u64 = FI_REMOTE_READ | FI_REMOTE_WRITE;
+pub const RMA_CAPS: u64 = FI_RMA | FI_READ | FI_WRITE | TARGET_CAPS;
+const RECV_CAPS: u64 = FI_DIRECTED_RECV | FI_SOURCE | FI_MULTI_RECV;
+/// Both on every device, as in the C provider: MPI asks for both even to run on one host.
+pub const DOMAIN_CAPS: u64 = FI_LOCAL_COMM | FI_REMOTE_COMM;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// The device's own reliable service, with no protocol on top.
+    Direct,
+    /// Protocol v4.
+    Rdm,
+    /// The device's unreliable service.
+    Dgram,
+}
+
+/// The longest operations of a kind of endpoint on one device. 0 where it has none.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub msg: usize,
+    pub rma: usize,
+    pub atomic: usize,
+    pub inject: usize,
+    /// What comes before the payload in each buffer.
+    pub prefix: usize,
+}
+
+impl Kind {
+    /// In the order that the C provider lists them.
+    pub const ALL: [Self; 3] = [Self::Direct, Self::Rdm, Self::Dgram];
+
+    pub fn fabric_name(self) -> &'static str {
+        if self == Self::Direct { "efa-direct" } else { "efa" }
+    }
+
+    /// A domain is named after its device, with this added.
+    pub fn domain_suffix(self) -> &'static str {
+        if self == Self::Dgram { "-dgrm" } else { "-rdm" }
+    }
+
+    pub fn ep_type(self) -> u32 {
+        if self == Self::Dgram { FI_EP_DGRAM } else { FI_EP_RDM }
+    }
+
+    /// Only the prefix is really needed. `FI_CONTEXT2` keeps a program that does not offer it on
+    /// fabric `efa`, where the C provider would have put it.
+    pub fn mode(self) -> u64 {
+        match self {
+            Self::Direct => FI_CONTEXT2,
+            Self::Rdm => 0,
+            Self::Dgram => FI_CONTEXT2 | FI_MSG_PREFIX,
+        }
+    }
+
+    pub fn caps(self, device: &Caps) -> u64 {
+        let rma = if self.limits(device).rma > 0 { RMA_CAPS } else { 0 };
+        let more = if self == Self::Rdm { TX_CAPS | RX_CAPS } else { rma };
+        FI_MSG | FI_SEND | FI_RECV | FI_SOURCE | DOMAIN_CAPS | more
+    }
+
+    pub fn limits(self, device: &Caps) -> Limits {
+        if self == Self::Rdm {
+            let (atomic, inject) = (atomic_size(device), inject_size(device));
+            return Limits { msg: usize::MAX, rma: usize::MAX, atomic, inject, prefix: 0 };
+        }
+        let direct = DirectLimits::of(device, self.qp_kind());
+        Limits {
+            msg: direct.max_msg_size,
+            rma: direct.max_rma_size,
+            atomic: 0,
+            inject: direct.inject_size,
+            prefix: if self == Self::Dgram { DirectLimits::PREFIX_SIZE } else { 0 },
+        }
+    }
+
+    pub fn qp_kind(self) -> QpKind {
+        if self == Self::Dgram { QpKind::Datagram } else { QpKind::Reliable }
+    }
+}

@@ -1,0 +1,90 @@
+/* Fabric efa-direct and datagram endpoints. */
+
+#include "window.h"
+
+static char g_out[1 << 16], g_in[1 << 16];
+static struct node a, b;
+
+static struct rig rig_of(const char *fabric, enum fi_ep_type type, enum fi_threading threading)
+{
+	struct fi_info *hints = hints_for(0);
+
+	hints->mode = FI_CONTEXT2 | FI_MSG_PREFIX | FI_RX_CQ_DATA;
+	hints->ep_attr->type = type;
+	hints->fabric_attr->name = strdup(fabric);
+	hints->domain_attr->threading = threading;
+	hints->domain_attr->mr_mode = FI_MR_LOCAL;
+	return rig_open_for(API, hints);
+}
+
+static void messages(struct rig rig)
+{
+	size_t prefix = rig.info->ep_attr->msg_prefix_size, most = rig.info->ep_attr->max_msg_size;
+	struct fi_cq_tagged_entry entry;
+	fi_addr_t from;
+
+	OK(fi_recv(b.ep, g_in, sizeof(g_in), NULL, FI_ADDR_UNSPEC, CONTEXT(1)));
+	FINISH(fi_senddata(a.ep, g_out, prefix + most, NULL, 7, b.addr, NULL), a, b, FI_MSG | FI_SEND);
+	EQ(await(b.rx, a.tx, &entry, &from), 1);
+	TRUE(entry.op_context == CONTEXT(1) && entry.len == prefix + most && entry.data == 7);
+	EQ(from, a.addr);
+	OK(memcmp(g_in + prefix, g_out + prefix, most));
+
+	OK(fi_recv(b.ep, g_in, prefix + 1, NULL, FI_ADDR_UNSPEC, NULL));
+	POST(fi_inject(a.ep, g_out, prefix + 2, b.addr), a.tx, b.rx);
+	EQ(next_error(b.rx, a.tx).err, FI_ETRUNC);
+	EQ(fi_send(a.ep, g_out, prefix + most + 1, NULL, b.addr, NULL), -FI_EMSGSIZE);
+	EQ(fi_tinject(a.ep, "x", 1, b.addr, 0), -FI_ENOSYS);
+	EQ(fi_inject_atomic(a.ep, "x", 1, b.addr, 0, 0, FI_UINT8, FI_SUM), -FI_ENOSYS);
+	EQ(fi_query_atomic(rig.domain, FI_UINT8, FI_SUM, NULL, 0), -FI_EOPNOTSUPP);
+}
+
+static void rma(struct rig rig)
+{
+	struct window out = window_open(rig, g_out, sizeof(g_out), FI_WRITE | FI_READ);
+	struct window w = window_open(rig, g_in, sizeof(g_in), REMOTE);
+
+#define WRITE fi_writedata(a.ep, g_out, sizeof(g_out), out.desc, 8, b.addr, w.addr, w.key, NULL)
+	if (rig.info->caps & FI_RMA) {
+		FINISH(WRITE, a, b, FI_RMA | FI_WRITE);
+		EQ(next(b.rx, a.tx).data, 8);
+		OK(memcmp(g_in, g_out, sizeof(g_in)));
+		strcpy(g_in, "back");
+		FINISH(fi_read(a.ep, g_out, 5, out.desc, b.addr, w.addr, w.key, NULL), a, b, FI_RMA | FI_READ);
+		OK(strcmp(g_out, "back"));
+	} else {
+		EQ(WRITE, -FI_EOPNOTSUPP);
+	}
+	window_close(out), window_close(w);
+}
+
+static void run(struct rig rig, const char *suffix, size_t prefix)
+{
+	struct fid_cntr *sent = cntr_open(rig, FI_WAIT_UNSPEC);
+	struct fid_ep *none;
+
+	TRUE(strstr(rig.info->domain_attr->name, suffix));
+	EQ(rig.info->ep_attr->msg_prefix_size, prefix);
+	EQ(rig.info->mode, FI_CONTEXT2 | (prefix ? FI_MSG_PREFIX : 0));
+	for (size_t i = 0; i < sizeof(g_out); i++)
+		g_out[i] = i * 13 + i / 256 + prefix;
+	a = node_bind(rig, cq_open(rig, FI_CQ_FORMAT_TAGGED)), b = node_open(rig);
+	OK(fi_ep_bind(a.ep, &sent->fid, FI_SEND));
+	node_enable(rig, &a);
+	messages(rig);
+	OK(fi_cntr_wait(sent, 2, -1));
+	rma(rig);
+	rig.info->ep_attr->type = prefix ? FI_EP_RDM : FI_EP_DGRAM;
+	EQ(fi_endpoint(rig.domain, rig.info, &none, NULL), -FI_EINVAL);
+	node_close(a), node_close(b);
+	OK(fi_close(&sent->fid));
+	rig_close(rig);
+}
+
+int main(void)
+{
+	run(rig_of("efa-direct", FI_EP_RDM, FI_THREAD_DOMAIN), "-rdm", 0);
+	run(rig_of("efa-direct", FI_EP_RDM, FI_THREAD_SAFE), "-rdm", 0);
+	run(rig_of("efa", FI_EP_DGRAM, FI_THREAD_DOMAIN), "-dgrm", 40);
+	return 0;
+}
