@@ -14,7 +14,11 @@ use crate::cc;
 const EMULATED: &[(&str, &str, &str)] = &[
     ("emulated/cache", "--stats", "no"),
     ("emulated/old_kernel", "", "no"),
+    ("emulated/settings", "--stats", "no"),
     ("emulated/unload", "", "no"),
+    ("c/fork", "--profile none", "no"),
+    ("c/fork", "--profile write", "no"),
+    ("c/fork", "--profile write", "yes"),
 ];
 
 pub fn cases(Setting { workspace, dist, libfabrics }: &Setting) -> Result<Vec<Case>> {

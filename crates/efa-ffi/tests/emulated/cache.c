@@ -76,13 +76,6 @@ static void without_userfaultfd(void)
 	}
 }
 
-/* One of the counts of `efa emu --stats`. */
-static long count(const char *text, const char *name)
-{
-	TRUE(text = strstr(text, name));
-	return atol(text + strlen(name));
-}
-
 int main(void)
 {
 	const char *text = transcript(thousand_sends);

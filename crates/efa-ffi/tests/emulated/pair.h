@@ -73,3 +73,10 @@ static inline void sends_register(int sends, int registrations)
 	EQ(g_out_registrations, registrations);
 	EQ(g_in_registrations, registrations);
 }
+
+/* One of the counts of `efa emu --stats`. */
+static inline long count(const char *text, const char *name)
+{
+	TRUE(text = strstr(text, name));
+	return atol(text + strlen(name));
+}
