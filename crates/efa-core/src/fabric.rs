@@ -16,7 +16,8 @@ pub struct Fabric {
 impl Fabric {
     /// Finds the devices. It fails if the machine has an EFA adapter that cannot be used.
     pub fn open(settings: Settings) -> Result<Self, Error> {
-        let selection = efa_device::select(settings.backend, &settings.iface)?;
+        let selection =
+            efa_device::select(settings.backend, &settings.iface, &settings.udp_attr())?;
         if settings.fork_safe {
             selection.devices.iter().try_for_each(|device| device.protect_from_fork())?;
         }

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::Once;
 use std::time::Duration;
 
+use efa_device::udp::UdpAttr;
 use efa_device::{Backend, QpAttr};
 
 use crate::Error;
@@ -47,9 +48,13 @@ macro_rules! settings {
 
 settings! {
     backend: Option<Backend> = None, "FI_EFA_BACKEND", |text| Ok(Some(text.parse()?)),
-        "The kind of device: verbs or shm. (Default: verbs if the machine has an EFA adapter)";
+        "The kind of device: verbs, udp or shm. (Default: verbs if the machine has an EFA adapter)";
     iface: Vec<String> = Vec::new(), "FI_EFA_IFACE", names,
         "The adapters to use: names with commas between them, or all. (Default: all)";
+    udp_iface: Option<String> = None, "FI_EFA_UDP_IFACE", interface,
+        "The network interface that udp binds to: its name, or one of its IP addresses. (Default: loopback)";
+    peer_timeout: Duration = UdpAttr::default().timeout, "FI_EFA_PEER_TIMEOUT", seconds,
+        "How long a peer across a network may give no answer before it counts as dead, such as 20, 20s or 2min. (Default: 20s)";
     enable_shm_transfer: bool = true, "FI_EFA_ENABLE_SHM_TRANSFER", switch,
         "Reach peers on this host through shared memory rather than the adapter. (Default: yes)";
     tx_size: usize = 4096, "FI_EFA_TX_SIZE", size(1..=Settings::MAX_QUEUE),
@@ -101,6 +106,12 @@ impl Settings {
         static g_logged: Once = Once::new();
         g_logged.call_once(log_variables);
         Self::from_lookup(|variable| std::env::var_os(variable))
+    }
+
+    pub(crate) fn udp_attr(&self) -> UdpAttr {
+        let mut attr = UdpAttr::default();
+        (attr.iface, attr.timeout) = (self.udp_iface.clone(), self.peer_timeout);
+        attr
     }
 
     /// How an endpoint is to open its queue pair.
@@ -160,6 +171,22 @@ fn microseconds(text: &str) -> Result<Duration, String> {
     Ok(Duration::from_micros(count.into()))
 }
 
+/// A number alone counts seconds.
+fn seconds(text: &str) -> Result<Duration, String> {
+    let unit = if text.ends_with(|last: char| last.is_ascii_digit()) { "s" } else { "" };
+    let time = humantime::parse_duration(&format!("{}{unit}", text.to_lowercase())).ok();
+    time.filter(|time| *time >= Duration::from_millis(10))
+        .ok_or_else(|| "expected a time of at least 10ms, such as 20, 20s or 2min".to_owned())
+}
+
+/// Names on Windows have spaces.
+fn interface(text: &str) -> Result<Option<String>, String> {
+    if text.starts_with('-') || text.contains(',') {
+        return Err("expected the name of one interface, or one IP address".to_owned());
+    }
+    Ok(Some(text.to_owned()))
+}
+
 /// No names means all.
 fn names(text: &str) -> Result<Vec<String>, String> {
     let names: Vec<_> = text.split(',').map(str::trim).filter(|name| !name.is_empty()).collect();
@@ -193,6 +220,9 @@ mod tests {
         }
         for text in ["0", "No", " off ", "FALSE"] {
             assert!(!with("FI_EFA_ENABLE_SHM_TRANSFER", text).unwrap().enable_shm_transfer);
+        }
+        for text in ["90", "90s", " 90 S", "1.5min", "1m 30s", "90000ms"] {
+            assert_eq!(with("FI_EFA_PEER_TIMEOUT", text).unwrap().peer_timeout.as_secs(), 90);
         }
         assert_eq!(with("FI_EFA_BACKEND", " SHM").unwrap().backend, Some(Backend::Shm));
         assert_eq!(with("FI_EFA_IFACE", "efa_0, efa_1,").unwrap().iface, ["efa_0", "efa_1"]);

@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::os::WaitHandle;
 use crate::shm::ShmQp;
 use crate::sim::SimQp;
+use crate::udp::UdpQp;
 use crate::{Addr, Caps, Error, Outgoing, Qp, Refusal, Remote, Route, Sge, Sink, Writer};
 
 /// A queue pair of any backend.
@@ -15,6 +16,8 @@ pub enum AnyQp {
     Shm(Box<ShmQp>),
     /// On a simulated network.
     Sim(Box<SimQp>),
+    /// On a UDP socket.
+    Udp(Box<UdpQp>),
     /// On an adapter.
     #[cfg(all(feature = "verbs", target_os = "linux"))]
     Verbs(Box<crate::verbs::VerbsQp>),
@@ -25,6 +28,7 @@ macro_rules! dispatch {
         match $any {
             AnyQp::Shm($qp) => $call,
             AnyQp::Sim($qp) => $call,
+            AnyQp::Udp($qp) => $call,
             #[cfg(all(feature = "verbs", target_os = "linux"))]
             AnyQp::Verbs($qp) => $call,
         }

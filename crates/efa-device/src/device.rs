@@ -70,6 +70,8 @@ pub struct DeviceAttr {
 pub enum Backend {
     /// EFA hardware.
     Verbs,
+    /// UDP sockets.
+    Udp,
     /// Shared memory.
     Shm,
     /// The simulator, which only a program can ask for.
@@ -80,6 +82,7 @@ impl fmt::Display for Backend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Verbs => "verbs",
+            Self::Udp => "udp",
             Self::Shm => "shm",
             Self::Sim => "sim",
         })
@@ -90,9 +93,9 @@ impl FromStr for Backend {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        [Self::Verbs, Self::Shm]
+        [Self::Verbs, Self::Udp, Self::Shm]
             .into_iter()
             .find(|backend| backend.to_string().eq_ignore_ascii_case(text.trim()))
-            .ok_or("expected verbs or shm")
+            .ok_or("expected verbs, udp or shm")
     }
 }

@@ -8,6 +8,7 @@
 //! |---|---|
 //! | `verbs` | EFA hardware, with the cargo feature `verbs` |
 //! | [`shm`] | processes of one user on one host |
+//! | [`udp`] | hosts without EFA, over any IP network |
 //! | [`sim`] | tests: in one process, seeded, on a virtual clock |
 //!
 //! The feature needs libibverbs's development files and libclang. Build with `CMAKE=true` in the
@@ -32,6 +33,7 @@ mod registration;
 mod select;
 pub mod shm;
 pub mod sim;
+pub mod udp;
 #[cfg(all(feature = "verbs", target_os = "linux"))]
 pub mod verbs;
 

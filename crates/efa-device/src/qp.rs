@@ -233,6 +233,14 @@ pub struct Origin<'a> {
     pub memo: &'a mut u32,
 }
 
+impl<'a> Origin<'a> {
+    /// For a device that [names senders](Caps::names_sender).
+    #[inline(always)]
+    pub(crate) fn named(addr: &'a Addr, memo: &'a mut u32) -> Self {
+        Self { gid: &addr.gid, qpn: addr.qpn, connid: Some(addr.connid), memo }
+    }
+}
+
 /// The start of a range in a peer's registered memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Remote {

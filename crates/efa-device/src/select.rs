@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::{Arc, Once};
 
 use crate::shm::ShmDevice;
+use crate::udp::{UdpAttr, UdpDevice};
 #[cfg(all(feature = "verbs", target_os = "linux"))]
 use crate::verbs::survey;
 use crate::{Backend, Device, Error, os};
@@ -46,8 +47,15 @@ fn survey() -> Survey {
 ///
 /// Unless `ifaces` is empty, only the adapters that it names are used, and one must be. An adapter
 /// that is present but cannot be used is an error, not a reason to fall back.
-pub fn select(backend: Option<Backend>, ifaces: &[String]) -> Result<Selection, Error> {
+pub fn select(
+    backend: Option<Backend>,
+    ifaces: &[String],
+    udp: &UdpAttr,
+) -> Result<Selection, Error> {
     match backend {
+        Some(Backend::Udp) => {
+            Ok(Selection::of(Arc::new(UdpDevice::open(udp)?), "FI_EFA_BACKEND asks for udp"))
+        }
         Some(Backend::Shm) => shm("FI_EFA_BACKEND asks for shm"),
         Some(Backend::Sim) => Err(Error::NoDevice("only a program can make a simulator".into())),
         Some(Backend::Verbs) if !HAS_VERBS => {

@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use efa_device::shm::ShmDevice;
 use efa_device::sim::{SimAttr, SimNet};
+use efa_device::udp::{UdpAttr, UdpDevice};
 use efa_device::{Device, conformance_suite};
 
 conformance_suite!(shm, || Arc::new(ShmDevice::open().unwrap()));
+conformance_suite!(udp, udp(None));
 conformance_suite!(calm_sim, sim(SimAttr::default()));
 conformance_suite!(wild_sim, sim(wild()));
 
@@ -29,4 +31,10 @@ fn wild() -> SimAttr {
 fn sim(attr: SimAttr) -> impl Fn() -> Arc<dyn Device> {
     let net = SimNet::open(attr);
     move || net.device()
+}
+
+fn udp(iface: Option<&str>) -> impl Fn() -> Arc<dyn Device> {
+    let mut attr = UdpAttr::default();
+    attr.iface = iface.map(str::to_owned);
+    move || Arc::new(UdpDevice::open(&attr).unwrap())
 }

@@ -9,6 +9,11 @@ use crate::cases::Case;
 /// Every device.
 pub const DEVICES: &[Device] = &[
     Device { name: "shm", ranks: Ranks::Processes(&[("FI_EFA_BACKEND", "shm")]), sees_kills: true },
+    Device {
+        name: "udp",
+        ranks: Ranks::Processes(&[("FI_EFA_BACKEND", "udp"), ("FI_EFA_ENABLE_SHM_TRANSFER", "0")]),
+        sees_kills: true,
+    },
     Device { name: "sim", ranks: Ranks::Threads(unkind_network), sees_kills: false },
     // The machine's adapter, or that of `efa emu`.
     #[cfg(feature = "verbs")]

@@ -7,7 +7,7 @@
 
 use std::cell::Cell;
 use std::ffi::c_void;
-use std::mem::{ManuallyDrop, MaybeUninit};
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::AtomicBool;
@@ -120,16 +120,8 @@ fn spawn(monitor: &Arc<Monitor>) -> io::Result<libc::pthread_t> {
         unsafe { &*monitor.cast::<Monitor>() }.run();
         ptr::null_mut()
     }
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    let (mut thread, monitor) = (MaybeUninit::uninit(), Arc::as_ptr(monitor).cast_mut());
-    // SAFETY: each value is written before it is read.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-        let code = libc::pthread_create(thread.as_mut_ptr(), ptr::null(), main, monitor.cast());
-        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
-        if code == 0 { Ok(thread.assume_init()) } else { Err(io::Error::from_raw_os_error(code)) }
-    }
+    // SAFETY: see `main`.
+    unsafe { super::thread::spawn(main, Arc::as_ptr(monitor).cast_mut().cast()) }
 }
 
 fn stop(Running { monitor, thread, .. }: Running) {

@@ -15,7 +15,9 @@ conformance_suite!(conformance, in_turn());
 /// The EFA adapters, or the RDMA device that `EFA_TEST_DEVICE=NAME:GID_INDEX` names.
 fn devices() -> Vec<Arc<dyn Device>> {
     let Ok(named) = env::var("EFA_TEST_DEVICE") else {
-        return select(Some(Backend::Verbs), &[]).unwrap_or_else(|why| panic!("{why}")).devices;
+        return select(Some(Backend::Verbs), &[], &Default::default())
+            .unwrap_or_else(|why| panic!("{why}"))
+            .devices;
     };
     let (name, gid_index) = named.split_once(':').unwrap_or((&named, "0"));
     let device = VerbsDevice::open(name, gid_index.parse().expect("a GID index is a number"));

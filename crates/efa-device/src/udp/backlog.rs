@@ -1,0 +1,52 @@
+//! What waits for the owner's next poll, in the order in which it happened.
+
+use std::collections::VecDeque;
+
+use crate::Fault;
+
+/// The most bytes of packets that wait.
+const MAX_BYTES: usize = 16 << 20;
+
+#[derive(Debug)]
+pub(super) enum Event {
+    /// From the peer with this index.
+    Received(usize, Vec<u8>),
+    Delivered(u64),
+    /// With the packet's head, after its prefix.
+    Failed(u64, Fault, Vec<u8>),
+    Gone(usize),
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Backlog {
+    events: VecDeque<Event>,
+    /// How many of them are packets, and their buffers' size.
+    pub(super) packets: usize,
+    bytes: usize,
+}
+
+impl Backlog {
+    pub(super) fn is_empty(&self) -> bool {
+        self.events.is_empty()
+    }
+
+    /// Whether a receive queue of `depth` has room for another packet.
+    pub(super) fn has_room(&self, depth: usize) -> bool {
+        self.packets < depth && self.bytes < MAX_BYTES
+    }
+
+    pub(super) fn push(&mut self, event: Event) {
+        if let Event::Received(_, packet) = &event {
+            (self.packets, self.bytes) = (self.packets + 1, self.bytes + packet.capacity());
+        }
+        self.events.push_back(event);
+    }
+
+    pub(super) fn pop(&mut self) -> Option<Event> {
+        let event = self.events.pop_front()?;
+        if let Event::Received(_, packet) = &event {
+            (self.packets, self.bytes) = (self.packets - 1, self.bytes - packet.capacity());
+        }
+        Some(event)
+    }
+}

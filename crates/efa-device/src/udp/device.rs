@@ -1,0 +1,85 @@
+//! An IP address of this host, as a device.
+
+use std::net::{IpAddr, UdpSocket};
+use std::time::Duration;
+
+use super::regions::Regions;
+use super::{CAPS, UdpQp, iface};
+use crate::{Addr, AnyQp, Backend, Device, DeviceAttr, Error, Memory, QpAttr, Registration, os};
+
+/// How to open a [`UdpDevice`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct UdpAttr {
+    /// The interface to bind to, or one of its addresses. `None` is loopback.
+    pub iface: Option<String>,
+    /// How long a peer may give no answer before it counts as dead.
+    pub timeout: Duration,
+}
+
+impl Default for UdpAttr {
+    fn default() -> Self {
+        Self { iface: None, timeout: Duration::from_secs(20) }
+    }
+}
+
+/// The device that reaches other hosts over an ordinary network. Each queue pair is a socket.
+#[derive(Debug)]
+pub struct UdpDevice {
+    attr: DeviceAttr,
+    pub(super) ip: IpAddr,
+    pub(super) host: u64,
+    pub(super) timeout: Duration,
+    pub(super) regions: Regions,
+}
+
+impl UdpDevice {
+    /// Opens it, if sockets can be bound to its address.
+    pub fn open(attr: &UdpAttr) -> Result<Self, Error> {
+        let ip = iface::resolve(attr.iface.as_deref())?;
+        // A loopback that is down may let a socket bind, but not connect.
+        UdpSocket::bind((ip, 0)).and_then(|socket| socket.connect(socket.local_addr()?)).map_err(
+            Error::os("use a UDP socket on the address of FI_EFA_UDP_IFACE, or loopback"),
+        )?;
+        let name = "udp".to_owned();
+        Ok(Self {
+            attr: DeviceAttr { name, backend: Backend::Udp, caps: CAPS, adapter: None },
+            ip,
+            host: os::host_id().map_err(Error::os("identify this host"))?,
+            timeout: attr.timeout.clamp(Duration::from_millis(1), Duration::from_hours(24 * 365)),
+            regions: Regions::default(),
+        })
+    }
+
+    /// Closes it, as dropping does.
+    pub fn close(self) {}
+
+    /// The address that its sockets are bound to.
+    pub fn ip(&self) -> IpAddr {
+        self.ip
+    }
+}
+
+impl Device for UdpDevice {
+    fn attr(&self) -> &DeviceAttr {
+        &self.attr
+    }
+
+    fn qp_open(&self, attr: &QpAttr) -> Result<AnyQp, Error> {
+        Ok(AnyQp::Udp(Box::new(UdpQp::construct(self, attr)?)))
+    }
+
+    fn register(&self, memory: Memory) -> Result<Registration, Error> {
+        Ok(self.regions.register(memory))
+    }
+
+    /// Shared memory may reach one on this host that its socket cannot.
+    fn check_addr(&self, addr: &Addr) -> Result<(), Error> {
+        if addr.host == self.host { Ok(()) } else { iface::check(self.ip, self.host, addr) }
+    }
+
+    /// An address that was learnt from a packet does not say, and is worth a try.
+    fn is_local(&self, addr: &Addr) -> bool {
+        addr.host == self.host || addr.host == 0
+    }
+}

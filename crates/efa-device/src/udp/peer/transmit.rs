@@ -1,0 +1,175 @@
+//! What goes to a peer now.
+
+use super::{Common, Life, Peer};
+use crate::Fault;
+use crate::udp::burst::{Burst, MAX_BURST, Wire};
+use crate::udp::header::{Flags, Header};
+use crate::udp::mtu::Mtu;
+use crate::udp::{MICROSECOND, MILLISECOND, Nanos};
+
+/// So many flushes in a row go out one by one. Later ones wait for company.
+const SINGLES: u32 = 4;
+/// The longest gap within such a run, and so the longest that a packet waits while the owner polls.
+const HOLD: Nanos = 25 * MICROSECOND;
+/// The longest wait between pings, and so the longest that traffic rests after a partition.
+const MAX_WAIT: Nanos = 250 * MILLISECOND;
+
+/// Whether packets and acknowledgements may wait for others to share a system call with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::udp) enum Haste {
+    /// The owner is likely to call again within microseconds.
+    MayWait,
+    Now,
+}
+
+/// Sends that follow each other closely.
+#[derive(Debug, Default)]
+pub(super) struct Run {
+    length: u32,
+    last_at: Nanos,
+    /// [`Common::lulls`] at that time.
+    lulls: u64,
+    pub(super) held_until: Option<Nanos>,
+}
+
+impl Peer {
+    pub(in crate::udp) fn transmit(
+        &mut self,
+        now: Nanos,
+        haste: Haste,
+        common: &mut Common,
+        wire: &mut impl Wire,
+    ) {
+        self.resume_at.take_if(|resume_at| *resume_at <= now);
+        self.run.held_until = None;
+        if self.life == Life::Open && self.resume_at.is_none() {
+            self.send_data(now, haste, common, wire);
+        }
+        if self.vigil.due <= now {
+            self.on_silence(now, common, wire);
+        }
+        if self.receipts.due <= now || (haste == Haste::Now && self.receipts.is_owed()) {
+            let flags =
+                if self.life == Life::Open { Flags::empty() } else { Flags::CLOSE | Flags::LAST };
+            self.send_bare(now, flags, 0, common, wire);
+        }
+    }
+
+    fn send_data(&mut self, now: Nanos, haste: Haste, common: &mut Common, wire: &mut impl Wire) {
+        if self.run.lulls != common.lulls || now >= self.run.last_at + HOLD {
+            self.run.length = 0;
+        }
+        let may_wait = haste == Haste::MayWait && self.run.length >= SINGLES;
+        let mut longest = 0;
+        while self.flight.next_range(&self.outbox.span).is_some() {
+            let unsent = self.outbox.span.end - self.flight.next;
+            if may_wait && unsent < MAX_BURST as u64 && !self.flight.has_lost() {
+                self.run.held_until = Some(self.run.last_at + HOLD);
+                break;
+            }
+            longest = longest.max(self.send_burst(now, common, wire));
+            (self.run.last_at, self.run.lulls) = (now, common.lulls);
+        }
+        if longest > 0 {
+            self.run.length = self.run.length.saturating_add(1);
+            self.receipts.note_reply(now);
+            common.used_at = now;
+            if longest > self.flight.mtu.size() / 2 {
+                self.probe_mtu(now, common, wire);
+            }
+            self.watch(now, common);
+        }
+    }
+
+    /// Returns its length.
+    fn send_burst(&mut self, now: Nanos, common: &mut Common, wire: &mut impl Wire) -> usize {
+        let header = self.header(common);
+        let mut burst = Burst::new(&mut common.staging, self.flight.mtu.size());
+        let mut next = self.flight.next_range(&self.outbox.span);
+        while let Some(mut range) = next.filter(|_| burst.has_room()) {
+            let ack = self.receipts.is_owed().then(|| self.receipts.take(now, &self.inbox));
+            let header_len = Header::len(ack.is_some());
+            let limit = range.start + (burst.stride() - header_len) as u64;
+            if range.end > limit {
+                // Whole packets need no copy at the receiver.
+                range.end = if burst.is_single() { self.outbox.boundary(limit) } else { limit };
+            }
+            let size = header_len + (range.end - range.start) as usize;
+            let serial = self.flight.note_data(now, range.clone(), size);
+            next = self.flight.next_range(&self.outbox.span);
+            let flags = if next.is_some() { Flags::MORE } else { Flags::empty() };
+            burst.begin(&Header { flags, serial, offset: range.start, ack, ..header });
+            self.outbox.gather(range, &mut burst);
+        }
+        if wire.send(self.socket, &burst).is_err() {
+            self.flight.mtu = Mtu::default();
+        }
+        burst.len()
+    }
+
+    fn probe_mtu(&mut self, now: Nanos, common: &mut Common, wire: &mut impl Wire) {
+        while let Some(size) = self.flight.mtu.next_probe(now) {
+            let serial = self.flight.note_ping(now, size);
+            let header = Header { flags: Flags::PING, serial, ..self.header(common) };
+            let mut burst = Burst::new(&mut common.staging, size);
+            burst.begin(&header);
+            burst.pad();
+            if wire.send(self.socket, &burst).is_err() {
+                self.flight.take_back_ping();
+                self.flight.mtu.rule_out_probe();
+            }
+        }
+    }
+
+    /// Starts the wait for an answer anew, unless one is overdue already.
+    pub(super) fn watch(&mut self, now: Nanos, common: &Common) {
+        if self.vigil.pings == 0 && !self.flight.is_empty() {
+            self.wait_from(now, common);
+        }
+    }
+
+    fn wait_from(&mut self, now: Nanos, common: &Common) {
+        let wait = self.flight.rtt.patience().saturating_mul(1 << self.vigil.pings.min(20));
+        self.vigil.wait = wait.min(MAX_WAIT).min(common.keepalive());
+        self.vigil.due = now + self.vigil.wait;
+    }
+
+    /// The answer to a ping says what was lost. So a peer that is only slow costs no data.
+    fn on_silence(&mut self, now: Nanos, common: &mut Common, wire: &mut impl Wire) {
+        self.vigil.silence += self.vigil.wait;
+        if self.vigil.silence >= common.timeout {
+            let has_answered = self.heard_at.is_some();
+            self.bury(if has_answered { Fault::UNRESPONSIVE } else { Fault::UNREACHABLE }, common);
+            // It may still hear us.
+            return self.receipts.hurry();
+        }
+        if self.life == Life::Open {
+            let serial = self.flight.note_ping(now, 0);
+            self.send_bare(now, Flags::PING, serial, common, wire);
+        } else {
+            self.send_bare(now, Flags::CLOSE, 0, common, wire);
+        }
+        self.vigil.pings += 1;
+        self.wait_from(now, common);
+    }
+
+    /// Sends an acknowledgement without data.
+    fn send_bare(
+        &mut self,
+        now: Nanos,
+        flags: Flags,
+        serial: u64,
+        common: &mut Common,
+        wire: &mut impl Wire,
+    ) {
+        let ack = Some(self.receipts.take(now, &self.inbox));
+        let header = Header { flags, serial, ack, ..self.header(common) };
+        let mut burst = Burst::new(&mut common.staging, Header::MAX_LEN);
+        burst.begin(&header);
+        _ = wire.send(self.socket, &burst);
+    }
+
+    fn header(&self, common: &Common) -> Header {
+        Header { to: self.addr.connid, from: common.connid, epoch: self.epoch, ..Header::default() }
+    }
+}

@@ -1,0 +1,280 @@
+//! The protocol of one endpoint. It is told what arrived and what time it is, and does no I/O.
+
+#[cfg(all(test, not(loom)))]
+mod lab;
+#[cfg(all(test, not(loom)))]
+mod tests;
+
+use std::net::SocketAddr;
+
+use rustc_hash::FxHashMap;
+
+use super::backlog::{Backlog, Event};
+use super::buffers::Buffers;
+use super::burst::Wire;
+use super::header::{Flags, Header};
+use super::iface;
+use super::outbox::{PREFIX, Packet};
+use super::peer::{Common, Haste, Life, Peer};
+use super::regions::Tail;
+use super::{NEVER, Nanos};
+use crate::{Addr, Fault, Origin, QpAttr, Reader, Refusal, Sink, Writer};
+
+/// How many peers may have written to an endpoint whose owner has never had a route to them.
+const MAX_STRANGERS: usize = 16_384;
+/// The most bytes that may be posted for one peer.
+const MAX_QUEUED: u64 = 4 << 20;
+/// So many packets may be posted for each peer, even if others that have stalled fill the queue.
+const RESERVE: usize = 16;
+
+#[derive(Debug)]
+pub(super) struct Transport {
+    peers: Vec<Peer>,
+    by_name: FxHashMap<(SocketAddr, u32), usize>,
+    /// The last to be heard from, which saves a lookup.
+    recent: usize,
+    strangers: usize,
+    /// The peers that have been posted for or heard from, and those that have a timer running.
+    ready: Vec<usize>,
+    timed: Vec<usize>,
+    /// No timer of theirs runs out before this.
+    timers_due: Nanos,
+    /// When quiet peers are next looked for.
+    round_due: Nanos,
+    has_posted: bool,
+    is_leaving: bool,
+    common: Common,
+}
+
+impl Transport {
+    pub(super) fn construct(connid: u32, attr: &QpAttr, timeout: Nanos) -> Self {
+        let (tx_depth, rx_depth) = (attr.tx_depth.max(2), attr.rx_depth.max(1));
+        let common = Common {
+            connid,
+            attr: QpAttr { tx_depth, rx_depth, ..attr.clone() },
+            timeout,
+            backlog: Backlog::default(),
+            buffers: Buffers::default(),
+            staging: Vec::new(),
+            held: 0,
+            outstanding: 0,
+            lulls: 0,
+            used_at: 0,
+        };
+        Self {
+            peers: Vec::new(),
+            by_name: FxHashMap::default(),
+            recent: 0,
+            strangers: 0,
+            ready: Vec::new(),
+            timed: Vec::new(),
+            timers_due: NEVER,
+            round_due: NEVER,
+            has_posted: false,
+            is_leaving: false,
+            common,
+        }
+    }
+
+    /// The index of the peer at `socket` with `connid`. Nothing is sent.
+    pub(super) fn route(&mut self, socket: SocketAddr, connid: u32) -> usize {
+        let index = self.by_name.get(&(socket, connid)).copied();
+        let index = index.unwrap_or_else(|| self.add(socket, connid));
+        self.strangers -= usize::from(!std::mem::replace(&mut self.peers[index].is_routed, true));
+        index
+    }
+
+    fn add(&mut self, socket: SocketAddr, connid: u32) -> usize {
+        let index = self.peers.len();
+        let addr = Addr { gid: iface::gid(socket.ip()), qpn: socket.port(), connid, host: 0 };
+        self.peers.push(Peer::construct(addr, socket, index));
+        self.by_name.insert((socket, connid), index);
+        self.strangers += 1;
+        index
+    }
+
+    /// Queues a packet of `len` bytes that `fill` writes, and `tail`. Together they fit.
+    #[inline]
+    pub(super) fn post(
+        &mut self,
+        (index, token): (usize, u64),
+        (len, tail): (usize, Tail),
+        fill: impl FnOnce(Writer<'_>),
+    ) -> Result<(), Refusal> {
+        let peer = self.peers.get_mut(index).ok_or(Refusal::Failed(Fault::BAD_ROUTE))?;
+        if let Life::Gone(fault) = peer.life {
+            return Err(Refusal::Failed(fault));
+        }
+        let (count, depth) = (peer.outbox.count(), self.common.attr.tx_depth);
+        let limit =
+            if self.common.outstanding < depth { depth / 2 } else { RESERVE.min(depth / 2) };
+        if count >= limit || peer.outbox.span.end - peer.outbox.span.start >= MAX_QUEUED {
+            return Err(Refusal::RouteFull);
+        }
+        if self.common.outstanding >= depth && !self.common.backlog.is_empty() {
+            return Err(Refusal::QueueFull);
+        }
+        peer.outbox.push(Packet::new(token, (len, tail), fill, &mut self.common.buffers));
+        self.common.outstanding += 1;
+        self.has_posted = true;
+        self.wake(index);
+        Ok(())
+    }
+
+    fn wake(&mut self, index: usize) {
+        if !std::mem::replace(&mut self.peers[index].is_ready, true) {
+            self.ready.push(index);
+        }
+    }
+
+    /// Handles a datagram. `take` may have its packets at once; those that it declines wait for
+    /// [`report`](Self::report). Returns whether the sender should be answered before more is read.
+    pub(super) fn receive(
+        &mut self,
+        now: Nanos,
+        (from, datagram): (SocketAddr, &[u8]),
+        take: &mut impl FnMut(Origin<'_>, &[u8]) -> bool,
+    ) -> bool {
+        let parsed = Header::parse(datagram).filter(|(header, _)| header.to == self.common.connid);
+        let Some((header, bytes)) = parsed else { return false };
+        let Some(index) = self.identify(from, &header) else { return false };
+        self.recent = index;
+        self.wake(index);
+        self.round_due = self.round_due.min(now + self.common.keepalive());
+        self.peers[index].receive(now, (&header, bytes), &mut self.common, take);
+        self.peers[index].receipts.is_urgent()
+    }
+
+    fn identify(&mut self, from: SocketAddr, header: &Header) -> Option<usize> {
+        let name = (from, header.from);
+        if self.peers.get(self.recent).is_some_and(|peer| (peer.socket, peer.addr.connid) == name) {
+            return Some(self.recent);
+        }
+        let is_welcome = !self.is_leaving
+            && self.strangers < MAX_STRANGERS
+            && !header.flags.contains(Flags::LAST);
+        self.by_name.get(&name).copied().or_else(|| is_welcome.then(|| self.add(from, header.from)))
+    }
+
+    /// A host says that nothing listens at `socket`.
+    pub(super) fn on_bounce(&mut self, socket: SocketAddr) {
+        for &index in &self.timed {
+            if self.peers[index].socket == socket {
+                self.peers[index].on_bounce(&mut self.common);
+            }
+        }
+    }
+
+    /// The owner polls. If it has posted nothing since it last did, its run of sends is over.
+    pub(super) fn note_poll(&mut self) {
+        if !std::mem::take(&mut self.has_posted) {
+            self.common.lulls += 1;
+        }
+    }
+
+    /// Sends what has been posted, and the answers to what has come.
+    pub(super) fn transmit(&mut self, now: Nanos, haste: Haste, wire: &mut impl Wire) {
+        self.ready.retain(|&index| {
+            let peer = &mut self.peers[index];
+            peer.transmit(now, haste, &mut self.common, wire);
+            self.timers_due = self.timers_due.min(peer.due());
+            if peer.due() != NEVER && !std::mem::replace(&mut peer.is_timed, true) {
+                self.timed.push(index);
+            }
+            // One that holds packets back looks again at each call.
+            peer.is_ready = peer.is_holding();
+            peer.is_ready
+        });
+    }
+
+    /// Has the next [`transmit`](Self::transmit) serve the peers whose time has come. What has
+    /// arrived should be handled first, since it may be the answer that they wait for.
+    pub(super) fn expire(&mut self, now: Nanos, haste: Haste) {
+        if now >= self.timers_due || haste == Haste::Now {
+            self.timers_due = NEVER;
+            self.timed.retain(|&index| {
+                let peer = &mut self.peers[index];
+                if peer.due() <= now || (haste == Haste::Now && peer.receipts.is_owed()) {
+                    self.ready.extend((!peer.is_ready).then_some(index));
+                    peer.is_ready = true;
+                } else {
+                    self.timers_due = self.timers_due.min(peer.due());
+                }
+                peer.is_timed = peer.due() != NEVER;
+                peer.is_timed
+            });
+        }
+        if now >= self.round_due {
+            self.check_on_peers(now);
+        }
+    }
+
+    #[cold]
+    fn check_on_peers(&mut self, now: Nanos) {
+        let has_peers = self.peers.iter().any(|peer| peer.life == Life::Open);
+        self.round_due = if has_peers { now + self.common.keepalive() / 2 } else { NEVER };
+        for index in 0..self.peers.len() {
+            if self.peers[index].check_on(now, &self.common) {
+                self.wake(index);
+            }
+        }
+        if now >= self.common.used_at + self.common.keepalive() {
+            self.common.buffers = Buffers::default();
+        }
+    }
+
+    /// When [`expire`](Self::expire) is next needed.
+    pub(super) fn due(&self) -> Nanos {
+        self.timers_due.min(self.round_due)
+    }
+
+    /// When data last came or went.
+    pub(super) fn used_at(&self) -> Nanos {
+        self.common.used_at
+    }
+
+    pub(super) fn has_events(&self) -> bool {
+        !self.common.backlog.is_empty()
+    }
+
+    /// Reports what has waited, until `budget` is spent.
+    pub(super) fn report(&mut self, sink: &mut impl Sink, budget: &mut usize) {
+        while *budget > 0
+            && let Some(event) = self.common.backlog.pop()
+        {
+            *budget -= 1;
+            match event {
+                Event::Received(index, packet) => {
+                    let Peer { addr, memo, .. } = &mut self.peers[index];
+                    sink.received(Origin::named(addr, memo), Reader::from(&packet[..]));
+                    self.common.buffers.give(packet);
+                }
+                Event::Delivered(token) => {
+                    self.common.outstanding -= 1;
+                    sink.completed(token, Ok(()), Reader::from(&[][..]));
+                }
+                Event::Failed(token, fault, head) => {
+                    self.common.outstanding -= 1;
+                    let unsent = if fault == Fault::RNR { &head[PREFIX..] } else { &[] };
+                    sink.completed(token, Err(fault), Reader::from(unsent));
+                    self.common.buffers.give(head);
+                }
+                Event::Gone(index) => sink.gone(&self.peers[index].addr),
+            }
+        }
+    }
+
+    /// Ends all requests, and begins to tell the peers.
+    pub(super) fn leave(&mut self, now: Nanos) {
+        self.is_leaving = true;
+        for index in 0..self.peers.len() {
+            self.peers[index].leave(now);
+            self.wake(index);
+        }
+    }
+
+    /// Whether every peer knows that, and which of its packets were taken.
+    pub(super) fn has_left(&self) -> bool {
+        self.timed.iter().all(|&index| self.peers[index].life != Life::Closing)
+    }
+}

@@ -1,0 +1,257 @@
+//! The protocol in virtual time.
+
+use std::iter::repeat_n;
+
+use super::MAX_STRANGERS;
+use super::lab::{Lab, TIMEOUT, socket};
+use crate::udp::header::Header;
+use crate::udp::peer::Haste;
+use crate::udp::{CAPS, MICROSECOND, MILLISECOND, Nanos, SECOND};
+use crate::{Fault, QpAttr};
+
+fn pair() -> Lab {
+    Lab::new(2, &QpAttr::default(), 1)
+}
+
+/// Sends `count` full packets from host 0 to host 1, and returns the share of the link that they got.
+fn stream(lab: &mut Lab, count: usize) -> f64 {
+    lab.send(0, 1, repeat_n(CAPS.packet_size, count));
+    let time = lab.finish();
+    (count * CAPS.packet_size) as f64 / (lab.net.rate * time / MICROSECOND) as f64
+}
+
+/// Three hosts with small queues send each other packets of all lengths.
+fn crowd(seed: u64) -> Lab {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let (tx_depth, rx_depth, rnr_retry) =
+        (random.usize(1..99), random.usize(1..9), random.u8(0..8));
+    let mut lab = Lab::new(3, &QpAttr { tx_depth, rx_depth, rnr_retry, ..QpAttr::default() }, seed);
+    let net = &mut lab.net;
+    (net.loss, net.duplication) = (random.f64() * 0.3, random.f64() * 0.3);
+    net.jitter = random.u64(0..200) * MICROSECOND;
+    net.local_mtu = [1200, 1472, 8972, 65_507][random.usize(0..4)];
+    net.path_mtu = if random.bool() { net.local_mtu } else { 1400 };
+    for _ in 0..150 {
+        let len =
+            if random.bool() { random.usize(8..99) } else { random.usize(8..=CAPS.packet_size) };
+        lab.send(random.usize(0..3), random.usize(0..3), [len]);
+    }
+    for _ in 0..20 {
+        lab.hosts.iter_mut().for_each(|host| host.is_polling = random.bool());
+        lab.run_for(random.u64(0..MILLISECOND));
+    }
+    lab.hosts.iter_mut().for_each(|host| host.is_polling = true);
+    lab
+}
+
+#[test]
+fn each_packet_arrives_once_through_loss_duplicates_reordering_and_refusals() {
+    let refusals = (0..40).map(|seed| {
+        println!("seed {seed}");
+        let mut lab = crowd(seed);
+        lab.finish();
+        lab.hosts[0].log.refusals
+    });
+    assert!(refusals.sum::<usize>() > 0);
+}
+
+#[test]
+fn changed_bytes_cause_no_panic_and_no_second_completion() {
+    for seed in 0..40 {
+        println!("seed {seed}");
+        let mut lab = crowd(seed);
+        lab.hosts.iter_mut().for_each(|host| host.log.is_lenient = true);
+        lab.net.tamper = |datagram, random| match random.u8(0..16) {
+            0 => datagram.truncate(random.usize(..datagram.len())),
+            1..4 => {
+                let at = random.usize(..datagram.len().min(Header::MAX_LEN + 2));
+                datagram[at] = random.u8(..);
+            }
+            _ => {}
+        };
+        lab.run_for(20 * MILLISECOND);
+    }
+}
+
+#[test]
+fn a_stream_fills_its_link_and_keeps_most_of_it_under_loss() {
+    for (loss, least) in [(0.0, 0.85), (0.01, 0.8), (0.1, 0.5)] {
+        let mut lab = pair();
+        lab.net.loss = loss;
+        let share = stream(&mut lab, 600);
+        assert!(share > least, "{share} at a loss of {loss}");
+    }
+}
+
+#[test]
+fn only_what_was_lost_is_sent_again() {
+    let mut lab = pair();
+    (lab.net.loss, lab.net.queue) = (0.05, 1 << 30);
+    stream(&mut lab, 300);
+    assert!(lab.net.sent.1 < 300 * CAPS.packet_size * 115 / 100, "{:?}", lab.net.sent);
+}
+
+#[test]
+fn eight_senders_share_one_link() {
+    let mut lab = Lab::new(9, &QpAttr::default(), 1);
+    (1..9).for_each(|from| lab.send(from, 0, repeat_n(CAPS.packet_size, 400)));
+    let first = lab.run_until(|lab| lab.hosts[1..].iter().any(|host| host.is_idle()));
+    let all = first + lab.finish();
+    assert!(all < 2 * first, "the first took {first} ns, and the last {all}");
+    let least = 8 * 400 * CAPS.packet_size as Nanos * MICROSECOND / lab.net.rate;
+    assert!(all < least * 5 / 4, "{all} ns where {least} would do");
+    assert!(lab.net.overflow < lab.net.sent.1 / 10, "{} of {:?}", lab.net.overflow, lab.net.sent);
+}
+
+#[test]
+fn datagrams_grow_to_the_path_and_shrink_with_it() {
+    let mut lab = pair();
+    (lab.net.local_mtu, lab.net.path_mtu) = (8972, 8972);
+    let longest = |lab: &mut Lab| {
+        stream(lab, 100);
+        lab.send(0, 1, [CAPS.packet_size]);
+        lab.step(lab.net.now);
+        lab.net.flying.iter().map(|datagram| datagram.0.3.len()).max()
+    };
+    assert_eq!(longest(&mut lab), Some(8952));
+    lab.net.path_mtu = 1472;
+    assert_eq!(longest(&mut lab), Some(1452));
+    (lab.net.local_mtu, lab.net.path_mtu) = (1372, 1372);
+    assert_eq!(longest(&mut lab), Some(1352));
+}
+
+#[test]
+fn a_reply_takes_the_acknowledgement_along() {
+    let mut lab = pair();
+    for round in 0..200 {
+        let (from, to) = (round % 2, 1 - round % 2);
+        lab.send(from, to, [8]);
+        lab.run_until(|lab| lab.hosts[to].log.received.len() > round / 2);
+    }
+    assert!(lab.net.sent.0 <= 203, "{:?}", lab.net.sent);
+}
+
+#[test]
+fn a_run_of_short_sends_shares_datagrams() {
+    let mut lab = pair();
+    let Lab { net, hosts, .. } = &mut lab;
+    let transport = &mut hosts[0].transport;
+    let route = transport.route(socket(1), 1);
+    for token in 0..64 {
+        transport.post((route, token), Default::default(), |_| {}).unwrap();
+        transport.transmit(net.now, Haste::MayWait, net);
+    }
+    assert_eq!(net.sent.0, 4);
+    assert!(transport.due() < net.now + 30 * MICROSECOND);
+    (0..2).for_each(|_| transport.note_poll());
+    transport.transmit(net.now, Haste::MayWait, net);
+    assert_eq!(net.sent.0, 5);
+}
+
+#[test]
+fn a_partition_shorter_than_the_timeout_loses_nothing() {
+    let mut lab = pair();
+    lab.send(0, 1, repeat_n(CAPS.packet_size, 100));
+    lab.run_for(300 * MICROSECOND);
+    lab.net.loss = 1.0;
+    lab.run_for(TIMEOUT - SECOND);
+    lab.net.loss = 0.0;
+    assert!(lab.finish() < 300 * MILLISECOND);
+}
+
+#[test]
+fn a_peer_that_does_not_poll_for_minutes_is_not_dead() {
+    let mut lab = Lab::new(2, &QpAttr { rx_depth: 4, rnr_retry: 7, ..QpAttr::default() }, 1);
+    lab.hosts[1].is_polling = false;
+    lab.send(0, 1, repeat_n(100, 50));
+    lab.run_for(5 * TIMEOUT);
+    assert_eq!(lab.hosts[0].log.delivered.len(), 4);
+    lab.hosts[1].is_polling = true;
+    lab.finish();
+    assert!(lab.hosts.iter().all(|host| host.log.gone.is_empty()));
+}
+
+#[test]
+fn a_dead_peer_is_reported_in_time_even_with_nothing_outstanding() {
+    for outstanding in [0, 1] {
+        let mut lab = pair();
+        stream(&mut lab, 1);
+        lab.hosts[1].is_dead = true;
+        lab.send(0, 1, repeat_n(8, outstanding));
+        let time = lab.run_until(|lab| !lab.hosts[0].log.gone.is_empty());
+        assert!((TIMEOUT - SECOND..TIMEOUT + SECOND).contains(&time), "{time}");
+        assert_eq!(lab.hosts[0].log.failed, vec![Fault::UNRESPONSIVE; outstanding]);
+
+        // If it was only cut off, it learns that it has been given up.
+        lab.hosts[1].is_dead = false;
+        lab.send(1, 0, [8]);
+        assert!(lab.run_until(|lab| lab.hosts[1].is_idle()) < MILLISECOND);
+        assert_eq!(lab.hosts[1].log.failed, [Fault::RESET]);
+        assert!(lab.hosts[0].log.received.is_empty());
+    }
+}
+
+#[test]
+fn a_peer_that_never_answers_holds_up_no_other() {
+    let mut lab = Lab::new(3, &QpAttr { tx_depth: 8, ..QpAttr::default() }, 1);
+    lab.hosts[1].is_dead = true;
+    lab.send(0, 1, repeat_n(8, 4));
+    lab.send(0, 2, repeat_n(8, 100));
+    assert!(lab.run_until(|lab| lab.hosts[2].log.received.len() == 100) < 10 * MILLISECOND);
+    lab.run_until(|lab| lab.hosts[0].is_idle());
+    assert_eq!(lab.hosts[0].log.failed, [Fault::UNREACHABLE; 4]);
+}
+
+#[test]
+fn a_job_that_was_suspended_goes_on() {
+    let mut lab = pair();
+    lab.send(0, 1, repeat_n(CAPS.packet_size, 50));
+    lab.run_for(100 * MICROSECOND);
+    lab.net.flying.clear();
+    lab.net.now += 100 * TIMEOUT;
+    lab.finish();
+}
+
+#[test]
+fn closing_tells_a_sender_what_was_taken_despite_loss() {
+    for seed in 0..50 {
+        let mut lab = Lab::new(2, &QpAttr::default(), seed);
+        lab.net.loss = 0.3;
+        lab.send(0, 1, repeat_n(1000, 20));
+        lab.run_until(|lab| lab.hosts[1].log.received.len() >= 10);
+        lab.hosts[1].transport.leave(lab.net.now);
+        lab.step(lab.net.now);
+        lab.run_until(|lab| lab.hosts[1].transport.has_left());
+        let [sender, closer] = [0, 1].map(|host| &lab.hosts[host].log);
+        assert!(sender.delivered.iter().eq(&closer.received));
+        assert_eq!(sender.failed, vec![Fault::RESET; 20 - closer.received.len()]);
+        assert_eq!(sender.gone.len(), 1);
+    }
+}
+
+/// Gives host 0 a datagram of 1000 bytes from `from` for the connid `to`, which lies beyond a gap.
+fn intrude(lab: &mut Lab, to: u32, from: u32, serial: u64) {
+    let mut datagram = Vec::new();
+    Header { to, from, serial, offset: serial * 1000, ..Header::default() }.emit(&mut datagram);
+    datagram.resize(1000, 0);
+    lab.hosts[0].transport.receive(lab.net.now, (socket(9), &datagram), &mut |_, _| true);
+}
+
+#[test]
+fn another_connid_gets_no_reply_and_no_memory() {
+    let mut lab = pair();
+    intrude(&mut lab, 77, 9, 1);
+    lab.run_for(SECOND);
+    assert_eq!((lab.net.sent.0, lab.hosts[0].transport.peers.capacity()), (0, 0));
+}
+
+#[test]
+fn strangers_get_bounded_memory() {
+    let mut lab = pair();
+    (1..20_000).for_each(|serial| intrude(&mut lab, 0, 9, serial));
+    (10..20_000).for_each(|from| intrude(&mut lab, 0, from, 1));
+    let transport = &lab.hosts[0].transport;
+    assert_eq!(transport.peers.len(), MAX_STRANGERS);
+    assert!(transport.common.held <= 16 << 20);
+    assert!(size_of_val(&transport.peers[0]) <= 640);
+}
