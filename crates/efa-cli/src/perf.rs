@@ -1,7 +1,7 @@
 //! `efa perf`: latency, message rate and bandwidth between two processes.
 //!
 //! The leader gives each [`Batch`](batch::Batch) to a follower over a [`Link`], and both play it.
-//! Only `partner` knows that the follower is a child on this host.
+//! The follower is a child on this host (`partner`), or listens on another (`remote`).
 
 mod batch;
 mod follower;
@@ -10,6 +10,7 @@ mod link;
 mod partner;
 mod payload;
 mod player;
+mod remote;
 mod report;
 
 use std::io::{self, Write};
@@ -22,7 +23,7 @@ use efa_rdm::Domain;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use self::leader::Leader;
-use self::link::Link;
+use self::link::{Link, Note};
 use self::partner::Partner;
 use self::report::Report;
 use crate::{fabric, units};
@@ -36,12 +37,20 @@ Examples:
   efa perf
   efa perf --sizes 8,64k,4MiB --time 1s
   efa perf --sizes 8 --json | jq '.results[0].latency_ns'
-  taskset -c 2,6 efa perf        Choose the cores";
+  taskset -c 2,6 efa perf        Choose the cores
+  efa perf --listen              On one host, and then on another:
+  efa perf HOST";
 
-/// Measure latency, message rate and bandwidth between two processes on this host
+/// Measure latency, message rate and bandwidth between two processes, on this host or on two
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
+    /// The host on which `efa perf --listen` runs, with :PORT unless that is 7473
+    host: Option<String>,
+    /// Be the other end of one `efa perf HOST`; on every address and port 7473 unless told
+    #[arg(long, value_name = "ADDRESS:PORT", num_args = 0..=1, default_missing_value = "")]
+    #[arg(conflicts_with_all = ["host", "sizes", "time", "json"])]
+    listen: Option<String>,
     /// Message sizes, from 1 to 256m; k and m are powers of 1024
     #[arg(long, value_delimiter = ',', value_parser = parse_size)]
     #[arg(default_value = "8,64,512,4k,16k,64k,256k,1m")]
@@ -73,18 +82,38 @@ fn parse_time(text: &str) -> Result<Duration, &'static str> {
         .ok_or("expected a time from 1ms to 1min, with its unit, such as 200ms or 2s")
 }
 
-/// Leads the measurement.
+/// Leads the measurement, or follows one from another host.
 pub fn run(args: &Args) -> Result<()> {
     let fabric = fabric::select()?;
     let domain = Domain::open(&fabric, None)?;
     let cores = core_affinity::get_core_ids().and_then(|cores| cores.first_chunk::<2>().copied());
+    let (ours, theirs) = cores.map(<(CoreId, CoreId)>::from).unzip();
+    if let Some(place) = &args.listen {
+        let (link, leader) = remote::accept(place)?;
+        eprintln!("Following {leader}, which prints the results.");
+        return follower::follow(link, pin(theirs));
+    }
     // Before pinning, which a child would inherit.
-    let (partner, mut link) = Partner::open(cores.map(|[_, theirs]| theirs))?;
-    let mut leader = Leader::construct(&domain, &mut link, pin(cores.map(|[ours, _]| ours)))?;
-    let mut report = Report::new(&domain, fabric.reason(), leader.cores());
-    let measured = measure(args, &mut leader, &mut report);
-    partner.close();
+    let (partner, mut link) = match &args.host {
+        Some(host) => (None, remote::connect(host)?),
+        None => Partner::open(theirs).map(|(partner, link)| (Some(partner), link))?,
+    };
+    let measured = lead(args, &domain, fabric.reason(), &mut link, pin(ours));
+    _ = link.send(&measured.as_ref().map_or_else(Note::failed, |()| Note::End));
+    partner.into_iter().for_each(Partner::close);
     measured
+}
+
+fn lead(
+    args: &Args,
+    domain: &Domain,
+    reason: &str,
+    link: &mut Link,
+    core: Option<usize>,
+) -> Result<()> {
+    let mut leader = Leader::construct(domain, link, core)?;
+    let mut report = Report::new(domain, reason, leader.player(), args.host.clone());
+    measure(args, &mut leader, &mut report)
 }
 
 fn measure(args: &Args, leader: &mut Leader, report: &mut Report) -> Result<()> {

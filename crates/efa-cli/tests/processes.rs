@@ -2,7 +2,8 @@
 
 #![cfg(target_os = "linux")]
 
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::TcpStream;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
@@ -82,4 +83,45 @@ fn one_core_is_enough() {
     let out = leader.stdout.take().unwrap();
     assert!(finish(leader).0.success());
     assert!(io::read_to_string(out).unwrap().contains("they take turns"));
+}
+
+/// Starts `efa perf --listen` on loopback, and returns where it listens.
+fn start_listener(backend: &str) -> (Child, String) {
+    let mut listener = efa(&["perf", "--listen", "127.0.0.1:0"]);
+    let mut listener = listener.envs(without_shm(backend)).spawn().unwrap();
+    let (mut errors, mut line) = (BufReader::new(listener.stderr.take().unwrap()), String::new());
+    let (errors, line) =
+        in_time(move || errors.read_line(&mut line).map(|_| (errors, line)).unwrap());
+    listener.stderr = Some(errors.into_inner());
+    (listener, line.split(' ').nth(2).unwrap().to_owned())
+}
+
+fn without_shm(backend: &str) -> [(&str, &str); 2] {
+    [("FI_EFA_BACKEND", backend), ("FI_EFA_ENABLE_SHM_TRANSFER", "no")]
+}
+
+#[test]
+fn a_listener_follows_one_leader_on_any_device() {
+    for backend in ["udp", "shm"] {
+        let (listener, place) = start_listener(backend);
+        let mut leader = efa(&["perf", &place, "--sizes=8,128k", "--time=1ms"]);
+        let mut leader = leader.envs(without_shm(backend)).spawn().unwrap();
+        let out = leader.stdout.take().unwrap();
+        for (status, errors) in [leader, listener].map(finish) {
+            assert!(status.success(), "{errors}");
+        }
+        let out = io::read_to_string(out).unwrap();
+        assert!(out.contains(&format!(
+            "over {backend} between two processes on this host and on {place}"
+        )));
+    }
+}
+
+#[test]
+fn a_listener_ends_when_it_is_not_spoken_to_by_a_leader() {
+    let (listener, place) = start_listener("udp");
+    let mut stranger = TcpStream::connect(place).unwrap();
+    stranger.write_all(b"GET / HTTP/1.1\r\n").unwrap();
+    let (status, errors) = finish(listener);
+    assert!(status.code() == Some(1) && errors.contains("is not understood"), "{errors}");
 }

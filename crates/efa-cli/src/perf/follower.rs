@@ -5,23 +5,26 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use efa_rdm::Domain;
 
+use super::MAX_SIZE;
 use super::batch::{Batch, Test};
 use super::link::{Link, Note};
 use super::player::Player;
 use crate::fabric;
 
-/// Plays batches until the leader goes. If anything else stops it, the leader is told what.
+/// Plays batches until the leader ends the run. If anything else stops it, the leader is told what.
 pub fn follow(mut link: Link, core: Option<usize>) -> Result<()> {
     let outcome = obey(&mut link, core);
-    outcome.inspect_err(|error| _ = link.send(&Note::Failed(format!("{error:#}"))))
+    outcome.inspect_err(|error| _ = link.send(&Note::failed(error)))
 }
 
 fn obey(link: &mut Link, core: Option<usize>) -> Result<()> {
     let mut player = Player::construct(&Domain::open(&fabric::select()?, None)?, link, core)?;
     loop {
         // No limit: the leader may be waiting for whoever reads its output.
-        let Note::Play(batch) = player.link.recv(Duration::MAX)? else {
-            bail!("expected a batch to play");
+        let batch = match player.link.recv(Duration::MAX)? {
+            Note::Play(batch) if (1..=MAX_SIZE).contains(&batch.size) => batch,
+            Note::End => return Ok(()),
+            _ => bail!("expected a batch to play"),
         };
         match batch.test {
             Test::PingPong => echo(&mut player, &batch)?,

@@ -24,9 +24,8 @@ impl<'a> Leader<'a> {
         Player::construct(domain, link, core).map(Self)
     }
 
-    /// The cores of leader and follower, if both are pinned.
-    pub fn cores(&self) -> Option<[usize; 2]> {
-        self.0.cores
+    pub fn player(&self) -> &Player<'a> {
+        &self.0
     }
 
     /// Runs each test for about `time`.

@@ -2,8 +2,8 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, TryRecvError};
-use std::thread;
 use std::time::Duration;
+use std::{iter, thread};
 
 use anyhow::{Error, Result, anyhow};
 use serde::{Deserialize, Serialize};
@@ -12,6 +12,9 @@ use super::batch::Batch;
 
 /// How long the other side may be silent when it owes something.
 pub const PATIENCE: Duration = Duration::from_secs(30);
+
+/// No note is longer.
+const MAX_LINE: u64 = 1 << 16;
 
 /// What one side tells the other.
 #[derive(Debug, Serialize, Deserialize)]
@@ -22,8 +25,16 @@ pub enum Note {
     Play(Batch),
     /// From the follower: all that it received in the batch was right.
     Done,
-    /// The follower's last.
+    /// The leader's last, if all went well.
+    End,
+    /// Either side's last.
     Failed(String),
+}
+
+impl Note {
+    pub fn failed(error: &Error) -> Self {
+        Self::Failed(format!("{error:#}"))
+    }
 }
 
 /// One end of the channel.
@@ -37,10 +48,15 @@ pub struct Link {
 impl Link {
     /// A thread does the reading, so that a polling loop can notice the other side's death.
     pub fn construct(reader: impl Read + Send + 'static, writer: impl Write + 'static) -> Self {
-        let (sender, notes) = mpsc::channel();
+        let (sender, notes) = mpsc::sync_channel(4);
         thread::spawn(move || {
-            let mut lines = BufReader::new(reader).lines().map_while(Result::ok);
-            lines.try_for_each(|line| sender.send(serde_json::from_str(&line)))
+            let mut reader = BufReader::new(reader);
+            let mut lines = iter::from_fn(|| {
+                let mut line = Vec::new();
+                let read = (&mut reader).take(MAX_LINE).read_until(b'\n', &mut line);
+                read.is_ok_and(|len| len > 0).then_some(line)
+            });
+            lines.try_for_each(|line| sender.send(serde_json::from_slice(&line)))
         });
         Self { notes, early: None, writer: Box::new(writer) }
     }

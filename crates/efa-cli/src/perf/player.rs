@@ -29,6 +29,8 @@ pub struct Player<'a> {
     pub link: &'a mut Link,
     /// Ours and theirs, if both are pinned.
     pub cores: Option<[usize; 2]>,
+    /// The other side is on this host, and messages bypass the device.
+    pub uses_shm: bool,
     ep: Ep,
     peer: FiAddr,
     check: Check,
@@ -51,10 +53,12 @@ impl<'a> Player<'a> {
         let Note::Hello { addr, core: theirs } = link.recv(PATIENCE)? else {
             bail!("the other process did not begin with its address");
         };
+        let addr = addr.parse()?;
         Ok(Self {
             link,
+            uses_shm: domain.settings().enable_shm_transfer && domain.device().is_local(&addr),
             cores: core.zip(theirs).map(Into::into),
-            peer: ep.av().insert(addr.parse()?)?,
+            peer: ep.av().insert(addr)?,
             ep,
             check: Check::Whole,
             sources: Vec::new(),

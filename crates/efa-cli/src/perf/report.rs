@@ -6,6 +6,7 @@ use efa_rdm::Domain;
 use serde::Serialize;
 
 use super::batch::{WINDOW, WINDOW_BYTES};
+use super::player::Player;
 use crate::units;
 
 const VERIFICATION: &str = "Every timed message carried its number at each end, checked on arrival. \
@@ -16,6 +17,9 @@ const VERIFICATION: &str = "Every timed message carried its number at each end, 
 pub struct Report {
     device: String,
     reason: String,
+    /// What carried the messages: the device, or `shm` beside it.
+    path: String,
+    host: Option<String>,
     cores: Option<[usize; 2]>,
     optimized: bool,
     verification: &'static str,
@@ -33,11 +37,14 @@ pub struct Row {
 }
 
 impl Report {
-    pub fn new(domain: &Domain, reason: &str, cores: Option<[usize; 2]>) -> Self {
+    pub fn new(domain: &Domain, reason: &str, player: &Player, host: Option<String>) -> Self {
+        let device = domain.device().attr().name.clone();
         Self {
-            device: domain.device().attr().name.clone(),
+            path: if player.uses_shm { "shm".to_owned() } else { device.clone() },
+            device,
             reason: reason.to_owned(),
-            cores,
+            host,
+            cores: player.cores,
             optimized: !cfg!(debug_assertions),
             verification: VERIFICATION,
             results: Vec::new(),
@@ -46,16 +53,18 @@ impl Report {
 
     /// What goes above the rows.
     pub fn heading(&self) -> String {
-        let place = match self.cores {
-            Some([ours, theirs]) => format!("on cores {ours} and {theirs}"),
-            None => "without a core each, so they take turns".to_owned(),
+        let place = match (&self.host, self.cores) {
+            (Some(host), _) => format!("on this host and on {host}"),
+            (None, Some([ours, theirs])) => format!("on cores {ours} and {theirs}"),
+            (None, None) => "without a core each, so they take turns".to_owned(),
         };
         let build =
             if self.optimized { "" } else { "\nThis is a slow debug build: use --release." };
         format!(
-            "Using {}: {}.\nTagged messages between two processes {place}.{build}\n\n{}",
+            "Using {}: {}.\nTagged messages over {} between two processes {place}.{build}\n\n{}",
             self.device,
             self.reason,
+            self.path,
             line(["size", "latency", "message rate", "bandwidth"]),
         )
     }
