@@ -26,6 +26,8 @@ pub(super) struct Common {
     pub(super) attr: QpAttr,
     /// How long a peer may leave us without an answer.
     pub(super) timeout: Nanos,
+    /// Every packet is refused.
+    pub(super) is_paused: bool,
     pub(super) backlog: Backlog,
     pub(super) buffers: Buffers,
     /// Where a burst is put together.

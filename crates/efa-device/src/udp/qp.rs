@@ -141,6 +141,12 @@ impl Qp for UdpQp {
         }
     }
 
+    fn pause_receiving(&mut self, is_paused: bool) {
+        if let Some(mut state) = self.keeper.lock() {
+            state.driver.transport.pause_receiving(is_paused);
+        }
+    }
+
     /// The keeper watches the socket and the timers meanwhile, and rings.
     fn arm(&mut self) -> bool {
         let (Some(bell), Some(mut state)) = (&self.bell, self.keeper.lock()) else { return false };

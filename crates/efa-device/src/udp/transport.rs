@@ -53,6 +53,7 @@ impl Transport {
             connid,
             attr: QpAttr { tx_depth, rx_depth, ..attr.clone() },
             timeout,
+            is_paused: false,
             backlog: Backlog::default(),
             buffers: Buffers::default(),
             staging: Vec::new(),
@@ -154,6 +155,10 @@ impl Transport {
             && self.strangers < MAX_STRANGERS
             && !header.flags.contains(Flags::LAST);
         self.by_name.get(&name).copied().or_else(|| is_welcome.then(|| self.add(from, header.from)))
+    }
+
+    pub(super) fn pause_receiving(&mut self, is_paused: bool) {
+        self.common.is_paused = is_paused;
     }
 
     /// A host says that nothing listens at `socket`.

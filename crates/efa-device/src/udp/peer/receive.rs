@@ -50,10 +50,13 @@ impl Peer {
         &mut self,
         header: &Header,
         bytes: &[u8],
-        Common { backlog, buffers, held, attr, .. }: &mut Common,
+        Common { backlog, buffers, held, attr, is_paused, .. }: &mut Common,
         take: &mut impl FnMut(Origin<'_>, &[u8]) -> bool,
     ) -> Result<(), Rejection> {
         self.inbox.accept((header.epoch, header.offset), bytes, held, |packet| {
+            if *is_paused {
+                return false;
+            }
             if backlog.packets == 0 && take(Origin::named(&self.addr, &mut self.memo), packet) {
                 return true;
             }
