@@ -43,6 +43,7 @@ const CAPS: Caps = Caps {
     ordered: false,
     finished_once_posted: false,
     names_sender: true,
+    send_immediate: false,
     rdma_read: false,
     rdma_write: false,
     unsolicited_write_recv: false,
