@@ -35,14 +35,16 @@ impl Mr {
     /// The range stays mapped until the region is closed.
     unsafe fn open(domain: Ref<Domain>, attr: MrAttr<'_>) -> Result<Ref<Self>> {
         let [range] = attr.ranges else { return Err(fail(FI_EINVAL, "a region has one range")) };
-        check_flags(attr.flags, 0)?;
+        check_flags(attr.flags, FI_HMEM_DEVICE_ONLY)?;
         require(attr.access & !ACCESS == 0, FI_EINVAL, "the access has unknown bits")?;
         require(attr.offset == 0, FI_EINVAL, "the offset must be 0")?;
         // No access at all means sending and receiving, as in the C provider.
         let asked = if attr.access == 0 { FI_SEND | FI_RECV } else { attr.access };
         let mut access = Access::empty();
         access.set(Access::LOCAL_WRITE, asked & (FI_RECV | FI_READ) != 0);
-        access.set(Access::SEND, asked & (FI_SEND | FI_WRITE) != 0);
+        // Without RDMA write, the target of a long write fetches it, as a receiver does a message.
+        let fetched = if domain.core.device().attr().caps.rdma_write { 0 } else { FI_WRITE };
+        access.set(Access::SEND, asked & (FI_SEND | fetched) != 0);
         access.set(Access::REMOTE_READ, asked & FI_REMOTE_READ != 0);
         access.set(Access::REMOTE_WRITE, asked & FI_REMOTE_WRITE != 0);
         let (at, len) = (range.iov_base.cast_mut(), range.iov_len);

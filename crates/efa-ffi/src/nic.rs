@@ -22,6 +22,10 @@ pub struct Nic {
 impl Nic {
     /// No pointer in it is null, since callers follow them without looking.
     pub fn open(device: &DeviceAttr) -> Ref<Self> {
+        Self::open_at(device, bus_attr(device.adapter.as_ref().and_then(|adapter| adapter.pci)))
+    }
+
+    fn open_at(device: &DeviceAttr, bus_attr: fi_bus_attr) -> Ref<Self> {
         let texts = texts(device).map(|text| CString::new(text).unwrap_or_default());
         let [name, device_id, device_version, vendor_id, driver, firmware, address, network_type] =
             texts.each_ref().map(|text| text.as_ptr());
@@ -38,7 +42,7 @@ impl Nic {
         let head = fid_nic {
             fid: Self::fid(0),
             device_attr: Box::new(device_attr),
-            bus_attr: Box::new(bus_attr(adapter.and_then(|adapter| adapter.pci))),
+            bus_attr: Box::new(bus_attr),
             link_attr: Box::new(link_attr),
             prov_attr: 0,
         };
@@ -97,7 +101,9 @@ unsafe impl Object for Nic {
         }
         // SAFETY: by the caller.
         let copy = unsafe { argument.cast::<*const c_void>().as_mut() };
-        *given(copy, "the pointer for the copy")? = Self::open(&this.device).as_ptr();
+        // In hints the program may have changed the bus, and libfabric copies an older program's.
+        let bus_attr = fi_bus_attr { ..*this.head.bus_attr };
+        *given(copy, "the pointer for the copy")? = Self::open_at(&this.device, bus_attr).as_ptr();
         Ok(())
     }
 

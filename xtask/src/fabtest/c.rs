@@ -1,10 +1,24 @@
-//! Each C program of efa-ffi's tests, on each libfabric.
+//! Each C program of efa-ffi's tests, on each libfabric, and most again on the emulated adapter.
+
+use std::process::Command;
 
 use anyhow::Result;
 use walkdir::WalkDir;
 
+use super::emulated::emu_on;
 use super::{Case, Setting};
 use crate::cc;
+
+/// The programs whose features an adapter serves in its own way, and on which of its generations.
+const EMULATED: &[(&str, &[&str])] = &[
+    ("atomics", &["write"]),
+    ("counters", &["none", "write"]),
+    ("direct", &["none", "write"]),
+    ("multi_recv", &["write"]),
+    ("options", &["none", "write"]),
+    ("rma", &["none", "read", "write"]),
+    ("waits", &["write"]),
+];
 
 pub fn cases(Setting { workspace, dist, libfabrics }: &Setting) -> Result<Vec<Case>> {
     let directory = workspace.root().join("crates/efa-ffi/tests/c");
@@ -14,14 +28,23 @@ pub fn cases(Setting { workspace, dist, libfabrics }: &Setting) -> Result<Vec<Ca
         let name = entry.file_name().to_string_lossy();
         let Some(name) = name.strip_suffix(".c") else { continue };
         let program = workspace.scratch("c")?.join(name);
+        let compiled = |mut run: Command| {
+            let mut compile = cc::compile(entry.path(), &program);
+            compile.arg("-I").arg(dist.include());
+            run.envs([dist.provider_path()]);
+            vec![compile, run]
+        };
         for libfabric in libfabrics {
-            let commands = libfabric.command(&program).map(|mut run| {
-                let mut compile = cc::compile(entry.path(), &program);
-                compile.arg("-I").arg(dist.include());
-                run.envs([dist.provider_path()]);
-                vec![compile, run]
-            });
+            let commands = libfabric.command(&program).map(compiled);
             cases.push(Case::new(format!("c {} {name}", libfabric.name), commands));
+        }
+        let [_, newest] = libfabrics;
+        for profile in EMULATED.iter().filter(|it| it.0 == name).flat_map(|it| it.1) {
+            let commands = emu_on(newest, dist, &format!("--profile {profile}")).map(|mut run| {
+                run.env("FI_EFA_ENABLE_SHM_TRANSFER", "no").arg("--").arg(&program);
+                compiled(run)
+            });
+            cases.push(Case::new(format!("c emulated {profile} {name}"), commands));
         }
     }
     Ok(cases)

@@ -22,7 +22,7 @@ constants! {
         FI_ORDER_ATOMIC_RAR = 1 << 36, FI_ORDER_ATOMIC_RAW = 1 << 37, FI_ORDER_ATOMIC_WAR = 1 << 38,
         FI_ORDER_ATOMIC_WAW = 1 << 39, FI_FETCH_ATOMIC = 1 << 58, FI_COMPARE_ATOMIC = 1 << 59,
         FI_CONTEXT2 = 1 << 52, FI_RX_CQ_DATA = 1 << 56, FI_MSG_PREFIX = 1 << 58,
-        FI_EFA_WR_HIGH_PPS = 1 << 60,
+        FI_EFA_WR_HIGH_PPS = 1 << 60, FI_HMEM_DEVICE_ONLY = 1 << 46,
     }
     usize {
         FI_CLASS_FABRIC = 1, FI_CLASS_DOMAIN = 2, FI_CLASS_EP = 3, FI_CLASS_AV = 11,

@@ -15,6 +15,11 @@
 
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
+/* Its header is installed only with the C provider. */
+#ifndef FI_EFA_WR_HIGH_PPS
+#define FI_EFA_WR_HIGH_PPS (1ULL << 60)
+#endif
+
 #define VALUE(name, value) _Static_assert((name) == (value), #name);
 #define FIELD(type, field, offset, size)                         \
 	_Static_assert(offsetof(struct type, field) == (offset) &&  \
@@ -31,6 +36,11 @@
 #endif
 
 #include "abi.h"
+
+#if FI_MAJOR_VERSION * 100 + FI_MINOR_VERSION >= 205
+FIELD(fi_domain_attr, max_cntr_value, 208, 8)
+FIELD(fi_domain_attr, max_err_cntr_value, 216, 8)
+#endif
 
 /* The provider reads the ranges of atomics as those of RMA. */
 FIELD(fi_ioc, addr, 0, 8)

@@ -83,6 +83,23 @@ static void each_kind(struct rig rig)
 	window_close(w);
 }
 
+/* Only what the library serves is counted at a target, and it serves all atomics. */
+static void at_the_target(struct rig rig)
+{
+	struct fid_cntr *served = cntr_open(rig, FI_WAIT_NONE);
+	struct window w = window_open(rig, &g_cell, 8, REMOTE);
+	struct node a = node_open(rig), node = node_bind(rig, cq_open(rig, FI_CQ_FORMAT_TAGGED));
+	const uint64_t one = 1;
+
+	OK(fi_ep_bind(node.ep, &served->fid, REMOTE));
+	node_enable(rig, &node);
+	FINISH(fi_atomic(a.ep, &one, 1, NULL, AT, FI_UINT64, FI_SUM, NULL), a, node, FI_ATOMIC | FI_WRITE);
+	EQ(fi_cntr_read(served), 1);
+	node_close(a), node_close(node);
+	OK(fi_close(&served->fid));
+	window_close(w);
+}
+
 static struct node g_node;
 static struct fid_cntr *g_received;
 static uint64_t g_in[MESSAGES];
@@ -127,6 +144,7 @@ int main(void)
 	by_hand(rig);
 	binding(rig);
 	each_kind(rig);
+	at_the_target(rig);
 	rig_close(rig);
 	counter_beside_a_queue(FI_THREAD_COMPLETION);
 	counter_beside_a_queue(FI_THREAD_SAFE);

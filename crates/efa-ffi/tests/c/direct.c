@@ -65,6 +65,7 @@ static void run(struct rig rig, const char *suffix, size_t prefix)
 
 	TRUE(strstr(rig.info->domain_attr->name, suffix));
 	EQ(rig.info->ep_attr->msg_prefix_size, prefix);
+	EQ(rig.info->domain_attr->data_progress, is_adapter(rig) ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL);
 	EQ(rig.info->mode, FI_CONTEXT2 | (prefix ? FI_MSG_PREFIX : 0));
 	for (size_t i = 0; i < sizeof(g_out); i++)
 		g_out[i] = i * 13 + i / 256 + prefix;

@@ -145,6 +145,28 @@ static void kinds(void)
 	lists(~0ULL, 0, "efa/shm-rdm ");
 }
 
+/* libfabric 2.5 ends the structure with the largest values of a counter. */
+static void counter_limits(void)
+{
+	struct fi_info *hints = hints_for(FI_MSG), *info;
+
+	OK(fi_getinfo(fi_version(), NULL, NULL, 0, hints, &info));
+	TRUE(info->domain_attr->cntr_cnt > 0);
+	for (size_t word = 26; word < 28 && fi_version() >= FI_VERSION(2, 5); word++)
+		EQ(((uint64_t *)info->domain_attr)[word], UINT64_MAX);
+	fi_freeinfo(info), fi_freeinfo(hints);
+}
+
+static void pci_bus(void)
+{
+	struct fi_info *hints;
+
+	OK(ASK(caps, 0));
+	hints = fi_dupinfo(g_info);
+	hints->nic->bus_attr->bus_type = FI_BUS_PCI;
+	EQ(ask(hints, NULL, 0), -FI_ENODATA);
+}
+
 static void open_objects(void)
 {
 	struct rig rig = rig_open(FI_THREAD_SAFE);
@@ -235,6 +257,8 @@ int main(void)
 	refusals();
 	one_sided();
 	kinds();
+	counter_limits();
+	pci_bus();
 	open_objects();
 	addresses();
 	provider_only();

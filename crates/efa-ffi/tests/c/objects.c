@@ -57,7 +57,7 @@ static void memory_regions(struct rig rig)
 	struct fid_mr *mrs[3], *none;
 
 	OK(fi_mr_reg(rig.domain, buf, 64, FI_SEND | FI_REMOTE_WRITE, 0, 1, 0, &mrs[0], CONTEXT(9)));
-	OK(fi_mr_regv(rig.domain, iov, 1, FI_RECV, 0, 2, 0, &mrs[1], NULL));
+	OK(fi_mr_regv(rig.domain, iov, 1, FI_RECV, 0, 2, FI_HMEM_DEVICE_ONLY, &mrs[1], NULL));
 	OK(fi_mr_regattr(rig.domain, &attr, 0, &mrs[2]));
 	TRUE(mrs[0]->fid.context == CONTEXT(9));
 	for (size_t i = 0; i < COUNT(mrs); i++) {

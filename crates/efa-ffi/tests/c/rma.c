@@ -114,7 +114,7 @@ static void violations(struct rig rig)
 }
 
 /* Nobody waits for an atomic that does not fetch, so its target is told instead. */
-static void violation_raises_an_event(struct rig rig)
+static struct fid_eq *violation_raises_an_event(struct rig rig, bool on_domain)
 {
 	struct fi_eq_attr attr = { .wait_obj = FI_WAIT_NONE };
 	struct fi_eq_err_entry error = { 0 };
@@ -125,7 +125,7 @@ static void violation_raises_an_event(struct rig rig)
 	OK(fi_eq_open(rig.fabric, &attr, &eq, NULL));
 	node_close(b);
 	b = node_bind(rig, cq_open(rig, FI_CQ_FORMAT_TAGGED));
-	OK(fi_ep_bind(b.ep, &eq->fid, 0));
+	OK(on_domain ? fi_domain_bind(rig.domain, &eq->fid, 0) : fi_ep_bind(b.ep, &eq->fid, 0));
 	node_enable(rig, &b);
 	b.ep->fid.context = CONTEXT(6);
 	POST(fi_inject_atomic(a.ep, "x", 1, b.addr, w.addr - 1, w.key, FI_UINT8, FI_SUM), a.tx, b.rx);
@@ -138,8 +138,8 @@ static void violation_raises_an_event(struct rig rig)
 	EQ(fi_eq_readerr(eq, &error, 0), sizeof(error));
 	TRUE(!error.fid && error.err == FI_EINVAL);
 	EQ(fi_eq_readerr(eq, &error, 0), -FI_EAGAIN);
-	OK(fi_close(&eq->fid));
 	b = node_open(rig);
+	return eq;
 }
 
 int main(void)
@@ -150,6 +150,7 @@ int main(void)
 		struct rig rig = rig_open_at(API, FI_RMA | FI_ATOMIC, models[i]);
 		struct window local = window_open(rig, g_local, LARGEST, FI_WRITE);
 		struct window back = window_open(rig, g_back, LARGEST, FI_READ);
+		struct fid_eq *eq;
 
 		a = node_open(rig), b = node_open(rig);
 		w = window_open(rig, g_remote, LARGEST, REMOTE);
@@ -158,10 +159,12 @@ int main(void)
 		vector_forms();
 		bad_arguments(rig);
 		violations(rig);
-		violation_raises_an_event(rig);
+		eq = violation_raises_an_event(rig, i);
 		node_close(a), node_close(b);
 		window_close(w), window_close(local), window_close(back);
-		rig_close(rig);
+		OK(fi_close(&rig.av->fid)), OK(fi_close(&rig.domain->fid));
+		OK(fi_close(&eq->fid)), OK(fi_close(&rig.fabric->fid));
+		fi_freeinfo(rig.info);
 	}
 	return 0;
 }
