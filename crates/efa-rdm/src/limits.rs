@@ -1,6 +1,5 @@
 //! Sizes that follow from a device's packet size.
 
-use efa_core::Domain;
 use efa_device::Caps;
 
 /// When a multi-receive has less room than this it is full, unless its endpoint says otherwise.
@@ -12,7 +11,6 @@ const USUAL_PACKET: usize = 8928;
 const MAX_INJECT: usize = 4096;
 
 // The longest headers, each with the raw address and CQ data.
-const MAX_EAGER_RTM: usize = 72;
 const MAX_EAGER_RTW: usize = 160;
 const MAX_RTA: usize = 168;
 
@@ -23,12 +21,7 @@ pub(crate) fn packet_size(caps: &Caps) -> usize {
 
 /// The longest payload that an endpoint on a device with these capabilities can inject.
 pub fn inject_size(caps: &Caps) -> usize {
-    caps.packet_size.saturating_sub(MAX_EAGER_RTM).min(MAX_INJECT)
-}
-
-/// The same for a write. It is less only where packets are under 4,256 bytes.
-pub(crate) fn write_inject_size(domain: &Domain) -> usize {
-    domain.device().attr().caps.packet_size.saturating_sub(MAX_EAGER_RTW).min(MAX_INJECT)
+    caps.packet_size.saturating_sub(MAX_EAGER_RTW).min(MAX_INJECT)
 }
 
 /// The most bytes that one atomic may change. One that compares may change half as many.

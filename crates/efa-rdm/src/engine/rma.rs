@@ -85,11 +85,7 @@ impl Engine {
         msg: &Msg,
         context: usize,
     ) -> Result<(), Error> {
-        let (len, limit) = (iovs.total(), crate::limits::write_inject_size(self.av().domain()));
-        if msg.flags.contains(Flags::INJECT) && len > limit {
-            return Err(Error::TooLong { len, limit });
-        }
-        let op = Op::Write(remote(to, len)?);
+        let op = Op::Write(remote(to, iovs.total())?);
         self.queue(port, iovs, op, msg, Report::new(WRITE, msg, context))
     }
 

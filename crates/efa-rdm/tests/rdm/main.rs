@@ -1,15 +1,21 @@
 //! The codec against recorded packets, and endpoints on the simulated network and on shared memory.
 
+mod aborts;
+mod atomics;
 mod codec;
 mod failures;
 mod forgeries;
 mod handshake;
 mod limits;
 mod model;
+mod multi_recv;
 mod puppet;
 mod reads;
 mod refusals;
 mod rig;
+mod rma;
 mod shm;
 mod traffic;
 mod transfers;
+mod violations;
+mod waits;

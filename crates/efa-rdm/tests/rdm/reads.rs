@@ -5,7 +5,7 @@ use efa_rdm::wire::{Body, Features, Handshake, RmaIov, RmaIovs, Rtm, Transfer};
 use efa_rdm::*;
 
 use crate::puppet::{Puppet, data, only, rtm};
-use crate::rig::{EAGER, LONG, Log, Rig, pattern, settings, sim_attr, to};
+use crate::rig::{EAGER, LONG, Log, Rig, kinds, pattern, settings, sim_attr, to};
 
 const CTS: u8 = 3;
 const CTSDATA: u8 = 4;
@@ -29,16 +29,6 @@ fn open(adjust: impl FnOnce(&mut Settings)) -> (Rig, Log) {
     rig.finish();
     let log = rig.watch(|_| Verdict::Deliver);
     (rig, log)
-}
-
-/// The packet types so far, each once, in order of first use.
-fn kinds(rig: &mut Rig, log: &Log) -> Vec<u8> {
-    rig.finish();
-    let mut kinds = Vec::new();
-    for seen in log.take() {
-        kinds.extend(Some(seen.kind).filter(|kind| !kinds.contains(kind)));
-    }
-    kinds
 }
 
 #[test]

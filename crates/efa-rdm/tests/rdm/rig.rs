@@ -20,6 +20,22 @@ pub fn sim_attr() -> SimAttr {
     SimAttr { packet_size: PACKET_SIZE, ..SimAttr::default() }
 }
 
+/// A network with some mix of tiny queues, delays and refusals.
+pub fn unkind(rng: &mut fastrand::Rng, seed: u64) -> SimAttr {
+    SimAttr {
+        seed,
+        packet_size: PACKET_SIZE,
+        tx_depth: rng.choice([1, 4, 4096]).unwrap(),
+        rx_depth: rng.choice([2, 16, 4096]).unwrap(),
+        max_delay: Duration::from_micros(rng.choice([0, 10, 100]).unwrap()),
+        refusal_rate: rng.choice([0.0, 0.3]).unwrap(),
+        rnr_rate: rng.choice([0.0, 0.02, 0.2]).unwrap(),
+        rdma_read: rng.bool(),
+        max_rdma_size: rng.choice([700, 1 << 30]).unwrap(),
+        ..SimAttr::default()
+    }
+}
+
 pub fn settings() -> Settings {
     let mut settings = Settings::default();
     settings.max_medium_size = MEDIUM;
@@ -32,6 +48,14 @@ pub fn settings() -> Settings {
 pub fn pattern(seed: u64, len: usize) -> Vec<u8> {
     let mut bytes = vec![0; len];
     fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}
+
+pub const BOTH: Access = Access::REMOTE_READ.union(Access::REMOTE_WRITE);
+
+pub fn content(window: &Window) -> Vec<u8> {
+    let mut bytes = vec![0; window.size()];
+    window.read(0, &mut bytes).unwrap();
     bytes
 }
 
@@ -85,13 +109,23 @@ impl Rig {
     /// Only the first `known` endpoints are put in the address vectors. If `settings` names
     /// a backend they use that, and the simulated network stays empty.
     pub fn open_with(count: usize, known: usize, attr: SimAttr, settings: &Settings) -> Self {
+        Self::open_as(count, known, attr, settings, &EpAttr::default())
+    }
+
+    pub fn open_as(
+        count: usize,
+        known: usize,
+        attr: SimAttr,
+        settings: &Settings,
+        ep_attr: &EpAttr,
+    ) -> Self {
         let net = SimNet::open(attr);
         let open = |_| {
             let fabric = match settings.backend {
                 Some(_) => Fabric::open(settings.clone()).unwrap(),
                 None => Fabric::from_device(net.device(), settings.clone()),
             };
-            Ep::open(&Av::open(&Domain::open(&fabric, None).unwrap()), &EpAttr::default()).unwrap()
+            Ep::open(&Av::open(&Domain::open(&fabric, None).unwrap()), ep_attr).unwrap()
         };
         let eps: Vec<_> = (0..count).map(open).collect();
         for ep in &eps {
@@ -114,6 +148,20 @@ impl Rig {
 
     pub fn buf(&self, at: usize, bytes: &[u8]) -> Buf {
         Buf::copy_of(self.eps[at].av().domain(), bytes).unwrap()
+    }
+
+    /// Opens a copy of `bytes` to peers.
+    pub fn window(&self, at: usize, bytes: &[u8], access: Access) -> Window {
+        Window::open(self.eps[at].av().domain(), self.buf(at, bytes), access).unwrap()
+    }
+
+    /// The cause of an operation's failure.
+    #[track_caller]
+    pub fn fault(&mut self, at: usize, context: u64) -> Fault {
+        match self.completion(at, context).result {
+            Err(Error::Peer(error)) => error.fault,
+            other => panic!("{other:?}"),
+        }
     }
 
     /// Sends the pattern of `context`.
@@ -182,6 +230,16 @@ impl Rig {
         assert!(self.done.iter().all(Vec::is_empty), "left over: {:?}", self.done);
         assert_eq!(self.net.violations(), [""; 0]);
     }
+}
+
+/// The packet types so far, each once, in order of first use.
+pub fn kinds(rig: &mut Rig, log: &Log) -> Vec<u8> {
+    rig.finish();
+    let mut kinds = Vec::new();
+    for seen in log.take() {
+        kinds.extend(Some(seen.kind).filter(|kind| !kinds.contains(kind)));
+    }
+    kinds
 }
 
 fn is_idle(ep: &Ep) -> bool {

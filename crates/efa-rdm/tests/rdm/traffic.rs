@@ -10,12 +10,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use efa_device::sim::SimAttr;
 use efa_rdm::*;
 use fastrand::Rng;
 
 use crate::model::{Message, Model, Wanted};
-use crate::rig::{MEDIUM, PACKET_SIZE, Rig, pattern, settings, to};
+use crate::rig::{MEDIUM, Rig, pattern, settings, to, unkind};
 
 const OPERATIONS: usize = 150;
 const UNTOUCHED: u8 = 0xee;
@@ -77,18 +76,7 @@ struct Run {
 impl Run {
     fn new(seed: u64, backend: Option<Backend>) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let attr = SimAttr {
-            seed,
-            packet_size: PACKET_SIZE,
-            tx_depth: rng.choice([1, 4, 4096]).unwrap(),
-            rx_depth: rng.choice([2, 16, 4096]).unwrap(),
-            max_delay: Duration::from_micros(rng.choice([0, 10, 100]).unwrap()),
-            refusal_rate: rng.choice([0.0, 0.3]).unwrap(),
-            rnr_rate: rng.choice([0.0, 0.02, 0.2]).unwrap(),
-            rdma_read: rng.bool(),
-            max_rdma_size: rng.choice([700, 1 << 30]).unwrap(),
-            ..SimAttr::default()
-        };
+        let attr = unkind(&mut rng, seed);
         let scale = if backend.is_some() { 64 } else { 1 };
         let mut settings = settings();
         settings.backend = backend;

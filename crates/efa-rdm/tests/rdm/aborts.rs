@@ -1,0 +1,106 @@
+//! One message that fails among others, and PEER_ERROR (section 4.10 of later documents).
+
+use efa_device::sim::Verdict;
+use efa_rdm::wire::{Body, PeerError};
+use efa_rdm::*;
+
+use crate::puppet::{Puppet, eager, long, medium, only};
+use crate::rig::*;
+
+#[test]
+fn the_second_of_three_messages_fails_alone() {
+    // Its length, the type and number of the packet that fails, and whether a receive has matched it.
+    let cases = [
+        (9, 65, 1, false),
+        (MEDIUM, 67, 1, true),
+        (MEDIUM, 67, 3, true),
+        (LONG, 69, 1, false),
+        (LONG, 4, 9, true),
+    ];
+    for (len, kind, nth, is_matched) in cases {
+        let mut rig = Rig::open(2);
+        let mut count = 0;
+        rig.watch(move |seen| {
+            count += i32::from(seen.kind == kind);
+            if seen.kind == kind && count == nth {
+                Verdict::Fail(Fault::BAD_LOCAL_KEY)
+            } else {
+                Verdict::Deliver
+            }
+        });
+        rig.recv(1, len, Match::tag(2), 2);
+        rig.send(0, EAGER, to(1), 1);
+        rig.send(0, len, to(1).tag(2), 2);
+        rig.send(0, LONG, to(1).data(3), 3);
+        assert_eq!(rig.fault(0, 2), Fault::BAD_LOCAL_KEY);
+        for (context, len) in [(1, EAGER), (3, LONG)] {
+            rig.recv(1, len, Match::untagged(), context);
+            [0, 1].into_iter().for_each(|at| _ = rig.expect(at, len, context));
+        }
+        if is_matched {
+            assert_eq!(rig.fault(1, 2), Fault::ABORTED);
+        } else {
+            assert!(rig.eps[1].cancel(2));
+            rig.completion(1, 2);
+        }
+        rig.finish();
+    }
+}
+
+fn abort(op_id: u32, ref_kind: u32) -> Body {
+    Body::PeerError(PeerError { op_id, ref_kind, prov_errno: 5 })
+}
+
+#[test]
+fn an_aborted_message_that_nothing_has_matched_was_never_sent() {
+    let mut puppet = Puppet::greeted();
+    puppet.say(eager(3), &pattern(3, 4));
+    puppet.say(medium(2, 20, 0), &[0; 10]);
+    puppet.say(abort(2, PeerError::MESSAGE), &[]);
+    puppet.say(abort(1, PeerError::SKIP), &[]);
+    puppet.say(medium(0, 20, 0), &[0; 10]);
+    puppet.say(abort(0, PeerError::MESSAGE), &[]);
+    puppet.rig.recv(0, 4, Match::untagged(), 3);
+    puppet.rig.expect(0, 4, 3);
+    puppet.rig.finish();
+    assert_eq!(puppet.bad_packets(), 0);
+}
+
+#[test]
+fn an_abort_by_id_ends_that_send_or_that_receive() {
+    let mut puppet = Puppet::greeted();
+    puppet.rig.recv(0, LONG, Match::untagged(), 1);
+    let Body::Cts(cts) = only(&puppet.say(long(0, LONG as u64, 7), &[])) else { panic!() };
+    puppet.rig.send(0, LONG, Puppet::msg(), 2);
+    let send_id = crate::puppet::send_id(only(&puppet.listen())).unwrap();
+    for (op_id, context) in [(cts.recv_id, 1), (send_id, 2)] {
+        puppet.say(abort(op_id, PeerError::OPERATION), &[]);
+        assert_eq!(puppet.rig.fault(0, context), Fault::ABORTED);
+        assert!(puppet.rig.done[0].is_empty());
+    }
+    puppet.rig.finish();
+}
+
+#[test]
+fn a_peer_that_cannot_be_told_gets_nothing_more() {
+    let mut puppet = Puppet::greeted();
+    let log = puppet.rig.watch(|_| Verdict::Fail(Fault::BAD_LOCAL_KEY));
+    for context in [1, 2] {
+        puppet.rig.send(0, EAGER, Puppet::msg(), context);
+        assert_eq!(puppet.rig.fault(0, context), Fault::BAD_LOCAL_KEY);
+    }
+    assert_eq!(log.take().len(), 1);
+}
+
+#[test]
+fn with_resource_management_off_a_refused_send_fails_and_the_next_arrives() {
+    let mut attr = EpAttr::default();
+    attr.reports_rnr = true;
+    let mut rig = Rig::open_as(2, 2, sim_attr(), &settings(), &attr);
+    let mut refusals = 0..3;
+    rig.watch(move |_| refusals.next().map_or(Verdict::Deliver, |_| Verdict::Refuse));
+    rig.send(0, EAGER, to(1), 1);
+    assert_eq!(rig.fault(0, 1), Fault::RNR);
+    rig.transfer(0, 1, MEDIUM, to(1));
+    rig.finish();
+}
