@@ -91,14 +91,14 @@ fn a_restarted_peer_with_the_same_queue_pair_number_is_a_new_peer() {
 fn closing_delivers_an_owed_receipt_and_an_injected_message() {
     let mut rig = Rig::open(2);
     rig.send(0, EAGER, to(1).delivery_complete(), 1);
-    rig.recv(0, EAGER, Match::untagged(), 2);
+    rig.recv(0, 90, Match::untagged(), 2);
     rig.steps(10);
     let mut verdicts = [Verdict::Refuse; 6].into_iter();
     rig.watch(move |_| verdicts.next().unwrap_or(Verdict::Deliver));
-    rig.eps[1].inject(&pattern(2, EAGER), to(0).more()).unwrap();
+    rig.eps[1].inject(&pattern(2, 90), to(0).more()).unwrap();
     rig.recv(1, EAGER, Match::untagged(), 1);
     rig.eps.pop().unwrap().close();
-    [1, 2].into_iter().for_each(|context| _ = rig.expect(0, EAGER, context));
+    [(EAGER, 1), (90, 2)].into_iter().for_each(|(len, context)| _ = rig.expect(0, len, context));
     rig.finish();
 }
 

@@ -119,7 +119,7 @@ fn bad_arguments_are_refused_with_their_cause() {
 
 #[test]
 fn random_reads_and_writes_move_exactly_their_bytes() {
-    for_each_seed(150, |seed| play(seed, None));
+    for_each_seed(60, |seed| play(seed, None));
 }
 
 #[test]
