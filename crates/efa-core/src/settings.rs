@@ -91,6 +91,12 @@ settings! {
         "How many bytes they may cover. (Default: 2g, or half of `ulimit -l` if that is less)";
     fork_safe: bool = false, "FI_EFA_FORK_SAFE", switch,
         "Hide registered memory from forked children, on a kernel that does not copy it for them. (Default: no)";
+    probe_interval: Duration = Duration::from_secs(1), "FI_EFA_PROBE_INTERVAL", microseconds,
+        "How long, in microseconds, a peer that an operation waits for may be silent before it is probed. (Default: 1000000)";
+    backlog_soft_limit: usize = 256 << 20, "FI_EFA_BACKLOG_SOFT_LIMIT", size(0..=usize::MAX),
+        "The memory for unexpected and out-of-order messages past which senders are asked to keep their payloads. (Default: 256m)";
+    backlog_hard_limit: usize = 2 << 30, "FI_EFA_BACKLOG_HARD_LIMIT", size(1 << 16..=usize::MAX),
+        "The memory for them past which the peer that holds the most fails. (Default: 2g)";
     timeout_interval: Duration = Duration::ZERO, "FI_EFA_TIMEOUT_INTERVAL", microseconds,
         "The first wait, in microseconds, after a peer had no receive posted. (Default: 0, which means 40 to 120 at random)";
     max_timeout: Duration = Duration::from_secs(1), "FI_EFA_MAX_TIMEOUT", microseconds,

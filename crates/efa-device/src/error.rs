@@ -110,6 +110,8 @@ faults! {
     UNREACHABLE = 15 "the peer never answered: on EC2, both instances need a security group that allows all traffic to and from itself",
     FEATURE_MISMATCH = 18 "the two queue pairs disagree on unsolicited write receive",
     ABORTED = 4127 "the peer gave up its side of this operation",
+    DISOWNED = 4200 "the peer has ended all traffic with this endpoint after a failure: see its log",
+    OVERLOADED = 4201 "the receiver held more of the sender's messages than FI_EFA_BACKLOG_HARD_LIMIT allows",
 }
 
 impl std::error::Error for Fault {}

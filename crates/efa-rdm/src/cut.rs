@@ -23,6 +23,8 @@ pub(crate) struct Cut<'a> {
     pub(crate) requests: &'a mut Pool<Request>,
     pub(crate) settings: &'a Settings,
     pub(crate) domain: &'a Domain,
+    /// The peer has asked us to keep payloads until they are matched.
+    pub(crate) is_throttled: bool,
 }
 
 impl Cut<'_> {
@@ -81,11 +83,19 @@ impl Cut<'_> {
     fn message(&mut self, tag: Option<u64>, next_msg_id: &mut u32) -> Result<(), Refusal> {
         let is_new = self.txe.stage == Stage::New;
         let msg_id = if is_new { *next_msg_id } else { self.txe.msg_id };
+        // What cannot keep its payload waits for a receipt, so that `tx_size` bounds those too.
+        let is_kept = is_new && self.is_throttled && self.txe.len > 0 && !self.txe.is_inject;
+        self.txe.awaits_answer |= is_new && self.is_throttled && !is_kept;
         let transfer = Transfer::Eager { receipt: self.txe.receipt(self.id) };
         let mut rtm = Rtm { msg_id, tag, cq_data: self.txe.cq_data, transfer };
         let (mut len, mut end) = (self.txe.len, self.txe.len);
-        if !is_new || self.txe.offer.is_some() || self.share(&rtm, len) < len {
-            (rtm.transfer, end) = self.txe.multi_packet(self.id, self.settings.max_medium_size);
+        if is_kept {
+            self.txe.offer.iter_mut().for_each(|offer| offer.runt = 0);
+        }
+        if !is_new || is_kept || self.txe.offer.is_some() || self.share(&rtm, len) < len {
+            let is_bare = is_kept || self.txe.stage == Stage::Nacked;
+            (rtm.transfer, end) =
+                self.txe.multi_packet(self.id, self.settings.max_medium_size, is_bare);
             len = self.share(&rtm, end - self.txe.sent);
         }
         let next = match rtm.transfer {

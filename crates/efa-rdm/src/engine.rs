@@ -15,10 +15,15 @@
 //! | `transmit`, `control` | whose turn it is; the packets that keep the protocol going |
 //! | `read` | messages and writes that their receiver fetches |
 //! | `outcome` | device completions and refusals |
-//! | `failure` | operations and peers that fail |
+//! | `abort` | one operation that fails, and telling its other side |
+//! | `failure` | peers that fail |
+//! | `watch` | probing silent peers, and forgetting gone ones |
+//! | `backlog` | the limits on what peers make an endpoint hold |
 
+mod abort;
 mod answer;
 mod arrive;
+mod backlog;
 mod control;
 mod deliver;
 mod failure;
@@ -32,6 +37,7 @@ mod target;
 #[cfg(test)]
 mod tests;
 mod transmit;
+mod watch;
 
 use std::time::Duration;
 
@@ -70,6 +76,8 @@ pub(crate) struct Engine {
     responses: usize,
     rxes: Pool<Rxe>,
     pkes: PkePool,
+    /// Our own packets that wait to be posted again.
+    unsent: PkePool,
     requests: Pool<Request>,
     /// By sender and `msg_id`: the packets of messages that have overtaken an earlier one.
     early: FxHashMap<(PeerId, u32), PkeList>,
@@ -77,6 +85,14 @@ pub(crate) struct Engine {
     begun: FxHashMap<(PeerId, u32), Id<Rxe>>,
     /// When, by the device's clock, there is work to do even if nothing arrives.
     due: Option<Duration>,
+    /// Something has happened off the usual path, which may need [watching](Self::watch).
+    is_watching: bool,
+    /// Some peer is on a device that does not say when a peer has gone.
+    must_probe: bool,
+    /// When to look for silent peers, while any is waited for.
+    next_look: Option<Duration>,
+    /// The peers that we have asked to keep their payloads.
+    throttled: Vec<PeerId>,
     addr: Addr,
     settings: Settings,
     pub(crate) inject_size: usize,
@@ -88,7 +104,7 @@ pub(crate) struct Engine {
     bad_packets: u64,
 }
 
-/// What an endpoint holds at one moment. All but `bad_packets` are 0 when it has nothing to do.
+/// What an endpoint holds at one moment. All but `peers` and `bad_packets` are 0 when it has nothing to do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Usage {
@@ -104,6 +120,10 @@ pub struct Usage {
     pub posted: usize,
     /// Messages that no receive has matched.
     pub unexpected: usize,
+    /// The bytes that count against [`Settings::backlog_soft_limit`].
+    pub backlog: usize,
+    /// The peers that it has state for.
+    pub peers: usize,
     /// How many packets have been dropped as malformed or senseless.
     pub bad_packets: u64,
 }
@@ -115,6 +135,8 @@ impl Engine {
         settings.tx_size = attr.tx_size.unwrap_or(settings.tx_size).clamp(1, Settings::MAX_QUEUE);
         settings.rx_size = attr.rx_size.unwrap_or(settings.rx_size).clamp(1, Settings::MAX_QUEUE);
         settings.rx_window_size = settings.rx_window_size.max(1);
+        settings.backlog_soft_limit =
+            settings.backlog_soft_limit.min(settings.backlog_hard_limit / 2);
         let features = greet::features(caps, attr, &settings);
         let presumed = attr.homogeneous_peers.then(|| Rdma::between(features, features, true));
         Self {
@@ -128,10 +150,15 @@ impl Engine {
             responses: 0,
             rxes: Pool::apart(),
             pkes: PkePool::default(),
+            unsent: PkePool::default(),
             requests: Pool::default(),
             early: FxHashMap::default(),
             begun: FxHashMap::default(),
             due: None,
+            is_watching: false,
+            must_probe: false,
+            next_look: None,
+            throttled: Vec::new(),
             addr,
             inject_size: crate::inject_size(caps),
             features,
@@ -147,6 +174,9 @@ impl Engine {
     pub(crate) fn progress(&mut self, port: &mut Port) {
         self.peers.notice_removals();
         port.poll(self);
+        if self.is_watching {
+            self.watch(port);
+        }
         self.transmit(port);
     }
 
@@ -161,7 +191,10 @@ impl Engine {
 
     /// When it next has work, unless the device has something before.
     pub(crate) fn due(&self) -> Duration {
-        self.due.filter(|_| !self.peers.busy.is_empty()).unwrap_or(Duration::MAX)
+        let to_send = self.due.filter(|_| !self.peers.busy.is_empty());
+        let to_look =
+            (self.is_watching && self.must_probe).then(|| self.next_look.unwrap_or_default());
+        to_send.into_iter().chain(to_look).min().unwrap_or(Duration::MAX)
     }
 
     #[inline(always)]
@@ -173,10 +206,12 @@ impl Engine {
         Usage {
             txes: self.txes.len(),
             rxes: self.rxes.len(),
-            pkes: self.pkes.len(),
+            pkes: self.pkes.len() + self.unsent.len(),
             requests: self.requests.len(),
             posted: self.posted(),
             unexpected: self.matchers.iter().map(Matcher::unexpected).sum(),
+            backlog: self.backlog(),
+            peers: self.peers.len(),
             bad_packets: self.bad_packets,
         }
     }

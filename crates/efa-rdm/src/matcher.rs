@@ -175,10 +175,16 @@ impl<R, M: Copy> Matcher<R, M> {
         self.find_unexpected(pattern).map(|entry| self.remove_unexpected(entry))
     }
 
-    /// Takes the message that `is_it`, by looking at all of them.
-    pub(crate) fn withdraw(&mut self, is_it: impl Fn(&M) -> bool) -> Option<M> {
-        let entry = self.unexpected.iter().find(|(_, (_, message))| is_it(message))?.0;
-        Some(self.remove_unexpected(entry))
+    /// Takes the messages that `is_one`, by looking at all of them.
+    pub(crate) fn withdraw(&mut self, mut is_one: impl FnMut(M) -> bool) -> Vec<M> {
+        let found = self.unexpected.iter().filter(|(_, (_, message))| is_one(*message));
+        let entries: Vec<_> = found.map(|(entry, _)| entry).collect();
+        entries.into_iter().map(|entry| self.remove_unexpected(entry)).collect()
+    }
+
+    /// The source of each posted receive, which is 0 for one that names none.
+    pub(crate) fn posted_sources(&self) -> impl Iterator<Item = u32> {
+        self.posted.iter().map(|(entry, _)| self.posted_chains.key(entry).1 as u32)
     }
 
     fn remove_unexpected(&mut self, entry: usize) -> M {

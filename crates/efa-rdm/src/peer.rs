@@ -14,15 +14,18 @@ use crate::txe::{Bytes, Txe};
 use crate::wire::{self, Features, Ids, PlainEager, Receipt, Sender};
 
 /// A peer's index in its endpoint's table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct PeerId(pub(crate) u32);
 
 /// A packet that keeps the protocol going. It goes before any of the caller's.
 #[derive(Debug)]
 pub(crate) enum Control {
     Handshake,
-    /// An empty write, which any peer's device takes, and which a stranger answers with a handshake.
+    /// An empty write, which a stranger answers with a handshake.
+    AskForHandshake,
+    /// The same packet, to a peer that has fallen silent.
     Probe,
+    Throttle(u32),
     Cts(Id<Rxe>),
     /// A CTS for a read of ours.
     ReadCts(Id<Txe>),
@@ -56,6 +59,11 @@ pub(crate) struct Path {
 }
 
 impl Path {
+    /// Whether only a packet can show that the peer has gone.
+    pub(crate) fn is_probed(&self) -> bool {
+        !self.caps.finished_once_posted
+    }
+
     /// Until its handshake a peer may not know us, so it gets the whole address (section 2.2).
     pub(crate) fn choose_sender(&mut self, local: Addr, features: Option<Features>) {
         let asks = |request| features.is_none_or(|features| features.contains(request));
@@ -148,14 +156,30 @@ pub(crate) struct Peer {
     /// Sends with granted bytes to post. They go last, so a long message delays no short one.
     pub(crate) streams: VecDeque<Id<Txe>>,
     pub(crate) backoff: Backoff,
+    /// The bytes of the answers to its atomics that are in `control`.
+    pub(crate) owed: usize,
+    /// The epoch of its last THROTTLE, and that of ours.
+    pub(crate) throttled_us: u32,
+    pub(crate) throttled: u32,
+
+    /// What a device is told to remember it by. 0 once its place in the table is free.
+    pub(crate) memo: u32,
+    /// It has sent a packet since the last look for silent peers.
+    pub(crate) is_heard: bool,
+    /// A probe or a farewell to it is with the device.
+    pub(crate) is_probed: bool,
     /// Why nothing more can be sent to it.
     pub(crate) failure: Option<Error>,
+    /// It is to be told so.
+    pub(crate) is_owed_farewell: bool,
     /// Nothing more is taken from it either.
     pub(crate) is_banned: bool,
+    /// It has died, closed or said farewell, and so reads no more of our memory.
+    pub(crate) is_gone: bool,
 }
 
 impl Peer {
-    pub(crate) fn construct(addr: Addr, rdma: Rdma) -> Self {
+    pub(crate) fn construct(addr: Addr, rdma: Rdma, memo: u32) -> Self {
         Self {
             addr,
             fi_addr: FiAddr::UNKNOWN,
@@ -178,6 +202,14 @@ impl Peer {
             backoff: Backoff::default(),
             failure: None,
             is_banned: false,
+            owed: 0,
+            throttled_us: 0,
+            throttled: 0,
+            memo,
+            is_heard: false,
+            is_probed: false,
+            is_owed_farewell: false,
+            is_gone: false,
         }
     }
 
@@ -196,7 +228,20 @@ impl Peer {
     #[inline(always)]
     pub(crate) fn eager(&self, msg: &Msg) -> Option<(&Path, PlainEager)> {
         let rtm = PlainEager { msg_id: self.next_send_id, tag: msg.tag, cq_data: msg.data };
-        Some((self.free_path().filter(|_| !msg.flags.contains(Flags::DELIVERY_COMPLETE))?, rtm))
+        let is_plain = !msg.flags.contains(Flags::DELIVERY_COMPLETE) && !self.throttles();
+        Some((self.free_path().filter(|_| is_plain)?, rtm))
+    }
+
+    /// Whether it has asked us to keep payloads until they are matched.
+    #[inline(always)]
+    pub(crate) fn throttles(&self) -> bool {
+        self.throttled_us % 2 == 1
+    }
+
+    /// Whether it is known to have one of our additions. Only ours are on a device that names senders.
+    pub(crate) fn takes(&self, addition: Features) -> bool {
+        let is_ours = || self.path.as_ref().is_some_and(|path| path.caps.names_sender);
+        self.features.map_or_else(is_ours, |features| features.contains(addition))
     }
 
     /// The C provider forgets a peer whose address is removed, and needs the peer to do the same.

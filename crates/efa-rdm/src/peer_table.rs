@@ -11,10 +11,20 @@ use crate::peer::{Peer, PeerId};
 use crate::rdma::Rdma;
 use crate::wire::Sender;
 
+/// A memo is a peer's index and 1 in these bits, under bits that tell it from others at that index.
+const INDEX_BITS: u32 = 24;
+const MIN_SWEEP: usize = 64;
+
 /// An endpoint's peers. One is made when first needed, so an idle address costs nothing here.
 #[derive(Debug)]
 pub(crate) struct PeerTable {
     peers: Vec<Peer>,
+    /// Places in `peers` that can be used again.
+    vacant: Vec<PeerId>,
+    /// How many peers were ever made.
+    made: u32,
+    /// How many more can be made before it is time to look for ones that can go.
+    until_sweep: usize,
     /// A copy of the address vector, so that a send takes no lock.
     by_fi_addr: Vec<Option<PeerId>>,
     by_addr: FxHashMap<(Gid, u16, u32), PeerId>,
@@ -33,6 +43,9 @@ impl PeerTable {
     pub(crate) fn construct(av: &Av, local: Addr, presumed: Rdma) -> Self {
         Self {
             peers: Vec::new(),
+            vacant: Vec::new(),
+            made: 0,
+            until_sweep: MIN_SWEEP,
             by_fi_addr: Vec::new(),
             by_addr: FxHashMap::default(),
             by_qp: FxHashMap::default(),
@@ -128,8 +141,8 @@ impl PeerTable {
     /// The sender of a packet, if the device remembers it.
     #[inline(always)]
     pub(crate) fn recall(&self, from: &Origin<'_>, connid: Option<u32>) -> Option<PeerId> {
-        let id = from.memo.wrapping_sub(1);
-        let peer = self.peers.get(id as usize)?;
+        let id = (*from.memo % (1 << INDEX_BITS)).wrapping_sub(1);
+        let peer = self.peers.get(id as usize).filter(|peer| peer.memo == *from.memo)?;
         connid.is_none_or(|connid| connid == peer.addr.connid).then_some(PeerId(id))
     }
 
@@ -163,11 +176,46 @@ impl PeerTable {
 
     fn find_or_add(&mut self, addr: Addr) -> PeerId {
         *self.by_addr.entry(addr.id()).or_insert_with(|| {
-            let id = PeerId(self.peers.len() as u32);
-            self.peers.push(Peer::construct(addr, self.presumed));
+            let id = self.vacant.pop().unwrap_or(PeerId(self.peers.len() as u32));
+            (self.made, self.until_sweep) =
+                (self.made.wrapping_add(1), self.until_sweep.saturating_sub(1));
+            let peer = Peer::construct(addr, self.presumed, self.made << INDEX_BITS | (id.0 + 1));
+            match self.peers.get_mut(id.0 as usize) {
+                Some(place) => *place = peer,
+                None => self.peers.push(peer),
+            }
             self.by_qp.insert((addr.gid, addr.qpn), id);
             id
         })
+    }
+
+    /// Whether so many peers are new that looking at all of them costs little for each.
+    pub(crate) fn wants_sweep(&self) -> bool {
+        self.until_sweep == 0
+    }
+
+    /// The peers that are not in the address vector, and have nothing queued.
+    pub(crate) fn sweep(&mut self) -> Vec<PeerId> {
+        self.until_sweep = (self.len() / 2).max(MIN_SWEEP);
+        let mut ids: Vec<_> = self.by_addr.values().copied().collect();
+        ids.retain(|&id| !self[id].is_busy && self.fi_addr(id) == FiAddr::UNKNOWN);
+        ids.sort_unstable();
+        ids
+    }
+
+    /// Frees the place of a peer that nothing refers to.
+    pub(crate) fn forget(&mut self, id: PeerId) {
+        let vacant = Peer::construct(Addr::default(), Rdma::default(), 0);
+        let Peer { addr, .. } = std::mem::replace(&mut self[id], vacant);
+        self.by_addr.remove(&addr.id());
+        if self.by_qp.get(&(addr.gid, addr.qpn)) == Some(&id) {
+            self.by_qp.remove(&(addr.gid, addr.qpn));
+        }
+        self.vacant.push(id);
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.by_addr.len()
     }
 
     /// Gives the peer a turn to send, and returns it so that the caller can say what.

@@ -25,6 +25,8 @@ pub(crate) struct PkePool {
     /// Unused buffers by [size class](class).
     spare: Vec<Vec<Vec<u8>>>,
     spare_bytes: usize,
+    /// What the entries in use take.
+    bytes: usize,
 }
 
 /// The index and size of the class for `len` bytes. Four to each doubling waste at most a fifth.
@@ -32,6 +34,10 @@ fn class(len: usize) -> (usize, usize) {
     let last = len.max(SMALLEST) - 1;
     let shift = last.ilog2() - 2;
     (shift as usize * 4 + (last >> shift & 3), ((last >> shift) + 1) << shift)
+}
+
+fn cost(bytes: &Vec<u8>) -> usize {
+    bytes.capacity() + size_of::<Pke>()
 }
 
 impl PkePool {
@@ -43,6 +49,7 @@ impl PkePool {
         self.spare_bytes -= if spare.is_some() { size } else { 0 };
         let mut bytes = spare.unwrap_or_else(|| Vec::with_capacity(size));
         from.append_to(&mut bytes);
+        self.bytes += cost(&bytes);
         let index = self.entries.insert(Pke { bytes, offset, next: None }) as u32;
         if let Some((_, last)) = list.0 {
             self.entries[last as usize].next = Some(index);
@@ -63,6 +70,7 @@ impl PkePool {
     pub(crate) fn detach(&mut self, list: &mut PkeList) -> Option<(usize, Vec<u8>)> {
         let (first, last) = list.0?;
         let pke = self.entries.remove(first as usize);
+        self.bytes -= cost(&pke.bytes);
         list.0 = pke.next.map(|next| (next, last));
         Some((pke.offset, pke.bytes))
     }
@@ -91,6 +99,19 @@ impl PkePool {
             last_look(offset, bytes[..].into());
             self.recycle(bytes);
         }
+    }
+
+    /// How much memory the entries in use take.
+    #[inline(always)]
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// How much of that is in `list`.
+    pub(crate) fn bytes_of(&self, list: &PkeList) -> usize {
+        let entry = |index: u32| &self.entries[index as usize];
+        let first = list.0.map(|(first, _)| entry(first));
+        std::iter::successors(first, |pke| pke.next.map(entry)).map(|pke| cost(&pke.bytes)).sum()
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -22,6 +22,8 @@ pub(crate) enum Owner {
     Answer,
     /// Operations of ours wait for what it brings about.
     Question,
+    /// It only shows whether the peer is still there.
+    Probe,
     /// Nobody: if it fails, the peer has simply gone.
     Handshake,
 }

@@ -168,23 +168,28 @@ impl Txe {
         }
     }
 
-    /// The header of its next request packet, and the byte at which such packets end.
-    pub(crate) fn multi_packet(&self, id: Id<Self>, max_medium_size: usize) -> (Transfer, usize) {
+    /// The header of its next request packet, and the byte at which such packets end. One that
+    /// `is_bare` carries no bytes.
+    pub(crate) fn multi_packet(
+        &self,
+        id: Id<Self>,
+        max_medium_size: usize,
+        is_bare: bool,
+    ) -> (Transfer, usize) {
         let (msg_length, seg_offset) = (self.len as u64, self.sent as u64);
         let (send_id, receipt) = (id.to_wire(), self.awaits_answer);
         let after_read_nack = self.stage == Stage::Nacked;
         if let Some(Offer { source, runt: end, .. }) = self.offer.as_deref() {
             let runt = (*end > 0).then_some(Runt { seg_offset, runt_length: *end as u64 });
             (Transfer::LongRead { msg_length, send_id, source: *source, runt }, *end)
-        } else if self.len <= max_medium_size && !after_read_nack {
+        } else if self.len <= max_medium_size && !is_bare {
             let receipt = receipt.then_some(send_id);
             (Transfer::Medium { msg_length, seg_offset, receipt }, self.len)
         } else {
             let credit_request = CREDIT_REQUEST;
             let long =
                 Transfer::LongCts { msg_length, send_id, credit_request, receipt, after_read_nack };
-            // It has no offset, so it can carry bytes only if it is the message's first packet.
-            (long, if after_read_nack { self.sent } else { self.len })
+            (long, if is_bare { self.sent } else { self.len })
         }
     }
 
@@ -203,6 +208,10 @@ impl Txe {
         self.sent += len;
         self.requests += u32::from(is_pending);
         self.stage = if self.sent == self.len { Stage::Sent } else { next };
+    }
+
+    pub(crate) fn is_response(&self) -> bool {
+        matches!(self.op, Op::Response(_))
     }
 
     /// Whether none of it has gone to the device.

@@ -13,7 +13,7 @@ mod req;
 mod rma;
 mod rtm;
 
-pub use control::{AtomRsp, Cts, CtsData, Ids, PeerError, ReadRsp, Receipt};
+pub use control::{AtomRsp, Cts, CtsData, Ids, PeerError, ReadRsp, Receipt, Throttle};
 pub use efa_core::RmaIov;
 use efa_device::{Addr, Reader, Writer};
 use fields::{Base, Count};
@@ -85,6 +85,8 @@ pub enum Body {
     ReadNack(Ids),
     /// An operation has failed. Only for peers with [`Features::PEER_ERROR`].
     PeerError(PeerError),
+    /// Keep payloads until matched, or no longer. Only for peers with [`Features::THROTTLE`].
+    Throttle(Throttle),
     /// Request to message.
     Rtm(Rtm),
     /// Request to write.
@@ -121,6 +123,7 @@ impl Header {
             Receipt::KIND => Receipt::parse(base, packet).map(wrap(Body::Receipt)),
             Ids::READ_NACK => Ids::parse(base, packet).map(wrap(Body::ReadNack)),
             PeerError::KIND => PeerError::parse(base, packet).map(wrap(Body::PeerError)),
+            Throttle::KIND => Throttle::parse(base, packet).map(wrap(Body::Throttle)),
             kind if Rtw::has_kind(kind) => Rtw::parse(base, packet).map(wrap(Body::Rtw)),
             kind if Rtr::has_kind(kind) => Rtr::parse(base, packet).map(wrap(Body::Rtr)),
             kind if Rta::has_kind(kind) => Rta::parse(base, packet).map(wrap(Body::Rta)),
@@ -173,6 +176,7 @@ impl Emit for Body {
             Self::Receipt(body) => body.emit(sender, out),
             Self::ReadNack(ids) => ids.emit(Ids::READ_NACK, sender, out),
             Self::PeerError(body) => body.emit(sender, out),
+            Self::Throttle(body) => body.emit(sender, out),
             Self::Rtm(body) => body.emit(sender, out),
             Self::Rtw(body) => body.emit(sender, out),
             Self::Rtr(body) => body.emit(sender, out),

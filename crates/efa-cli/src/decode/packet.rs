@@ -13,6 +13,7 @@ use serde_json::Value;
 const NAMES: &[(u8, &str)] = &[
     (3, "CTS CTSDATA READRSP"),
     (7, "EOR ATOMRSP HANDSHAKE RECEIPT READ_NACK PEER_ERROR"),
+    (63, "THROTTLE"),
     (64, "EAGER_MSGRTM EAGER_TAGRTM MEDIUM_MSGRTM MEDIUM_TAGRTM LONGCTS_MSGRTM LONGCTS_TAGRTM"),
     (70, "EAGER_RTW LONGCTS_RTW SHORT_RTR LONGCTS_RTR WRITE_RTA FETCH_RTA COMPARE_RTA"),
     (128, "LONGREAD_MSGRTM LONGREAD_TAGRTM LONGREAD_RTW"),
@@ -101,6 +102,7 @@ impl Fields {
             Body::Handshake(handshake) => self.handshake(handshake),
             Body::Receipt(receipt) => put!(self, receipt: send_id msg_id),
             Body::PeerError(error) => put!(self, error: op_id ref_kind prov_errno),
+            Body::Throttle(throttle) => put!(self, throttle: epoch),
             Body::Rtm(rtm) => self.rtm(rtm),
             Body::Rtw(rtw) => self.rtw(rtw),
             Body::Rtr(rtr) => {

@@ -93,12 +93,14 @@ impl Engine {
         let connid = sender.any_connid();
         let id = self.peers.recall(&from, connid).or_else(|| self.peers.identify(&from, &sender));
         let Some(id) = id else { return self.drop_packet(&from, &"its sender is unknown") };
-        *from.memo = id.0 + 1;
-        if self.peers[id].is_banned {
-            return self.drop_packet(&from, &"its sender has failed");
-        }
+        let peer = &mut self.peers[id];
+        (*from.memo, peer.is_heard, self.is_watching) = (peer.memo, true, true);
+        if peer.failure.is_some() {
+            if !self.hear_failed(id, &body) {
+                return self.drop_packet(&from, &"its sender has failed");
+            }
         // Any first packet, even a handshake, is answered with one (section 2.1).
-        if !std::mem::replace(&mut self.peers[id].is_greeted, true) {
+        } else if !std::mem::replace(&mut peer.is_greeted, true) {
             self.peers.wake(id).control.push_back(Control::Handshake);
         }
         let result = match body.msg_id() {
@@ -110,9 +112,10 @@ impl Engine {
             Err(Bad::Stray(why)) => self.drop_packet(&from, &why),
             Err(Bad::Fatal(why)) => {
                 self.drop_packet(&from, &why);
-                self.fail_peer(id, self.peer_error(id, Fault::BAD_RESPONSE, Some(why)));
+                self.ban(id, self.peer_error(id, Fault::BAD_RESPONSE, Some(why)));
             }
         }
+        self.check_backlog(id);
     }
 
     #[inline]
@@ -130,6 +133,10 @@ impl Engine {
             Body::Eor(ids) => self.on_eor(id, ids),
             Body::ReadNack(ids) => self.on_read_nack(id, ids),
             Body::PeerError(news) => self.on_peer_error(id, news),
+            Body::Throttle(throttle) => {
+                self.on_throttle(id, throttle);
+                Ok(())
+            }
             Body::Handshake(handshake) => {
                 self.on_handshake(id, handshake);
                 Ok(())

@@ -10,7 +10,7 @@ use crate::peer::{Control, PeerId};
 use crate::pool::Id;
 use crate::request::{Owner, Request, Work};
 use crate::txe::Op;
-use crate::wire::{AtomRsp, Body, Cts, Rtw};
+use crate::wire::{AtomRsp, Body, Cts, Rtw, Throttle};
 
 impl Engine {
     pub(super) fn post_control(
@@ -21,7 +21,9 @@ impl Engine {
     ) -> Result<(), Refusal> {
         let (body, owner) = match *control {
             Control::Handshake => (Body::Handshake(self.handshake()), Owner::Handshake),
-            Control::Probe => (Body::Rtw(Rtw::probe()), Owner::Question),
+            Control::AskForHandshake => (Body::Rtw(Rtw::probe()), Owner::Question),
+            Control::Probe => (Body::Rtw(Rtw::probe()), Owner::Probe),
+            Control::Throttle(epoch) => (Body::Throttle(Throttle { epoch }), Owner::Question),
             Control::Receipt(receipt) => (Body::Receipt(receipt), Owner::Answer),
             Control::Eor(ids) => (Body::Eor(ids), Owner::Answer),
             Control::Error(news) => (Body::PeerError(news), Owner::Answer),
@@ -29,12 +31,14 @@ impl Engine {
             Control::AtomRsp(recv_id, ref old) => {
                 let Some(path) = &self.peers[id].path else { return Ok(()) };
                 let header = AtomRsp { recv_id, seg_length: old.len() as u64 };
-                return Lane::any(port, id, path).post(
+                Lane::any(port, id, path).post(
                     header,
                     &old[..],
                     Owner::Answer,
                     &mut self.requests,
-                );
+                )?;
+                self.peers[id].owed -= old.len();
+                return Ok(());
             }
             Control::Cts(rxe) => return self.post_cts(port, id, rxe.to_wire(), Owner::Rxe(rxe)),
             Control::ReadCts(txe) => {
@@ -46,7 +50,7 @@ impl Engine {
         self.post_header(port, id, body, owner)
     }
 
-    fn post_header(
+    pub(super) fn post_header(
         &mut self,
         port: &mut Port,
         id: PeerId,
@@ -93,7 +97,7 @@ impl Engine {
         else {
             return Ok(());
         };
-        let Some((_, bytes)) = self.pkes.front(&request.refused) else { return Ok(()) };
+        let Some((_, bytes)) = self.unsent.front(&request.refused) else { return Ok(()) };
         let (route, len, token) = (&path.route, bytes.len(), token.to_wire().into());
         // Only a network device hands a request back.
         let qp = port.net(route).ok_or(Refusal::Failed(Fault::BAD_ROUTE))?;
@@ -111,7 +115,7 @@ impl Engine {
             }
             Work::Read => Err(Refusal::Failed(Fault::RNR)),
         }?;
-        self.pkes.release(std::mem::take(&mut request.refused), |_, _| {});
+        self.unsent.release(std::mem::take(&mut request.refused), |_, _| {});
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! Handshakes, and what waits for one.
 
-use efa_core::Settings;
+use efa_core::{Fault, Settings};
 use efa_device::Caps;
 
 use super::Engine;
@@ -16,7 +16,9 @@ pub(super) fn features(caps: &Caps, attr: &EpAttr, settings: &Settings) -> Featu
         | Features::RUNT
         | Features::READ_NACK
         | Features::PEER_ERROR
-        | Features::RMA_ERROR;
+        | Features::RMA_ERROR
+        | Features::FAREWELL
+        | Features::THROTTLE;
     let uses_rdma = attr.use_device_rdma.unwrap_or(settings.use_device_rdma);
     features.set(Features::RDMA_READ, uses_rdma && caps.rdma_read);
     features.set(Features::RDMA_WRITE, uses_rdma && caps.rdma_write);
@@ -37,11 +39,17 @@ impl Engine {
 
     pub(super) fn ask_for_handshake(&mut self, id: PeerId) {
         if !std::mem::replace(&mut self.peers[id].is_asked, true) {
-            self.peers.wake(id).control.push_back(Control::Probe);
+            self.peers.wake(id).control.push_back(Control::AskForHandshake);
         }
     }
 
     pub(super) fn on_handshake(&mut self, id: PeerId, handshake: &Handshake) {
+        // One of ours greets a peer again only if it has forgotten it.
+        if self.peers[id].features.is_some_and(|features| features.contains(Features::FAREWELL)) {
+            self.peers[id].is_banned = true;
+            self.bury(id, self.peer_error(id, Fault::DISOWNED, None));
+            return self.bid_farewell(id);
+        }
         // The first generation of adapters does RDMA only with its own kind.
         let (is_first, ours) = (|version| version == 0xefa0, self.device_version());
         let are_alike =

@@ -7,7 +7,7 @@ use super::Engine;
 use crate::peer::Control;
 use crate::pool::Id;
 use crate::request::{Owner, Request, Work};
-use crate::txe::{Op, Txe};
+use crate::txe::Txe;
 
 impl Engine {
     #[inline(always)]
@@ -39,20 +39,34 @@ impl Engine {
                 self.requests.release(id);
                 return self.on_read_done(rxe, Err(fault));
             }
+            // A peer with no receive posted is there, and only busy.
+            Owner::Probe if fault == Fault::RNR => {
+                // It may have been the greeting before a farewell.
+                let peer = &mut self.peers[peer];
+                peer.is_greeted &= peer.failure.is_none() || peer.features.is_some();
+                return self.end_request(id, None);
+            }
+            Owner::Probe => {
+                self.bury(peer, self.peer_error(peer, fault, None));
+                return self.end_request(id, None);
+            }
             Owner::Whole(..) => true,
             // Once a peer may be fetching a buffer, its send cannot end alone.
-            Owner::Txe(txe) => self.txes.get_mut(txe).is_some_and(|txe| {
-                !matches!(txe.op, Op::Response(_)) && (txe.offer.is_none() || txe.sent == 0)
-            }),
+            Owner::Txe(txe) => self
+                .txes
+                .get_mut(txe)
+                .is_some_and(|txe| !txe.is_response() && (txe.offer.is_none() || txe.sent == 0)),
             _ => false,
         };
         if fault == Fault::RNR && !(self.reports_rnr && is_callers) {
-            self.pkes.alloc(&mut request.refused, 0, unsent);
+            self.unsent.alloc(&mut request.refused, 0, unsent);
             let peer = self.peers.wake(peer);
             peer.backoff.note_refusal();
             return peer.control.push_back(Control::Resend(id));
         }
-        let error = self.peer_error(peer, fault, None);
+        let is_stranger = fault == Fault::UNRESPONSIVE && !self.peers[peer].is_greeted;
+        let error =
+            self.peer_error(peer, if is_stranger { Fault::UNREACHABLE } else { fault }, None);
         if !(matches!(owner, Owner::Handshake) || is_callers && spares_others(fault, work)) {
             self.fail_sends(peer, error.clone());
         }
@@ -64,7 +78,7 @@ impl Engine {
         let Some(Request { peer, owner, refused, .. }) = self.requests.release(id) else { return };
         match error {
             None => self.peers[peer].backoff.note_success(),
-            Some(_) => self.pkes.release(refused, |_, _| {}),
+            Some(_) => self.unsent.release(refused, |_, _| {}),
         }
         match (owner, error) {
             (Owner::Whole(report, msg_id), error) => {
@@ -84,6 +98,14 @@ impl Engine {
             }
             (Owner::Read(rxe), _) => self.on_read_done(rxe, Ok(())),
             (Owner::Rxe(rxe), Some(error)) => self.fail_rxe(rxe, &error),
+            // Its next packet gets another.
+            (Owner::Handshake, Some(_)) => self.peers[peer].is_greeted = false,
+            (Owner::Probe, _) => {
+                self.peers[peer].is_probed = false;
+                if self.peers[peer].is_owed_farewell {
+                    self.bid_farewell(peer);
+                }
+            }
             (Owner::Rxe(_) | Owner::Answer | Owner::Question | Owner::Handshake, _) => {}
         }
     }
@@ -98,7 +120,7 @@ impl Engine {
 
     fn end_txe(&mut self, id: Id<Txe>) {
         let Some(txe) = self.txes.get_mut(id) else { return };
-        let (peer, report, is_response) = (txe.peer, txe.report, matches!(txe.op, Op::Response(_)));
+        let (peer, report, is_response) = (txe.peer, txe.report, txe.is_response());
         let (news, error) = (txe.bad_news(), txe.error.take());
         self.txes.release(id);
         news.into_iter().for_each(|news| self.tell(peer, news));

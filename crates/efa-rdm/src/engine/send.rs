@@ -96,6 +96,7 @@ impl Engine {
             return Err(Error::Again);
         }
         let txe = self.txes.alloc(txe);
+        self.is_watching = true;
         self.offer(txe);
         self.peers.wake(id).sends.push_back(txe);
         if !must_wait {

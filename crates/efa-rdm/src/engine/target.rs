@@ -178,6 +178,7 @@ impl Engine {
             }
             (Ok(()), AtomicKind::Write(receipt)) => self.acknowledge(peer, receipt),
             (Ok(()), AtomicKind::Fetch(id) | AtomicKind::Compare(id)) => {
+                self.peers[peer].owed += old.len();
                 self.peers.wake(peer).control.push_back(Control::AtomRsp(id, old));
             }
         }

@@ -36,7 +36,10 @@ fn messages_stay_in_order_as_their_ids_wrap_around() {
     let done: Vec<_> = std::iter::from_fn(|| engine.completions.pop(Side::Rx)).collect();
     assert_eq!(done.len(), COUNT);
     assert!(done.iter().all(|entry| entry.tag == entry.context as u64));
-    assert_eq!((engine.peers[peer].next_recv_id, engine.usage()), (49, Usage::default()));
+    assert_eq!(
+        (engine.peers[peer].next_recv_id, engine.usage()),
+        (49, Usage { peers: 1, ..Usage::default() })
+    );
 }
 
 #[test]

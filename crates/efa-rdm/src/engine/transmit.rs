@@ -84,11 +84,13 @@ impl Engine {
             return Turn::Later(Duration::ZERO);
         }
         for _ in 0..PACKETS_PER_TURN {
-            if self.peers[id].failure.is_some() {
-                self.abandon_queued(port, id);
-                return Turn::Done;
-            }
-            match self.post_next(port, id) {
+            let is_failed = self.peers[id].failure.is_some();
+            let posted = if is_failed {
+                self.wind_up(port, id).map(|()| false)
+            } else {
+                self.post_next(port, id)
+            };
+            match posted {
                 Ok(true) => {}
                 Ok(false) => return Turn::Done,
                 Err(Refusal::RouteFull) => return Turn::Blocked,
@@ -104,25 +106,34 @@ impl Engine {
     /// Makes the path to a peer, or fails the peer. `false` if it must be tried again.
     #[cold]
     fn connect(&mut self, port: &mut Port, id: PeerId) -> bool {
-        let peer = &mut self.peers[id];
-        match port.route_alloc(&peer.addr) {
-            Ok(route) => {
-                let mut path = Path { caps: *port.caps(&route), route, sender: Sender::default() };
-                path.choose_sender(self.addr, peer.features);
-                peer.path = Some(path);
-            }
+        match self.make_path(port, id) {
+            Ok(()) => {}
             Err(efa_device::Error::Unreachable { why, .. }) => {
                 self.fail_sends(id, self.peer_error(id, Fault::NO_QP, Some(why)));
             }
-            Err(efa_device::Error::Busy) => peer.backoff.note_refusal(),
+            Err(efa_device::Error::Busy) => self.peers[id].backoff.note_refusal(),
             // The trouble is ours and may pass. No send has begun, so failing them leaves no gap.
             Err(error) => {
-                tracing::warn!(peer = %peer.addr, "{error}");
-                peer.backoff.note_refusal();
+                tracing::warn!(peer = %self.peers[id].addr, "{error}");
+                self.peers[id].backoff.note_refusal();
                 self.fail_queued_sends(id, &Error::from(error));
             }
         }
         self.peers[id].path.is_some() || self.peers[id].failure.is_some()
+    }
+
+    pub(super) fn make_path(
+        &mut self,
+        port: &mut Port,
+        id: PeerId,
+    ) -> Result<(), efa_device::Error> {
+        let peer = &mut self.peers[id];
+        let route = port.route_alloc(&peer.addr)?;
+        let path =
+            peer.path.insert(Path { caps: *port.caps(&route), route, sender: Sender::default() });
+        path.choose_sender(self.addr, peer.features);
+        self.must_probe |= path.is_probed();
+        Ok(())
     }
 
     /// Posts the peer's most urgent packet. `false` if it has none.
@@ -155,7 +166,8 @@ impl Engine {
         let (peer_id, (peer, av)) = (txe.peer, self.peers.with_av(txe.peer));
         let Some(path) = &peer.path else { return Ok(false) };
         let (requests, settings, domain) = (&mut self.requests, &self.settings, av.domain());
-        let mut cut = Cut { port, path, id, txe, requests, settings, domain };
+        let is_throttled = peer.throttles();
+        let mut cut = Cut { port, path, id, txe, requests, settings, domain, is_throttled };
         if cut.txe.stage == Stage::New && cut.suits_adapter(self.features) {
             if peer.rdma.is_agreed {
                 cut.choose_rdma(&peer.rdma);

@@ -36,6 +36,11 @@ impl Default for Chains {
 }
 
 impl Chains {
+    /// That of an entry which is in the table.
+    pub(super) fn key(&self, entry: usize) -> Key {
+        self.nodes[entry].key
+    }
+
     /// Fibonacci hashing: the top bits of the product depend on every bit of the key.
     #[inline(always)]
     fn bucket(&self, key: Key) -> usize {

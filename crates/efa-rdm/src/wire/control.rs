@@ -209,6 +209,8 @@ impl PeerError {
     pub const MESSAGE: u32 = 1;
     /// A `ref_kind`: `op_id` is a `msg_id` of which nothing has arrived.
     pub const SKIP: u32 = 2;
+    /// Our `ref_kind`: the sender has ended all operations. An `op_id` of 0 asks for the same back.
+    pub const FAREWELL: u32 = 1 << 31;
     pub(super) const KIND: u8 = 12;
 
     pub(super) fn parse(base: Base, packet: &mut Reader<'_>) -> Parsed<Self> {
@@ -221,5 +223,27 @@ impl Emit for PeerError {
     fn emit(&self, sender: &Sender, out: &mut impl Out) {
         let connid = emit_base(Self::KIND, 0, sender, out);
         [self.op_id, self.ref_kind, self.prov_errno, connid].into_iter().for_each(|w| out.word(w));
+    }
+}
+
+/// THROTTLE, which is ours: it asks a sender to keep its payloads until they are matched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Throttle {
+    /// Counts these packets, since they may overtake each other. Odd asks, and even releases.
+    pub epoch: u32,
+}
+
+impl Throttle {
+    pub(super) const KIND: u8 = 63;
+
+    pub(super) fn parse(base: Base, packet: &mut Reader<'_>) -> Parsed<Self> {
+        Ok((Self { epoch: packet.word()? }, sender(base, packet.word()?)))
+    }
+}
+
+impl Emit for Throttle {
+    fn emit(&self, sender: &Sender, out: &mut impl Out) {
+        let connid = emit_base(Self::KIND, 0, sender, out);
+        [self.epoch, connid].into_iter().for_each(|word| out.word(word));
     }
 }

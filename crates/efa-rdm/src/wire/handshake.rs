@@ -29,6 +29,10 @@ bitflags::bitflags! {
         const UNSOLICITED_WRITE_RECV = 1 << 8;
         /// It takes PEER_ERROR.
         const PEER_ERROR = 1 << 9;
+        /// Ours: it takes THROTTLE.
+        const THROTTLE = 1 << 61;
+        /// Ours: it takes a PEER_ERROR that ends all operations, and answers it.
+        const FAREWELL = 1 << 62;
         /// Ours: it takes PEER_ERROR in place of any answer to a one-sided operation.
         const RMA_ERROR = 1 << 63;
     }

@@ -52,17 +52,24 @@ fn a_dead_senders_whole_message_is_received_and_its_long_one_fails() {
 }
 
 #[test]
-fn a_lost_packet_of_any_type_ends_its_senders_operation() {
+fn a_lost_packet_of_any_type_ends_the_operation_on_both_sides() {
     for (kind, at) in [(137, 0), (4, 0), (3, 1)] {
         let mut rig = Rig::open(2);
         let lose = Verdict::Fail(Fault::UNRESPONSIVE);
         rig.watch(move |seen| if seen.kind == kind { lose } else { Verdict::Deliver });
         rig.recv(1, LONG, Match::untagged(), 1);
         rig.send(0, LONG, to(1).delivery_complete(), 1);
-        assert!(matches!(rig.completion(at, 1).result, Err(Error::Peer(_))), "type {kind}");
-        rig.steps(50);
-        assert!(rig.done.iter().all(Vec::is_empty));
-        assert_eq!(rig.net.violations(), [""; 0]);
+        assert!(
+            [Fault::UNRESPONSIVE, Fault::UNREACHABLE].contains(&rig.fault(at, 1)),
+            "type {kind}"
+        );
+        if kind == 137 {
+            assert!(rig.eps[1].cancel(1));
+            rig.completion(1, 1);
+        } else {
+            assert_eq!(rig.fault(1 - at, 1), Fault::DISOWNED);
+        }
+        rig.finish();
     }
 }
 

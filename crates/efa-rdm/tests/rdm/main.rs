@@ -2,6 +2,7 @@
 
 mod aborts;
 mod atomics;
+mod backlog;
 mod codec;
 mod failures;
 mod forgeries;
@@ -15,6 +16,7 @@ mod refusals;
 mod rig;
 mod rma;
 mod shm;
+mod silence;
 mod traffic;
 mod transfers;
 mod violations;

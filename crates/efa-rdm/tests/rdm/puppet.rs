@@ -18,7 +18,10 @@ pub struct Puppet {
 
 impl Puppet {
     pub fn open() -> Self {
-        let rig = Rig::open(1);
+        Self::open_on(Rig::open(1))
+    }
+
+    pub fn open_on(rig: Rig) -> Self {
         let mut qp = rig.net.device().qp_open(&QpAttr::default()).unwrap();
         let route = qp.route_alloc(&rig.eps[0].addr()).unwrap();
         rig.eps[0].av().insert(qp.addr()).unwrap();

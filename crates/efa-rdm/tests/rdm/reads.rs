@@ -5,7 +5,7 @@ use efa_rdm::wire::{Body, Features, Handshake, RmaIov, RmaIovs, Rtm, Transfer};
 use efa_rdm::*;
 
 use crate::puppet::{Puppet, data, only, rtm};
-use crate::rig::{EAGER, LONG, Log, Rig, kinds, pattern, settings, sim_attr, to};
+use crate::rig::{EAGER, LONG, Log, Rig, is_idle, kinds, pattern, settings, sim_attr, to};
 
 const CTS: u8 = 3;
 const CTSDATA: u8 = 4;
@@ -112,7 +112,7 @@ fn a_receive_from_a_sender_that_died_before_the_read_fails_once() {
     assert!(matches!(rig.completion(1, 2).result, Err(Error::Peer(_))));
     rig.steps(100);
     assert!(rig.done[1].is_empty());
-    assert_eq!(rig.eps[1].usage(), Usage::default());
+    assert!(is_idle(&rig.eps[1]));
 }
 
 /// Offers a message to an endpoint whose device cannot read, and returns the answer.

@@ -242,7 +242,7 @@ pub fn kinds(rig: &mut Rig, log: &Log) -> Vec<u8> {
     kinds
 }
 
-fn is_idle(ep: &Ep) -> bool {
+pub fn is_idle(ep: &Ep) -> bool {
     let Usage { txes, rxes, pkes, requests, posted, unexpected, .. } = ep.usage();
     [txes, rxes, pkes, requests, posted, unexpected] == [0; 6]
 }
