@@ -8,6 +8,7 @@ mod layer;
 mod name;
 mod object;
 mod pair;
+mod platform;
 mod source;
 mod verb;
 
@@ -29,7 +30,7 @@ pub fn run(workspace: &Workspace) -> Result<()> {
         let directory = manifest.parent().context("a manifest has no directory")?;
         let shown = directory.strip_prefix(workspace.root()).unwrap_or(directory);
         let layers = check_manifest(workspace, package)?;
-        let names = check_crate(read_sources(&directory.join("src"))?);
+        let names = check_crate(&package.name, read_sources(&directory.join("src"))?);
         layers.iter().for_each(|finding| println!("{}", finding.render(shown)));
         names.iter().for_each(|finding| println!("{}", finding.render(&shown.join("src"))));
         count += layers.len() + names.len();
@@ -62,13 +63,14 @@ fn read_sources(src: &Path) -> Result<Vec<Source>> {
     Ok(sources)
 }
 
-fn check_crate(mut sources: Vec<Source>) -> Vec<Finding> {
+fn check_crate(package: &str, mut sources: Vec<Source>) -> Vec<Finding> {
     source::forget_test_modules(&mut sources);
     let objects = object::find(&sources);
     let mut findings = object::check(&objects);
     findings.extend(pair::check(&sources, &objects));
     findings.extend(sources.iter().flat_map(|source| name::check(source, &objects)));
     for source in &sources {
+        findings.extend(platform::check(package, source));
         exception::apply(source, &mut findings);
     }
     findings.sort();

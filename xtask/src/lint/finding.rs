@@ -17,6 +17,7 @@ pub enum Rule {
     ForbiddenVerb,
     StaticName,
     ConstName,
+    OsHome,
     Layer,
     Exception,
 }

@@ -11,7 +11,7 @@ const EP: (&str, &str) = ("ep.rs", "struct Ep; impl Ep { fn open() {} fn close(s
 #[track_caller]
 fn finds(files: &[(&str, &str)], expected: &[&str]) {
     let sources = files.iter().map(|(path, text)| Source::parse(Path::new(path), text).unwrap());
-    let found: Vec<_> = (check_crate(sources.collect()).iter())
+    let found: Vec<_> = (check_crate("efa-device", sources.collect()).iter())
         .map(|found| format!("{}:{} {}", found.path.display(), found.line, found.rule.name()))
         .collect();
     assert_eq!(found, expected, "in {files:?}");
@@ -148,6 +148,33 @@ fn exception() {
     breaks("exception", "// lint-naming: off\nfn ep_open() {}");
     let other_rule = "// lint-naming: allow(half-pair) the C name\nfn open_ep() {}";
     finds(&[("x.rs", other_rule)], &["x.rs:1 exception", "x.rs:2 object-first"]);
+}
+
+#[test]
+fn os_home() {
+    for line in [
+        "use libc::c_int;",
+        "use rustix as system;",
+        "fn f() -> ::windows_sys::core::BOOL {}",
+        "fn f() { debug!(\"{}\", nix::unistd::getpid()); }",
+        "use std::os::fd::AsFd;",
+        "use std::{io, os::unix::net};",
+        "#[cfg(unix)] fn f() {}",
+        "#![cfg(not(any(loom, target_os = \"macos\")))]",
+        "struct Y { #[cfg_attr(windows, allow(unused))] y: u8 }",
+        "const IS_GNU: bool = cfg!(target_env = \"gnu\");",
+        "cfg_select! { unix => {} _ => {} }",
+    ] {
+        breaks("os-home", line);
+        finds(&[("os.rs", line), ("os/linux/x.rs", line), ("verbs/x.rs", line)], &[]);
+        let source = || vec![Source::parse(Path::new("os.rs"), line).unwrap()];
+        assert_eq!(check_crate("efa-core", source()).len(), 1);
+        assert_eq!(check_crate("efa-ffi", source()), []);
+    }
+    passes("#[cfg(all(feature = \"verbs\", target_os = \"linux\"))] mod verbs;");
+    passes("use crate::os; use std::io; #[cfg(target_arch = \"x86_64\")] fn f() { a.windows(2); }");
+    passes("#[cfg(all(test, unix))]\nmod t {\nuse libc::fork;\n}");
+    finds(&[("x.rs", "#[test] fn t() {}\nuse libc::fork;")], &["x.rs:2 os-home"]);
 }
 
 #[test]

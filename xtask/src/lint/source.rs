@@ -1,14 +1,18 @@
 //! What one file declares, as far as the rules care.
 
 use std::mem;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
-use proc_macro2::{TokenStream, TokenTree};
+use proc_macro2::{Span, TokenStream, TokenTree};
 use syn::ext::IdentExt;
 use syn::punctuated::Punctuated;
+use syn::spanned::Spanned;
 use syn::visit::{self, Visit};
 use syn::{Attribute, Expr, GenericArgument, Ident, ImplItem, Item, Lit, Meta, Token, TraitItem};
+
+const ALL_LINES: RangeInclusive<usize> = 0..=usize::MAX;
 
 #[derive(Clone)]
 pub struct Name {
@@ -44,6 +48,7 @@ pub struct Source {
     pub exports: Vec<Name>,
     pub statics: Vec<Name>,
     pub constants: Vec<Name>,
+    pub test_lines: Vec<RangeInclusive<usize>>,
     test_modules: Vec<PathBuf>,
     in_test: bool,
 }
@@ -54,6 +59,7 @@ impl Source {
             .map_err(|error| anyhow!("line {}: {error}", error.span().start().line))?;
         let in_test = is_test(&file.attrs);
         let mut source = Self { path: path.into(), text: text.into(), in_test, ..Self::default() };
+        source.test_lines.extend(in_test.then_some(ALL_LINES));
         source.visit_file(&file);
         Ok(source)
     }
@@ -140,9 +146,10 @@ impl Source {
         }
     }
 
-    fn within(&mut self, attributes: &[Attribute], visit: impl FnOnce(&mut Self)) {
+    fn within(&mut self, span: Span, attributes: &[Attribute], visit: impl FnOnce(&mut Self)) {
         let outer = self.in_test;
         self.in_test |= is_test(attributes);
+        self.test_lines.extend(is_test(attributes).then(|| span.start().line..=span.end().line));
         visit(self);
         self.in_test = outer;
     }
@@ -150,7 +157,7 @@ impl Source {
 
 impl Visit<'_> for Source {
     fn visit_item(&mut self, item: &Item) {
-        self.within(attributes(item), |source| {
+        self.within(item.span(), attributes(item), |source| {
             match item {
                 Item::Static(item) => source.statics.push((&item.ident).into()),
                 Item::Mod(item) if source.in_test && item.content.is_none() => {
@@ -164,7 +171,7 @@ impl Visit<'_> for Source {
     }
 
     fn visit_impl_item_fn(&mut self, method: &syn::ImplItemFn) {
-        self.within(&method.attrs, |source| visit::visit_impl_item_fn(source, method));
+        self.within(method.span(), &method.attrs, |source| visit::visit_impl_item_fn(source, method));
     }
 
     fn visit_macro(&mut self, invocation: &syn::Macro) {
@@ -189,7 +196,7 @@ pub fn forget_test_modules(sources: &mut [Source]) {
     for source in sources {
         if modules.iter().any(|module| source.module().starts_with(module)) {
             let Source { path, text, statics, .. } = mem::take(source);
-            *source = Source { path, text, statics, ..Source::default() };
+            *source = Source { path, text, statics, test_lines: vec![ALL_LINES], ..Source::default() };
         }
     }
 }
@@ -213,6 +220,7 @@ fn attributes(item: &Item) -> &[Attribute] {
         Item::Struct(item) => &item.attrs,
         Item::Trait(item) => &item.attrs,
         Item::Union(item) => &item.attrs,
+        Item::Use(item) => &item.attrs,
         _ => &[],
     }
 }
