@@ -1,17 +1,15 @@
 //! `efa emu`: runs a command on emulated adapters.
 
 use std::ffi::OsString;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{MetadataExt, symlink};
-use std::os::unix::process::CommandExt;
 use std::path::{self, Path, PathBuf};
 use std::process::Command;
-use std::{env, fs, process};
+use std::{env, process};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use efa_emu::capture::Writer;
 use efa_emu::{LIBRARIES, Options, SYSFS};
+use efa_rdm::device::os;
 
 const EXAMPLES: &str = "\
 Each option but --lib can also be set as EFA_EMU_<OPTION>, such as EFA_EMU_HOST=1.
@@ -61,6 +59,11 @@ pub struct Args {
 
 /// Returns only if the command could not be started.
 pub fn run(args: &Args) -> Result<()> {
+    ensure!(
+        os::HAS_PRELOAD,
+        "the emulator runs only on Linux. Here, programs need no adapter: they use shm, or udp \
+         with FI_EFA_BACKEND=udp"
+    );
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]).envs(variables(args)?);
     let directory = loadable(directory(args)?)?;
@@ -69,7 +72,8 @@ pub fn run(args: &Args) -> Result<()> {
         preload.push(if preload.is_empty() { "" } else { ":" });
         preload.push(directory.join(library));
     }
-    let error = command.env("LD_PRELOAD", preload).env("SYSFS_PATH", directory.join(SYSFS)).exec();
+    let error =
+        os::exec(command.env("LD_PRELOAD", preload).env("SYSFS_PATH", directory.join(SYSFS)));
     _ = writeln!(io::stderr(), "error: cannot run {:?}: {error}", args.command[0]);
     // As a shell does.
     process::exit(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
@@ -129,16 +133,9 @@ fn loadable(directory: PathBuf) -> Result<PathBuf> {
     if is_plain(&directory) {
         return Ok(directory);
     }
-    let (user, mut hasher) = (fs::metadata("/proc/self")?.uid(), DefaultHasher::new());
-    directory.hash(&mut hasher);
     let temporary = Some(path::absolute(env::temp_dir())?).filter(|path| is_plain(path));
-    let link =
-        temporary.unwrap_or("/tmp".into()).join(format!("efa-emu-{user}-{:x}", hasher.finish()));
-    let made = symlink(&directory, &link);
-    let is_ours = link.symlink_metadata().is_ok_and(|link| link.uid() == user)
-        && link.read_link().is_ok_and(|target| target == directory);
-    if !is_ours {
-        made.with_context(|| format!("cannot link {} to {}", link.display(), directory.display()))?;
-    }
-    Ok(link)
+    let temporary = temporary.unwrap_or("/tmp".into());
+    os::link_privately(&directory, &temporary.join("efa-emu")).with_context(|| {
+        format!("cannot link to {} in {}", directory.display(), temporary.display())
+    })
 }

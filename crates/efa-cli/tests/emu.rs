@@ -1,5 +1,7 @@
 //! `efa emu` as a launcher. What it launches is tested by `cargo xtask fabtest emulator`.
 
+#![cfg(target_os = "linux")]
+
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;

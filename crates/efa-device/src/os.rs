@@ -1,40 +1,49 @@
-//! Everything that knows the operating system.
+//! Everything that knows the operating system, with one interface for all of them.
+//!
+//! `linux`, `macos` and `windows` each supply the same names. The first two share `unix`, and the
+//! last two share `plain`. `docs/platforms.md` says how they differ.
 
 mod bell;
-#[allow(unsafe_code)]
-mod datagram;
-#[allow(unsafe_code)]
-mod fork;
 mod host;
-mod link;
-mod listener;
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(target_os = "macos")]
 #[allow(unsafe_code)]
-mod monitor;
-mod poller;
+mod macos;
+mod message;
+mod owner;
+#[cfg(not(target_os = "linux"))]
+mod plain;
 #[allow(unsafe_code)]
 mod shared;
+#[cfg(test)]
+mod tests;
+#[cfg(unix)]
+mod unix;
+mod wait_set;
+#[cfg(windows)]
 #[allow(unsafe_code)]
-mod thread;
-mod unmap_log;
-#[allow(unsafe_code)]
-mod userfault;
-mod watch;
+mod windows;
+
+cfg_select! {
+    target_os = "linux" => { use self::{linux as system, linux as extras}; }
+    target_os = "macos" => { use self::{macos as system, plain as extras}; }
+    windows => { use self::{windows as system, plain as extras}; }
+    _ => { compile_error!("efa-device builds for Linux, macOS and Windows"); }
+}
 
 pub use bell::Bell;
-pub(crate) use datagram::{decline_datagram_details, socket_handle, take_datagram_error};
-pub use fork::Owner;
-#[cfg(feature = "verbs")]
-pub(crate) use fork::on_fork;
-mod wait_set;
-
-pub use host::{
-    descriptor_limit, host_id, is_descriptor_limit, lockable_bytes, now, pci_adapters, random,
-    sysfs_root,
+pub use extras::{Cursor, HAS_PRELOAD, Watch, Watched, exec, link_privately, lockable_bytes};
+pub(crate) use extras::{Thread, take_datagram_error, tune_datagrams};
+pub use host::{now, pci_adapters, random, sysfs_root};
+#[cfg(all(feature = "verbs", target_os = "linux"))]
+pub(crate) use linux::fork::on_fork;
+pub use message::Message;
+pub use owner::Owner;
+pub use shared::{Shareable, Shared};
+pub(crate) use system::wait_datagram;
+pub use system::{
+    Handle, Link, Listener, Poller, WaitHandle, descriptor_limit, host_id, is_descriptor_limit,
+    wait_any,
 };
-pub use link::{Link, Message};
-pub use listener::Listener;
-pub use poller::{Poller, WaitHandle, wait_any};
-pub use shared::{Handle, Shareable, Shared};
-pub(crate) use thread::Thread;
 pub use wait_set::WaitSet;
-pub use watch::{Cursor, Watch, Watched};

@@ -6,6 +6,7 @@
 //!
 //! `docs/libfabric.md` says how to load it and what it offers.
 
+#![cfg(target_os = "linux")]
 // This crate is the C boundary.
 #![allow(unsafe_code)]
 

@@ -52,7 +52,9 @@ fn scan(tokens: TokenStream, uses: &mut Vec<(usize, String)>) {
             {
                 Some(name.to_string())
             }
-            (_, ["std", ":", ":", ..]) if inside(3).contains(&"os".into()) => Some("std::os".into()),
+            (_, ["std", ":", ":", ..]) if inside(3).contains(&"os".into()) => {
+                Some("std::os".into())
+            }
             (_, ["cfg" | "cfg_select", "!", ..]) => condition(&inside(2)),
             (_, ["cfg" | "cfg_attr", ..]) => condition(&inside(1)),
             _ => None,

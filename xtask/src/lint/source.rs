@@ -171,7 +171,9 @@ impl Visit<'_> for Source {
     }
 
     fn visit_impl_item_fn(&mut self, method: &syn::ImplItemFn) {
-        self.within(method.span(), &method.attrs, |source| visit::visit_impl_item_fn(source, method));
+        self.within(method.span(), &method.attrs, |source| {
+            visit::visit_impl_item_fn(source, method)
+        });
     }
 
     fn visit_macro(&mut self, invocation: &syn::Macro) {
@@ -196,7 +198,8 @@ pub fn forget_test_modules(sources: &mut [Source]) {
     for source in sources {
         if modules.iter().any(|module| source.module().starts_with(module)) {
             let Source { path, text, statics, .. } = mem::take(source);
-            *source = Source { path, text, statics, test_lines: vec![ALL_LINES], ..Source::default() };
+            *source =
+                Source { path, text, statics, test_lines: vec![ALL_LINES], ..Source::default() };
         }
     }
 }

@@ -1,14 +1,12 @@
-//! Waking a thread that sleeps on descriptors.
+//! Waking a thread that sleeps on handles.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
-use rustix::event::{EventfdFlags, eventfd};
-
 use super::WaitHandle;
+use super::system::Event;
 
 /// A handle that any thread can make ready. Clones are the same bell.
 ///
@@ -19,20 +17,20 @@ pub struct Bell(Arc<Inner>);
 
 #[derive(Debug)]
 struct Inner {
-    event: OwnedFd,
+    event: Event,
     is_armed: AtomicBool,
 }
 
 impl Bell {
     /// Makes one that is silent and not armed.
     pub fn construct() -> io::Result<Self> {
-        let event = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let event = Event::construct()?;
         Ok(Self(Arc::new(Inner { event, is_armed: AtomicBool::new(false) })))
     }
 
     /// Silences it, and lets the next ring through.
     pub fn arm(&self) {
-        _ = rustix::io::read(&self.0.event, &mut [0; 8]);
+        self.0.event.reset();
         self.0.is_armed.store(true, SeqCst);
     }
 
@@ -46,13 +44,13 @@ impl Bell {
     #[inline]
     pub fn ring(&self) {
         if self.is_armed() && self.0.is_armed.swap(false, SeqCst) {
-            _ = rustix::io::write(&self.0.event, &1_u64.to_ne_bytes());
+            self.0.event.set();
         }
     }
 
     /// Ready from a ring until it is armed again.
     pub fn wait_handle(&self) -> WaitHandle<'_> {
-        self.0.event.as_fd()
+        self.0.event.wait_handle()
     }
 }
 

@@ -1,19 +1,10 @@
 //! Facts about this host.
 
+use std::fs;
 use std::hash::{BuildHasher, Hasher, RandomState};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
-use std::{fs, io};
-
-/// Equal in all processes that can reach each other's [`Listener`](super::Listener)s: the same boot
-/// of the same kernel, and the same network namespace.
-pub fn host_id() -> io::Result<u64> {
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?.replace('-', "");
-    let boot = u128::from_str_radix(boot.trim(), 16).map_err(io::Error::other)?;
-    Ok((boot >> 64) as u64 ^ boot as u64 ^ fs::metadata("/proc/self/ns/net")?.ino())
-}
 
 /// A number that differs between calls and between processes, forked ones too.
 pub fn random() -> u64 {
@@ -26,26 +17,6 @@ pub fn random() -> u64 {
 pub fn now() -> Duration {
     static g_start: LazyLock<Instant> = LazyLock::new(Instant::now);
     g_start.elapsed()
-}
-
-/// The error for too many open descriptors.
-pub fn descriptor_limit() -> io::Error {
-    rustix::io::Errno::MFILE.into()
-}
-
-/// Whether `error` says that the process has too many open descriptors.
-pub fn is_descriptor_limit(error: &io::Error) -> bool {
-    rustix::io::Errno::from_io_error(error) == Some(rustix::io::Errno::MFILE)
-}
-
-/// How much memory this process may register, if it has a limit.
-pub fn lockable_bytes() -> Option<usize> {
-    use rustix::process::{Resource, getrlimit};
-    use rustix::thread::{CapabilitySet, capabilities};
-
-    let is_exempt =
-        capabilities(None).is_ok_and(|has| has.effective.contains(CapabilitySet::IPC_LOCK));
-    getrlimit(Resource::Memlock).current.filter(|_| !is_exempt)?.try_into().ok()
 }
 
 /// Where sysfs is. `SYSFS_PATH` moves it, as it does for libibverbs.

@@ -3,13 +3,9 @@
 use std::io;
 use std::marker::PhantomData;
 use std::ops::{Deref, Range};
-use std::os::fd::OwnedFd;
 
-use memmap2::{MmapRaw, UncheckedAdvice};
-use rustix::fs::{self, MemfdFlags, SealFlags};
-
-/// What one process sends another so that it can map the same memory.
-pub type Handle = OwnedFd;
+use super::Handle;
+use super::system::Mapping;
 
 /// A type that can live in memory which an untrusted process also writes.
 ///
@@ -21,37 +17,29 @@ pub unsafe trait Shareable: Sync {}
 /// A `T` in shared memory. Pages take up memory only once they are touched.
 #[derive(Debug)]
 pub struct Shared<T> {
-    map: MmapRaw,
+    map: Mapping,
     content: PhantomData<T>,
 }
 
 impl<T: Shareable> Shared<T> {
-    /// Makes a zeroed `T`. `label` shows in `/proc/PID/maps`.
+    /// Makes a zeroed `T`. On Linux `label` shows in `/proc/PID/maps`.
     pub fn construct(label: &str) -> io::Result<(Self, Handle)> {
-        let handle = fs::memfd_create(label, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-        fs::ftruncate(&handle, size_of::<T>() as u64)?;
-        fs::fcntl_add_seals(&handle, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        let handle = Mapping::make(label, size_of::<T>())?;
         Ok((Self::map(&handle)?, handle))
     }
 
     /// Maps what another process made.
     pub fn map(handle: &Handle) -> io::Result<Self> {
-        // Without the seal its maker could shrink it, and the next access would kill this process.
-        let sealed = fs::fcntl_get_seals(handle)?.contains(SealFlags::SHRINK);
-        let map = MmapRaw::map_raw(handle)?;
-        if !sealed || map.len() != size_of::<T>() {
-            return Err(io::Error::other("the shared memory has the wrong size or no seal"));
-        }
-        Ok(Self { map, content: PhantomData })
+        Ok(Self { map: Mapping::construct(handle, size_of::<T>())?, content: PhantomData })
     }
 
-    /// Gives the pages in `bytes` back to the system. They read as zero afterwards.
+    /// Gives the whole pages within `bytes` back to the system. Their content is lost.
     pub fn discard(&self, bytes: Range<usize>) -> io::Result<()> {
         assert!(bytes.start <= bytes.end && bytes.end <= size_of::<T>());
-        // SAFETY: the range is inside the mapping, and a `Shareable` may change at any moment.
-        unsafe {
-            self.map.unchecked_advise_range(UncheckedAdvice::Remove, bytes.start, bytes.len())
-        }
+        let page = Mapping::page_size();
+        let pages = bytes.start.next_multiple_of(page)..bytes.end / page * page;
+        // SAFETY: the pages are inside the mapping, and a `Shareable` may change at any moment.
+        if pages.is_empty() { Ok(()) } else { unsafe { self.map.discard(pages) } }
     }
 }
 

@@ -1,27 +1,25 @@
 //! Many things to sleep on, behind one handle.
 
 use std::io;
-use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
-
+use super::system::Timer;
 use super::{Owner, Poller, WaitHandle, wait_any};
 
 /// Ready while any handle that it watches is, and once its timer has run out.
 #[derive(Debug)]
 pub struct WaitSet {
     poller: Poller,
-    timer: OwnedFd,
+    timer: Timer,
     owner: Owner,
 }
 
 impl WaitSet {
     /// Watches nothing yet.
     pub fn construct() -> io::Result<Self> {
-        let timer = time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
+        let timer = Timer::construct()?;
         let poller = Poller::construct()?;
-        poller.watch(&timer, 0)?;
+        poller.watch(timer.wait_handle(), 0)?;
         Ok(Self { poller, timer, owner: Owner::default() })
     }
 
@@ -40,12 +38,11 @@ impl WaitSet {
         }
     }
 
-    /// Sets the timer anew. [`Duration::MAX`] stops it.
+    /// Sets the timer anew, and forgets handles that were ready. Call it before each sleep.
+    /// [`Duration::MAX`] stops the timer.
     pub fn set_timer(&self, after: Duration) {
-        // Zero would stop it too.
-        let it_value = after.max(Duration::from_nanos(1)).try_into().unwrap_or_default();
-        let once = Itimerspec { it_interval: Timespec::default(), it_value };
-        _ = time::timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once);
+        self.timer.set(after);
+        self.poller.refresh();
     }
 
     /// Sleeps until it is ready, a signal arrives or `timeout` has passed.

@@ -17,7 +17,7 @@ impl ShmDevice {
     pub fn open() -> Result<Self, Error> {
         let attr =
             DeviceAttr { name: "shm".to_owned(), backend: Backend::Shm, caps: CAPS, adapter: None };
-        Ok(Self { attr, host: os::host_id().map_err(Error::os("identify this host from /proc"))? })
+        Ok(Self { attr, host: os::host_id().map_err(Error::os("identify this host"))? })
     }
 
     /// Closes it, as dropping does.

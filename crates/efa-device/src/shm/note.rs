@@ -51,11 +51,11 @@ pub(super) fn send_wake(link: &Link) {
     let _ = link.send(&[WAKE], None);
 }
 
-pub(super) fn recv(link: &Link) -> Option<Note> {
+pub(super) fn recv(link: &mut Link) -> Option<Note> {
     parse(|bytes| link.recv(bytes))
 }
 
-pub(super) fn peek(link: &Link) -> Option<Note> {
+pub(super) fn peek(link: &mut Link) -> Option<Note> {
     parse(|bytes| link.peek(bytes))
 }
 

@@ -57,7 +57,7 @@ impl Outbound {
 
     /// Takes what the reader has sent. `false` if it has gone.
     pub(super) fn read_notes(&mut self) -> bool {
-        while let Some(note) = note::recv(&self.link) {
+        while let Some(note) = note::recv(&mut self.link) {
             match note {
                 Note::Doorbell { button, doorbell } => {
                     self.doorbell = Shared::map(&doorbell).ok().map(|doorbell| (doorbell, button));

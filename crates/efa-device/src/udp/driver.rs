@@ -104,8 +104,8 @@ impl Driver {
         self.serve(start, Haste::Now);
         while !self.transport.has_left() && now() < start + FAREWELL {
             let until = self.transport.due().min(start + FAREWELL);
-            let handle = os::socket_handle(&self.socket.socket);
-            os::wait_any([handle], Duration::from_nanos(until.saturating_sub(now())));
+            let left = Duration::from_nanos(until.saturating_sub(now()));
+            os::wait_datagram(&self.socket.socket, None, left);
             self.tend(now(), Haste::Now);
         }
     }

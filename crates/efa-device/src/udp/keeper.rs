@@ -113,8 +113,10 @@ impl Desk {
     fn run(&self, socket: &UdpSocket) {
         let mut duty = Some(Duration::MAX);
         while !self.must_stop.load(SeqCst) {
-            let socket = duty.map(|_| os::socket_handle(socket));
-            os::wait_any(socket.into_iter().chain([self.bell.wait_handle()]), duty.unwrap_or(TICK));
+            match (duty, self.bell.wait_handle()) {
+                (Some(time), bell) => os::wait_datagram(socket, Some(bell), time),
+                (None, bell) => os::wait_any([bell], TICK),
+            }
             // A ring that arming swallows was for something that shows below.
             self.bell.arm();
             duty = self.take_turn();

@@ -30,8 +30,7 @@ impl Socket {
         // It works without any of these, if more slowly.
         _ = state.set_recv_buffer_size((&socket).into(), KERNEL_BUFFER);
         _ = state.set_send_buffer_size((&socket).into(), KERNEL_BUFFER);
-        _ = state.enable_transport_errors((&socket).into());
-        os::decline_datagram_details(&socket);
+        os::tune_datagrams(&socket, &state);
         Ok(Self { socket: Arc::new(socket), state, bounced: Vec::new() })
     }
 

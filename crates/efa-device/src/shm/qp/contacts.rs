@@ -70,7 +70,7 @@ impl ShmQp {
         }
         self.ready_keys = keys;
         // A peer may have sent its only ring just before it went, and those packets count.
-        if newcomers || !self.lost.is_empty() {
+        if newcomers || self.is_at_limit || !self.lost.is_empty() {
             self.accept();
             if !self.is_at_limit {
                 self.pace.hurry();
@@ -83,7 +83,7 @@ impl ShmQp {
     }
 
     fn read_inbound_notes(&mut self, index: usize) {
-        while let Some(note) = note::recv(&self.inbound[index].link) {
+        while let Some(note) = note::recv(&mut self.inbound[index].link) {
             if !matches!(note, Note::Wake) {
                 return self.lost.push(self.inbound[index].from);
             }
@@ -112,7 +112,7 @@ impl ShmQp {
 
     /// Makes an inbound ring of a stranger that has said hello, and drops one that said otherwise.
     fn admit(&mut self, stranger: usize) -> Result<(), Error> {
-        let hello = match self.strangers.get(stranger).and_then(note::peek) {
+        let hello = match self.strangers.get_mut(stranger).and_then(note::peek) {
             None => return Ok(()),
             Some(Note::HelloWithoutRing) => {
                 return Err(Error::os("take its ring")(os::descriptor_limit()));
@@ -130,10 +130,10 @@ impl ShmQp {
             },
             Some(_) => None,
         };
-        let link = self.strangers.remove(stranger);
+        let mut link = self.strangers.remove(stranger);
         self.poller.unwatch(&link);
         if let Some((from, may_sleep, ring)) = hello {
-            note::recv(&link);
+            note::recv(&mut link);
             let reader = RingReader::construct(&ring, self.may_sleep, may_sleep);
             let key = Source::Inbound(self.inbound.vacant_key()).into();
             let watching = self.poller.watch(&link, key);

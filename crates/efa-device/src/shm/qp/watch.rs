@@ -58,6 +58,7 @@ impl ShmQp {
     pub(super) fn prepare_to_sleep(&mut self) -> bool {
         self.is_armed = true;
         self.pace.hurry();
+        self.poller.refresh();
         for &index in &self.watched {
             self.inbound[index].offer_doorbell(button(index), &self.doorbell_handle);
             self.inbound[index].set_watching(false);

@@ -1,22 +1,17 @@
-//! What a UDP socket needs beyond quinn-udp. A system may do nothing for the last two.
+//! What a UDP socket needs beyond quinn-udp.
 
 use std::io;
 use std::mem::{self, size_of};
 use std::net::{SocketAddr, UdpSocket};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsRawFd;
 
+use quinn_udp::UdpSocketState;
 use socket2::SockAddr;
 
-use super::WaitHandle;
-
-/// Ready while `socket` has something to read.
-pub(crate) fn socket_handle(socket: &UdpSocket) -> WaitHandle<'_> {
-    socket.as_fd()
-}
-
-/// Turns off what quinn-udp asks to be told about each datagram, and we do not read. Time stamps
-/// would cost every packet of the host.
-pub(crate) fn decline_datagram_details(socket: &UdpSocket) {
+/// Turns on the queue of errors. Turns off what quinn-udp asks to be told about each datagram, and
+/// we do not read: time stamps would cost every packet of the host.
+pub(crate) fn tune_datagrams(socket: &UdpSocket, state: &UdpSocketState) {
+    _ = state.enable_transport_errors(socket.into());
     for (level, name) in [
         (libc::SOL_SOCKET, libc::SO_TIMESTAMPNS),
         (libc::IPPROTO_IP, libc::IP_RECVTOS),

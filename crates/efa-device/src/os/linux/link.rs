@@ -1,19 +1,18 @@
 //! A control channel between two processes of the same user.
 
-use std::io::{self, IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::io::Errno;
 use rustix::net::{
-    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
+    self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
 
 use super::Handle;
+use crate::os::Message;
+use crate::os::unix::{recv_with_handle, send_with_handle};
 
 pub(super) const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
-const ONE_HANDLE: usize = rustix::cmsg_space!(ScmRights(1));
 
 pub(super) fn socket() -> io::Result<OwnedFd> {
     Ok(net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?)
@@ -23,17 +22,6 @@ pub(super) fn socket() -> io::Result<OwnedFd> {
 /// went. It never blocks.
 #[derive(Debug)]
 pub struct Link(OwnedFd);
-
-/// What [`Link::recv`] found.
-#[derive(Debug)]
-pub enum Message {
-    /// Nothing yet.
-    None,
-    /// A message of this length, perhaps with a handle.
-    Some(usize, Option<Handle>),
-    /// The other end has gone, and all its messages have been read.
-    End,
-}
 
 impl Link {
     /// Connects to the [`Listener`](super::Listener) on `name`, which need not be accepting.
@@ -56,13 +44,7 @@ impl Link {
     /// Sends a message, which must not be empty. `WouldBlock` means that too many messages or
     /// handles are unread.
     pub fn send(&self, bytes: &[u8], handle: Option<&Handle>) -> io::Result<()> {
-        let handle = handle.map(AsFd::as_fd);
-        let mut space = [MaybeUninit::uninit(); ONE_HANDLE];
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        if handle.is_some() {
-            control.push(SendAncillaryMessage::ScmRights(handle.as_slice()));
-        }
-        match net::sendmsg(&self.0, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL) {
+        match send_with_handle(&self.0, bytes, handle, SendFlags::NOSIGNAL) {
             Ok(_) => Ok(()),
             Err(Errno::TOOMANYREFS) => Err(io::ErrorKind::WouldBlock.into()),
             Err(error) => Err(error.into()),
@@ -70,28 +52,19 @@ impl Link {
     }
 
     /// Takes the next message, cut to the length of `bytes`.
-    pub fn recv(&self, bytes: &mut [u8]) -> Message {
+    pub fn recv(&mut self, bytes: &mut [u8]) -> Message {
         self.read(bytes, RecvFlags::empty())
     }
 
     /// As [`recv`](Self::recv), but leaves the message. At the descriptor limit a message comes
     /// without its handle, which `recv` would lose for good.
-    pub fn peek(&self, bytes: &mut [u8]) -> Message {
+    pub fn peek(&mut self, bytes: &mut [u8]) -> Message {
         self.read(bytes, RecvFlags::PEEK)
     }
 
     fn read(&self, bytes: &mut [u8], flags: RecvFlags) -> Message {
-        let mut space = [MaybeUninit::uninit(); ONE_HANDLE];
-        let mut control = RecvAncillaryBuffer::new(&mut space);
-        let flags = flags | RecvFlags::CMSG_CLOEXEC;
-        match net::recvmsg(&self.0, &mut [IoSliceMut::new(bytes)], &mut control, flags) {
-            Ok(message) if message.bytes > 0 => {
-                let handle = control.drain().find_map(|message| match message {
-                    RecvAncillaryMessage::ScmRights(mut handles) => handles.next(),
-                    _ => None,
-                });
-                Message::Some(message.bytes, handle)
-            }
+        match recv_with_handle(&self.0, bytes, flags | RecvFlags::CMSG_CLOEXEC) {
+            Ok((len @ 1.., handle)) => Message::Some(len, handle),
             Err(Errno::AGAIN | Errno::INTR) => Message::None,
             // Reported once, ahead of the messages, if the other end left some of ours unread.
             Err(Errno::CONNRESET) => self.read(bytes, flags),

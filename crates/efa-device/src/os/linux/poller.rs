@@ -2,21 +2,11 @@
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::time::Duration;
+use std::os::fd::{AsFd, OwnedFd};
 
-use rustix::event::{self, PollFd, PollFlags, Timespec, epoll};
+use rustix::event::{Timespec, epoll};
 
-/// Something to sleep on: a descriptor that becomes readable.
-pub type WaitHandle<'a> = BorrowedFd<'a>;
-
-/// Sleeps until one of `handles` is ready, a signal arrives or `timeout` has passed.
-pub fn wait_any<'a>(handles: impl IntoIterator<Item = WaitHandle<'a>>, timeout: Duration) {
-    let watch = |handle| PollFd::from_borrowed_fd(handle, PollFlags::IN);
-    let mut handles: smallvec::SmallVec<[_; 4]> = handles.into_iter().map(watch).collect();
-    // Waking early is always allowed, so an error needs no handling.
-    let _ = event::poll(&mut handles, Timespec::try_from(timeout).ok().as_ref());
-}
+use super::WaitHandle;
 
 /// Says which of many listeners and links have something to read.
 #[derive(Debug)]
@@ -45,6 +35,10 @@ impl Poller {
             keys.extend(events.iter().map(|event| event.data.u64()));
         }
     }
+
+    /// Its handle is never ready for a source that no longer is.
+    #[inline]
+    pub(crate) fn refresh(&self) {}
 
     /// Ready while any source is.
     pub fn wait_handle(&self) -> WaitHandle<'_> {

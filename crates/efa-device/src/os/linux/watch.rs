@@ -10,9 +10,9 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::monitor::{self, Monitor};
-use super::now;
 use super::unmap_log::EVERYTHING;
 use super::userfault::Standing;
+use crate::os::now;
 
 /// How long a check waits for other threads' unmapping to pause.
 const PATIENCE: Duration = Duration::from_millis(2);

@@ -18,9 +18,10 @@ use std::{io, ptr, thread};
 use memmap2::{MmapMut, UncheckedAdvice};
 use rustix::event::{self, EventfdFlags, PollFd, PollFlags};
 
-use super::fork::{Owner, on_fork};
+use super::fork::on_fork;
 use super::unmap_log::UnmapLog;
 use super::userfault::{Standing, Userfault};
+use crate::os::Owner;
 
 type Locked = MutexGuard<'static, Option<Running>>;
 

@@ -1,24 +1,6 @@
-//! What a `fork` means for objects that a child shares with its parent.
+//! Hooks around `fork`.
 
 use std::io;
-
-/// The process that made something. A forked child has a copy, and must leave the original alone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Owner(u32);
-
-impl Default for Owner {
-    /// This process.
-    fn default() -> Self {
-        Self(std::process::id())
-    }
-}
-
-impl Owner {
-    /// `false` in a forked child. It costs a system call.
-    pub fn is_this_process(self) -> bool {
-        self == Self::default()
-    }
-}
 
 /// Has each `fork` call `before`, and then `in_parent` or `in_child`, until the library is unloaded.
 ///

@@ -1,0 +1,38 @@
+//! Linux: epoll to wait on, abstract Unix sockets for links, and sealed memfds for shared memory.
+
+#[allow(unsafe_code)]
+mod datagram;
+mod event;
+#[allow(unsafe_code)]
+pub(super) mod fork;
+mod host;
+mod launch;
+mod link;
+mod listener;
+#[allow(unsafe_code)]
+mod mapping;
+#[allow(unsafe_code)]
+mod monitor;
+mod poller;
+#[allow(unsafe_code)]
+mod thread;
+mod timer;
+mod unmap_log;
+#[allow(unsafe_code)]
+mod userfault;
+mod watch;
+
+pub(crate) use datagram::{take_datagram_error, tune_datagrams};
+pub(super) use event::Event;
+pub use host::{host_id, lockable_bytes};
+pub use launch::{HAS_PRELOAD, exec, link_privately};
+pub use link::Link;
+pub use listener::Listener;
+pub(super) use mapping::Mapping;
+pub use poller::Poller;
+pub(crate) use thread::Thread;
+pub(super) use timer::Timer;
+pub use watch::{Cursor, Watch, Watched};
+
+pub(crate) use super::unix::wait_datagram;
+pub use super::unix::{Handle, WaitHandle, descriptor_limit, is_descriptor_limit, wait_any};

@@ -1,0 +1,30 @@
+//! A time to sleep until.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
+
+use super::WaitHandle;
+
+/// Ready from when it runs out until it is set again.
+#[derive(Debug)]
+pub struct Timer(OwnedFd);
+
+impl Timer {
+    pub fn construct() -> io::Result<Self> {
+        Ok(Self(time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?))
+    }
+
+    pub fn set(&self, after: Duration) {
+        // Zero stops it, which is right only for a time too far off to express.
+        let it_value = after.max(Duration::from_nanos(1)).try_into().unwrap_or_default();
+        let once = Itimerspec { it_interval: Timespec::default(), it_value };
+        _ = time::timerfd_settime(&self.0, TimerfdTimerFlags::empty(), &once);
+    }
+
+    pub fn wait_handle(&self) -> WaitHandle<'_> {
+        self.0.as_fd()
+    }
+}

@@ -1,0 +1,47 @@
+//! No other system reports unmapped memory, and none has an adapter whose registrations would be
+//! worth keeping.
+
+use std::io;
+use std::ops::Range;
+
+/// Would report ranges that were unmapped. This system cannot make one.
+#[derive(Debug)]
+pub struct Watch(Never);
+
+/// How far one reader has come in the reports.
+#[derive(Debug, Default)]
+pub struct Cursor(());
+
+/// The pages of a range that is being watched.
+#[derive(Clone, Debug)]
+pub struct Watched(Never);
+
+#[derive(Clone, Debug)]
+enum Never {}
+
+impl Watch {
+    /// It always fails.
+    pub fn construct() -> io::Result<Self> {
+        Err(io::Error::new(io::ErrorKind::Unsupported, "only Linux reports unmapped memory"))
+    }
+
+    /// Whether anything is watched.
+    pub fn is_live(&self) -> bool {
+        match self.0 {}
+    }
+
+    /// Watches a range.
+    pub fn add(&self, _: &Range<usize>) -> io::Result<Watched> {
+        match self.0 {}
+    }
+
+    /// Whether it is still watched.
+    pub fn confirms(&self, watched: &Watched) -> bool {
+        match watched.0 {}
+    }
+
+    /// Reports what has lost its pages.
+    pub fn drain(&self, _: &mut Cursor, _: impl FnMut(Range<usize>)) {
+        match self.0 {}
+    }
+}
