@@ -18,20 +18,29 @@ pub(super) const MAX_READ: usize = 1 << 16;
 #[derive(Debug)]
 pub(super) struct Socket {
     pub(super) socket: Arc<UdpSocket>,
-    state: UdpSocketState,
+    /// `None` if the system refuses one of quinn-udp's options, as Wine does.
+    offload: Option<UdpSocketState>,
     /// Addresses at which, as their hosts have reported, nothing listens.
     pub(super) bounced: Vec<SocketAddr>,
 }
 
 impl Socket {
     pub(super) fn construct(ip: IpAddr) -> io::Result<Self> {
-        let socket = UdpSocket::bind((ip, 0))?;
-        let state = UdpSocketState::new((&socket).into())?;
-        // It works without any of these, if more slowly.
-        _ = state.set_recv_buffer_size((&socket).into(), KERNEL_BUFFER);
-        _ = state.set_send_buffer_size((&socket).into(), KERNEL_BUFFER);
-        os::tune_datagrams(&socket, &state);
-        Ok(Self { socket: Arc::new(socket), state, bounced: Vec::new() })
+        let mut socket = UdpSocket::bind((ip, 0))?;
+        let offload = UdpSocketState::new((&socket).into());
+        match &offload {
+            Ok(state) => os::tune_datagrams(&socket, state),
+            Err(error) => {
+                tracing::info!("udp moves one datagram at a time: {error}");
+                // The first may have been left half set up, and join datagrams.
+                socket = UdpSocket::bind((ip, 0))?;
+                socket.set_nonblocking(true)?;
+            }
+        }
+        // It works without these, if more slowly.
+        _ = SockRef::from(&socket).set_recv_buffer_size(KERNEL_BUFFER);
+        _ = SockRef::from(&socket).set_send_buffer_size(KERNEL_BUFFER);
+        Ok(Self { socket: Arc::new(socket), offload: offload.ok(), bounced: Vec::new() })
     }
 
     /// Reads one or more datagrams of one sender, if any have come.
@@ -40,7 +49,14 @@ impl Socket {
         buffer: &'a mut [u8],
     ) -> Option<(SocketAddr, impl Iterator<Item = &'a [u8]> + use<'a>)> {
         let mut meta = [RecvMeta::default()];
-        match self.state.recv((&*self.socket).into(), &mut [IoSliceMut::new(buffer)], &mut meta) {
+        let result = match &self.offload {
+            Some(it) => it.recv((&*self.socket).into(), &mut [IoSliceMut::new(buffer)], &mut meta),
+            None => self.socket.recv_from(buffer).map(|(len, from)| {
+                (meta[0].addr, meta[0].len, meta[0].stride) = (from, len, len);
+                1
+            }),
+        };
+        match result {
             Ok(_) => {}
             Err(error) if error.kind() == ErrorKind::WouldBlock => return None,
             // It concerns an earlier send, and counts as an empty datagram.
@@ -70,14 +86,18 @@ impl Socket {
             None => {
                 SockRef::from(&*self.socket).send_to_vectored(&burst.slices(), &to.into()).map(drop)
             }
-            Some(bytes) if bytes.len() <= stride => self.socket.send_to(bytes, to).map(drop),
-            Some(bytes) => {
-                bytes.chunks(stride * self.state.max_gso_segments()).try_for_each(|contents| {
+            Some(bytes)
+                if let Some(offload) = self.offload.as_ref().filter(|_| bytes.len() > stride) =>
+            {
+                bytes.chunks(stride * offload.max_gso_segments()).try_for_each(|contents| {
                     let (segment_size, ecn, src_ip) = (Some(stride), None, None);
                     let transmit =
                         Transmit { destination: to, ecn, contents, segment_size, src_ip };
-                    self.state.try_send((&*self.socket).into(), &transmit)
+                    offload.try_send((&*self.socket).into(), &transmit)
                 })
+            }
+            Some(bytes) => {
+                bytes.chunks(stride).try_for_each(|one| self.socket.send_to(one, to).map(drop))
             }
         }
     }
