@@ -60,7 +60,7 @@ impl Engine {
         peer.control.push_back(Control::Throttle(peer.throttled));
     }
 
-    pub(super) fn release_throttled(&mut self) {
+    pub(super) fn end_throttling(&mut self) {
         if !self.throttled.is_empty() && self.backlog() <= self.settings.backlog_soft_limit / 2 {
             std::mem::take(&mut self.throttled).into_iter().for_each(|id| self.toggle_throttle(id));
         }

@@ -16,7 +16,7 @@ impl Engine {
         if self.peers.wants_sweep() {
             self.sweep();
         }
-        self.release_throttled();
+        self.end_throttling();
         if !self.must_probe || self.txes.len() + self.rxes.len() + self.early.len() == 0 {
             // A first path is made only after this, and may be one to probe.
             let is_undecided = !self.must_probe && !self.peers.busy.is_empty();
