@@ -149,14 +149,11 @@ impl Cut<'_> {
     }
 
     fn atomic(&mut self, next_msg_id: &mut u32) -> Result<(), Refusal> {
-        let Op::Atomic { target, atomic, ref operands, fetches } = self.txe.op else {
+        let Op::Atomic { atomic, fetches, request: Some((target, ref operands)) } = self.txe.op
+        else {
             return Ok(());
         };
-        let kind = match (fetches, atomic.op.has_compare()) {
-            (true, true) => AtomicKind::Compare(self.id.to_wire()),
-            (true, false) => AtomicKind::Fetch(self.id.to_wire()),
-            (false, _) => AtomicKind::Write(self.txe.receipt(self.id)),
-        };
+        let kind = AtomicKind::of(atomic.op, fetches, self.txe.receipt(self.id));
         let (msg_id, datatype, op) = (*next_msg_id, atomic.datatype as u32, atomic.op as u32);
         let rta = Rta { msg_id, target, datatype, op, kind, cq_data: self.txe.cq_data };
         let mut lane = Lane::any(self.port, self.txe.peer, self.path);

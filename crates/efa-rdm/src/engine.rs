@@ -6,7 +6,7 @@
 //!
 //! | Aspect | Job |
 //! |---|---|
-//! | `send`, `recv`, `rma` | the caller's operations |
+//! | `send`, `recv`, `rma`, `atomic` | the caller's operations |
 //! | `arrive` | who sent a packet, and putting messages and atomics in order |
 //! | `greet` | handshakes, and what waits for one |
 //! | `deliver` | from a message's first packet to its completion |
@@ -23,6 +23,7 @@
 mod abort;
 mod answer;
 mod arrive;
+mod atomic;
 mod backlog;
 mod control;
 mod deliver;
@@ -214,6 +215,11 @@ impl Engine {
             peers: self.peers.len(),
             bad_packets: self.bad_packets,
         }
+    }
+
+    #[inline(always)]
+    fn has_tx_room(&self) -> bool {
+        self.txes.len() - self.responses < self.settings.tx_size
     }
 
     #[inline(always)]

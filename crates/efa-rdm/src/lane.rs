@@ -33,6 +33,22 @@ impl Load for &[u8] {
     }
 }
 
+/// An atomic's operands, and the values that it compares.
+impl Load for [&[Iov]; 2] {
+    #[inline(always)]
+    fn size(&self) -> usize {
+        self[0].total() + self[1].total()
+    }
+
+    #[inline(always)]
+    fn copy_out(self, to: &mut Writer<'_>) {
+        self[0].copy_out(0, usize::MAX, to);
+        if !self[1].is_empty() {
+            self[1].copy_out(0, usize::MAX, to);
+        }
+    }
+}
+
 /// Memory that a peer reads, with an offset and a length.
 impl Load for (&Granted<'_>, usize, usize) {
     fn size(&self) -> usize {

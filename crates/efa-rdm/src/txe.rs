@@ -59,8 +59,9 @@ pub(crate) enum Op {
     Write(RmaIovs),
     /// Fills them from there.
     Read(RmaIovs, Inflow),
-    /// Sends the operands, and fills them with the old values if it `fetches`.
-    Atomic { target: RmaIovs, atomic: Atomic, operands: Bytes, fetches: bool },
+    /// Fills them with the old values, if it `fetches`. Its target and operands are here unless
+    /// its packet went at once.
+    Atomic { atomic: Atomic, fetches: bool, request: Option<(RmaIovs, Bytes)> },
     /// It has none, and answers a peer's read of these ranges of ours.
     Response(RmaIovs),
 }

@@ -20,8 +20,8 @@ use fields::{Base, Count};
 pub(crate) use fields::{Emit, Out};
 pub use handshake::{Features, Handshake};
 pub use req::RmaIovs;
-pub(crate) use rma::PlainWrite;
 pub use rma::{AtomicKind, Rta, Rtr, Rtw, WriteTransfer};
+pub(crate) use rma::{PlainAtomic, PlainWrite};
 pub(crate) use rtm::PlainEager;
 pub use rtm::{Rtm, Runt, Transfer};
 

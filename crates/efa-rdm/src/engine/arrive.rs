@@ -9,7 +9,7 @@ use crate::msg::Envelope;
 use crate::peer::{Control, PeerId};
 use crate::pool::Id;
 use crate::recv::Recv;
-use crate::wire::{Body, Header, PlainEager, PlainWrite, Sender};
+use crate::wire::{AtomRsp, Body, Header, PlainEager, PlainWrite, Sender};
 
 /// Why a well-formed packet is dropped.
 pub(super) enum Bad {
@@ -79,8 +79,28 @@ impl Engine {
     #[inline(never)]
     fn receive(&mut self, from: Origin<'_>, packet: Reader<'_>) {
         if self.store_at_once(&from, packet).is_none() {
+            self.receive_atomic(from, packet);
+        }
+    }
+
+    /// An atomic's round trip is all latency, so both its packets have a short way too.
+    #[inline(never)]
+    fn receive_atomic(&mut self, from: Origin<'_>, packet: Reader<'_>) {
+        if self
+            .apply_at_once(&from, packet)
+            .or_else(|| self.fetched_at_once(&from, packet))
+            .is_none()
+        {
             self.receive_any(from, packet);
         }
+    }
+
+    /// An answer that is refused changes nothing, and is refused again, with its reason.
+    #[inline(always)]
+    fn fetched_at_once(&mut self, from: &Origin<'_>, mut packet: Reader<'_>) -> Option<()> {
+        let (answer, connid) = AtomRsp::parse_alone(&mut packet)?;
+        let id = self.peers.recall(from, connid).filter(|&id| self.peers[id].failure.is_none())?;
+        self.on_atom_rsp(id, &answer, packet).ok()
     }
 
     #[inline(never)]

@@ -1,15 +1,14 @@
-//! The caller's writes, reads and atomics.
+//! The caller's writes and reads.
 
 use efa_core::{Error, Flags, Iov, Iovs, Msg, RmaIov};
-use efa_device::{Port, Writer};
+use efa_device::Port;
 
+use super::Engine;
 use super::send::Whole;
-use super::{Engine, check_count};
-use crate::AtomicIovs;
 use crate::inflow::Inflow;
 use crate::rdma::{Local, Transfer};
 use crate::request::Owner;
-use crate::txe::{Bytes, Op, Report};
+use crate::txe::{Op, Report};
 use crate::wire::{PlainWrite, RmaIovs};
 
 const WRITE: Flags = Flags::RMA.union(Flags::WRITE);
@@ -68,9 +67,17 @@ impl Engine {
         }
         let header = PlainWrite { target, cq_data: msg.data };
         let may_lend = !is_inject && len > self.settings.max_memcpy_size;
-        if (Whole { peer: id, path, header, iov, may_lend, report, msg_id: None, requests })
-            .post_on(port)?
-        {
+        let is_finished = Whole::post_on(port, path, || Whole {
+            peer: id,
+            path,
+            header,
+            iov,
+            may_lend,
+            report,
+            msg_id: None,
+            requests,
+        })?;
+        if is_finished {
             report.complete(None, &mut self.completions);
         }
         Some(())
@@ -137,59 +144,11 @@ impl Engine {
         let op = Op::Read(remote(from, iovs.total())?, Inflow::new(iovs.total(), 0, 0));
         self.queue(port, iovs, op, msg, report)
     }
-
-    pub(crate) fn atomic(
-        &mut self,
-        port: &mut Port,
-        iovs: &AtomicIovs<'_>,
-        msg: Msg,
-        context: usize,
-    ) -> Result<(), Error> {
-        let result = self.atomic_op(iovs).and_then(|op| {
-            let kind = Flags::ATOMIC | if op.fetches() { Flags::READ } else { Flags::WRITE };
-            let report = Report::new(kind, &msg, context);
-            self.queue(port, iovs.results.unwrap_or_default(), op, &msg, report)
-        });
-        self.end_post(port, msg.flags, result)
-    }
-
-    /// Checks an atomic and copies its operands, so that it may wait even if it is an inject.
-    fn atomic_op(&self, iovs: &AtomicIovs<'_>) -> Result<Op, Error> {
-        let AtomicIovs { atomic, operands, compares, results, target } = *iovs;
-        let operands = if atomic.op.has_operand() { operands } else { &[] };
-        let len = results.unwrap_or(operands).total();
-        let has = |iovs: &[Iov], is_taken| iovs.total() == if is_taken { len } else { 0 };
-        check_count(operands).and(check_count(compares))?;
-        if atomic.op.must_fetch() && results.is_none() {
-            return Err(Error::Unsupported(format!("{:?} must fetch", atomic.op).into()));
-        } else if !has(operands, atomic.op.has_operand()) || !has(compares, atomic.op.has_compare())
-        {
-            return Err(Error::invalid(
-                "an atomic needs as many operands, values to compare if it swaps, and results",
-            ));
-        } else if target.iter().any(|iov| iov.len % atomic.datatype.size() as u64 != 0) {
-            return Err(Error::invalid("each range of an atomic's target must be whole elements"));
-        }
-        let size = len.saturating_add(compares.total());
-        let limit = crate::atomic_size(&self.av().domain().device().attr().caps);
-        if size > limit {
-            return Err(Error::TooLong { len: size, limit });
-        }
-        let mut bytes = Bytes::from_elem(0, operands.total() + compares.total());
-        let mut to = Writer::from(&mut bytes[..]);
-        [operands, compares].iter().for_each(|iovs| iovs.copy_out(0, len, &mut to));
-        Ok(Op::Atomic {
-            target: remote(target, len)?,
-            atomic,
-            operands: bytes,
-            fetches: results.is_some(),
-        })
-    }
 }
 
 /// The peer's side of an operation on `len` bytes.
 #[inline]
-fn remote(iovs: &[RmaIov], len: usize) -> Result<RmaIovs, Error> {
+pub(super) fn remote(iovs: &[RmaIov], len: usize) -> Result<RmaIovs, Error> {
     let list = RmaIovs::new(iovs.iter().copied()).filter(|list| !list.is_empty());
     let list =
         list.ok_or_else(|| Error::invalid("an operation names one to four ranges of its peer"))?;

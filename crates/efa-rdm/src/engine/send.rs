@@ -55,8 +55,17 @@ impl Engine {
         let may_lend = !is_inject && len > self.settings.max_memcpy_size;
         let (report, requests) = (Report::of_send(&msg, context), &mut self.requests);
         let msg_id = Some(header.msg_id);
-        let whole = Whole { peer: id, path, header, iov, may_lend, report, msg_id, requests };
-        if whole.post_on(port)? {
+        let is_finished = Whole::post_on(port, path, || Whole {
+            peer: id,
+            path,
+            header,
+            iov,
+            may_lend,
+            report,
+            msg_id,
+            requests,
+        })?;
+        if is_finished {
             report.complete(None, &mut self.completions);
         }
         peer.next_send_id = header.msg_id.wrapping_add(1);
@@ -92,7 +101,7 @@ impl Engine {
             return Err(Error::TooLong { len: iovs.total(), limit: self.inject_size });
         }
         let must_wait = !self.peers[id].sends.is_empty() || self.peers[id].backoff.is_active();
-        if self.txes.len() - self.responses >= self.settings.tx_size || (is_inject && must_wait) {
+        if !self.has_tx_room() || (is_inject && must_wait) {
             return Err(Error::Again);
         }
         let txe = self.txes.alloc(txe);
@@ -126,13 +135,20 @@ pub(super) struct Whole<'a, H> {
 
 impl<H: Emit + Copy> Whole<'_, H> {
     /// Returns whether it is finished already. With `None` nothing has changed.
+    ///
+    /// Each branch makes its own, so that the one for shared memory stays in registers.
     #[inline(always)]
-    pub(super) fn post_on(self, port: &mut Port) -> Option<bool> {
-        if let Some(qp) = port.local(&self.path.route) {
-            let lane = Lane::bare(qp, self.peer, self.path)?;
-            self.post(lane).map(|()| true)
+    pub(super) fn post_on(
+        port: &mut Port,
+        path: &Path,
+        make: impl FnOnce() -> Self,
+    ) -> Option<bool> {
+        if let Some(qp) = port.local(&path.route) {
+            let whole = make();
+            let lane = Lane::bare(qp, whole.peer, whole.path)?;
+            whole.post(lane).map(|()| true)
         } else {
-            port.net(&self.path.route)?.accept(self).map(|()| false)
+            port.net(&path.route)?.accept(make()).map(|()| false)
         }
     }
 

@@ -152,6 +152,14 @@ pub struct AtomRsp {
 impl AtomRsp {
     pub(super) const KIND: u8 = 8;
 
+    /// Returns it with its sender's connid. `None` for any other packet.
+    #[inline(always)]
+    pub(crate) fn parse_alone(packet: &mut Reader<'_>) -> Option<(Self, Option<u32>)> {
+        let base = Base::parse(packet).ok().filter(|base| base.kind == Self::KIND)?;
+        Self::parse(base, packet).ok().map(|(answer, sender)| (answer, sender.connid))
+    }
+
+    #[inline(always)]
     pub(super) fn parse(base: Base, packet: &mut Reader<'_>) -> Parsed<Self> {
         let sender = sender(base, packet.padded_word()?);
         Ok((Self { recv_id: packet.word()?, seg_length: packet.long()? }, sender))
@@ -159,6 +167,7 @@ impl AtomRsp {
 }
 
 impl Emit for AtomRsp {
+    #[inline(always)]
     fn emit(&self, sender: &Sender, out: &mut impl Out) {
         let connid = emit_base(Self::KIND, 0, sender, out);
         out.padded_word(connid);

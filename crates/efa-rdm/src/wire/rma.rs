@@ -2,7 +2,7 @@
 //!
 //! The document's `REQ_RMA` flag is never set on the wire, so only the type tells them apart.
 
-use efa_core::RmaIov;
+use efa_core::{AtomicOp, RmaIov};
 use efa_device::Reader;
 
 use super::fields::{Base, Emit, In, Out, Parsed};
@@ -213,19 +213,47 @@ pub enum AtomicKind {
     Compare(u32),
 }
 
+impl AtomicKind {
+    /// For an operation with this `id`, which it has only if it waits for an answer.
+    #[inline(always)]
+    pub(crate) fn of(op: AtomicOp, fetches: bool, id: Option<u32>) -> Self {
+        match id.filter(|_| fetches) {
+            Some(id) if op.has_compare() => Self::Compare(id),
+            Some(id) => Self::Fetch(id),
+            None => Self::Write(id),
+        }
+    }
+
+    #[inline(always)]
+    fn from_wire(kind: u8, id: u32) -> Self {
+        match kind {
+            FETCH_RTA => Self::Fetch(id),
+            COMPARE_RTA => Self::Compare(id),
+            kind => Self::Write((kind == DC_WRITE_RTA).then_some(id)),
+        }
+    }
+
+    #[inline(always)]
+    fn to_wire(self) -> (u8, u32) {
+        match self {
+            Self::Write(None) => (WRITE_RTA, 0),
+            Self::Write(Some(id)) => (DC_WRITE_RTA, id),
+            Self::Fetch(id) => (FETCH_RTA, id),
+            Self::Compare(id) => (COMPARE_RTA, id),
+        }
+    }
+}
+
 impl Rta {
+    #[inline(always)]
     pub(super) fn has_kind(kind: u8) -> bool {
         matches!(kind, WRITE_RTA | FETCH_RTA | COMPARE_RTA | DC_WRITE_RTA)
     }
 
     pub(super) fn parse(base: Base, packet: &mut Reader<'_>) -> Parsed<Self> {
         let (msg_id, count) = (packet.word()?, packet.word()?);
-        let (datatype, op, id) = (packet.word()?, packet.word()?, packet.word()?);
-        let kind = match base.kind {
-            FETCH_RTA => AtomicKind::Fetch(id),
-            COMPARE_RTA => AtomicKind::Compare(id),
-            kind => AtomicKind::Write((kind == DC_WRITE_RTA).then_some(id)),
-        };
+        let (datatype, op) = (packet.word()?, packet.word()?);
+        let kind = AtomicKind::from_wire(base.kind, packet.word()?);
         let target = RmaIovs::parse(count, packet)?;
         let (cq_data, sender) = req::parse_options(base, packet)?;
         Ok((Self { msg_id, target, datatype, op, kind, cq_data }, sender))
@@ -234,16 +262,47 @@ impl Rta {
 
 impl Emit for Rta {
     fn emit(&self, sender: &Sender, out: &mut impl Out) {
-        let (kind, id) = match self.kind {
-            AtomicKind::Write(None) => (WRITE_RTA, 0),
-            AtomicKind::Write(Some(id)) => (DC_WRITE_RTA, id),
-            AtomicKind::Fetch(id) => (FETCH_RTA, id),
-            AtomicKind::Compare(id) => (COMPARE_RTA, id),
-        };
+        let (kind, id) = self.kind.to_wire();
         req::emit_base(kind, IS_ATOMIC, self.cq_data, sender, out);
         let words = [self.msg_id, self.target.count(), self.datatype, self.op, id];
         words.into_iter().for_each(|word| out.word(word));
         self.target.emit(out);
         req::emit_options(self.cq_data, sender, out);
+    }
+}
+
+/// An atomic on one range, without CQ data, which is nearly every atomic.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PlainAtomic {
+    pub(crate) msg_id: u32,
+    pub(crate) target: RmaIov,
+    pub(crate) datatype: u32,
+    pub(crate) op: u32,
+    pub(crate) kind: AtomicKind,
+}
+
+impl PlainAtomic {
+    /// Returns it with its sender's connid. `None` for any other packet.
+    #[inline(always)]
+    pub(crate) fn parse(packet: &mut Reader<'_>) -> Option<(Self, Option<u32>)> {
+        let is_plain = |base: &Base| Rta::has_kind(base.kind) && !base.has(req::HAS_RAW_ADDR);
+        let base = Base::parse(packet).ok().filter(is_plain)?;
+        let (msg_id, count, datatype, op) =
+            (packet.u32()?, packet.u32()?, packet.u32()?, packet.u32()?);
+        let kind = AtomicKind::from_wire(base.kind, packet.u32()?);
+        let target = req::parse_iov(packet).ok().filter(|_| count == 1)?;
+        let (None, sender) = req::parse_options(base, packet).ok()? else { return None };
+        Some((Self { msg_id, target, datatype, op, kind }, sender.connid))
+    }
+}
+
+impl Emit for PlainAtomic {
+    #[inline(always)]
+    fn emit(&self, sender: &Sender, out: &mut impl Out) {
+        let (kind, id) = self.kind.to_wire();
+        req::emit_base(kind, IS_ATOMIC, None, sender, out);
+        [self.msg_id, 1, self.datatype, self.op, id].into_iter().for_each(|word| out.word(word));
+        req::emit_iov(&self.target, out);
+        req::emit_options(None, sender, out);
     }
 }
