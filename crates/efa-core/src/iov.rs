@@ -124,7 +124,19 @@ impl Iov {
     /// The range for a device to reach by itself, if it is registered.
     #[inline]
     pub fn sge(&self) -> Option<Sge> {
-        let (len, lkey) = (self.len.try_into().ok()?, self.desc.lkey()?);
+        self.sge_with(self.desc.lkey()?)
+    }
+
+    /// The same for a device that [ignores keys](efa_device::Caps::ignores_keys), if the CPU can
+    /// read it.
+    #[inline]
+    pub fn keyless_sge(&self) -> Option<Sge> {
+        (self.desc.kind() == MemoryKind::Host).then(|| self.sge_with(0))?
+    }
+
+    #[inline]
+    fn sge_with(&self, lkey: u32) -> Option<Sge> {
+        let len = self.len.try_into().ok()?;
         // SAFETY: an operation completes only after all its requests have, so `new` covers them.
         Some(unsafe { Sge::new(self.as_ptr(), len, lkey) })
     }

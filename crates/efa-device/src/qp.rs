@@ -141,6 +141,8 @@ pub struct Caps {
     pub finished_once_posted: bool,
     /// [`Origin::connid`] is known, so a packet need not say who sent it.
     pub names_sender: bool,
+    /// An [`Outgoing::tail`] may be any memory of this process, whatever its key.
+    pub ignores_keys: bool,
     /// [`Qp::send_immediate`] works.
     pub send_immediate: bool,
     /// [`Qp::read`] works.

@@ -34,6 +34,7 @@ const CAPS: Caps = Caps {
     ordered: true,
     finished_once_posted: true,
     names_sender: true,
+    ignores_keys: false,
     send_immediate: false,
     rdma_read: false,
     rdma_write: false,

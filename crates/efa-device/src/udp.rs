@@ -25,10 +25,10 @@ mod outbox;
 mod peer;
 mod qp;
 mod receipts;
-#[allow(unsafe_code)]
-mod regions;
 mod rtt;
 mod socket;
+#[allow(unsafe_code)]
+mod tail;
 mod transport;
 mod window;
 
@@ -43,6 +43,7 @@ const CAPS: Caps = Caps {
     ordered: false,
     finished_once_posted: false,
     names_sender: true,
+    ignores_keys: true,
     send_immediate: false,
     rdma_read: false,
     rdma_write: false,

@@ -32,6 +32,7 @@ pub const CASES: &[Case] = &[
     Case::new("cancel", 2, matching::cancel),
     Case::new("unknown-sender", 2, matching::unknown_sender),
     Case::new("flood", 6, crowds::flood),
+    Case::new("incast", 9, crowds::incast),
     Case::new("all-to-all", 8, crowds::all_to_all),
     Case::new("shared-cq", 2, queues::shared_cq),
     Case::new("split-cqs", 2, queues::split_cqs),

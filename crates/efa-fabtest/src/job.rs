@@ -1,6 +1,7 @@
 //! Starts the ranks of a case, serves their barriers, and judges how they end.
 
 use std::io::{self, PipeReader, PipeWriter, Write};
+use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
@@ -40,12 +41,12 @@ enum State {
 }
 
 impl Job {
-    pub fn open(device: &Device, case: &'static Case) -> Result<Self> {
+    pub fn open(device: &Device, case: &'static Case, launcher: &str) -> Result<Self> {
         let (sender, events) = mpsc::channel();
         let mut job = Self { members: Vec::new(), events, net: None };
         for id in 0..case.ranks {
             let ((input, answers), (requests, output)) = (io::pipe()?, io::pipe()?);
-            let process = job.start(device, case, id, (input, output))?;
+            let process = job.start(device, case, (id, launcher), (input, output))?;
             job.members.push(Member { answers, process, state: State::Running });
             let sender = sender.clone();
             let mut events = link::lines(requests).map(Some).chain([None]);
@@ -73,12 +74,16 @@ impl Job {
         &mut self,
         device: &Device,
         case: &'static Case,
-        id: usize,
+        (id, launcher): (usize, &str),
         (input, output): (PipeReader, PipeWriter),
     ) -> Result<Option<Child>> {
         match device.ranks {
             Ranks::Processes(settings) => {
-                let mut command = Command::new(env::current_exe()?);
+                let launcher = launcher.replace("{}", &id.to_string());
+                let mut words = Vec::from_iter(launcher.split_whitespace().map(PathBuf::from));
+                words.push(env::current_exe()?);
+                let mut command = Command::new(&words[0]);
+                command.args(&words[1..]);
                 command.args(["rank", case.name, &id.to_string()]).envs(settings.iter().copied());
                 Ok(Some(command.stdin(input).stdout(output).spawn()?))
             }

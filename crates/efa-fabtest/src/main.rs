@@ -34,6 +34,9 @@ enum Command {
         device: &'static Device,
         #[arg(value_parser = Case::named)]
         case: &'static Case,
+        /// Start each rank that is a process through this command, with its number for {}
+        #[arg(long, value_name = "COMMAND", default_value = "")]
+        launcher: String,
     },
     /// Be one rank of a job that is on standard input and output
     #[command(hide = true)]
@@ -47,7 +50,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::List => list(),
-        Command::Run { device, case } => run(device, case),
+        Command::Run { device, case, launcher } => run(device, case, &launcher),
         Command::Rank { case, id } => {
             let fabric = Settings::from_env().and_then(Fabric::open);
             rank::play(case, id, fabric, io::stdin(), io::stdout())
@@ -65,12 +68,12 @@ fn list() -> Result<()> {
     Ok(io::stdout().write_all(lines.collect::<String>().as_bytes())?)
 }
 
-fn run(device: &Device, case: &'static Case) -> Result<()> {
+fn run(device: &Device, case: &'static Case, launcher: &str) -> Result<()> {
     ensure!(
         device.can_run(case),
         "{} kills a process, which {} does not notice",
         case.name,
         device.name
     );
-    Job::open(device, case)?.close()
+    Job::open(device, case, launcher)?.close()
 }

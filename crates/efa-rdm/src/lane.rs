@@ -1,7 +1,7 @@
 //! Posting one packet: a header, and a piece of the caller's buffer.
 
 use efa_core::{Granted, Iov, Iovs};
-use efa_device::{Caps, Outgoing, Port, Qp, Refusal, Route, Sge, Writer};
+use efa_device::{Caps, Outgoing, Port, Qp, Refusal, Route, Writer};
 
 use crate::peer::{Path, PeerId};
 use crate::pool::Pool;
@@ -16,7 +16,7 @@ pub(crate) trait Load: Copy {
 
     /// It, if the device may fetch it by itself.
     #[inline(always)]
-    fn as_sge(&self) -> Option<Sge> {
+    fn lendable(&self) -> Option<Iov> {
         None
     }
 }
@@ -82,13 +82,12 @@ impl Load for Piece<'_> {
     }
 
     #[inline(always)]
-    fn as_sge(&self) -> Option<Sge> {
+    fn lendable(&self) -> Option<Iov> {
         match self.iovs {
             _ if !self.may_lend => None,
             [only] => only.part(self.offset, self.len),
             many => many.parts(self.offset, self.len).next().filter(|iov| iov.size() == self.len),
-        }?
-        .sge()
+        }
     }
 }
 
@@ -136,6 +135,7 @@ pub(crate) struct Lane<'a, O> {
     peer: PeerId,
     sender: Sender,
     packet_size: usize,
+    ignores_keys: bool,
     /// A completion follows each packet.
     pub(crate) is_pending: bool,
 }
@@ -146,18 +146,20 @@ impl<'a> Lane<'a, &'a mut Port> {
     pub(crate) fn any(port: &'a mut Port, peer: PeerId, path: &'a Path) -> Self {
         let Path { ref route, sender, ref caps } = *path;
         let (packet_size, is_pending) = (caps.packet_size, !caps.finished_once_posted);
-        Self { outlet: port, route, peer, sender, packet_size, is_pending }
+        let ignores_keys = caps.ignores_keys;
+        Self { outlet: port, route, peer, sender, packet_size, ignores_keys, is_pending }
     }
 }
 
 impl<'a, Q: Qp> Lane<'a, Direct<'a, Q>> {
-    /// Serves a path on `qp` whose packets need not name their sender, and are finished once posted.
+    /// Serves a path on `qp`, if its packets need not name their sender.
     #[inline(always)]
     pub(crate) fn bare(qp: &'a mut Q, peer: PeerId, path: &'a Path) -> Option<Self> {
-        let Caps { packet_size, names_sender, finished_once_posted, .. } = *qp.caps();
-        let (route, sender) = (&path.route, Sender::default());
-        let lane = Self { outlet: Direct(qp), route, peer, sender, packet_size, is_pending: false };
-        (names_sender && finished_once_posted).then_some(lane)
+        let Caps { packet_size, names_sender, ignores_keys, finished_once_posted, .. } = *qp.caps();
+        let (outlet, route, sender) = (Direct(qp), &path.route, Sender::default());
+        let is_pending = !finished_once_posted;
+        let lane = Self { outlet, route, peer, sender, packet_size, ignores_keys, is_pending };
+        names_sender.then_some(lane)
     }
 
     /// Serves a network path on `qp` once handshakes are exchanged.
@@ -166,7 +168,9 @@ impl<'a, Q: Qp> Lane<'a, Direct<'a, Q>> {
         let Caps { packet_size, finished_once_posted, .. } = *qp.caps();
         let (route, sender) =
             (&path.route, Sender { raw_addr: None, connid: Some(path.sender.connid?) });
-        let lane = Self { outlet: Direct(qp), route, peer, sender, packet_size, is_pending: true };
+        let (outlet, ignores_keys) = (Direct(qp), false);
+        let lane =
+            Self { outlet, route, peer, sender, packet_size, ignores_keys, is_pending: true };
         (!finished_once_posted).then_some(lane)
     }
 }
@@ -187,7 +191,9 @@ impl<O: Outlet> Lane<'_, O> {
         requests: &mut Pool<Request>,
     ) -> Result<(), Refusal> {
         let sender = self.sender;
-        let tail = if self.is_pending { load.as_sge() } else { None };
+        let lent = if self.is_pending { load.lendable() } else { None };
+        let tail =
+            lent.and_then(|iov| if self.ignores_keys { iov.keyless_sge() } else { iov.sge() });
         let copied = if tail.is_some() { 0 } else { load.size() };
         let header_len = wire::size(&header, &sender);
         let token = requests.next_id().to_wire().into();

@@ -52,7 +52,7 @@ pub fn a_tail_follows_its_head(rig: &Rig) {
     assert_received(&b, &sent);
 }
 
-/// A tail outside its registration fails its send, and no other.
+/// A tail outside its registration fails its send, and no other, unless keys are ignored.
 pub fn a_bad_tail_fails_alone(rig: &Rig) {
     let device = rig.device();
     let (mut a, mut b) = (Node::construct(&*device, &shallow()), rig.node(&shallow()));
@@ -64,6 +64,10 @@ pub fn a_bad_tail_fails_alone(rig: &Rig) {
         .map(|tail| a.submit(0, Job::Send { head: vec![1], tail: Some(tail) }));
     a.send(0, b"next");
     settle(&mut [&mut a, &mut b]);
+    if a.caps.ignores_keys {
+        assert_eq!((tokens.map(|token| a.results[&token]), b.log.arrivals()), ([Ok(()); 2], 3));
+        return assert!(b.log.payloads().contains(&&[vec![1], pattern(2, 99)].concat()[..]));
+    }
     let fault = if a.caps.finished_once_posted { Fault::UNSUPPORTED } else { Fault::BAD_LOCAL_KEY };
     assert_eq!(tokens.map(|token| a.results[&token]), [Err(fault); 2]);
     assert_received(&b, &[b"next"]);

@@ -56,7 +56,7 @@ impl<'a> Burst<'a> {
 
     pub(super) fn begin(&mut self, header: &Header) {
         header.emit(self.copied);
-        self.len += Header::len(header.ack.is_some());
+        self.len += Header::size(header.ack.is_some());
     }
 
     pub(super) fn put(&mut self, piece: &'a [u8]) {

@@ -3,7 +3,6 @@
 use std::net::{IpAddr, UdpSocket};
 use std::time::Duration;
 
-use super::regions::Regions;
 use super::{CAPS, UdpQp, iface};
 use crate::{Addr, AnyQp, Backend, Device, DeviceAttr, Error, Memory, QpAttr, Registration, os};
 
@@ -30,7 +29,6 @@ pub struct UdpDevice {
     pub(super) ip: IpAddr,
     pub(super) host: u64,
     pub(super) timeout: Duration,
-    pub(super) regions: Regions,
 }
 
 impl UdpDevice {
@@ -47,7 +45,6 @@ impl UdpDevice {
             ip,
             host: os::host_id().map_err(Error::os("identify this host"))?,
             timeout: attr.timeout.clamp(Duration::from_millis(1), Duration::from_hours(24 * 365)),
-            regions: Regions::default(),
         })
     }
 
@@ -69,8 +66,9 @@ impl Device for UdpDevice {
         Ok(AnyQp::Udp(Box::new(UdpQp::construct(self, attr)?)))
     }
 
-    fn register(&self, memory: Memory) -> Result<Registration, Error> {
-        Ok(self.regions.register(memory))
+    /// The kernel copies from any memory.
+    fn register(&self, _: Memory) -> Result<Registration, Error> {
+        Ok(Registration::construct(0, 0, ()))
     }
 
     /// Shared memory may reach one on this host that its socket cannot.

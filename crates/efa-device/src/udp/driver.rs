@@ -87,8 +87,7 @@ impl Driver {
             self.is_busy = datagrams.is_some();
             let Some((from, datagrams)) = datagrams else { break };
             now = if read == 0 { now } else { self::now() };
-            let receive = |datagram| self.transport.receive(now, (from, datagram), take);
-            if datagrams.map(receive).fold(false, |any, is_urgent| any | is_urgent) {
+            if self.transport.receive(now, (from, datagrams), take) {
                 self.transport.transmit(now, Haste::MayWait, &mut self.socket);
             }
         }

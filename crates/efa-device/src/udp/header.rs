@@ -2,8 +2,8 @@
 
 use crate::{Reader, Writer};
 
-const MAGIC: [u8; 2] = *b"eu";
-const VERSION: u8 = 1;
+/// The first byte: 0xe0 and the version.
+const VERSION: u8 = 0xe1;
 /// No honest counter gets here, and below it no sum overflows.
 const MAX_COUNT: u64 = 1 << 62;
 
@@ -27,6 +27,9 @@ bitflags::bitflags! {
 pub(super) struct Header {
     /// Without `ACK`, which `ack` stands for.
     pub(super) flags: Flags,
+    /// How many bytes follow the header. Offload joins datagrams, and with this a plain read can
+    /// take them apart, which costs much less than asking the kernel.
+    pub(super) len: u16,
     /// The two connids.
     pub(super) to: u32,
     pub(super) from: u32,
@@ -57,7 +60,7 @@ pub(super) struct Ack {
 impl Header {
     pub(super) const MAX_LEN: usize = 72;
 
-    pub(super) fn len(has_ack: bool) -> usize {
+    pub(super) fn size(has_ack: bool) -> usize {
         if has_ack { Self::MAX_LEN } else { 32 }
     }
 
@@ -65,7 +68,8 @@ impl Header {
         let mut bytes = [0; Self::MAX_LEN];
         let mut out = Writer::from(&mut bytes[..]);
         let flags = if self.ack.is_some() { self.flags | Flags::ACK } else { self.flags };
-        out.put([MAGIC[0], MAGIC[1], VERSION, flags.bits()]);
+        out.put([VERSION, flags.bits()]);
+        out.put(self.len.to_le_bytes());
         [self.to, self.from, self.epoch].into_iter().for_each(|n| out.put(n.to_le_bytes()));
         [self.serial, self.offset].into_iter().for_each(|n| out.put(n.to_le_bytes()));
         if let Some(ack) = &self.ack {
@@ -73,17 +77,17 @@ impl Header {
             [ack.offset, ack.serial].into_iter().for_each(|n| out.put(n.to_le_bytes()));
             out.put(ack.seen.to_le_bytes());
         }
-        to.extend_from_slice(&bytes[..Self::len(self.ack.is_some())]);
+        to.extend_from_slice(&bytes[..Self::size(self.ack.is_some())]);
     }
 
-    /// The header, and what follows it.
-    pub(super) fn parse(datagram: &[u8]) -> Option<(Self, &[u8])> {
-        let mut bytes = Reader::from(datagram);
-        let [first, second, version, flags] = bytes.u32()?.to_le_bytes();
-        let flags =
-            Flags::from_bits(flags).filter(|_| ([first, second], version) == (MAGIC, VERSION))?;
+    /// Takes the first datagram from `datagrams`: its header, and what follows that.
+    pub(super) fn parse<'a>(datagrams: &mut &'a [u8]) -> Option<(Self, &'a [u8])> {
+        let mut bytes = Reader::from(*datagrams);
+        let [version, flags] = bytes.u16()?.to_le_bytes();
+        let flags = Flags::from_bits(flags).filter(|_| version == VERSION)?;
         let header = Self {
             flags: flags - Flags::ACK,
+            len: bytes.u16()?,
             to: bytes.u32()?,
             from: bytes.u32()?,
             epoch: bytes.u32()?,
@@ -91,7 +95,8 @@ impl Header {
             offset: count(&mut bytes)?,
             ack: if flags.contains(Flags::ACK) { Some(Ack::parse(&mut bytes)?) } else { None },
         };
-        Some((header, &datagram[datagram.len() - bytes.len()..]))
+        *datagrams = &datagrams[datagrams.len() - bytes.len()..];
+        Some((header, datagrams.split_off(..header.len.into())?))
     }
 }
 
@@ -120,14 +125,15 @@ fn count(bytes: &mut Reader<'_>) -> Option<u64> {
 fn the_layout_is_fixed() {
     let ack = Ack { epoch: 6, delay: 7, offset: 8, serial: 9, seen: 10 | 11 << 64 };
     let (flags, ack) = (Flags::MORE, Some(ack));
-    let header = Header { flags, to: 1, from: 2, epoch: 3, serial: 4, offset: 5, ack };
-    let words = [0x0501_7565_u32, 1, 2, 3, 4, 0, 5, 0, 6, 7, 8, 0, 9, 0, 10, 0, 11, 0];
+    let header = Header { flags, len: 1, to: 1, from: 2, epoch: 3, serial: 4, offset: 5, ack };
+    let words = [0x0001_05e1_u32, 1, 2, 3, 4, 0, 5, 0, 6, 7, 8, 0, 9, 0, 10, 0, 11, 0];
     let mut bytes = Vec::new();
     header.emit(&mut bytes);
     assert_eq!(bytes, words.map(u32::to_le_bytes).concat());
-    assert!((0..bytes.len()).all(|len| Header::parse(&bytes[..len]).is_none()));
-    bytes.push(12);
-    assert_eq!(Header::parse(&bytes), Some((header, &[12][..])));
-    bytes[2] += 1;
-    assert_eq!(Header::parse(&bytes), None, "another version");
+    bytes.extend([12, 13]);
+    assert!((0..=Header::MAX_LEN).all(|len| Header::parse(&mut &bytes[..len]).is_none()));
+    let mut rest = &bytes[..];
+    assert_eq!((Header::parse(&mut rest), rest), (Some((header, &[12][..])), &[13][..]));
+    bytes[0] += 1;
+    assert_eq!(Header::parse(&mut &bytes[..]), None, "another version");
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::buffers::Buffers;
 use super::burst::Burst;
-use super::regions::Tail;
+use super::tail::Tail;
 use crate::Writer;
 
 /// The bytes of a packet's length.

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::driver::{self, Driver};
 use super::keeper::{ABSENCE, Keeper};
 use super::peer::Haste;
-use super::regions::{Regions, Tail};
 use super::socket::Socket;
+use super::tail::Tail;
 use super::transport::Transport;
 use super::{CAPS, MILLISECOND, Nanos, UdpDevice, iface};
 use crate::os::{self, Bell, WaitHandle};
@@ -25,7 +25,6 @@ const IDLE: Nanos = 200 * MILLISECOND;
 pub struct UdpQp {
     keeper: Keeper,
     has_unflushed: bool,
-    regions: Regions,
     addr: Addr,
     /// What the owner sleeps on, if it may.
     bell: Option<Bell>,
@@ -44,8 +43,7 @@ impl UdpQp {
         let transport = Transport::construct(addr.connid, attr, device.timeout.as_nanos() as Nanos);
         let bell = attr.may_sleep.then(Bell::construct).transpose().map_err(failed())?;
         let keeper = Keeper::construct(Driver::construct(transport, socket), bell.clone());
-        let (keeper, regions) = (keeper.map_err(failed())?, device.regions.clone());
-        Ok(Self { keeper, has_unflushed: false, regions, addr, bell })
+        Ok(Self { keeper: keeper.map_err(failed())?, has_unflushed: false, addr, bell })
     }
 
     #[inline(never)]
@@ -104,12 +102,10 @@ impl Qp for UdpQp {
         if len.saturating_add(tail.map_or(0, |tail| tail.size() as usize)) > CAPS.packet_size {
             return Err(Refusal::Failed(Fault::TOO_LONG));
         }
-        let tail = tail.map_or(Ok(Tail::default()), |tail| self.regions.tail(tail));
-        let tail = tail.map_err(Refusal::Failed)?;
         let mut state = self.keeper.lock().ok_or(Refusal::Failed(Fault::FLUSHED))?;
         self.has_unflushed = true;
         self.keeper.set_active(true);
-        state.driver.transport.post((route.index as usize, token), (len, tail), fill)
+        state.driver.transport.post((route.index as usize, token), (len, Tail(tail)), fill)
     }
 
     fn read(&mut self, _: &Route, _: Sge, _: Remote, _: u64) -> Result<(), Refusal> {

@@ -1,10 +1,10 @@
 //! A UDP socket that never blocks, with segmentation offload where the system has it.
 
-use std::io::{self, ErrorKind, IoSliceMut};
+use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::sync::Arc;
 
-use quinn_udp::{RecvMeta, Transmit, UdpSocketState};
+use quinn_udp::{Transmit, UdpSocketState};
 use socket2::SockRef;
 
 use super::burst::{Burst, TooLong, Wire};
@@ -44,26 +44,17 @@ impl Socket {
     }
 
     /// Reads one or more datagrams of one sender, if any have come.
-    pub(super) fn recv<'a>(
-        &mut self,
-        buffer: &'a mut [u8],
-    ) -> Option<(SocketAddr, impl Iterator<Item = &'a [u8]> + use<'a>)> {
-        let mut meta = [RecvMeta::default()];
-        let result = match &self.offload {
-            Some(it) => it.recv((&*self.socket).into(), &mut [IoSliceMut::new(buffer)], &mut meta),
-            None => self.socket.recv_from(buffer).map(|(len, from)| {
-                (meta[0].addr, meta[0].len, meta[0].stride) = (from, len, len);
-                1
-            }),
-        };
-        match result {
-            Ok(_) => {}
-            Err(error) if error.kind() == ErrorKind::WouldBlock => return None,
+    #[inline]
+    pub(super) fn recv<'a>(&mut self, buffer: &'a mut [u8]) -> Option<(SocketAddr, &'a [u8])> {
+        match self.socket.recv_from(buffer) {
+            Ok((len, from)) => Some((SocketAddr::new(from.ip(), from.port()), buffer.get(..len)?)),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => None,
             // It concerns an earlier send, and counts as an empty datagram.
-            Err(_) => _ = self.read_errors(),
+            Err(_) => {
+                self.read_errors();
+                Some((([0; 4], 0).into(), &[]))
+            }
         }
-        let [RecvMeta { addr, len, stride, .. }] = meta;
-        Some((SocketAddr::new(addr.ip(), addr.port()), buffer.get(..len)?.chunks(stride.max(1))))
     }
 
     /// Empties the queue of errors, and returns whether it had any.

@@ -16,7 +16,7 @@ use super::header::{Flags, Header};
 use super::iface;
 use super::outbox::{PREFIX, Packet};
 use super::peer::{Common, Haste, Life, Peer};
-use super::regions::Tail;
+use super::tail::Tail;
 use super::{NEVER, Nanos};
 use crate::{Addr, Fault, Origin, QpAttr, Reader, Refusal, Sink, Writer};
 
@@ -128,25 +128,31 @@ impl Transport {
         }
     }
 
-    /// Handles a datagram. `take` may have its packets at once; those that it declines wait for
-    /// [`report`](Self::report). Returns whether the sender should be answered before more is read.
+    /// Handles datagrams that one read has returned. `take` may have their packets at once; those
+    /// that it declines wait for [`report`](Self::report). Returns whether the sender should be
+    /// answered before more is read.
     pub(super) fn receive(
         &mut self,
         now: Nanos,
-        (from, datagram): (SocketAddr, &[u8]),
+        (from, mut datagrams): (SocketAddr, &[u8]),
         take: &mut impl FnMut(Origin<'_>, &[u8]) -> bool,
     ) -> bool {
-        let parsed = Header::parse(datagram).filter(|(header, _)| header.to == self.common.connid);
-        let Some((header, bytes)) = parsed else { return false };
-        let Some(index) = self.identify(from, &header) else { return false };
-        self.recent = index;
-        self.wake(index);
-        self.round_due = self.round_due.min(now + self.common.keepalive());
-        self.peers[index].receive(now, (&header, bytes), &mut self.common, take);
-        self.peers[index].receipts.is_urgent()
+        let mut is_urgent = false;
+        while let Some((header, bytes)) = Header::parse(&mut datagrams) {
+            let Some(index) = self.identify(from, &header) else { continue };
+            self.recent = index;
+            self.wake(index);
+            self.round_due = self.round_due.min(now + self.common.keepalive());
+            self.peers[index].receive(now, (&header, bytes), &mut self.common, take);
+            is_urgent |= self.peers[index].receipts.is_urgent();
+        }
+        is_urgent
     }
 
     fn identify(&mut self, from: SocketAddr, header: &Header) -> Option<usize> {
+        if header.to != self.common.connid {
+            return None;
+        }
         let name = (from, header.from);
         if self.peers.get(self.recent).is_some_and(|peer| (peer.socket, peer.addr.connid) == name) {
             return Some(self.recent);

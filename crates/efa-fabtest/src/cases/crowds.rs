@@ -1,7 +1,8 @@
 //! Many ranks at once.
 
+use std::io::{self, Write};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
@@ -22,6 +23,28 @@ pub fn flood(rank: &mut Rank) -> Result<()> {
     rank.barrier_without_polling()?;
     thread::sleep(Duration::from_millis(100));
     rank.recv(&Vec::from_iter(rank.others().into_iter().flat_map(letters)))
+}
+
+/// All others stream to rank 0 at once. Each says how long it took, for whoever wants to compare.
+pub fn incast(rank: &mut Rank) -> Result<()> {
+    let letters = |from| Letter::series(from, [256 << 10; 8]);
+    if rank.id == 0 {
+        let all = Vec::from_iter(rank.others().into_iter().flat_map(letters));
+        let receives = rank.expect_all(&all)?;
+        rank.barrier()?;
+        rank.barrier()?;
+        return rank.finish_receives(receives);
+    }
+    let source = |letter| Ok((rank.source(letter)?, letter.msg(rank.peer(0)?)));
+    let sources = letters(rank.id).into_iter().map(source).collect::<Result<Vec<_>>>()?;
+    rank.barrier()?;
+    let start = Instant::now();
+    let sends = sources.into_iter().map(|(buf, msg)| rank.post_send(buf, msg));
+    let sends = sends.collect::<Result<Vec<_>>>()?;
+    rank.finish_sends(sends)?;
+    // In one write, since the others share the stream.
+    io::stderr().write_all(format!("seconds: {}\n", start.elapsed().as_secs_f64()).as_bytes())?;
+    rank.barrier()
 }
 
 /// Everyone makes first contact with everyone at once.

@@ -169,6 +169,10 @@ impl<H: Emit + Copy> QpVisitor for Whole<'_, H> {
     /// Out of line, so that the backends' code does not compete for registers.
     #[inline(never)]
     fn visit(self, qp: &mut impl Qp) -> Option<()> {
+        if qp.caps().names_sender {
+            let lane = Lane::bare(qp, self.peer, self.path).filter(|lane| lane.is_pending)?;
+            return self.post(lane);
+        }
         let lane = Lane::settled(qp, self.peer, self.path)?;
         self.post(lane)
     }

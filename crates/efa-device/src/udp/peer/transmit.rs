@@ -11,6 +11,8 @@ use crate::udp::{MICROSECOND, MILLISECOND, Nanos};
 const SINGLES: u32 = 4;
 /// The longest gap within such a run, and so the longest that a packet waits while the owner polls.
 const HOLD: Nanos = 25 * MICROSECOND;
+/// Allowed for the system call, so that its time does not count as a gap.
+const BYTE_TIME: Nanos = 1;
 /// The longest wait between pings, and so the longest that traffic rests after a partition.
 const MAX_WAIT: Nanos = 250 * MILLISECOND;
 
@@ -26,6 +28,7 @@ pub(in crate::udp) enum Haste {
 #[derive(Debug, Default)]
 pub(super) struct Run {
     length: u32,
+    /// When the last one ended.
     last_at: Nanos,
     /// [`Common::lulls`] at that time.
     lulls: u64,
@@ -60,21 +63,21 @@ impl Peer {
             self.run.length = 0;
         }
         let may_wait = haste == Haste::MayWait && self.run.length >= SINGLES;
-        let mut longest = 0;
+        let mut sent = 0;
         while self.flight.next_range(&self.outbox.span).is_some() {
             let unsent = self.outbox.span.end - self.flight.next;
             if may_wait && unsent < MAX_BURST as u64 && !self.flight.has_lost() {
                 self.run.held_until = Some(self.run.last_at + HOLD);
                 break;
             }
-            longest = longest.max(self.send_burst(now, common, wire));
-            (self.run.last_at, self.run.lulls) = (now, common.lulls);
+            sent += self.send_burst(now, common, wire);
+            (self.run.last_at, self.run.lulls) = (now + sent as Nanos * BYTE_TIME, common.lulls);
         }
-        if longest > 0 {
+        if sent > 0 {
             self.run.length = self.run.length.saturating_add(1);
             self.receipts.note_reply(now);
             common.used_at = now;
-            if longest > self.flight.mtu.size() / 2 {
+            if sent > self.flight.mtu.size() / 2 {
                 self.probe_mtu(now, common, wire);
             }
             self.watch(now, common);
@@ -88,17 +91,17 @@ impl Peer {
         let mut next = self.flight.next_range(&self.outbox.span);
         while let Some(mut range) = next.filter(|_| burst.has_room()) {
             let ack = self.receipts.is_owed().then(|| self.receipts.take(now, &self.inbox));
-            let header_len = Header::len(ack.is_some());
+            let header_len = Header::size(ack.is_some());
             let limit = range.start + (burst.stride() - header_len) as u64;
             if range.end > limit {
                 // Whole packets need no copy at the receiver.
                 range.end = if burst.is_single() { self.outbox.boundary(limit) } else { limit };
             }
-            let size = header_len + (range.end - range.start) as usize;
-            let serial = self.flight.note_data(now, range.clone(), size);
+            let len = (range.end - range.start) as u16;
+            let serial = self.flight.note_data(now, range.clone(), header_len + usize::from(len));
             next = self.flight.next_range(&self.outbox.span);
             let flags = if next.is_some() { Flags::MORE } else { Flags::empty() };
-            burst.begin(&Header { flags, serial, offset: range.start, ack, ..header });
+            burst.begin(&Header { flags, len, serial, offset: range.start, ack, ..header });
             self.outbox.gather(range, &mut burst);
         }
         if wire.send(self.socket, &burst).is_err() {
@@ -110,7 +113,8 @@ impl Peer {
     fn probe_mtu(&mut self, now: Nanos, common: &mut Common, wire: &mut impl Wire) {
         while let Some(size) = self.flight.mtu.next_probe(now) {
             let serial = self.flight.note_ping(now, size);
-            let header = Header { flags: Flags::PING, serial, ..self.header(common) };
+            let len = (size - Header::size(false)) as u16;
+            let header = Header { flags: Flags::PING, len, serial, ..self.header(common) };
             let mut burst = Burst::new(&mut common.staging, size);
             burst.begin(&header);
             burst.pad();

@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use super::Transport;
 use crate::udp::burst::{Burst, TooLong, Wire};
 use crate::udp::peer::Haste;
-use crate::udp::regions::Tail;
+use crate::udp::tail::Tail;
 use crate::udp::{MICROSECOND, NEVER, Nanos, SECOND};
 use crate::{Addr, Fault, Origin, QpAttr, Reader, Refusal, Sink};
 

@@ -232,7 +232,8 @@ fn closing_tells_a_sender_what_was_taken_despite_loss() {
 /// Gives host 0 a datagram of 1000 bytes from `from` for the connid `to`, which lies beyond a gap.
 fn intrude(lab: &mut Lab, to: u32, from: u32, serial: u64) {
     let mut datagram = Vec::new();
-    Header { to, from, serial, offset: serial * 1000, ..Header::default() }.emit(&mut datagram);
+    Header { len: 968, to, from, serial, offset: serial * 1000, ..Header::default() }
+        .emit(&mut datagram);
     datagram.resize(1000, 0);
     lab.hosts[0].transport.receive(lab.net.now, (socket(9), &datagram), &mut |_, _| true);
 }
