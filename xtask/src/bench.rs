@@ -6,6 +6,7 @@ mod page;
 mod point;
 mod rig;
 mod sample;
+mod udp;
 
 use std::fs;
 use std::num::NonZeroUsize;
@@ -28,9 +29,15 @@ pub struct Options {
     /// Print the table, and leave docs/ as it is
     #[arg(long)]
     dry_run: bool,
+    /// Instead, measure udp against libfabric's tcp provider, for docs/udp.md
+    #[arg(long)]
+    udp: bool,
 }
 
 pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
+    if options.udp {
+        return udp::run(workspace, options);
+    }
     let points = options.filter.clone().unwrap_or_default().select(Point::all(), Point::name)?;
     let rig = Rig::build(workspace)?;
     let mut rows = Vec::new();

@@ -7,6 +7,7 @@ mod emulated;
 mod emulator;
 pub mod guest;
 mod hosting;
+mod hosts;
 mod interop;
 mod mixed;
 mod peerbench;
@@ -71,6 +72,10 @@ pub fn run(workspace: &Workspace, filter: &Filter) -> Result<Report> {
         }
     }
     run_cases(cases, filter, report)
+}
+
+pub fn run_hosts(workspace: &Workspace, filter: &Filter) -> Result<Report> {
+    run_cases(hosts::cases(&Setting::build(workspace)?)?, filter, Report::default())
 }
 
 /// Checks the emulator with the C provider on both sides of libfabric's own tests.

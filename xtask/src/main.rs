@@ -43,6 +43,9 @@ enum Task {
         /// Instead, run the hardware backend on soft-RoCE in an emulated machine (needs Debian 12)
         #[arg(long, conflicts_with_all = ["filter", "upstream"])]
         guest: bool,
+        /// Instead, run udp between network namespaces, with loss, duplicates and a partition
+        #[arg(long, conflicts_with_all = ["guest", "upstream"])]
+        hosts: bool,
         /// Instead, run libfabric's own fabtests, whose programs are in DIR, on the emulator
         #[arg(long, value_name = "DIR")]
         upstream: Option<PathBuf>,
@@ -64,6 +67,9 @@ fn run(task: Task) -> Result<()> {
         Task::LintNaming => lint::run(&workspace),
         Task::Dist { no_verbs } => dist::build_with(&workspace, !no_verbs)
             .map(|dist| println!("{}", dist.root().display())),
+        Task::Fabtest { hosts: true, filter, .. } => {
+            fabtest::run_hosts(&workspace, &filter.unwrap_or_default())?.verdict(report::in_ci())
+        }
         Task::Fabtest { guest: true, .. } => fabtest::guest::run(&workspace),
         Task::Fabtest { filter, upstream, .. } => {
             let filter = filter.unwrap_or_default();

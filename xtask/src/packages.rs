@@ -41,9 +41,26 @@ pub fn debian() -> Result<(), Skip> {
     install(DEBIAN)
 }
 
+pub fn nftables() -> Result<(), Skip> {
+    install(&[("nftables", &["nft", "--version"])])
+}
+
 /// What the cargo feature `verbs` needs.
 pub fn verbs() -> Result<(), Skip> {
     install(VERBS)
+}
+
+/// `unshare`, to which add a program that is to have a network namespace of its own, and `ip` in it.
+pub fn unshare() -> Result<Command, Skip> {
+    install(&[("util-linux", &["unshare", "--version"]), ("iproute2", &["ip", "-V"])])?;
+    let unshare = || {
+        let mut unshare = Command::new("unshare");
+        // Anyone but root needs a user namespace too.
+        unshare.arg(if rustix::process::geteuid().is_root() { "-n" } else { "-rn" });
+        unshare
+    };
+    let probe = capture(unshare().arg("true"), MINUTE);
+    probe.map(|_| unshare()).map_err(|error| Skip(format!("no network namespace: {error:#}")))
 }
 
 fn install(packages: Packages) -> Result<(), Skip> {

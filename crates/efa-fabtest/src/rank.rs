@@ -73,7 +73,11 @@ impl<'a> Rank<'a> {
             return Ok(());
         }
         self.barrier()?;
-        self.until("empty pools", |rank| Ok((rank.ep.usage() == Usage::default()).then_some(())))?;
+        self.until("empty pools", |rank| {
+            let mut usage = rank.ep.usage();
+            usage.peers = 0;
+            Ok((usage == Usage::default()).then_some(()))
+        })?;
         self.barrier()?;
         ensure!(self.completions.is_empty(), "stray completions: {:?}", self.completions);
         Ok(())

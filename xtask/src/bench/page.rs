@@ -31,6 +31,7 @@ pub fn row(Comparison { point, pair_count, median, ring }: &Comparison) -> Strin
 
 fn figure(point: Point, Sample { ns, rss_first_kib, .. }: &Sample) -> String {
     match point.test {
+        "bw" if point.size <= 256 && *ns > 1e3 => format!("{:.2} M/s", 1e3 / ns),
         "bw" if point.size <= 256 => format!("{:.1} M/s", 1e3 / ns),
         "bw" => format!("{:.1} GB/s", point.size as f64 / ns),
         "startup" => format!("{:.1} ms, {:.1} MiB", ns / 1e6, rss_first_kib / 1024.0),
@@ -58,11 +59,16 @@ pub fn caption(rows: &[Comparison], rounds: usize) -> String {
 
 /// `page` with new figures between its markers.
 pub fn rewrite(page: &str, rows: &[Comparison], caption: &str) -> Result<String> {
-    let (before, rest) = page.split_once(START).context(format!("the page lacks {START}"))?;
-    let (_, after) = rest.split_once(END).context(format!("the page lacks {END}"))?;
     let table = rows.iter().map(row).collect::<Vec<_>>().join("\n");
     let chart = "![Latency and bandwidth by size, matching by depth](performance.svg)";
-    Ok(format!("{before}{START}\n{chart}\n\n{HEADER}\n{table}\n\n{caption}\n{END}{after}"))
+    replace(page, &format!("{chart}\n\n{HEADER}\n{table}\n\n{caption}"))
+}
+
+/// `page` with `text` between its markers.
+pub fn replace(page: &str, text: &str) -> Result<String> {
+    let (before, rest) = page.split_once(START).context(format!("the page lacks {START}"))?;
+    let (_, after) = rest.split_once(END).context(format!("the page lacks {END}"))?;
+    Ok(format!("{before}{START}\n{text}\n{END}{after}"))
 }
 
 #[test]

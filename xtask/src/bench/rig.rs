@@ -43,7 +43,7 @@ impl Rig {
         Sample::parse(&capture(&mut self.command(contender, point)?, MINUTE)?)
     }
 
-    fn command(&self, contender: Contender, point: Point) -> Result<Command> {
+    pub fn command(&self, contender: Contender, point: Point) -> Result<Command> {
         let size = point.size.to_string();
         if contender == Contender::Ring {
             let mut ring = Command::new(&self.ring);

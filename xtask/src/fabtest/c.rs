@@ -1,4 +1,4 @@
-//! Each C program of efa-ffi's tests, on each libfabric, and most again on the emulated adapter.
+//! Each C program of efa-ffi's tests, on each libfabric, and most again on udp and the emulated adapter.
 
 use std::process::Command;
 
@@ -39,6 +39,13 @@ pub fn cases(Setting { workspace, dist, libfabrics }: &Setting) -> Result<Vec<Ca
             cases.push(Case::new(format!("c {} {name}", libfabric.name), commands));
         }
         let [_, newest] = libfabrics;
+        if EMULATED.iter().any(|it| it.0 == name) {
+            let commands = newest.command(&program).map(|mut run| {
+                run.envs([("FI_EFA_BACKEND", "udp"), ("FI_EFA_ENABLE_SHM_TRANSFER", "no")]);
+                compiled(run)
+            });
+            cases.push(Case::new(format!("c udp {name}"), commands));
+        }
         for profile in EMULATED.iter().filter(|it| it.0 == name).flat_map(|it| it.1) {
             let commands = emu_on(newest, dist, &format!("--profile {profile}")).map(|mut run| {
                 run.env("FI_EFA_ENABLE_SHM_TRANSFER", "no").arg("--").arg(&program);

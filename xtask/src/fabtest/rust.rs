@@ -1,5 +1,6 @@
 //! The cases of efa-fabtest, on each device.
 
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
@@ -8,12 +9,20 @@ use super::emulated::emu;
 use super::{Case, Setting};
 use crate::packages;
 use crate::process::{self, BUILD, MINUTE};
+use crate::workspace::Workspace;
 
-pub fn cases(Setting { workspace, dist, .. }: &Setting) -> Result<Vec<Case>> {
+/// The program, and its list of devices and cases.
+pub fn build(workspace: &Workspace) -> Result<(PathBuf, String)> {
     // Not a release build, so that debug assertions and overflow checks take part.
     let mut build = workspace.cargo("build -p efa-fabtest");
     process::run(build.args(packages::verbs().is_ok().then_some("--features=verbs")), BUILD)?;
     let program = workspace.target().join("debug/efa-fabtest");
+    let listed = process::capture(Command::new(&program).arg("list"), MINUTE)?;
+    Ok((program, listed))
+}
+
+pub fn cases(Setting { workspace, dist, .. }: &Setting) -> Result<Vec<Case>> {
+    let (program, listed) = build(workspace)?;
     let case = |line: &str| {
         let mut command = Command::new(&program);
         if line.starts_with("verbs ") {
@@ -23,5 +32,5 @@ pub fn cases(Setting { workspace, dist, .. }: &Setting) -> Result<Vec<Case>> {
         command.arg("run").args(line.split_whitespace());
         Case::new(format!("rust {line}"), Ok(vec![command]))
     };
-    Ok(process::capture(Command::new(&program).arg("list"), MINUTE)?.lines().map(case).collect())
+    Ok(listed.lines().map(case).collect())
 }

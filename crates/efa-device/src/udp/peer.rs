@@ -172,7 +172,6 @@ impl Peer {
         if matches!(self.life, Life::Gone(_)) {
             return;
         }
-        tracing::debug!(peer = %self.addr, "{fault}");
         self.life = Life::Gone(fault);
         self.fail_all(fault, common);
         self.inbox.forget(&mut common.held);

@@ -13,6 +13,8 @@ const SINGLES: u32 = 4;
 const HOLD: Nanos = 25 * MICROSECOND;
 /// Allowed for the system call, so that its time does not count as a gap.
 const BYTE_TIME: Nanos = 1;
+/// How much of a long datagram may stay empty so that it ends with a packet.
+const SPARE: u64 = 2048;
 /// The longest wait between pings, and so the longest that traffic rests after a partition.
 const MAX_WAIT: Nanos = 250 * MILLISECOND;
 
@@ -94,8 +96,9 @@ impl Peer {
             let header_len = Header::size(ack.is_some());
             let limit = range.start + (burst.stride() - header_len) as u64;
             if range.end > limit {
-                // Whole packets need no copy at the receiver.
-                range.end = if burst.is_single() { self.outbox.boundary(limit) } else { limit };
+                // Whole packets need no copy at the receiver, which is worth a little room.
+                let boundary = burst.is_single().then(|| self.outbox.boundary(limit));
+                range.end = boundary.filter(|boundary| limit - boundary < SPARE).unwrap_or(limit);
             }
             let len = (range.end - range.start) as u16;
             let serial = self.flight.note_data(now, range.clone(), header_len + usize::from(len));
