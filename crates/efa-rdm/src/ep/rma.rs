@@ -13,6 +13,23 @@ use crate::AtomicIovs;
 /// the range or the access, the operation fails with [`Fault::BAD_REMOTE_KEY`](crate::Fault); but a
 /// write or an atomic that fits one packet waits for no answer, unless it is
 /// [delivery complete](Msg::delivery_complete), and then the peer gets an [`Event`](crate::Event).
+///
+/// ```
+/// # use efa_rdm::*;
+/// # let domain = Domain::open(&Fabric::open(Settings::from_env()?)?, None)?;
+/// # let mut ep = Ep::open(&Av::open(&domain), &EpAttr::default())?;
+/// # let peer = ep.av().insert(ep.addr())?;
+/// let window = Window::open(&domain, Buf::new(&domain, 8)?, Access::REMOTE_WRITE)?;
+/// let remote = RmaIov::from_bytes(window.iov().to_bytes()); // as a peer would be sent it
+///
+/// ep.inject_write(&40_u64.to_ne_bytes(), remote, Msg::to(peer).data(7))?;
+/// assert_eq!(ep.wait(std::time::Duration::from_secs(30))?.data, Some(7)); // at the target
+///
+/// ep.fetch_atomic(AtomicOp::Sum, &[2_u64], Buf::new(&domain, 8)?, remote, Msg::to(peer), 0)?;
+/// let old = ep.wait(std::time::Duration::from_secs(30))?.into_buf()?;
+/// assert_eq!([&old[..], &window.close()[..]], [40_u64.to_ne_bytes(), 42_u64.to_ne_bytes()]);
+/// # Ok::<(), Error>(())
+/// ```
 impl Ep {
     /// Writes `buf` to a peer. With [`Msg::data`], the peer gets a completion once it has landed.
     #[inline]
