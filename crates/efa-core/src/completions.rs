@@ -2,11 +2,13 @@
 
 mod queue;
 mod sleepers;
+mod tally;
 
 use std::ops::ControlFlow;
 
 use self::queue::Queue;
 use self::sleepers::Sleeper;
+use self::tally::Tally;
 use crate::{Cntr, CqEntry, Eq, Error, Event, Flags, Side};
 
 /// An endpoint's unread completions.
@@ -19,9 +21,10 @@ pub struct Completions {
     rx: Queue,
     rx_first: bool,
     reads_since_progress: u8,
-    /// All the kinds in `cntrs`.
+    /// All the kinds in `cntrs`, or every kind if there is a tally.
     counted: Flags,
     cntrs: Vec<(Flags, Cntr)>,
+    tally: Option<Box<Tally>>,
     /// With the context that its events name this endpoint by.
     eq: Option<(Eq, usize)>,
     sleepers: Vec<Sleeper>,
@@ -31,12 +34,27 @@ impl Completions {
     /// Lets `cntr` count the operations of these `kinds`: any of `SEND`,
     /// `RECV`, `READ`, `WRITE`, `REMOTE_READ` and `REMOTE_WRITE` that has no counter yet.
     pub fn bind_cntr(&mut self, cntr: &Cntr, kinds: Flags) -> Result<(), Error> {
-        if kinds.is_empty() || !(Cntr::KINDS - self.counted).contains(kinds) {
+        let free = self.cntrs.iter().fold(Cntr::KINDS, |free, &(taken, _)| free - taken);
+        if kinds.is_empty() || !free.contains(kinds) {
             return Err(Error::invalid(format!("{kinds:?} cannot be counted, or has a counter")));
         }
         self.counted |= kinds;
         self.cntrs.push((kinds, cntr.clone()));
         Ok(())
+    }
+
+    /// Starts to count operations for [`log_tally`](Self::log_tally), if the log would show them.
+    pub fn start_tally(&mut self) {
+        if tracing::event_enabled!(tracing::Level::INFO) {
+            (self.counted, self.tally) = (Cntr::KINDS, Some(Box::default()));
+        }
+    }
+
+    /// Logs how many operations of each kind have succeeded.
+    pub fn log_tally(&self) {
+        if let Some(tally) = &self.tally {
+            tracing::info!("an efa-rs endpoint closes after{tally}");
+        }
     }
 
     /// Sends failures that belong to no operation to `eq`, with `context`, rather than to the log.
@@ -86,6 +104,7 @@ impl Completions {
 
     #[inline(never)]
     fn add_to_cntr(&self, flags: Flags, is_ok: bool) {
+        self.tally.iter().filter(|_| is_ok).for_each(|tally| tally.note(flags));
         for (_, cntr) in self.cntrs.iter().filter(|(kinds, _)| kinds.intersects(flags)) {
             if is_ok { cntr.add(1) } else { cntr.add_errors(1) }
         }

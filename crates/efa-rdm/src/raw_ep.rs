@@ -99,7 +99,8 @@ impl RawEp {
         if attr.homogeneous_peers {
             av.hold_handles()?;
         }
-        let engine = Engine::construct(av, port.addr(), attr);
+        let mut engine = Engine::construct(av, port.addr(), attr);
+        engine.completions.start_tally();
         Ok(Self { port, engine, claims: FxHashMap::default() })
     }
 
@@ -328,6 +329,7 @@ impl Drop for RawEp {
         if self.port.is_inherited() {
             return;
         }
+        self.engine.completions.log_tally();
         self.engine.stop_sending();
         let deadline = self.port.now() + LINGER;
         while self.engine.owes_packets() && self.port.now() < deadline {
