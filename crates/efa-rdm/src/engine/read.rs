@@ -26,7 +26,11 @@ impl Engine {
                 (self.settings.min_read_size, self.settings.runt_size.min(txe.len))
             }
             Op::Send(_) => (self.settings.min_read_size, 0),
-            Op::Write(_) if peer.rdma.immediate(txe.cq_data).is_none() => {
+            // Those that RDMA write cannot do. Data goes with it only if one request is all.
+            Op::Write(to)
+                if peer.rdma.immediate(txe.cq_data).is_none()
+                    || (txe.cq_data.is_some() && txe.iovs.len().max(to.len()) > 1) =>
+            {
                 (self.settings.min_read_write_size, 0)
             }
             _ => return,

@@ -103,6 +103,19 @@ fn data_too_wide_for_an_immediate_arrives_whole() {
 }
 
 #[test]
+fn a_long_write_with_data_and_two_ranges_is_fetched() {
+    let mut rig = open(GENERATIONS[2]);
+    let (window, log) = (rig.window(1, &[0; LONG], BOTH), rig.watch(|_| Verdict::Deliver));
+    let halves = [0..9, 9..LONG].map(|range| window.iov().slice(range).unwrap());
+    let buf = rig.buf(0, &pattern(1, LONG));
+    rig.eps[0].write(buf, halves, to(1).data(5), 1).unwrap();
+    assert_eq!(rig.completion(1, 0).data, Some(5));
+    assert!(content(&window) == pattern(1, LONG));
+    rig.completion(0, 1).result.unwrap();
+    assert_eq!(kinds(&mut rig, &log), [130, 7]);
+}
+
+#[test]
 fn bad_arguments_are_refused_with_their_cause() {
     let mut rig = open(GENERATIONS[0]);
     let iov = rig.window(1, &[0; 8], BOTH).iov();
