@@ -1,9 +1,11 @@
 //! The table of cases. After each, every rank that is left must have empty pools.
 
 mod buffers;
+mod counters;
 mod crowds;
 mod departures;
 mod matching;
+mod one_sided;
 mod queues;
 mod transfers;
 
@@ -25,6 +27,7 @@ pub const CASES: &[Case] = &[
     Case::new("iovs", 2, buffers::iovs),
     Case::new("shared-fan-out", 4, buffers::shared_fan_out),
     Case::new("truncation", 2, buffers::truncation),
+    Case::new("multi-recv", 4, buffers::multi_recv),
     Case::new("unexpected", 2, matching::unexpected),
     Case::new("directed", 3, matching::directed),
     Case::new("wildcard-and-mask", 2, matching::wildcard_and_mask),
@@ -37,6 +40,13 @@ pub const CASES: &[Case] = &[
     Case::new("shared-cq", 2, queues::shared_cq),
     Case::new("split-cqs", 2, queues::split_cqs),
     Case::new("blocking-wait", 2, queues::blocking_wait),
+    Case::new("cq-wait", 2, queues::cq_wait),
+    Case::new("write-and-read", 3, one_sided::write_and_read),
+    Case::new("write-with-data", 2, one_sided::write_with_data),
+    Case::new("contended-atomics", 4, one_sided::contended_atomics),
+    Case::new("refusals", 2, one_sided::refusals),
+    Case::new("counters", 2, counters::each_kind),
+    Case::new("target-counter", 4, counters::of_the_target),
     Case::new("sender-exits", 2, departures::sender_exits),
     Case::new("receiver-closes", 4, departures::receiver_closes),
     Case::new("sender-killed", 3, departures::sender_killed).killing(),

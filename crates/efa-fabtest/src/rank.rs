@@ -1,21 +1,24 @@
 //! One participant in a case: its endpoint, its peers and its barrier.
 
 mod messages;
+mod one_sided;
 mod sizes;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::io::{Read, Write};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use efa_rdm::{Addr, Av, Completion, Domain, Ep, EpAttr, Error, Fabric, FiAddr, Usage};
+use efa_rdm::{Addr, Av, Completion, Domain, Ep, EpAttr, Error, Fabric, FiAddr, Flags, Usage};
 
 use crate::cases::Case;
 use crate::link::{GATHER, KILL, Link, PASS};
 
 /// How long a case may take on a machine that is busy with much else.
 pub const TIME_LIMIT: Duration = Duration::from_secs(40);
+/// The context of a multi-receive, whose completions are notices.
+pub const NOTICES: u64 = u64::MAX;
 
 /// What a case is given.
 pub struct Rank<'a> {
@@ -27,6 +30,8 @@ pub struct Rank<'a> {
     deadline: Instant,
     /// By context: polled, and not yet asked for.
     completions: HashMap<u64, Completion>,
+    /// The same for peers' writes and a multi-receive, which have no context each.
+    notices: VecDeque<Completion>,
     last_context: u64,
     is_leaving: bool,
 }
@@ -59,6 +64,7 @@ impl<'a> Rank<'a> {
             link,
             deadline: Instant::now() + TIME_LIMIT,
             completions: HashMap::new(),
+            notices: VecDeque::new(),
             last_context: 0,
             is_leaving: false,
         };
@@ -80,6 +86,7 @@ impl<'a> Rank<'a> {
         })?;
         self.barrier()?;
         ensure!(self.completions.is_empty(), "stray completions: {:?}", self.completions);
+        ensure!(self.notices.is_empty(), "stray notices: {:?}", self.notices);
         Ok(())
     }
 
@@ -165,8 +172,17 @@ impl<'a> Rank<'a> {
         }
     }
 
+    /// Waits for the completion of a peer's write, or of a receive with the context [`NOTICES`].
+    pub fn next_notice(&mut self) -> Result<Completion> {
+        self.until("a notice", |rank| Ok(rank.notices.pop_front()))
+    }
+
     fn poll(&mut self) -> Result<()> {
         while let Some(completion) = self.ep.poll() {
+            if completion.context == NOTICES || completion.flags.contains(Flags::REMOTE_WRITE) {
+                self.notices.push_back(completion);
+                continue;
+            }
             let earlier = self.completions.insert(completion.context, completion);
             ensure!(earlier.is_none(), "an operation completed twice: {earlier:?}");
         }

@@ -1,10 +1,10 @@
 //! Buffers that are scattered, shared or too short.
 
 use anyhow::{Context, Result, bail, ensure};
-use efa_rdm::{Buf, Completion, Error, IOV_LIMIT, Payload};
+use efa_rdm::{Buf, Completion, Error, Flags, IOV_LIMIT, Match, Payload};
 
 use crate::letter::Letter;
-use crate::rank::Rank;
+use crate::rank::{NOTICES, Rank};
 
 /// Every number of source buffers meets every number of destinations, cut at other places.
 pub fn iovs(rank: &mut Rank) -> Result<()> {
@@ -113,5 +113,44 @@ fn check_truncated(rank: &Rank, completion: Completion, letter: Letter, room: us
             letter.check_bytes(&buf, room)
         }
         other => bail!("{letter:?} in {room} bytes gave {other:?}"),
+    }
+}
+
+/// Three ranks fill one buffer of rank 0's, some before it is posted. The last gives it back.
+pub fn multi_recv(rank: &mut Rank) -> Result<()> {
+    let lens = rank.size_classes();
+    let letters = |from| {
+        let numbered = Letter::series(from, lens[1..].repeat(2)).into_iter();
+        Vec::from_iter(numbered.map(|it| Letter { data: Some(it.number), ..it.with_tag(None) }))
+    };
+    if rank.id != 0 {
+        let letters = letters(rank.id);
+        let (early, late) = letters.split_at(lens.len());
+        let sends = rank.post_all(early, 0)?;
+        rank.barrier()?;
+        rank.send(late, 0)?;
+        return rank.finish_sends(sends);
+    }
+    let mut missing = Vec::from_iter(rank.others().into_iter().flat_map(letters));
+    let size = missing.iter().map(|letter| letter.len).sum();
+    rank.await_unexpected(rank.size - 1)?;
+    rank.ep.set_min_multi_recv(1);
+    let buf = Buf::new(rank.domain(), size)?;
+    rank.ep.recv_multi(buf, Match::untagged(), NOTICES).map_err(Error::from)?;
+    rank.barrier()?;
+    loop {
+        let notice = rank.next_notice()?;
+        let is_it =
+            |it: &Letter| (rank.peer(it.from).ok(), it.data) == (notice.source, notice.data);
+        let index = missing.iter().position(is_it).context("a stray message")?;
+        let (letter, is_last) = (missing.remove(index), notice.flags.contains(Flags::MULTI_RECV));
+        ensure!(is_last == missing.is_empty(), "{} are missing at {notice:?}", missing.len());
+        notice.result?;
+        let Payload::Shared(message) = notice.payload else { bail!("{letter:?} has no bytes") };
+        letter.check_bytes(&message, letter.len)?;
+        if is_last {
+            ensure!(message.unshare().is_ok_and(|buf| buf.len() == size), "the buffer is lost");
+            return Ok(());
+        }
     }
 }

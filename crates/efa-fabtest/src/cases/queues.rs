@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use efa_rdm::{Completion, Cq, CqSource, Ep, EpAttr, Error, Side, Usage};
+use efa_rdm::{Completion, Cq, CqSource, Ep, EpAttr, Error, Side, Usage, Waiter};
 
 use crate::letter::Letter;
 use crate::rank::Rank;
@@ -126,4 +126,34 @@ fn sleep_for_completion(rank: &mut Rank) -> Result<Completion> {
             return Ok(outcome?);
         }
     }
+}
+
+/// Rank 1 sleeps on a queue of two endpoints, and rank 0, always late, wakes it through each.
+pub fn cq_wait(rank: &mut Rank) -> Result<()> {
+    let (mut attr, mut cq) = (EpAttr::default(), Cq::open_with(&Waiter::construct()?));
+    attr.may_sleep = true;
+    let mut bound = Vec::new();
+    for _ in 0..2 {
+        let ep = Ep::open(rank.ep.av(), &attr)?;
+        let addr = rank.gather(ep.addr())?[1];
+        bound.push((cq.bind(ep, Side::Both), addr));
+    }
+    let idle = cq.wait(Duration::from_millis(10));
+    ensure!(matches!(idle, Err(Error::TimedOut)), "an idle wait gave {idle:?}");
+    for letter in Letter::both_kinds(0, rank.size_classes()) {
+        let (binding, addr) = bound[letter.number as usize % 2];
+        if rank.id == 0 {
+            thread::sleep(Duration::from_millis(10));
+            let msg = letter.msg(rank.ep.av().insert(addr)?);
+            let send = rank.post_send(rank.source(letter)?, msg)?;
+            rank.finish_sends([send])?;
+        } else {
+            let ep = cq.endpoint(binding).context("a binding is lost")?;
+            ep.recv(rank.destination(letter)?, letter.wanted(), 0)?;
+            let completion = cq.wait(rank.time_left()?)?;
+            rank.time_left().context("asleep")?;
+            rank.check(completion, letter)?;
+        }
+    }
+    Ok(())
 }
