@@ -29,10 +29,34 @@ const LONG_READ: &[&str] = &["LONGREAD_*RTM", "RDMA_READ", "EOR"];
 const RUNT: &[&str] = &["RUNTREAD_*RTM"];
 const READ_NACK: &[&str] = &["LONGREAD_*RTM", "READ_NACK"];
 
+/// The reads and writes that need no RDMA.
+const EMULATED_WRITE: &[&str] = &[
+    "EAGER_RTW",
+    "EAGER_RTW+data",
+    "DC_EAGER_RTW",
+    "DC_EAGER_RTW+data",
+    "LONGCTS_RTW",
+    "LONGCTS_RTW+data",
+    "DC_LONGCTS_RTW",
+    "DC_LONGCTS_RTW+data",
+    "CTS",
+    "CTSDATA",
+    "RECEIPT",
+];
+const EMULATED_READ: &[&str] = &["SHORT_RTR", "LONGCTS_RTR", "READRSP"];
+const BY_READ: &[&str] = &["RDMA_READ", "LONGREAD_RTW", "LONGREAD_RTW+data", "EOR"];
+/// A write with data and several ranges is still emulated.
+const BY_WRITE: &[&str] =
+    &["RDMA_READ", "RDMA_WRITE", "RDMA_WRITE+data", "EAGER_RTW+data", "LONGREAD_RTW+data"];
+const ATOMICS: &[&str] =
+    &["WRITE_RTA", "DC_WRITE_RTA", "FETCH_RTA", "COMPARE_RTA", "ATOMRSP", "RECEIPT"];
+
 const BOTH_WAYS: &[[Provider; 2]] = &[[Ours, Stock], [Stock, Ours]];
 
 struct Scenario {
     name: &'static str,
+    /// In crates/efa-ffi/tests/interop.
+    program: &'static str,
     /// Who makes the first contact, and with whom. After that both send everything.
     pairs: &'static [[Provider; 2]],
     /// The options of `efa emu`.
@@ -48,6 +72,7 @@ struct Scenario {
 
 const PLAIN: Scenario = Scenario {
     name: "plain",
+    program: "interop",
     pairs: BOTH_WAYS,
     adapter: "",
     settings: &[],
@@ -56,7 +81,7 @@ const PLAIN: Scenario = Scenario {
     needs_recent: false,
 };
 
-const SCENARIOS: &[Scenario] = &[
+const MESSAGES: &[Scenario] = &[
     PLAIN,
     Scenario {
         name: "reordered",
@@ -111,6 +136,7 @@ const SCENARIOS: &[Scenario] = &[
         option: Some("exhausted"),
         claims: &[BY_PACKETS, READ_NACK, RUNT],
         needs_recent: true,
+        ..PLAIN
     },
     Scenario { name: "one-host", pairs: &[[Stock, Ours]], option: Some("one-host"), ..PLAIN },
     Scenario {
@@ -131,11 +157,93 @@ const SCENARIOS: &[Scenario] = &[
     },
 ];
 
+const RMA: Scenario = Scenario { program: "rma", ..PLAIN };
+const ATOMIC: Scenario = Scenario { program: "atomics", claims: &[ATOMICS], ..PLAIN };
+
+const ONE_SIDED: &[Scenario] = &[
+    Scenario {
+        name: "rma none",
+        pairs: &[[Ours, Stock]],
+        adapter: "--profile none --reorder 7",
+        claims: &[EMULATED_WRITE, EMULATED_READ],
+        ..RMA
+    },
+    // Until the handshake, 1.17 offers its long writes to be read, whatever the adapter.
+    Scenario {
+        name: "rma none",
+        pairs: &[[Stock, Ours]],
+        adapter: "--profile none --reorder 13 --rnr 0.02",
+        option: Some("read-first"),
+        claims: &[EMULATED_WRITE, EMULATED_READ, &[RNR]],
+        ..RMA
+    },
+    Scenario {
+        name: "rma read",
+        pairs: &[[Ours, Stock]],
+        adapter: "--profile read --reorder 8",
+        option: Some("read-first"),
+        claims: &[EMULATED_WRITE, BY_READ],
+        ..RMA
+    },
+    Scenario {
+        name: "rma read",
+        pairs: &[[Stock, Ours]],
+        adapter: "--profile read --reorder 14",
+        claims: &[EMULATED_WRITE, BY_READ],
+        ..RMA
+    },
+    Scenario {
+        name: "rma write",
+        adapter: "--profile write --reorder 9",
+        claims: &[BY_WRITE],
+        needs_recent: true,
+        ..RMA
+    },
+    // 1.17 knows no RDMA write, so neither side may use it.
+    Scenario {
+        name: "rma write in-order",
+        pairs: &[[Ours, Stock]],
+        adapter: "--profile write",
+        claims: &[&["RDMA_READ", "EAGER_RTW+data", "LONGREAD_RTW+data"]],
+        ..RMA
+    },
+    Scenario {
+        name: "rma write rnr",
+        pairs: &[[Stock, Ours]],
+        adapter: "--profile write --reorder 10 --rnr 0.05",
+        settings: &[("FI_EFA_USE_UNSOLICITED_WRITE_RECV", "0")],
+        claims: &[BY_WRITE, &[RNR]],
+        needs_recent: true,
+        ..RMA
+    },
+    Scenario {
+        name: "atomics none",
+        pairs: &[[Ours, Stock]],
+        adapter: "--profile none --reorder 11",
+        claims: &[ATOMICS, &[OVERTAKEN]],
+        ..ATOMIC
+    },
+    Scenario {
+        name: "atomics read",
+        pairs: &[[Stock, Ours]],
+        adapter: "--profile read --reorder 12 --rnr 0.02",
+        claims: &[ATOMICS, &[OVERTAKEN, RNR]],
+        ..ATOMIC
+    },
+    Scenario {
+        name: "atomics write",
+        pairs: &[[Ours, Stock]],
+        adapter: "--profile write",
+        ..ATOMIC
+    },
+];
+
 pub fn cases(setting: &Setting) -> Result<Vec<Case>> {
     let [system, recent] = &setting.libfabrics;
     let mut cases = Vec::new();
     for (libfabric, is_recent) in [(recent, true), (system, false)] {
-        for scenario in SCENARIOS.iter().filter(|scenario| is_recent || !scenario.needs_recent) {
+        let scenarios = MESSAGES.iter().chain(ONE_SIDED);
+        for scenario in scenarios.filter(|scenario| is_recent || !scenario.needs_recent) {
             for pair in scenario.pairs {
                 cases.push(case(setting, libfabric, scenario, pair.map(Provider::name))?);
             }
@@ -153,9 +261,10 @@ fn case(
     let name = format!("interop {} {} {}", libfabric.name, pair.join("-"), scenario.name);
     let directory = workspace.scratch("interop")?;
     let (program, file) =
-        (directory.join("interop"), directory.join(name.replace(' ', "_") + ".cap"));
+        (directory.join(scenario.program), directory.join(name.replace(' ', "_") + ".cap"));
     let commands = emu_on(libfabric, dist, scenario.adapter).map(|mut run| {
-        let source = workspace.root().join("crates/efa-ffi/tests/interop/interop.c");
+        let source =
+            workspace.root().join(format!("crates/efa-ffi/tests/interop/{}.c", scenario.program));
         let mut compile = cc::compile(&source, &program);
         compile.arg("-I").arg(dist.include());
         let mut forget = Command::new("rm");

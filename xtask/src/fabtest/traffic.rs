@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 /// A claim that some request was refused for want of a receive.
 pub const RNR: &str = "RNR";
-/// A claim that a message arrived after a later one.
+/// A claim that a message or an atomic arrived after a later one.
 pub const OVERTAKEN: &str = "OVERTAKEN";
 
 #[derive(Deserialize)]
@@ -23,6 +23,9 @@ struct Event {
 struct Fields {
     msg_id: Option<u32>,
     after_read_nack: Option<bool>,
+    asks_for_handshake: Option<bool>,
+    #[serde(alias = "imm")]
+    cq_data: Option<String>,
 }
 
 /// What one endpoint sent.
@@ -41,18 +44,21 @@ impl Direction {
             self.seen.insert(RNR.into());
             return Ok(());
         }
-        let is_in_sequence = kind.ends_with("RTM") && fields.after_read_nack.is_none();
+        let is_in_sequence =
+            (kind.ends_with("RTM") || kind.ends_with("RTA")) && fields.after_read_nack.is_none();
         if let Some(msg_id) = fields.msg_id.filter(|_| is_in_sequence) {
             self.seen.extend((msg_id < self.latest_msg_id).then(|| OVERTAKEN.into()));
             self.latest_msg_id = self.latest_msg_id.max(msg_id);
         }
-        self.seen.insert(kind);
+        self.seen.extend(fields.cq_data.map(|_| format!("{kind}+data")));
+        self.seen.extend(fields.asks_for_handshake.is_none().then_some(kind));
         Ok(())
     }
 }
 
 /// Fails unless each of two endpoints sent every one of `claims`. With no claims, nothing may have
-/// been sent at all. A claim `X_*RTM` stands for the untagged and the tagged type.
+/// been sent at all. A claim `X_*RTM` stands for the untagged and the tagged type, and
+/// `X+data` for an `X` with CQ data.
 pub fn check(decoded: &str, claims: &[&str]) -> Result<()> {
     let mut directions = BTreeMap::<_, Direction>::new();
     for line in decoded.lines() {

@@ -14,35 +14,46 @@ static struct {
 	struct node node;
 	fi_addr_t peer;
 	int socket;
+	bool is_ours, is_first;
 	/* The C provider of libfabric 1.x. */
 	bool is_old_stock;
 } g_side;
 
-static struct fi_info *side_info(void)
+static struct fi_info *side_info(uint64_t caps)
 {
-	struct fi_info *hints = hints_for(FI_MSG | FI_TAGGED | FI_DIRECTED_RECV | FI_SOURCE), *info;
+	struct fi_info *hints = hints_for(caps | FI_SOURCE), *info;
 
 	/* Without FI_MR_LOCAL, so that descriptors are optional. */
 	hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
 	hints->domain_attr->threading = FI_THREAD_DOMAIN;
-	hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
+	hints->tx_attr->msg_order = hints->rx_attr->msg_order =
+		caps & FI_ATOMIC ? FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAW : FI_ORDER_SAS;
 	OK(fi_getinfo(API, NULL, NULL, 0, hints, &info));
 	fi_freeinfo(hints);
 	return info;
 }
 
+/* Gives the peer `ours`, and takes what it gives. No endpoint is driven meanwhile. */
+static void side_swap(const void *ours, void *theirs, size_t len)
+{
+	if (g_side.is_first)
+		EQ(write(g_side.socket, ours, len), len);
+	EQ(recv(g_side.socket, theirs, len, MSG_WAITALL), len);
+	if (!g_side.is_first)
+		EQ(write(g_side.socket, ours, len), len);
+}
+
 static void side_meet(void)
 {
-	char name[ADDR_LEN];
+	char name[ADDR_LEN], theirs[ADDR_LEN];
 	size_t len = sizeof(name);
 
 	OK(fi_getname(&g_side.node.ep->fid, name, &len));
-	EQ(write(g_side.socket, name, len), len);
-	EQ(recv(g_side.socket, name, len, MSG_WAITALL), len);
-	EQ(fi_av_insert(g_side.rig.av, name, 1, &g_side.peer, 0, NULL), 1);
+	side_swap(name, theirs, len);
+	EQ(fi_av_insert(g_side.rig.av, theirs, 1, &g_side.peer, 0, NULL), 1);
 }
 
-static void side_open(bool is_ours, int socket)
+static void side_open(uint64_t caps, bool is_ours, bool is_first, int socket)
 {
 	struct fi_cq_attr cq_attr = { .format = FI_CQ_FORMAT_TAGGED, .size = 1024 };
 	struct fi_av_attr av_attr = { .type = FI_AV_TABLE };
@@ -50,9 +61,9 @@ static void side_open(bool is_ours, int socket)
 	struct fid_cq *cq;
 
 	alarm(SIDE_DEADLINE_S);
-	g_side.socket = socket;
+	g_side.socket = socket, g_side.is_ours = is_ours, g_side.is_first = is_first;
 	g_side.is_old_stock = !is_ours && FI_MAJOR(fi_version()) < 2;
-	rig->info = side_info();
+	rig->info = side_info(caps);
 	OK(fi_fabric(rig->info->fabric_attr, &rig->fabric, NULL));
 	EQ(fi_fabric_efa_query(rig->fabric, FI_EFA_FEATURE_EFA_RS), is_ours);
 	OK(fi_domain(rig->fabric, rig->info, &rig->domain, NULL));
@@ -66,6 +77,22 @@ static void side_close(void)
 {
 	node_close(g_side.node);
 	rig_close(g_side.rig);
+}
+
+/* Takes a completion, if there is one. An error is the end. */
+static bool side_poll(struct fi_cq_tagged_entry *entry, fi_addr_t *from)
+{
+	struct fi_cq_err_entry error = { 0 };
+	ssize_t rc = fi_cq_readfrom(g_side.node.rx, entry, 1, from);
+
+	if (rc == -FI_EAGAIN) {
+		sched_yield();
+		return false;
+	}
+	if (rc == -FI_EAVAIL && fi_cq_readerr(g_side.node.rx, &error, 0) == 1)
+		fprintf(stderr, "%s (provider code %d)\n", fi_strerror(error.err), error.prov_errno);
+	EQ(rc, 1);
+	return true;
 }
 
 /* Returns once the peer has come here too. It calls `meanwhile`, since the peer may need us. */
