@@ -10,6 +10,7 @@ mod hosting;
 mod hosts;
 mod interop;
 mod mixed;
+pub mod mpi;
 mod peerbench;
 mod rust;
 mod tool;
@@ -55,6 +56,7 @@ const SOURCES: &[(&str, Source)] = &[
     ("peerbench", peerbench::cases),
     ("interop", interop::cases),
     ("mixed", mixed::cases),
+    ("mpi", |setting| mpi::cases(setting, &mpi::OPEN_MPI)),
     ("tool", tool::cases),
     ("emulator", emulator::cases),
 ];
@@ -82,6 +84,10 @@ pub fn run_hosts(workspace: &Workspace, filter: &Filter) -> Result<Report> {
 pub fn run_upstream(workspace: &Workspace, directory: &Path, filter: &Filter) -> Result<Report> {
     let cases = upstream::cases(&Setting::build(workspace)?, directory, [Provider::Stock; 2])?;
     run_cases(cases, filter, Report::default())
+}
+
+pub fn run_mpich(workspace: &Workspace, filter: &Filter) -> Result<Report> {
+    run_cases(mpi::cases(&Setting::build(workspace)?, &mpi::MPICH)?, filter, Report::default())
 }
 
 fn run_cases(cases: Vec<Case>, filter: &Filter, mut report: Report) -> Result<Report> {

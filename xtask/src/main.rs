@@ -49,6 +49,9 @@ enum Task {
         /// Instead, run libfabric's own fabtests, whose programs are in DIR, on the emulator
         #[arg(long, value_name = "DIR")]
         upstream: Option<PathBuf>,
+        /// Instead, run the MPI program on MPICH
+        #[arg(long, conflicts_with_all = ["guest", "upstream"])]
+        mpich: bool,
     },
     /// Measure against libfabric's shm provider, and update docs/performance.md
     Bench(bench::Options),
@@ -71,6 +74,9 @@ fn run(task: Task) -> Result<()> {
             fabtest::run_hosts(&workspace, &filter.unwrap_or_default())?.verdict(report::in_ci())
         }
         Task::Fabtest { guest: true, .. } => fabtest::guest::run(&workspace),
+        Task::Fabtest { mpich: true, filter, .. } => {
+            fabtest::run_mpich(&workspace, &filter.unwrap_or_default())?.verdict(report::in_ci())
+        }
         Task::Fabtest { filter, upstream, .. } => {
             let filter = filter.unwrap_or_default();
             let report = match upstream {

@@ -81,9 +81,15 @@ pub fn passed(output: &str) -> usize {
 fn python(workspace: &Workspace) -> Result<()> {
     let (tools, cache) =
         (packages::PYTHON.prefix(workspace)?.join("bin"), workspace.scratch("py")?);
+    // It has mpi4py, and with that its types.
+    let python = packages::OPEN_MPI.prefix(workspace)?.join("bin/python");
     for (tool, arguments) in [("ruff", "check"), ("ruff", "format --check"), ("mypy", "--strict")] {
         let mut check = Command::new(tools.join(tool));
         check.args(arguments.split(' ')).arg(workspace.root().join("benches/peerbench"));
+        check.arg(workspace.root().join(fabtest::mpi::PROGRAM));
+        if tool == "mypy" {
+            check.arg("--python-executable").arg(&python);
+        }
         check.env("RUFF_CACHE_DIR", &cache).env("MYPY_CACHE_DIR", &cache);
         process::run(&mut check, 5 * MINUTE)?;
     }

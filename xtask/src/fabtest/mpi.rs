@@ -1,0 +1,112 @@
+//! A four-rank mpi4py program on the provider, judged by what each endpoint logs as it closes.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use super::emulated::emu;
+use super::{Case, Setting};
+use crate::packages::{self, Conda};
+use crate::process::MINUTE;
+
+pub const PROGRAM: &str = "crates/efa-ffi/tests/mpi/program.py";
+const RANKS: usize = 4;
+
+/// An MPI library, and how to make it send everything through libfabric. docs/mpi.md says why.
+pub struct Mpi {
+    name: &'static str,
+    conda: Conda,
+    settings: &'static str,
+    /// What every rank must have done through us.
+    kinds: &'static [&'static str],
+}
+
+pub const OPEN_MPI: Mpi = Mpi {
+    name: "openmpi",
+    conda: packages::OPEN_MPI,
+    settings: "OMPI_MCA_pml=cm OMPI_MCA_mtl=ofi OMPI_MCA_osc=rdma OMPI_MCA_btl=ofi \
+               OMPI_MCA_coll=basic,tuned,libnbc,self OMPI_MCA_mpi_yield_when_idle=1 \
+               PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe \
+               PRTE_MCA_hwloc_default_binding_policy=none \
+               OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
+    kinds: &["sends", "receives", "writes", "reads", "fetching_atomics"],
+};
+
+pub const MPICH: Mpi = Mpi {
+    name: "mpich",
+    conda: packages::MPICH,
+    settings: "MPIR_CVAR_CH4_NETMOD=ofi MPIR_CVAR_NOLOCAL=1",
+    kinds: &["sends", "receives", "writes", "reads", "atomics", "fetching_atomics"],
+};
+
+pub(super) fn cases(setting: &Setting, mpi: &'static Mpi) -> Result<Vec<Case>> {
+    let emulated = |options: &str| {
+        let host = |host| {
+            let efa = Command::new(setting.dist.tool());
+            let efa = emu(efa, &format!("{options} --host {host} --"));
+            [efa.get_program()].into_iter().chain(efa.get_args()).map(OsString::from).collect()
+        };
+        let case = case(setting, mpi, &format!("emulated {options}"), [1, 2].map(host));
+        Case { commands: packages::verbs().and(case.commands), ..case }
+    };
+    let plain = case(setting, mpi, "no adapter", Default::default());
+    Ok(vec![plain, emulated("--profile write --reorder 1")])
+}
+
+/// Each of the `hosts` is a command, or none, through which two of the ranks start.
+///
+/// MPI listens on every address, so the job gets a network namespace of its own.
+pub(super) fn case(
+    setting: &Setting,
+    mpi: &'static Mpi,
+    name: &str,
+    hosts: [Vec<OsString>; 2],
+) -> Case {
+    let Setting { workspace, dist, .. } = setting;
+    let commands = packages::unshare().and_then(|mut run| {
+        let bin = mpi.conda.prefix(workspace)?.join("bin");
+        run.args(["sh", "-c", r#"ip link set lo up && exec "$@" 2>&1"#, "sh"]);
+        run.arg(bin.join("mpiexec"));
+        for (separator, host) in [None, Some(":")].into_iter().zip(hosts) {
+            run.args(separator).args(["-n", "2"]).args(host).arg(bin.join("python"));
+            run.args(["-m", "mpi4py"]).arg(workspace.root().join(PROGRAM));
+        }
+        run.envs(mpi.settings.split_whitespace().filter_map(|it| it.split_once('=')));
+        run.envs([("FI_PROVIDER", "efa"), ("FI_LOG_LEVEL", "info"), ("FI_LOG_PROV", "efa")]);
+        run.envs([dist.provider_path()]).env_remove("LD_LIBRARY_PATH");
+        Ok(vec![run])
+    });
+    let case =
+        Case { limit: 3 * MINUTE, ..Case::new(format!("mpi {} {name}", mpi.name), commands) };
+    case.checked(|output| check(output, mpi.kinds))
+}
+
+/// No fallback writes our log, so it shows which operations really came to us.
+fn check(output: &str, kinds: &[&str]) -> Result<()> {
+    let mut ranks = BTreeMap::<_, BTreeMap<_, u64>>::new();
+    for (place, tally) in output.lines().filter_map(|it| it.split_once("endpoint closes after ")) {
+        let process = place.split(':').nth(1);
+        for (kind, count) in tally.split(' ').filter_map(|it| it.split_once('=')) {
+            *ranks.entry(process).or_default().entry(kind).or_default() += count.parse::<u64>()?;
+        }
+    }
+    ensure!(ranks.len() == RANKS, "{} ranks used efa-rs, not {RANKS}", ranks.len());
+    for (counts, kind) in ranks.values().flat_map(|it| kinds.iter().map(move |kind| (it, kind))) {
+        ensure!(counts.get(kind) > Some(&0), "a rank's {kind} went another way: {counts:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn every_rank_must_log_every_kind() {
+    let line = |process: u32, reads: u32| {
+        format!("libfabric:{process}:9::efa:core:f():1<info> endpoint closes after reads={reads}\n")
+    };
+    let three = line(1, 5) + &line(2, 5) + &line(3, 0) + &line(3, 1);
+    assert!(check(&(three.clone() + &line(4, 1)), &["reads"]).is_ok());
+    assert!(check(&(three.clone() + &line(4, 1)), &["reads", "writes"]).is_err());
+    assert!(check(&(three.clone() + &line(4, 0)), &["reads"]).is_err());
+    assert!(check(&three, &["reads"]).is_err());
+}
