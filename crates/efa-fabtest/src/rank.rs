@@ -172,6 +172,22 @@ impl<'a> Rank<'a> {
         }
     }
 
+    /// Lets `wait` block for the time that is left. A missed wake-up sleeps to the deadline, and
+    /// fails. Only a simulated clock times out sooner.
+    pub fn sleep<T>(
+        &mut self,
+        mut wait: impl FnMut(&mut Ep, Duration) -> Result<T, Error>,
+    ) -> Result<T> {
+        loop {
+            let left = self.time_left()?;
+            let outcome = wait(&mut self.ep, left);
+            self.time_left().context("asleep")?;
+            if !matches!(outcome, Err(Error::TimedOut)) {
+                return Ok(outcome?);
+            }
+        }
+    }
+
     /// Waits for the completion of a peer's write, or of a receive with the context [`NOTICES`].
     pub fn next_notice(&mut self) -> Result<Completion> {
         self.until("a notice", |rank| Ok(rank.notices.pop_front()))

@@ -42,7 +42,7 @@ pub fn of_the_target(rank: &mut Rank) -> Result<()> {
     rank.ep.bind_cntr(&cntr, Flags::REMOTE_WRITE)?;
     let (window, windows) = rank.share(&[0; 8], ALL_ACCESS)?;
     if rank.id == 0 {
-        ensure!(rank.ep.wait_cntr(&cntr, all, rank.time_left()?)?, "an atomic failed");
+        ensure!(rank.sleep(|ep, left| ep.wait_cntr(&cntr, all, left))?, "an atomic failed");
         let got = (cntr.value(), u64::from_ne_bytes(window.close()[..].try_into()?));
         ensure!(got == (all, 3 * all), "the counter and the sum are {got:?}");
         return Ok(());

@@ -107,25 +107,14 @@ pub fn blocking_wait(rank: &mut Rank) -> Result<()> {
         }
         if rank.id == 0 {
             rank.ep.send(rank.source(letter)?, letter.msg(peer).delivery_complete(), 0)?;
-            sleep_for_completion(rank)?.result?;
+            rank.sleep(Ep::wait)?.result?;
         } else {
             rank.ep.recv(rank.destination(letter)?, letter.wanted(), 0)?;
-            let completion = sleep_for_completion(rank)?;
+            let completion = rank.sleep(Ep::wait)?;
             rank.check(completion, letter)?;
         }
     }
     Ok(())
-}
-
-/// A missed wake-up sleeps to the deadline, and fails. Only a simulated clock times out sooner.
-fn sleep_for_completion(rank: &mut Rank) -> Result<Completion> {
-    loop {
-        let outcome = rank.ep.wait(rank.time_left()?);
-        rank.time_left().context("asleep")?;
-        if !matches!(outcome, Err(Error::TimedOut)) {
-            return Ok(outcome?);
-        }
-    }
 }
 
 /// Rank 1 sleeps on a queue of two endpoints, and rank 0, always late, wakes it through each.
@@ -150,8 +139,7 @@ pub fn cq_wait(rank: &mut Rank) -> Result<()> {
         } else {
             let ep = cq.endpoint(binding).context("a binding is lost")?;
             ep.recv(rank.destination(letter)?, letter.wanted(), 0)?;
-            let completion = cq.wait(rank.time_left()?)?;
-            rank.time_left().context("asleep")?;
+            let completion = rank.sleep(|_, left| cq.wait(left))?;
             rank.check(completion, letter)?;
         }
     }
