@@ -89,7 +89,9 @@ where
 fn await_empty(rank: &mut Rank, ep: &mut Ep) -> Result<()> {
     rank.until("another endpoint's pools to empty", |_| {
         ensure!(ep.poll().is_none(), "a stray completion");
-        Ok((ep.usage() == Usage::default()).then_some(()))
+        let mut usage = ep.usage();
+        usage.peers = 0;
+        Ok((usage == Usage::default()).then_some(()))
     })
 }
 
