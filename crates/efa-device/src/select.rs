@@ -43,7 +43,7 @@ fn survey() -> Survey {
     Survey { devices: Vec::new(), failures: Vec::new(), why_unlisted: |_| NO_VERBS.to_owned() }
 }
 
-/// Chooses `backend` if given; else EFA hardware if the machine has any; else shared memory.
+/// Chooses `backend` if given; else EFA hardware if the machine has any; else UDP.
 ///
 /// Unless `ifaces` is empty, only the adapters that it names are used, and one must be. An adapter
 /// that is present but cannot be used is an error, not a reason to fall back.
@@ -53,15 +53,13 @@ pub fn select(
     udp: &UdpAttr,
 ) -> Result<Selection, Error> {
     match backend {
-        Some(Backend::Udp) => {
-            Ok(Selection::of(Arc::new(UdpDevice::open(udp)?), "FI_EFA_BACKEND asks for udp"))
-        }
+        Some(Backend::Udp) => self::udp(udp, "FI_EFA_BACKEND asks for udp"),
         Some(Backend::Shm) => shm("FI_EFA_BACKEND asks for shm"),
         Some(Backend::Sim) => Err(Error::NoDevice("only a program can make a simulator".into())),
         Some(Backend::Verbs) if !HAS_VERBS => {
             Err(Error::NoDevice(format!("FI_EFA_BACKEND asks for verbs, but {NO_VERBS}")))
         }
-        _ => choose(survey(), &os::sysfs_root(), backend.is_some(), ifaces),
+        _ => choose(survey(), &os::sysfs_root(), backend.is_some(), (ifaces, udp)),
     }
 }
 
@@ -69,11 +67,33 @@ fn shm(reason: &str) -> Result<Selection, Error> {
     Ok(Selection::of(Arc::new(ShmDevice::open()?), reason))
 }
 
+fn udp(attr: &UdpAttr, reason: &str) -> Result<Selection, Error> {
+    let device = UdpDevice::open(attr)?;
+    let reach = match device.ip() {
+        ip if ip.is_loopback() => "other hosts need FI_EFA_UDP_IFACE".to_owned(),
+        ip => format!("other hosts reach it at {ip}"),
+    };
+    Ok(Selection::of(Arc::new(device), &format!("{reason}; {reach}")))
+}
+
+/// UDP; or shared memory alone, in a sandbox that has no loopback.
+fn without_adapter(attr: &UdpAttr) -> Result<Selection, Error> {
+    const REASON: &str = "this machine has no EFA adapter";
+    let selection = match udp(attr, REASON) {
+        Err(error) if attr.iface.is_none() => shm(&format!("{REASON}, and udp {error}")),
+        result => result,
+    }?;
+    static g_warned: Once = Once::new();
+    let name = &selection.devices[0].attr().name;
+    g_warned.call_once(|| tracing::warn!("using {name}: {}", selection.reason));
+    Ok(selection)
+}
+
 fn choose(
     survey: Survey,
     sysfs: &Path,
     is_demanded: bool,
-    ifaces: &[String],
+    (ifaces, udp): (&[String], &UdpAttr),
 ) -> Result<Selection, Error> {
     if !survey.devices.is_empty() {
         return among(survey, ifaces);
@@ -83,7 +103,7 @@ fn choose(
         let unlisted = || (survey.why_unlisted)(&sysfs.join("bus/pci/devices").join(&function));
         return Err(Error::NoDevice(format!(
             "this machine has an EFA adapter ({function}) that cannot be used: {}. \
-             FI_EFA_BACKEND=shm does without it, on this host only",
+             FI_EFA_BACKEND=udp does without it, more slowly",
             failure.unwrap_or_else(unlisted)
         )));
     }
@@ -95,10 +115,7 @@ fn choose(
             "{demand}, but this machine has no EFA adapter{failure}"
         )));
     }
-    let reason = "this machine has no EFA adapter, and shm reaches only this host";
-    static g_warned: Once = Once::new();
-    g_warned.call_once(|| tracing::warn!("using shm: {reason}"));
-    shm(reason)
+    without_adapter(udp)
 }
 
 /// Chooses among adapters that work. A container is often given only some of a machine's.
@@ -157,8 +174,8 @@ mod tests {
             why_unlisted: |_| "no driver".into(),
         };
         let ifaces: Vec<_> = ifaces.iter().map(|&iface| iface.to_owned()).collect();
-        let selection =
-            choose(survey, sysfs.path(), is_demanded, &ifaces).map_err(|e| e.to_string());
+        let selection = choose(survey, sysfs.path(), is_demanded, (&ifaces, &UdpAttr::default()))
+            .map_err(|e| e.to_string());
         Ok(selection?.devices.iter().map(|device| device.attr().name.clone()).collect())
     }
 
@@ -176,8 +193,8 @@ mod tests {
     }
 
     #[test]
-    fn without_an_adapter_it_is_shm_unless_one_was_asked_for() {
-        assert_eq!(chosen((ENA, 0, true), false, &[]).unwrap(), ["shm"]);
+    fn without_an_adapter_it_is_udp_unless_one_was_asked_for() {
+        assert_eq!(chosen((ENA, 0, true), false, &[]).unwrap(), ["udp"]);
         assert_says(chosen((ENA, 0, false), true, &[]), &["FI_EFA_BACKEND", "no EFA adapter"]);
         assert_says(chosen((ENA, 0, false), false, &["efa_0"]), &["FI_EFA_IFACE"]);
     }
