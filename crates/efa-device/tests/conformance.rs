@@ -10,7 +10,7 @@ use efa_device::udp::{UdpAttr, UdpDevice};
 use efa_device::{Device, conformance_suite};
 
 conformance_suite!(shm, || Arc::new(ShmDevice::open().unwrap()));
-conformance_suite!(udp, udp(None));
+conformance_suite!(udp, || Arc::new(UdpDevice::open(&UdpAttr::default()).unwrap()));
 conformance_suite!(calm_sim, sim(SimAttr::default()));
 conformance_suite!(wild_sim, sim(wild()));
 
@@ -31,10 +31,4 @@ fn wild() -> SimAttr {
 fn sim(attr: SimAttr) -> impl Fn() -> Arc<dyn Device> {
     let net = SimNet::open(attr);
     move || net.device()
-}
-
-fn udp(iface: Option<&str>) -> impl Fn() -> Arc<dyn Device> {
-    let mut attr = UdpAttr::default();
-    attr.iface = iface.map(str::to_owned);
-    move || Arc::new(UdpDevice::open(&attr).unwrap())
 }

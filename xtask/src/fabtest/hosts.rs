@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::{Case, Setting, rust};
+use super::{Case, Setting, mpi, rust};
 use crate::packages;
 use crate::process::{MINUTE, capture};
 use crate::report::Skip;
@@ -39,6 +39,7 @@ pub fn cases(setting: &Setting) -> Result<Vec<Case>> {
     cases.push(suite("bottleneck", &["incast"]).checked(is_fair));
     cases.push(bandwidth(workspace, &dist.tool()));
     cases.push(loopback(workspace, &dist.tool()));
+    cases.push(open_mpi(setting));
     Ok(cases)
 }
 
@@ -89,6 +90,16 @@ fn bandwidth(workspace: &Workspace, tool: &Path) -> Case {
         ensure!(rates[2] > rates[1] / 2.0, "1% of loss costs more than half of the bandwidth");
         Ok(())
     })
+}
+
+/// Two ranks on each of two hosts, which reach `mpiexec` through the bridge.
+fn open_mpi(setting: &Setting) -> Case {
+    let namespace = beside_hosts(setting.workspace, "loss=1").map(|mut namespace| {
+        namespace.env("PMIX_MCA_ptl_base_if_include", "192.0.2.0/24");
+        namespace
+    });
+    let hosts = ["h0", "h1"].map(|host| ["ip", "netns", "exec", host].map(Into::into).into());
+    mpi::case_in(namespace, setting, &mpi::OPEN_MPI, "on two hosts", hosts)
 }
 
 /// Two hosts that have not set FI_EFA_UDP_IFACE are told to.

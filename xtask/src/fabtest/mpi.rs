@@ -10,6 +10,7 @@ use super::emulated::emu;
 use super::{Case, Setting};
 use crate::packages::{self, Conda};
 use crate::process::MINUTE;
+use crate::report::Skip;
 
 pub const PROGRAM: &str = "crates/efa-ffi/tests/mpi/program.py";
 const RANKS: usize = 4;
@@ -64,8 +65,19 @@ pub(super) fn case(
     name: &str,
     hosts: [Vec<OsString>; 2],
 ) -> Case {
+    case_in(packages::unshare(), setting, mpi, name, hosts)
+}
+
+/// The same, where `namespace` is the command that makes it.
+pub(super) fn case_in(
+    namespace: Result<Command, Skip>,
+    setting: &Setting,
+    mpi: &'static Mpi,
+    name: &str,
+    hosts: [Vec<OsString>; 2],
+) -> Case {
     let Setting { workspace, dist, .. } = setting;
-    let commands = packages::unshare().and_then(|mut run| {
+    let commands = namespace.and_then(|mut run| {
         let bin = mpi.conda.prefix(workspace)?.join("bin");
         run.args(["sh", "-c", r#"ip link set lo up && exec "$@" 2>&1"#, "sh"]);
         run.arg(bin.join("mpiexec"));
