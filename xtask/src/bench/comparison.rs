@@ -50,7 +50,8 @@ impl Comparison {
                 Contender::Ours => Pair { ours: sample, shm: before },
                 _ => Pair { ours: before, shm: sample },
             });
-            if point.is_transfer() {
+            // The ring has no figure for a whole round trip.
+            if point.is_transfer() && point.test != "fadd" {
                 rings.push(run(Contender::Ring)?);
             }
             if pairs.len() == rounds {

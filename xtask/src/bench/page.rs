@@ -31,9 +31,9 @@ pub fn row(Comparison { point, pair_count, median, ring }: &Comparison) -> Strin
 
 fn figure(point: Point, Sample { ns, rss_first_kib, .. }: &Sample) -> String {
     match point.test {
-        "bw" if point.size <= 256 && *ns > 1e3 => format!("{:.2} M/s", 1e3 / ns),
-        "bw" if point.size <= 256 => format!("{:.1} M/s", 1e3 / ns),
-        "bw" => format!("{:.1} GB/s", point.size as f64 / ns),
+        _ if point.is_stream() && point.size <= 256 && *ns > 1e3 => format!("{:.2} M/s", 1e3 / ns),
+        _ if point.is_stream() && point.size <= 256 => format!("{:.1} M/s", 1e3 / ns),
+        _ if point.is_stream() => format!("{:.1} GB/s", point.size as f64 / ns),
         "startup" => format!("{:.1} ms, {:.1} MiB", ns / 1e6, rss_first_kib / 1024.0),
         _ if *ns < 1e4 => format!("{ns:.0} ns"),
         _ => format!("{:.1} us", ns / 1e3),

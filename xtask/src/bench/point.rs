@@ -4,8 +4,17 @@ const K: usize = 1 << 10;
 const M: usize = 1 << 20;
 const SIZES: &[usize] = &[8, 64, 256, K, 4 * K, 16 * K, 64 * K, 256 * K, M, 4 * M];
 const DEPTHS: &[usize] = &[16, 256, 4 * K, 16 * K];
-const TESTS: &[(&str, &[usize])] =
-    &[("lat", SIZES), ("bw", SIZES), ("posted", DEPTHS), ("unexpected", DEPTHS), ("startup", &[1])];
+const RMA_SIZES: &[usize] = &[8, 64 * K, M];
+const TESTS: &[(&str, &[usize])] = &[
+    ("lat", SIZES),
+    ("bw", SIZES),
+    ("write", RMA_SIZES),
+    ("read", RMA_SIZES),
+    ("fadd", &[8]),
+    ("posted", DEPTHS),
+    ("unexpected", DEPTHS),
+    ("startup", &[1]),
+];
 
 #[derive(Clone, Copy)]
 pub struct Point {
@@ -27,7 +36,11 @@ impl Point {
     }
 
     pub fn is_transfer(self) -> bool {
-        matches!(self.test, "lat" | "bw")
+        self.is_stream() || matches!(self.test, "lat" | "fadd")
+    }
+
+    pub fn is_stream(self) -> bool {
+        matches!(self.test, "bw" | "write" | "read")
     }
 }
 

@@ -47,7 +47,7 @@ impl Rig {
         let size = point.size.to_string();
         if contender == Contender::Ring {
             let mut ring = Command::new(&self.ring);
-            ring.args([point.test, &size]);
+            ring.args([if point.is_stream() { "bw" } else { "lat" }, &size]);
             return Ok(ring);
         }
         let mut command = self.libfabric.command(&self.peerbench)?;

@@ -152,6 +152,14 @@ impl<H: Emit + Copy> Whole<'_, H> {
         }
     }
 
+    /// Out of line, so that the backends' code does not compete for registers, and twice, so that
+    /// a short packet's has nothing about lending.
+    #[inline(never)]
+    fn post_settled<const MAY_LEND: bool>(self, qp: &mut impl Qp) -> Option<()> {
+        let lane = Lane::settled(qp, self.peer, self.path)?;
+        Self { may_lend: MAY_LEND, ..self }.post(lane)
+    }
+
     #[inline(always)]
     fn post(self, mut lane: Lane<'_, impl Outlet>) -> Option<()> {
         let piece =
@@ -166,14 +174,8 @@ impl<H: Emit + Copy> Whole<'_, H> {
 impl<H: Emit + Copy> QpVisitor for Whole<'_, H> {
     type Output = Option<()>;
 
-    /// Out of line, so that the backends' code does not compete for registers.
-    #[inline(never)]
+    #[inline(always)]
     fn visit(self, qp: &mut impl Qp) -> Option<()> {
-        if qp.caps().names_sender {
-            let lane = Lane::bare(qp, self.peer, self.path).filter(|lane| lane.is_pending)?;
-            return self.post(lane);
-        }
-        let lane = Lane::settled(qp, self.peer, self.path)?;
-        self.post(lane)
+        if self.may_lend { self.post_settled::<true>(qp) } else { self.post_settled::<false>(qp) }
     }
 }

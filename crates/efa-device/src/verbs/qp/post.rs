@@ -28,16 +28,23 @@ impl VerbsQp {
         let joined = tail.filter(|_| len > 0 && self.naming != Naming::Completion);
         let room = len + joined.map_or(0, |tail| tail.size());
         // An inline packet is in a buffer too, from which it is given back after RNR.
-        self.post(route, Work::Send(immediate), room, token, |buffer| {
-            fill(buffer.writer(len));
-            match tail {
-                None if len <= inline_size => Payload::Inline(buffer, len),
-                None => Payload::One(buffer.sge(len)),
-                Some(tail) if len == 0 => Payload::One(tail),
-                Some(tail) if joined.is_some() => Payload::One(buffer.join(len, tail)),
-                Some(tail) => Payload::Two(buffer.sge(len), tail),
-            }
-        })
+        self.post(
+            route,
+            Work::Send(immediate),
+            room,
+            token,
+            #[inline(always)]
+            |buffer| {
+                fill(buffer.writer(len));
+                match tail {
+                    None if len <= inline_size => Payload::Inline(buffer, len),
+                    None => Payload::One(buffer.sge(len)),
+                    Some(tail) if len == 0 => Payload::One(tail),
+                    Some(tail) if joined.is_some() => Payload::One(buffer.join(len, tail)),
+                    Some(tail) => Payload::Two(buffer.sge(len), tail),
+                }
+            },
+        )
     }
 
     #[inline(always)]
