@@ -39,7 +39,7 @@ pub fn cases(setting: &Setting) -> Result<Vec<Case>> {
     cases.push(suite("bottleneck", &["incast"]).checked(is_fair));
     cases.push(bandwidth(workspace, &dist.tool()));
     cases.push(loopback(workspace, &dist.tool()));
-    cases.push(open_mpi(setting));
+    cases.push(mpi_job(setting));
     Ok(cases)
 }
 
@@ -93,7 +93,7 @@ fn bandwidth(workspace: &Workspace, tool: &Path) -> Case {
 }
 
 /// Two ranks on each of two hosts, which reach `mpiexec` through the bridge.
-fn open_mpi(setting: &Setting) -> Case {
+fn mpi_job(setting: &Setting) -> Case {
     let namespace = beside_hosts(setting.workspace, "loss=1").map(|mut namespace| {
         namespace.env("PMIX_MCA_ptl_base_if_include", "192.0.2.0/24");
         namespace
