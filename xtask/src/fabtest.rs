@@ -12,7 +12,7 @@ mod interop;
 mod mixed;
 pub mod mpi;
 mod peerbench;
-mod rust;
+pub mod rust;
 mod tool;
 mod traffic;
 mod upstream;

@@ -2,6 +2,7 @@
 
 mod bench;
 mod cc;
+mod cross;
 mod dist;
 mod fabtest;
 mod filter;
@@ -30,6 +31,11 @@ enum Task {
     Test,
     /// Check every crate against CONVENTIONS.md
     LintNaming,
+    /// Test for Windows under Wine and for aarch64 under qemu, and run clippy for MSVC and macOS
+    Cross {
+        /// Run only the steps whose name contains this
+        filter: Option<Filter>,
+    },
     /// Build for release, and lay out target/dist
     Dist {
         /// Leave out the hardware backend, and with it the need for libibverbs
@@ -68,6 +74,7 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Test => test::run(&workspace),
         Task::LintNaming => lint::run(&workspace),
+        Task::Cross { filter } => cross::run(&workspace, &filter.unwrap_or_default()),
         Task::Dist { no_verbs } => dist::build_with(&workspace, !no_verbs)
             .map(|dist| println!("{}", dist.root().display())),
         Task::Fabtest { hosts: true, filter, .. } => {

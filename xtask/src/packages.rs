@@ -29,9 +29,9 @@ const VERBS: Packages = &[
 ];
 
 /// A conda-forge environment, kept under the target directory.
-pub struct Conda {
-    name: &'static str,
-    packages: &'static [&'static str],
+pub struct Conda<'a> {
+    name: &'a str,
+    packages: &'a [&'a str],
 }
 
 pub const PEERS: Conda = Conda { name: "peers", packages: &["libfabric=2.6.0", "rdma-core"] };
@@ -87,7 +87,7 @@ fn install(packages: Packages) -> Result<(), Skip> {
     installed.map(drop).map_err(|error| Skip(format!("packages are missing: {advice}\n{error:#}")))
 }
 
-impl Conda {
+impl Conda<'_> {
     /// The environment's directory.
     pub fn prefix(&self, workspace: &Workspace) -> Result<PathBuf, Skip> {
         self.install(workspace).map_err(|error| {
@@ -114,4 +114,33 @@ impl Conda {
         fs::write(stamp, wanted)?;
         Ok(prefix)
     }
+}
+
+/// What builds and runs Windows programs.
+pub fn wine() -> Result<(), Skip> {
+    install(&[
+        ("wine", &["wine", "--version"]),
+        ("wine64", &["wineserver", "--version"]),
+        ("gcc-mingw-w64-x86-64-win32", &["x86_64-w64-mingw32-gcc", "--version"]),
+    ])
+}
+
+/// What builds and runs programs for Linux on aarch64.
+pub fn aarch64() -> Result<(), Skip> {
+    install(&[
+        ("gcc-aarch64-linux-gnu", &["aarch64-linux-gnu-gcc", "--version"]),
+        ("libc6-dev-arm64-cross", &["test", "-e", "/usr/aarch64-linux-gnu/lib/crt1.o"]),
+        ("qemu-user", &["qemu-aarch64", "--version"]),
+    ])
+}
+
+/// The directory in which `path` of the toolchain is: rustup's, or else that of conda-forge's `package`.
+pub fn rust(workspace: &Workspace, package: &str, path: &str) -> Result<PathBuf> {
+    let rustc = |question| capture(Command::new("rustc").arg(question), MINUTE);
+    let own = PathBuf::from(rustc("--print=sysroot")?.trim());
+    if own.join(path).is_dir() {
+        return Ok(own);
+    }
+    let exact = format!("{package}={}", rustc("--version")?.split(' ').nth(1).unwrap_or_default());
+    Ok(Conda { name: package, packages: &["--no-deps", &exact] }.prefix(workspace)?)
 }

@@ -8,9 +8,9 @@ use crate::filter::Filter;
 use crate::process::{self, BUILD, MINUTE};
 use crate::report::{self, Report};
 use crate::workspace::Workspace;
-use crate::{fabtest, lint, packages};
+use crate::{cross, fabtest, lint, packages};
 
-type Step = fn(&Workspace) -> Result<()>;
+pub type Step = fn(&Workspace) -> Result<()>;
 
 const STEPS: &[(&str, Step)] = &[
     ("rustfmt", |workspace| cargo(workspace, "fmt --all --check")),
@@ -28,8 +28,12 @@ const STEPS: &[(&str, Step)] = &[
 ];
 
 pub fn run(workspace: &Workspace) -> Result<()> {
+    run_steps(workspace, &[STEPS, cross::IN_CI].concat())
+}
+
+pub fn run_steps(workspace: &Workspace, steps: &[(&str, Step)]) -> Result<()> {
     let mut report = Report::default();
-    for (name, step) in STEPS {
+    for (name, step) in steps {
         println!("\n==== {name}");
         report.record(name, || step(workspace));
     }

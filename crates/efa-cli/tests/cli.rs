@@ -98,3 +98,10 @@ fn perf_reports_why_the_other_process_failed() {
     assert_eq!(code, 1);
     assert!(errors.contains("the other process failed: FI_EFA_RX_SIZE=2"), "{errors}");
 }
+
+#[test]
+#[cfg(not(target_os = "linux"))]
+fn the_emulator_says_that_it_needs_linux() {
+    let (code, _, errors) = efa(&["emu", "--", "x"], &[]);
+    assert!(code == 1 && errors.contains("only on Linux"), "{errors}");
+}

@@ -1,24 +1,23 @@
 //! Shared memory between real processes. Each test runs this program again, as its own child.
-#![cfg(all(target_os = "linux", not(loom)))]
+#![cfg(not(loom))]
 
 mod common;
+#[cfg(target_os = "linux")]
+#[path = "shm_processes/linux.rs"]
+mod linux;
 
-use std::io::{BufRead, BufReader, ErrorKind, Read};
-use std::os::unix::fs::MetadataExt;
-use std::os::unix::process::CommandExt;
+use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use common::{Event, poll, send};
-use efa_device::os::{Link, Listener};
 use efa_device::shm::ShmDevice;
 use efa_device::{Addr, AnyQp, Device, Fault, Qp, QpAttr, Refusal, os};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 const PARENT: &str = "EFA_TEST_PARENT";
-const NOBODY: u32 = 65534;
 
 /// A child, which is killed if the test ends first.
 struct Peer {
@@ -30,7 +29,8 @@ impl Peer {
     /// Runs the calling test in a child, until that [announces](announce) itself.
     fn spawn(parent: &AnyQp, configure: impl FnOnce(&mut Command) -> &mut Command) -> Self {
         // By this name another user needs no access to the directories above the program.
-        let mut command = Command::new("/proc/self/exe");
+        let by_proc = cfg!(target_os = "linux").then(|| "/proc/self/exe".into());
+        let mut command = Command::new(by_proc.unwrap_or_else(|| env::current_exe().unwrap()));
         command.args(["--exact", thread::current().name().unwrap(), "--nocapture"]);
         command.env(PARENT, parent.addr().to_string()).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut peer =
@@ -119,23 +119,6 @@ fn packets_then_gone(peer: &Peer) -> Vec<Event> {
     packets().map(Event::Received).chain([Event::Gone(peer.addr)]).collect()
 }
 
-fn is_listening(addr: &Addr) -> bool {
-    let name = format!("/{}/{}", addr.qpn, addr.connid);
-    let sockets = fs::read("/proc/net/unix").unwrap();
-    String::from_utf8_lossy(&sockets).lines().any(|s| s.contains("@efa-rs") && s.ends_with(&name))
-}
-
-/// The files that a process has mapped as shared or has open, besides its standard streams.
-fn files_of(pid: u32) -> Vec<String> {
-    let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
-    let shared = maps.lines().filter(|line| line.contains(" rw-s "));
-    let mapped = shared.filter_map(|line| Some(line[line.find('/')?..].to_owned()));
-    let fds = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().map(|fd| fd.unwrap().path());
-    let own = fds.filter(|fd| !["0", "1", "2"].iter().any(|stream| fd.ends_with(stream)));
-    let open = own.filter_map(|fd| Some(fs::read_link(fd).ok()?.to_string_lossy().into_owned()));
-    mapped.chain(open.filter(|name| name.starts_with('/'))).collect()
-}
-
 #[test]
 fn a_killed_peer_yields_its_packets_and_leaves_nothing() {
     if let Some(parent) = parent() {
@@ -147,20 +130,15 @@ fn a_killed_peer_yields_its_packets_and_leaves_nothing() {
     send(&mut qp, &route, b"never read").unwrap();
     let mut events = poll(&mut qp);
 
-    // It uses no file in /dev/shm, /tmp or anywhere else, so it has none to leave.
-    let (files, inherited) = (files_of(peer.process.id()), files_of(std::process::id()));
-    assert!(files.iter().any(|name| name.starts_with("/memfd:efa-ring")), "{files:?}");
-    assert!(
-        files.iter().all(|name| name.starts_with("/memfd:") || inherited.contains(name)),
-        "{files:?}"
-    );
-    assert!(is_listening(&peer.addr));
+    #[cfg(target_os = "linux")]
+    linux::assert_only_memfds(peer.process.id());
     peer.kill();
 
     events.extend(events_until_gone(&mut qp));
     assert_eq!(events, packets_then_gone(&peer));
     assert_eq!(send(&mut qp, &route, b"too late"), Err(Refusal::Failed(Fault::RESET)));
-    assert!(!is_listening(&peer.addr));
+    let error = self::qp().route_alloc(&peer.addr).unwrap_err().to_string();
+    assert!(error.contains("closed or exited"), "{error}");
     assert_eq!(fs::read_dir(&scratch).unwrap().count(), 0);
 }
 
@@ -189,57 +167,6 @@ fn a_death_wakes_a_writer_that_waits_for_room() {
         scope.spawn(|| peer.kill());
         assert_eq!(events_until_gone(&mut qp), [Event::Gone(addr)]);
     });
-}
-
-#[test]
-fn another_user_is_refused_both_ways() {
-    let refuses = |qp: &mut AnyQp, to: &Addr| {
-        let error = qp.route_alloc(to).unwrap_err().to_string();
-        assert!(error.contains("another user"), "{error}");
-    };
-    let bare_name = |addr: &Addr| format!("efa-rs-test/{addr}");
-    let mut qp = qp();
-    if let Some(parent) = parent() {
-        refuses(&mut qp, &parent);
-        let error = Link::construct(&bare_name(&parent)).unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::PermissionDenied);
-        return announce(&qp);
-    }
-    if fs::metadata("/proc/self").unwrap().uid() != 0 {
-        return eprintln!("skipped: only root can start a child as another user");
-    }
-    let listener = Listener::construct(&bare_name(&qp.addr())).unwrap();
-    let mut peer = Peer::spawn(&qp, |command| command.uid(NOBODY).current_dir("/"));
-    refuses(&mut qp, &peer.addr);
-    // The child's connection is queued here. Turning it away does not rest on the child's check.
-    assert!(listener.accept().unwrap().is_none());
-    peer.finish();
-    assert_eq!(poll(&mut qp), []);
-}
-
-#[test]
-fn a_first_contact_waits_out_the_descriptor_limit() {
-    if parent().is_none() {
-        return Peer::spawn(&qp(), |command| command).finish();
-    }
-    let mut receiver = qp();
-    let sender = send_packets_to(&receiver.addr());
-    let limit = rustix::process::Rlimit { current: Some(64), maximum: Some(64) };
-    rustix::process::setrlimit(rustix::process::Resource::Nofile, limit).unwrap();
-    let mut files: Vec<_> = std::iter::from_fn(|| fs::File::open("/dev/null").ok()).collect();
-    // First there is no descriptor for the link, and then none for the ring.
-    for _ in 0..2 {
-        receiver.arm();
-        assert_eq!(poll(&mut receiver), []);
-        files.pop();
-    }
-    let mut events = Vec::new();
-    repeat(|| {
-        events.extend(poll(&mut receiver));
-        events.len() == packets().count()
-    });
-    assert!(events.into_iter().eq(packets().map(Event::Received)));
-    announce(&sender);
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod departures;
 mod matching;
 mod one_sided;
 mod queues;
+mod rma;
 mod transfers;
 
 use anyhow::Result;
@@ -24,6 +25,7 @@ pub const CASES: &[Case] = &[
     Case::new("inject", 2, transfers::inject),
     Case::new("cq-data", 2, transfers::cq_data),
     Case::new("self", 1, transfers::to_self),
+    Case::new("rma", 2, rma::read_and_write),
     Case::new("iovs", 2, buffers::iovs),
     Case::new("shared-fan-out", 4, buffers::shared_fan_out),
     Case::new("truncation", 2, buffers::truncation),

@@ -18,7 +18,7 @@ const RANKS: usize = 4;
 /// An MPI library, and how to make it send everything through libfabric. docs/mpi.md says why.
 pub struct Mpi {
     name: &'static str,
-    conda: Conda,
+    conda: Conda<'static>,
     settings: &'static str,
     /// What every rank must have done through us.
     kinds: &'static [&'static str],

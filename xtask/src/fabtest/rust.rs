@@ -21,7 +21,7 @@ pub fn build(workspace: &Workspace) -> Result<(PathBuf, String)> {
     Ok((program, listed))
 }
 
-pub fn cases(Setting { workspace, dist, .. }: &Setting) -> Result<Vec<Case>> {
+pub(super) fn cases(Setting { workspace, dist, .. }: &Setting) -> Result<Vec<Case>> {
     let (program, listed) = build(workspace)?;
     let case = |line: &str| {
         let mut command = Command::new(&program);

@@ -8,6 +8,8 @@ mod mapping;
 mod pipe;
 mod poller;
 mod pool_wait;
+#[cfg(test)]
+mod tests;
 mod timer;
 mod user;
 mod wait;

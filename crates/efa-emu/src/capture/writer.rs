@@ -24,7 +24,8 @@ impl Writer {
             0 => file.write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat())?,
             _ => check_header(&mut file)?,
         }
-        file.unlock()?;
+        // Wine reports an error even as it unlocks.
+        _ = file.unlock();
         Ok(Self(file))
     }
 

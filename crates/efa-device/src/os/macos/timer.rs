@@ -18,9 +18,9 @@ impl Timer {
     }
 
     pub fn set(&self, after: Duration) {
-        let timer = EventFilter::Timer { ident: 0, timer: Some(after.min(FOREVER)) };
-        _ = self.0.change(timer, EventFlags::DELETE, 0);
-        _ = self.0.change(timer, EventFlags::ADD | EventFlags::ONESHOT, 0);
+        let timer = || EventFilter::Timer { ident: 0, timer: Some(after.min(FOREVER)) };
+        _ = self.0.change(timer(), EventFlags::DELETE, 0);
+        _ = self.0.change(timer(), EventFlags::ADD | EventFlags::ONESHOT, 0);
     }
 
     pub fn wait_handle(&self) -> WaitHandle<'_> {

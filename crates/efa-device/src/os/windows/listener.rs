@@ -96,11 +96,15 @@ impl Door {
     }
 
     /// Replaces the instance if it has a client, even one that has left again.
-    fn admit(&self, (instance, links): &mut (Pipe, VecDeque<Link>)) -> io::Result<()> {
+    fn admit(&self, state: &mut (Pipe, VecDeque<Link>)) -> io::Result<()> {
+        let (instance, links) = state;
         match instance.outcome() {
             None => {}
             // The thread that started to listen has ended.
-            Some(Err(error)) if is(&error, ERROR_OPERATION_ABORTED) => instance.start_listening(),
+            Some(Err(error)) if is(&error, ERROR_OPERATION_ABORTED) => {
+                instance.start_listening();
+                return self.admit(state);
+            }
             Some(_) => {
                 self.has_links.set();
                 let next = with_private_access(|access| Pipe::serve(&self.name, false, access))?;

@@ -19,7 +19,7 @@ type Room = [u64; 16];
 const ROOM: u32 = size_of::<Room>() as u32;
 
 /// Lends the identifier of this process's user.
-fn with_user<T>(borrow: impl FnOnce(PSID) -> io::Result<T>) -> io::Result<T> {
+pub(super) fn with_user<T>(borrow: impl FnOnce(PSID) -> io::Result<T>) -> io::Result<T> {
     let (mut token, mut room) = (ptr::null_mut(), Room::default());
     let user = room.as_mut_ptr().cast::<TOKEN_USER>();
     // SAFETY: the token's handle is new, and `room` is filled before it is read.

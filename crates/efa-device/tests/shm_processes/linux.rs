@@ -1,0 +1,83 @@
+//! What only Linux can be made to show.
+
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
+
+use efa_device::os::{Link, Listener};
+
+use super::*;
+
+const NOBODY: u32 = 65534;
+
+/// The files that a process has mapped as shared or has open, besides its standard streams.
+fn files_of(pid: u32) -> Vec<String> {
+    let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
+    let shared = maps.lines().filter(|line| line.contains(" rw-s "));
+    let mapped = shared.filter_map(|line| Some(line[line.find('/')?..].to_owned()));
+    let fds = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().map(|fd| fd.unwrap().path());
+    let own = fds.filter(|fd| !["0", "1", "2"].iter().any(|stream| fd.ends_with(stream)));
+    let open = own.filter_map(|fd| Some(fs::read_link(fd).ok()?.to_string_lossy().into_owned()));
+    mapped.chain(open.filter(|name| name.starts_with('/'))).collect()
+}
+
+/// It uses no file in /dev/shm, /tmp or anywhere else, so it has none to leave.
+pub fn assert_only_memfds(pid: u32) {
+    let (files, inherited) = (files_of(pid), files_of(std::process::id()));
+    assert!(files.iter().any(|name| name.starts_with("/memfd:efa-ring")), "{files:?}");
+    assert!(
+        files.iter().all(|name| name.starts_with("/memfd:") || inherited.contains(name)),
+        "{files:?}"
+    );
+}
+
+#[test]
+fn another_user_is_refused_both_ways() {
+    let refuses = |qp: &mut AnyQp, to: &Addr| {
+        let error = qp.route_alloc(to).unwrap_err().to_string();
+        assert!(error.contains("another user"), "{error}");
+    };
+    let bare_name = |addr: &Addr| format!("efa-rs-test/{addr}");
+    let mut qp = qp();
+    if let Some(parent) = parent() {
+        refuses(&mut qp, &parent);
+        let error = Link::construct(&bare_name(&parent)).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::PermissionDenied);
+        return announce(&qp);
+    }
+    if fs::metadata("/proc/self").unwrap().uid() != 0 {
+        return eprintln!("skipped: only root can start a child as another user");
+    }
+    let listener = Listener::construct(&bare_name(&qp.addr())).unwrap();
+    let mut peer = Peer::spawn(&qp, |command| command.uid(NOBODY).current_dir("/"));
+    refuses(&mut qp, &peer.addr);
+    // The child's connection is queued here. Turning it away does not rest on the child's check.
+    assert!(listener.accept().unwrap().is_none());
+    peer.finish();
+    assert_eq!(poll(&mut qp), []);
+}
+
+#[test]
+fn a_first_contact_waits_out_the_descriptor_limit() {
+    if parent().is_none() {
+        return Peer::spawn(&qp(), |command| command).finish();
+    }
+    let mut receiver = qp();
+    let sender = send_packets_to(&receiver.addr());
+    let limit = rustix::process::Rlimit { current: Some(64), maximum: Some(64) };
+    rustix::process::setrlimit(rustix::process::Resource::Nofile, limit).unwrap();
+    let mut files: Vec<_> = std::iter::from_fn(|| fs::File::open("/dev/null").ok()).collect();
+    // First there is no descriptor for the link, and then none for the ring.
+    for _ in 0..2 {
+        receiver.arm();
+        assert_eq!(poll(&mut receiver), []);
+        files.pop();
+    }
+    let mut events = Vec::new();
+    repeat(|| {
+        events.extend(poll(&mut receiver));
+        events.len() == packets().count()
+    });
+    assert!(events.into_iter().eq(packets().map(Event::Received)));
+    announce(&sender);
+}

@@ -1,0 +1,68 @@
+//! `cargo xtask cross`: the same source for other systems, run where it can be and otherwise linted.
+
+mod wine;
+
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::filter::Filter;
+use crate::packages;
+use crate::process::{self, BUILD, MINUTE};
+use crate::test::{self, Step};
+use crate::workspace::Workspace;
+
+/// The steps that `cargo xtask test` has too.
+pub const IN_CI: &[(&str, Step)] = &[
+    ("windows clippy", |workspace| clippy(workspace, MSVC)),
+    ("macos clippy", |workspace| clippy(workspace, "aarch64-apple-darwin")),
+    ("windows tests", wine::tests),
+    ("windows jobs", wine::jobs),
+];
+
+const MSVC: &str = "x86_64-pc-windows-msvc";
+
+/// All but the tool that you are running, and the benchmarks.
+const PORTABLE: &str = "--workspace --exclude xtask --exclude efa-benches";
+
+pub fn run(workspace: &Workspace, filter: &Filter) -> Result<()> {
+    let steps = [IN_CI, &[("aarch64 tests", aarch64_tests)]].concat();
+    test::run_steps(workspace, &filter.select(steps, |(name, _)| name.to_string())?)
+}
+
+/// Cargo for `target`. rustup may be out of reach, and conda-forge has a standard library only for
+/// MSVC, so the others are built from source.
+fn cargo(workspace: &Workspace, target: &str, command: &str) -> Result<Command> {
+    const SOURCE: &str = "lib/rustlib/src/rust/library";
+    let mut cargo = workspace.cargo(&format!("{command} --target {target}"));
+    if target == MSVC {
+        let root =
+            packages::rust(workspace, &format!("rust-std-{MSVC}"), &format!("lib/rustlib/{MSVC}"))?;
+        cargo.env("CARGO_ENCODED_RUSTFLAGS", format!("--sysroot={}", root.display()));
+    } else {
+        let source = packages::rust(workspace, "rust-src", SOURCE)?.join(SOURCE);
+        cargo.arg("-Zbuild-std").env("__CARGO_TESTS_ONLY_SRC_ROOT", source);
+    }
+    // Build scripts watch this variable, so all targets have it, in a directory of their own.
+    cargo.env("RUSTC_BOOTSTRAP", "1").env("CARGO_TARGET_DIR", workspace.scratch("cross")?);
+    cargo.env("CARGO_PROFILE_DEV_DEBUG", "0");
+    Ok(cargo)
+}
+
+fn clippy(workspace: &Workspace, target: &str) -> Result<()> {
+    let mut clippy = cargo(workspace, target, &format!("clippy {PORTABLE} --all-targets"))?;
+    process::run(clippy.args(["--all-features", "--", "-D", "warnings"]), BUILD)
+}
+
+/// Left out are the tests that start an aarch64 process, which needs binfmt_misc, and those of the
+/// registration cache, since qemu has no userfaultfd.
+fn aarch64_tests(workspace: &Workspace) -> Result<()> {
+    packages::aarch64()?;
+    let crates = "-p efa-device -p efa-core -p efa-rdm -p efa-ext";
+    let tests = "--lib --test conformance --test sim --test core --test direct --test rdm";
+    let command = format!("test {crates} {tests} --no-fail-fast");
+    let mut test = cargo(workspace, "aarch64-unknown-linux-gnu", &command)?;
+    test.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc");
+    test.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER", "qemu-aarch64");
+    process::run(test.env("QEMU_LD_PREFIX", "/usr/aarch64-linux-gnu"), 60 * MINUTE)
+}

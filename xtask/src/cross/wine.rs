@@ -1,0 +1,71 @@
+//! Windows programs under Wine.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::{PORTABLE, cargo};
+use crate::process::{self, BUILD, MINUTE, capture};
+use crate::workspace::Workspace;
+use crate::{fabtest, packages};
+
+/// MinGW's, since only Microsoft may hand out MSVC's C runtime.
+const TARGET: &str = "x86_64-pc-windows-gnu";
+
+/// Long runs that add no kind of system call, so that Linux's results stand for them.
+const SKIPPED: [&str; 5] =
+    ["udp::transport::", "_sim::", "traffic::", "ring_tests::", "udp::every_size_arrives_intact"];
+
+/// Rust's standard library needs this function of Windows 10, and Wine 8 lacks it.
+const PROCESS_PRNG: &str = "char SystemFunction036(void *, unsigned);\n\
+    int ProcessPrng(void *to, unsigned long long len) { return SystemFunction036(to, len); }\n";
+
+/// An installation of Windows under the target directory, with its processes.
+struct Wine(PathBuf);
+
+impl Wine {
+    fn construct(workspace: &Workspace) -> Result<Self> {
+        packages::wine()?;
+        let wine = Self(workspace.scratch("wine")?);
+        std::fs::write(wine.0.join("prng.c"), PROCESS_PRNG)?;
+        let mut cc = Command::new("x86_64-w64-mingw32-gcc");
+        cc.args("-Wall -Wextra -shared prng.c -o bcryptprimitives.dll".split(' '));
+        capture(cc.current_dir(&wine.0), MINUTE)?;
+        Ok(wine)
+    }
+
+    fn enter<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        command.env("WINEPREFIX", self.0.join("prefix")).env("WINEPATH", &self.0);
+        command.env("WINEDEBUG", "-all").env_remove("DISPLAY");
+        command.env("WINEDLLOVERRIDES", "mscoree,mshtml,winemenubuilder.exe=")
+    }
+}
+
+impl Drop for Wine {
+    /// Its server leaves our process group, so it is asked to end. It serves only this installation.
+    fn drop(&mut self) {
+        _ = capture(self.enter(Command::new("wineserver").arg("--kill")), MINUTE);
+    }
+}
+
+pub fn tests(workspace: &Workspace) -> Result<()> {
+    let wine = Wine::construct(workspace)?;
+    let mut test = cargo(workspace, TARGET, &format!("test {PORTABLE} --tests --no-fail-fast"))?;
+    test.env("CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER", "wine");
+    test.args(["--", "--quiet"]).args(SKIPPED.iter().flat_map(|name| ["--skip", name]));
+    process::run(wine.enter(&mut test), BUILD)
+}
+
+/// Jobs of several Windows processes, and of Windows and Linux processes together.
+pub fn jobs(workspace: &Workspace) -> Result<()> {
+    let wine = Wine::construct(workspace)?;
+    // Naming a test gives the dependencies the features with which `tests` has built them.
+    let build = format!("build {PORTABLE} --bins --test shm_processes");
+    process::run(&mut cargo(workspace, TARGET, &build)?, BUILD)?;
+    let windows = workspace.scratch("cross")?.join(TARGET).join("debug/efa-fabtest.exe");
+    let (linux, _) = fabtest::rust::build(workspace)?;
+    let mut jobs = packages::unshare()?;
+    jobs.args(["sh", "jobs.sh"]).current_dir(workspace.root().join("xtask/src/cross"));
+    process::run(wine.enter(jobs.arg(windows).arg(linux)), 15 * MINUTE)
+}
