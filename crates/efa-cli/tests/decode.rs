@@ -124,7 +124,8 @@ fn a_file_that_cannot_be_read_is_named_with_the_cause() {
         assert_eq!((code, out.matches("EAGER_TAGRTM").count()), (1, packets));
     }
     let (code, _, errors) = decode(file.path().with_extension("gone"), &[]);
-    assert!(code == 1 && errors.contains(".gone: No such file"), "{errors}");
+    let cause = fs::File::open(file.path().with_extension("gone")).unwrap_err();
+    assert!(code == 1 && errors.contains(&format!(".gone: {cause}")), "{errors}");
 }
 
 #[test]
