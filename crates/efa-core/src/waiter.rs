@@ -9,6 +9,8 @@ use crate::Error;
 
 /// How long a wait polls before it sleeps. Waking costs about as much.
 const SPIN: Duration = Duration::from_micros(50);
+/// How often a wait looks while another thread's event loop has the handle.
+const NAP: Duration = Duration::from_millis(1);
 
 /// The wait object of a [`Cq`](crate::Cq), a [`Cntr`](crate::Cntr) or an [`Eq`](crate::Eq), for any
 /// number of threads. Clones are the same one.
@@ -29,6 +31,14 @@ struct Lead {
     is_taken: bool,
     /// Counts the times that followers had to look again.
     round: u64,
+    /// The thread whose event loop may be asleep on the handle. All others follow it.
+    event_loop: Option<usize>,
+}
+
+/// `thread::current` would leave a destructor behind, and that keeps the library loaded.
+fn this_thread() -> usize {
+    thread_local!(static g_mark: u8 = const { 0 });
+    g_mark.with(|mark| std::ptr::from_ref(mark).addr())
 }
 
 impl Waiter {
@@ -60,7 +70,19 @@ impl Waiter {
 
     /// Returns whether it is safe to sleep on the handle. `arm` says for how long: zero if what is
     /// awaited has happened, and otherwise what [`CqSource::arm`](crate::CqSource::arm) says.
+    ///
+    /// From then until this thread [waits](Self::wait), other threads' waits look every millisecond.
     pub fn prepare(&self, arm: impl FnOnce(&Bell) -> Duration) -> bool {
+        let mut lead = self.lead();
+        lead.event_loop = Some(this_thread());
+        if lead.is_taken {
+            self.0.bell.ring();
+        }
+        drop(self.0.stirred.wait_while(lead, |lead| lead.is_taken));
+        self.arm(arm)
+    }
+
+    fn arm(&self, arm: impl FnOnce(&Bell) -> Duration) -> bool {
         self.0.bell.arm();
         self.stir(|_| {});
         let idle = arm(&self.0.bell);
@@ -100,17 +122,21 @@ impl Waiter {
 
     fn sleep(&self, round: u64, timeout: Duration, arm: impl FnOnce(&Bell) -> Duration) {
         let mut lead = self.lead();
-        if std::mem::replace(&mut lead.is_taken, true) {
+        lead.event_loop.take_if(|thread| *thread == this_thread());
+        if lead.event_loop.is_some() || std::mem::replace(&mut lead.is_taken, true) {
+            // An event loop does not say when it stops.
+            let timeout = if lead.event_loop.is_some() { timeout.min(NAP) } else { timeout };
             drop(self.0.stirred.wait_timeout_while(lead, timeout, |lead| lead.round == round));
             return;
         }
         drop(lead);
-        if self.prepare(arm) {
+        // An event loop that comes after this look finds the bell armed, and rings it.
+        if self.arm(arm) && self.lead().event_loop.is_none() {
             self.0.set.sleep(timeout)
         } else {
             std::thread::yield_now()
         }
-        // Not just disarmed: an event loop may be sleeping on it too.
+        // Not just disarmed: this thread may have prepared the handle for another to sleep on.
         self.0.bell.ring();
         self.stir(|lead| lead.is_taken = false);
     }

@@ -162,3 +162,29 @@ fn threads_wait_for_different_values_of_one_counter() {
         }
     });
 }
+
+/// Arming the bell silences it, so neither of the two may do that while the other sleeps.
+#[test]
+fn an_event_loop_and_a_blocked_thread_both_hear_of_a_change() {
+    let waiter = Waiter::construct().unwrap();
+    let cntr = Cntr::open_with(&waiter);
+    let wait_for = |value| {
+        let is_reached = || cntr.value() >= value;
+        let arm = |(): &mut (), _: &Bell| if is_reached() { Duration::ZERO } else { Duration::MAX };
+        waiter.wait(2 * DEADLINE, &mut (), |()| is_reached().then_some(()), arm).unwrap();
+    };
+    let (start, pause) = (std::time::Instant::now(), || thread::sleep(Duration::from_millis(10)));
+    for value in [2, 4, 6, 8] {
+        thread::scope(|scope| {
+            scope.spawn(|| wait_for(value));
+            pause();
+            assert!(waiter.prepare(|_| Duration::MAX));
+            cntr.add(1);
+            pause();
+            efa_device::os::wait_any([waiter.wait_handle()], DEADLINE);
+            cntr.add(1);
+            assert!(waiter.prepare(|_| Duration::MAX));
+        });
+        assert!(start.elapsed() < DEADLINE, "one of them slept through a change");
+    }
+}
