@@ -212,12 +212,18 @@ impl<S: CqSource<Completion = CqEntry>> Cq<S> {
         self.held.front().is_some_and(|entry| entry.error.is_some())
     }
 
-    /// Takes the next entry if it is a failure.
-    pub fn read_error(&mut self) -> Option<CqEntry> {
+    /// Whether there is an entry of either kind. It stays to be read.
+    #[inline(never)]
+    pub fn has_entry(&mut self) -> bool {
         if self.held.is_empty() {
             let next = self.poll();
             self.held.extend(next);
         }
-        self.held.pop_front_if(|entry| entry.error.is_some())
+        !self.held.is_empty()
+    }
+
+    /// Takes the next entry if it is a failure.
+    pub fn read_error(&mut self) -> Option<CqEntry> {
+        self.has_entry().then(|| self.held.pop_front_if(|entry| entry.error.is_some()))?
     }
 }

@@ -62,6 +62,8 @@ fn take<R: Raw, F: Format, const LOCKED: bool>(
             LOCKED,
             #[inline(always)]
             |core| match core.read(entries, sources) {
+                // With no room it still says whether there is something, so that a wait ends.
+                0 if entries.is_empty() && core.has_entry() => Ok(0),
                 0 => Err(Errno(if core.has_error() { FI_EAVAIL } else { FI_EAGAIN })),
                 count => Ok(count),
             },

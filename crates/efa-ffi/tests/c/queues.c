@@ -162,6 +162,23 @@ static void blocking_reads(struct rig rig)
 	OK(fi_close(&cq->fid));
 }
 
+/* A read with no room takes nothing, and says whether there is something. */
+static void reads_of_no_entries(struct rig rig)
+{
+	struct node a = node_open(rig), b = node_open(rig);
+	struct fi_cq_tagged_entry entry;
+	char buf[4];
+
+	EQ(fi_cq_read(b.rx, NULL, 0), -FI_EAGAIN);
+	OK(fi_trecv(b.ep, buf, 4, NULL, ANY, 9, 0, CONTEXT(1)));
+	POST(fi_tinject(a.ep, "abc", 4, b.addr, 9), a.tx, b.rx);
+	EQ(fi_cq_sread(b.rx, NULL, 0, NULL, 20000), 0);
+	EQ(fi_cq_read(b.rx, NULL, 0), 0);
+	EQ(fi_cq_read(b.rx, &entry, 1), 1);
+	TRUE(entry.op_context == CONTEXT(1) && is_empty(b.rx));
+	node_close(a), node_close(b);
+}
+
 int main(void)
 {
 	enum fi_threading models[] = { FI_THREAD_DOMAIN, FI_THREAD_COMPLETION, FI_THREAD_SAFE };
@@ -178,6 +195,7 @@ int main(void)
 		shared_queue_outlives_an_endpoint(rig);
 		selective_completion(rig);
 		blocking_reads(rig);
+		reads_of_no_entries(rig);
 		rig_close(rig);
 	}
 	one_direction();
