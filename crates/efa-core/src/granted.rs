@@ -51,7 +51,18 @@ impl<'a> Granted<'a> {
 
     /// The first piece of `len` bytes from `offset`, for an RDMA read to fill. That may outlast
     /// `self`: closing the region revokes the device's key too, which fails the read.
-    pub fn destination(&self, offset: usize, len: usize) -> Option<Sge> {
+    ///
+    /// # Safety
+    /// The result serves only as the destination of an RDMA read on the domain's device. Another
+    /// use need not check the key, and could reach memory that has been freed.
+    ///
+    /// ```compile_fail,E0133
+    /// fn outlive(granted: efa_core::Granted<'_>) -> Option<efa_core::device::Sge> {
+    ///     granted.destination(0, 1)
+    /// }
+    /// ```
+    #[allow(unsafe_code)]
+    pub unsafe fn destination(&self, offset: usize, len: usize) -> Option<Sge> {
         self.with(Access::REMOTE_WRITE).parts(offset, len).next()?.sge()
     }
 

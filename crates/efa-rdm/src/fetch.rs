@@ -9,6 +9,14 @@ fn pin(domain: &Domain, iovs: &[Iov], len: usize, access: Access) -> Result<Vec<
     iovs.parts(0, len).map(|iov| Pinned::construct(domain, iov, access)).collect()
 }
 
+/// Where a read puts the first piece of `len` bytes from `offset` of a write, if that is allowed.
+#[allow(unsafe_code)]
+pub(crate) fn landing(domain: &Domain, to: &[RmaIov], offset: usize, len: usize) -> Option<Sge> {
+    let granted = domain.granted(to, Access::REMOTE_WRITE).ok()?;
+    // SAFETY: the engine gives it to an RDMA read on this domain's device, and to nothing else.
+    unsafe { granted.destination(offset, len) }
+}
+
 /// The sender's end: its buffer, open to the receiver's reads.
 #[derive(Debug)]
 pub(crate) struct Offer {

@@ -1,11 +1,11 @@
 //! Messages and writes that their receiver fetches with RDMA read, and their way back to long-CTS.
 
-use efa_core::{Access, Fault, PeerError};
+use efa_core::{Fault, PeerError};
 use efa_device::{Port, Refusal};
 
 use super::Engine;
 use super::arrive::Bad;
-use crate::fetch::{Offer, Step};
+use crate::fetch::{Offer, Step, landing};
 use crate::peer::{Control, PeerId};
 use crate::pool::Id;
 use crate::rdma::{Local, Transfer};
@@ -138,11 +138,7 @@ impl Engine {
             // What a receive has no room for is not read. A write's region may have closed.
             let (sge, otherwise) = match &*dest {
                 Dest::Window(target) => {
-                    let granted = self.peers.av().domain().granted(target, Access::REMOTE_WRITE);
-                    (
-                        granted.ok().and_then(|granted| granted.destination(offset, len)),
-                        Step::Refused,
-                    )
+                    (landing(self.peers.av().domain(), target, offset, len), Step::Refused)
                 }
                 Dest::Recv(_) => (fetch.destination(offset, len), Step::Posted),
                 Dest::Unmatched | Dest::Closed => (None, Step::Refused),
