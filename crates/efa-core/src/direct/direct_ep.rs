@@ -105,6 +105,14 @@ impl DirectEp {
         unsafe { self.loans.lend(&self.domain, buf, context, post) }
     }
 
+    /// Writes a copy of `bytes` to one range. There is no completion unless it fails.
+    #[inline]
+    pub fn inject_write(&mut self, bytes: &[u8], to: RmaIov, msg: Msg) -> Result<(), Error> {
+        // SAFETY: as for `inject`.
+        let iov = unsafe { Iov::new(bytes.as_ptr(), bytes.len(), Desc::NONE) };
+        self.raw.write(&[iov], &[to], msg, 0, Flags::INJECT)
+    }
+
     /// Reads a peer's memory into `buf`.
     #[inline]
     pub fn read<B: Destination>(

@@ -122,3 +122,15 @@ fn a_bad_range_fails_its_operation_once() {
         assert!(matches!(refused.error, Error::Invalid(_)) && a.ep.poll().is_none());
     }
 }
+
+#[test]
+fn an_injected_write_completes_only_at_its_target() {
+    for (mut a, mut b) in pairs_with_rma() {
+        let window = window(&b);
+        let range = window.iov().slice(1..6).unwrap();
+        a.post(|a| a.ep.inject_write(&Vec::from(b"hello"), range, a.to_peer().data(7)));
+        assert_eq!(b.next(Some(&mut a)).data, Some(7));
+        assert_eq!(content(&window)[..7], *b"\0hello\0");
+        assert!(a.ep.poll().is_none());
+    }
+}
