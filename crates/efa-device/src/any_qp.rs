@@ -135,6 +135,10 @@ impl Qp for AnyQp {
         dispatch!(self, qp => qp.pause_receiving(is_paused))
     }
 
+    fn reserve_receives(&mut self, count: usize) {
+        dispatch!(self, qp => qp.reserve_receives(count))
+    }
+
     fn arm(&mut self) -> bool {
         dispatch!(self, qp => qp.arm())
     }

@@ -152,6 +152,11 @@ impl Port {
         self.net.iter_mut().for_each(|net| net.pause_receiving(is_paused));
     }
 
+    /// See [`Qp::reserve_receives`].
+    pub fn reserve_receives(&mut self, count: usize) {
+        self.net.iter_mut().for_each(|net| net.reserve_receives(count));
+    }
+
     /// See [`Qp::arm`].
     pub fn arm(&mut self) -> bool {
         self.shm.as_mut().is_none_or(|shm| shm.arm()) && self.net.as_mut().is_none_or(Qp::arm)

@@ -88,6 +88,10 @@ pub trait Qp: Send {
     /// The default does nothing, which leaves the caller no way to bound what it keeps.
     fn pause_receiving(&mut self, _is_paused: bool) {}
 
+    /// Makes room, as far as it can, for `count` packets to arrive while nobody polls. Only an
+    /// adapter does.
+    fn reserve_receives(&mut self, _count: usize) {}
+
     /// Asks that [`wait_handle`](Self::wait_handle) become ready when there is something to poll,
     /// or room for a refused request. The next poll ends the request.
     ///

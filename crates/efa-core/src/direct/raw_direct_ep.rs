@@ -32,6 +32,8 @@ pub struct RawDirectEp {
     limits: DirectLimits,
     caps: Caps,
     rx_size: usize,
+    /// How many messages the device has been asked to have room for.
+    reserved: usize,
     /// A longer registered message is fetched by the device.
     max_copy: usize,
     is_paused: bool,
@@ -68,6 +70,7 @@ impl RawDirectEp {
             caps,
             rx_size: attr.rx_size.unwrap_or(settings.rx_size),
             max_copy: if caps.finished_once_posted { usize::MAX } else { settings.max_memcpy_size },
+            reserved: 0,
             is_paused: false,
         })
     }

@@ -224,6 +224,11 @@ impl Qp for VerbsQp {
         if self.held.is_empty() { self.report_fresh(sink) } else { self.report_held(sink) }
     }
 
+    fn reserve_receives(&mut self, count: usize) {
+        self.flush();
+        self.ledger.rx.reserve(&mut self.qp, count);
+    }
+
     fn pause_receiving(&mut self, is_paused: bool) {
         self.flush();
         self.ledger.rx.is_paused = is_paused;

@@ -99,6 +99,17 @@ impl RecvQueue {
         }
     }
 
+    /// Keeps `count` posted from now on, besides those that wait for a doorbell.
+    pub fn reserve(&mut self, qp: &mut ibv::Qp, count: usize) {
+        let have = self.buffers.len();
+        let missing = count.saturating_add(REPOST_BATCH).min(self.limit).saturating_sub(have);
+        if missing > 0 && self.shortage.allows_attempt() {
+            let attempt = self.grow(missing.max(have.min(STEP)));
+            self.shortage.note(attempt, "receive");
+            self.repost(qp);
+        }
+    }
+
     #[cold]
     fn grow(&mut self, count: usize) -> Result<(), Error> {
         let count = count.min(self.limit - self.buffers.len());

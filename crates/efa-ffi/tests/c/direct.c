@@ -39,6 +39,21 @@ static void messages(struct rig rig)
 	EQ(fi_query_atomic(rig.domain, FI_UINT8, FI_SUM, NULL, 0), -FI_EOPNOTSUPP);
 }
 
+/* FI_PROGRESS_AUTO: every posted receive lets a message in, though nobody reads its queue. */
+static void receiver_that_does_not_poll(size_t prefix)
+{
+	enum { BURST = 300 };
+
+	for (int i = 0; i < BURST; i++)
+		OK(fi_recv(b.ep, g_in + i * 64, 64, NULL, FI_ADDR_UNSPEC, NULL));
+	for (int i = 0; i < BURST; i++) {
+		POST(fi_send(a.ep, g_out, prefix + 8, NULL, b.addr, NULL), a.tx, NULL);
+		next(a.tx, NULL);
+	}
+	for (int i = 0; i < BURST; i++)
+		EQ(next(b.rx, NULL).len, prefix + 8);
+}
+
 static void rma(struct rig rig)
 {
 	struct window out = window_open(rig, g_out, sizeof(g_out), FI_WRITE | FI_READ);
@@ -74,6 +89,8 @@ static void run(struct rig rig, const char *suffix, size_t prefix)
 	node_enable(rig, &a);
 	messages(rig);
 	OK(fi_cntr_wait(sent, 2, -1));
+	if (rig.info->domain_attr->data_progress == FI_PROGRESS_AUTO)
+		receiver_that_does_not_poll(prefix);
 	rma(rig);
 	rig.info->ep_attr->type = prefix ? FI_EP_RDM : FI_EP_DGRAM;
 	EQ(fi_endpoint(rig.domain, rig.info, &none, NULL), -FI_EINVAL);

@@ -28,7 +28,17 @@ impl RawDirectEp {
             None if inbox.receives.len() >= self.rx_size => return Err(Error::Again),
             None => inbox.receives.push_back(receive),
         }
+        if self.ledger.inbox.receives.len() > self.reserved {
+            self.reserve_more();
+        }
         Ok(())
+    }
+
+    /// A message that has a receive must not wait for this endpoint to be polled.
+    #[cold]
+    fn reserve_more(&mut self) {
+        self.reserved += 32;
+        self.port.reserve_receives(self.reserved);
     }
 
     /// Fails the receive with this context with [`Error::Canceled`]. `false` if there is none.
