@@ -109,6 +109,11 @@ pub struct Completion {
 }
 
 impl Completion {
+    /// The context for selective completion: an operation with it is reported only if it fails.
+    /// Otherwise it is just [counted](crate::Cntr), and a later poll drops its buffers, which suits
+    /// a [`SharedBuf`](crate::SharedBuf).
+    pub const QUIET: u64 = u64::MAX;
+
     #[inline(always)]
     pub(crate) fn new(entry: CqEntry, payload: Payload, context: u64) -> Self {
         let CqEntry { flags, len, tag, .. } = entry;

@@ -78,9 +78,26 @@ impl Loans {
         Ok(())
     }
 
-    /// Joins a raw completion with its buffers.
+    /// The first completion that is wanted among the raw ones that `poll` gives.
     #[inline(always)]
-    pub fn settle(&mut self, entry: CqEntry) -> Completion {
+    pub fn next(&mut self, mut poll: impl FnMut() -> Option<CqEntry>) -> Option<Completion> {
+        loop {
+            if let Some(completion) = self.settle(poll()?) {
+                return Some(completion);
+            }
+        }
+    }
+
+    /// Joins a raw completion with its buffers. `None`, and they are dropped, for a
+    /// [quiet](Completion::QUIET) success.
+    #[inline(always)]
+    pub fn settle(&mut self, entry: CqEntry) -> Option<Completion> {
+        Some(self.join(entry))
+            .filter(|done| done.context != Completion::QUIET || done.result.is_err())
+    }
+
+    #[inline(always)]
+    fn join(&mut self, entry: CqEntry) -> Completion {
         let key = entry.context.wrapping_sub(1);
         if self.0.get(key).is_some_and(|loan| loan.is_multi) {
             return self.settle_multi(key, entry);

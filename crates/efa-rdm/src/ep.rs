@@ -171,13 +171,13 @@ impl Ep {
     /// Returns the next completion, if there is one. It never blocks.
     #[inline]
     pub fn poll(&mut self) -> Option<Completion> {
-        self.raw.poll().map(|entry| self.loans.settle(entry))
+        self.loans.next(|| self.raw.poll())
     }
 
     /// Returns the next completion, or [`Error::TimedOut`]. See [`RawEp::wait`].
     #[inline]
     pub fn wait(&mut self, timeout: Duration) -> Result<Completion, Error> {
-        self.raw.wait(timeout).map(|entry| self.loans.settle(entry))
+        self.raw.wait_for(timeout, |raw| self.loans.next(|| raw.poll()))
     }
 }
 
@@ -191,7 +191,9 @@ impl CqSource for Ep {
         max: usize,
         mut take: impl FnMut(Completion) -> ControlFlow<()>,
     ) {
-        self.raw.drain(side, max, |entry| take(self.loans.settle(entry)));
+        self.raw.drain(side, max, |entry| {
+            self.loans.settle(entry).map_or(ControlFlow::Continue(()), &mut take)
+        });
     }
 
     fn arm(&mut self, side: Side, bell: &Bell) -> Duration {

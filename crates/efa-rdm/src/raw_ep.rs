@@ -266,7 +266,7 @@ impl RawEp {
     }
 
     #[inline(always)]
-    fn wait_for<T>(
+    pub(crate) fn wait_for<T>(
         &mut self,
         timeout: Duration,
         mut poll: impl FnMut(&mut Self) -> Option<T>,

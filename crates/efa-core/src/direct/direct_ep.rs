@@ -136,7 +136,7 @@ impl DirectEp {
     /// Returns the next completion, if there is one. It never blocks.
     #[inline]
     pub fn poll(&mut self) -> Option<Completion> {
-        self.raw.poll().map(|entry| self.loans.settle(entry))
+        self.loans.next(|| self.raw.poll())
     }
 }
 
@@ -150,7 +150,9 @@ impl CqSource for DirectEp {
         max: usize,
         mut take: impl FnMut(Completion) -> ControlFlow<()>,
     ) {
-        self.raw.drain(side, max, |entry| take(self.loans.settle(entry)));
+        self.raw.drain(side, max, |entry| {
+            self.loans.settle(entry).map_or(ControlFlow::Continue(()), &mut take)
+        });
     }
 
     fn arm(&mut self, side: Side, bell: &Bell) -> Duration {

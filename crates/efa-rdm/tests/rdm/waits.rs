@@ -52,6 +52,20 @@ fn each_kind_of_operation_has_its_own_count() {
     assert_eq!(counts, expected);
 }
 
+#[test]
+fn a_quiet_operation_is_counted_and_is_reported_only_if_it_fails() {
+    let (mut rig, cntr) = (Rig::open(2), Cntr::open());
+    rig.eps[0].bind_cntr(&cntr, Flags::WRITE).unwrap();
+    let (window, source) = (rig.window(1, &[0; LONG], BOTH), rig.buf(0, &pattern(1, LONG)).share());
+    for target in [window.iov(), RmaIov { key: 1, ..window.iov() }] {
+        rig.eps[0].write(source.clone(), target, to(1), Completion::QUIET).unwrap();
+    }
+    assert_eq!(rig.fault(0, Completion::QUIET), Fault::BAD_REMOTE_KEY);
+    rig.finish();
+    assert_eq!((cntr.value(), cntr.errors()), (1, 1));
+    assert!(content(&window) == pattern(1, LONG) && source.unshare().is_ok());
+}
+
 /// Two endpoints on shared memory that may sleep. Each is `FiAddr(1)` to the other.
 fn sleepers() -> [Ep; 2] {
     let mut settings = Settings::default();
