@@ -137,6 +137,9 @@ pub(crate) struct Peer {
     pub(crate) next_recv_id: u32,
     /// How many of its messages are held because an earlier one has not come.
     pub(crate) early: u32,
+    /// Its address was removed before its handshake told whether its ids then start again. Until
+    /// that comes nothing is sent, and all its messages are held: this counts as one `early`.
+    pub(crate) is_in_doubt: bool,
     pub(crate) is_greeted: bool,
     /// From its handshake.
     pub(crate) features: Option<Features>,
@@ -189,6 +192,7 @@ impl Peer {
             next_send_id: 0,
             next_recv_id: 0,
             early: 0,
+            is_in_doubt: false,
             is_greeted: false,
             features: None,
             rdma,
@@ -251,6 +255,12 @@ impl Peer {
             (self.next_send_id, self.next_recv_id) = (0, 0);
             (self.is_greeted, self.is_asked, self.rdma) = (false, false, Rdma::default());
             self.path.iter_mut().for_each(|path| path.choose_sender(local, None));
+        } else if (self.next_send_id, self.next_recv_id) != (0, 0)
+            && !self.takes(Features::RMA_ERROR)
+            && self.failure.is_none()
+        {
+            (self.is_in_doubt, self.is_asked) = (true, false);
+            self.early += 1;
         }
     }
 }

@@ -34,6 +34,7 @@ impl Engine {
     /// last of them on their way.
     #[cold]
     pub(super) fn fail_sends(&mut self, id: PeerId, error: Error) {
+        self.end_doubt(id, false);
         let peer = self.peers.wake(id);
         peer.is_gone |= [Fault::NO_QP, Fault::RESET].contains(&fault_of(&error));
         if peer.failure.is_none() {

@@ -64,5 +64,6 @@ impl Engine {
             (std::mem::take(&mut peer.undecided), std::mem::take(&mut peer.untold));
         undecided.into_iter().for_each(|txe| self.peers.wake(id).sends.push_back(txe));
         untold.into_iter().for_each(|news| self.tell(id, news));
+        self.end_doubt(id, !handshake.features.contains(Features::RMA_ERROR));
     }
 }

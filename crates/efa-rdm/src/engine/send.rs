@@ -100,6 +100,11 @@ impl Engine {
         if is_inject && iovs.total() > self.inject_size {
             return Err(Error::TooLong { len: iovs.total(), limit: self.inject_size });
         }
+        if self.peers[id].is_in_doubt {
+            self.ask_for_handshake(id);
+            self.serve_now(port, id);
+            return Err(Error::Again);
+        }
         let must_wait = !self.peers[id].sends.is_empty() || self.peers[id].backoff.is_active();
         if !self.has_tx_room() || (is_inject && must_wait) {
             return Err(Error::Again);

@@ -2,7 +2,7 @@
 
 use efa_device::sim::{SimAttr, SimNet};
 use efa_rdm::wire::*;
-use efa_rdm::{Access, Av, Buf, Domain, Ep, EpAttr, Fabric, FiAddr, Match, Msg, Window};
+use efa_rdm::{Access, Av, Buf, Domain, Ep, EpAttr, Error, Fabric, FiAddr, Match, Msg, Window};
 
 use crate::puppet::{Puppet, eager, only};
 use crate::rig::*;
@@ -100,4 +100,37 @@ fn with_homogeneous_peers_a_target_that_never_polls_is_read() {
     a.read(Buf::new(&here, 6).unwrap(), window.iov(), Msg::to(peer), 0).unwrap();
     let done = a.wait(std::time::Duration::from_millis(10)).unwrap();
     assert_eq!(done.into_buf().unwrap()[..], *b"asleep");
+}
+
+/// As the C provider does in upstream's `fi_av_xfer`, where its handshake is often still on its way.
+#[test]
+fn a_removed_peers_handshake_tells_whether_ids_start_again_however_late_it_is() {
+    let ours = Features::CONNID_HEADER | Features::RMA_ERROR;
+    for (features, next_id) in [(Features::CONNID_HEADER, 0), (ours, 1)] {
+        for is_late in [false, true] {
+            let mut puppet = Puppet::open();
+            let hello = Body::Handshake(Handshake { features, ..Handshake::default() });
+            (1..=2).for_each(|context| puppet.rig.recv(0, EAGER, Match::untagged(), context));
+            puppet.rig.eps[0].inject(b"", Puppet::msg()).unwrap();
+            puppet.say(eager(0), &pattern(1, EAGER));
+            puppet.rig.expect(0, EAGER, 1);
+            if !is_late {
+                puppet.say(hello, &[]);
+            }
+            let av = puppet.rig.eps[0].av().clone();
+            av.remove(FiAddr(1)).unwrap();
+            av.insert(puppet.addr()).unwrap();
+
+            puppet.say(eager(next_id), &pattern(2, EAGER));
+            if is_late {
+                assert!(puppet.rig.done[0].is_empty());
+                assert!(matches!(puppet.rig.eps[0].inject(b"", Puppet::msg()), Err(Error::Again)));
+                puppet.say(hello, &[]);
+            }
+            assert_eq!(puppet.rig.expect(0, EAGER, 2), Some(FiAddr(1)));
+            puppet.rig.eps[0].inject(b"", Puppet::msg()).unwrap();
+            assert_eq!(only(&puppet.listen()), eager(next_id));
+            assert_eq!(puppet.bad_packets(), 0);
+        }
+    }
 }
