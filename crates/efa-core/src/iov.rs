@@ -32,11 +32,13 @@ impl Desc {
     /// Host memory that is not registered.
     pub const NONE: Self = Self(0);
     /// Likewise, and no registration of it may outlast its operation.
-    pub(crate) const NEVER_CACHED: Self = Self(1 << 33);
-    const REGISTERED: u64 = 1 << 32;
+    pub(crate) const NEVER_CACHED: Self = Self(2);
+    /// No pointer to an object has it. Some programs pass their `fid_mr` itself, which happens to
+    /// work with the C provider, and here counts as no descriptor.
+    const REGISTERED: u64 = 1;
 
     pub(crate) fn new(kind: MemoryKind, lkey: u32) -> Self {
-        Self((kind as u64) << 40 | Self::REGISTERED | u64::from(lkey))
+        Self(u64::from(lkey) << 32 | (kind as u64) << 8 | Self::REGISTERED)
     }
 
     /// From the `void *` that C programs pass, which is null for [`NONE`](Self::NONE).
@@ -59,7 +61,7 @@ impl Desc {
     /// The device's key, if the memory is registered.
     #[inline]
     pub fn lkey(self) -> Option<u32> {
-        (self.0 & Self::REGISTERED != 0).then_some(self.0 as u32)
+        (self.0 & Self::REGISTERED != 0).then_some((self.0 >> 32) as u32)
     }
 }
 

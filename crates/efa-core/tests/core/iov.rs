@@ -35,3 +35,11 @@ proptest! {
         prop_assert_eq!(pieces.concat(), flat);
     }
 }
+
+/// Upstream's `fi_rdm_bw_mt` passes its `fid_mr` where a descriptor belongs.
+#[test]
+fn a_pointer_to_an_object_is_never_taken_for_a_key() {
+    for pointer in (3..64).map(|bit| 0x5500_0000_1008 ^ (1 << bit)) {
+        assert_eq!(Desc::from_bits(pointer).lkey(), None);
+    }
+}
