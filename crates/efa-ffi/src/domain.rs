@@ -94,10 +94,10 @@ unsafe impl Object for Domain {
         &g_fid_ops
     }
 
-    fn bind(&self, other: AnyRef, flags: u64) -> Result {
+    fn bind(this: Ref<Self>, other: AnyRef, flags: u64) -> Result {
         check_flags(flags, 0)?;
         let eq =
             other.downcast().ok_or_else(|| fail(FI_EINVAL, "a domain binds an event queue"))?;
-        self.eq.set(eq).map_err(|_| fail(FI_EINVAL, "the domain already has an event queue"))
+        this.eq.set(eq).map_err(|_| fail(FI_EINVAL, "the domain already has an event queue"))
     }
 }

@@ -34,6 +34,7 @@ pub use self::raw::{ByKind, Raw};
 use crate::abi::*;
 use crate::boundary::guard;
 use crate::domain::Domain;
+use crate::eq::Eq;
 use crate::errno::{Errno, Result, check_flags, fail, given, require};
 use crate::guarded::{Guarded, lock};
 use crate::kind::Kind;
@@ -166,10 +167,18 @@ unsafe impl Object for Ep {
         &g_fid_ops
     }
 
-    fn bind(&self, other: AnyRef, flags: u64) -> Result {
-        let mut setup = lock(&self.setup);
-        require(!setup.is_enabled(), FI_EOPBADSTATE, "the endpoint is already enabled")?;
-        self.bind_any(&mut setup.bound, other, flags)
+    fn bind(this: Ref<Self>, other: AnyRef, flags: u64) -> Result {
+        let mut setup = lock(&this.setup);
+        // The C provider takes an event queue at any time, and its tests rely on that.
+        let may_be_late = other.downcast::<Eq>().is_some();
+        let is_enabled = setup.is_enabled();
+        require(!is_enabled || may_be_late, FI_EOPBADSTATE, "the endpoint is already enabled")?;
+        this.bind_any(&mut setup.bound, other, flags)?;
+        if let Some(eq) = setup.bound.eq.as_ref().filter(|_| is_enabled) {
+            let context = eq.attach(this.erase());
+            this.with(|raw| either!(raw, |raw| raw.bind_eq(&eq.core, context)))?;
+        }
+        Ok(())
     }
 
     unsafe fn control(this: Ref<Self>, command: i32, argument: *mut c_void) -> Result {

@@ -28,7 +28,7 @@ pub unsafe trait Object: Sized + 'static {
     fn ops() -> &'static fi_ops;
 
     /// `fi_*_bind`.
-    fn bind(&self, _other: AnyRef, _flags: u64) -> Result {
+    fn bind(_this: Ref<Self>, _other: AnyRef, _flags: u64) -> Result {
         Err(fail(FI_ENOSYS, "nothing can be bound to this object"))
     }
 
@@ -138,7 +138,7 @@ extern "C" fn fid_close<T: Object>(object: Ref<T>) -> isize {
 }
 
 extern "C" fn bind<T: Object>(object: Ref<T>, other: Option<AnyRef>, flags: u64) -> isize {
-    guard(|| object.bind(given(other, "the object to bind")?, flags))
+    guard(|| T::bind(object, given(other, "the object to bind")?, flags))
 }
 
 unsafe extern "C" fn control<T: Object>(object: Ref<T>, command: i32, arg: *mut c_void) -> isize {

@@ -110,6 +110,9 @@ pub unsafe extern "C" fn setopt(
         let asked = asked.ok_or_else(|| fail(FI_EINVAL, "optlen is not the size of its type"))?;
         option.check(asked, is_enabled)?;
         setup.options.set(&ep.domain, name, asked)?;
+        if name == FI_OPT_EFA_HOMOGENEOUS_PEERS && asked != 0 && is_enabled {
+            setup.bound.av()?.core.hold_handles()?;
+        }
         if name == FI_OPT_MIN_MULTI_RECV && is_enabled {
             ep.with(|raw| {
                 if let ByKind::Rdm(raw) = raw {

@@ -125,8 +125,12 @@ static struct fid_eq *violation_raises_an_event(struct rig rig, bool on_domain)
 	OK(fi_eq_open(rig.fabric, &attr, &eq, NULL));
 	node_close(b);
 	b = node_bind(rig, cq_open(rig, FI_CQ_FORMAT_TAGGED));
-	OK(on_domain ? fi_domain_bind(rig.domain, &eq->fid, 0) : fi_ep_bind(b.ep, &eq->fid, 0));
+	if (on_domain)
+		OK(fi_domain_bind(rig.domain, &eq->fid, 0));
 	node_enable(rig, &b);
+	/* As in upstream's fi_efa_rdm_remote_exit_early. */
+	if (!on_domain)
+		OK(fi_ep_bind(b.ep, &eq->fid, 0));
 	b.ep->fid.context = CONTEXT(6);
 	POST(fi_inject_atomic(a.ep, "x", 1, b.addr, w.addr - 1, w.key, FI_UINT8, FI_SUM), a.tx, b.rx);
 	UNTIL(fi_eq_read(eq, &event, &entry, sizeof(entry), 0) == -FI_EAVAIL, a, b);
