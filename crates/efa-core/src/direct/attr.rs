@@ -19,6 +19,9 @@ pub struct DirectAttr {
     /// How often the device retries while a peer has no room, before the operation fails with
     /// [`Fault::RNR`](crate::Fault::RNR). The default, 7, is for ever.
     pub rnr_retry: u8,
+    /// A peer's write with data uses up a receive, and completes with its context, leaving its
+    /// buffer as it was (`FI_RX_CQ_DATA`).
+    pub writes_take_recv: bool,
     /// See [`Caps::unsolicited_write_recv`].
     pub unsolicited_write_recv: Option<bool>,
     /// Whether a wait sleeps rather than spins.
@@ -32,6 +35,7 @@ impl Default for DirectAttr {
             has_prefix: false,
             rx_size: None,
             rnr_retry: 7,
+            writes_take_recv: false,
             unsolicited_write_recv: None,
             may_sleep: false,
         }

@@ -25,10 +25,14 @@ pub(super) struct Receive {
 }
 
 #[derive(Debug)]
-pub(super) struct Waiting {
-    pub(super) sender: Sender,
-    pub(super) data: Option<u32>,
-    pub(super) bytes: Vec<u8>,
+pub(super) enum Waiting {
+    Message {
+        sender: Sender,
+        data: Option<u32>,
+        bytes: Vec<u8>,
+    },
+    /// The completion of a write with data, but for its context.
+    Write(CqEntry),
 }
 
 impl Receive {

@@ -18,6 +18,7 @@ pub(super) struct Ledger {
     pub(super) spent_routes: Vec<Route>,
     pub(super) local: Addr,
     pub(super) prefix: usize,
+    pub(super) writes_take_recv: bool,
     pub(super) is_framed: bool,
     /// A datagram that finds too many waiting is dropped, rather than hold up its sender.
     pub(super) is_lossy: bool,
@@ -30,7 +31,11 @@ impl Ledger {
         match self.inbox.receives.pop_front() {
             Some(receive) => self.deliver(&receive, sender, from.memo, message, data),
             None if self.is_lossy && self.inbox.waiting.len() >= HIGH_WATER => {}
-            None => self.inbox.waiting.push_back(Waiting { sender, data, bytes: message.to_vec() }),
+            None => self.inbox.waiting.push_back(Waiting::Message {
+                sender,
+                data,
+                bytes: message.to_vec(),
+            }),
         }
     }
 
@@ -45,6 +50,10 @@ impl Ledger {
     ) {
         let entry = receive.fill(self.prefix, message, data, self.peers.source(sender, memo));
         self.completions.finish_rx(entry, receive.is_wanted);
+    }
+
+    pub(super) fn deliver_write(&mut self, receive: &Receive, entry: CqEntry) {
+        self.completions.finish_rx(CqEntry { context: receive.context, ..entry }, true);
     }
 
     /// Ends an operation of which the device has nothing.
@@ -97,7 +106,13 @@ impl Sink for Ledger {
         let source = self.peers.source(Sender::from(&from), from.memo);
         let flags = Flags::RMA | Flags::REMOTE_WRITE | Flags::REMOTE_CQ_DATA;
         let entry = CqEntry { len, data: immediate.into(), source, ..CqEntry::new(0, flags) };
-        self.completions.finish_rx(entry, true);
+        if !self.writes_take_recv {
+            return self.completions.finish_rx(entry, true);
+        }
+        match self.inbox.receives.pop_front() {
+            Some(receive) => self.deliver_write(&receive, entry),
+            None => self.inbox.waiting.push_back(Waiting::Write(entry)),
+        }
     }
 
     /// No operation waits for a peer's answer. Later ones fail by themselves.

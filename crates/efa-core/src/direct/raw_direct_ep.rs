@@ -60,6 +60,7 @@ impl RawDirectEp {
             spent_routes: Vec::new(),
             local: port.addr(),
             prefix: if attr.has_prefix { DirectLimits::PREFIX_SIZE } else { 0 },
+            writes_take_recv: attr.writes_take_recv,
             is_framed: !caps.send_immediate,
             is_lossy: attr.kind == QpKind::Datagram,
         };

@@ -134,3 +134,25 @@ fn an_injected_write_completes_only_at_its_target() {
         assert!(a.ep.poll().is_none());
     }
 }
+
+#[test]
+fn a_write_with_data_can_be_made_to_take_a_receive_and_then_waits_for_one() {
+    let mut attr = attr(QpKind::Reliable);
+    attr.writes_take_recv = true;
+    let (mut a, mut b) = pair(&domains()[1], &attr);
+    let window = window(&b);
+    b.ep.recv(b.buf(b"kept"), 1).unwrap();
+    for data in [1, 2] {
+        let range = window.iov().slice(0..3).unwrap();
+        a.post(|a| Ok(a.ep.write(a.buf(b"new"), range, a.to_peer().data(data), 0)?));
+        a.next(Some(&mut b)).result.unwrap();
+    }
+    b.pump();
+    assert_eq!(b.done.len(), 1);
+    b.ep.recv(b.buf(b"kept"), 2).unwrap();
+    for number in [1, 2] {
+        let got = b.next(None);
+        assert_eq!((got.context, got.data, got.len), (number, Some(number), 3));
+        assert_eq!(got.into_buf().unwrap()[..], *b"kept");
+    }
+}

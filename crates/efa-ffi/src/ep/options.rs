@@ -16,6 +16,8 @@ pub struct Options {
     all: Vec<Opt>,
     /// `FI_RM_DISABLED`: a receiver that is not ready fails the send.
     reports_rnr: bool,
+    /// `FI_RX_CQ_DATA`.
+    writes_take_recv: bool,
 }
 
 fn size(name: i32, value: usize, most: usize, changes: Changes) -> Opt {
@@ -86,7 +88,8 @@ impl Options {
         }
         let reports_rnr =
             info.domain_attr.get().is_some_and(|it| it.resource_mgmt == FI_RM_DISABLED);
-        let mut options = Self { all, reports_rnr };
+        let mut options =
+            Self { all, reports_rnr, writes_take_recv: info.mode & FI_RX_CQ_DATA != 0 };
         options.derive(domain);
         options
     }
@@ -132,8 +135,9 @@ impl Options {
         (attr.kind, attr.has_prefix) = (kind.qp_kind(), kind == Kind::Dgram);
         attr.rx_size = Some(self.get(FI_OPT_RX_SIZE));
         attr.rnr_retry = self.get(FI_OPT_EFA_RNR_RETRY) as u8;
-        attr.unsolicited_write_recv = Some(self.is_on(FI_OPT_EFA_USE_UNSOLICITED_WRITE_RECV));
-        attr.may_sleep = may_sleep;
+        let is_unsolicited = self.is_on(FI_OPT_EFA_USE_UNSOLICITED_WRITE_RECV);
+        attr.unsolicited_write_recv = Some(is_unsolicited && !self.writes_take_recv);
+        (attr.may_sleep, attr.writes_take_recv) = (may_sleep, self.writes_take_recv);
         attr
     }
 

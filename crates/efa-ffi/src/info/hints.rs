@@ -48,6 +48,9 @@ fn choose(name: &str, offer: &mut u32, asked: u32, last: u32) -> Verdict {
 
 pub fn narrow(of: Offer<'_>, offer: &mut fi_info, hints: &fi_info) -> Verdict {
     each!(same(offer, hints): addr_format);
+    let declined = FI_RX_CQ_DATA & !hints.mode;
+    offer.mode &= !declined;
+    offer.rx_attr.get_mut().into_iter().for_each(|rx| rx.mode &= !declined);
     agrees(hints.mode, offer.mode)?;
     let caps = narrow_all_caps(of, offer.caps, hints)?;
     let asked_mr_mode = hints.domain_attr.get().map(|domain| domain.mr_mode);

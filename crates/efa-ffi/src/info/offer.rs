@@ -60,6 +60,12 @@ impl Offer<'_> {
         let rx = part(&mut info.rx_attr)?;
         (rx.caps, rx.mode, rx.msg_order, rx.iov_limit) = (caps & RX_CAPS, mode, order, IOV_LIMIT);
         rx.size = settings.rx_size;
+        // Not needed, but the C provider grants it, and then its queue pair works only with one
+        // that is set up in the same way.
+        if kind == Kind::Direct && device.adapter.is_some() {
+            rx.mode |= FI_RX_CQ_DATA;
+            info.mode |= FI_RX_CQ_DATA;
+        }
 
         let ep = part(&mut info.ep_attr)?;
         (ep.r#type, ep.protocol, ep.protocol_version) = (kind.ep_type(), FI_PROTO_EFA, version);

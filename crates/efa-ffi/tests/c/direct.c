@@ -61,8 +61,13 @@ static void rma(struct rig rig)
 
 #define WRITE fi_writedata(a.ep, g_out, sizeof(g_out), out.desc, 8, b.addr, w.addr, w.key, NULL)
 	if (rig.info->caps & FI_RMA) {
+		struct fi_cq_tagged_entry entry;
+
+		OK(fi_recv(b.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, CONTEXT(2)));
 		FINISH(WRITE, a, b, FI_RMA | FI_WRITE);
-		EQ(next(b.rx, a.tx).data, 8);
+		entry = next(b.rx, a.tx);
+		EQ(entry.data, 8);
+		TRUE(entry.op_context == CONTEXT(rig.info->mode & FI_RX_CQ_DATA ? 2 : 0));
 		OK(memcmp(g_in, g_out, sizeof(g_in)));
 		strcpy(g_in, "back");
 		FINISH(fi_read(a.ep, g_out, 5, out.desc, b.addr, w.addr, w.key, NULL), a, b, FI_RMA | FI_READ);
@@ -81,7 +86,7 @@ static void run(struct rig rig, const char *suffix, size_t prefix)
 	TRUE(strstr(rig.info->domain_attr->name, suffix));
 	EQ(rig.info->ep_attr->msg_prefix_size, prefix);
 	EQ(rig.info->domain_attr->data_progress, is_adapter(rig) ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL);
-	EQ(rig.info->mode, FI_CONTEXT2 | (prefix ? FI_MSG_PREFIX : 0));
+	EQ(rig.info->mode, FI_CONTEXT2 | (prefix ? FI_MSG_PREFIX : is_adapter(rig) ? FI_RX_CQ_DATA : 0));
 	for (size_t i = 0; i < sizeof(g_out); i++)
 		g_out[i] = i * 13 + i / 256 + prefix;
 	a = node_bind(rig, cq_open(rig, FI_CQ_FORMAT_TAGGED)), b = node_open(rig);

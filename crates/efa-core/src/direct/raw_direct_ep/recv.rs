@@ -24,7 +24,7 @@ impl RawDirectEp {
         let receive = Receive { iovs: IovList::from_slice(iovs), context, is_wanted };
         let inbox = &mut self.ledger.inbox;
         match inbox.waiting.pop_front() {
-            Some(waiting) => self.take_waiting(&receive, &waiting),
+            Some(waiting) => self.take_waiting(&receive, waiting),
             None if inbox.receives.len() >= self.rx_size => return Err(Error::Again),
             None => inbox.receives.push_back(receive),
         }
@@ -52,8 +52,13 @@ impl RawDirectEp {
     }
 
     #[inline(never)]
-    fn take_waiting(&mut self, receive: &Receive, Waiting { sender, data, bytes }: &Waiting) {
-        self.ledger.deliver(receive, *sender, &mut 0, bytes[..].into(), *data);
+    fn take_waiting(&mut self, receive: &Receive, waiting: Waiting) {
+        match waiting {
+            Waiting::Message { sender, data, bytes } => {
+                self.ledger.deliver(receive, sender, &mut 0, bytes[..].into(), data);
+            }
+            Waiting::Write(entry) => self.ledger.deliver_write(receive, entry),
+        }
         if self.is_paused && self.ledger.inbox.waiting.len() <= HIGH_WATER / 2 {
             self.set_paused(false);
         }
