@@ -99,6 +99,7 @@ faults! {
     BAD_ROUTE = 4 "the address handle is not valid",
     BAD_LOCAL_KEY = 5 "the local buffer is not registered for this access, or its region was closed",
     TOO_LONG = 6 "the request is longer than the device allows",
+    OVERRUN = 4202 "peers' writes with data overran the adapter's completion queue, and this endpoint must be closed: poll more often, or set FI_EFA_USE_UNSOLICITED_WRITE_RECV=0",
     BAD_REMOTE_KEY = 7 "the remote range is not registered under this key for this access",
     RESET = 8 "the peer closed its endpoint or exited",
     NO_QP = 9 "no endpoint has this address: the peer has closed it, exited or restarted",

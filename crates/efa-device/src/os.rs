@@ -34,7 +34,7 @@ cfg_select! {
 
 pub use bell::Bell;
 pub use extras::{Cursor, HAS_PRELOAD, Watch, Watched, exec, link_privately, lockable_bytes};
-pub(crate) use extras::{Thread, take_datagram_error, tune_datagrams};
+pub(crate) use extras::{Pulse, Thread, take_datagram_error, tune_datagrams};
 pub use host::{now, pci_adapters, random, sysfs_root};
 #[cfg(all(feature = "verbs", target_os = "linux"))]
 pub(crate) use linux::fork::on_fork;

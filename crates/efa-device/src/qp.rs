@@ -130,6 +130,16 @@ pub trait Sink {
     /// A peer has closed or died, and all its packets have been reported. Hardware cannot tell:
     /// there it shows as a failed request.
     fn gone(&mut self, peer: &Addr);
+
+    /// The same, for a peer that is known to have closed.
+    fn closed(&mut self, peer: &Addr) {
+        self.gone(peer);
+    }
+
+    /// The completion queue was overrun, and nothing more will be reported.
+    fn overrun(&mut self) {
+        tracing::error!("{}", Fault::OVERRUN);
+    }
 }
 
 /// What a device's queue pairs can do.

@@ -117,4 +117,11 @@ impl Sink for Ledger {
 
     /// No operation waits for a peer's answer. Later ones fail by themselves.
     fn gone(&mut self, _: &Addr) {}
+
+    fn overrun(&mut self) {
+        let (action, source) = ("poll the adapter", std::io::Error::other(Fault::OVERRUN));
+        let error = efa_device::Error::Os { action, source };
+        let entry = CqEntry::new(0, Flags::RMA | Flags::REMOTE_WRITE);
+        self.completions.finish_rx(entry.failed(error.into()), true);
+    }
 }

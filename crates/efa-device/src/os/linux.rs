@@ -14,6 +14,7 @@ mod mapping;
 #[allow(unsafe_code)]
 mod monitor;
 mod poller;
+mod pulse;
 #[allow(unsafe_code)]
 mod thread;
 mod timer;
@@ -30,6 +31,7 @@ pub use link::Link;
 pub use listener::Listener;
 pub(super) use mapping::Mapping;
 pub use poller::Poller;
+pub(crate) use pulse::Pulse;
 pub(crate) use thread::Thread;
 pub(super) use timer::Timer;
 pub use watch::{Cursor, Watch, Watched};

@@ -1,5 +1,6 @@
 //! What macOS and Windows have in common, most of it in place of what only Linux has or needs.
 
+mod pulse;
 mod thread;
 mod watch;
 
@@ -9,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+pub(crate) use pulse::Pulse;
 pub(crate) use thread::Thread;
 pub use watch::{Cursor, Watch, Watched};
 

@@ -24,6 +24,7 @@ pub(super) struct Inbound {
     pub(super) link: Link,
     /// It is on the queue pair's list of rings that each poll looks at.
     pub(super) is_watched: bool,
+    pub(super) has_said_bye: bool,
     has_doorbell: bool,
     read_at_last_look: u32,
 }
@@ -35,8 +36,18 @@ impl Inbound {
         ring: Shared<Ring>,
         reader: RingReader,
     ) -> Self {
-        let (is_watched, has_doorbell) = (false, false);
-        Self { ring, reader, memo: 0, from, link, is_watched, has_doorbell, read_at_last_look: 0 }
+        let (is_watched, has_said_bye, has_doorbell) = (false, false, false);
+        Self {
+            ring,
+            reader,
+            memo: 0,
+            from,
+            link,
+            is_watched,
+            has_said_bye,
+            has_doorbell,
+            read_at_last_look: 0,
+        }
     }
 
     #[inline(always)]
@@ -78,6 +89,7 @@ impl Inbound {
 
     pub(super) fn mark_closed(&self) {
         self.reader.mark_closed(&self.ring);
+        note::send_bye(&self.link);
     }
 
     pub(super) fn set_watching(&self, watching: bool) {

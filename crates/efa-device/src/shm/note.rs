@@ -25,6 +25,8 @@ pub(super) enum Note {
     Doorbell { button: u8, doorbell: Handle },
     /// Look at the ring.
     Wake,
+    /// Its queue pair is closing.
+    Bye,
     /// The link has ended, or its other end has said something that makes no sense.
     End,
 }
@@ -32,6 +34,7 @@ pub(super) enum Note {
 const HELLO: u8 = 1;
 const DOORBELL: u8 = 2;
 const WAKE: u8 = 3;
+const BYE: u8 = 4;
 
 pub(super) fn send_hello(
     link: &Link,
@@ -49,6 +52,11 @@ pub(super) fn send_doorbell(link: &Link, button: u8, doorbell: &Handle) -> io::R
 /// A failure needs no handling: a full link wakes its reader anyway, and a broken one is polled.
 pub(super) fn send_wake(link: &Link) {
     let _ = link.send(&[WAKE], None);
+}
+
+/// If it fails, the peer takes the end of the link for a death.
+pub(super) fn send_bye(link: &Link) {
+    let _ = link.send(&[BYE], None);
 }
 
 pub(super) fn recv(link: &mut Link) -> Option<Note> {
@@ -74,6 +82,7 @@ fn parse(read: impl FnOnce(&mut [u8]) -> Message) -> Option<Note> {
         (&[DOORBELL, button], Some(doorbell)) => Note::Doorbell { button, doorbell },
         // The handle is lost at the descriptor limit. The link can do a doorbell's work, slowly.
         (&[WAKE] | &[DOORBELL, _], None) => Note::Wake,
+        (&[BYE], None) => Note::Bye,
         _ => {
             tracing::warn!("dropping a local peer: its note is malformed");
             Note::End

@@ -6,7 +6,7 @@ use super::doorbell::Doorbell;
 use super::note::{self, Note};
 use super::ring::{BULK, BULK_QUIET, Ring};
 use super::ring_writer::RingWriter;
-use crate::os::{Link, Shared};
+use crate::os::{Link, Pulse, Shared};
 use crate::{Addr, Error};
 
 /// A ring that this queue pair writes.
@@ -17,6 +17,7 @@ pub(super) struct Outbound {
     pub(super) ring: Shared<Ring>,
     pub(super) writer: RingWriter,
     pub(super) link: Link,
+    pub(super) pulse: Pulse,
     pub(super) to: Addr,
     /// It is on the queue pair's list of rings that have refused a packet.
     pub(super) is_blocked: bool,
@@ -37,11 +38,21 @@ impl Outbound {
             _ => Error::os("connect to a local peer")(error),
         };
         let link = Link::construct(&note::listener_name(to)).map_err(explain)?;
+        let pulse = Pulse::construct(&link).map_err(explain)?;
         let (ring, handle) = Shared::construct("efa-ring").map_err(Error::os("make a ring"))?;
         let writer = RingWriter::construct(&ring);
         note::send_hello(&link, from, may_sleep, &handle).map_err(explain)?;
         let (is_blocked, doorbell) = (false, None);
-        Ok(Self { ring, writer, link, to: *to, is_blocked, doorbell, written_at_last_look: 0 })
+        Ok(Self {
+            ring,
+            writer,
+            link,
+            pulse,
+            to: *to,
+            is_blocked,
+            doorbell,
+            written_at_last_look: 0,
+        })
     }
 
     /// Makes a reader that is not watching look at the ring.
@@ -63,7 +74,9 @@ impl Outbound {
                     self.doorbell = Shared::map(&doorbell).ok().map(|doorbell| (doorbell, button));
                 }
                 Note::Wake => {}
-                Note::Hello { .. } | Note::HelloWithoutRing | Note::End => return false,
+                Note::Hello { .. } | Note::HelloWithoutRing | Note::Bye | Note::End => {
+                    return false;
+                }
             }
         }
         true

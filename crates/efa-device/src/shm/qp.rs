@@ -138,7 +138,11 @@ impl ShmQp {
 impl Drop for ShmQp {
     fn drop(&mut self) {
         if self.owner.is_this_process() {
+            // So that a newcomer, too, learns that this is no death.
+            self.accept();
             self.inbound.iter().for_each(|(_, inbound)| inbound.mark_closed());
+            let outbound = self.outbound.iter().filter_map(|(_, out)| out.as_ref());
+            outbound.for_each(|out| note::send_bye(&out.link));
         }
     }
 }

@@ -96,6 +96,12 @@ impl SimNet {
         self.world().advance(time);
     }
 
+    /// Sets how far each poll moves the clock, which is a microsecond at first. A long tick gets a
+    /// call that waits, such as closing, through its time in few polls.
+    pub fn set_tick(&self, tick: Duration) {
+        self.world().tick = tick;
+    }
+
     /// Makes the queue pair at `addr` vanish without a word. Its polls report nothing more.
     ///
     /// Requests to it fail with [`Fault::UNRESPONSIVE`], or with [`Fault::NO_QP`] while another

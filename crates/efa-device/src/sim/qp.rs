@@ -14,8 +14,6 @@ use crate::{
     Writer,
 };
 
-/// How far each poll moves the clock.
-const TICK: Duration = Duration::from_micros(1);
 /// The most that one poll reports.
 const BATCH: usize = 32;
 /// What a packet holds where `fill` wrote nothing. Zeros would pass for data too easily.
@@ -214,7 +212,7 @@ impl Qp for SimQp {
     }
 
     fn poll(&mut self, sink: &mut impl Sink) {
-        self.net.advance(TICK);
+        self.net.world().tick();
         for _ in 0..BATCH {
             let Some(report) = self.net.world().next_report(&self.addr) else { break };
             self.report(report, sink);

@@ -51,6 +51,8 @@ pub(super) struct World {
     pub(super) regions: Regions,
     pub(super) filter: Option<Filter>,
     pub(super) violations: Vec<String>,
+    /// How far each poll moves the clock.
+    pub(super) tick: Duration,
     clock: Clock,
     random: fastrand::Rng,
     stations: BTreeMap<(Gid, u16), Station>,
@@ -70,6 +72,7 @@ impl World {
             regions: Regions::default(),
             filter: None,
             violations: Vec::new(),
+            tick: Duration::from_micros(1),
             clock,
             stations: BTreeMap::new(),
             killed: BTreeSet::new(),
@@ -81,6 +84,10 @@ impl World {
     pub(super) fn is_quiet(&self) -> bool {
         self.flights.is_empty()
             && self.stations.values().all(|s| s.unflushed.is_empty() && s.reports.is_empty())
+    }
+
+    pub(super) fn tick(&mut self) {
+        self.advance(self.tick);
     }
 
     pub(super) fn advance(&mut self, time: Duration) {

@@ -270,7 +270,10 @@ impl Transport {
                     sink.completed(token, Err(fault), Reader::from(unsent));
                     self.common.buffers.give(head);
                 }
-                Event::Gone(index) => sink.gone(&self.peers[index].addr),
+                Event::Gone(index) => match &self.peers[index] {
+                    peer if peer.life == Life::Gone(Fault::NO_QP) => sink.closed(&peer.addr),
+                    peer => sink.gone(&peer.addr),
+                },
             }
         }
     }

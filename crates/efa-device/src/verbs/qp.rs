@@ -34,6 +34,7 @@ pub struct VerbsQp {
     naming: Naming,
     poll_batch: usize,
     cq_depth: u32,
+    has_reported_overrun: bool,
     inline_size: u32,
     caps: Caps,
     addr: Addr,
@@ -61,6 +62,7 @@ impl VerbsQp {
             // Older soft-RoCE unlocks twice when a poll goes past the last completion.
             poll_batch: if is_efa { attr.poll_batch.max(1) } else { 1 },
             cq_depth: cq_attr.depth,
+            has_reported_overrun: false,
             inline_size: shape.inline_size,
             caps: shape.caps,
             addr: Addr { gid: adapter.attr.gid, qpn, connid: shape.qkey, host: 0 },

@@ -15,6 +15,7 @@ use super::{devices, in_turn};
 #[derive(Default)]
 struct Tally {
     arrivals: usize,
+    overruns: usize,
     last: Vec<u8>,
     results: Vec<Result<(), Fault>>,
 }
@@ -34,6 +35,10 @@ impl Sink for Tally {
     }
 
     fn gone(&mut self, _: &Addr) {}
+
+    fn overrun(&mut self) {
+        self.overruns += 1;
+    }
 }
 
 fn poll_until(qp: &mut AnyQp, is_done: impl Fn(&Tally) -> bool) -> Tally {
@@ -122,6 +127,26 @@ fn both_ends_must_agree_on_unsolicited_writes() {
             }
         }
     }
+}
+
+#[test]
+fn an_overrun_by_unsolicited_writes_is_reported_once() {
+    let (device, mut attr) = (in_turn(), QpAttr::default());
+    (attr.tx_depth, attr.rx_depth, attr.unsolicited_write_recv) = (8, 8, true);
+    let devices = [device(), device()];
+    let [mut a, mut b] = [0, 1].map(|end| devices[end].qp_open(&attr).unwrap());
+    if !a.caps().unsolicited_write_recv {
+        return;
+    }
+    let (route, _back) = (a.route_alloc(&b.addr()).unwrap(), b.route_alloc(&a.addr()).unwrap());
+    let ((local, _, _here), (_, to, _there)) = (word(&devices[0]), word(&devices[1]));
+    for _ in 0..320 {
+        a.write(&route, local, to, Some(1), 0).unwrap();
+        assert_eq!(outcome(&mut a), Ok(()));
+    }
+    let mut tally = poll_until(&mut b, |tally| tally.overruns > 0);
+    b.poll(&mut tally);
+    assert_eq!(tally.overruns, 1);
 }
 
 #[test]

@@ -57,6 +57,12 @@ fn another_user_is_refused_both_ways() {
     assert_eq!(poll(&mut qp), []);
 }
 
+fn use_up_descriptors() -> Vec<fs::File> {
+    let limit = rustix::process::Rlimit { current: Some(64), maximum: Some(64) };
+    rustix::process::setrlimit(rustix::process::Resource::Nofile, limit).unwrap();
+    std::iter::from_fn(|| fs::File::open("/dev/null").ok()).collect()
+}
+
 #[test]
 fn a_first_contact_waits_out_the_descriptor_limit() {
     if parent().is_none() {
@@ -64,9 +70,7 @@ fn a_first_contact_waits_out_the_descriptor_limit() {
     }
     let mut receiver = qp();
     let sender = send_packets_to(&receiver.addr());
-    let limit = rustix::process::Rlimit { current: Some(64), maximum: Some(64) };
-    rustix::process::setrlimit(rustix::process::Resource::Nofile, limit).unwrap();
-    let mut files: Vec<_> = std::iter::from_fn(|| fs::File::open("/dev/null").ok()).collect();
+    let mut files = use_up_descriptors();
     // First there is no descriptor for the link, and then none for the ring.
     for _ in 0..2 {
         receiver.arm();
@@ -80,4 +84,50 @@ fn a_first_contact_waits_out_the_descriptor_limit() {
     });
     assert!(events.into_iter().eq(packets().map(Event::Received)));
     announce(&sender);
+}
+
+#[test]
+fn opening_at_the_descriptor_limit_names_it() {
+    if parent().is_none() {
+        return Peer::spawn(&qp(), |command| command).finish();
+    }
+    let (first, device) = (qp(), ShmDevice::open().unwrap());
+    let files = use_up_descriptors();
+    let error = device.qp_open(&QpAttr::default()).unwrap_err().to_string();
+    assert!(error.contains("ulimit -n"), "{error}");
+    drop(files);
+    announce(&first);
+}
+
+
+/// Forks a child that only holds this process's descriptors, until its standard input ends.
+#[allow(unsafe_code)]
+fn fork_an_heir() {
+    // SAFETY: the child makes nothing but system calls.
+    unsafe {
+        if libc::fork() == 0 {
+            libc::alarm(DEADLINE.as_secs() as u32 * 2);
+            libc::read(0, [0_u8].as_mut_ptr().cast(), 1);
+            libc::_exit(0);
+        }
+    }
+}
+
+#[test]
+fn a_peer_that_dies_or_closes_is_gone_although_its_forked_child_lives() {
+    if let Some(parent) = parent() {
+        let (dying, closing) = (send_packets_to(&parent), qp());
+        fork_an_heir();
+        let addr = closing.addr();
+        drop(closing);
+        assert!(qp().route_alloc(&addr).is_err());
+        return announce(&dying);
+    }
+    let (mut qp, mut latecomer) = (qp(), qp());
+    let mut peer = Peer::spawn(&qp, |command| command);
+    let _keeps_the_heir = peer.process.stdin.take();
+    qp.route_alloc(&peer.addr).unwrap();
+    peer.kill();
+    assert_eq!(events_until_gone(&mut qp), packets_then_gone(&peer));
+    assert!(is_listening(&peer.addr) && latecomer.route_alloc(&peer.addr).is_err());
 }

@@ -7,10 +7,11 @@ use rustix::io::Errno;
 use rustix::net::{self, SocketAddrUnix};
 
 use super::link::{self, Link};
+use crate::os::Owner;
 
 /// Accepts [`Link`]s. Its name is in no file system, and is gone when it is, even after SIGKILL.
 #[derive(Debug)]
-pub struct Listener(OwnedFd);
+pub struct Listener(OwnedFd, Owner);
 
 impl Listener {
     /// Listens on `name`.
@@ -18,7 +19,7 @@ impl Listener {
         let socket = link::socket()?;
         net::bind(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
         net::listen(&socket, i32::MAX)?;
-        Ok(Self(socket))
+        Ok(Self(socket, Owner::default()))
     }
 
     /// The next waiting link, if any. Those of other users are turned away.
@@ -30,6 +31,15 @@ impl Listener {
                 Err(Errno::AGAIN) => return Ok(None),
                 Err(error) => return Err(error.into()),
             }
+        }
+    }
+}
+
+impl Drop for Listener {
+    /// A forked child's copy would go on taking links that nobody accepts.
+    fn drop(&mut self) {
+        if self.1.is_this_process() {
+            let _ = net::shutdown(&self.0, net::Shutdown::Both);
         }
     }
 }

@@ -16,6 +16,8 @@ pub(super) enum Source {
     Listener,
     Inbound(usize),
     Outbound(usize),
+    /// The process at the other end of that.
+    Pulse(usize),
 }
 
 impl From<Source> for u64 {
@@ -24,6 +26,7 @@ impl From<Source> for u64 {
             Source::Listener => 0,
             Source::Inbound(index) => 1 | (index as Self) << 2,
             Source::Outbound(index) => 2 | (index as Self) << 2,
+            Source::Pulse(index) => 3 | (index as Self) << 2,
         }
     }
 }
@@ -33,6 +36,7 @@ impl From<u64> for Source {
         match key & 3 {
             1 => Self::Inbound((key >> 2) as usize),
             2 => Self::Outbound((key >> 2) as usize),
+            3 => Self::Pulse((key >> 2) as usize),
             _ => Self::Listener,
         }
     }
@@ -44,6 +48,7 @@ impl ShmQp {
         let index = self.outbound.vacant_key();
         let key = Source::Outbound(index).into();
         self.poller.watch(&out.link, key).map_err(Error::os("watch a local peer"))?;
+        out.pulse.watch(&self.poller, Source::Pulse(index).into());
         self.outbound.insert(Some(out));
         self.routes.insert(to.id(), index);
         // The peer is likely to answer with a ring of its own.
@@ -59,6 +64,9 @@ impl ShmQp {
             match Source::from(key) {
                 Source::Listener => newcomers = true,
                 Source::Inbound(index) => self.read_inbound_notes(index),
+                Source::Pulse(index) => {
+                    self.lost.extend(self.outbound[index].as_ref().map(|out| out.to))
+                }
                 Source::Outbound(index) => {
                     if let Some(out) = &mut self.outbound[index]
                         && !out.read_notes()
@@ -85,6 +93,7 @@ impl ShmQp {
     fn read_inbound_notes(&mut self, index: usize) {
         while let Some(note) = note::recv(&mut self.inbound[index].link) {
             if !matches!(note, Note::Wake) {
+                self.inbound[index].has_said_bye |= matches!(note, Note::Bye);
                 return self.lost.push(self.inbound[index].from);
             }
         }
@@ -92,7 +101,7 @@ impl ShmQp {
     }
 
     /// A newcomer's packets count as delivered, so at a limit of ours it waits, and is not dropped.
-    fn accept(&mut self) {
+    pub(super) fn accept(&mut self) {
         let result = self.accept_all();
         if let (Err(error), false) = (&result, self.is_at_limit) {
             tracing::warn!("a local peer waits, and its messages with it: {error}");
@@ -146,9 +155,11 @@ impl ShmQp {
 
     /// Reports a peer's last packets and then its end, and drops the rings to and from it.
     fn bury(&mut self, peer: &Addr, sink: &mut impl Sink) {
+        let mut has_closed = false;
         self.inbound.retain(|_, inbound| {
             let is_peers = inbound.from.id() == peer.id();
             if is_peers {
+                has_closed |= inbound.has_said_bye;
                 inbound.drain(sink);
                 self.poller.unwatch(&inbound.link);
             }
@@ -159,12 +170,14 @@ impl ShmQp {
         if let Some(index) = self.routes.remove(&peer.id())
             && let Some(out) = self.outbound[index].take()
         {
+            has_closed |= out.writer.is_closed(&out.ring);
             self.poller.unwatch(&out.link);
+            out.pulse.unwatch(&self.poller);
             self.blocked.retain(|&other| other != index);
             self.grown.retain(|&other| other != index);
             self.forget_if_unused(index);
         }
-        sink.gone(peer);
+        if has_closed { sink.closed(peer) } else { sink.gone(peer) }
     }
 
     /// Frees the index of a ring once its peer has gone and no route names it.

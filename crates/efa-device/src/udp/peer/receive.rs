@@ -25,7 +25,7 @@ impl Peer {
             header.ack.inspect(|ack| self.on_ack(now, ack, common));
         }
         if header.flags.contains(Flags::CLOSE) {
-            self.bury(Fault::RESET, common);
+            self.bury(Fault::NO_QP, common);
         }
         if self.life != Life::Open {
             if !header.flags.contains(Flags::LAST) {

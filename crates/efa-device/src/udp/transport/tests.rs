@@ -224,7 +224,7 @@ fn closing_tells_a_sender_what_was_taken_despite_loss() {
         lab.run_until(|lab| lab.hosts[1].transport.has_left());
         let [sender, closer] = [0, 1].map(|host| &lab.hosts[host].log);
         assert!(sender.delivered.iter().eq(&closer.received));
-        assert_eq!(sender.failed, vec![Fault::RESET; 20 - closer.received.len()]);
+        assert_eq!(sender.failed, vec![Fault::NO_QP; 20 - closer.received.len()]);
         assert_eq!(sender.gone.len(), 1);
     }
 }

@@ -32,6 +32,7 @@ pub struct Cq {
     pub(super) efa: *mut CqOps,
     pub(super) attr: CqAttr,
     poll_attr: ibv_poll_cq_attr,
+    pub(super) is_overrun: bool,
     channel: Option<Channel>,
     _context: Arc<Context>,
 }
@@ -65,6 +66,7 @@ impl Cq {
             efa,
             attr,
             poll_attr,
+            is_overrun: false,
             channel,
             _context: context.clone(),
         };
@@ -98,6 +100,11 @@ impl Cq {
         // SAFETY: the slot was checked, and no other poll is open, since that would borrow `self`.
         let code = unsafe { call!(self.raw.as_ptr(), start_poll, &raw mut self.poll_attr) };
         Polling::construct(self, code)
+    }
+
+    #[inline(always)]
+    pub fn is_overrun(&self) -> bool {
+        self.is_overrun
     }
 
     /// Asks for a wake-up at the next completion. Those that are there already may cause none.

@@ -10,6 +10,7 @@ use super::{Cq, call};
 use crate::{Fault, Gid};
 
 const EMPTY: c_int = Errno::NOENT.raw_os_error();
+const OVERRUN: c_int = Errno::OVERFLOW.raw_os_error();
 
 /// What a successful completion is of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +42,10 @@ impl<'a> Polling<'a> {
     /// `code` is what `start_poll` returned. If that failed, there is no poll to end.
     #[inline(always)]
     pub(super) fn construct(cq: &'a mut Cq, code: c_int) -> Option<Self> {
+        if code == OVERRUN {
+            cq.is_overrun = true;
+            return None;
+        }
         is_completion(code).then(|| Self { raw: cq.raw.as_ptr(), cq })
     }
 

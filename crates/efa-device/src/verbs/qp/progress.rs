@@ -10,7 +10,12 @@ use crate::{Qp, Sink};
 impl VerbsQp {
     #[inline(always)]
     pub(super) fn report_fresh(&mut self, sink: &mut impl Sink) {
-        let Some(first) = self.cq.poll() else { return };
+        let Some(first) = self.cq.poll() else {
+            if self.cq.is_overrun() && !std::mem::replace(&mut self.has_reported_overrun, true) {
+                sink.overrun();
+            }
+            return;
+        };
         let is_drained = report(first, self.poll_batch, self.naming, &mut self.ledger, sink);
         self.ledger.rx.tend(&mut self.qp, is_drained);
         self.sweep_if_needed();
