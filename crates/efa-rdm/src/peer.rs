@@ -222,6 +222,17 @@ impl Peer {
         self.features.is_none_or(|features| features.contains(feature))
     }
 
+    /// Takes an operation that has failed off the queues, where its id could outlast its generation.
+    #[cold]
+    pub(crate) fn dequeue(&mut self, id: Id<Txe>) {
+        // A failed peer's are emptied as a whole.
+        if self.failure.is_none() {
+            self.sends.retain(|other| *other != id);
+            self.streams.retain(|other| *other != id);
+            self.undecided.retain(|other| *other != id);
+        }
+    }
+
     /// The path on which an operation can go at once, since nothing is queued.
     #[inline(always)]
     pub(crate) fn free_path(&self) -> Option<&Path> {

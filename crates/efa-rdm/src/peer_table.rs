@@ -197,8 +197,13 @@ impl PeerTable {
     /// The peers that are not in the address vector, and have nothing queued.
     pub(crate) fn sweep(&mut self) -> Vec<PeerId> {
         self.until_sweep = (self.len() / 2).max(MIN_SWEEP);
-        let mut ids: Vec<_> = self.by_addr.values().copied().collect();
+        let mut ids = self.ids();
         ids.retain(|&id| !self[id].is_busy && self.fi_addr(id) == FiAddr::UNKNOWN);
+        ids
+    }
+
+    pub(crate) fn ids(&self) -> Vec<PeerId> {
+        let mut ids: Vec<_> = self.by_addr.values().copied().collect();
         ids.sort_unstable();
         ids
     }

@@ -24,7 +24,7 @@ pub(crate) enum Owner {
     Question,
     /// It only shows whether the peer is still there.
     Probe,
-    /// Nobody: if it fails, the peer has simply gone.
+    /// The peer may wait for it, but closing does not.
     Handshake,
 }
 

@@ -42,7 +42,15 @@ impl Sink for Engine {
     }
 
     fn gone(&mut self, peer: &Addr) {
-        self.on_gone(peer);
+        self.on_gone(peer, Fault::RESET);
+    }
+
+    fn closed(&mut self, peer: &Addr) {
+        self.on_gone(peer, Fault::NO_QP);
+    }
+
+    fn overrun(&mut self) {
+        self.on_overrun();
     }
 }
 

@@ -36,8 +36,11 @@ impl Engine {
 
     #[cold]
     fn limit_backlog(&mut self, id: PeerId, unanswered: usize) {
+        let is_crowded = self.backlog() > self.settings.backlog_soft_limit;
         let (peer, limit) = (&mut self.peers[id], self.settings.backlog_hard_limit);
-        if peer.throttled.is_multiple_of(2)
+        // Keeping payloads does not lessen the answers that it is owed.
+        if is_crowded
+            && peer.throttled.is_multiple_of(2)
             && peer.failure.is_none()
             && peer.takes(Features::THROTTLE)
         {

@@ -5,13 +5,14 @@
 //! gone: it reads no more of our buffers, and what is unfinished fails. Its whole messages are
 //! received all the same, unless it has broken the protocol or a limit, and so is banned.
 
-use efa_core::{Addr, Error, Fault, PeerError};
+use efa_core::{Addr, CqEntry, Error, Fault, Flags, PeerError};
 use efa_device::{Port, Refusal};
 
 use super::Engine;
 use crate::peer::{Control, PeerId};
 use crate::pool::Id;
 use crate::request::Owner;
+use crate::rxe::Rxe;
 use crate::txe::Txe;
 use crate::wire::{self, Body, Features, Rtw};
 
@@ -43,9 +44,12 @@ impl Engine {
         } else if !peer.is_gone {
             return;
         }
+        // Once it is told it takes its buffers back, so a read that is under way proves nothing.
+        let is_reading = |rxe: &Rxe| rxe.fetch.as_ref().is_some_and(|fetch| fetch.reads > 0);
+        self.fail_rxes(|rxe| rxe.peer == id && is_reading(rxe), &error);
         // One that has only to hear from the device will learn its own fate from there. One that a
         // live peer can still read must keep its buffer, or that peer would get the next contents.
-        let is_gone = peer.is_gone;
+        let is_gone = self.peers[id].is_gone;
         let is_lost =
             |txe: &Txe| txe.peer == id && txe.needs_peer() && (is_gone || !txe.is_exposed());
         let lost: Vec<_> =
@@ -67,9 +71,13 @@ impl Engine {
         self.fail_peer(id, error);
     }
 
+    fn fail_rxes(&mut self, is_one: impl Fn(&Rxe) -> bool, error: &Error) {
+        let found = self.rxes.iter().filter(|(_, rxe)| is_one(rxe)).map(|(id, _)| id);
+        found.collect::<Vec<_>>().into_iter().for_each(|rxe| self.fail_rxe(rxe, error));
+    }
+
     fn fail_peer(&mut self, id: PeerId, error: Error) {
-        let unfinished = self.rxes.iter().filter(|(_, rxe)| rxe.peer == id).map(|(id, _)| id);
-        unfinished.collect::<Vec<_>>().into_iter().for_each(|rxe| self.fail_rxe(rxe, &error));
+        self.fail_rxes(|rxe| rxe.peer == id, &error);
         self.begun.retain(|(peer, _), _| *peer != id);
         for (_, packets) in self.early.extract_if(|(peer, _), _| *peer == id) {
             self.pkes.release(packets, |_, _| {});
@@ -85,15 +93,28 @@ impl Engine {
         self.fail_peer(id, error);
     }
 
-    pub(super) fn on_gone(&mut self, addr: &Addr) {
+    pub(super) fn on_gone(&mut self, addr: &Addr, fault: Fault) {
         if let Some(id) = self.peers.find(addr) {
-            self.bury(id, self.peer_error(id, Fault::RESET, None));
+            self.bury(id, self.peer_error(id, fault, None));
         }
+    }
+
+    /// Any completion may have been lost, so the caller is told where it is sure to look.
+    #[cold]
+    pub(super) fn on_overrun(&mut self) {
+        let (local, fault) = (self.addr, Fault::OVERRUN);
+        let error = Error::from(PeerError { local, peer: local, fault, detail: None });
+        let entry = CqEntry::new(0, Flags::RMA | Flags::REMOTE_WRITE);
+        self.completions.finish_rx(entry.failed(error.clone()), true);
+        self.completions.raise(error);
+        self.peers.ids().into_iter().for_each(|id| self.ban(id, self.peer_error(id, fault, None)));
     }
 
     pub(super) fn on_farewell(&mut self, id: PeerId, farewell: &wire::PeerError) {
         let is_overloaded = Fault(farewell.prov_errno) == Fault::OVERLOADED;
         let fault = if is_overloaded { Fault::OVERLOADED } else { Fault::DISOWNED };
+        // Its handshake may never come, and it would answer each probe with another farewell.
+        self.peers[id].features.get_or_insert(Features::FAREWELL | Features::RMA_ERROR);
         self.bury(id, self.peer_error(id, fault, None));
         if farewell.op_id == 0 {
             self.bid_farewell(id);

@@ -67,7 +67,7 @@ impl Engine {
         let is_stranger = fault == Fault::UNRESPONSIVE && !self.peers[peer].is_greeted;
         let error =
             self.peer_error(peer, if is_stranger { Fault::UNREACHABLE } else { fault }, None);
-        if !(matches!(owner, Owner::Handshake) || is_callers && spares_others(fault, work)) {
+        if !(is_callers && spares_others(fault, work)) {
             self.fail_sends(peer, error.clone());
         }
         self.end_request(id, Some(error));
@@ -98,7 +98,7 @@ impl Engine {
             }
             (Owner::Read(rxe), _) => self.on_read_done(rxe, Ok(())),
             (Owner::Rxe(rxe), Some(error)) => self.fail_rxe(rxe, &error),
-            // Its next packet gets another.
+            // A farewell may need another.
             (Owner::Handshake, Some(_)) => self.peers[peer].is_greeted = false,
             (Owner::Probe, _) => {
                 self.peers[peer].is_probed = false;
@@ -123,6 +123,9 @@ impl Engine {
         let (peer, report, is_response) = (txe.peer, txe.report, txe.is_response());
         let (news, error) = (txe.bad_news(), txe.error.take());
         self.txes.release(id);
+        if error.is_some() {
+            self.peers[peer].dequeue(id);
+        }
         news.into_iter().for_each(|news| self.tell(peer, news));
         if is_response {
             self.responses -= 1;

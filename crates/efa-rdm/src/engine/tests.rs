@@ -8,21 +8,31 @@ use efa_device::{Origin, QpAttr, Sink};
 
 use super::*;
 use crate::wire::{Body, Header, Rtm, Sender, Transfer};
-use crate::{Match, Msg};
+use crate::{
+    Access, Atomic, AtomicIovs, AtomicOp, Buf, Datatype, Error, Fault, Match, Msg, Window,
+};
+
+fn join(net: &SimNet) -> (Av, Port, Engine) {
+    let fabric = Fabric::from_device(net.device(), Settings::default());
+    let av = Av::open(&Domain::open(&fabric, None).unwrap());
+    let port = Port::open(av.domain().device().clone(), &QpAttr::default(), false).unwrap();
+    let engine = Engine::construct(&av, port.addr(), &EpAttr::default());
+    (av, port, engine)
+}
 
 #[test]
 #[allow(unsafe_code)]
-fn messages_stay_in_order_as_their_ids_wrap_around() {
+fn messages_and_atomics_stay_in_order_as_their_ids_wrap_around() {
     const COUNT: usize = 100;
-    let first_id = u32::MAX - 50;
+    let first_id = u32::MAX - 7;
     let net = SimNet::open(SimAttr { max_delay: Duration::from_micros(50), ..SimAttr::default() });
-    let fabric = Fabric::from_device(net.device(), Settings::default());
-    let av = Av::open(&Domain::open(&fabric, None).unwrap());
-    let mut port = Port::open(av.domain().device().clone(), &QpAttr::default(), false).unwrap();
-    let mut engine = Engine::construct(&av, port.addr(), &EpAttr::default());
+    let (av, mut port, mut engine) = join(&net);
     let itself = av.insert(port.addr()).unwrap();
     let peer = engine.peers.resolve(itself).unwrap();
     (engine.peers[peer].next_send_id, engine.peers[peer].next_recv_id) = (first_id, first_id);
+
+    let buf = Buf::new(av.domain(), 8).unwrap();
+    let window = Window::open(av.domain(), buf, Access::REMOTE_WRITE).unwrap();
 
     static g_zeros: [u8; 20_000] = [0; _];
     for tag in 0..COUNT {
@@ -30,15 +40,24 @@ fn messages_stay_in_order_as_their_ids_wrap_around() {
         let iov = unsafe { Iov::new(g_zeros.as_ptr(), tag % 2 * g_zeros.len(), Desc::NONE) };
         engine.send(&mut port, &[iov], Msg::to(itself).tag(tag as u64), 0).unwrap();
         engine.recv(&mut port, &[], Match::any_tag(), tag, Flags::COMPLETION).unwrap();
+        // SAFETY: as above.
+        let operands = &[unsafe { Iov::new(g_zeros.as_ptr(), 8, Desc::NONE) }];
+        let (atomic, target) =
+            (Atomic::new(AtomicOp::Sum, Datatype::U64).unwrap(), &[window.iov()]);
+        let iovs = AtomicIovs { atomic, operands, compares: &[], results: None, target };
+        engine.atomic(&mut port, &iovs, Msg::to(itself).data(tag as u64), 0).unwrap();
     }
     (0..1000).for_each(|_| engine.progress(&mut port));
 
     let done: Vec<_> = std::iter::from_fn(|| engine.completions.pop(Side::Rx)).collect();
-    assert_eq!(done.len(), COUNT);
-    assert!(done.iter().all(|entry| entry.tag == entry.context as u64));
+    let (atomics, messages): (Vec<_>, Vec<_>) =
+        done.iter().partition(|entry| entry.flags.contains(Flags::ATOMIC));
+    assert!(atomics.iter().map(|entry| entry.data).eq(0..COUNT as u64));
+    assert_eq!(messages.len(), COUNT);
+    assert!(messages.iter().all(|entry| entry.tag == entry.context as u64));
     assert_eq!(
         (engine.peers[peer].next_recv_id, engine.usage()),
-        (49, Usage { peers: 1, ..Usage::default() })
+        (192, Usage { peers: 1, ..Usage::default() })
     );
 }
 
@@ -65,4 +84,18 @@ fn a_sender_that_the_adapter_cannot_name_is_known_by_its_raw_address() {
     let wanted = Match::untagged().from(av.insert(addr).unwrap());
     assert!(engine.peek(wanted).unwrap().is_some());
     assert_eq!((engine.usage().unexpected, engine.usage().bad_packets), (1, 1));
+}
+
+#[test]
+fn an_overrun_is_reported_and_fails_what_waits() {
+    let net = SimNet::open(SimAttr::default());
+    let (av, mut port, mut engine) = join(&net);
+    let msg = Msg::to(av.insert(port.addr()).unwrap()).delivery_complete();
+    engine.send(&mut port, &[], msg, 1).unwrap();
+    (0..10).for_each(|_| engine.progress(&mut port));
+    engine.overrun();
+    for side in [Side::Rx, Side::Tx] {
+        let error = engine.completions.pop(side).unwrap().error.unwrap();
+        assert!(matches!(*error, Error::Peer(error) if error.fault == Fault::OVERRUN));
+    }
 }

@@ -10,7 +10,7 @@ use crate::cut::Cut;
 use crate::peer::{Control, Path, PeerId};
 use crate::pool::Id;
 use crate::request::Owner;
-use crate::txe::{Stage, Txe};
+use crate::txe::{Op, Stage, Txe};
 use crate::wire::Sender;
 
 /// How many packets a peer posts in one turn, so that a stream starves neither others nor polling.
@@ -146,11 +146,11 @@ impl Engine {
             }
         } else if let Some(&txe) = peer.sends.front() {
             if !self.post_segment(port, txe)? {
-                self.peers[id].sends.pop_front();
+                self.peers[id].sends.pop_front_if(|first| *first == txe);
             }
         } else if let Some(&txe) = peer.streams.front() {
             if !self.post_segment(port, txe)? {
-                self.peers[id].streams.pop_front();
+                self.peers[id].streams.pop_front_if(|first| *first == txe);
             }
         } else {
             return Ok(false);
@@ -187,10 +187,16 @@ impl Engine {
         Ok(has_more && is_allowed)
     }
 
-    /// Stops sending the caller's data, ahead of closing.
+    /// Stops sending the caller's data, ahead of closing. An atomic that does not fetch still goes,
+    /// since it may be an inject, which the caller takes for done.
     pub(crate) fn stop_sending(&mut self) {
         for peer in self.peers.iter_mut() {
-            peer.sends.clear();
+            peer.sends.retain(|&id| {
+                matches!(
+                    self.txes.get_mut(id),
+                    Some(Txe { op: Op::Atomic { fetches: false, .. }, .. })
+                )
+            });
             peer.streams.clear();
         }
     }
@@ -205,6 +211,8 @@ impl Engine {
         };
         self.requests.iter().any(|(_, request)| {
             matches!(request.owner, Owner::Whole(..) | Owner::Txe(_) | Owner::Answer)
-        }) || self.peers.busy.iter().any(|&id| self.peers[id].control.iter().any(is_owed))
+        }) || self.peers.busy.iter().any(|&id| {
+            !self.peers[id].sends.is_empty() || self.peers[id].control.iter().any(is_owed)
+        })
     }
 }

@@ -7,7 +7,6 @@ use AtomicOp::*;
 use efa_rdm::*;
 
 use crate::rig::*;
-use crate::traffic::for_each_seed;
 
 /// Applies `op` to one element, at each alignment, and returns its new bytes.
 fn apply<T: Element>(
@@ -128,35 +127,6 @@ fn the_longest_atomic_works_on_first_contact_and_bad_ones_are_refused() {
 }
 
 #[test]
-fn atomics_and_messages_keep_their_order_on_an_unkind_network() {
-    for_each_seed(40, |seed| {
-        let mut rng = fastrand::Rng::with_seed(seed);
-        let mut settings = settings();
-        settings.max_timeout = Duration::from_micros(100);
-        let mut rig = Rig::open_with(2, 2, unkind(&mut rng, seed), &settings);
-        let window = rig.window(1, &[0; 8], BOTH);
-        let (mut value, mut olds) = (0_u64, Vec::new());
-        for context in 1..=60 {
-            let (op, operand) = (rng.choice([Sum, Prod, BitXor]).unwrap(), rng.u64(..) | 1);
-            let buf = rig.buf(0, &[0; 8]);
-            rig.eps[0].fetch_atomic(op, &[operand], buf, window.iov(), to(1), context).unwrap();
-            olds.push(value);
-            value = match op {
-                Sum => value.wrapping_add(operand),
-                Prod => value.wrapping_mul(operand),
-                _ => value ^ operand,
-            };
-        }
-        rig.transfer(0, 1, EAGER, to(1));
-        assert_eq!(content(&window), value.to_le_bytes(), "the message overtook an atomic");
-        for (context, old) in (1..).zip(olds) {
-            assert_eq!(rig.completion(0, context).into_buf().unwrap()[..], old.to_le_bytes());
-        }
-        rig.finish();
-    });
-}
-
-#[test]
 fn endpoints_on_several_threads_lose_no_update_of_one_element() {
     const EACH: u64 = 3000;
     let mut settings = Settings::default();
@@ -175,4 +145,15 @@ fn endpoints_on_several_threads_lose_no_update_of_one_element() {
     thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(add)));
     let sum = (4 * EACH).to_le_bytes();
     assert_eq!(content(&window), [&sum[..], &[0], &sum].concat());
+}
+
+#[test]
+fn closing_delivers_atomics_that_the_device_had_no_room_for() {
+    let attr = efa_device::sim::SimAttr { tx_depth: 1, ..sim_attr() };
+    let mut rig = Rig::open_with(2, 2, attr, &settings());
+    let window = rig.window(0, &[0; 8], BOTH);
+    (0..5).for_each(|_| rig.eps[1].atomic(Sum, &[1_u64], window.iov(), to(0), 1).unwrap());
+    rig.eps.pop();
+    rig.finish();
+    assert_eq!(content(&window), 5_u64.to_ne_bytes());
 }

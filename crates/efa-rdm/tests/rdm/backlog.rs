@@ -1,5 +1,6 @@
 //! The two limits on what peers make an endpoint hold.
 
+use efa_device::sim::Verdict;
 use efa_rdm::*;
 
 use crate::puppet::{Puppet, eager};
@@ -57,8 +58,8 @@ fn past_the_second_the_offender_fails_and_the_others_go_on() {
     rig.send(2, MEDIUM, to(0), 1);
     // It does not hear the request to hold back.
     rig.watch(|seen| match seen.kind {
-        63 => efa_device::sim::Verdict::Delay(std::time::Duration::from_millis(100)),
-        _ => efa_device::sim::Verdict::Deliver,
+        63 => Verdict::Delay(std::time::Duration::from_millis(100)),
+        _ => Verdict::Deliver,
     });
     let error = (0..1000).find_map(|context| {
         rig.send(1, MEDIUM, to(0), context);
@@ -84,4 +85,19 @@ fn messages_behind_a_gap_count_too() {
         assert!(puppet.rig.eps[0].usage().backlog <= HARD);
     }
     assert!(is_idle(&puppet.rig.eps[0]) && puppet.bad_packets() > 0);
+}
+
+#[test]
+fn queued_answers_ask_nobody_to_hold_back() {
+    let mut settings = settings();
+    settings.backlog_soft_limit = 0;
+    let mut rig = Rig::open_with(2, 2, sim_attr(), &settings);
+    let (window, log) = (rig.window(1, &[0; 8], BOTH), rig.watch(|_| Verdict::Deliver));
+    for context in 1..4 {
+        rig.eps[0]
+            .atomic(AtomicOp::Sum, &[1_u64], window.iov(), to(1).delivery_complete(), context)
+            .unwrap();
+        rig.completion(0, context).result.unwrap();
+    }
+    assert!(!kinds(&mut rig, &log).contains(&63));
 }

@@ -4,8 +4,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use efa_device::sim::Verdict;
-use efa_rdm::{Ep, EpAttr, Error, Fault, Match, Msg};
+use efa_rdm::wire::{Body, PeerError};
+use efa_rdm::{Ep, EpAttr, Error, Fault, FiAddr, Match, Msg};
 
+use crate::puppet::{Puppet, only};
 use crate::rig::*;
 
 #[test]
@@ -126,4 +128,68 @@ fn closing_returns_although_the_peer_is_dead_or_refuses_for_ever() {
         closing.join().unwrap();
         rig.finish();
     }
+}
+
+#[test]
+fn a_late_packet_of_a_restarted_peer_is_its_predecessors() {
+    for removals in [[0, 1], [1, 0]] {
+        let mut rig = Rig::open(2);
+        rig.transfer(1, 0, EAGER, to(0));
+        let (av, old) = (rig.eps[1].av().clone(), rig.eps[1].addr());
+        let late = Verdict::Delay(Duration::from_secs(10));
+        rig.watch(move |seen| if seen.from == old { late } else { Verdict::Deliver });
+        // About half of what a dead queue pair had on the wire still arrives.
+        (0..20).for_each(|_| rig.eps[1].inject(b"old", to(0)).unwrap());
+        rig.net.kill(&old);
+        rig.net.set_tick(Duration::from_secs(1));
+        rig.eps.pop();
+        rig.net.set_tick(Duration::from_micros(1));
+        rig.eps.push(Ep::open(&av, &EpAttr::default()).unwrap());
+        let names = [FiAddr(1), rig.eps[0].av().insert(rig.eps[1].addr()).unwrap()];
+        rig.recv(0, EAGER, Match::untagged().from(names[1]), 1);
+        rig.net.advance(Duration::from_secs(10));
+        rig.run_until(|rig| rig.eps[0].usage().backlog > 0);
+        rig.send(1, EAGER, to(0), 1);
+        assert_eq!(rig.expect(0, EAGER, 1), Some(names[1]));
+        assert!(rig.eps[0].peek(Match::untagged().from(names[1])).unwrap().is_none());
+        removals.into_iter().for_each(|index| rig.eps[0].av().remove(names[index]).unwrap());
+    }
+}
+
+#[test]
+fn a_peer_that_never_answered_points_to_the_security_group() {
+    let mut rig = Rig::open(2);
+    rig.watch(|_| Verdict::Fail(Fault::UNRESPONSIVE));
+    rig.send(0, EAGER, to(1), 1);
+    let Err(Error::Peer(error)) = rig.completion(0, 1).result else { panic!("no failure") };
+    assert!(error.fault == Fault::UNREACHABLE && error.to_string().contains("security group"));
+    rig.finish();
+}
+
+/// Its peer may be waiting for it, with bad news that later messages wait behind.
+#[test]
+fn a_lost_handshake_leaves_nobody_waiting() {
+    let mut rig = Rig::open(2);
+    let (receiver, mut first) = (rig.eps[1].addr(), Some(Verdict::Fail(Fault::UNRESPONSIVE)));
+    rig.watch(move |seen| match seen.kind {
+        65 => Verdict::Fail(Fault::BAD_LOCAL_KEY),
+        9 if seen.from == receiver => first.take().unwrap_or(Verdict::Deliver),
+        _ => Verdict::Deliver,
+    });
+    rig.send(0, EAGER, to(1).tag(1), 1);
+    rig.send(0, EAGER, to(1), 2);
+    (0..10).for_each(|_| rig.poll(0));
+    assert_eq!(rig.fault(0, 1), Fault::BAD_LOCAL_KEY);
+    rig.recv(1, EAGER, Match::untagged(), 2);
+    [0, 1].into_iter().for_each(|at| _ = rig.expect(at, EAGER, 2));
+    rig.finish();
+}
+
+#[test]
+fn a_farewell_is_returned_although_no_handshake_came_before_it() {
+    let mut puppet = Puppet::open();
+    let farewell = |op_id, prov_errno| {
+        Body::PeerError(PeerError { op_id, ref_kind: PeerError::FAREWELL, prov_errno })
+    };
+    assert_eq!(only(&puppet.say(farewell(0, 13), &[])), farewell(1, Fault::DISOWNED.0));
 }

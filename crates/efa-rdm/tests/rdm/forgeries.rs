@@ -6,7 +6,6 @@ use fastrand::Rng;
 
 use crate::puppet::*;
 use crate::rig::*;
-use crate::traffic::for_each_seed;
 
 #[track_caller]
 fn expect_blame(puppet: &mut Puppet, context: u64) {

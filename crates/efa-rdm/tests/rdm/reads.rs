@@ -180,3 +180,20 @@ fn a_buffer_that_a_live_peer_can_still_read_is_not_given_back() {
 fn an_offer_fails_once_its_reader_is_known_to_be_gone() {
     assert!(fail_behind_an_offer(Fault::NO_QP).completion(0, 1).result.is_err());
 }
+
+/// The farewell gives the sender its buffer back, and may overtake the reads.
+#[test]
+fn a_message_fails_if_its_sender_is_given_up_while_it_is_being_read() {
+    let (mut rig, _) = open(|_| {});
+    rig.send(0, LONG, to(1), 1);
+    rig.steps(10);
+    rig.watch(|seen| match seen.kind {
+        EAGER_MSG => Verdict::Fail(Fault::UNRESPONSIVE),
+        _ => Verdict::Deliver,
+    });
+    rig.send(1, EAGER, to(0), 2);
+    rig.recv(1, LONG, Match::untagged(), 1);
+    [2, 1].into_iter().for_each(|context| assert_eq!(rig.fault(1, context), Fault::UNRESPONSIVE));
+    assert_eq!(rig.fault(0, 1), Fault::DISOWNED);
+    rig.finish();
+}

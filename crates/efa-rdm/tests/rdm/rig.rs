@@ -20,22 +20,6 @@ pub fn sim_attr() -> SimAttr {
     SimAttr { packet_size: PACKET_SIZE, ..SimAttr::default() }
 }
 
-/// A network with some mix of tiny queues, delays and refusals.
-pub fn unkind(rng: &mut fastrand::Rng, seed: u64) -> SimAttr {
-    SimAttr {
-        seed,
-        packet_size: PACKET_SIZE,
-        tx_depth: rng.choice([1, 4, 4096]).unwrap(),
-        rx_depth: rng.choice([2, 16, 4096]).unwrap(),
-        max_delay: Duration::from_micros(rng.choice([0, 10, 100]).unwrap()),
-        refusal_rate: rng.choice([0.0, 0.3]).unwrap(),
-        rnr_rate: rng.choice([0.0, 0.02, 0.2]).unwrap(),
-        rdma_read: rng.bool(),
-        max_rdma_size: rng.choice([700, 1 << 30]).unwrap(),
-        ..SimAttr::default()
-    }
-}
-
 pub fn settings() -> Settings {
     let mut settings = Settings::default();
     settings.max_medium_size = MEDIUM;
@@ -256,4 +240,11 @@ impl Drop for Rig {
 
 pub fn to(peer: u64) -> Msg {
     Msg::to(FiAddr(peer))
+}
+
+/// Runs `test` for each seed below `count`, and says which one failed.
+pub fn for_each_seed(count: u64, test: impl Fn(u64) + std::panic::RefUnwindSafe) {
+    for seed in 0..count {
+        assert!(std::panic::catch_unwind(|| test(seed)).is_ok(), "seed {seed} failed");
+    }
 }

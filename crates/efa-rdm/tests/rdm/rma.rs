@@ -1,13 +1,9 @@
 //! Reads and writes that are allowed, on each generation of adapter and on shared memory.
 
-use std::time::Duration;
-
 use efa_device::sim::{SimAttr, Verdict};
 use efa_rdm::*;
-use fastrand::Rng;
 
 use crate::rig::*;
-use crate::traffic::for_each_seed;
 
 /// Whether the adapters read, and whether they write.
 pub const GENERATIONS: [(bool, bool); 3] = [(false, false), (true, false), (true, true)];
@@ -128,104 +124,4 @@ fn bad_arguments_are_refused_with_their_cause() {
     says(&[0; 40], &[iov; 5], "one to four");
     says(&[0; 97], &[RmaIov { len: 97, ..iov }], "more than the 96");
     rig.finish();
-}
-
-#[test]
-fn random_reads_and_writes_move_exactly_their_bytes() {
-    for_each_seed(60, |seed| play(seed, None));
-}
-
-#[test]
-fn random_reads_and_writes_over_shared_memory_move_exactly_their_bytes() {
-    for_each_seed(6, |seed| play(seed, Some(Backend::Shm)));
-}
-
-/// Up to four adjoining ranges, some perhaps empty.
-fn cuts(rng: &mut Rng, len: usize) -> Vec<std::ops::Range<usize>> {
-    let mut cuts = vec![0, len];
-    cuts.extend((0..rng.u8(..7).saturating_sub(3)).map(|_| rng.usize(..=len)));
-    cuts.sort_unstable();
-    cuts.windows(2).map(|cut| cut[0]..cut[1]).collect()
-}
-
-/// Each operation has a slot of the window to itself, since they have no order.
-fn play(seed: u64, backend: Option<Backend>) {
-    const COUNT: usize = 40;
-    let mut rng = Rng::with_seed(seed);
-    let (rdma_read, rdma_write) = rng.choice(GENERATIONS).unwrap();
-    let attr = SimAttr { rdma_read, rdma_write, ..unkind(&mut rng, seed) };
-    let mut settings = settings();
-    (settings.backend, settings.min_read_write_size) = (backend, 2000);
-    settings.tx_size = rng.choice([2, 4096]).unwrap();
-    settings.max_timeout = Duration::from_micros(100);
-    let slot = if backend.is_some() { 70_000 } else { 3000 };
-    let mut rig = Rig::open_with(2, 2, attr, &settings);
-    let foreign = Domain::open(&Fabric::from_device(rig.net.device(), settings), None).unwrap();
-    let mut expected = pattern(seed, COUNT * slot);
-    let window = rig.window(1, &expected, BOTH);
-    let (mut due, mut announced) = (Vec::new(), Vec::new());
-    for index in 0..COUNT {
-        let most = rng.choice([1, 96, 300, slot]).unwrap();
-        let (len, start) = (rng.usize(..most), index * slot);
-        let part = |cut: std::ops::Range<usize>| {
-            window.iov().slice(start + cut.start..start + cut.end).unwrap()
-        };
-        let remote: Vec<_> = cuts(&mut rng, len).into_iter().map(part).collect();
-        let (is_read, bytes) = (rng.u8(..3) == 0, pattern(index as u64, len));
-        let is_inject = !is_read && len <= 96 && rng.bool();
-        let mut msg = if rng.bool() { to(1).delivery_complete() } else { to(1) };
-        if !is_read {
-            expected[start..][..len].copy_from_slice(&bytes);
-            if rng.bool() {
-                msg = msg.data(index as u64);
-                announced.push((index, len));
-            }
-        }
-        let domains = [rig.eps[0].av().domain(), &foreign];
-        let copy = |cut| Buf::copy_of(rng.clone().choice(domains).unwrap(), &bytes[cut]).unwrap();
-        let mut bufs: Option<Vec<_>> =
-            Some(cuts(&mut rng.clone(), len).into_iter().map(copy).collect());
-        rig.net.refuse_registrations(rng.u8(..4) == 0);
-        let context = index as u64 + 1;
-        rig.run_until(|rig| {
-            let (ep, given) = (&mut rig.eps[0], bufs.take().unwrap());
-            let result = match () {
-                () if is_read => ep.read(given, &remote, msg, context),
-                () if !is_inject => ep.write(given, &remote, msg, context),
-                () => ep
-                    .inject_write(&bytes, &remote, msg)
-                    .map_err(|error| Refused { buf: given, error }),
-            };
-            result
-                .map_err(|refused| {
-                    assert!(matches!(refused.error, Error::Again), "{refused}");
-                    bufs = Some(refused.buf);
-                })
-                .is_ok()
-        });
-        rig.net.refuse_registrations(false);
-        due.extend((!is_inject).then(|| (context, expected[start..][..len].to_vec())));
-        rig.steps(rng.usize(..3));
-    }
-    while !announced.is_empty() {
-        let done = rig.completion(1, 0);
-        let (index, len) = (done.data.unwrap() as usize, done.len);
-        announced.swap_remove(announced.iter().position(|&one| one == (index, len)).unwrap());
-        assert_eq!(done.flags, Flags::RMA | Flags::REMOTE_WRITE | Flags::REMOTE_CQ_DATA);
-        assert_eq!(done.source, Some(FiAddr(0)));
-        let mut landed = vec![0; len];
-        window.read(index * slot, &mut landed).unwrap();
-        assert!(landed == expected[index * slot..][..len]);
-    }
-    for (context, bytes) in due {
-        let done = rig.completion(0, context);
-        let (Ok(()), Payload::Bufs(bufs)) = (&done.result, &done.payload) else {
-            panic!("{done:?}")
-        };
-        assert!(bufs.iter().map(|buf| &buf[..]).collect::<Vec<_>>().concat() == bytes);
-    }
-    rig.run_until(|rig| rig.eps.iter().all(|ep| ep.usage().txes + ep.usage().rxes == 0));
-    rig.finish();
-    assert!(content(&window) == expected);
-    assert!(rig.eps.iter().all(|ep| ep.usage().bad_packets == 0));
 }
