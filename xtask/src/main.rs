@@ -11,6 +11,7 @@ mod lint;
 mod packages;
 mod process;
 mod report;
+mod sim;
 mod test;
 mod workspace;
 
@@ -59,6 +60,8 @@ enum Task {
         #[arg(long, conflicts_with_all = ["guest", "upstream"])]
         mpich: bool,
     },
+    /// Play seeded runs of every operation and fault on the simulated network, against a model
+    Sim(sim::Options),
     /// Measure against libfabric's shm provider, and update docs/performance.md
     Bench(bench::Options),
 }
@@ -92,6 +95,7 @@ fn run(task: Task) -> Result<()> {
             };
             report?.verdict(report::in_ci())
         }
+        Task::Sim(options) => sim::run(&workspace, options),
         Task::Bench(options) => bench::run(&workspace, &options),
     }
 }

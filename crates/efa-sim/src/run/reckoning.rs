@@ -1,0 +1,131 @@
+//! The end of a run: all that is owed must come, and then nothing may be left.
+
+use std::time::{Duration, Instant};
+
+use efa_rdm::Usage;
+
+use super::{REUSED, Run};
+use crate::model::Wanted;
+use crate::saboteur;
+
+/// Each takes at least 10 virtual microseconds.
+const MAX_ROUNDS: usize = 20_000;
+/// The deadline on a device with a real clock.
+const MAX_TIME: Duration = Duration::from_secs(60);
+
+impl Run {
+    pub(super) fn reckon(&mut self) {
+        self.trace(format_args!("the reckoning"));
+        self.settle(|run| {
+            run.receive_all();
+            run.unfinished().or_else(|| run.debt())
+        });
+        (0..self.model.recvs.len()).for_each(|recv| self.cancel(recv));
+        self.settle(|run| {
+            run.receive_all();
+            let mut recvs = run.model.recvs.iter().enumerate();
+            let open = recvs.find(|(_, recv)| recv.is_open && run.live.contains(&recv.at));
+            open.map(|(index, _)| Missing::Recv(index)).or_else(|| run.unfinished())
+        });
+        saboteur::stop(&self.net);
+        self.check_history();
+        for at in self.live.clone() {
+            let Usage { posted, bad_packets, .. } = self.ep(at).usage();
+            assert!(posted == 0 && (bad_packets == 0 || !self.tally.is_calm()), "{at} is untidy");
+        }
+        self.live.clone().into_iter().for_each(|at| self.leave(at));
+        self.check_memory();
+    }
+
+    /// Lets time pass until nothing is missing.
+    fn settle(&mut self, mut find_missing: impl FnMut(&mut Self) -> Option<Missing>) {
+        let (start, mut rounds) = (Instant::now(), 0..MAX_ROUNDS);
+        while let Some(missing) = find_missing(self) {
+            let is_simulated = self.climate.settings.backend.is_none();
+            let is_late =
+                if is_simulated { rounds.next().is_none() } else { start.elapsed() > MAX_TIME };
+            assert!(!is_late, "it hangs: {}", self.describe(missing));
+            self.round();
+        }
+    }
+
+    fn receive_all(&mut self) {
+        for place in 0..self.live.len() {
+            let at = self.live[place];
+            for tag in [None, Some(0)] {
+                let anything = Wanted { tag, ignore: u64::MAX, from: None };
+                while self.ep(at).usage().unexpected > 0 && self.claim(at, anything) {}
+            }
+        }
+        while !self.claims.is_empty() {
+            self.use_claim();
+        }
+    }
+
+    fn unfinished(&mut self) -> Option<Missing> {
+        let busy = (0..self.live.len()).find(|&place| {
+            let Usage { txes, rxes, pkes, requests, backlog, .. } =
+                self.ep(self.live[place]).usage();
+            txes + rxes + pkes + requests + backlog > 0
+        });
+        let busy = busy.map(|place| Missing::Idleness(self.live[place]));
+        busy.or_else(|| (!self.net.is_quiet()).then_some(Missing::Quiet))
+    }
+
+    fn debt(&self) -> Option<Missing> {
+        self.model.ops.iter().enumerate().find_map(|(index, op)| {
+            let is_announced = op.is_noticed || op.data.is_none();
+            if op.outcome.is_none() && !op.is_inject && self.live.contains(&op.from) {
+                Some(Missing::Completion(index))
+            } else if self.model.is_owed(index) && !(is_announced && self.has_taken_effect(index)) {
+                Some(Missing::Effect(index))
+            } else {
+                None
+            }
+        })
+    }
+
+    fn describe(&mut self, missing: Missing) -> String {
+        match missing {
+            Missing::Quiet => "packets never cease".to_owned(),
+            Missing::Idleness(at) => format!("{at} has {:?}", self.ep(at).usage()),
+            Missing::Recv(recv) => format!("recv {recv} is open: {:?}", self.model.recvs[recv]),
+            Missing::Completion(op) => format!("op {op} is open: {:?}", self.model.ops[op]),
+            Missing::Effect(op) => format!("op {op} has no effect: {:?}", self.model.ops[op]),
+        }
+    }
+
+    fn check_history(&self) {
+        self.model.check_order();
+        self.model.check_aborts();
+        (0..self.model.ops.len()).for_each(|index| self.check_traces(index));
+        for take in &self.model.takes {
+            let op = &self.model.ops[take.op];
+            let late = (take.counter ^ self.counter(take.op)) & op.earlier;
+            assert!(late == 0, "{take:?} overtook an atomic");
+        }
+    }
+
+    fn check_memory(&mut self) {
+        let is_untouched =
+            |bytes: &[u8]| bytes.iter().fold(0, |all, byte| all | byte ^ REUSED) == 0;
+        assert!(
+            self.returned.iter().all(|buf| is_untouched(buf)),
+            "a buffer changed after its end"
+        );
+        for (index, violation) in self.net.violations().iter().enumerate() {
+            assert!(self.pardoned.iter().any(|range| range.contains(&index)), "{violation}");
+        }
+        (self.returned, self.targets, self.counters) = Default::default();
+        assert_eq!(self.net.registered_bytes(), 0, "a registration has leaked");
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Missing {
+    Quiet,
+    Idleness(usize),
+    Recv(usize),
+    Completion(usize),
+    Effect(usize),
+}
