@@ -8,11 +8,15 @@ mod matching;
 mod one_sided;
 mod queues;
 mod rma;
+mod strains;
 mod transfers;
 
 use anyhow::Result;
 
 use crate::rank::Rank;
+
+/// The devices whose ranks can be killed.
+const PROCESSES: &[&str] = &["shm", "udp", "verbs"];
 
 /// Every case.
 pub const CASES: &[Case] = &[
@@ -36,7 +40,7 @@ pub const CASES: &[Case] = &[
     Case::new("peek-claim-discard", 2, matching::peek_claim_discard),
     Case::new("cancel", 2, matching::cancel),
     Case::new("unknown-sender", 2, matching::unknown_sender),
-    Case::new("flood", 6, crowds::flood),
+    Case::new("flood", 9, crowds::flood),
     Case::new("incast", 9, crowds::incast),
     Case::new("all-to-all", 8, crowds::all_to_all),
     Case::new("shared-cq", 2, queues::shared_cq),
@@ -49,10 +53,16 @@ pub const CASES: &[Case] = &[
     Case::new("refusals", 2, one_sided::refusals),
     Case::new("counters", 2, counters::each_kind),
     Case::new("target-counter", 4, counters::of_the_target),
+    Case::new("immediate-flood", 2, strains::immediate_flood),
+    Case::new("first-writes", 6, strains::first_writes),
+    Case::new("first-contacts", 64, |rank| strains::swap(rank, &[8])).on(&["shm"]),
+    Case::new("shm-on-one-side", 2, strains::shm_on_one_side).on(&["udp", "verbs"]),
+    Case::new("queue-pair-limit", 1, strains::queue_pair_limit).on(&["verbs"]),
+    Case::new("reopening", 2, strains::reopening),
     Case::new("sender-exits", 2, departures::sender_exits),
     Case::new("receiver-closes", 4, departures::receiver_closes),
-    Case::new("sender-killed", 3, departures::sender_killed).killing(),
-    Case::new("receiver-killed", 3, departures::receiver_killed).killing(),
+    Case::new("sender-killed", 3, departures::sender_killed).on(PROCESSES),
+    Case::new("receiver-killed", 3, departures::receiver_killed).on(PROCESSES),
 ];
 
 /// A function that each of a number of ranks runs.
@@ -60,17 +70,17 @@ pub struct Case {
     pub name: &'static str,
     pub ranks: usize,
     pub run: fn(&mut Rank) -> Result<()>,
-    /// Whether a rank is killed, for which it must be a process.
-    pub kills: bool,
+    /// The devices on which it can arise, if not on all.
+    pub devices: Option<&'static [&'static str]>,
 }
 
 impl Case {
     const fn new(name: &'static str, ranks: usize, run: fn(&mut Rank) -> Result<()>) -> Self {
-        Self { name, ranks, run, kills: false }
+        Self { name, ranks, run, devices: None }
     }
 
-    const fn killing(self) -> Self {
-        Self { kills: true, ..self }
+    const fn on(self, devices: &'static [&'static str]) -> Self {
+        Self { devices: Some(devices), ..self }
     }
 
     pub fn named(name: &str) -> Result<&'static Self, &'static str> {

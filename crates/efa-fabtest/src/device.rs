@@ -8,13 +8,12 @@ use crate::cases::Case;
 
 /// Every device.
 pub const DEVICES: &[Device] = &[
-    Device { name: "shm", ranks: Ranks::Processes(&[("FI_EFA_BACKEND", "shm")]), sees_kills: true },
+    Device { name: "shm", ranks: Ranks::Processes(&[("FI_EFA_BACKEND", "shm")]) },
     Device {
         name: "udp",
         ranks: Ranks::Processes(&[("FI_EFA_BACKEND", "udp"), ("FI_EFA_ENABLE_SHM_TRANSFER", "0")]),
-        sees_kills: true,
     },
-    Device { name: "sim", ranks: Ranks::Threads(unkind_network), sees_kills: false },
+    Device { name: "sim", ranks: Ranks::Threads(unkind_network) },
     // The machine's adapter, or that of `efa emu`.
     #[cfg(feature = "verbs")]
     Device {
@@ -23,7 +22,6 @@ pub const DEVICES: &[Device] = &[
             ("FI_EFA_BACKEND", "verbs"),
             ("FI_EFA_ENABLE_SHM_TRANSFER", "0"),
         ]),
-        sees_kills: false,
     },
 ];
 
@@ -31,8 +29,6 @@ pub const DEVICES: &[Device] = &[
 pub struct Device {
     pub name: &'static str,
     pub ranks: Ranks,
-    /// Whether a rank can be killed, and its peers learn of that without sending to it.
-    sees_kills: bool,
 }
 
 /// What the ranks are.
@@ -50,7 +46,7 @@ impl Device {
     }
 
     pub fn can_run(&self, case: &Case) -> bool {
-        !case.kills || self.sees_kills
+        case.devices.is_none_or(|devices| devices.contains(&self.name))
     }
 }
 

@@ -106,6 +106,11 @@ impl<'a> Rank<'a> {
     /// Gives every rank a fresh endpoint, with nobody in its address vector.
     pub fn start_afresh(&mut self, attr: &EpAttr) -> Result<()> {
         self.ep = Ep::open(&Av::open(self.domain()), attr)?;
+        self.meet_again()
+    }
+
+    /// Every rank learns the address that each has now.
+    pub fn meet_again(&mut self) -> Result<()> {
         self.addrs = self.gather(self.ep.addr())?;
         Ok(())
     }

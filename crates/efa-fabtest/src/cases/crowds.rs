@@ -21,7 +21,7 @@ pub fn flood(rank: &mut Rank) -> Result<()> {
         return rank.finish_sends(sends);
     }
     rank.barrier_without_polling()?;
-    thread::sleep(Duration::from_millis(100));
+    thread::sleep(Duration::from_secs(1));
     rank.recv(&Vec::from_iter(rank.others().into_iter().flat_map(letters)))
 }
 

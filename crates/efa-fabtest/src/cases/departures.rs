@@ -1,7 +1,7 @@
 //! Peers that leave, or are killed.
 
 use anyhow::{Result, ensure};
-use efa_rdm::Error;
+use efa_rdm::{Backend, EpAttr, Error, Fault};
 
 use crate::letter::Letter;
 use crate::rank::Rank;
@@ -49,15 +49,26 @@ pub fn receiver_killed(rank: &mut Rank) -> Result<()> {
 
 /// The survivor's operation fails, as do later sends to the victim. The bystander sees nothing.
 fn kill_during_message(rank: &mut Rank, from: usize, to: usize) -> Result<()> {
+    // A message that is fetched has no middle that polling could stop at.
+    let mut attr = EpAttr::default();
+    attr.use_device_rdma = Some(false);
+    rank.start_afresh(&attr)?;
+    let faults = match rank.domain().device().attr().backend {
+        // An adapter cannot tell a process that has died from one that has closed.
+        Backend::Verbs => &[Fault::NO_QP, Fault::UNRESPONSIVE][..],
+        // Only Linux says that a port has closed.
+        Backend::Udp => &[Fault::RESET, Fault::UNRESPONSIVE],
+        _ => &[Fault::RESET],
+    };
     let operation = begin_message(rank, from, to)?;
     if rank.id == VICTIM {
         return rank.die();
     }
     chat(rank)?;
     if let Some(operation) = operation {
-        check_failed(rank, operation)?;
+        check_failed(rank, operation, faults)?;
         let late = rank.post(Letter::new(SURVIVOR, 0, 8), VICTIM)?;
-        check_failed(rank, late)?;
+        check_failed(rank, late, faults)?;
     }
     chat(rank)
 }
@@ -93,10 +104,11 @@ fn chat(rank: &mut Rank) -> Result<()> {
     rank.finish_sends(sends)
 }
 
-fn check_failed(rank: &mut Rank, operation: u64) -> Result<()> {
+pub fn check_failed(rank: &mut Rank, operation: u64, faults: &[Fault]) -> Result<()> {
     let (result, victim) =
         (rank.finish(operation)?.result, rank.ep.av().lookup(rank.peer(VICTIM)?)?);
-    let names_victim = matches!(&result, Err(Error::Peer(error)) if error.peer.id() == victim.id());
-    ensure!(names_victim, "an operation with a dead peer gave {result:?}");
+    let is_right = matches!(&result, Err(Error::Peer(error))
+        if error.peer.id() == victim.id() && faults.contains(&error.fault));
+    ensure!(is_right, "an operation with a dead peer gave {result:?}");
     Ok(())
 }
