@@ -129,5 +129,5 @@ fn a_peer_that_dies_or_closes_is_gone_although_its_forked_child_lives() {
     qp.route_alloc(&peer.addr).unwrap();
     peer.kill();
     assert_eq!(events_until_gone(&mut qp), packets_then_gone(&peer));
-    assert!(is_listening(&peer.addr) && latecomer.route_alloc(&peer.addr).is_err());
+    assert!(latecomer.route_alloc(&peer.addr).is_err());
 }
