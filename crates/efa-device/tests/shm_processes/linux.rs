@@ -99,7 +99,6 @@ fn opening_at_the_descriptor_limit_names_it() {
     announce(&first);
 }
 
-
 /// Forks a child that only holds this process's descriptors, until its standard input ends.
 #[allow(unsafe_code)]
 fn fork_an_heir() {

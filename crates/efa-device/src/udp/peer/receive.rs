@@ -25,7 +25,9 @@ impl Peer {
             header.ack.inspect(|ack| self.on_ack(now, ack, common));
         }
         if header.flags.contains(Flags::CLOSE) {
-            self.bury(Fault::NO_QP, common);
+            // The last word comes from a peer that has given us up, and may itself be open.
+            let is_last = header.flags.contains(Flags::LAST);
+            self.bury(if is_last { Fault::RESET } else { Fault::NO_QP }, common);
         }
         if self.life != Life::Open {
             if !header.flags.contains(Flags::LAST) {

@@ -54,8 +54,11 @@ impl Peer {
             self.on_silence(now, common, wire);
         }
         if self.receipts.due <= now || (haste == Haste::Now && self.receipts.is_owed()) {
-            let flags =
-                if self.life == Life::Open { Flags::empty() } else { Flags::CLOSE | Flags::LAST };
+            let flags = match self.life {
+                Life::Open => Flags::empty(),
+                Life::Closing => Flags::CLOSE,
+                Life::Gone(_) => Flags::CLOSE | Flags::LAST,
+            };
             self.send_bare(now, flags, 0, common, wire);
         }
     }
