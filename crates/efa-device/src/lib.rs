@@ -23,6 +23,8 @@ pub mod conformance;
 mod copy;
 mod device;
 mod error;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 pub mod os;
 #[allow(unsafe_code)]
 mod packet;

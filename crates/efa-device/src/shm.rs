@@ -26,6 +26,8 @@ mod sync;
 
 pub use device::ShmDevice;
 pub use qp::ShmQp;
+#[cfg(feature = "fuzz")]
+pub use qp::fuzz::fuzz;
 
 use crate::Caps;
 

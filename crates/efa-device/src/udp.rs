@@ -34,6 +34,8 @@ mod window;
 
 pub use device::{UdpAttr, UdpDevice};
 pub use qp::UdpQp;
+#[cfg(feature = "fuzz")]
+pub use transport::fuzz::fuzz;
 
 use crate::Caps;
 

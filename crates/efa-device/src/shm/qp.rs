@@ -1,6 +1,8 @@
 //! A shared-memory queue pair: its lifecycle and its message path.
 
 mod contacts;
+#[cfg(feature = "fuzz")]
+pub(super) mod fuzz;
 #[cfg(all(test, not(loom)))]
 mod tests;
 mod watch;

@@ -1,6 +1,9 @@
 //! The protocol of one endpoint. It is told what arrived and what time it is, and does no I/O.
 
-#[cfg(all(test, not(loom)))]
+#[cfg(feature = "fuzz")]
+pub(super) mod fuzz;
+#[cfg(any(feature = "fuzz", all(test, not(loom))))]
+#[cfg_attr(not(test), allow(dead_code))]
 mod lab;
 #[cfg(all(test, not(loom)))]
 mod tests;
