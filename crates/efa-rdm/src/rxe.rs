@@ -93,6 +93,11 @@ impl Rxe {
         Ok(Self { msg_id, wants_receipt, tag, fetch, ..Self::construct(peer, flow, rtm.cq_data) })
     }
 
+    /// Whether it cannot end without more from its peer. Even an empty fetch ends with an EOR.
+    pub(crate) fn needs_peer(&self) -> bool {
+        !self.flow.is_whole() || self.fetch.is_some()
+    }
+
     pub(crate) fn is_write(&self) -> bool {
         matches!(self.dest, Dest::Window(_) | Dest::Closed)
     }

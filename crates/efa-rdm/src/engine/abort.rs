@@ -107,7 +107,7 @@ impl Engine {
     }
 
     pub(super) fn fail_rxe(&mut self, id: Id<Rxe>, error: &Error) {
-        if let Some(rxe) = self.rxes.get_mut(id).filter(|rxe| !rxe.flow.is_whole()) {
+        if let Some(rxe) = self.rxes.get_mut(id).filter(|rxe| rxe.needs_peer()) {
             rxe.error.get_or_insert_with(|| error.clone());
             self.settle_rxe(id);
         }

@@ -95,6 +95,19 @@ fn an_empty_grant_fails_the_send() {
     expect_blame(&mut puppet, 1);
 }
 
+#[test]
+fn an_empty_fetch_ends_when_its_sender_has_failed() {
+    let mut puppet = Puppet::greeted();
+    let source = Default::default();
+    puppet.say(rtm(0, Transfer::LongRead { msg_length: 0, send_id: 0, source, runt: None }), &[]);
+    puppet.say(medium(1, 0, 0), &[1]);
+    for context in [1, 2] {
+        puppet.rig.recv(0, 9, Match::untagged(), context);
+        assert_eq!(puppet.rig.fault(0, context), Fault::BAD_RESPONSE);
+    }
+    puppet.rig.finish();
+}
+
 /// A packet that is nearly right, since one that is far off gets no further than the parser.
 fn forge(rng: &mut Rng, puppet: &Puppet, ids: &[u32], msg_id: u32) -> Vec<u8> {
     let payload = vec![1; rng.choice([0, 1, 50, 50, 50]).unwrap()];
