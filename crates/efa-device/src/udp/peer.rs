@@ -1,4 +1,4 @@
-//! All that is known of one other endpoint. It is kept for good, so that no packet comes twice.
+//! All that is known of one other endpoint. It is kept while that may send, so that no packet comes twice.
 
 mod receive;
 mod transmit;
@@ -84,6 +84,10 @@ pub(super) struct Peer {
     pub(super) life: Life,
     /// The owner has had a route to it.
     pub(super) is_routed: bool,
+    /// How many it has now.
+    pub(super) routes: u32,
+    /// It, or its host, has said that its port is closed.
+    pub(super) has_closed: bool,
     /// Whether it is on the transport's list of peers to serve, and of those with a timer.
     pub(super) is_ready: bool,
     pub(super) is_timed: bool,
@@ -112,6 +116,8 @@ impl Peer {
             memo: 0,
             life: Life::Open,
             is_routed: false,
+            routes: 0,
+            has_closed: false,
             is_ready: false,
             is_timed: false,
             heard_at: None,
@@ -150,10 +156,17 @@ impl Peer {
         is_due
     }
 
+    /// Whether nothing names it, and its last datagram has had time to come.
+    pub(super) fn is_forgettable(&self, now: Nanos, common: &Common) -> bool {
+        let is_over = self.has_closed && self.heard_at.is_none_or(|at| now >= at + common.timeout);
+        is_over && self.routes == 0 && !self.is_ready && !self.is_timed && common.backlog.is_empty()
+    }
+
     /// Its host says that its port is closed.
     pub(super) fn on_bounce(&mut self, common: &mut Common) {
         self.bounces = self.bounces.saturating_add(1);
         if self.bounces >= BOUNCES || self.life == Life::Closing {
+            self.has_closed = true;
             self.bury(if self.heard_at.is_some() { Fault::RESET } else { Fault::NO_QP }, common);
         }
     }

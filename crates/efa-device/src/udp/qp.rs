@@ -89,8 +89,11 @@ impl Qp for UdpQp {
         Ok(Route { index: state.driver.transport.route(socket, to.connid) as u32, is_shm: false })
     }
 
-    /// The peer stays, since it does not know.
-    fn route_release(&mut self, _: Route) {}
+    fn route_release(&mut self, route: Route) {
+        if let Some(mut state) = self.keeper.lock() {
+            state.driver.transport.unroute(route.index as usize);
+        }
+    }
 
     #[inline]
     fn send(

@@ -33,6 +33,8 @@ const RESERVE: usize = 16;
 #[derive(Debug)]
 pub(super) struct Transport {
     peers: Vec<Peer>,
+    /// Places in `peers` that can be used again.
+    vacant: Vec<usize>,
     by_name: FxHashMap<(SocketAddr, u32), usize>,
     /// The last to be heard from, which saves a lookup.
     recent: usize,
@@ -67,6 +69,7 @@ impl Transport {
         };
         Self {
             peers: Vec::new(),
+            vacant: Vec::new(),
             by_name: FxHashMap::default(),
             recent: 0,
             strangers: 0,
@@ -85,13 +88,26 @@ impl Transport {
         let index = self.by_name.get(&(socket, connid)).copied();
         let index = index.unwrap_or_else(|| self.add(socket, connid));
         self.strangers -= usize::from(!std::mem::replace(&mut self.peers[index].is_routed, true));
+        self.peers[index].routes += 1;
         index
     }
 
+    /// Undoes one [`route`](Self::route). A peer that lives stays, since it does not know.
+    pub(super) fn unroute(&mut self, index: usize) {
+        self.peers
+            .get_mut(index)
+            .into_iter()
+            .for_each(|it| it.routes = it.routes.saturating_sub(1));
+    }
+
     fn add(&mut self, socket: SocketAddr, connid: u32) -> usize {
-        let index = self.peers.len();
+        let index = self.vacant.pop().unwrap_or(self.peers.len());
         let addr = Addr { gid: iface::gid(socket.ip()), qpn: socket.port(), connid, host: 0 };
-        self.peers.push(Peer::construct(addr, socket, index));
+        let peer = Peer::construct(addr, socket, index);
+        match self.peers.get_mut(index) {
+            Some(place) => *place = peer,
+            None => self.peers.push(peer),
+        }
         self.by_name.insert((socket, connid), index);
         self.strangers += 1;
         index
@@ -230,11 +246,21 @@ impl Transport {
         for index in 0..self.peers.len() {
             if self.peers[index].check_on(now, &self.common) {
                 self.wake(index);
+            } else if self.peers[index].is_forgettable(now, &self.common) {
+                self.forget(index);
             }
         }
         if now >= self.common.used_at + self.common.keepalive() {
             self.common.buffers = Buffers::default();
         }
+    }
+
+    fn forget(&mut self, index: usize) {
+        let peer = &mut self.peers[index];
+        self.by_name.remove(&(peer.socket, peer.addr.connid));
+        self.strangers -= usize::from(!peer.is_routed);
+        (peer.has_closed, self.recent) = (false, usize::MAX);
+        self.vacant.push(index);
     }
 
     /// When [`expire`](Self::expire) is next needed.

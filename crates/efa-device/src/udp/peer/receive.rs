@@ -27,6 +27,7 @@ impl Peer {
         if header.flags.contains(Flags::CLOSE) {
             // The last word comes from a peer that has given us up, and may itself be open.
             let is_last = header.flags.contains(Flags::LAST);
+            self.has_closed |= !is_last;
             self.bury(if is_last { Fault::RESET } else { Fault::NO_QP }, common);
         }
         if self.life != Life::Open {

@@ -155,8 +155,10 @@ impl Host {
         while let Some(&(to, token)) = self.log.unposted.front() {
             let route = self.transport.route(socket(to), to as u32);
             let shape = (token as u16 as usize, Tail::default());
-            match self.transport.post((route, token), shape, |mut it| it.put_all(&*content(token)))
-            {
+            let result =
+                self.transport.post((route, token), shape, |mut it| it.put_all(&*content(token)));
+            self.transport.unroute(route);
+            match result {
                 Ok(()) => _ = self.log.outstanding.insert(token),
                 Err(Refusal::Failed(fault)) => self.log.failed.push(fault),
                 Err(_) => return,

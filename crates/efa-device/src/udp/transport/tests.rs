@@ -256,3 +256,22 @@ fn strangers_get_bounded_memory() {
     assert!(transport.common.held <= 16 << 20);
     assert!(size_of_val(&transport.peers[0]) <= 640);
 }
+
+#[test]
+fn a_peer_that_has_closed_is_forgotten_once_no_route_names_it() {
+    let mut lab = Lab::new(4, &QpAttr::default(), 1);
+    (1..4).for_each(|from| lab.send(from, 0, [8]));
+    lab.finish();
+    let route = lab.hosts[0].transport.route(socket(2), 2);
+    (1..3).for_each(|host| lab.hosts[host].transport.leave(lab.net.now));
+    let mut known_after = |time| {
+        lab.run_for(time);
+        let transport = &mut lab.hosts[0].transport;
+        (lab.net.now > 2 * TIMEOUT).then(|| transport.unroute(route));
+        (transport.by_name.len(), transport.strangers)
+    };
+    assert_eq!(known_after(TIMEOUT / 2), (3, 2), "a datagram may still be on its way");
+    assert_eq!(known_after(2 * TIMEOUT), (2, 1));
+    assert_eq!(known_after(TIMEOUT), (1, 1));
+    assert!(lab.hosts[0].transport.route(socket(9), 9) < 3, "its place is used again");
+}
