@@ -3,6 +3,10 @@
 //! Start with [`Ep`], the safe endpoint. [`RawEp`] is the same endpoint with libfabric's contract
 //! for buffers, and [`wire`] is the packet codec. `examples/pingpong.rs` is a whole program.
 
+#[cfg(doctest)]
+#[doc = include_str!("../tests/misuse.md")]
+mod misuse {}
+
 mod cut;
 mod engine;
 #[allow(unsafe_code)]
