@@ -13,6 +13,7 @@ mod mixed;
 pub mod mpi;
 mod peerbench;
 pub mod rust;
+mod scale;
 mod tool;
 mod traffic;
 mod upstream;
@@ -51,6 +52,7 @@ type Source = fn(&Setting) -> Result<Vec<Case>>;
 const SOURCES: &[(&str, Source)] = &[
     ("adapter", adapter::cases),
     ("rust", rust::cases),
+    ("scale", scale::cases),
     ("c", c::cases),
     ("hosting", hosting::cases),
     ("peerbench", peerbench::cases),

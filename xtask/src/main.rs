@@ -6,12 +6,15 @@ mod cross;
 mod dist;
 mod fabtest;
 mod filter;
+mod fuzz;
 mod libfabric;
 mod lint;
 mod packages;
 mod process;
 mod report;
+mod sanitize;
 mod sim;
+mod soak;
 mod test;
 mod workspace;
 
@@ -62,6 +65,19 @@ enum Task {
     },
     /// Play seeded runs of every operation and fault on the simulated network, against a model
     Sim(sim::Options),
+    /// Feed bad bytes to the parser, an endpoint, udp and the rings (needs a C++ compiler)
+    Fuzz(fuzz::Options),
+    /// Run the suites under AddressSanitizer and ThreadSanitizer
+    Sanitize {
+        /// Run only the checks whose name contains this, such as `address` or `thread c`
+        filter: Option<Filter>,
+    },
+    /// Run mixed traffic on shm and on udp while peers are killed and restarted
+    Soak {
+        /// For how long
+        #[arg(long, default_value_t = 10)]
+        minutes: u32,
+    },
     /// Measure against libfabric's shm provider, and update docs/performance.md
     Bench(bench::Options),
 }
@@ -96,6 +112,9 @@ fn run(task: Task) -> Result<()> {
             report?.verdict(report::in_ci())
         }
         Task::Sim(options) => sim::run(&workspace, options),
+        Task::Fuzz(options) => fuzz::run(&workspace, &options),
+        Task::Sanitize { filter } => sanitize::run(&workspace, &filter.unwrap_or_default()),
+        Task::Soak { minutes } => soak::run(&workspace, minutes),
         Task::Bench(options) => bench::run(&workspace, &options),
     }
 }

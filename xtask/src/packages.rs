@@ -49,6 +49,15 @@ pub fn nftables() -> Result<(), Skip> {
     install(&[("nftables", &["nft", "--version"])])
 }
 
+pub fn valgrind() -> Result<(), Skip> {
+    install(&[("valgrind", &["valgrind", "--version"])])
+}
+
+/// What compiles libFuzzer, and what names the places in a sanitizer's report.
+pub fn sanitizers() -> Result<(), Skip> {
+    install(&[("g++", &["c++", "--version"]), ("llvm", &["llvm-symbolizer", "--version"])])
+}
+
 /// What the cargo feature `verbs` needs.
 pub fn verbs() -> Result<(), Skip> {
     install(VERBS)

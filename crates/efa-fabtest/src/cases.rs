@@ -65,6 +65,9 @@ pub const CASES: &[Case] = &[
     Case::new("receiver-killed", 3, departures::receiver_killed).on(PROCESSES),
 ];
 
+/// Cases for processes on Linux, which `list` leaves out. `cargo xtask fabtest scale` runs them.
+const SCALE: &[Case] = &[Case::new("all-to-all-64", 64, crowds::all_to_all_in_little_memory)];
+
 /// A function that each of a number of ranks runs.
 pub struct Case {
     pub name: &'static str,
@@ -84,7 +87,8 @@ impl Case {
     }
 
     pub fn named(name: &str) -> Result<&'static Self, &'static str> {
-        let found = CASES.iter().find(|case| case.name.eq_ignore_ascii_case(name.trim()));
+        let found =
+            CASES.iter().chain(SCALE).find(|case| case.name.eq_ignore_ascii_case(name.trim()));
         found.ok_or("`efa-fabtest list` shows the cases")
     }
 }

@@ -6,13 +6,16 @@
 
 mod cases;
 mod device;
+mod footprint;
 mod job;
 mod letter;
 mod link;
 mod rank;
+mod soak;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
@@ -38,6 +41,15 @@ enum Command {
         #[arg(long, value_name = "COMMAND", default_value = "")]
         launcher: String,
     },
+    /// Run mixed traffic while peers are killed and restarted (Linux only)
+    Soak {
+        #[arg(value_parser = Device::named)]
+        device: &'static Device,
+        seconds: u64,
+    },
+    /// Be one process of a soak that is on standard input and output
+    #[command(hide = true)]
+    Soaker { id: u64 },
     /// Be one rank of a job that is on standard input and output
     #[command(hide = true)]
     Rank {
@@ -51,6 +63,8 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::List => list(),
         Command::Run { device, case, launcher } => run(device, case, &launcher),
+        Command::Soak { device, seconds } => soak::run(device, Duration::from_secs(seconds)),
+        Command::Soaker { id } => soak::play(id),
         Command::Rank { case, id } => {
             let fabric = Settings::from_env().and_then(Fabric::open);
             rank::play(case, id, fabric, io::stdin(), io::stdout())

@@ -4,8 +4,10 @@ use std::io::{self, Write};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use efa_rdm::{Buf, Match, Msg};
 
+use crate::footprint::Footprint;
 use crate::letter::Letter;
 use crate::rank::Rank;
 
@@ -61,4 +63,34 @@ pub fn all_to_all(rank: &mut Rank) -> Result<()> {
     }
     rank.finish_receives(receives)?;
     rank.finish_sends(sends)
+}
+
+/// The same with few buffers, and at no moment does a process have more than 16 MiB.
+pub fn all_to_all_in_little_memory(rank: &mut Rank) -> Result<()> {
+    const LENS: [usize; 4] = [8, 1000, 20_000, 200_000];
+    let source = rank.source(Letter::new(0, 0, LENS[3] + rank.size))?.share();
+    let part = |from: usize, len| source.slice(from..from + len).expect("it is long enough");
+    let (id, size) = (rank.id, rank.size);
+    let mut sends = Vec::new();
+    for to in (1..size).map(|step| (id + step) % size) {
+        for len in LENS {
+            sends.push(rank.post_send(part(id, len), Msg::to(rank.peer(to)?))?);
+        }
+    }
+    for senders in Vec::from_iter((1..size).map(|step| (id + size - step) % size)).chunks(8) {
+        let mut receives = Vec::new();
+        for (&from, len) in senders.iter().flat_map(|from| LENS.map(|len| (from, len))) {
+            let wanted = Match::untagged().from(rank.peer(from)?);
+            receives.push((rank.post_recv(Buf::new(rank.domain(), len)?, wanted)?, from, len));
+        }
+        for (receive, from, len) in receives {
+            let is_right = *rank.finish(receive)?.into_buf()? == *part(from, len);
+            ensure!(is_right, "the {len} bytes from rank {from} are wrong");
+        }
+    }
+    rank.finish_sends(sends)?;
+    let peak = Footprint::of("self")?.peak_kib;
+    eprintln!("rank {id}: at most {peak} KiB");
+    ensure!(peak <= 16 << 10, "it had {peak} KiB");
+    Ok(())
 }

@@ -14,6 +14,7 @@ mod reads;
 mod refusals;
 mod rig;
 mod rma;
+mod scale;
 mod shm;
 mod silence;
 mod transfers;

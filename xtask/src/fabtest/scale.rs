@@ -1,0 +1,52 @@
+//! Many peers, and peers that come and go. It follows the source that builds efa-fabtest.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Case, Setting};
+use crate::process::{MINUTE, capture};
+use crate::{packages, soak};
+
+const POLLS: u32 = 100_000;
+
+pub fn cases(Setting { workspace, .. }: &Setting) -> Result<Vec<Case>> {
+    let mut cases = Vec::new();
+    for device in soak::DEVICES {
+        let mut crowd = Command::new(workspace.target().join("debug/efa-fabtest"));
+        crowd.args(["run", device, "all-to-all-64"]);
+        cases.push(Case::new(format!("scale {device} all-to-all-64"), Ok(vec![crowd])));
+        let soak = soak::command(workspace, device, 3);
+        cases.push(Case::new(format!("soak {device}"), Ok(vec![soak])));
+    }
+    let build = packages::valgrind()
+        .map(|()| vec![workspace.cargo("build --release -p efa-rdm --example empty_poll")]);
+    let (program, scratch) =
+        (workspace.target().join("release/examples/empty_poll"), workspace.scratch("scale")?);
+    let mut poll = Case::new("scale empty-poll".into(), build).checked(move |_| {
+        let [few, many] = [2, 64].map(|peers| instructions(&program, peers, &scratch));
+        let (few, many) = (few?, many?);
+        println!("an empty poll: {few:.1} instructions with 2 peers, and {many:.1} with 64");
+        ensure!(few > 1.0 && many <= few * 1.05, "it grows with the peers");
+        Ok(())
+    });
+    poll.limit = crate::process::BUILD;
+    cases.push(poll);
+    Ok(cases)
+}
+
+/// For one poll.
+fn instructions(program: &Path, peers: u32, scratch: &Path) -> Result<f64> {
+    let mut count = Command::new("valgrind");
+    count.args([
+        "--tool=callgrind",
+        "--toggle-collect=*poll_in_vain*",
+        "--callgrind-out-file=profile",
+    ]);
+    count.arg(program).args([peers, POLLS].map(|number| number.to_string()));
+    capture(count.current_dir(scratch), 2 * MINUTE)?;
+    let profile = std::fs::read_to_string(scratch.join("profile"))?;
+    let total = profile.lines().find_map(|line| line.strip_prefix("totals: "));
+    Ok(total.context("callgrind gave no total")?.trim().parse::<f64>()? / f64::from(POLLS))
+}
