@@ -86,6 +86,7 @@ fn a_buffer_of_the_safe_api_is_not_kept() {
         assert!(Pinned::construct(&rig.domain, iovs[0], Access::SEND)?.is_own());
         Ok(())
     };
+    // SAFETY: the call starts no operation.
     unsafe { loans.lend(&rig.domain, foreign, 0, pin) }.unwrap();
 }
 

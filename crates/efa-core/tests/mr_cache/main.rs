@@ -1,7 +1,7 @@
 //! The registration cache, on `sim`, which never gives out a key twice.
 
 #![cfg(all(target_os = "linux", target_env = "gnu"))]
-#![allow(unsafe_code, clippy::undocumented_unsafe_blocks)]
+#![allow(unsafe_code)]
 
 mod limits;
 mod rig;

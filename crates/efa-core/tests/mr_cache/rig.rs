@@ -17,6 +17,7 @@ pub const ANONYMOUS: c_int = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
 pub fn alone(test: impl FnOnce()) {
     const NAME: &str = "EFA_TEST_ALONE";
     if env::var_os(NAME).is_some() {
+        // SAFETY: it only sets a timer.
         unsafe { libc::alarm(100) };
         let refusal = Watch::construct().err().filter(|_| env::var_os("CI").is_none());
         return refusal.map_or_else(test, |why| eprintln!("skipped: no userfaultfd: {why}"));
@@ -47,6 +48,7 @@ impl Rig {
     }
 
     pub fn pin(&self, at: usize, len: usize, access: Access) -> Result<Pinned, Error> {
+        // SAFETY: the range is only registered, and no operation touches it.
         let iov = unsafe { Iov::new(pointer(at).cast(), len, Desc::NONE) };
         Pinned::construct(&self.domain, iov, access)
     }
@@ -76,6 +78,7 @@ pub fn ok(code: c_int) {
 
 pub fn try_map(at: usize, len: usize, flags: c_int, fd: c_int) -> Option<usize> {
     let at =
+        // SAFETY: the place is free, or is the test's own and has no reference to it.
         unsafe { libc::mmap(pointer(at), len, libc::PROT_READ | libc::PROT_WRITE, flags, fd, 0) };
     (at != libc::MAP_FAILED).then(|| at.expose_provenance())
 }
@@ -87,6 +90,7 @@ pub fn map_at(at: usize, len: usize) {
 
 /// Between two gaps, so that the kernel joins it with no other mapping.
 pub fn map(len: usize) -> usize {
+    // SAFETY: the kernel chooses a free place.
     let all = unsafe { libc::mmap(ptr::null_mut(), len + 2 * PAGE, 0, ANONYMOUS, -1, 0) };
     let at = all.expose_provenance() + PAGE;
     map_at(at, len);
@@ -94,9 +98,11 @@ pub fn map(len: usize) -> usize {
 }
 
 pub fn unmap(at: usize, len: usize) {
+    // SAFETY: no reference covers the pages, which are the test's own.
     ok(unsafe { libc::munmap(pointer(at), len) });
 }
 
 pub fn advise(at: usize, len: usize, advice: c_int) {
+    // SAFETY: no reference covers the pages, which are the test's own.
     ok(unsafe { libc::madvise(pointer(at), len, advice) });
 }

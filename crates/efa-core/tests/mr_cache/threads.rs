@@ -40,6 +40,7 @@ fn memory_that_is_mapped_while_the_old_is_still_being_unmapped_is_new() {
 fn threads_that_allocate_send_and_free_all_finish() {
     alone(|| {
         let rig = Rig::open_with(|settings| settings.mr_max_cached_count = 4);
+        // SAFETY: it only tunes the allocator.
         ok(unsafe { libc::mallopt(libc::M_TRIM_THRESHOLD, 0) } - 1);
         let work = || {
             for round in 0..200 {
@@ -85,14 +86,17 @@ fn a_child_does_not_use_its_parents_cache_but_can_have_its_own() {
     alone(|| {
         let (rig, at, mut status) = (Rig::open(), map(LEN), 1);
         let key = rig.cached_key(at);
+        // SAFETY: the child ends with `_exit`, and no other test runs in this process.
         if unsafe { libc::fork() } == 0 {
             let (own, is_inherited) = (Rig::open(), rig.key(at) == key);
             let before = own.key(at);
             drop(rig);
             let is_cached = own.key(at) == before;
             advise(at, LEN, libc::MADV_DONTNEED);
+            // SAFETY: it runs no destructor.
             unsafe { libc::_exit((is_inherited || !is_cached || own.key(at) == before).into()) };
         }
+        // SAFETY: `status` is writable.
         unsafe { libc::wait(&mut status) };
         assert_eq!((status, rig.key(at)), (0, key));
         advise(at, LEN, libc::MADV_DONTNEED);
@@ -105,9 +109,11 @@ fn a_living_child_does_not_leave_its_parent_watched_by_nobody() {
     alone(|| {
         let (rig, at) = (Rig::open(), map(LEN));
         rig.cached_key(at);
+        // SAFETY: the child only waits to be killed.
         let child = unsafe { libc::fork() };
         assert!(child >= 0);
         if child == 0 {
+            // SAFETY: it takes no pointer.
             unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) };
             loop {
                 thread::park();
@@ -115,7 +121,9 @@ fn a_living_child_does_not_leave_its_parent_watched_by_nobody() {
         }
         drop(rig);
         unmap(at, LEN);
+        // SAFETY: it takes no pointer.
         ok(unsafe { libc::kill(child, libc::SIGKILL) });
+        // SAFETY: a null status is allowed.
         assert_eq!(unsafe { libc::wait(ptr::null_mut()) }, child);
     });
 }

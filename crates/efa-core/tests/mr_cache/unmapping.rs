@@ -17,6 +17,7 @@ fn is_noticed(change: impl Fn(usize)) {
 }
 
 fn remap(from: usize, len: usize, new_len: usize, flags: i32, to: usize) -> usize {
+    // SAFETY: no reference covers the pages, which are the test's own.
     let at = unsafe { libc::mremap(pointer(from), len, new_len, flags, pointer(to)) };
     assert_ne!(at, libc::MAP_FAILED, "{}", std::io::Error::last_os_error());
     at.expose_provenance()
@@ -84,6 +85,7 @@ fn mremap_that_shrinks_and_grows() {
 /// The kernel reports nothing of this one.
 #[test]
 fn shmat_over_it() {
+    // SAFETY: no reference covers the pages, which are the test's own.
     is_noticed(|at| unsafe {
         let id = libc::shmget(libc::IPC_PRIVATE, PAGE, 0o600);
         assert_eq!(libc::shmat(id, pointer(at + PAGE), libc::SHM_REMAP), pointer(at + PAGE));
@@ -97,8 +99,10 @@ fn shmat_over_it() {
 fn brk() {
     alone(|| {
         let (rig, step) = (Rig::open(), (LEN + PAGE) as isize);
+        // SAFETY: no other test runs in this process, and the allocator copes with a break that has moved.
         let at = unsafe { libc::sbrk(step) }.expose_provenance() + PAGE;
         let before = rig.cached_key(at);
+        // SAFETY: it gives back only what was just taken.
         unsafe { [libc::sbrk(-step), libc::sbrk(step)] };
         assert_ne!(rig.cached_key(at), before);
     });
@@ -149,7 +153,9 @@ fn in_the_second_of_two_mappings() {
 #[test]
 fn memory_that_others_can_take_away_is_not_cached() {
     alone(|| {
+        // SAFETY: the name ends with a zero.
         let (rig, fd) = (Rig::open(), unsafe { libc::memfd_create(c"test".as_ptr(), 0) });
+        // SAFETY: it takes no pointer.
         ok(unsafe { libc::ftruncate(fd, LEN as _) });
         let shared_anonymous = libc::MAP_SHARED | libc::MAP_ANONYMOUS;
         for (flags, fd) in [(libc::MAP_SHARED, fd), (libc::MAP_PRIVATE, fd), (shared_anonymous, -1)]
@@ -176,7 +182,9 @@ fn watched_memory_faults_as_before_for_the_program_and_the_kernel() {
     alone(|| {
         let (rig, at) = (Rig::open(), map(LEN));
         let key = rig.cached_key(at);
+        // SAFETY: the page is mapped and writable.
         unsafe { pointer(at).cast::<u8>().write_volatile(1) };
+        // SAFETY: so is this one.
         assert_eq!(unsafe { libc::getrandom(pointer(at + PAGE), 16, 0) }, 16);
         assert_eq!(rig.key(at), key);
     });
