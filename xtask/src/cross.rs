@@ -22,8 +22,8 @@ pub const IN_CI: &[(&str, Step)] = &[
 
 const MSVC: &str = "x86_64-pc-windows-msvc";
 
-/// All but the tool that you are running, and the benchmarks.
-const PORTABLE: &str = "--workspace --exclude xtask --exclude efa-benches";
+/// All but the tool that you are running, the benchmarks and the fuzz targets.
+const PORTABLE: &str = "--workspace --exclude xtask --exclude efa-benches --exclude efa-fuzz";
 
 pub fn run(workspace: &Workspace, filter: &Filter) -> Result<()> {
     let steps = [IN_CI, &[("aarch64 tests", aarch64_tests)]].concat();
