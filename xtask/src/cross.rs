@@ -33,14 +33,13 @@ pub fn run(workspace: &Workspace, filter: &Filter) -> Result<()> {
 /// Cargo for `target`. rustup may be out of reach, and conda-forge has a standard library only for
 /// MSVC, so the others are built from source.
 fn cargo(workspace: &Workspace, target: &str, command: &str) -> Result<Command> {
-    const SOURCE: &str = "lib/rustlib/src/rust/library";
     let mut cargo = workspace.cargo(&format!("{command} --target {target}"));
     if target == MSVC {
         let root =
             packages::rust(workspace, &format!("rust-std-{MSVC}"), &format!("lib/rustlib/{MSVC}"))?;
         cargo.env("CARGO_ENCODED_RUSTFLAGS", format!("--sysroot={}", root.display()));
     } else {
-        let source = packages::rust(workspace, "rust-src", SOURCE)?.join(SOURCE);
+        let source = packages::rust_source(workspace)?;
         cargo.arg("-Zbuild-std").env("__CARGO_TESTS_ONLY_SRC_ROOT", source);
     }
     // Build scripts watch this variable, so all targets have it, in a directory of their own.

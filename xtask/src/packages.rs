@@ -153,3 +153,9 @@ pub fn rust(workspace: &Workspace, package: &str, path: &str) -> Result<PathBuf>
     let exact = format!("{package}={}", rustc("--version")?.split(' ').nth(1).unwrap_or_default());
     Ok(Conda { name: package, packages: &["--no-deps", &exact] }.prefix(workspace)?)
 }
+
+/// The source of the standard library.
+pub fn rust_source(workspace: &Workspace) -> Result<PathBuf> {
+    const SOURCE: &str = "lib/rustlib/src/rust/library";
+    Ok(rust(workspace, "rust-src", SOURCE)?.join(SOURCE))
+}
