@@ -77,7 +77,9 @@ pub fn run(workspace: &Workspace, filter: &Filter) -> Result<()> {
 }
 
 fn tests(build: &Sanitized, (name, _): (&str, &str), report: &mut Report) -> Result<()> {
-    let mut test = build.cargo(&format!("test {CRATES} --tests --no-fail-fast"));
+    // With doctests, whose error codes rustdoc checks only in such a build.
+    let mut test = build.cargo(&format!("test {CRATES} --no-fail-fast"));
+    test.env("RUSTDOCFLAGS", &build.flags);
     println!("{}", report.record(&format!("{name} tests"), || process::run(&mut test, BUILD)));
     Ok(())
 }

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 pub struct Footprint {
     /// Resident memory, with all that it shares: rings, its program and libraries.
     pub kib: usize,
+    /// The most that it has had, without the program and libraries, of which a host has one copy.
     pub peak_kib: usize,
     pub descriptors: usize,
 }
@@ -24,6 +25,7 @@ impl Footprint {
             kib.with_context(|| format!("{path} lacks {name}"))
         };
         let descriptors = fs::read_dir(format!("/proc/{process}/fd"))?.count();
-        Ok(Self { kib: field("VmRSS:")?, peak_kib: field("VmHWM:")?, descriptors })
+        let peak_kib = field("VmHWM:")? - field("RssFile:")?;
+        Ok(Self { kib: field("VmRSS:")?, peak_kib, descriptors })
     }
 }

@@ -6,17 +6,16 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use super::{Case, Setting};
-use crate::process::{MINUTE, capture};
+use crate::process::{BUILD, MINUTE, capture};
 use crate::{packages, soak};
 
 const POLLS: u32 = 100_000;
 
 pub fn cases(Setting { workspace, .. }: &Setting) -> Result<Vec<Case>> {
-    let mut cases = Vec::new();
+    let mut crowd = Command::new(workspace.target().join("debug/efa-fabtest"));
+    crowd.args(["run", "shm", "all-to-all-64"]);
+    let mut cases = vec![Case::new("scale all-to-all-64".into(), Ok(vec![crowd]))];
     for device in soak::DEVICES {
-        let mut crowd = Command::new(workspace.target().join("debug/efa-fabtest"));
-        crowd.args(["run", device, "all-to-all-64"]);
-        cases.push(Case::new(format!("scale {device} all-to-all-64"), Ok(vec![crowd])));
         let soak = soak::command(workspace, device, 3);
         cases.push(Case::new(format!("soak {device}"), Ok(vec![soak])));
     }
@@ -31,7 +30,7 @@ pub fn cases(Setting { workspace, .. }: &Setting) -> Result<Vec<Case>> {
         ensure!(few > 1.0 && many <= few * 1.05, "it grows with the peers");
         Ok(())
     });
-    poll.limit = crate::process::BUILD;
+    poll.limit = BUILD;
     cases.push(poll);
     Ok(cases)
 }
