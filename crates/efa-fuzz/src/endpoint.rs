@@ -56,7 +56,6 @@ pub fn endpoint(bytes: &[u8]) {
 
 fn network(choices: &mut Choices<'_>) -> SimAttr {
     SimAttr {
-        seed: choices.any::<u8>().into(),
         packet_size: PACKET_SIZE,
         tx_depth: choices.one_of(&[64, 2]),
         rx_depth: choices.one_of(&[64, 64, 2]),
@@ -66,6 +65,7 @@ fn network(choices: &mut Choices<'_>) -> SimAttr {
         rdma_read: choices.any(),
         rdma_write: choices.any(),
         max_rdma_size: choices.one_of(&[1 << 30, 700]),
+        ..SimAttr::default()
     }
 }
 
