@@ -103,6 +103,11 @@ impl Backoff {
         self.is_due || self.until.is_some()
     }
 
+    /// Whether it is waiting, and not just for a moment.
+    pub(crate) fn is_long(&self, settings: &Settings) -> bool {
+        self.is_active() && self.last >= settings.max_timeout.min(Duration::from_millis(10))
+    }
+
     /// When the wait ends, if it has not. The first is random, so that senders fall out of step.
     pub(crate) fn end(
         &mut self,

@@ -1,13 +1,15 @@
 //! How requests and operations end.
 
+use std::collections::VecDeque;
+
 use efa_core::{Error, Fault, Flags};
 use efa_device::Reader;
 
 use super::Engine;
-use crate::peer::Control;
+use crate::peer::{Control, PeerId};
 use crate::pool::Id;
 use crate::request::{Owner, Request, Work};
-use crate::txe::Txe;
+use crate::txe::{Op, Txe};
 
 impl Engine {
     #[inline(always)]
@@ -60,9 +62,9 @@ impl Engine {
         };
         if fault == Fault::RNR && !(self.reports_rnr && is_callers) {
             self.unsent.alloc(&mut request.refused, 0, unsent);
-            let peer = self.peers.wake(peer);
-            peer.backoff.note_refusal();
-            return peer.control.push_back(Control::Resend(id));
+            self.peers.wake(peer).backoff.note_refusal();
+            self.peers[peer].control.push_back(Control::Resend(id));
+            return self.report_long_rnr(peer);
         }
         let is_stranger = fault == Fault::UNRESPONSIVE && !self.peers[peer].is_greeted;
         let error =
@@ -71,6 +73,22 @@ impl Engine {
             self.fail_sends(peer, error.clone());
         }
         self.end_request(id, Some(error));
+    }
+
+    /// Where RNR is to be reported, messages do not wait long behind the packets that a peer keeps
+    /// refusing: those are sent again for ever, and there is one for each message that has failed.
+    pub(super) fn report_long_rnr(&mut self, id: PeerId) {
+        let peer = &mut self.peers[id];
+        if !self.reports_rnr || peer.path.is_none() || !peer.backoff.is_long(&self.settings) {
+            return;
+        }
+        let is_new = |txe: &mut Txe| matches!(txe.op, Op::Send(_)) && txe.is_untouched();
+        let sends = std::mem::take(&mut peer.sends).into_iter();
+        let refused: VecDeque<_>;
+        (refused, peer.sends) = sends.partition(|&txe| self.txes.get_mut(txe).is_some_and(is_new));
+        for txe in refused {
+            self.fail_txe(txe, &self.peer_error(id, Fault::RNR, None));
+        }
     }
 
     #[inline(never)]

@@ -115,6 +115,8 @@ impl Engine {
         self.peers.wake(id).sends.push_back(txe);
         if !must_wait {
             self.serve_now(port, id);
+        } else {
+            self.report_long_rnr(id);
         }
         // An inject cannot wait, since its buffer is the caller's again on return.
         if is_inject && self.txes.get_mut(txe).is_some_and(|txe| txe.is_untouched()) {

@@ -108,3 +108,23 @@ fn with_resource_management_off_a_refused_send_fails_and_the_next_arrives() {
     rig.transfer(0, 1, MEDIUM, to(1));
     rig.finish();
 }
+
+/// As in upstream's `fi_efa_rnr_read_cq_error`.
+#[test]
+fn with_resource_management_off_sends_to_a_stalled_peer_all_fail_and_it_then_recovers() {
+    let mut attr = EpAttr::default();
+    attr.reports_rnr = true;
+    let mut rig = Rig::open_as(2, 2, sim_attr(), &settings(), &attr);
+    rig.transfer(0, 1, EAGER, to(1));
+    rig.transfer(1, 0, EAGER, to(0));
+    rig.watch(|_| Verdict::Refuse);
+    for context in 0..20 {
+        rig.send(0, EAGER, to(1), context);
+        assert_eq!(rig.fault(0, context), Fault::RNR);
+    }
+    rig.watch(|_| Verdict::Deliver);
+    rig.net.advance(std::time::Duration::from_secs(2));
+    rig.steps(100);
+    rig.transfer(0, 1, MEDIUM, to(1));
+    rig.finish();
+}
