@@ -23,7 +23,6 @@ use std::path::Path;
 use anyhow::Result;
 
 use self::case::Case;
-use self::emulated::Provider;
 use crate::dist::{self, Dist};
 use crate::filter::Filter;
 use crate::libfabric::Libfabric;
@@ -82,9 +81,9 @@ pub fn run_hosts(workspace: &Workspace, filter: &Filter) -> Result<Report> {
     run_cases(hosts::cases(&Setting::build(workspace)?)?, filter, Report::default())
 }
 
-/// Checks the emulator with the C provider on both sides of libfabric's own tests.
+/// Runs libfabric's own tests on our provider, on the C provider, and between the two.
 pub fn run_upstream(workspace: &Workspace, directory: &Path, filter: &Filter) -> Result<Report> {
-    let cases = upstream::cases(&Setting::build(workspace)?, directory, [Provider::Stock; 2])?;
+    let cases = upstream::cases(&Setting::build(workspace)?, directory)?;
     run_cases(cases, filter, Report::default())
 }
 

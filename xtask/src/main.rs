@@ -56,7 +56,7 @@ enum Task {
         /// Instead, run udp between network namespaces, with loss, duplicates and a partition
         #[arg(long, conflicts_with_all = ["guest", "upstream"])]
         hosts: bool,
-        /// Instead, run libfabric's own fabtests, whose programs are in DIR, on the emulator
+        /// Instead, run libfabric's own fabtests, whose programs are in DIR
         #[arg(long, value_name = "DIR")]
         upstream: Option<PathBuf>,
         /// Instead, run the MPI program on MPICH

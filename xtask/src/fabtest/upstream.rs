@@ -1,15 +1,33 @@
-//! libfabric's own fabtests, from ready-built programs, on the emulated adapter.
+//! libfabric's own fabtests, from ready-built programs.
 
-use std::path::{self, Path};
+use std::path::{self, Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::emulated::Provider;
+use super::emulated::Provider::{self, Ours, Stock};
 use super::{Case, Setting};
 use crate::process::{MINUTE, capture};
 
 const LIST: &str = include_str!("upstream.list");
+
+/// Who runs a case.
+#[derive(Clone, Copy)]
+enum Pairing {
+    /// The providers of the server and the client, each on an emulated adapter.
+    Emulated([Provider; 2]),
+    /// Ours, on what it finds by itself.
+    NoAdapter,
+}
+
+const PAIRINGS: [Pairing; 5] = [
+    Pairing::Emulated([Ours, Ours]),
+    Pairing::Emulated([Ours, Stock]),
+    Pairing::Emulated([Stock, Ours]),
+    Pairing::NoAdapter,
+    // It checks the emulator, and tells a fault of ours from one of a program.
+    Pairing::Emulated([Stock, Stock]),
+];
 
 /// A line of the list.
 struct Entry {
@@ -17,10 +35,21 @@ struct Entry {
     sides: &'static str,
     program: &'static str,
     arguments: Vec<&'static str>,
+    needs_adapter: bool,
 }
 
-/// The list on libfabric 2.6, with these providers for the server and the client.
-pub fn cases(setting: &Setting, directory: &Path, providers: [Provider; 2]) -> Result<Vec<Case>> {
+impl Entry {
+    fn suits(&self, pairing: Pairing) -> bool {
+        match pairing {
+            Pairing::Emulated([Ours, Stock] | [Stock, Ours]) => self.sides == "two",
+            Pairing::Emulated(_) => true,
+            Pairing::NoAdapter => !self.needs_adapter,
+        }
+    }
+}
+
+/// The list on libfabric 2.6, in every pairing.
+pub fn cases(setting: &Setting, directory: &Path) -> Result<Vec<Case>> {
     let directory = path::absolute(directory)?;
     let entries = entries().collect::<Option<Vec<_>>>().context("a line has no program")?;
     for Entry { program, .. } in &entries {
@@ -29,26 +58,38 @@ pub fn cases(setting: &Setting, directory: &Path, providers: [Provider; 2]) -> R
     }
     capture(Command::new("unshare").args([namespaces(), "ip", "link"]), MINUTE)
         .context("each case needs a network namespace, `unshare` and `ip`")?;
-    Ok(entries.iter().map(|entry| case(setting, &directory, providers, entry)).collect())
+    let all = PAIRINGS.iter().flat_map(|&pairing| entries.iter().map(move |it| (pairing, it)));
+    let suited = all.filter(|(pairing, entry)| entry.suits(*pairing));
+    Ok(suited.map(|(pairing, entry)| case(setting, &directory, pairing, entry)).collect())
 }
 
 fn entries() -> impl Iterator<Item = Option<Entry>> {
     LIST.lines().filter(|line| !line.starts_with('#')).map(|line| {
-        let mut words = line.split_whitespace();
-        Some(Entry { sides: words.next()?, program: words.next()?, arguments: words.collect() })
+        let (command, reason) = line.split_once("# needs an adapter:").unwrap_or((line, ""));
+        let mut words = command.split_whitespace();
+        let (sides, program) = (words.next()?, words.next()?);
+        Some(Entry {
+            sides,
+            program,
+            arguments: words.collect(),
+            needs_adapter: !reason.is_empty(),
+        })
     })
 }
 
-fn case(setting: &Setting, directory: &Path, providers: [Provider; 2], entry: &Entry) -> Case {
+fn case(setting: &Setting, directory: &Path, pairing: Pairing, entry: &Entry) -> Case {
     let Setting { workspace, dist, libfabrics: [_, libfabric] } = setting;
+    let (name, tool, providers) = match pairing {
+        Pairing::Emulated(pair) => (pair.map(Provider::name).join("-"), dist.tool(), pair),
+        Pairing::NoAdapter => ("no-adapter".into(), PathBuf::new(), [Ours; 2]),
+    };
     let commands = libfabric.command(Path::new("unshare")).map(|mut run| {
         run.args([namespaces(), "sh"]).arg(workspace.root().join("xtask/src/fabtest/upstream.sh"));
-        run.arg(entry.sides).arg(dist.tool()).args(providers.map(|it| it.assignment(dist)));
+        run.arg(entry.sides).arg(tool).args(providers.map(|it| it.assignment(dist)));
         run.arg(directory.join(entry.program)).args(&entry.arguments).args(["-p", "efa"]);
         vec![run]
     });
-    let pair = providers.map(Provider::name).join("-");
-    let words = [&["upstream", &pair, entry.program], &*entry.arguments].concat();
+    let words = [&["upstream", &name, entry.program], &*entry.arguments].concat();
     Case { limit: 3 * MINUTE, ..Case::new(words.join(" "), commands) }
 }
 
@@ -59,6 +100,10 @@ fn namespaces() -> &'static str {
 
 #[test]
 fn each_line_of_the_list_is_a_case() {
-    let is_case = |it: Entry| ["one", "two"].contains(&it.sides) && it.program.starts_with("fi_");
+    let is_case = |it: Entry| {
+        ["one", "two"].contains(&it.sides)
+            && it.program.starts_with("fi_")
+            && !it.arguments.contains(&"#")
+    };
     assert!(entries().count() > 0 && entries().all(|entry| entry.is_some_and(is_case)));
 }
