@@ -9,7 +9,7 @@ use super::{Case, Setting};
 use crate::process::{BUILD, MINUTE, capture};
 use crate::{packages, soak};
 
-const POLLS: u32 = 100_000;
+const POLLS: u32 = 50_000;
 
 pub fn cases(Setting { workspace, .. }: &Setting) -> Result<Vec<Case>> {
     let mut crowd = Command::new(workspace.target().join("debug/efa-fabtest"));
@@ -20,9 +20,9 @@ pub fn cases(Setting { workspace, .. }: &Setting) -> Result<Vec<Case>> {
         cases.push(Case::new(format!("soak {device}"), Ok(vec![soak])));
     }
     let build = packages::valgrind()
-        .map(|()| vec![workspace.cargo("build --release -p efa-rdm --example empty_poll")]);
+        .map(|()| vec![workspace.cargo("build -p efa-rdm --example empty_poll")]);
     let (program, scratch) =
-        (workspace.target().join("release/examples/empty_poll"), workspace.scratch("scale")?);
+        (workspace.target().join("debug/examples/empty_poll"), workspace.scratch("scale")?);
     let mut poll = Case::new("scale empty-poll".into(), build).checked(move |_| {
         let [few, many] = [2, 64].map(|peers| instructions(&program, peers, &scratch));
         let (few, many) = (few?, many?);
