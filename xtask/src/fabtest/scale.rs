@@ -40,7 +40,7 @@ fn instructions(program: &Path, peers: u32, scratch: &Path) -> Result<f64> {
     let mut count = Command::new("valgrind");
     count.args([
         "--tool=callgrind",
-        "--toggle-collect=*poll_in_vain*",
+        "--toggle-collect=*::poll_in_vain",
         "--callgrind-out-file=profile",
     ]);
     count.arg(program).args([peers, POLLS].map(|number| number.to_string()));
