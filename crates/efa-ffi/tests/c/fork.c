@@ -134,6 +134,12 @@ static void opens_its_own(void)
 	close_all();
 }
 
+/* A child has none of its parent's threads, so to AddressSanitizer what they own looks leaked. */
+const char *__lsan_default_suppressions(void)
+{
+	return "leak:Keeper>::construct";
+}
+
 int main(void)
 {
 	void (*const children[])(void) = { just_exits, execs, scribbles, closes, opens_its_own };

@@ -10,7 +10,10 @@ static void cause_events(void)
 	setenv("FI_EFA_USE_SM2", "1", 1);
 	rig_close(rig_open(FI_THREAD_SAFE));
 	setenv("FI_EFA_RX_SIZE", "many", 1);
-	fi_getinfo(API, NULL, NULL, 0, hints_for(FI_MSG), &info);
+	struct fi_info *hints = hints_for(FI_MSG);
+	if (!fi_getinfo(API, NULL, NULL, 0, hints, &info))
+		fi_freeinfo(info);
+	fi_freeinfo(hints);
 }
 
 int main(void)
