@@ -181,6 +181,12 @@ impl Av {
     }
 }
 
+impl PartialEq for Av {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
 impl Table {
     fn lookup(&self, peer: FiAddr) -> Result<(Addr, u64), Error> {
         let addr = usize::try_from(peer.0).ok().and_then(|index| *self.addrs.get(index)?);

@@ -128,6 +128,11 @@ impl SharedBuf {
         Some(Self { whole: Arc::clone(&self.whole), range })
     }
 
+    /// See [`Buf::register`].
+    pub fn register(&self, domain: &Domain) -> Result<(), Error> {
+        self.whole.register(domain)
+    }
+
     /// The whole buffer that was shared, if no other clone or slice of it is left.
     pub fn unshare(self) -> Result<Buf, Self> {
         Arc::try_unwrap(self.whole).map_err(|whole| Self { whole, range: self.range })

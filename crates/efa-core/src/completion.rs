@@ -122,6 +122,11 @@ impl Completion {
         Self { context, flags, len, tag, data, source: entry.source.known(), result, payload }
     }
 
+    /// That of an operation which was never started, for those who report all outcomes alike.
+    pub fn refused(payload: Payload, error: Error) -> Self {
+        Self::new(CqEntry::new(0, Flags::empty()).failed(error), payload, 0)
+    }
+
     /// Whether the operation was a receive.
     #[inline]
     pub fn is_recv(&self) -> bool {

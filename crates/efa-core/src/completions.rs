@@ -1,11 +1,14 @@
 //! Where an endpoint keeps its completions until they are read.
 
+mod immediates;
 mod queue;
 mod sleepers;
 mod tally;
 
 use std::ops::ControlFlow;
 
+pub use self::immediates::Expectation;
+use self::immediates::Immediates;
 use self::queue::Queue;
 use self::sleepers::Sleeper;
 use self::tally::Tally;
@@ -25,6 +28,7 @@ pub struct Completions {
     counted: Flags,
     cntrs: Vec<(Flags, Cntr)>,
     tally: Option<Box<Tally>>,
+    immediates: Option<Box<Immediates>>,
     /// With the context that its events name this endpoint by.
     eq: Option<(Eq, usize)>,
     sleepers: Vec<Sleeper>,
@@ -123,8 +127,9 @@ impl Completions {
         self.reads_since_progress == 0
     }
 
+    /// How many of a side wait to be read.
     #[inline(always)]
-    fn ready(&self, side: Side) -> usize {
+    pub fn ready(&self, side: Side) -> usize {
         let count = |queue: &Queue, is_asked| if is_asked { queue.len() } else { 0 };
         count(&self.tx, side.has_tx()) + count(&self.rx, side.has_rx())
     }

@@ -53,8 +53,8 @@ impl<S: CqSource> Cq<S> {
     pub fn bind(&mut self, mut endpoint: S, side: Side) -> Binding {
         if let Some(waiter) = &self.waiter {
             endpoint.wait_handles(|handle| {
-                if let Err(error) = waiter.set().watch(handle) {
-                    tracing::warn!("waits will spin: cannot watch an endpoint: {error}");
+                if let Err(error) = waiter.watch(handle) {
+                    tracing::warn!("waits will spin: {error}");
                     self.is_blind = true;
                 }
             });
@@ -76,7 +76,7 @@ impl<S: CqSource> Cq<S> {
             endpoint.wait_handles(|handle| waiter.set().unwatch(handle));
             // Its other side may still be bound.
             for (_, _, other) in &mut self.bound {
-                other.wait_handles(|handle| self.is_blind |= waiter.set().watch(handle).is_err());
+                other.wait_handles(|handle| self.is_blind |= waiter.watch(handle).is_err());
             }
             waiter.wake();
         }

@@ -54,7 +54,7 @@ pub use av::{Av, FiAddr};
 pub use buf::{Buf, SharedBuf};
 pub use cntr::Cntr;
 pub use completion::{Completion, CqEntry, Flags, Side};
-pub use completions::Completions;
+pub use completions::{Completions, Expectation};
 pub use cq::{Binding, Cq};
 pub use cq_format::{ContextFormat, DataFormat, MsgFormat, TaggedFormat};
 pub use cq_source::CqSource;

@@ -1,9 +1,12 @@
 //! What makes a raw endpoint safe: it keeps each operation's buffers until the operation is over.
 
+use std::ops::ControlFlow;
+
 use slab::Slab;
 
 use crate::{
-    Buf, Completion, CqEntry, Domain, Error, Flags, Iov, IovList, Payload, Refused, Source,
+    Buf, Completion, CqEntry, CqSource, Desc, Domain, Error, Flags, Iov, IovList, Payload, Refused,
+    Side, Source,
 };
 
 /// The buffers of a safe endpoint's outstanding operations.
@@ -48,8 +51,43 @@ impl Loans {
                 }
             }
         };
+        self.keep(buf, context, |key| post(iovs, key))
+    }
+
+    /// The same for an operation on several domains. `post` gets the one range of `buf` as each of
+    /// them knows it, after it has been registered with those that did not.
+    ///
+    /// # Safety
+    /// As for [`lend`](Self::lend).
+    pub unsafe fn lend_to_all<B: Source>(
+        &mut self,
+        domains: &[Domain],
+        buf: B,
+        context: u64,
+        post: impl FnOnce(&[Iov], usize) -> Result<(), Error>,
+    ) -> Result<(), Refused<B>> {
+        // SAFETY: as for `lend`.
+        let iov = |domain| unsafe {
+            match buf.ranges() {
+                ([only], []) => only.register(domain).map(|()| only.iov(domain)),
+                ([], [only]) => only.register(domain).map(|()| only.iov(domain)),
+                ([], []) => Ok(Iov::new(std::ptr::dangling(), 0, Desc::NONE)),
+                _ => Err(Error::invalid("this operation takes one buffer")),
+            }
+        };
+        let iovs: Result<IovList, _> = domains.iter().map(iov).collect();
+        self.keep(buf, context, |key| post(&iovs?, key))
+    }
+
+    #[inline(always)]
+    fn keep<B: Source>(
+        &mut self,
+        buf: B,
+        context: u64,
+        post: impl FnOnce(usize) -> Result<(), Error>,
+    ) -> Result<(), Refused<B>> {
         // Raw context 0 is that of operations with no buffer.
-        match post(iovs, self.0.vacant_key() + 1) {
+        match post(self.0.vacant_key() + 1) {
             Ok(()) => self.0.insert(Loan { payload: buf.into(), context, is_multi: false }),
             Err(error) => return Err(Refused { buf, error }),
         };
@@ -88,6 +126,20 @@ impl Loans {
         }
     }
 
+    /// [`CqSource::drain`] for the safe endpoint around `raw`.
+    #[inline(always)]
+    pub fn drain(
+        &mut self,
+        raw: &mut impl CqSource<Completion = CqEntry>,
+        side: Side,
+        max: usize,
+        mut take: impl FnMut(Completion) -> ControlFlow<()>,
+    ) {
+        raw.drain(side, max, |entry| {
+            self.settle(entry).map_or(ControlFlow::Continue(()), &mut take)
+        });
+    }
+
     /// Joins a raw completion with its buffers. `None`, and they are dropped, for a
     /// [quiet](Completion::QUIET) success.
     #[inline(always)]
@@ -117,6 +169,16 @@ impl Loans {
             self.0.remove(key);
         }
         Completion::new(entry, message, context)
+    }
+
+    /// Whether it has none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// What the operation with this raw context was given.
+    pub fn context(&self, key: usize) -> Option<u64> {
+        self.0.get(key.wrapping_sub(1)).map(|loan| loan.context)
     }
 
     /// The raw contexts of the outstanding operations that were given `context`.

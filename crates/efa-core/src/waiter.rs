@@ -62,6 +62,11 @@ impl Waiter {
         self.0.set.wait_handle()
     }
 
+    /// Ends sleeps when `handle` is ready, which a [`Cq`](crate::Cq) arranges for its endpoints.
+    pub fn watch(&self, handle: WaitHandle<'_>) -> Result<(), Error> {
+        Ok(self.0.set.watch(handle).map_err(efa_device::Error::os("watch an endpoint"))?)
+    }
+
     /// Makes the threads that wait look again. First change what they look at.
     #[inline]
     pub fn wake(&self) {

@@ -10,31 +10,46 @@ use crate::{Buf, Domain, Error, MemoryKind, Mr, Refused, RmaIov};
 /// A buffer that peers may read or write at any moment, and which is therefore no slice.
 #[derive(Debug)]
 pub struct Window {
-    // Declared first, so that the key is revoked before the memory can be freed.
-    mr: Mr,
+    /// One for each domain. Declared first, so that the keys are revoked before the memory is freed.
+    mrs: Vec<Mr>,
     buf: Buf,
 }
 
 impl Window {
     /// Gives `buf` a key with which peers of `domain` have `access` to it, and to nothing else.
     pub fn open(domain: &Domain, buf: Buf, access: Access) -> Result<Self, Refused<Buf>> {
-        let access = access | Access::LOCAL_WRITE;
-        // SAFETY: the window keeps `buf`, and makes no reference to its bytes, while `mr` is open.
-        match unsafe { Mr::open(domain, buf.start(), buf.size(), MemoryKind::Host, access) } {
-            Ok(mr) => Ok(Self { mr, buf }),
+        Self::open_with(slice::from_ref(domain), buf, access)
+    }
+
+    /// The same for several domains, in each of which it has another key.
+    pub fn open_with(domains: &[Domain], buf: Buf, access: Access) -> Result<Self, Refused<Buf>> {
+        let (at, len, access) = (buf.start(), buf.size(), access | Access::LOCAL_WRITE);
+        // SAFETY: the window keeps `buf`, and makes no reference to its bytes, while `mrs` are open.
+        let open = |domain| unsafe { Mr::open(domain, at, len, MemoryKind::Host, access) };
+        match domains.iter().map(open).collect::<Result<Vec<_>, _>>() {
+            Ok(mrs) if mrs.is_empty() => {
+                Err(Refused { buf, error: Error::invalid("a window needs a domain") })
+            }
+            Ok(mrs) => Ok(Self { mrs, buf }),
             Err(error) => Err(Refused { buf, error }),
         }
     }
 
-    /// Revokes the key, waits for accesses in progress, and gives the buffer back.
+    /// Revokes the keys, waits for accesses in progress, and gives the buffer back.
     pub fn close(self) -> Buf {
-        self.mr.close();
+        drop(self.mrs);
         self.buf
     }
 
-    /// What peers name it by.
+    /// What peers of its first domain name it by.
     pub fn iov(&self) -> RmaIov {
-        RmaIov { addr: self.buf.start().addr() as u64, len: self.size() as u64, key: self.mr.key() }
+        let (addr, len) = (self.buf.start().addr() as u64, self.size() as u64);
+        RmaIov { addr, len, key: self.mrs[0].key() }
+    }
+
+    /// Its key in each domain.
+    pub fn keys(&self) -> impl Iterator<Item = u64> {
+        self.mrs.iter().map(Mr::key)
     }
 
     /// How many bytes it has.

@@ -70,6 +70,15 @@ impl PciAddr {
     }
 }
 
+impl std::str::FromStr for PciAddr {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Self::parse(text.trim())
+            .ok_or_else(|| format!("{text:?} is not a PCI address, which looks like 0000:10:1c.0"))
+    }
+}
+
 impl fmt::Display for PciAddr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { domain, bus, device, function } = self;

@@ -147,6 +147,10 @@ impl Qp for AnyQp {
         dispatch!(self, qp => qp.wait_handle())
     }
 
+    fn retransmissions(&self) -> u64 {
+        dispatch!(self, qp => qp.retransmissions())
+    }
+
     fn now(&self) -> Duration {
         dispatch!(self, qp => qp.now())
     }

@@ -14,6 +14,9 @@ mod message;
 mod owner;
 #[cfg(not(target_os = "linux"))]
 mod plain;
+#[cfg(feature = "tokio")]
+#[allow(unsafe_code)]
+mod readiness;
 #[allow(unsafe_code)]
 mod shared;
 #[cfg(test)]
@@ -40,6 +43,8 @@ pub use host::{now, pci_adapters, random, sysfs_root};
 pub(crate) use linux::fork::on_fork;
 pub use message::Message;
 pub use owner::Owner;
+#[cfg(feature = "tokio")]
+pub use readiness::Readiness;
 pub use shared::{Shareable, Shared};
 pub(crate) use system::wait_datagram;
 pub use system::{

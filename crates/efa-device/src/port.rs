@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use crate::shm::ShmQp;
 use crate::{
-    Addr, AnyQp, Caps, Device, Error, Fault, Outgoing, Qp, QpAttr, Refusal, Remote, Route, Sge,
-    Sink, Writer, os,
+    Addr, AnyQp, Backend, Caps, Device, Error, Fault, Outgoing, Qp, QpAttr, Refusal, Remote, Route,
+    Sge, Sink, Writer, os,
 };
 
 /// A device's queue pair, with a shared-memory one beside it for peers on the same host.
@@ -68,6 +68,16 @@ impl Port {
             (_, Some(net)) => net.caps(),
             _ => &self.device.attr().caps,
         }
+    }
+
+    /// The kind of device behind `route`.
+    pub fn backend(&self, route: &Route) -> Backend {
+        if route.is_shm { Backend::Shm } else { self.device.attr().backend }
+    }
+
+    /// See [`Qp::retransmissions`].
+    pub fn retransmissions(&self) -> u64 {
+        self.net.as_ref().map_or(0, Qp::retransmissions)
     }
 
     /// See [`Qp::route_alloc`]. A local peer that does not listen on shared memory, such as the C

@@ -102,6 +102,11 @@ pub trait Qp: Send {
     /// What to sleep on after [`arm`](Self::arm), if the device can wake a sleeper.
     fn wait_handle(&self) -> Option<WaitHandle<'_>>;
 
+    /// How many datagrams it has sent again because they were lost. An adapter does not say.
+    fn retransmissions(&self) -> u64 {
+        0
+    }
+
     /// The device's clock, from an arbitrary start. The simulator's is virtual.
     fn now(&self) -> Duration;
 }

@@ -19,6 +19,7 @@
 //! | `failure` | peers that fail |
 //! | `watch` | probing silent peers, and forgetting gone ones |
 //! | `backlog` | the limits on what peers make an endpoint hold |
+//! | `inspect` | describing what is unfinished, and peers |
 
 mod abort;
 mod answer;
@@ -29,6 +30,7 @@ mod control;
 mod deliver;
 mod failure;
 mod greet;
+mod inspect;
 mod outcome;
 mod read;
 mod recv;
@@ -47,7 +49,6 @@ use efa_device::Port;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
-use crate::EpAttr;
 use crate::matcher::Matcher;
 use crate::multi_recv::MultiRecv;
 use crate::peer::PeerId;
@@ -60,6 +61,7 @@ use crate::request::Request;
 use crate::rxe::Rxe;
 use crate::txe::Txe;
 use crate::wire::Features;
+use crate::{EpAttr, Traffic};
 
 /// The protocol state of one endpoint.
 #[derive(Debug)]
@@ -103,6 +105,7 @@ pub(crate) struct Engine {
     reports_rnr: bool,
     rng: fastrand::Rng,
     bad_packets: u64,
+    pub(crate) traffic: Traffic,
 }
 
 /// What an endpoint holds at one moment. All but `peers` and `bad_packets` are 0 when it has nothing to do.
@@ -121,6 +124,8 @@ pub struct Usage {
     pub posted: usize,
     /// Messages that no receive has matched.
     pub unexpected: usize,
+    /// Messages that are held because they have overtaken an earlier one.
+    pub reordered: usize,
     /// The bytes that count against [`Settings::backlog_soft_limit`].
     pub backlog: usize,
     /// The peers that it has state for.
@@ -167,6 +172,7 @@ impl Engine {
             settings,
             rng: fastrand::Rng::with_seed(addr.connid.into()),
             bad_packets: 0,
+            traffic: Traffic::default(),
         }
     }
 
@@ -210,7 +216,8 @@ impl Engine {
             pkes: self.pkes.len() + self.unsent.len(),
             requests: self.requests.len(),
             posted: self.posted(),
-            unexpected: self.matchers.iter().map(Matcher::unexpected).sum(),
+            unexpected: self.unexpected(),
+            reordered: self.early.len(),
             backlog: self.backlog(),
             peers: self.peers.len(),
             bad_packets: self.bad_packets,
@@ -225,6 +232,17 @@ impl Engine {
     #[inline(always)]
     fn posted(&self) -> usize {
         self.matchers[0].posted() + self.matchers[1].posted()
+    }
+
+    fn unexpected(&self) -> usize {
+        self.matchers[0].unexpected() + self.matchers[1].unexpected()
+    }
+
+    /// Counts a call that finds a queue full.
+    #[cold]
+    fn again(&mut self) -> efa_core::Error {
+        self.traffic.refused_calls += 1;
+        efa_core::Error::Again
     }
 
     #[inline(always)]

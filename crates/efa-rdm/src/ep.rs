@@ -1,16 +1,17 @@
 //! The safe endpoint.
 
+mod immediates;
 mod rma;
 
 use std::ops::ControlFlow;
 use std::time::Duration;
 
 use efa_core::{
-    Addr, Av, Bell, Buf, Cntr, Completion, CqSource, Desc, Destination, Domain, Eq, Error, Flags,
-    Iov, Loans, Match, Msg, Refused, Side, Source, WaitHandle,
+    Addr, Av, Bell, Buf, Cntr, Completion, CqSource, Desc, Destination, Domain, Eq, Error, FiAddr,
+    Flags, Iov, Loans, Match, Msg, Refused, Side, Source, WaitHandle,
 };
 
-use crate::{Claim, Envelope, EpAttr, RawEp, Usage};
+use crate::{Claim, Endpoint, Envelope, EpAttr, Outstanding, RawEp, Usage};
 
 /// A reliable datagram endpoint: messages to and from any number of peers, each peer's in order,
 /// and reads, writes and atomics on their [`Window`](crate::Window)s.
@@ -57,6 +58,11 @@ impl Ep {
     /// What it holds now.
     pub fn usage(&self) -> Usage {
         self.raw.usage()
+    }
+
+    /// Whether every operation's completion has been read.
+    pub fn is_idle(&self) -> bool {
+        self.loans.is_empty()
     }
 
     /// Sends `buf` as one message.
@@ -156,8 +162,8 @@ impl Ep {
         self.raw.discard(claim)
     }
 
-    /// Fails a receive with this context with [`Error::Canceled`]. `false` if there is none that
-    /// no message has matched.
+    /// Fails a receive or an expectation with this context with [`Error::Canceled`]. `false` if
+    /// there is none that is still unmatched.
     pub fn cancel(&mut self, context: u64) -> bool {
         self.loans.find(context).any(|key| self.raw.cancel(key))
     }
@@ -181,19 +187,38 @@ impl Ep {
     }
 }
 
+impl Endpoint for Ep {
+    fn as_raw(&self) -> &RawEp {
+        &self.raw
+    }
+
+    fn outstanding(&self) -> Vec<Outstanding> {
+        let mut all = self.raw.outstanding();
+        for one in &mut all {
+            one.context = one.context.and_then(|key| self.loans.context(key as usize));
+        }
+        all
+    }
+
+    fn greet(&mut self, peer: FiAddr) -> Result<(), Error> {
+        self.raw.greet(peer)
+    }
+
+    fn drive_until<T>(
+        &mut self,
+        timeout: Duration,
+        look: impl FnMut(&RawEp) -> Option<T>,
+    ) -> Result<T, Error> {
+        self.raw.drive_until(timeout, look)
+    }
+}
+
 impl CqSource for Ep {
     type Completion = Completion;
 
     #[inline]
-    fn drain(
-        &mut self,
-        side: Side,
-        max: usize,
-        mut take: impl FnMut(Completion) -> ControlFlow<()>,
-    ) {
-        self.raw.drain(side, max, |entry| {
-            self.loans.settle(entry).map_or(ControlFlow::Continue(()), &mut take)
-        });
+    fn drain(&mut self, side: Side, max: usize, take: impl FnMut(Completion) -> ControlFlow<()>) {
+        self.loans.drain(&mut self.raw, side, max, take);
     }
 
     fn arm(&mut self, side: Side, bell: &Bell) -> Duration {

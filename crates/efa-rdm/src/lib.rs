@@ -8,6 +8,7 @@
 mod misuse {}
 
 mod cut;
+mod endpoint;
 mod engine;
 #[allow(unsafe_code)]
 mod ep;
@@ -18,6 +19,7 @@ mod limits;
 mod matcher;
 mod msg;
 mod multi_recv;
+mod outstanding;
 mod peer;
 mod peer_table;
 mod pke_pool;
@@ -27,13 +29,17 @@ mod rdma;
 mod recv;
 mod request;
 mod rxe;
+mod traffic;
 mod txe;
 #[forbid(unsafe_code)]
 pub mod wire;
 
 pub use efa_core::*;
+pub use endpoint::Endpoint;
 pub use engine::Usage;
 pub use ep::Ep;
 pub use limits::{MIN_MULTI_RECV, atomic_size, inject_size};
 pub use msg::{Claim, Envelope};
+pub use outstanding::{Awaited, Outstanding, PeerInfo, PeerState};
 pub use raw_ep::{AtomicIovs, EpAttr, Peek, RawEp};
+pub use traffic::{Subprotocol, Traffic, Volume, Volumes};

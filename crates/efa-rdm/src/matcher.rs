@@ -182,9 +182,13 @@ impl<R, M: Copy> Matcher<R, M> {
         entries.into_iter().map(|entry| self.remove_unexpected(entry)).collect()
     }
 
-    /// The source of each posted receive, which is 0 for one that names none.
-    pub(crate) fn posted_sources(&self) -> impl Iterator<Item = u32> {
-        self.posted.iter().map(|(entry, _)| self.posted_chains.key(entry).1 as u32)
+    /// Each posted receive. The ignored bits of its tag read as zeros.
+    pub(crate) fn posted_patterns(&self) -> impl Iterator<Item = (Pattern, &R)> {
+        self.posted.iter().map(|(entry, (_, recv))| {
+            let Key(tag, rest) = self.posted_chains.key(entry);
+            let Shape { ignore, directed } = self.shapes[(rest >> 32) as usize].0;
+            (Pattern { tag, ignore, source: directed.then_some(rest as u32) }, recv)
+        })
     }
 
     fn remove_unexpected(&mut self, entry: usize) -> M {

@@ -1,5 +1,7 @@
 //! The endpoint with libfabric's contract for buffers.
 
+mod immediates;
+mod inspect;
 mod peek;
 
 use std::ops::ControlFlow;
@@ -47,6 +49,11 @@ pub struct EpAttr {
 }
 
 impl EpAttr {
+    /// The default, but with [`may_sleep`](Self::may_sleep).
+    pub fn sleeping() -> Self {
+        Self { may_sleep: true, ..Self::default() }
+    }
+
     pub(crate) fn is_unsolicited(&self, settings: &Settings) -> bool {
         self.unsolicited_write_recv.unwrap_or(settings.qp_attr().unsolicited_write_recv)
     }
@@ -81,6 +88,7 @@ pub struct RawEp {
     engine: Engine,
     /// By the context of the peek that made them.
     claims: FxHashMap<usize, Claim>,
+    may_sleep: bool,
 }
 
 impl RawEp {
@@ -101,7 +109,7 @@ impl RawEp {
         }
         let mut engine = Engine::construct(av, port.addr(), attr);
         engine.completions.start_tally();
-        Ok(Self { port, engine, claims: FxHashMap::default() })
+        Ok(Self { port, engine, claims: FxHashMap::default(), may_sleep: attr.may_sleep })
     }
 
     /// Closes it, as dropping does. Outstanding operations end without completions.
@@ -217,12 +225,20 @@ impl RawEp {
         self.engine.recv(&mut self.port, iovs, wanted, context, flags)
     }
 
-    /// Fails the receive with this context with [`Error::Canceled`]. `false` if there is none, or
-    /// a message has already matched it.
+    /// Fails the receive or the expectation with this context with [`Error::Canceled`]. `false` if
+    /// there is none, or a message has already matched it.
     pub fn cancel(&mut self, context: usize) -> bool {
-        let is_found = self.engine.cancel(context);
+        let is_found =
+            self.engine.cancel(context) || self.engine.completions.cancel_expectation(context);
         self.engine.tend_sleepers(&mut self.port);
         is_found
+    }
+
+    /// Starts the operations that were posted with [`Flags::MORE`].
+    #[inline]
+    pub fn flush(&mut self) {
+        self.port.flush();
+        self.engine.tend_sleepers(&mut self.port);
     }
 
     /// Handles what has arrived and sends what is ready. Reading completions does this too.

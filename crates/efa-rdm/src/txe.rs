@@ -3,6 +3,7 @@
 use efa_core::{Atomic, Completions, CqEntry, Error, Flags, Iov, IovList, Iovs, Msg, Pinned};
 use smallvec::SmallVec;
 
+use crate::Subprotocol;
 use crate::fetch::Offer;
 use crate::inflow::Inflow;
 use crate::lane::Piece;
@@ -20,8 +21,8 @@ const CREDIT_REQUEST: u32 = 32;
 /// What an operation's completion needs.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Report {
-    context: usize,
-    flags: Flags,
+    pub(crate) context: usize,
+    pub(crate) flags: Flags,
 }
 
 impl Report {
@@ -209,6 +210,25 @@ impl Txe {
         self.sent += len;
         self.requests += u32::from(is_pending);
         self.stage = if self.sent == self.len { Stage::Sent } else { next };
+    }
+
+    /// How it goes and how long it is, right after its first packet or request.
+    pub(crate) fn volume(&self, is_rdma: bool) -> (Subprotocol, usize) {
+        let how = match (&self.op, self.stage) {
+            (Op::Send(_), _) if self.offer.is_some() => Subprotocol::LongRead,
+            (Op::Send(_), Stage::AwaitingCts) => Subprotocol::LongCts,
+            (Op::Send(_), Stage::Partial) => Subprotocol::Medium,
+            (Op::Send(_), _) => Subprotocol::Eager,
+            (Op::Write(_), _) if is_rdma => Subprotocol::RdmaWrite,
+            (Op::Write(_), _) => Subprotocol::EmulatedWrite,
+            (Op::Read(..), _) if is_rdma => Subprotocol::RdmaRead,
+            (Op::Read(..) | Op::Response(_), _) => Subprotocol::EmulatedRead,
+            (Op::Atomic { request, .. }, _) => {
+                let len = request.as_ref().and_then(|(target, _)| target.size());
+                return (Subprotocol::Atomic, len.unwrap_or(self.len));
+            }
+        };
+        (how, self.len)
     }
 
     pub(crate) fn is_response(&self) -> bool {

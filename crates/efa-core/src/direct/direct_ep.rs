@@ -144,15 +144,8 @@ impl CqSource for DirectEp {
     type Completion = Completion;
 
     #[inline]
-    fn drain(
-        &mut self,
-        side: Side,
-        max: usize,
-        mut take: impl FnMut(Completion) -> ControlFlow<()>,
-    ) {
-        self.raw.drain(side, max, |entry| {
-            self.loans.settle(entry).map_or(ControlFlow::Continue(()), &mut take)
-        });
+    fn drain(&mut self, side: Side, max: usize, take: impl FnMut(Completion) -> ControlFlow<()>) {
+        self.loans.drain(&mut self.raw, side, max, take);
     }
 
     fn arm(&mut self, side: Side, bell: &Bell) -> Duration {

@@ -40,6 +40,7 @@ pub(super) struct Common {
     pub(super) lulls: u64,
     /// When data last came or went.
     pub(super) used_at: Nanos,
+    pub(super) retransmissions: u64,
 }
 
 impl Common {

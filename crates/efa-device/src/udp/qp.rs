@@ -168,6 +168,10 @@ impl Qp for UdpQp {
         self.bell.as_ref().map(Bell::wait_handle)
     }
 
+    fn retransmissions(&self) -> u64 {
+        self.keeper.lock().map_or(0, |state| state.driver.transport.retransmissions())
+    }
+
     fn now(&self) -> Duration {
         os::now()
     }

@@ -65,6 +65,7 @@ impl Transport {
             held: 0,
             outstanding: 0,
             lulls: 0,
+            retransmissions: 0,
             used_at: 0,
         };
         Self {
@@ -90,6 +91,10 @@ impl Transport {
         self.strangers -= usize::from(!std::mem::replace(&mut self.peers[index].is_routed, true));
         self.peers[index].routes += 1;
         index
+    }
+
+    pub(super) fn retransmissions(&self) -> u64 {
+        self.common.retransmissions
     }
 
     /// Undoes one [`route`](Self::route). A peer that lives stays, since it does not know.

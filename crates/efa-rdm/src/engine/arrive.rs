@@ -4,6 +4,7 @@ use efa_core::{Addr, Fault, Flags, Iovs};
 use efa_device::{Origin, Reader, Sink};
 
 use super::Engine;
+use crate::Subprotocol;
 use crate::matcher::Label;
 use crate::msg::Envelope;
 use crate::peer::{Control, PeerId};
@@ -38,7 +39,7 @@ impl Sink for Engine {
             .peers
             .recall(&from, None)
             .or_else(|| self.peers.identify(&from, &Sender::default()));
-        self.note_written(peer, len, Some(immediate.into()));
+        self.note_written(Subprotocol::RdmaWrite, peer, len, Some(immediate.into()));
     }
 
     fn gone(&mut self, peer: &Addr) {
@@ -64,6 +65,7 @@ impl Engine {
         let label = Label { tag: tag.unwrap_or(0), source: id.0 };
         let recv = self.matchers[usize::from(tag.is_some())].take_posted_if(label, Recv::single)?;
         peer.next_recv_id = msg_id.wrapping_add(1);
+        self.traffic.received.note(Subprotocol::Eager, packet.len());
         recv.iovs.copy_in(0, packet);
         let source = self.peers.fi_addr(id).known();
         recv.complete(
@@ -80,7 +82,7 @@ impl Engine {
         let (PlainWrite { target, cq_data }, connid) = PlainWrite::parse(&mut packet)?;
         let id = self.peers.recall(from, connid).filter(|&id| !self.peers[id].is_banned)?;
         self.store(&[target], packet).ok()?;
-        self.note_written(Some(id), packet.len(), cq_data);
+        self.note_written(Subprotocol::EmulatedWrite, Some(id), packet.len(), cq_data);
         Some(())
     }
 
@@ -201,6 +203,7 @@ impl Engine {
                 Default::default()
             });
             self.pkes.alloc(packets, 0, packet);
+            self.traffic.most_reordered = self.traffic.most_reordered.max(self.early.len());
             return Ok(());
         }
         self.dispatch(id, body, payload)?;

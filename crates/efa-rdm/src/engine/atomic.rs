@@ -5,12 +5,12 @@ use efa_device::{Origin, Port, Reader, Writer};
 
 use super::rma::remote;
 use super::{Engine, check_count};
-use crate::AtomicIovs;
 use crate::lane::Lane;
 use crate::peer::Control;
 use crate::request::Owner;
 use crate::txe::{Bytes, Op, Report, Stage, Txe};
 use crate::wire::{AtomicKind, PlainAtomic};
+use crate::{AtomicIovs, Subprotocol};
 
 impl Engine {
     pub(crate) fn atomic(
@@ -74,6 +74,7 @@ impl Engine {
         lane.post(header, [&[operand][..], compares], owner, &mut self.requests).ok()?;
         let is_pending = lane.is_pending;
         peer.next_send_id = msg_id.wrapping_add(1);
+        self.traffic.sent.note(Subprotocol::Atomic, size);
         if awaits_answer {
             let op = Op::Atomic { atomic, fetches: results.is_some(), request: None };
             let new = Txe::construct(id, results.unwrap_or_default(), op, msg, report);
@@ -155,6 +156,7 @@ impl Engine {
             Some(&mut to),
         )?;
         self.peers[id].next_recv_id = msg_id.wrapping_add(1);
+        self.traffic.received.note(Subprotocol::Atomic, size);
         if let Some(recv_id) = recv_id {
             let peer = self.peers.wake(id);
             peer.owed += size;

@@ -115,6 +115,7 @@ impl Engine {
             }
             Work::Read => Err(Refusal::Failed(Fault::RNR)),
         }?;
+        self.traffic.retransmissions += 1;
         self.unsent.release(std::mem::take(&mut request.refused), |_, _| {});
         Ok(())
     }

@@ -5,6 +5,7 @@ use efa_device::Reader;
 
 use super::Engine;
 use super::arrive::{Bad, segment};
+use crate::Subprotocol;
 use crate::fetch::Step;
 use crate::matcher::Label;
 use crate::peer::{Control, PeerId};
@@ -79,6 +80,14 @@ impl Engine {
             Some(recv) => rxe.dest = Dest::Recv(recv),
             None => self.matcher(rtm.tag).add_unexpected(label, id),
         }
+        let how = match rtm.transfer {
+            Transfer::Eager { .. } => Subprotocol::Eager,
+            Transfer::Medium { .. } => Subprotocol::Medium,
+            Transfer::LongCts { .. } => Subprotocol::LongCts,
+            Transfer::LongRead { .. } => Subprotocol::LongRead,
+        };
+        self.traffic.received.note(how, rxe.flow.len);
+        self.traffic.most_unexpected = self.traffic.most_unexpected.max(self.unexpected());
         Ok(self.rxes.alloc(rxe))
     }
 

@@ -1,7 +1,7 @@
 //! Handshakes, and what waits for one.
 
-use efa_core::{Fault, Settings};
-use efa_device::Caps;
+use efa_core::{Error, Fault, FiAddr, Settings};
+use efa_device::{Caps, Port};
 
 use super::Engine;
 use crate::EpAttr;
@@ -35,6 +35,15 @@ impl Engine {
 
     fn device_version(&self) -> u32 {
         self.av().domain().device().attr().caps.version
+    }
+
+    pub(crate) fn greet(&mut self, port: &mut Port, peer: FiAddr) -> Result<(), Error> {
+        let id = self.peers.resolve(peer)?;
+        if self.peers[id].features.is_none() && self.peers[id].failure.is_none() {
+            self.ask_for_handshake(id);
+            self.transmit(port);
+        }
+        Ok(())
     }
 
     pub(super) fn ask_for_handshake(&mut self, id: PeerId) {

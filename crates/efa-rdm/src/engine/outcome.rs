@@ -36,6 +36,7 @@ impl Engine {
     fn on_fault(&mut self, id: Id<Request>, fault: Fault, unsent: Reader<'_>) {
         let Some(request) = self.requests.get_mut(id) else { return };
         let Request { peer, owner, work, .. } = *request;
+        self.traffic.refused_packets += u64::from(fault == Fault::RNR);
         let is_callers = match owner {
             Owner::Read(rxe) => {
                 self.requests.release(id);

@@ -35,7 +35,7 @@ impl Engine {
             };
             self.matcher(wanted.tag).add_posted(pattern, Recv::new(parked, context, flags));
         } else {
-            return Err(Error::Again);
+            return Err(self.again());
         }
         Ok(())
     }
@@ -58,7 +58,7 @@ impl Engine {
             return Err(Error::invalid("a multi-receive is untagged, and has one range"));
         };
         if self.posted() >= self.settings.rx_size {
-            return Err(Error::Again);
+            return Err(self.again());
         }
         let index = self.multi_recvs.insert(MultiRecv::construct(iov));
         recv.multi = Some(MultiId::new(index));

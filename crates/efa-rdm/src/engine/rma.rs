@@ -5,6 +5,7 @@ use efa_device::Port;
 
 use super::Engine;
 use super::send::Whole;
+use crate::Subprotocol;
 use crate::inflow::Inflow;
 use crate::rdma::{Local, Transfer};
 use crate::request::Owner;
@@ -58,7 +59,9 @@ impl Engine {
             };
             let transfer =
                 Transfer { peer: id, route, local, remote: target.remote()?, owner, requests };
-            return port.net(route)?.accept(transfer).ok();
+            port.net(route)?.accept(transfer).ok()?;
+            self.traffic.sent.note(Subprotocol::RdmaWrite, len);
+            return Some(());
         }
         if msg.flags.contains(Flags::DELIVERY_COMPLETE)
             || (path.caps.rdma_write && !peer.rdma.is_agreed)
@@ -80,6 +83,7 @@ impl Engine {
         if is_finished {
             report.complete(None, &mut self.completions);
         }
+        self.traffic.sent.note(Subprotocol::EmulatedWrite, len);
         Some(())
     }
 
@@ -129,7 +133,9 @@ impl Engine {
         let route = &self.peers[peer].free_path().filter(|_| self.peers[peer].rdma.read)?.route;
         let (local, remote) = (Local::ReadInto(iov.sge()?), source.remote()?);
         let (owner, requests) = (Owner::Whole(report, None), &mut self.requests);
-        port.net(route)?.accept(Transfer { peer, route, local, remote, owner, requests }).ok()
+        port.net(route)?.accept(Transfer { peer, route, local, remote, owner, requests }).ok()?;
+        self.traffic.sent.note(Subprotocol::RdmaRead, iov.size());
+        Some(())
     }
 
     #[inline(never)]

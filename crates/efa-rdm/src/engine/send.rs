@@ -4,6 +4,7 @@ use efa_core::{Error, Flags, Iov, Iovs, Msg};
 use efa_device::{Port, Qp, QpVisitor};
 
 use super::{Engine, check_count};
+use crate::Subprotocol;
 use crate::lane::{Lane, Outlet, Piece};
 use crate::peer::{Path, PeerId};
 use crate::pool::Pool;
@@ -69,6 +70,7 @@ impl Engine {
             report.complete(None, &mut self.completions);
         }
         peer.next_send_id = header.msg_id.wrapping_add(1);
+        self.traffic.sent.note(Subprotocol::Eager, len);
         Some(())
     }
 
@@ -103,11 +105,11 @@ impl Engine {
         if self.peers[id].is_in_doubt {
             self.ask_for_handshake(id);
             self.serve_now(port, id);
-            return Err(Error::Again);
+            return Err(self.again());
         }
         let must_wait = !self.peers[id].sends.is_empty() || self.peers[id].backoff.is_active();
         if !self.has_tx_room() || (is_inject && must_wait) {
-            return Err(Error::Again);
+            return Err(self.again());
         }
         let txe = self.txes.alloc(txe);
         self.is_watching = true;
@@ -122,7 +124,7 @@ impl Engine {
         if is_inject && self.txes.get_mut(txe).is_some_and(|txe| txe.is_untouched()) {
             self.peers[id].sends.pop_back();
             self.txes.release(txe);
-            return Err(Error::Again);
+            return Err(self.again());
         }
         Ok(())
     }

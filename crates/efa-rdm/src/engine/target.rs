@@ -8,6 +8,7 @@ use efa_device::{Reader, Writer};
 
 use super::Engine;
 use super::arrive::Bad;
+use crate::Subprotocol;
 use crate::fetch::Fetch;
 use crate::inflow::Inflow;
 use crate::peer::{BadNews, Control, PeerId};
@@ -28,17 +29,34 @@ impl Engine {
     }
 
     #[inline(always)]
-    pub(super) fn note_written(&mut self, peer: Option<PeerId>, len: usize, data: Option<u64>) {
-        self.note_access(Flags::RMA | Flags::REMOTE_WRITE, peer, len, data);
+    pub(super) fn note_written(
+        &mut self,
+        how: Subprotocol,
+        peer: Option<PeerId>,
+        len: usize,
+        data: Option<u64>,
+    ) {
+        self.traffic.received.note(how, len);
+        if let Some(entry) = self.note_access(Flags::RMA | Flags::REMOTE_WRITE, peer, len, data) {
+            self.completions.finish_write(entry);
+        }
     }
 
-    /// Counts an access, and reports it if it brought data.
+    /// Counts an access, or if it brought data, returns its completion.
     #[inline(always)]
-    fn note_access(&mut self, flags: Flags, peer: Option<PeerId>, len: usize, data: Option<u64>) {
-        let Some(data) = data else { return self.completions.count(flags, true) };
+    fn note_access(
+        &mut self,
+        flags: Flags,
+        peer: Option<PeerId>,
+        len: usize,
+        data: Option<u64>,
+    ) -> Option<CqEntry> {
+        let Some(data) = data else {
+            self.completions.count(flags, true);
+            return None;
+        };
         let source = peer.map_or(FiAddr::UNKNOWN, |peer| self.peers.fi_addr(peer));
-        let entry = CqEntry::new(0, flags | Flags::REMOTE_CQ_DATA);
-        self.completions.finish_rx(CqEntry { len, data, source, ..entry }, true);
+        Some(CqEntry { len, data, source, ..CqEntry::new(0, flags | Flags::REMOTE_CQ_DATA) })
     }
 
     /// `awaited` is the peer's name for its operation, if it waits for an answer.
@@ -112,7 +130,7 @@ impl Engine {
 
     fn finish_write(&mut self, peer: PeerId, len: usize, data: Option<u64>, receipt: Option<u32>) {
         self.acknowledge(peer, receipt);
-        self.note_written(Some(peer), len, data);
+        self.note_written(Subprotocol::EmulatedWrite, Some(peer), len, data);
     }
 
     /// Ends a write of several packets, or asks for more of it.
@@ -155,6 +173,7 @@ impl Engine {
         let (stage, recv_id) = (Stage::Granted { until }, Some(rtr.recv_id));
         let id = self.txes.alloc(Txe { len, stage, recv_id, ..txe });
         self.responses += 1;
+        self.traffic.received.note(Subprotocol::EmulatedRead, len);
         self.peers.wake(peer).streams.push_back(id);
         Ok(())
     }
@@ -183,7 +202,10 @@ impl Engine {
             }
         }
         let len = RmaIov::total(&rta.target) as usize;
-        self.note_access(Flags::ATOMIC | kind, Some(peer), len, rta.cq_data);
+        self.traffic.received.note(Subprotocol::Atomic, len);
+        if let Some(entry) = self.note_access(Flags::ATOMIC | kind, Some(peer), len, rta.cq_data) {
+            self.completions.finish_rx(entry, true);
+        }
         Ok(())
     }
 

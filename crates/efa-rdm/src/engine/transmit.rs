@@ -177,7 +177,12 @@ impl Engine {
                 return Ok(false);
             }
         }
+        let (is_first, is_rdma) = (cut.txe.is_untouched(), cut.txe.stage == Stage::Rdma);
         let is_allowed = cut.post(&mut peer.next_send_id)?;
+        if is_first {
+            let (how, len) = txe.volume(is_rdma);
+            self.traffic.sent.note(how, len);
+        }
         let has_more = matches!(txe.stage, Stage::Partial | Stage::Granted { .. } | Stage::Rdma);
         if is_allowed {
             self.settle_txe(id);

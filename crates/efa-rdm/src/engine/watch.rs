@@ -65,7 +65,8 @@ impl Engine {
         used.extend(self.rxes.iter().map(|(_, rxe)| rxe.peer));
         used.extend(self.requests.iter().map(|(_, request)| request.peer));
         used.extend(self.early.keys().map(|key| key.0));
-        used.extend(self.matchers.iter().flat_map(|matcher| matcher.posted_sources().map(PeerId)));
+        let posted = self.matchers.iter().flat_map(|matcher| matcher.posted_patterns());
+        used.extend(posted.filter_map(|(pattern, _)| pattern.source.map(PeerId)));
         for id in self.peers.sweep().into_iter().filter(|id| !used.contains(id)) {
             match &self.peers[id] {
                 peer if peer.is_gone && peer.path.is_none() => self.peers.forget(id),

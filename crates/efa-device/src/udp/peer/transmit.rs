@@ -104,6 +104,7 @@ impl Peer {
                 range.end = boundary.filter(|boundary| limit - boundary < SPARE).unwrap_or(limit);
             }
             let len = (range.end - range.start) as u16;
+            common.retransmissions += u64::from(self.flight.has_lost());
             let serial = self.flight.note_data(now, range.clone(), header_len + usize::from(len));
             next = self.flight.next_range(&self.outbox.span);
             let flags = if next.is_some() { Flags::MORE } else { Flags::empty() };

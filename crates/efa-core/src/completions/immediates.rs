@@ -1,0 +1,112 @@
+//! Counting peers' writes by their immediate, in place of a completion for each.
+
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
+
+use rustc_hash::FxHashMap;
+
+use super::Completions;
+use crate::{CqEntry, Error, Flags};
+
+const LANDED: Flags = Flags::RMA.union(Flags::REMOTE_WRITE).union(Flags::REMOTE_CQ_DATA);
+
+/// By immediate. One with no writes and no expectation has no entry.
+pub(super) type Immediates = FxHashMap<u64, Tab>;
+
+#[derive(Debug, Default)]
+pub(super) struct Tab {
+    landed: u64,
+    expected: VecDeque<Expectation>,
+}
+
+/// A caller's wish to hear of `count` writes with one immediate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Expectation {
+    /// The writes' data.
+    pub immediate: u64,
+    /// How many.
+    pub count: u64,
+    /// For its completion.
+    pub context: usize,
+}
+
+impl Expectation {
+    fn entry(&self) -> CqEntry {
+        let (len, data) = (self.count as usize, self.immediate);
+        CqEntry { len, data, ..CqEntry::new(self.context, LANDED) }
+    }
+}
+
+impl Completions {
+    /// From now on, peers' writes with data are counted by that data and get no completion.
+    pub fn count_immediates(&mut self) {
+        self.immediates.get_or_insert_default();
+    }
+
+    /// Ends a peer's write that has brought data.
+    #[inline(always)]
+    pub fn finish_write(&mut self, entry: CqEntry) {
+        if self.immediates.is_none() {
+            return self.finish_rx(entry, true);
+        }
+        self.count(entry.flags, true);
+        _ = self.change_tab(entry.data, |tab| tab.landed = tab.landed.saturating_add(1));
+    }
+
+    /// Completes with `context` once `count` writes with `immediate` have landed, earlier ones
+    /// included, and uses them up. Expectations of one immediate are met in order.
+    pub fn expect(&mut self, immediate: u64, count: u64, context: usize) -> Result<(), Error> {
+        self.change_tab(immediate, |tab| {
+            tab.expected.push_back(Expectation { immediate, count, context })
+        })
+    }
+
+    /// How many writes with `immediate` have landed that no expectation has used up.
+    pub fn landed(&self, immediate: u64) -> u64 {
+        self.immediates.as_ref().and_then(|tabs| tabs.get(&immediate)).map_or(0, |tab| tab.landed)
+    }
+
+    /// Changes that number. Zero frees what an abandoned immediate holds.
+    pub fn set_landed(&mut self, immediate: u64, count: u64) -> Result<(), Error> {
+        self.change_tab(immediate, |tab| tab.landed = count)
+    }
+
+    /// Those that are not met yet.
+    pub fn expectations(&self) -> impl Iterator<Item = &Expectation> {
+        self.immediates.iter().flat_map(|tabs| tabs.values()).flat_map(|tab| &tab.expected)
+    }
+
+    /// Fails an expectation with [`Error::Canceled`]. `false` if none has this context.
+    pub fn cancel_expectation(&mut self, context: usize) -> bool {
+        let Some(&found) = self.expectations().find(|it| it.context == context) else {
+            return false;
+        };
+        self.rx.push(found.entry().failed(Error::Canceled));
+        let remove = |tab: &mut Tab| {
+            tab.expected.iter().position(|it| *it == found).map(|at| tab.expected.remove(at));
+        };
+        self.change_tab(found.immediate, remove).is_ok()
+    }
+
+    #[inline(never)]
+    fn change_tab(&mut self, immediate: u64, change: impl FnOnce(&mut Tab)) -> Result<(), Error> {
+        let tabs = self.immediates.as_mut().ok_or_else(|| {
+            Error::invalid("immediates are not counted: ask for that before any peer writes")
+        })?;
+        let mut place = match tabs.entry(immediate) {
+            Entry::Occupied(place) => place,
+            vacant => vacant.insert_entry(Tab::default()),
+        };
+        let tab = place.get_mut();
+        change(tab);
+        while let Some(met) = tab.expected.pop_front_if(|next| next.count <= tab.landed) {
+            tab.landed -= met.count;
+            self.rx.push(met.entry());
+        }
+        if tab.landed == 0 && tab.expected.is_empty() {
+            place.remove();
+        }
+        Ok(())
+    }
+}

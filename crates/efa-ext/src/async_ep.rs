@@ -1,0 +1,95 @@
+//! An endpoint or a rail group under tokio.
+
+mod hub;
+mod interest;
+mod operations;
+
+use std::sync::{Arc, Weak};
+
+use self::hub::Hub;
+use crate::device::os::Readiness;
+use crate::{Ep, Error, Waiter};
+
+pub use self::operations::Driven;
+
+/// An [`Ep`] or a [`Rails`](crate::Rails) whose operations are futures. Clones are the same one.
+///
+/// A task drives it, and sleeps on its wait descriptor while it is idle. It closes with the last
+/// clone. A future starts its operation when it is first polled, waits if a queue is full, and
+/// gives a [`Completion`](crate::Completion), with the buffer, however the operation ends.
+///
+/// A future may be dropped or forgotten at any moment, since the endpoint owns the buffer. A send,
+/// write or read then goes on unreported. A dropped receive or wait for immediates loses nothing:
+/// see [`recv`](Self::recv) and [`landed`](Self::landed).
+///
+/// ```
+/// # use efa_ext::*;
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Error> {
+/// let domain = Domain::open(&Fabric::open(Settings::from_env()?)?, None)?;
+/// let ep = AsyncEp::open(Ep::open(&Av::open(&domain), &EpAttr::sleeping())?)?;
+/// let peer = ep.with(|ep| ep.av().insert(ep.addr()))?;
+///
+/// ep.send(Buf::copy_of(&domain, b"ping")?, Msg::to(peer).tag(7)).await.result?;
+/// let received = ep.recv(Buf::new(&domain, 4)?, Match::tag(7)).await.into_buf()?;
+/// assert_eq!(&received[..], b"ping");
+/// # Ok(()) }
+/// ```
+#[derive(Debug)]
+pub struct AsyncEp<E: Driven = Ep>(Arc<Hub<E>>);
+
+impl<E: Driven> AsyncEp<E> {
+    /// Takes an endpoint that [may sleep](crate::EpAttr::sleeping) and has nothing outstanding, and
+    /// spawns its task. From now on it counts immediates.
+    ///
+    /// # Panics
+    /// If the current runtime was built without `enable_io`, as tokio's own sockets do.
+    pub fn open(mut endpoint: E) -> Result<Self, Error> {
+        let runtime = tokio::runtime::Handle::try_current();
+        let runtime = runtime.map_err(|why| Error::invalid(why.to_string()))?;
+        endpoint.prepare()?;
+        let waiter = Waiter::construct()?;
+        let readiness = Readiness::construct(waiter.wait_handle())
+            .map_err(crate::device::Error::os("let tokio watch an endpoint"))?;
+        let hub = Arc::new(Hub::construct(endpoint, waiter.clone()));
+        runtime.spawn(Task(Arc::downgrade(&hub)).run(readiness, waiter));
+        Ok(Self(hub))
+    }
+
+    /// Closes this handle, as dropping does.
+    pub fn close(self) {}
+
+    /// Looks at the endpoint: for its address, its buffers or its statistics. `look` must not use
+    /// this handle or drop its futures.
+    pub fn with<T>(&self, look: impl FnOnce(&E) -> T) -> T {
+        look(self.0.lock().endpoint())
+    }
+}
+
+impl<E: Driven> Clone for AsyncEp<E> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+/// It does not keep the endpoint open.
+struct Task<E: Driven>(Weak<Hub<E>>);
+
+impl<E: Driven> Task<E> {
+    /// It keeps the waiter, whose last ring would otherwise go with its bell.
+    async fn run(self, readiness: Readiness, _waiter: Waiter) {
+        while let Some(may_sleep) = self.0.upgrade().map(|hub| hub.turn()) {
+            if may_sleep && readiness.wait().await.is_err() {
+                return;
+            }
+            // Even after a wait, which need not have let other tasks run.
+            tokio::task::yield_now().await;
+        }
+    }
+}
+
+// lint-naming: allow(one-object) it is the endpoint's own task, and this only reports its end
+impl<E: Driven> Drop for Task<E> {
+    fn drop(&mut self) {
+        self.0.upgrade().into_iter().for_each(|hub| hub.stop());
+    }
+}

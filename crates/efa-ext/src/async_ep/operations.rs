@@ -1,0 +1,179 @@
+//! The futures.
+
+use std::mem::take;
+
+use super::AsyncEp;
+use super::interest::{Interest, Wish};
+use crate::{
+    Buf, Completion, CqSource, Destination, Endpoint, Ep, Error, FiAddr, Layout, Match, Msg,
+    Payload, RailAddr, RailDesc, Rails, RawEp, Refused, RmaIov, Source,
+};
+
+/// What an [`AsyncEp`] can drive: an [`Ep`] or a [`Rails`].
+pub trait Driven: sealed::Operations + std::fmt::Debug + Send + 'static {}
+
+mod sealed {
+    use super::*;
+
+    pub trait Operations: CqSource<Completion = Completion> {
+        fn prepare(&mut self) -> Result<(), Error>;
+        fn send<B: Source>(&mut self, buf: B, msg: Msg, context: u64) -> Result<(), Refused<B>>;
+        fn recv(&mut self, buf: Buf, wanted: Match, context: u64) -> Result<(), Refused<Buf>>;
+        fn expect(&mut self, immediate: u64, count: u64, context: u64) -> Result<(), Error>;
+        fn refund(&mut self, immediate: u64, count: u64);
+        fn cancel(&mut self, context: u64) -> bool;
+    }
+}
+
+macro_rules! driven {
+    ($type:ty, |$this:ident| $first_rail:expr) => {
+        impl Driven for $type {}
+
+        impl sealed::Operations for $type {
+            fn prepare(&mut self) -> Result<(), Error> {
+                let $this = self;
+                let first: &RawEp = $first_rail;
+                let why = "the endpoint would spin: open it with `EpAttr::sleeping()`";
+                first.may_sleep().then_some(()).ok_or_else(|| Error::invalid(why))?;
+                let why = "the endpoint has operations outstanding, or completions unread";
+                $this.is_idle().then_some(()).ok_or_else(|| Error::invalid(why))
+            }
+
+            fn send<B: Source>(&mut self, buf: B, msg: Msg, id: u64) -> Result<(), Refused<B>> {
+                Self::send(self, buf, msg, id)
+            }
+
+            fn recv(&mut self, buf: Buf, wanted: Match, id: u64) -> Result<(), Refused<Buf>> {
+                Self::recv(self, buf, wanted, id)
+            }
+
+            fn expect(&mut self, immediate: u64, count: u64, id: u64) -> Result<(), Error> {
+                Self::expect(self, immediate, count, id)
+            }
+
+            fn refund(&mut self, immediate: u64, count: u64) {
+                _ = self.set_landed(immediate, self.landed(immediate).saturating_add(count));
+            }
+
+            fn cancel(&mut self, context: u64) -> bool {
+                Self::cancel(self, context)
+            }
+        }
+    };
+}
+
+driven!(Ep, |ep| {
+    ep.count_immediates();
+    ep.as_raw()
+});
+driven!(Rails, |group| &group.rails()[0]);
+
+impl<E: Driven> AsyncEp<E> {
+    async fn run<B: Into<Payload>>(
+        &self,
+        buf: B,
+        post: impl FnMut(&mut E, B, u64) -> Result<(), Refused<B>>,
+    ) -> Completion {
+        match self.0.post(buf, post).await {
+            Ok(mut ticket) => ticket.completion().await,
+            Err(refused) => refused,
+        }
+    }
+
+    /// Sends `buf` as one message.
+    pub async fn send<B: Source>(&self, buf: B, msg: Msg) -> Completion {
+        self.run(buf, |ep, buf, context| ep.send(buf, msg, context)).await
+    }
+
+    /// Receives one message into `buf`.
+    ///
+    /// Dropping the future cancels the receive. If a message has matched it by then, that goes to
+    /// the next receive with the same `wanted`, so it can be an arm of `select!` in a loop.
+    pub async fn recv(&self, buf: Buf, wanted: Match) -> Completion {
+        let orphan = {
+            let orphans = &mut self.0.lock().orphans;
+            orphans.iter().position(|(other, _)| *other == wanted).map(|at| orphans.remove(at).1)
+        };
+        let interest = |ticket| Interest::construct(&self.0, ticket, Wish::Message(wanted));
+        match orphan {
+            Some(ticket) => move_into(buf, interest(ticket).completion().await),
+            None => match self.0.post(buf, |ep, buf, id| ep.recv(buf, wanted, id)).await {
+                Ok(ticket) => interest(ticket).completion().await,
+                Err(refused) => refused,
+            },
+        }
+    }
+
+    /// Waits until `count` writes with `immediate` have landed, earlier ones included, and uses
+    /// them up. A future that is dropped uses up none.
+    pub async fn landed(&self, immediate: u64, count: u64) -> Result<(), Error> {
+        let expect = |ep: &mut E, buf, context| {
+            ep.expect(immediate, count, context).map_err(|error| Refused { buf, error })
+        };
+        let wish = Wish::Writes { immediate, count };
+        match self.0.post((), expect).await {
+            Ok(ticket) => Interest::construct(&self.0, ticket, wish).completion().await.result,
+            Err(refused) => refused.result,
+        }
+    }
+}
+
+impl AsyncEp<Ep> {
+    /// See [`Ep::write`].
+    pub async fn write<B: Source>(&self, buf: B, to: RmaIov, msg: Msg) -> Completion {
+        self.run(buf, |ep, buf, context| ep.write(buf, to, msg, context)).await
+    }
+
+    /// See [`Ep::read`].
+    pub async fn read<B: Destination>(&self, buf: B, from: RmaIov, msg: Msg) -> Completion {
+        self.run(buf, |ep, buf, context| ep.read(buf, from, msg, context)).await
+    }
+}
+
+impl AsyncEp<Rails> {
+    /// See [`Rails::insert`].
+    pub fn insert(&self, addr: &RailAddr) -> Result<FiAddr, Error> {
+        self.0.lock().endpoint().insert(addr)
+    }
+
+    /// See [`Rails::remove`].
+    pub fn remove(&self, peer: FiAddr) -> Result<(), Error> {
+        self.0.lock().endpoint().remove(peer)
+    }
+
+    /// See [`Rails::write`].
+    pub async fn write<B: Source>(&self, buf: B, to: (&RailDesc, Layout), msg: Msg) -> Completion {
+        // A group always has room, so this is called once.
+        let (to, mut layout) = to;
+        self.run(buf, |rails, buf, id| rails.write(buf, (to, take(&mut layout)), msg, id)).await
+    }
+
+    /// See [`Rails::read`].
+    pub async fn read<B: Destination>(
+        &self,
+        buf: B,
+        from: (&RailDesc, Layout),
+        msg: Msg,
+    ) -> Completion {
+        let (from, mut layout) = from;
+        self.run(buf, |rails, buf, id| rails.read(buf, (from, take(&mut layout)), msg, id)).await
+    }
+}
+
+/// Makes `done`, a receive into another buffer, one into `buf`.
+fn move_into(mut buf: Buf, mut done: Completion) -> Completion {
+    if let Payload::Buf(other) = &done.payload {
+        let len = done.len.min(buf.len());
+        buf[..len].copy_from_slice(&other[..len]);
+        done.result = match done.result {
+            Ok(()) if len < done.len => Err(Error::Truncated { overflow: done.len - len }),
+            Err(Error::Truncated { overflow }) => {
+                Err(Error::Truncated { overflow: overflow + done.len - len })
+            }
+            other => other,
+        };
+        done.len = len;
+    }
+    done.payload = buf.into();
+    done
+}

@@ -1,0 +1,60 @@
+//! The extensions of an address vector.
+
+use std::time::Duration;
+
+use crate::{Av, Endpoint, Error, FiAddr, PeerInfo, PeerState};
+
+/// Handshakes and routes are an endpoint's, and a vector may serve many, so each call names one.
+pub trait AvOps {
+    /// Exchanges handshakes with `peers`, so that the first transfer waits for none. They must be
+    /// polling. It drives `ep` until each is ready or has failed, and reports the first failure.
+    ///
+    /// After [`Error::TimedOut`] the handshakes go on while `ep` is polled, so a `timeout` of zero
+    /// only starts them.
+    fn warm_up(
+        &self,
+        ep: &mut impl Endpoint,
+        peers: &[FiAddr],
+        timeout: Duration,
+    ) -> Result<(), Error>;
+
+    /// The route that `ep` has to `peer`, the peer's features, and how far they have come.
+    fn peer_info(&self, ep: &impl Endpoint, peer: FiAddr) -> Result<PeerInfo, Error>;
+}
+
+impl AvOps for Av {
+    fn warm_up(
+        &self,
+        ep: &mut impl Endpoint,
+        peers: &[FiAddr],
+        timeout: Duration,
+    ) -> Result<(), Error> {
+        check_bound(self, ep)?;
+        peers.iter().try_for_each(|&peer| ep.greet(peer))?;
+        let (mut left, mut outcome) = (peers, Ok(()));
+        ep.drive_until(timeout, |ep| {
+            while let [peer, rest @ ..] = left {
+                match ep.peer_info(*peer).map(|info| info.state) {
+                    Ok(PeerState::Ready) => {}
+                    Ok(PeerState::Failed(error)) | Err(error) => {
+                        outcome = outcome.clone().and(Err(error));
+                    }
+                    Ok(_) => return None,
+                }
+                left = rest;
+            }
+            Some(())
+        })?;
+        outcome
+    }
+
+    fn peer_info(&self, ep: &impl Endpoint, peer: FiAddr) -> Result<PeerInfo, Error> {
+        check_bound(self, ep)?;
+        ep.as_raw().peer_info(peer)
+    }
+}
+
+fn check_bound(av: &Av, ep: &impl Endpoint) -> Result<(), Error> {
+    let is_bound = ep.as_raw().av() == av;
+    is_bound.then_some(()).ok_or_else(|| Error::invalid("the endpoint has another address vector"))
+}

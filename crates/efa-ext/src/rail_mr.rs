@@ -1,0 +1,56 @@
+//! One registration for all rails, of memory that the caller manages.
+
+use crate::rail_names::check_count;
+use crate::{Access, Domain, Error, Iov, IovList, MemoryKind, Mr, RailDesc};
+
+/// A range that is registered with each domain of a [`RawRails`](crate::RawRails).
+///
+/// [`Buf`](crate::Buf) and [`Window`](crate::Window) are the safe ways to have one.
+#[derive(Debug)]
+pub struct RailMr {
+    mrs: Vec<Mr>,
+    addr: usize,
+    len: usize,
+}
+
+impl RailMr {
+    /// Registers `len` bytes at `at` with each of `domains`.
+    ///
+    /// # Safety
+    /// As for [`Mr::open`].
+    pub unsafe fn open(
+        domains: &[Domain],
+        at: *mut u8,
+        len: usize,
+        kind: MemoryKind,
+        access: Access,
+    ) -> Result<Self, Error> {
+        check_count(domains.len())?;
+        // SAFETY: by the caller.
+        let mrs = domains.iter().map(|domain| unsafe { Mr::open(domain, at, len, kind, access) });
+        Ok(Self { mrs: mrs.collect::<Result<_, _>>()?, addr: at.expose_provenance(), len })
+    }
+
+    /// Revokes the keys, after waiting for accesses in progress. Dropping does the same.
+    pub fn close(self) {}
+
+    /// What peers name it by.
+    pub fn desc(&self) -> RailDesc {
+        RailDesc::new(self.addr as u64, self.len as u64, self.mrs.iter().map(Mr::key))
+    }
+
+    /// Each domain's registration.
+    pub fn mrs(&self) -> &[Mr] {
+        &self.mrs
+    }
+
+    /// The whole range as each rail knows it, for a transfer.
+    ///
+    /// # Safety
+    /// As for [`Iov::new`], for the segments of that transfer's [`Layout`](crate::Layout).
+    pub unsafe fn iovs(&self) -> IovList {
+        let at = std::ptr::with_exposed_provenance(self.addr);
+        // SAFETY: by the caller.
+        self.mrs.iter().map(|mr| unsafe { Iov::new(at, self.len, mr.desc()) }).collect()
+    }
+}

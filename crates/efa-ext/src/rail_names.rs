@@ -1,0 +1,149 @@
+//! What a rail group and its memory are called in other processes.
+//!
+//! Both byte forms start with a version (1), a letter for the kind, the number of rails and five
+//! zeros. An address goes on with 32 bytes for each rail; a descriptor with the region's address,
+//! its length and a key for each rail, as little-endian 64-bit words.
+
+use std::fmt;
+use std::ops::Range;
+use std::str::FromStr;
+
+use crate::{Addr, Error, RmaIov, Window};
+
+/// The most rails in a group.
+pub const MAX_RAILS: usize = 64;
+const VERSION: u8 = 1;
+
+/// The address of a rail group: one for each rail. It prints as those, with commas between.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct RailAddr(pub(crate) Vec<Addr>);
+
+impl RailAddr {
+    /// Each rail's.
+    pub fn rails(&self) -> &[Addr] {
+        &self.0
+    }
+
+    /// Its form for a message or a file.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let rails = self.0.iter().flat_map(Addr::to_bytes);
+        head(b'A', self.0.len()).into_iter().chain(rails).collect()
+    }
+
+    /// Reads that form.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
+        let body = body(bytes, b'A', "address", |rails| rails * Addr::LEN)?;
+        Ok(Self(body.as_chunks().0.iter().map(|addr| Addr::from_bytes(*addr)).collect()))
+    }
+}
+
+impl fmt::Display for RailAddr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.iter().map(Addr::to_string).collect::<Vec<_>>().join(","))
+    }
+}
+
+impl FromStr for RailAddr {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        check_count(text.split(',').count())?;
+        let rails: Result<_, _> = text.split(',').map(Addr::from_str).collect();
+        rails.map(Self).map_err(|error| Error::invalid(error.to_string()))
+    }
+}
+
+/// What peers name a region by on all rails. It prints as its bytes in hexadecimal.
+///
+/// Whoever has it may access the region, so treat it as a key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RailDesc {
+    addr: u64,
+    len: u64,
+    pub(crate) keys: Vec<u64>,
+}
+
+impl RailDesc {
+    pub(crate) fn new(addr: u64, len: u64, keys: impl Iterator<Item = u64>) -> Self {
+        Self { addr, len, keys: keys.take(MAX_RAILS).collect() }
+    }
+
+    /// How many bytes the region has.
+    pub fn size(&self) -> u64 {
+        self.len
+    }
+
+    /// A part of it. `None` if `range` is not inside it.
+    pub fn slice(&self, range: Range<usize>) -> Option<Self> {
+        let RmaIov { addr, len, .. } = self.on(0).slice(range)?;
+        Some(Self { addr, len, keys: self.keys.clone() })
+    }
+
+    /// The region as our rail `index` reaches it.
+    pub(crate) fn on(&self, index: usize) -> RmaIov {
+        RmaIov { addr: self.addr, len: self.len, key: self.keys[index % self.keys.len()] }
+    }
+
+    /// Its form for a message or a file.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let words = [self.addr, self.len].into_iter().chain(self.keys.iter().copied());
+        head(b'D', self.keys.len()).into_iter().chain(words.flat_map(u64::to_le_bytes)).collect()
+    }
+
+    /// Reads that form.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
+        let words = body(bytes, b'D', "descriptor", |rails| (2 + rails) * 8)?.as_chunks().0;
+        let [addr, len] = [words[0], words[1]].map(u64::from_le_bytes);
+        addr.checked_add(len).ok_or_else(|| Error::invalid("the descriptor names no memory"))?;
+        Ok(Self::new(addr, len, words[2..].iter().copied().map(u64::from_le_bytes)))
+    }
+}
+
+impl From<&Window> for RailDesc {
+    fn from(window: &Window) -> Self {
+        Self::new(window.iov().addr, window.iov().len, window.keys())
+    }
+}
+
+impl fmt::Display for RailDesc {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.to_bytes()))
+    }
+}
+
+impl FromStr for RailDesc {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let not_hex = |why| Error::invalid(format!("this is no rail group's descriptor: {why}"));
+        Self::from_bytes(&hex::decode(text.trim()).map_err(not_hex)?)
+    }
+}
+
+pub(crate) fn check_count(rails: usize) -> Result<(), Error> {
+    let why = || Error::invalid(format!("a group has 1 to {MAX_RAILS} rails, not {rails}"));
+    (1..=MAX_RAILS).contains(&rails).then_some(()).ok_or_else(why)
+}
+
+fn head(kind: u8, rails: usize) -> [u8; 8] {
+    [VERSION, kind, rails as u8, 0, 0, 0, 0, 0]
+}
+
+/// What follows the head, if it is as long as `len` says for that many rails.
+fn body<'a>(
+    bytes: &'a [u8],
+    kind: u8,
+    name: &str,
+    len: fn(usize) -> usize,
+) -> Result<&'a [u8], Error> {
+    let why = match bytes.split_first_chunk::<8>() {
+        Some((head, _)) if head[1] != kind => "it starts with other bytes".into(),
+        Some((&[VERSION, _, rails, ..], body)) => match len(rails.into()) {
+            len if len == body.len() => return check_count(rails.into()).map(|()| body),
+            len => format!("it has {} bytes, and needs {}", bytes.len(), 8 + len),
+        },
+        Some((head, _)) => format!("it has version {}, and this build reads {VERSION}", head[0]),
+        None => "it is too short".into(),
+    };
+    Err(Error::invalid(format!("this is no rail group's {name}: {why}")))
+}

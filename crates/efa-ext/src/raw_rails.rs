@@ -1,0 +1,273 @@
+//! The rail group with libfabric's contract for buffers.
+
+mod progress;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use slab::Slab;
+
+use crate::rail_names::check_count;
+use crate::transfer::Transfer;
+use crate::{
+    Av, Bell, Completions, CqEntry, CqSource, Domain, Endpoint, EpAttr, EpOps, Error, FiAddr,
+    Flags, Iov, Layout, Match, Msg, RailAddr, RailDesc, RawEp, Side, Waiter,
+};
+
+/// Several adapters as one endpoint, which borrows its buffers. [`Rails`](crate::Rails) says what
+/// it does, and is the safe form.
+#[derive(Debug)]
+pub struct RawRails {
+    rails: Vec<RawEp>,
+    domains: Vec<Domain>,
+    /// By their index on the first rail.
+    partners: BTreeMap<FiAddr, Partner>,
+    /// The partners with something to post, which take turns.
+    busy: VecDeque<FiAddr>,
+    transfers: Slab<Transfer>,
+    completions: Completions,
+    /// Where the search for the least loaded rail starts, so that equals take turns.
+    turn: usize,
+    /// A rail has refused a piece, and may have room again without completing one.
+    is_stalled: bool,
+    sleepers: Vec<Bell>,
+    waiter: Waiter,
+}
+
+/// Another group.
+#[derive(Debug)]
+struct Partner {
+    addr: RailAddr,
+    /// For each of our rails: the peer's index there, and how many pieces for it the rail has.
+    lanes: Vec<(FiAddr, usize)>,
+    /// Its transfers that can post.
+    backlog: VecDeque<usize>,
+    is_busy: bool,
+}
+
+impl RawRails {
+    /// Opens an endpoint on each of `domains`, which [`Place::nearest`](crate::Place::nearest) gives.
+    pub fn open(domains: &[Domain], attr: &EpAttr) -> Result<Self, Error> {
+        check_count(domains.len())?;
+        let rails = domains.iter().map(|domain| RawEp::open(&Av::open(domain), attr));
+        let (mut rails, waiter) = (rails.collect::<Result<Vec<_>, _>>()?, Waiter::construct()?);
+        let mut watched = Ok(());
+        for rail in &mut rails {
+            rail.wait_handles(|handle| watched = watched.clone().and(waiter.watch(handle)));
+        }
+        let mut completions = Completions::default();
+        completions.count_immediates();
+        watched.map(|()| Self {
+            rails,
+            domains: domains.to_vec(),
+            partners: BTreeMap::new(),
+            busy: VecDeque::new(),
+            transfers: Slab::new(),
+            completions,
+            turn: 0,
+            is_stalled: false,
+            sleepers: Vec::new(),
+            waiter,
+        })
+    }
+
+    /// Closes it, as dropping does. Outstanding operations end without completions.
+    pub fn close(self) {}
+
+    /// The address at which other groups reach it.
+    pub fn addr(&self) -> RailAddr {
+        RailAddr(self.rails.iter().map(RawEp::addr).collect())
+    }
+
+    /// Each rail's domain.
+    pub fn domains(&self) -> &[Domain] {
+        &self.domains
+    }
+
+    /// Each rail's endpoint, for its [statistics](EpOps).
+    pub fn rails(&self) -> &[RawEp] {
+        &self.rails
+    }
+
+    /// Gives another group an index, and starts the handshakes with it. Our rail `i` talks to its
+    /// rail `i`, counted round if it has fewer.
+    pub fn insert(&mut self, addr: &RailAddr) -> Result<FiAddr, Error> {
+        if let Some(peer) = self.rails[0].av().find(&addr.0[0]) {
+            let is_same = self.partners.get(&peer).is_some_and(|known| known.addr == *addr);
+            let why = || Error::invalid("another group with that first rail is known already");
+            return is_same.then_some(peer).ok_or_else(why);
+        }
+        let mut lanes = Vec::new();
+        for (rail, &theirs) in self.rails.iter().zip(addr.0.iter().cycle()) {
+            let inserted = match rail.av().find(&theirs) {
+                Some(_) => Err(Error::invalid(format!("{theirs} is a rail of another group"))),
+                None => rail.av().insert(theirs),
+            };
+            lanes.push((inserted.inspect_err(|_| self.forget(&lanes))?, 0));
+        }
+        self.rails.iter_mut().zip(&lanes).try_for_each(|(rail, lane)| rail.greet(lane.0))?;
+        let peer = lanes[0].0;
+        let (addr, backlog) = (addr.clone(), VecDeque::new());
+        self.partners.insert(peer, Partner { addr, lanes, backlog, is_busy: false });
+        Ok(peer)
+    }
+
+    /// Frees the index of a group with which no transfer is outstanding.
+    pub fn remove(&mut self, peer: FiAddr) -> Result<(), Error> {
+        if self.transfers.iter().any(|(_, transfer)| transfer.peer == peer) {
+            return Err(Error::invalid(format!("transfers with peer {peer} are outstanding")));
+        }
+        let partner = self.partners.remove(&peer).ok_or_else(|| unknown(peer))?;
+        self.busy.retain(|other| *other != peer);
+        self.forget(&partner.lanes);
+        Ok(())
+    }
+
+    fn forget(&self, lanes: &[(FiAddr, usize)]) {
+        self.rails.iter().zip(lanes).for_each(|(rail, lane)| _ = rail.av().remove(lane.0));
+    }
+
+    /// Writes the segments of `layout` from a buffer, which `locals` has once for each rail (see
+    /// [`RailMr::iovs`](crate::RailMr::iovs)). It heeds the flag [`COMPLETION`](Flags::COMPLETION).
+    pub fn write(
+        &mut self,
+        locals: &[Iov],
+        (to, layout): (&RailDesc, Layout),
+        msg: Msg,
+        context: usize,
+        flags: Flags,
+    ) -> Result<(), Error> {
+        self.start(locals, (to, layout), with_kind(msg, flags, Flags::WRITE), context)
+    }
+
+    /// Reads them into such a buffer.
+    pub fn read(
+        &mut self,
+        locals: &[Iov],
+        (from, layout): (&RailDesc, Layout),
+        msg: Msg,
+        context: usize,
+        flags: Flags,
+    ) -> Result<(), Error> {
+        self.start(locals, (from, layout), with_kind(msg, flags, Flags::READ), context)
+    }
+
+    fn start(
+        &mut self,
+        locals: &[Iov],
+        (remote, layout): (&RailDesc, Layout),
+        msg: Msg,
+        context: usize,
+    ) -> Result<(), Error> {
+        let partner = self.partners.get(&msg.to).ok_or_else(|| unknown(msg.to))?;
+        for (what, has, whose, needs) in [
+            ("buffer", locals.len(), "this", self.rails.len()),
+            ("descriptor", remote.keys.len(), "the peer's", partner.addr.0.len()),
+        ] {
+            if has != needs {
+                let why = format!("the {what} is for {has} rails, and {whose} group has {needs}");
+                return Err(Error::invalid(why));
+            }
+        }
+        let transfer = Transfer::construct(locals.into(), remote.clone(), layout, msg, context)?;
+        let key = self.transfers.insert(transfer);
+        self.advance(key, VecDeque::push_back);
+        self.serve();
+        Ok(())
+    }
+
+    /// [`RawEp::send`] on the first rail.
+    pub fn send(
+        &mut self,
+        iovs: &[Iov],
+        msg: Msg,
+        context: usize,
+        flags: Flags,
+    ) -> Result<(), Error> {
+        self.rails[0].send(iovs, msg, context, flags)
+    }
+
+    /// [`RawEp::recv`] on the first rail.
+    pub fn recv(
+        &mut self,
+        iovs: &[Iov],
+        wanted: Match,
+        context: usize,
+        flags: Flags,
+    ) -> Result<(), Error> {
+        self.rails[0].recv(iovs, wanted, context, flags)
+    }
+
+    /// [`RawEp::expect`], for writes on any rail. A group always counts immediates.
+    pub fn expect(&mut self, immediate: u64, count: u64, context: usize) -> Result<(), Error> {
+        self.completions.expect(immediate, count, context).map(|()| self.tend_sleepers())
+    }
+
+    /// See [`RawEp::landed`].
+    pub fn landed(&self, immediate: u64) -> u64 {
+        self.completions.landed(immediate)
+    }
+
+    /// See [`RawEp::set_landed`].
+    pub fn set_landed(&mut self, immediate: u64, count: u64) -> Result<(), Error> {
+        self.completions.set_landed(immediate, count).map(|()| self.tend_sleepers())
+    }
+
+    /// See [`RawEp::cancel`].
+    pub fn cancel(&mut self, context: usize) -> bool {
+        let is_found =
+            self.completions.cancel_expectation(context) || self.rails[0].cancel(context);
+        self.tend_sleepers();
+        is_found
+    }
+
+    /// Returns the next completion, if there is one. It never blocks.
+    pub fn poll(&mut self) -> Option<CqEntry> {
+        if self.completions.wants_progress(Side::Both, 1) {
+            self.progress();
+        }
+        self.completions.pop(Side::Both)
+    }
+
+    /// Returns the next completion, or [`Error::TimedOut`]. It sleeps if [`EpAttr::may_sleep`].
+    pub fn wait(&mut self, timeout: Duration) -> Result<CqEntry, Error> {
+        self.wait_for(timeout, Self::poll)
+    }
+
+    pub(crate) fn wait_for<T>(
+        &mut self,
+        timeout: Duration,
+        poll: impl FnMut(&mut Self) -> Option<T>,
+    ) -> Result<T, Error> {
+        let arm = |rails: &mut Self, bell: &Bell| rails.arm(Side::Both, bell);
+        self.waiter.clone().wait(timeout, self, poll, arm).ok_or(Error::TimedOut)
+    }
+
+    /// Its transfers and expectations, and then each rail's [dump](EpOps::dump), for people.
+    pub fn dump(&self) -> String {
+        self.dump_with(|context| Some(context as u64))
+    }
+
+    pub(crate) fn dump_with(&self, context: impl Fn(usize) -> Option<u64>) -> String {
+        let transfers = self.transfers.iter().map(|(_, it)| it.describe(context(it.context)));
+        let expected = self.completions.expectations().map(|it| {
+            let (landed, context) = (self.landed(it.immediate), context(it.context).unwrap_or(0));
+            let (immediate, count) = (it.immediate, it.count);
+            format!(
+                "  expectation, context {context:#x}, immediate {immediate:#x}: {landed} of {count}\n"
+            )
+        });
+        let head = format!("group of {} rails:\n", self.rails.len());
+        let rails = self.rails.iter().map(EpOps::dump);
+        [head].into_iter().chain(transfers).chain(expected).chain(rails).collect()
+    }
+}
+
+fn with_kind(mut msg: Msg, flags: Flags, kind: Flags) -> Msg {
+    msg.flags = (msg.flags | flags) & Flags::COMPLETION | kind;
+    msg
+}
+
+fn unknown(peer: FiAddr) -> Error {
+    Error::invalid(format!("peer {peer} has not been inserted into this group"))
+}

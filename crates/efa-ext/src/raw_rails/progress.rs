@@ -1,0 +1,150 @@
+//! Feeding the rails from the backlog, and gathering what they complete.
+
+use std::collections::VecDeque;
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use super::RawRails;
+use crate::transfer::BATCH;
+use crate::{Bell, CqEntry, CqSource, Flags, Side, WaitHandle};
+
+/// The most pieces that one rail has for one peer: 2 MiB of small pages, which fills 400 Gb/s for
+/// 40 us. The rest wait in the backlog, where a peer that has stalled takes nothing from others.
+const WINDOW: usize = 512;
+/// How long a sleeper leaves a stalled rail alone.
+const RETRY: Duration = Duration::from_millis(1);
+
+impl RawRails {
+    /// Drives every rail. Reading completions does this too.
+    pub fn progress(&mut self) {
+        // So that a rail's completions can be handled as they are drained.
+        let mut rails = std::mem::take(&mut self.rails);
+        for (index, rail) in rails.iter_mut().enumerate() {
+            rail.progress();
+            rail.drain(Side::Both, usize::MAX, |entry| {
+                self.gather(index, entry);
+                ControlFlow::Continue(())
+            });
+        }
+        self.rails = rails;
+        self.serve();
+    }
+
+    #[inline(always)]
+    fn gather(&mut self, rail: usize, entry: CqEntry) {
+        if entry.flags.intersects(Flags::READ | Flags::WRITE) {
+            let transfer = &mut self.transfers[entry.context];
+            transfer.posted -= 1;
+            if let Some(partner) = self.partners.get_mut(&transfer.peer) {
+                partner.lanes[rail].1 -= 1;
+            }
+            if transfer.error.is_none() {
+                transfer.error = entry.error;
+            }
+            if transfer.posted == 0 {
+                // What is left of it goes first, since it is older than all that waits.
+                self.advance(entry.context, VecDeque::push_front);
+            }
+        } else if entry.flags.contains(Flags::SEND) {
+            self.completions.finish_tx(entry, true);
+        } else if entry.flags.contains(Flags::RMA) && entry.error.is_none() {
+            self.completions.finish_write(entry);
+        } else {
+            self.completions.finish_rx(entry, true);
+        }
+    }
+
+    /// Ends a transfer that has nothing on the rails, or else sees that it is in its backlog.
+    pub(super) fn advance(&mut self, key: usize, enqueue: fn(&mut VecDeque<usize>, usize)) {
+        let transfer = &mut self.transfers[key];
+        let (peer, is_over) = (transfer.peer, transfer.is_over());
+        let partner = self.partners.get_mut(&peer).expect("a partner outlasts its transfers");
+        if is_over {
+            if transfer.is_queued {
+                partner.backlog.retain(|other| *other != key);
+            }
+            let (entry, is_wanted) = self.transfers.remove(key).into_entry();
+            self.completions.finish_tx(entry, is_wanted);
+        } else if !std::mem::replace(&mut transfer.is_queued, true) {
+            enqueue(&mut partner.backlog, key);
+            if !std::mem::replace(&mut partner.is_busy, true) {
+                self.busy.push_back(peer);
+            }
+        }
+    }
+
+    /// Gives each busy partner a turn.
+    pub(super) fn serve(&mut self) {
+        self.is_stalled = false;
+        for _ in 0..self.busy.len() {
+            let Some(peer) = self.busy.pop_front() else { break };
+            while self.post_batch(peer).is_some() {}
+            if let Some(partner) = self.partners.get_mut(&peer) {
+                partner.is_busy = !partner.backlog.is_empty();
+                self.busy.extend(partner.is_busy.then_some(peer));
+            }
+        }
+        self.tend_sleepers();
+    }
+
+    /// Posts from the head of a backlog, on the least loaded rail. `None` if that cannot be done.
+    fn post_batch(&mut self, peer: crate::FiAddr) -> Option<()> {
+        let (partner, count) = (self.partners.get_mut(&peer)?, self.rails.len());
+        let key = *partner.backlog.front()?;
+        let transfer = &mut self.transfers[key];
+        if transfer.can_post() {
+            let rails = (self.turn..count).chain(0..self.turn);
+            let index = rails.min_by_key(|&index| partner.lanes[index].1)?;
+            let (to, load) = &mut partner.lanes[index];
+            // Waiting for room for a whole batch keeps doorbells rare.
+            (*load + BATCH <= WINDOW).then_some(())?;
+            let posted = transfer.post((index, &mut self.rails[index]), *to, key);
+            (*load, self.turn) = (*load + posted, (index + 1) % count);
+            if posted == 0 && transfer.error.is_none() {
+                self.is_stalled = true;
+                return None;
+            }
+        }
+        if !transfer.can_post() {
+            partner.backlog.pop_front();
+            transfer.is_queued = false;
+            if transfer.is_over() {
+                self.advance(key, VecDeque::push_back);
+            }
+        }
+        Some(())
+    }
+
+    /// The rails wake sleepers for what they complete. This is for what the group does by itself.
+    pub(super) fn tend_sleepers(&mut self) {
+        if self.is_stalled || self.completions.ready(Side::Both) > 0 {
+            self.sleepers.drain(..).for_each(|bell| bell.ring());
+        }
+    }
+}
+
+impl CqSource for RawRails {
+    type Completion = CqEntry;
+
+    fn drain(&mut self, side: Side, max: usize, take: impl FnMut(CqEntry) -> ControlFlow<()>) {
+        if self.completions.wants_progress(side, max) {
+            self.progress();
+        }
+        self.completions.drain(side, max, take);
+    }
+
+    fn arm(&mut self, side: Side, bell: &Bell) -> Duration {
+        self.sleepers.retain(|other| other != bell);
+        self.progress();
+        if self.completions.ready(side) > 0 {
+            return Duration::ZERO;
+        }
+        self.sleepers.push(bell.clone());
+        let most = if self.is_stalled { RETRY } else { Duration::MAX };
+        self.rails.iter_mut().fold(most, |idle, rail| idle.min(rail.arm(Side::Both, bell)))
+    }
+
+    fn wait_handles(&mut self, mut each: impl FnMut(WaitHandle<'_>)) {
+        self.rails.iter_mut().for_each(|rail| rail.wait_handles(&mut each));
+    }
+}

@@ -1,0 +1,158 @@
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use efa_ext::*;
+use tokio::runtime::{Builder, Runtime};
+use tokio::time::{sleep, timeout};
+
+use crate::rig::*;
+
+fn runtime() -> Runtime {
+    Builder::new_current_thread().enable_all().build().unwrap()
+}
+
+fn on_each_device(attr: &EpAttr, test: impl AsyncFn(AsyncEp, AsyncEp)) {
+    for backend in [Backend::Shm, Backend::Udp] {
+        runtime().block_on(async {
+            let [a, b] = pair(|| real_domain(backend), attr).map(|ep| AsyncEp::open(ep).unwrap());
+            timeout(DEADLINE, test(a, b)).await.expect("it hangs");
+        });
+    }
+}
+
+fn bytes(ep: &AsyncEp, bytes: &[u8]) -> Buf {
+    ep.with(|ep| buf(ep, bytes))
+}
+
+#[track_caller]
+fn start(future: Pin<&mut impl Future>) {
+    assert!(future.poll(&mut Context::from_waker(Waker::noop())).is_pending());
+}
+
+#[test]
+fn more_operations_than_the_queues_hold_all_complete() {
+    let mut attr = EpAttr::sleeping();
+    (attr.tx_size, attr.rx_size) = (Some(2), Some(2));
+    on_each_device(&attr, async |a, b| {
+        let mut tasks = tokio::task::JoinSet::new();
+        for seed in 0..20 {
+            let (a, b, sent) = (a.clone(), b.clone(), pattern(seed, 100_000));
+            let (from, into) = (bytes(&a, &sent), bytes(&b, &vec![0; sent.len()]));
+            tasks.spawn(async move { a.send(from, Msg::to(PEER).tag(seed)).await.result.unwrap() });
+            tasks.spawn(async move {
+                let done = b.recv(into, Match::any_tag()).await;
+                assert!(pattern(done.tag, 100_000) == done.into_buf().unwrap()[..]);
+            });
+        }
+        tasks.join_all().await;
+        assert!(a.with(|ep| ep.stats().traffic.refused_calls) > 0);
+    });
+}
+
+#[test]
+fn a_target_that_awaits_nothing_serves_writes_and_reads() {
+    on_each_device(&EpAttr::sleeping(), async |a, b| {
+        let target = b.with(|ep| window(ep, 4));
+        a.write(bytes(&a, b"abcd"), target.iov(), Msg::to(PEER).data(3)).await.result.unwrap();
+        b.landed(3, 1).await.unwrap();
+        let read = a.read(bytes(&a, b"...."), target.iov(), Msg::to(PEER)).await;
+        assert_eq!(&read.into_buf().unwrap()[..], b"abcd");
+        let refused = a.read(bytes(&a, b"."), target.iov(), Msg::to(PEER)).await;
+        assert!(refused.result.is_err() && matches!(refused.payload, Payload::Buf(_)));
+    });
+}
+
+#[test]
+fn futures_that_are_dropped_at_any_moment_lose_nothing() {
+    on_each_device(&EpAttr::sleeping(), async |a, b| {
+        let target = b.with(|ep| window(ep, 1));
+        for turns in 0..40 {
+            let sent = pattern(turns, if turns % 2 == 0 { 8 } else { 200_000 });
+            {
+                let mut all = pin!(async {
+                    tokio::join!(
+                        b.recv(bytes(&b, &vec![0; sent.len()]), Match::tag(1)),
+                        b.landed(5, 1),
+                        a.send(bytes(&a, &sent), Msg::to(PEER).tag(1)),
+                        a.write(bytes(&a, b"x"), target.iov(), Msg::to(PEER).data(5)),
+                    )
+                });
+                start(all.as_mut());
+                for _ in 0..turns / 2 {
+                    tokio::task::yield_now().await;
+                }
+            }
+            let done = b.recv(bytes(&b, &vec![0; sent.len()]), Match::tag(1)).await;
+            assert!(done.into_buf().unwrap()[..] == sent, "after {turns} turns");
+            b.landed(5, 1).await.unwrap();
+            assert_eq!(b.with(|ep| (ep.landed(5), ep.usage().posted)), (0, 0));
+        }
+    });
+}
+
+#[test]
+fn a_forgotten_future_leaks_and_no_more() {
+    on_each_device(&EpAttr::sleeping(), async |a, b| {
+        let mut forgotten = Box::pin(b.recv(bytes(&b, b"."), Match::untagged()));
+        start(forgotten.as_mut());
+        std::mem::forget(forgotten);
+        for message in [b"1", b"2"] {
+            a.send(bytes(&a, message), Msg::to(PEER)).await.result.unwrap();
+        }
+        assert_eq!(&b.recv(bytes(&b, b"."), Match::untagged()).await.into_buf().unwrap()[..], b"2");
+    });
+}
+
+#[test]
+fn an_idle_endpoint_never_wakes_its_runtime() {
+    for backend in [Backend::Shm, Backend::Udp] {
+        let parks = Arc::new(AtomicUsize::new(0));
+        let counter = parks.clone();
+        let mut builder = Builder::new_current_thread();
+        builder.enable_all().on_thread_park(move || _ = counter.fetch_add(1, Ordering::Relaxed));
+        builder.build().unwrap().block_on(async {
+            let eps = pair(|| real_domain(backend), &EpAttr::sleeping());
+            let [a, b] = eps.map(|ep| AsyncEp::open(ep).unwrap());
+            let mut waiting = pin!(b.recv(bytes(&b, b"."), Match::tag(1)));
+            start(waiting.as_mut());
+            a.send(bytes(&a, b"."), Msg::to(PEER)).await.result.unwrap();
+            sleep(Duration::from_millis(100)).await;
+            parks.store(0, Ordering::Relaxed);
+            sleep(Duration::from_millis(200)).await;
+            // A task that spins lets it park never, and one that wakes by the clock, often.
+            assert!((1..10).contains(&parks.load(Ordering::Relaxed)), "{parks:?}");
+            a.send(bytes(&a, b"."), Msg::to(PEER).tag(1)).await.result.unwrap();
+            timeout(DEADLINE, waiting).await.unwrap().result.unwrap();
+        });
+    }
+}
+
+#[test]
+fn the_task_ends_with_the_endpoint_and_futures_with_the_runtime() {
+    let open = |attr| AsyncEp::open(Ep::open(&Av::open(&real_domain(Backend::Shm)), &attr)?);
+    assert!(open(EpAttr::sleeping()).is_err(), "there is no runtime");
+    let runtime = runtime();
+    let ep = runtime.block_on(async {
+        assert!(open(EpAttr::default()).unwrap_err().to_string().contains("EpAttr::sleeping"));
+        let closed = open(EpAttr::sleeping()).unwrap();
+        sleep(Duration::from_millis(1)).await;
+        closed.close();
+        let ended = async {
+            while runtime.metrics().num_alive_tasks() > 0 {
+                sleep(Duration::from_millis(1)).await;
+            }
+        };
+        timeout(DEADLINE, ended).await.unwrap();
+        open(EpAttr::sleeping()).unwrap()
+    });
+    let mut waiting = pin!(ep.landed(1, 1));
+    start(waiting.as_mut());
+    drop(runtime);
+    let Poll::Ready(result) = waiting.poll(&mut Context::from_waker(Waker::noop())) else {
+        panic!()
+    };
+    assert!(result.unwrap_err().to_string().contains("shut down"));
+}

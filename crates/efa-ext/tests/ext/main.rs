@@ -1,0 +1,8 @@
+//! The extensions, on a simulated network and on the software devices.
+
+mod futures;
+mod immediates;
+mod inspection;
+mod names;
+mod rails;
+mod rig;

@@ -1,0 +1,38 @@
+use efa_ext::*;
+
+const DESC: &str =
+    "0144020000000000 0010000000000000 0002000000000000 0700000000000000 0900000000000000";
+const ADDR: &str = "fi_addr_efa://[fe80::1]:7:9,fi_addr_efa://[fe80::2]:8:10";
+
+#[test]
+fn version_1_is_read_and_written() {
+    let text = DESC.replace(' ', "");
+    let desc: RailDesc = format!(" {}\r\n", text.to_uppercase()).parse().unwrap();
+    assert_eq!((desc.size(), desc.to_string()), (512, text));
+    assert_eq!((desc.slice(12..512).unwrap().size(), desc.slice(0..513)), (500, None));
+
+    let addr: RailAddr = ADDR.replace(',', " , ").parse().unwrap();
+    let bytes = addr.to_bytes();
+    assert_eq!((&bytes[..8], bytes.len()), (&b"\x01A\x02\0\0\0\0\0"[..], 72));
+    assert_eq!(bytes[40..], addr.rails()[1].to_bytes());
+    assert_eq!(RailAddr::from_bytes(&bytes).unwrap().to_string(), ADDR);
+}
+
+#[test]
+fn anything_else_is_refused_with_its_cause() {
+    let text = DESC.replace(' ', "");
+    for (wrong, cause) in [
+        (String::new(), "too short"),
+        (text.replacen("01", "02", 1), "version 2"),
+        (text.replacen("44", "41", 1), "other bytes"),
+        (text[..72].into(), "has 36 bytes, and needs 40"),
+        (text[..48].replacen("02", "00", 1), "not 0"),
+        (text.replace("0010000000000000", "ffffffffffffffff"), "no memory"),
+        (text.replace('7', "x"), "'x'"),
+    ] {
+        let error = wrong.parse::<RailDesc>().unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+    assert!([ADDR; 33].join(",").parse::<RailAddr>().unwrap_err().to_string().contains("not 66"));
+    assert!(format!("{ADDR},").parse::<RailAddr>().is_err());
+}

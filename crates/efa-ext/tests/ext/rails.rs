@@ -1,0 +1,180 @@
+use std::time::Duration;
+
+use efa_ext::device::sim::{SimAttr, SimNet};
+use efa_ext::*;
+
+use crate::rig::*;
+
+/// Group 0 knows group `i` as `FiAddr(i - 1)`.
+fn groups(net: &SimNet, sizes: &[usize], attr: &EpAttr) -> Vec<Rails> {
+    let open = |&size| Rails::open(&Vec::from_iter((0..size).map(|_| sim_domain(net))), attr);
+    let mut all: Vec<_> = sizes.iter().map(open).map(Result::unwrap).collect();
+    for other in 1..all.len() {
+        let addr = all[other].addr();
+        all[0].insert(&addr).unwrap();
+    }
+    all
+}
+
+fn filled(group: &Rails, bytes: &[u8]) -> Buf {
+    let mut buf = group.buf(bytes.len()).unwrap();
+    buf.copy_from_slice(bytes);
+    buf
+}
+
+fn open_window(group: &Rails, len: usize) -> (Window, RailDesc) {
+    let window = group.window(group.buf(len).unwrap(), BOTH).unwrap();
+    let desc = RailDesc::from_bytes(&RailDesc::from(&window).to_bytes()).unwrap();
+    (window, desc)
+}
+
+fn carried(group: &Rails) -> Vec<u64> {
+    let total = |sent: Volumes| Subprotocol::ALL.iter().map(|&how| sent[how].bytes).sum();
+    group.rails().iter().map(|rail| total(rail.stats().traffic.sent)).collect()
+}
+
+#[test]
+fn all_pages_are_there_when_the_immediate_is_counted() {
+    const PAGE: usize = 96;
+    for seed in 0..12 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let net = SimNet::open(stormy(seed, seed % 2 == 0));
+        let mut attr = EpAttr::default();
+        attr.tx_size = rng.bool().then_some(3);
+        let mut all = groups(&net, &[rng.usize(1..5), rng.usize(1..5)], &attr);
+        // More than the rails take at once, on some seeds.
+        let mut slots: Vec<_> = (0..[1, 2, 70, 1500][seed as usize / 2 % 4]).collect();
+        rng.shuffle(&mut slots);
+        let (bytes, len) = (pattern(seed, slots.len() * PAGE), slots.len() * PAGE);
+        let (window, desc) = open_window(&all[1], len);
+        let pages = Layout::pages(PAGE, slots.iter().copied().enumerate());
+        let source = filled(&all[0], &bytes);
+        all[0].write(source, (&desc, pages.clone()), Msg::to(PEER).data(7), 1).unwrap();
+        all[1].expect(7, 1, 2).unwrap();
+        assert_eq!(next(&mut all, 1).context, 2);
+        for (page, slot) in bytes.chunks(PAGE).zip(&slots) {
+            let mut found = [0; PAGE];
+            window.read(slot * PAGE, &mut found).unwrap();
+            assert_eq!(found, page, "seed {seed}");
+        }
+        let mut source = next(&mut all, 0).into_buf().unwrap();
+        source.fill(0);
+        all[0].read(source, (&desc, pages), Msg::to(PEER), 3).unwrap();
+        assert!(next(&mut all, 0).into_buf().unwrap()[..] == bytes, "seed {seed}");
+        stays_quiet(&mut all, 0);
+        assert_eq!((all[1].landed(7), net.violations()), (0, vec![]));
+        assert_eq!(carried(&all[0]).iter().sum::<u64>(), 2 * len as u64);
+    }
+}
+
+#[test]
+fn a_long_transfer_is_striped_evenly() {
+    const LEN: usize = (1 << 20) + 5;
+    let net = SimNet::open(stormy(1, true));
+    let mut all = groups(&net, &[4, 4], &EpAttr::default());
+    let (_window, desc) = open_window(&all[1], LEN);
+    // Not registered with the other rails yet.
+    let source = Buf::copy_of(all[0].rails()[0].av().domain(), &pattern(1, LEN)).unwrap();
+    all[0].write(source.share(), (&desc, Layout::whole(LEN)), Msg::to(PEER), 0).unwrap();
+    next(&mut all, 0).result.unwrap();
+    assert!(carried(&all[0]).iter().all(|bytes| bytes.abs_diff(1 << 18) < 1 << 14));
+    let into = all[0].buf(LEN).unwrap();
+    all[0].read(into, (&desc, Layout::whole(LEN)), Msg::to(PEER), 0).unwrap();
+    assert!(next(&mut all, 0).into_buf().unwrap()[..] == pattern(1, LEN));
+    assert!(
+        all[0]
+            .rails()
+            .iter()
+            .all(|rail| rail.stats().traffic.sent[Subprotocol::RdmaRead].operations == 1)
+    );
+}
+
+#[test]
+fn a_transfer_that_fails_completes_once_and_is_not_announced() {
+    for (seed, has_rdma, is_killed) in (0..8).map(|seed| (seed, seed & 1 == 0, seed & 2 == 0)) {
+        let net = SimNet::open(stormy(seed, has_rdma));
+        let mut all = groups(&net, &[3, 3], &EpAttr::default());
+        let (window, desc) = open_window(&all[1], 1 << 16);
+        let pages = Layout::pages(16, (0..2048).map(|page| (page, 2 * page)));
+        let source = all[0].buf(1 << 15).unwrap();
+        all[0].write(source, (&desc, pages), Msg::to(PEER).data(7), 1).unwrap();
+        assert!(all[0].remove(PEER).is_err() && all[0].dump().contains("write, context 0x1,"));
+        (0..seed * 3).for_each(|_| assert!(step(&mut all, 0).is_none()));
+        if is_killed {
+            net.kill(&all[1].addr().rails()[2])
+        } else {
+            drop(window)
+        }
+        let mut done = next(&mut all, 0);
+        assert!(matches!(done.result, Err(Error::Peer(_))), "{done:?}");
+        let Payload::Buf(source) = &mut done.payload else { panic!("{done:?}") };
+        source.fill(1);
+        stays_quiet(&mut all, 0);
+        assert_eq!((all[1].landed(7), net.violations()), (0, vec![]));
+        all[0].remove(PEER).unwrap();
+    }
+}
+
+#[test]
+fn a_peer_that_does_not_poll_holds_up_no_other() {
+    let net = SimNet::open(SimAttr { rdma_read: false, rdma_write: false, ..SimAttr::default() });
+    let mut all = groups(&net, &[2, 2, 2], &EpAttr::default());
+    let windows = [1, 2].map(|at| open_window(&all[at], 16));
+    let source = all[0].buf(8).unwrap().share();
+    for (peer, pages) in [(1, 20_000), (0, 2)] {
+        let to = (&windows[peer].1, Layout::pages(8, (0..pages).map(|page| (0, page % 2))));
+        all[0].write(source.clone(), to, Msg::to(FiAddr(peer as u64)), peer as u64).unwrap();
+    }
+    assert_eq!(next(&mut all[..2], 0).context, 0);
+}
+
+#[test]
+fn bad_arguments_are_named_and_give_the_buffer_back() {
+    let net = SimNet::open(SimAttr::default());
+    let mut all = groups(&net, &[2, 3], &EpAttr::default());
+    let ((_ours, own), (_theirs, desc)) = (open_window(&all[0], 64), open_window(&all[1], 32));
+    let mut source = all[0].buf(48).unwrap();
+    for (desc, len, peer, cause) in [
+        (&desc, 33, PEER, "the 32 of the peer's region"),
+        (&desc, 49, PEER, "the 48 of the local buffer"),
+        (&own, 1, PEER, "for 2 rails, and the peer's group has 3"),
+        (&desc, 1, FiAddr(1), "peer 1 has not been inserted"),
+    ] {
+        let refused =
+            all[0].write(source, (desc, Layout::whole(len)), Msg::to(peer), 0).unwrap_err();
+        assert!(refused.to_string().contains(cause), "{refused}");
+        source = refused.buf;
+    }
+    assert!(Rails::open(&[], &EpAttr::default()).is_err());
+    let theirs = all[1].addr();
+    assert_eq!(all[0].insert(&theirs).unwrap(), PEER);
+
+    all[0].write((), (&desc, Layout::default()), Msg::to(PEER).data(4), 1).unwrap();
+    all[0].write(source, (&desc, Layout::default()), Msg::to(PEER), 2).unwrap();
+    assert_eq!([0; 2].map(|at| next(&mut all, at).context), [2, 1]);
+    stays_quiet(&mut all, 1);
+    assert_eq!(all[1].landed(4), 1);
+}
+
+#[test]
+fn groups_on_the_software_devices_wake_each_other() {
+    for backend in [Backend::Shm, Backend::Udp] {
+        let open = || Rails::open(&[(); 2].map(|()| real_domain(backend)), &EpAttr::sleeping());
+        let (mut ours, mut theirs) = (open().unwrap(), open().unwrap());
+        let (peer, (window, desc)) =
+            (ours.insert(&theirs.addr()).unwrap(), open_window(&theirs, 3 << 20));
+        let target = std::thread::spawn(move || {
+            theirs.expect(1, 1, 1).unwrap();
+            theirs.recv(theirs.buf(4).unwrap(), Match::tag(9), 2).unwrap();
+            assert_eq!([(); 2].map(|()| theirs.wait(DEADLINE).unwrap().context), [1, 2]);
+        });
+        assert!(matches!(ours.wait(Duration::from_millis(20)), Err(Error::TimedOut)));
+        let source = filled(&ours, &pattern(5, 3 << 20));
+        ours.write(source, (&desc, Layout::whole(3 << 20)), Msg::to(peer).data(1), 0).unwrap();
+        ours.wait(DEADLINE).unwrap().result.unwrap();
+        ours.send(filled(&ours, b"done"), Msg::to(peer).tag(9), 0).unwrap();
+        ours.wait(DEADLINE).unwrap().result.unwrap();
+        target.join().unwrap();
+        assert!(window.close()[..] == pattern(5, 3 << 20));
+    }
+}

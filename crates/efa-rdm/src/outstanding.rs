@@ -1,0 +1,128 @@
+//! What an endpoint says about its unfinished work and its peers.
+
+use std::fmt;
+
+use efa_core::{Addr, Backend, Error, FiAddr};
+
+use crate::wire::Features;
+
+/// Something unfinished. It prints as one line.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Outstanding {
+    /// What it is, such as `send` or `unexpected message`.
+    pub kind: &'static str,
+    /// What the caller gave it, if it is the caller's.
+    pub context: Option<u64>,
+    /// Its peer, with the index in the address vector if it has one. A receive may name none.
+    pub peer: Option<(Addr, Option<FiAddr>)>,
+    /// Its tag, or the immediate that is expected.
+    pub tag: Option<u64>,
+    /// The bits of the tag that a receive ignores.
+    pub ignore: u64,
+    /// How many bytes have gone or come, and how many there are. An expectation counts writes.
+    pub progress: Option<(usize, usize)>,
+    /// What must happen next.
+    pub awaits: Awaited,
+}
+
+/// What holds an operation up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Awaited {
+    /// The peer's handshake.
+    Handshake,
+    /// The end of a back-off: the peer had no receive posted, or could not be contacted.
+    Backoff,
+    /// Room in the device, or its turn.
+    Room,
+    /// The device's completion.
+    Device,
+    /// The peer's CTS, which it sends once a receive has matched.
+    Grant,
+    /// The peer's EOR, which it sends once it has fetched the payload.
+    Fetch,
+    /// The peer's receipt, or the bytes asked for.
+    Answer,
+    /// A message that matches.
+    Message,
+    /// A receive that matches.
+    Receive,
+    /// The rest of its bytes.
+    Bytes,
+    /// An earlier message from the same peer, which it has overtaken.
+    Predecessor,
+    /// Peers' writes.
+    Writes,
+}
+
+impl fmt::Display for Awaited {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Handshake => "the peer's handshake: is the peer polling?",
+            Self::Backoff => "the peer to have room for packets: is the peer polling?",
+            Self::Room => "room in the device or the peer's ring: are both sides polling?",
+            Self::Device => "the device's completion",
+            Self::Grant => "the peer to match it and ask for the rest (CTS)",
+            Self::Fetch => "the peer to match it and fetch it (EOR)",
+            Self::Answer => "the peer's answer",
+            Self::Message => "a message that matches",
+            Self::Receive => "a receive that matches",
+            Self::Bytes => "the rest of its bytes: is the peer polling?",
+            Self::Predecessor => "an earlier message from that peer",
+            Self::Writes => "writes with that immediate",
+        })
+    }
+}
+
+impl fmt::Display for Outstanding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.kind)?;
+        for (name, value) in [
+            ("context", self.context),
+            (if self.awaits == Awaited::Writes { "immediate" } else { "tag" }, self.tag),
+            ("ignore", Some(self.ignore).filter(|bits| *bits != 0)),
+        ] {
+            value.iter().try_for_each(|value| write!(f, ", {name} {value:#x}"))?;
+        }
+        self.progress.iter().try_for_each(|(done, all)| write!(f, ", {done} of {all}"))?;
+        match self.peer {
+            Some((addr, Some(index))) => write!(f, ", peer {index} ({addr})")?,
+            Some((addr, None)) => write!(f, ", peer {addr}")?,
+            None => {}
+        }
+        write!(f, ": waits for {}", self.awaits)
+    }
+}
+
+/// What one endpoint knows of one peer.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PeerInfo {
+    /// Its address.
+    pub addr: Addr,
+    /// How far they have come.
+    pub state: PeerState,
+    /// The kind of device that packets to it take, once one has been sent.
+    pub route: Option<Backend>,
+    /// What its handshake has said.
+    pub features: Option<Features>,
+    /// Whether reads from it are the adapter's own.
+    pub rdma_read: bool,
+    /// Whether writes to it are.
+    pub rdma_write: bool,
+}
+
+/// How far an endpoint has come with a peer.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum PeerState {
+    /// Neither has sent the other anything.
+    Cold,
+    /// Handshakes are under way.
+    Greeting,
+    /// They are exchanged, and there is a route.
+    Ready,
+    /// Nothing more can be sent to it.
+    Failed(Error),
+}

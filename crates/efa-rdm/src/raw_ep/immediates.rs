@@ -1,0 +1,29 @@
+//! Immediate counters.
+
+use efa_core::Error;
+
+use super::RawEp;
+
+/// Each is the method of that name of [`Completions`](crate::Completions).
+impl RawEp {
+    /// From now on, peers' writes with data are counted by that data and get no completion.
+    pub fn count_immediates(&mut self) {
+        self.engine.completions.count_immediates();
+    }
+
+    /// Completes once `count` writes with `immediate` have landed, earlier ones included. Like a
+    /// receive, it waits until it is met or [cancelled](Self::cancel).
+    pub fn expect(&mut self, immediate: u64, count: u64, context: usize) -> Result<(), Error> {
+        self.engine.completions.expect(immediate, count, context).map(|()| self.flush())
+    }
+
+    /// How many writes with `immediate` have landed that no expectation has used up.
+    pub fn landed(&self, immediate: u64) -> u64 {
+        self.engine.completions.landed(immediate)
+    }
+
+    /// Changes that number. Zero frees what an abandoned immediate holds.
+    pub fn set_landed(&mut self, immediate: u64, count: u64) -> Result<(), Error> {
+        self.engine.completions.set_landed(immediate, count).map(|()| self.flush())
+    }
+}
