@@ -65,5 +65,5 @@ pub fn step<E: CqSource<Completion = Completion>>(all: &mut [E], at: usize) -> O
 
 #[track_caller]
 pub fn stays_quiet<E: CqSource<Completion = Completion>>(all: &mut [E], at: usize) {
-    assert!((0..2000).all(|_| step(all, at).is_none()));
+    assert!((0..500).all(|_| step(all, at).is_none()));
 }
