@@ -38,8 +38,8 @@ impl Peer {
     }
 
     fn reach(name: &str) -> io::Result<Option<Self>> {
-        let owner = rustix::net::sockopt::socket_peercred(Link::construct(name)?)?;
-        let pid = owner.pid.as_raw_pid() as u32;
+        let hidden = || io::Error::other("its process is outside this PID namespace");
+        let pid = Link::construct(name)?.process().ok_or_else(hidden)? as u32;
         let Some(inbox) = memfd(pid, name)? else { return Ok(None) };
         let inbox = Shared::<Inbox>::map(&inbox.into())?;
         if !inbox.is(Phase::Receiving) {

@@ -1,6 +1,8 @@
 //! Linux: epoll to wait on, abstract Unix sockets for links, and sealed memfds for shared memory.
 
 #[allow(unsafe_code)]
+mod credentials;
+#[allow(unsafe_code)]
 mod datagram;
 mod event;
 #[allow(unsafe_code)]

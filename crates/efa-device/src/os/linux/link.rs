@@ -8,7 +8,7 @@ use rustix::net::{
     self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
 
-use super::Handle;
+use super::{Handle, credentials};
 use crate::os::Message;
 use crate::os::unix::{recv_with_handle, send_with_handle};
 
@@ -33,12 +33,17 @@ impl Link {
     }
 
     pub(super) fn of_same_user(socket: OwnedFd) -> io::Result<Self> {
-        let user = net::sockopt::socket_peercred(&socket)?.uid;
-        if user != rustix::process::geteuid() {
-            let why = format!("the other end belongs to user {}", user.as_raw());
+        let user = credentials::of_peer(&socket)?.uid;
+        if user != rustix::process::geteuid().as_raw() {
+            let why = format!("the other end belongs to user {user}");
             return Err(io::Error::new(io::ErrorKind::PermissionDenied, why));
         }
         Ok(Self(socket))
+    }
+
+    /// The id of the process at the other end, unless that is outside our PID namespace.
+    pub fn process(&self) -> Option<i32> {
+        credentials::of_peer(&self.0).ok().map(|peer| peer.pid).filter(|&pid| pid > 0)
     }
 
     /// Sends a message, which must not be empty. `WouldBlock` means that too many messages or

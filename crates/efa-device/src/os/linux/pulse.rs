@@ -4,8 +4,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 use rustix::io::Errno;
-use rustix::net::sockopt::socket_peercred;
-use rustix::process::{PidfdFlags, getpid, pidfd_open};
+use rustix::process::{Pid, PidfdFlags, getpid, pidfd_open};
 
 use super::{Link, Poller};
 
@@ -19,7 +18,7 @@ pub(crate) struct Pulse(Option<OwnedFd>);
 impl Pulse {
     /// `ConnectionRefused` if the process has ended already.
     pub(crate) fn construct(link: &Link) -> io::Result<Self> {
-        let pid = socket_peercred(link).ok().map(|peer| peer.pid).filter(|pid| *pid != getpid());
+        let pid = link.process().and_then(Pid::from_raw).filter(|pid| *pid != getpid());
         match pid.map(|pid| pidfd_open(pid, PidfdFlags::empty())) {
             Some(Err(Errno::SRCH)) => Err(io::ErrorKind::ConnectionRefused.into()),
             opened => Ok(Self(opened.and_then(Result::ok))),
