@@ -141,7 +141,8 @@ pub trait Sink {
         self.gone(peer);
     }
 
-    /// The completion queue was overrun, and nothing more will be reported.
+    /// The completion queue was overrun. Outstanding requests now fail with [`Fault::OVERRUN`], as
+    /// do later posts, and nothing more arrives.
     fn overrun(&mut self) {
         tracing::error!("{}", Fault::OVERRUN);
     }

@@ -34,7 +34,8 @@ pub struct VerbsQp {
     naming: Naming,
     poll_batch: usize,
     cq_depth: u32,
-    has_reported_overrun: bool,
+    /// Its completion queue was overrun, and that has been reported.
+    is_broken: bool,
     inline_size: u32,
     caps: Caps,
     addr: Addr,
@@ -62,7 +63,7 @@ impl VerbsQp {
             // Older soft-RoCE unlocks twice when a poll goes past the last completion.
             poll_batch: if is_efa { attr.poll_batch.max(1) } else { 1 },
             cq_depth: cq_attr.depth,
-            has_reported_overrun: false,
+            is_broken: false,
             inline_size: shape.inline_size,
             caps: shape.caps,
             addr: Addr { gid: adapter.attr.gid, qpn, connid: shape.qkey, host: 0 },
@@ -233,7 +234,7 @@ impl Qp for VerbsQp {
 
     fn pause_receiving(&mut self, is_paused: bool) {
         self.flush();
-        self.ledger.rx.is_paused = is_paused;
+        self.ledger.rx.is_paused = is_paused || self.is_broken;
         self.ledger.rx.repost(&mut self.qp);
     }
 

@@ -97,6 +97,19 @@ impl SendQueue {
         Some(slot)
     }
 
+    /// Gives up all slots for good, and returns those that were in use. The adapter must have let
+    /// go of them.
+    pub fn abandon(&mut self) -> impl Iterator<Item = Slot> + use<> {
+        let mut slots: Vec<_> = self.slots.drain(..).map(Some).collect();
+        for mut vacant in self.classes.iter().map(|class| class.vacant) {
+            while let Some(slot) = slots.get_mut(vacant as usize).and_then(Option::take) {
+                vacant = slot.next;
+            }
+        }
+        self.room = 0;
+        slots.into_iter().flatten()
+    }
+
     /// Ends the batch, and returns its slots, last first.
     #[inline(always)]
     pub fn batch_end(&mut self) -> impl Iterator<Item = u32> {

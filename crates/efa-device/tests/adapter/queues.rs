@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use efa_device::{
     Access, Addr, AnyQp, Device, Error, Fault, Memory, Origin, Outgoing, Qp, QpAttr, QpKind,
-    Reader, Registration, Remote, Route, Sge, Sink,
+    Reader, Refusal, Registration, Remote, Route, Sge, Sink,
 };
 
 use super::{devices, in_turn};
@@ -130,7 +130,7 @@ fn both_ends_must_agree_on_unsolicited_writes() {
 }
 
 #[test]
-fn an_overrun_by_unsolicited_writes_is_reported_once() {
+fn an_overrun_by_unsolicited_writes_is_reported_once_and_fails_all_requests() {
     let (device, mut attr) = (in_turn(), QpAttr::default());
     (attr.tx_depth, attr.rx_depth, attr.unsolicited_write_recv) = (8, 8, true);
     let devices = [device(), device()];
@@ -138,15 +138,25 @@ fn an_overrun_by_unsolicited_writes_is_reported_once() {
     if !a.caps().unsolicited_write_recv {
         return;
     }
-    let (route, _back) = (a.route_alloc(&b.addr()).unwrap(), b.route_alloc(&a.addr()).unwrap());
+    let (route, back) = (a.route_alloc(&b.addr()).unwrap(), b.route_alloc(&a.addr()).unwrap());
     let ((local, _, _here), (_, to, _there)) = (word(&devices[0]), word(&devices[1]));
     for _ in 0..320 {
         a.write(&route, local, to, Some(1), 0).unwrap();
         assert_eq!(outcome(&mut a), Ok(()));
     }
+    for len in [0, 1000, 8] {
+        b.send(&back, Outgoing { len, ..Outgoing::default() }, |_| ()).unwrap();
+    }
     let mut tally = poll_until(&mut b, |tally| tally.overruns > 0);
     b.poll(&mut tally);
-    assert_eq!(tally.overruns, 1);
+    assert_eq!((tally.overruns, tally.results), (1, vec![Err(Fault::OVERRUN); 3]));
+    assert_eq!(b.send(&back, Outgoing::default(), |_| ()), Err(Refusal::Failed(Fault::OVERRUN)));
+    // Its peers must not take it for merely busy.
+    a.send(&route, Outgoing::default(), |_| ()).unwrap();
+    assert!(
+        poll_until(&mut a, |tally| !tally.results.is_empty()).results[0]
+            .is_err_and(|fault| fault != Fault::RNR)
+    );
 }
 
 #[test]

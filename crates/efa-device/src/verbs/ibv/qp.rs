@@ -87,6 +87,13 @@ impl Qp {
         }
     }
 
+    /// Drops its requests and receives without completions. It then takes no more, from either side.
+    pub fn reset(&mut self) -> io::Result<()> {
+        let mut attr = ibv_qp_attr { qp_state: ibv_qp_state::IBV_QPS_RESET, ..Default::default() };
+        // SAFETY: both pointers are valid.
+        status(unsafe { sys::ibv_modify_qp(self.plain(), &mut attr, Mask::IBV_QP_STATE.0 as i32) })
+    }
+
     pub fn number(&self) -> u32 {
         // SAFETY: the queue pair is ours.
         unsafe { (*self.plain()).qp_num }

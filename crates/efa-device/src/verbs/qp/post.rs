@@ -101,7 +101,13 @@ impl VerbsQp {
     ) -> Result<(), Refusal> {
         let entry = self.ledger.routes.get(route).ok_or(Refusal::Failed(Fault::BAD_ROUTE))?;
         let is_first = !self.ledger.tx.has_batch();
-        let (index, slot) = self.ledger.tx.slot_alloc(len as usize).ok_or(Refusal::QueueFull)?;
+        let Some((index, slot)) = self.ledger.tx.slot_alloc(len as usize) else {
+            return Err(if self.is_broken {
+                Refusal::Failed(Fault::OVERRUN)
+            } else {
+                Refusal::QueueFull
+            });
+        };
         (slot.token, slot.route, slot.len) = (token, route.index, len);
         entry.users += 1;
         if is_first {

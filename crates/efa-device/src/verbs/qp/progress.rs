@@ -5,20 +5,36 @@ use crate::verbs::ah_table::Sweep;
 use crate::verbs::event::{Event, Naming};
 use crate::verbs::ibv::Polling;
 use crate::verbs::ledger::Ledger;
-use crate::{Qp, Sink};
+use crate::{Fault, Qp, Reader, Sink};
 
 impl VerbsQp {
     #[inline(always)]
     pub(super) fn report_fresh(&mut self, sink: &mut impl Sink) {
         let Some(first) = self.cq.poll() else {
-            if self.cq.is_overrun() && !std::mem::replace(&mut self.has_reported_overrun, true) {
-                sink.overrun();
+            if self.cq.is_overrun() && !self.is_broken {
+                self.break_down(sink);
             }
             return;
         };
         let is_drained = report(first, self.poll_batch, self.naming, &mut self.ledger, sink);
         self.ledger.rx.tend(&mut self.qp, is_drained);
         self.sweep_if_needed();
+    }
+
+    /// After an overrun no completion comes, so the adapter is stopped and its requests are failed.
+    #[cold]
+    #[inline(never)]
+    fn break_down(&mut self, sink: &mut impl Sink) {
+        (self.is_broken, self.ledger.rx.is_paused) = (true, true);
+        let reset = self.qp.reset();
+        sink.overrun();
+        if let Err(error) = reset {
+            return tracing::error!("the adapter keeps its requests until it is closed: {error}");
+        }
+        for slot in self.ledger.tx.abandon() {
+            self.ledger.routes.let_go(slot.route);
+            sink.completed(slot.token, Err(Fault::OVERRUN), Reader::default());
+        }
     }
 
     #[cold]
