@@ -73,9 +73,9 @@ fn kill_during_message(rank: &mut Rank, from: usize, to: usize) -> Result<()> {
     chat(rank)
 }
 
-/// Moves part of a long message: the two poll in turns, too few for its three grants.
+/// Moves part of a long message: the two poll in turns, too few for all of it.
 fn begin_message(rank: &mut Rank, from: usize, to: usize) -> Result<Option<u64>> {
-    let letter = Letter::new(from, 0, rank.size_of_many_grants());
+    let letter = Letter::new(from, 0, 64 << 20);
     let mut operation = None;
     if rank.id == from {
         operation = Some(rank.post(letter, to)?);

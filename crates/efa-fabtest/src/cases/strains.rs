@@ -13,7 +13,8 @@ use crate::rank::Rank;
 
 /// Rank 0 stands still while rank 1 writes with data. The writer is held back, and loses nothing.
 pub fn immediate_flood(rank: &mut Rank) -> Result<()> {
-    const COUNT: u64 = 20_000;
+    // Ten times the most receives that an adapter is given.
+    const COUNT: u64 = 81_920;
     let mut attr = EpAttr::default();
     attr.unsolicited_write_recv = Some(false);
     rank.start_afresh(&attr)?;
