@@ -81,6 +81,8 @@ settings! {
         "The shortest write that its target fetches with RDMA read, where there is no RDMA write. (Default: 64k)";
     runt_size: usize = 0, "FI_EFA_RUNT_SIZE", size(0..=usize::MAX),
         "How many of the first bytes of such a message are sent without waiting for its receive. (Default: 0)";
+    confirm_reads: bool = true, "FI_EFA_CONFIRM_READS", switch,
+        "Have a receiver that fetches a buffer ask afterwards whether its send had failed meanwhile. (Default: yes)";
     max_memcpy_size: usize = 4096, "FI_EFA_MAX_MEMCPY_SIZE", size(0..=usize::MAX),
         "The longest registered payload that is copied into its packet; the adapter fetches longer ones itself. (Default: 4k)";
     mr_cache_enable: bool = true, "FI_EFA_MR_CACHE_ENABLE", switch,

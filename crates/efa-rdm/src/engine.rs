@@ -14,6 +14,7 @@
 //! | `answer` | peers' answers to the caller's operations |
 //! | `transmit`, `control` | whose turn it is; the packets that keep the protocol going |
 //! | `read` | messages and writes that their receiver fetches |
+//! | `confirm` | making sure that what was fetched was still the message |
 //! | `outcome` | device completions and refusals |
 //! | `abort` | one operation that fails, and telling its other side |
 //! | `failure` | peers that fail |
@@ -26,6 +27,7 @@ mod answer;
 mod arrive;
 mod atomic;
 mod backlog;
+mod confirm;
 mod control;
 mod deliver;
 mod failure;

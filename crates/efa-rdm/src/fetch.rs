@@ -23,6 +23,8 @@ pub(crate) struct Offer {
     pub(crate) source: RmaIovs,
     /// How many of the first bytes are sent rather than fetched.
     pub(crate) runt: usize,
+    /// The receiver is to ask, after its reads, whether the buffer was still ours.
+    pub(crate) confirms: bool,
     pins: Vec<Pinned>,
 }
 
@@ -35,7 +37,7 @@ impl Offer {
             len: pin.iov().size() as u64,
             key: pin.key(),
         }))?;
-        Some(Self { source, runt, pins })
+        Some(Self { source, runt, confirms: false, pins })
     }
 
     /// Whether dropping it revokes all its keys.
@@ -53,6 +55,8 @@ pub(crate) enum Step {
     Posting,
     /// All reads are posted.
     Posted,
+    /// They have completed, and the sender is to confirm that it still had the buffer.
+    Confirming,
     /// It cannot be read, and the sender is to be told.
     Refused,
     /// The sender has been told, and will start a long-CTS transfer.
@@ -67,6 +71,8 @@ pub(crate) struct Fetch {
     next: usize,
     destination: Vec<Pinned>,
     pub(crate) step: Step,
+    /// What is read counts only once the sender has confirmed it.
+    pub(crate) confirms: bool,
     /// How many reads the device still has. The buffer is not the caller's until none.
     pub(crate) reads: u32,
     /// Why it was refused, if a read failed.
@@ -75,13 +81,14 @@ pub(crate) struct Fetch {
 
 impl Fetch {
     /// `None` unless `source` covers the whole message, as it must even after a runt.
-    pub(crate) fn new(source: RmaIovs, runt: usize, len: usize) -> Option<Self> {
+    pub(crate) fn new(source: RmaIovs, runt: usize, len: usize, confirms: bool) -> Option<Self> {
         let covered = source.size()?;
         let fetch = Self {
             source,
             next: runt,
             destination: Vec::new(),
             step: Step::Idle,
+            confirms,
             reads: 0,
             fault: None,
         };

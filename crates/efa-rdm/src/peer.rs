@@ -33,6 +33,8 @@ pub(crate) enum Control {
     Read(Id<Rxe>),
     Eor(Ids),
     ReadNack(Ids),
+    Fetched(Ids),
+    Confirm(Ids),
     /// The old values for the peer's atomic with this `recv_id`.
     AtomRsp(u32, Bytes),
     Error(wire::PeerError),

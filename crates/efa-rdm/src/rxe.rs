@@ -75,13 +75,13 @@ impl Rxe {
             Transfer::LongCts { msg_length, send_id, receipt, .. } => {
                 (size(msg_length)?, payload, Some(send_id), receipt)
             }
-            Transfer::LongRead { msg_length, send_id, source, runt } => {
+            Transfer::LongRead { msg_length, send_id, source, runt, confirms } => {
                 let (len, runt) =
                     (size(msg_length)?, size(runt.map_or(0, |runt| runt.runt_length))?);
                 // A runt that is the whole message gets no read and no EOR.
                 if runt < len || runt == 0 {
                     fetch = Some(
-                        Fetch::new(source, runt, len)
+                        Fetch::new(source, runt, len, confirms)
                             .ok_or("the peer offered less than its message")?,
                     );
                 }

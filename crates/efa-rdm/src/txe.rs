@@ -115,6 +115,8 @@ pub(crate) struct Txe {
     /// It waits for a receipt, or for the bytes that it fetches.
     pub(crate) awaits_answer: bool,
     pub(crate) awaits_eor: bool,
+    /// Its buffer has been read, and its CONFIRM is not yet posted.
+    pub(crate) owes_confirm: bool,
     pub(crate) offer: Option<Box<Offer>>,
     /// What was registered for its RDMA.
     pub(crate) pins: Vec<Pinned>,
@@ -144,6 +146,7 @@ impl Txe {
             recv_id: None,
             has_arrived: false,
             awaits_eor: false,
+            owes_confirm: false,
             offer: None,
             pins: Vec::new(),
             error: None,
@@ -160,7 +163,9 @@ impl Txe {
     pub(crate) fn long_write(&self, id: Id<Self>) -> WriteTransfer {
         let (msg_length, send_id, receipt) = (self.len as u64, id.to_wire(), self.awaits_answer);
         match self.offer.as_deref() {
-            Some(&Offer { source, .. }) => WriteTransfer::LongRead { msg_length, send_id, source },
+            Some(&Offer { source, confirms, .. }) => {
+                WriteTransfer::LongRead { msg_length, send_id, source, confirms }
+            }
             None => WriteTransfer::LongCts {
                 msg_length,
                 send_id,
@@ -181,9 +186,9 @@ impl Txe {
         let (msg_length, seg_offset) = (self.len as u64, self.sent as u64);
         let (send_id, receipt) = (id.to_wire(), self.awaits_answer);
         let after_read_nack = self.stage == Stage::Nacked;
-        if let Some(Offer { source, runt: end, .. }) = self.offer.as_deref() {
-            let runt = (*end > 0).then_some(Runt { seg_offset, runt_length: *end as u64 });
-            (Transfer::LongRead { msg_length, send_id, source: *source, runt }, *end)
+        if let Some(&Offer { source, runt: end, confirms, .. }) = self.offer.as_deref() {
+            let runt = (end > 0).then_some(Runt { seg_offset, runt_length: end as u64 });
+            (Transfer::LongRead { msg_length, send_id, source, runt, confirms }, end)
         } else if self.len <= max_medium_size && !is_bare {
             let receipt = receipt.then_some(send_id);
             (Transfer::Medium { msg_length, seg_offset, receipt }, self.len)
@@ -242,7 +247,7 @@ impl Txe {
 
     /// Whether it cannot succeed without more from, or to, the peer.
     pub(crate) fn needs_peer(&self) -> bool {
-        self.stage != Stage::Sent || self.awaits_answer || self.awaits_eor
+        self.stage != Stage::Sent || self.awaits_answer || self.awaits_eor || self.owes_confirm
     }
 
     /// Whether the peer has all it needs to fetch the buffer, by a key that we cannot revoke.

@@ -83,6 +83,10 @@ pub enum Body {
     Receipt(Receipt),
     /// The receiver cannot fetch a message, and wants it sent.
     ReadNack(Ids),
+    /// The receiver has read a buffer, and asks whether that still held the message.
+    Fetched(Ids),
+    /// It did.
+    Confirm(Ids),
     /// An operation has failed. Only for peers with [`Features::PEER_ERROR`].
     PeerError(PeerError),
     /// Keep payloads until matched, or no longer. Only for peers with [`Features::THROTTLE`].
@@ -122,6 +126,8 @@ impl Header {
             Handshake::KIND => Handshake::parse(base, packet).map(wrap(Body::Handshake)),
             Receipt::KIND => Receipt::parse(base, packet).map(wrap(Body::Receipt)),
             Ids::READ_NACK => Ids::parse(base, packet).map(wrap(Body::ReadNack)),
+            Ids::FETCHED => Ids::parse(base, packet).map(wrap(Body::Fetched)),
+            Ids::CONFIRM => Ids::parse(base, packet).map(wrap(Body::Confirm)),
             PeerError::KIND => PeerError::parse(base, packet).map(wrap(Body::PeerError)),
             Throttle::KIND => Throttle::parse(base, packet).map(wrap(Body::Throttle)),
             kind if Rtw::has_kind(kind) => Rtw::parse(base, packet).map(wrap(Body::Rtw)),
@@ -175,6 +181,8 @@ impl Emit for Body {
             Self::Handshake(body) => body.emit(sender, out),
             Self::Receipt(body) => body.emit(sender, out),
             Self::ReadNack(ids) => ids.emit(Ids::READ_NACK, sender, out),
+            Self::Fetched(ids) => ids.emit(Ids::FETCHED, sender, out),
+            Self::Confirm(ids) => ids.emit(Ids::CONFIRM, sender, out),
             Self::PeerError(body) => body.emit(sender, out),
             Self::Throttle(body) => body.emit(sender, out),
             Self::Rtm(body) => body.emit(sender, out),

@@ -108,6 +108,7 @@ fn settings(rng: &mut Rng, scale: usize) -> Settings {
     settings.probe_interval = micros(rng, [300, 3000]);
     settings.min_read_size = pick(rng, [0, 2000]);
     settings.min_read_write_size = pick(rng, [0, 2000]);
+    settings.confirm_reads = rng.u8(..4) > 0;
     settings.runt_size = pick(rng, [0, 0, 100, 1500]);
     settings.backlog_soft_limit = pick(rng, [0, 3000 * scale, 1 << 28, 1 << 28]);
     // Its thread is outside the seed's control.

@@ -68,6 +68,8 @@ pub struct Way {
     /// It, or the way back, has lost a packet that the protocol cannot do without, or has met the
     /// hard limit.
     is_cut: bool,
+    /// Its far end may have been taken for dead, while it could still fetch buffers.
+    pub is_partitioned: bool,
     /// Failed packets that no operation has been blamed on yet.
     pub lone_failures: usize,
     pub failed_injects: usize,
@@ -97,7 +99,7 @@ impl Model {
         self.way(other, one).is_cut = true;
     }
 
-    fn way_is(&self, from: usize, to: usize, test: impl FnOnce(&Way) -> bool) -> bool {
+    pub fn way_is(&self, from: usize, to: usize, test: impl FnOnce(&Way) -> bool) -> bool {
         self.ways.get(&(from, to)).is_some_and(test)
     }
 

@@ -26,6 +26,8 @@ const BY_PACKETS: &[&str] = &[
     "RECEIPT",
 ];
 const LONG_READ: &[&str] = &["LONGREAD_*RTM", "RDMA_READ", "EOR"];
+/// Between two of ours.
+const CONFIRMED_READ: &[&str] = &["LONGREAD_*RTM", "RDMA_READ", "FETCHED", "CONFIRM"];
 const RUNT: &[&str] = &["RUNTREAD_*RTM"];
 const READ_NACK: &[&str] = &["LONGREAD_*RTM", "READ_NACK"];
 
@@ -143,7 +145,7 @@ const MESSAGES: &[Scenario] = &[
         name: "reordered",
         pairs: &[[Ours, Ours]],
         adapter: "--reorder 6",
-        claims: &[BY_PACKETS, LONG_READ, &[OVERTAKEN]],
+        claims: &[BY_PACKETS, CONFIRMED_READ, &[OVERTAKEN]],
         needs_recent: true,
         ..PLAIN
     },

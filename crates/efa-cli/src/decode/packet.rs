@@ -13,7 +13,7 @@ use serde_json::Value;
 const NAMES: &[(u8, &str)] = &[
     (3, "CTS CTSDATA READRSP"),
     (7, "EOR ATOMRSP HANDSHAKE RECEIPT READ_NACK PEER_ERROR"),
-    (63, "THROTTLE"),
+    (61, "FETCHED CONFIRM THROTTLE"),
     (64, "EAGER_MSGRTM EAGER_TAGRTM MEDIUM_MSGRTM MEDIUM_TAGRTM LONGCTS_MSGRTM LONGCTS_TAGRTM"),
     (70, "EAGER_RTW LONGCTS_RTW SHORT_RTR LONGCTS_RTR WRITE_RTA FETCH_RTA COMPARE_RTA"),
     (128, "LONGREAD_MSGRTM LONGREAD_TAGRTM LONGREAD_RTW"),
@@ -97,7 +97,9 @@ impl Fields {
             }
             Body::CtsData(data) => put!(self, data: recv_id seg_offset),
             Body::ReadRsp(response) => put!(self, response: send_id recv_id),
-            Body::Eor(ids) | Body::ReadNack(ids) => put!(self, ids: send_id recv_id),
+            Body::Eor(ids) | Body::ReadNack(ids) | Body::Fetched(ids) | Body::Confirm(ids) => {
+                put!(self, ids: send_id recv_id)
+            }
             Body::AtomRsp(response) => put!(self, response: recv_id),
             Body::Handshake(handshake) => self.handshake(handshake),
             Body::Receipt(receipt) => put!(self, receipt: send_id msg_id),
@@ -135,8 +137,9 @@ impl Fields {
                 put!(self, msg_length send_id);
                 self.flag("after_read_nack", after_read_nack);
             }
-            Transfer::LongRead { msg_length, send_id, source, runt } => {
+            Transfer::LongRead { msg_length, send_id, source, runt, confirms } => {
                 put!(self, msg_length send_id);
+                self.flag("confirms", confirms);
                 runt.into_iter().for_each(|runt| put!(self, runt: runt_length seg_offset));
                 self.ranges("source", &source);
             }
@@ -150,8 +153,9 @@ impl Fields {
         match rtw.transfer {
             WriteTransfer::Eager { receipt: send_id } => put!(self, send_id),
             WriteTransfer::LongCts { msg_length, send_id, .. } => put!(self, msg_length send_id),
-            WriteTransfer::LongRead { msg_length, send_id, source } => {
+            WriteTransfer::LongRead { msg_length, send_id, source, confirms } => {
                 put!(self, msg_length send_id);
+                self.flag("confirms", confirms);
                 self.ranges("source", &source);
             }
         }

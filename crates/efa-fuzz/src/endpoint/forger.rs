@@ -84,7 +84,8 @@ impl Forger {
             let (credit_request, receipt) = (1, receipt.is_some());
             Transfer::LongCts { msg_length, send_id, credit_request, receipt, after_read_nack }
         };
-        let fetched = |runt| Transfer::LongRead { msg_length, send_id, source, runt };
+        let confirms = bits & 8 != 0;
+        let fetched = |runt| Transfer::LongRead { msg_length, send_id, source, runt, confirms };
         let packets = match choices.up_to(5) {
             0 => vec![rtm(Transfer::Eager { receipt }, first)],
             1 => Vec::from_iter(segments(0, msg_length).map(|(seg_offset, len)| {
@@ -109,7 +110,7 @@ impl Forger {
             1 => WriteTransfer::LongCts { msg_length, send_id, credit_request: 1, receipt },
             _ => {
                 let source = ranges(self.memory, msg_length, choices);
-                WriteTransfer::LongRead { msg_length, send_id, source }
+                WriteTransfer::LongRead { msg_length, send_id, source, confirms: receipt }
             }
         };
         (Body::Rtw(Rtw { target, cq_data: choices.any::<bool>().then_some(9), transfer }), first)
@@ -144,7 +145,7 @@ impl Forger {
         let (theirs, ours) = (choices.one_of(latest), choices.up_to(self.transfers.len()) as u32);
         let error = |op_id, ref_kind| Body::PeerError(PeerError { op_id, ref_kind, prov_errno: 7 });
         let (ids, seg_length) = (Ids { send_id: theirs, recv_id: ours }, 0);
-        match choices.up_to(11) {
+        match choices.up_to(13) {
             0 => Body::Cts(Cts {
                 send_id: theirs,
                 recv_id: ours,
@@ -161,6 +162,8 @@ impl Forger {
             8 => error(self.next_msg_id.wrapping_sub(choices.up_to(3) as u32), PeerError::MESSAGE),
             9 => error(self.take_msg_id(), PeerError::SKIP),
             10 => error(choices.up_to(1) as u32, PeerError::FAREWELL),
+            11 => Body::Fetched(ids),
+            12 => Body::Confirm(Ids { send_id: ours, recv_id: theirs }),
             _ => Body::Throttle(Throttle { epoch: choices.up_to(3) as u32 }),
         }
     }
@@ -187,7 +190,7 @@ fn ranges(memory: RmaIov, len: u64, choices: &mut Choices<'_>) -> RmaIovs {
 fn handshake(choices: &mut Choices<'_>) -> Body {
     let usual = Features::all() - Features::USER_RECV_QP - Features::CONSTANT_HEADER_LENGTH;
     let missing =
-        u64::from(choices.any::<u16>()).rotate_right(3) * u64::from(choices.any::<bool>());
+        u64::from(choices.any::<u16>()).rotate_right(4) * u64::from(choices.any::<bool>());
     let features = usual ^ Features::from_bits_retain(missing);
     let device_version = choices.one_of(&[Some(0), None, Some(0xefa0)]);
     Body::Handshake(Handshake { features, device_version, ..Handshake::default() })

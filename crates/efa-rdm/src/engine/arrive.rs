@@ -162,6 +162,8 @@ impl Engine {
             Body::Receipt(receipt) => self.on_receipt(id, receipt),
             Body::Eor(ids) => self.on_eor(id, ids),
             Body::ReadNack(ids) => self.on_read_nack(id, ids),
+            Body::Fetched(ids) => self.on_fetched(id, ids),
+            Body::Confirm(ids) => self.on_confirm(id, ids),
             Body::PeerError(news) => self.on_peer_error(id, news),
             Body::Throttle(throttle) => {
                 self.on_throttle(id, throttle);

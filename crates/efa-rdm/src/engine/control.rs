@@ -28,6 +28,8 @@ impl Engine {
             Control::Eor(ids) => (Body::Eor(ids), Owner::Answer),
             Control::Error(news) => (Body::PeerError(news), Owner::Answer),
             Control::ReadNack(ids) => (Body::ReadNack(ids), Owner::Rxe(Id::from_wire(ids.recv_id))),
+            Control::Fetched(ids) => (Body::Fetched(ids), Owner::Rxe(Id::from_wire(ids.recv_id))),
+            Control::Confirm(ids) => return self.post_confirm(port, id, ids),
             Control::AtomRsp(recv_id, ref old) => {
                 let Some(path) = &self.peers[id].path else { return Ok(()) };
                 let header = AtomRsp { recv_id, seg_length: old.len() as u64 };

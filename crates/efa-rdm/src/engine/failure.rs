@@ -135,7 +135,7 @@ impl Engine {
             return true;
         }
         self.bid_farewell(id);
-        let frees_buffer = matches!(body, Body::Eor(_) | Body::ReadNack(_));
+        let frees_buffer = matches!(body, Body::Eor(_) | Body::Fetched(_) | Body::ReadNack(_));
         !self.peers[id].is_banned || frees_buffer || matches!(body, Body::Handshake(_))
     }
 
@@ -167,7 +167,10 @@ impl Engine {
         while let Some(control) = self.peers[id].control.pop_front() {
             match control {
                 Control::Cts(rxe) | Control::Read(rxe) => self.fail_rxe(rxe, &error),
-                Control::ReadNack(ids) => self.fail_rxe(Id::from_wire(ids.recv_id), &error),
+                Control::ReadNack(ids) | Control::Fetched(ids) => {
+                    self.fail_rxe(Id::from_wire(ids.recv_id), &error)
+                }
+                Control::Confirm(ids) => self.fail_txe(Id::from_wire(ids.send_id), &error),
                 Control::Resend(request) => self.end_request(request, Some(error.clone())),
                 Control::Handshake => self.peers[id].is_greeted = false,
                 Control::Probe => self.peers[id].is_probed = false,

@@ -18,6 +18,7 @@ pub(super) fn features(caps: &Caps, attr: &EpAttr, settings: &Settings) -> Featu
         | Features::PEER_ERROR
         | Features::RMA_ERROR
         | Features::FAREWELL
+        | Features::CONFIRM
         | Features::THROTTLE;
     let uses_rdma = attr.use_device_rdma.unwrap_or(settings.use_device_rdma);
     features.set(Features::RDMA_READ, uses_rdma && caps.rdma_read);

@@ -55,10 +55,9 @@ impl Engine {
             }
             Owner::Whole(..) => true,
             // Once a peer may be fetching a buffer, its send cannot end alone.
-            Owner::Txe(txe) => self
-                .txes
-                .get_mut(txe)
-                .is_some_and(|txe| !txe.is_response() && (txe.offer.is_none() || txe.sent == 0)),
+            Owner::Txe(txe) => self.txes.get_mut(txe).is_some_and(|txe| {
+                !txe.is_response() && (txe.offer.is_none() || (txe.sent == 0 && txe.awaits_eor))
+            }),
             _ => false,
         };
         if fault == Fault::RNR && !(self.reports_rnr && is_callers) {

@@ -5,6 +5,7 @@ use efa_device::{Port, Refusal};
 
 use super::Engine;
 use super::arrive::Bad;
+use super::confirm::guard;
 use crate::fetch::{Offer, Step, landing};
 use crate::peer::{Control, PeerId};
 use crate::pool::Id;
@@ -36,7 +37,8 @@ impl Engine {
             _ => return,
         };
         if txe.len >= least.max(path.caps.packet_size) && peer.rdma.read {
-            txe.offer = Offer::new(self.peers.av().domain(), &txe.iovs, runt).map(Box::new);
+            let offer = Offer::new(self.peers.av().domain(), &txe.iovs, runt);
+            txe.offer = offer.and_then(|offer| guard(offer, peer, &self.settings)).map(Box::new);
         }
     }
 
@@ -80,6 +82,11 @@ impl Engine {
             // EOR does not wait for the runt, whose packets need no source buffer of ours.
             Step::Posted => {
                 (flow.received, flow.granted) = (flow.received + flow.len - flow.granted, flow.len);
+                if fetch.confirms {
+                    fetch.step = Step::Confirming;
+                    self.peers.wake(rxe.peer).control.push_back(Control::Fetched(ids));
+                    return false;
+                }
                 self.peers.wake(rxe.peer).control.push_back(Control::Eor(ids));
             }
             Step::Refused if flow.received < flow.granted => return false,
@@ -105,7 +112,7 @@ impl Engine {
                     self.completions.raise(error.clone());
                 }
             }
-            Step::Idle | Step::Posting | Step::Nacked => return false,
+            Step::Idle | Step::Posting | Step::Confirming | Step::Nacked => return false,
         }
         rxe.fetch = None;
         true

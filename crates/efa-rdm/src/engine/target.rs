@@ -111,7 +111,9 @@ impl Engine {
                 return Ok(());
             }
             WriteTransfer::LongCts { send_id, receipt, .. } => (send_id, receipt, None),
-            WriteTransfer::LongRead { send_id, source, .. } => (send_id, false, Some(source)),
+            WriteTransfer::LongRead { send_id, source, confirms, .. } => {
+                (send_id, false, Some((source, confirms)))
+            }
         };
         let is_allowed = self.av().domain().granted(&rtw.target, Access::REMOTE_WRITE).is_ok();
         let Some(len) = rtw.target.size().filter(|_| is_allowed) else {
@@ -119,7 +121,8 @@ impl Engine {
             return Ok(());
         };
         let short = Bad::Fatal("the peer offered less than its write");
-        let fetch = source.map(|source| Fetch::new(source, 0, len).ok_or(short)).transpose()?;
+        let fetch = source.map(|(source, confirms)| Fetch::new(source, 0, len, confirms));
+        let fetch = fetch.map(|fetch| fetch.ok_or(short)).transpose()?;
         let payload = if fetch.is_some() { Reader::default() } else { payload };
         let rxe = Rxe::construct(peer, Inflow::new(len, payload.len(), send_id), rtw.cq_data);
         let (dest, fetch) = (Dest::Window(rtw.target), fetch.map(Box::new));

@@ -114,7 +114,7 @@ impl Emit for ReadRsp {
     }
 }
 
-/// EOR (section 4.1) and READ_NACK (section 4.7).
+/// EOR (section 4.1), READ_NACK (section 4.7), and our FETCHED and CONFIRM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ids {
     /// The sender's name for the transfer.
@@ -126,6 +126,8 @@ pub struct Ids {
 impl Ids {
     pub(super) const EOR: u8 = 7;
     pub(super) const READ_NACK: u8 = 11;
+    pub(super) const FETCHED: u8 = 61;
+    pub(super) const CONFIRM: u8 = 62;
 
     pub(super) fn parse(base: Base, packet: &mut Reader<'_>) -> Parsed<Self> {
         Ok((

@@ -29,6 +29,8 @@ bitflags::bitflags! {
         const UNSOLICITED_WRITE_RECV = 1 << 8;
         /// It takes PEER_ERROR.
         const PEER_ERROR = 1 << 9;
+        /// Ours: it takes an offer that ends with FETCHED and CONFIRM.
+        const CONFIRM = 1 << 60;
         /// Ours: it takes THROTTLE.
         const THROTTLE = 1 << 61;
         /// Ours: it takes a PEER_ERROR that ends all operations, and answers it.

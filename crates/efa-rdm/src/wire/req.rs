@@ -10,6 +10,8 @@ use super::{Malformed, Sender};
 
 pub(super) const HAS_RAW_ADDR: u16 = 1;
 const HAS_CQ_DATA: u16 = 2;
+/// Ours, on a request that offers a buffer.
+pub(super) const CONFIRMS: u16 = 0x1000;
 /// The address and the padding that keeps the next header aligned.
 const RAW_ADDR_SIZE: u32 = Addr::LEN as u32 + 4;
 

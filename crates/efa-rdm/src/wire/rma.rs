@@ -5,7 +5,7 @@
 use efa_core::{AtomicOp, RmaIov};
 use efa_device::Reader;
 
-use super::fields::{Base, Emit, In, Out, Parsed};
+use super::fields::{Base, Emit, In, Out, Parsed, flag};
 use super::{RmaIovs, Sender, req};
 
 const EAGER_RTW: u8 = 70;
@@ -39,7 +39,7 @@ pub struct Rtw {
 pub enum WriteTransfer {
     Eager { receipt: Option<u32> },
     LongCts { msg_length: u64, send_id: u32, credit_request: u32, receipt: bool },
-    LongRead { msg_length: u64, send_id: u32, source: RmaIovs },
+    LongRead { msg_length: u64, send_id: u32, source: RmaIovs, confirms: bool },
 }
 
 /// An eager write to one range, without a receipt, which is nearly every write.
@@ -102,6 +102,7 @@ impl Rtw {
                 msg_length,
                 send_id,
                 source: RmaIovs::parse(word, packet)?,
+                confirms: base.has(req::CONFIRMS),
             },
             _ => WriteTransfer::LongCts { msg_length, send_id, credit_request: word, receipt },
         };
@@ -118,11 +119,12 @@ impl Emit for Rtw {
                 let kind = if receipt { DC_LONGCTS_RTW } else { LONGCTS_RTW };
                 (kind, Some((msg_length, send_id, credit_request)))
             }
-            WriteTransfer::LongRead { msg_length, send_id, source } => {
+            WriteTransfer::LongRead { msg_length, send_id, source, .. } => {
                 (LONGREAD_RTW, Some((msg_length, send_id, source.count())))
             }
         };
-        req::emit_base(kind, 0, self.cq_data, sender, out);
+        let confirms = matches!(self.transfer, WriteTransfer::LongRead { confirms: true, .. });
+        req::emit_base(kind, flag(req::CONFIRMS, confirms), self.cq_data, sender, out);
         out.word(self.target.count());
         if let WriteTransfer::Eager { receipt: Some(send_id) } = self.transfer {
             out.padded_word(send_id);

@@ -74,6 +74,8 @@ pub enum Transfer {
         source: RmaIovs,
         /// Its first bytes come in packets like this one.
         runt: Option<Runt>,
+        /// Ours: it ends with FETCHED and CONFIRM, in place of EOR.
+        confirms: bool,
     },
 }
 
@@ -150,7 +152,8 @@ impl Rtm {
                     }
                     _ => None,
                 };
-                Transfer::LongRead { msg_length, send_id, source: RmaIovs::default(), runt }
+                let (source, confirms) = (RmaIovs::default(), base.has(req::CONFIRMS));
+                Transfer::LongRead { msg_length, send_id, source, runt, confirms }
             }
             _ => return Err(Malformed::Type(base.kind)),
         };
@@ -194,7 +197,7 @@ impl Transfer {
                 out.word(send_id);
                 out.word(credit_request);
             }
-            Self::LongRead { msg_length, send_id, ref source, runt } => {
+            Self::LongRead { msg_length, send_id, ref source, runt, .. } => {
                 out.long(msg_length);
                 out.word(send_id);
                 out.word(source.count());
@@ -212,7 +215,11 @@ impl Emit for Rtm {
     fn emit(&self, sender: &Sender, out: &mut impl Out) {
         let tagged = self.tag.is_some();
         let after_nack = matches!(self.transfer, Transfer::LongCts { after_read_nack: true, .. });
-        let flags = IS_MSG | flag(IS_TAGGED, tagged) | flag(AFTER_READ_NACK, after_nack);
+        let confirms = matches!(self.transfer, Transfer::LongRead { confirms: true, .. });
+        let flags = IS_MSG
+            | flag(IS_TAGGED, tagged)
+            | flag(AFTER_READ_NACK, after_nack)
+            | flag(req::CONFIRMS, confirms);
         req::emit_base(self.transfer.kind() + u8::from(tagged), flags, self.cq_data, sender, out);
         out.word(self.msg_id);
         self.transfer.emit(out);

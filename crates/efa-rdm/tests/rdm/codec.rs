@@ -159,6 +159,7 @@ impl Fields<'_> {
                 msg_length: long("msg_length"),
                 send_id: word("send_id"),
                 source: self.iovs("read_iov"),
+                confirms: false,
                 runt: (kind == "RUNTREAD").then(|| Runt {
                     seg_offset: long("seg_offset"),
                     runt_length: long("runt_length"),
@@ -172,8 +173,8 @@ impl Fields<'_> {
             Transfer::LongCts { msg_length, send_id, credit_request, receipt, .. } => {
                 WriteTransfer::LongCts { msg_length, send_id, credit_request, receipt }
             }
-            Transfer::LongRead { msg_length, send_id, source, .. } => {
-                WriteTransfer::LongRead { msg_length, send_id, source }
+            Transfer::LongRead { msg_length, send_id, source, confirms, .. } => {
+                WriteTransfer::LongRead { msg_length, send_id, source, confirms }
             }
             _ => WriteTransfer::Eager { receipt },
         }
@@ -243,7 +244,8 @@ fn malformed_packets_say_what_is_wrong() {
     assert_eq!(error("46040000 05000000"), Malformed::Field("iov count"));
     assert_eq!(error("09040000 02000000"), Malformed::Field("nextra_p3"));
     assert_eq!(error("40040500 00000000 1f000000"), Malformed::Field("raw address size"));
-    let known: Vec<u8> = recorded().iter().map(|packet| packet.bytes[0]).chain([12, 63]).collect();
+    let known: Vec<u8> =
+        recorded().iter().map(|packet| packet.bytes[0]).chain([12, 61, 62, 63]).collect();
     for kind in (0..=255).filter(|kind| !known.contains(kind)) {
         assert_eq!(parse(&[kind, 4, 0, 0, 0, 0, 0, 0]), Err(Malformed::Type(kind)));
     }
@@ -255,7 +257,7 @@ proptest! {
     /// The words are mostly small, so that counts and sizes often pass their checks.
     #[test]
     fn any_bytes_are_an_error_or_survive_being_written(
-        kind in prop_oneof![0..13_u8, 64..77_u8, 128..148_u8, any::<u8>()],
+        kind in prop_oneof![0..13_u8, 61..77_u8, 128..148_u8, any::<u8>()],
         flags: [u8; 2],
         words in prop::collection::vec(prop_oneof![4 => 0..5_u32, 1 => 30..40_u32, 1 => any::<u32>()], 0..60),
     ) {

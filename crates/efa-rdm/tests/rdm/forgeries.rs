@@ -99,7 +99,13 @@ fn an_empty_grant_fails_the_send() {
 fn an_empty_fetch_ends_when_its_sender_has_failed() {
     let mut puppet = Puppet::greeted();
     let source = Default::default();
-    puppet.say(rtm(0, Transfer::LongRead { msg_length: 0, send_id: 0, source, runt: None }), &[]);
+    puppet.say(
+        rtm(
+            0,
+            Transfer::LongRead { msg_length: 0, send_id: 0, source, runt: None, confirms: false },
+        ),
+        &[],
+    );
     puppet.say(medium(1, 0, 0), &[1]);
     for context in [1, 2] {
         puppet.rig.recv(0, 9, Match::untagged(), context);

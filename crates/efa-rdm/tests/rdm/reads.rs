@@ -1,7 +1,9 @@
 //! Messages that the receiver fetches with RDMA read (sections 4.1, 4.5 and 4.7).
 
+use std::time::Duration;
+
 use efa_device::sim::{SimAttr, Verdict};
-use efa_rdm::wire::{Body, Features, Handshake, RmaIov, RmaIovs, Rtm, Transfer};
+use efa_rdm::wire::{Body, Features, Handshake, Ids, RmaIov, RmaIovs, Rtm, Transfer};
 use efa_rdm::*;
 
 use crate::puppet::{Puppet, data, only, rtm};
@@ -12,6 +14,8 @@ const CTSDATA: u8 = 4;
 const EOR: u8 = 7;
 const RECEIPT: u8 = 10;
 const READ_NACK: u8 = 11;
+const FETCHED: u8 = 61;
+const CONFIRM: u8 = 62;
 const EAGER_MSG: u8 = 64;
 const LONGCTS: u8 = 68;
 const LONGREAD: u8 = 128;
@@ -34,9 +38,10 @@ fn open(adjust: impl FnOnce(&mut Settings)) -> (Rig, Log) {
 #[test]
 fn the_settings_choose_the_subprotocol() {
     type Adjust = fn(&mut Settings);
-    let cases: [(Adjust, &[u8]); 5] = [
-        (|_| {}, &[LONGREAD, EOR]),
-        (|settings| settings.runt_size = 1000, &[RUNTREAD, EOR]),
+    let cases: [(Adjust, &[u8]); 6] = [
+        (|_| {}, &[LONGREAD, FETCHED, CONFIRM]),
+        (|settings| settings.confirm_reads = false, &[LONGREAD, EOR]),
+        (|settings| settings.runt_size = 1000, &[RUNTREAD, FETCHED, CONFIRM]),
         (|settings| settings.runt_size = LONG, &[RUNTREAD]),
         (|settings| settings.min_read_size = LONG + 1, &[LONGCTS, CTS, CTSDATA]),
         (|settings| settings.use_device_rdma = false, &[LONGCTS, CTS, CTSDATA]),
@@ -50,7 +55,8 @@ fn the_settings_choose_the_subprotocol() {
 
 #[test]
 fn eor_stands_in_for_the_receipt() {
-    let (mut rig, log) = open(|settings| settings.runt_size = LONG);
+    let (mut rig, log) =
+        open(|settings| (settings.runt_size, settings.confirm_reads) = (LONG, false));
     rig.transfer(0, 1, LONG, to(1).delivery_complete());
     assert_eq!(kinds(&mut rig, &log), [LONGREAD, EOR]);
 }
@@ -83,7 +89,9 @@ fn a_buffer_without_a_descriptor_is_registered_or_else_copied() {
         ),
     ];
     for (runt_size, msg, sender_may, receiver_may, expected) in cases {
-        let (mut rig, log) = open(|settings| settings.runt_size = runt_size);
+        // Without the cache a key ends with its send, so that no read needs confirming.
+        let (mut rig, log) =
+            open(|settings| (settings.runt_size, settings.mr_cache_enable) = (runt_size, false));
         transfer_unregistered(&mut rig, msg, sender_may, receiver_may);
         assert_eq!(kinds(&mut rig, &log), expected);
     }
@@ -121,7 +129,8 @@ fn offer_to_unable(features: Features) -> (Puppet, Body) {
     puppet.say(Body::Handshake(Handshake { features, ..Handshake::default() }), &[]);
     puppet.rig.recv(0, 100, Match::untagged(), 1);
     let source = RmaIovs::new([RmaIov { addr: 4096, len: 100, key: 9 }]).unwrap();
-    let offer = Transfer::LongRead { msg_length: 100, send_id: 5, source, runt: None };
+    let offer =
+        Transfer::LongRead { msg_length: 100, send_id: 5, source, runt: None, confirms: false };
     let answer = only(&puppet.say(rtm(0, offer), &[]));
     (puppet, answer)
 }
@@ -196,4 +205,57 @@ fn a_message_fails_if_its_sender_is_given_up_while_it_is_being_read() {
     [2, 1].into_iter().for_each(|context| assert_eq!(rig.fault(1, context), Fault::UNRESPONSIVE));
     assert_eq!(rig.fault(0, 1), Fault::DISOWNED);
     rig.finish();
+}
+
+/// Endpoint 0 gives up on the peer of its operation 1, and fills that buffer with other bytes.
+/// Endpoint 1 polls only once the partition has healed.
+fn partition(rig: &mut Rig) -> Buf {
+    (0..10).for_each(|_| rig.poll(0));
+    rig.watch(|_| Verdict::Fail(Fault::UNRESPONSIVE));
+    for _ in 0..40 {
+        rig.net.advance(Duration::from_millis(100));
+        rig.poll(0);
+    }
+    let done = rig.done[0].pop().expect("it has failed");
+    let (Err(_), Payload::Buf(mut buf)) = (done.result, done.payload) else { panic!("no failure") };
+    buf.fill(0xdd);
+    rig.watch(|_| Verdict::Deliver);
+    buf
+}
+
+#[test]
+fn after_a_partition_a_message_whose_buffer_was_given_back_fails() {
+    let (mut rig, _) = open(|_| {});
+    rig.send(0, LONG, to(1), 1);
+    let _reused = partition(&mut rig);
+    // A neighbour keeps the address handle that lets the read succeed.
+    let _neighbour = neighbour(&mut rig);
+    rig.recv(1, LONG, Match::untagged(), 1);
+    assert_eq!(rig.fault(1, 1), Fault::DISOWNED);
+    rig.finish();
+}
+
+#[test]
+fn after_a_partition_a_write_whose_buffer_was_given_back_is_not_announced() {
+    let (mut rig, _) = open(|settings| settings.min_read_write_size = LONG);
+    let (window, buf) = (rig.window(1, &[0; LONG], Access::REMOTE_WRITE), rig.buf(0, &[1; LONG]));
+    rig.eps[0].write(buf, window.iov(), to(1).data(7), 1).unwrap();
+    let _reused = partition(&mut rig);
+    let _neighbour = neighbour(&mut rig);
+    rig.steps(10);
+    rig.finish();
+}
+
+fn neighbour(rig: &mut Rig) -> Ep {
+    let mut attr = EpAttr::default();
+    attr.homogeneous_peers = true;
+    Ep::open(rig.eps[0].av(), &attr).unwrap()
+}
+
+#[test]
+fn a_read_that_no_send_stands_behind_is_denied() {
+    let mut puppet = Puppet::open();
+    puppet.say(Body::Handshake(Handshake::default()), &[]);
+    let answer = only(&puppet.say(Body::Fetched(Ids { send_id: 5, recv_id: 6 }), &[]));
+    assert!(matches!(answer, Body::PeerError(news) if (news.op_id, news.ref_kind) == (6, 0)));
 }

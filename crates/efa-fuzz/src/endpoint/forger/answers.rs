@@ -19,7 +19,9 @@ impl Forger {
                     self.owe_grants(send_id, msg_length - payload, false);
                     self.owe_receipt(receipt.then_some(send_id));
                 }
-                Transfer::LongRead { send_id, .. } => self.owe_end_of_read(send_id),
+                Transfer::LongRead { send_id, confirms, .. } => {
+                    self.owe_end_of_read(send_id, confirms)
+                }
             },
             Body::Rtw(Rtw { transfer, .. }) => match transfer {
                 WriteTransfer::Eager { receipt } => self.owe_receipt(receipt),
@@ -27,7 +29,9 @@ impl Forger {
                     self.owe_grants(send_id, msg_length - payload, false);
                     self.owe_receipt(receipt.then_some(send_id));
                 }
-                WriteTransfer::LongRead { send_id, .. } => self.owe_end_of_read(send_id),
+                WriteTransfer::LongRead { send_id, confirms, .. } => {
+                    self.owe_end_of_read(send_id, confirms)
+                }
             },
             Body::Rtr(Rtr { msg_length, recv_id, recv_length, .. }) => {
                 let seg_length = msg_length.min(SEGMENT);
@@ -49,6 +53,10 @@ impl Forger {
                     self.transfers.get(recv_id as usize).copied().unwrap_or_default();
                 self.owe_grants(send_id, len.saturating_sub(granted), true);
             }
+            Body::Fetched(ids) => {
+                self.their_ids.push(ids.recv_id);
+                self.owed.push((Body::Confirm(ids), 0));
+            }
             _ => {}
         }
     }
@@ -58,9 +66,10 @@ impl Forger {
         self.owed.extend(send_id.map(|send_id| (Body::Receipt(Receipt { send_id, msg_id: 0 }), 0)));
     }
 
-    fn owe_end_of_read(&mut self, send_id: u32) {
+    fn owe_end_of_read(&mut self, send_id: u32, confirms: bool) {
         self.their_ids.push(send_id);
-        self.owed.push((Body::Eor(Ids { send_id, recv_id: 0 }), 0));
+        let end = if confirms { Body::Fetched } else { Body::Eor };
+        self.owed.push((end(Ids { send_id, recv_id: 0 }), 0));
     }
 
     fn owe_grants(&mut self, send_id: u32, len: u64, for_read: bool) {

@@ -24,6 +24,8 @@ fn fields(body: &mut Body) -> (Vec<&mut u32>, Vec<&mut u64>) {
         Body::AtomRsp(AtomRsp { recv_id, seg_length: len })
         | Body::Rtr(Rtr { recv_id, msg_length: len, .. }) => (vec![recv_id], vec![len]),
         Body::Eor(Ids { send_id: id, .. })
+        | Body::Fetched(Ids { send_id: id, .. })
+        | Body::Confirm(Ids { recv_id: id, .. })
         | Body::ReadNack(Ids { send_id: id, .. })
         | Body::Receipt(Receipt { send_id: id, .. })
         | Body::PeerError(PeerError { op_id: id, .. })
