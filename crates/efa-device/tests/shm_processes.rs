@@ -31,10 +31,14 @@ impl Peer {
         // By this name another user needs no access to the directories above the program.
         let by_proc = cfg!(target_os = "linux").then(|| "/proc/self/exe".into());
         let mut command = Command::new(by_proc.unwrap_or_else(|| env::current_exe().unwrap()));
+        Self::spawn_as(parent, configure(&mut command))
+    }
+
+    /// The same, with a command that ends in this program.
+    fn spawn_as(parent: &AnyQp, command: &mut Command) -> Self {
         command.args(["--exact", thread::current().name().unwrap(), "--nocapture"]);
         command.env(PARENT, parent.addr().to_string()).stdin(Stdio::piped()).stdout(Stdio::piped());
-        let mut peer =
-            Self { process: configure(&mut command).spawn().unwrap(), addr: Addr::default() };
+        let mut peer = Self { process: command.spawn().unwrap(), addr: Addr::default() };
         let lines = BufReader::new(peer.process.stdout.take().unwrap()).lines();
         let (tell, addrs) = mpsc::channel();
         let parse = |line: String| line.parse().ok();

@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 
 use efa_device::os::{Link, Listener};
 
@@ -129,4 +130,30 @@ fn a_peer_that_dies_or_closes_is_gone_although_its_forked_child_lives() {
     peer.kill();
     assert_eq!(events_until_gone(&mut qp), packets_then_gone(&peer));
     assert!(latecomer.route_alloc(&peer.addr).is_err());
+}
+
+/// As between containers that share only the network. The child cannot see its parent's id.
+#[test]
+fn a_peer_in_another_pid_namespace_is_heard() {
+    if let Some(parent) = parent() {
+        assert_eq!(std::process::id(), 1);
+        return announce(&send_packets_to(&parent));
+    }
+    let unshare = |program: &Path| {
+        let mut command = Command::new("unshare");
+        command.args(["--pid", "--kill-child"]).arg(program);
+        command
+    };
+    if !unshare("true".as_ref()).status().is_ok_and(|status| status.success()) {
+        return eprintln!("skipped: only root can make a PID namespace");
+    }
+    let mut qp = qp();
+    let mut peer = Peer::spawn_as(&qp, &mut unshare(&env::current_exe().unwrap()));
+    peer.finish();
+    let mut events = Vec::new();
+    repeat(|| {
+        events.extend(poll(&mut qp));
+        events.len() > packets().count()
+    });
+    assert!(packets().map(Event::Received).eq(events.into_iter().take(packets().count())));
 }
