@@ -6,6 +6,7 @@ mod case;
 mod emulated;
 mod emulator;
 pub mod guest;
+mod hmem;
 mod hosting;
 mod hosts;
 mod interop;
@@ -54,6 +55,7 @@ const SOURCES: &[(&str, Source)] = &[
     ("scale", scale::cases),
     ("c", c::cases),
     ("hosting", hosting::cases),
+    ("hmem", hmem::cases),
     ("peerbench", peerbench::cases),
     ("interop", interop::cases),
     ("mixed", mixed::cases),

@@ -3,11 +3,13 @@
 #[allow(unsafe_code)]
 mod cell;
 mod element;
+#[allow(unsafe_code)]
+mod staged;
 
 use efa_device::{Access, Reader, Writer};
 pub use element::Element;
 
-use crate::{Error, Iov};
+use crate::{Error, Fault, Iov, MemoryKind};
 
 macro_rules! numbered {
     ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $variant:ident,)* }) => {
@@ -188,7 +190,7 @@ impl Atomic {
         operands: &mut Reader<'_>,
         compares: &mut Reader<'_>,
         old: Option<&mut Writer<'_>>,
-    ) {
+    ) -> Result<(), Fault> {
         let apply = match self.datatype {
             Datatype::I8 => cell::apply::<i8>,
             Datatype::U8 => cell::apply::<u8>,
@@ -202,6 +204,10 @@ impl Atomic {
             Datatype::F64 => cell::apply::<f64>,
             Datatype::ComplexF32 => cell::apply::<[f32; 2]>,
         };
+        if target.desc().kind() != MemoryKind::Host {
+            return staged::apply(target, |copy| apply(self.op, copy, operands, compares, old));
+        }
         apply(self.op, target, operands, compares, old);
+        Ok(())
     }
 }

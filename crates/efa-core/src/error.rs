@@ -48,6 +48,9 @@ pub enum Error {
     /// The system has no memory of this size.
     #[error("cannot allocate {0} bytes")]
     OutOfMemory(usize),
+    /// The accelerator's driver failed to copy the operation's bytes. The log has its reason.
+    #[error("{}", Fault::COPY_FAILED)]
+    Copy,
     /// A peer cannot be reached, has gone, or has broken the protocol.
     #[error(transparent)]
     Peer(Arc<PeerError>),

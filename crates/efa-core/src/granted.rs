@@ -39,14 +39,14 @@ impl<'a> Granted<'a> {
 
     /// See [`Iovs::copy_in`].
     #[inline(always)]
-    pub fn copy_in(&self, offset: usize, from: Reader<'_>) {
-        self.with(Access::REMOTE_WRITE).copy_in(offset, from);
+    pub fn copy_in(&self, offset: usize, from: Reader<'_>) -> Result<(), Fault> {
+        self.with(Access::REMOTE_WRITE).copy_in(offset, from)
     }
 
     /// See [`Iovs::copy_out`].
     #[inline(always)]
-    pub fn copy_out(&self, offset: usize, len: usize, to: &mut Writer<'_>) {
-        self.with(Access::REMOTE_READ).copy_out(offset, len, to);
+    pub fn copy_out(&self, offset: usize, len: usize, to: &mut Writer<'_>) -> Result<(), Fault> {
+        self.with(Access::REMOTE_READ).copy_out(offset, len, to)
     }
 
     /// The first piece of `len` bytes from `offset`, for an RDMA read to fill. That may outlast
@@ -68,8 +68,9 @@ impl<'a> Granted<'a> {
 
     /// Applies `atomic` to each element, and writes the old values to `old`.
     ///
-    /// `None`, with nothing changed, unless each range is whole elements and there are as many
-    /// `operands` and `compares` as the operation takes.
+    /// [`Fault::UNSUPPORTED`], with nothing changed, unless each range is whole elements and there
+    /// are as many `operands` and `compares` as the operation takes. After [`Fault::COPY_FAILED`] it
+    /// may have been applied.
     #[inline]
     pub fn apply(
         &self,
@@ -77,7 +78,7 @@ impl<'a> Granted<'a> {
         mut operands: Reader<'_>,
         mut compares: Reader<'_>,
         mut old: Option<&mut Writer<'_>>,
-    ) -> Option<()> {
+    ) -> Result<(), Fault> {
         let iovs = self.with(atomic.access());
         let (size, len) = (atomic.datatype.size(), self.iovs.total());
         let fits = |bytes: &Reader<'_>, is_taken: bool| !is_taken || bytes.len() >= len;
@@ -86,11 +87,11 @@ impl<'a> Granted<'a> {
             || !fits(&operands, atomic.op.has_operand())
             || !fits(&compares, atomic.op.has_compare())
         {
-            return None;
+            return Err(Fault::UNSUPPORTED);
         }
         for iov in iovs {
-            atomic.apply(iov, &mut operands, &mut compares, old.as_deref_mut());
+            atomic.apply(iov, &mut operands, &mut compares, old.as_deref_mut())?;
         }
-        Some(())
+        Ok(())
     }
 }

@@ -2,7 +2,8 @@
 
 use std::ptr;
 
-use efa_device::{Reader, Sge, Writer};
+use efa_device::os::Gpu;
+use efa_device::{Fault, Reader, Sge, Writer};
 use smallvec::SmallVec;
 
 /// The most ranges that one operation takes.
@@ -18,6 +19,18 @@ pub enum MemoryKind {
     /// The CPU can read and write it.
     #[default]
     Host,
+    /// CUDA allocated it. The CPU never touches it: an adapter does, or CUDA's copy calls.
+    Cuda,
+}
+
+impl MemoryKind {
+    /// Fails unless this process can have such memory. For CUDA that loads the driver.
+    pub fn check(self) -> Result<(), crate::Error> {
+        match self {
+            Self::Host => Ok(()),
+            Self::Cuda => Ok(Gpu::check_driver()?),
+        }
+    }
 }
 
 /// Says what kind of memory a range is, and how the device knows it.
@@ -36,9 +49,12 @@ impl Desc {
     /// No pointer to an object has it. Some programs pass their `fid_mr` itself, which happens to
     /// work with the C provider, and here counts as no descriptor.
     const REGISTERED: u64 = 1;
+    /// Nor this one. With it, the second byte is a GPU's ordinal.
+    const ON_GPU: u64 = 4;
 
-    pub(crate) fn new(kind: MemoryKind, lkey: u32) -> Self {
-        Self(u64::from(lkey) << 32 | (kind as u64) << 8 | Self::REGISTERED)
+    pub(crate) fn new(gpu: Option<&Gpu>, lkey: Option<u32>) -> Self {
+        let place = gpu.map_or(0, |gpu| u64::from(gpu.ordinal()) << 8 | Self::ON_GPU);
+        Self(place | lkey.map_or(0, |lkey| u64::from(lkey) << 32 | Self::REGISTERED))
     }
 
     /// From the `void *` that C programs pass, which is null for [`NONE`](Self::NONE).
@@ -55,10 +71,27 @@ impl Desc {
     /// The kind of memory.
     #[inline]
     pub fn kind(self) -> MemoryKind {
-        MemoryKind::Host
+        if self.may_be_on_gpu() && self.gpu().is_some() {
+            MemoryKind::Cuda
+        } else {
+            MemoryKind::Host
+        }
     }
 
-    /// The device's key, if the memory is registered.
+    /// All that a copy of host memory tests.
+    #[inline(always)]
+    fn may_be_on_gpu(self) -> bool {
+        self.0 & Self::ON_GPU != 0
+    }
+
+    /// A C program that needs no descriptors may pass any bits, which name no GPU unless it has one.
+    #[cold]
+    #[inline(never)]
+    fn gpu(self) -> Option<&'static Gpu> {
+        Gpu::prepared((self.0 >> 8) as u8).filter(|_| self.may_be_on_gpu())
+    }
+
+    /// The device's key, if the device can reach the memory.
     #[inline]
     pub fn lkey(self) -> Option<u32> {
         (self.0 & Self::REGISTERED != 0).then_some((self.0 >> 32) as u32)
@@ -149,20 +182,68 @@ impl Iov {
     }
 
     #[inline(always)]
-    fn read(&self, to: &mut Writer<'_>) {
-        match self.desc.kind() {
-            // SAFETY: by `new`, the range is readable while its operation lasts.
-            MemoryKind::Host => to.put_all(unsafe { Reader::from_raw(self.as_ptr(), self.len) }),
+    fn read(&self, to: &mut Writer<'_>) -> Result<(), Fault> {
+        let (at, len) = (self.as_ptr(), self.len);
+        // SAFETY: by `new`, the range is readable while its operation lasts, and is where its
+        // descriptor says.
+        unsafe {
+            if self.desc.may_be_on_gpu() {
+                return read_far(at, self.desc, to.take(len))
+                    .then_some(())
+                    .ok_or(Fault::COPY_FAILED);
+            }
+            to.put_all(Reader::from_raw(at, len));
         }
+        Ok(())
     }
 
     #[inline(always)]
-    fn write(&self, from: &mut Reader<'_>) {
-        match self.desc.kind() {
-            // SAFETY: by `new`, the range is writable, and ours alone, while its operation lasts.
-            MemoryKind::Host => unsafe { from.take_at_most(self.len).copy_to(self.as_ptr()) },
+    fn write(&self, from: &mut Reader<'_>) -> Result<(), Fault> {
+        let (at, from) = (self.as_ptr(), from.take_at_most(self.len));
+        // SAFETY: by `new`, the range is writable, and ours alone, while its operation lasts, and
+        // is where its descriptor says.
+        unsafe {
+            if self.desc.may_be_on_gpu() {
+                return write_far(at, self.desc, from).then_some(()).ok_or(Fault::COPY_FAILED);
+            }
+            from.copy_to(at);
+        }
+        Ok(())
+    }
+}
+
+/// Returns whether it succeeded. Its arguments fit registers, so a caller keeps none in memory.
+///
+/// # Safety
+/// `desc` describes as many readable bytes at `at` as `to` takes.
+#[cold]
+#[inline(never)]
+unsafe fn read_far(at: *mut u8, desc: Desc, mut to: Writer<'_>) -> bool {
+    // SAFETY: by the caller.
+    unsafe {
+        match desc.gpu() {
+            Some(gpu) => return gpu.read(at.addr(), to).is_ok(),
+            None => to.put_all(Reader::from_raw(at, to.remaining())),
         }
     }
+    true
+}
+
+/// Likewise.
+///
+/// # Safety
+/// `desc` describes as many writable bytes at `at` as `from` has.
+#[cold]
+#[inline(never)]
+unsafe fn write_far(at: *mut u8, desc: Desc, from: Reader<'_>) -> bool {
+    // SAFETY: by the caller.
+    unsafe {
+        match desc.gpu() {
+            Some(gpu) => return gpu.write(at.addr(), from).is_ok(),
+            None => from.copy_to(at),
+        }
+    }
+    true
 }
 
 /// Ranges seen as one run of bytes.
@@ -173,11 +254,12 @@ pub trait Iovs {
     /// The non-empty pieces of the `len` bytes from `offset`, as far as they exist.
     fn parts(&self, offset: usize, len: usize) -> impl Iterator<Item = Iov>;
 
-    /// Copies `len` bytes from `offset` into a packet.
-    fn copy_out(&self, offset: usize, len: usize, to: &mut Writer<'_>);
+    /// Copies `len` bytes from `offset` into a packet. Only an accelerator's memory can fail, with
+    /// [`Fault::COPY_FAILED`].
+    fn copy_out(&self, offset: usize, len: usize, to: &mut Writer<'_>) -> Result<(), Fault>;
 
-    /// Copies a packet's payload to `offset`, dropping what does not fit.
-    fn copy_in(&self, offset: usize, from: Reader<'_>);
+    /// Copies a packet's payload to `offset`, dropping what does not fit. It fails likewise.
+    fn copy_in(&self, offset: usize, from: Reader<'_>) -> Result<(), Fault>;
 }
 
 impl Iovs for [Iov] {
@@ -196,18 +278,18 @@ impl Iovs for [Iov] {
     }
 
     #[inline(always)]
-    fn copy_out(&self, offset: usize, len: usize, to: &mut Writer<'_>) {
+    fn copy_out(&self, offset: usize, len: usize, to: &mut Writer<'_>) -> Result<(), Fault> {
         match self {
             [only] => only.clip(offset, len).read(to),
-            _ => self.parts(offset, len).for_each(|part| part.read(to)),
+            _ => self.parts(offset, len).try_for_each(|part| part.read(to)),
         }
     }
 
     #[inline(always)]
-    fn copy_in(&self, offset: usize, mut from: Reader<'_>) {
+    fn copy_in(&self, offset: usize, mut from: Reader<'_>) -> Result<(), Fault> {
         match self {
             [only] => only.clip(offset, from.len()).write(&mut from),
-            _ => self.parts(offset, from.len()).for_each(|part| part.write(&mut from)),
+            _ => self.parts(offset, from.len()).try_for_each(|part| part.write(&mut from)),
         }
     }
 }

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use efa_device::{Access, Memory, Registration};
 
-use crate::{Desc, Domain, Error, Iov, Mr};
+use crate::{Desc, Domain, Error, Iov, MemoryKind, Mr};
 
 /// An operation's range with a registration that allows an access: the caller's if it has one, or
 /// one from the domain's cache, or else one made for the purpose and revoked when this is dropped.
+/// An accelerator's memory has only the first: nothing tells a cache that it was freed.
 #[derive(Debug)]
 pub struct Pinned {
     iov: Iov,
@@ -27,13 +28,18 @@ impl Pinned {
     /// Finds or makes the registration. `access` is not for remote writes.
     pub fn construct(domain: &Domain, iov: Iov, access: Access) -> Result<Self, Error> {
         let access = access - Access::REMOTE_WRITE;
-        if let Some(key) = domain.key_of(&iov, access) {
+        if let Some(key) = iov.desc().lkey().and_then(|_| domain.key_of(&iov, access)) {
             return Ok(Self { iov, key, hold: Hold::Callers });
         }
         let (at, len, kind) = (iov.as_ptr(), iov.size(), iov.desc().kind());
+        if kind != MemoryKind::Host {
+            let why =
+                "RDMA needs an accelerator's memory to be registered by dmabuf, for that access";
+            return Err(Error::Unsupported(why.into()));
+        }
         let (desc, key, hold) = match cached(domain, iov, access)? {
             Some(kept) => {
-                let (desc, key) = (Desc::new(kind, kept.lkey()), kept.rkey().into());
+                let (desc, key) = (Desc::new(None, Some(kept.lkey())), kept.rkey().into());
                 (desc, key, Hold::Cached { _registration: kept })
             }
             None => {

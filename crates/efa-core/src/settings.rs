@@ -205,7 +205,7 @@ fn names(text: &str) -> Result<Vec<String>, String> {
     Ok(if is_all { Vec::new() } else { names.into_iter().map(str::to_owned).collect() })
 }
 
-fn switch(text: &str) -> Result<bool, String> {
+pub(crate) fn switch(text: &str) -> Result<bool, String> {
     match text.to_ascii_lowercase().as_str() {
         "1" | "y" | "yes" | "on" | "true" => Ok(true),
         "0" | "n" | "no" | "off" | "false" => Ok(false),

@@ -6,7 +6,7 @@ use crate::os::WaitHandle;
 use crate::shm::ShmQp;
 use crate::sim::SimQp;
 use crate::udp::UdpQp;
-use crate::{Addr, Caps, Error, Outgoing, Qp, Refusal, Remote, Route, Sge, Sink, Writer};
+use crate::{Addr, Caps, Error, Filled, Outgoing, Qp, Refusal, Remote, Route, Sge, Sink, Writer};
 
 /// A queue pair of any backend.
 #[derive(Debug)]
@@ -71,22 +71,22 @@ impl Qp for AnyQp {
     }
 
     #[inline]
-    fn send(
+    fn send<F: Filled>(
         &mut self,
         route: &Route,
         packet: Outgoing,
-        fill: impl FnOnce(Writer<'_>),
+        fill: impl FnOnce(Writer<'_>) -> F,
     ) -> Result<(), Refusal> {
         dispatch!(self, qp => qp.send(route, packet, fill))
     }
 
     #[inline]
-    fn send_immediate(
+    fn send_immediate<F: Filled>(
         &mut self,
         route: &Route,
         packet: Outgoing,
         immediate: u32,
-        fill: impl FnOnce(Writer<'_>),
+        fill: impl FnOnce(Writer<'_>) -> F,
     ) -> Result<(), Refusal> {
         dispatch!(self, qp => qp.send_immediate(route, packet, immediate, fill))
     }
@@ -109,14 +109,14 @@ impl Qp for AnyQp {
     }
 
     #[inline]
-    fn write_copy(
+    fn write_copy<F: Filled>(
         &mut self,
         route: &Route,
         len: usize,
         to: Remote,
         immediate: Option<u32>,
         token: u64,
-        fill: impl FnOnce(Writer<'_>),
+        fill: impl FnOnce(Writer<'_>) -> F,
     ) -> Result<(), Refusal> {
         dispatch!(self, qp => qp.write_copy(route, len, to, immediate, token, fill))
     }

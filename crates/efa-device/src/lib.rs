@@ -46,6 +46,6 @@ pub use device::{AddrHandle, Backend, Device, DeviceAttr};
 pub use error::{Error, Fault, Refusal};
 pub use packet::{Reader, Writer};
 pub use port::Port;
-pub use qp::{Caps, Origin, Outgoing, Qp, QpAttr, QpKind, Remote, Route, Sink};
+pub use qp::{Caps, Filled, Origin, Outgoing, Qp, QpAttr, QpKind, Remote, Route, Sink};
 pub use registration::{Access, Memory, Registration, Sge};
 pub use select::{Selection, select};

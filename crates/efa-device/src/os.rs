@@ -4,6 +4,10 @@
 //! last two share `plain`. `docs/platforms.md` says how they differ.
 
 mod bell;
+#[allow(unsafe_code)]
+mod cuda;
+#[allow(unsafe_code)]
+mod gpu;
 mod host;
 #[cfg(target_os = "linux")]
 mod linux;
@@ -38,6 +42,7 @@ cfg_select! {
 pub use bell::Bell;
 pub use extras::{Cursor, HAS_PRELOAD, Watch, Watched, exec, link_privately, lockable_bytes};
 pub(crate) use extras::{Pulse, Thread, take_datagram_error, tune_datagrams};
+pub use gpu::{Dmabuf, Gpu};
 pub use host::{now, pci_adapters, random, sysfs_root};
 #[cfg(all(feature = "verbs", target_os = "linux"))]
 pub(crate) use linux::fork::on_fork;

@@ -40,6 +40,10 @@ impl<'a> Reader<'a> {
         Self { at, len, lent: PhantomData }
     }
 
+    pub(crate) fn as_ptr(&self) -> *const u8 {
+        self.at
+    }
+
     /// How many bytes are left.
     #[inline]
     pub fn len(&self) -> usize {
@@ -148,6 +152,16 @@ impl Writer<'_> {
         let at = self.at;
         self.at = at.wrapping_add(len);
         at
+    }
+
+    /// Splits off the next `len` bytes, for something else to write.
+    #[inline]
+    pub fn take(&mut self, len: usize) -> Self {
+        Self { at: self.advance(len), len, lent: PhantomData }
+    }
+
+    pub(crate) fn as_ptr(&self) -> *mut u8 {
+        self.at
     }
 
     /// Writes a header field.

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use crate::shm::ShmQp;
 use crate::{
-    Addr, AnyQp, Backend, Caps, Device, Error, Fault, Outgoing, Qp, QpAttr, Refusal, Remote, Route,
-    Sge, Sink, Writer, os,
+    Addr, AnyQp, Backend, Caps, Device, Error, Fault, Filled, Outgoing, Qp, QpAttr, Refusal,
+    Remote, Route, Sge, Sink, Writer, os,
 };
 
 /// A device's queue pair, with a shared-memory one beside it for peers on the same host.
@@ -116,11 +116,11 @@ impl Port {
 
     /// See [`Qp::send`].
     #[inline(always)]
-    pub fn send(
+    pub fn send<F: Filled>(
         &mut self,
         route: &Route,
         packet: Outgoing,
-        fill: impl FnOnce(Writer<'_>),
+        fill: impl FnOnce(Writer<'_>) -> F,
     ) -> Result<(), Refusal> {
         post!(self, route, qp => qp.send(route, packet, fill))
     }

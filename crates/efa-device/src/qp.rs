@@ -29,21 +29,22 @@ pub trait Qp: Send {
     /// Gives a route back. Requests already posted on it still go out and complete.
     fn route_release(&mut self, route: Route);
 
-    /// Posts a packet. `fill` is called, once, only if it is accepted.
-    fn send(
+    /// Posts a packet. `fill` is called, once, only if there is room. If that fails, the packet is
+    /// refused with its fault.
+    fn send<F: Filled>(
         &mut self,
         route: &Route,
         packet: Outgoing,
-        fill: impl FnOnce(Writer<'_>),
+        fill: impl FnOnce(Writer<'_>) -> F,
     ) -> Result<(), Refusal>;
 
     /// The same with an `immediate` beside the packet, if [`Caps::send_immediate`].
-    fn send_immediate(
+    fn send_immediate<F: Filled>(
         &mut self,
         _route: &Route,
         _packet: Outgoing,
         _immediate: u32,
-        _fill: impl FnOnce(Writer<'_>),
+        _fill: impl FnOnce(Writer<'_>) -> F,
     ) -> Result<(), Refusal> {
         Err(Refusal::Failed(Fault::UNSUPPORTED))
     }
@@ -64,14 +65,14 @@ pub trait Qp: Send {
 
     /// The same for at most a packet's length of bytes that `fill` writes, as for a
     /// [`send`](Self::send). They need no registration.
-    fn write_copy(
+    fn write_copy<F: Filled>(
         &mut self,
         _route: &Route,
         _len: usize,
         _to: Remote,
         _immediate: Option<u32>,
         _token: u64,
-        _fill: impl FnOnce(Writer<'_>),
+        _fill: impl FnOnce(Writer<'_>) -> F,
     ) -> Result<(), Refusal> {
         Err(Refusal::Failed(Fault::UNSUPPORTED))
     }
@@ -109,6 +110,26 @@ pub trait Qp: Send {
 
     /// The device's clock, from an arbitrary start. The simulator's is virtual.
     fn now(&self) -> Duration;
+}
+
+/// What a function that writes a packet returns: `()` if it cannot fail.
+pub trait Filled {
+    /// Whether the packet may go.
+    fn check(self) -> Result<(), Refusal>;
+}
+
+impl Filled for () {
+    #[inline(always)]
+    fn check(self) -> Result<(), Refusal> {
+        Ok(())
+    }
+}
+
+impl Filled for Result<(), Fault> {
+    #[inline(always)]
+    fn check(self) -> Result<(), Refusal> {
+        self.map_err(Refusal::Failed)
+    }
 }
 
 /// Takes what [`Qp::poll`] reports.

@@ -23,6 +23,8 @@ pub struct Domain {
     pub fabric: Arc<Fabric>,
     threading: u32,
     pub kind: Kind,
+    /// Those that it was opened with.
+    pub caps: u64,
     eq: OnceLock<Arc<Eq>>,
 }
 
@@ -42,7 +44,11 @@ impl Domain {
         context: Context,
     ) -> isize {
         guard(|| {
-            let attr = given(given(info, "info")?.domain_attr.get(), "info->domain_attr")?;
+            let info = given(info, "info")?;
+            if info.caps & FI_HMEM != 0 {
+                efa_ext::MemoryKind::Cuda.check()?;
+            }
+            let attr = given(info.domain_attr.get(), "info->domain_attr")?;
             let name = given(attr.name.get(), "info->domain_attr->name")?;
             let unknown = || fail(FI_EINVAL, format_args!("no domain is named {name:?}"));
             let kinds = Kind::ALL.into_iter().filter(|kind| kind.fabric_name() == fabric.name);
@@ -55,6 +61,7 @@ impl Domain {
                 fabric: fabric.share(),
                 threading: attr.threading,
                 kind,
+                caps: info.caps,
                 eq: OnceLock::new(),
             };
             domain.put(|| Ok(opened.publish()))
@@ -72,6 +79,10 @@ impl Domain {
     /// `drivers`, may have a thread of its own.
     pub fn shares_eps(&self, drivers: usize) -> bool {
         self.shares_cqs() || (self.threading == FI_THREAD_COMPLETION && drivers > 1)
+    }
+
+    pub fn has_hmem(&self) -> bool {
+        self.caps & FI_HMEM != 0
     }
 
     pub fn limits(&self) -> Limits {

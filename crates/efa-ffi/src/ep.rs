@@ -79,7 +79,8 @@ impl Ep {
             let info = given(info, "info")?;
             let is_same = info.ep_attr.get().is_some_and(|it| it.r#type == domain.kind.ep_type());
             require(is_same, FI_EINVAL, "the domain is for another type of endpoint")?;
-            let offered = domain.kind.caps(&domain.core.device().attr().caps);
+            let offered =
+                domain.kind.caps(&domain.core.device().attr().caps) | domain.caps & FI_HMEM;
             let caps = info::narrow_caps(info.caps, offered).map_err(|why| fail(FI_EINVAL, why))?;
             let (tx_flags, tx_size) =
                 info.tx_attr.get().map_or((0, 0), |tx| (tx.op_flags, tx.size));

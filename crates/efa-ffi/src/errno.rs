@@ -73,6 +73,7 @@ pub fn number(error: &Error) -> i32 {
         Error::NoMessage => FI_ENOMSG,
         Error::TimedOut => FI_ETIMEDOUT,
         Error::OutOfMemory(_) => FI_ENOMEM,
+        Error::Copy => FI_EIO,
         Error::Peer(error) => of_fault(error.fault),
         Error::Device(error) => of_device(error),
         _ => FI_EOTHER,
@@ -93,6 +94,7 @@ fn of_fault(fault: Fault) -> i32 {
         Fault::TOO_LONG | Fault::TOO_LONG_FOR_PEER => FI_EMSGSIZE,
         Fault::RESET | Fault::UNRESPONSIVE => FI_ECONNABORTED,
         Fault::NO_QP | Fault::UNKNOWN_TO_PEER => FI_ENOTCONN,
+        Fault::COPY_FAILED => FI_EIO,
         Fault::RNR => FI_ENORX,
         Fault::BAD_RESPONSE => FI_EREMOTEIO,
         Fault::UNREACHABLE => FI_EHOSTUNREACH,
@@ -106,7 +108,8 @@ fn of_device(error: &device::Error) -> i32 {
         device::Error::Unreachable { .. } => FI_EADDRNOTAVAIL,
         device::Error::Busy => FI_EAGAIN,
         device::Error::Os { source, .. } | device::Error::Driver { source, .. } => {
-            source.raw_os_error().unwrap_or(FI_EIO)
+            let is_invalid = source.kind() == std::io::ErrorKind::InvalidInput;
+            source.raw_os_error().unwrap_or(if is_invalid { FI_EINVAL } else { FI_EIO })
         }
         _ => FI_EOTHER,
     }

@@ -10,7 +10,7 @@ mod select;
 use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
 
-use efa_ext::{Fabric, Settings};
+use efa_ext::{Fabric, MemoryKind, Settings};
 
 use self::address::Addresses;
 pub use self::caps::narrow_caps;
@@ -98,7 +98,18 @@ fn matching(
     addresses: &Addresses,
 ) -> Result<Info> {
     let settings = fabric.settings();
-    let offers = |kind| fabric.devices().map(move |device| Offer { kind, device, settings });
+    // Only a program that asks pays for loading the driver.
+    let has_cuda = hints.is_some_and(|hints| (hints.caps | hints::side_caps(hints)) & FI_HMEM != 0);
+    if has_cuda {
+        MemoryKind::Cuda.check().map_err(|why| mismatch(why.to_string()))?;
+    }
+    let offer = |kind: Kind, device| Offer {
+        kind,
+        device,
+        settings,
+        has_hmem: has_cuda && kind.takes_hmem(device),
+    };
+    let offers = |kind| fabric.devices().map(move |device| offer(kind, device));
     let offers: Vec<_> = Kind::ALL.into_iter().flat_map(offers).collect();
     let mut list = None::<Info>;
     for offer in offers.into_iter().rev() {

@@ -1,13 +1,14 @@
 //! The three kinds of endpoint, each with domains of its own.
 
-use efa_ext::device::{Caps, QpKind};
-use efa_ext::{DirectLimits, atomic_size, inject_size};
+use efa_ext::device::{Caps, DeviceAttr, QpKind};
+use efa_ext::{DirectLimits, Mr, atomic_size, inject_size};
 
 use crate::abi::*;
 
-pub const TX_CAPS: u64 = FI_MSG | FI_TAGGED | FI_SEND | FI_RMA | FI_ATOMIC | FI_READ | FI_WRITE;
+pub const TX_CAPS: u64 =
+    FI_MSG | FI_TAGGED | FI_SEND | FI_RMA | FI_ATOMIC | FI_READ | FI_WRITE | FI_HMEM;
 pub const RX_CAPS: u64 =
-    FI_MSG | FI_TAGGED | FI_RECV | FI_RMA | FI_ATOMIC | TARGET_CAPS | RECV_CAPS;
+    FI_MSG | FI_TAGGED | FI_RECV | FI_RMA | FI_ATOMIC | TARGET_CAPS | RECV_CAPS | FI_HMEM;
 pub const TARGET_CAPS: u64 = FI_REMOTE_READ | FI_REMOTE_WRITE;
 pub const RMA_CAPS: u64 = FI_RMA | FI_READ | FI_WRITE | TARGET_CAPS;
 const RECV_CAPS: u64 = FI_DIRECTED_RECV | FI_SOURCE | FI_MULTI_RECV;
@@ -62,10 +63,22 @@ impl Kind {
         }
     }
 
+    /// Without `FI_HMEM`, which only those get who ask for it.
     pub fn caps(self, device: &Caps) -> u64 {
         let rma = if self.limits(device).rma > 0 { RMA_CAPS } else { 0 };
-        let more = if self == Self::Rdm { TX_CAPS | RX_CAPS } else { rma };
+        let more = if self == Self::Rdm { (TX_CAPS | RX_CAPS) & !FI_HMEM } else { rma };
         FI_MSG | FI_SEND | FI_RECV | FI_SOURCE | DOMAIN_CAPS | more
+    }
+
+    /// Whether it can use an accelerator's memory. A direct endpoint's RMA cannot be staged.
+    pub fn takes_hmem(self, device: &DeviceAttr) -> bool {
+        match self {
+            Self::Rdm => true,
+            Self::Direct => {
+                self.limits(&device.caps).rma == 0 || Mr::may_reach_accelerators(device)
+            }
+            Self::Dgram => false,
+        }
     }
 
     pub fn limits(self, device: &Caps) -> Limits {

@@ -8,6 +8,7 @@ use crate::abi::*;
 use crate::boundary::guard;
 use crate::domain::Domain;
 use crate::errno::{Result, check_flags, fail, given, require};
+use crate::kind::{Kind, RMA_CAPS};
 use crate::object::{self, Object, Ref};
 
 const ACCESS: u64 = FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
@@ -22,6 +23,9 @@ pub struct Mr {
 /// What the three forms of registration have in common.
 struct MrAttr<'a> {
     ranges: &'a [iovec],
+    kind: MemoryKind,
+    /// A descriptor, and where the range starts in it.
+    dmabuf: Option<(i32, u64)>,
     access: u64,
     offset: u64,
     flags: u64,
@@ -35,7 +39,7 @@ impl Mr {
     /// The range stays mapped until the region is closed.
     unsafe fn open(domain: Ref<Domain>, attr: MrAttr<'_>) -> Result<Ref<Self>> {
         let [range] = attr.ranges else { return Err(fail(FI_EINVAL, "a region has one range")) };
-        check_flags(attr.flags, FI_HMEM_DEVICE_ONLY)?;
+        check_flags(attr.flags, FI_HMEM_DEVICE_ONLY | FI_HMEM_HOST_ALLOC)?;
         require(attr.access & !ACCESS == 0, FI_EINVAL, "the access has unknown bits")?;
         require(attr.offset == 0, FI_EINVAL, "the offset must be 0")?;
         // No access at all means sending and receiving, as in the C provider.
@@ -49,7 +53,16 @@ impl Mr {
         access.set(Access::REMOTE_WRITE, asked & FI_REMOTE_WRITE != 0);
         let (at, len) = (range.iov_base.cast_mut(), range.iov_len);
         // SAFETY: by the caller.
-        let core = unsafe { efa_ext::Mr::open(&domain.core, at, len, MemoryKind::Host, access) }?;
+        let core = unsafe {
+            efa_ext::Mr::open_with_dmabuf(&domain.core, at, len, attr.kind, access, attr.dmabuf)
+        }?;
+        let needs_rdma =
+            domain.kind == Kind::Direct && domain.caps & FI_RMA != 0 && asked & RMA_CAPS != 0;
+        require(
+            !(needs_rdma && core.is_staged()),
+            FI_EOPNOTSUPP,
+            "the adapter cannot reach this memory, and only the fabric efa can stage RMA",
+        )?;
         let (mem_desc, key) = (core.desc().to_bits(), core.key());
         let head = fid_mr { fid: Self::fid(attr.context), mem_desc, key };
         Ok(Self { head, _core: core, _domain: domain.share() }.publish())
@@ -81,7 +94,8 @@ unsafe extern "C" fn reg(
     context: Context,
 ) -> isize {
     let ranges = &[iovec { iov_base: buf, iov_len: len }];
-    let attr = MrAttr { ranges, access, offset, flags, context };
+    let attr =
+        MrAttr { ranges, kind: MemoryKind::Host, dmabuf: None, access, offset, flags, context };
     // SAFETY: by fi_mr(3).
     guard(|| mr.put(|| unsafe { Mr::open(domain, attr) }))
 }
@@ -97,7 +111,8 @@ unsafe extern "C" fn regv(
     mr: Out<Ref<Mr>>,
     context: Context,
 ) -> isize {
-    let attr = |ranges| MrAttr { ranges, access, offset, flags, context };
+    let (kind, dmabuf) = (MemoryKind::Host, None);
+    let attr = |ranges| MrAttr { ranges, kind, dmabuf, access, offset, flags, context };
     // SAFETY: by fi_mr(3).
     guard(|| mr.put(|| unsafe { Mr::open(domain, attr(iov.read(count)?)) }))
 }
@@ -110,12 +125,43 @@ unsafe extern "C" fn regattr(
 ) -> isize {
     guard(|| {
         let attr = given(attr, "attr")?;
-        let is_host = domain.fabric.api_version() < version(1, 10) || attr.iface == FI_HMEM_SYSTEM;
-        require(is_host, FI_ENOSYS, "only host memory can be registered")?;
+        let has_iface = domain.fabric.api_version() >= version(1, 10);
+        let kind = if has_iface { kind_of(&domain, attr.iface)? } else { MemoryKind::Host };
         require(attr.auth_key_size == 0, FI_EINVAL, "there are no authorization keys")?;
         let fi_mr_attr { access, offset, context, .. } = *attr;
-        let common = |ranges| MrAttr { ranges, access, offset, flags, context };
-        // SAFETY: by fi_mr(3).
-        mr.put(|| unsafe { Mr::open(domain, common(attr.mr_iov.read(attr.iov_count)?)) })
+        let open = |ranges: &[iovec], dmabuf| {
+            let flags = flags & !FI_MR_DMABUF;
+            let attr = MrAttr { ranges, kind, dmabuf, access, offset, flags, context };
+            // SAFETY: by fi_mr(3).
+            mr.put(|| unsafe { Mr::open(domain, attr) })
+        };
+        if flags & FI_MR_DMABUF == 0 {
+            // SAFETY: by fi_mr(3).
+            return open(unsafe { attr.mr_iov.read(attr.iov_count) }?, None);
+        }
+        require(domain.has_hmem(), FI_EBADFLAGS, "FI_MR_DMABUF needs a domain with FI_HMEM")?;
+        let dmabufs = attr.mr_iov.cast::<fi_mr_dmabuf>();
+        // SAFETY: with that flag, this is what the union holds.
+        let [dmabuf] = (unsafe { dmabufs.read(attr.iov_count) })? else {
+            return Err(fail(FI_EINVAL, "a region has one dmabuf"));
+        };
+        let fi_mr_dmabuf { fd, offset, len, base_addr } = *dmabuf;
+        require(!base_addr.is_null(), FI_EINVAL, "a dmabuf needs its base_addr, for copies")?;
+        let range = iovec { iov_base: base_addr.wrapping_add(offset as usize), iov_len: len };
+        open(&[range], Some((fd, offset)))
     })
+}
+
+fn kind_of(domain: &Domain, iface: u32) -> Result<MemoryKind> {
+    /// Those after `FI_HMEM_CUDA`.
+    const OTHERS: [&str; 4] = ["ROCR", "ZE", "NEURON", "SYNAPSEAI"];
+    match iface {
+        FI_HMEM_SYSTEM => Ok(MemoryKind::Host),
+        FI_HMEM_CUDA if domain.has_hmem() => Ok(MemoryKind::Cuda),
+        FI_HMEM_CUDA => Err(fail(FI_ENOSYS, "FI_HMEM_CUDA needs a domain with FI_HMEM")),
+        _ => Err(match OTHERS.get((iface - FI_HMEM_CUDA - 1) as usize) {
+            Some(name) => fail(FI_ENOSYS, format_args!("FI_HMEM_{name} is not supported")),
+            None => fail(FI_EINVAL, format_args!("there is no iface {iface}")),
+        }),
+    }
 }

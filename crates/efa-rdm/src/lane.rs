@@ -1,7 +1,7 @@
 //! Posting one packet: a header, and a piece of the caller's buffer.
 
-use efa_core::{Granted, Iov, Iovs};
-use efa_device::{Caps, Outgoing, Port, Qp, Refusal, Route, Writer};
+use efa_core::{Fault, Granted, Iov, Iovs};
+use efa_device::{Caps, Filled, Outgoing, Port, Qp, Refusal, Route, Writer};
 
 use crate::peer::{Path, PeerId};
 use crate::pool::Pool;
@@ -12,7 +12,7 @@ use crate::wire::{self, Emit, Sender};
 pub(crate) trait Load: Copy {
     fn size(&self) -> usize;
 
-    fn copy_out(self, to: &mut Writer<'_>);
+    fn copy_out(self, to: &mut Writer<'_>) -> Result<(), Fault>;
 
     /// It, if the device may fetch it by itself.
     #[inline(always)]
@@ -28,8 +28,9 @@ impl Load for &[u8] {
     }
 
     #[inline(always)]
-    fn copy_out(self, to: &mut Writer<'_>) {
+    fn copy_out(self, to: &mut Writer<'_>) -> Result<(), Fault> {
         to.put_all(self);
+        Ok(())
     }
 }
 
@@ -41,11 +42,9 @@ impl Load for [&[Iov]; 2] {
     }
 
     #[inline(always)]
-    fn copy_out(self, to: &mut Writer<'_>) {
-        self[0].copy_out(0, usize::MAX, to);
-        if !self[1].is_empty() {
-            self[1].copy_out(0, usize::MAX, to);
-        }
+    fn copy_out(self, to: &mut Writer<'_>) -> Result<(), Fault> {
+        self[0].copy_out(0, usize::MAX, to)?;
+        if self[1].is_empty() { Ok(()) } else { self[1].copy_out(0, usize::MAX, to) }
     }
 }
 
@@ -55,8 +54,8 @@ impl Load for (&Granted<'_>, usize, usize) {
         self.2
     }
 
-    fn copy_out(self, to: &mut Writer<'_>) {
-        self.0.copy_out(self.1, self.2, to);
+    fn copy_out(self, to: &mut Writer<'_>) -> Result<(), Fault> {
+        self.0.copy_out(self.1, self.2, to)
     }
 }
 
@@ -77,8 +76,8 @@ impl Load for Piece<'_> {
     }
 
     #[inline(always)]
-    fn copy_out(self, to: &mut Writer<'_>) {
-        self.iovs.copy_out(self.offset, self.len, to);
+    fn copy_out(self, to: &mut Writer<'_>) -> Result<(), Fault> {
+        self.iovs.copy_out(self.offset, self.len, to)
     }
 
     #[inline(always)]
@@ -93,21 +92,21 @@ impl Load for Piece<'_> {
 
 /// What takes packets: a port, or one of its queue pairs.
 pub(crate) trait Outlet {
-    fn put(
+    fn put<F: Filled>(
         &mut self,
         route: &Route,
         packet: Outgoing,
-        fill: impl FnOnce(Writer<'_>),
+        fill: impl FnOnce(Writer<'_>) -> F,
     ) -> Result<(), Refusal>;
 }
 
 impl Outlet for &mut Port {
     #[inline(always)]
-    fn put(
+    fn put<F: Filled>(
         &mut self,
         route: &Route,
         packet: Outgoing,
-        fill: impl FnOnce(Writer<'_>),
+        fill: impl FnOnce(Writer<'_>) -> F,
     ) -> Result<(), Refusal> {
         self.send(route, packet, fill)
     }
@@ -118,11 +117,11 @@ pub(crate) struct Direct<'a, Q>(&'a mut Q);
 
 impl<Q: Qp> Outlet for Direct<'_, Q> {
     #[inline(always)]
-    fn put(
+    fn put<F: Filled>(
         &mut self,
         route: &Route,
         packet: Outgoing,
-        fill: impl FnOnce(Writer<'_>),
+        fill: impl FnOnce(Writer<'_>) -> F,
     ) -> Result<(), Refusal> {
         self.0.send(route, packet, fill)
     }
@@ -203,9 +202,7 @@ impl<O: Outlet> Lane<'_, O> {
             #[inline(always)]
             move |mut packet| {
                 header.emit(&sender, &mut packet);
-                if tail.is_none() {
-                    load.copy_out(&mut packet);
-                }
+                if tail.is_none() { load.copy_out(&mut packet) } else { Ok(()) }
             },
         )?;
         if self.is_pending {

@@ -38,6 +38,8 @@ pub(crate) struct Rxe {
     pub(crate) fetch: Option<Box<Fetch>>,
     /// That of its claim.
     pub(crate) ticket: Option<u64>,
+    /// A copy to its destination has failed. The rest is still taken, so that its sender finishes.
+    pub(crate) is_spoiled: bool,
     pub(crate) error: Option<Error>,
 }
 
@@ -55,6 +57,7 @@ impl Rxe {
             dest: Dest::Unmatched,
             fetch: None,
             ticket: None,
+            is_spoiled: false,
             error: None,
         }
     }

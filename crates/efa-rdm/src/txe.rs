@@ -121,6 +121,8 @@ pub(crate) struct Txe {
     /// What was registered for its RDMA.
     pub(crate) pins: Vec<Pinned>,
     pub(crate) is_inject: bool,
+    /// It is a read, and a copy to its buffer has failed. The rest is still taken.
+    pub(crate) is_spoiled: bool,
     pub(crate) error: Option<Error>,
     /// It has failed by itself, and the peer may be waiting for the rest of it.
     pub(crate) is_abandoned: bool,
@@ -149,6 +151,7 @@ impl Txe {
             owes_confirm: false,
             offer: None,
             pins: Vec::new(),
+            is_spoiled: false,
             error: None,
             is_abandoned: false,
         }

@@ -51,7 +51,9 @@ impl Receive {
         source: FiAddr,
     ) -> CqEntry {
         let (needed, room) = (prefix + message.len(), self.iovs.total());
-        self.iovs.copy_in(prefix, message);
+        if self.iovs.copy_in(prefix, message).is_err() {
+            return self.entry().failed(Error::Copy);
+        }
         let buf = self.iovs.first().map_or(0, |iov| iov.addr());
         let mut entry = CqEntry { len: needed.min(room), buf, source, ..self.entry() };
         entry.flags.set(Flags::REMOTE_CQ_DATA, data.is_some());

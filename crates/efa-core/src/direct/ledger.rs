@@ -72,6 +72,9 @@ impl Ledger {
 
     #[cold]
     pub(super) fn blame(&self, peer: Addr, fault: Fault, detail: Option<&'static str>) -> Error {
+        if fault == Fault::COPY_FAILED {
+            return Error::Copy;
+        }
         PeerError { local: self.local, peer, fault, detail }.into()
     }
 }

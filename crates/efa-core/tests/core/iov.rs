@@ -1,7 +1,7 @@
 //! Lists of ranges, against one flat run of bytes.
 #![allow(unsafe_code)]
 
-use efa_core::{Desc, Iov, Iovs};
+use efa_core::{Desc, Iov, Iovs, MemoryKind};
 use efa_device::Writer;
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -27,10 +27,10 @@ proptest! {
         prop_assert!(!sizes.contains(&0) && sizes.iter().sum::<usize>() == end - start);
 
         let mut copied = vec![0; end - start];
-        iovs.copy_out(offset, bytes.len(), &mut Writer::from(&mut copied[..]));
+        iovs.copy_out(offset, bytes.len(), &mut Writer::from(&mut copied[..])).unwrap();
         prop_assert_eq!(&copied, &flat[start..end]);
 
-        iovs.copy_in(offset, bytes[..].into());
+        iovs.copy_in(offset, bytes[..].into()).unwrap();
         flat[start..end].copy_from_slice(&bytes[..end - start]);
         prop_assert_eq!(pieces.concat(), flat);
     }
@@ -41,5 +41,18 @@ proptest! {
 fn a_pointer_to_an_object_is_never_taken_for_a_key() {
     for pointer in (3..64).map(|bit| 0x5500_0000_1008 ^ (1 << bit)) {
         assert_eq!(Desc::from_bits(pointer).lkey(), None);
+    }
+}
+
+/// Without `FI_MR_LOCAL` or `FI_HMEM`, a C program may leave its descriptors uninitialised.
+#[test]
+fn no_bits_name_a_gpu_in_a_process_that_has_none() {
+    for desc in [4, 5, 0x104, u64::MAX].map(Desc::from_bits) {
+        let (mut bytes, mut copied) = ([0; 3], [0; 3]);
+        // SAFETY: `bytes` is left alone until the last use of `iovs`.
+        let iovs = [unsafe { Iov::new(bytes.as_mut_ptr(), 3, desc) }];
+        iovs.copy_in(0, b"abc"[..].into()).unwrap();
+        iovs.copy_out(0, 3, &mut Writer::from(&mut copied[..])).unwrap();
+        assert_eq!((desc.kind(), &bytes, &copied), (MemoryKind::Host, b"abc", b"abc"));
     }
 }

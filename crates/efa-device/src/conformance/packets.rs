@@ -2,7 +2,7 @@
 
 use super::node::{Job, Node};
 use super::rig::{Rig, assert_received, pattern, settle, shallow};
-use crate::{Access, Fault, QpAttr};
+use crate::{Access, Fault, Outgoing, Qp, QpAttr, Refusal};
 
 /// Every length from none to the longest, with headers of many lengths.
 pub fn every_size_arrives_intact(rig: &Rig) {
@@ -25,6 +25,24 @@ pub fn one_byte_too_many_is_refused(rig: &Rig) {
     settle(&mut [&mut a, &mut b]);
     assert_eq!(a.results[&token], Err(Fault::TOO_LONG));
     assert_received(&b, &[b"next"]);
+}
+
+/// Packets that could not be written never arrive, and use up no room, even inside a batch.
+pub fn a_failed_fill_leaves_no_trace(rig: &Rig) {
+    let (mut a, mut b) = rig.pair(&shallow());
+    let route = a.qp.route_alloc(&b.addr()).unwrap();
+    let sent = [8, a.caps.packet_size, a.caps.packet_size / 3].map(|len| pattern(0, len));
+    for bytes in &sent {
+        a.send(0, bytes);
+        a.post_all();
+        let packet = Outgoing { len: bytes.len(), ..Outgoing::default() };
+        let mut fail = || a.qp.send(&route, packet, |_| Err(Fault::COPY_FAILED));
+        // The simulator may also refuse at random.
+        let failures = (0..2000).filter(|_| fail() == Err(Refusal::Failed(Fault::COPY_FAILED)));
+        assert!(failures.count() > 1000);
+        settle(&mut [&mut a, &mut b]);
+    }
+    assert_received(&b, &sent);
 }
 
 /// A tail arrives behind its head and counts towards the length, if the device takes tails.

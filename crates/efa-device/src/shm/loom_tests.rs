@@ -24,7 +24,7 @@ fn ring() -> (Arc<Ring>, RingWriter, RingReader) {
 /// Returns whether to ring the doorbell, or `None` if there is no room.
 fn send(writer: &mut RingWriter, ring: &Ring, packet: &[u8]) -> Option<bool> {
     let slot = writer.reserve(ring, packet.len(), 0)?;
-    Some(writer.push(ring, slot, |mut bytes| bytes.put_all(packet)))
+    writer.push(ring, slot, |mut bytes| bytes.put_all(packet)).ok()
 }
 
 /// Returns the next packet, and whether to wake the writer.

@@ -20,7 +20,8 @@ use super::ring::MAX_PACKET;
 use super::{CAPS, note};
 use crate::os::{self, Handle, Link, Listener, Poller, Shared, WaitHandle};
 use crate::{
-    Addr, Caps, Error, Fault, Gid, Outgoing, Qp, QpAttr, Refusal, Remote, Route, Sge, Sink, Writer,
+    Addr, Caps, Error, Fault, Filled, Gid, Outgoing, Qp, QpAttr, Refusal, Remote, Route, Sge, Sink,
+    Writer,
 };
 use contacts::Source;
 
@@ -178,11 +179,11 @@ impl Qp for ShmQp {
     }
 
     #[inline(always)]
-    fn send(
+    fn send<F: Filled>(
         &mut self,
         route: &Route,
         packet: Outgoing,
-        fill: impl FnOnce(Writer<'_>),
+        fill: impl FnOnce(Writer<'_>) -> F,
     ) -> Result<(), Refusal> {
         let index = route.index as usize;
         let Some(Some(out)) = self.outbound.get_mut(index) else {
@@ -206,7 +207,7 @@ impl Qp for ShmQp {
             self.note_full(index);
             return Err(Refusal::RouteFull);
         };
-        if out.writer.push(&out.ring, slot, fill) {
+        if out.writer.push(&out.ring, slot, fill)? {
             out.notify();
         }
         Ok(())

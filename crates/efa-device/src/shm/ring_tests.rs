@@ -54,7 +54,7 @@ impl Model {
             return false;
         };
         let packet = &self.noise[self.writer.written() as usize % MAX_PACKET..][..len];
-        self.writer.push(&self.ring, slot, |mut bytes| bytes.put_all(packet));
+        self.writer.push(&self.ring, slot, |mut bytes| bytes.put_all(packet)).unwrap();
         self.queue.push_back(packet.to_vec());
         assert!(self.queue.len() <= CELLS as usize);
         true

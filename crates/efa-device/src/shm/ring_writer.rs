@@ -7,7 +7,7 @@ use super::ring::{
     BULK, BULK_QUIET, CELLS, CLOSED, INLINE, LINE, MAY_SLEEP, NOT_WATCHING, Ring, Stamp,
 };
 use super::sync::fence;
-use crate::Writer;
+use crate::{Filled, Refusal, Writer};
 
 /// Below this length, a cache line spent on aligning the payload costs more than it saves.
 const ALIGN_FROM: usize = 512;
@@ -56,12 +56,20 @@ impl RingWriter {
 
     /// Writes and publishes a packet. Returns whether the reader's doorbell must be rung.
     #[inline(always)]
-    pub(super) fn push(&mut self, ring: &Ring, slot: Slot, fill: impl FnOnce(Writer<'_>)) -> bool {
+    pub(super) fn push<F: Filled>(
+        &mut self,
+        ring: &Ring,
+        slot: Slot,
+        fill: impl FnOnce(Writer<'_>) -> F,
+    ) -> Result<bool, Refusal> {
         let Slot { len, offset } = slot;
         let cell = ring.cell(self.written);
         let bytes =
             if len <= INLINE { cell.bytes.writer(0, len) } else { ring.bulk.writer(offset, len) };
-        fill(bytes.expect("a slot is inside the ring"));
+        if let Err(refusal) = fill(bytes.expect("a slot is inside the ring")).check() {
+            self.unreserve(len);
+            return Err(refusal);
+        }
         self.written = self.written.wrapping_add(1);
         let stamp = Stamp { number: self.written as u16, len: len as u16, offset: offset as u32 };
         cell.stamp.store(stamp.into(), Release);
@@ -69,9 +77,17 @@ impl RingWriter {
         // A fence here would wait for the cell's cache line, and so end all overlap between sends.
         // Without one a reader can stop watching unnoticed, which only one that keeps polling
         // may risk: it still glances at every ring in turn.
-        ring.reader_mode.0.load(Relaxed) != 0 && {
+        Ok(ring.reader_mode.0.load(Relaxed) != 0 && {
             fence(SeqCst);
             ring.reader_mode.0.load(Relaxed) & NOT_WATCHING != 0
+        })
+    }
+
+    /// Gives back the room of a packet of `len` bytes that will not be published.
+    #[cold]
+    fn unreserve(&mut self, len: usize) {
+        if let Some((_, start)) = self.spans.pop_back_if(|_| len > INLINE) {
+            self.bulk_next = start as usize;
         }
     }
 

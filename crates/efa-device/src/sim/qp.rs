@@ -10,8 +10,8 @@ use super::request::{Request, Work};
 use super::station::Report;
 use crate::os::WaitHandle;
 use crate::{
-    Addr, Caps, Error, Fault, Gid, Origin, Outgoing, Qp, QpAttr, Refusal, Remote, Route, Sge, Sink,
-    Writer,
+    Addr, Caps, Error, Fault, Filled, Gid, Origin, Outgoing, Qp, QpAttr, Refusal, Remote, Route,
+    Sge, Sink, Writer,
 };
 
 /// The most that one poll reports.
@@ -49,30 +49,30 @@ impl SimQp {
         &mut self,
         route: &Route,
         token: u64,
-        work: impl FnOnce() -> Work,
+        work: impl FnOnce() -> Result<Work, Refusal>,
     ) -> Result<(), Refusal> {
         let to = self.routes.get(route.index as usize).filter(|_| !route.is_shm);
         let to = *to.ok_or(Refusal::Failed(Fault::BAD_ROUTE))?;
         if self.slots == 0 || self.net.world().refuses_post() {
             return Err(Refusal::QueueFull);
         }
-        let request = Request::new(self.addr, to, token, work());
+        let request = Request::new(self.addr, to, token, work()?);
         self.slots -= 1;
         self.net.world().post(request);
         Ok(())
     }
 
-    fn packet_post(
+    fn packet_post<F: Filled>(
         &mut self,
         route: &Route,
         Outgoing { len, tail, token, .. }: Outgoing,
         immediate: Option<u32>,
-        fill: impl FnOnce(Writer<'_>),
+        fill: impl FnOnce(Writer<'_>) -> F,
     ) -> Result<(), Refusal> {
         if len.saturating_add(tail.map_or(0, |tail| tail.range().len())) > self.caps.packet_size {
             return Err(Refusal::Failed(Fault::TOO_LONG));
         }
-        self.post(route, token, || Work::Send { head: filled(len, fill), tail, immediate })
+        self.post(route, token, || Ok(Work::Send { head: filled(len, fill)?, tail, immediate }))
     }
 
     fn count_routes(&self, to: &Addr, change: isize) {
@@ -121,10 +121,10 @@ fn check_rdma(is_offered: bool, len: usize, limit: usize) -> Result<(), Refusal>
     }
 }
 
-fn filled(len: usize, fill: impl FnOnce(Writer<'_>)) -> Vec<u8> {
+fn filled<F: Filled>(len: usize, fill: impl FnOnce(Writer<'_>) -> F) -> Result<Vec<u8>, Refusal> {
     let mut bytes = vec![STALE; len];
-    fill(bytes.as_mut_slice().into());
-    bytes
+    fill(bytes.as_mut_slice().into()).check()?;
+    Ok(bytes)
 }
 
 impl Drop for SimQp {
@@ -153,28 +153,28 @@ impl Qp for SimQp {
         }
     }
 
-    fn send(
+    fn send<F: Filled>(
         &mut self,
         route: &Route,
         packet: Outgoing,
-        fill: impl FnOnce(Writer<'_>),
+        fill: impl FnOnce(Writer<'_>) -> F,
     ) -> Result<(), Refusal> {
         self.packet_post(route, packet, None, fill)
     }
 
-    fn send_immediate(
+    fn send_immediate<F: Filled>(
         &mut self,
         route: &Route,
         packet: Outgoing,
         immediate: u32,
-        fill: impl FnOnce(Writer<'_>),
+        fill: impl FnOnce(Writer<'_>) -> F,
     ) -> Result<(), Refusal> {
         self.packet_post(route, packet, Some(immediate), fill)
     }
 
     fn read(&mut self, route: &Route, local: Sge, from: Remote, token: u64) -> Result<(), Refusal> {
         check_rdma(self.caps.rdma_read, local.range().len(), self.caps.max_rdma_size)?;
-        self.post(route, token, || Work::Read { local, from })
+        self.post(route, token, || Ok(Work::Read { local, from }))
     }
 
     fn write(
@@ -186,24 +186,23 @@ impl Qp for SimQp {
         token: u64,
     ) -> Result<(), Refusal> {
         check_rdma(self.caps.rdma_write, local.range().len(), self.caps.max_rdma_size)?;
-        self.post(route, token, || Work::Write { head: vec![], local: Some(local), to, immediate })
+        self.post(route, token, || {
+            Ok(Work::Write { head: vec![], local: Some(local), to, immediate })
+        })
     }
 
-    fn write_copy(
+    fn write_copy<F: Filled>(
         &mut self,
         route: &Route,
         len: usize,
         to: Remote,
         immediate: Option<u32>,
         token: u64,
-        fill: impl FnOnce(Writer<'_>),
+        fill: impl FnOnce(Writer<'_>) -> F,
     ) -> Result<(), Refusal> {
         check_rdma(self.caps.rdma_write, len, self.caps.packet_size)?;
-        self.post(route, token, || Work::Write {
-            head: filled(len, fill),
-            local: None,
-            to,
-            immediate,
+        self.post(route, token, || {
+            Ok(Work::Write { head: filled(len, fill)?, local: None, to, immediate })
         })
     }
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::buffers::Buffers;
 use super::burst::Burst;
 use super::tail::Tail;
-use crate::Writer;
+use crate::{Filled, Refusal, Writer};
 
 /// The bytes of a packet's length.
 pub(super) const PREFIX: usize = 2;
@@ -29,17 +29,17 @@ pub(super) struct Outbox {
 }
 
 impl Packet {
-    pub(super) fn new(
+    pub(super) fn new<F: Filled>(
         token: u64,
         (len, tail): (usize, Tail),
-        fill: impl FnOnce(Writer<'_>),
+        fill: impl FnOnce(Writer<'_>) -> F,
         buffers: &mut Buffers,
-    ) -> Self {
+    ) -> Result<Self, Refusal> {
         let mut head = buffers.take(PREFIX + len);
         head.extend_from_slice(&((len + tail.bytes().len()) as u16).to_le_bytes());
         head.resize(PREFIX + len, 0);
-        fill(Writer::from(&mut head[PREFIX..]));
-        Self { token, head, tail, end: 0 }
+        fill(Writer::from(&mut head[PREFIX..])).check()?;
+        Ok(Self { token, head, tail, end: 0 })
     }
 
     fn size(&self) -> u64 {

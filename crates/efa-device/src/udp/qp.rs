@@ -12,7 +12,8 @@ use super::transport::Transport;
 use super::{CAPS, MILLISECOND, Nanos, UdpDevice, iface};
 use crate::os::{self, Bell, WaitHandle};
 use crate::{
-    Addr, Caps, Error, Fault, Outgoing, Qp, QpAttr, Refusal, Remote, Route, Sge, Sink, Writer,
+    Addr, Caps, Error, Fault, Filled, Outgoing, Qp, QpAttr, Refusal, Remote, Route, Sge, Sink,
+    Writer,
 };
 
 /// After this long without data, polls stop reading the socket and leave it to the keeper.
@@ -96,11 +97,11 @@ impl Qp for UdpQp {
     }
 
     #[inline]
-    fn send(
+    fn send<F: Filled>(
         &mut self,
         route: &Route,
         Outgoing { len, tail, token, .. }: Outgoing,
-        fill: impl FnOnce(Writer<'_>),
+        fill: impl FnOnce(Writer<'_>) -> F,
     ) -> Result<(), Refusal> {
         if len.saturating_add(tail.map_or(0, |tail| tail.size() as usize)) > CAPS.packet_size {
             return Err(Refusal::Failed(Fault::TOO_LONG));

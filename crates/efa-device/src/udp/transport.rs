@@ -21,7 +21,7 @@ use super::outbox::{PREFIX, Packet};
 use super::peer::{Common, Haste, Life, Peer};
 use super::tail::Tail;
 use super::{NEVER, Nanos};
-use crate::{Addr, Fault, Origin, QpAttr, Reader, Refusal, Sink, Writer};
+use crate::{Addr, Fault, Filled, Origin, QpAttr, Reader, Refusal, Sink, Writer};
 
 /// How many peers may have written to an endpoint whose owner has never had a route to them.
 const MAX_STRANGERS: usize = 16_384;
@@ -120,11 +120,11 @@ impl Transport {
 
     /// Queues a packet of `len` bytes that `fill` writes, and `tail`. Together they fit.
     #[inline]
-    pub(super) fn post(
+    pub(super) fn post<F: Filled>(
         &mut self,
         (index, token): (usize, u64),
         (len, tail): (usize, Tail),
-        fill: impl FnOnce(Writer<'_>),
+        fill: impl FnOnce(Writer<'_>) -> F,
     ) -> Result<(), Refusal> {
         let peer = self.peers.get_mut(index).ok_or(Refusal::Failed(Fault::BAD_ROUTE))?;
         if let Life::Gone(fault) = peer.life {
@@ -139,7 +139,7 @@ impl Transport {
         if self.common.outstanding >= depth && !self.common.backlog.is_empty() {
             return Err(Refusal::QueueFull);
         }
-        peer.outbox.push(Packet::new(token, (len, tail), fill, &mut self.common.buffers));
+        peer.outbox.push(Packet::new(token, (len, tail), fill, &mut self.common.buffers)?);
         self.common.outstanding += 1;
         self.has_posted = true;
         self.wake(index);

@@ -19,7 +19,8 @@ use super::send_queue::SendQueue;
 use super::senders::Senders;
 use crate::os::{self, WaitHandle};
 use crate::{
-    Addr, Caps, Error, Outgoing, Qp, QpAttr, QpKind, Refusal, Remote, Route, Sge, Sink, Writer,
+    Addr, Caps, Error, Filled, Outgoing, Qp, QpAttr, QpKind, Refusal, Remote, Route, Sge, Sink,
+    Writer,
 };
 
 /// An SRD or UD queue pair on an adapter.
@@ -164,22 +165,22 @@ impl Qp for VerbsQp {
     }
 
     #[inline(always)]
-    fn send(
+    fn send<F: Filled>(
         &mut self,
         route: &Route,
         packet: Outgoing,
-        fill: impl FnOnce(Writer<'_>),
+        fill: impl FnOnce(Writer<'_>) -> F,
     ) -> Result<(), Refusal> {
         self.packet_post(route, packet, None, fill)
     }
 
     #[inline]
-    fn send_immediate(
+    fn send_immediate<F: Filled>(
         &mut self,
         route: &Route,
         packet: Outgoing,
         immediate: u32,
-        fill: impl FnOnce(Writer<'_>),
+        fill: impl FnOnce(Writer<'_>) -> F,
     ) -> Result<(), Refusal> {
         self.packet_post(route, packet, Some(immediate), fill)
     }
@@ -202,14 +203,14 @@ impl Qp for VerbsQp {
     }
 
     #[inline]
-    fn write_copy(
+    fn write_copy<F: Filled>(
         &mut self,
         route: &Route,
         len: usize,
         to: Remote,
         immediate: Option<u32>,
         token: u64,
-        fill: impl FnOnce(Writer<'_>),
+        fill: impl FnOnce(Writer<'_>) -> F,
     ) -> Result<(), Refusal> {
         self.copy_post(route, Work::Write(to, immediate), len, token, fill)
     }

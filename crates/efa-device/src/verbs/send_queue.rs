@@ -110,6 +110,14 @@ impl SendQueue {
         slots.into_iter().flatten()
     }
 
+    /// Frees the slot that was last added to the batch, and has not been posted.
+    #[cold]
+    pub fn batch_drop_last(&mut self) {
+        let last = self.batch;
+        self.batch = self.slots[last as usize].next;
+        self.slot_release(last);
+    }
+
     /// Ends the batch, and returns its slots, last first.
     #[inline(always)]
     pub fn batch_end(&mut self) -> impl Iterator<Item = u32> {

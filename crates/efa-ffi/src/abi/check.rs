@@ -18,6 +18,11 @@ const NEWER: &[&str] = &[
     "lookup_auth_key of fi_ops_av",
     "set_user_id of fi_ops_av",
     "FI_EFA_WR_HIGH_PPS",
+    "FI_MR_DMABUF",
+    "fd of fi_mr_dmabuf",
+    "offset of fi_mr_dmabuf",
+    "len of fi_mr_dmabuf",
+    "base_addr of fi_mr_dmabuf",
 ];
 /// The only options that they have, each without its `FI_OPT_`.
 const OLD_OPTIONS: &[&str] = &["ENDPOINT", "MIN_MULTI_RECV", "TX_SIZE", "RX_SIZE", "FI_HMEM_P2P"];

@@ -13,7 +13,7 @@ constants! {
         FI_COMPLETION = 1 << 24, FI_INJECT = 1 << 25, FI_INJECT_COMPLETE = 1 << 26,
         FI_TRANSMIT_COMPLETE = 1 << 27, FI_DELIVERY_COMPLETE = 1 << 28, FI_AFFINITY = 1 << 29,
         FI_LOCAL_COMM = 1 << 51, FI_REMOTE_COMM = 1 << 52, FI_PROV_ATTR_ONLY = 1 << 54,
-        FI_SOURCE = 1 << 57, FI_DIRECTED_RECV = 1 << 59,
+        FI_HMEM = 1 << 47, FI_SOURCE = 1 << 57, FI_DIRECTED_RECV = 1 << 59,
     }
     // Flags whose bits mean other things in other calls.
     u64 {
@@ -22,11 +22,13 @@ constants! {
         FI_ORDER_ATOMIC_RAR = 1 << 36, FI_ORDER_ATOMIC_RAW = 1 << 37, FI_ORDER_ATOMIC_WAR = 1 << 38,
         FI_ORDER_ATOMIC_WAW = 1 << 39, FI_FETCH_ATOMIC = 1 << 58, FI_COMPARE_ATOMIC = 1 << 59,
         FI_CONTEXT2 = 1 << 52, FI_RX_CQ_DATA = 1 << 56, FI_MSG_PREFIX = 1 << 58,
-        FI_EFA_WR_HIGH_PPS = 1 << 60, FI_HMEM_DEVICE_ONLY = 1 << 46,
+        FI_EFA_WR_HIGH_PPS = 1 << 60, FI_HMEM_DEVICE_ONLY = 1 << 46, FI_HMEM_HOST_ALLOC = 1 << 45,
+        FI_MR_DMABUF = 1 << 40,
     }
     usize {
         FI_CLASS_FABRIC = 1, FI_CLASS_DOMAIN = 2, FI_CLASS_EP = 3, FI_CLASS_AV = 11,
         FI_CLASS_MR = 12, FI_CLASS_EQ = 13, FI_CLASS_CQ = 14, FI_CLASS_CNTR = 15, FI_CLASS_NIC = 20,
+        FI_HMEM_P2P_ENABLED = 0, FI_HMEM_P2P_REQUIRED = 1, FI_HMEM_P2P_DISABLED = 3,
     }
     // In all of these, 0 is "unspecified".
     u32 {
@@ -40,12 +42,12 @@ constants! {
     }
     u32 {
         FI_WAIT_NONE = 0, FI_WAIT_UNSPEC = 1, FI_WAIT_FD = 3, FI_WAIT_YIELD = 5,
-        FI_CNTR_EVENTS_COMP = 0, FI_HMEM_SYSTEM = 0,
+        FI_CNTR_EVENTS_COMP = 0, FI_HMEM_SYSTEM = 0, FI_HMEM_CUDA = 1,
         FI_LOG_WARN = 0, FI_LOG_INFO = 2, FI_LOG_DEBUG = 3, FI_LOG_CORE = 0, FI_PARAM_STRING = 0,
     }
     u32 {
         FI_MR_BASIC = 1, FI_MR_SCALABLE = 2, FI_MR_LOCAL = 1 << 2, FI_MR_VIRT_ADDR = 1 << 4,
-        FI_MR_ALLOCATED = 1 << 5, FI_MR_PROV_KEY = 1 << 6,
+        FI_MR_ALLOCATED = 1 << 5, FI_MR_PROV_KEY = 1 << 6, FI_MR_HMEM = 1 << 10,
     }
     // Commands of `fi_control`, and options.
     i32 {

@@ -89,6 +89,11 @@ impl<T> Array<T> {
         self.0.is_null()
     }
 
+    /// Another member of the union that it is in.
+    pub fn cast<U>(self) -> Array<U> {
+        Array(self.0.cast())
+    }
+
     /// # Safety
     /// `count` is the one that the caller gave for this array.
     #[inline(always)]

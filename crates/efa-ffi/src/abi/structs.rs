@@ -88,6 +88,7 @@ structs! {
         mr_iov: Array<iovec>, iov_count: usize, access: u64, offset: u64, requested_key: u64,
         context: Context, auth_key_size: usize, auth_key: usize, iface: u32,
     }
+    fi_mr_dmabuf { fd: i32, offset: u64, len: usize, base_addr: *const u8 }
     fi_eq_attr { size: usize, flags: u64, wait_obj: u32 }
     fi_eq_err_entry {
         fid: Option<AnyRef>, context: Context, data: u64, err: i32, prov_errno: i32,

@@ -1,12 +1,12 @@
 //! Which options an endpoint has, and what they mean to the layers below.
 
-use efa_ext::{DirectAttr, EpAttr, Settings};
+use efa_ext::{DirectAttr, EpAttr, Mr, Settings};
 
 use super::option::Changes::{self, Always, Never, UntilEnabled};
 use super::option::{Opt, Type};
 use crate::abi::*;
 use crate::domain::Domain;
-use crate::errno::{Result, require};
+use crate::errno::{Result, fail, require};
 use crate::kind::{Kind, Limits};
 
 /// The device retries for ever.
@@ -39,6 +39,25 @@ fn switch(name: i32, value: bool, changes: Changes) -> Opt {
     Opt { name, r#type: Type::Bool, value: value.into(), values: 0..=1, changes }
 }
 
+/// Refuses what an endpoint cannot promise about an accelerator's memory.
+fn check_hmem(domain: &Domain, name: i32, value: usize) -> Result {
+    match (name, value) {
+        (FI_OPT_CUDA_API_PERMITTED, _) if !domain.has_hmem() => {
+            Err(fail(FI_EINVAL, "CUDA is not available to a domain without FI_HMEM"))
+        }
+        _ if !domain.has_hmem() => Ok(()),
+        (FI_OPT_CUDA_API_PERMITTED, 0) | (FI_OPT_FI_HMEM_P2P, FI_HMEM_P2P_REQUIRED) => {
+            Err(fail(FI_EOPNOTSUPP, "short messages reach a GPU through CUDA's copy calls"))
+        }
+        (FI_OPT_FI_HMEM_P2P, FI_HMEM_P2P_DISABLED) => require(
+            !Mr::may_reach_accelerators(domain.core.device().attr()),
+            FI_EOPNOTSUPP,
+            "regions are the domain's, so only FI_HMEM_DISABLE_P2P=1 keeps the adapter from them",
+        ),
+        _ => Ok(()),
+    }
+}
+
 impl Options {
     pub fn new(domain: &Domain, info: &fi_info, caps: u64) -> Self {
         let (settings, device) = (domain.core.settings(), &domain.core.device().attr().caps);
@@ -61,9 +80,11 @@ impl Options {
             limit(FI_OPT_INJECT_RMA_SIZE, inject.min(rma)),
             size(FI_OPT_EFA_RNR_RETRY, rnr_retry, RNR_FOREVER, UntilEnabled),
             switch(FI_OPT_SHARED_MEMORY_PERMITTED, caps & FI_LOCAL_COMM != 0, UntilEnabled),
-            // There is only host memory, so any answer to these two is kept.
-            switch(FI_OPT_CUDA_API_PERMITTED, false, Always),
-            Opt { r#type: Type::Int, ..size(FI_OPT_FI_HMEM_P2P, 0, 3, Always) },
+            switch(FI_OPT_CUDA_API_PERMITTED, domain.has_hmem(), Always),
+            Opt {
+                r#type: Type::Int,
+                ..size(FI_OPT_FI_HMEM_P2P, FI_HMEM_P2P_ENABLED, FI_HMEM_P2P_DISABLED, Always)
+            },
             switch(FI_OPT_EFA_HOMOGENEOUS_PEERS, false, Always),
             switch(
                 FI_OPT_EFA_USE_UNSOLICITED_WRITE_RECV,
@@ -107,6 +128,7 @@ impl Options {
             let agrees = is_free || domain.core.settings().use_device_rdma == (value != 0);
             require(agrees, FI_EINVAL, "FI_EFA_USE_DEVICE_RDMA says otherwise")?;
         }
+        check_hmem(domain, name, value)?;
         self.store(name, value);
         self.derive(domain);
         Ok(())

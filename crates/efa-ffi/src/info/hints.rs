@@ -86,11 +86,14 @@ fn narrow_all_caps(of: Offer<'_>, mut offered: u64, hints: &fi_info) -> Verdict<
     if of.kind == Kind::Direct && takes_recv && hints.mode & FI_RX_CQ_DATA == 0 {
         offered &= !RMA_CAPS;
     }
-    // What one side asks for is asked of the whole.
-    let sides =
-        hints.tx_attr.get().map_or(0, |tx| tx.caps) | hints.rx_attr.get().map_or(0, |rx| rx.caps);
+    let sides = side_caps(hints);
     among("the caps of tx_attr and rx_attr", sides, offered)?;
     narrow_caps(narrow_caps(hints.caps, offered)? | sides, offered)
+}
+
+/// What one side asks for is asked of the whole.
+pub fn side_caps(hints: &fi_info) -> u64 {
+    hints.tx_attr.get().map_or(0, |tx| tx.caps) | hints.rx_attr.get().map_or(0, |rx| rx.caps)
 }
 
 /// Sizes are those of the operations and orders that were asked for.

@@ -25,6 +25,8 @@ pub struct Offer<'a> {
     pub kind: Kind,
     pub device: &'a DeviceAttr,
     pub settings: &'a Settings,
+    /// `FI_HMEM` was asked for, and works.
+    pub has_hmem: bool,
 }
 
 impl Offer<'_> {
@@ -40,9 +42,9 @@ impl Offer<'_> {
 
     /// Fills an empty entry. libfabric adds the provider's name and version.
     pub fn fill(self, info: &mut fi_info, dest: Option<RawAddr>) -> Result {
-        let Self { kind, device, settings } = self;
-        let (caps, limits, mode) =
-            (kind.caps(&device.caps), kind.limits(&device.caps), kind.mode());
+        let Self { kind, device, settings, has_hmem } = self;
+        let caps = kind.caps(&device.caps) | if has_hmem { FI_HMEM } else { 0 };
+        let (limits, mode) = (kind.limits(&device.caps), kind.mode());
         (info.caps, info.mode, info.addr_format) = (caps, mode, FI_ADDR_EFA);
         (info.src_addr, info.src_addrlen) = (Ptr::malloc(self.src_addr())?, Addr::LEN);
         if let Some(dest) = dest {
@@ -87,8 +89,10 @@ impl Offer<'_> {
         attr.data_progress = if is_auto { FI_PROGRESS_AUTO } else { FI_PROGRESS_MANUAL };
         attr.resource_mgmt = if self.kind == Kind::Dgram { FI_RM_DISABLED } else { FI_RM_ENABLED };
         attr.mr_mode = TARGET_MR_MODE | if is_rdm { 0 } else { FI_MR_LOCAL };
-        // An adapter with RDMA makes the keys.
-        attr.mr_key_size = if adapter.is_some() && self.device.caps.rdma_read { 4 } else { 8 };
+        // An adapter with RDMA makes the keys, except for a staged region.
+        let is_short =
+            adapter.is_some() && self.device.caps.rdma_read && !(self.has_hmem && is_rdm);
+        attr.mr_key_size = if is_short { 4 } else { 8 };
         (attr.mr_iov_limit, attr.cq_data_size, attr.max_err_data) = (1, 4, MAX_ERR_DATA);
         // A software device has an adapter's usual limits, so that a program sized by them runs on any.
         (attr.ep_cnt, attr.cq_cnt, attr.mr_cnt) =

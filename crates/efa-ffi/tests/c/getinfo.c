@@ -83,10 +83,19 @@ static void narrowing(void)
 	OK(ASK(domain_attr->name, strdup("shm-rdm")));
 }
 
+/* With no CUDA driver, or else one that is shown no GPU. */
+static void no_hmem(void)
+{
+	struct fi_info *hints = hints_for(FI_TAGGED | FI_HMEM);
+
+	setenv("CUDA_VISIBLE_DEVICES", "", 1);
+	hints->domain_attr->mr_mode = FI_MR_HMEM;
+	EQ(ask(hints, NULL, 0), -FI_ENODATA);
+}
+
 static void refusals(void)
 {
 	REFUSED(caps, FI_RMA | FI_RMA_EVENT);
-	REFUSED(caps, FI_TAGGED | FI_HMEM);
 	REFUSED(addr_format, FI_SOCKADDR_IN);
 	REFUSED(ep_attr->type, FI_EP_MSG);
 	REFUSED(ep_attr->tx_ctx_cnt, 2);
@@ -255,6 +264,7 @@ int main(void)
 	nic_survives_copies();
 	narrowing();
 	refusals();
+	no_hmem();
 	one_sided();
 	kinds();
 	counter_limits();

@@ -27,7 +27,7 @@ static void sizes(struct rig rig)
 	}
 	KEPT(FI_OPT_MIN_MULTI_RECV, size_t, 64);
 	KEPT(FI_OPT_FI_HMEM_P2P, int, FI_HMEM_P2P_PREFERRED);
-	KEPT(FI_OPT_CUDA_API_PERMITTED, bool, false);
+	EQ(SET(FI_OPT_CUDA_API_PERMITTED, bool, false), -FI_EINVAL);
 	KEPT(FI_OPT_EFA_HOMOGENEOUS_PEERS, bool, true);
 }
 

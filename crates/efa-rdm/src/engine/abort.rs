@@ -51,8 +51,9 @@ impl Engine {
         peer: PeerId,
         news: &wire::PeerError,
     ) -> Result<(), Bad> {
-        let fault = Some(Fault(news.prov_errno))
-            .filter(|fault| [Fault::BAD_REMOTE_KEY, Fault::UNSUPPORTED].contains(fault));
+        let fault = Some(Fault(news.prov_errno)).filter(|fault| {
+            [Fault::BAD_REMOTE_KEY, Fault::UNSUPPORTED, Fault::COPY_FAILED].contains(fault)
+        });
         let error = self.peer_error(peer, fault.unwrap_or(Fault::ABORTED), None);
         let rxe = match news.ref_kind {
             wire::PeerError::FAREWELL => {
@@ -97,6 +98,28 @@ impl Engine {
             txe.is_abandoned |= txe.error.is_none();
         }
         self.fail_txe(id, &error);
+    }
+
+    /// Fails an operation whose next packet could not be filled. Until its first has gone it has no
+    /// `msg_id`, and its peer has nothing to hear.
+    #[cold]
+    pub(super) fn fail_uncopied(&mut self, id: Id<Txe>) {
+        if self.txes.get_mut(id).is_some_and(|txe| txe.is_untouched()) {
+            self.fail_txe(id, &Error::Copy);
+        } else {
+            self.abandon_txe(id, Error::Copy);
+        }
+    }
+
+    /// Fails the send of a message that could not be stored, in place of its receipt. A peer that
+    /// cannot be told so gets the receipt, or it would wait for ever.
+    #[cold]
+    pub(super) fn deny_receipt(&mut self, id: PeerId, receipt: wire::Receipt) {
+        let (ref_kind, needs) = (wire::PeerError::OPERATION, Features::RMA_ERROR);
+        if self.peers[id].features.is_some_and(|features| !features.contains(needs)) {
+            return self.peers.wake(id).control.push_back(Control::Receipt(receipt));
+        }
+        self.tell(id, BadNews { op_id: receipt.send_id, ref_kind, needs, error: Error::Copy });
     }
 
     pub(super) fn fail_txe(&mut self, id: Id<Txe>, error: &Error) {

@@ -1,6 +1,6 @@
 //! Peers' answers to the caller's operations.
 
-use efa_core::Iovs;
+use efa_core::{Error, Iovs};
 use efa_device::Reader;
 
 use super::Engine;
@@ -70,11 +70,12 @@ impl Engine {
         let txe = self.awaiting(id, recv_id)?;
         let Op::Read(_, flow) = &mut txe.op else { return Err(Bad::Stray("it names no read")) };
         let offset = flow.accept(offset, payload.len());
-        txe.iovs.copy_in(
-            offset.ok_or(Bad::Fatal("the peer sent bytes outside a read or its grant"))?,
-            payload,
-        );
+        let offset = offset.ok_or(Bad::Fatal("the peer sent bytes outside a read or its grant"))?;
+        txe.is_spoiled = txe.is_spoiled || txe.iovs.copy_in(offset, payload).is_err();
         if flow.is_whole() {
+            if txe.is_spoiled {
+                txe.error = Some(Error::Copy);
+            }
             txe.awaits_answer = false;
             self.settle_txe(Id::from_wire(recv_id));
         } else if flow.starts_asking() {
@@ -94,7 +95,9 @@ impl Engine {
         if !matches!(txe.op, Op::Atomic { fetches: true, .. }) || old.len() != txe.len {
             return Err(Bad::Fatal("the peer sent old values that no atomic asked for"));
         }
-        txe.iovs.copy_in(0, old);
+        if txe.iovs.copy_in(0, old).is_err() {
+            txe.error = Some(Error::Copy);
+        }
         txe.awaits_answer = false;
         self.settle_txe(Id::from_wire(answer.recv_id));
         Ok(())

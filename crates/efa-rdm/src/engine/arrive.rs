@@ -1,6 +1,6 @@
 //! What the device reports: who sent each packet, and putting their messages in order.
 
-use efa_core::{Addr, Fault, Flags, Iovs};
+use efa_core::{Addr, Error, Fault, Flags, Iovs};
 use efa_device::{Origin, Reader, Sink};
 
 use super::Engine;
@@ -66,7 +66,10 @@ impl Engine {
         let recv = self.matchers[usize::from(tag.is_some())].take_posted_if(label, Recv::single)?;
         peer.next_recv_id = msg_id.wrapping_add(1);
         self.traffic.received.note(Subprotocol::Eager, packet.len());
-        recv.iovs.copy_in(0, packet);
+        if recv.iovs.copy_in(0, packet).is_err() {
+            self.fail_unstored(recv.context, tag);
+            return Some(());
+        }
         let source = self.peers.fi_addr(id).known();
         recv.complete(
             Envelope { len: packet.len(), tag, data: cq_data, source },
@@ -74,6 +77,13 @@ impl Engine {
             &mut self.completions,
         );
         Some(())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn fail_unstored(&mut self, context: usize, tag: Option<u64>) {
+        let entry = Envelope { len: 0, tag, data: None, source: None }.entry(context);
+        self.completions.finish_rx(entry.failed(Error::Copy), true);
     }
 
     /// The next most usual: a whole write, from a known peer, that is allowed.

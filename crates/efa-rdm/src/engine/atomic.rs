@@ -122,7 +122,9 @@ impl Engine {
         }
         let mut bytes = Bytes::from_elem(0, operands.total() + compares.total());
         let mut to = Writer::from(&mut bytes[..]);
-        [operands, compares].iter().for_each(|iovs| iovs.copy_out(0, len, &mut to));
+        for iovs in [operands, compares] {
+            iovs.copy_out(0, len, &mut to).or(Err(Error::Copy))?;
+        }
         let request = Some((remote(target, len)?, bytes));
         Ok(Op::Atomic { atomic, fetches: results.is_some(), request })
     }
@@ -149,21 +151,22 @@ impl Engine {
             AtomicKind::Fetch(id) | AtomicKind::Compare(id) => Some(id),
         };
         let (operand, mut to) = (packet.take_at_most(size), Writer::from(&mut old[..]));
-        self.av().domain().granted(&[target], atomic.access()).ok()?.apply(
-            atomic,
-            operand,
-            packet,
-            Some(&mut to),
-        )?;
+        let granted = self.av().domain().granted(&[target], atomic.access());
+        let applied = granted.ok()?.apply(atomic, operand, packet, Some(&mut to));
+        let kind = if recv_id.is_some() { Flags::REMOTE_READ } else { Flags::REMOTE_WRITE };
         self.peers[id].next_recv_id = msg_id.wrapping_add(1);
         self.traffic.received.note(Subprotocol::Atomic, size);
+        // A copy that fails may have landed, so there is no second try.
+        if let Err(fault) = applied {
+            self.refuse(id, kind, recv_id, fault);
+            return Some(());
+        }
         if let Some(recv_id) = recv_id {
             let peer = self.peers.wake(id);
             peer.owed += size;
             peer.control.push_back(Control::AtomRsp(recv_id, Bytes::from_buf_and_len(old, size)));
         }
-        self.completions
-            .count(if recv_id.is_some() { Flags::REMOTE_READ } else { Flags::REMOTE_WRITE }, true);
+        self.completions.count(kind, true);
         Some(())
     }
 }

@@ -1,6 +1,6 @@
 //! A message's way from its first packet to its completion.
 
-use efa_core::{Access, Iovs};
+use efa_core::{Access, Error, Iovs};
 use efa_device::Reader;
 
 use super::Engine;
@@ -125,10 +125,11 @@ impl Engine {
             Bad::Fatal("the peer sent bytes outside its message or its grant")
         })?;
         match &rxe.dest {
-            Dest::Recv(recv) => recv.iovs.copy_in(offset, payload),
+            _ if rxe.is_spoiled => {}
+            Dest::Recv(recv) => rxe.is_spoiled = recv.iovs.copy_in(offset, payload).is_err(),
             Dest::Window(target) => {
                 match self.peers.av().domain().granted(target, Access::REMOTE_WRITE) {
-                    Ok(granted) => granted.copy_in(offset, payload),
+                    Ok(granted) => rxe.is_spoiled = granted.copy_in(offset, payload).is_err(),
                     Err(_) => rxe.dest = Dest::Closed,
                 }
             }
@@ -145,7 +146,7 @@ impl Engine {
     pub(super) fn attach(&mut self, id: Id<Rxe>, recv: Recv) {
         let Some(rxe) = self.rxes.get_mut(id) else { return };
         self.pkes.release(std::mem::take(&mut rxe.held), |offset, bytes| {
-            recv.iovs.copy_in(offset, bytes)
+            rxe.is_spoiled = rxe.is_spoiled || recv.iovs.copy_in(offset, bytes).is_err();
         });
         rxe.dest = Dest::Recv(recv);
         self.settle_rxe(id);
@@ -170,11 +171,17 @@ impl Engine {
             }
             return;
         }
-        if rxe.wants_receipt && rxe.error.is_none() {
-            let receipt = Receipt { send_id: rxe.flow.send_id, msg_id: rxe.msg_id };
-            self.peers.wake(rxe.peer).control.push_back(Control::Receipt(receipt));
-        }
         let message = rxe.envelope(self.peers.fi_addr(rxe.peer));
+        let receipt = Receipt { send_id: rxe.flow.send_id, msg_id: rxe.msg_id };
+        let (peer, is_awaited) = (rxe.peer, rxe.wants_receipt && rxe.error.is_none());
+        if rxe.is_spoiled {
+            rxe.error.get_or_insert(Error::Copy);
+            if is_awaited {
+                self.deny_receipt(peer, receipt);
+            }
+        } else if is_awaited {
+            self.peers.wake(peer).control.push_back(Control::Receipt(receipt));
+        }
         if let Some(Rxe { dest: Dest::Recv(recv), error, .. }) = self.end_message(id) {
             self.finish_recv(&recv, message, error);
         }

@@ -17,7 +17,11 @@ use crate::txe::Txe;
 use crate::wire::{self, Body, Features, Rtw};
 
 pub(super) fn fault_of(error: &Error) -> Fault {
-    if let Error::Peer(why) = error { why.fault } else { Fault::ABORTED }
+    match error {
+        Error::Peer(why) => why.fault,
+        Error::Copy => Fault::COPY_FAILED,
+        _ => Fault::ABORTED,
+    }
 }
 
 impl Engine {

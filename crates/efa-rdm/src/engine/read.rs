@@ -1,6 +1,6 @@
 //! Messages and writes that their receiver fetches with RDMA read, and their way back to long-CTS.
 
-use efa_core::{Fault, PeerError};
+use efa_core::{Fault, MemoryKind, PeerError};
 use efa_device::{Port, Refusal};
 
 use super::Engine;
@@ -22,6 +22,10 @@ impl Engine {
         let peer = &self.peers[txe.peer];
         let Some(path) = peer.path.as_ref().filter(|path| path.caps.rdma_read) else { return };
         let (least, runt) = match txe.op {
+            // Each packet would cost a call to the accelerator's driver, at both ends.
+            Op::Send(_) if txe.iovs.iter().any(|iov| iov.desc().kind() != MemoryKind::Host) => {
+                (0, 0)
+            }
             // If the runt were all of it there would be no EOR to stand in for a receipt.
             Op::Send(_) if !txe.awaits_answer && peer.has(Features::RUNT) => {
                 (self.settings.min_read_size, self.settings.runt_size.min(txe.len))

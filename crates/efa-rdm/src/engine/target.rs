@@ -24,8 +24,7 @@ impl Engine {
         if RmaIov::total(target) != payload.len() as u64 {
             return Err(Fault::BAD_REMOTE_KEY);
         }
-        self.av().domain().granted(target, Access::REMOTE_WRITE)?.copy_in(0, payload);
-        Ok(())
+        self.av().domain().granted(target, Access::REMOTE_WRITE)?.copy_in(0, payload)
     }
 
     #[inline(always)]
@@ -61,7 +60,7 @@ impl Engine {
 
     /// `awaited` is the peer's name for its operation, if it waits for an answer.
     #[cold]
-    fn refuse(&mut self, peer: PeerId, kind: Flags, awaited: Option<u32>, fault: Fault) {
+    pub(super) fn refuse(&mut self, peer: PeerId, kind: Flags, awaited: Option<u32>, fault: Fault) {
         self.completions.count(kind, false);
         let error = self.refusal(peer, fault);
         match awaited {
@@ -78,6 +77,7 @@ impl Engine {
             Fault::UNSUPPORTED => {
                 "refused a peer's atomic, whose operation, type or length is wrong"
             }
+            Fault::COPY_FAILED => "failed to copy a peer's access to an accelerator's memory",
             _ => {
                 "refused a peer's access to a range that is not registered under its key for that access"
             }
@@ -138,15 +138,18 @@ impl Engine {
 
     /// Ends a write of several packets, or asks for more of it.
     ///
-    /// One whose region has closed ends only once its grant is all here, so that the error takes
-    /// the place of a CTS or a receipt, and no packet is left that names either entry.
+    /// One whose region has closed, or failed a copy, ends only once its grant is all here, so that
+    /// the error takes the place of a CTS or a receipt, and no packet is left that names either entry.
     pub(super) fn settle_write(&mut self, id: Id<Rxe>) {
         let Some(rxe) = self.rxes.get_mut(id) else { return };
-        let is_closed = matches!(rxe.dest, Dest::Closed);
+        let fault = match rxe.dest {
+            Dest::Closed => Some(Fault::BAD_REMOTE_KEY),
+            _ => rxe.is_spoiled.then_some(Fault::COPY_FAILED),
+        };
         if rxe.error.is_none() && !rxe.flow.is_whole() {
             if !rxe.flow.starts_asking() {
                 return;
-            } else if !is_closed {
+            } else if fault.is_none() {
                 return self.peers.wake(rxe.peer).control.push_back(Control::Cts(id));
             }
         }
@@ -155,12 +158,10 @@ impl Engine {
             return;
         };
         let awaited = (wants_receipt || !flow.is_whole()).then_some(flow.send_id);
-        match error {
-            Some(_) => self.completions.count(Flags::REMOTE_WRITE, false),
-            None if is_closed => {
-                self.refuse(peer, Flags::REMOTE_WRITE, awaited, Fault::BAD_REMOTE_KEY)
-            }
-            None => self.finish_write(peer, flow.len, cq_data, awaited),
+        match (error, fault) {
+            (Some(_), _) => self.completions.count(Flags::REMOTE_WRITE, false),
+            (None, Some(fault)) => self.refuse(peer, Flags::REMOTE_WRITE, awaited, fault),
+            (None, None) => self.finish_write(peer, flow.len, cq_data, awaited),
         }
     }
 
@@ -222,8 +223,6 @@ impl Engine {
         let granted = domain.granted(&rta.target, atomic.access())?;
         old.resize(if fetches { len } else { 0 }, 0);
         let (operands, mut old) = (payload.take_at_most(len), Writer::from(&mut old[..]));
-        granted
-            .apply(atomic, operands, payload, fetches.then_some(&mut old))
-            .ok_or(Fault::UNSUPPORTED)
+        granted.apply(atomic, operands, payload, fetches.then_some(&mut old))
     }
 }

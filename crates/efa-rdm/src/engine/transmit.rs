@@ -178,7 +178,13 @@ impl Engine {
             }
         }
         let (is_first, is_rdma) = (cut.txe.is_untouched(), cut.txe.stage == Stage::Rdma);
-        let is_allowed = cut.post(&mut peer.next_send_id)?;
+        let is_allowed = match cut.post(&mut peer.next_send_id) {
+            Err(Refusal::Failed(Fault::COPY_FAILED)) => {
+                self.fail_uncopied(id);
+                return Ok(false);
+            }
+            posted => posted?,
+        };
         if is_first {
             let (how, len) = txe.volume(is_rdma);
             self.traffic.sent.note(how, len);

@@ -38,7 +38,7 @@ impl RawDirectEp {
             if header_len > 0 {
                 frame::write(&mut to, data);
             }
-            iovs.copy_out(prefix, copied, &mut to);
+            iovs.copy_out(prefix, copied, &mut to)
         };
         let kind = Flags::MSG | Flags::SEND;
         self.post(msg.to, context, kind, flags, None, |port, route, token| {

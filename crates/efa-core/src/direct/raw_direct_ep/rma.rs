@@ -158,5 +158,7 @@ impl RawDirectEp {
 
 #[inline(always)]
 fn remote(range: &RmaIov) -> Result<Remote, Error> {
-    range.remote().ok_or_else(|| Error::invalid("no device gave out a key of more than 32 bits"))
+    range.remote().ok_or_else(|| {
+        Error::invalid("the key has more than 32 bits: its region is staged, or is no adapter's")
+    })
 }

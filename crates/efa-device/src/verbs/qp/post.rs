@@ -8,16 +8,16 @@ use std::io;
 use super::VerbsQp;
 use crate::verbs::event::{Event, Naming};
 use crate::verbs::ibv::{Buffer, Payload, Work};
-use crate::{Fault, Outgoing, Refusal, Route, Sge, Writer};
+use crate::{Fault, Filled, Outgoing, Refusal, Route, Sge, Writer};
 
 impl VerbsQp {
     #[inline(always)]
-    pub(super) fn packet_post(
+    pub(super) fn packet_post<F: Filled>(
         &mut self,
         route: &Route,
         Outgoing { len, tail, token, .. }: Outgoing,
         immediate: Option<u32>,
-        fill: impl FnOnce(Writer<'_>),
+        fill: impl FnOnce(Writer<'_>) -> F,
     ) -> Result<(), Refusal> {
         let tail = tail.filter(|tail| tail.size() > 0);
         if len.saturating_add(tail.map_or(0, |tail| tail.size() as usize)) > self.caps.packet_size {
@@ -34,15 +34,14 @@ impl VerbsQp {
             room,
             token,
             #[inline(always)]
-            |buffer| {
-                fill(buffer.writer(len));
-                match tail {
-                    None if len <= inline_size => Payload::Inline(buffer, len),
-                    None => Payload::One(buffer.sge(len)),
-                    Some(tail) if len == 0 => Payload::One(tail),
-                    Some(tail) if joined.is_some() => Payload::One(buffer.join(len, tail)),
-                    Some(tail) => Payload::Two(buffer.sge(len), tail),
-                }
+            |buffer| fill(buffer.writer(len)).check(),
+            #[inline(always)]
+            |buffer| match tail {
+                None if len <= inline_size => Payload::Inline(buffer, len),
+                None => Payload::One(buffer.sge(len)),
+                Some(tail) if len == 0 => Payload::One(tail),
+                Some(tail) if joined.is_some() => Payload::One(buffer.join(len, tail)),
+                Some(tail) => Payload::Two(buffer.sge(len), tail),
             },
         )
     }
@@ -63,19 +62,24 @@ impl VerbsQp {
             return Err(Refusal::Failed(Fault::TOO_LONG));
         }
         // The adapter wants a good key even for no bytes, and an empty range may have none.
-        self.post(route, work, 0, token, |buffer| {
-            Payload::One(if local.size() == 0 { buffer.sge(0) } else { local })
-        })
+        self.post(
+            route,
+            work,
+            0,
+            token,
+            |_| Ok(()),
+            |buffer| Payload::One(if local.size() == 0 { buffer.sge(0) } else { local }),
+        )
     }
 
     #[inline(always)]
-    pub(super) fn copy_post(
+    pub(super) fn copy_post<F: Filled>(
         &mut self,
         route: &Route,
         write: Work,
         len: usize,
         token: u64,
-        fill: impl FnOnce(Writer<'_>),
+        fill: impl FnOnce(Writer<'_>) -> F,
     ) -> Result<(), Refusal> {
         if !self.caps.rdma_write {
             return Err(Refusal::Failed(Fault::UNSUPPORTED));
@@ -83,13 +87,12 @@ impl VerbsQp {
         if len > self.caps.packet_size {
             return Err(Refusal::Failed(Fault::TOO_LONG));
         }
-        self.post(route, write, len as u32, token, |buffer| {
-            fill(buffer.writer(len as u32));
-            Payload::One(buffer.sge(len as u32))
-        })
+        let len = len as u32;
+        let fill = |buffer: &mut Buffer| fill(buffer.writer(len)).check();
+        self.post(route, write, len, token, fill, |buffer| Payload::One(buffer.sge(len)))
     }
 
-    /// Posts `work` on what `payload` makes of a buffer of `len` bytes.
+    /// Posts `work` on what `payload` makes of a buffer of `len` bytes, once `fill` has written it.
     #[inline(always)]
     fn post(
         &mut self,
@@ -97,6 +100,7 @@ impl VerbsQp {
         work: Work,
         len: u32,
         token: u64,
+        fill: impl FnOnce(&mut Buffer) -> Result<(), Refusal>,
         payload: impl FnOnce(&mut Buffer) -> Payload<'_>,
     ) -> Result<(), Refusal> {
         let entry = self.ledger.routes.get(route).ok_or(Refusal::Failed(Fault::BAD_ROUTE))?;
@@ -108,6 +112,10 @@ impl VerbsQp {
                 Refusal::QueueFull
             });
         };
+        if let Err(refusal) = fill(&mut slot.buffer) {
+            self.ledger.tx.batch_drop_last();
+            return Err(refusal);
+        }
         (slot.token, slot.route, slot.len) = (token, route.index, len);
         entry.users += 1;
         if is_first {
