@@ -15,6 +15,7 @@ use crate::process::{self, BUILD};
 use crate::workspace::Workspace;
 
 const PROVIDERS: &str = "lib/libfabric";
+pub const PKG_CONFIG: &str = "lib/pkgconfig";
 
 pub struct Dist(PathBuf);
 
@@ -58,8 +59,17 @@ pub fn build_with(workspace: &Workspace, verbs: bool) -> Result<Dist> {
     install(&release.join("efa"), &dist.tool())?;
     install(&release.join("libefa_fi.so"), &dist.0.join(PROVIDERS).join("libefa-fi.so"))?;
     mirror(&workspace.root().join("crates/efa-ffi/include/rdma"), &dist.include().join("rdma"))?;
+    pkg_config(workspace, &dist.0.join(PKG_CONFIG))?;
     emulator::build(workspace, &release.join("libefa_emu_verbs.so"), &dist.0.join("lib/efa-emu"))?;
     Ok(dist)
+}
+
+fn pkg_config(workspace: &Workspace, directory: &Path) -> Result<()> {
+    let template = fs::read_to_string(workspace.root().join("crates/efa-ffi/efa-rs.pc.in"))?;
+    let provider = workspace.packages().iter().find(|package| *package.name == "efa-ffi");
+    let version = provider.context("the workspace has no efa-ffi")?.version.to_string();
+    fs::create_dir_all(directory)?;
+    Ok(fs::write(directory.join("efa-rs.pc"), template.replace("@VERSION@", &version))?)
 }
 
 /// Replaces by renaming: a running program keeps the old file, where overwriting would crash it.

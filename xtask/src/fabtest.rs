@@ -6,6 +6,7 @@ mod case;
 mod emulated;
 mod emulator;
 pub mod guest;
+mod header;
 mod hmem;
 mod hosting;
 mod hosts;
@@ -54,6 +55,7 @@ const SOURCES: &[(&str, Source)] = &[
     ("rust", rust::cases),
     ("scale", scale::cases),
     ("c", c::cases),
+    ("header", header::cases),
     ("hosting", hosting::cases),
     ("hmem", hmem::cases),
     ("peerbench", peerbench::cases),

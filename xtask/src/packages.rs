@@ -45,6 +45,16 @@ pub fn debian() -> Result<(), Skip> {
     install(DEBIAN)
 }
 
+/// What a C or C++ project finds our header with.
+pub fn autoconf() -> Result<(), Skip> {
+    install(&[
+        ("autoconf", &["autoconf", "--version"]),
+        ("pkgconf", &["pkg-config", "--version"]),
+        ("make", &["make", "--version"]),
+        ("g++", &["c++", "--version"]),
+    ])
+}
+
 pub fn nftables() -> Result<(), Skip> {
     install(&[("nftables", &["nft", "--version"])])
 }

@@ -20,7 +20,7 @@ pub struct Mr {
     domain: Domain,
     desc: Desc,
     key: u64,
-    _registration: Option<Registration>,
+    registration: Option<Registration>,
 }
 
 impl Mr {
@@ -100,7 +100,7 @@ impl Mr {
         };
         // SAFETY: by the caller. The domain uses it only under a lock that `drop` waits for.
         domain.grant(key, Grant { memory: unsafe { Iov::new(at, len, desc) }, access })?;
-        Ok(Self { domain: domain.clone(), desc, key, _registration: registration })
+        Ok(Self { domain: domain.clone(), desc, key, registration })
     }
 
     /// Whether a device is offered an accelerator's memory. It is if it is an adapter
@@ -136,6 +136,11 @@ impl Mr {
     /// What peers name it by.
     pub fn key(&self) -> u64 {
         self.key
+    }
+
+    /// The device's own view of it, unless it is [staged](Self::is_staged).
+    pub fn registration(&self) -> Option<&Registration> {
+        self.registration.as_ref()
     }
 }
 

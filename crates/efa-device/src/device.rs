@@ -5,7 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use crate::{AdapterAttr, Addr, AnyQp, Caps, Error, Memory, QpAttr, Registration};
+use crate::{AdapterAttr, Addr, AnyQp, Caps, Error, Interconnects, Memory, QpAttr, Registration};
 
 /// An open device with one protection domain: its keys work on all its queue pairs.
 ///
@@ -19,6 +19,11 @@ pub trait Device: fmt::Debug + Send + Sync {
 
     /// Lets the device reach `memory`.
     fn register(&self, memory: Memory) -> Result<Registration, Error>;
+
+    /// How it reaches the memory of one of its registrations. A software device has no interconnects.
+    fn interconnects(&self, _registration: &Registration) -> Result<Interconnects, Error> {
+        Ok(Interconnects::default())
+    }
 
     /// Whether registering costs enough, and holding on to it little enough, to keep
     /// registrations for later.
@@ -48,6 +53,14 @@ pub trait Device: fmt::Debug + Send + Sync {
 #[derive(Debug)]
 pub struct AddrHandle {
     pub(crate) _held: Arc<dyn Any + Send + Sync>,
+    pub(crate) number: Option<u16>,
+}
+
+impl AddrHandle {
+    /// What an EFA adapter calls it in requests and completions.
+    pub fn number(&self) -> Option<u16> {
+        self.number
+    }
 }
 
 /// What a device is.

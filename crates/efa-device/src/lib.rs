@@ -47,5 +47,5 @@ pub use error::{Error, Fault, Refusal};
 pub use packet::{Reader, Writer};
 pub use port::Port;
 pub use qp::{Caps, Filled, Origin, Outgoing, Qp, QpAttr, QpKind, Remote, Route, Sink};
-pub use registration::{Access, Memory, Registration, Sge};
+pub use registration::{Access, Interconnects, Memory, Registration, Sge};
 pub use select::{Selection, select};

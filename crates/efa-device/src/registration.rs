@@ -67,13 +67,15 @@ impl Memory {
 pub struct Registration {
     lkey: u32,
     rkey: u32,
-    _revoker: Box<dyn Any + Send + Sync>,
+    /// Only an adapter looks into it.
+    #[allow(dead_code)]
+    pub(crate) revoker: Box<dyn Any + Send + Sync>,
 }
 
 impl Registration {
     /// For backends: dropping `revoker` must end the device's use of the keys before it returns.
     pub(crate) fn construct(lkey: u32, rkey: u32, revoker: impl Any + Send + Sync) -> Self {
-        Self { lkey, rkey, _revoker: Box::new(revoker) }
+        Self { lkey, rkey, revoker: Box::new(revoker) }
     }
 
     /// The key for local requests.
@@ -85,6 +87,17 @@ impl Registration {
     pub fn rkey(&self) -> u32 {
         self.rkey
     }
+}
+
+/// The ids of the interconnects over which an adapter reaches registered memory, where it knows them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Interconnects {
+    /// To store a message.
+    pub recv: Option<u16>,
+    /// For an RDMA read.
+    pub rdma_read: Option<u16>,
+    /// To store a peer's RDMA write.
+    pub rdma_recv: Option<u16>,
 }
 
 /// The local memory of one request. The default has no bytes.

@@ -1,23 +1,26 @@
 //! All of efa-rs under one name, and the extensions that libfabric has no call for.
 //!
-//! An extension is a table of operations that an object offers under a name. In Rust the table is a
-//! trait, such as [`FeatureOps`]. C programs ask `fi_open_ops` for it, which consults [`Extensible`].
+//! An extension is a trait on one of the objects, such as [`FeatureOps`]. `docs/extensions.md` lists
+//! them with their C forms, and shows how any crate adds one.
 //!
 //! ```
-//! use efa_ext::{Extensible, Fabric, FabricTable, FeatureOps};
+//! use efa_ext::{Fabric, FeatureOps};
 //!
 //! assert!(Fabric::query("efa-rs"));
-//! assert_eq!(Fabric::table("efa feature ops")?, FabricTable::Features);
-//! # Ok::<(), efa_ext::Error>(())
 //! ```
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/extensions.md")]
+mod guide {}
 
 #[cfg(feature = "tokio")]
 mod async_ep;
 mod av_ops;
 mod ep_ops;
-mod extensible;
 mod feature;
+mod gda;
 mod layout;
+mod mr_ops;
 mod place;
 #[allow(unsafe_code)]
 mod rail_mr;
@@ -32,9 +35,10 @@ pub use async_ep::{AsyncEp, Driven};
 pub use av_ops::AvOps;
 pub use efa_rdm::*;
 pub use ep_ops::{EpOps, Stats};
-pub use extensible::{Extensible, FabricTable};
 pub use feature::FeatureOps;
+pub use gda::{GdaOps, Target};
 pub use layout::{Layout, Segment};
+pub use mr_ops::MrOps;
 pub use place::Place;
 pub use rail_mr::RailMr;
 pub use rail_names::{MAX_RAILS, RailAddr, RailDesc};

@@ -84,6 +84,11 @@ impl RawRails {
         &self.domains
     }
 
+    /// What [`wait`](Self::wait) sleeps on, for callers that share the group between threads.
+    pub fn waiter(&self) -> &Waiter {
+        &self.waiter
+    }
+
     /// Each rail's endpoint, for its [statistics](EpOps).
     pub fn rails(&self) -> &[RawEp] {
         &self.rails

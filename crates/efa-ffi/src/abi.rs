@@ -20,6 +20,13 @@ macro_rules! structs {
     ($($name:ident { $($field:ident: $type:ty),* $(,)? })*) => {
         $(#[repr(C)] pub struct $name { $(pub $field: $type,)* })*
 
+        $(#[cfg(test)]
+        impl super::check::CType for $name {
+            fn spelling() -> String {
+                concat!("struct ", stringify!($name)).into()
+            }
+        })*
+
         #[cfg(test)]
         pub(super) const STRUCTS: &[super::check::Layout] = &[$((
             stringify!($name),
@@ -55,14 +62,16 @@ macro_rules! table {
 }
 
 #[cfg(test)]
-mod check;
+pub mod check;
 mod constants;
+mod extensions;
 mod pointer;
 mod structs;
 mod tables;
 
 pub use constants::*;
-pub use pointer::{Array, Out, Ptr, Text};
+pub use extensions::*;
+pub use pointer::{Array, Chars, Out, Ptr, Room, Text};
 pub use structs::*;
 pub(crate) use table;
 pub use tables::*;

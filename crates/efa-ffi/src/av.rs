@@ -10,6 +10,7 @@ use crate::abi::*;
 use crate::boundary::{catch, guard, guard_count};
 use crate::domain::Domain;
 use crate::errno::{Errno, check_flags, given, require};
+use crate::extension::{Extension, tables};
 use crate::object::{self, Object, Ref};
 use crate::text;
 
@@ -51,6 +52,7 @@ impl Av {
 unsafe impl Object for Av {
     const CLASS: usize = FI_CLASS_AV;
     const CLOSE: fn(Arc<Self>) = Self::close;
+    const EXTENSIONS: &[Extension] = &[tables::FI_EFA_AV_OPS];
 
     fn ops() -> &'static fi_ops {
         static g_fid_ops: fi_ops = object::ops::<Av>();

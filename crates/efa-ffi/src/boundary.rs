@@ -16,6 +16,12 @@ pub fn guard(call: impl FnOnce() -> Result) -> isize {
     status.unwrap_or_else(|panic| negative(report(panic)))
 }
 
+/// The same for our own tables, whose types are checked against the header's.
+#[inline(always)]
+pub fn guard_int(call: impl FnOnce() -> Result) -> i32 {
+    guard(call) as i32
+}
+
 /// Runs a call that returns a count or a negative error number. It serves `int` slots too.
 #[inline(always)]
 pub fn guard_count(call: impl FnOnce() -> Result<usize>) -> isize {

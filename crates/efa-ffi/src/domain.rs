@@ -11,6 +11,7 @@ use crate::cq::Cq;
 use crate::ep::Ep;
 use crate::eq::Eq;
 use crate::errno::{Result, check_flags, fail, given};
+use crate::extension::{Extension, upstream};
 use crate::fabric::Fabric;
 use crate::kind::{Kind, Limits};
 use crate::mr;
@@ -99,10 +100,15 @@ impl Domain {
 unsafe impl Object for Domain {
     const CLASS: usize = FI_CLASS_DOMAIN;
     const CLOSE: fn(Arc<Self>) = Self::close;
+    const EXTENSIONS: &[Extension] = &[upstream::DOMAIN_OPS, upstream::GDA_OPS];
 
     fn ops() -> &'static fi_ops {
         static g_fid_ops: fi_ops = object::ops::<Domain>();
         &g_fid_ops
+    }
+
+    fn check_extension(&self, name: &str) -> Result {
+        if name == upstream::GDA_OPS.name { upstream::check_gda(self) } else { Ok(()) }
     }
 
     fn bind(this: Ref<Self>, other: AnyRef, flags: u64) -> Result {

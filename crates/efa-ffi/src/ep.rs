@@ -36,6 +36,7 @@ use crate::boundary::guard;
 use crate::domain::Domain;
 use crate::eq::Eq;
 use crate::errno::{Errno, Result, check_flags, fail, given, require};
+use crate::extension::{Extension, tables};
 use crate::guarded::{Guarded, lock};
 use crate::kind::Kind;
 use crate::object::{self, AnyRef, Object, Ref};
@@ -135,7 +136,7 @@ impl Ep {
     }
 
     /// For calls whose speed does not matter.
-    fn with<R>(&self, action: impl FnOnce(&mut AnyRaw) -> R) -> Result<R> {
+    pub fn with<R>(&self, action: impl FnOnce(&mut AnyRaw) -> R) -> Result<R> {
         // SAFETY: other calls skip the lock only where the threading model keeps this one away.
         let result = unsafe { self.raw.with(true, |raw| raw.as_mut().map(action)) };
         result.ok_or_else(|| fail(FI_EOPBADSTATE, "the endpoint is not enabled"))
@@ -162,6 +163,7 @@ impl Ep {
 unsafe impl Object for Ep {
     const CLASS: usize = FI_CLASS_EP;
     const CLOSE: fn(Arc<Self>) = Self::close;
+    const EXTENSIONS: &[Extension] = &[tables::FI_EFA_EP_OPS];
 
     fn ops() -> &'static fi_ops {
         static g_fid_ops: fi_ops = object::ops::<Ep>();
@@ -207,10 +209,8 @@ extern "C" fn cancel(ep: &Ep, context: Context) -> isize {
 
 unsafe extern "C" fn getname(ep: &Ep, addr: Array<u8>, len: Option<&mut usize>) -> isize {
     guard(|| {
-        let (name, len) = (ep.with(|raw| either!(raw, |raw| raw.addr()))?, given(len, "addrlen")?);
+        let name = ep.with(|raw| either!(raw, |raw| raw.addr()))?;
         // SAFETY: `len` is its length.
-        let fits = unsafe { text::put_bytes(addr, len, &name.to_bytes()) }?;
-        // Asking for the length this way is routine, and worth no warning.
-        if fits { Ok(()) } else { Err(Errno(FI_ETOOSMALL)) }
+        unsafe { text::put_name(addr, len, &name.to_bytes()) }
     })
 }

@@ -1,20 +1,36 @@
-//! The C form of each table in [`efa_ext`], as `rdma/fi_efa.h` declares it.
+//! The C form of each extension of [`efa_ext`]. `docs/extensions.md` shows how to add one.
+
+mod av;
+pub mod ep;
+mod fid;
+mod growing;
+pub mod tables;
+pub mod upstream;
 
 use std::ffi::c_void;
 
-use efa_ext::{Fabric, FabricTable, FeatureOps};
+pub use self::fid::Fid;
+pub use self::growing::{Growing, read_attr};
+use crate::abi::FI_EINVAL;
+use crate::errno::{Result, fail};
 
-use crate::abi::{Slot, Text, fi_efa_feature_ops};
-use crate::boundary::catch;
+/// A table of operations, and the name that `fi_open_ops` takes for it.
+#[derive(Clone, Copy)]
+pub struct Extension {
+    pub name: &'static str,
+    pub table: *const c_void,
+}
 
-static g_feature_ops: fi_efa_feature_ops = fi_efa_feature_ops { query: Slot(query as *const ()) };
-
-pub fn of_fabric(table: FabricTable) -> *const c_void {
-    match table {
-        FabricTable::Features => (&raw const g_feature_ops).cast(),
+impl Extension {
+    const fn new<T: ?Sized>(name: &'static str, table: &'static T) -> Self {
+        Self { name, table: std::ptr::from_ref(table).cast() }
     }
 }
 
-extern "C" fn query(feature: Text) -> bool {
-    catch(|| Ok(feature.get().is_some_and(|feature| Fabric::query(&feature)))).unwrap_or(false)
+/// The table of `offered` that is called exactly `name`.
+pub fn find(offered: &[Extension], name: &str) -> Result<*const c_void> {
+    offered.iter().find(|it| it.name == name).map(|it| it.table).ok_or_else(|| {
+        let known: Vec<_> = offered.iter().map(|it| it.name).collect();
+        fail(FI_EINVAL, format_args!("no extension is named {name:?}; this object has {known:?}"))
+    })
 }

@@ -1,17 +1,16 @@
 //! `fid_fabric`.
 
 use std::cell::Cell;
-use std::ffi::c_void;
 use std::sync::Arc;
 
-use efa_ext::{Extensible, Settings};
+use efa_ext::Settings;
 
 use crate::abi::*;
 use crate::boundary::guard;
 use crate::domain::Domain;
 use crate::eq::Eq;
-use crate::errno::{Result, fail, given};
-use crate::extension;
+use crate::errno::{fail, given};
+use crate::extension::{Extension, tables, upstream};
 use crate::kind::Kind;
 use crate::object::{self, Object, Ref};
 use crate::wait::trywait;
@@ -57,13 +56,10 @@ impl Fabric {
 unsafe impl Object for Fabric {
     const CLASS: usize = FI_CLASS_FABRIC;
     const CLOSE: fn(Arc<Self>) = Self::close;
+    const EXTENSIONS: &[Extension] = &[upstream::FEATURE_OPS, tables::FI_EFA_FABRIC_OPS];
 
     fn ops() -> &'static fi_ops {
         static g_fid_ops: fi_ops = object::ops::<Fabric>();
         &g_fid_ops
-    }
-
-    fn extension(&self, name: &str) -> Result<*const c_void> {
-        Ok(extension::of_fabric(efa_ext::Fabric::table(name)?))
     }
 }

@@ -33,5 +33,7 @@ mod mr;
 mod nic;
 mod object;
 mod provider;
+mod rails;
+mod rails_mr;
 mod text;
 mod wait;

@@ -16,7 +16,7 @@ const ACCESS: u64 = FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI
 #[repr(C)]
 pub struct Mr {
     head: fid_mr,
-    _core: efa_ext::Mr,
+    pub core: efa_ext::Mr,
     _domain: Arc<Domain>,
 }
 
@@ -40,24 +40,15 @@ impl Mr {
     unsafe fn open(domain: Ref<Domain>, attr: MrAttr<'_>) -> Result<Ref<Self>> {
         let [range] = attr.ranges else { return Err(fail(FI_EINVAL, "a region has one range")) };
         check_flags(attr.flags, FI_HMEM_DEVICE_ONLY | FI_HMEM_HOST_ALLOC)?;
-        require(attr.access & !ACCESS == 0, FI_EINVAL, "the access has unknown bits")?;
         require(attr.offset == 0, FI_EINVAL, "the offset must be 0")?;
-        // No access at all means sending and receiving, as in the C provider.
-        let asked = if attr.access == 0 { FI_SEND | FI_RECV } else { attr.access };
-        let mut access = Access::empty();
-        access.set(Access::LOCAL_WRITE, asked & (FI_RECV | FI_READ) != 0);
-        // Without RDMA write, the target of a long write fetches it, as a receiver does a message.
-        let fetched = if domain.core.device().attr().caps.rdma_write { 0 } else { FI_WRITE };
-        access.set(Access::SEND, asked & (FI_SEND | fetched) != 0);
-        access.set(Access::REMOTE_READ, asked & FI_REMOTE_READ != 0);
-        access.set(Access::REMOTE_WRITE, asked & FI_REMOTE_WRITE != 0);
+        let access = access_of(attr.access, &domain.core)?;
         let (at, len) = (range.iov_base.cast_mut(), range.iov_len);
         // SAFETY: by the caller.
         let core = unsafe {
             efa_ext::Mr::open_with_dmabuf(&domain.core, at, len, attr.kind, access, attr.dmabuf)
         }?;
         let needs_rdma =
-            domain.kind == Kind::Direct && domain.caps & FI_RMA != 0 && asked & RMA_CAPS != 0;
+            domain.kind == Kind::Direct && domain.caps & FI_RMA != 0 && attr.access & RMA_CAPS != 0;
         require(
             !(needs_rdma && core.is_staged()),
             FI_EOPNOTSUPP,
@@ -65,7 +56,7 @@ impl Mr {
         )?;
         let (mem_desc, key) = (core.desc().to_bits(), core.key());
         let head = fid_mr { fid: Self::fid(attr.context), mem_desc, key };
-        Ok(Self { head, _core: core, _domain: domain.share() }.publish())
+        Ok(Self { head, core, _domain: domain.share() }.publish())
     }
 
     fn close(self: Arc<Self>) {}
@@ -80,6 +71,20 @@ unsafe impl Object for Mr {
         static g_fid_ops: fi_ops = object::ops::<Mr>();
         &g_fid_ops
     }
+}
+
+pub fn access_of(bits: u64, domain: &efa_ext::Domain) -> Result<Access> {
+    require(bits & !ACCESS == 0, FI_EINVAL, "the access has unknown bits")?;
+    // No access at all means sending and receiving, as in the C provider.
+    let asked = if bits == 0 { FI_SEND | FI_RECV } else { bits };
+    let mut access = Access::empty();
+    access.set(Access::LOCAL_WRITE, asked & (FI_RECV | FI_READ) != 0);
+    // Without RDMA write, the target of a long write fetches it, as a receiver does a message.
+    let fetched = if domain.device().attr().caps.rdma_write { 0 } else { FI_WRITE };
+    access.set(Access::SEND, asked & (FI_SEND | fetched) != 0);
+    access.set(Access::REMOTE_READ, asked & FI_REMOTE_READ != 0);
+    access.set(Access::REMOTE_WRITE, asked & FI_REMOTE_WRITE != 0);
+    Ok(access)
 }
 
 unsafe extern "C" fn reg(
@@ -126,7 +131,8 @@ unsafe extern "C" fn regattr(
     guard(|| {
         let attr = given(attr, "attr")?;
         let has_iface = domain.fabric.api_version() >= version(1, 10);
-        let kind = if has_iface { kind_of(&domain, attr.iface)? } else { MemoryKind::Host };
+        let kind =
+            if has_iface { kind_of(attr.iface, domain.has_hmem())? } else { MemoryKind::Host };
         require(attr.auth_key_size == 0, FI_EINVAL, "there are no authorization keys")?;
         let fi_mr_attr { access, offset, context, .. } = *attr;
         let open = |ranges: &[iovec], dmabuf| {
@@ -152,12 +158,12 @@ unsafe extern "C" fn regattr(
     })
 }
 
-fn kind_of(domain: &Domain, iface: u32) -> Result<MemoryKind> {
+pub fn kind_of(iface: u32, has_hmem: bool) -> Result<MemoryKind> {
     /// Those after `FI_HMEM_CUDA`.
     const OTHERS: [&str; 4] = ["ROCR", "ZE", "NEURON", "SYNAPSEAI"];
     match iface {
         FI_HMEM_SYSTEM => Ok(MemoryKind::Host),
-        FI_HMEM_CUDA if domain.has_hmem() => Ok(MemoryKind::Cuda),
+        FI_HMEM_CUDA if has_hmem => Ok(MemoryKind::Cuda),
         FI_HMEM_CUDA => Err(fail(FI_ENOSYS, "FI_HMEM_CUDA needs a domain with FI_HMEM")),
         _ => Err(match OTHERS.get((iface - FI_HMEM_CUDA - 1) as usize) {
             Some(name) => fail(FI_ENOSYS, format_args!("FI_HMEM_{name} is not supported")),

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use crate::abi::*;
 use crate::boundary::guard;
 use crate::errno::{Errno, Result, fail, given, require};
+use crate::extension::{self, Extension};
 use crate::text;
 
 /// Something that C knows as a `struct fid`.
@@ -23,6 +24,9 @@ pub unsafe trait Object: Sized + 'static {
 
     /// `fi_close`, given the last reference.
     const CLOSE: fn(Arc<Self>);
+
+    /// What `fi_open_ops` finds.
+    const EXTENSIONS: &[Extension] = &[];
 
     /// A static of its own, made by [`ops`]. Its address tells this type from all others.
     fn ops() -> &'static fi_ops;
@@ -40,9 +44,9 @@ pub unsafe trait Object: Sized + 'static {
         Err(Errno(FI_ENOSYS))
     }
 
-    /// `fi_open_ops`.
-    fn extension(&self, name: &str) -> Result<*const c_void> {
-        Err(fail(FI_EINVAL, format_args!("this object has no extensions, so no {name:?}")))
+    /// Refuses one of [`Self::EXTENSIONS`] that this object cannot serve.
+    fn check_extension(&self, _name: &str) -> Result {
+        Ok(())
     }
 
     /// For `fi_tostr`: what follows the label, to the end of the line.
@@ -109,9 +113,14 @@ pub type AnyRef = Ref<fid>;
 
 impl AnyRef {
     /// The object, if it is ours and a `T`.
+    #[inline]
+    pub fn cast<T: Object>(self) -> Option<Ref<T>> {
+        (self.fclass == T::CLASS && ptr::eq(self.ops, T::ops())).then(|| Ref(self.0.cast()))
+    }
+
+    /// Likewise, and kept from being closed.
     pub fn downcast<T: Object>(self) -> Option<Arc<T>> {
-        (self.fclass == T::CLASS && ptr::eq(self.ops, T::ops()))
-            .then(|| Ref(self.0.cast::<T>()).share())
+        self.cast().map(Ref::share)
     }
 }
 
@@ -152,7 +161,11 @@ extern "C" fn ops_open<T: Object>(
     _flags: u64,
     table: Out<*const c_void>,
 ) -> isize {
-    guard(|| table.put(|| object.extension(&given(name.get(), "the name")?)))
+    guard(|| {
+        let name = given(name.get(), "the name")?;
+        object.check_extension(&name)?;
+        table.put(|| extension::find(T::EXTENSIONS, &name))
+    })
 }
 
 unsafe extern "C" fn tostr<T: Object>(object: Ref<T>, buf: *mut c_char, len: usize) -> isize {

@@ -3,8 +3,8 @@
 use std::ffi::c_char;
 use std::ptr;
 
-use crate::abi::Array;
-use crate::errno::Result;
+use crate::abi::{Array, Chars, FI_ETOOSMALL};
+use crate::errno::{Errno, Result, given};
 
 /// Stores as much of `text` as fits, and a NUL. Returns how many bytes that was.
 ///
@@ -21,6 +21,16 @@ pub unsafe fn put(buf: *mut c_char, len: usize, text: &str) -> usize {
         buf.add(stored).write(0);
     }
     stored + 1
+}
+
+/// As `snprintf`: [`put`], but it returns the length of all of `text`.
+///
+/// # Safety
+/// As for [`put`].
+pub unsafe fn print(buf: Chars, len: usize, text: &str) -> usize {
+    // SAFETY: by the caller.
+    unsafe { put(buf.0, len, text) };
+    text.len()
 }
 
 /// Adds `text` to the string in `buf`, as far as it fits.
@@ -48,4 +58,15 @@ pub unsafe fn put_bytes(mut buf: Array<u8>, len: &mut usize, bytes: &[u8]) -> Re
     unsafe { buf.fill(room) }?.write_copy_of_slice(&bytes[..room]);
     *len = bytes.len();
     Ok(room == bytes.len())
+}
+
+/// [`put_bytes`] as `fi_getname` has it, where too little room is an error.
+///
+/// # Safety
+/// As for [`put_bytes`].
+pub unsafe fn put_name(buf: Array<u8>, len: Option<&mut usize>, name: &[u8]) -> Result {
+    // SAFETY: by the caller.
+    let fits = unsafe { put_bytes(buf, given(len, "the pointer to the length")?, name) }?;
+    // Asking for the length this way is routine, and worth no warning.
+    if fits { Ok(()) } else { Err(Errno(FI_ETOOSMALL)) }
 }

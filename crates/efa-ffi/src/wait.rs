@@ -15,6 +15,7 @@ use crate::eq::Eq;
 use crate::errno::{Errno, Result, fail, given};
 use crate::fabric::Fabric;
 use crate::object::AnyRef;
+use crate::rails::Rails;
 
 pub enum Wait {
     None,
@@ -47,7 +48,7 @@ impl Wait {
         }
     }
 
-    /// As [`Waiter::wait`]. A negative timeout is none. Neither function runs during the sleep, so
+    /// As [`Waiter::wait`]. Neither function runs during the sleep, so
     /// the locks that they take are free then.
     pub fn until<T>(
         &self,
@@ -56,7 +57,7 @@ impl Wait {
         mut arm: impl FnMut(&Bell) -> Duration,
     ) -> Result<Option<T>> {
         self.check()?;
-        let timeout = milliseconds.try_into().map_or(Duration::MAX, Duration::from_millis);
+        let timeout = duration(milliseconds);
         if let Self::Sleep(waiter) = self {
             return Ok(waiter.wait(timeout, &mut (), |()| poll(), |(), bell| arm(bell)));
         }
@@ -94,6 +95,11 @@ impl Wait {
     }
 }
 
+/// A negative timeout is none.
+pub fn duration(milliseconds: i32) -> Duration {
+    milliseconds.try_into().map_or(Duration::MAX, Duration::from_millis)
+}
+
 const NO_DESCRIPTOR: &str = "only FI_WAIT_FD and FI_WAIT_UNSPEC have a descriptor";
 
 pub unsafe extern "C" fn trywait(
@@ -115,7 +121,9 @@ fn prepare(object: AnyRef) -> Result {
         cntr.prepare_to_sleep()
     } else if let Some(eq) = object.downcast::<Eq>() {
         eq.prepare_to_sleep()
+    } else if let Some(rails) = object.downcast::<Rails>() {
+        rails.prepare_to_sleep()
     } else {
-        Err(fail(FI_EINVAL, "fi_trywait takes this provider's queues and counters"))
+        Err(fail(FI_EINVAL, "fi_trywait takes this provider's queues, counters and rail groups"))
     }
 }

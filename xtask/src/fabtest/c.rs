@@ -14,9 +14,12 @@ const EMULATED: &[(&str, &[&str])] = &[
     ("atomics", &["write"]),
     ("counters", &["none", "write"]),
     ("direct", &["none", "write"]),
+    ("extensions", &["none", "write"]),
     ("multi_recv", &["write"]),
     ("options", &["none", "write"]),
+    ("rails", &["none --adapters 4", "write --adapters 4 --reorder 7"]),
     ("rma", &["none", "read", "write"]),
+    ("upstream_ops", &["write"]),
     ("waits", &["write"]),
 ];
 

@@ -13,6 +13,7 @@ use crate::cc;
 /// A program of efa-ffi's tests, the emulator's options, and FI_EFA_ENABLE_SHM_TRANSFER.
 const EMULATED: &[(&str, &str, &str)] = &[
     ("emulated/cache", "--stats", "no"),
+    ("emulated/gda", "", "no"),
     ("emulated/old_kernel", "", "no"),
     ("emulated/settings", "--stats", "no"),
     ("emulated/unload", "", "no"),

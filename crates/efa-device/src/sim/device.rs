@@ -67,6 +67,7 @@ impl Device for SimDevice {
     fn addr_handle(&self, peer: &Addr) -> Result<Option<AddrHandle>, Error> {
         let mut world = self.net.world();
         Ok(Some(AddrHandle {
+            number: None,
             _held: world.handles.entry((self.gid, peer.gid)).or_default().clone(),
         }))
     }

@@ -10,7 +10,8 @@ use super::ibv::{self, Chunk, ForkSafety, Mr, Pd};
 use super::{VerbsQp, advice};
 use crate::select::Survey;
 use crate::{
-    Access, Addr, AddrHandle, AnyQp, Device, DeviceAttr, Error, Gid, Memory, QpAttr, Registration,
+    Access, Addr, AddrHandle, AnyQp, Device, DeviceAttr, Error, Gid, Interconnects, Memory, QpAttr,
+    Registration,
 };
 
 /// An EFA adapter. [`select`](crate::select) finds them.
@@ -102,6 +103,14 @@ impl Device for VerbsDevice {
         Ok(Registration::construct(lkey, rkey, mr))
     }
 
+    fn interconnects(&self, registration: &Registration) -> Result<Interconnects, Error> {
+        // The keys of an empty range are not to the caller's memory.
+        let Some(mr) = registration.revoker.downcast_ref::<Mr>() else {
+            return Ok(Interconnects::default());
+        };
+        mr.interconnects().map_err(Error::os("query a memory region through libefa"))
+    }
+
     /// A child must not find buffers missing that its parent has long finished with.
     fn gains_from_caching(&self) -> bool {
         ForkSafety::get() != ForkSafety::Hidden
@@ -119,8 +128,8 @@ impl Device for VerbsDevice {
                 handles.handle(peer)
             }
             result => result,
-        };
-        Ok(Some(AddrHandle { _held: ah? }))
+        }?;
+        Ok(Some(AddrHandle { number: ah.number().ok(), _held: ah }))
     }
 
     fn check_addr(&self, addr: &Addr) -> Result<(), Error> {

@@ -60,5 +60,8 @@ structs! {
         inline_buf_size: u16, inline_buf_size_ex: u16, device_caps: u32, max_rdma_size: u32,
     }
     efadv_ah_attr { comp_mask: u64, ahn: u16, _a: [u8; 6], }
-    efadv_mr_attr { comp_mask: u64, ic_id_validity: u16, _a: [u16; 3], }
+    efadv_mr_attr {
+        comp_mask: u64, ic_id_validity: u16, recv_ic_id: u16, rdma_read_ic_id: u16,
+        rdma_recv_ic_id: u16,
+    }
 }

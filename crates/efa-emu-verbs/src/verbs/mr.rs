@@ -18,6 +18,7 @@ use crate::shared::Region;
 pub struct Mr {
     raw: ibv_mr,
     process: &'static Process,
+    is_dmabuf: bool,
     _pd: Arc<()>,
 }
 
@@ -35,10 +36,11 @@ impl Mr {
         ensure((base ^ iova as usize).is_multiple_of(rustix::param::page_size()), Errno::INVAL)?;
         let (process, region) =
             (Process::get()?, Region { pd: pd.raw.handle, access, iova, base, len });
+        let is_dmabuf = mapping.is_some();
         let key = process.nic().mr_alloc(region, mapping)?;
         let (context, handle, lkey, rkey) = (pd.raw.context, key, key, key);
         let raw = ibv_mr { context, pd: pd.as_raw(), addr, length: len, handle, lkey, rkey };
-        Ok(Box::new(Self { raw, process, _pd: pd.users.clone() }))
+        Ok(Box::new(Self { raw, process, is_dmabuf, _pd: pd.users.clone() }))
     }
 }
 
@@ -106,9 +108,14 @@ unsafe extern "C" fn ibv_dereg_mr(mr: *mut Mr) -> c_int {
     unsafe { destroy(mr, |_| Ok(())) }
 }
 
-/// No interconnect is known, as for host memory on hardware.
+/// Host memory has no interconnects. A dmabuf's differ, so that a caller who mixes them up sees it.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn efadv_query_mr(_: &Mr, attr: *mut efadv_mr_attr, len: u32) -> c_int {
+unsafe extern "C" fn efadv_query_mr(mr: &Mr, attr: *mut efadv_mr_attr, len: u32) -> c_int {
+    let mut found = efadv_mr_attr::default();
+    if mr.is_dmabuf {
+        found.ic_id_validity = 0b111;
+        (found.recv_ic_id, found.rdma_read_ic_id, found.rdma_recv_ic_id) = (1, 2, 3);
+    }
     // SAFETY: the contract.
-    code(unsafe { write_sized(Default::default(), attr, len as usize, size_of::<efadv_mr_attr>()) })
+    code(unsafe { write_sized(found, attr, len as usize, size_of::<efadv_mr_attr>()) })
 }

@@ -1,12 +1,16 @@
 //! Keeps `tests/c/abi.h` the same as the declarations here. `tests/c/abi.c` holds that file
-//! against libfabric's headers, which this test therefore does not need.
+//! against libfabric's headers and our own, which this test therefore does not need.
+
+mod c_type;
 
 use std::fmt::Write;
 use std::{env, fs};
 
 use efa_ext::{ContextFormat, DataFormat, Flags, MsgFormat, TaggedFormat};
 
-use super::{constants, structs, tables};
+pub use self::c_type::{CType, spell};
+use super::{constants, extensions, structs, tables};
+use crate::extension::tables::signatures;
 
 /// A structure's name, and the name, offset and size of each field.
 pub type Layout = (&'static str, &'static [(&'static str, usize, usize)]);
@@ -40,14 +44,15 @@ fn listing() -> String {
             _ => writeln!(text, "{check}"),
         };
     };
-    for (name, value) in constants::CONSTANTS {
+    for (name, value) in constants::CONSTANTS.iter().chain(extensions::CONSTANTS) {
         let value = if *value < 0 { value.to_string() } else { format!("{value:#x}") };
         line(name, format!("VALUE({name}, {value})"));
     }
     for (name, flag) in Flags::all().iter_names() {
         line(name, format!("VALUE(FI_{name}, {:#x})", flag.bits()));
     }
-    for (name, fields) in structs::STRUCTS.iter().chain(tables::STRUCTS) {
+    for (name, fields) in structs::STRUCTS.iter().chain(tables::STRUCTS).chain(extensions::STRUCTS)
+    {
         for (field, offset, size) in *fields {
             let field = field.trim_start_matches("r#");
             line(
@@ -67,7 +72,29 @@ fn listing() -> String {
     ] {
         line(name, format!("VALUE(sizeof(struct {name}), {size})"));
     }
-    text
+    text + &exact_listing()
+}
+
+/// What must be the same to the letter, since the header is ours.
+fn exact_listing() -> String {
+    let mut lines = Vec::new();
+    for (name, how) in extensions::SUBPROTOCOLS {
+        lines.push(format!("VALUE(FI_EFA_{name}, {})", how as usize));
+    }
+    // They have no padding at the end, where a new field could hide.
+    for (name, fields) in extensions::STRUCTS {
+        let end = fields.last().map_or(0, |(_, offset, size)| offset + size);
+        lines.push(format!("VALUE(sizeof(struct {name}), {end})"));
+    }
+    for (constant, extension, table, slots) in signatures() {
+        lines.push(format!("NAME({constant}, {:?})", extension.name));
+        lines.push(format!("FIELD({table}, size, 0, 8)"));
+        for (index, (slot, signature)) in slots.iter().enumerate() {
+            lines.push(format!("SLOT({table}, {slot}, {}, {signature})", 8 + 8 * index));
+        }
+        lines.push(format!("VALUE(sizeof(struct {table}), {})", 8 + 8 * slots.len()));
+    }
+    lines.join("\n") + "\n"
 }
 
 #[test]

@@ -23,7 +23,7 @@ constants! {
         FI_ORDER_ATOMIC_WAW = 1 << 39, FI_FETCH_ATOMIC = 1 << 58, FI_COMPARE_ATOMIC = 1 << 59,
         FI_CONTEXT2 = 1 << 52, FI_RX_CQ_DATA = 1 << 56, FI_MSG_PREFIX = 1 << 58,
         FI_EFA_WR_HIGH_PPS = 1 << 60, FI_HMEM_DEVICE_ONLY = 1 << 46, FI_HMEM_HOST_ALLOC = 1 << 45,
-        FI_MR_DMABUF = 1 << 40,
+        FI_MR_DMABUF = 1 << 40, FI_KEY_NOTAVAIL = u64::MAX,
     }
     usize {
         FI_CLASS_FABRIC = 1, FI_CLASS_DOMAIN = 2, FI_CLASS_EP = 3, FI_CLASS_AV = 11,
@@ -49,6 +49,10 @@ constants! {
         FI_MR_BASIC = 1, FI_MR_SCALABLE = 2, FI_MR_LOCAL = 1 << 2, FI_MR_VIRT_ADDR = 1 << 4,
         FI_MR_ALLOCATED = 1 << 5, FI_MR_PROV_KEY = 1 << 6, FI_MR_HMEM = 1 << 10,
     }
+    u16 {
+        FI_EFA_MR_ATTR_RECV_IC_ID = 1, FI_EFA_MR_ATTR_RDMA_READ_IC_ID = 2,
+        FI_EFA_MR_ATTR_RDMA_RECV_IC_ID = 4,
+    }
     // Commands of `fi_control`, and options.
     i32 {
         FI_GETOPSFLAG = 2, FI_SETOPSFLAG = 3, FI_GETWAIT = 5, FI_ENABLE = 6, FI_DUP = 15,
@@ -68,7 +72,7 @@ constants! {
         FI_OPT_EFA_USE_UNSOLICITED_WRITE_RECV = EFA_OPTIONS + 8,
     }
     i32 {
-        FI_EIO = libc::EIO, FI_EAGAIN = libc::EAGAIN, FI_ENOMEM = libc::ENOMEM,
+        FI_ENOENT = libc::ENOENT, FI_EIO = libc::EIO, FI_EAGAIN = libc::EAGAIN, FI_ENOMEM = libc::ENOMEM,
         FI_EBUSY = libc::EBUSY, FI_EINVAL = libc::EINVAL, FI_ENOSYS = libc::ENOSYS,
         FI_ENOMSG = libc::ENOMSG, FI_ENODATA = libc::ENODATA, FI_EMSGSIZE = libc::EMSGSIZE,
         FI_ENOPROTOOPT = libc::ENOPROTOOPT, FI_EOPNOTSUPP = libc::EOPNOTSUPP,

@@ -69,6 +69,14 @@ impl<T> Out<T> {
     }
 }
 
+/// A buffer for a string, as [`text::put`](crate::text::put) takes it.
+#[repr(transparent)]
+pub struct Chars(pub *mut c_char);
+
+/// An [`Array`] that the header does not declare `const`.
+#[repr(transparent)]
+pub struct Room<T>(pub Array<T>);
+
 /// Null, or points to as many `T` as another argument says.
 #[repr(transparent)]
 pub struct Array<T>(*mut T);
@@ -89,7 +97,7 @@ impl<T> Array<T> {
         self.0.is_null()
     }
 
-    /// Another member of the union that it is in.
+    /// Its bytes, or another member of the union that it is in.
     pub fn cast<U>(self) -> Array<U> {
         Array(self.0.cast())
     }

@@ -121,5 +121,15 @@ structs! {
         context: Context, data: u64,
     }
     fi_atomic_attr { count: usize, size: usize }
+
+    // Those of the C provider's `rdma/fi_ext_efa.h`, whose tables have no size.
     fi_efa_feature_ops { query: Slot }
+    fi_efa_ops_domain { query_mr: Slot }
+    fi_efa_ops_gda {
+        query_addr: Slot, query_qp_wqs: Slot, query_cq: Slot, cq_open_ext: Slot, get_mr_lkey: Slot,
+        cntr_open_ext: Slot,
+    }
+    fi_efa_mr_attr {
+        ic_id_validity: u16, recv_ic_id: u16, rdma_read_ic_id: u16, rdma_recv_ic_id: u16,
+    }
 }

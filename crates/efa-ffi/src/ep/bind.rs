@@ -13,6 +13,7 @@ use crate::domain::Domain;
 use crate::driver::Driver;
 use crate::eq::Eq;
 use crate::errno::{Result, check_flags, fail, require};
+use crate::guarded::lock;
 use crate::object::AnyRef;
 
 const TX_KINDS: u64 = FI_SEND | FI_READ | FI_WRITE;
@@ -76,6 +77,10 @@ impl Bound {
 }
 
 impl Ep {
+    pub fn has_rx_cq(&self) -> bool {
+        lock(&self.setup).bound.rx_cq.is_some()
+    }
+
     pub(super) fn bind_any(&self, bound: &mut Bound, other: AnyRef, flags: u64) -> Result {
         if let Some(cq) = other.downcast::<Cq>() {
             self.bind_cq(bound, &cq, flags)

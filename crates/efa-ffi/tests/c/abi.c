@@ -1,4 +1,4 @@
-/* The provider's own declarations of the ABI, listed in abi.h, agree with libfabric's headers. */
+/* The provider's own declarations of the ABI, listed in abi.h, agree with libfabric's headers and ours. */
 
 #include <stddef.h>
 
@@ -13,12 +13,9 @@
 #include <rdma/providers/fi_log.h>
 #include <rdma/providers/fi_prov.h>
 
-#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+#include "upstream.h"
 
-/* Its header is installed only with the C provider. */
-#ifndef FI_EFA_WR_HIGH_PPS
-#define FI_EFA_WR_HIGH_PPS (1ULL << 60)
-#endif
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
 #define VALUE(name, value) _Static_assert((name) == (value), #name);
 #define FIELD(type, field, offset, size)                         \
@@ -26,6 +23,10 @@
 		       sizeof(((struct type *)0)->field) == (size), #type "." #field);
 /* No slot that a caller knows of lies beyond our table. */
 #define TABLE(type, size) _Static_assert(sizeof(struct type) <= (size), #type);
+#define NAME(name, text) _Static_assert(!__builtin_strcmp(name, text), #name);
+#define SLOT(type, slot, offset, signature) \
+	FIELD(type, slot, offset, 8)        \
+	_Static_assert(__builtin_types_compatible_p(__typeof__(((struct type *)0)->slot), signature), #type "." #slot);
 
 #if FI_MAJOR_VERSION >= 2
 #define IN_V1(check)

@@ -5,18 +5,6 @@
 static char g_out[1 << 16], g_in[1 << 16];
 static struct node a, b;
 
-static struct rig rig_of(const char *fabric, enum fi_ep_type type, enum fi_threading threading)
-{
-	struct fi_info *hints = hints_for(0);
-
-	hints->mode = FI_CONTEXT2 | FI_MSG_PREFIX | FI_RX_CQ_DATA;
-	hints->ep_attr->type = type;
-	hints->fabric_attr->name = strdup(fabric);
-	hints->domain_attr->threading = threading;
-	hints->domain_attr->mr_mode = FI_MR_LOCAL;
-	return rig_open_for(API, hints);
-}
-
 static void messages(struct rig rig)
 {
 	size_t prefix = rig.info->ep_attr->msg_prefix_size, most = rig.info->ep_attr->max_msg_size;

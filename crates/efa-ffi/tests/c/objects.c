@@ -8,17 +8,6 @@
 
 #include "rig.h"
 
-static void extensions(struct rig rig)
-{
-	struct fi_efa_feature_ops *ops;
-
-	OK(fi_open_ops(&rig.fabric->fid, FI_EFA_FEATURE_OPS, 0, (void **)&ops, NULL));
-	TRUE(ops->query("efa-rs") && !ops->query("mixed_hmem_iov") && !ops->query(NULL));
-	EQ(fi_open_ops(&rig.fabric->fid, "efa gda ops", 0, (void **)&ops, NULL), -FI_EINVAL);
-	EQ(fi_open_ops(&rig.fabric->fid, NULL, 0, (void **)&ops, NULL), -FI_EINVAL);
-	EQ(fi_open_ops(&rig.domain->fid, FI_EFA_FEATURE_OPS, 0, (void **)&ops, NULL), -FI_EINVAL);
-}
-
 static void address_vector(struct rig rig)
 {
 	struct node node = node_open(rig);
@@ -176,7 +165,6 @@ int main(void)
 {
 	struct rig rig = rig_open(FI_THREAD_SAFE);
 
-	extensions(rig);
 	address_vector(rig);
 	memory_regions(rig);
 	event_queue(rig);

@@ -14,6 +14,8 @@
 #include <rdma/fi_ext.h>
 #include <rdma/fi_tagged.h>
 
+#include "upstream.h"
+
 #if FI_MAJOR_VERSION < 2
 enum {
 	FI_OPT_CUDA_API_PERMITTED = 10, FI_OPT_SHARED_MEMORY_PERMITTED, FI_OPT_MAX_MSG_SIZE,
@@ -23,9 +25,6 @@ enum {
 	FI_OPT_EFA_SENDRECV_IN_ORDER_ALIGNED_128_BYTES, FI_OPT_EFA_WRITE_IN_ORDER_ALIGNED_128_BYTES,
 	FI_OPT_EFA_HOMOGENEOUS_PEERS, FI_OPT_EFA_USE_UNSOLICITED_WRITE_RECV,
 };
-#endif
-#ifndef FI_EFA_WR_HIGH_PPS
-#define FI_EFA_WR_HIGH_PPS (1ULL << 60)
 #endif
 
 #define API FI_VERSION(1, 17)
@@ -95,6 +94,18 @@ static inline struct rig rig_open_at(uint32_t api, uint64_t caps, enum fi_thread
 
 	hints->domain_attr->threading = threading;
 	return rig_open_for(api, hints);
+}
+
+static inline struct rig rig_of(const char *fabric, enum fi_ep_type type, enum fi_threading threading)
+{
+	struct fi_info *hints = hints_for(0);
+
+	hints->mode = FI_CONTEXT2 | FI_MSG_PREFIX | FI_RX_CQ_DATA;
+	hints->ep_attr->type = type;
+	hints->fabric_attr->name = strdup(fabric);
+	hints->domain_attr->threading = threading;
+	hints->domain_attr->mr_mode = FI_MR_LOCAL;
+	return rig_open_for(API, hints);
 }
 
 static inline bool is_adapter(struct rig rig)

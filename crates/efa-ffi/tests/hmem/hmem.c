@@ -1,5 +1,6 @@
 /* FI_HMEM, on a stand-in driver whose memory kills the process if the CPU touches it. */
 
+#include "extensions.h"
 #include "failures.h"
 
 #include <pthread.h>
@@ -158,6 +159,8 @@ static void transfers(bool is_staged)
 	atomics(1), atomics(5);
 	OK(pthread_create(&thread, NULL, on_another_thread, NULL) || pthread_join(thread, NULL));
 	long_transfers(is_staged);
+	interconnects(!is_staged);
+	rail_groups();
 	failures(is_staged);
 	all_close();
 }

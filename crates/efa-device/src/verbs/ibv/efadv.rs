@@ -8,7 +8,7 @@ use std::io;
 use std::sync::LazyLock;
 
 use ibverbs_sys::{
-    ibv_ah, ibv_context, ibv_cq_ex, ibv_cq_init_attr_ex, ibv_qp, ibv_qp_init_attr_ex,
+    ibv_ah, ibv_context, ibv_cq_ex, ibv_cq_init_attr_ex, ibv_mr, ibv_qp, ibv_qp_init_attr_ex,
 };
 use libloading::Library;
 
@@ -48,6 +48,17 @@ pub struct AhAttr {
     comp_mask: u64,
     pub ahn: u16,
     reserved: [u8; 6],
+}
+
+/// `efadv_mr_attr`.
+#[derive(Default)]
+#[repr(C)]
+pub struct MrAttr {
+    comp_mask: u64,
+    /// A bit for each of `ic_ids`.
+    pub ic_id_validity: u16,
+    /// For receives, RDMA reads and peers' RDMA writes.
+    pub ic_ids: [u16; 3],
 }
 
 pub const QP_DRIVER_TYPE_SRD: u32 = 0;
@@ -94,6 +105,8 @@ pub struct Libefa {
     /// With `cq_from_ibv_cq_ex`, newer than the others.
     pub create_cq: Option<Create<ibv_cq_init_attr_ex, CqInitAttr, ibv_cq_ex>>,
     pub cq_from_ibv_cq_ex: Option<unsafe extern "C" fn(*mut ibv_cq_ex) -> *mut CqOps>,
+    /// Newer still.
+    pub query_mr: Option<Query<ibv_mr, MrAttr>>,
     _library: Library,
 }
 
@@ -108,6 +121,7 @@ static g_libefa: LazyLock<Result<Libefa, libloading::Error>> = LazyLock::new(|| 
             create_qp_ex: *library.get(b"efadv_create_qp_ex\0")?,
             create_cq: library.get(b"efadv_create_cq\0").ok().map(|symbol| *symbol),
             cq_from_ibv_cq_ex: library.get(b"efadv_cq_from_ibv_cq_ex\0").ok().map(|symbol| *symbol),
+            query_mr: library.get(b"efadv_query_mr\0").ok().map(|symbol| *symbol),
             _library: library,
         })
     }
@@ -128,4 +142,5 @@ pub fn inlen<T>(attr: &T) -> u32 {
 }
 
 const _: () = assert!(size_of::<EfaAttr>() == 32 && size_of::<AhAttr>() == 16);
+const _: () = assert!(size_of::<MrAttr>() == 16);
 const _: () = assert!(size_of::<QpInitAttr>() == 16 && size_of::<CqInitAttr>() == 16);

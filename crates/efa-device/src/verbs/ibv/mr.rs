@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use ibverbs_sys::{self as sys, ibv_access_flags, ibv_mr};
 
-use super::{Owner, Pd, created, destroy};
-use crate::{Access, Memory};
+use super::efadv::{MrAttr, inlen, libefa};
+use super::{Owner, Pd, created, destroy, status, unsupported};
+use crate::{Access, Interconnects, Memory};
 
 #[derive(Debug)]
 pub struct Mr {
@@ -44,6 +45,14 @@ impl Mr {
         // SAFETY: it is ours.
         let mr = unsafe { self.raw.as_ref() };
         (mr.lkey, mr.rkey)
+    }
+
+    pub fn interconnects(&self) -> io::Result<Interconnects> {
+        let (mut attr, query) = (MrAttr::default(), libefa()?.query_mr.ok_or_else(unsupported)?);
+        // SAFETY: both pointers are valid, and the size is right.
+        status(unsafe { query(self.raw.as_ptr(), &raw mut attr, inlen(&attr)) })?;
+        let id = |index| (attr.ic_id_validity >> index & 1 != 0).then(|| attr.ic_ids[index]);
+        Ok(Interconnects { recv: id(0), rdma_read: id(1), rdma_recv: id(2) })
     }
 }
 

@@ -1,0 +1,73 @@
+//! Our own tables. Each is its size and then its calls, and only ever grows at the end.
+
+use std::ptr;
+
+use super::{Extension, av, ep};
+use crate::abi::Slot;
+use crate::rails::{self, Rails};
+use crate::rails_mr::{self, RailsMr};
+
+/// Declares the tables, and lists for the check the C types that their functions have.
+/// The arguments' names only say how many there are.
+macro_rules! extensions {
+    (@any $argument:ident) => { _ };
+    ($($constant:ident = $name:literal, $table:ident {
+        $($slot:ident: $($function:ident)::+($($argument:ident),*),)*
+    })*) => {
+        $(pub const $constant: Extension = Extension::new($name, &[
+            Slot(ptr::without_provenance(size_of::<Slot>() * ["size", $(stringify!($slot)),*].len())),
+            $(Slot($($function)::+ as *const ()),)*
+        ]);)*
+
+        #[cfg(test)]
+        pub fn signatures() -> Vec<Signatures> {
+            vec![$((stringify!($constant), $constant, stringify!($table), vec![$((
+                stringify!($slot),
+                crate::abi::check::spell(
+                    $($function)::+ as unsafe extern "C" fn($(extensions!(@any $argument)),*) -> _
+                ),
+            )),*])),*]
+        }
+    };
+}
+
+/// A table's macro in the header, itself, its structure, and the name and the type of each call.
+#[cfg(test)]
+type Signatures = (&'static str, Extension, &'static str, Vec<(&'static str, String)>);
+
+extensions! {
+    FI_EFA_FABRIC_OPS = "efa-rs fabric ops", fi_efa_ops_fabric {
+        rails_open: Rails::open(fabric, attr, size, rails, context),
+    }
+    FI_EFA_AV_OPS = "efa-rs av ops", fi_efa_ops_av {
+        warm_up: av::warm_up(av, ep, peers, count, timeout),
+        peer_info: av::peer_info(av, ep, peer, info, size),
+    }
+    FI_EFA_EP_OPS = "efa-rs ep ops", fi_efa_ops_ep {
+        stats: ep::stats(ep, stats, size),
+        dump: ep::dump(ep, buf, len),
+        count_immediates: ep::count_immediates(ep),
+        expect: ep::expect(ep, immediate, count, context),
+        landed: ep::landed(ep, immediate, count),
+        set_landed: ep::set_landed(ep, immediate, count),
+    }
+    FI_EFA_RAILS_OPS = "efa-rs rails ops", fi_efa_ops_rails {
+        count: rails::inspect::count(rails),
+        getname: rails::peers::getname(rails, addr, len),
+        insert: rails::peers::insert(rails, addr, len, peer),
+        remove: rails::peers::remove(rails, peer),
+        mr_reg: RailsMr::open(rails, buf, len, access, iface, mr, context),
+        mr_desc: rails_mr::desc(rails, mr, desc, len),
+        segments: rails::transfer::segments(rails, op, transfer, segments, count),
+        pages: rails::transfer::pages(rails, op, transfer, page_len, local, remote, count),
+        send: rails::post::send(rails, buf, len, mr, peer, tag, context),
+        recv: rails::post::recv(rails, buf, len, mr, peer, tag, ignore, context),
+        expect: rails::post::expect(rails, immediate, count, context),
+        landed: rails::post::landed(rails, immediate, count),
+        set_landed: rails::post::set_landed(rails, immediate, count),
+        cancel: rails::post::cancel(rails, context),
+        wait: rails::read::wait(rails, entries, size, count, timeout),
+        stats: rails::inspect::stats(rails, rail, stats, size),
+        dump: rails::inspect::dump(rails, buf, len),
+    }
+}

@@ -1,0 +1,77 @@
+//! `fid_efa_rails_mr`: memory that is registered with every rail of a group.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use efa_ext::RailMr;
+
+use crate::abi::*;
+use crate::boundary::guard_int;
+use crate::errno::{Result, require};
+use crate::extension::Fid;
+use crate::fabric::Fabric;
+use crate::object::{self, Object, Ref};
+use crate::rails::Rails;
+use crate::{mr, text};
+
+/// It does not keep its group open: closing that first is how transfers are abandoned.
+#[repr(C)]
+pub struct RailsMr {
+    head: fid_efa_rails_mr,
+    pub core: RailMr,
+    _fabric: Arc<Fabric>,
+}
+
+impl RailsMr {
+    pub unsafe extern "C" fn open(
+        rails: Ref<Rails>,
+        buf: *mut u8,
+        len: usize,
+        access: u64,
+        iface: u32,
+        mr: Out<Ref<Self>>,
+        context: *mut c_void,
+    ) -> i32 {
+        guard_int(|| {
+            let access = mr::access_of(access, &rails.domains[0])?;
+            let kind = mr::kind_of(iface, true)?;
+            // SAFETY: it stays mapped until the region is closed, as in fi_mr(3).
+            let core = unsafe { RailMr::open(&rails.domains, buf, len, kind, access) }?;
+            let head = fid_efa_rails_mr { fid: Self::fid(context as Context) };
+            mr.put(|| Ok(Self { head, core, _fabric: rails.fabric.clone() }.publish()))
+        })
+    }
+
+    fn close(self: Arc<Self>) {}
+
+    /// `mr`, if it is one of `rails`. No two groups share a domain.
+    pub fn of(rails: &Rails, mr: Fid<Self>) -> Result<Ref<Self>> {
+        let mr = mr.get("mr")?;
+        let is_own = *mr.core.mrs()[0].domain() == rails.domains[0];
+        require(is_own, FI_EINVAL, "the region is another group's").map(|()| mr)
+    }
+}
+
+// SAFETY: it is `repr(C)`, and `head` starts with its `fid`.
+unsafe impl Object for RailsMr {
+    const CLASS: usize = FI_EFA_CLASS_RAILS_MR;
+    const CLOSE: fn(Arc<Self>) = Self::close;
+
+    fn ops() -> &'static fi_ops {
+        static g_fid_ops: fi_ops = object::ops::<RailsMr>();
+        &g_fid_ops
+    }
+}
+
+pub unsafe extern "C" fn desc(
+    rails: Ref<Rails>,
+    mr: Fid<RailsMr>,
+    desc: Room<u8>,
+    len: Option<&mut usize>,
+) -> i32 {
+    guard_int(|| {
+        let bytes = RailsMr::of(&rails, mr)?.core.desc().to_bytes();
+        // SAFETY: `len` is its length.
+        unsafe { text::put_name(desc.0, len, &bytes) }
+    })
+}

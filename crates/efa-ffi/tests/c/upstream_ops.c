@@ -1,0 +1,59 @@
+/* The C provider's three tables, as a program that was built against its header uses them. */
+
+#include "window.h"
+
+static char g_memory[4096];
+
+#define OPEN(object, name, ops) fi_open_ops(&(object)->fid, name, 0, (void **)&(ops), NULL)
+
+static void features(struct rig rig)
+{
+	struct fi_efa_feature_ops *ops;
+
+	OK(OPEN(rig.fabric, FI_EFA_FEATURE_OPS, ops));
+	TRUE(ops->query("efa-rs") && !ops->query("no such feature") && !ops->query(NULL));
+	EQ(OPEN(rig.fabric, FI_EFA_GDA_OPS, ops), -FI_EINVAL);
+	EQ(OPEN(rig.fabric, NULL, ops), -FI_EINVAL);
+	EQ(OPEN(rig.domain, FI_EFA_FEATURE_OPS, ops), -FI_EINVAL);
+}
+
+/* hmem/extensions.h has the memory for which there are some. */
+static void query_mr(struct rig rig)
+{
+	struct window windows[] = { window_open(rig, g_memory, sizeof(g_memory), REMOTE),
+				    window_open(rig, g_memory, 0, REMOTE) };
+	struct fi_efa_ops_domain *ops;
+	struct fi_efa_mr_attr attr;
+
+	OK(OPEN(rig.domain, FI_EFA_DOMAIN_OPS, ops));
+	EQ(ops->query_mr(NULL, &attr), -FI_EINVAL);
+	EQ(ops->query_mr((struct fid_mr *)rig.av, &attr), -FI_EINVAL);
+	EQ(ops->query_mr(windows[0].mr, NULL), -FI_EINVAL);
+	for (size_t i = 0; i < COUNT(windows); i++) {
+		memset(&attr, 0xff, sizeof(attr));
+		OK(ops->query_mr(windows[i].mr, &attr));
+		OK(attr.ic_id_validity | attr.recv_ic_id | attr.rdma_read_ic_id | attr.rdma_recv_ic_id);
+		window_close(windows[i]);
+	}
+}
+
+/* emulated/gda.c has the rest. */
+static void gda_is_for_adapters(struct rig rig, bool is_direct)
+{
+	struct fi_efa_ops_gda *ops;
+
+	EQ(OPEN(rig.domain, FI_EFA_GDA_OPS, ops), is_direct && is_adapter(rig) ? 0 : -FI_EOPNOTSUPP);
+}
+
+int main(void)
+{
+	for (int is_direct = 0; is_direct < 2; is_direct++) {
+		struct rig rig = rig_of(is_direct ? "efa-direct" : "efa", FI_EP_RDM, FI_THREAD_SAFE);
+
+		features(rig);
+		query_mr(rig);
+		gda_is_for_adapters(rig, is_direct);
+		rig_close(rig);
+	}
+	return 0;
+}

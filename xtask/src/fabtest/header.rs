@@ -1,0 +1,67 @@
+//! `rdma/fi_efa.h` as other projects meet it: from C and C++, and through pkg-config and autoconf.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use super::{Case, Setting};
+use crate::dist::PKG_CONFIG;
+use crate::packages;
+
+/// The oldest that the header is for.
+const LANGUAGES: [(&str, &str, &str); 2] = [("cc", "c", "-std=c99"), ("c++", "c++", "-std=c++11")];
+
+/// Builds examples/c in `$3`, against a copy of `$1` that has been moved there.
+const BUILD_EXAMPLE: &str = r#"set -e
+rm -rf "$3"; cp -R "$2" "$3"; cd "$3"
+mkdir -p moved/lib; cp -R "$1/include" moved; cp -R "$1/$4" moved/lib
+autoconf
+PKG_CONFIG_PATH=$PWD/moved/$4 ./configure CFLAGS='-Wall -Wextra -Werror'
+grep -q "^CPPFLAGS.*/moved/" Makefile
+make; mv peers with
+PKG_CONFIG=false ./configure CFLAGS='-Wall -Wextra -Werror'
+make; mv peers without"#;
+
+pub fn cases(Setting { workspace, dist, libfabrics }: &Setting) -> Result<Vec<Case>> {
+    let tools = packages::debian().and(packages::autoconf());
+    let ours = dist.include().join("rdma/fi_efa.h");
+    let theirs = workspace.root().join("crates/efa-ffi/tests/c/upstream.h");
+    let mut cases = Vec::new();
+    for language in LANGUAGES {
+        let orders = [[&*ours, &theirs], [&theirs, &ours]];
+        let commands = tools.clone().map(|()| orders.map(|it| include(language, it)).into());
+        cases.push(Case::new(format!("header {}", language.1), commands));
+    }
+
+    let directory = workspace.scratch("header")?.join("example");
+    let [system, _] = libfabrics;
+    let mut build = Command::new("sh");
+    build.args(["-c", BUILD_EXAMPLE, "sh"]).arg(dist.root());
+    build.arg(workspace.root().join("examples/c")).arg(&directory).arg(PKG_CONFIG);
+    let commands = tools.and(system.command(Path::new("sh"))).map(|mut run| {
+        run.args(["-c", "./with efa && ./with shm && ./without efa"]).current_dir(&directory);
+        run.envs([dist.provider_path()]);
+        vec![build, run]
+    });
+    cases.push(Case::new("header autoconf".into(), commands).checked(takes_each_branch));
+    Ok(cases)
+}
+
+fn include((compiler, language, standard): (&str, &str, &str), headers: [&Path; 2]) -> Command {
+    let mut cc = Command::new(compiler);
+    cc.args([standard, "-D_DEFAULT_SOURCE", "-pedantic", "-Wall", "-Wextra", "-Werror"]);
+    for header in headers {
+        cc.arg("-include").arg(header);
+    }
+    cc.args(["-fsyntax-only", "-x", language, "/dev/null"]);
+    cc
+}
+
+fn takes_each_branch(output: &str) -> Result<()> {
+    let expected = ["the peer is ready", "has no extensions", "built without the extensions"];
+    let lines: Vec<_> = output.lines().collect();
+    let agree = lines.len() == 3 && lines.iter().zip(expected).all(|(line, it)| line.contains(it));
+    ensure!(agree, "its lines should say {expected:?}");
+    Ok(())
+}
