@@ -144,9 +144,9 @@ pub(crate) struct Peer {
     pub(crate) next_recv_id: u32,
     /// How many of its messages are held because an earlier one has not come.
     pub(crate) early: u32,
-    /// Its address was removed before its handshake told whether its ids then start again. Until
-    /// that comes nothing is sent, and all its messages are held: this counts as one `early`.
-    pub(crate) is_in_doubt: bool,
+    /// What `next_recv_id` was when its address was removed, while it is not known whether its ids
+    /// then started again. Nothing is sent until its handshake, or a used id, has told.
+    pub(crate) doubt: Option<u32>,
     pub(crate) is_greeted: bool,
     /// From its handshake.
     pub(crate) features: Option<Features>,
@@ -199,7 +199,7 @@ impl Peer {
             next_send_id: 0,
             next_recv_id: 0,
             early: 0,
-            is_in_doubt: false,
+            doubt: None,
             is_greeted: false,
             features: None,
             rdma,
@@ -277,8 +277,7 @@ impl Peer {
             && !self.takes(Features::RMA_ERROR)
             && self.failure.is_none()
         {
-            (self.is_in_doubt, self.is_asked) = (true, false);
-            self.early += 1;
+            (self.doubt, self.is_asked) = (Some(self.next_recv_id), false);
         }
     }
 }

@@ -95,7 +95,7 @@ impl PeerTable {
         self.name(id, fi_addr);
         let index = fi_addr.0 as usize;
         self.by_fi_addr.resize(self.by_fi_addr.len().max(index + 1), None);
-        self.by_fi_addr[index] = Some(id).filter(|&id| !self[id].is_in_doubt);
+        self.by_fi_addr[index] = Some(id).filter(|&id| self[id].doubt.is_none());
         Ok(id)
     }
 

@@ -205,11 +205,15 @@ impl Engine {
         packet: Reader<'_>,
         payload: Reader<'_>,
     ) -> Result<(), Bad> {
-        if self.peers[id].is_in_doubt {
-            self.ask_for_handshake(id);
+        // A sender need not poll again, so its message cannot wait for its handshake.
+        if self.peers[id].doubt.is_some_and(|next| msg_id < next)
+            && !self.begun.contains_key(&(id, msg_id))
+        {
+            self.peers[id].next_recv_id = 0;
+            self.end_doubt(id, true);
         }
         let peer = &mut self.peers[id];
-        if peer.is_in_doubt || (msg_id.wrapping_sub(peer.next_recv_id) as i32) > 0 {
+        if (msg_id.wrapping_sub(peer.next_recv_id) as i32) > 0 {
             let packets = self.early.entry((id, msg_id)).or_insert_with(|| {
                 peer.early += 1;
                 Default::default()
@@ -223,31 +227,17 @@ impl Engine {
         Ok(())
     }
 
-    /// Ends a peer's [doubt](crate::peer::Peer::is_in_doubt), and handles what that held.
+    /// Ends a peer's [doubt](crate::peer::Peer::doubt).
     #[cold]
     pub(super) fn end_doubt(&mut self, id: PeerId, has_restarted: bool) {
         let peer = &mut self.peers[id];
-        if !std::mem::take(&mut peer.is_in_doubt) {
-            return;
+        let Some(at_removal) = peer.doubt.take().filter(|_| has_restarted) else { return };
+        // Messages that have come since then had the new ids.
+        if peer.next_recv_id == at_removal {
+            peer.next_recv_id = 0;
         }
-        if has_restarted {
-            (peer.next_send_id, peer.next_recv_id, peer.is_greeted) = (0, 0, true);
-            self.peers.wake(id).control.push_back(Control::Handshake);
-        }
-        self.peers[id].early = 0;
-        let held: Vec<_> = self.early.extract_if(|(peer, _), _| *peer == id).collect();
-        for ((_, msg_id), mut packets) in held {
-            while let Some((_, bytes)) = self.pkes.detach(&mut packets) {
-                let (packet, mut payload) = (Reader::from(&bytes[..]), Reader::from(&bytes[..]));
-                if !self.peers[id].is_banned
-                    && let Ok(Header { body, .. }) = Header::parse(&mut payload)
-                    && let Err(Bad::Fatal(why)) = self.order(id, msg_id, &body, packet, payload)
-                {
-                    self.ban(id, self.peer_error(id, Fault::BAD_RESPONSE, Some(why)));
-                }
-                self.pkes.recycle(bytes);
-            }
-        }
+        (peer.next_send_id, peer.is_greeted) = (0, true);
+        self.peers.wake(id).control.push_back(Control::Handshake);
     }
 
     /// Handles the held packets of the message whose turn it is. `false` if none has come.

@@ -102,7 +102,7 @@ impl Engine {
         if is_inject && iovs.total() > self.inject_size {
             return Err(Error::TooLong { len: iovs.total(), limit: self.inject_size });
         }
-        if self.peers[id].is_in_doubt {
+        if self.peers[id].doubt.is_some() {
             self.ask_for_handshake(id);
             self.serve_now(port, id);
             return Err(self.again());

@@ -122,15 +122,35 @@ fn a_removed_peers_handshake_tells_whether_ids_start_again_however_late_it_is() 
             av.insert(puppet.addr()).unwrap();
 
             puppet.say(eager(next_id), &pattern(2, EAGER));
+            assert_eq!(puppet.rig.expect(0, EAGER, 2), Some(FiAddr(1)));
             if is_late {
-                assert!(puppet.rig.done[0].is_empty());
-                assert!(matches!(puppet.rig.eps[0].inject(b"", Puppet::msg()), Err(Error::Again)));
                 puppet.say(hello, &[]);
             }
-            assert_eq!(puppet.rig.expect(0, EAGER, 2), Some(FiAddr(1)));
             puppet.rig.eps[0].inject(b"", Puppet::msg()).unwrap();
             assert_eq!(only(&puppet.listen()), eager(next_id));
             assert_eq!(puppet.bad_packets(), 0);
         }
+    }
+}
+
+#[test]
+fn nothing_is_sent_to_a_removed_peer_until_its_handshake_tells_the_next_id() {
+    for (features, next_id) in [(Features::empty(), 0), (Features::RMA_ERROR, 1)] {
+        let mut puppet = Puppet::open();
+        puppet.rig.eps[0].inject(b"", Puppet::msg()).unwrap();
+        puppet.listen();
+        let av = puppet.rig.eps[0].av().clone();
+        av.remove(FiAddr(1)).unwrap();
+        av.insert(puppet.addr()).unwrap();
+        assert!(matches!(puppet.rig.eps[0].inject(b"", Puppet::msg()), Err(Error::Again)));
+        assert!(matches!(only(&puppet.listen()), Body::Rtw(_)));
+
+        (1..=2).for_each(|context| puppet.rig.recv(0, EAGER, Match::untagged(), context));
+        puppet.say(eager(0), &pattern(1, EAGER));
+        puppet.say(Body::Handshake(Handshake { features, ..Handshake::default() }), &[]);
+        puppet.say(eager(1), &pattern(2, EAGER));
+        (1..=2).for_each(|context| _ = puppet.rig.expect(0, EAGER, context));
+        puppet.rig.eps[0].inject(b"", Puppet::msg()).unwrap();
+        assert_eq!(only(&puppet.listen()), eager(next_id));
     }
 }
