@@ -66,7 +66,8 @@ struct Vigil {
     due: Nanos,
     wait: Nanos,
     pings: u32,
-    /// The sum of the waits so far. A process that was suspended does not hold that against a peer.
+    /// The sum of the waits since a packet was last delivered or refused, or none was owed. So a
+    /// process that was suspended does not hold that against a peer.
     silence: Nanos,
 }
 

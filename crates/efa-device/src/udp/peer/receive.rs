@@ -80,13 +80,16 @@ impl Peer {
         while let Some(packet) = self.outbox.pop_before(ack.offset) {
             common.backlog.push(Event::Delivered(packet.token));
             common.buffers.give(packet.head);
-            self.refusals = 0;
+            (self.refusals, self.vigil.silence) = (0, 0);
         }
         if is_refusal {
             self.on_refusal(now, common);
         }
         if self.flight.on_ack(now, ack) || is_refusal {
-            self.vigil = Vigil::default();
+            // A path may let pings through and no data, which must not go on for ever.
+            let is_waiting = self.outbox.count() > 0 && self.resume_at.is_none();
+            let silence = if is_waiting { self.vigil.silence } else { 0 };
+            self.vigil = Vigil { silence, ..Vigil::default() };
             self.watch(now, common);
         }
     }

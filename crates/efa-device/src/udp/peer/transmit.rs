@@ -141,7 +141,7 @@ impl Peer {
 
     fn wait_from(&mut self, now: Nanos, common: &Common) {
         let wait = self.flight.rtt.patience().saturating_mul(1 << self.vigil.pings.min(20));
-        self.vigil.wait = wait.min(MAX_WAIT).min(common.keepalive());
+        self.vigil.wait = wait.max(self.vigil.silence / 8).min(MAX_WAIT).min(common.keepalive());
         self.vigil.due = now + self.vigil.wait;
     }
 
@@ -150,6 +150,10 @@ impl Peer {
         self.vigil.silence += self.vigil.wait;
         if self.vigil.silence >= common.timeout {
             let has_answered = self.heard_at.is_some();
+            if self.outbox.count() > 0 && self.vigil.pings == 0 {
+                let peer = self.socket;
+                tracing::warn!("{peer} answers, but no data reaches it: is the MTU below 1280?");
+            }
             self.bury(if has_answered { Fault::UNRESPONSIVE } else { Fault::UNREACHABLE }, common);
             // It may still hear us.
             return self.receipts.hurry();

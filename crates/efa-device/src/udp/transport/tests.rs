@@ -121,6 +121,21 @@ fn datagrams_grow_to_the_path_and_shrink_with_it() {
 }
 
 #[test]
+fn a_path_that_takes_pings_and_no_data_fails_in_time() {
+    for (local_mtu, jitter) in [(1000, 0), (1472, 0), (1472, 200 * MICROSECOND)] {
+        let mut lab = pair();
+        (lab.net.local_mtu, lab.net.path_mtu, lab.net.jitter) = (local_mtu, 1000, jitter);
+        lab.send(0, 1, [8]);
+        lab.finish();
+        lab.send(0, 1, [5000]);
+        let time = lab.run_until(|lab| lab.hosts[0].is_idle());
+        assert!((TIMEOUT - SECOND..TIMEOUT + SECOND).contains(&time), "{time}");
+        assert_eq!(lab.hosts[0].log.failed, [Fault::UNRESPONSIVE]);
+        assert!(lab.net.sent.0 < 2000, "it does not back off: {:?}", lab.net.sent);
+    }
+}
+
+#[test]
 fn a_reply_takes_the_acknowledgement_along() {
     let mut lab = pair();
     for round in 0..200 {
