@@ -13,6 +13,9 @@ use super::batch::Batch;
 /// How long the other side may be silent when it owes something.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
+/// Of the notes, and of the tests that they name.
+pub const VERSION: u32 = 1;
+
 /// No note is longer.
 const MAX_LINE: u64 = 1 << 16;
 
@@ -20,7 +23,7 @@ const MAX_LINE: u64 = 1 << 16;
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Note {
     /// The first from each side: its endpoint, and the core that it is pinned to.
-    Hello { addr: String, core: Option<usize> },
+    Hello { version: u32, addr: String, core: Option<usize> },
     /// From the leader.
     Play(Batch),
     /// From the follower: all that it received in the batch was right.
@@ -99,6 +102,9 @@ impl Link {
 fn accept(note: serde_json::Result<Note>) -> Result<Note> {
     match note {
         Ok(Note::Failed(why)) => Err(anyhow!("the other process failed: {why}")),
+        Ok(Note::Hello { version, .. }) if version != VERSION => {
+            Err(anyhow!("the other `efa perf` speaks version {version}, and this one {VERSION}"))
+        }
         Ok(note) => Ok(note),
         Err(why) => Err(anyhow!("the other process is not understood: {why}")),
     }
@@ -110,4 +116,11 @@ fn gone() -> Error {
 
 pub fn silent() -> Error {
     anyhow!("the other process has not answered for {}", humantime::format_duration(PATIENCE))
+}
+
+#[test]
+fn another_version_is_named() {
+    let hello = br#"{"Hello":{"version":2,"addr":"","core":null}}"#;
+    let error = Link::construct(&hello[..], std::io::sink()).recv(PATIENCE).unwrap_err();
+    assert_eq!(error.to_string(), "the other `efa perf` speaks version 2, and this one 1");
 }

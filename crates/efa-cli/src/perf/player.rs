@@ -49,8 +49,8 @@ impl<'a> Player<'a> {
     /// Opens an endpoint, and swaps addresses with the other side.
     pub fn construct(domain: &Domain, link: &'a mut Link, core: Option<usize>) -> Result<Self> {
         let ep = Ep::open(&Av::open(domain), &EpAttr::default())?;
-        link.send(&Note::Hello { addr: ep.addr().to_string(), core })?;
-        let Note::Hello { addr, core: theirs } = link.recv(PATIENCE)? else {
+        link.send(&Note::Hello { version: link::VERSION, addr: ep.addr().to_string(), core })?;
+        let Note::Hello { addr, core: theirs, .. } = link.recv(PATIENCE)? else {
             bail!("the other process did not begin with its address");
         };
         let addr = addr.parse()?;

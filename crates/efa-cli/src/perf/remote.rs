@@ -1,7 +1,7 @@
 //! A side channel over TCP, to a follower on another host.
 
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -12,6 +12,7 @@ use super::link::Link;
 const PORT: u16 = 7473;
 /// The two commands may be started at once, in either order.
 const GRACE: Duration = Duration::from_secs(5);
+const RETRY: Duration = Duration::from_millis(20);
 
 /// Adds the port, unless `place` has one.
 fn with_port(place: &str) -> String {
@@ -27,18 +28,35 @@ fn with_port(place: &str) -> String {
 pub fn accept(place: &str) -> Result<(Link, SocketAddr)> {
     let port =
         if place.is_empty() { Ok(PORT) } else { place.trim().trim_start_matches(':').parse() };
-    let listener = match port {
-        Ok(port) => {
-            let anywhere = [(Ipv6Addr::UNSPECIFIED, port).into(), ([0; 4], port).into()];
-            TcpListener::bind::<&[SocketAddr]>(&anywhere)
-        }
-        Err(_) => TcpListener::bind(with_port(place)),
+    let listeners = match port {
+        Ok(port) => bind_both(Ipv6Addr::UNSPECIFIED, Ipv4Addr::UNSPECIFIED, port),
+        Err(_) => TcpListener::bind(with_port(place)).map(|listener| vec![listener]),
     };
     let place = port.map_or_else(|_| with_port(place), |port| format!("port {port}"));
-    let listener = listener.with_context(|| format!("cannot listen on {place}"))?;
-    eprintln!("Waiting on {} for `efa perf HOST`.", listener.local_addr()?);
-    let (stream, leader) = listener.accept()?;
+    let listeners = listeners.with_context(|| format!("cannot listen on {place}"))?;
+    eprintln!("Waiting on {} for `efa perf HOST`.", listeners[0].local_addr()?);
+    let (stream, leader) = accept_any(&listeners)?;
     Ok((link(stream)?, SocketAddr::new(leader.ip().to_canonical(), leader.port())))
+}
+
+/// One listener, or two where one for IPv6 does not take IPv4 as well, as on Windows.
+fn bind_both(v6: Ipv6Addr, v4: Ipv4Addr, port: u16) -> io::Result<Vec<TcpListener>> {
+    let Ok(first) = TcpListener::bind((v6, port)) else {
+        return Ok(vec![TcpListener::bind((v4, port))?]);
+    };
+    let second = TcpListener::bind((v4, first.local_addr()?.port()));
+    Ok([first].into_iter().chain(second).collect())
+}
+
+fn accept_any(listeners: &[TcpListener]) -> io::Result<(TcpStream, SocketAddr)> {
+    listeners.iter().try_for_each(|listener| listener.set_nonblocking(true))?;
+    let is_news = |it: &io::Result<_>| !matches!(it, Err(e) if e.kind() == ErrorKind::WouldBlock);
+    loop {
+        match listeners.iter().map(TcpListener::accept).find(is_news).transpose()? {
+            Some((stream, from)) => return stream.set_nonblocking(false).map(|()| (stream, from)),
+            None => thread::sleep(RETRY),
+        }
+    }
 }
 
 pub fn connect(host: &str) -> Result<Link> {
@@ -54,7 +72,7 @@ pub fn connect(host: &str) -> Result<Link> {
             Err(error)
                 if error.kind() == ErrorKind::ConnectionRefused && start.elapsed() < GRACE =>
             {
-                thread::sleep(Duration::from_millis(20));
+                thread::sleep(RETRY);
             }
             attempt => {
                 let advice =
@@ -82,4 +100,12 @@ fn a_host_is_read_as_people_type_it() {
     ] {
         assert_eq!(with_port(typed), meant);
     }
+}
+
+#[test]
+fn a_listener_for_ipv6_alone_is_joined_by_one_for_ipv4() {
+    let listeners = bind_both(Ipv6Addr::LOCALHOST, Ipv4Addr::LOCALHOST, 0).unwrap();
+    let port = listeners[0].local_addr().unwrap().port();
+    let leader = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap();
+    assert_eq!(accept_any(&listeners).unwrap().1, leader.local_addr().unwrap());
 }
