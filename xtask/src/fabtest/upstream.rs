@@ -18,13 +18,16 @@ enum Pairing {
     Emulated([Provider; 2]),
     /// Ours, on what it finds by itself.
     NoAdapter,
+    /// Ours, on `udp` with shared memory off.
+    Udp,
 }
 
-const PAIRINGS: [Pairing; 5] = [
+const PAIRINGS: [Pairing; 6] = [
     Pairing::Emulated([Ours, Ours]),
     Pairing::Emulated([Ours, Stock]),
     Pairing::Emulated([Stock, Ours]),
     Pairing::NoAdapter,
+    Pairing::Udp,
     // It checks the emulator, and tells a fault of ours from one of a program.
     Pairing::Emulated([Stock, Stock]),
 ];
@@ -43,7 +46,7 @@ impl Entry {
         match pairing {
             Pairing::Emulated([Ours, Stock] | [Stock, Ours]) => self.sides == "two",
             Pairing::Emulated(_) => true,
-            Pairing::NoAdapter => !self.needs_adapter,
+            Pairing::NoAdapter | Pairing::Udp => !self.needs_adapter,
         }
     }
 }
@@ -82,11 +85,15 @@ fn case(setting: &Setting, directory: &Path, pairing: Pairing, entry: &Entry) ->
     let (name, tool, providers) = match pairing {
         Pairing::Emulated(pair) => (pair.map(Provider::name).join("-"), dist.tool(), pair),
         Pairing::NoAdapter => ("no-adapter".into(), PathBuf::new(), [Ours; 2]),
+        Pairing::Udp => ("udp".into(), PathBuf::new(), [Ours; 2]),
     };
     let commands = libfabric.command(Path::new("unshare")).map(|mut run| {
         run.args([namespaces(), "sh"]).arg(workspace.root().join("xtask/src/fabtest/upstream.sh"));
         run.arg(entry.sides).arg(tool).args(providers.map(|it| it.assignment(dist)));
         run.arg(directory.join(entry.program)).args(&entry.arguments).args(["-p", "efa"]);
+        if matches!(pairing, Pairing::Udp) {
+            run.envs([("FI_EFA_BACKEND", "udp"), ("FI_EFA_ENABLE_SHM_TRANSFER", "no")]);
+        }
         vec![run]
     });
     let words = [&["upstream", &name, entry.program], &*entry.arguments].concat();
