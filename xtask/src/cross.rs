@@ -1,5 +1,6 @@
 //! `cargo xtask cross`: the same source for other systems, run where it can be and otherwise linted.
 
+mod qemu;
 mod wine;
 
 use std::process::Command;
@@ -8,7 +9,7 @@ use anyhow::Result;
 
 use crate::filter::Filter;
 use crate::packages;
-use crate::process::{self, BUILD, MINUTE};
+use crate::process::{self, BUILD};
 use crate::test::{self, Step};
 use crate::workspace::Workspace;
 
@@ -26,7 +27,7 @@ const MSVC: &str = "x86_64-pc-windows-msvc";
 const PORTABLE: &str = "--workspace --exclude xtask --exclude efa-benches --exclude efa-fuzz";
 
 pub fn run(workspace: &Workspace, filter: &Filter) -> Result<()> {
-    let steps = [IN_CI, &[("aarch64 tests", aarch64_tests)]].concat();
+    let steps = [IN_CI, &[("aarch64 tests", qemu::tests), ("aarch64 jobs", qemu::jobs)]].concat();
     test::run_steps(workspace, &filter.select(steps, |(name, _)| name.to_string())?)
 }
 
@@ -51,17 +52,4 @@ fn cargo(workspace: &Workspace, target: &str, command: &str) -> Result<Command> 
 fn clippy(workspace: &Workspace, target: &str) -> Result<()> {
     let mut clippy = cargo(workspace, target, &format!("clippy {PORTABLE} --all-targets"))?;
     process::run(clippy.args(["--all-features", "--", "-D", "warnings"]), BUILD)
-}
-
-/// Left out are the tests that start an aarch64 process, which needs binfmt_misc, and those of the
-/// registration cache, since qemu has no userfaultfd.
-fn aarch64_tests(workspace: &Workspace) -> Result<()> {
-    packages::aarch64()?;
-    let crates = "-p efa-device -p efa-core -p efa-rdm -p efa-ext";
-    let tests = "--lib --test conformance --test sim --test core --test direct --test rdm";
-    let command = format!("test {crates} {tests} --no-fail-fast");
-    let mut test = cargo(workspace, "aarch64-unknown-linux-gnu", &command)?;
-    test.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc");
-    test.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER", "qemu-aarch64");
-    process::run(test.env("QEMU_LD_PREFIX", "/usr/aarch64-linux-gnu"), 60 * MINUTE)
 }

@@ -1,4 +1,4 @@
-# Starts a rank of efa-fabtest, under Wine if its number is odd: sh rank.sh NUMBER LINUX_PROGRAM ARGUMENT...
-number=$1 linux=$2
+# Starts a rank of efa-fabtest, as `$RUNNER $FOREIGN` if its number is odd: sh rank.sh NUMBER PROGRAM ARGUMENT...
+number=$1 native=$2
 shift 2
-if [ $((number % 2)) = 1 ]; then exec wine "$WINDOWS_PROGRAM" "$@"; else exec "$linux" "$@"; fi
+if [ $((number % 2)) = 1 ]; then exec "$RUNNER" "$FOREIGN" "$@"; else exec "$native" "$@"; fi

@@ -66,6 +66,6 @@ pub fn jobs(workspace: &Workspace) -> Result<()> {
     let windows = workspace.scratch("cross")?.join(TARGET).join("debug/efa-fabtest.exe");
     let (linux, _) = fabtest::rust::build(workspace)?;
     let mut jobs = packages::unshare()?;
-    jobs.args(["sh", "jobs.sh"]).current_dir(workspace.root().join("xtask/src/cross"));
+    jobs.args(["sh", "wine.sh"]).current_dir(workspace.root().join("xtask/src/cross"));
     process::run(wine.enter(jobs.arg(windows).arg(linux)), 15 * MINUTE)
 }

@@ -1,4 +1,4 @@
-# Cases of efa-fabtest under Wine: sh jobs.sh WINDOWS_PROGRAM LINUX_PROGRAM. It needs a network namespace of its own.
+# Cases of efa-fabtest under Wine: sh wine.sh WINDOWS_PROGRAM LINUX_PROGRAM. It needs a network namespace of its own.
 set -eu
 windows=$1 linux=$2
 
@@ -21,5 +21,5 @@ FI_EFA_PEER_TIMEOUT=5s wine "$windows" run udp sender-killed
 
 for case in pingpong-tagged bandwidth-untagged rma delivery-complete blocking-wait sender-exits; do
 	echo "Linux with Windows: udp $case"
-	WINDOWS_PROGRAM=$windows "$linux" run udp $case --launcher 'sh rank.sh {}'
+	RUNNER=wine FOREIGN=$windows "$linux" run udp $case --launcher 'sh rank.sh {}'
 done
