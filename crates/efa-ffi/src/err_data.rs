@@ -34,6 +34,10 @@ impl Texts {
         // An entry that is used again still points to our buffer.
         if *size == 0 || at.is_null() || *at == ours.as_mut_ptr() {
             (*at, *size) = (ours.as_mut_ptr(), MAX_ERR_DATA);
+        } else if matches!(error, Error::NoMessage | Error::Canceled | Error::Truncated { .. }) {
+            // The C provider has no text for these, so programs get away with an uninitialised entry.
+            *size = 0;
+            return;
         }
         // SAFETY: by the caller.
         *size = unsafe { text::put(*at, MAX_ERR_DATA.min(*size), &error.to_string()) };

@@ -81,7 +81,14 @@ static void killed_peer_fails_the_send(pid_t child)
 
 	/* Failures that depend on the peer come through the queue, even for an inject. */
 	POST(fi_tinject(g_node.ep, "x", 1, g_peer, 0), g_node.tx, NULL);
-	TRUE(next_error(g_node.tx, NULL).prov_errno);
+	char mine[9] = "xxxxxxxxx";
+	struct fi_cq_tagged_entry entry;
+
+	error = (struct fi_cq_err_entry){ .err_data = mine, .err_data_size = 8 };
+	EQ(await(g_node.tx, NULL, &entry, NULL), -FI_EAVAIL);
+	EQ(fi_cq_readerr(g_node.tx, &error, 0), 1);
+	TRUE(error.prov_errno && error.err_data == mine && error.err_data_size == 8);
+	TRUE(strlen(mine) == 7 && mine[8] == 'x');
 }
 
 int main(void)

@@ -49,7 +49,7 @@ static void error_entries(struct rig rig)
 {
 	struct node a = node_open(rig), b = node_open(rig);
 	struct fi_cq_err_entry error = { 0 };
-	char mine[9] = "xxxxxxxxx", text[8];
+	char text[8], *const wild = (char *)8;
 
 	EQ(fi_cq_readerr(b.rx, &error, 0), -FI_EAGAIN);
 	/* The second time round, the entry still points to the provider's buffer. */
@@ -64,10 +64,17 @@ static void error_entries(struct rig rig)
 	OK(strcmp(text, "the mes"));
 	TRUE(strstr(fi_cq_strerror(b.rx, 15, NULL, NULL, 0), "security group"));
 
+	/* The C provider has no text for these, and its own tests pass an uninitialised entry. */
 	truncate_one(a, b);
-	error = (struct fi_cq_err_entry){ .err_data = mine, .err_data_size = 8 };
-	EQ(fi_cq_readerr(b.rx, &error, 0), 1);
-	TRUE(error.err_data == mine && error.err_data_size == 8 && !memcmp(mine, "the mes\0x", 9));
+	OK(fi_trecvmsg(b.ep, &(struct fi_msg_tagged){ .addr = ANY, .context = CONTEXT(2) }, FI_PEEK));
+	OK(fi_trecv(b.ep, text, sizeof(text), NULL, ANY, 0, 0, CONTEXT(3)));
+	OK(fi_cancel(&b.ep->fid, CONTEXT(3)));
+	for (int i = 0; i < 3; i++) {
+		error = (struct fi_cq_err_entry){ .err_data = wild, .err_data_size = 8 };
+		EQ(fi_cq_readerr(b.rx, &error, 0), 1);
+		EQ(error.err, ((int[]){ FI_ETRUNC, FI_ENOMSG, FI_ECANCELED })[i]);
+		TRUE(error.err_data == wild && error.err_data_size == 0);
+	}
 	TRUE(is_empty(b.rx));
 	node_close(a), node_close(b);
 }
