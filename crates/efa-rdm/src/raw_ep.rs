@@ -115,7 +115,8 @@ impl RawEp {
     /// Closes it, as dropping does. Outstanding operations end without completions.
     ///
     /// It first waits, for at most a second, until packets that are already with the device and
-    /// the answers that peers are waiting for have been delivered.
+    /// the answers that peers are waiting for have been delivered. An answer to a peer that may
+    /// have the C provider gets `FI_EFA_PEER_TIMEOUT`.
     pub fn close(self) {}
 
     /// The address at which peers reach it.
@@ -347,8 +348,13 @@ impl Drop for RawEp {
         }
         self.engine.completions.log_tally();
         self.engine.stop_sending();
-        let deadline = self.port.now() + LINGER;
-        while self.engine.owes_packets() && self.port.now() < deadline {
+        let (start, patience) = (self.port.now(), self.av().domain().settings().peer_timeout);
+        while self.engine.owes_packets() {
+            // The C provider refuses every packet until its first poll.
+            let limit = if self.engine.owes_foreign_answer() { patience } else { LINGER };
+            if self.port.now() - start >= limit.max(LINGER) {
+                break;
+            }
             self.progress();
             self.engine.stop_sending();
             self.sleep(Duration::from_millis(1));

@@ -11,7 +11,7 @@ use crate::peer::{Control, Path, PeerId};
 use crate::pool::Id;
 use crate::request::Owner;
 use crate::txe::{Op, Stage, Txe};
-use crate::wire::Sender;
+use crate::wire::{Features, Sender};
 
 /// How many packets a peer posts in one turn, so that a stream starves neither others nor polling.
 const PACKETS_PER_TURN: usize = 64;
@@ -214,16 +214,28 @@ impl Engine {
 
     /// Whether closing now would lose an injected message, or leave a peer waiting for an answer.
     pub(crate) fn owes_packets(&self) -> bool {
+        let is_send = |owner: &Owner| matches!(owner, Owner::Whole(..) | Owner::Txe(_));
+        self.requests.iter().any(|(_, request)| is_send(&request.owner))
+            || self.peers.busy.iter().any(|&id| !self.peers[id].sends.is_empty())
+            || self.unanswered().next().is_some()
+    }
+
+    /// Whether such a peer may have the C provider, which would wait for ever.
+    pub(crate) fn owes_foreign_answer(&self) -> bool {
+        self.unanswered().any(|id| !self.peers[id].takes(Features::FAREWELL))
+    }
+
+    /// The peers that wait for an answer.
+    fn unanswered(&self) -> impl Iterator<Item = PeerId> {
         let is_owed = |control: &Control| {
             matches!(
                 control,
                 Control::Receipt(_) | Control::Eor(_) | Control::AtomRsp(..) | Control::Error(_)
             )
         };
-        self.requests.iter().any(|(_, request)| {
-            matches!(request.owner, Owner::Whole(..) | Owner::Txe(_) | Owner::Answer)
-        }) || self.peers.busy.iter().any(|&id| {
-            !self.peers[id].sends.is_empty() || self.peers[id].control.iter().any(is_owed)
-        })
+        let posted = self.requests.iter().filter(|(_, it)| matches!(it.owner, Owner::Answer));
+        let busy = self.peers.busy.iter().copied();
+        let queued = busy.filter(move |&id| self.peers[id].control.iter().any(is_owed));
+        posted.map(|(_, request)| request.peer).chain(queued)
     }
 }

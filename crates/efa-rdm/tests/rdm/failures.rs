@@ -1,5 +1,6 @@
 //! Peers that die, close and restart.
 
+use std::iter::repeat_n;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -109,6 +110,29 @@ fn closing_delivers_an_owed_receipt_and_an_injected_message() {
     rig.eps.pop().unwrap().close();
     [(EAGER, 1), (90, 2)].into_iter().for_each(|(len, context)| _ = rig.expect(0, len, context));
     rig.finish();
+}
+
+/// As the C provider does until its first poll. It has sent no handshake by then.
+#[test]
+fn closing_waits_longer_to_answer_a_stranger_that_refuses_but_not_for_ever() {
+    for (refusals, seconds) in [(32, 2..20), (usize::MAX, 20..21)] {
+        let mut rig = Rig::open(2);
+        let (closer, mut verdicts) = (rig.eps[1].addr(), repeat_n(Verdict::Refuse, refusals));
+        rig.watch(move |seen| {
+            (seen.from == closer).then(|| verdicts.next()).flatten().unwrap_or(Verdict::Deliver)
+        });
+        rig.send(0, EAGER, to(1).delivery_complete(), 1);
+        rig.recv(1, EAGER, Match::untagged(), 1);
+        rig.expect(1, EAGER, 1);
+        rig.net.set_tick(Duration::from_millis(10));
+        let start = rig.net.now();
+        rig.eps.pop().unwrap().close();
+        let took = (rig.net.now() - start).as_secs();
+        assert!(seconds.contains(&took), "{took} s");
+        if refusals < usize::MAX {
+            rig.expect(0, EAGER, 1);
+        }
+    }
 }
 
 #[test]
