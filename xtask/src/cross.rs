@@ -15,16 +15,22 @@ use crate::workspace::Workspace;
 
 /// The steps that `cargo xtask test` has too.
 pub const IN_CI: &[(&str, Step)] = &[
-    ("windows clippy", |workspace| clippy(workspace, MSVC)),
-    ("macos clippy", |workspace| clippy(workspace, "aarch64-apple-darwin")),
+    ("windows clippy", |workspace| process::run(&mut clippy(workspace, MSVC)?, BUILD)),
+    ("macos clippy", |workspace| process::run(&mut clippy(workspace, MACOS)?, BUILD)),
     ("windows tests", wine::tests),
     ("windows jobs", wine::jobs),
 ];
 
 const MSVC: &str = "x86_64-pc-windows-msvc";
+const MACOS: &str = "aarch64-apple-darwin";
 
-/// All but the tool that you are running, the benchmarks and the fuzz targets.
-const PORTABLE: &str = "--workspace --exclude xtask --exclude efa-benches --exclude efa-fuzz";
+/// The four portable layers, the tool, and the suite of several processes.
+const PORTABLE: &str = "-p efa-device -p efa-core -p efa-rdm -p efa-ext -p efa-cli -p efa-fabtest";
+
+/// What the steps of [`IN_CI`] compile.
+pub fn builds(workspace: &Workspace) -> [Result<Command>; 3] {
+    [wine::build(workspace), clippy(workspace, MSVC), clippy(workspace, MACOS)]
+}
 
 pub fn run(workspace: &Workspace, filter: &Filter) -> Result<()> {
     let steps = [IN_CI, &[("aarch64 tests", qemu::tests), ("aarch64 jobs", qemu::jobs)]].concat();
@@ -49,7 +55,10 @@ fn cargo(workspace: &Workspace, target: &str, command: &str) -> Result<Command> 
     Ok(cargo)
 }
 
-fn clippy(workspace: &Workspace, target: &str) -> Result<()> {
-    let mut clippy = cargo(workspace, target, &format!("clippy {PORTABLE} --all-targets"))?;
-    process::run(clippy.args(["--all-features", "--", "-D", "warnings"]), BUILD)
+fn clippy(workspace: &Workspace, target: &str) -> Result<Command> {
+    // No test is for macOS alone.
+    let tests = if target == MSVC { " --all-targets" } else { "" };
+    let mut clippy = cargo(workspace, target, &format!("clippy {PORTABLE}{tests}"))?;
+    clippy.args(["--all-features", "--", "-D", "warnings"]);
+    Ok(clippy)
 }

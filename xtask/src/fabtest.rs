@@ -5,6 +5,7 @@ mod c;
 mod case;
 mod emulated;
 mod emulator;
+mod examples;
 pub mod guest;
 mod header;
 mod hmem;
@@ -53,6 +54,7 @@ type Source = fn(&Setting) -> Result<Vec<Case>>;
 const SOURCES: &[(&str, Source)] = &[
     ("adapter", adapter::cases),
     ("rust", rust::cases),
+    ("examples", examples::cases),
     ("scale", scale::cases),
     ("c", c::cases),
     ("header", header::cases),

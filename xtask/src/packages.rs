@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::Mutex;
 
 use anyhow::Result;
 
@@ -86,6 +87,10 @@ pub fn unshare() -> Result<Command, Skip> {
     probe.map(|_| unshare()).map_err(|error| Skip(format!("no network namespace: {error:#}")))
 }
 
+/// Two threads may want the same thing, and `apt-get` runs once at a time.
+static g_apt: Mutex<()> = Mutex::new(());
+static g_conda: Mutex<()> = Mutex::new(());
+
 fn install(packages: Packages) -> Result<(), Skip> {
     let fails = |probe: &[&str]| capture(Command::new(probe[0]).args(&probe[1..]), MINUTE).is_err();
     let missing: Vec<_> = packages.iter().filter(|(_, probe)| fails(probe)).map(|p| p.0).collect();
@@ -96,6 +101,7 @@ fn install(packages: Packages) -> Result<(), Skip> {
     if !rustix::process::geteuid().is_root() {
         return Err(Skip(format!("packages are missing: {advice}")));
     }
+    let _turn = g_apt.lock();
     eprintln!("Installing {}", missing.join(" "));
     let apt = |arguments: &[&str]| {
         let mut apt = Command::new("apt-get");
@@ -118,6 +124,7 @@ impl Conda<'_> {
     }
 
     fn install(&self, workspace: &Workspace) -> Result<PathBuf> {
+        let _turn = g_conda.lock();
         let prefix = workspace.scratch("conda")?.join(self.name);
         let (stamp, wanted) = (prefix.join("xtask-packages"), self.packages.join(" "));
         if fs::read_to_string(&stamp).is_ok_and(|installed| installed == wanted) {

@@ -5,14 +5,14 @@ use std::thread;
 
 use anyhow::Result;
 
-use crate::process::{self, BUILD, MINUTE};
+use crate::process::{self, MINUTE};
 use crate::workspace::Workspace;
 
 pub const DEVICES: [&str; 2] = ["shm", "udp"];
 
 /// On all devices at once, with debug assertions.
 pub fn run(workspace: &Workspace, minutes: u32) -> Result<()> {
-    process::run(&mut workspace.cargo("build -p efa-fabtest"), BUILD)?;
+    workspace.debug_programs()?;
     let time = minutes * MINUTE;
     let soak =
         |device| process::run(&mut command(workspace, device, time.as_secs()), time + 10 * MINUTE);

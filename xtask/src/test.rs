@@ -1,6 +1,7 @@
 //! `cargo xtask test`: every check, then a summary.
 
 use std::process::Command;
+use std::thread;
 
 use anyhow::{Result, ensure};
 
@@ -14,29 +15,50 @@ pub type Step = fn(&Workspace) -> Result<()>;
 
 const STEPS: &[(&str, Step)] = &[
     ("rustfmt", |workspace| cargo(workspace, "fmt --all --check")),
-    ("clippy", |workspace| cargo(workspace, "clippy --workspace --all-targets -- -D warnings")),
-    ("clippy with verbs", clippy_with_verbs),
+    ("clippy", clippy),
     ("rustdoc", rustdoc),
     ("lint-naming", lint::run),
-    ("tests", |workspace| {
-        process::run(&mut with_verbs(workspace, "test --workspace --no-fail-fast"), BUILD)
-    }),
+    ("tests", |workspace| process::run(&mut workspace.cargo_all("test --no-fail-fast"), BUILD)),
     ("loom", loom),
     ("ruff and mypy", python),
-    ("example", example),
     ("fabtest", |workspace| fabtest::run(workspace, &Filter::default())?.into_result()),
 ];
 
 pub fn run(workspace: &Workspace) -> Result<()> {
-    run_steps(workspace, &[STEPS, cross::IN_CI].concat())
+    let mut report = Report::default();
+    thread::scope(|scope| {
+        scope.spawn(|| prepare(workspace));
+        record(&mut report, workspace, STEPS);
+    });
+    record(&mut report, workspace, cross::IN_CI);
+    sum_up(&report)
+}
+
+/// Does slow work for later steps, in the time that earlier ones leave the cores idle. A step
+/// repeats what it needs of that, and so reports any failure.
+fn prepare(workspace: &Workspace) {
+    _ = (packages::verbs(), packages::debian(), packages::wine());
+    _ = [packages::PYTHON, packages::OPEN_MPI, packages::PEERS].map(|it| it.prefix(workspace));
+    let builds = cross::builds(workspace);
+    // On Linux this is for the calling thread, and what it starts.
+    _ = rustix::process::nice(15);
+    builds.into_iter().flatten().for_each(|mut build| _ = process::capture(&mut build, BUILD));
 }
 
 pub fn run_steps(workspace: &Workspace, steps: &[(&str, Step)]) -> Result<()> {
     let mut report = Report::default();
+    record(&mut report, workspace, steps);
+    sum_up(&report)
+}
+
+fn record(report: &mut Report, workspace: &Workspace, steps: &[(&str, Step)]) {
     for (name, step) in steps {
         println!("\n==== {name}");
         report.record(name, || step(workspace));
     }
+}
+
+fn sum_up(report: &Report) -> Result<()> {
     println!("\n==== summary");
     report.print_causes();
     println!();
@@ -49,20 +71,18 @@ fn cargo(workspace: &Workspace, arguments: &str) -> Result<()> {
     process::run(&mut workspace.cargo(arguments), BUILD)
 }
 
-/// Cargo, with the hardware backend if this machine can build it. If not, `clippy with verbs` says so.
-fn with_verbs(workspace: &Workspace, arguments: &str) -> Command {
-    let mut cargo = workspace.cargo(arguments);
-    cargo.args(packages::verbs().is_ok().then_some("--features=verbs"));
-    cargo
-}
-
-fn clippy_with_verbs(workspace: &Workspace) -> Result<()> {
+/// Only efa-device has code that the feature `verbs` takes away.
+fn clippy(workspace: &Workspace) -> Result<()> {
+    cargo(workspace, "clippy -p efa-device -- -D warnings")?;
     packages::verbs()?;
-    cargo(workspace, "clippy --workspace --all-targets --all-features -- -D warnings")
+    // `--all-targets` leaves out a test that does not run by default.
+    let targets = "--lib --bins --tests --benches --examples --test adapter";
+    cargo(workspace, &format!("clippy --workspace {targets} --all-features -- -D warnings"))
 }
 
 fn rustdoc(workspace: &Workspace) -> Result<()> {
-    let mut doc = with_verbs(workspace, "doc --workspace --no-deps");
+    packages::verbs()?;
+    let mut doc = workspace.cargo("doc --workspace --no-deps --all-features");
     process::run(doc.env("RUSTDOCFLAGS", "-D warnings"), BUILD)
 }
 
@@ -98,11 +118,6 @@ fn python(workspace: &Workspace) -> Result<()> {
         process::run(&mut check, 5 * MINUTE)?;
     }
     Ok(())
-}
-
-fn example(workspace: &Workspace) -> Result<()> {
-    cargo(workspace, "build -p efa-rdm --example pingpong")?;
-    process::run(&mut workspace.cargo("run -p efa-rdm --example pingpong"), MINUTE)
 }
 
 #[test]

@@ -7,6 +7,9 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use cargo_metadata::{Metadata, MetadataCommand, Package};
 
+use crate::packages;
+use crate::process::{self, BUILD};
+
 pub struct Workspace(Metadata);
 
 impl Workspace {
@@ -37,6 +40,20 @@ impl Workspace {
         cargo.args(arguments.split(' ')).current_dir(self.root());
         cargo.env("CARGO_TARGET_DIR", self.target());
         cargo
+    }
+
+    /// A cargo `command` for all that the checks build for this machine, with the hardware backend
+    /// if that can be built. With other packages or features, the same crates would be built again.
+    pub fn cargo_all(&self, command: &str) -> Command {
+        let mut cargo = self.cargo(&format!("{command} --workspace --exclude efa-benches"));
+        cargo.args(packages::verbs().is_ok().then_some("--features=verbs"));
+        cargo
+    }
+
+    /// Builds the programs and the examples with debug assertions, and returns their directory.
+    pub fn debug_programs(&self) -> Result<PathBuf> {
+        process::run(&mut self.cargo_all("build --bin efa-fabtest --examples"), BUILD)?;
+        Ok(self.target().join("debug"))
     }
 
     pub fn packages(&self) -> &[Package] {

@@ -49,6 +49,11 @@ impl Drop for Wine {
     }
 }
 
+/// The tests, and the programs of the jobs.
+pub fn build(workspace: &Workspace) -> Result<Command> {
+    cargo(workspace, TARGET, &format!("build {PORTABLE} --bins --tests"))
+}
+
 pub fn tests(workspace: &Workspace) -> Result<()> {
     let wine = Wine::construct(workspace)?;
     let mut test = cargo(workspace, TARGET, &format!("test {PORTABLE} --tests --no-fail-fast"))?;
@@ -60,9 +65,7 @@ pub fn tests(workspace: &Workspace) -> Result<()> {
 /// Jobs of several Windows processes, and of Windows and Linux processes together.
 pub fn jobs(workspace: &Workspace) -> Result<()> {
     let wine = Wine::construct(workspace)?;
-    // Naming a test gives the dependencies the features with which `tests` has built them.
-    let build = format!("build {PORTABLE} --bins --test shm_processes");
-    process::run(&mut cargo(workspace, TARGET, &build)?, BUILD)?;
+    process::run(&mut build(workspace)?, BUILD)?;
     let windows = workspace.scratch("cross")?.join(TARGET).join("debug/efa-fabtest.exe");
     let (linux, _) = fabtest::rust::build(workspace)?;
     let mut jobs = packages::unshare()?;

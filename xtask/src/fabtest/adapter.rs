@@ -59,9 +59,9 @@ fn ran_tests(output: &str) -> Result<()> {
 
 /// Builds the tests, and returns the program of those called `test`.
 pub fn program(workspace: &Workspace, test: &str) -> Result<PathBuf> {
-    let build = "test -p efa-device -p efa-core --features efa-device/adapter-tests --test adapter \
-                 --test direct --no-run --message-format json-render-diagnostics";
-    let messages = process::capture(&mut workspace.cargo(build), BUILD)?;
+    let build =
+        "test --test adapter --test direct --no-run --message-format json-render-diagnostics";
+    let messages = process::capture(&mut workspace.cargo_all(build), BUILD)?;
     let program = Message::parse_stream(messages.as_bytes()).find_map(|message| match message {
         Ok(Message::CompilerArtifact(built)) if built.target.name == test => built.executable,
         _ => None,

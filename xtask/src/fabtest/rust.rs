@@ -7,16 +7,12 @@ use anyhow::Result;
 
 use super::emulated::emu;
 use super::{Case, Setting};
-use crate::packages;
-use crate::process::{self, BUILD, MINUTE};
+use crate::process::{self, MINUTE};
 use crate::workspace::Workspace;
 
 /// The program, and its list of devices and cases.
 pub fn build(workspace: &Workspace) -> Result<(PathBuf, String)> {
-    // Not a release build, so that debug assertions and overflow checks take part.
-    let mut build = workspace.cargo("build -p efa-fabtest");
-    process::run(build.args(packages::verbs().is_ok().then_some("--features=verbs")), BUILD)?;
-    let program = workspace.target().join("debug/efa-fabtest");
+    let program = workspace.debug_programs()?.join("efa-fabtest");
     let listed = process::capture(Command::new(&program).arg("list"), MINUTE)?;
     Ok((program, listed))
 }

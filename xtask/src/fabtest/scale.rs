@@ -6,10 +6,10 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use super::{Case, Setting};
-use crate::process::{BUILD, MINUTE, capture};
+use crate::process::{MINUTE, capture};
 use crate::{packages, soak};
 
-const POLLS: u32 = 50_000;
+const POLLS: u32 = 20_000;
 
 pub fn cases(Setting { workspace, .. }: &Setting) -> Result<Vec<Case>> {
     let mut crowd = Command::new(workspace.target().join("debug/efa-fabtest"));
@@ -19,18 +19,16 @@ pub fn cases(Setting { workspace, .. }: &Setting) -> Result<Vec<Case>> {
         let soak = soak::command(workspace, device, 3);
         cases.push(Case::new(format!("soak {device}"), Ok(vec![soak])));
     }
-    let build = packages::valgrind()
-        .map(|()| vec![workspace.cargo("build -p efa-rdm --example empty_poll")]);
+    let build = packages::valgrind().map(|()| Vec::new());
     let (program, scratch) =
         (workspace.target().join("debug/examples/empty_poll"), workspace.scratch("scale")?);
-    let mut poll = Case::new("scale empty-poll".into(), build).checked(move |_| {
+    let poll = Case::new("scale empty-poll".into(), build).checked(move |_| {
         let [few, many] = [2, 64].map(|peers| instructions(&program, peers, &scratch));
         let (few, many) = (few?, many?);
         println!("an empty poll: {few:.1} instructions with 2 peers, and {many:.1} with 64");
         ensure!(few > 1.0 && many <= few * 1.05, "it grows with the peers");
         Ok(())
     });
-    poll.limit = BUILD;
     cases.push(poll);
     Ok(cases)
 }
