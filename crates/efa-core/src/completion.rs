@@ -66,6 +66,7 @@ pub struct CqEntry {
 impl CqEntry {
     /// A success with nothing more to say.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn new(context: usize, flags: Flags) -> Self {
         Self {
             context,
@@ -81,6 +82,7 @@ impl CqEntry {
 
     /// Makes it a failure.
     #[cold]
+    #[doc(hidden)]
     pub fn failed(self, error: Error) -> Self {
         Self { error: Some(Box::new(error)), ..self }
     }
@@ -123,6 +125,7 @@ impl Completion {
     }
 
     /// That of an operation which was never started, for those who report all outcomes alike.
+    #[doc(hidden)]
     pub fn refused(payload: Payload, error: Error) -> Self {
         Self::new(CqEntry::new(0, Flags::empty()).failed(error), payload, 0)
     }

@@ -19,6 +19,7 @@ use crate::{Cntr, CqEntry, Eq, Error, Event, Flags, Side};
 /// They stay with the endpoint, and a [`Cq`](crate::Cq) fetches them. So an endpoint writes to
 /// nothing that it shares, and needs no lock however it is bound. The queues grow and never overrun.
 #[derive(Debug, Default)]
+#[doc(hidden)]
 pub struct Completions {
     tx: Queue,
     rx: Queue,

@@ -119,6 +119,7 @@ impl<S: CqSource> Cq<S> {
     }
 
     /// [`CqSource::arm`] for all its endpoints.
+    #[doc(hidden)]
     pub fn arm(&mut self, bell: &Bell) -> Duration {
         let most =
             if self.held.is_empty() && !self.is_blind { Duration::MAX } else { Duration::ZERO };
@@ -168,6 +169,7 @@ impl<S: CqSource> Cq<S> {
 }
 
 /// Reading as libfabric does: successes in one of four formats, and failures apart.
+#[doc(hidden)]
 impl<S: CqSource<Completion = CqEntry>> Cq<S> {
     /// Drives the endpoints and fills the start of `entries`, and of `sources` as far as it goes.
     /// Returns how many, stopping before a failure: see [`has_error`](Self::has_error).

@@ -7,6 +7,7 @@ macro_rules! formats {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[repr(C)]
+        #[doc(hidden)]
         pub struct $name {
             $(#[doc = concat!("See [`CqEntry::", stringify!($field), "`].")] pub $field: $type,)*
         }

@@ -14,12 +14,15 @@ use crate::Side;
 ///
 /// A queue may own its endpoints, which costs nothing. To have different queues for sending and
 /// receiving, or to post from other threads, bind an `Rc<RefCell<_>>` or an `Arc<Mutex<_>>`.
+///
+/// Only the crates of efa-rs implement it, and its methods are theirs.
 pub trait CqSource {
     /// What it reports.
     type Completion;
 
     /// Drives the endpoint, then gives `take` up to `max` completions, or until it breaks.
     /// A `max` of `usize::MAX` asks for what has completed already, without driving it.
+    #[doc(hidden)]
     fn drain(
         &mut self,
         side: Side,
@@ -29,9 +32,11 @@ pub trait CqSource {
 
     /// Says how long the caller may sleep on its wait handles and `bell` without missing a
     /// completion of `side` or holding up the endpoint. Zero means "poll again".
+    #[doc(hidden)]
     fn arm(&mut self, side: Side, bell: &Bell) -> Duration;
 
     /// Shows `each` of them. They last as long as the endpoint.
+    #[doc(hidden)]
     fn wait_handles(&mut self, each: impl FnMut(WaitHandle<'_>));
 }
 

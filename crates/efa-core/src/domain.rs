@@ -61,6 +61,7 @@ impl Domain {
 
     /// Checks the keys, bounds and `access` of ranges that a peer has named.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn granted(&self, ranges: &[RmaIov], access: Access) -> Result<Granted<'_>, Fault> {
         Granted::new(self.0.grants.read().unwrap_or_else(PoisonError::into_inner), ranges, access)
     }

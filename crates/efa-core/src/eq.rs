@@ -74,6 +74,7 @@ impl Eq {
     }
 
     /// Shows the oldest event to `look`, and takes it if that says so.
+    #[doc(hidden)]
     pub fn poll_if(&self, look: impl FnOnce(&Event) -> bool) -> Option<Event> {
         self.events().pop_front_if(|event| look(event))
     }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
-use efa_device::{Addr, Fault};
+use efa_device::{Addr, Fault, ParseError};
 
 /// What can go wrong, in a call or in a completion.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -77,6 +77,12 @@ impl From<efa_device::Error> for Error {
     }
 }
 
+impl From<ParseError> for Error {
+    fn from(error: ParseError) -> Self {
+        Self::invalid(error.to_string())
+    }
+}
+
 impl From<PeerError> for Error {
     fn from(error: PeerError) -> Self {
         Self::Peer(Arc::new(error))
@@ -85,6 +91,7 @@ impl From<PeerError> for Error {
 
 /// Who failed whom, and why.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct PeerError {
     /// The endpoint that reports it.
     pub local: Addr,
@@ -94,6 +101,13 @@ pub struct PeerError {
     pub fault: Fault,
     /// The cause, where more is known than `fault` says.
     pub detail: Option<&'static str>,
+}
+
+impl PeerError {
+    #[doc(hidden)]
+    pub fn new(local: Addr, peer: Addr, fault: Fault, detail: Option<&'static str>) -> Self {
+        Self { local, peer, fault, detail }
+    }
 }
 
 impl fmt::Display for PeerError {

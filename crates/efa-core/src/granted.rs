@@ -11,6 +11,7 @@ use crate::{Iov, IovList, Iovs, RmaIov};
 /// Ranges that a peer has named and may access, seen as one run of bytes. Closing any region of
 /// the domain waits until this is dropped, so keep it for one copy only.
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct Granted<'a> {
     iovs: IovList,
     access: Access,

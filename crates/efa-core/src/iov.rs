@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 pub const IOV_LIMIT: usize = 4;
 
 /// The ranges of one operation.
+#[doc(hidden)]
 pub type IovList = SmallVec<[Iov; IOV_LIMIT]>;
 
 /// Where memory is, which decides how it is copied.
@@ -59,11 +60,13 @@ impl Desc {
 
     /// From the `void *` that C programs pass, which is null for [`NONE`](Self::NONE).
     #[inline]
+    #[doc(hidden)]
     pub fn from_bits(bits: u64) -> Self {
         Self(bits)
     }
 
     /// For the `void *` that C programs pass.
+    #[doc(hidden)]
     pub fn to_bits(self) -> u64 {
         self.0
     }
@@ -114,8 +117,7 @@ impl Iov {
     /// - if the operation reads them, nothing writes them;
     /// - if the operation writes them, they are writable and nothing else uses them.
     ///
-    /// An inject, and each method of [`Iovs`], is finished with the memory on return; a
-    /// [`Pinned`](crate::Pinned) when it is dropped.
+    /// An inject is finished with the memory on return.
     ///
     /// With [`Desc::NONE`], the range may stay in the domain's registration cache. A peer that was
     /// given it to fetch can then read its pages later too, which on `sim` none may do.
@@ -158,6 +160,7 @@ impl Iov {
 
     /// The range for a device to reach by itself, if it is registered.
     #[inline]
+    #[doc(hidden)]
     pub fn sge(&self) -> Option<Sge> {
         self.sge_with(self.desc.lkey()?)
     }
@@ -165,6 +168,7 @@ impl Iov {
     /// The same for a device that [ignores keys](efa_device::Caps::ignores_keys), if the CPU can
     /// read it.
     #[inline]
+    #[doc(hidden)]
     pub fn keyless_sge(&self) -> Option<Sge> {
         (self.desc.kind() == MemoryKind::Host).then(|| self.sge_with(0))?
     }
@@ -246,7 +250,8 @@ unsafe fn write_far(at: *mut u8, desc: Desc, from: Reader<'_>) -> bool {
     true
 }
 
-/// Ranges seen as one run of bytes.
+/// Ranges seen as one run of bytes. Each copy is finished with their memory on return.
+#[doc(hidden)]
 pub trait Iovs {
     /// How many bytes there are.
     fn total(&self) -> usize;

@@ -60,8 +60,11 @@ pub use cq_format::{ContextFormat, DataFormat, MsgFormat, TaggedFormat};
 pub use cq_source::CqSource;
 pub use direct::{DirectAttr, DirectEp, DirectLimits, RawDirectEp};
 pub use domain::Domain;
-pub use efa_device::os::{Bell, WaitHandle};
-pub use efa_device::{self as device, Access, Addr, Backend, Fault, QpKind};
+#[doc(hidden)]
+pub use efa_device::os::Bell;
+pub use efa_device::{
+    self as device, Access, Addr, Backend, Fault, ParseError, QpKind, WaitHandle,
+};
 pub use eq::{Eq, Event};
 pub use error::{Error, PeerError, Refused};
 pub use fabric::Fabric;

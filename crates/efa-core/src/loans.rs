@@ -11,6 +11,7 @@ use crate::{
 
 /// The buffers of a safe endpoint's outstanding operations.
 #[derive(Debug, Default)]
+#[doc(hidden)]
 pub struct Loans(Slab<Loan>);
 
 #[derive(Debug, Default)]

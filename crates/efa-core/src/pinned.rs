@@ -9,7 +9,10 @@ use crate::{Desc, Domain, Error, Iov, MemoryKind, Mr};
 /// An operation's range with a registration that allows an access: the caller's if it has one, or
 /// one from the domain's cache, or else one made for the purpose and revoked when this is dropped.
 /// An accelerator's memory has only the first: nothing tells a cache that it was freed.
+///
+/// For [`Iov::new`], the operation lasts until this is dropped.
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct Pinned {
     iov: Iov,
     key: u64,

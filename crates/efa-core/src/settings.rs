@@ -21,13 +21,16 @@ pub struct Setting {
 }
 
 macro_rules! settings {
-    ($($field:ident: $type:ty = $default:expr, $variable:literal, $parse:expr, $help:literal;)*) => {
-        /// All that can be set from the environment.
+    ($($field:ident: $outer:ident $(<$inner:ty>)? = $default:expr, $variable:literal, $parse:expr, $help:literal;)*) => {
+        /// All that can be set from the environment. A method of its name overrides each:
+        /// `Settings::from_env()?.backend(Backend::Udp)`.
         #[derive(Clone, Debug, PartialEq, Eq)]
         #[non_exhaustive]
         pub struct Settings {
-            $(#[doc = concat!("`", $variable, "`: ", $help)] pub $field: $type,)*
+            $(#[doc = concat!("`", $variable, "`: ", $help)] pub $field: $outer $(<$inner>)?,)*
         }
+
+        efa_device::setters!(Settings { $($field: $outer $(<$inner>)?,)* });
 
         impl Default for Settings {
             fn default() -> Self {
@@ -47,7 +50,7 @@ macro_rules! settings {
 }
 
 settings! {
-    backend: Option<Backend> = None, "FI_EFA_BACKEND", |text| Ok(Some(text.parse()?)),
+    backend: Option<Backend> = None, "FI_EFA_BACKEND", backend,
         "The kind of device: verbs, udp or shm. (Default: verbs if the machine has an EFA adapter)";
     iface: Vec<String> = Vec::new(), "FI_EFA_IFACE", names,
         "The adapters to use: names with commas between them, or all. (Default: all)";
@@ -117,20 +120,17 @@ impl Settings {
     }
 
     pub(crate) fn udp_attr(&self) -> UdpAttr {
-        let mut attr = UdpAttr::default();
-        (attr.iface, attr.timeout) = (self.udp_iface.clone(), self.peer_timeout);
-        attr
+        UdpAttr::default().iface(self.udp_iface.clone()).timeout(self.peer_timeout)
     }
 
     /// How an endpoint is to open its queue pair.
+    #[doc(hidden)]
     pub fn qp_attr(&self) -> QpAttr {
         let mut attr = QpAttr::default();
         if self.tx_queue_size > 0 {
             attr.tx_depth = self.tx_queue_size;
         }
-        attr.poll_batch = self.cq_read_size;
-        attr.unsolicited_write_recv = self.use_unsolicited_write_recv;
-        attr
+        attr.poll_batch(self.cq_read_size).unsolicited_write_recv(self.use_unsolicited_write_recv)
     }
 }
 
@@ -160,11 +160,16 @@ fn read<T>(
 }
 
 /// Reads a size such as `65536`, `64k`, `64 KB` or `64KiB`. All units are powers of 1024.
+#[doc(hidden)]
 pub fn parse_size(text: &str) -> Result<usize, String> {
     let size = parse_size::Config::new().with_binary().parse_size(text.trim());
     size.ok()
         .and_then(|size| size.try_into().ok())
         .ok_or_else(|| "expected a number such as 4096 or 64k".to_owned())
+}
+
+fn backend(text: &str) -> Result<Option<Backend>, String> {
+    text.parse::<Backend>().map(Some).map_err(|error| error.to_string())
 }
 
 fn size(allowed: RangeInclusive<usize>) -> impl Fn(&str) -> Result<usize, String> {

@@ -57,12 +57,14 @@ impl Waiter {
         Ok(Self(Arc::new(make().map_err(efa_device::Error::os("make a wait object"))?)))
     }
 
-    /// What a program's own event loop sleeps on, once [`prepare`](Self::prepare) has allowed it.
+    /// What a program's own event loop sleeps on, once
+    /// [`Cq::prepare_to_sleep`](crate::Cq::prepare_to_sleep) has allowed it.
     pub fn wait_handle(&self) -> WaitHandle<'_> {
         self.0.set.wait_handle()
     }
 
     /// Ends sleeps when `handle` is ready, which a [`Cq`](crate::Cq) arranges for its endpoints.
+    #[doc(hidden)]
     pub fn watch(&self, handle: WaitHandle<'_>) -> Result<(), Error> {
         Ok(self.0.set.watch(handle).map_err(efa_device::Error::os("watch an endpoint"))?)
     }
@@ -77,6 +79,7 @@ impl Waiter {
     /// awaited has happened, and otherwise what [`CqSource::arm`](crate::CqSource::arm) says.
     ///
     /// From then until this thread [waits](Self::wait), other threads' waits look every millisecond.
+    #[doc(hidden)]
     pub fn prepare(&self, arm: impl FnOnce(&Bell) -> Duration) -> bool {
         let mut lead = self.lead();
         lead.event_loop = Some(this_thread());
@@ -101,6 +104,7 @@ impl Waiter {
     /// between, whenever `arm` allows that, as for [`prepare`](Self::prepare).
     ///
     /// Both get `state`, since they never run at once.
+    #[doc(hidden)]
     pub fn wait<S, T>(
         &self,
         timeout: Duration,

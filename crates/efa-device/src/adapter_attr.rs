@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::Path;
 
-use crate::Gid;
+use crate::{Gid, ParseError};
 
 /// An adapter's identity and limits. The limits are for all processes together.
 #[derive(Clone, Debug)]
@@ -54,6 +54,7 @@ pub struct PciAddr {
 
 impl PciAddr {
     /// The function that `link` leads to, if the kernel has it: programs look the address up.
+    #[doc(hidden)]
     pub fn of(link: &Path) -> Option<Self> {
         let function = link.canonicalize().ok().filter(|path| path.starts_with("/sys/devices"))?;
         Self::parse(function.file_name()?.to_str()?)
@@ -71,11 +72,12 @@ impl PciAddr {
 }
 
 impl std::str::FromStr for PciAddr {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        Self::parse(text.trim())
-            .ok_or_else(|| format!("{text:?} is not a PCI address, which looks like 0000:10:1c.0"))
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        Self::parse(text.trim()).ok_or_else(|| {
+            ParseError(format!("{text:?} is not a PCI address, which looks like 0000:10:1c.0"))
+        })
     }
 }
 

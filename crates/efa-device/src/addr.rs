@@ -4,6 +4,8 @@ use std::fmt;
 use std::net::Ipv6Addr;
 use std::str::FromStr;
 
+use crate::ParseError;
+
 /// Names an adapter. It has the form of an IPv6 address.
 pub type Gid = [u8; 16];
 
@@ -73,13 +75,8 @@ impl fmt::Display for Addr {
     }
 }
 
-/// Text that is not an address.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0:?} is not an EFA address, which looks like fi_addr_efa://[GID]:QPN:CONNID")]
-pub struct ParseAddrError(String);
-
 impl FromStr for Addr {
-    type Err = ParseAddrError;
+    type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let parse = |text: &str| {
@@ -94,7 +91,10 @@ impl FromStr for Addr {
                 host: u64::from_str_radix(host, 16).ok()?,
             })
         };
-        parse(&text.trim().to_ascii_lowercase()).ok_or_else(|| ParseAddrError(text.to_owned()))
+        parse(&text.trim().to_ascii_lowercase()).ok_or_else(|| {
+            let form = "fi_addr_efa://[GID]:QPN:CONNID";
+            ParseError(format!("{text:?} is not an EFA address, which looks like {form}"))
+        })
     }
 }
 

@@ -13,13 +13,17 @@ use crate::{Addr, Caps, Error, Filled, Outgoing, Qp, Refusal, Remote, Route, Sge
 #[non_exhaustive]
 pub enum AnyQp {
     /// On shared memory.
+    #[doc(hidden)]
     Shm(Box<ShmQp>),
     /// On a simulated network.
+    #[doc(hidden)]
     Sim(Box<SimQp>),
     /// On a UDP socket.
+    #[doc(hidden)]
     Udp(Box<UdpQp>),
     /// On an adapter.
     #[cfg(all(feature = "verbs", target_os = "linux"))]
+    #[doc(hidden)]
     Verbs(Box<crate::verbs::VerbsQp>),
 }
 
@@ -36,6 +40,7 @@ macro_rules! dispatch {
 }
 
 /// Code that is compiled once for each backend, so that the choice is made once for all its calls.
+#[doc(hidden)]
 pub trait QpVisitor {
     /// What it returns.
     type Output;
@@ -47,6 +52,7 @@ pub trait QpVisitor {
 impl AnyQp {
     /// Runs `visitor` on the backend's own type.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn accept<V: QpVisitor>(&mut self, visitor: V) -> V::Output {
         dispatch!(self, qp => visitor.visit(&mut **qp))
     }

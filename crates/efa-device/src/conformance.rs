@@ -31,6 +31,7 @@ pub use rig::Rig;
 /// });
 /// # fn main() {}
 /// ```
+#[doc(hidden)]
 #[macro_export]
 macro_rules! conformance_suite {
     ($name:ident, $devices:expr) => {

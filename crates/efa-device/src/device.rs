@@ -5,11 +5,14 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use crate::{AdapterAttr, Addr, AnyQp, Caps, Error, Interconnects, Memory, QpAttr, Registration};
+use crate::{
+    AdapterAttr, Addr, AnyQp, Caps, Error, Interconnects, Memory, ParseError, QpAttr, Registration,
+};
 
 /// An open device with one protection domain: its keys work on all its queue pairs.
 ///
-/// Queue pairs and registrations keep alive what they need, and may outlive it.
+/// Queue pairs and registrations keep alive what they need, and may outlive it. Backends live in
+/// this crate, since each is a variant of [`AnyQp`], so the trait may gain methods.
 pub trait Device: fmt::Debug + Send + Sync {
     /// What the device is.
     fn attr(&self) -> &DeviceAttr;
@@ -103,12 +106,12 @@ impl fmt::Display for Backend {
 }
 
 impl FromStr for Backend {
-    type Err = &'static str;
+    type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         [Self::Verbs, Self::Udp, Self::Shm]
             .into_iter()
             .find(|backend| backend.to_string().eq_ignore_ascii_case(text.trim()))
-            .ok_or("expected verbs, udp or shm")
+            .ok_or_else(|| ParseError("expected verbs, udp or shm".into()))
     }
 }

@@ -44,6 +44,7 @@ pub enum Error {
 
 impl Error {
     /// For `map_err`: says what was being done.
+    #[doc(hidden)]
     pub fn os<E: Into<io::Error>>(action: &'static str) -> impl FnOnce(E) -> Self {
         move |source| Self::Os { action, source: source.into() }
     }
@@ -60,7 +61,14 @@ fn remedy(error: &io::Error) -> &'static str {
     if crate::os::is_descriptor_limit(error) { "; raise the limit with `ulimit -n`" } else { "" }
 }
 
+/// Text that is not what it was read as. It says what was expected.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct ParseError(pub(crate) String);
+
 /// Why a request was not posted. Nothing has happened, and no completion follows.
+///
+/// A caller must handle each differently, so the list is closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
     /// The queue that all routes share is full. Polling makes room.

@@ -18,13 +18,16 @@ mod adapter_attr;
 mod addr;
 mod any_qp;
 #[cfg(feature = "conformance")]
+#[doc(hidden)]
 pub mod conformance;
 #[allow(unsafe_code)]
 mod copy;
 mod device;
 mod error;
 #[cfg(feature = "fuzz")]
+#[doc(hidden)]
 pub mod fuzz;
+#[doc(hidden)]
 pub mod os;
 #[allow(unsafe_code)]
 mod packet;
@@ -33,6 +36,7 @@ mod qp;
 #[allow(unsafe_code)]
 mod registration;
 mod select;
+mod setters;
 pub mod shm;
 pub mod sim;
 pub mod udp;
@@ -40,10 +44,11 @@ pub mod udp;
 pub mod verbs;
 
 pub use adapter_attr::{AdapterAttr, PciAddr};
-pub use addr::{Addr, Gid, ParseAddrError};
+pub use addr::{Addr, Gid};
 pub use any_qp::{AnyQp, QpVisitor};
 pub use device::{AddrHandle, Backend, Device, DeviceAttr};
-pub use error::{Error, Fault, Refusal};
+pub use error::{Error, Fault, ParseError, Refusal};
+pub use os::WaitHandle;
 pub use packet::{Reader, Writer};
 pub use port::Port;
 pub use qp::{Caps, Filled, Origin, Outgoing, Qp, QpAttr, QpKind, Remote, Route, Sink};

@@ -13,6 +13,7 @@ use crate::{
 ///
 /// Its methods are those of [`Qp`]. Each route uses one of the two, chosen when it is made.
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct Port {
     shm: Option<Box<ShmQp>>,
     net: Option<AnyQp>,

@@ -232,8 +232,19 @@ impl Default for QpAttr {
     }
 }
 
+crate::setters!(QpAttr {
+    kind: QpKind,
+    tx_depth: usize,
+    rx_depth: usize,
+    poll_batch: usize,
+    rnr_retry: u8,
+    may_sleep: bool,
+    unsolicited_write_recv: bool,
+});
+
 /// The service that a queue pair gives. It talks only to others of its kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum QpKind {
     /// What [`Qp`] describes: SRD, on an adapter.
     Reliable,
@@ -249,8 +260,9 @@ pub struct Route {
     pub(crate) is_shm: bool,
 }
 
-/// The shape of a packet to post.
+/// The shape of a packet to post: `Outgoing::new(len).token(7)`.
 #[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
 pub struct Outgoing {
     /// How many bytes `fill` writes.
     pub len: usize,
@@ -262,8 +274,23 @@ pub struct Outgoing {
     pub token: u64,
 }
 
+impl Outgoing {
+    /// A packet of `len` bytes, all of which `fill` writes.
+    #[inline(always)]
+    pub fn new(len: usize) -> Self {
+        Self { len, ..Self::default() }
+    }
+}
+
+crate::setters!(Outgoing {
+    header_len: usize,
+    tail: Option<Sge>,
+    token: u64,
+});
+
 /// Where a packet came from.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Origin<'a> {
     /// The sender's adapter. It is zero if ours cannot tell, as the oldest cannot without a route.
     pub gid: &'a Gid,
@@ -277,6 +304,13 @@ pub struct Origin<'a> {
 }
 
 impl<'a> Origin<'a> {
+    /// For a device that does not name senders.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn unnamed(gid: &'a Gid, qpn: u16, memo: &'a mut u32) -> Self {
+        Self { gid, qpn, connid: None, memo }
+    }
+
     /// For a device that [names senders](Caps::names_sender).
     #[inline(always)]
     pub(crate) fn named(addr: &'a Addr, memo: &'a mut u32) -> Self {

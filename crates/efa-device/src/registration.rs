@@ -91,6 +91,7 @@ impl Registration {
 
 /// The ids of the interconnects over which an adapter reaches registered memory, where it knows them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Interconnects {
     /// To store a message.
     pub recv: Option<u16>,

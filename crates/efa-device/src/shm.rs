@@ -25,8 +25,10 @@ mod ring_writer;
 mod sync;
 
 pub use device::ShmDevice;
+#[doc(hidden)]
 pub use qp::ShmQp;
 #[cfg(feature = "fuzz")]
+#[doc(hidden)]
 pub use qp::fuzz::fuzz;
 
 use crate::Caps;

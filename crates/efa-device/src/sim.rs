@@ -9,7 +9,7 @@
 //! use efa_device::{Outgoing, Qp, QpAttr};
 //! use std::time::Duration;
 //!
-//! let net = SimNet::open(SimAttr { seed: 7, ..SimAttr::default() });
+//! let net = SimNet::open(SimAttr::default().seed(7));
 //! let mut a = net.device().qp_open(&QpAttr::default())?;
 //! let b = net.device().qp_open(&QpAttr::default())?;
 //! net.set_filter(|_from, _to, packet| match packet {
@@ -18,7 +18,7 @@
 //! });
 //!
 //! let route = a.route_alloc(&b.addr())?;
-//! let packet = Outgoing { len: 4, ..Outgoing::default() };
+//! let packet = Outgoing::new(4);
 //! a.send(&route, packet, |mut bytes| bytes.put(*b"slow")).unwrap();
 //! a.flush();
 //! net.advance(Duration::from_secs(60)); // Now `b` has a packet to poll, and `a` a completion.
@@ -35,6 +35,8 @@ mod revoker;
 mod station;
 mod world;
 
+#[doc(hidden)]
 pub use device::SimDevice;
 pub use net::{SimAttr, SimNet, Verdict};
+#[doc(hidden)]
 pub use qp::SimQp;

@@ -33,8 +33,10 @@ mod transport;
 mod window;
 
 pub use device::{UdpAttr, UdpDevice};
+#[doc(hidden)]
 pub use qp::UdpQp;
 #[cfg(feature = "fuzz")]
+#[doc(hidden)]
 pub use transport::fuzz::fuzz;
 
 use crate::Caps;

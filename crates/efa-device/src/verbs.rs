@@ -28,4 +28,5 @@ mod shortage;
 
 pub use device::VerbsDevice;
 pub(crate) use device::survey;
+#[doc(hidden)]
 pub use qp::VerbsQp;

@@ -15,17 +15,15 @@ conformance_suite!(calm_sim, sim(SimAttr::default()));
 conformance_suite!(wild_sim, sim(wild()));
 
 fn wild() -> SimAttr {
-    SimAttr {
-        seed: 1,
-        packet_size: 2000,
-        max_delay: Duration::from_micros(50),
-        refusal_rate: 0.2,
-        rnr_rate: 0.2,
-        rdma_read: true,
-        rdma_write: true,
-        max_rdma_size: 50_000,
-        ..SimAttr::default()
-    }
+    SimAttr::default()
+        .seed(1)
+        .packet_size(2000)
+        .max_delay(Duration::from_micros(50))
+        .refusal_rate(0.2)
+        .rnr_rate(0.2)
+        .rdma_read(true)
+        .rdma_write(true)
+        .max_rdma_size(50_000)
 }
 
 fn sim(attr: SimAttr) -> impl Fn() -> Arc<dyn Device> {

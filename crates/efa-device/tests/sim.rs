@@ -49,7 +49,7 @@ impl Pair {
         let registration = self.hosts[0].register(registration).unwrap();
         // SAFETY: as above.
         let tail = Some(unsafe { Sge::new(byte.as_ptr(), 1, registration.lkey()) });
-        self.a.send(&self.route, Outgoing { tail, ..Outgoing::default() }, |_| ()).unwrap();
+        self.a.send(&self.route, Outgoing::default().tail(tail), |_| ()).unwrap();
         registration
     }
 }
@@ -75,7 +75,7 @@ fn received(events: &[Event]) -> Vec<u8> {
 fn the_seed_decides_the_run() {
     let max_delay = Duration::from_micros(100);
     let wild =
-        |seed| SimAttr { seed, max_delay, refusal_rate: 0.2, rnr_rate: 0.2, ..SimAttr::default() };
+        |seed| SimAttr::default().seed(seed).max_delay(max_delay).refusal_rate(0.2).rnr_rate(0.2);
     let run = history(wild(1));
     assert_eq!(run, history(wild(1)));
     assert_ne!(run, history(wild(2)));
@@ -95,8 +95,7 @@ fn a_calm_network_keeps_the_order() {
 #[test]
 fn a_reply_can_overtake_the_completion_of_its_cause() {
     let overtakes = |seed| {
-        let mut pair =
-            Pair::new(SimAttr { seed, max_delay: SECOND / 10_000, ..SimAttr::default() });
+        let mut pair = Pair::new(SimAttr::default().seed(seed).max_delay(SECOND / 10_000));
         pair.send(1);
         assert!((0..200).any(|_| !poll(&mut pair.b).is_empty()));
         let back = pair.b.route_alloc(&pair.a.addr()).unwrap();
@@ -110,7 +109,7 @@ fn a_reply_can_overtake_the_completion_of_its_cause() {
 
 #[test]
 fn a_request_waits_for_flush_and_holds_its_slot_until_polled() {
-    let mut pair = Pair::new(SimAttr { tx_depth: 1, ..SimAttr::default() });
+    let mut pair = Pair::new(SimAttr::default().tx_depth(1));
     send(&mut pair.a, &pair.route, &[1]).unwrap();
     pair.net.advance(SECOND);
     assert!(poll(&mut pair.b).is_empty() && !pair.net.is_quiet());
@@ -125,7 +124,7 @@ fn a_request_waits_for_flush_and_holds_its_slot_until_polled() {
 
 #[test]
 fn a_full_receiver_is_not_ready() {
-    let mut pair = Pair::new(SimAttr { rx_depth: 1, ..SimAttr::default() });
+    let mut pair = Pair::new(SimAttr::default().rx_depth(1));
     pair.send(1);
     pair.send(2);
     pair.net.advance(SECOND);
@@ -212,7 +211,7 @@ fn a_registration_dropped_in_flight_is_a_violation() {
 #[test]
 fn memory_is_free_after_its_completion_or_its_queue_pair() {
     static g_byte: AtomicU8 = AtomicU8::new(1);
-    let mut pair = Pair::new(SimAttr { max_delay: SECOND, ..SimAttr::default() });
+    let mut pair = Pair::new(SimAttr::default().max_delay(SECOND));
     let completed = pair.lend(&g_byte);
     pair.a.flush();
     pair.net.advance(2 * SECOND);

@@ -4,6 +4,7 @@ use crate::{Av, DirectEp, Error, FiAddr, RawDirectEp};
 
 /// How a request to an adapter names a peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Target {
     /// The number of its address handle, valid while the peer is in the address vector.
     pub ahn: u16,

@@ -1,5 +1,7 @@
 //! One registration for all rails, of memory that the caller manages.
 
+use std::ops::Deref;
+
 use crate::rail_names::check_count;
 use crate::{Access, Domain, Error, Iov, IovList, MemoryKind, Mr, RailDesc};
 
@@ -48,9 +50,9 @@ impl RailMr {
     ///
     /// # Safety
     /// As for [`Iov::new`], for the segments of that transfer's [`Layout`](crate::Layout).
-    pub unsafe fn iovs(&self) -> IovList {
+    pub unsafe fn iovs(&self) -> impl Deref<Target = [Iov]> + use<> {
         let at = std::ptr::with_exposed_provenance(self.addr);
         // SAFETY: by the caller.
-        self.mrs.iter().map(|mr| unsafe { Iov::new(at, self.len, mr.desc()) }).collect()
+        self.mrs.iter().map(|mr| unsafe { Iov::new(at, self.len, mr.desc()) }).collect::<IovList>()
     }
 }

@@ -48,8 +48,7 @@ impl FromStr for RailAddr {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         check_count(text.split(',').count())?;
-        let rails: Result<_, _> = text.split(',').map(Addr::from_str).collect();
-        rails.map(Self).map_err(|error| Error::invalid(error.to_string()))
+        Ok(Self(text.split(',').map(Addr::from_str).collect::<Result<_, _>>()?))
     }
 }
 

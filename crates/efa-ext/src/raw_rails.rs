@@ -85,6 +85,7 @@ impl RawRails {
     }
 
     /// What [`wait`](Self::wait) sleeps on, for callers that share the group between threads.
+    #[doc(hidden)]
     pub fn waiter(&self) -> &Waiter {
         &self.waiter
     }

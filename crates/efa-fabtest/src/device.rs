@@ -52,12 +52,10 @@ impl Device {
 
 /// Threads interleave differently in each run, so a fixed seed does not make runs alike.
 fn unkind_network() -> SimAttr {
-    SimAttr {
-        tx_depth: 64,
-        rx_depth: 64,
-        max_delay: Duration::from_micros(30),
-        refusal_rate: 0.05,
-        rnr_rate: 0.02,
-        ..SimAttr::default()
-    }
+    SimAttr::default()
+        .tx_depth(64)
+        .rx_depth(64)
+        .max_delay(Duration::from_micros(30))
+        .refusal_rate(0.05)
+        .rnr_rate(0.02)
 }

@@ -55,18 +55,16 @@ pub fn endpoint(bytes: &[u8]) {
 }
 
 fn network(choices: &mut Choices<'_>) -> SimAttr {
-    SimAttr {
-        packet_size: PACKET_SIZE,
-        tx_depth: choices.one_of(&[64, 2]),
-        rx_depth: choices.one_of(&[64, 64, 2]),
-        max_delay: Duration::from_micros(choices.one_of(&[0, 0, 10])),
-        refusal_rate: choices.one_of(&[0.0, 0.0, 0.3]),
-        rnr_rate: choices.one_of(&[0.0, 0.0, 0.2]),
-        rdma_read: choices.any(),
-        rdma_write: choices.any(),
-        max_rdma_size: choices.one_of(&[1 << 30, 700]),
-        ..SimAttr::default()
-    }
+    SimAttr::default()
+        .packet_size(PACKET_SIZE)
+        .tx_depth(choices.one_of(&[64, 2]))
+        .rx_depth(choices.one_of(&[64, 64, 2]))
+        .max_delay(Duration::from_micros(choices.one_of(&[0, 0, 10])))
+        .refusal_rate(choices.one_of(&[0.0, 0.0, 0.3]))
+        .rnr_rate(choices.one_of(&[0.0, 0.0, 0.2]))
+        .rdma_read(choices.any())
+        .rdma_write(choices.any())
+        .max_rdma_size(choices.one_of(&[1 << 30, 700]))
 }
 
 fn settings(choices: &mut Choices<'_>) -> Settings {

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use efa_core::{Error, FiAddr};
 
-use crate::{Outstanding, RawEp};
+use crate::{Ep, Outstanding, RawEp};
 
-/// An [`Ep`](crate::Ep) or a [`RawEp`], as far as neither buffers nor completions are concerned.
+/// An [`Ep`] or a [`RawEp`], as far as neither buffers nor completions are concerned.
 ///
 /// An extension, in any crate, is a trait with one `impl` for all `E: Endpoint`.
-pub trait Endpoint {
+pub trait Endpoint: Sealed {
     /// It, to look at.
     fn as_raw(&self) -> &RawEp;
 
@@ -27,3 +27,8 @@ pub trait Endpoint {
         look: impl FnMut(&RawEp) -> Option<T>,
     ) -> Result<T, Error>;
 }
+
+/// No other crate can name it, so [`Endpoint`] may gain methods.
+pub trait Sealed {}
+impl Sealed for Ep {}
+impl Sealed for RawEp {}

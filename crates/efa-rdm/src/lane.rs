@@ -198,7 +198,7 @@ impl<O: Outlet> Lane<'_, O> {
         let token = requests.next_id().to_wire().into();
         self.outlet.put(
             self.route,
-            Outgoing { len: header_len + copied, header_len, tail, token },
+            Outgoing::new(header_len + copied).header_len(header_len).tail(tail).token(token),
             #[inline(always)]
             move |mut packet| {
                 header.emit(&sender, &mut packet);

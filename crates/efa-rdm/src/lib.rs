@@ -1,7 +1,7 @@
 //! Reliable tagged messages, RMA and atomics over EFA's RDM protocol v4.
 //!
 //! Start with [`Ep`], the safe endpoint. [`RawEp`] is the same endpoint with libfabric's contract
-//! for buffers, and [`wire`] is the packet codec. `examples/pingpong.rs` is a whole program.
+//! for buffers. `examples/pingpong.rs` is a whole program.
 
 #[cfg(doctest)]
 #[doc = include_str!("../tests/misuse.md")]
@@ -32,6 +32,7 @@ mod rxe;
 mod traffic;
 mod txe;
 #[forbid(unsafe_code)]
+#[doc(hidden)]
 pub mod wire;
 
 pub use efa_core::*;
@@ -43,3 +44,4 @@ pub use msg::{Claim, Envelope};
 pub use outstanding::{Awaited, Outstanding, PeerInfo, PeerState};
 pub use raw_ep::{AtomicIovs, EpAttr, Peek, RawEp};
 pub use traffic::{Subprotocol, Traffic, Volume, Volumes};
+pub use wire::Features;

@@ -23,7 +23,7 @@ use crate::msg::Claim;
 const LINGER: Duration = Duration::from_secs(1);
 
 /// How to open an endpoint. What is `None` comes from the domain's [`Settings`],
-/// or is the C provider's default.
+/// or is the C provider's default. A method of its name sets each: `EpAttr::default().shm(false)`.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct EpAttr {
@@ -58,6 +58,18 @@ impl EpAttr {
         self.unsolicited_write_recv.unwrap_or(settings.qp_attr().unsolicited_write_recv)
     }
 }
+
+efa_device::setters!(EpAttr {
+    tx_size: Option<usize>,
+    rx_size: Option<usize>,
+    shm: Option<bool>,
+    may_sleep: bool,
+    use_device_rdma: Option<bool>,
+    homogeneous_peers: bool,
+    rnr_retry: Option<u8>,
+    reports_rnr: bool,
+    unsolicited_write_recv: Option<bool>,
+});
 
 /// The memory of one atomic. All that it uses have as many elements.
 #[derive(Clone, Copy, Debug)]

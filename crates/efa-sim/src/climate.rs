@@ -85,18 +85,17 @@ impl Climate {
 
 fn net(rng: &mut Rng) -> SimAttr {
     let (rdma_read, rdma_write) = pick(rng, [(false, false), (true, false), (true, true)]);
-    SimAttr {
-        seed: rng.u64(..),
-        packet_size: PACKET_SIZE,
-        tx_depth: pick(rng, [1, 4, 4096, 4096]),
-        rx_depth: pick(rng, [2, 16, 4096]),
-        max_delay: micros(rng, [0, 10, 100]),
-        refusal_rate: pick(rng, [0.0, 0.3]),
-        rnr_rate: pick(rng, [0.0, 0.02, 0.2]),
-        rdma_read,
-        rdma_write,
-        max_rdma_size: pick(rng, [700, 1 << 30]),
-    }
+    SimAttr::default()
+        .seed(rng.u64(..))
+        .packet_size(PACKET_SIZE)
+        .tx_depth(pick(rng, [1, 4, 4096, 4096]))
+        .rx_depth(pick(rng, [2, 16, 4096]))
+        .max_delay(micros(rng, [0, 10, 100]))
+        .refusal_rate(pick(rng, [0.0, 0.3]))
+        .rnr_rate(pick(rng, [0.0, 0.02, 0.2]))
+        .rdma_read(rdma_read)
+        .rdma_write(rdma_write)
+        .max_rdma_size(pick(rng, [700, 1 << 30]))
 }
 
 fn settings(rng: &mut Rng, scale: usize) -> Settings {

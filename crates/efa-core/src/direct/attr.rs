@@ -42,6 +42,16 @@ impl Default for DirectAttr {
     }
 }
 
+efa_device::setters!(DirectAttr {
+    kind: QpKind,
+    has_prefix: bool,
+    rx_size: Option<usize>,
+    rnr_retry: u8,
+    writes_take_recv: bool,
+    unsolicited_write_recv: Option<bool>,
+    may_sleep: bool,
+});
+
 /// The longest operations of a direct endpoint. No prefix is counted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -44,11 +44,10 @@ impl RawDirectEp {
     /// [holds address handles](Av::hold_handles).
     pub fn open(av: &Av, attr: &DirectAttr) -> Result<Self, Error> {
         let (device, settings) = (av.domain().device(), av.domain().settings());
-        let mut qp_attr = settings.qp_attr();
-        (qp_attr.kind, qp_attr.rnr_retry) = (attr.kind, attr.rnr_retry);
-        qp_attr.may_sleep = attr.may_sleep;
-        qp_attr.unsolicited_write_recv =
-            attr.unsolicited_write_recv.unwrap_or(qp_attr.unsolicited_write_recv);
+        let is_unsolicited =
+            attr.unsolicited_write_recv.unwrap_or(settings.use_unsolicited_write_recv);
+        let qp_attr = settings.qp_attr().kind(attr.kind).rnr_retry(attr.rnr_retry);
+        let qp_attr = qp_attr.may_sleep(attr.may_sleep).unsolicited_write_recv(is_unsolicited);
         let port = Port::open(device.clone(), &qp_attr, false)?;
         av.hold_handles()?;
         let caps = device.attr().caps;
@@ -102,13 +101,13 @@ impl RawDirectEp {
         self.limits.inject_size
     }
 
-    /// See [`Completions::bind_cntr`](crate::Completions::bind_cntr). Of a peer's operations, it
-    /// sees only writes with data.
+    /// Lets `cntr` count the operations of these `kinds`, which are among [`Cntr::KINDS`]. Of a
+    /// peer's operations, it sees only writes with data.
     pub fn bind_cntr(&mut self, cntr: &Cntr, kinds: Flags) -> Result<(), Error> {
         self.ledger.completions.bind_cntr(cntr, kinds)
     }
 
-    /// See [`Completions::bind_eq`](crate::Completions::bind_eq).
+    /// Sends failures that belong to no operation to `eq`, with `context`, rather than to the log.
     pub fn bind_eq(&mut self, eq: &Eq, context: usize) {
         self.ledger.completions.bind_eq(eq, context);
     }

@@ -32,7 +32,7 @@ fn window(domain: &Domain, len: usize, access: Access) -> Window {
 #[test]
 fn a_key_opens_its_window_and_not_the_rest_of_the_allocation() {
     for rdma_write in [false, true] {
-        let domain = domain_on(SimAttr { rdma_write, ..SimAttr::default() });
+        let domain = domain_on(SimAttr::default().rdma_write(rdma_write));
         let mut before = Buf::new(&domain, 24).unwrap();
         let mut middle = before.split_off(8).unwrap();
         let after = middle.split_off(8).unwrap();

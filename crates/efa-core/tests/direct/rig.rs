@@ -81,9 +81,9 @@ pub fn domains() -> [[Domain; 2]; 3] {
         [(); 2].map(|()| Domain::open(&fabric(), None).unwrap())
     };
     let (max_delay, rdma_read, rdma_write) = (Duration::from_micros(50), true, true);
-    let calm = SimAttr { rdma_read: false, rdma_write: false, ..SimAttr::default() };
-    let wild = SimAttr { max_delay, refusal_rate: 0.2, rnr_rate: 0.2, ..calm.clone() };
-    [sim(calm), sim(SimAttr { rdma_read, rdma_write, ..wild }), own_domains()]
+    let calm = SimAttr::default();
+    let wild = calm.clone().max_delay(max_delay).refusal_rate(0.2).rnr_rate(0.2);
+    [sim(calm), sim(wild.rdma_read(rdma_read).rdma_write(rdma_write)), own_domains()]
 }
 
 pub fn attr(kind: QpKind) -> DirectAttr {

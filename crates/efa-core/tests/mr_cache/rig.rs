@@ -42,7 +42,7 @@ impl Rig {
         let mut settings = Settings::default();
         settings.mr_max_cached_size = Some(usize::MAX);
         adjust(&mut settings);
-        let net = SimNet::open(SimAttr { rdma_read: true, ..SimAttr::default() });
+        let net = SimNet::open(SimAttr::default().rdma_read(true));
         let domain = Domain::open(&Fabric::from_device(net.device(), settings), None).unwrap();
         Self { net, domain }
     }

@@ -13,6 +13,7 @@ use super::system::Event;
 /// Ringing costs a system call only while it is armed. A sleeper arms it, looks once more for what
 /// it waits for, and then sleeps.
 #[derive(Clone, Debug)]
+#[doc(hidden)]
 pub struct Bell(Arc<Inner>);
 
 #[derive(Debug)]

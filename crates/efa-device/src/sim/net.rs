@@ -10,6 +10,7 @@ use crate::{Addr, Device, Fault};
 
 /// How a simulated network behaves. The default is calm: no delays, no refusals and no RDMA.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct SimAttr {
     /// Decides all that is random.
     pub seed: u64,
@@ -51,8 +52,22 @@ impl Default for SimAttr {
     }
 }
 
+crate::setters!(SimAttr {
+    seed: u64,
+    packet_size: usize,
+    tx_depth: usize,
+    rx_depth: usize,
+    max_delay: Duration,
+    refusal_rate: f64,
+    rnr_rate: f64,
+    rdma_read: bool,
+    rdma_write: bool,
+    max_rdma_size: usize,
+});
+
 /// What a [filter](SimNet::set_filter) does with a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Verdict {
     /// Lets it through.
     Deliver,

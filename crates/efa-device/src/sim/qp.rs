@@ -83,7 +83,7 @@ impl SimQp {
 
     fn origin<'a>(&'a mut self, from: &'a Addr) -> Origin<'a> {
         let memo = self.memos.entry((from.gid, from.qpn)).or_default();
-        Origin { gid: &from.gid, qpn: from.qpn, connid: None, memo }
+        Origin::unnamed(&from.gid, from.qpn, memo)
     }
 
     fn report(&mut self, report: Report, sink: &mut impl Sink) {

@@ -22,6 +22,11 @@ impl Default for UdpAttr {
     }
 }
 
+crate::setters!(UdpAttr {
+    iface: Option<String>,
+    timeout: Duration,
+});
+
 /// The device that reaches other hosts over an ordinary network. Each queue pair is a socket.
 #[derive(Debug)]
 pub struct UdpDevice {

@@ -145,7 +145,7 @@ fn an_overrun_by_unsolicited_writes_is_reported_once_and_fails_all_requests() {
         assert_eq!(outcome(&mut a), Ok(()));
     }
     for len in [0, 1000, 8] {
-        b.send(&back, Outgoing { len, ..Outgoing::default() }, |_| ()).unwrap();
+        b.send(&back, Outgoing::new(len), |_| ()).unwrap();
     }
     let mut tally = poll_until(&mut b, |tally| tally.overruns > 0);
     b.poll(&mut tally);
@@ -194,7 +194,7 @@ fn a_dmabuf_is_reached_through_its_descriptor() {
     let route = qp.route_alloc(&qp.addr()).unwrap();
     // SAFETY: as above.
     let tail = Some(unsafe { Sge::new(name.wrapping_add(100), 1000, registration.lkey()) });
-    qp.send(&route, Outgoing { tail, ..Outgoing::default() }, |_| {}).unwrap();
+    qp.send(&route, Outgoing::default().tail(tail), |_| {}).unwrap();
     let tally = poll_until(&mut qp, |tally| tally.arrivals > 0 && !tally.results.is_empty());
     assert_eq!(tally.last, content[8292..9292]);
 }

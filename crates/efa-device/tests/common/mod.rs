@@ -40,6 +40,6 @@ pub fn poll(qp: &mut AnyQp) -> Vec<Event> {
 
 /// Posts a packet whose token is its first byte.
 pub fn send(qp: &mut AnyQp, route: &Route, packet: &[u8]) -> Result<(), Refusal> {
-    let shape = Outgoing { len: packet.len(), token: packet[0].into(), ..Outgoing::default() };
+    let shape = Outgoing::new(packet.len()).token(packet[0].into());
     qp.send(route, shape, |mut bytes| bytes.put_all(packet))
 }

@@ -110,7 +110,7 @@ fn refusals_and_depths_are_counted() {
 
 #[test]
 fn a_dump_says_what_each_operation_of_a_hung_job_waits_for() {
-    let net = SimNet::open(SimAttr { rdma_read: false, rdma_write: false, ..SimAttr::default() });
+    let net = SimNet::open(SimAttr::default());
     let mut eps = pair(|| sim_domain(&net), &EpAttr::default());
     let (long, short) = (buf(&eps[0], &[0; 100_000]), buf(&eps[0], b"1"));
     eps[0].send(long, Msg::to(PEER).tag(0xa), 11).unwrap();

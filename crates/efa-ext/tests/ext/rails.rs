@@ -117,7 +117,7 @@ fn a_transfer_that_fails_completes_once_and_is_not_announced() {
 
 #[test]
 fn a_peer_that_does_not_poll_holds_up_no_other() {
-    let net = SimNet::open(SimAttr { rdma_read: false, rdma_write: false, ..SimAttr::default() });
+    let net = SimNet::open(SimAttr::default());
     let mut all = groups(&net, &[2, 2, 2], &EpAttr::default());
     let windows = [1, 2].map(|at| open_window(&all[at], 16));
     let source = all[0].buf(8).unwrap().share();

@@ -16,7 +16,13 @@ pub fn pattern(seed: u64, len: usize) -> Vec<u8> {
 pub fn stormy(seed: u64, has_rdma: bool) -> SimAttr {
     let (max_delay, rdma_read, rdma_write) = (Duration::from_micros(50), has_rdma, has_rdma);
     let (refusal_rate, rnr_rate) = (0.02, 0.02);
-    SimAttr { seed, max_delay, rdma_read, rdma_write, refusal_rate, rnr_rate, ..SimAttr::default() }
+    SimAttr::default()
+        .seed(seed)
+        .max_delay(max_delay)
+        .rdma_read(rdma_read)
+        .rdma_write(rdma_write)
+        .refusal_rate(refusal_rate)
+        .rnr_rate(rnr_rate)
 }
 
 pub fn sim_domain(net: &SimNet) -> Domain {

@@ -74,7 +74,7 @@ impl Puppet {
     }
 
     fn send(&mut self, bytes: &[u8]) {
-        let shape = Outgoing { len: bytes.len(), ..Outgoing::default() };
+        let shape = Outgoing::new(bytes.len());
         _ = self.qp.send(&self.route, shape, |mut packet| packet.put_all(bytes));
         self.qp.flush();
     }

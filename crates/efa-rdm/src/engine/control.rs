@@ -105,7 +105,7 @@ impl Engine {
         let qp = port.net(route).ok_or(Refusal::Failed(Fault::BAD_ROUTE))?;
         match request.work {
             Work::Packet { tail } => {
-                qp.send(route, Outgoing { len, header_len: 0, tail, token }, |mut to| {
+                qp.send(route, Outgoing::new(len).tail(tail).token(token), |mut to| {
                     to.put_all(bytes)
                 })
             }

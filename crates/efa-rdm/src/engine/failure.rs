@@ -32,7 +32,7 @@ impl Engine {
         fault: Fault,
         detail: Option<&'static str>,
     ) -> Error {
-        PeerError { local: self.addr, peer: self.peers[id].addr, fault, detail }.into()
+        PeerError::new(self.addr, self.peers[id].addr, fault, detail).into()
     }
 
     /// Ends all sending to a peer. Its messages are still received: it may have closed with the
@@ -107,7 +107,7 @@ impl Engine {
     #[cold]
     pub(super) fn on_overrun(&mut self) {
         let (local, fault) = (self.addr, Fault::OVERRUN);
-        let error = Error::from(PeerError { local, peer: local, fault, detail: None });
+        let error = Error::from(PeerError::new(local, local, fault, None));
         let entry = CqEntry::new(0, Flags::RMA | Flags::REMOTE_WRITE);
         self.completions.finish_rx(entry.failed(error.clone()), true);
         self.completions.raise(error);

@@ -110,8 +110,7 @@ impl Engine {
                 let (fault, detail) =
                     fetch.fault.map_or((Fault::BAD_LOCAL_KEY, Some(unread)), |fault| (fault, None));
                 let peer = self.peers[rxe.peer].addr;
-                let error =
-                    rxe.error.insert(PeerError { local: self.addr, peer, fault, detail }.into());
+                let error = rxe.error.insert(PeerError::new(self.addr, peer, fault, detail).into());
                 if is_write {
                     self.completions.raise(error.clone());
                 }

@@ -25,7 +25,7 @@ fn join(net: &SimNet) -> (Av, Port, Engine) {
 fn messages_and_atomics_stay_in_order_as_their_ids_wrap_around() {
     const COUNT: usize = 100;
     let first_id = u32::MAX - 7;
-    let net = SimNet::open(SimAttr { max_delay: Duration::from_micros(50), ..SimAttr::default() });
+    let net = SimNet::open(SimAttr::default().max_delay(Duration::from_micros(50)));
     let (av, mut port, mut engine) = join(&net);
     let itself = av.insert(port.addr()).unwrap();
     let peer = engine.peers.resolve(itself).unwrap();
@@ -76,10 +76,7 @@ fn a_sender_that_the_adapter_cannot_name_is_known_by_its_raw_address() {
         let header = Header { body, sender };
         let mut bytes = vec![0; header.size()];
         header.write(&mut bytes.as_mut_slice().into());
-        engine.received(
-            Origin { gid: &[0; 16], qpn: 3, connid: None, memo: &mut 0 },
-            bytes[..].into(),
-        );
+        engine.received(Origin::unnamed(&[0; 16], 3, &mut 0), bytes[..].into());
     }
     let wanted = Match::untagged().from(av.insert(addr).unwrap());
     assert!(engine.peek(wanted).unwrap().is_some());

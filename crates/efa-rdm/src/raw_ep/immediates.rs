@@ -4,7 +4,6 @@ use efa_core::Error;
 
 use super::RawEp;
 
-/// Each is the method of that name of [`Completions`](crate::Completions).
 impl RawEp {
     /// From now on, peers' writes with data are counted by that data and get no completion.
     pub fn count_immediates(&mut self) {

@@ -8,6 +8,7 @@ use crate::recv::Recv;
 
 /// What [`RawEp::post_peek`] does with the message that it finds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(hidden)]
 pub enum Peek {
     /// Leaves it.
     Look,
@@ -47,6 +48,7 @@ impl RawEp {
     }
 
     /// `FI_PEEK`: the answer is a completion, which fails with [`Error::NoMessage`] for none.
+    #[doc(hidden)]
     pub fn post_peek(&mut self, wanted: Match, action: Peek, context: usize) -> Result<(), Error> {
         if action == Peek::Claim && (context == 0 || self.claims.contains_key(&context)) {
             return Err(Error::invalid("a claim needs a context that no other claim has"));
@@ -70,6 +72,7 @@ impl RawEp {
     }
 
     /// `FI_CLAIM`: receives the message that was claimed with `context`, or without `iovs` drops it.
+    #[doc(hidden)]
     pub fn post_claim(
         &mut self,
         iovs: Option<&[Iov]>,

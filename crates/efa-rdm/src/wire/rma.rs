@@ -35,7 +35,6 @@ pub struct Rtw {
 
 /// A write's subprotocol. The fields are those of [`Transfer`](super::Transfer).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
 pub enum WriteTransfer {
     Eager { receipt: Option<u32> },
     LongCts { msg_length: u64, send_id: u32, credit_request: u32, receipt: bool },

@@ -149,7 +149,7 @@ fn endpoints_on_several_threads_lose_no_update_of_one_element() {
 
 #[test]
 fn closing_delivers_atomics_that_the_device_had_no_room_for() {
-    let attr = efa_device::sim::SimAttr { tx_depth: 1, ..sim_attr() };
+    let attr = sim_attr().tx_depth(1);
     let mut rig = Rig::open_with(2, 2, attr, &settings());
     let window = rig.window(0, &[0; 8], BOTH);
     (0..5).for_each(|_| rig.eps[1].atomic(Sum, &[1_u64], window.iov(), to(0), 1).unwrap());

@@ -1,6 +1,6 @@
 //! First contact, and how packets name their sender.
 
-use efa_device::sim::{SimAttr, SimNet};
+use efa_device::sim::SimNet;
 use efa_rdm::wire::*;
 use efa_rdm::{Access, Av, Buf, Domain, Ep, EpAttr, Error, Fabric, FiAddr, Match, Msg, Window};
 
@@ -85,7 +85,7 @@ fn a_removed_peer_carries_on_under_its_new_index() {
 
 #[test]
 fn with_homogeneous_peers_a_target_that_never_polls_is_read() {
-    let net = SimNet::open(SimAttr { rdma_read: true, ..sim_attr() });
+    let net = SimNet::open(sim_attr().rdma_read(true));
     let mut attr = EpAttr::default();
     attr.homogeneous_peers = true;
     let [mut a, b] = [(); 2].map(|()| {

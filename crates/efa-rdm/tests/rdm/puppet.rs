@@ -48,7 +48,7 @@ impl Puppet {
     }
 
     pub fn say_bytes(&mut self, bytes: &[u8]) -> Vec<Packet> {
-        let packet = Outgoing { len: bytes.len(), ..Outgoing::default() };
+        let packet = Outgoing::new(bytes.len());
         self.qp.send(&self.route, packet, |mut packet| packet.put_all(bytes)).unwrap();
         self.qp.flush();
         self.listen()

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use efa_device::sim::{SimAttr, Verdict};
+use efa_device::sim::Verdict;
 use efa_rdm::wire::{Body, Features, Handshake, Ids, RmaIov, RmaIovs, Rtm, Transfer};
 use efa_rdm::*;
 
@@ -27,7 +27,7 @@ fn open(adjust: impl FnOnce(&mut Settings)) -> (Rig, Log) {
     let mut settings = settings();
     settings.min_read_size = LONG;
     adjust(&mut settings);
-    let attr = SimAttr { rdma_read: true, max_rdma_size: 2000, ..sim_attr() };
+    let attr = sim_attr().rdma_read(true).max_rdma_size(2000);
     let mut rig = Rig::open_with(2, 2, attr, &settings);
     rig.transfer(0, 1, EAGER, to(1));
     rig.finish();

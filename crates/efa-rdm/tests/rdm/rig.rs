@@ -17,7 +17,7 @@ pub const WINDOW: usize = 4 * PACKET_SIZE;
 const MAX_STEPS: usize = 200_000;
 
 pub fn sim_attr() -> SimAttr {
-    SimAttr { packet_size: PACKET_SIZE, ..SimAttr::default() }
+    SimAttr::default().packet_size(PACKET_SIZE)
 }
 
 pub fn settings() -> Settings {

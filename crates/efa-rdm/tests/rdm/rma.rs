@@ -1,6 +1,6 @@
 //! Reads and writes that are allowed, on each generation of adapter and on shared memory.
 
-use efa_device::sim::{SimAttr, Verdict};
+use efa_device::sim::Verdict;
 use efa_rdm::*;
 
 use crate::rig::*;
@@ -13,7 +13,8 @@ pub const SHORT: usize = 50;
 pub fn open((rdma_read, rdma_write): (bool, bool)) -> Rig {
     let mut settings = settings();
     settings.min_read_write_size = LONG;
-    let mut rig = Rig::open_with(2, 2, SimAttr { rdma_read, rdma_write, ..sim_attr() }, &settings);
+    let mut rig =
+        Rig::open_with(2, 2, sim_attr().rdma_read(rdma_read).rdma_write(rdma_write), &settings);
     rig.transfer(0, 1, EAGER, to(1));
     rig.finish();
     rig
@@ -67,7 +68,7 @@ fn rdma_waits_for_a_handshake_unless_peers_are_homogeneous() {
     for (homogeneous_peers, expected) in [(false, &[70, 9][..]), (true, &[])] {
         let mut attr = EpAttr::default();
         attr.homogeneous_peers = homogeneous_peers;
-        let sim = SimAttr { rdma_read: true, rdma_write: true, ..sim_attr() };
+        let sim = sim_attr().rdma_read(true).rdma_write(true);
         let mut rig = Rig::open_as(2, 2, sim, &settings(), &attr);
         let (window, log) = (rig.window(1, &[0; LONG], BOTH), rig.watch(|_| Verdict::Deliver));
         let buf = rig.buf(0, &pattern(1, LONG));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use efa_device::sim::{SimAttr, SimNet};
+use efa_device::sim::SimNet;
 use efa_rdm::*;
 
 use crate::rig::*;
@@ -30,7 +30,7 @@ fn one_endpoint_receives_from_4096_peers_at_once() {
     const PEERS: u64 = 4096;
     const LENS: [usize; 3] = [EAGER, MEDIUM, MEDIUM + 1];
     let max_delay = Duration::from_micros(100);
-    let net = SimNet::open(SimAttr { max_delay, rx_depth: 1024, ..sim_attr() });
+    let net = SimNet::open(sim_attr().max_delay(max_delay).rx_depth(1024));
     let open = |_| {
         let domain = Domain::open(&Fabric::from_device(net.device(), settings()), None).unwrap();
         Ep::open(&Av::open(&domain), &EpAttr::default()).unwrap()

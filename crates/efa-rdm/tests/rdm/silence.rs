@@ -52,7 +52,7 @@ fn all_that_waits_for_a_peer_fails_within_two_intervals_of_its_death() {
 
 #[test]
 fn a_peer_that_does_not_poll_for_ten_minutes_loses_nothing() {
-    let (mut rig, _window) = waiting(SimAttr { rx_depth: 16, ..sim_attr() });
+    let (mut rig, _window) = waiting(sim_attr().rx_depth(16));
     pass(&mut rig, 600);
     assert!(rig.done[0].is_empty());
     rig.recv(1, LONG, Match::untagged(), 1);

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use efa_device::sim::{SimAttr, Verdict};
+use efa_device::sim::Verdict;
 use efa_rdm::Match;
 use efa_rdm::wire::{Body, Receipt, Transfer};
 
@@ -146,7 +146,7 @@ fn a_receipt_waits_for_the_receive() {
 fn a_receipt_that_overtakes_local_completions_does_not_end_the_send() {
     let mut overtakes = 0;
     for seed in 0..50 {
-        let attr = SimAttr { seed, max_delay: Duration::from_micros(200), ..sim_attr() };
+        let attr = sim_attr().seed(seed).max_delay(Duration::from_micros(200));
         let mut rig = Rig::open_with(2, 2, attr, &settings());
         let log = rig.watch(|_| Verdict::Deliver);
         rig.recv(1, MEDIUM, Match::untagged(), 1);

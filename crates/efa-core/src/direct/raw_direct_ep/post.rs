@@ -42,7 +42,8 @@ impl RawDirectEp {
         };
         let kind = Flags::MSG | Flags::SEND;
         self.post(msg.to, context, kind, flags, None, |port, route, token| {
-            let packet = Outgoing { len: header_len + copied, header_len, tail, token };
+            let packet =
+                Outgoing::new(header_len + copied).header_len(header_len).tail(tail).token(token);
             if let (Some(data), 0) = (data, header_len)
                 && let Some(qp) = port.net(route)
             {
