@@ -5,14 +5,15 @@ mod emulator;
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
 use walkdir::WalkDir;
 
-use crate::packages;
-use crate::process::{self, BUILD};
+use crate::process::{self, BUILD, MINUTE};
 use crate::workspace::Workspace;
+use crate::{cc, packages};
 
 const PROVIDERS: &str = "lib/libfabric";
 pub const PKG_CONFIG: &str = "lib/pkgconfig";
@@ -30,6 +31,16 @@ impl Dist {
 
     pub fn include(&self) -> PathBuf {
         self.0.join("include")
+    }
+
+    /// A copy, as a user would make it, at a path with a space.
+    pub fn moved(&self, workspace: &Workspace) -> Result<Self> {
+        let copy = workspace.scratch("moved")?.join("efa rs");
+        if copy.exists() {
+            fs::remove_dir_all(&copy)?;
+        }
+        process::capture(Command::new("cp").arg("-R").arg(&self.0).arg(&copy), MINUTE)?;
+        Ok(Self(copy))
     }
 
     /// The variable that makes libfabric load our provider; `@` prefers it to the built-in `efa`.
@@ -56,12 +67,24 @@ pub fn build_with(workspace: &Workspace, verbs: bool) -> Result<Dist> {
     process::run(&mut workspace.cargo("build --release -p efa-emu-verbs"), BUILD)?;
     let (release, dist) =
         (workspace.target().join("release"), Dist(workspace.target().join("dist")));
-    install(&release.join("efa"), &dist.tool())?;
+    tool(workspace, &release.join("efa"), &dist, verbs)?;
     install(&release.join("libefa_fi.so"), &dist.0.join(PROVIDERS).join("libefa-fi.so"))?;
     mirror(&workspace.root().join("crates/efa-ffi/include/rdma"), &dist.include().join("rdma"))?;
     pkg_config(workspace, &dist.0.join(PKG_CONFIG))?;
     emulator::build(workspace, &release.join("libefa_emu_verbs.so"), &dist.0.join("lib/efa-emu"))?;
     Ok(dist)
+}
+
+/// With the hardware backend, the tool stands behind a launcher. Its source says why.
+fn tool(workspace: &Workspace, built: &Path, dist: &Dist, verbs: bool) -> Result<()> {
+    if !verbs {
+        return install(built, &dist.tool());
+    }
+    let source = workspace.root().join("xtask/src/dist/launcher.c");
+    let launcher = workspace.scratch("launcher")?.join("efa");
+    process::capture(cc::compile_alone(&source, &launcher).arg("-ldl"), MINUTE)?;
+    install(built, &dist.0.join("libexec/efa"))?;
+    install(&launcher, &dist.tool())
 }
 
 fn pkg_config(workspace: &Workspace, directory: &Path) -> Result<()> {

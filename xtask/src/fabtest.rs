@@ -36,16 +36,16 @@ use crate::workspace::Workspace;
 struct Setting<'a> {
     workspace: &'a Workspace,
     dist: Dist,
+    /// A copy of it.
+    moved: Dist,
     libfabrics: [Libfabric; 2],
 }
 
 impl<'a> Setting<'a> {
     fn build(workspace: &'a Workspace) -> Result<Self> {
-        Ok(Self {
-            workspace,
-            dist: dist::build(workspace)?,
-            libfabrics: Libfabric::both(workspace),
-        })
+        let dist = dist::build(workspace)?;
+        let moved = dist.moved(workspace)?;
+        Ok(Self { workspace, dist, moved, libfabrics: Libfabric::both(workspace) })
     }
 }
 

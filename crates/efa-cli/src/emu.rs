@@ -1,25 +1,35 @@
 //! `efa emu`: runs a command on emulated adapters.
 
+use std::env;
 use std::ffi::OsString;
-use std::io::{self, ErrorKind, Write};
-use std::path::{self, Path, PathBuf};
-use std::process::Command;
-use std::{env, process};
+use std::path::{self, PathBuf};
+use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use efa_emu::capture::Writer;
 use efa_emu::{LIBRARIES, Options, SYSFS};
-use efa_rdm::device::os;
+
+use crate::launch::{Launch, Variables};
+use crate::prefix::Part;
 
 const EXAMPLES: &str = "\
-Each option but --lib can also be set as EFA_EMU_<OPTION>, such as EFA_EMU_HOST=1.
+The options up to --world can also be set as EFA_EMU_<OPTION>, such as EFA_EMU_HOST=1.
 
 Examples:
-  efa emu -- fi_info -p efa
+  efa emu -- fi_info -p efa              libfabric's own provider
+  efa emu -- efa run -- fi_info -p efa   efa-rs
   efa emu --host 1 --reorder 7 --capture run.cap -- ./server";
 
 /// libibverbs keeps an adapter's sysfs path in 256 bytes, and ours begin with the directory.
 const MAX_DIRECTORY_LEN: usize = 200;
+
+const PART: Part = Part {
+    name: "the emulator",
+    directory: "lib/efa-emu",
+    files: &[LIBRARIES[0], LIBRARIES[1], LIBRARIES[2], SYSFS],
+    // `LD_PRELOAD` has no way to quote.
+    can_be_at: |path| path.len() <= MAX_DIRECTORY_LEN && !path.iter().any(|b| b" :$".contains(b)),
+};
 
 /// Run a libibverbs or libfabric program as if this machine had EFA adapters
 #[derive(clap::Args)]
@@ -52,35 +62,25 @@ pub struct Args {
     /// Where the emulator's libraries are [default: ../lib/efa-emu from this program]
     #[arg(long, value_name = "DIR")]
     lib: Option<PathBuf>,
-    /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true)]
-    command: Vec<OsString>,
+    #[command(flatten)]
+    launch: Launch,
 }
 
-/// Returns only if the command could not be started.
-pub fn run(args: &Args) -> Result<()> {
-    ensure!(
-        os::HAS_PRELOAD,
-        "the emulator runs only on Linux. Here, programs need no adapter: they use shm, or udp \
-         with FI_EFA_BACKEND=udp"
-    );
-    let mut command = Command::new(&args.command[0]);
-    command.args(&args.command[1..]).envs(variables(args)?);
-    let directory = loadable(directory(args)?)?;
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let mut variables = variables(args)?;
+    let directory = PART.expressible(&PART.find(args.lib.as_deref())?)?;
     let mut preload = env::var_os("LD_PRELOAD").unwrap_or_default();
     for library in LIBRARIES {
         preload.push(if preload.is_empty() { "" } else { ":" });
         preload.push(directory.join(library));
     }
-    let error =
-        os::exec(command.env("LD_PRELOAD", preload).env("SYSFS_PATH", directory.join(SYSFS)));
-    _ = writeln!(io::stderr(), "error: cannot run {:?}: {error}", args.command[0]);
-    // As a shell does.
-    process::exit(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
+    variables.insert("LD_PRELOAD".into(), preload);
+    variables.insert("SYSFS_PATH".into(), directory.join(SYSFS).into());
+    args.launch.start(&variables)
 }
 
 /// The options as the emulator reads them, checked along with those that are inherited.
-fn variables(args: &Args) -> Result<Vec<(String, OsString)>> {
+fn variables(args: &Args) -> Result<Variables> {
     let mut given = vec![
         ("profile", args.profile.clone()),
         ("adapters", args.adapters.clone()),
@@ -106,36 +106,4 @@ fn variables(args: &Args) -> Result<Vec<(String, OsString)>> {
         .into_iter()
         .filter_map(|(name, value)| Some((Options::variable(name), value?)))
         .collect())
-}
-
-fn directory(args: &Args) -> Result<PathBuf> {
-    let directory = match &args.lib {
-        Some(directory) => directory.clone(),
-        None => env::current_exe()?.with_file_name("../lib/efa-emu"),
-    };
-    for file in LIBRARIES.into_iter().chain([SYSFS]) {
-        ensure!(
-            directory.join(file).exists(),
-            "the emulator's {file} is not in {}. `cargo xtask dist` builds it: then run \
-             target/dist/bin/efa, or pass --lib target/dist/lib/efa-emu",
-            directory.display()
-        );
-    }
-    Ok(directory.canonicalize()?)
-}
-
-/// `directory`, or a link to it if its path is long or has what `LD_PRELOAD` cannot express.
-fn loadable(directory: PathBuf) -> Result<PathBuf> {
-    let is_plain = |path: &Path| {
-        let bytes = path.as_os_str().as_encoded_bytes();
-        bytes.len() <= MAX_DIRECTORY_LEN && !bytes.iter().any(|byte| b" :$".contains(byte))
-    };
-    if is_plain(&directory) {
-        return Ok(directory);
-    }
-    let temporary = Some(path::absolute(env::temp_dir())?).filter(|path| is_plain(path));
-    let temporary = temporary.unwrap_or("/tmp".into());
-    os::link_privately(&directory, &temporary.join("efa-emu")).with_context(|| {
-        format!("cannot link to {} in {}", directory.display(), temporary.display())
-    })
 }

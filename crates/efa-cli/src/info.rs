@@ -9,7 +9,7 @@ use efa_rdm::device::{AdapterAttr, Caps, DeviceAttr};
 use efa_rdm::{Error, Fabric, Settings};
 use serde::Serialize;
 
-use crate::{fabric, units};
+use crate::{fabric, output, units};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -73,11 +73,11 @@ struct Setting {
 /// Fails if no device can be used, after printing what is known.
 pub fn run(args: &Args) -> Result<()> {
     let fabric = fabric::select();
-    let (info, mut out) = (Info::new(&fabric), io::stdout().lock());
+    let info = Info::new(&fabric);
     if args.json {
-        writeln!(out, "{}", serde_json::to_string_pretty(&info)?)?;
+        output::json(&info)?;
     } else {
-        info.print(&mut out)?;
+        info.print(&mut io::stdout().lock())?;
     }
     Ok(fabric.map(drop)?)
 }

@@ -1,31 +1,36 @@
 //! The `efa` tool.
 
-#![forbid(unsafe_code)]
-
 mod decode;
 mod emu;
 mod fabric;
 mod info;
+mod launch;
+mod output;
 mod perf;
+mod prefix;
+mod provider;
+mod run;
 mod units;
 
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 
+use anyhow::Result;
 use clap::Parser;
 use tracing_subscriber::filter::LevelFilter;
 
 const EXAMPLES: &str = "\
 Examples:
-  efa info                   Which device would be used, and why
-  efa perf                   Latency, message rate and bandwidth on this host
-  efa perf --sizes 8,64k     The same, for two sizes
-  efa emu -- fi_info -p efa  A program on an emulated adapter";
+  efa info                            Which device would be used, and why
+  efa perf --sizes 8,64k              Latency, message rate and bandwidth on this host
+  efa run -- mpiexec -n 4 ./program   An MPI job on efa-rs
+  efa emu -- fi_info -p efa           A program on an emulated adapter";
 
-/// Inspects and measures efa-rs, a messaging library for the Elastic Fabric Adapter.
+/// Runs, checks and measures efa-rs, a messaging library for the Elastic Fabric Adapter.
 #[derive(Parser)]
-#[command(name = "efa", version, after_help = EXAMPLES)]
+#[command(name = "efa", version, propagate_version = true, after_help = EXAMPLES)]
 enum Command {
+    Run(run::Args),
     Info(info::Args),
     Perf(perf::Args),
     Emu(emu::Args),
@@ -35,27 +40,30 @@ enum Command {
     PerfPartner(perf::PartnerArgs),
 }
 
-fn main() -> ExitCode {
-    let command = Command::parse();
-    let log = tracing_subscriber::fmt().with_max_level(LevelFilter::WARN).with_writer(io::stderr);
-    log.without_time().with_target(false).init();
-    let outcome = match command {
-        Command::Info(args) => info::run(&args),
-        Command::Perf(args) => perf::run(&args),
-        Command::Emu(args) => emu::run(&args),
-        Command::Decode(args) => decode::run(&args),
-        Command::PerfPartner(args) => return perf::serve(&args),
-    };
-    match outcome {
-        Err(error) if !is_closed_pipe(&error) => {
-            _ = writeln!(io::stderr(), "error: {error:#}");
-            ExitCode::FAILURE
+impl Command {
+    fn execute(self) -> Result<ExitCode> {
+        let success = |()| ExitCode::SUCCESS;
+        match self {
+            Self::Run(args) => run::run(&args),
+            Self::Info(args) => info::run(&args).map(success),
+            Self::Perf(args) => perf::run(&args).map(success),
+            Self::Emu(args) => emu::run(&args),
+            Self::Decode(args) => decode::run(&args).map(success),
+            Self::PerfPartner(args) => Ok(perf::serve(&args)),
         }
-        _ => ExitCode::SUCCESS,
     }
 }
 
-/// Whoever read our output has seen enough, as in `efa perf | head`.
-fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+/// Ctrl-C needs no handler: nothing here outlives its process, and a shell sees the signal.
+fn main() -> ExitCode {
+    let command = Command::parse();
+    let log = tracing_subscriber::fmt().with_max_level(LevelFilter::WARN).with_writer(io::stderr);
+    log.without_time().with_target(false).log_internal_errors(false).init();
+    command.execute().unwrap_or_else(|error| {
+        if output::is_closed_pipe(&error) {
+            return ExitCode::SUCCESS;
+        }
+        output::remark(format_args!("error: {error:#}"));
+        ExitCode::FAILURE
+    })
 }

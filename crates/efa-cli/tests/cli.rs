@@ -101,7 +101,9 @@ fn perf_reports_why_the_other_process_failed() {
 
 #[test]
 #[cfg(not(target_os = "linux"))]
-fn the_emulator_says_that_it_needs_linux() {
-    let (code, _, errors) = efa(&["emu", "--", "x"], &[]);
-    assert!(code == 1 && errors.contains("only on Linux"), "{errors}");
+fn a_launcher_says_that_it_needs_linux() {
+    for launcher in ["run", "emu"] {
+        let (code, _, errors) = efa(&[launcher, "--", "x"], &[]);
+        assert!(code == 1 && errors.contains("only on Linux"), "{errors}");
+    }
 }

@@ -23,7 +23,7 @@ const EMULATED: &[(&str, &[&str])] = &[
     ("waits", &["write"]),
 ];
 
-pub fn cases(Setting { workspace, dist, libfabrics }: &Setting) -> Result<Vec<Case>> {
+pub fn cases(Setting { workspace, dist, libfabrics, .. }: &Setting) -> Result<Vec<Case>> {
     let directory = workspace.root().join("crates/efa-ffi/tests/c");
     let mut cases = Vec::new();
     for entry in WalkDir::new(directory).min_depth(1).max_depth(1).sort_by_file_name() {

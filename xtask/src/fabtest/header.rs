@@ -23,7 +23,7 @@ make; mv peers with
 PKG_CONFIG=false ./configure CFLAGS='-Wall -Wextra -Werror'
 make; mv peers without"#;
 
-pub fn cases(Setting { workspace, dist, libfabrics }: &Setting) -> Result<Vec<Case>> {
+pub fn cases(Setting { workspace, dist, libfabrics, .. }: &Setting) -> Result<Vec<Case>> {
     let tools = packages::debian().and(packages::autoconf());
     let ours = dist.include().join("rdma/fi_efa.h");
     let theirs = workspace.root().join("crates/efa-ffi/tests/c/upstream.h");

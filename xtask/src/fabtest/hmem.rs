@@ -10,7 +10,7 @@ use crate::cc;
 
 const EMULATED: &[&str] = &["--profile none", "--profile read", "--profile write --reorder 1"];
 
-pub fn cases(Setting { workspace, dist, libfabrics }: &Setting) -> Result<Vec<Case>> {
+pub fn cases(Setting { workspace, dist, libfabrics, .. }: &Setting) -> Result<Vec<Case>> {
     let (sources, scratch) =
         (workspace.root().join("crates/efa-ffi/tests/hmem"), workspace.scratch("hmem")?);
     let program = scratch.join("hmem");

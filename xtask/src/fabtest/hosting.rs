@@ -22,7 +22,7 @@ const EMULATED: &[(&str, &str, &str)] = &[
     ("c/fork", "--profile write", "yes"),
 ];
 
-pub fn cases(Setting { workspace, dist, libfabrics }: &Setting) -> Result<Vec<Case>> {
+pub fn cases(Setting { workspace, dist, libfabrics, .. }: &Setting) -> Result<Vec<Case>> {
     let tests = workspace.root().join("crates/efa-ffi/tests");
     let program = workspace.scratch("hosting")?.join("test");
     let mut cases = Vec::new();

@@ -1,4 +1,4 @@
-//! A four-rank mpi4py program on the provider, judged by what each endpoint logs as it closes.
+//! A four-rank mpi4py program under `efa run`, judged by what each endpoint logs as it closes.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -15,10 +15,11 @@ use crate::report::Skip;
 pub const PROGRAM: &str = "crates/efa-ffi/tests/mpi/program.py";
 const RANKS: usize = 4;
 
-/// An MPI library, and how to make it send everything through libfabric. docs/mpi.md says why.
+/// An MPI library.
 pub struct Mpi {
     name: &'static str,
     conda: Conda<'static>,
+    /// What it needs beyond `efa run` to send everything through libfabric, on one small machine.
     settings: &'static str,
     /// What every rank must have done through us.
     kinds: &'static [&'static str],
@@ -27,8 +28,8 @@ pub struct Mpi {
 pub const OPEN_MPI: Mpi = Mpi {
     name: "openmpi",
     conda: packages::OPEN_MPI,
-    settings: "OMPI_MCA_pml=cm OMPI_MCA_mtl=ofi OMPI_MCA_osc=rdma OMPI_MCA_btl=ofi \
-               OMPI_MCA_coll=basic,tuned,libnbc,self OMPI_MCA_mpi_yield_when_idle=1 \
+    settings: "OMPI_MCA_osc=rdma OMPI_MCA_coll=basic,tuned,libnbc,self \
+               OMPI_MCA_mpi_yield_when_idle=1 \
                PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe \
                PRTE_MCA_hwloc_default_binding_policy=none \
                OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
@@ -38,14 +39,14 @@ pub const OPEN_MPI: Mpi = Mpi {
 pub const MPICH: Mpi = Mpi {
     name: "mpich",
     conda: packages::MPICH,
-    settings: "MPIR_CVAR_CH4_NETMOD=ofi MPIR_CVAR_NOLOCAL=1",
+    settings: "MPIR_CVAR_NOLOCAL=1",
     kinds: &["sends", "receives", "writes", "reads", "atomics", "fetching_atomics"],
 };
 
 pub(super) fn cases(setting: &Setting, mpi: &'static Mpi) -> Result<Vec<Case>> {
     let emulated = |options: &str| {
         let host = |host| {
-            let efa = Command::new(setting.dist.tool());
+            let efa = Command::new(setting.moved.tool());
             let efa = emu(efa, &format!("{options} --host {host} --"));
             [efa.get_program()].into_iter().chain(efa.get_args()).map(OsString::from).collect()
         };
@@ -76,18 +77,18 @@ pub(super) fn case_in(
     name: &str,
     hosts: [Vec<OsString>; 2],
 ) -> Case {
-    let Setting { workspace, dist, .. } = setting;
+    let Setting { workspace, moved, .. } = setting;
     let commands = namespace.and_then(|mut run| {
         let bin = mpi.conda.prefix(workspace)?.join("bin");
         run.args(["sh", "-c", r#"ip link set lo up && exec "$@" 2>&1"#, "sh"]);
-        run.arg(bin.join("mpiexec"));
+        run.arg(moved.tool()).args(["run", "--"]).arg(bin.join("mpiexec"));
         for (separator, host) in [None, Some(":")].into_iter().zip(hosts) {
             run.args(separator).args(["-n", "2"]).args(host).arg(bin.join("python"));
             run.args(["-m", "mpi4py"]).arg(workspace.root().join(PROGRAM));
         }
         run.envs(mpi.settings.split_whitespace().filter_map(|it| it.split_once('=')));
-        run.envs([("FI_PROVIDER", "efa"), ("FI_LOG_LEVEL", "info"), ("FI_LOG_PROV", "efa")]);
-        run.envs([dist.provider_path()]).env_remove("LD_LIBRARY_PATH");
+        run.envs([("FI_LOG_LEVEL", "info"), ("FI_LOG_PROV", "efa")]);
+        run.env_remove("FI_PROVIDER").env_remove("LD_LIBRARY_PATH");
         Ok(vec![run])
     });
     let case =

@@ -10,7 +10,7 @@ use crate::process::MINUTE;
 
 const ARGUMENTS: &str = "-p efa -f efa -t lat,bw,posted,unexpected,startup -v -T 20";
 
-pub fn cases(Setting { workspace, dist, libfabrics }: &Setting) -> Result<Vec<Case>> {
+pub fn cases(Setting { workspace, dist, libfabrics, .. }: &Setting) -> Result<Vec<Case>> {
     let program = workspace.scratch("fabtest")?.join("peerbench");
     let case = |libfabric: &Libfabric| {
         let commands = libfabric.command(&program).map(|mut run| {
