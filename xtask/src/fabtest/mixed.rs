@@ -12,7 +12,7 @@ const ARGUMENTS: &str = "-p efa -f efa -t lat,bw -v -T 20 -s 8,64k,1m -w 4 \
                          -a EFA_EMU_HOST=1 -b EFA_EMU_HOST=2 -e FI_EFA_ENABLE_SHM_TRANSFER=0";
 
 pub fn cases(
-    Setting { workspace, dist, libfabrics: [_, libfabric] }: &Setting,
+    Setting { workspace, dist, libfabrics: [_, libfabric], .. }: &Setting,
 ) -> Result<Vec<Case>> {
     let program = workspace.scratch("fabtest")?.join("peerbench");
     let case = |pair @ [a, b]: [Provider; 2]| {

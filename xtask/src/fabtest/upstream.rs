@@ -81,7 +81,7 @@ fn entries() -> impl Iterator<Item = Option<Entry>> {
 }
 
 fn case(setting: &Setting, directory: &Path, pairing: Pairing, entry: &Entry) -> Case {
-    let Setting { workspace, dist, libfabrics: [_, libfabric] } = setting;
+    let Setting { workspace, dist, libfabrics: [_, libfabric], .. } = setting;
     let (name, tool, providers) = match pairing {
         Pairing::Emulated(pair) => (pair.map(Provider::name).join("-"), dist.tool(), pair),
         Pairing::NoAdapter => ("no-adapter".into(), PathBuf::new(), [Ours; 2]),
