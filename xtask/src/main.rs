@@ -2,6 +2,7 @@
 
 mod bench;
 mod cc;
+mod crates;
 mod cross;
 mod dist;
 mod fabtest;
@@ -35,6 +36,8 @@ enum Task {
     Test,
     /// Check every crate against CONVENTIONS.md
     LintNaming,
+    /// Make the .crate files, and check that each layer has its README, example and licences
+    Package,
     /// Test for Windows under Wine and for aarch64 under qemu, and run clippy for MSVC and macOS
     Cross {
         /// Run only the steps whose name contains this
@@ -93,6 +96,7 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Test => test::run(&workspace),
         Task::LintNaming => lint::run(&workspace),
+        Task::Package => crates::check(&workspace),
         Task::Cross { filter } => cross::run(&workspace, &filter.unwrap_or_default()),
         Task::Dist { no_verbs } => dist::build_with(&workspace, !no_verbs)
             .map(|dist| println!("{}", dist.root().display())),

@@ -9,7 +9,7 @@ use crate::filter::Filter;
 use crate::process::{self, BUILD, MINUTE};
 use crate::report::{self, Report};
 use crate::workspace::Workspace;
-use crate::{cross, fabtest, lint, packages};
+use crate::{crates, cross, fabtest, lint, packages};
 
 pub type Step = fn(&Workspace) -> Result<()>;
 
@@ -18,6 +18,7 @@ const STEPS: &[(&str, Step)] = &[
     ("clippy", clippy),
     ("rustdoc", rustdoc),
     ("lint-naming", lint::run),
+    ("cargo package", crates::check),
     ("tests", |workspace| process::run(&mut workspace.cargo_all("test --no-fail-fast"), BUILD)),
     ("loom", loom),
     ("ruff and mypy", python),

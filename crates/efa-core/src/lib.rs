@@ -1,18 +1,4 @@
-//! libfabric's objects for EFA: fabric, domain, address vector, queues, counters and memory.
-//!
-//! [`Fabric`], [`Domain`], [`Av`] and all memory types are `Send + Sync`. A [`Cq`] is `Send` if its
-//! endpoints are, and takes no lock.
-//!
-//! ```
-//! use efa_core::{Buf, Domain, Fabric, Settings};
-//!
-//! let domain = Domain::open(&Fabric::open(Settings::from_env()?)?, None)?;
-//! let mut cache = Buf::new(&domain, 8192)?;
-//! cache.fill(7);
-//! let cache = cache.share(); // Many sends can now leave it at once.
-//! assert_eq!(cache.slice(4096..4100).unwrap()[..], [7; 4]);
-//! # Ok::<(), efa_core::Error>(())
-//! ```
+#![doc = include_str!("../README.md")]
 
 mod atomic;
 mod av;
@@ -63,7 +49,7 @@ pub use domain::Domain;
 #[doc(hidden)]
 pub use efa_device::os::Bell;
 pub use efa_device::{
-    self as device, Access, Addr, Backend, Fault, ParseError, QpKind, WaitHandle,
+    self as device, Access, Addr, Backend, Fault, ParseError, QpKind, Rendezvous, WaitHandle,
 };
 pub use eq::{Eq, Event};
 pub use error::{Error, PeerError, Refused};

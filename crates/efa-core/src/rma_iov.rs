@@ -7,6 +7,7 @@ use efa_device::Remote;
 /// A range of a peer's registered memory (`fi_rma_iov`). [`Window::iov`](crate::Window::iov) gives
 /// one, which its owner sends to its peers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[repr(C)]
 pub struct RmaIov {
     /// Its virtual address.

@@ -11,7 +11,9 @@ pub type Gid = [u8; 16];
 
 /// Names an endpoint.
 ///
-/// It prints as the C provider's addresses do, with the host id appended if there is one:
+/// A [`Rendezvous`](crate::Rendezvous) carries it to other processes. It prints as the C provider's
+/// addresses do, with the host id appended if there is one. With the feature `serde` it is
+/// serialised as that text.
 ///
 /// ```
 /// let addr: efa_device::Addr = "fi_addr_efa://[fe80::1]:7:1234".parse().unwrap();
@@ -97,6 +99,11 @@ impl FromStr for Addr {
         })
     }
 }
+
+#[cfg(feature = "serde")]
+serde_plain::derive_serialize_from_display!(Addr);
+#[cfg(feature = "serde")]
+serde_plain::derive_deserialize_from_fromstr!(Addr, "an EFA address");
 
 #[cfg(all(test, not(loom)))]
 mod tests {

@@ -40,6 +40,14 @@ pub enum Error {
         /// What to do about it.
         remedy: String,
     },
+    /// A [`Rendezvous`](crate::Rendezvous) failed.
+    #[error("cannot exchange addresses at {place:?}: {source}{}", remedy(source))]
+    Rendezvous {
+        /// Where it was to be.
+        place: String,
+        /// Why. Its kind is `TimedOut` if a process did not come.
+        source: io::Error,
+    },
 }
 
 impl Error {
@@ -69,13 +77,16 @@ pub struct ParseError(pub(crate) String);
 /// Why a request was not posted. Nothing has happened, and no completion follows.
 ///
 /// A caller must handle each differently, so the list is closed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     /// The queue that all routes share is full. Polling makes room.
+    #[error("the send queue is full: poll, then try again")]
     QueueFull,
     /// This route is full until the peer polls. Other routes may have room.
+    #[error("the peer has no room until it polls")]
     RouteFull,
     /// It can never be posted.
+    #[error(transparent)]
     Failed(Fault),
 }
 

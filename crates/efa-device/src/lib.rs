@@ -1,18 +1,4 @@
-//! What an Elastic Fabric Adapter is to software, and devices that behave like one.
-//!
-//! A [`Device`] registers memory and opens queue pairs. A [`Qp`] moves packets reliably and in any
-//! order, may refuse them, and may offer RDMA. A [`Port`] joins a network queue pair and a
-//! shared-memory one under a single address, and is what a protocol engine drives.
-//!
-//! | Backend | For |
-//! |---|---|
-//! | `verbs` | EFA hardware, with the cargo feature `verbs` |
-//! | [`shm`] | processes of one user on one host |
-//! | [`udp`] | hosts without EFA, over any IP network |
-//! | [`sim`] | tests: in one process, seeded, on a virtual clock |
-//!
-//! The feature needs libibverbs's development files and libclang. Build with `CMAKE=true` in the
-//! environment, or `ibverbs-sys` needs CMake for a copy of rdma-core that goes unused.
+#![doc = include_str!("../README.md")]
 
 mod adapter_attr;
 mod addr;
@@ -35,6 +21,7 @@ mod port;
 mod qp;
 #[allow(unsafe_code)]
 mod registration;
+mod rendezvous;
 mod select;
 mod setters;
 pub mod shm;
@@ -53,4 +40,5 @@ pub use packet::{Reader, Writer};
 pub use port::Port;
 pub use qp::{Caps, Filled, Origin, Outgoing, Qp, QpAttr, QpKind, Remote, Route, Sink};
 pub use registration::{Access, Interconnects, Memory, Registration, Sge};
+pub use rendezvous::Rendezvous;
 pub use select::{Selection, select};

@@ -3,10 +3,12 @@
 mod hub;
 mod interest;
 mod operations;
+mod task;
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use self::hub::Hub;
+use self::task::Task;
 use crate::device::os::Readiness;
 use crate::{Ep, Error, Waiter};
 
@@ -68,28 +70,5 @@ impl<E: Driven> AsyncEp<E> {
 impl<E: Driven> Clone for AsyncEp<E> {
     fn clone(&self) -> Self {
         Self(Arc::clone(&self.0))
-    }
-}
-
-/// It does not keep the endpoint open.
-struct Task<E: Driven>(Weak<Hub<E>>);
-
-impl<E: Driven> Task<E> {
-    /// It keeps the waiter, whose last ring would otherwise go with its bell.
-    async fn run(self, readiness: Readiness, _waiter: Waiter) {
-        while let Some(may_sleep) = self.0.upgrade().map(|hub| hub.turn()) {
-            if may_sleep && readiness.wait().await.is_err() {
-                return;
-            }
-            // Even after a wait, which need not have let other tasks run.
-            tokio::task::yield_now().await;
-        }
-    }
-}
-
-// lint-naming: allow(one-object) it is the endpoint's own task, and this only reports its end
-impl<E: Driven> Drop for Task<E> {
-    fn drop(&mut self) {
-        self.0.upgrade().into_iter().for_each(|hub| hub.stop());
     }
 }

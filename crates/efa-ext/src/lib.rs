@@ -1,13 +1,4 @@
-//! All of efa-rs under one name, and the extensions that libfabric has no call for.
-//!
-//! An extension is a trait on one of the objects, such as [`FeatureOps`]. `docs/extensions.md` lists
-//! them with their C forms, and shows how any crate adds one.
-//!
-//! ```
-//! use efa_ext::{Fabric, FeatureOps};
-//!
-//! assert!(Fabric::query("efa-rs"));
-//! ```
+#![doc = include_str!("../README.md")]
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/extensions.md")]

@@ -119,6 +119,18 @@ impl FromStr for RailDesc {
     }
 }
 
+#[cfg(feature = "serde")]
+mod as_text {
+    use serde_plain::{derive_deserialize_from_fromstr, derive_serialize_from_display};
+
+    use super::{RailAddr, RailDesc};
+
+    derive_serialize_from_display!(RailAddr);
+    derive_deserialize_from_fromstr!(RailAddr, "a rail group's address");
+    derive_serialize_from_display!(RailDesc);
+    derive_deserialize_from_fromstr!(RailDesc, "a rail group's descriptor");
+}
+
 pub(crate) fn check_count(rails: usize) -> Result<(), Error> {
     let why = || Error::invalid(format!("a group has 1 to {MAX_RAILS} rails, not {rails}"));
     (1..=MAX_RAILS).contains(&rails).then_some(()).ok_or_else(why)

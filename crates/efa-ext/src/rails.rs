@@ -16,22 +16,7 @@ use crate::{
 /// one has failed and the others have ended. A write with [data](Msg::data) counts as one at its
 /// target, when all of it is there. Transfers have no order among themselves.
 ///
-/// ```
-/// # use efa_ext::*;
-/// let domains = Place::Anywhere.nearest(&Fabric::open(Settings::from_env()?)?)?;
-/// let mut rails = Rails::open(&domains, &EpAttr::default())?;
-/// let peer = rails.insert(&rails.addr())?;
-/// let window = rails.window(rails.buf(4)?, Access::REMOTE_WRITE)?;
-///
-/// let (pages, swapped) = (Buf::copy_of(&domains[0], b"abcd")?, Layout::pages(2, [(0, 1), (1, 0)]));
-/// rails.write(pages, (&RailDesc::from(&window), swapped), Msg::to(peer).data(7), 1)?;
-/// rails.expect(7, 1, 2)?;
-/// for _ in 0..2 {
-///     rails.wait(std::time::Duration::from_secs(30))?.result?;
-/// }
-/// assert_eq!(&window.close()[..], b"cdab");
-/// # Ok::<(), Error>(())
-/// ```
+/// [The crate's example](crate) writes two pages.
 #[derive(Debug)]
 pub struct Rails {
     // Declared first, so that it has let go of the buffers before they are dropped.

@@ -1,10 +1,10 @@
-//! efa-rs as a libfabric provider named `efa`, in one binary for libfabric 1.17 to 2.6.
+#![doc = include_str!("../README.md")]
+//!
+//! ## Inside
 //!
 //! Each entry point converts its arguments, calls one method of the layers below and maps the
 //! result, all inside `boundary::guard`. It trusts its caller as far as libfabric's manual does:
 //! a pointer that is not null is valid, and the domain's threading model is kept.
-//!
-//! `docs/libfabric.md` says how to load it and what it offers.
 
 #![cfg(target_os = "linux")]
 // This crate is the C boundary.

@@ -1,7 +1,4 @@
-//! Reliable tagged messages, RMA and atomics over EFA's RDM protocol v4.
-//!
-//! Start with [`Ep`], the safe endpoint. [`RawEp`] is the same endpoint with libfabric's contract
-//! for buffers. `examples/pingpong.rs` is a whole program.
+#![doc = include_str!("../README.md")]
 
 #[cfg(doctest)]
 #[doc = include_str!("../tests/misuse.md")]

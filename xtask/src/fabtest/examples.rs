@@ -17,7 +17,8 @@ pub fn cases(Setting { workspace, dist, .. }: &Setting) -> Result<Vec<Case>> {
         vec![command]
     });
     let emulated = Case::new("example kv_cache on four adapters".into(), emulated);
-    Ok(vec![alone("pingpong"), alone("kv_cache"), emulated.checked(used_four_rails)])
+    let alone = ["packet", "direct", "pingpong", "kv_cache"].map(alone);
+    Ok(alone.into_iter().chain([emulated.checked(used_four_rails)]).collect())
 }
 
 fn used_four_rails(output: &str) -> Result<()> {

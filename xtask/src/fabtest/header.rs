@@ -12,7 +12,7 @@ use crate::packages;
 /// The oldest that the header is for.
 const LANGUAGES: [(&str, &str, &str); 2] = [("cc", "c", "-std=c99"), ("c++", "c++", "-std=c++11")];
 
-/// Builds examples/c in `$3`, against a copy of `$1` that has been moved there.
+/// Builds efa-ffi's example in `$3`, against a copy of `$1` that has been moved there.
 const BUILD_EXAMPLE: &str = r#"set -e
 rm -rf "$3"; cp -R "$2" "$3"; cd "$3"
 mkdir -p moved/lib; cp -R "$1/include" moved; cp -R "$1/$4" moved/lib
@@ -38,7 +38,7 @@ pub fn cases(Setting { workspace, dist, libfabrics, .. }: &Setting) -> Result<Ve
     let [system, _] = libfabrics;
     let mut build = Command::new("sh");
     build.args(["-c", BUILD_EXAMPLE, "sh"]).arg(dist.root());
-    build.arg(workspace.root().join("examples/c")).arg(&directory).arg(PKG_CONFIG);
+    build.arg(workspace.root().join("crates/efa-ffi/examples")).arg(&directory).arg(PKG_CONFIG);
     let commands = tools.and(system.command(Path::new("sh"))).map(|mut run| {
         run.args(["-c", "./with efa && ./with shm && ./without efa"]).current_dir(&directory);
         run.envs([dist.provider_path()]);

@@ -36,3 +36,16 @@ fn anything_else_is_refused_with_its_cause() {
     assert!([ADDR; 33].join(",").parse::<RailAddr>().unwrap_err().to_string().contains("not 66"));
     assert!(format!("{ADDR},").parse::<RailAddr>().is_err());
 }
+
+#[test]
+fn names_are_serialised_as_they_print() {
+    let (addr, desc) = (ADDR.parse::<RailAddr>().unwrap(), DESC.replace(' ', ""));
+    let iov = RmaIov { addr: 1, len: 2, key: 3 };
+    let names = (addr.rails()[0], addr, desc.parse::<RailDesc>().unwrap(), iov);
+    let first = "fi_addr_efa://[fe80::1]:7:9";
+    let json = serde_json::json!([first, ADDR, desc, { "addr": 1, "len": 2, "key": 3 }]);
+    assert_eq!(serde_json::to_value(&names).unwrap(), json);
+    assert_eq!(names, serde_json::from_value(json).unwrap());
+    let error = serde_json::from_str::<Addr>("\"node-1\"").unwrap_err().to_string();
+    assert!(error.contains("node-1") && error.contains("an EFA address"), "{error}");
+}

@@ -1,0 +1,55 @@
+//! The side of a rendezvous that connects.
+
+use std::io::{self, ErrorKind, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::thread;
+use std::time::Duration;
+
+use super::line::{Deadline, Greeting, Lines, OK, PATIENCE, PAUSE, REFUSED, unexpected};
+
+/// Returns each rank's text. It tries each of `addrs` until a host answers.
+pub(super) fn visit(
+    addrs: &[SocketAddr],
+    ours: &Greeting,
+    deadline: Deadline,
+) -> io::Result<Vec<String>> {
+    let mut why = "nobody answered".to_owned();
+    for addr in addrs.iter().cycle() {
+        let Ok(left) = deadline.left() else { break };
+        let answer = connect(addr, left.min(PATIENCE)).map(|stream| ask(&stream, ours, deadline));
+        match answer {
+            Ok(Ok(texts)) => return Ok(texts),
+            Ok(Err(error)) if error.kind() == ErrorKind::InvalidData => return Err(error),
+            // A tunnel takes the connection, and closes it, while nobody listens behind it.
+            Ok(Err(error)) => why = format!("connected, but had no answer ({error})"),
+            Err(error) => why = format!("nobody listens there, or a firewall is between ({error})"),
+        }
+        thread::sleep(PAUSE);
+    }
+    Err(io::Error::new(ErrorKind::TimedOut, format!("gave up after {:?}: {why}", deadline.timeout)))
+}
+
+fn connect(addr: &SocketAddr, timeout: Duration) -> io::Result<TcpStream> {
+    let stream = TcpStream::connect_timeout(addr, timeout)?;
+    // Tries at a free port of this host are given that very port in the end, and reach themselves.
+    if stream.local_addr()? == *addr {
+        // A reset, since the usual close would keep the port from the host for a minute.
+        socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO))?;
+        return Err(ErrorKind::ConnectionRefused.into());
+    }
+    Ok(stream)
+}
+
+fn ask(mut stream: &TcpStream, ours: &Greeting, deadline: Deadline) -> io::Result<Vec<String>> {
+    stream.set_write_timeout(Some(deadline.left()?))?;
+    stream.write_all(ours.to_string().as_bytes())?;
+    let mut lines = Lines::new(stream, deadline);
+    let answer = lines.read()?.replace(char::is_control, "");
+    match answer.strip_prefix(REFUSED) {
+        Some(why) => Err(unexpected(format!("the listener gave up: {why}"))),
+        None if answer == OK => (0..ours.size).map(|_| lines.read()).collect(),
+        None => {
+            Err(unexpected(format!("another program listens there, and said \"{answer:.60}\"")))
+        }
+    }
+}

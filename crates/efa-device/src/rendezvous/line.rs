@@ -1,0 +1,124 @@
+//! What is said at a rendezvous: lines of text, under a deadline.
+//!
+//! A guest says `efa-rs-rendezvous 1 RANK SIZE TEXT`, where 1 is the version. The host answers
+//! `efa-rs-rendezvous ok` and each rank's text on a line, or `efa-rs-rendezvous refused WHY`.
+
+use std::fmt::{self, Display};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
+use std::net::TcpStream;
+use std::str::FromStr;
+use std::time::{Duration, Instant};
+
+const GREETING: &str = "efa-rs-rendezvous ";
+const VERSION: &str = "1";
+pub(super) const OK: &str = "efa-rs-rendezvous ok";
+pub(super) const REFUSED: &str = "efa-rs-rendezvous refused ";
+
+const MAX_TEXT: usize = 64 << 10;
+const MAX_LINE: u64 = MAX_TEXT as u64 + 128;
+
+/// How long one connection may keep us from others.
+pub(super) const PATIENCE: Duration = Duration::from_secs(3);
+/// Between two tries to accept or to connect.
+pub(super) const PAUSE: Duration = Duration::from_millis(10);
+
+#[derive(Clone, Copy)]
+pub(super) struct Deadline {
+    start: Instant,
+    pub(super) timeout: Duration,
+}
+
+impl Deadline {
+    pub(super) fn after(timeout: Duration) -> Self {
+        Self { start: Instant::now(), timeout }
+    }
+
+    /// Never zero, which sockets refuse.
+    pub(super) fn left(self) -> io::Result<Duration> {
+        let left = self.timeout.saturating_sub(self.start.elapsed());
+        if left.is_zero() { Err(ErrorKind::TimedOut.into()) } else { Ok(left) }
+    }
+}
+
+/// Who a process is, and what it gives to the others.
+pub(super) struct Greeting {
+    pub(super) rank: usize,
+    pub(super) size: usize,
+    pub(super) text: String,
+}
+
+impl Greeting {
+    pub(super) fn new(rank: usize, size: usize, text: impl Display) -> io::Result<Self> {
+        let text = text.to_string();
+        let why = if rank >= size {
+            format!("there is no rank {rank} among {size}: they count from 0")
+        } else if text.len() > MAX_TEXT || text.contains('\n') {
+            format!("what is exchanged must print as one line of at most {MAX_TEXT} bytes")
+        } else {
+            return Ok(Self { rank, size, text });
+        };
+        Err(io::Error::new(ErrorKind::InvalidInput, why))
+    }
+
+    /// `None` for a line that is not meant for a rendezvous.
+    pub(super) fn parse(line: &str) -> Option<io::Result<Self>> {
+        let (version, rest) = line.strip_prefix(GREETING)?.split_once(' ')?;
+        if version != VERSION {
+            let why = format!("a process speaks version {version:?}, and the listener {VERSION}");
+            return Some(Err(unexpected(why)));
+        }
+        let (rank, rest) = rest.split_once(' ')?;
+        let (size, text) = rest.split_once(' ')?;
+        Some(Self::new(rank.parse().ok()?, size.parse().ok()?, text))
+    }
+}
+
+impl Display for Greeting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{GREETING}{VERSION} {} {} {}", self.rank, self.size, self.text)
+    }
+}
+
+/// The lines that come on a connection.
+pub(super) struct Lines<'a>(BufReader<Timed<'a>>);
+
+impl<'a> Lines<'a> {
+    pub(super) fn new(stream: &'a TcpStream, deadline: Deadline) -> Self {
+        Self(BufReader::new(Timed(stream, deadline)))
+    }
+
+    pub(super) fn read(&mut self) -> io::Result<String> {
+        let mut line = Vec::new();
+        (&mut self.0).take(MAX_LINE).read_until(b'\n', &mut line)?;
+        match line.strip_suffix(b"\n") {
+            Some(line) => Ok(String::from_utf8_lossy(line).into_owned()),
+            None => Err(io::Error::new(ErrorKind::UnexpectedEof, "the connection was closed")),
+        }
+    }
+}
+
+/// A socket's own timeout would start again with each byte.
+struct Timed<'a>(&'a TcpStream, Deadline);
+
+impl Read for Timed<'_> {
+    fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
+        self.0.set_read_timeout(Some(self.1.left()?))?;
+        self.0.read(buf).map_err(|error| match error.kind() {
+            ErrorKind::WouldBlock => ErrorKind::TimedOut.into(),
+            _ => error,
+        })
+    }
+}
+
+pub(super) fn parse<T: FromStr<Err: Display>>(rank: usize, text: &str) -> io::Result<T> {
+    text.parse().map_err(|why| unexpected(format!("rank {rank} gave something else: {why}")))
+}
+
+pub(super) fn parse_all<T: FromStr<Err: Display>>(texts: &[String]) -> io::Result<Vec<T>> {
+    texts.iter().enumerate().map(|(rank, text)| parse(rank, text)).collect()
+}
+
+/// The other side has said something that trying again cannot mend.
+pub(super) fn unexpected(why: impl Into<String>) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, why.into())
+}

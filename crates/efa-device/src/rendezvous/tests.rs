@@ -1,0 +1,138 @@
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::thread::{self, JoinHandle};
+
+use super::*;
+use crate::Addr;
+
+const LONG: Duration = Duration::from_secs(60);
+const SHORT: Duration = Duration::from_millis(100);
+
+fn addr(rank: usize) -> Addr {
+    Addr { gid: [1; 16], qpn: rank as u16, connid: 7, host: 9 }
+}
+
+fn open() -> Rendezvous {
+    Rendezvous::open(" 127.0.0.1:0\r\n").unwrap()
+}
+
+fn connect(place: SocketAddr, ours: impl Display + Send + 'static) -> Guest<Addr> {
+    thread::spawn(move || Rendezvous::connect(place, ours, LONG))
+}
+
+type Guest<T> = JoinHandle<Result<T, Error>>;
+
+fn join(host: &Rendezvous, rank: usize, size: usize) -> Guest<Vec<Addr>> {
+    let place = host.addr();
+    thread::spawn(move || Rendezvous::all_gather(place, rank, size, addr(rank), LONG))
+}
+
+fn gather(host: &Rendezvous, size: usize, timeout: Duration) -> Result<Vec<Addr>, Error> {
+    host.gather(&Greeting::new(0, size, addr(0)).unwrap(), Deadline::after(timeout))
+}
+
+/// A guest whose greeting is there before the host looks.
+fn greet(host: &Rendezvous, line: impl Display) -> TcpStream {
+    let mut stream = TcpStream::connect(host.addr()).unwrap();
+    stream.set_read_timeout(Some(LONG)).unwrap();
+    stream.write_all(line.to_string().as_bytes()).unwrap();
+    stream
+}
+
+#[track_caller]
+fn fails<T: std::fmt::Debug>(result: Result<T, Error>, kind: ErrorKind, cause: &str) {
+    let error = result.unwrap_err();
+    assert!(error.to_string().contains(cause), "{error}");
+    assert!(
+        matches!(&error, Error::Rendezvous { source, .. } if source.kind() == kind),
+        "{error:?}"
+    );
+}
+
+#[test]
+fn one_peer_after_another_is_met() {
+    let host = open();
+    for rank in 1..3 {
+        let guest = connect(host.addr(), addr(rank));
+        assert_eq!(host.accept::<Addr>(addr(0), LONG).unwrap(), addr(rank));
+        assert_eq!(guest.join().unwrap().unwrap(), addr(0));
+    }
+}
+
+#[test]
+fn a_guest_tries_until_the_listener_is_there() {
+    let host = open();
+    let guest = connect(host.addr(), addr(1));
+    // As a tunnel does that has nothing behind it.
+    let deadline = Deadline::after(LONG);
+    while host.listener.accept().is_err() {
+        thread::sleep(deadline.left().unwrap().min(line::PAUSE));
+    }
+    assert_eq!(host.accept::<Addr>(addr(0), LONG).unwrap(), addr(1));
+    assert_eq!(guest.join().unwrap().unwrap(), addr(0));
+}
+
+#[test]
+fn all_ranks_get_all_addresses_in_order() {
+    let (host, all) = (open(), Vec::from_iter((0..5).map(addr)));
+    let guests = [3, 1, 4, 2].map(|rank| join(&host, rank, 5));
+    assert_eq!(gather(&host, 5, LONG).unwrap(), all);
+    guests.into_iter().for_each(|guest| assert_eq!(guest.join().unwrap().unwrap(), all));
+    assert_eq!(Rendezvous::all_gather("127.0.0.1:0", 0, 1, addr(0), LONG).unwrap(), [addr(0)]);
+}
+
+#[test]
+fn strangers_and_guests_that_gave_up_are_passed_over() {
+    let host = open();
+    let _stranger = greet(&host, "GET / HTTP/1.1\r\n\r\n");
+    drop(greet(&host, ""));
+    fails(Rendezvous::connect::<Addr>(host.addr(), addr(2), SHORT), ErrorKind::TimedOut, "100ms");
+    let guest = connect(host.addr(), addr(1));
+    assert_eq!(host.accept::<Addr>(addr(0), LONG).unwrap(), addr(1));
+    assert_eq!(guest.join().unwrap().unwrap(), addr(0));
+}
+
+#[test]
+fn a_deadline_says_who_is_missing_to_all_who_came() {
+    fails(Rendezvous::listen::<Addr>("127.0.0.1:0", 0, SHORT), ErrorKind::TimedOut, "nobody");
+    // Bound, so that it stays ours, but not listening.
+    let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+    socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+    let place = socket.local_addr().unwrap().as_socket().unwrap();
+    fails(Rendezvous::connect::<Addr>(place, 0, SHORT), ErrorKind::TimedOut, &place.to_string());
+
+    let (host, mut answer) = (open(), String::new());
+    let mut guest = greet(&host, Greeting::new(2, 4, addr(2)).unwrap());
+    fails(gather(&host, 4, 10 * SHORT), ErrorKind::TimedOut, "ranks [1, 3] of 4");
+    guest.read_to_string(&mut answer).unwrap();
+    assert!(answer.contains("ranks [1, 3] of 4"), "{answer}");
+}
+
+#[test]
+fn both_sides_hear_of_a_disagreement() {
+    let host = open();
+    for (ranks, size, cause) in [(&[1][..], 4, "expects 4"), (&[2, 2], 3, "two processes")] {
+        let guests: Vec<_> = ranks.iter().map(|&rank| join(&host, rank, size)).collect();
+        fails(gather(&host, 3, LONG), ErrorKind::InvalidData, cause);
+        for guest in guests {
+            fails(guest.join().unwrap(), ErrorKind::InvalidData, cause);
+        }
+    }
+    let guest = connect(host.addr(), "hello");
+    fails(host.accept::<Addr>(addr(0), LONG), ErrorKind::InvalidData, "\"hello\" is not");
+    fails(guest.join().unwrap(), ErrorKind::InvalidData, "\"hello\" is not");
+
+    let _newer = greet(&host, "efa-rs-rendezvous 2 anything\n");
+    fails(host.accept::<Addr>(addr(0), LONG), ErrorKind::InvalidData, "version \"2\"");
+}
+
+#[test]
+fn bad_arguments_are_named() {
+    let (host, invalid) = (open(), ErrorKind::InvalidInput);
+    for place in ["", "7471", "127.0.0.1", "127.0.0.1:port"] {
+        fails(Rendezvous::open(place), invalid, "expected HOST:PORT");
+    }
+    fails(Rendezvous::all_gather(host.addr(), 2, 2, 0, LONG), invalid, "no rank 2 among 2");
+    fails(host.accept::<Addr>("two\nlines", LONG), invalid, "one line");
+    fails(Rendezvous::open(host.addr()), ErrorKind::AddrInUse, &host.addr().to_string());
+}
