@@ -74,12 +74,13 @@ struct Setting {
 pub fn run(args: &Args) -> Result<()> {
     let fabric = fabric::select();
     let info = Info::new(&fabric);
-    if args.json {
-        output::json(&info)?;
+    let printed = if args.json {
+        output::json(&info)
     } else {
-        info.print(&mut io::stdout().lock())?;
-    }
-    Ok(fabric.map(drop)?)
+        info.print(&mut io::stdout()).map_err(Into::into)
+    };
+    fabric?;
+    printed
 }
 
 impl Info {

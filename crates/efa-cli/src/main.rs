@@ -1,14 +1,17 @@
 //! The `efa` tool.
 
 mod decode;
+mod doctor;
 mod emu;
 mod fabric;
 mod info;
 mod launch;
+mod link;
 mod output;
 mod perf;
 mod prefix;
 mod provider;
+mod remote;
 mod run;
 mod units;
 
@@ -24,6 +27,7 @@ Examples:
   efa info                            Which device would be used, and why
   efa perf --sizes 8,64k              Latency, message rate and bandwidth on this host
   efa run -- mpiexec -n 4 ./program   An MPI job on efa-rs
+  efa doctor                          Why a job fails or hangs
   efa emu -- fi_info -p efa           A program on an emulated adapter";
 
 /// Runs, checks and measures efa-rs, a messaging library for the Elastic Fabric Adapter.
@@ -31,6 +35,7 @@ Examples:
 #[command(name = "efa", version, propagate_version = true, after_help = EXAMPLES)]
 enum Command {
     Run(run::Args),
+    Doctor(doctor::Args),
     Info(info::Args),
     Perf(perf::Args),
     Emu(emu::Args),
@@ -38,6 +43,9 @@ enum Command {
     /// The second process of `perf`, which takes its orders on standard input.
     #[command(hide = true)]
     PerfPartner(perf::PartnerArgs),
+    /// The second process of `doctor`, which loads libfabric.
+    #[command(hide = true)]
+    DoctorProbe(doctor::ProbeArgs),
 }
 
 impl Command {
@@ -45,11 +53,13 @@ impl Command {
         let success = |()| ExitCode::SUCCESS;
         match self {
             Self::Run(args) => run::run(&args),
+            Self::Doctor(args) => doctor::run(&args),
             Self::Info(args) => info::run(&args).map(success),
             Self::Perf(args) => perf::run(&args).map(success),
             Self::Emu(args) => emu::run(&args),
             Self::Decode(args) => decode::run(&args).map(success),
             Self::PerfPartner(args) => Ok(perf::serve(&args)),
+            Self::DoctorProbe(args) => doctor::probe(&args).map(success),
         }
     }
 }

@@ -6,31 +6,30 @@
 mod batch;
 mod follower;
 mod leader;
-mod link;
+mod note;
 mod partner;
 mod payload;
 mod player;
-mod remote;
 mod report;
 
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use core_affinity::CoreId;
 use efa_rdm::Domain;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use self::leader::Leader;
-use self::link::{Link, Note};
+use self::note::{Link, Note};
 use self::partner::Partner;
 use self::report::Report;
-use crate::{fabric, units};
+use crate::{fabric, output, remote, units};
 
 const MAX_SIZE: usize = 256 << 20;
-const MIN_TIME: Duration = Duration::from_millis(1);
-const MAX_TIME: Duration = Duration::from_secs(60);
+/// How much later than the leader a listener may start.
+const GRACE: Duration = Duration::from_secs(5);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -56,7 +55,7 @@ pub struct Args {
     #[arg(default_value = "8,64,512,4k,16k,64k,256k,1m")]
     sizes: Vec<usize>,
     /// How long to run each of a size's two tests, from 1ms to 1min
-    #[arg(long, value_parser = parse_time, default_value = "200ms")]
+    #[arg(long, value_parser = units::parse_time, default_value = "200ms")]
     time: Duration,
     /// Print JSON
     #[arg(long)]
@@ -76,12 +75,6 @@ fn parse_size(text: &str) -> Result<usize, String> {
     size.ok_or_else(|| format!("expected 1 B to {}", units::size(MAX_SIZE)))
 }
 
-fn parse_time(text: &str) -> Result<Duration, &'static str> {
-    let time = humantime::parse_duration(&text.trim().to_lowercase()).ok();
-    time.filter(|time| (MIN_TIME..=MAX_TIME).contains(time))
-        .ok_or("expected a time from 1ms to 1min, with its unit, such as 200ms or 2s")
-}
-
 /// Leads the measurement, or follows one from another host.
 pub fn run(args: &Args) -> Result<()> {
     let fabric = fabric::select()?;
@@ -90,18 +83,26 @@ pub fn run(args: &Args) -> Result<()> {
     let (ours, theirs) = cores.map(<(CoreId, CoreId)>::from).unzip();
     if let Some(place) = &args.listen {
         let (link, leader) = remote::accept(place)?;
-        eprintln!("Following {leader}, which prints the results.");
+        output::remark(format_args!("Following {leader}, which prints the results."));
         return follower::follow(link, pin(theirs));
     }
     // Before pinning, which a child would inherit.
     let (partner, mut link) = match &args.host {
-        Some(host) => (None, remote::connect(host)?),
+        Some(host) => (None, connect(host)?),
         None => Partner::open(theirs).map(|(partner, link)| (Some(partner), link))?,
     };
     let measured = lead(args, &domain, fabric.reason(), &mut link, pin(ours));
-    _ = link.send(&measured.as_ref().map_or_else(Note::failed, |()| Note::End));
+    match &measured {
+        Ok(()) => _ = link.send(&Note::End),
+        Err(error) => link.fail(error),
+    }
     partner.into_iter().for_each(Partner::close);
     measured
+}
+
+fn connect(host: &str) -> Result<Link> {
+    let advise = |error| anyhow!("{error:#}. Is `efa perf --listen` running there?");
+    Ok(remote::connect(host, GRACE).map_err(advise)?.0)
 }
 
 fn lead(
@@ -120,7 +121,7 @@ fn measure(args: &Args, leader: &mut Leader, report: &mut Report) -> Result<()> 
     let style = ProgressStyle::with_template("{msg:>10}  {bar:40} {pos}/{len}")?;
     let progress = ProgressBar::new(args.sizes.len() as u64).with_style(style);
     let progress = progress.with_finish(ProgressFinish::AndClear);
-    let print = |text: &str| progress.suspend(|| writeln!(io::stdout(), "{text}"));
+    let print = |text: &str| progress.suspend(|| output::line(text));
     if !args.json {
         print(&report.heading())?;
     }
@@ -135,7 +136,7 @@ fn measure(args: &Args, leader: &mut Leader, report: &mut Report) -> Result<()> 
         report.results.push(row);
     }
     progress.finish_and_clear();
-    Ok(print(&if args.json { serde_json::to_string_pretty(report)? } else { report.footing() })?)
+    if args.json { output::json(report) } else { print(&report.footing()) }
 }
 
 /// Follows a leader on standard input and output, and leaves it to report any failure.

@@ -1,4 +1,20 @@
-//! Quantities as people read them.
+//! Quantities as people read and type them.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+const TIMES: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(60);
+
+pub fn parse_time(text: &str) -> Result<Duration, &'static str> {
+    let time = humantime::parse_duration(&text.trim().to_lowercase()).ok();
+    time.filter(|time| TIMES.contains(time))
+        .ok_or("expected a time from 1ms to 1min, with its unit, such as 200ms or 2s")
+}
+
+/// Such as `1 warning` or `2 warnings`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
 
 /// A size, exactly, in the largest unit that divides it.
 pub fn size(bytes: usize) -> String {

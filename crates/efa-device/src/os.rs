@@ -54,6 +54,6 @@ pub use shared::{Shareable, Shared};
 pub(crate) use system::wait_datagram;
 pub use system::{
     Handle, Link, Listener, Poller, WaitHandle, descriptor_limit, host_id, is_descriptor_limit,
-    wait_any,
+    max_descriptors, wait_any,
 };
 pub use wait_set::WaitSet;

@@ -1,30 +1,91 @@
-//! The `efa` tool, as `dist` ships it.
+//! The `efa` tool, from a prefix that has been moved.
 
+use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use serde_json::{Deserializer, Value};
 
+use super::emulated::emu_on;
 use super::{Case, Setting};
+use crate::libfabric::Libfabric;
+use crate::packages;
+use crate::report::Skip;
 
-pub fn cases(Setting { dist, .. }: &Setting) -> Result<Vec<Case>> {
-    let case = |name: &str, options: &[&str], check: fn(&str) -> Result<()>| {
-        let mut command = Command::new(dist.tool());
-        command.arg(name).args(options);
-        Case::new(format!("tool efa {name}"), Ok(vec![command])).checked(check)
+/// Checks the path between two emulated hosts with the tool `$1`. The second has the options `$2`.
+const TWO_HOSTS: &str = r#"ip link set lo up
+    "$1" emu --host 1 -- "$1" doctor --listen 127.0.0.1 >/dev/null &
+    "$1" emu --host 2 $2 -- "$1" doctor 127.0.0.1 --timeout 1min
+    caller=$?; wait $!; echo "statuses $caller $?""#;
+
+/// A script for the tool `$1`, in a directory with the broken libraries of [`damage`], and what it prints.
+const ON_EACH_LIBFABRIC: &[(&str, &str, &[&str])] = &[
+    ("ours", r#""$1" run -- "$1" doctor"#, &["loads efa-rs from", "efa rs/lib/libfabric/"]),
+    ("hidden", r#"! FI_PROVIDER=shm "$1" run -- "$1" doctor"#, &["FI_PROVIDER=shm hides it"]),
+    ("damaged", r#"! "$1" run --lib . -- "$1" doctor"#, &["FAIL  libfabric", "file too short"]),
+    ("refusing", r#"! FI_EFA_IFACE=absent "$1" run -- "$1" doctor"#, &["`efa`: FI_EFA_IFACE"]),
+];
+
+pub fn cases(Setting { workspace, moved, libfabrics, .. }: &Setting) -> Result<Vec<Case>> {
+    let (tool, directory) = (moved.tool(), workspace.scratch("tool")?);
+    damage(&directory)?;
+    let script = |shell: Result<Command, Skip>, script: &str| {
+        let mut shell = shell?;
+        shell.args(["-c", script, "sh"]).arg(&tool).current_dir(&directory);
+        Ok(shell)
     };
-    Ok(vec![
-        case("info", &[], is_text),
-        case("perf", &["--json", "--sizes", "8,64k", "--time", "20ms"], is_json),
-    ])
+    let sh = || Ok(Command::new("sh"));
+    let perf = script(sh(), r#""$1" perf --json --sizes 8,64k --time 20ms"#);
+    let no_verbs = script(packages::verbs().and(sh()), r#"! LD_LIBRARY_PATH=. "$1" info 2>&1"#);
+    let mut cases = vec![
+        case("info", script(sh(), r#""$1" info"#), &["Using "]),
+        case("perf", perf, &[r#""size": 65536"#]),
+        case("without libibverbs", no_verbs, &["Install rdma-core"]),
+    ];
+    for libfabric @ Libfabric { name, .. } in libfabrics {
+        for (variant, text, says) in ON_EACH_LIBFABRIC {
+            let shell = script(libfabric.command(Path::new("sh")), text);
+            cases.push(case(&format!("doctor {name} {variant}"), shell, says));
+        }
+        let stock = emu_on(libfabric, moved, "--").map(|mut run| {
+            run.arg(&tool).arg("doctor");
+            run
+        });
+        let says =
+            &["ok    permissions", "efa_0 carries messages", "its own C provider, not efa-rs"];
+        cases.push(case(&format!("doctor {name} stock"), stock, says));
+    }
+    for (name, options, says) in [
+        ("reordered", "--reorder 1", &["2 MiB over efa_0 went each way", "statuses 0 0"][..]),
+        ("older", "--profile none", &["WARN  peer", "2 MiB over efa_0 went", "statuses 0 0"]),
+        (
+            "cut off",
+            "--world apart",
+            &["ok    control", "FAIL  path           8 B", "statuses 1 1"],
+        ),
+    ] {
+        let namespace = packages::verbs().and(packages::unshare()).map(|mut run| {
+            run.arg("sh");
+            run
+        });
+        let pair = script(namespace, TWO_HOSTS).map(|mut run| {
+            run.arg(options);
+            run
+        });
+        cases.push(case(&format!("doctor path {name}"), pair, says));
+    }
+    Ok(cases)
 }
 
-fn is_text(output: &str) -> Result<()> {
-    ensure!(!output.trim().is_empty(), "it printed nothing");
-    Ok(())
+fn damage(directory: &Path) -> Result<()> {
+    Ok(["libefa-fi.so", "libibverbs.so.1"]
+        .iter()
+        .try_for_each(|it| fs::write(directory.join(it), ""))?)
 }
 
-fn is_json(output: &str) -> Result<()> {
-    Deserializer::from_str(output).into_iter::<Value>().collect::<Result<Vec<_>, _>>()?;
-    is_text(output)
+fn case(name: &str, command: Result<Command, Skip>, says: &'static [&str]) -> Case {
+    Case::new(format!("tool efa {name}"), command.map(|it| vec![it])).checked(move |output| {
+        ensure!(says.iter().all(|it| output.contains(it)), "it should say {says:?}");
+        Ok(())
+    })
 }

@@ -7,14 +7,14 @@ use efa_rdm::Domain;
 
 use super::MAX_SIZE;
 use super::batch::{Batch, Test};
-use super::link::{Link, Note};
+use super::note::{Link, Note};
 use super::player::Player;
 use crate::fabric;
 
 /// Plays batches until the leader ends the run. If anything else stops it, the leader is told what.
 pub fn follow(mut link: Link, core: Option<usize>) -> Result<()> {
     let outcome = obey(&mut link, core);
-    outcome.inspect_err(|error| _ = link.send(&Note::failed(error)))
+    outcome.inspect_err(|error| link.fail(error))
 }
 
 fn obey(link: &mut Link, core: Option<usize>) -> Result<()> {

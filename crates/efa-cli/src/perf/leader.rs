@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use efa_rdm::Domain;
 
 use super::batch::{Batch, Test};
-use super::link::{Link, Note, PATIENCE};
+use super::note::{Link, Note, PATIENCE};
 use super::payload::Check;
 use super::player::Player;
 use super::report::Row;

@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 use anyhow::{Context, Result};
 use core_affinity::CoreId;
 
-use super::link::Link;
+use super::note::Link;
 
 /// A second process of this program. If the first is killed, its link closes, and it exits.
 pub struct Partner(Child);

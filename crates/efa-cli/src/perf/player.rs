@@ -7,8 +7,9 @@ use anyhow::{Result, bail, ensure};
 use efa_rdm::{Av, Buf, Completion, Domain, Ep, EpAttr, Error, FiAddr, Match, Msg};
 
 use super::batch::Batch;
-use super::link::{self, Link, Note, PATIENCE};
+use super::note::{Link, Note, PATIENCE};
 use super::payload::Check;
+use crate::link;
 
 /// The tag of measured messages. Signals are untagged and empty.
 const TAG: u64 = 1;
@@ -49,8 +50,8 @@ impl<'a> Player<'a> {
     /// Opens an endpoint, and swaps addresses with the other side.
     pub fn construct(domain: &Domain, link: &'a mut Link, core: Option<usize>) -> Result<Self> {
         let ep = Ep::open(&Av::open(domain), &EpAttr::default())?;
-        link.send(&Note::Hello { version: link::VERSION, addr: ep.addr().to_string(), core })?;
-        let Note::Hello { addr, core: theirs, .. } = link.recv(PATIENCE)? else {
+        link.send(&Note::Ready { addr: ep.addr().to_string(), core })?;
+        let Note::Ready { addr, core: theirs } = link.recv(PATIENCE)? else {
             bail!("the other process did not begin with its address");
         };
         let addr = addr.parse()?;
@@ -173,7 +174,7 @@ impl<'a> Player<'a> {
         // A long gap means that this process was suspended, which is not the other's fault.
         *total += last.elapsed().min(Duration::from_secs(1));
         *last = Instant::now();
-        ensure!(*total < PATIENCE, link::silent());
+        ensure!(*total < PATIENCE, link::silent(PATIENCE));
         thread::yield_now();
         self.link.check()
     }

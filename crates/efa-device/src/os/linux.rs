@@ -39,4 +39,6 @@ pub(super) use timer::Timer;
 pub use watch::{Cursor, Watch, Watched};
 
 pub(crate) use super::unix::wait_datagram;
-pub use super::unix::{Handle, WaitHandle, descriptor_limit, is_descriptor_limit, wait_any};
+pub use super::unix::{
+    Handle, WaitHandle, descriptor_limit, is_descriptor_limit, max_descriptors, wait_any,
+};

@@ -18,7 +18,9 @@ pub use poller::Poller;
 pub(super) use timer::Timer;
 
 pub(crate) use super::unix::wait_datagram;
-pub use super::unix::{Handle, WaitHandle, descriptor_limit, is_descriptor_limit, wait_any};
+pub use super::unix::{
+    Handle, WaitHandle, descriptor_limit, is_descriptor_limit, max_descriptors, wait_any,
+};
 
 /// Equal in all processes that can reach each other's [`Listener`]s: the same boot of the same kernel.
 pub fn host_id() -> io::Result<u64> {

@@ -41,6 +41,11 @@ pub fn descriptor_limit() -> io::Error {
     Errno::MFILE.into()
 }
 
+/// How many descriptors this process may have open, if there is a limit.
+pub fn max_descriptors() -> Option<u64> {
+    rustix::process::getrlimit(rustix::process::Resource::Nofile).current
+}
+
 /// Whether `error` says that the process has too many open descriptors.
 pub fn is_descriptor_limit(error: &io::Error) -> bool {
     Errno::from_io_error(error) == Some(Errno::MFILE)

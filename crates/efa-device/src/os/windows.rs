@@ -19,7 +19,7 @@ use std::os::windows::io::{HandleOrNull, OwnedHandle, RawHandle};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub(super) use event::Event;
-pub use host::{descriptor_limit, host_id, is_descriptor_limit};
+pub use host::{descriptor_limit, host_id, is_descriptor_limit, max_descriptors};
 pub use link::Link;
 pub use listener::Listener;
 pub use mapping::Handle;

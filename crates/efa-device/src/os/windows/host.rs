@@ -34,6 +34,11 @@ pub fn descriptor_limit() -> io::Error {
     io::Error::from_raw_os_error(ERROR_TOO_MANY_OPEN_FILES as i32)
 }
 
+/// How many descriptors this process may have open, if there is a limit.
+pub fn max_descriptors() -> Option<u64> {
+    None
+}
+
 /// Whether `error` comes from a limit on descriptors that a user can raise. Windows has none.
 pub fn is_descriptor_limit(_error: &io::Error) -> bool {
     false

@@ -1,4 +1,4 @@
-//! A side channel over TCP, to a follower on another host.
+//! A side channel over TCP, to a process on another host.
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
@@ -7,11 +7,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::link::Link;
+use crate::link::{Link, Protocol};
+use crate::output;
 
 const PORT: u16 = 7473;
-/// The two commands may be started at once, in either order.
-const GRACE: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_millis(20);
 
 /// Adds the port, unless `place` has one.
@@ -24,8 +23,8 @@ fn with_port(place: &str) -> String {
     }
 }
 
-/// Waits for one leader at `place`. Without a host in it, that is every address.
-pub fn accept(place: &str) -> Result<(Link, SocketAddr)> {
+/// Waits for one caller at `place`. Without a host in it, that is every address.
+pub fn accept<N: Protocol>(place: &str) -> Result<(Link<N>, SocketAddr)> {
     let port =
         if place.is_empty() { Ok(PORT) } else { place.trim().trim_start_matches(':').parse() };
     let listeners = match port {
@@ -34,9 +33,9 @@ pub fn accept(place: &str) -> Result<(Link, SocketAddr)> {
     };
     let place = port.map_or_else(|_| with_port(place), |port| format!("port {port}"));
     let listeners = listeners.with_context(|| format!("cannot listen on {place}"))?;
-    eprintln!("Waiting on {} for `efa perf HOST`.", listeners[0].local_addr()?);
-    let (stream, leader) = accept_any(&listeners)?;
-    Ok((link(stream)?, SocketAddr::new(leader.ip().to_canonical(), leader.port())))
+    let place = listeners[0].local_addr()?;
+    output::remark(format_args!("Waiting on {place} for `efa {} HOST`.", N::COMMAND));
+    link(accept_any(&listeners)?)
 }
 
 /// One listener, or two where one for IPv6 does not take IPv4 as well, as on Windows.
@@ -48,44 +47,41 @@ fn bind_both(v6: Ipv6Addr, v4: Ipv4Addr, port: u16) -> io::Result<Vec<TcpListene
     Ok([first].into_iter().chain(second).collect())
 }
 
-fn accept_any(listeners: &[TcpListener]) -> io::Result<(TcpStream, SocketAddr)> {
+fn accept_any(listeners: &[TcpListener]) -> io::Result<TcpStream> {
     listeners.iter().try_for_each(|listener| listener.set_nonblocking(true))?;
     let is_news = |it: &io::Result<_>| !matches!(it, Err(e) if e.kind() == ErrorKind::WouldBlock);
     loop {
         match listeners.iter().map(TcpListener::accept).find(is_news).transpose()? {
-            Some((stream, from)) => return stream.set_nonblocking(false).map(|()| (stream, from)),
+            Some((stream, _)) => return stream.set_nonblocking(false).map(|()| stream),
             None => thread::sleep(RETRY),
         }
     }
 }
 
-pub fn connect(host: &str) -> Result<Link> {
+/// A refusal is tried again for `patience`, so that the two commands can start in either order.
+pub fn connect<N: Protocol>(host: &str, patience: Duration) -> Result<(Link<N>, SocketAddr)> {
     let place = with_port(host);
     let addrs = place.to_socket_addrs().with_context(|| format!("cannot find {place}"))?;
     let (addrs, start) = (Vec::from_iter(addrs), Instant::now());
     loop {
         let mut attempt = Err(ErrorKind::NotFound.into());
         for addr in &addrs {
-            attempt = attempt.or_else(|_: io::Error| TcpStream::connect_timeout(addr, GRACE));
+            attempt = attempt.or_else(|_: io::Error| TcpStream::connect_timeout(addr, patience));
         }
-        match attempt {
-            Err(error)
-                if error.kind() == ErrorKind::ConnectionRefused && start.elapsed() < GRACE =>
-            {
-                thread::sleep(RETRY);
-            }
-            attempt => {
-                let advice =
-                    || format!("cannot reach {place}: is `efa perf --listen` running there?");
-                return link(attempt.with_context(advice)?);
-            }
+        let is_refused =
+            attempt.as_ref().is_err_and(|it| it.kind() == ErrorKind::ConnectionRefused);
+        if !is_refused || start.elapsed() >= patience {
+            return link(attempt.with_context(|| format!("cannot reach {place}"))?);
         }
+        thread::sleep(RETRY);
     }
 }
 
-fn link(stream: TcpStream) -> Result<Link> {
+fn link<N: Protocol>(stream: TcpStream) -> Result<(Link<N>, SocketAddr)> {
     stream.set_nodelay(true)?;
-    Ok(Link::construct(stream.try_clone()?, stream))
+    let other = stream.peer_addr().context("the other process has hung up")?;
+    let other = SocketAddr::new(other.ip().to_canonical(), other.port());
+    Ok((Link::construct(stream.try_clone()?, stream), other))
 }
 
 #[test]
@@ -106,6 +102,6 @@ fn a_host_is_read_as_people_type_it() {
 fn a_listener_for_ipv6_alone_is_joined_by_one_for_ipv4() {
     let listeners = bind_both(Ipv6Addr::LOCALHOST, Ipv4Addr::LOCALHOST, 0).unwrap();
     let port = listeners[0].local_addr().unwrap().port();
-    let leader = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap();
-    assert_eq!(accept_any(&listeners).unwrap().1, leader.local_addr().unwrap());
+    let caller = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap();
+    assert_eq!(accept_any(&listeners).unwrap().peer_addr().unwrap(), caller.local_addr().unwrap());
 }

@@ -2,17 +2,14 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Stdio;
 use std::time::Duration;
 
-use assert_cmd::Command;
 use efa_emu::capture::{Op, Record, Writer};
 use efa_rdm::Addr;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
-use wait_timeout::ChildExt;
 
-const LIMIT: Duration = Duration::from_secs(60);
+use crate::rig::{closed_pipe, complete, efa};
 
 fn addr(host: u8) -> Addr {
     format!("[fe80::{host}]:7:99").parse().unwrap()
@@ -45,11 +42,8 @@ fn capture(records: impl IntoIterator<Item = Record>) -> NamedTempFile {
 
 /// The exit code, output and error output.
 fn decode(file: impl AsRef<Path>, options: &[&str]) -> (i32, String, String) {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_efa"));
-    command.arg("decode").arg(file.as_ref()).args(options).timeout(LIMIT);
-    let output = command.output().unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
+    let ended = complete(efa(&["decode"], &[]).arg(file.as_ref()).args(options));
+    (ended.code(), ended.out, ended.errors)
 }
 
 fn events(records: impl IntoIterator<Item = Record>) -> Vec<Value> {
@@ -132,12 +126,7 @@ fn a_file_that_cannot_be_read_is_named_with_the_cause() {
 fn a_closed_pipe_is_no_error() {
     let file = capture(vec![eager(); 1000]);
     for options in [&[][..], &["--json"]] {
-        let (reader, writer) = std::io::pipe().unwrap();
-        drop(reader);
-        let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_efa"));
-        command.arg("decode").arg(file.path()).args(options);
-        let mut child = command.stdout(writer).stderr(Stdio::piped()).spawn().unwrap();
-        assert!(child.wait_timeout(LIMIT).unwrap().unwrap().success());
-        assert_eq!(child.wait_with_output().unwrap().stderr, b"");
+        let mut command = efa(&["decode"], &[]);
+        complete(command.arg(file.path()).args(options).stdout(closed_pipe())).quietly();
     }
 }

@@ -1,17 +1,14 @@
 //! `efa run` and `efa emu` as launchers. What they launch is tested by `cargo xtask fabtest`.
 
-#![cfg(target_os = "linux")]
-
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::Output;
-use std::time::Duration;
+use std::process::{Command, Stdio};
 
-use assert_cmd::Command;
 use efa_emu::{LIBRARIES, SYSFS};
-use serde_json::Value;
 use tempfile::TempDir;
+
+use crate::rig::{self, Ended, complete};
 
 /// A directory with `lib` in it, whose libraries are empty: the loader warns and carries on.
 fn home(lib: &str) -> TempDir {
@@ -24,15 +21,8 @@ fn home(lib: &str) -> TempDir {
     home
 }
 
-fn efa(home: &TempDir, args: &[&str], variables: &[(&str, &str)]) -> Output {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_efa"));
-    command.args(args).current_dir(home).env("TMPDIR", home.path());
-    command.env_remove("FI_PROVIDER").env_remove("FI_PROVIDER_PATH");
-    command.envs(variables.iter().copied()).timeout(Duration::from_secs(60)).output().unwrap()
-}
-
-fn text(bytes: &[u8]) -> &str {
-    str::from_utf8(bytes).unwrap()
+fn efa(home: &TempDir, args: &[&str], variables: &[(&str, &str)]) -> Ended {
+    complete(rig::efa(args, variables).current_dir(home).env("TMPDIR", home.path()))
 }
 
 fn real(home: &TempDir, name: &str) -> String {
@@ -52,7 +42,7 @@ fn the_command_takes_its_place() {
         assert_eq!(run(&["sh", "-c", "kill -PIPE $$"]).status.signal(), Some(13));
         assert_eq!(run(&["./absent"]).status.code(), Some(127));
         assert_eq!(run(&["./lib"]).status.code(), Some(126));
-        assert_eq!(text(&run(&["echo", "$HOME *", "--help"]).stdout), "$HOME * --help\n");
+        assert_eq!(run(&["echo", "$HOME *", "--help"]).out, "$HOME * --help\n");
     }
 }
 
@@ -63,26 +53,26 @@ fn run_keeps_what_the_user_has_set() {
     for theirs in ["/a:/b", "@/a::/b", &format!("@{ours}:/a:/b"), &format!("/a:{ours}:/b")] {
         let set = [("FI_PROVIDER_PATH", theirs), ("OMPI_MCA_pml", "ob1"), ("FI_PROVIDER", "")];
         let output = efa(&home, &args, &set);
-        let variables: Value = serde_json::from_slice(&output.stdout).unwrap();
+        let variables = output.json();
         assert_eq!(variables["FI_PROVIDER_PATH"], format!("@{ours}:/a:/b"));
         assert_eq!([&variables["OMPI_MCA_pml"], &variables["FI_PROVIDER"]], ["ob1", "efa"]);
-        assert_eq!(text(&output.stderr), "");
+        assert_eq!(output.errors, "");
     }
     let output =
         efa(&home, &["run", "--lib=lib", "printenv", "FI_PROVIDER"], &[("FI_PROVIDER", "tcp")]);
-    assert_eq!(text(&output.stdout), "tcp\n");
-    assert!(text(&output.stderr).contains("FI_PROVIDER=tcp is kept, and hides efa-rs"));
+    assert_eq!(output.out, "tcp\n");
+    assert!(output.errors.contains("FI_PROVIDER=tcp is kept, and hides efa-rs"));
 }
 
 #[test]
 fn what_is_printed_stays_text_in_a_shell() {
     let lib = "it's a \"$(lib)\" `x` \\ *\n!";
     let home = home(lib);
-    let exports = efa(&home, &["run", "--lib", lib, "--print"], &[]).stdout;
+    let exports = efa(&home, &["run", "--lib", lib, "--print"], &[]).out;
     let mut shell = Command::new("sh");
-    shell.args(["-c", r#"eval "$1"; printenv FI_PROVIDER_PATH"#, "sh", text(&exports)]);
-    let output = shell.timeout(Duration::from_secs(60)).output().unwrap();
-    assert_eq!(text(&output.stdout), format!("@{}\n", real(&home, lib)));
+    shell.args(["-c", r#"eval "$1"; printenv FI_PROVIDER_PATH"#, "sh", &exports]);
+    let output = complete(shell.stdout(Stdio::piped()));
+    assert_eq!(output.out, format!("@{}\n", real(&home, lib)));
 }
 
 #[test]
@@ -90,7 +80,7 @@ fn a_directory_that_a_variable_cannot_name_is_linked() {
     let (home, lib) = (home("my lib:1"), "--lib=my lib:1");
     for (launcher, variable, least) in [("emu", "LD_PRELOAD", 3), ("run", "FI_PROVIDER_PATH", 1)] {
         let output = efa(&home, &[launcher, lib, "printenv", variable], &[]);
-        let value = text(&output.stdout).trim().trim_start_matches('@');
+        let value = output.out.trim().trim_start_matches('@');
         let files: Vec<_> = value.split([' ', ':']).collect();
         assert!(files.len() >= least && files.iter().all(|file| Path::new(file).exists()));
     }
@@ -103,7 +93,7 @@ fn the_options_of_emu_become_variables() {
     let output = efa(&home, &args, &[("EFA_EMU_HOST", "overridden"), ("EFA_EMU_RNR", "5%")]);
     let capture = format!("CAPTURE={}", real(&home, "run.cap"));
     for variable in ["HOST=3", "STATS=1", "RNR=5%", &capture] {
-        assert!(text(&output.stdout).lines().any(|line| line == format!("EFA_EMU_{variable}")));
+        assert!(output.out.lines().any(|line| line == format!("EFA_EMU_{variable}")));
     }
 }
 
@@ -122,7 +112,7 @@ fn a_mistake_is_named_and_nothing_runs() {
         (["run", "--lib=."], &[], "provider: . has no libefa-fi.so. `cargo xtask dist`"),
     ] {
         let output = efa(&home, &[&args[..], &["echo", "ran"]].concat(), variables);
-        assert!(text(&output.stderr).contains(cause), "{output:?}");
-        assert_eq!((output.status.code(), text(&output.stdout)), (Some(1), ""));
+        assert!(output.errors.contains(cause), "{output:?}");
+        assert_eq!((output.code(), &*output.out), (1, ""));
     }
 }

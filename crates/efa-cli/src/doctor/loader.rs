@@ -1,0 +1,138 @@
+//! Asks libraries themselves, rather than guess what the loader and libfabric would choose.
+
+use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
+use std::mem::ManuallyDrop;
+use std::path::PathBuf;
+use std::{fs, ptr};
+
+use anyhow::{Context, Result, anyhow};
+use libloading::Library;
+use serde::{Deserialize, Serialize};
+
+/// `FI_MR_LOCAL`, `_VIRT_ADDR`, `_ALLOCATED` and `_PROV_KEY`: all that either provider asks for.
+const MR_MODE: u32 = 4 | 16 | 32 | 64;
+
+// The beginnings of libfabric's structures, which are the same in every release since 1.5.
+
+#[repr(C)]
+struct Info {
+    _next: usize,
+    _caps: u64,
+    _mode: u64,
+    _addr_format: u32,
+    _addresses_to_ep_attr: [usize; 8],
+    domain_attr: *mut DomainAttr,
+    fabric_attr: *mut FabricAttr,
+}
+
+#[repr(C)]
+struct DomainAttr {
+    _domain_and_name: [usize; 2],
+    _threading_to_av_type: [u32; 5],
+    mr_mode: u32,
+}
+
+#[repr(C)]
+struct FabricAttr {
+    _fabric_and_name: [usize; 2],
+    prov_name: *const c_char,
+}
+
+#[repr(C)]
+struct Fid {
+    _class_and_context: [usize; 2],
+    ops: *const FidOps,
+}
+
+#[repr(C)]
+struct FidOps {
+    _size: usize,
+    close: unsafe extern "C" fn(*mut Fid) -> c_int,
+    _bind_and_control: [usize; 2],
+    ops_open: unsafe extern "C" fn(*mut Fid, Text, u64, *mut *const Query, *mut c_void) -> c_int,
+}
+
+type Text = *const c_char;
+/// All of `struct fi_efa_feature_ops`.
+type Query = unsafe extern "C" fn(Text) -> bool;
+type Version = unsafe extern "C" fn() -> u32;
+type Dupinfo = unsafe extern "C" fn(*const Info) -> *mut Info;
+type Getinfo = unsafe extern "C" fn(u32, Text, Text, u64, *const Info, *mut *mut Info) -> c_int;
+type FabricOpen = unsafe extern "C" fn(*mut FabricAttr, *mut *mut Fid, *mut c_void) -> c_int;
+
+/// A libfabric, and what it gives a program that asks for `efa`.
+#[derive(Serialize, Deserialize)]
+pub struct Libfabric {
+    pub version: String,
+    pub file: String,
+    pub efa: Option<Provider>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Provider {
+    /// That which has its code: libfabric's own, if it is built in.
+    pub file: String,
+    pub is_ours: bool,
+}
+
+/// It stays loaded, since what it registers with others as it loads must not dangle.
+pub fn load(name: impl AsRef<OsStr>) -> Result<ManuallyDrop<Library>> {
+    // SAFETY: it is a library that the user's programs load, so its constructors are sound.
+    Ok(ManuallyDrop::new(unsafe { Library::new(name) }?))
+}
+
+/// The file in which the library `name` has `function`.
+pub fn locate(name: &str, function: &str) -> Result<PathBuf> {
+    // SAFETY: only its address is used.
+    file_at(unsafe { *load(name)?.get::<*const c_void>(function.as_bytes())? }.addr())
+}
+
+/// For a process that is about to exit: the hints and the list are not freed.
+pub fn libfabric(name: &OsStr) -> Result<Libfabric> {
+    let library = load(name)?;
+    // SAFETY: each function has the type and the contract that libfabric's manual gives it.
+    // `fi_dupinfo` gives zeroed hints with all their parts, or null.
+    unsafe {
+        let version = *library.get::<Version>(b"fi_version")?;
+        let hints = library.get::<Dupinfo>(b"fi_dupinfo")?(ptr::null());
+        let hints = hints.as_mut().context("libfabric is out of memory")?;
+        (*hints.domain_attr).mr_mode = MR_MODE;
+        (*hints.fabric_attr).prov_name = c"efa".as_ptr();
+        let getinfo = library.get::<Getinfo>(b"fi_getinfo")?;
+        let open = library.get::<FabricOpen>(b"fi_fabric")?;
+        let (mut info, mut fabric) = (ptr::null_mut(), ptr::null_mut());
+        let is_open = getinfo(version(), ptr::null(), ptr::null(), 0, hints, &mut info) == 0
+            && open((*info).fabric_attr, &mut fabric, ptr::null_mut()) == 0;
+        Ok(Libfabric {
+            version: format!("{}.{}", version() >> 16, version() & 0xffff),
+            file: file_at(version as usize)?.display().to_string(),
+            efa: is_open.then(|| identify(fabric)).transpose()?,
+        })
+    }
+}
+
+/// # Safety
+/// `fabric` is open, and is closed by this.
+unsafe fn identify(fabric: *mut Fid) -> Result<Provider> {
+    const TABLE: &CStr = c"efa feature ops";
+    // SAFETY: by the caller; and a provider that has a table of that name gives a `Query`.
+    unsafe {
+        let (ops, mut query) = (&*(*fabric).ops, ptr::null());
+        let is_ours = (ops.ops_open)(fabric, TABLE.as_ptr(), 0, &mut query, ptr::null_mut()) == 0
+            && (*query)(c"efa-rs".as_ptr());
+        let file = file_at(ops.close as usize);
+        (ops.close)(fabric);
+        Ok(Provider { file: file?.display().to_string(), is_ours })
+    }
+}
+
+/// The file that is mapped at `address`, with every link resolved.
+fn file_at(address: usize) -> Result<PathBuf> {
+    let maps = fs::read("/proc/self/maps").context("cannot read /proc/self/maps")?;
+    let file = String::from_utf8_lossy(&maps).lines().find_map(|line| {
+        let (start, end) = line.split(' ').next()?.split_once('-')?;
+        let [start, end] = [start, end].map(|text| usize::from_str_radix(text, 16).ok());
+        (start?..end?).contains(&address).then_some(line[line.find('/')?..].into())
+    });
+    file.ok_or_else(|| anyhow!("no file is mapped at {address:#x}"))
+}

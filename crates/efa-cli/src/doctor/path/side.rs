@@ -1,0 +1,49 @@
+//! What each host tells the other about itself.
+
+use serde::{Deserialize, Serialize};
+
+use super::PEER;
+use crate::doctor::exchange::Exchange;
+use crate::doctor::finding::Finding;
+
+/// An endpoint, and what the other must agree with.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Side {
+    pub addr: String,
+    device: String,
+    backend: String,
+    unsolicited_writes: bool,
+}
+
+impl Side {
+    pub fn of(exchange: &Exchange) -> Self {
+        let domain = exchange.ep().av().domain();
+        let (attr, settings) = (domain.device().attr(), domain.settings());
+        Self {
+            addr: exchange.ep().addr().to_string(),
+            device: attr.name.clone(),
+            backend: attr.backend.to_string(),
+            unsolicited_writes: attr.caps.unsolicited_write_recv
+                && settings.use_unsolicited_write_recv,
+        }
+    }
+
+    /// An error means that they cannot talk at all.
+    pub fn compare(&self, theirs: &Self) -> Result<Finding, Finding> {
+        if self.backend != theirs.backend {
+            return Err(Finding::fail(
+                PEER,
+                format_args!("it uses {}, and this host {}", theirs.backend, self.backend),
+                "Both need one kind of device: see their checks `device`, and FI_EFA_BACKEND.",
+            ));
+        }
+        if self.unsolicited_writes != theirs.unsolicited_writes {
+            return Ok(Finding::warn(
+                PEER,
+                "only one side has unsolicited write receive, so RDMA writes with data fail",
+                "Set FI_EFA_USE_UNSOLICITED_WRITE_RECV=no on both.",
+            ));
+        }
+        Ok(Finding::ok(PEER, format_args!("{} on its {}", theirs.addr, theirs.device)))
+    }
+}

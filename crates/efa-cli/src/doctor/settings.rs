@@ -1,0 +1,56 @@
+//! The `FI_EFA_*` variables.
+
+use std::env;
+
+use efa_rdm::Settings;
+
+use super::finding::Finding;
+
+const CHECK: &str = "settings";
+const PREFIX: &str = "FI_EFA_";
+/// One slip in seven letters. The C provider's own names are all further from ours.
+const LIKENESS: f64 = 0.85;
+
+pub fn check() -> Vec<Finding> {
+    let set = env::vars_os().filter(|(_, value)| !value.is_empty());
+    let names = set.filter_map(|(name, _)| name.into_string().ok());
+    let mut names: Vec<_> = names.filter(|name| name.to_uppercase().starts_with(PREFIX)).collect();
+    names.sort();
+    let is_known = |name: &String| Settings::ALL.iter().any(|setting| setting.variable == name);
+    let (known, unknown): (Vec<_>, Vec<_>) = names.into_iter().partition(is_known);
+    let values = match Settings::from_env() {
+        Err(error) => Finding::fail(CHECK, error, "Correct it, or unset it."),
+        Ok(_) if known.is_empty() => Finding::ok(CHECK, "all have their defaults"),
+        Ok(_) => Finding::ok(CHECK, Vec::from_iter(known.iter().map(assignment)).join(" ")),
+    };
+    [values].into_iter().chain(unknown.iter().map(|name| ignored(name))).collect()
+}
+
+fn assignment(name: &String) -> String {
+    format!("{name}={}", env::var_os(name).unwrap_or_default().to_string_lossy().trim())
+}
+
+fn ignored(name: &str) -> Finding {
+    let advice = match meant(name) {
+        Some(meant) => format!("Did you mean {meant}?"),
+        None => "Unset it, unless libfabric's own provider needs it too.".to_owned(),
+    };
+    Finding::warn(CHECK, format_args!("{name} has no effect on efa-rs"), advice)
+}
+
+fn meant(name: &str) -> Option<&'static str> {
+    let name = name.to_uppercase();
+    let likeness = |known: &str| {
+        let [name, known] = [&*name, known].map(|it| it.trim_start_matches(PREFIX));
+        strsim::normalized_damerau_levenshtein(name, known)
+    };
+    let known = Settings::ALL.iter().map(|setting| setting.variable);
+    known.filter(|it| likeness(it) >= LIKENESS).max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+}
+
+#[test]
+fn only_a_slip_gets_a_suggestion() {
+    assert_eq!(meant("FI_EFA_BACKND"), Some("FI_EFA_BACKEND"));
+    assert_eq!(meant("fi_efa_rx_size"), Some("FI_EFA_RX_SIZE"));
+    assert_eq!(["FI_EFA_CQ_SIZE", "FI_EFA_SHM_CQ_READ_SIZE", "FI_EFA_"].map(meant), [None; 3]);
+}
