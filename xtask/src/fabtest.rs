@@ -3,7 +3,8 @@
 mod adapter;
 mod c;
 mod case;
-mod emulated;
+pub mod cost;
+pub mod emulated;
 mod emulator;
 mod examples;
 pub mod guest;
@@ -61,6 +62,7 @@ const SOURCES: &[(&str, Source)] = &[
     ("hosting", hosting::cases),
     ("hmem", hmem::cases),
     ("peerbench", peerbench::cases),
+    ("cost", cost::cases),
     ("interop", interop::cases),
     ("mixed", mixed::cases),
     ("mpi", |setting| mpi::cases(setting, &mpi::OPEN_MPI)),

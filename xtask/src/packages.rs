@@ -61,7 +61,7 @@ pub fn nftables() -> Result<(), Skip> {
 }
 
 pub fn valgrind() -> Result<(), Skip> {
-    install(&[("valgrind", &["valgrind", "--version"])])
+    install(&[("valgrind", &["valgrind", "--version"]), ("python3", &["python3", "--version"])])
 }
 
 /// What compiles libFuzzer, and what names the places in a sanitizer's report.
