@@ -1,12 +1,13 @@
-//! `cargo xtask bench`: ours beside libfabric's `shm` and a bare ring, under like conditions.
+//! `cargo xtask bench`: ours beside its peers and the machine's floor, under like conditions.
 
 mod chart;
 mod comparison;
 mod page;
+mod plan;
 mod point;
 mod rig;
 mod sample;
-mod udp;
+mod target;
 
 use std::fs;
 use std::num::NonZeroUsize;
@@ -21,7 +22,7 @@ use crate::workspace::Workspace;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Measure only the rows whose name contains this, such as `bw 64k`; implies --dry-run
+    /// Measure only the rows whose name contains this, such as `bw 64k` or `ucx`; implies --dry-run
     filter: Option<Filter>,
     /// Comparable pairs of runs to take for each row
     #[arg(long, default_value = "5")]
@@ -29,26 +30,24 @@ pub struct Options {
     /// Print the table, and leave docs/ as it is
     #[arg(long)]
     dry_run: bool,
-    /// Instead, measure udp against libfabric's tcp provider, for docs/udp.md
-    #[arg(long)]
-    udp: bool,
 }
 
 pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
-    if options.udp {
-        return udp::run(workspace, options);
-    }
-    let points = options.filter.clone().unwrap_or_default().select(Point::all(), Point::name)?;
+    let points = options.filter.clone().unwrap_or_default().select(plan::points(), Point::name)?;
     let rig = Rig::build(workspace)?;
     let mut rows = Vec::new();
     println!("{}", page::HEADER);
     for point in points {
-        let run = |contender| rig.run(contender, point);
-        let row = Comparison::measure(point, options.rounds.get(), run).context(point.name())?;
+        let (run, floor) = (|side| rig.run(side, point), || rig.floor(point));
+        let row = Comparison::measure(point, options.rounds.get(), run, floor);
+        let row = row.context(point.name())?;
         println!("{}", page::row(&row));
         rows.push(row);
     }
-    let caption = page::caption(&rows, options.rounds.get());
+    if let Some(targets) = page::targets(&rows) {
+        println!("\n{targets}");
+    }
+    let caption = page::caption(options.rounds.get(), &rig.versions()?);
     println!("\n{caption}");
     if options.dry_run || options.filter.is_some() {
         return Ok(());

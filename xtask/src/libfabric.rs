@@ -36,7 +36,11 @@ impl Libfabric {
 
     /// `program` on this library, with its built-in providers.
     pub fn command(&self, program: &Path) -> Result<Command, Skip> {
-        let mut command = Command::new(program);
+        self.choose_for(Command::new(program))
+    }
+
+    /// The same for a command that exists.
+    pub fn choose_for(&self, mut command: Command) -> Result<Command, Skip> {
         command.env_remove("FI_PROVIDER").env_remove("FI_PROVIDER_PATH");
         match self.directory.clone()? {
             Some(directory) => command.env("LD_LIBRARY_PATH", directory),

@@ -37,8 +37,10 @@ pub struct Conda<'a> {
 
 pub const PEERS: Conda = Conda { name: "peers", packages: &["libfabric=2.6.0", "rdma-core"] };
 pub const PYTHON: Conda = Conda { name: "python", packages: &["ruff", "mypy"] };
-pub const OPEN_MPI: Conda =
-    Conda { name: "openmpi", packages: &["libfabric=2.6.0", "openmpi=5", "mpi4py", "python=3.12"] };
+pub const OPEN_MPI: Conda = Conda {
+    name: "openmpi",
+    packages: &["libfabric=2.6.0", "openmpi=5", "ucx", "mpi4py", "python=3.12"],
+};
 pub const MPICH: Conda =
     Conda { name: "mpich", packages: &["libfabric=2.6.0", "mpich=5", "mpi4py", "python=3.12"] };
 

@@ -1,68 +1,70 @@
 //! One row: runs taken in turn, of which only neighbours at a like hop are compared.
 
+use std::time::{Duration, Instant};
+
 use anyhow::Result;
 
-use super::point::Point;
-use super::rig::Contender;
+use super::point::{Point, Test};
+use super::rig::Side;
 use super::sample::{Sample, alike};
 
-/// How many runs may be spent on each pair, or ring result, that is wanted.
+/// How many runs may be spent on each pair that is wanted.
 const ATTEMPTS: usize = 8;
+/// After this long for each pair that is wanted, more than half of them are enough.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Pair {
     pub ours: Sample,
-    pub shm: Sample,
+    pub peer: Sample,
 }
 
 impl Pair {
-    /// How many times faster ours is.
+    /// How many times better ours is.
     pub fn ratio(&self) -> f64 {
-        self.shm.ns / self.ours.ns
+        self.peer.cost / self.ours.cost
     }
 }
 
 pub struct Comparison {
     pub point: Point,
-    pub pair_count: usize,
     /// The pair with the median ratio, if any two runs could be compared.
     pub median: Option<Pair>,
-    /// The median of the ring's runs at that pair's hop.
-    pub ring: Option<Sample>,
+    /// The median of the floor's runs at that pair's hop.
+    pub floor: Option<Sample>,
 }
 
 impl Comparison {
     pub fn measure(
         point: Point,
         rounds: usize,
-        mut run: impl FnMut(Contender) -> Result<Sample>,
+        mut run: impl FnMut(Side) -> Result<Sample>,
+        mut floor: impl FnMut() -> Result<Option<Sample>>,
     ) -> Result<Self> {
-        let (mut pairs, mut rings) = (Vec::new(), Vec::new());
+        // A count does not vary.
+        let rounds = if matches!(point.test, Test::Instructions(_)) { 1 } else { rounds };
+        let (start, mut pairs, mut floors) = (Instant::now(), Vec::new(), Vec::new());
         // The last run, unless it is in a pair already.
         let mut single: Option<Sample> = None;
-        let turns = [Contender::Ours, Contender::Shm].into_iter().cycle();
-        for contender in turns.take(rounds.saturating_mul(ATTEMPTS)) {
-            let sample = run(contender)?;
+        let turns = [Side::Ours, Side::Peer].into_iter().cycle();
+        for side in turns.take(rounds.saturating_mul(ATTEMPTS)) {
+            let sample = run(side)?;
             let Some(before) = single.take().filter(|before| alike(&[before, &sample])) else {
                 single = Some(sample);
                 continue;
             };
-            pairs.push(match contender {
-                Contender::Ours => Pair { ours: sample, shm: before },
-                _ => Pair { ours: before, shm: sample },
+            pairs.push(match side {
+                Side::Ours => Pair { ours: sample, peer: before },
+                Side::Peer => Pair { ours: before, peer: sample },
             });
-            // The ring has no figure for a whole round trip.
-            if point.is_transfer() && point.test != "fadd" {
-                rings.push(run(Contender::Ring)?);
-            }
-            if pairs.len() == rounds {
+            floors.extend(floor()?);
+            let is_late = start.elapsed().div_duration_f64(PATIENCE) > rounds as f64;
+            if pairs.len() == rounds || is_late && pairs.len() > rounds / 2 {
                 break;
             }
         }
-        let pair_count = pairs.len();
         let pair = median(pairs, Pair::ratio);
-        rings
-            .retain(|ring| pair.as_ref().is_some_and(|pair| alike(&[&pair.ours, &pair.shm, ring])));
-        Ok(Self { point, pair_count, median: pair, ring: median(rings, |ring| ring.ns) })
+        floors.retain(|it| pair.as_ref().is_some_and(|pair| alike(&[&pair.ours, &pair.peer, it])));
+        Ok(Self { point, median: pair, floor: median(floors, |floor| floor.cost) })
     }
 }
 
@@ -76,28 +78,28 @@ fn median<T>(mut items: Vec<T>, key: impl Fn(&T) -> f64) -> Option<T> {
 #[cfg(test)]
 pub mod tests {
     use super::*;
+    use crate::bench::point::Peer;
 
     /// Replays `(ns, hop before, hop after)` for runs in turn, ours first.
     pub fn replay(point: Point, rounds: usize, runs: &[(u32, u32, u32)]) -> Comparison {
         let mut runs = runs.iter().cycle();
-        let run = |contender| {
-            let is_ring = contender == Contender::Ring;
-            let (ns, before, after) = if is_ring { (50, 25, 25) } else { *runs.next().unwrap() };
+        let sample = |(ns, before, after): (u32, u32, u32)| {
             Sample::parse(&format!(r#"{{"ns":{ns},"hop_ns":[{before},{after}]}}"#))
         };
-        Comparison::measure(point, rounds, run).unwrap()
+        let run = |_| sample(*runs.next().unwrap());
+        Comparison::measure(point, rounds, run, || sample((4096, 25, 25)).map(Some)).unwrap()
     }
 
-    const LAT: Point = Point { test: "lat", size: 8 };
+    const LAT: Point = Point { test: Test::Lat, size: 8, peer: Peer::Shm };
 
     #[test]
     fn the_median_is_of_pairs_at_a_like_hop() {
-        let (unlike, shm_first) = ([(10, 25, 25)], [(600, 140, 135), (300, 138, 141)]);
+        let (unlike, peer_first) = ([(10, 25, 25)], [(600, 140, 135), (300, 138, 141)]);
         let rest = [(150, 25, 26), (100, 27, 25), (400, 25, 25), (100, 25, 25)];
-        let row = replay(LAT, 3, &[&unlike[..], &shm_first, &rest].concat());
+        let row = replay(LAT, 3, &[&unlike[..], &peer_first, &rest].concat());
         let pair = row.median.unwrap();
-        assert_eq!((row.pair_count, pair.ours.ns, pair.shm.ns), (3, 300.0, 600.0));
-        assert!(row.ring.is_none(), "the ring ran at another hop");
+        assert_eq!((pair.ours.cost, pair.peer.cost), (300.0, 600.0));
+        assert!(row.floor.is_none(), "the floor ran at another hop");
     }
 
     #[test]

@@ -1,86 +1,112 @@
-//! The table in docs/performance.md.
+//! The tables in docs/performance.md.
 
 use std::fs;
 
 use anyhow::{Context, Result};
 
 use super::comparison::Comparison;
-use super::point::Point;
-use super::sample::{HOP_TOLERANCE, Sample};
+use super::plan;
+use super::point::{Point, Test};
+use super::sample::Sample;
+use super::target::{Goal, Target};
 
 const START: &str = "<!-- bench:start -->";
 const END: &str = "<!-- bench:end -->";
+const CHART: &str = "![Latency and bandwidth by size, matching by depth](performance.svg)";
+const TARGETS: &str = "\
+| Measure | efa-rs | Peer | Floor | Hop, ns | Ratio | Target | Result |
+| --- | ---: | --- | ---: | ---: | ---: | ---: | --- |";
 pub const HEADER: &str = "\
-| Test | efa-rs | libfabric shm | Times faster | Bare ring | Hop, ns | Pairs |
-| --- | ---: | ---: | ---: | ---: | ---: | ---: |";
+| Test | efa-rs | Peer | Floor | Hop, ns | Ratio |
+| --- | ---: | --- | ---: | ---: | ---: |";
 
-pub fn row(Comparison { point, pair_count, median, ring }: &Comparison) -> String {
-    let name = point.name();
-    let Some(pair) = median else {
-        return format!("| `{name}` | | | | | never alike | 0 |");
+pub fn row(row: &Comparison) -> String {
+    format!("| `{}` | {} |", row.point.label(), cells(row))
+}
+
+/// The table of the targets whose points are all in `rows`, if there are any.
+pub fn targets(rows: &[Comparison]) -> Option<String> {
+    let line = |target: &Target| {
+        let (worst, verdict) = target.judge(rows)?;
+        let mut measure = target.measure.to_owned();
+        if target.points.iter().any(|point| point.label() != worst.point.label()) {
+            measure += &format!(": `{}`", worst.point.label());
+        }
+        let goal = match target.goal {
+            Goal::Ratio(least) => format!("ratio ≥ {least}"),
+            Goal::AtMost(most) => format!("≤ {most}"),
+        };
+        Some(format!("\n| {measure} | {} | {goal} | {verdict} |", cells(worst)))
     };
-    let (ours, shm, ratio) = (figure(*point, &pair.ours), figure(*point, &pair.shm), pair.ratio());
-    let ring = ring.as_ref().map(|ring| figure(*point, ring)).unwrap_or_default();
-    let hops = [&pair.ours.hop_ns[..], &pair.shm.hop_ns].concat();
+    let lines: String = plan::targets().iter().filter_map(line).collect();
+    (!lines.is_empty()).then(|| format!("{TARGETS}{lines}"))
+}
+
+fn cells(Comparison { point, median, floor }: &Comparison) -> String {
+    let name = point.peer.name();
+    let Some(pair) = median else {
+        return format!("| {name} | | never alike |");
+    };
+    let ours = figure(*point, &pair.ours);
+    let peer = figure(point.for_peer(), &pair.peer);
+    let floor = floor.as_ref().map(|floor| figure(*point, floor)).unwrap_or_default();
+    let hops = [&pair.ours.hop_ns[..], &pair.peer.hop_ns].concat();
     let hop = match hops.len() {
         0 => String::new(),
         count => format!("{:.0}", hops.iter().sum::<f64>() / count as f64),
     };
-    format!("| `{name}` | {ours} | {shm} | {ratio:.2} | {ring} | {hop} | {pair_count} |")
+    // Rounded down, so that a miss never reads as the target.
+    let ratio = (pair.ratio() * 100.0).floor() / 100.0;
+    format!("{ours} | {peer}, {name} | {floor} | {hop} | {ratio:.2}")
 }
 
-fn figure(point: Point, Sample { ns, rss_first_kib, .. }: &Sample) -> String {
-    match point.test {
-        _ if point.is_stream() && point.size <= 256 && *ns > 1e3 => format!("{:.2} M/s", 1e3 / ns),
-        _ if point.is_stream() && point.size <= 256 => format!("{:.1} M/s", 1e3 / ns),
-        _ if point.is_stream() => format!("{:.1} GB/s", point.size as f64 / ns),
-        "startup" => format!("{:.1} ms, {:.1} MiB", ns / 1e6, rss_first_kib / 1024.0),
-        _ if *ns < 1e4 => format!("{ns:.0} ns"),
-        _ => format!("{:.1} us", ns / 1e3),
+fn figure(Point { test, size, .. }: Point, &Sample { cost, .. }: &Sample) -> String {
+    match test {
+        Test::Instructions(_) => format!("{cost} instructions"),
+        Test::Memory => format!("{:.1} MiB", cost / 1024.0),
+        Test::Startup => format!("{:.1} ms", cost / 1e6),
+        _ if test.is_stream() && size > 256 => format!("{:.1} GB/s", size as f64 / cost),
+        _ if test.is_stream() && cost > 1e3 => format!("{:.2} M/s", 1e3 / cost),
+        _ if test.is_stream() => format!("{:.1} M/s", 1e3 / cost),
+        _ if cost < 1e4 => format!("{cost:.0} ns"),
+        _ => format!("{:.1} us", cost / 1e3),
     }
 }
 
-/// The hardware and the versions behind `rows`.
-pub fn caption(rows: &[Comparison], rounds: usize) -> String {
+/// The hardware and the command.
+pub fn caption(rounds: usize, versions: &str) -> String {
     let cpus = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let model = cpus.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
     let system = rustix::system::uname();
     let cpu = model.map_or(system.machine().to_string_lossy(), |(_, name)| name.into());
-    let library = rows.iter().find_map(|row| Some(row.median.as_ref()?.shm.lib.as_str()));
+    let (linux, ours) = (system.release().to_string_lossy(), env!("CARGO_PKG_VERSION"));
     format!(
-        "{cpu}, Linux {}; efa-rs {} and `shm`, both in libfabric {}.\n\
-         `cargo xtask bench --rounds {rounds}`; each row is the median pair, \
-         with hops within a factor of {HOP_TOLERANCE}.",
-        system.release().to_string_lossy(),
-        env!("CARGO_PKG_VERSION"),
-        library.unwrap_or("of unknown version"),
+        "`cargo xtask bench --rounds {rounds}` on {cpu}, Linux {linux}; efa-rs {ours}, {versions}."
     )
 }
 
 /// `page` with new figures between its markers.
 pub fn rewrite(page: &str, rows: &[Comparison], caption: &str) -> Result<String> {
-    let table = rows.iter().map(row).collect::<Vec<_>>().join("\n");
-    let chart = "![Latency and bandwidth by size, matching by depth](performance.svg)";
-    replace(page, &format!("{chart}\n\n{HEADER}\n{table}\n\n{caption}"))
-}
-
-/// `page` with `text` between its markers.
-pub fn replace(page: &str, text: &str) -> Result<String> {
     let (before, rest) = page.split_once(START).context(format!("the page lacks {START}"))?;
     let (_, after) = rest.split_once(END).context(format!("the page lacks {END}"))?;
-    Ok(format!("{before}{START}\n{text}\n{END}{after}"))
+    let (targets, others) = (targets(rows).unwrap_or_default(), plan::others());
+    let others = rows.iter().filter(|row| others.contains(&row.point));
+    let others = others.map(row).collect::<Vec<_>>().join("\n");
+    let text = [caption, &targets, CHART, "Without a target:", HEADER].join("\n\n");
+    Ok(format!("{before}{START}\n{text}\n{others}\n{END}{after}"))
 }
 
 #[test]
-fn only_the_text_between_the_markers_changes() {
-    let point = Point { test: "bw", size: 1024 };
-    let rows = [super::comparison::tests::replay(point, 1, &[(128, 24, 24), (512, 26, 26)])];
+fn every_row_is_written_and_only_between_the_markers() {
+    let measure =
+        |point| super::comparison::tests::replay(point, 1, &[(8192, 24, 24), (20480, 26, 26)]);
+    let rows: Vec<_> = plan::points().into_iter().map(measure).collect();
     let page = rewrite(&format!("a\n{START}\nstale\n{END}\nz"), &rows, "caption").unwrap();
     assert!(page.starts_with("a\n") && page.ends_with("\nz") && !page.contains("stale"));
-    assert!(
-        page.contains("| `bw 1k` | 8.0 GB/s | 2.0 GB/s | 4.00 | 20.5 GB/s | 25 | 1 |"),
-        "{page}"
-    );
+    let line = "| 64 KiB bandwidth | 8.0 GB/s | 3.2 GB/s, libfabric shm | 16.0 GB/s | 25 | 2.50 | \
+                ratio ≥ 3 | **missed** |";
+    assert!(page.contains(line), "{page}");
+    assert_eq!(page.matches("\n| ").count(), plan::targets().len() + plan::others().len() + 4);
     assert_eq!(rewrite(&page, &rows, "caption").unwrap(), page);
     assert!(rewrite("no markers", &rows, "caption").is_err());
 }

@@ -1,54 +1,105 @@
-//! What is measured: a test of peerbench at one size.
+//! What is measured: a test at one size, beside one peer.
 
-const K: usize = 1 << 10;
-const M: usize = 1 << 20;
-const SIZES: &[usize] = &[8, 64, 256, K, 4 * K, 16 * K, 64 * K, 256 * K, M, 4 * M];
-const DEPTHS: &[usize] = &[16, 256, 4 * K, 16 * K];
-const RMA_SIZES: &[usize] = &[8, 64 * K, M];
-const TESTS: &[(&str, &[usize])] = &[
-    ("lat", SIZES),
-    ("bw", SIZES),
-    ("write", RMA_SIZES),
-    ("read", RMA_SIZES),
-    ("fadd", &[8]),
-    ("posted", DEPTHS),
-    ("unexpected", DEPTHS),
-    ("startup", &[1]),
-];
+pub const K: usize = 1 << 10;
+pub const M: usize = 1 << 20;
 
-#[derive(Clone, Copy)]
-pub struct Point {
-    pub test: &'static str,
-    /// Bytes in a message, entries in a queue, or peers at start-up.
-    pub size: usize,
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Test {
+    Lat,
+    Bw,
+    /// `Bw`, where the sender writes each buffer and the receiver reads it.
+    Touched,
+    Write,
+    Read,
+    Fadd,
+    Posted,
+    Unexpected,
+    Startup,
+    /// Resident at the end of `Startup`.
+    Memory,
+    /// Of an operation of cost.c.
+    Instructions(&'static str),
 }
 
-impl Point {
-    pub fn all() -> Vec<Self> {
-        let points = |&(test, sizes): &(_, &'static [usize])| {
-            sizes.iter().map(move |&size| Self { test, size })
-        };
-        TESTS.iter().flat_map(points).collect()
-    }
+/// What efa-rs is compared with, which also decides how efa-rs is run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Peer {
+    /// libfabric's `shm` provider.
+    Shm,
+    Ucx,
+    /// Open MPI on `Shm`, against Open MPI on efa-rs.
+    Mpi,
+    /// libfabric's `tcp` provider against our `udp`, on a loopback with this MTU.
+    Tcp(u32),
+    /// This fabric of the C provider, with both on the emulated adapter.
+    Stock(&'static str),
+    /// efa-rs at another size.
+    Size(usize),
+    /// efa-rs's C ABI, against its safe Rust API.
+    CAbi,
+    /// efa-rs with `FI_THREAD_DOMAIN`, against `FI_THREAD_SAFE`.
+    ThreadDomain,
+}
 
-    pub fn name(&self) -> String {
-        format!("{} {}", self.test, short(self.size))
-    }
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Point {
+    pub test: Test,
+    /// Bytes in a message, entries in a queue, or peers at start-up.
+    pub size: usize,
+    pub peer: Peer,
+}
 
-    pub fn is_transfer(self) -> bool {
-        self.is_stream() || matches!(self.test, "lat" | "fadd")
+impl Test {
+    pub fn at(self, size: usize, peer: Peer) -> Point {
+        Point { test: self, size, peer }
     }
 
     pub fn is_stream(self) -> bool {
-        matches!(self.test, "bw" | "write" | "read")
+        matches!(self, Self::Bw | Self::Touched | Self::Write | Self::Read)
+    }
+}
+
+impl Peer {
+    pub fn name(self) -> String {
+        match self {
+            Self::Shm => "libfabric shm".into(),
+            Self::Ucx => "UCX".into(),
+            Self::Mpi => "Open MPI on libfabric shm".into(),
+            Self::Tcp(mtu) => format!("libfabric tcp, MTU {mtu}"),
+            Self::Stock(fabric) => format!("C provider's {fabric}"),
+            Self::Size(size) => format!("efa-rs at {}", short(size)),
+            Self::CAbi => "C ABI".into(),
+            Self::ThreadDomain => "FI_THREAD_DOMAIN".into(),
+        }
+    }
+}
+
+impl Point {
+    /// Without the peer.
+    pub fn label(&self) -> String {
+        let size = short(self.size);
+        match self.test {
+            Test::Instructions(operation) => format!("instructions {operation}"),
+            Test::Touched => format!("bw {size} -c"),
+            test => format!("{test:?} {size}").to_lowercase(),
+        }
+    }
+
+    /// What the peer runs.
+    pub fn for_peer(self) -> Self {
+        if let Peer::Size(size) = self.peer { Self { size, ..self } } else { self }
+    }
+
+    pub fn name(&self) -> String {
+        format!("{} vs {}", self.label(), self.peer.name())
     }
 }
 
 /// A size as peerbench's options spell it.
 pub fn short(size: usize) -> String {
     match size {
-        M.. => format!("{}m", size / M),
-        K.. => format!("{}k", size / K),
+        M.. if size.is_multiple_of(M) => format!("{}m", size / M),
+        K.. if size.is_multiple_of(K) => format!("{}k", size / K),
         _ => size.to_string(),
     }
 }

@@ -1,65 +1,235 @@
-//! The programs that measure, built and ready to run.
+//! The programs that measure, and how each side of a comparison is run.
 
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use serde_json::Value;
 
-use super::point::Point;
+use super::point::{K, Peer, Point, Test};
 use super::sample::Sample;
 use crate::dist::{self, Dist};
+use crate::fabtest::cost::{Count, Path};
+use crate::fabtest::emulated::{Provider, emu_on};
 use crate::libfabric::Libfabric;
 use crate::process::{MINUTE, capture};
 use crate::workspace::Workspace;
 use crate::{cc, packages};
 
+/// Runs are short, so that a pair often fits between two changes of the hop.
+const MILLISECONDS: usize = 100;
+const LOOPBACK_MTU: u32 = 65536;
+const MAX_DATAGRAM: usize = 65507;
+/// Every message goes through libfabric, and the ranks pin themselves.
+const MPIEXEC: &str = "-n 2 --allow-run-as-root --bind-to none --map-by :oversubscribe \
+                       --mca pml cm --mca mtl ofi --mca btl self --mca mpi_yield_when_idle 0 \
+                       --mca opal_common_ofi_provider_include";
+
 #[derive(Clone, Copy, PartialEq)]
-pub enum Contender {
+pub enum Side {
     Ours,
-    Shm,
-    Ring,
+    Peer,
 }
 
-pub struct Rig {
+pub struct Rig<'a> {
+    workspace: &'a Workspace,
     dist: Dist,
     libfabric: Libfabric,
-    peerbench: PathBuf,
-    ring: PathBuf,
+    /// Where the programs of benches/peerbench are.
+    programs: PathBuf,
+    /// The prefix of Open MPI and UCX.
+    conda: PathBuf,
 }
 
-impl Rig {
-    pub fn build(workspace: &Workspace) -> Result<Self> {
+impl<'a> Rig<'a> {
+    pub fn build(workspace: &'a Workspace) -> Result<Self> {
         packages::debian()?;
-        let directory = workspace.scratch("bench")?;
-        let (peerbench, ring) = (directory.join("peerbench"), directory.join("ring"));
-        for program in [&peerbench, &ring] {
-            capture(&mut cc::compile_benchmark(workspace, program), MINUTE)?;
+        let (programs, conda) =
+            (workspace.scratch("bench")?, packages::OPEN_MPI.prefix(workspace)?);
+        let compile = |name| cc::compile_benchmark(workspace, &programs.join(name));
+        for name in ["peerbench", "ring", "limits"] {
+            capture(&mut compile(name), MINUTE)?;
         }
+        let mut mpi = compile("mpi");
+        mpi.arg("-I").arg(conda.join("include")).arg("-L").arg(conda.join("lib")).arg("-lmpi");
+        capture(mpi.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(conda.join("lib")), MINUTE)?;
         let libfabric = Libfabric::conda(workspace, Ok(()));
-        Ok(Self { dist: dist::build(workspace)?, libfabric, peerbench, ring })
+        Ok(Self { workspace, dist: dist::build(workspace)?, libfabric, programs, conda })
     }
 
-    pub fn run(&self, contender: Contender, point: Point) -> Result<Sample> {
-        Sample::parse(&capture(&mut self.command(contender, point)?, MINUTE)?)
-    }
-
-    pub fn command(&self, contender: Contender, point: Point) -> Result<Command> {
-        let size = point.size.to_string();
-        if contender == Contender::Ring {
-            let mut ring = Command::new(&self.ring);
-            ring.args([if point.is_stream() { "bw" } else { "lat" }, &size]);
-            return Ok(ring);
-        }
-        let mut command = self.libfabric.command(&self.peerbench)?;
-        // Short runs, so that a pair often fits between two changes of the hop.
-        command.args(["-T", "100", "-t", point.test]);
-        command.args([if point.is_transfer() { "-s" } else { "-n" }, &size]);
-        match contender {
-            Contender::Ours => {
-                command.args(["-p", "efa", "-f", "efa"]).envs([self.dist.provider_path()])
-            }
-            _ => command.args(["-p", "shm"]),
+    /// Of the peers, as conda recorded them.
+    pub fn versions(&self) -> Result<String> {
+        let files = self.conda.join("conda-meta").read_dir()?;
+        let files: Vec<_> = files.map(|file| Ok(file?.file_name())).collect::<Result<_>>()?;
+        let version = |name: &str| {
+            let prefix = format!("{}-", name.replace(' ', "").to_lowercase());
+            let rest = files.iter().find_map(|file| file.to_str()?.strip_prefix(&prefix));
+            format!("{name} {}", rest.and_then(|rest| rest.split('-').next()).unwrap_or("unknown"))
         };
-        Ok(command)
+        Ok(["libfabric", "UCX", "Open MPI"].map(version).join(", "))
     }
+
+    pub fn run(&self, side: Side, point: Point) -> Result<Sample> {
+        let (point, provider) = match side {
+            Side::Ours => (point, Provider::Ours),
+            Side::Peer => (point.for_peer(), Provider::Stock),
+        };
+        if let (Test::Instructions(operation), Peer::Stock(fabric)) = (point.test, point.peer) {
+            let (fabric, operation) = match (side, operation) {
+                (Side::Ours, _) => ("efa", operation),
+                // It has no paged write, and so would write each page.
+                (Side::Peer, "pages") => (fabric, "write"),
+                (Side::Peer, _) => (fabric, operation),
+            };
+            let count = Count { provider, fabric, path: Path::Emulated, operation };
+            return Sample::new(count.take(self.workspace, &self.dist, &self.libfabric)?.into());
+        }
+        let plain = || self.libfabric.command("env".as_ref());
+        let (mut command, options) = match (point.peer, side) {
+            (Peer::Ucx, Side::Peer) => return self.between_hops(|| self.ucx(point)),
+            (Peer::Mpi, _) => return self.between_hops(|| self.mpi(side, point)),
+            (Peer::CAbi, Side::Ours) => return self.between_hops(|| self.rust(point)),
+            // `efa perf` writes and reads its messages too.
+            (Peer::CAbi, Side::Peer) => (plain()?, "-p efa -f efa -c"),
+            (Peer::ThreadDomain, Side::Ours) => (plain()?, "-p efa -f efa -S"),
+            (Peer::Shm, Side::Peer) => (plain()?, "-p shm"),
+            (Peer::Tcp(mtu), Side::Peer) => (self.isolated(mtu)?, "-p tcp"),
+            (Peer::Tcp(mtu), Side::Ours) => (
+                self.isolated(mtu)?,
+                "-p efa -f efa -e FI_EFA_BACKEND=udp -e FI_EFA_UDP_IFACE= \
+                 -e FI_EFA_ENABLE_SHM_TRANSFER=0",
+            ),
+            (Peer::Stock(_), _) => (
+                emu_on(&self.libfabric, &self.dist, "-- env")?,
+                "-p efa -f efa -e FI_EFA_ENABLE_SHM_TRANSFER=0",
+            ),
+            _ => (plain()?, "-p efa -f efa"),
+        };
+        let is_itself = matches!(point.peer, Peer::Size(_) | Peer::CAbi | Peer::ThreadDomain);
+        command.arg(if is_itself { Provider::Ours } else { provider }.assignment(&self.dist));
+        self.peerbench(command, options, point)
+    }
+
+    /// The same traffic with no library, where a program has it.
+    pub fn floor(&self, Point { test, size, peer }: Point) -> Result<Option<Sample>> {
+        let sample = match (test, size, peer) {
+            (Test::Lat | Test::Bw | Test::Write | Test::Read, 8.., Peer::Shm | Peer::Ucx)
+                if size.is_power_of_two() =>
+            {
+                let test = if test.is_stream() { "bw" } else { "lat" };
+                Sample::parse(&self.ring(&[test, &size.to_string()])?)?
+            }
+            (Test::Lat, 8, Peer::Tcp(_)) => self.between_hops(|| self.limit("udp_lat", 8))?,
+            (Test::Bw, _, Peer::Tcp(LOOPBACK_MTU)) if size >= 64 * K => {
+                self.between_hops(|| {
+                    Ok(self.limit("udp_bw", MAX_DATAGRAM)? * size as f64 / MAX_DATAGRAM as f64)
+                })?
+            }
+            _ => return Ok(None),
+        };
+        Ok(Some(sample))
+    }
+
+    /// `launcher` runs the program that is added to it.
+    fn peerbench(&self, mut launcher: Command, options: &str, point: Point) -> Result<Sample> {
+        let test = match point.test {
+            Test::Touched => "bw -c".into(),
+            Test::Memory => "startup".into(),
+            test => format!("{test:?}").to_lowercase(),
+        };
+        // Each test heeds one of `-s` and `-n`.
+        let options = format!("{options} -T {MILLISECONDS} -t {test} -s {0} -n {0}", point.size);
+        launcher.arg(self.programs.join("peerbench")).args(options.split_whitespace());
+        let line = capture(&mut launcher, MINUTE)?;
+        match point.test {
+            Test::Startup => Sample::new(number(&line, "/total_us")? * 1e3),
+            Test::Memory => Sample::new(number(&line, "/rss_first_kib")?),
+            _ => Sample::parse(&line),
+        }
+    }
+
+    fn ucx(&self, Point { test, size, .. }: Point) -> Result<f64> {
+        // It runs for a count and not for a time, so guess at 100 ns a message and 8 GB/s.
+        let count = MILLISECONDS * 1_000_000 / (100 + size / 8);
+        let name = if test.is_stream() { "tag_bw" } else { "tag_lat" };
+        let mut command = self.isolated(LOOPBACK_MTU)?;
+        command.args(["UCX_TLS=sm,self", "sh", "-c", include_str!("ucx.sh"), "ucx.sh"]);
+        command.arg(self.conda.join("bin/ucx_perftest")).env_remove("LD_LIBRARY_PATH");
+        command.args(format!("-t {name} -s {size} -n {count} -w {}", count / 4).split(' '));
+        ucx_ns(&capture(&mut command, MINUTE)?, test)
+    }
+
+    fn mpi(&self, side: Side, point: Point) -> Result<f64> {
+        let (provider, name) =
+            if side == Side::Ours { (Provider::Ours, "efa") } else { (Provider::Stock, "shm") };
+        let mut command = self.isolated(LOOPBACK_MTU)?;
+        command.env_remove("LD_LIBRARY_PATH").env("FI_PROVIDER", name);
+        command.arg(provider.assignment(&self.dist)).arg(self.conda.join("bin/mpiexec"));
+        command.args(MPIEXEC.split_whitespace()).arg(name).arg(self.programs.join("mpi"));
+        command.args([point.size, MILLISECONDS].map(|number| number.to_string()));
+        number(&capture(&mut command, MINUTE)?, "/ns")
+    }
+
+    fn rust(&self, Point { test, size, .. }: Point) -> Result<f64> {
+        let arguments = format!("perf --json --sizes {size} --time {MILLISECONDS}ms");
+        let json = capture(Command::new(self.dist.tool()).args(arguments.split(' ')), MINUTE)?;
+        if test.is_stream() {
+            return Ok(1e9 / number(&json, "/results/0/messages_per_second")?);
+        }
+        number(&json, "/results/0/latency_ns")
+    }
+
+    fn ring(&self, arguments: &[&str]) -> Result<String> {
+        capture(Command::new(self.programs.join("ring")).args(arguments), MINUTE)
+    }
+
+    /// The nanoseconds of a test of limits.c.
+    fn limit(&self, test: &str, size: usize) -> Result<f64> {
+        let mut limits = Command::new(self.programs.join("limits"));
+        let output = capture(limits.args(["-T", "25", test]), MINUTE)?;
+        let line = output.lines().find(|line| line.contains(&format!("\"size\":{size},")));
+        number(line.context("limits lacks a test")?, "/ns")
+    }
+
+    /// For a program that does not read the hop itself.
+    fn between_hops(&self, run: impl FnOnce() -> Result<f64>) -> Result<Sample> {
+        let hop = || number(&self.ring(&["hop"])?, "/ns");
+        let (before, sample) = (hop()?, Sample::new(run()?)?);
+        Ok(Sample { hop_ns: vec![before, hop()?], ..sample })
+    }
+
+    /// `env` in a network namespace of its own: UCX and MPI listen on every address.
+    fn isolated(&self, mtu: u32) -> Result<Command> {
+        let mut command = packages::unshare()?;
+        let script = format!(r#"ip link set lo up mtu {mtu} && exec env "$@""#);
+        command.args(["sh", "-c", &script, "sh"]);
+        Ok(self.libfabric.choose_for(command)?)
+    }
+}
+
+fn number(json: &str, pointer: &str) -> Result<f64> {
+    let value = serde_json::from_str::<Value>(json).unwrap_or_default();
+    value.pointer(pointer).and_then(Value::as_f64).with_context(|| format!("no {pointer}: {json}"))
+}
+
+/// From its mean rate; or from its median latency if that is better, since ours is a median too.
+fn ucx_ns(csv: &str, test: Test) -> Result<f64> {
+    let mut lines = csv.lines().skip_while(|line| !line.starts_with("iterations,"));
+    let mut next = || lines.next().unwrap_or_default().split(',');
+    let columns: Vec<_> = next().zip(next()).collect();
+    let column = |wanted| {
+        let value = columns.iter().find(|(name, _)| *name == wanted);
+        value.and_then(|it| it.1.parse::<f64>().ok()).with_context(|| format!("no {wanted}: {csv}"))
+    };
+    let mean = 1e9 / column("overall_mr")?;
+    Ok(if test.is_stream() { mean } else { mean.min(column("50.0_percentile_lat")? * 1e3) })
+}
+
+#[test]
+fn ucx_is_read_by_the_names_of_its_columns() {
+    let csv = "a warning\n\
+               iterations,50.0_percentile_lat,avg_lat,overall_lat,avg_bw,overall_bw,avg_mr,overall_mr\n\
+               200000,0.125,0.200,0.200,38.15,38.15,4000000,5000000\n";
+    assert_eq!([Test::Lat, Test::Bw].map(|test| ucx_ns(csv, test).unwrap()), [125.0, 200.0]);
+    assert!(ucx_ns("a warning\n", Test::Lat).is_err());
 }

@@ -1,29 +1,31 @@
-//! The result of one run of peerbench or ring.
+//! The result of one run.
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 /// How far cache-line times may differ between runs that are compared.
-pub const HOP_TOLERANCE: f64 = 1.5;
+const HOP_TOLERANCE: f64 = 1.5;
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Deserialize)]
 pub struct Sample {
-    pub ns: f64,
-    /// Empty for `startup`, which does not depend on it.
+    /// Nanoseconds, instructions or KiB: less is better.
+    #[serde(rename = "ns")]
+    pub cost: f64,
+    /// Empty where the cost does not depend on it.
     pub hop_ns: Vec<f64>,
-    pub lib: String,
-    pub rss_first_kib: f64,
-    total_us: f64,
 }
 
 impl Sample {
+    pub fn new(cost: f64) -> Result<Self> {
+        ensure!(cost.is_normal() && cost > 0.0, "not a measurement: {cost}");
+        Ok(Self { cost, hop_ns: Vec::new() })
+    }
+
+    /// A line of peerbench or ring.
     pub fn parse(line: &str) -> Result<Self> {
         let context = || format!("not a measurement: {line}");
-        let mut sample: Self = serde_json::from_str(line).with_context(context)?;
-        sample.ns = sample.ns.max(sample.total_us * 1e3);
-        ensure!(sample.ns > 0.0, context());
-        Ok(sample)
+        let Self { cost, hop_ns } = serde_json::from_str(line).with_context(context)?;
+        Ok(Self { hop_ns, ..Self::new(cost)? })
     }
 }
 
@@ -34,12 +36,10 @@ pub fn alike(samples: &[&Sample]) -> bool {
 }
 
 #[test]
-fn recorded_lines_parse_and_a_skip_does_not() {
+fn a_recorded_line_parses_and_a_skip_does_not() {
     let lat =
         r#"{"test":"lat","size":8,"lib":"2.6","ns":557.7,"p99_ns":1354.9,"hop_ns":[134,139]}"#;
     let lat = Sample::parse(lat).unwrap();
-    assert_eq!((lat.ns, lat.hop_ns), (557.7, vec![134.0, 139.0]));
-    let startup = r#"{"test":"startup","n":1,"total_us":5503.5,"rss_first_kib":5872}"#;
-    assert_eq!(Sample::parse(startup).unwrap().ns, 5_503_500.0);
+    assert_eq!((lat.cost, lat.hop_ns), (557.7, vec![134.0, 139.0]));
     assert!(Sample::parse(r#"{"test":"lat","size":8,"skipped":"no such provider"}"#).is_err());
 }

@@ -1,0 +1,87 @@
+//! The rows of the page, and the target of each.
+
+use std::collections::BTreeSet;
+
+use super::point::Peer::*;
+use super::point::Test::*;
+use super::point::{K, M, Point, Test};
+use super::target::Goal::{AtMost, Ratio};
+use super::target::Target;
+
+const SIZES: [usize; 10] = [1, 8, 256, K, 4 * K, 16 * K, 64 * K, 256 * K, M, 4 * M];
+/// Either side of where a message outgrows a ring's cell, an inject, a packet and a medium message.
+const THRESHOLDS: [[usize; 2]; 4] =
+    [[32, 48], [4 * K, 4 * K + 1], [16 * K, 16 * K + 64], [64 * K, 64 * K + 1]];
+const DEPTHS: [usize; 4] = [16, 256, 4 * K, 16 * K];
+const LOOPBACK: u32 = 65536;
+const ETHERNET: u32 = 1500;
+
+#[rustfmt::skip]
+pub fn targets() -> Vec<Target> {
+    let row = |measure, goal, points: &[Point]| Target { measure, goal, points: points.into() };
+    let steps = |test: Test| THRESHOLDS.map(|[below, above]| test.at(above, Size(below)));
+    let (efa, direct) = (Stock("efa"), Stock("efa-direct"));
+    vec![
+        row("8 B latency", Ratio(1.0), &[Lat.at(8, Ucx)]),
+        row("8 B rate", Ratio(2.0), &[Bw.at(8, Ucx)]),
+        row("64 KiB latency, best peer", Ratio(3.0), &[Lat.at(64 * K, Ucx), Lat.at(64 * K, Shm)]),
+        row("1 MiB latency, best peer", Ratio(3.0), &[Lat.at(M, Ucx), Lat.at(M, Shm)]),
+        row("64 KiB bandwidth", Ratio(3.0), &[Bw.at(64 * K, Shm)]),
+        row("64 KiB bandwidth, buffers touched", Ratio(3.0), &[Touched.at(64 * K, Shm)]),
+        row("8 B write rate", Ratio(40.0), &[Write.at(8, Shm)]),
+        row("Match among 16,384 receives", Ratio(0.5), &[Posted.at(16 * K, Size(16))]),
+        row("Match among 16,384 messages", Ratio(0.5), &[Unexpected.at(16 * K, Size(16))]),
+        row("Latency, worst size", Ratio(1.0), &sweep(Lat)),
+        row("Bandwidth, worst size", Ratio(1.0), &sweep(Bw)),
+        row("Largest step at a threshold", Ratio(0.67), &[steps(Lat), steps(Bw)].concat()),
+        row("Open MPI, 8 B latency", Ratio(1.0), &[Lat.at(8, Mpi)]),
+        row("Open MPI, 1 MiB latency", Ratio(1.0), &[Lat.at(M, Mpi)]),
+        row("Safe Rust API", Ratio(0.91), &[Lat.at(8, CAbi), Bw.at(8, CAbi)]),
+        row("`FI_THREAD_SAFE`", Ratio(0.8), &[Lat.at(8, ThreadDomain), Bw.at(8, ThreadDomain)]),
+        row("`udp`, 8 B latency", Ratio(1.25), &[Lat.at(8, Tcp(LOOPBACK))]),
+        row("`udp`, 64 KiB bandwidth", Ratio(1.5), &[Bw.at(64 * K, Tcp(LOOPBACK))]),
+        row("Emulated, 8 B tagged message", AtMost(700.0), &[Instructions("send").at(8, efa)]),
+        row("Emulated, 8 B write with immediate", AtMost(400.0), &[Instructions("write").at(8, efa)]),
+        row("Emulated, page of a paged write", AtMost(466.0), &[Instructions("pages").at(4 * K, direct)]),
+        row("Emulated, resident memory", Ratio(10.0), &[Memory.at(1, efa)]),
+        row("Emulated, time to first message", Ratio(10.0), &[Startup.at(1, efa)]),
+    ]
+}
+
+/// The rows that have no target.
+pub fn others() -> Vec<Point> {
+    let groups: [(_, &[_], _); _] = [
+        (Bw, &[64 * K, M], Ucx),
+        (Write, &[64 * K, M], Shm),
+        (Read, &[8, 64 * K, M], Shm),
+        (Fadd, &[8], Shm),
+        (Posted, &[16 * K], Shm),
+        (Unexpected, &[16 * K], Shm),
+        (Startup, &[1], Shm),
+        (Memory, &[1], Shm),
+        (Lat, &[64 * K], Tcp(LOOPBACK)),
+        (Bw, &[8, M], Tcp(LOOPBACK)),
+        (Lat, &[8, 64 * K], Tcp(ETHERNET)),
+        (Bw, &[64 * K], Tcp(ETHERNET)),
+    ];
+    let points = groups.map(|(test, sizes, peer)| sizes.iter().map(move |&it| test.at(it, peer)));
+    points.into_iter().flatten().collect()
+}
+
+/// What the tables and the chart need, once each.
+pub fn points() -> Vec<Point> {
+    let depths = [Posted, Unexpected].map(|test| DEPTHS.map(|depth| test.at(depth, Shm)));
+    let wanted = targets().into_iter().flat_map(|target| target.points);
+    let mut points = Vec::new();
+    for point in wanted.chain(others()).chain(depths.concat()) {
+        if !points.contains(&point) {
+            points.push(point);
+        }
+    }
+    points
+}
+
+fn sweep(test: Test) -> Vec<Point> {
+    let sizes = BTreeSet::from_iter(SIZES.into_iter().chain(THRESHOLDS.concat()));
+    sizes.into_iter().map(|size| test.at(size, Shm)).collect()
+}

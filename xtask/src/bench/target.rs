@@ -1,0 +1,66 @@
+//! A goal that several comparisons must all meet.
+
+use super::comparison::{Comparison, Pair};
+use super::point::Point;
+
+#[derive(Clone, Copy)]
+pub enum Goal {
+    /// The least that the peer's cost over ours may be.
+    Ratio(f64),
+    /// The most that our cost may be.
+    AtMost(f64),
+}
+
+pub struct Target {
+    pub measure: &'static str,
+    pub goal: Goal,
+    pub points: Vec<Point>,
+}
+
+impl Goal {
+    fn is_met(self, pair: &Pair) -> bool {
+        match self {
+            Self::Ratio(least) => pair.ratio() >= least,
+            Self::AtMost(most) => pair.ours.cost <= most,
+        }
+    }
+}
+
+impl Target {
+    /// Its worst comparison and the verdict, unless `rows` lacks one of its points.
+    pub fn judge<'a>(&self, rows: &'a [Comparison]) -> Option<(&'a Comparison, &'static str)> {
+        let find = |point: &Point| rows.iter().find(|row| row.point == *point);
+        let rows: Vec<_> = self.points.iter().map(find).collect::<Option<_>>()?;
+        let ratio = |row: &Comparison| row.median.as_ref().map_or(f64::INFINITY, Pair::ratio);
+        let worst = *rows.iter().min_by(|a, b| ratio(a).total_cmp(&ratio(b)))?;
+        let verdict = match &worst.median {
+            Some(pair) if !self.goal.is_met(pair) => "**missed**",
+            _ if rows.iter().any(|row| row.median.is_none()) => "unknown",
+            _ => "met",
+        };
+        Some((worst, verdict))
+    }
+}
+
+#[test]
+fn the_worst_comparison_decides_and_a_gap_is_no_success() {
+    use super::comparison::tests::replay;
+    use super::point::{Peer, Test};
+
+    let points = [8, 16, 32].map(|size| Test::Lat.at(size, Peer::Shm));
+    let rows = [
+        replay(points[0], 1, &[(100, 25, 25), (400, 25, 25)]),
+        replay(points[1], 1, &[(100, 25, 25), (200, 25, 25)]),
+        replay(points[2], 1, &[(100, 25, 140)]),
+    ];
+    let judge = |goal, count: usize, rows| {
+        let target = Target { measure: "", goal, points: points[..count].into() };
+        target.judge(rows).map(|(worst, verdict)| (worst.point.size, verdict))
+    };
+    assert_eq!(judge(Goal::Ratio(2.0), 2, &rows), Some((16, "met")));
+    assert_eq!(judge(Goal::Ratio(2.0), 3, &rows), Some((16, "unknown")));
+    assert_eq!(judge(Goal::Ratio(3.0), 3, &rows), Some((16, "**missed**")));
+    assert_eq!(judge(Goal::AtMost(100.0), 1, &rows), Some((8, "met")));
+    assert_eq!(judge(Goal::AtMost(99.0), 1, &rows), Some((8, "**missed**")));
+    assert_eq!(judge(Goal::Ratio(2.0), 2, &rows[..1]), None);
+}
