@@ -24,7 +24,7 @@ macro_rules! numbered {
 
             /// The one with this number.
             #[inline]
-            pub fn from_number(number: u32) -> Option<Self> {
+            fn from_number(number: u32) -> Option<Self> {
                 Self::ALL.get(number as usize).copied()
             }
         }

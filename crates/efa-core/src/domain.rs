@@ -37,6 +37,7 @@ pub(crate) struct Grant {
 impl Domain {
     /// Opens the device called `name`, or the fabric's first.
     pub fn open(fabric: &Fabric, name: Option<&str>) -> Result<Self, Error> {
+        fabric.settings().check()?;
         let (device, settings) = (fabric.device(name)?, fabric.settings().clone());
         let mr_cache = MrCache::construct(&*device, &settings);
         Ok(Self(Arc::new(Inner { device, settings, grants: RwLock::default(), mr_cache })))

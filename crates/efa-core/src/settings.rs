@@ -1,13 +1,17 @@
 //! The `FI_EFA_*` environment variables. Names and defaults are the C provider's where it has them.
 
+mod parse;
+
 use std::ffi::OsString;
-use std::ops::RangeInclusive;
 use std::sync::Once;
 use std::time::Duration;
 
 use efa_device::udp::UdpAttr;
 use efa_device::{Backend, QpAttr};
 
+pub use self::parse::parse_size;
+pub(crate) use self::parse::switch;
+use self::parse::{backend, interface, microseconds, names, seconds, size};
 use crate::Error;
 
 /// Describes one variable, for help texts.
@@ -119,6 +123,13 @@ impl Settings {
         Self::from_lookup(|variable| std::env::var_os(variable))
     }
 
+    /// A program may have set what no variable could. Queues and windows of 0 count as 1, but reads
+    /// of one byte would pass for a hang.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let why = || Error::invalid("the setting read_segment_size cannot be 0");
+        (self.read_segment_size > 0).then_some(()).ok_or_else(why)
+    }
+
     pub(crate) fn udp_attr(&self) -> UdpAttr {
         UdpAttr::default().iface(self.udp_iface.clone()).timeout(self.peer_timeout)
     }
@@ -157,65 +168,6 @@ fn read<T>(
     let text = value.to_string_lossy();
     let parsed = Some(text.trim()).filter(|text| !text.is_empty()).map(parse).transpose();
     parsed.map_err(|why| Error::Setting(format!("{variable}={text:?}: {why}")))
-}
-
-/// Reads a size such as `65536`, `64k`, `64 KB` or `64KiB`. All units are powers of 1024.
-#[doc(hidden)]
-pub fn parse_size(text: &str) -> Result<usize, String> {
-    let size = parse_size::Config::new().with_binary().parse_size(text.trim());
-    size.ok()
-        .and_then(|size| size.try_into().ok())
-        .ok_or_else(|| "expected a number such as 4096 or 64k".to_owned())
-}
-
-fn backend(text: &str) -> Result<Option<Backend>, String> {
-    text.parse::<Backend>().map(Some).map_err(|error| error.to_string())
-}
-
-fn size(allowed: RangeInclusive<usize>) -> impl Fn(&str) -> Result<usize, String> {
-    move |text| match parse_size(text)? {
-        size if allowed.contains(&size) => Ok(size),
-        _ => Err(format!("expected {} to {}", allowed.start(), allowed.end())),
-    }
-}
-
-fn microseconds(text: &str) -> Result<Duration, String> {
-    let count = text.parse::<u32>().map_err(|_| "expected a whole number of microseconds")?;
-    Ok(Duration::from_micros(count.into()))
-}
-
-/// A number alone counts seconds.
-fn seconds(text: &str) -> Result<Duration, String> {
-    let unit = if text.ends_with(|last: char| last.is_ascii_digit()) { "s" } else { "" };
-    let time = humantime::parse_duration(&format!("{}{unit}", text.to_lowercase())).ok();
-    time.filter(|time| *time >= Duration::from_millis(10))
-        .ok_or_else(|| "expected a time of at least 10ms, such as 20, 20s or 2min".to_owned())
-}
-
-/// Names on Windows have spaces.
-fn interface(text: &str) -> Result<Option<String>, String> {
-    if text.starts_with('-') || text.contains(',') {
-        return Err("expected the name of one interface, or one IP address".to_owned());
-    }
-    Ok(Some(text.to_owned()))
-}
-
-/// No names means all.
-fn names(text: &str) -> Result<Vec<String>, String> {
-    let names: Vec<_> = text.split(',').map(str::trim).filter(|name| !name.is_empty()).collect();
-    if names.is_empty() || names.iter().any(|name| name.contains(char::is_whitespace)) {
-        return Err("expected names with commas between them, or all".to_owned());
-    }
-    let is_all = names.iter().any(|name| name.eq_ignore_ascii_case("all"));
-    Ok(if is_all { Vec::new() } else { names.into_iter().map(str::to_owned).collect() })
-}
-
-pub(crate) fn switch(text: &str) -> Result<bool, String> {
-    match text.to_ascii_lowercase().as_str() {
-        "1" | "y" | "yes" | "on" | "true" => Ok(true),
-        "0" | "n" | "no" | "off" | "false" => Ok(false),
-        _ => Err("expected yes or no (also 1 or 0, on or off, true or false)".to_owned()),
-    }
 }
 
 #[cfg(test)]
@@ -267,6 +219,14 @@ mod tests {
         expected.dedup_by_key(|(name, _)| *name);
         listed.sort();
         assert_eq!(listed, expected);
+    }
+
+    #[test]
+    fn a_size_that_a_program_sets_to_nothing_is_named() {
+        let net = efa_device::sim::SimNet::open(Default::default());
+        let settings = Settings::default().read_segment_size(0);
+        let opened = crate::Domain::open(&crate::Fabric::from_device(net.device(), settings), None);
+        assert!(opened.unwrap_err().to_string().contains("read_segment_size"));
     }
 
     #[test]

@@ -3,6 +3,7 @@
 mod adapter_attr;
 mod addr;
 mod any_qp;
+mod caps;
 #[cfg(feature = "conformance")]
 #[doc(hidden)]
 pub mod conformance;
@@ -26,6 +27,7 @@ mod select;
 mod setters;
 pub mod shm;
 pub mod sim;
+mod sink;
 pub mod udp;
 #[cfg(all(feature = "verbs", target_os = "linux"))]
 pub mod verbs;
@@ -33,12 +35,14 @@ pub mod verbs;
 pub use adapter_attr::{AdapterAttr, PciAddr};
 pub use addr::{Addr, Gid};
 pub use any_qp::{AnyQp, QpVisitor};
+pub use caps::Caps;
 pub use device::{AddrHandle, Backend, Device, DeviceAttr};
 pub use error::{Error, Fault, ParseError, Refusal};
 pub use os::WaitHandle;
 pub use packet::{Reader, Writer};
 pub use port::Port;
-pub use qp::{Caps, Filled, Origin, Outgoing, Qp, QpAttr, QpKind, Remote, Route, Sink};
+pub use qp::{Filled, Outgoing, Qp, QpAttr, QpKind, Remote, Route};
 pub use registration::{Access, Interconnects, Memory, Registration, Sge};
 pub use rendezvous::Rendezvous;
 pub use select::{Selection, select};
+pub use sink::{Origin, Sink};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::os::WaitHandle;
-use crate::{Addr, Error, Fault, Gid, Reader, Refusal, Sge, Writer};
+use crate::{Addr, Caps, Error, Fault, Refusal, Sge, Sink, Writer};
 
 /// A queue pair: it moves packets to and from any number of peers.
 ///
@@ -132,72 +132,6 @@ impl Filled for Result<(), Fault> {
     }
 }
 
-/// Takes what [`Qp::poll`] reports.
-pub trait Sink {
-    /// Whether it wants [`received_immediate`](Self::received_immediate). Looking for an immediate
-    /// costs a call for each packet.
-    const TAKES_IMMEDIATES: bool = false;
-
-    /// A packet has arrived. Its memory goes back to the device on return.
-    fn received(&mut self, from: Origin<'_>, packet: Reader<'_>);
-
-    /// The same for one from [`Qp::send_immediate`].
-    fn received_immediate(&mut self, from: Origin<'_>, packet: Reader<'_>, _immediate: u32) {
-        self.received(from, packet);
-    }
-
-    /// A request has finished. After [`Fault::RNR`] nothing was delivered, and `unsent` is what
-    /// `fill` wrote, so that the packet can be posted again. Otherwise `unsent` is empty.
-    fn completed(&mut self, token: u64, result: Result<(), Fault>, unsent: Reader<'_>);
-
-    /// A peer's RDMA write of `len` bytes with an immediate has landed.
-    fn written(&mut self, from: Origin<'_>, len: usize, immediate: u32);
-
-    /// A peer has closed or died, and all its packets have been reported. Hardware cannot tell:
-    /// there it shows as a failed request.
-    fn gone(&mut self, peer: &Addr);
-
-    /// The same, for a peer that is known to have closed.
-    fn closed(&mut self, peer: &Addr) {
-        self.gone(peer);
-    }
-
-    /// The completion queue was overrun. Outstanding requests now fail with [`Fault::OVERRUN`], as
-    /// do later posts, and nothing more arrives.
-    fn overrun(&mut self) {
-        tracing::error!("{}", Fault::OVERRUN);
-    }
-}
-
-/// What a device's queue pairs can do.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Caps {
-    /// The longest packet.
-    pub packet_size: usize,
-    /// Packets on one route arrive in the order posted.
-    pub ordered: bool,
-    /// An accepted packet is as good as delivered, and gets no completion. Such a device takes no
-    /// [`Outgoing::tail`], and refuses a packet for which the receiver has no room.
-    pub finished_once_posted: bool,
-    /// [`Origin::connid`] is known, so a packet need not say who sent it.
-    pub names_sender: bool,
-    /// An [`Outgoing::tail`] may be any memory of this process, whatever its key.
-    pub ignores_keys: bool,
-    /// [`Qp::send_immediate`] works.
-    pub send_immediate: bool,
-    /// [`Qp::read`] works.
-    pub rdma_read: bool,
-    /// [`Qp::write`] works.
-    pub rdma_write: bool,
-    /// A write with an immediate uses up no receive. Both ends must agree on this.
-    pub unsolicited_write_recv: bool,
-    /// The longest RDMA request.
-    pub max_rdma_size: usize,
-    /// The adapter's generation (`0xefa0` and up), or 0 for a software device.
-    pub version: u32,
-}
-
 /// How to open a queue pair.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -287,36 +221,6 @@ crate::setters!(Outgoing {
     tail: Option<Sge>,
     token: u64,
 });
-
-/// Where a packet came from.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Origin<'a> {
-    /// The sender's adapter. It is zero if ours cannot tell, as the oldest cannot without a route.
-    pub gid: &'a Gid,
-    /// The sender's queue pair.
-    pub qpn: u16,
-    /// The sender's connid, if [`Caps::names_sender`].
-    pub connid: Option<u32>,
-    /// A word that saves the caller a lookup: 0, or what it left here for an earlier packet with
-    /// the same origin. The device may forget it at any time.
-    pub memo: &'a mut u32,
-}
-
-impl<'a> Origin<'a> {
-    /// For a device that does not name senders.
-    #[doc(hidden)]
-    #[inline(always)]
-    pub fn unnamed(gid: &'a Gid, qpn: u16, memo: &'a mut u32) -> Self {
-        Self { gid, qpn, connid: None, memo }
-    }
-
-    /// For a device that [names senders](Caps::names_sender).
-    #[inline(always)]
-    pub(crate) fn named(addr: &'a Addr, memo: &'a mut u32) -> Self {
-        Self { gid: &addr.gid, qpn: addr.qpn, connid: Some(addr.connid), memo }
-    }
-}
 
 /// The start of a range in a peer's registered memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

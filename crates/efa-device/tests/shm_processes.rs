@@ -80,8 +80,7 @@ fn announce(qp: &AnyQp) {
 }
 
 fn qp() -> AnyQp {
-    let mut attr = QpAttr::default();
-    attr.may_sleep = true;
+    let attr = QpAttr::default().may_sleep(true);
     ShmDevice::open().unwrap().qp_open(&attr).unwrap()
 }
 

@@ -1,7 +1,6 @@
 //! `udp` on real sockets: what happens while its owner does not poll, and whom it reaches.
 #![cfg(not(loom))]
 
-#[allow(dead_code)]
 mod common;
 
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
@@ -15,8 +14,7 @@ use efa_device::{Addr, AnyQp, Device, Fault, Qp, QpAttr};
 const DEADLINE: Duration = Duration::from_secs(30);
 
 fn device(iface: Option<&str>, timeout: Duration) -> Result<UdpDevice, String> {
-    let mut attr = UdpAttr::default();
-    (attr.iface, attr.timeout) = (iface.map(str::to_owned), timeout);
+    let attr = UdpAttr::default().iface(iface.map(str::to_owned)).timeout(timeout);
     UdpDevice::open(&attr).map_err(|error| error.to_string())
 }
 

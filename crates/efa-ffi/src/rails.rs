@@ -45,8 +45,7 @@ impl Rails {
             let (fabric, attr) = (fabric.get("fabric")?, unsafe { read_attr(attr, size) }?);
             check_flags(attr.flags | u64::from(attr.reserved), 0)?;
             let (domains, mut wait) = (choose(&fabric.core, &attr)?, Wait::new(attr.wait_obj)?);
-            let mut ep_attr = EpAttr::default();
-            ep_attr.may_sleep = wait.waiter().is_some();
+            let ep_attr = EpAttr::default().may_sleep(wait.waiter().is_some());
             let raw = RawRails::open(&domains, &ep_attr)?;
             if let Wait::Sleep(waiter) = &mut wait {
                 *waiter = raw.waiter().clone();

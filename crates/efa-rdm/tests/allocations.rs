@@ -36,8 +36,7 @@ impl Pair for (Cq<Ep>, [Binding; 2]) {
 }
 
 fn endpoints() -> [Ep; 2] {
-    let mut settings = Settings::default();
-    settings.backend = Some(Backend::Shm);
+    let settings = Settings::default().backend(Backend::Shm);
     let av = Av::open(&Domain::open(&Fabric::open(settings).unwrap(), None).unwrap());
     let eps = [(); 2].map(|()| Ep::open(&av, &EpAttr::default()).unwrap());
     eps.iter().for_each(|ep| _ = av.insert(ep.addr()).unwrap());

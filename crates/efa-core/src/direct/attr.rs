@@ -67,8 +67,6 @@ pub struct DirectLimits {
 impl DirectLimits {
     /// See [`DirectAttr::has_prefix`].
     pub const PREFIX_SIZE: usize = 40;
-    /// How many of the low bytes of [`Msg::data`](crate::Msg::data) reach the peer.
-    pub const CQ_DATA_SIZE: usize = size_of::<u32>();
 
     /// Those of this `kind` of endpoint on a device with these capabilities.
     pub fn of(caps: &Caps, kind: QpKind) -> Self {

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// An endpoint of fabric `efa-direct`, or for datagrams: untagged messages of one packet, in any
-/// order, and the device's own reads and writes.
+/// order, and the device's own reads and writes. Only the low 32 bits of [`Msg::data`] travel.
 ///
 /// An operation takes its buffer and hands it back, with its [`Completion`] or in a [`Refused`].
 /// To wait for one, bind the endpoint to a [`Cq`](crate::Cq).

@@ -49,8 +49,7 @@ fn the_zero_address_is_refused() {
 
 #[test]
 fn shared_memory_refuses_another_hosts_address() {
-    let mut settings = Settings::default();
-    settings.backend = Some(Backend::Shm);
+    let settings = Settings::default().backend(Backend::Shm);
     let av = Av::open(&Domain::open(&Fabric::open(settings).unwrap(), None).unwrap());
     let local = av.domain().device().qp_open(&QpAttr::default()).unwrap().addr();
     let error = av.insert(Addr { host: !local.host, ..local }).unwrap_err();

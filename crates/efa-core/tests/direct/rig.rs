@@ -87,9 +87,7 @@ pub fn domains() -> [[Domain; 2]; 3] {
 }
 
 pub fn attr(kind: QpKind) -> DirectAttr {
-    let mut attr = DirectAttr::default();
-    attr.kind = kind;
-    attr
+    DirectAttr::default().kind(kind)
 }
 
 pub fn pair(domains: &[Domain; 2], attr: &DirectAttr) -> (Node, Node) {

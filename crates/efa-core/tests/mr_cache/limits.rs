@@ -92,8 +92,7 @@ fn a_buffer_of_the_safe_api_is_not_kept() {
 
 #[test]
 fn shm_needs_no_cache() {
-    let mut settings = Settings::default();
-    settings.backend = Some(Backend::Shm);
+    let settings = Settings::default().backend(Backend::Shm);
     let domain = Domain::open(&Fabric::open(settings).unwrap(), None).unwrap();
     let rig = Rig { domain, ..Rig::open() };
     assert!(rig.pin(map(LEN), LEN, Access::LOCAL_WRITE).unwrap().is_own());

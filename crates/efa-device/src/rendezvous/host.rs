@@ -59,6 +59,10 @@ fn admit_all(
             let Greeting { rank, text, .. } = checked.inspect_err(|why| refuse(&stream, why))?;
             guests.insert(rank, (stream, text));
         }
+        // Nobody is to get the address of a process that has left meanwhile.
+        if guests.len() + 1 == size {
+            guests.retain(|_, (guest, _)| is_waiting(guest));
+        }
     }
     Ok(())
 }

@@ -93,6 +93,22 @@ fn strangers_and_guests_that_gave_up_are_passed_over() {
 }
 
 #[test]
+fn a_rank_that_leaves_is_waited_for_again() {
+    let host = open();
+    let first = greet(&host, Greeting::new(1, 3, addr(9)).unwrap());
+    let mut stranger = greet(&host, "\n");
+    thread::scope(|scope| {
+        let all = scope.spawn(|| gather(&host, 3, LONG));
+        assert_eq!(stranger.read(&mut [0]).unwrap(), 0, "the host has got past `first`");
+        drop(first);
+        let _second = greet(&host, Greeting::new(2, 3, addr(2)).unwrap());
+        let again = join(&host, 1, 3);
+        assert_eq!(all.join().unwrap().unwrap(), [0, 1, 2].map(addr));
+        assert_eq!(again.join().unwrap().unwrap(), [0, 1, 2].map(addr));
+    });
+}
+
+#[test]
 fn a_deadline_says_who_is_missing_to_all_who_came() {
     fails(Rendezvous::listen::<Addr>("127.0.0.1:0", 0, SHORT), ErrorKind::TimedOut, "nobody");
     // Bound, so that it stays ours, but not listening.

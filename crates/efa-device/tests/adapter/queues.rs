@@ -107,8 +107,7 @@ fn both_ends_must_agree_on_unsolicited_writes() {
         let device = in_turn();
         let devices = [device(), device()];
         let [mut a, mut b] = [0, 1].map(|end| {
-            let mut attr = QpAttr::default();
-            attr.unsolicited_write_recv = switches[end];
+            let attr = QpAttr::default().unsolicited_write_recv(switches[end]);
             devices[end].qp_open(&attr).unwrap()
         });
         let offered = devices[0].attr().caps;
@@ -202,8 +201,7 @@ fn a_dmabuf_is_reached_through_its_descriptor() {
 /// The conformance suite also accepts a device that cannot.
 #[test]
 fn a_datagram_queue_pair_can_sleep() {
-    let mut attr = QpAttr::default();
-    (attr.kind, attr.may_sleep) = (QpKind::Datagram, true);
+    let attr = QpAttr::default().kind(QpKind::Datagram).may_sleep(true);
     let mut qp = in_turn()().qp_open(&attr).unwrap();
     assert!(qp.arm() && qp.wait_handle().is_some());
 }

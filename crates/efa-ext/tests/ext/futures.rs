@@ -34,8 +34,7 @@ fn start(future: Pin<&mut impl Future>) {
 
 #[test]
 fn more_operations_than_the_queues_hold_all_complete() {
-    let mut attr = EpAttr::sleeping();
-    (attr.tx_size, attr.rx_size) = (Some(2), Some(2));
+    let attr = EpAttr::sleeping().tx_size(2).rx_size(2);
     on_each_device(&attr, async |a, b| {
         let mut tasks = tokio::task::JoinSet::new();
         for seed in 0..20 {

@@ -88,8 +88,7 @@ fn each_operation_is_counted_once_under_its_subprotocol() {
 #[test]
 fn refusals_and_depths_are_counted() {
     let net = SimNet::open(SimAttr::default());
-    let mut attr = EpAttr::default();
-    (attr.rx_size, attr.rnr_retry) = (Some(1), Some(0));
+    let attr = EpAttr::default().rx_size(1).rnr_retry(0);
     let mut eps = pair(|| sim_domain(&net), &attr);
     let mut is_first = true;
     net.set_filter(move |_, _, _| match std::mem::take(&mut is_first) {

@@ -39,8 +39,7 @@ fn all_pages_are_there_when_the_immediate_is_counted() {
     for seed in 0..12 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let net = SimNet::open(stormy(seed, seed % 2 == 0));
-        let mut attr = EpAttr::default();
-        attr.tx_size = rng.bool().then_some(3);
+        let attr = EpAttr::default().tx_size(rng.bool().then_some(3));
         let mut all = groups(&net, &[rng.usize(1..5), rng.usize(1..5)], &attr);
         // More than the rails take at once, on some seeds.
         let mut slots: Vec<_> = (0..[1, 2, 70, 1500][seed as usize / 2 % 4]).collect();

@@ -30,8 +30,7 @@ pub fn sim_domain(net: &SimNet) -> Domain {
 }
 
 pub fn real_domain(backend: Backend) -> Domain {
-    let mut settings = Settings::default();
-    (settings.backend, settings.enable_shm_transfer) = (Some(backend), false);
+    let settings = Settings::default().backend(backend).enable_shm_transfer(false);
     Domain::open(&Fabric::open(settings).unwrap(), None).unwrap()
 }
 

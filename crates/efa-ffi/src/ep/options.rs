@@ -39,6 +39,60 @@ fn switch(name: i32, value: bool, changes: Changes) -> Opt {
     Opt { name, r#type: Type::Bool, value: value.into(), values: 0..=1, changes }
 }
 
+/// Those that every kind of endpoint has.
+fn common(domain: &Domain, info: &fi_info, caps: u64) -> Vec<Opt> {
+    let (settings, device) = (domain.core.settings(), &domain.core.device().attr().caps);
+    let (Limits { msg, rma, inject, .. }, is_rdm) = (domain.limits(), domain.kind == Kind::Rdm);
+    let rnr_retry = if is_rdm { settings.qp_attr().rnr_retry.into() } else { RNR_FOREVER };
+    let rdma = switch(
+        FI_OPT_EFA_USE_DEVICE_RDMA,
+        device.rdma_read && (settings.use_device_rdma || !is_rdm),
+        UntilEnabled,
+    );
+    let needs_rdma = !is_rdm && caps & FI_RMA != 0;
+    let unordered = |name| Opt { values: 0..=0, ..switch(name, false, Always) };
+    vec![
+        depth(FI_OPT_TX_SIZE, info.tx_attr.get().map_or(0, |tx| tx.size), settings.tx_size),
+        depth(FI_OPT_RX_SIZE, info.rx_attr.get().map_or(0, |rx| rx.size), settings.rx_size),
+        limit(FI_OPT_MAX_MSG_SIZE, msg),
+        limit(FI_OPT_MAX_RMA_SIZE, rma),
+        limit(FI_OPT_INJECT_MSG_SIZE, inject),
+        limit(FI_OPT_INJECT_RMA_SIZE, inject.min(rma)),
+        size(FI_OPT_EFA_RNR_RETRY, rnr_retry, RNR_FOREVER, UntilEnabled),
+        switch(FI_OPT_SHARED_MEMORY_PERMITTED, caps & FI_LOCAL_COMM != 0, UntilEnabled),
+        switch(FI_OPT_CUDA_API_PERMITTED, domain.has_hmem(), Always),
+        Opt {
+            r#type: Type::Int,
+            ..size(FI_OPT_FI_HMEM_P2P, FI_HMEM_P2P_ENABLED, FI_HMEM_P2P_DISABLED, Always)
+        },
+        switch(FI_OPT_EFA_HOMOGENEOUS_PEERS, false, Always),
+        switch(
+            FI_OPT_EFA_USE_UNSOLICITED_WRITE_RECV,
+            settings.use_unsolicited_write_recv,
+            UntilEnabled,
+        ),
+        switch(FI_OPT_EFA_EMULATED_READ, false, Never),
+        switch(FI_OPT_EFA_EMULATED_WRITE, false, Never),
+        unordered(FI_OPT_EFA_SENDRECV_IN_ORDER_ALIGNED_128_BYTES),
+        unordered(FI_OPT_EFA_WRITE_IN_ORDER_ALIGNED_128_BYTES),
+        Opt { values: needs_rdma.into()..=(device.rdma_read || !is_rdm).into(), ..rdma },
+    ]
+}
+
+/// Those that need the protocol.
+fn of_rdm(domain: &Domain) -> [Opt; 6] {
+    let Limits { msg, atomic, inject, .. } = domain.limits();
+    let packet_size = domain.core.device().attr().caps.packet_size;
+    [
+        size(FI_OPT_MIN_MULTI_RECV, packet_size, usize::MAX, Always),
+        limit(FI_OPT_MAX_TAGGED_SIZE, msg),
+        size(FI_OPT_MAX_ATOMIC_SIZE, atomic, msg, Always),
+        limit(FI_OPT_INJECT_TAGGED_SIZE, inject),
+        limit(FI_OPT_INJECT_ATOMIC_SIZE, inject.min(atomic)),
+        switch(FI_OPT_EFA_EMULATED_ATOMICS, true, Never),
+    ]
+}
+
 /// Refuses what an endpoint cannot promise about an accelerator's memory.
 fn check_hmem(domain: &Domain, name: i32, value: usize) -> Result {
     match (name, value) {
@@ -60,52 +114,9 @@ fn check_hmem(domain: &Domain, name: i32, value: usize) -> Result {
 
 impl Options {
     pub fn new(domain: &Domain, info: &fi_info, caps: u64) -> Self {
-        let (settings, device) = (domain.core.settings(), &domain.core.device().attr().caps);
-        let (Limits { msg, rma, atomic, inject, .. }, is_rdm) =
-            (domain.limits(), domain.kind == Kind::Rdm);
-        let rnr_retry = if is_rdm { settings.qp_attr().rnr_retry.into() } else { RNR_FOREVER };
-        let rdma = switch(
-            FI_OPT_EFA_USE_DEVICE_RDMA,
-            device.rdma_read && (settings.use_device_rdma || !is_rdm),
-            UntilEnabled,
-        );
-        let needs_rdma = !is_rdm && caps & FI_RMA != 0;
-        let unordered = |name| Opt { values: 0..=0, ..switch(name, false, Always) };
-        let mut all = vec![
-            depth(FI_OPT_TX_SIZE, info.tx_attr.get().map_or(0, |tx| tx.size), settings.tx_size),
-            depth(FI_OPT_RX_SIZE, info.rx_attr.get().map_or(0, |rx| rx.size), settings.rx_size),
-            limit(FI_OPT_MAX_MSG_SIZE, msg),
-            limit(FI_OPT_MAX_RMA_SIZE, rma),
-            limit(FI_OPT_INJECT_MSG_SIZE, inject),
-            limit(FI_OPT_INJECT_RMA_SIZE, inject.min(rma)),
-            size(FI_OPT_EFA_RNR_RETRY, rnr_retry, RNR_FOREVER, UntilEnabled),
-            switch(FI_OPT_SHARED_MEMORY_PERMITTED, caps & FI_LOCAL_COMM != 0, UntilEnabled),
-            switch(FI_OPT_CUDA_API_PERMITTED, domain.has_hmem(), Always),
-            Opt {
-                r#type: Type::Int,
-                ..size(FI_OPT_FI_HMEM_P2P, FI_HMEM_P2P_ENABLED, FI_HMEM_P2P_DISABLED, Always)
-            },
-            switch(FI_OPT_EFA_HOMOGENEOUS_PEERS, false, Always),
-            switch(
-                FI_OPT_EFA_USE_UNSOLICITED_WRITE_RECV,
-                settings.qp_attr().unsolicited_write_recv,
-                UntilEnabled,
-            ),
-            switch(FI_OPT_EFA_EMULATED_READ, false, Never),
-            switch(FI_OPT_EFA_EMULATED_WRITE, false, Never),
-            unordered(FI_OPT_EFA_SENDRECV_IN_ORDER_ALIGNED_128_BYTES),
-            unordered(FI_OPT_EFA_WRITE_IN_ORDER_ALIGNED_128_BYTES),
-            Opt { values: needs_rdma.into()..=(device.rdma_read || !is_rdm).into(), ..rdma },
-        ];
-        if is_rdm {
-            all.extend([
-                size(FI_OPT_MIN_MULTI_RECV, device.packet_size, usize::MAX, Always),
-                limit(FI_OPT_MAX_TAGGED_SIZE, msg),
-                size(FI_OPT_MAX_ATOMIC_SIZE, atomic, msg, Always),
-                limit(FI_OPT_INJECT_TAGGED_SIZE, inject),
-                limit(FI_OPT_INJECT_ATOMIC_SIZE, inject.min(atomic)),
-                switch(FI_OPT_EFA_EMULATED_ATOMICS, true, Never),
-            ]);
+        let mut all = common(domain, info, caps);
+        if domain.kind == Kind::Rdm {
+            all.extend(of_rdm(domain));
         }
         let reports_rnr =
             info.domain_attr.get().is_some_and(|it| it.resource_mgmt == FI_RM_DISABLED);
@@ -139,28 +150,29 @@ impl Options {
     }
 
     pub fn rdm_attr(&self, may_sleep: bool) -> EpAttr {
-        let mut attr = EpAttr::default();
-        attr.tx_size = Some(self.get(FI_OPT_TX_SIZE));
-        attr.rx_size = Some(self.get(FI_OPT_RX_SIZE));
-        // Permission does not overrule FI_EFA_ENABLE_SHM_TRANSFER.
-        attr.shm = (!self.is_on(FI_OPT_SHARED_MEMORY_PERMITTED)).then_some(false);
-        attr.use_device_rdma = Some(self.is_on(FI_OPT_EFA_USE_DEVICE_RDMA));
-        attr.homogeneous_peers = self.is_on(FI_OPT_EFA_HOMOGENEOUS_PEERS);
-        attr.rnr_retry = Some(self.get(FI_OPT_EFA_RNR_RETRY) as u8);
-        attr.unsolicited_write_recv = Some(self.is_on(FI_OPT_EFA_USE_UNSOLICITED_WRITE_RECV));
-        (attr.may_sleep, attr.reports_rnr) = (may_sleep, self.reports_rnr);
-        attr
+        EpAttr::default()
+            .tx_size(self.get(FI_OPT_TX_SIZE))
+            .rx_size(self.get(FI_OPT_RX_SIZE))
+            // Permission does not overrule FI_EFA_ENABLE_SHM_TRANSFER.
+            .shm((!self.is_on(FI_OPT_SHARED_MEMORY_PERMITTED)).then_some(false))
+            .use_device_rdma(self.is_on(FI_OPT_EFA_USE_DEVICE_RDMA))
+            .homogeneous_peers(self.is_on(FI_OPT_EFA_HOMOGENEOUS_PEERS))
+            .rnr_retry(self.get(FI_OPT_EFA_RNR_RETRY) as u8)
+            .unsolicited_write_recv(self.is_on(FI_OPT_EFA_USE_UNSOLICITED_WRITE_RECV))
+            .may_sleep(may_sleep)
+            .reports_rnr(self.reports_rnr)
     }
 
     pub fn direct_attr(&self, kind: Kind, may_sleep: bool) -> DirectAttr {
-        let mut attr = DirectAttr::default();
-        (attr.kind, attr.has_prefix) = (kind.qp_kind(), kind == Kind::Dgram);
-        attr.rx_size = Some(self.get(FI_OPT_RX_SIZE));
-        attr.rnr_retry = self.get(FI_OPT_EFA_RNR_RETRY) as u8;
         let is_unsolicited = self.is_on(FI_OPT_EFA_USE_UNSOLICITED_WRITE_RECV);
-        attr.unsolicited_write_recv = Some(is_unsolicited && !self.writes_take_recv);
-        (attr.may_sleep, attr.writes_take_recv) = (may_sleep, self.writes_take_recv);
-        attr
+        DirectAttr::default()
+            .kind(kind.qp_kind())
+            .has_prefix(kind == Kind::Dgram)
+            .rx_size(self.get(FI_OPT_RX_SIZE))
+            .rnr_retry(self.get(FI_OPT_EFA_RNR_RETRY) as u8)
+            .unsolicited_write_recv(is_unsolicited && !self.writes_take_recv)
+            .may_sleep(may_sleep)
+            .writes_take_recv(self.writes_take_recv)
     }
 
     /// Brings the options that can only be read up to date.

@@ -98,8 +98,7 @@ fn a_peer_that_cannot_be_told_gets_nothing_more() {
 
 #[test]
 fn with_resource_management_off_a_refused_send_fails_and_the_next_arrives() {
-    let mut attr = EpAttr::default();
-    attr.reports_rnr = true;
+    let attr = EpAttr::default().reports_rnr(true);
     let mut rig = Rig::open_as(2, 2, sim_attr(), &settings(), &attr);
     let mut refusals = 0..3;
     rig.watch(move |_| refusals.next().map_or(Verdict::Deliver, |_| Verdict::Refuse));
@@ -112,8 +111,7 @@ fn with_resource_management_off_a_refused_send_fails_and_the_next_arrives() {
 /// As in upstream's `fi_efa_rnr_read_cq_error`.
 #[test]
 fn with_resource_management_off_sends_to_a_stalled_peer_all_fail_and_it_then_recovers() {
-    let mut attr = EpAttr::default();
-    attr.reports_rnr = true;
+    let attr = EpAttr::default().reports_rnr(true);
     let mut rig = Rig::open_as(2, 2, sim_attr(), &settings(), &attr);
     rig.transfer(0, 1, EAGER, to(1));
     rig.transfer(1, 0, EAGER, to(0));

@@ -129,8 +129,7 @@ fn the_longest_atomic_works_on_first_contact_and_bad_ones_are_refused() {
 #[test]
 fn endpoints_on_several_threads_lose_no_update_of_one_element() {
     const EACH: u64 = 3000;
-    let mut settings = Settings::default();
-    settings.backend = Some(Backend::Shm);
+    let settings = Settings::default().backend(Backend::Shm);
     let domain = Domain::open(&Fabric::open(settings).unwrap(), None).unwrap();
     let window = Window::open(&domain, Buf::new(&domain, 17).unwrap(), BOTH).unwrap();
     let target = [0..8, 9..17].map(|range| window.iov().slice(range).unwrap());

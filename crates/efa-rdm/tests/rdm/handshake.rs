@@ -86,8 +86,7 @@ fn a_removed_peer_carries_on_under_its_new_index() {
 #[test]
 fn with_homogeneous_peers_a_target_that_never_polls_is_read() {
     let net = SimNet::open(sim_attr().rdma_read(true));
-    let mut attr = EpAttr::default();
-    attr.homogeneous_peers = true;
+    let attr = EpAttr::default().homogeneous_peers(true);
     let [mut a, b] = [(); 2].map(|()| {
         let domain = Domain::open(&Fabric::from_device(net.device(), settings()), None).unwrap();
         Ep::open(&Av::open(&domain), &attr).unwrap()

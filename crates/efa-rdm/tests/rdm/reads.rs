@@ -247,8 +247,7 @@ fn after_a_partition_a_write_whose_buffer_was_given_back_is_not_announced() {
 }
 
 fn neighbour(rig: &mut Rig) -> Ep {
-    let mut attr = EpAttr::default();
-    attr.homogeneous_peers = true;
+    let attr = EpAttr::default().homogeneous_peers(true);
     Ep::open(rig.eps[0].av(), &attr).unwrap()
 }
 

@@ -66,8 +66,7 @@ fn each_generation_uses_its_subprotocols() {
 #[test]
 fn rdma_waits_for_a_handshake_unless_peers_are_homogeneous() {
     for (homogeneous_peers, expected) in [(false, &[70, 9][..]), (true, &[])] {
-        let mut attr = EpAttr::default();
-        attr.homogeneous_peers = homogeneous_peers;
+        let attr = EpAttr::default().homogeneous_peers(homogeneous_peers);
         let sim = sim_attr().rdma_read(true).rdma_write(true);
         let mut rig = Rig::open_as(2, 2, sim, &settings(), &attr);
         let (window, log) = (rig.window(1, &[0; LONG], BOTH), rig.watch(|_| Verdict::Deliver));

@@ -11,8 +11,7 @@ use crate::rig::*;
 fn an_address_costs_at_most_256_bytes_until_it_is_contacted() {
     const COUNT: u16 = 10_000;
     for backend in [Backend::Shm, Backend::Udp] {
-        let mut settings = Settings::default();
-        settings.backend = Some(backend);
+        let settings = Settings::default().backend(backend);
         let ep = &mut Rig::open_with(1, 0, sim_attr(), &settings).eps.remove(0);
         let memory = allocation_counter::measure(|| {
             (1..=COUNT).for_each(|qpn| _ = ep.av().insert(Addr { qpn, ..ep.addr() }).unwrap());

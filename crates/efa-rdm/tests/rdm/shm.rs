@@ -12,8 +12,7 @@ const LONG: usize = 600_000;
 const DEADLINE: Duration = Duration::from_secs(30);
 
 fn rig() -> Rig {
-    let mut settings = Settings::default();
-    settings.backend = Some(Backend::Shm);
+    let settings = Settings::default().backend(Backend::Shm);
     Rig::open_with(2, 2, sim_attr(), &settings)
 }
 

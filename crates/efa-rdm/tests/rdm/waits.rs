@@ -68,11 +68,9 @@ fn a_quiet_operation_is_counted_and_is_reported_only_if_it_fails() {
 
 /// Two endpoints on shared memory that may sleep. Each is `FiAddr(1)` to the other.
 fn sleepers() -> [Ep; 2] {
-    let mut settings = Settings::default();
-    settings.backend = Some(Backend::Shm);
+    let settings = Settings::default().backend(Backend::Shm);
     let domain = Domain::open(&Fabric::open(settings).unwrap(), None).unwrap();
-    let mut attr = EpAttr::default();
-    attr.may_sleep = true;
+    let attr = EpAttr::default().may_sleep(true);
     let eps = [(); 2].map(|()| Ep::open(&Av::open(&domain), &attr).unwrap());
     for (ep, other) in [(0, 1), (1, 0)] {
         [ep, other].into_iter().for_each(|at| _ = eps[ep].av().insert(eps[at].addr()).unwrap());

@@ -1,0 +1,70 @@
+//! What a queue pair reports, and to whom.
+
+use crate::{Addr, Fault, Gid, Reader};
+
+/// Takes what [`Qp::poll`](crate::Qp::poll) reports.
+pub trait Sink {
+    /// Whether it wants [`received_immediate`](Self::received_immediate). Looking for an immediate
+    /// costs a call for each packet.
+    const TAKES_IMMEDIATES: bool = false;
+
+    /// A packet has arrived. Its memory goes back to the device on return.
+    fn received(&mut self, from: Origin<'_>, packet: Reader<'_>);
+
+    /// The same for one from [`Qp::send_immediate`](crate::Qp::send_immediate).
+    fn received_immediate(&mut self, from: Origin<'_>, packet: Reader<'_>, _immediate: u32) {
+        self.received(from, packet);
+    }
+
+    /// A request has finished. After [`Fault::RNR`] nothing was delivered, and `unsent` is what
+    /// `fill` wrote, so that the packet can be posted again. Otherwise `unsent` is empty.
+    fn completed(&mut self, token: u64, result: Result<(), Fault>, unsent: Reader<'_>);
+
+    /// A peer's RDMA write of `len` bytes with an immediate has landed.
+    fn written(&mut self, from: Origin<'_>, len: usize, immediate: u32);
+
+    /// A peer has closed or died, and all its packets have been reported. Hardware cannot tell:
+    /// there it shows as a failed request.
+    fn gone(&mut self, peer: &Addr);
+
+    /// The same, for a peer that is known to have closed.
+    fn closed(&mut self, peer: &Addr) {
+        self.gone(peer);
+    }
+
+    /// The completion queue was overrun. Outstanding requests now fail with [`Fault::OVERRUN`], as
+    /// do later posts, and nothing more arrives.
+    fn overrun(&mut self) {
+        tracing::error!("{}", Fault::OVERRUN);
+    }
+}
+
+/// Where a packet came from.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Origin<'a> {
+    /// The sender's adapter. It is zero if ours cannot tell, as the oldest cannot without a route.
+    pub gid: &'a Gid,
+    /// The sender's queue pair.
+    pub qpn: u16,
+    /// The sender's connid, if [`Caps::names_sender`](crate::Caps::names_sender).
+    pub connid: Option<u32>,
+    /// A word that saves the caller a lookup: 0, or what it left here for an earlier packet with
+    /// the same origin. The device may forget it at any time.
+    pub memo: &'a mut u32,
+}
+
+impl<'a> Origin<'a> {
+    /// For a device that does not name senders.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn unnamed(gid: &'a Gid, qpn: u16, memo: &'a mut u32) -> Self {
+        Self { gid, qpn, connid: None, memo }
+    }
+
+    /// For a device that [names senders](crate::Caps::names_sender).
+    #[inline(always)]
+    pub(crate) fn named(addr: &'a Addr, memo: &'a mut u32) -> Self {
+        Self { gid: &addr.gid, qpn: addr.qpn, connid: Some(addr.connid), memo }
+    }
+}
