@@ -55,7 +55,11 @@ impl Part {
     }
 }
 
+/// This program's own file, with every link resolved.
+pub fn program() -> Result<PathBuf> {
+    env::current_exe().context("cannot find this program")
+}
+
 fn root() -> Result<PathBuf> {
-    let program = env::current_exe().context("cannot find this program")?;
-    Ok(program.ancestors().nth(2).unwrap_or(Path::new("/")).to_owned())
+    Ok(program()?.ancestors().nth(2).unwrap_or(Path::new("/")).to_owned())
 }

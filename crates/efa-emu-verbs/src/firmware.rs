@@ -4,16 +4,14 @@
 //! when the thread ends, so initiators learn of a death from one load.
 
 use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
-use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{io, ptr};
 
-use efa_device::os::{Listener, Poller, wait_any};
-use rustix::event::{EventfdFlags, eventfd};
+use efa_device::os::{Bell, Listener, Poller, wait_any};
 
 use crate::process::Process;
 use crate::shared::Tables;
@@ -22,13 +20,9 @@ const TICK: Duration = Duration::from_millis(1);
 /// It ticks on for a while after the last work, so that steady traffic need not wake it.
 const LINGER: u32 = 20;
 
-/// What can wake it.
-const BELL: u64 = 0;
-const CALLER: u64 = 1;
-
 struct Signals {
-    poller: Poller,
-    bell: OwnedFd,
+    callers: Poller,
+    bell: Bell,
     is_ticking: AtomicBool,
     is_closing: AtomicBool,
 }
@@ -42,10 +36,9 @@ impl Firmware {
     pub fn open(tables: &'static Tables) -> io::Result<Self> {
         // RDMA is `process_vm_writev`, which Yama allows only to ancestors unless told otherwise.
         _ = rustix::process::set_ptracer(rustix::process::PTracer::Any);
-        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        let (poller, is_ticking, is_closing) = (Poller::construct()?, false.into(), false.into());
-        poller.watch(&bell, BELL)?;
-        let signals = Arc::new(Signals { poller, bell, is_ticking, is_closing });
+        let (callers, bell) = (Poller::construct()?, Bell::construct()?);
+        let signals = Signals { callers, bell, is_ticking: false.into(), is_closing: false.into() };
+        let signals = Arc::new(signals);
         let (theirs, (started, has_started)) = (signals.clone(), mpsc::sync_channel(1));
         let thread = with_signals_blocked(|| {
             thread::Builder::new().name("efa-emu".into()).spawn(move || {
@@ -63,42 +56,40 @@ impl Firmware {
     /// The caller must not hold the process's lock.
     pub fn close(self) {
         self.signals.is_closing.store(true, SeqCst);
-        self.ring();
+        self.signals.bell.ring();
         _ = self.thread.join();
     }
 
     pub fn watch(&self, listener: &Listener) -> io::Result<()> {
-        self.signals.poller.watch(listener, CALLER)
+        self.signals.callers.watch(listener, 0)
     }
 
     pub fn unwatch(&self, listener: &Listener) {
-        self.signals.poller.unwatch(listener);
+        self.signals.callers.unwatch(listener);
     }
 
     /// Makes it tick. The caller holds the process's lock, as the thread does when it stops ticking.
     pub fn wake(&self) {
-        if !self.signals.is_ticking.swap(true, Relaxed) {
-            self.ring();
+        if !self.signals.is_ticking.swap(true, SeqCst) {
+            self.signals.bell.ring();
         }
-    }
-
-    fn ring(&self) {
-        _ = rustix::io::write(&self.signals.bell, &1u64.to_ne_bytes());
     }
 }
 
 fn run(signals: &Signals) {
     let (mut idle_ticks, mut ready) = (0, Vec::new());
-    while !signals.is_closing.load(SeqCst) {
-        let is_ticking = signals.is_ticking.load(Relaxed);
-        wait_any([signals.poller.wait_handle()], if is_ticking { TICK } else { Duration::MAX });
-        ready.clear();
-        signals.poller.ready(&mut ready);
-        if ready.contains(&BELL) {
-            _ = rustix::io::read(&signals.bell, &mut [0; 8]);
+    loop {
+        signals.bell.arm();
+        if signals.is_closing.load(SeqCst) {
+            return;
         }
+        let is_ticking = signals.is_ticking.load(SeqCst);
+        let handles = [signals.callers.wait_handle(), signals.bell.wait_handle()];
+        wait_any(handles, if is_ticking { TICK } else { Duration::MAX });
+        ready.clear();
+        signals.callers.ready(&mut ready);
         let Some(process) = Process::current() else { return };
-        if ready.contains(&CALLER) && process.nic().turn_away_callers().is_err() {
+        if !ready.is_empty() && process.nic().turn_away_callers().is_err() {
             // The process is out of descriptors, and the caller would wake us again at once.
             thread::sleep(TICK);
         }
@@ -106,7 +97,7 @@ fn run(signals: &Signals) {
         if is_ticking {
             let mut nic = process.nic();
             idle_ticks = if nic.tick() { 0 } else { idle_ticks + 1 };
-            signals.is_ticking.store(idle_ticks < LINGER, Relaxed);
+            signals.is_ticking.store(idle_ticks < LINGER, SeqCst);
         }
     }
 }

@@ -16,7 +16,7 @@ use wait_timeout::ChildExt;
 
 use super::finding::Finding;
 use super::loader::{self, Libfabric, Provider};
-use crate::{output, provider};
+use crate::{output, prefix, provider};
 
 const CHECK: &str = "libfabric";
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -59,7 +59,8 @@ pub fn check(given: Option<&Path>) -> Finding {
         )
         .fatal_if(given.is_some()),
         Err(error) => {
-            Finding::fail(CHECK, error, "Run `FI_LOG_LEVEL=info fi_info` to see where it stops.")
+            Finding::warn(CHECK, error, "Run `FI_LOG_LEVEL=info fi_info` to see where it stops.")
+                .fatal_if(is_offered || given.is_some())
         }
     }
 }
@@ -109,8 +110,10 @@ fn complaint(log: &str) -> Option<&str> {
 
 /// Returns the answer, and libfabric's log.
 fn ask(given: Option<&Path>) -> Result<(Probe, String)> {
-    let mut command = Command::new(env::current_exe().context("cannot find this program")?);
+    let mut command = Command::new(prefix::program()?);
     command.args(["doctor-probe", "--"]).env("FI_LOG_LEVEL", "warn").env_remove("FI_LOG_LOCATION");
+    // Or a library that Debian's libfabric brings would answer Ctrl-C with a file in this directory.
+    command.env("IPATH_NO_BACKTRACE", "1");
     match given.map(path::absolute).transpose()? {
         Some(file) => command.env("LD_LIBRARY_PATH", beside(&file)?).arg(file),
         None => command.arg("libfabric.so.1"),

@@ -1,19 +1,19 @@
 //! A follower on this host.
 
-use std::env;
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result};
 use core_affinity::CoreId;
 
 use super::note::Link;
+use crate::prefix;
 
 /// A second process of this program. If the first is killed, its link closes, and it exits.
 pub struct Partner(Child);
 
 impl Partner {
     pub fn open(core: Option<CoreId>) -> Result<(Self, Link)> {
-        let mut command = Command::new(env::current_exe().context("cannot find this program")?);
+        let mut command = Command::new(prefix::program()?);
         command.arg("perf-partner").args(core.map(|core| format!("--core={}", core.id)));
         let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         let mut partner = Self(child.context("cannot start a second process")?);

@@ -1,11 +1,12 @@
 //! A queue pair: making it, and moving it between states.
 
+mod rules;
+
 use std::cell::UnsafeCell;
 use std::ffi::c_int;
 use std::ptr;
 use std::sync::Arc;
 
-use efa_emu::Profile;
 use rustix::io::Errno;
 
 use super::cq::Cq;
@@ -13,11 +14,11 @@ use super::pd::Pd;
 use super::post::{self, Batch};
 use super::session::Session;
 use super::{code, destroy, ensure, publish, read_sized};
+use crate::Result;
 use crate::abi::*;
 use crate::nic::{Change, QpAttr};
 use crate::process::Process;
 use crate::work::QpId;
-use crate::{Result, limits};
 
 /// An `ibv_qp` is the start of an `ibv_qp_ex`.
 #[repr(C)]
@@ -49,8 +50,8 @@ impl Qp {
         let (node, process) = (pd.device.node, Process::get()?);
         let is_usable = |cq: &Cq| cq.adapter == node.adapter() && ptr::eq(cq.process, process);
         ensure(is_usable(send_cq) && is_usable(recv_cq) && attr.srq == 0, Errno::INVAL)?;
-        check_features(&attr, efa, pd.device.profile)?;
-        attr.cap = grant(attr.cap)?;
+        rules::check_features(&attr, efa, pd.device.profile)?;
+        attr.cap = rules::grant(attr.cap)?;
         let (id, qpn) = process.nic().qp_alloc(QpAttr {
             node,
             pd: pd.raw.handle,
@@ -93,7 +94,7 @@ impl Qp {
             qkey: if has(IBV_QP_QKEY) { attr.qkey } else { from.qkey },
             rnr_retry: if has(IBV_QP_RNR_RETRY) { attr.rnr_retry } else { from.rnr_retry },
         };
-        check_transition(from.state, to.state, mask, self.attr.qp_type == IBV_QPT_DRIVER)?;
+        rules::check_transition(from.state, to.state, mask, self.attr.qp_type == IBV_QPT_DRIVER)?;
         ensure(!has(IBV_QP_PORT) || attr.port_num == 1, Errno::INVAL)?;
         ensure(!has(IBV_QP_PKEY_INDEX) || attr.pkey_index == 0, Errno::INVAL)?;
         ensure(to.rnr_retry <= 7, Errno::INVAL)?;
@@ -111,57 +112,6 @@ impl Drop for Qp {
             nic.qp_release(self.id);
         }
     }
-}
-
-fn check_features(
-    attr: &ibv_qp_init_attr_ex,
-    efa: Option<efadv_qp_init_attr>,
-    profile: Profile,
-) -> Result<()> {
-    let write = IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
-    let (rdma, flags) = match if efa.is_some() { profile } else { Profile::None } {
-        Profile::None => (0, 0),
-        Profile::Read => (IBV_QP_EX_WITH_RDMA_READ, 0),
-        Profile::Write => (IBV_QP_EX_WITH_RDMA_READ | write, EFADV_QP_FLAGS_UNSOLICITED_WRITE_RECV),
-    };
-    let is_known = |efa: efadv_qp_init_attr| {
-        efa.comp_mask == 0
-            && efa.driver_qp_type == EFADV_QP_DRIVER_TYPE_SRD
-            && efa.flags & !flags == 0
-    };
-    let is_supported = attr.qp_type == efa.map_or(IBV_QPT_UD, |_| IBV_QPT_DRIVER)
-        && attr.comp_mask & !(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) == 0
-        && attr.send_ops_flags & !(IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM | rdma) == 0
-        && efa.is_none_or(is_known);
-    ensure(is_supported, Errno::OPNOTSUPP)
-}
-
-/// Rounds the depths up, as rdma-core does.
-fn grant(cap: ibv_qp_cap) -> Result<ibv_qp_cap> {
-    let sges = cap.max_recv_sge.max(1);
-    let is_within = cap.max_send_wr <= limits::SQ_WR
-        && cap.max_send_sge as usize <= limits::SQ_SGE
-        && cap.max_recv_wr <= limits::RQ_WR / sges
-        && sges as usize <= limits::RQ_SGE
-        && cap.max_inline_data as usize <= limits::INLINE;
-    ensure(is_within, Errno::INVAL)?;
-    let max_recv_wr = (cap.max_recv_wr * sges).next_power_of_two() / sges;
-    Ok(ibv_qp_cap { max_send_wr: cap.max_send_wr.next_power_of_two(), max_recv_wr, ..cap })
-}
-
-fn check_transition(from: u32, to: u32, mask: u32, is_srd: bool) -> Result<()> {
-    let place = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY;
-    let rnr_retry = if is_srd { IBV_QP_RNR_RETRY } else { 0 };
-    let (required, optional) = match (from, to) {
-        (_, IBV_QPS_RESET | IBV_QPS_ERR) => (0, 0),
-        (IBV_QPS_RESET, IBV_QPS_INIT) => (place, 0),
-        (IBV_QPS_INIT, IBV_QPS_INIT) => (0, place),
-        (IBV_QPS_INIT, IBV_QPS_RTR) => (0, IBV_QP_PKEY_INDEX | IBV_QP_QKEY),
-        (IBV_QPS_RTR, IBV_QPS_RTS) => (IBV_QP_SQ_PSN, IBV_QP_CUR_STATE | IBV_QP_QKEY | rnr_retry),
-        (IBV_QPS_RTS, IBV_QPS_RTS) => (0, IBV_QP_CUR_STATE | IBV_QP_QKEY),
-        _ => return Err(Errno::INVAL),
-    };
-    ensure(mask & !(IBV_QP_STATE | optional) == required, Errno::INVAL)
 }
 
 unsafe fn plain(
