@@ -168,6 +168,28 @@ impl<S: CqSource> Cq<S> {
     }
 }
 
+/// The arrays that a read fills.
+struct Output<'a, F> {
+    entries: &'a mut [MaybeUninit<F>],
+    sources: &'a mut [MaybeUninit<FiAddr>],
+    count: usize,
+}
+
+impl<F: for<'a> From<&'a CqEntry>> Output<'_, F> {
+    /// Stores a success, and holds a failure.
+    #[inline(always)]
+    fn take(&mut self, entry: CqEntry, held: &mut VecDeque<CqEntry>) -> ControlFlow<()> {
+        if entry.error.is_some() {
+            held.push_back(entry);
+            return Break(());
+        }
+        self.entries[self.count].write((&entry).into());
+        self.sources.get_mut(self.count).map(|source| source.write(entry.source));
+        self.count += 1;
+        Continue(())
+    }
+}
+
 /// Reading as libfabric does: successes in one of four formats, and failures apart.
 #[doc(hidden)]
 impl<S: CqSource<Completion = CqEntry>> Cq<S> {
@@ -179,33 +201,40 @@ impl<S: CqSource<Completion = CqEntry>> Cq<S> {
         entries: &mut [MaybeUninit<F>],
         sources: &mut [MaybeUninit<FiAddr>],
     ) -> usize {
-        let (mut count, room) = (0, entries.len());
-        let mut store = |count: &mut usize, entry: &CqEntry| {
-            entries[*count].write(entry.into());
-            sources.get_mut(*count).map(|source| source.write(entry.source));
-            *count += 1;
+        let ([(_, side, only)], true) = (&mut self.bound[..], self.held.is_empty()) else {
+            return self.read_any(entries, sources);
         };
-        while count < room
+        let (room, mut output) = (entries.len(), Output { entries, sources, count: 0 });
+        only.drain(
+            *side,
+            room,
+            #[inline(always)]
+            |entry| output.take(entry, &mut self.held),
+        );
+        output.count
+    }
+
+    #[inline(never)]
+    fn read_any<F: for<'a> From<&'a CqEntry>>(
+        &mut self,
+        entries: &mut [MaybeUninit<F>],
+        sources: &mut [MaybeUninit<FiAddr>],
+    ) -> usize {
+        let (room, mut output) = (entries.len(), Output { entries, sources, count: 0 });
+        while output.count < room
             && let Some(entry) = self.held.pop_front_if(|entry| entry.error.is_none())
         {
-            store(&mut count, &entry);
+            _ = output.take(entry, &mut self.held);
         }
-        let max = if self.held.is_empty() { room - count } else { 0 };
+        let max = if self.held.is_empty() { room - output.count } else { 0 };
         Self::drain(
             &mut self.bound,
             &mut self.turn,
             max,
             #[inline(always)]
-            |entry| {
-                if entry.error.is_some() {
-                    self.held.push_back(entry);
-                    return Break(());
-                }
-                store(&mut count, &entry);
-                Continue(())
-            },
+            |entry| output.take(entry, &mut self.held),
         );
-        count
+        output.count
     }
 
     /// Whether [`read`](Self::read) has come to a failure.

@@ -70,6 +70,13 @@ impl Desc {
         }
     }
 
+    /// Whether one test shows it to be host memory, as it does for all that this library makes.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn is_surely_host(self) -> bool {
+        !self.may_be_on_gpu()
+    }
+
     /// All that a copy of host memory tests.
     #[inline(always)]
     pub(crate) fn may_be_on_gpu(self) -> bool {

@@ -50,6 +50,18 @@ pub trait QpVisitor {
 }
 
 impl AnyQp {
+    #[cfg(all(feature = "verbs", target_os = "linux"))]
+    #[inline(always)]
+    pub(crate) fn adapter(&mut self) -> Option<&mut crate::verbs::VerbsQp> {
+        if let Self::Verbs(qp) = self { Some(qp) } else { None }
+    }
+
+    #[cfg(not(all(feature = "verbs", target_os = "linux")))]
+    #[inline(always)]
+    pub(crate) fn adapter(&mut self) -> Option<&mut Self> {
+        None
+    }
+
     /// Runs `visitor` on the backend's own type.
     #[inline(always)]
     #[doc(hidden)]

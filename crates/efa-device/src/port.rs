@@ -109,6 +109,12 @@ impl Port {
         self.shm.as_deref_mut().filter(|_| route.is_shm)
     }
 
+    /// The same for an adapter's.
+    #[inline(always)]
+    pub fn adapter(&mut self, route: &Route) -> Option<&mut (impl Qp + use<>)> {
+        self.net(route)?.adapter()
+    }
+
     /// The network queue pair, if `route` is its.
     #[inline(always)]
     pub fn net(&mut self, route: &Route) -> Option<&mut AnyQp> {

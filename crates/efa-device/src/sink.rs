@@ -62,6 +62,14 @@ impl<'a> Origin<'a> {
         Self { gid, qpn, connid: None, memo }
     }
 
+    /// The same, in a new place: a rare branch that takes this lets the usual one keep its own
+    /// in registers.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn rebuilt(self) -> Self {
+        Self { memo: self.memo, ..self }
+    }
+
     /// For a device that [names senders](crate::Caps::names_sender).
     #[inline(always)]
     pub(crate) fn named(addr: &'a Addr, memo: &'a mut u32) -> Self {

@@ -52,8 +52,7 @@ async fn prefill(rails: AsyncEp<Rails>, place: String) -> Outcome {
     }
     writes.join_all().await.into_iter().collect::<Result<(), _>>()?;
     for rail in rails.with(|rails| rails.rails().iter().map(EpOps::stats).collect::<Vec<_>>()) {
-        let bytes: u64 = Subprotocol::ALL.iter().map(|&how| rail.traffic.sent[how].bytes).sum();
-        println!("prefill: a rail carried {bytes} bytes");
+        println!("prefill: a rail carried {} bytes", rail.traffic.sent.total().bytes);
     }
     Ok(())
 }

@@ -40,8 +40,8 @@ impl fmt::Display for Stats {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { traffic, usage } = self;
         for (name, volumes) in [("sent", traffic.sent), ("received", traffic.received)] {
-            for &how in Subprotocol::ALL.iter().filter(|&&how| volumes[how].operations > 0) {
-                let volume = volumes[how];
+            for &how in Subprotocol::ALL.iter().filter(|&&how| volumes.of(how).operations > 0) {
+                let volume = volumes.of(how);
                 writeln!(f, "{name} {how}: {} with {} bytes", volume.operations, volume.bytes)?;
             }
         }

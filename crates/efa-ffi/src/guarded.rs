@@ -3,6 +3,8 @@
 use std::cell::UnsafeCell;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use crate::biased_lock::BiasedLock;
+
 /// Locks `mutex`. A panic under it was already reported, and must not stop `fi_close`.
 #[inline]
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -11,13 +13,13 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// A `T` with a lock that its users may agree to skip.
 pub struct Guarded<T> {
-    mutex: Mutex<()>,
+    lock: BiasedLock,
     value: UnsafeCell<T>,
 }
 
 impl<T> Guarded<T> {
     pub fn new(value: T) -> Self {
-        Self { mutex: Mutex::new(()), value: UnsafeCell::new(value) }
+        Self { lock: BiasedLock::default(), value: UnsafeCell::new(value) }
     }
 
     /// Uses the value, under the lock if `locked`.
@@ -26,7 +28,7 @@ impl<T> Guarded<T> {
     /// Of any two calls that overlap in time, both are `locked`.
     #[inline(always)]
     pub unsafe fn with<R>(&self, locked: bool, action: impl FnOnce(&mut T) -> R) -> R {
-        let _guard = if locked { Some(lock(&self.mutex)) } else { None };
+        let _guard = if locked { Some(self.lock.lock()) } else { None };
         // SAFETY: by the caller.
         action(unsafe { &mut *self.value.get() })
     }

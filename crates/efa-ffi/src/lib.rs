@@ -13,6 +13,7 @@
 mod abi;
 mod atomic;
 mod av;
+mod biased_lock;
 mod boundary;
 mod cntr;
 mod cq;

@@ -8,6 +8,7 @@
 //! |---|---|
 //! | `send`, `recv`, `rma`, `atomic` | the caller's operations |
 //! | `arrive` | who sent a packet, and putting messages and atomics in order |
+//! | `shortcut` | the usual packets, which skip most of that |
 //! | `greet` | handshakes, and what waits for one |
 //! | `deliver` | from a message's first packet to its completion |
 //! | `target` | peers' writes, reads and atomics |
@@ -38,6 +39,7 @@ mod read;
 mod recv;
 mod rma;
 mod send;
+mod shortcut;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -101,6 +103,10 @@ pub(crate) struct Engine {
     addr: Addr,
     settings: Settings,
     pub(crate) inject_size: usize,
+    /// A payload up to this is copied, whether or not it is an inject.
+    short_size: usize,
+    /// An operation was posted with `MORE`, and its doorbell may not have been rung since.
+    may_hold_batch: bool,
     /// What we tell peers that we can do.
     features: Features,
     /// An operation that the peer has no receive for fails, and is not sent again.
@@ -169,6 +175,8 @@ impl Engine {
             throttled: Vec::new(),
             addr,
             inject_size: crate::inject_size(caps),
+            short_size: crate::inject_size(caps).min(settings.max_memcpy_size),
+            may_hold_batch: false,
             features,
             reports_rnr: attr.reports_rnr,
             settings,

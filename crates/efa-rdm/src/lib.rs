@@ -28,6 +28,7 @@ mod request;
 mod rxe;
 mod traffic;
 mod txe;
+mod whole;
 #[forbid(unsafe_code)]
 #[doc(hidden)]
 pub mod wire;

@@ -3,8 +3,13 @@
 //! A receive's [`Shape`] is its mask and whether it names a source. Programs use few shapes (MPI
 //! masks the same bits on every receive), so each shape is hashed on its own, and an arrival looks
 //! once per shape in use. Sequence numbers choose between the shapes.
+//!
+//! Most messages are for the oldest receive, so a receive is hashed only once a message has passed
+//! it by. Until then it waits in a plain queue.
 
 mod chains;
+
+use std::collections::VecDeque;
 
 use chains::{Chains, Key};
 use slab::Slab;
@@ -35,6 +40,12 @@ struct Shape {
 
 impl Pattern {
     #[inline(always)]
+    fn takes(&self, label: Label) -> bool {
+        (self.tag ^ label.tag) & !self.ignore == 0
+            && self.source.is_none_or(|source| source == label.source)
+    }
+
+    #[inline(always)]
     fn split(self) -> (Shape, Label) {
         let shape = Shape { ignore: self.ignore, directed: self.source.is_some() };
         (shape, Label { tag: self.tag, source: self.source.unwrap_or(0) })
@@ -53,7 +64,9 @@ impl Shape {
 /// Posted receives `R` and unexpected messages `M`, of which no pair matches.
 #[derive(Debug)]
 pub(crate) struct Matcher<R, M> {
-    /// Each with its sequence number.
+    /// The newest receives, which no message has passed by.
+    fresh: VecDeque<(Pattern, R)>,
+    /// The others, each with its sequence number.
     posted: Slab<(u64, R)>,
     posted_chains: Chains,
     /// How many posted receives have each shape. A shape with none gives up its place.
@@ -69,6 +82,7 @@ pub(crate) struct Matcher<R, M> {
 impl<R, M> Default for Matcher<R, M> {
     fn default() -> Self {
         Self {
+            fresh: VecDeque::new(),
             posted: Slab::new(),
             posted_chains: Chains::default(),
             shapes: Vec::new(),
@@ -84,6 +98,19 @@ impl<R, M: Copy> Matcher<R, M> {
     /// Adds a receive for which [`take_unexpected`](Self::take_unexpected) found nothing.
     #[inline(always)]
     pub(crate) fn add_posted(&mut self, pattern: Pattern, recv: R) {
+        self.fresh.push_back((pattern, recv));
+    }
+
+    /// Whether any receive could be added without a search or an allocation.
+    #[inline(always)]
+    pub(crate) fn is_ready(&self) -> bool {
+        self.unexpected.is_empty() && self.fresh.len() != self.fresh.capacity()
+    }
+
+    /// Hashes the oldest fresh receive. `None` if there is none.
+    #[inline(always)]
+    fn hash_one(&mut self) -> Option<()> {
+        let (pattern, recv) = self.fresh.pop_front()?;
         let (shape, label) = pattern.split();
         let is_first = self.shapes.first().is_some_and(|(first, _)| *first == shape);
         let index = if is_first { 0 } else { self.place_shape(shape) };
@@ -91,6 +118,7 @@ impl<R, M: Copy> Matcher<R, M> {
         let entry = self.posted.insert((self.next_sequence, recv));
         self.next_sequence += 1;
         self.posted_chains.push(entry, shape.key(label, index));
+        Some(())
     }
 
     fn place_shape(&mut self, shape: Shape) -> usize {
@@ -112,9 +140,36 @@ impl<R, M: Copy> Matcher<R, M> {
         label: Label,
         convert: impl FnOnce(&R) -> Option<T>,
     ) -> Option<T> {
-        let entry = self.find_posted(label)?;
-        let converted = convert(&self.posted[entry].1)?;
-        self.remove_posted(entry);
+        if let Some(entry) = self.find_posted(label) {
+            let converted = convert(&self.posted[entry].1)?;
+            self.remove_posted(entry);
+            return Some(converted);
+        }
+        while !self.fresh.front()?.0.takes(label) {
+            self.hash_one();
+        }
+        self.take_fresh_if(label, convert)
+    }
+
+    /// The same, if that is the oldest of all receives and has not been hashed.
+    #[inline(always)]
+    pub(crate) fn take_next_if<T>(
+        &mut self,
+        label: Label,
+        convert: impl FnOnce(&R) -> Option<T>,
+    ) -> Option<T> {
+        if self.posted.is_empty() { self.take_fresh_if(label, convert) } else { None }
+    }
+
+    #[inline(always)]
+    fn take_fresh_if<T>(
+        &mut self,
+        label: Label,
+        convert: impl FnOnce(&R) -> Option<T>,
+    ) -> Option<T> {
+        let (_, recv) = self.fresh.front().filter(|(pattern, _)| pattern.takes(label))?;
+        let converted = convert(recv)?;
+        self.fresh.pop_front();
         Some(converted)
     }
 
@@ -141,6 +196,7 @@ impl<R, M: Copy> Matcher<R, M> {
 
     /// Takes the oldest receive that `is_it`, by looking at all of them.
     pub(crate) fn cancel(&mut self, is_it: impl Fn(&R) -> bool) -> Option<R> {
+        while self.hash_one().is_some() {}
         let found = self.posted.iter().filter(|(_, (_, recv))| is_it(recv));
         let entry = found.min_by_key(|(_, (sequence, _))| *sequence)?.0;
         Some(self.remove_posted(entry))
@@ -182,13 +238,14 @@ impl<R, M: Copy> Matcher<R, M> {
         entries.into_iter().map(|entry| self.remove_unexpected(entry)).collect()
     }
 
-    /// Each posted receive. The ignored bits of its tag read as zeros.
+    /// Each posted receive.
     pub(crate) fn posted_patterns(&self) -> impl Iterator<Item = (Pattern, &R)> {
-        self.posted.iter().map(|(entry, (_, recv))| {
+        let hashed = self.posted.iter().map(|(entry, (_, recv))| {
             let Key(tag, rest) = self.posted_chains.key(entry);
             let Shape { ignore, directed } = self.shapes[(rest >> 32) as usize].0;
             (Pattern { tag, ignore, source: directed.then_some(rest as u32) }, recv)
-        })
+        });
+        hashed.chain(self.fresh.iter().map(|(pattern, recv)| (*pattern, recv)))
     }
 
     fn remove_unexpected(&mut self, entry: usize) -> M {
@@ -220,7 +277,7 @@ impl<R, M: Copy> Matcher<R, M> {
 
     #[inline(always)]
     pub(crate) fn posted(&self) -> usize {
-        self.posted.len()
+        self.fresh.len() + self.posted.len()
     }
 
     pub(crate) fn unexpected(&self) -> usize {
@@ -264,7 +321,9 @@ mod tests {
                         (got, take_first(&mut unexpected, |(label, _)| takes(&pattern, label)))
                     }
                     4..8 => {
-                        let got = matcher.take_posted_if(label, |&recv| Some(recv));
+                        let next = matcher.take_next_if(label, |&recv| Some(recv));
+                        let got =
+                            next.or_else(|| matcher.take_posted_if(label, |&recv| Some(recv)));
                         if got.is_none() {
                             matcher.add_unexpected(label, step);
                             unexpected.push((label, step));

@@ -105,6 +105,12 @@ impl PeerTable {
         self[id].fi_addr.known().filter(|_| self.is_current()).unwrap_or_else(|| self.look_for(id))
     }
 
+    /// The same within a poll, just before which removals were noticed.
+    #[inline(always)]
+    pub(crate) fn sender(&mut self, id: PeerId) -> FiAddr {
+        self[id].fi_addr.known().unwrap_or_else(|| self.look_for(id))
+    }
+
     #[cold]
     fn look_for(&mut self, id: PeerId) -> FiAddr {
         self.notice_removals();

@@ -3,8 +3,6 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use slab::Slab;
-
 const INDEX_BITS: u32 = 22;
 /// The most entries that a pool holds.
 pub(crate) const POOL_LIMIT: usize = 1 << INDEX_BITS;
@@ -52,58 +50,85 @@ impl<T> fmt::Debug for Id<T> {
 }
 
 /// A slab that starts empty and grows with load.
+///
+/// Its vacant list is one of ids, which takes half the instructions of a `Slab` and a counter.
 #[derive(Debug)]
 pub(crate) struct Pool<T> {
-    entries: Slab<(Id<T>, T)>,
-    generation: u32,
+    entries: Vec<Entry<T>>,
+    /// The head of the vacant list, which ends just beyond `entries`.
+    next: Id<T>,
+    len: usize,
+}
+
+#[derive(Debug)]
+struct Entry<T> {
+    /// Its own while it has a value, and otherwise the next in the vacant list.
+    id: Id<T>,
+    value: Option<T>,
 }
 
 impl<T> Default for Pool<T> {
     fn default() -> Self {
-        Self { entries: Slab::new(), generation: 0 }
+        Self { entries: Vec::new(), next: Id::from_wire(0), len: 0 }
     }
 }
 
 impl<T> Pool<T> {
     /// One whose ids differ from all of a default pool's, for packets that may name either.
     pub(crate) fn apart() -> Self {
-        Self { entries: Slab::new(), generation: 1 << INDEX_BITS }
+        Self { next: Id::from_wire(1 << INDEX_BITS), ..Self::default() }
     }
 
     /// The id that the next [`alloc`](Self::alloc) gives.
     #[inline(always)]
     pub(crate) fn next_id(&self) -> Id<T> {
-        Id::from_wire(self.generation | self.entries.vacant_key() as u32)
+        self.next
     }
 
     /// The caller keeps [`len`](Self::len) below [`POOL_LIMIT`].
     #[inline(always)]
-    pub(crate) fn alloc(&mut self, entry: T) -> Id<T> {
+    pub(crate) fn alloc(&mut self, value: T) -> Id<T> {
         debug_assert!(self.len() < POOL_LIMIT);
-        let id = self.next_id();
-        self.entries.insert((id, entry));
-        self.generation = self.generation.wrapping_add(2 << INDEX_BITS);
+        let id = self.next;
+        let entry = match self.entries.get_mut(id.index()) {
+            Some(entry) => entry,
+            None => Self::grow(&mut self.entries, id),
+        };
+        self.next = std::mem::replace(&mut entry.id, id);
+        // It is `None`, which dropping would first check.
+        std::mem::forget(entry.value.replace(value));
+        self.len += 1;
         id
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn grow(entries: &mut Vec<Entry<T>>, id: Id<T>) -> &mut Entry<T> {
+        entries.push_mut(Entry { id: Id::from_wire(id.0 + 1), value: None })
     }
 
     #[inline(always)]
     pub(crate) fn release(&mut self, id: Id<T>) -> Option<T> {
-        self.get_mut(id)?;
-        self.entries.try_remove(id.index()).map(|(_, entry)| entry)
+        let entry = self.entries.get_mut(id.index()).filter(|entry| entry.id == id)?;
+        let value = entry.value.take()?;
+        let successor = Id::from_wire(id.0.wrapping_add(2 << INDEX_BITS));
+        entry.id = std::mem::replace(&mut self.next, successor);
+        self.len -= 1;
+        Some(value)
     }
 
     #[inline(always)]
     pub(crate) fn get_mut(&mut self, id: Id<T>) -> Option<&mut T> {
-        self.entries.get_mut(id.index()).filter(|entry| entry.0.0 == id.0).map(|entry| &mut entry.1)
+        self.entries.get_mut(id.index()).filter(|entry| entry.id == id)?.value.as_mut()
     }
 
     #[inline(always)]
     pub(crate) fn len(&self) -> usize {
-        self.entries.len()
+        self.len
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Id<T>, &T)> {
-        self.entries.iter().map(|(_, (id, entry))| (*id, entry))
+        self.entries.iter().filter_map(|entry| Some((entry.id, entry.value.as_ref()?)))
     }
 }
 

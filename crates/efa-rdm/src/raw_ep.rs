@@ -250,8 +250,7 @@ impl RawEp {
     /// Starts the operations that were posted with [`Flags::MORE`].
     #[inline]
     pub fn flush(&mut self) {
-        self.port.flush();
-        self.engine.tend_sleepers(&mut self.port);
+        self.engine.flush(&mut self.port);
     }
 
     /// Handles what has arrived and sends what is ready. Reading completions does this too.

@@ -56,25 +56,31 @@ pub struct Volume {
     pub bytes: u64,
 }
 
-/// A [`Volume`] for each [`Subprotocol`], which indexes it.
+/// A [`Volume`] for each [`Subprotocol`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Volumes([Volume; Subprotocol::ALL.len()]);
-
-impl Volumes {
-    #[inline(always)]
-    pub(crate) fn note(&mut self, how: Subprotocol, len: usize) {
-        let volume = &mut self.0[how as usize];
-        volume.operations += 1;
-        // A peer may claim any length.
-        volume.bytes = volume.bytes.wrapping_add(len as u64);
-    }
+pub struct Volumes {
+    // Side by side, the compiler would spend six instructions on adding to both at once.
+    operations: [u64; Subprotocol::ALL.len()],
+    bytes: [u64; Subprotocol::ALL.len()],
 }
 
-impl std::ops::Index<Subprotocol> for Volumes {
-    type Output = Volume;
+impl Volumes {
+    /// What went that way.
+    pub fn of(&self, how: Subprotocol) -> Volume {
+        Volume { operations: self.operations[how as usize], bytes: self.bytes[how as usize] }
+    }
 
-    fn index(&self, how: Subprotocol) -> &Volume {
-        &self.0[how as usize]
+    /// What went any way.
+    pub fn total(&self) -> Volume {
+        let sum = |counts: &[u64]| counts.iter().copied().fold(0, u64::wrapping_add);
+        Volume { operations: sum(&self.operations), bytes: sum(&self.bytes) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn note(&mut self, how: Subprotocol, len: usize) {
+        self.operations[how as usize] += 1;
+        // A peer may claim any length.
+        self.bytes[how as usize] = self.bytes[how as usize].wrapping_add(len as u64);
     }
 }
 

@@ -42,26 +42,35 @@ impl Queue {
         self.entries.reserve(self.entries.len().max(16));
     }
 
-    /// Returns how many more may be taken: none if `take` broke.
+    /// Gives out one failure, or successes up to the next. Returns how many more may be taken:
+    /// none if `take` broke.
     #[inline(always)]
     pub(super) fn drain(
         &mut self,
         mut max: usize,
         take: &mut impl FnMut(CqEntry) -> ControlFlow<()>,
     ) -> usize {
-        while max > 0
-            && let Some(&(plain, source)) = self.entries.get(self.read)
-        {
-            // Before `take`, which may panic: an entry must never be given out twice.
-            self.read += 1;
+        let entry = |&(plain, source): &(TaggedFormat, FiAddr)| {
             let TaggedFormat { context, flags, len, buf, data, tag } = plain;
-            let entry = CqEntry { context, flags, len, buf, data, tag, source, error: None };
-            let flow = if flags.contains(FAILED) {
-                take(CqEntry { flags: flags - FAILED, error: self.errors.pop_front(), ..entry })
-            } else {
-                take(entry)
-            };
-            max = if flow.is_break() { 0 } else { max - 1 };
+            CqEntry { context, flags, len, buf, data, tag, source, error: None }
+        };
+        let unread = &self.entries[self.read..];
+        // `read` moves before `take`, which may panic: an entry must never be given out twice.
+        if let Some(first) = unread.first().filter(|it| it.0.flags.contains(FAILED)) {
+            std::hint::cold_path();
+            self.read += 1;
+            let (flags, error) = (first.0.flags - FAILED, self.errors.pop_front());
+            max =
+                if take(CqEntry { flags, error, ..entry(first) }).is_break() { 0 } else { max - 1 };
+        } else {
+            let most = &unread[..max.min(unread.len())];
+            for next in most.iter().take_while(|it| !it.0.flags.contains(FAILED)) {
+                (self.read, max) = (self.read + 1, max - 1);
+                if take(entry(next)).is_break() {
+                    max = 0;
+                    break;
+                }
+            }
         }
         if self.read == self.entries.len() {
             self.entries.clear();

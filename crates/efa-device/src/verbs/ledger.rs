@@ -1,6 +1,7 @@
 //! All that a queue pair has lent to the adapter, and that completions give back.
 
 use super::event::Event;
+use super::ibv::{Opcode, Polling};
 use super::recv_queue::RecvQueue;
 use super::routes::Routes;
 use super::send_queue::SendQueue;
@@ -16,8 +17,36 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// Takes back what `event` frees, and tells `sink`. It calls nothing in rdma-core.
+    /// [`settle`](Self::settle) for a success whose sender, if it has one, has been seen before.
+    /// With `None` nothing has changed.
     #[inline(always)]
+    pub fn settle_usual<S: Sink>(&mut self, wc: &Polling<'_>, sink: &mut S) -> Option<()> {
+        match wc.opcode()? {
+            Opcode::Request => self.finish(wc.id() as u32, Ok(()), sink),
+            Opcode::Receive => {
+                let immediate = if S::TAKES_IMMEDIATES { wc.packet_immediate() } else { None };
+                let (len, qpn, number) = (wc.byte_len(), wc.src_qp() as u16, wc.slid() as u16);
+                let from = self.senders.known(number, qpn)?;
+                match (self.rx.take(wc.id() as u32, len), immediate) {
+                    (Some(packet), None) => sink.received(from, packet),
+                    (Some(packet), Some(data)) => sink.received_immediate(from, packet, data),
+                    (None, _) => {}
+                }
+            }
+            Opcode::Written => {
+                let (len, immediate, has_receive) =
+                    (wc.byte_len(), wc.immediate(), !wc.is_unsolicited());
+                let from = self.senders.known(wc.slid() as u16, wc.src_qp() as u16)?;
+                if has_receive {
+                    self.rx.take(wc.id() as u32, 0);
+                }
+                sink.written(from, len as usize, immediate);
+            }
+        }
+        Some(())
+    }
+
+    /// Takes back what `event` frees, and tells `sink`. It calls nothing in rdma-core.
     pub fn settle(&mut self, event: Event, sink: &mut impl Sink) {
         match event {
             Event::Finished { slot } => self.finish(slot, Ok(()), sink),

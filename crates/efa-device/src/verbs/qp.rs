@@ -190,7 +190,7 @@ impl Qp for VerbsQp {
         self.rdma_post(self.caps.rdma_read, route, Work::Read(from), local, token)
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(
         &mut self,
         route: &Route,

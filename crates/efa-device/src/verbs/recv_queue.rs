@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::advice;
-use super::ibv::{self, Buffer, Chunk, Pd, QpShape, RecvList};
+use super::ibv::{self, Chunk, Pd, QpShape, RecvList};
 use super::shortage::Shortage;
 use crate::{Error, QpKind, Reader};
 
@@ -18,9 +18,8 @@ const REPOST_BATCH: usize = 16;
 
 #[derive(Debug)]
 pub struct RecvQueue {
-    buffers: Vec<Buffer>,
-    used: RecvList,
-    /// How many `used` are worth a doorbell: never more than a quarter of all.
+    buffers: RecvList,
+    /// How many used buffers are worth a doorbell: never more than a quarter of all.
     batch: usize,
     /// How many were used since the completion queue was last empty.
     burst: usize,
@@ -39,8 +38,7 @@ impl RecvQueue {
         let (header_len, first) =
             if shape.kind == QpKind::Datagram { (GRH_LEN, STEP) } else { (0, 64) };
         let mut queue = Self {
-            buffers: Vec::new(),
-            used: RecvList::default(),
+            buffers: RecvList::with_capacity(shape.rx_depth as usize),
             batch: 1,
             burst: 0,
             limit: shape.rx_depth as usize,
@@ -51,15 +49,14 @@ impl RecvQueue {
             pd: pd.clone(),
         };
         queue.grow(first)?;
-        qp.receive(&mut queue.used).map_err(Error::os("post receives"))?;
+        qp.receive(&mut queue.buffers).map_err(Error::os("post receives"))?;
         Ok(queue)
     }
 
     /// Takes back a buffer that holds `len` bytes, and lends its packet until the next repost.
     #[inline(always)]
     pub fn take(&mut self, index: u32, len: u32) -> Option<Reader<'_>> {
-        let buffer = self.buffers.get(index as usize)?;
-        self.used.push(RECV_ID | u64::from(index), buffer.sge(u32::MAX));
+        let buffer = self.buffers.take(index)?;
         self.burst += 1;
         let mut packet = buffer.reader(len);
         packet.take(self.header_len)?;
@@ -68,13 +65,13 @@ impl RecvQueue {
 
     /// The routing header of the datagram in a buffer.
     pub fn grh(&self, index: u32) -> Option<[u8; GRH_LEN]> {
-        self.buffers.get(index as usize)?.reader(u32::MAX).array()
+        self.buffers.buffer(index)?.reader(u32::MAX).array()
     }
 
     /// To be called after each poll that found something, and outside it.
     #[inline(always)]
     pub fn tend(&mut self, qp: &mut ibv::Qp, is_drained: bool) {
-        if self.used.len() >= self.batch {
+        if self.buffers.waiting() >= self.batch {
             self.repost(qp);
         }
         if is_drained {
@@ -87,21 +84,21 @@ impl RecvQueue {
         if self.is_paused {
             return;
         }
-        let count = self.buffers.len();
+        let count = self.buffers.count();
         // Up to a quarter may have been waiting here, so that is when a burst meets RNR.
         if self.burst >= count - count / 4 && count < self.limit && self.shortage.allows_attempt() {
             self.burst = 0;
             let attempt = self.grow(count.min(STEP));
             self.shortage.note(attempt, "receive");
         }
-        if let Err(error) = qp.receive(&mut self.used) {
+        if let Err(error) = qp.receive(&mut self.buffers) {
             tracing::warn!("cannot post receives: {error}");
         }
     }
 
     /// Keeps `count` posted from now on, besides those that wait for a doorbell.
     pub fn reserve(&mut self, qp: &mut ibv::Qp, count: usize) {
-        let have = self.buffers.len();
+        let have = self.buffers.count();
         let missing = count.saturating_add(REPOST_BATCH).min(self.limit).saturating_sub(have);
         if missing > 0 && self.shortage.allows_attempt() {
             let attempt = self.grow(missing.max(have.min(STEP)));
@@ -112,12 +109,11 @@ impl RecvQueue {
 
     #[cold]
     fn grow(&mut self, count: usize) -> Result<(), Error> {
-        let count = count.min(self.limit - self.buffers.len());
+        let count = count.min(self.limit - self.buffers.count());
         for buffer in Chunk::buffers(&self.pd, count, self.size).map_err(advice::memory)? {
-            self.used.push(RECV_ID | self.buffers.len() as u64, buffer.sge(u32::MAX));
-            self.buffers.push(buffer);
+            self.buffers.add(RECV_ID | self.buffers.count() as u64, buffer);
         }
-        self.batch = (self.buffers.len() / 4).clamp(1, REPOST_BATCH);
+        self.batch = (self.buffers.count() / 4).clamp(1, REPOST_BATCH);
         Ok(())
     }
 }

@@ -33,35 +33,45 @@ struct Host {
     memos: [(u16, u32); MEMOS],
 }
 
+impl Host {
+    #[inline(always)]
+    fn origin(&mut self, qpn: u16) -> Origin<'_> {
+        let memo = &mut self.memos[usize::from(qpn) % MEMOS];
+        if memo.0 != qpn {
+            *memo = (qpn, 0);
+        }
+        Origin { gid: &self.gid, qpn, connid: None, memo: &mut memo.1 }
+    }
+}
+
 impl Senders {
     pub fn construct(table: &Arc<AhTable>) -> Self {
         let (epoch, table) = (table.epoch(), table.clone());
         Self { hosts: Vec::new(), epoch, table, stranger: Default::default() }
     }
 
+    /// The origin of a sender whose number [`origin`](Self::origin) has met, and is still good.
     #[inline(always)]
+    pub fn known(&mut self, number: u16, qpn: u16) -> Option<Origin<'_>> {
+        let is_current = self.epoch == self.table.epoch();
+        let host =
+            self.hosts.get_mut(usize::from(number)).filter(|_| is_current)?.as_deref_mut()?;
+        Some(host.origin(qpn))
+    }
+
     pub fn origin(&mut self, sender: Sender, qpn: u16) -> Origin<'_> {
-        let host = match sender {
+        match sender {
             Sender::Numbered(number) => {
-                let is_known = matches!(self.hosts.get(usize::from(number)), Some(Some(_)));
-                if !is_known || self.epoch != self.table.epoch() {
+                if self.known(number, qpn).is_none() {
                     self.learn(number);
                 }
-                self.hosts.get_mut(usize::from(number)).and_then(Option::as_deref_mut)
+                if let Some(Some(host)) = self.hosts.get_mut(usize::from(number)) {
+                    return host.origin(qpn);
+                }
             }
-            Sender::Named(gid) => {
-                self.stranger = (gid, 0);
-                None
-            }
-        };
-        let Some(host) = host else {
-            return Origin { gid: &self.stranger.0, qpn, connid: None, memo: &mut self.stranger.1 };
-        };
-        let memo = &mut host.memos[usize::from(qpn) % MEMOS];
-        if memo.0 != qpn {
-            *memo = (qpn, 0);
+            Sender::Named(gid) => self.stranger = (gid, 0),
         }
-        Origin { gid: &host.gid, qpn, connid: None, memo: &mut memo.1 }
+        Origin { gid: &self.stranger.0, qpn, connid: None, memo: &mut self.stranger.1 }
     }
 
     /// A form of `sender` that stays right when numbers are reused.

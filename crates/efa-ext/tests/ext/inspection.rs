@@ -78,9 +78,13 @@ fn each_operation_is_counted_once_under_its_subprotocol() {
         for &how in Subprotocol::ALL {
             let lens = wanted.iter().filter(|it| it.1 == how).map(|it| it.0 as u64);
             let volume = Volume { operations: lens.clone().count() as u64, bytes: lens.sum() };
-            assert_eq!(sender.sent[how], volume, "{how}");
+            assert_eq!(sender.sent.of(how), volume, "{how}");
             let seen = if how == RdmaRead { Volume::default() } else { volume };
-            assert_eq!((receiver.received[how], receiver.sent[how].operations), (seen, 0), "{how}");
+            assert_eq!(
+                (receiver.received.of(how), receiver.sent.of(how).operations),
+                (seen, 0),
+                "{how}"
+            );
         }
     }
 }

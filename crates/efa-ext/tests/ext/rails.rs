@@ -29,8 +29,7 @@ fn open_window(group: &Rails, len: usize) -> (Window, RailDesc) {
 }
 
 fn carried(group: &Rails) -> Vec<u64> {
-    let total = |sent: Volumes| Subprotocol::ALL.iter().map(|&how| sent[how].bytes).sum();
-    group.rails().iter().map(|rail| total(rail.stats().traffic.sent)).collect()
+    group.rails().iter().map(|rail| rail.stats().traffic.sent.total().bytes).collect()
 }
 
 #[test]
@@ -81,10 +80,13 @@ fn a_long_transfer_is_striped_evenly() {
     all[0].read(into, (&desc, Layout::whole(LEN)), Msg::to(PEER), 0).unwrap();
     assert!(next(&mut all, 0).into_buf().unwrap()[..] == pattern(1, LEN));
     assert!(
-        all[0]
-            .rails()
-            .iter()
-            .all(|rail| rail.stats().traffic.sent[Subprotocol::RdmaRead].operations == 1)
+        all[0].rails().iter().all(|rail| rail
+            .stats()
+            .traffic
+            .sent
+            .of(Subprotocol::RdmaRead)
+            .operations
+            == 1)
     );
 }
 

@@ -43,11 +43,10 @@ impl Buffers for One {
     #[inline(always)]
     unsafe fn iovs(self, unit: usize) -> Result<impl AsRef<[Iov]>> {
         let Self(buf, len, desc) = self;
-        require(
-            !buf.is_null() || len == 0,
-            FI_EINVAL,
-            "a buffer is NULL, but its length is not 0",
-        )?;
+        if buf.is_null() {
+            std::hint::cold_path();
+            require(len == 0, FI_EINVAL, "a buffer is NULL, but its length is not 0")?;
+        }
         // SAFETY: by the caller.
         Ok([unsafe { Iov::new(buf, bytes(len, unit)?, Desc::from_bits(desc)) }])
     }

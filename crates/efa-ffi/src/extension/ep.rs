@@ -30,7 +30,7 @@ pub unsafe fn put_stats(out: Growing<fi_efa_stats>, size: usize, stats: Stats) -
     let convert = |volumes: efa_ext::Volumes| {
         std::array::from_fn(|index| {
             let how = Subprotocol::ALL.iter().find(|&&how| how as usize == index);
-            let Volume { operations, bytes } = how.map(|&how| volumes[how]).unwrap_or_default();
+            let Volume { operations, bytes } = how.map(|&how| volumes.of(how)).unwrap_or_default();
             fi_efa_volume { operations, bytes }
         })
     };

@@ -1,16 +1,13 @@
 //! What the device reports: who sent each packet, and putting their messages in order.
 
-use efa_core::{Addr, Error, Fault, Flags, Iovs};
+use efa_core::{Addr, Fault};
 use efa_device::{Origin, Reader, Sink};
 
 use super::Engine;
 use crate::Subprotocol;
-use crate::matcher::Label;
-use crate::msg::Envelope;
 use crate::peer::{Control, PeerId};
 use crate::pool::Id;
-use crate::recv::Recv;
-use crate::wire::{AtomRsp, Body, Header, PlainEager, PlainWrite, Sender};
+use crate::wire::{Body, Header, Sender};
 
 /// Why a well-formed packet is dropped.
 pub(super) enum Bad {
@@ -23,8 +20,9 @@ pub(super) enum Bad {
 impl Sink for Engine {
     #[inline(always)]
     fn received(&mut self, from: Origin<'_>, packet: Reader<'_>) {
-        if self.receive_at_once(&from, packet).is_none() {
-            self.receive(from, packet);
+        if self.receive_next(&from, packet).is_none() {
+            std::hint::cold_path();
+            self.receive(from.rebuilt(), packet);
         }
     }
 
@@ -35,11 +33,10 @@ impl Sink for Engine {
 
     #[inline(always)]
     fn written(&mut self, from: Origin<'_>, len: usize, immediate: u32) {
-        let peer = self
-            .peers
-            .recall(&from, None)
-            .or_else(|| self.peers.identify(&from, &Sender::default()));
-        self.note_written(Subprotocol::RdmaWrite, peer, len, Some(immediate.into()));
+        let Some(peer) = self.peers.recall(&from, None) else {
+            return self.written_by_stranger(from.rebuilt(), len, immediate);
+        };
+        self.note_written(Subprotocol::RdmaWrite, Some(peer), len, Some(immediate.into()));
     }
 
     fn gone(&mut self, peer: &Addr) {
@@ -56,75 +53,15 @@ impl Sink for Engine {
 }
 
 impl Engine {
-    /// The usual packet: a whole message, next in order, from a known peer, for a posted receive.
-    /// With `None` nothing has changed.
-    #[inline(always)]
-    fn receive_at_once(&mut self, from: &Origin<'_>, mut packet: Reader<'_>) -> Option<()> {
-        let (PlainEager { msg_id, tag, cq_data }, connid) = PlainEager::parse(&mut packet)?;
-        let (id, peer) = self.peers.expecting(from, connid, msg_id)?;
-        let label = Label { tag: tag.unwrap_or(0), source: id.0 };
-        let recv = self.matchers[usize::from(tag.is_some())].take_posted_if(label, Recv::single)?;
-        peer.next_recv_id = msg_id.wrapping_add(1);
-        self.traffic.received.note(Subprotocol::Eager, packet.len());
-        if recv.iovs.copy_in(0, packet).is_err() {
-            self.fail_unstored(recv.context, tag);
-            return Some(());
-        }
-        let source = self.peers.fi_addr(id).known();
-        recv.complete(
-            Envelope { len: packet.len(), tag, data: cq_data, source },
-            Flags::empty(),
-            &mut self.completions,
-        );
-        Some(())
-    }
-
     #[cold]
     #[inline(never)]
-    fn fail_unstored(&mut self, context: usize, tag: Option<u64>) {
-        let entry = Envelope { len: 0, tag, data: None, source: None }.entry(context);
-        self.completions.finish_rx(entry.failed(Error::Copy), true);
-    }
-
-    /// The next most usual: a whole write, from a known peer, that is allowed.
-    #[inline(always)]
-    fn store_at_once(&mut self, from: &Origin<'_>, mut packet: Reader<'_>) -> Option<()> {
-        let (PlainWrite { target, cq_data }, connid) = PlainWrite::parse(&mut packet)?;
-        let id = self.peers.recall(from, connid).filter(|&id| !self.peers[id].is_banned)?;
-        self.store(&[target], packet).ok()?;
-        self.note_written(Subprotocol::EmulatedWrite, Some(id), packet.len(), cq_data);
-        Some(())
+    fn written_by_stranger(&mut self, from: Origin<'_>, len: usize, immediate: u32) {
+        let peer = self.peers.identify(&from, &Sender::default());
+        self.note_written(Subprotocol::RdmaWrite, peer, len, Some(immediate.into()));
     }
 
     #[inline(never)]
-    fn receive(&mut self, from: Origin<'_>, packet: Reader<'_>) {
-        if self.store_at_once(&from, packet).is_none() {
-            self.receive_atomic(from, packet);
-        }
-    }
-
-    /// An atomic's round trip is all latency, so both its packets have a short way too.
-    #[inline(never)]
-    fn receive_atomic(&mut self, from: Origin<'_>, packet: Reader<'_>) {
-        if self
-            .apply_at_once(&from, packet)
-            .or_else(|| self.fetched_at_once(&from, packet))
-            .is_none()
-        {
-            self.receive_any(from, packet);
-        }
-    }
-
-    /// An answer that is refused changes nothing, and is refused again, with its reason.
-    #[inline(always)]
-    fn fetched_at_once(&mut self, from: &Origin<'_>, mut packet: Reader<'_>) -> Option<()> {
-        let (answer, connid) = AtomRsp::parse_alone(&mut packet)?;
-        let id = self.peers.recall(from, connid).filter(|&id| self.peers[id].failure.is_none())?;
-        self.on_atom_rsp(id, &answer, packet).ok()
-    }
-
-    #[inline(never)]
-    fn receive_any(&mut self, from: Origin<'_>, packet: Reader<'_>) {
+    pub(super) fn receive_any(&mut self, from: Origin<'_>, packet: Reader<'_>) {
         let mut payload = packet;
         let Header { body, sender } = match Header::parse(&mut payload) {
             Ok(header) => header,

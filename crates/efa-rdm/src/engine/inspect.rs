@@ -98,7 +98,7 @@ impl Engine {
                 Outstanding {
                     context: Some(recv.context as u64),
                     peer: pattern.source.and_then(|id| self.name_peer(PeerId(id))),
-                    tag: is_tagged.then_some(pattern.tag),
+                    tag: is_tagged.then_some(pattern.tag & !pattern.ignore),
                     ignore: pattern.ignore,
                     progress: len.map(|len| (0, len)),
                     ..Outstanding::new("receive", Awaited::Message)

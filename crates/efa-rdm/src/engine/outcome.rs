@@ -23,7 +23,9 @@ impl Engine {
             Ok(()) => match self.requests.get_mut(id) {
                 Some(&mut Request { peer, owner: Owner::Whole(report, _), .. }) => {
                     self.requests.release(id);
-                    self.peers[peer].backoff.note_success();
+                    if self.traffic.refused_packets > 0 {
+                        self.peers[peer].backoff.note_success();
+                    }
                     report.complete(None, &mut self.completions);
                 }
                 _ => self.end_request(id, None),

@@ -1,5 +1,7 @@
 //! The caller's receives, peeks and cancellations.
 
+use std::hint::cold_path;
+
 use efa_core::{CqEntry, Error, Flags, Iov, Match};
 use efa_device::Port;
 
@@ -18,6 +20,43 @@ impl Engine {
         port: &mut Port,
         iovs: &[Iov],
         wanted: Match,
+        context: usize,
+        flags: Flags,
+    ) -> Result<(), Error> {
+        let &[only] = iovs else { return self.recv_any(port, iovs, &{ wanted }, context, flags) };
+        if self.recv_at_once(only, wanted, context, flags).is_none() {
+            cold_path();
+            return self.recv_any(port, &[only], &{ wanted }, context, flags);
+        }
+        Ok(())
+    }
+
+    /// The usual receive: of one range, while no message is waiting. With `None` nothing has changed.
+    #[inline(always)]
+    fn recv_at_once(
+        &mut self,
+        iov: Iov,
+        wanted: Match,
+        context: usize,
+        flags: Flags,
+    ) -> Option<()> {
+        let source = match wanted.from {
+            Some(peer) => Some(self.peers.cached(peer)?.0),
+            None => None,
+        };
+        let is_usual = !flags.contains(Flags::MULTI_RECV) && self.posted() < self.settings.rx_size;
+        let matcher = Some(self.matcher(wanted.tag)).filter(|it| is_usual && it.is_ready())?;
+        let pattern = Pattern { tag: wanted.tag.unwrap_or(0), ignore: wanted.ignore, source };
+        matcher.add_posted(pattern, Recv::new(Parked::One([iov]), context, flags));
+        Some(())
+    }
+
+    #[inline(never)]
+    fn recv_any(
+        &mut self,
+        port: &mut Port,
+        iovs: &[Iov],
+        &wanted: &Match,
         context: usize,
         flags: Flags,
     ) -> Result<(), Error> {
@@ -40,7 +79,6 @@ impl Engine {
         Ok(())
     }
 
-    #[inline(never)]
     fn recv_unexpected(&mut self, port: &mut Port, rxe: Id<Rxe>, recv: Recv<&[Iov]>) {
         self.attach(rxe, recv.with(recv.iovs.into()));
         self.transmit(port);

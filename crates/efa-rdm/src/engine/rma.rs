@@ -1,15 +1,17 @@
 //! The caller's writes and reads.
 
+use std::hint::cold_path;
+
 use efa_core::{Error, Flags, Iov, Iovs, Msg, RmaIov};
-use efa_device::Port;
+use efa_device::{Port, Qp, QpVisitor};
 
 use super::Engine;
-use super::send::Whole;
 use crate::Subprotocol;
 use crate::inflow::Inflow;
 use crate::rdma::{Local, Transfer};
 use crate::request::Owner;
 use crate::txe::{Op, Report};
+use crate::whole::Whole;
 use crate::wire::{PlainWrite, RmaIovs};
 
 const WRITE: Flags = Flags::RMA.union(Flags::WRITE);
@@ -25,18 +27,21 @@ impl Engine {
         msg: Msg,
         context: usize,
     ) -> Result<(), Error> {
-        let result = match (iovs, to) {
-            (&[iov], &[to]) if self.write_at_once(port, iov, to, msg, context).is_some() => Ok(()),
-            (&[iov], &[to]) => self.queue_write(port, &[iov], &[to], &{ msg }, context),
-            _ => self.queue_write(port, iovs, to, &{ msg }, context),
+        let (&[iov], &[to]) = (iovs, to) else {
+            return self.write_any(port, iovs, to, &{ msg }, context);
         };
-        self.end_post(port, msg.flags, result)
+        if self.write_at_once::<true>(port, iov, to, msg, context).is_none() {
+            cold_path();
+            return self.write_any(port, &[iov], &[to], &{ msg }, context);
+        }
+        self.end_short_post(port, msg.flags);
+        Ok(())
     }
 
     /// The usual write: one RDMA request or one packet, to a peer with nothing queued. It needs no
-    /// txe. With `None` nothing has changed.
+    /// txe. With `None` nothing has changed. See [`Whole::post`] for the short way.
     #[inline(always)]
-    fn write_at_once(
+    fn write_at_once<const IS_SHORT: bool>(
         &mut self,
         port: &mut Port,
         iov: Iov,
@@ -45,9 +50,8 @@ impl Engine {
         context: usize,
     ) -> Option<()> {
         let (len, is_inject) = (iov.size(), msg.flags.contains(Flags::INJECT));
-        let is_valid = target.len == len as u64 && (!is_inject || len <= self.inject_size);
-        let id = self.peers.cached(msg.to).filter(|_| is_valid)?;
-        let (peer, requests) = (&self.peers[id], &mut self.requests);
+        let id = self.peers.cached(msg.to).filter(|_| target.len == len as u64)?;
+        let peer = &self.peers[id];
         let (path, report) = (peer.free_path()?, Report::new(WRITE, &msg, context));
         if path.caps.rdma_write
             && let Some(immediate) = peer.rdma.immediate(msg.data)
@@ -55,11 +59,20 @@ impl Engine {
             let (iovs, route, owner) = (&[iov], &path.route, Owner::Whole(report, None));
             let local = match iov.sge() {
                 Some(sge) if !is_inject => Local::WriteFrom(sge, immediate),
+                _ if IS_SHORT || (is_inject && len > self.inject_size) => return None,
                 _ => Local::WriteCopy(iovs, immediate),
             };
-            let transfer =
-                Transfer { peer: id, route, local, remote: target.remote()?, owner, requests };
-            port.net(route)?.accept(transfer).ok()?;
+            let (remote, requests) = (target.remote()?, &mut self.requests);
+            let transfer = Transfer { peer: id, route, local, remote, owner, requests };
+            if IS_SHORT {
+                let qp = port.adapter(route)?;
+                transfer.visit(qp).ok()?;
+                if !msg.flags.contains(Flags::MORE) {
+                    qp.flush();
+                }
+            } else {
+                port.net(route)?.accept(transfer).ok()?;
+            }
             self.traffic.sent.note(Subprotocol::RdmaWrite, len);
             return Some(());
         }
@@ -68,27 +81,16 @@ impl Engine {
         {
             return None;
         }
+        let may_lend = self.may_lend::<IS_SHORT>(iov, msg.flags)?;
         let header = PlainWrite { target, cq_data: msg.data };
-        let may_lend = !is_inject && len > self.settings.max_memcpy_size;
-        let is_finished = Whole::post_on(port, path, || Whole {
-            peer: id,
-            path,
-            header,
-            iov,
-            may_lend,
-            report,
-            msg_id: None,
-            requests,
-        })?;
-        if is_finished {
-            report.complete(None, &mut self.completions);
-        }
+        let whole = Whole { peer: id, path, header, iov, may_lend, report, msg_id: None };
+        whole.post::<IS_SHORT>(port, msg.flags, &mut self.requests, &mut self.completions)?;
         self.traffic.sent.note(Subprotocol::EmulatedWrite, len);
         Some(())
     }
 
     #[inline(never)]
-    fn queue_write(
+    fn write_any(
         &mut self,
         port: &mut Port,
         iovs: &[Iov],
@@ -96,8 +98,17 @@ impl Engine {
         msg: &Msg,
         context: usize,
     ) -> Result<(), Error> {
-        let op = Op::Write(remote(to, iovs.total())?);
-        self.queue(port, iovs, op, msg, Report::new(WRITE, msg, context))
+        let result = match (iovs, to) {
+            (&[iov], &[to])
+                if self.write_at_once::<false>(port, iov, to, *msg, context).is_some() =>
+            {
+                Ok(())
+            }
+            _ => remote(to, iovs.total()).and_then(|to| {
+                self.queue(port, iovs, Op::Write(to), msg, Report::new(WRITE, msg, context))
+            }),
+        };
+        self.end_post(port, msg.flags, result)
     }
 
     #[inline(always)]

@@ -1,16 +1,14 @@
 //! The caller's sends.
 
+use std::hint::cold_path;
+
 use efa_core::{Error, Flags, Iov, Iovs, Msg};
-use efa_device::{Port, Qp, QpVisitor};
+use efa_device::Port;
 
 use super::{Engine, check_count};
 use crate::Subprotocol;
-use crate::lane::{Lane, Outlet, Piece};
-use crate::peer::{Path, PeerId};
-use crate::pool::Pool;
-use crate::request::{Owner, Request};
 use crate::txe::{Op, Report, Txe};
-use crate::wire::Emit;
+use crate::whole::Whole;
 
 impl Engine {
     #[inline(always)]
@@ -21,13 +19,32 @@ impl Engine {
         msg: Msg,
         context: usize,
     ) -> Result<(), Error> {
-        let result = match *iovs {
-            [only] if self.send_at_once(port, only, msg, context).is_some() => Ok(()),
-            // Rebuilt here, so that the usual send need not keep its arguments in memory.
-            [only] => self.queue_send(port, &[only], &{ msg }, context),
-            _ => self.queue_send(port, iovs, &{ msg }, context),
-        };
-        self.end_post(port, msg.flags, result)
+        let &[only] = iovs else { return self.send_any(port, iovs, &{ msg }, context) };
+        if self.send_at_once::<true>(port, only, msg, context).is_none() {
+            // The hint keeps the usual send's values in registers. So does rebuilding the arguments.
+            cold_path();
+            return self.send_any(port, &[only], &{ msg }, context);
+        }
+        self.end_short_post(port, msg.flags);
+        Ok(())
+    }
+
+    /// [`end_post`](Self::end_post) after a short way, which has rung its own queue pair's doorbell.
+    #[inline(always)]
+    pub(super) fn end_short_post(&mut self, port: &mut Port, flags: Flags) {
+        if flags.contains(Flags::MORE) {
+            self.may_hold_batch = true;
+        } else if self.may_hold_batch || self.completions.has_sleepers() {
+            cold_path();
+            self.flush(port);
+        }
+    }
+
+    #[inline(never)]
+    pub(crate) fn flush(&mut self, port: &mut Port) {
+        self.may_hold_batch = false;
+        port.flush();
+        self.tend_sleepers(port);
     }
 
     /// Rings the doorbell, unless more is to come. A failure ends a batch, as `fi_msg(3)` asks.
@@ -39,8 +56,9 @@ impl Engine {
         result: Result<(), Error>,
     ) -> Result<(), Error> {
         if result.is_err() || !flags.contains(Flags::MORE) {
-            port.flush();
-            self.tend_sleepers(port);
+            self.flush(port);
+        } else {
+            self.may_hold_batch = true;
         }
         result
     }
@@ -48,41 +66,51 @@ impl Engine {
     /// The usual send: one packet, to a peer with nothing queued, that asks for no receipt. It needs
     /// no txe. With `None` nothing has changed.
     #[inline(always)]
-    fn send_at_once(&mut self, port: &mut Port, iov: Iov, msg: Msg, context: usize) -> Option<()> {
-        let (len, is_inject) = (iov.size(), msg.flags.contains(Flags::INJECT));
-        let id = self.peers.cached(msg.to).filter(|_| !is_inject || len <= self.inject_size)?;
+    fn send_at_once<const IS_SHORT: bool>(
+        &mut self,
+        port: &mut Port,
+        iov: Iov,
+        msg: Msg,
+        context: usize,
+    ) -> Option<()> {
+        let may_lend = self.may_lend::<IS_SHORT>(iov, msg.flags)?;
+        let id = self.peers.cached(msg.to)?;
         let peer = &mut self.peers[id];
         let (path, header) = peer.eager(&msg)?;
-        let may_lend = !is_inject && len > self.settings.max_memcpy_size;
-        let (report, requests) = (Report::of_send(&msg, context), &mut self.requests);
-        let msg_id = Some(header.msg_id);
-        let is_finished = Whole::post_on(port, path, || Whole {
-            peer: id,
-            path,
-            header,
-            iov,
-            may_lend,
-            report,
-            msg_id,
-            requests,
-        })?;
-        if is_finished {
-            report.complete(None, &mut self.completions);
-        }
+        let (report, msg_id) = (Report::of_send(&msg, context), Some(header.msg_id));
+        let whole = Whole { peer: id, path, header, iov, may_lend, report, msg_id };
+        whole.post::<IS_SHORT>(port, msg.flags, &mut self.requests, &mut self.completions)?;
         peer.next_send_id = header.msg_id.wrapping_add(1);
-        self.traffic.sent.note(Subprotocol::Eager, len);
+        self.traffic.sent.note(Subprotocol::Eager, iov.size());
         Some(())
     }
 
+    /// Whether the device should fetch a packet's payload. `None` if that is too long for an
+    /// inject, or for the short way.
+    #[inline(always)]
+    pub(super) fn may_lend<const IS_SHORT: bool>(&self, iov: Iov, flags: Flags) -> Option<bool> {
+        if IS_SHORT {
+            (iov.size() <= self.short_size && iov.desc().is_surely_host()).then_some(false)
+        } else if flags.contains(Flags::INJECT) {
+            (iov.size() <= self.inject_size).then_some(false)
+        } else {
+            Some(iov.size() > self.settings.max_memcpy_size)
+        }
+    }
+
     #[inline(never)]
-    fn queue_send(
+    fn send_any(
         &mut self,
         port: &mut Port,
         iovs: &[Iov],
         msg: &Msg,
         context: usize,
     ) -> Result<(), Error> {
-        self.queue(port, iovs, Op::Send(msg.tag), msg, Report::of_send(msg, context))
+        let result = match *iovs {
+            [only] if self.send_at_once::<false>(port, only, *msg, context).is_some() => Ok(()),
+            _ => self.queue(port, iovs, Op::Send(msg.tag), msg, Report::of_send(msg, context)),
+        };
+        self.end_post(port, msg.flags, result)
     }
 
     /// Gives any operation a txe, and starts it if nothing is ahead of it.
@@ -127,64 +155,5 @@ impl Engine {
             return Err(self.again());
         }
         Ok(())
-    }
-}
-
-/// A message or a write that is to go in one packet.
-pub(super) struct Whole<'a, H> {
-    pub(super) peer: PeerId,
-    pub(super) path: &'a Path,
-    pub(super) header: H,
-    pub(super) iov: Iov,
-    pub(super) may_lend: bool,
-    pub(super) report: Report,
-    pub(super) msg_id: Option<u32>,
-    pub(super) requests: &'a mut Pool<Request>,
-}
-
-impl<H: Emit + Copy> Whole<'_, H> {
-    /// Returns whether it is finished already. With `None` nothing has changed.
-    ///
-    /// Each branch makes its own, so that the one for shared memory stays in registers.
-    #[inline(always)]
-    pub(super) fn post_on(
-        port: &mut Port,
-        path: &Path,
-        make: impl FnOnce() -> Self,
-    ) -> Option<bool> {
-        if let Some(qp) = port.local(&path.route) {
-            let whole = make();
-            let lane = Lane::bare(qp, whole.peer, whole.path)?;
-            whole.post(lane).map(|()| true)
-        } else {
-            port.net(&path.route)?.accept(make()).map(|()| false)
-        }
-    }
-
-    /// Out of line, so that the backends' code does not compete for registers, and twice, so that
-    /// a short packet's has nothing about lending.
-    #[inline(never)]
-    fn post_settled<const MAY_LEND: bool>(self, qp: &mut impl Qp) -> Option<()> {
-        let lane = Lane::settled(qp, self.peer, self.path)?;
-        Self { may_lend: MAY_LEND, ..self }.post(lane)
-    }
-
-    #[inline(always)]
-    fn post(self, mut lane: Lane<'_, impl Outlet>) -> Option<()> {
-        let piece =
-            Piece { iovs: &[self.iov], offset: 0, len: self.iov.size(), may_lend: self.may_lend };
-        if piece.len > lane.room(&self.header) {
-            return None;
-        }
-        lane.post(self.header, piece, Owner::Whole(self.report, self.msg_id), self.requests).ok()
-    }
-}
-
-impl<H: Emit + Copy> QpVisitor for Whole<'_, H> {
-    type Output = Option<()>;
-
-    #[inline(always)]
-    fn visit(self, qp: &mut impl Qp) -> Option<()> {
-        if self.may_lend { self.post_settled::<true>(qp) } else { self.post_settled::<false>(qp) }
     }
 }

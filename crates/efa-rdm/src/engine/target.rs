@@ -54,7 +54,7 @@ impl Engine {
             self.completions.count(flags, true);
             return None;
         };
-        let source = peer.map_or(FiAddr::UNKNOWN, |peer| self.peers.fi_addr(peer));
+        let source = peer.map_or(FiAddr::UNKNOWN, |peer| self.peers.sender(peer));
         Some(CqEntry { len, data, source, ..CqEntry::new(0, flags | Flags::REMOTE_CQ_DATA) })
     }
 

@@ -31,10 +31,9 @@ enum Turn {
 impl Engine {
     #[inline(always)]
     pub(crate) fn transmit(&mut self, port: &mut Port) {
-        if !self.peers.busy.is_empty() {
+        if !self.peers.busy.is_empty() || self.may_hold_batch {
             self.serve_all(port);
         }
-        port.flush();
         self.tend_sleepers(port);
     }
 
@@ -55,6 +54,8 @@ impl Engine {
             }
         }
         self.peers.busy.extend(queue_full);
+        self.may_hold_batch = false;
+        port.flush();
     }
 
     /// Lets a peer that has just been given work start on it, ahead of its turn.

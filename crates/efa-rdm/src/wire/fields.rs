@@ -11,7 +11,7 @@ pub(super) const HAS_CONNID: u16 = 0x8000;
 
 /// `bit` if `set`.
 #[inline(always)]
-pub(super) fn flag(bit: u16, set: bool) -> u16 {
+pub(super) const fn flag(bit: u16, set: bool) -> u16 {
     if set { bit } else { 0 }
 }
 
@@ -34,7 +34,12 @@ impl Base {
 
     #[inline(always)]
     pub(super) fn emit(self, out: &mut impl Out) {
-        out.word(u32::from(self.kind) | u32::from(VERSION) << 8 | u32::from(self.flags) << 16);
+        out.word(self.to_word());
+    }
+
+    #[inline(always)]
+    pub(super) const fn to_word(self) -> u32 {
+        self.kind as u32 | (VERSION as u32) << 8 | (self.flags as u32) << 16
     }
 
     #[inline(always)]

@@ -9,7 +9,7 @@ use super::fields::{Base, HAS_CONNID, In, Out, Parsed, flag};
 use super::{Malformed, Sender};
 
 pub(super) const HAS_RAW_ADDR: u16 = 1;
-const HAS_CQ_DATA: u16 = 2;
+pub(super) const HAS_CQ_DATA: u16 = 2;
 /// Ours, on a request that offers a buffer.
 pub(super) const CONFIRMS: u16 = 0x1000;
 /// The address and the padding that keeps the next header aligned.

@@ -2,7 +2,7 @@
 
 use efa_device::Reader;
 
-use super::fields::{Base, Emit, In, Out, Parsed, flag};
+use super::fields::{Base, Emit, HAS_CONNID, In, Out, Parsed, flag};
 use super::{Malformed, RmaIovs, Sender, req};
 
 // The untagged types. Each tagged one is the next number.
@@ -98,6 +98,22 @@ pub(crate) struct PlainEager {
 }
 
 impl PlainEager {
+    /// Its first word, which fixes its layout.
+    #[inline(always)]
+    pub(crate) const fn base(is_tagged: bool, has_data: bool, has_connid: bool) -> u32 {
+        let (kind, flags) = (EAGER + is_tagged as u8, IS_MSG | flag(IS_TAGGED, is_tagged));
+        let flags = flags | flag(req::HAS_CQ_DATA, has_data) | flag(HAS_CONNID, has_connid);
+        Base { kind, flags }.to_word()
+    }
+
+    /// Parses what follows such a word. Where that is a constant, so are all offsets.
+    #[inline(always)]
+    pub(crate) fn parse_after(word: u32, packet: &mut Reader<'_>) -> Option<(Self, Option<u32>)> {
+        let base = Base { kind: word as u8, flags: (word >> 16) as u16 };
+        let (Rtm { msg_id, tag, cq_data, .. }, sender) = Rtm::parse(base, packet).ok()?;
+        Some((Self { msg_id, tag, cq_data }, sender.connid))
+    }
+
     /// Returns it with its sender's connid. `None` for any other packet.
     #[inline(always)]
     pub(crate) fn parse(packet: &mut Reader<'_>) -> Option<(Self, Option<u32>)> {

@@ -58,8 +58,10 @@ unsafe impl Send for Buffer {}
 impl Buffer {
     #[inline(always)]
     pub fn writer(&mut self, len: u32) -> Writer<'_> {
+        // Not cut short, so that the compiler knows that a header fits.
+        assert!(len <= self.size, "the buffer was chosen for the packet");
         // SAFETY: the range is in the chunk, which no reference covers.
-        unsafe { Writer::from_raw(self.at, len.min(self.size) as usize) }
+        unsafe { Writer::from_raw(self.at, len as usize) }
     }
 
     #[inline(always)]

@@ -137,8 +137,13 @@ fn is_completion(code: c_int) -> bool {
     fn report(code: c_int) {
         tracing::warn!("cannot poll the adapter: {}", std::io::Error::from_raw_os_error(code));
     }
-    if code != EMPTY && code != 0 {
+    if code == 0 {
+        return true;
+    }
+    // A poll that finds nothing has time to spare.
+    std::hint::cold_path();
+    if code != EMPTY {
         report(code);
     }
-    code == 0
+    false
 }

@@ -1,6 +1,7 @@
 //! An extended queue pair, ready to send.
 
 mod post;
+mod receive;
 
 use std::io;
 use std::ptr::NonNull;
@@ -11,7 +12,8 @@ use ibverbs_sys::{
     ibv_qp_init_attr_ex, ibv_qp_state, ibv_qp_type,
 };
 
-pub use self::post::{Payload, RecvList, Target, Work};
+pub use self::post::{Payload, Target, Work};
+pub use self::receive::RecvList;
 use super::efadv::{self, QpInitAttr, inlen, libefa};
 use super::{Cq, Owner, PORT, Pd, created, destroy, status, unsupported};
 use crate::{Caps, QpKind};

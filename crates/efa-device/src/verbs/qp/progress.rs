@@ -91,7 +91,9 @@ fn report<S: Sink>(
     sink: &mut S,
 ) -> bool {
     loop {
-        ledger.settle(Event::read(&wc, naming, &ledger.rx, S::TAKES_IMMEDIATES), sink);
+        if ledger.settle_usual(&wc, sink).is_none() {
+            settle_other(&wc, naming, ledger, sink);
+        }
         count -= 1;
         if count == 0 {
             return false;
@@ -99,4 +101,10 @@ fn report<S: Sink>(
         let Some(next) = wc.next() else { return true };
         wc = next;
     }
+}
+
+#[cold]
+#[inline(never)]
+fn settle_other<S: Sink>(wc: &Polling<'_>, naming: Naming, ledger: &mut Ledger, sink: &mut S) {
+    ledger.settle(Event::read(wc, naming, &ledger.rx, S::TAKES_IMMEDIATES), sink);
 }

@@ -1,11 +1,11 @@
 //! Posting work requests.
 
-use std::{io, ptr};
+use std::io;
 
-use ibverbs_sys::{ibv_recv_wr, ibv_sge};
+use ibverbs_sys::ibv_sge;
 
 use super::Qp;
-use crate::verbs::ibv::{Ah, Buffer, call, status, unsupported};
+use crate::verbs::ibv::{Ah, Buffer, call, status};
 use crate::{Remote, Sge};
 
 /// What a request does.
@@ -31,26 +31,6 @@ pub struct Target {
     pub ah: std::sync::Arc<Ah>,
     pub qpn: u32,
     pub qkey: u32,
-}
-
-/// Receives that wait to be posted together.
-#[derive(Debug, Default)]
-pub struct RecvList(Vec<(ibv_recv_wr, ibv_sge)>);
-
-// SAFETY: its pointers are set anew for each post, and not used between posts.
-unsafe impl Send for RecvList {}
-
-impl RecvList {
-    #[inline(always)]
-    pub fn push(&mut self, wr_id: u64, buffer: Sge) {
-        let (next, sg_list) = (ptr::null_mut(), ptr::null_mut());
-        self.0.push((ibv_recv_wr { wr_id, next, sg_list, num_sge: 1 }, raw(buffer)));
-    }
-
-    #[inline(always)]
-    pub fn len(&self) -> usize {
-        self.0.len()
-    }
 }
 
 impl Qp {
@@ -103,32 +83,9 @@ impl Qp {
         // SAFETY: the slot was checked.
         status(unsafe { call!(self.raw.as_ptr(), wr_complete) })
     }
-
-    /// Posts `list` behind one doorbell. On an error, what was not posted stays in it.
-    pub fn receive(&mut self, RecvList(list): &mut RecvList) -> io::Result<()> {
-        let (entries, mut first) = (list.as_mut_ptr(), ptr::null_mut());
-        let mut refused = ptr::null_mut();
-        // SAFETY: the chain lies within the list, and is read before the call returns.
-        let result = status(unsafe {
-            for entry in (0..list.len()).rev().map(|index| entries.add(index)) {
-                ((*entry).0.next, (*entry).0.sg_list) = (first, &raw mut (*entry).1);
-                first = &raw mut (*entry).0;
-            }
-            let post = (*(*self.plain()).context).ops.post_recv.ok_or_else(unsupported)?;
-            if first.is_null() { 0 } else { post(self.plain(), first, &mut refused) }
-        });
-        match result {
-            Ok(()) => list.clear(),
-            Err(_) => {
-                let posted = list.iter().position(|(request, _)| ptr::eq(request, refused));
-                list.drain(..posted.unwrap_or(0));
-            }
-        }
-        result
-    }
 }
 
 #[inline(always)]
-fn raw(sge: Sge) -> ibv_sge {
+pub(super) fn raw(sge: Sge) -> ibv_sge {
     ibv_sge { addr: sge.addr() as u64, length: sge.size(), lkey: sge.lkey() }
 }
