@@ -195,6 +195,14 @@ impl Port {
         }
     }
 
+    /// Moves a simulated network's clock on by `time`. Any other passes by itself.
+    #[doc(hidden)]
+    pub fn skip(&mut self, time: Duration) {
+        if let Some(AnyQp::Sim(qp)) = &self.net {
+            qp.skip(time);
+        }
+    }
+
     /// See [`Qp::now`].
     pub fn now(&self) -> Duration {
         self.net.as_ref().map_or_else(os::now, Qp::now)

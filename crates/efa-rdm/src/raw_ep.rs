@@ -363,9 +363,12 @@ impl Drop for RawEp {
         while self.engine.owes_packets() {
             // The C provider refuses every packet until its first poll.
             let limit = if self.engine.owes_foreign_answer() { patience } else { LINGER };
-            if self.port.now() - start >= limit.max(LINGER) {
+            let waited = self.port.now() - start;
+            if waited >= limit.max(LINGER) {
                 break;
             }
+            // At a microsecond a poll, virtual seconds would take real minutes.
+            self.port.skip(waited / 1024);
             self.progress();
             self.engine.stop_sending();
             self.sleep(Duration::from_millis(1));

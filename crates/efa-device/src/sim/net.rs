@@ -112,7 +112,7 @@ impl SimNet {
     }
 
     /// Sets how far each poll moves the clock, which is a microsecond at first. A long tick gets a
-    /// call that waits, such as closing, through its time in few polls.
+    /// call that waits through its time in few polls.
     pub fn set_tick(&self, tick: Duration) {
         self.world().tick = tick;
     }

@@ -32,6 +32,10 @@ pub struct SimQp {
 }
 
 impl SimQp {
+    pub(crate) fn skip(&self, time: Duration) {
+        self.net.advance(time);
+    }
+
     pub(super) fn construct(
         net: SimNet,
         gid: Gid,

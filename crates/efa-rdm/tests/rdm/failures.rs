@@ -124,7 +124,6 @@ fn closing_waits_longer_to_answer_a_stranger_that_refuses_but_not_for_ever() {
         rig.send(0, EAGER, to(1).delivery_complete(), 1);
         rig.recv(1, EAGER, Match::untagged(), 1);
         rig.expect(1, EAGER, 1);
-        rig.net.set_tick(Duration::from_millis(10));
         let start = rig.net.now();
         rig.eps.pop().unwrap().close();
         let took = (rig.net.now() - start).as_secs();
