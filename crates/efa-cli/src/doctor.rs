@@ -68,7 +68,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let has_adapter = !machine.adapters.is_empty();
     report.extend(has_adapter.then(rdma_core::check));
     report.extend(limits::check(has_adapter));
-    report.extend(device::check(&fabric));
+    report.extend(device::check(&fabric, has_adapter));
     report.extend(os::HAS_PRELOAD.then(|| libfabric::check(args.libfabric.as_deref())));
     let meeting = args.host.as_deref().map(Meeting::Call);
     if let Some(meeting) = meeting.or(args.listen.as_deref().map(Meeting::Listen)) {

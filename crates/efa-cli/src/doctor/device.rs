@@ -13,22 +13,16 @@ use crate::units;
 /// For one message, on a machine that a hung job keeps busy.
 const PATIENCE: Duration = Duration::from_secs(20);
 
-pub fn check(fabric: &Result<Fabric, Error>) -> [Finding; 2] {
+pub fn check(fabric: &Result<Fabric, Error>, has_adapter: bool) -> [Finding; 2] {
     let settings = fabric.as_ref().map(Fabric::settings).cloned().unwrap_or_default();
-    [device(fabric), shared_memory(settings)]
+    [device(fabric, has_adapter), shared_memory(settings)]
 }
 
-fn device(fabric: &Result<Fabric, Error>) -> Finding {
+fn device(fabric: &Result<Fabric, Error>, has_adapter: bool) -> Finding {
     const CHECK: &str = "device";
     let fabric = match fabric {
         Ok(fabric) => fabric,
-        Err(error) => {
-            return Finding::fail(
-                CHECK,
-                error,
-                "No program can start. Mend any failure above first.",
-            );
-        }
+        Err(error) => return Finding::fail(CHECK, error, unopened(error, has_adapter)),
     };
     let name = fabric.devices().next().map_or("", |device| &device.name);
     match loop_back(fabric.settings()) {
@@ -38,6 +32,15 @@ fn device(fabric: &Result<Fabric, Error>) -> Finding {
             format_args!("{name} carries no messages within this host: {error:#}"),
             "Mend what that names. If it names nothing, look in `dmesg`.",
         ),
+    }
+}
+
+fn unopened(error: &Error, has_adapter: bool) -> &'static str {
+    if has_adapter && !cfg!(feature = "verbs") && matches!(error, Error::Device(_)) {
+        "This `efa` cannot try an adapter, though other programs may. Use that of `cargo xtask \
+         dist`, or install it again with `--features verbs` and CMAKE=true."
+    } else {
+        "No program can start. Mend any failure above first."
     }
 }
 

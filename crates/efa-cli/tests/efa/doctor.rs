@@ -69,10 +69,12 @@ fn an_adapter_without_a_driver_is_a_failure_unless_it_is_done_without() {
         (&format!("{function}/vendor"), "0x1d0f"),
         (&format!("{function}/device"), "0xefa1"),
     ]);
-    for (backend, driver, device) in [("", "fail", "fail"), ("udp", "warn", "ok")] {
+    let advice = if cfg!(feature = "verbs") { "No program can start" } else { "--features verbs" };
+    for (backend, driver, device, says) in [("", "fail", "fail", advice), ("udp", "warn", "ok", "")]
+    {
         let ended = run(&["doctor", "--json"], &[at(&sysfs), ("FI_EFA_BACKEND", backend)]);
         assert_finds(&ended, "driver", driver, "modprobe efa");
-        assert_finds(&ended, "device", device, "");
+        assert_finds(&ended, "device", device, says);
     }
 }
 
