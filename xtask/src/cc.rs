@@ -1,9 +1,23 @@
 //! How C programs are built.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use anyhow::Result;
+use walkdir::WalkDir;
+
 use crate::workspace::Workspace;
+
+/// The name and the source of each program in `directory`, in order.
+pub fn programs(directory: &Path) -> Result<Vec<(String, PathBuf)>> {
+    let mut programs = Vec::new();
+    for entry in WalkDir::new(directory).min_depth(1).max_depth(1).sort_by_file_name() {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().strip_suffix(".c").map(str::to_owned);
+        programs.extend(name.zip(Some(entry.into_path())));
+    }
+    Ok(programs)
+}
 
 /// With no library.
 pub fn compile_alone(source: &Path, program: &Path) -> Command {

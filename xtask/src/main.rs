@@ -54,16 +54,16 @@ enum Task {
         /// Run only the cases whose name contains this
         filter: Option<Filter>,
         /// Instead, run the hardware backend on soft-RoCE in an emulated machine (needs Debian 12)
-        #[arg(long, conflicts_with_all = ["filter", "upstream"])]
+        #[arg(long, group = "instead", conflicts_with = "filter")]
         guest: bool,
         /// Instead, run udp between network namespaces, with loss, duplicates and a partition
-        #[arg(long, conflicts_with_all = ["guest", "upstream"])]
+        #[arg(long, group = "instead")]
         hosts: bool,
         /// Instead, run libfabric's own fabtests, whose programs are in DIR
-        #[arg(long, value_name = "DIR")]
+        #[arg(long, group = "instead", value_name = "DIR")]
         upstream: Option<PathBuf>,
         /// Instead, run the MPI program on MPICH
-        #[arg(long, conflicts_with_all = ["guest", "upstream"])]
+        #[arg(long, group = "instead")]
         mpich: bool,
     },
     /// Play seeded runs of every operation and fault on the simulated network, against a model
@@ -100,17 +100,13 @@ fn run(task: Task) -> Result<()> {
         Task::Cross { filter } => cross::run(&workspace, &filter.unwrap_or_default()),
         Task::Dist { no_verbs } => dist::build_with(&workspace, !no_verbs)
             .map(|dist| println!("{}", dist.root().display())),
-        Task::Fabtest { hosts: true, filter, .. } => {
-            fabtest::run_hosts(&workspace, &filter.unwrap_or_default())?.verdict(report::in_ci())
-        }
         Task::Fabtest { guest: true, .. } => fabtest::guest::run(&workspace),
-        Task::Fabtest { mpich: true, filter, .. } => {
-            fabtest::run_mpich(&workspace, &filter.unwrap_or_default())?.verdict(report::in_ci())
-        }
-        Task::Fabtest { filter, upstream, .. } => {
+        Task::Fabtest { filter, hosts, mpich, upstream, .. } => {
             let filter = filter.unwrap_or_default();
             let report = match upstream {
                 Some(directory) => fabtest::run_upstream(&workspace, &directory, &filter),
+                None if hosts => fabtest::run_hosts(&workspace, &filter),
+                None if mpich => fabtest::run_mpich(&workspace, &filter),
                 None => fabtest::run(&workspace, &filter),
             };
             report?.verdict(report::in_ci())
@@ -121,4 +117,11 @@ fn run(task: Task) -> Result<()> {
         Task::Soak { minutes } => soak::run(&workspace, minutes),
         Task::Bench(options) => bench::run(&workspace, &options),
     }
+}
+
+#[test]
+fn fabtest_runs_one_suite_at_a_time() {
+    let parses = |line: &str| Task::try_parse_from(line.split(' ')).is_ok();
+    assert!(parses("xtask fabtest --hosts loss") && parses("xtask fabtest --upstream . ours"));
+    assert!(!parses("xtask fabtest --hosts --mpich") && !parses("xtask fabtest --guest loss"));
 }

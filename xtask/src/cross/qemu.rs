@@ -4,12 +4,12 @@ use std::process::Command;
 
 use anyhow::Result;
 
+use super::PORTABLE;
 use crate::process::{self, BUILD, MINUTE};
 use crate::workspace::Workspace;
 use crate::{fabtest, packages};
 
 const TARGET: &str = "aarch64-unknown-linux-gnu";
-const CRATES: &str = "-p efa-device -p efa-core -p efa-rdm -p efa-ext -p efa-cli -p efa-fabtest";
 
 /// Left out are those that start an aarch64 process, which needs binfmt_misc, and those of the
 /// registration cache, since qemu has no userfaultfd.
@@ -31,14 +31,14 @@ fn cargo(workspace: &Workspace, command: &str) -> Result<Command> {
 }
 
 pub fn tests(workspace: &Workspace) -> Result<()> {
-    let mut test = cargo(workspace, &format!("test {CRATES} {TESTS} --no-fail-fast"))?;
+    let mut test = cargo(workspace, &format!("test {PORTABLE} {TESTS} --no-fail-fast"))?;
     process::run(&mut test, 60 * MINUTE)
 }
 
 /// Jobs in which aarch64 processes work with this machine's own.
 pub fn jobs(workspace: &Workspace) -> Result<()> {
     // Naming a test gives the dependencies the features with which `tests` has built them.
-    process::run(&mut cargo(workspace, &format!("build {CRATES} --bins --test udp"))?, BUILD)?;
+    process::run(&mut cargo(workspace, &format!("build {PORTABLE} --bins --test udp"))?, BUILD)?;
     let programs = workspace.scratch("cross")?.join(TARGET).join("debug");
     let (native, _) = fabtest::rust::build(workspace)?;
     let mut jobs = packages::unshare()?;

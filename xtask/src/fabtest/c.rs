@@ -3,7 +3,6 @@
 use std::process::Command;
 
 use anyhow::Result;
-use walkdir::WalkDir;
 
 use super::emulated::emu_on;
 use super::{Case, Setting};
@@ -26,13 +25,10 @@ const EMULATED: &[(&str, &[&str])] = &[
 pub fn cases(Setting { workspace, dist, libfabrics, .. }: &Setting) -> Result<Vec<Case>> {
     let directory = workspace.root().join("crates/efa-ffi/tests/c");
     let mut cases = Vec::new();
-    for entry in WalkDir::new(directory).min_depth(1).max_depth(1).sort_by_file_name() {
-        let entry = entry?;
-        let name = entry.file_name().to_string_lossy();
-        let Some(name) = name.strip_suffix(".c") else { continue };
-        let program = workspace.scratch("c")?.join(name);
+    for (name, source) in cc::programs(&directory)? {
+        let program = workspace.scratch("c")?.join(&name);
         let compiled = |mut run: Command| {
-            let mut compile = cc::compile(entry.path(), &program);
+            let mut compile = cc::compile(&source, &program);
             compile.arg("-I").arg(dist.include());
             run.envs([dist.provider_path()]);
             vec![compile, run]

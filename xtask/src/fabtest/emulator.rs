@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
-use walkdir::WalkDir;
 
 use super::{Case, Setting};
 use crate::report::Skip;
@@ -15,13 +14,10 @@ pub fn cases(Setting { workspace, dist, .. }: &Setting) -> Result<Vec<Case>> {
     let system = packages::verbs().map(|()| None);
     let conda = packages::PEERS.prefix(workspace).map(Some);
     let mut cases = Vec::new();
-    for entry in WalkDir::new(directory).min_depth(1).max_depth(1).sort_by_file_name() {
-        let entry = entry?;
-        let name = entry.file_name().to_string_lossy();
-        let Some(name) = name.strip_suffix(".c") else { continue };
-        let program = workspace.scratch("emulator")?.join(name);
+    for (name, source) in cc::programs(&directory)? {
+        let program = workspace.scratch("emulator")?.join(&name);
         for (headers, prefix) in [("system", &system), ("conda", &conda)] {
-            let commands = compile(entry.path(), &program, prefix).map(|compile| {
+            let commands = compile(&source, &program, prefix).map(|compile| {
                 let mut run = Command::new(dist.tool());
                 run.env_clear().args(["emu", "--"]).arg(&program);
                 vec![compile, run]
