@@ -21,8 +21,8 @@ pub use self::operations::Driven;
 /// gives a [`Completion`](crate::Completion), with the buffer, however the operation ends.
 ///
 /// A future may be dropped or forgotten at any moment, since the endpoint owns the buffer. A send,
-/// write or read then goes on unreported. A dropped receive or wait for immediates loses nothing:
-/// see [`recv`](Self::recv) and [`landed`](Self::landed).
+/// write or read that has started then goes on unreported. A dropped receive or wait for immediates
+/// loses nothing: see [`recv`](Self::recv) and [`landed`](Self::landed).
 ///
 /// ```
 /// # use efa_ext::*;
@@ -41,7 +41,7 @@ pub struct AsyncEp<E: Driven = Ep>(Arc<Hub<E>>);
 
 impl<E: Driven> AsyncEp<E> {
     /// Takes an endpoint that [may sleep](crate::EpAttr::sleeping) and has nothing outstanding, and
-    /// spawns its task. From now on it counts immediates.
+    /// spawns its task. It counts immediates, also of writes that have landed already.
     ///
     /// # Panics
     /// If the current runtime was built without `enable_io`, as tokio's own sockets do.

@@ -6,7 +6,7 @@ use slab::Slab;
 use tokio::sync::{Notify, oneshot};
 
 use super::Driven;
-use crate::{Binding, Completion, Cq, Error, Match, Payload, Refused, Side, Waiter};
+use crate::{Binding, Buf, Completion, Cq, Error, Flags, Match, Payload, Refused, Side, Waiter};
 
 /// The most completions that the task hands out before it lets other tasks run.
 const TURN: usize = 256;
@@ -24,10 +24,21 @@ pub(super) struct State<E: Driven> {
     cq: Cq<E>,
     binding: Binding,
     /// By context, less one.
-    replies: Slab<oneshot::Sender<Completion>>,
-    /// Receives that had matched a message when their futures were dropped, oldest first.
-    pub(super) orphans: Vec<(Match, Ticket)>,
+    replies: Slab<Reply>,
+    /// Receives that had matched a message when their futures were dropped, by serial.
+    orphans: Vec<(Match, Ticket)>,
+    /// How many operations were ever posted.
+    posted: u64,
     is_stopped: bool,
+}
+
+/// Where an operation's completion goes.
+#[derive(Debug)]
+struct Reply {
+    sender: oneshot::Sender<Completion>,
+    serial: u64,
+    /// If it is a receive.
+    wanted: Option<Match>,
 }
 
 /// An operation that has been posted.
@@ -35,6 +46,8 @@ pub(super) struct State<E: Driven> {
 pub(super) struct Ticket {
     /// It is the operation's own only while `reply` is empty.
     pub(super) context: u64,
+    /// Of two equal receives, the one with the lower has the earlier message.
+    serial: u64,
     pub(super) reply: oneshot::Receiver<Completion>,
 }
 
@@ -53,25 +66,30 @@ impl<E: Driven> Hub<E> {
         let mut cq = Cq::open_with(&waiter);
         let binding = cq.bind(endpoint, Side::Both);
         let (replies, orphans) = Default::default();
-        let state = Mutex::new(State { cq, binding, replies, orphans, is_stopped: false });
-        Self { state, room: Notify::new(), waiter }
+        let state = State { cq, binding, replies, orphans, posted: 0, is_stopped: false };
+        Self { state: Mutex::new(state), room: Notify::new(), waiter }
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, State<E>> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Posts an operation as soon as there is room for it.
-    pub(super) async fn post<B: Into<Payload>>(
+    /// Makes the task take another turn.
+    pub(super) fn wake(&self) {
+        self.waiter.wake();
+    }
+
+    /// Calls `post` until it finds room.
+    pub(super) async fn post<B: Into<Payload>, T>(
         &self,
         mut buf: B,
-        mut post: impl FnMut(&mut E, B, u64) -> Result<(), Refused<B>>,
-    ) -> Result<Ticket, Completion> {
+        mut post: impl FnMut(&mut State<E>, B) -> Result<T, Refused<B>>,
+    ) -> Result<T, Completion> {
         loop {
             let room = self.room.notified();
-            let posted = self.lock().post(buf, &mut post);
+            let posted = post(&mut self.lock(), buf);
             match posted {
-                Ok(ticket) => return Ok(ticket),
+                Ok(posted) => return Ok(posted),
                 Err(Refused { buf: back, error: Error::Again }) => buf = back,
                 Err(Refused { buf, error }) => return Err(Completion::refused(buf.into(), error)),
             }
@@ -101,7 +119,7 @@ impl<E: Driven> Hub<E> {
 impl<E: Driven> Drop for Hub<E> {
     /// So that the task ends.
     fn drop(&mut self) {
-        self.waiter.wake();
+        self.wake();
     }
 }
 
@@ -110,7 +128,7 @@ impl<E: Driven> State<E> {
         self.cq.endpoint(self.binding).expect("it is never unbound")
     }
 
-    fn post<B>(
+    pub(super) fn post<B>(
         &mut self,
         buf: B,
         post: impl FnOnce(&mut E, B, u64) -> Result<(), Refused<B>>,
@@ -121,19 +139,49 @@ impl<E: Driven> State<E> {
         let context = self.replies.vacant_key() as u64 + 1;
         post(self.endpoint(), buf, context)?;
         let (sender, reply) = oneshot::channel();
-        self.replies.insert(sender);
-        Ok(Ticket { context, reply })
+        self.posted += 1;
+        self.replies.insert(Reply { sender, serial: self.posted, wanted: None });
+        Ok(Ticket { context, serial: self.posted, reply })
+    }
+
+    /// Posts a receive, or adopts the oldest equal orphan, in which case `buf` comes back.
+    pub(super) fn recv(
+        &mut self,
+        buf: Buf,
+        wanted: Match,
+    ) -> Result<(Ticket, Option<Buf>), Refused<Buf>> {
+        if let Some(at) = self.orphans.iter().position(|(other, _)| *other == wanted) {
+            return Ok((self.orphans.remove(at).1, Some(buf)));
+        }
+        let ticket = self.post(buf, |ep, buf, context| ep.recv(buf, wanted, context))?;
+        self.replies[ticket.context as usize - 1].wanted = Some(wanted);
+        Ok((ticket, None))
+    }
+
+    /// Keeps a receive that is past cancelling. The oldest equal one that has no message yet is
+    /// cancelled, which makes its future start again, and so adopt this one.
+    pub(super) fn orphan(&mut self, wanted: Match, ticket: Ticket) {
+        let at = self.orphans.partition_point(|(_, other)| other.serial < ticket.serial);
+        self.orphans.insert(at, (wanted, ticket));
+        let equal = self.replies.iter().filter(|(_, reply)| reply.wanted == Some(wanted));
+        let mut equal = Vec::from_iter(equal.map(|(key, reply)| (reply.serial, key as u64 + 1)));
+        equal.sort_unstable();
+        _ = equal.iter().any(|&(_, context)| self.endpoint().cancel(context));
     }
 
     /// Gives up to `most` completions to their futures, and returns how many there were.
     fn hand_out(&mut self, most: usize) -> usize {
-        let completions = std::iter::from_fn(|| self.cq.poll()).take(most);
-        let deliver = |done: Completion| {
-            match self.replies.try_remove((done.context as usize).wrapping_sub(1)) {
-                Some(reply) => _ = reply.send(done),
-                None => _ = done.result.inspect_err(|error| tracing::warn!("{error}")),
-            };
-        };
-        completions.map(deliver).fold(0, |count, ()| count + 1)
+        (0..most).map_while(|_| self.cq.poll().map(|done| self.deliver(done))).count()
+    }
+
+    fn deliver(&mut self, done: Completion) {
+        if let Some(reply) = self.replies.try_remove((done.context as usize).wrapping_sub(1)) {
+            _ = reply.sender.send(done);
+        } else if let Err(error) = done.result {
+            tracing::warn!("{error}");
+        } else if let Some(immediate) = done.data.filter(|_| done.flags.contains(Flags::RMA)) {
+            // It landed before the endpoint began to count.
+            self.endpoint().add_landed(immediate, 1);
+        }
     }
 }

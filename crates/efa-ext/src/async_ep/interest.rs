@@ -37,8 +37,12 @@ impl<E: Driven> Drop for Interest<'_, E> {
             return;
         }
         match self.wish {
-            Wish::Message(wanted) => state.orphans.push((wanted, ticket)),
-            Wish::Writes { immediate, count } => state.endpoint().refund(immediate, count),
+            Wish::Message(wanted) => {
+                state.orphan(wanted, ticket);
+                // An equal receive may be waiting for room.
+                self.hub.wake();
+            }
+            Wish::Writes { immediate, count } => state.endpoint().add_landed(immediate, count),
         }
     }
 }

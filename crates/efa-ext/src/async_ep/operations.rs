@@ -5,7 +5,7 @@ use std::mem::take;
 use super::AsyncEp;
 use super::interest::{Interest, Wish};
 use crate::{
-    Buf, Completion, CqSource, Destination, Endpoint, Ep, Error, FiAddr, Layout, Match, Msg,
+    Buf, Completion, CqSource, Destination, Endpoint, Ep, Error, FiAddr, Flags, Layout, Match, Msg,
     Payload, RailAddr, RailDesc, Rails, RawEp, Refused, RmaIov, Source,
 };
 
@@ -20,7 +20,8 @@ mod sealed {
         fn send<B: Source>(&mut self, buf: B, msg: Msg, context: u64) -> Result<(), Refused<B>>;
         fn recv(&mut self, buf: Buf, wanted: Match, context: u64) -> Result<(), Refused<Buf>>;
         fn expect(&mut self, immediate: u64, count: u64, context: u64) -> Result<(), Error>;
-        fn refund(&mut self, immediate: u64, count: u64);
+        fn set_landed(&mut self, immediate: u64, count: u64) -> Result<(), Error>;
+        fn add_landed(&mut self, immediate: u64, count: u64);
         fn cancel(&mut self, context: u64) -> bool;
     }
 }
@@ -51,7 +52,11 @@ macro_rules! driven {
                 Self::expect(self, immediate, count, id)
             }
 
-            fn refund(&mut self, immediate: u64, count: u64) {
+            fn set_landed(&mut self, immediate: u64, count: u64) -> Result<(), Error> {
+                Self::set_landed(self, immediate, count)
+            }
+
+            fn add_landed(&mut self, immediate: u64, count: u64) {
                 _ = self.set_landed(immediate, self.landed(immediate).saturating_add(count));
             }
 
@@ -72,35 +77,49 @@ impl<E: Driven> AsyncEp<E> {
     async fn run<B: Into<Payload>>(
         &self,
         buf: B,
-        post: impl FnMut(&mut E, B, u64) -> Result<(), Refused<B>>,
+        msg: Msg,
+        mut post: impl FnMut(&mut E, B, u64) -> Result<(), Refused<B>>,
     ) -> Completion {
-        match self.0.post(buf, post).await {
-            Ok(mut ticket) => ticket.completion().await,
-            Err(refused) => refused,
+        let mut ticket = match self.0.post(buf, |state, buf| state.post(buf, &mut post)).await {
+            Ok(ticket) => ticket,
+            Err(refused) => return refused,
+        };
+        // The task rings the doorbell if the promised operation is dropped, or waits for this one.
+        if msg.flags.contains(Flags::MORE) {
+            self.0.wake();
         }
+        ticket.completion().await
     }
 
     /// Sends `buf` as one message.
     pub async fn send<B: Source>(&self, buf: B, msg: Msg) -> Completion {
-        self.run(buf, |ep, buf, context| ep.send(buf, msg, context)).await
+        self.run(buf, msg, |ep, buf, context| ep.send(buf, msg, context)).await
     }
 
     /// Receives one message into `buf`.
     ///
     /// Dropping the future cancels the receive. If a message has matched it by then, that goes to
-    /// the next receive with the same `wanted`, so it can be an arm of `select!` in a loop.
-    pub async fn recv(&self, buf: Buf, wanted: Match) -> Completion {
-        let orphan = {
-            let orphans = &mut self.0.lock().orphans;
-            orphans.iter().position(|(other, _)| *other == wanted).map(|at| orphans.remove(at).1)
-        };
-        let interest = |ticket| Interest::construct(&self.0, ticket, Wish::Message(wanted));
-        match orphan {
-            Some(ticket) => move_into(buf, interest(ticket).completion().await),
-            None => match self.0.post(buf, |ep, buf, id| ep.recv(buf, wanted, id)).await {
-                Ok(ticket) => interest(ticket).completion().await,
-                Err(refused) => refused,
-            },
+    /// another receive with the same `wanted`, waiting or later, so it can be an arm of `select!`.
+    pub async fn recv(&self, mut buf: Buf, wanted: Match) -> Completion {
+        loop {
+            let (ticket, own) = match self.0.post(buf, |state, buf| state.recv(buf, wanted)).await {
+                Ok(posted) => posted,
+                Err(refused) => return refused,
+            };
+            let mut done =
+                Interest::construct(&self.0, ticket, Wish::Message(wanted)).completion().await;
+            if let Some(own) = own {
+                done = move_into(own, done);
+            }
+            match done {
+                // Only `State::orphan` cancels a receive whose completion is read.
+                Completion {
+                    result: Err(Error::Canceled), payload: Payload::Buf(back), ..
+                } => {
+                    buf = back;
+                }
+                done => return done,
+            }
         }
     }
 
@@ -111,22 +130,28 @@ impl<E: Driven> AsyncEp<E> {
             ep.expect(immediate, count, context).map_err(|error| Refused { buf, error })
         };
         let wish = Wish::Writes { immediate, count };
-        match self.0.post((), expect).await {
+        match self.0.post((), |state, ()| state.post((), expect)).await {
             Ok(ticket) => Interest::construct(&self.0, ticket, wish).completion().await.result,
             Err(refused) => refused.result,
         }
+    }
+
+    /// Changes how many writes with `immediate` have landed. Zero forgets those of a request that
+    /// was given up, so that its immediate can be used again.
+    pub fn set_landed(&self, immediate: u64, count: u64) -> Result<(), Error> {
+        self.0.lock().endpoint().set_landed(immediate, count)
     }
 }
 
 impl AsyncEp<Ep> {
     /// See [`Ep::write`].
     pub async fn write<B: Source>(&self, buf: B, to: RmaIov, msg: Msg) -> Completion {
-        self.run(buf, |ep, buf, context| ep.write(buf, to, msg, context)).await
+        self.run(buf, msg, |ep, buf, context| ep.write(buf, to, msg, context)).await
     }
 
     /// See [`Ep::read`].
     pub async fn read<B: Destination>(&self, buf: B, from: RmaIov, msg: Msg) -> Completion {
-        self.run(buf, |ep, buf, context| ep.read(buf, from, msg, context)).await
+        self.run(buf, msg, |ep, buf, context| ep.read(buf, from, msg, context)).await
     }
 }
 
@@ -145,7 +170,8 @@ impl AsyncEp<Rails> {
     pub async fn write<B: Source>(&self, buf: B, to: (&RailDesc, Layout), msg: Msg) -> Completion {
         // A group always has room, so this is called once.
         let (to, mut layout) = to;
-        self.run(buf, |rails, buf, id| rails.write(buf, (to, take(&mut layout)), msg, id)).await
+        self.run(buf, msg, |rails, buf, id| rails.write(buf, (to, take(&mut layout)), msg, id))
+            .await
     }
 
     /// See [`Rails::read`].
@@ -156,7 +182,8 @@ impl AsyncEp<Rails> {
         msg: Msg,
     ) -> Completion {
         let (from, mut layout) = from;
-        self.run(buf, |rails, buf, id| rails.read(buf, (from, take(&mut layout)), msg, id)).await
+        self.run(buf, msg, |rails, buf, id| rails.read(buf, (from, take(&mut layout)), msg, id))
+            .await
     }
 }
 

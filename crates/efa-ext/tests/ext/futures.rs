@@ -155,3 +155,137 @@ fn the_task_ends_with_the_endpoint_and_futures_with_the_runtime() {
     };
     assert!(result.unwrap_err().to_string().contains("shut down"));
 }
+
+/// Sends each of `messages`, and returns once a receive has taken it.
+async fn deliver(from: &AsyncEp, messages: &[&[u8]]) {
+    for message in messages {
+        from.send(bytes(from, message), Msg::to(PEER).delivery_complete()).await.result.unwrap();
+    }
+}
+
+async fn receive(ep: &AsyncEp) -> u8 {
+    ep.recv(bytes(ep, b"."), Match::untagged()).await.into_buf().unwrap()[0]
+}
+
+fn started(ep: &AsyncEp) -> Pin<Box<impl Future<Output = u8>>> {
+    let mut future = Box::pin(receive(ep));
+    start(future.as_mut());
+    future
+}
+
+#[test]
+fn the_messages_of_dropped_receives_keep_their_order() {
+    on_each_device(&EpAttr::sleeping(), async |a, b| {
+        let [first, second, unmatched] = [(); 3].map(|()| started(&b));
+        deliver(&a, &[b"1", b"2"]).await;
+        drop((second, first, unmatched));
+        a.send(bytes(&a, b"3"), Msg::to(PEER)).await.result.unwrap();
+        assert_eq!([receive(&b).await, receive(&b).await, receive(&b).await], *b"123");
+    });
+}
+
+#[test]
+fn the_message_of_a_dropped_receive_goes_to_one_that_already_waits() {
+    on_each_device(&EpAttr::sleeping(), async |a, b| {
+        let [dropped, second, third] = [(); 3].map(|()| started(&b));
+        deliver(&a, &[b"1"]).await;
+        drop(dropped);
+        assert_eq!(second.await, b'1');
+        deliver(&a, &[b"2"]).await;
+        assert_eq!(third.await, b'2');
+    });
+}
+
+#[test]
+fn the_message_of_a_dropped_receive_goes_to_one_that_waits_for_room() {
+    on_each_device(&EpAttr::sleeping().rx_size(1), async |a, b| {
+        let dropped = started(&b);
+        deliver(&a, &[b"1"]).await;
+        let mut other = pin!(b.recv(bytes(&b, b"."), Match::tag(1)));
+        start(other.as_mut());
+        let waiting = started(&b);
+        sleep(Duration::from_millis(5)).await;
+        drop(dropped);
+        assert_eq!(waiting.await, b'1');
+    });
+}
+
+#[test]
+fn an_operation_that_promises_more_completes_without_it() {
+    on_each_device(&EpAttr::sleeping(), async |a, b| {
+        let target = b.with(|ep| window(ep, 1));
+        for _ in 0..3 {
+            // So that both tasks are asleep.
+            sleep(Duration::from_millis(20)).await;
+            a.send(bytes(&a, b"1"), Msg::to(PEER).more()).await.result.unwrap();
+            assert_eq!(receive(&b).await, b'1');
+            sleep(Duration::from_millis(20)).await;
+            a.read(bytes(&a, b"."), target.iov(), Msg::to(PEER).more()).await.result.unwrap();
+        }
+    });
+}
+
+#[test]
+fn writes_that_landed_before_it_was_opened_are_counted() {
+    runtime().block_on(async {
+        let mut eps = pair(|| real_domain(Backend::Shm), &EpAttr::sleeping());
+        let (source, target) = (buf(&eps[0], b"x"), window(&eps[1], 1));
+        eps[0].write(source, target.iov(), Msg::to(PEER).data(3).delivery_complete(), 0).unwrap();
+        // That drives the target, as warming it up would.
+        next(&mut eps, 0).result.unwrap();
+        let [_a, b] = eps.map(|ep| AsyncEp::open(ep).unwrap());
+        timeout(DEADLINE, b.landed(3, 1)).await.expect("it hangs").unwrap();
+        assert_eq!(b.with(|ep| ep.landed(3)), 0);
+    });
+}
+
+#[test]
+fn a_group_serves_futures_on_other_threads_while_some_are_dropped() {
+    const PAGE: usize = 512;
+    const LEN: usize = 40 * PAGE;
+    let open = |backend| {
+        let domains = [(); 3].map(|()| real_domain(backend));
+        AsyncEp::open(Rails::open(&domains, &EpAttr::sleeping()).unwrap()).unwrap()
+    };
+    let work = async |a: AsyncEp<Rails>, b: AsyncEp<Rails>, id: u64| {
+        let peer = a.insert(&b.with(Rails::addr)).unwrap();
+        let target = b.with(|rails| rails.window(rails.buf(LEN).unwrap(), BOTH)).unwrap();
+        let desc = RailDesc::from(&target);
+        let reversed = || (&desc, Layout::pages(PAGE, (0..LEN / PAGE).rev().enumerate()));
+        for round in 0..20 {
+            let sent = pattern(id << 8 | round, LEN);
+            let mut source = a.with(|rails| rails.buf(LEN)).unwrap();
+            source.copy_from_slice(&sent);
+            start(pin!(b.landed(id, 1)));
+            start(pin!(async {
+                a.write(source, reversed(), Msg::to(peer).data(id)).await;
+                std::future::pending::<()>().await;
+            }));
+            b.landed(id, 1).await.unwrap();
+            let read = a.read(a.with(|rails| rails.buf(LEN)).unwrap(), reversed(), Msg::to(peer));
+            assert!(read.await.into_buf().unwrap()[..] == sent);
+        }
+    };
+    for backend in [Backend::Shm, Backend::Udp] {
+        runtime().block_on(async {
+            let (a, b, mut threads) = (open(backend), open(backend), tokio::task::JoinSet::new());
+            for id in 0..3 {
+                let (a, b) = (a.clone(), b.clone());
+                let work = async move { timeout(DEADLINE, work(a, b, id)).await };
+                threads.spawn_blocking(|| runtime().block_on(work).expect("it hangs"));
+            }
+            threads.join_all().await;
+        });
+    }
+}
+
+#[test]
+fn an_immediate_that_was_given_up_can_be_used_again() {
+    on_each_device(&EpAttr::sleeping(), async |a, b| {
+        let (target, msg) = (b.with(|ep| window(ep, 1)), Msg::to(PEER).data(3).delivery_complete());
+        a.write(bytes(&a, b"x"), target.iov(), msg).await.result.unwrap();
+        assert_eq!(b.with(|ep| ep.landed(3)), 1);
+        b.set_landed(3, 0).unwrap();
+        assert!(timeout(Duration::from_millis(5), b.landed(3, 1)).await.is_err());
+    });
+}
