@@ -13,7 +13,7 @@ use crate::rail_names::check_count;
 use crate::transfer::Transfer;
 use crate::{
     Av, Bell, Completions, CqEntry, CqSource, Domain, EpAttr, EpOps, Error, FiAddr, Flags, Iov,
-    Layout, Match, Msg, RailAddr, RailDesc, RawEp, Side, Waiter,
+    Layout, Match, Msg, RailAddr, RailDesc, RawEp, Settings, Side, Waiter,
 };
 
 /// Several adapters as one endpoint, which borrows its buffers. [`Rails`](crate::Rails) says what
@@ -38,8 +38,12 @@ pub struct RawRails {
 
 impl RawRails {
     /// Opens an endpoint on each of `domains`, which [`Place::nearest`](crate::Place::nearest) gives.
+    ///
+    /// Without a [`tx_size`](EpAttr::tx_size), each has the largest.
     pub fn open(domains: &[Domain], attr: &EpAttr) -> Result<Self, Error> {
         check_count(domains.len())?;
+        // Each peer's share is limited already. A few stalled ones would fill the usual queue.
+        let attr = &attr.clone().tx_size(attr.tx_size.unwrap_or(Settings::MAX_QUEUE));
         let rails = domains.iter().map(|domain| RawEp::open(&Av::open(domain), attr));
         let (mut rails, waiter) = (rails.collect::<Result<Vec<_>, _>>()?, Waiter::construct()?);
         let mut watched = Ok(());

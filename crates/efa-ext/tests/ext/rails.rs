@@ -7,7 +7,11 @@ use crate::rig::*;
 
 /// Group 0 knows group `i` as `FiAddr(i - 1)`.
 fn groups(net: &SimNet, sizes: &[usize], attr: &EpAttr) -> Vec<Rails> {
-    let open = |&size| Rails::open(&Vec::from_iter((0..size).map(|_| sim_domain(net))), attr);
+    groups_on(|| sim_domain(net), sizes, attr)
+}
+
+fn groups_on(domain: impl Fn() -> Domain, sizes: &[usize], attr: &EpAttr) -> Vec<Rails> {
+    let open = |&size| Rails::open(&Vec::from_iter((0..size).map(|_| domain())), attr);
     let mut all: Vec<_> = sizes.iter().map(open).map(Result::unwrap).collect();
     for other in 1..all.len() {
         let addr = all[other].addr();
@@ -117,16 +121,48 @@ fn a_transfer_that_fails_completes_once_and_is_not_announced() {
 }
 
 #[test]
-fn a_peer_that_does_not_poll_holds_up_no_other() {
+fn peers_that_do_not_poll_hold_up_no_other() {
     let net = SimNet::open(SimAttr::default());
-    let mut all = groups(&net, &[2, 2, 2], &EpAttr::default());
-    let windows = [1, 2].map(|at| open_window(&all[at], 16));
+    pass_stalled_peers(|| sim_domain(&net));
+    pass_stalled_peers(|| real_domain(Backend::Shm));
+    pass_stalled_peers(|| real_domain(Backend::Udp));
+}
+
+fn pass_stalled_peers(domain: impl Fn() -> Domain) {
+    // Their pieces are more than an endpoint queues by default.
+    let mut all = groups_on(domain, &[2; 12], &EpAttr::default());
+    let windows = Vec::from_iter(all[1..].iter().map(|group| open_window(group, 16)));
     let source = all[0].buf(8).unwrap().share();
-    for (peer, pages) in [(1, 20_000), (0, 2)] {
-        let to = (&windows[peer].1, Layout::pages(8, (0..pages).map(|page| (0, page % 2))));
+    for (peer, (_, desc)) in windows.iter().enumerate().rev() {
+        let to = (desc, Layout::pages(8, (0..2000).map(|page| (0, page % 2))));
         all[0].write(source.clone(), to, Msg::to(FiAddr(peer as u64)), peer as u64).unwrap();
     }
-    assert_eq!(next(&mut all[..2], 0).context, 0);
+    all[0].send(source, Msg::to(PEER), 0).unwrap();
+    for _ in 0..2 {
+        let done = next(&mut all[..2], 0);
+        assert!(done.context == 0 && done.result.is_ok(), "{done:?}");
+    }
+    // The sender closes last, or it would wait for them.
+    all.reverse();
+}
+
+#[test]
+fn a_group_that_is_dropped_at_any_moment_lets_go_of_its_buffers() {
+    const LEN: usize = 1 << 16;
+    for seed in 0..16 {
+        let net = SimNet::open(stormy(seed, seed % 2 == 0));
+        let mut all = groups(&net, &[3, 3], &EpAttr::default());
+        let (window, desc) = open_window(&all[1], LEN);
+        let pages = || (&desc, Layout::pages(128, (0..LEN / 128).rev().enumerate()));
+        let (source, into) = (filled(&all[0], &[1; LEN]), all[0].buf(LEN).unwrap());
+        all[0].write(source, pages(), Msg::to(PEER).data(7), 1).unwrap();
+        all[0].read(into, pages(), Msg::to(PEER), 2).unwrap();
+        (0..seed * 4).for_each(|_| _ = step(&mut all, 0));
+        drop(all.remove(0));
+        stays_quiet(&mut all, 0);
+        assert!(all[0].landed(7) == 0 || window.close()[..] == [1; LEN], "seed {seed}");
+        assert_eq!(net.violations(), [""; 0], "seed {seed}");
+    }
 }
 
 #[test]
