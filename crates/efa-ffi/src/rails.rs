@@ -6,6 +6,7 @@ pub mod post;
 pub mod read;
 pub mod transfer;
 
+use std::collections::BTreeMap;
 use std::ffi::{CString, c_void};
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -27,8 +28,8 @@ pub struct Rails {
     /// Those of `raw`, with no lock.
     pub domains: Vec<Domain>,
     wait: Wait,
-    /// The texts of the failures that were read last.
-    texts: Mutex<Vec<CString>>,
+    /// The texts of the failures that each thread has read last.
+    texts: Mutex<BTreeMap<usize, Vec<CString>>>,
     pub fabric: Arc<Fabric>,
 }
 

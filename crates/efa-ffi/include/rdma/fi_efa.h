@@ -215,7 +215,7 @@ static inline ssize_t fi_ep_efa_dump(struct fid_ep *ep, char *buf, size_t len)
 
 /*
  * From now on, peers' writes with CQ data are counted by that data, their immediate, and get no completion.
- * Call it before the endpoint is first polled.
+ * Call it before the endpoint is first polled or warmed up: an earlier write has its completion instead.
  */
 static inline int fi_ep_efa_count_immediates(struct fid_ep *ep)
 {
@@ -282,7 +282,7 @@ struct fi_efa_completion {
 	uint64_t tag;
 	fi_addr_t src_addr;
 	int err, prov_errno;	/* 0, or as in an error entry */
-	const char *err_text;	/* NULL, or valid until a later call reads a failure */
+	const char *err_text;	/* NULL, or valid until this thread reads another failure of the group */
 };
 
 #define FI_EFA_RAILS_OPS "efa-rs rails ops"
@@ -405,7 +405,7 @@ static inline int fi_rails_efa_read(struct fid_efa_rails *rails, const struct fi
 	return fi_rails_efa_read_segments(rails, transfer, &segment, 1);
 }
 
-/* fi_tsend() and fi_trecv(), on the first rail. `mr` may be NULL for host memory. */
+/* fi_tsend() and fi_trecv() on the first rail, which may return -FI_EAGAIN. `mr` may be NULL for host memory. */
 static inline int fi_rails_efa_send(struct fid_efa_rails *rails, const void *buf, size_t len,
 				    struct fid_efa_rails_mr *mr, fi_addr_t peer, uint64_t tag, void *context)
 {

@@ -29,7 +29,9 @@ impl Rails {
             ControlFlow::Continue(())
         });
         if !texts.is_empty() {
-            *lock(&self.texts) = texts;
+            // SAFETY: it has no precondition.
+            let thread = unsafe { libc::pthread_self() };
+            lock(&self.texts).insert(thread as usize, texts);
         }
         (count > 0).then_some(count)
     }

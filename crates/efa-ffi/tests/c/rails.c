@@ -131,6 +131,27 @@ static void messages(void)
 	OK(memcmp(word, "long", 4));
 }
 
+static void *read_a_failure(void *entry)
+{
+	OK(fi_rails_efa_expect(b.rails, 44, 1, CONTEXT(5)));
+	OK(fi_rails_efa_cancel(b.rails, CONTEXT(5)));
+	EQ(fi_rails_efa_poll(b.rails, entry, 1), 1);
+	return NULL;
+}
+
+static void texts_outlast_other_threads(void)
+{
+	struct fi_efa_completion ours, theirs;
+	pthread_t thread;
+	char *text;
+
+	read_a_failure(&ours);
+	text = strdup(ours.err_text);
+	OK(pthread_create(&thread, NULL, read_a_failure, &theirs) || pthread_join(thread, NULL));
+	OK(strcmp(ours.err_text, text));
+	free(text);
+}
+
 static void *sleeper(void *entry)
 {
 	EQ(fi_rails_efa_wait(b.rails, entry, 1, -1), 1);
@@ -260,6 +281,7 @@ int main(void)
 	scattered();
 	counters();
 	messages();
+	texts_outlast_other_threads();
 	waits(rig);
 	bad_attributes(rig);
 	bad_arguments();
