@@ -4,12 +4,14 @@ use crate::Fabric;
 
 /// Tells what this implementation can do, which a version number cannot.
 pub trait FeatureOps {
-    /// Whether it has `feature`. `"efa-rs"` is true here and false in the C provider.
+    /// Whether it has `feature`:
+    /// - `"efa-rs"`, which the C provider has not;
+    /// - `"mixed_hmem_iov"`: the ranges of one operation may be in different kinds of memory.
     fn query(feature: &str) -> bool;
 }
 
 impl FeatureOps for Fabric {
     fn query(feature: &str) -> bool {
-        feature == "efa-rs"
+        matches!(feature, "efa-rs" | "mixed_hmem_iov")
     }
 }

@@ -12,6 +12,7 @@ static void features(struct rig rig)
 
 	OK(OPEN(rig.fabric, FI_EFA_FEATURE_OPS, ops));
 	TRUE(ops->query("efa-rs") && !ops->query("no such feature") && !ops->query(NULL));
+	TRUE(ops->query("mixed_hmem_iov"));
 	EQ(OPEN(rig.fabric, FI_EFA_GDA_OPS, ops), -FI_EINVAL);
 	EQ(OPEN(rig.fabric, NULL, ops), -FI_EINVAL);
 	EQ(OPEN(rig.domain, FI_EFA_FEATURE_OPS, ops), -FI_EINVAL);

@@ -25,6 +25,8 @@ static inline void interconnects(bool has_dmabuf)
 static inline void rail_groups(void)
 {
 	struct buffer *from = &g_out[1], *to = &g_in[1];
+	const uint32_t pages[] = { 2, 0, 1 };
+	struct fi_efa_transfer counted;
 	struct group here, there;
 
 	group_open(g_rig, &here, from->at, LEN, FI_HMEM_CUDA), group_open(g_rig, &there, to->at, LEN, FI_HMEM_CUDA);
@@ -35,6 +37,13 @@ static inline void rail_groups(void)
 	prepare(from, to, LEN);
 	TRANSFER(fi_rails_efa_read(there.rails, &there.transfer, 0, 0, LEN), there, here, FI_RMA | FI_READ);
 	ARRIVED(from, to, LEN);
+	prepare(from, to, 3 * 4096);
+	counted = here.transfer, counted.flags = FI_REMOTE_CQ_DATA, counted.data = 42;
+	OK(fi_rails_efa_expect(there.rails, 42, 1, NULL));
+	OK(fi_rails_efa_write_pages(here.rails, &counted, 4096, pages, pages, COUNT(pages)));
+	EQ(group_next(&there, &here).data, 42);
+	ARRIVED(from, to, 3 * 4096);
+	OK(group_next(&here, &there).err);
 	prepare(from, to, 100);
 	OK(fi_rails_efa_recv(there.rails, to->at, 100, there.mr, FI_ADDR_UNSPEC, 0, 0, NULL));
 	TRANSFER(fi_rails_efa_send(here.rails, from->at, 100, here.mr, here.transfer.peer, 0, NULL),

@@ -210,6 +210,7 @@ static void direct(void)
 	all_open(hmem_hints(has_rma ? FI_MSG | FI_RMA : FI_MSG, "efa-direct"), ALL_ACCESS);
 	for (size_t len = 8; len < 6000; len += 5000)
 		message(&g_out[1], &g_in[1], len, 0, true), message(&g_out[1], &g_in[1], len, 0, false);
+	several_ranges(10), several_ranges(1500);
 	fail_after(0);
 	post_send(&g_out[1], 8, 0);
 	FAILS(a, b);
