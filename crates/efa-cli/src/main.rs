@@ -40,11 +40,12 @@ enum Command {
     Perf(perf::Args),
     Emu(emu::Args),
     Decode(decode::Args),
+    // clap suggests even hidden commands, so these share no letter with the others.
     /// The second process of `perf`, which takes its orders on standard input.
-    #[command(hide = true)]
+    #[command(hide = true, name = "PARTNER")]
     PerfPartner(perf::PartnerArgs),
     /// The second process of `doctor`, which loads libfabric.
-    #[command(hide = true)]
+    #[command(hide = true, name = "PROBE")]
     DoctorProbe(doctor::ProbeArgs),
 }
 

@@ -12,11 +12,11 @@ mod payload;
 mod player;
 mod report;
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Error, Result, anyhow};
 use core_affinity::CoreId;
 use efa_rdm::Domain;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -101,7 +101,12 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 fn connect(host: &str) -> Result<Link> {
-    let advise = |error| anyhow!("{error:#}. Is `efa perf --listen` running there?");
+    let advise = |error: Error| match error.downcast_ref().map(io::Error::kind) {
+        Some(ErrorKind::ConnectionRefused) => {
+            anyhow!("{error:#}. Is `efa perf --listen` running there?")
+        }
+        _ => error,
+    };
     Ok(remote::connect(host, GRACE).map_err(advise)?.0)
 }
 

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, T
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::link::{Link, Protocol};
 use crate::output;
@@ -14,24 +14,29 @@ const PORT: u16 = 7473;
 const RETRY: Duration = Duration::from_millis(20);
 
 /// Adds the port, unless `place` has one.
-fn with_port(place: &str) -> String {
+fn with_port(place: &str) -> Result<String> {
     let place = place.trim();
-    match place.trim_matches(['[', ']']).parse::<IpAddr>() {
+    // The resolver would take a number for an IPv4 address.
+    let has_host = place.split(':').next().is_some_and(|it| it.contains(|c: char| !c.is_numeric()));
+    Ok(match place.trim_matches(['[', ']']).parse::<IpAddr>() {
         Ok(ip) => SocketAddr::new(ip, PORT).to_string(),
-        Err(_) if place.contains(':') => place.to_owned(),
-        Err(_) => format!("{place}:{PORT}"),
-    }
+        Err(_) => {
+            ensure!(has_host, "{place:?} is not HOST or HOST:PORT, with a port up to 65535");
+            if place.contains(':') { place.to_owned() } else { format!("{place}:{PORT}") }
+        }
+    })
 }
 
 /// Waits for one caller at `place`. Without a host in it, that is every address.
 pub fn accept<N: Protocol>(place: &str) -> Result<(Link<N>, SocketAddr)> {
     let port =
         if place.is_empty() { Ok(PORT) } else { place.trim().trim_start_matches(':').parse() };
+    let place =
+        port.as_ref().map_or_else(|_| with_port(place), |port| Ok(format!("port {port}")))?;
     let listeners = match port {
         Ok(port) => bind_both(Ipv6Addr::UNSPECIFIED, Ipv4Addr::UNSPECIFIED, port),
-        Err(_) => TcpListener::bind(with_port(place)).map(|listener| vec![listener]),
+        Err(_) => TcpListener::bind(&place).map(|listener| vec![listener]),
     };
-    let place = port.map_or_else(|_| with_port(place), |port| format!("port {port}"));
     let listeners = listeners.with_context(|| format!("cannot listen on {place}"))?;
     let place = listeners[0].local_addr()?;
     output::remark(format_args!("Waiting on {place} for `efa {} HOST`.", N::COMMAND));
@@ -60,7 +65,7 @@ fn accept_any(listeners: &[TcpListener]) -> io::Result<TcpStream> {
 
 /// A refusal is tried again for `patience`, so that the two commands can start in either order.
 pub fn connect<N: Protocol>(host: &str, patience: Duration) -> Result<(Link<N>, SocketAddr)> {
-    let place = with_port(host);
+    let place = with_port(host)?;
     let addrs = place.to_socket_addrs().with_context(|| format!("cannot find {place}"))?;
     let (addrs, start) = (Vec::from_iter(addrs), Instant::now());
     loop {
@@ -94,7 +99,10 @@ fn a_host_is_read_as_people_type_it() {
         ("[2001:db8::1]", "[2001:db8::1]:7473"),
         ("[2001:db8::1]:9", "[2001:db8::1]:9"),
     ] {
-        assert_eq!(with_port(typed), meant);
+        assert_eq!(with_port(typed).unwrap(), meant);
+    }
+    for typed in ["", "9000", ":9000", "99999", ":99999"] {
+        assert!(with_port(typed).unwrap_err().to_string().contains("HOST:PORT"), "{typed}");
     }
 }
 

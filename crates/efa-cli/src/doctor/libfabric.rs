@@ -111,7 +111,7 @@ fn complaint(log: &str) -> Option<&str> {
 /// Returns the answer, and libfabric's log.
 fn ask(given: Option<&Path>) -> Result<(Probe, String)> {
     let mut command = Command::new(prefix::program()?);
-    command.args(["doctor-probe", "--"]).env("FI_LOG_LEVEL", "warn").env_remove("FI_LOG_LOCATION");
+    command.args(["PROBE", "--"]).env("FI_LOG_LEVEL", "warn").env_remove("FI_LOG_LOCATION");
     // Or a library that Debian's libfabric brings would answer Ctrl-C with a file in this directory.
     command.env("IPATH_NO_BACKTRACE", "1");
     match given.map(path::absolute).transpose()? {

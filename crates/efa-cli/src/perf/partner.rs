@@ -14,7 +14,7 @@ pub struct Partner(Child);
 impl Partner {
     pub fn open(core: Option<CoreId>) -> Result<(Self, Link)> {
         let mut command = Command::new(prefix::program()?);
-        command.arg("perf-partner").args(core.map(|core| format!("--core={}", core.id)));
+        command.arg("PARTNER").args(core.map(|core| format!("--core={}", core.id)));
         let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         let mut partner = Self(child.context("cannot start a second process")?);
         let pipes = partner.0.stdout.take().zip(partner.0.stdin.take());

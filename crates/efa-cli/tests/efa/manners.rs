@@ -29,6 +29,14 @@ fn a_bad_argument_is_named_and_has_a_status_of_its_own() {
 }
 
 #[test]
+fn a_misspelt_command_is_offered_only_the_real_one() {
+    for command in COMMANDS {
+        let errors = run(&[&format!("{command}s")], &[]).errors;
+        assert!(errors.contains(&format!("a similar subcommand exists: '{command}'")), "{errors}");
+    }
+}
+
+#[test]
 fn a_bad_setting_is_named_in_one_line() {
     let settings = [("FI_EFA_TX_SIZE", "lots")];
     for command in ["info", "perf"] {
