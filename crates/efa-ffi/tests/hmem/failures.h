@@ -24,10 +24,14 @@ static void failing_messages(size_t len, long good)
 	post_recv(&g_in[0], LEN);
 	post_send(&g_out[1], len, 0);
 	FAILS(a, b);
-	/* A message that never began takes no receive. */
-	if (!good)
-		OK(fi_cancel(&b.ep->fid, CONTEXT(1)));
-	EQ(next_error(b.rx, a.tx).err, good ? FI_EIO : FI_ECANCELED);
+	/* A message that never began takes no receive, nor does one that the news of its end overtook. */
+	bool may_skip = !good || getenv("EFA_EMU_REORDER");
+
+	if (may_skip)
+		linger(), OK(fi_cancel(&b.ep->fid, CONTEXT(1)));
+	int err = next_error(b.rx, a.tx).err;
+
+	TRUE((good && err == FI_EIO) || (may_skip && err == FI_ECANCELED));
 	recover();
 
 	fail_after(good);
