@@ -1,10 +1,13 @@
-//! Copies between a caller's memory and a packet, tuned for the two sizes at which it matters.
+//! Copies between a caller's memory and a packet, tuned for the sizes at which it matters.
 
 use std::ptr;
 
-const LINE: usize = 64;
+use crate::cache::{self, LINE};
+
 /// From this length, a packet is likely to be one of a stream.
 const STREAM: usize = 8192;
+/// Below this length, the fence after [`copy_to_memory`] costs more than the copy saves.
+pub(crate) const TO_MEMORY_FROM: usize = 2048;
 /// How far ahead of a stream its memory is asked for. The hardware stops at each page boundary.
 const AHEAD: usize = 2048;
 
@@ -35,22 +38,48 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize, callers: *co
 #[inline(never)]
 unsafe fn copy_stream(from: *const u8, to: *mut u8, len: usize, callers: *const u8) {
     let whole = len - len % LINE;
-    // SAFETY: by the caller.
-    unsafe {
-        for at in (0..whole).step_by(LINE) {
-            prefetch(callers.wrapping_add(at + AHEAD));
-            ptr::copy_nonoverlapping(from.add(at), to.add(at), LINE);
-        }
-        ptr::copy_nonoverlapping(from.add(whole), to.add(whole), len - whole);
-    }
+    with_wide_stores(
+        #[inline(always)]
+        || {
+            // SAFETY: by the caller.
+            unsafe {
+                for at in (0..whole).step_by(LINE) {
+                    cache::prefetch(callers.wrapping_add(at + AHEAD));
+                    ptr::copy_nonoverlapping(from.add(at), to.add(at), LINE);
+                }
+                ptr::copy_nonoverlapping(from.add(whole), to.add(whole), len - whole);
+            }
+        },
+    );
 }
 
-/// Starts to bring a cache line near.
+/// A core waits for only so many stores at once, so wider ones have more lines on their way.
 #[inline(always)]
-fn prefetch(_at: *const u8) {
-    // SAFETY: a prefetch changes nothing that a program can see, and never faults.
+fn with_wide_stores(run: impl FnOnce()) {
     #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        fn with_avx2(run: impl FnOnce()) {
+            run();
+        }
+        // SAFETY: the processor has it.
+        return unsafe { with_avx2(run) };
+    }
+    run();
+}
+
+/// A copy into a packet whose reader gets it sooner from memory than from this core's cache.
+///
+/// # Safety
+/// As for [`ptr::copy_nonoverlapping`].
+#[inline(never)]
+pub(crate) unsafe fn copy_to_memory(from: *const u8, to: *mut u8, len: usize) {
+    let head = (to.addr().wrapping_neg() % LINE).min(len);
+    let tail = len - (len - head) % LINE;
+    // SAFETY: by the caller; `head` and `tail` lie within `len`, and at a line's start unless equal.
     unsafe {
-        std::arch::x86_64::_mm_prefetch(_at.cast(), std::arch::x86_64::_MM_HINT_T0);
+        ptr::copy_nonoverlapping(from, to, head);
+        ptr::copy_nonoverlapping(from.add(tail), to.add(tail), len - tail);
+        cache::store_lines(from.add(head), to.add(head), (tail - head) / LINE, AHEAD);
     }
 }

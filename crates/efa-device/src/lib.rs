@@ -3,6 +3,8 @@
 mod adapter_attr;
 mod addr;
 mod any_qp;
+#[allow(unsafe_code)]
+mod cache;
 mod caps;
 #[cfg(feature = "conformance")]
 #[doc(hidden)]

@@ -6,7 +6,7 @@
 
 use std::marker::PhantomData;
 
-use crate::copy::copy;
+use crate::copy::{TO_MEMORY_FROM, copy, copy_to_memory};
 
 /// The unread part of a packet.
 #[derive(Clone, Copy, Debug)]
@@ -129,6 +129,8 @@ impl<'a> From<&'a [u8]> for Reader<'a> {
 pub struct Writer<'a> {
     at: *mut u8,
     len: usize,
+    /// A long payload is to bypass the cache.
+    pub(crate) is_for_memory: bool,
     lent: PhantomData<&'a mut [u8]>,
 }
 
@@ -137,7 +139,7 @@ impl Writer<'_> {
     /// `len` bytes at `at` stay writable while the writer lives, and no reference covers them.
     #[inline]
     pub unsafe fn from_raw(at: *mut u8, len: usize) -> Self {
-        Self { at, len, lent: PhantomData }
+        Self { at, len, is_for_memory: false, lent: PhantomData }
     }
 
     /// How many bytes are still to be written.
@@ -157,7 +159,7 @@ impl Writer<'_> {
     /// Splits off the next `len` bytes, for something else to write.
     #[inline]
     pub fn take(&mut self, len: usize) -> Self {
-        Self { at: self.advance(len), len, lent: PhantomData }
+        Self { at: self.advance(len), len, ..*self }
     }
 
     pub(crate) fn as_ptr(&self) -> *mut u8 {
@@ -174,9 +176,16 @@ impl Writer<'_> {
     /// Writes all that is left of `bytes`.
     #[inline(always)]
     pub fn put_all<'b>(&mut self, bytes: impl Into<Reader<'b>>) {
-        let bytes = bytes.into();
+        let Reader { at: from, len, .. } = bytes.into();
+        let to = self.advance(len);
         // SAFETY: `advance` checked that there is room, and nothing reads what a writer covers.
-        unsafe { copy(bytes.at, self.advance(bytes.len), bytes.len, bytes.at) }
+        unsafe {
+            if len >= TO_MEMORY_FROM && self.is_for_memory {
+                copy_to_memory(from, to, len);
+            } else {
+                copy(from, to, len, from);
+            }
+        }
     }
 }
 
@@ -200,6 +209,19 @@ mod tests {
             Writer::from(&mut copied[1..]).put_all(&source[..len]);
             assert_eq!(copied[1..=len], source[..len]);
             assert_eq!((copied[0], copied[len + 1]), (0, 0));
+        }
+    }
+
+    #[test]
+    fn a_copy_past_the_cache_is_exact_at_every_alignment() {
+        let source: Vec<u8> = (1..=251).cycle().take(TO_MEMORY_FROM + 130).collect();
+        for (start, skipped) in
+            (1..=64).flat_map(|start| (0..130).map(move |skipped| (start, skipped)))
+        {
+            let (source, mut copied) = (&source[skipped..], vec![0; source.len() + 65]);
+            Writer { is_for_memory: true, ..Writer::from(&mut copied[start..]) }.put_all(source);
+            assert_eq!(copied[start..][..source.len()], *source);
+            assert_eq!((copied[start - 1], copied[start + source.len()]), (0, 0));
         }
     }
 

@@ -6,6 +6,7 @@
 //! instruction. `docs/shm.md` describes the layout.
 
 mod device;
+mod distance;
 #[allow(unsafe_code)]
 mod doorbell;
 mod inbound;

@@ -6,11 +6,13 @@
 //! of that area, and leave the rest untouched, without the reader knowing.
 
 use super::sync::{Alone, AtomicU32, AtomicU64, Bytes};
+pub(super) use crate::cache::LINE;
 use crate::os::Shareable;
 
-pub(super) const LINE: usize = 64;
 /// The longest packet that fits its cell.
 pub(super) const INLINE: usize = LINE - size_of::<u64>();
+/// The longest packet whose time is mostly a wait for its lines, which are therefore fetched ahead.
+pub(super) const SHORT: usize = 2 * LINE;
 pub(super) const CELLS: u32 = if cfg!(loom) { 2 } else { 256 };
 /// 16 KiB of payload after the longest header. Pieces of this size keep both cores copying.
 pub(super) const MAX_PACKET: usize = if cfg!(loom) { LINE } else { 16 * 1024 + LINE };
@@ -60,6 +62,18 @@ impl Ring {
     #[inline(always)]
     pub(super) fn cell(&self, count: u32) -> &Cell {
         &self.cells[(count % CELLS) as usize]
+    }
+
+    /// Where that cell is, for a prefetch.
+    #[inline(always)]
+    pub(super) fn cell_line(&self, count: u32) -> *const u8 {
+        std::ptr::from_ref(self.cell(count)).cast()
+    }
+
+    /// The same for an offset in the bulk area, or beyond it.
+    #[inline(always)]
+    pub(super) fn bulk_line(&self, offset: usize) -> *const u8 {
+        (&raw const self.bulk).cast::<u8>().wrapping_add(offset)
     }
 }
 

@@ -2,9 +2,12 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
-use super::ring::{CELLS, CLOSED, INLINE, MAX_PACKET, MAY_SLEEP, NOT_WATCHING, Ring, Stamp};
+use super::ring::{
+    CELLS, CLOSED, INLINE, LINE, MAX_PACKET, MAY_SLEEP, NOT_WATCHING, Ring, SHORT, Stamp,
+};
+use super::ring_writer::AHEAD;
 use super::sync::fence;
-use crate::Reader;
+use crate::{Reader, cache};
 
 /// How many small packets are read before the writer is told.
 const PUBLISH_EVERY: u32 = CELLS.div_ceil(4);
@@ -13,6 +16,8 @@ const PUBLISH_EVERY: u32 = CELLS.div_ceil(4);
 #[derive(Debug)]
 pub(super) struct RingReader {
     read: u32,
+    /// Where the next packet in the bulk area should be, if the last one there was short; or 0.
+    expected: usize,
     mode: u32,
     writer_may_sleep: bool,
 }
@@ -23,8 +28,8 @@ pub(super) struct Corrupt;
 
 impl RingReader {
     pub(super) fn construct(ring: &Ring, may_sleep: bool, writer_may_sleep: bool) -> Self {
-        let reader =
-            Self { read: 0, mode: if may_sleep { MAY_SLEEP } else { 0 }, writer_may_sleep };
+        let mode = if may_sleep { MAY_SLEEP } else { 0 };
+        let reader = Self { read: 0, expected: 0, mode, writer_may_sleep };
         reader.set_watching(ring, true);
         reader
     }
@@ -33,7 +38,13 @@ impl RingReader {
     #[inline(always)]
     pub(super) fn peek(&self, ring: &Ring) -> Option<Stamp> {
         let stamp = Stamp::from(ring.cell(self.read).stamp.load(Acquire));
-        (stamp.number == self.read.wrapping_add(1) as u16).then_some(stamp)
+        let is_there = stamp.number == self.read.wrapping_add(1) as u16;
+        // Watching its bytes too lets them come along with the stamp, and not after it.
+        if !is_there && self.expected != 0 {
+            cache::prefetch(ring.bulk_line(self.expected));
+            cache::prefetch(ring.bulk_line(self.expected + LINE));
+        }
+        is_there.then_some(stamp)
     }
 
     /// Lends the packet that was [peeked](Self::peek) at, then frees its room.
@@ -46,9 +57,17 @@ impl RingReader {
         take: impl FnOnce(Reader<'_>),
     ) -> Result<bool, Corrupt> {
         let len = usize::from(stamp.len);
+        if len <= SHORT {
+            cache::prefetch(ring.cell_line(self.read.wrapping_add(AHEAD - 1)));
+        }
         let packet = match len {
             ..=INLINE => ring.cell(self.read).bytes.reader(0, len),
-            _ if len <= MAX_PACKET => ring.bulk.reader(stamp.offset as usize, len),
+            _ if len <= MAX_PACKET => {
+                let offset = stamp.offset as usize;
+                self.expected =
+                    if len <= SHORT { (offset + len).next_multiple_of(LINE) } else { 0 };
+                ring.bulk.reader(offset, len)
+            }
             _ => None,
         };
         take(packet.ok_or(Corrupt)?);

@@ -3,17 +3,22 @@
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
+use super::distance::Distance;
 use super::ring::{
-    BULK, BULK_QUIET, CELLS, CLOSED, INLINE, LINE, MAY_SLEEP, NOT_WATCHING, Ring, Stamp,
+    BULK, BULK_QUIET, CELLS, CLOSED, INLINE, LINE, MAY_SLEEP, NOT_WATCHING, Ring, SHORT, Stamp,
 };
 use super::sync::fence;
-use crate::{Filled, Refusal, Writer};
+use crate::copy::TO_MEMORY_FROM;
+use crate::{Filled, Refusal, Writer, cache};
 
 /// Below this length, a cache line spent on aligning the payload costs more than it saves.
 const ALIGN_FROM: usize = 512;
+/// How many short packets ahead the writer claims its lines. The reader looks one less ahead, which
+/// takes the next cell back in time for a poll that finds it empty.
+pub(super) const AHEAD: u32 = 3;
 
 /// The writer's private state. Nothing that the reader stores can make it leave the ring.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct RingWriter {
     written: u32,
     /// The ring's `consumed` when last read, which is only when there seems to be no room.
@@ -24,6 +29,7 @@ pub(super) struct RingWriter {
     spans: VecDeque<(u32, u32)>,
     bulk_next: usize,
     bulk_limit: usize,
+    distance: Distance,
 }
 
 /// Room for one packet.
@@ -37,8 +43,7 @@ impl RingWriter {
     pub(super) fn construct(ring: &Ring) -> Self {
         // Until the reader says otherwise.
         ring.reader_mode.0.store(MAY_SLEEP, Relaxed);
-        let spans = VecDeque::new();
-        Self { written: 0, consumed: 0, refused_at: 0, spans, bulk_next: 0, bulk_limit: BULK_QUIET }
+        Self { bulk_limit: BULK_QUIET, ..Self::default() }
     }
 
     /// Finds room for a packet, which must then be [pushed](Self::push).
@@ -49,6 +54,9 @@ impl RingWriter {
             if self.is_out_of_cells() {
                 return None;
             }
+        }
+        if len <= SHORT {
+            cache::prefetch_to_write(ring.cell_line(self.written.wrapping_add(AHEAD)));
         }
         let offset = if len <= INLINE { 0 } else { self.reserve_bulk(ring, len, header_len)? };
         Some(Slot { len, offset })
@@ -66,7 +74,9 @@ impl RingWriter {
         let cell = ring.cell(self.written);
         let bytes =
             if len <= INLINE { cell.bytes.writer(0, len) } else { ring.bulk.writer(offset, len) };
-        if let Err(refusal) = fill(bytes.expect("a slot is inside the ring")).check() {
+        let mut bytes = bytes.expect("a slot is inside the ring");
+        bytes.is_for_memory = len >= TO_MEMORY_FROM && self.distance.is_far();
+        if let Err(refusal) = fill(bytes).check() {
             self.unreserve(len);
             return Err(refusal);
         }
@@ -136,7 +146,11 @@ impl RingWriter {
     }
 
     fn catch_up(&mut self, ring: &Ring) {
-        self.consumed = ring.consumed.0.load(Acquire);
+        self.free_up_to(ring.consumed.0.load(Acquire));
+    }
+
+    fn free_up_to(&mut self, consumed: u32) {
+        self.consumed = consumed;
         let unread = self.written.wrapping_sub(self.consumed);
         while self.spans.front().is_some_and(|span| self.written.wrapping_sub(span.0) > unread) {
             self.spans.pop_front();
@@ -147,9 +161,19 @@ impl RingWriter {
         let padding = if len < ALIGN_FROM { 0 } else { header_len.wrapping_neg() % LINE };
         let size = (padding + len).next_multiple_of(LINE);
         let start = self.find_bulk(size).or_else(|| {
-            self.catch_up(ring);
+            if len < TO_MEMORY_FROM {
+                self.catch_up(ring);
+            } else {
+                let consumed = self.distance.sound(self.consumed, || ring.consumed.0.load(Acquire));
+                self.free_up_to(consumed);
+            }
             self.find_bulk(size).filter(|_| !self.is_out_of_cells())
         })?;
+        if len <= SHORT {
+            let ahead = start + AHEAD as usize * size;
+            cache::prefetch_to_write(ring.bulk_line(ahead));
+            cache::prefetch_to_write(ring.bulk_line(ahead + size - LINE));
+        }
         self.spans.push_back((self.written, start as u32));
         self.bulk_next = start + size;
         Some(start + padding)
