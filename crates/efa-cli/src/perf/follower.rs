@@ -49,10 +49,12 @@ fn echo(player: &mut Player, batch: &Batch) -> Result<()> {
 /// Each signal says that the last window has arrived, and that the next has its receives.
 fn absorb(player: &mut Player, batch: &Batch) -> Result<()> {
     player.prepare(batch, 0, batch.window())?;
-    for _ in 0..batch.rounds {
-        player.post_receives()?;
+    player.post_receives()?;
+    for _ in 1..batch.rounds {
         player.signal()?;
-        player.await_receives()?;
+        player.renew_receives()?;
     }
+    player.signal()?;
+    player.await_receives()?;
     player.signal()
 }

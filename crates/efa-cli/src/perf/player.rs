@@ -128,6 +128,16 @@ impl<'a> Player<'a> {
         })
     }
 
+    /// The same, and posts each again as it comes back.
+    #[inline]
+    pub fn renew_receives(&mut self) -> Result<()> {
+        let last = self.posted + self.shape.receives as u64;
+        self.poll_until(|player| {
+            player.post_receives()?;
+            Ok((player.posted >= last).then_some(()))
+        })
+    }
+
     pub fn signal(&mut self) -> Result<()> {
         self.inject(&[], Msg::to(self.peer))
     }
