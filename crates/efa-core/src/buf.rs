@@ -11,7 +11,10 @@ use crate::{Domain, Error, Iov};
 ///
 /// Registering is slow, so make one large buffer and [split](Self::split_off) it, and use each
 /// piece again when its completion hands it back.
-pub struct Buf {
+pub struct Buf(Box<Extent>);
+
+/// Boxed, so that a buffer passes to an endpoint and back in one register.
+struct Extent {
     region: Arc<Region>,
     offset: usize,
     len: usize,
@@ -21,12 +24,8 @@ pub struct Buf {
 impl Buf {
     /// Allocates and registers `len` zero bytes.
     pub fn new(domain: &Domain, len: usize) -> Result<Self, Error> {
-        Ok(Self {
-            region: Arc::new(Region::construct(domain, len)?),
-            offset: 0,
-            len,
-            capacity: len,
-        })
+        let region = Arc::new(Region::construct(domain, len)?);
+        Ok(Self(Box::new(Extent { region, offset: 0, len, capacity: len })))
     }
 
     /// Allocates and registers a copy of `bytes`.
@@ -39,44 +38,44 @@ impl Buf {
     /// Registers the whole allocation with another domain too. Without that it still works there,
     /// more slowly.
     pub fn register(&self, domain: &Domain) -> Result<(), Error> {
-        self.region.register(domain)
+        self.0.region.register(domain)
     }
 
     /// The most that its length can be.
     pub fn capacity(&self) -> usize {
-        self.capacity
+        self.0.capacity
     }
 
     /// Sets how many bytes a send takes from it or a receive may fill. No byte changes.
     pub fn set_len(&mut self, len: usize) -> Result<(), Error> {
-        if len > self.capacity {
-            return Err(Error::TooLong { len, limit: self.capacity });
+        if len > self.0.capacity {
+            return Err(Error::TooLong { len, limit: self.0.capacity });
         }
-        self.len = len;
+        self.0.len = len;
         Ok(())
     }
 
     /// Keeps the first `at` bytes and returns the rest. `None` if it is shorter than that.
     pub fn split_off(&mut self, at: usize) -> Option<Self> {
-        let len = self.len.checked_sub(at)?;
-        let (offset, capacity) = (self.offset + at, self.capacity - at);
-        (self.len, self.capacity) = (at, at);
-        Some(Self { region: Arc::clone(&self.region), offset, len, capacity })
+        let len = self.0.len.checked_sub(at)?;
+        let (offset, capacity) = (self.0.offset + at, self.0.capacity - at);
+        (self.0.len, self.0.capacity) = (at, at);
+        Some(Self(Box::new(Extent { region: Arc::clone(&self.0.region), offset, len, capacity })))
     }
 
     /// Makes it read-only, so that any number of sends can use it at once.
     pub fn share(self) -> SharedBuf {
-        SharedBuf { range: 0..self.len, whole: Arc::new(self) }
+        SharedBuf { range: 0..self.0.len, whole: Arc::new(self) }
     }
 
     /// The length, without the reference to the bytes that `len` would make.
     pub(crate) fn size(&self) -> usize {
-        self.len
+        self.0.len
     }
 
     #[inline]
     pub(crate) fn start(&self) -> *mut u8 {
-        self.region.start().wrapping_add(self.offset)
+        self.0.region.start().wrapping_add(self.0.offset)
     }
 
     /// # Safety
@@ -84,7 +83,7 @@ impl Buf {
     #[inline]
     pub(crate) unsafe fn iov(&self, domain: &Domain) -> Iov {
         // SAFETY: by the caller.
-        unsafe { Iov::new(self.start(), self.len, self.region.desc(domain)) }
+        unsafe { Iov::new(self.start(), self.0.len, self.0.region.desc(domain)) }
     }
 }
 
@@ -94,7 +93,7 @@ impl Deref for Buf {
     #[inline]
     fn deref(&self) -> &[u8] {
         // SAFETY: the range is initialised, inside the region, and in no other `Buf`.
-        unsafe { slice::from_raw_parts(self.start(), self.len) }
+        unsafe { slice::from_raw_parts(self.start(), self.0.len) }
     }
 }
 
@@ -102,14 +101,14 @@ impl DerefMut for Buf {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: as for `deref`, and `self` is borrowed exclusively.
-        unsafe { slice::from_raw_parts_mut(self.start(), self.len) }
+        unsafe { slice::from_raw_parts_mut(self.start(), self.0.len) }
     }
 }
 
 /// Shows no content: an endpoint prints its buffers while a device may be writing them.
 impl fmt::Debug for Buf {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Buf").field("at", &self.start()).field("len", &self.len).finish()
+        f.debug_struct("Buf").field("at", &self.start()).field("len", &self.0.len).finish()
     }
 }
 
@@ -151,7 +150,7 @@ impl SharedBuf {
     pub(crate) unsafe fn iov(&self, domain: &Domain) -> Iov {
         let at = self.whole.start().wrapping_add(self.range.start);
         // SAFETY: by the caller.
-        unsafe { Iov::new(at, self.range.len(), self.whole.region.desc(domain)) }
+        unsafe { Iov::new(at, self.range.len(), self.whole.0.region.desc(domain)) }
     }
 }
 

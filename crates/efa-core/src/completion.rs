@@ -137,7 +137,7 @@ impl Completion {
     }
 
     /// The buffer of an operation that worked and was given one [`Buf`].
-    #[inline]
+    #[inline(always)]
     pub fn into_buf(self) -> Result<Buf, Error> {
         self.result?;
         match self.payload {

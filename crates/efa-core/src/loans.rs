@@ -2,8 +2,6 @@
 
 use std::ops::ControlFlow;
 
-use slab::Slab;
-
 use crate::{
     Buf, Completion, CqEntry, CqSource, Desc, Domain, Error, Flags, Iov, IovList, Payload, Refused,
     Side, Source,
@@ -12,14 +10,26 @@ use crate::{
 /// The buffers of a safe endpoint's outstanding operations.
 #[derive(Debug, Default)]
 #[doc(hidden)]
-pub struct Loans(Slab<Loan>);
+pub struct Loans {
+    /// Not a `Slab`, whose insert is a call that copies the loan once more.
+    slots: Vec<Loan>,
+    vacant: Vec<usize>,
+}
 
 #[derive(Debug, Default)]
 struct Loan {
     payload: Payload,
     context: u64,
-    /// It is a multi-receive, whose bytes may be read only where a completion says.
-    is_multi: bool,
+    state: State,
+}
+
+#[derive(Debug, Default, PartialEq)]
+enum State {
+    #[default]
+    Vacant,
+    Lent,
+    /// To a multi-receive, whose bytes may be read only where a completion says.
+    Multi,
 }
 
 impl Loans {
@@ -52,7 +62,12 @@ impl Loans {
                 }
             }
         };
-        self.keep(buf, context, |key| post(iovs, key))
+        self.keep(
+            buf,
+            context,
+            #[inline(always)]
+            |key| post(iovs, key),
+        )
     }
 
     /// The same for an operation on several domains. `post` gets the one range of `buf` as each of
@@ -87,12 +102,31 @@ impl Loans {
         context: u64,
         post: impl FnOnce(usize) -> Result<(), Error>,
     ) -> Result<(), Refused<B>> {
+        let key = self.vacant_key();
+        let loan = &mut self.slots[key];
         // Raw context 0 is that of operations with no buffer.
-        match post(self.0.vacant_key() + 1) {
-            Ok(()) => self.0.insert(Loan { payload: buf.into(), context, is_multi: false }),
-            Err(error) => return Err(Refused { buf, error }),
-        };
+        if let Err(error) = post(key + 1) {
+            return Err(Refused { buf, error });
+        }
+        self.vacant.pop();
+        (loan.context, loan.state) = (context, State::Lent);
+        // It is `None`, which dropping would first check.
+        std::mem::forget(std::mem::replace(&mut loan.payload, buf.into()));
         Ok(())
+    }
+
+    /// The slot that the next loan takes.
+    #[inline(always)]
+    fn vacant_key(&mut self) -> usize {
+        self.vacant.last().copied().unwrap_or_else(|| self.grow())
+    }
+
+    #[cold]
+    fn grow(&mut self) -> usize {
+        let key = self.slots.len();
+        self.slots.push(Loan::default());
+        self.vacant.push(key);
+        key
     }
 
     /// The same for a multi-receive. Each of its completions gets the bytes of its own message, as
@@ -108,11 +142,11 @@ impl Loans {
         context: u64,
         post: impl FnOnce(&[Iov], usize) -> Result<(), Error>,
     ) -> Result<(), Refused<Buf>> {
-        let key = self.0.vacant_key();
+        let key = self.vacant_key();
         // SAFETY: by the caller.
         unsafe { self.lend(domain, buf, context, post) }?;
-        if let Payload::Buf(buf) = std::mem::take(&mut self.0[key].payload) {
-            self.0[key] = Loan { payload: buf.share().into(), context, is_multi: true };
+        if let Payload::Buf(buf) = std::mem::take(&mut self.slots[key].payload) {
+            self.slots[key] = Loan { payload: buf.share().into(), context, state: State::Multi };
         }
         Ok(())
     }
@@ -145,45 +179,51 @@ impl Loans {
     /// [quiet](Completion::QUIET) success.
     #[inline(always)]
     pub fn settle(&mut self, entry: CqEntry) -> Option<Completion> {
-        Some(self.join(entry))
-            .filter(|done| done.context != Completion::QUIET || done.result.is_err())
-    }
-
-    #[inline(always)]
-    fn join(&mut self, entry: CqEntry) -> Completion {
         let key = entry.context.wrapping_sub(1);
-        if self.0.get(key).is_some_and(|loan| loan.is_multi) {
-            return self.settle_multi(key, entry);
+        let (context, payload) = match self.slots.get_mut(key) {
+            Some(loan @ Loan { state: State::Lent, .. }) => {
+                self.vacant.push(key);
+                loan.state = State::Vacant;
+                (loan.context, std::mem::take(&mut loan.payload))
+            }
+            Some(&mut Loan { state: State::Multi, context, .. }) => {
+                (context, self.cut_message(key, entry.buf, entry.len, entry.flags))
+            }
+            _ => (0, Payload::None),
+        };
+        if context == Completion::QUIET && entry.error.is_none() {
+            return None;
         }
-        let Loan { payload, context, .. } = self.0.try_remove(key).unwrap_or_default();
-        Completion::new(entry, payload, context)
+        Some(Completion::new(entry, payload, context))
     }
 
+    /// One message's part of a multi-receive.
     #[inline(never)]
-    fn settle_multi(&mut self, key: usize, entry: CqEntry) -> Completion {
-        let Loan { payload, context, .. } = &self.0[key];
-        let (context, message) = match payload {
-            Payload::Shared(whole) => (*context, whole.at(entry.buf, entry.len).into()),
-            _ => (*context, Payload::None),
+    fn cut_message(&mut self, key: usize, at: usize, len: usize, flags: Flags) -> Payload {
+        let message = match &self.slots[key].payload {
+            Payload::Shared(whole) => whole.at(at, len).into(),
+            _ => Payload::None,
         };
-        if entry.flags.contains(Flags::MULTI_RECV) {
-            self.0.remove(key);
+        if flags.contains(Flags::MULTI_RECV) {
+            self.slots[key] = Loan::default();
+            self.vacant.push(key);
         }
-        Completion::new(entry, message, context)
+        message
     }
 
     /// Whether it has none.
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.vacant.len() == self.slots.len()
     }
 
     /// What the operation with this raw context was given.
     pub fn context(&self, key: usize) -> Option<u64> {
-        self.0.get(key.wrapping_sub(1)).map(|loan| loan.context)
+        let loan = self.slots.get(key.wrapping_sub(1))?;
+        (loan.state != State::Vacant).then_some(loan.context)
     }
 
     /// The raw contexts of the outstanding operations that were given `context`.
     pub fn find(&self, context: u64) -> impl Iterator<Item = usize> {
-        self.0.iter().filter(move |(_, loan)| loan.context == context).map(|(key, _)| key + 1)
+        (1..=self.slots.len()).filter(move |&key| self.context(key) == Some(context))
     }
 }

@@ -1,5 +1,16 @@
 //! The safe endpoint.
 
+/// A closure that is always inlined. Arguments that pass through memory are reloaded in other
+/// widths, and such a load waits for every earlier store, a ring's among them.
+macro_rules! hot {
+    ($closure:expr) => {
+        std::convert::identity(
+            #[inline(always)]
+            $closure,
+        )
+    };
+}
+
 mod immediates;
 mod rma;
 
@@ -66,29 +77,29 @@ impl Ep {
     }
 
     /// Sends `buf` as one message.
-    #[inline]
+    #[inline(always)]
     pub fn send<B: Source>(&mut self, buf: B, msg: Msg, context: u64) -> Result<(), Refused<B>> {
-        let post = |iovs: &[Iov], key| self.raw.send(iovs, msg, key, Flags::COMPLETION);
+        let post = hot!(|iovs: &[Iov], key| self.raw.send(iovs, msg, key, Flags::COMPLETION));
         // SAFETY: a send only reads, and is over with its completion or with `raw`.
         unsafe { self.loans.lend(&self.domain, buf, context, post) }
     }
 
     /// Sends a copy of `bytes`. There is no completion unless it fails.
-    #[inline]
+    #[inline(always)]
     pub fn inject(&mut self, bytes: &[u8], msg: Msg) -> Result<(), Error> {
         // SAFETY: an inject only reads, and has finished with the bytes when it returns.
         self.raw.send(&[unsafe { copied(bytes) }], msg, 0, Flags::INJECT)
     }
 
     /// Receives one message into `buf`. A longer one fills it, and fails with [`Error::Truncated`].
-    #[inline]
+    #[inline(always)]
     pub fn recv<B: Destination>(
         &mut self,
         buf: B,
         wanted: Match,
         context: u64,
     ) -> Result<(), Refused<B>> {
-        let post = |iovs: &[Iov], key| self.raw.recv(iovs, wanted, key, Flags::COMPLETION);
+        let post = hot!(|iovs: &[Iov], key| self.raw.recv(iovs, wanted, key, Flags::COMPLETION));
         // SAFETY: `buf` is exclusive, and a receive is over with its completion or with `raw`.
         unsafe { self.loans.lend(&self.domain, buf, context, post) }
     }
@@ -175,9 +186,9 @@ impl Ep {
     }
 
     /// Returns the next completion, if there is one. It never blocks.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&mut self) -> Option<Completion> {
-        self.loans.next(|| self.raw.poll())
+        self.loans.next(hot!(|| self.raw.poll()))
     }
 
     /// Returns the next completion, or [`Error::TimedOut`]. See [`RawEp::wait`].

@@ -260,12 +260,17 @@ impl RawEp {
     }
 
     /// Returns the next completion, if there is one. It never blocks.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&mut self) -> Option<CqEntry> {
         if self.engine.completions.wants_progress(Side::Both, 1) {
-            self.progress();
+            self.progress_out_of_line();
         }
         self.engine.completions.pop(Side::Both)
+    }
+
+    #[inline(never)]
+    fn progress_out_of_line(&mut self) {
+        self.engine.progress(&mut self.port);
     }
 
     /// Returns the next completion, or [`Error::TimedOut`].

@@ -111,7 +111,7 @@ impl<'a> Player<'a> {
     }
 
     /// Posts a receive in each destination.
-    #[inline]
+    #[inline(always)]
     pub fn post_receives(&mut self) -> Result<()> {
         while let Some(buf) = self.destinations.pop() {
             self.posted += 1;

@@ -41,7 +41,7 @@ impl Ep {
         context: u64,
     ) -> Result<(), Refused<B>> {
         let to = to.as_ref();
-        let post = |iovs: &[Iov], key| self.raw.write(iovs, to, msg, key, Flags::COMPLETION);
+        let post = hot!(|iovs: &[Iov], key| self.raw.write(iovs, to, msg, key, Flags::COMPLETION));
         // SAFETY: a write only reads, and is over with its completion or with `raw`.
         unsafe { self.loans.lend(&self.domain, buf, context, post) }
     }
@@ -68,7 +68,7 @@ impl Ep {
         context: u64,
     ) -> Result<(), Refused<B>> {
         let from = from.as_ref();
-        let post = |iovs: &[Iov], key| self.raw.read(iovs, from, msg, key, Flags::COMPLETION);
+        let post = hot!(|iovs: &[Iov], key| self.raw.read(iovs, from, msg, key, Flags::COMPLETION));
         // SAFETY: `buf` is exclusive, and a read is over with its completion or with `raw`.
         unsafe { self.loans.lend(&self.domain, buf, context, post) }
     }
