@@ -57,11 +57,11 @@ impl Socket {
         }
     }
 
-    /// Empties the queue of errors, and returns whether it had any.
+    /// Reads the queue of errors, and returns whether it had any. A flood cannot keep it here.
     #[cold]
     fn read_errors(&mut self) -> bool {
         let mut has_any = false;
-        while let Some((error, to)) = os::take_datagram_error(&self.socket) {
+        for (error, to) in std::iter::from_fn(|| os::take_datagram_error(&self.socket)).take(256) {
             has_any = true;
             // That a host or a network is unreachable may pass.
             let closed = to.filter(|_| error.kind() == ErrorKind::ConnectionRefused);

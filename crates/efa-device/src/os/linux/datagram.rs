@@ -28,13 +28,16 @@ pub(crate) fn tune_datagrams(socket: &UdpSocket, state: &UdpSocketState) {
 /// Takes the oldest error from the queue of `socket`, with the destination of the datagram that
 /// caused it. quinn-udp would give only the host that reported it.
 pub(crate) fn take_datagram_error(socket: &UdpSocket) -> Option<(io::Error, Option<SocketAddr>)> {
-    let mut control = [0_u64; 32];
+    let (mut control, mut byte) = ([0_u64; 32], 0_u8);
+    // With no buffer at all, qemu-user reports success and never asks the kernel.
+    let mut buffer = libc::iovec { iov_base: (&raw mut byte).cast(), iov_len: 1 };
     // SAFETY: zeros are an empty `msghdr`, and ours names only memory that outlives the call. The
     // kernel writes whole control messages, and an error's begins with its number.
     let (errno, to) = unsafe {
         SockAddr::try_init(|name, name_len| {
             let mut header: libc::msghdr = mem::zeroed();
             (header.msg_name, header.msg_namelen) = (name.cast(), *name_len);
+            (header.msg_iov, header.msg_iovlen) = (&raw mut buffer, 1);
             header.msg_control = control.as_mut_ptr().cast();
             header.msg_controllen = size_of_val(&control) as _;
             if libc::recvmsg(socket.as_raw_fd(), &raw mut header, libc::MSG_ERRQUEUE) < 0 {
