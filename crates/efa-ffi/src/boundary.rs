@@ -11,7 +11,11 @@ use crate::errno::{Errno, Result, fail};
 pub fn guard(call: impl FnOnce() -> Result) -> isize {
     let status = catch_unwind(AssertUnwindSafe(
         #[inline(always)]
-        || call().map_or_else(negative, |()| 0),
+        || {
+            let Err(errno) = call() else { return 0 };
+            std::hint::cold_path();
+            negative(errno)
+        },
     ));
     status.unwrap_or_else(|panic| negative(report(panic)))
 }

@@ -195,8 +195,11 @@ impl<O: Outlet> Lane<'_, O> {
             lent.and_then(|iov| if self.ignores_keys { iov.keyless_sge() } else { iov.sge() });
         let copied = if tail.is_some() { 0 } else { load.size() };
         let header_len = wire::size(&header, &sender);
-        let token = requests.next_id().to_wire().into();
-        self.outlet.put(
+        // First, so that its fields need not outlast the calls into the device.
+        let request = Request::construct(self.peer, owner, Work::Packet { tail });
+        let id = if self.is_pending { Some(requests.alloc(request)) } else { None };
+        let token = id.map_or(0, |id| id.to_wire().into());
+        let posted = self.outlet.put(
             self.route,
             Outgoing::new(header_len + copied).header_len(header_len).tail(tail).token(token),
             #[inline(always)]
@@ -204,10 +207,10 @@ impl<O: Outlet> Lane<'_, O> {
                 header.emit(&sender, &mut packet);
                 if tail.is_none() { load.copy_out(&mut packet) } else { Ok(()) }
             },
-        )?;
-        if self.is_pending {
-            requests.alloc(Request::construct(self.peer, owner, Work::Packet { tail }));
+        );
+        if let (Err(_), Some(id)) = (posted, id) {
+            requests.take_back(id);
         }
-        Ok(())
+        posted
     }
 }

@@ -117,6 +117,13 @@ impl<T> Pool<T> {
         Some(value)
     }
 
+    /// Undoes the last [`alloc`](Self::alloc).
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn take_back(&mut self, id: Id<T>) {
+        self.release(id);
+    }
+
     #[inline(always)]
     pub(crate) fn get_mut(&mut self, id: Id<T>) -> Option<&mut T> {
         self.entries.get_mut(id.index()).filter(|entry| entry.id == id)?.value.as_mut()

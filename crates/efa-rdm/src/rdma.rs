@@ -66,21 +66,24 @@ impl QpVisitor for Transfer<'_> {
     #[inline(always)]
     fn visit(self, qp: &mut impl Qp) -> Result<(), Refusal> {
         let Self { peer, route, local, remote: to, owner, requests } = self;
-        let token = requests.next_id().to_wire().into();
         let work = match local {
-            Local::ReadInto(sge) => qp.read(route, sge, to, token).map(|()| Work::Read),
-            Local::WriteFrom(sge, immediate) => qp
-                .write(route, sge, to, immediate, token)
-                .map(|()| Work::Write { local: Some(sge), to, immediate }),
+            Local::ReadInto(_) => Work::Read,
+            Local::WriteFrom(sge, immediate) => Work::Write { local: Some(sge), to, immediate },
+            Local::WriteCopy(_, immediate) => Work::Write { local: None, to, immediate },
+        };
+        // First, so that its fields need not outlast the calls into the device.
+        let id = requests.alloc(Request::construct(peer, owner, work));
+        let token = id.to_wire().into();
+        match local {
+            Local::ReadInto(sge) => qp.read(route, sge, to, token),
+            Local::WriteFrom(sge, immediate) => qp.write(route, sge, to, immediate, token),
             Local::WriteCopy(iovs, immediate) => {
                 let len = iovs.total();
                 qp.write_copy(route, len, to, immediate, token, |mut to| {
                     iovs.copy_out(0, len, &mut to)
                 })
-                .map(|()| Work::Write { local: None, to, immediate })
             }
-        }?;
-        requests.alloc(Request::construct(peer, owner, work));
-        Ok(())
+        }
+        .inspect_err(|_| requests.take_back(id))
     }
 }

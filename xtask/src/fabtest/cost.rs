@@ -15,10 +15,10 @@ use crate::{cc, packages};
 
 /// The path, an operation of cost.c, and the most instructions that it may take.
 const LIMITS: [(Path, &str, u32); 4] = [
-    (Path::Emulated, "send", 1200),
-    (Path::Emulated, "write", 715),
-    (Path::Shm, "send", 755),
-    (Path::Emulated, "pages", 610),
+    (Path::Emulated, "send", 700),
+    (Path::Emulated, "write", 480),
+    (Path::Shm, "send", 510),
+    (Path::Emulated, "pages", 440),
 ];
 
 /// How the names of shared objects begin.

@@ -43,7 +43,7 @@ impl Queue {
     }
 
     /// Gives out one failure, or successes up to the next. Returns how many more may be taken:
-    /// none if `take` broke.
+    /// none if `take` broke. Neither the queue nor `max` is empty.
     #[inline(always)]
     pub(super) fn drain(
         &mut self,
@@ -54,18 +54,23 @@ impl Queue {
             let TaggedFormat { context, flags, len, buf, data, tag } = plain;
             CqEntry { context, flags, len, buf, data, tag, source, error: None }
         };
-        let unread = &self.entries[self.read..];
-        // `read` moves before `take`, which may panic: an entry must never be given out twice.
-        if let Some(first) = unread.first().filter(|it| it.0.flags.contains(FAILED)) {
+        let mut unread = &self.entries[self.read..];
+        unread = &unread[..max.min(unread.len())];
+        if !self.errors.is_empty() {
             std::hint::cold_path();
+            unread = unread.split(|it| it.0.flags.contains(FAILED)).next().unwrap_or_default();
+        }
+        // `read` moves before `take`, which may panic: an entry must never be given out twice.
+        if unread.is_empty() {
+            std::hint::cold_path();
+            let first = entry(&self.entries[self.read]);
             self.read += 1;
-            let (flags, error) = (first.0.flags - FAILED, self.errors.pop_front());
-            max =
-                if take(CqEntry { flags, error, ..entry(first) }).is_break() { 0 } else { max - 1 };
+            let (flags, error) = (first.flags - FAILED, self.errors.pop_front());
+            max = if take(CqEntry { flags, error, ..first }).is_break() { 0 } else { max - 1 };
         } else {
-            let most = &unread[..max.min(unread.len())];
-            for next in most.iter().take_while(|it| !it.0.flags.contains(FAILED)) {
-                (self.read, max) = (self.read + 1, max - 1);
+            max -= unread.len();
+            for next in unread {
+                self.read += 1;
                 if take(entry(next)).is_break() {
                     max = 0;
                     break;

@@ -52,11 +52,16 @@ fn created<T>(object: *mut T) -> io::Result<NonNull<T>> {
 /// The result of a call that returns an errno, or -1 with `errno` set.
 #[inline(always)]
 fn status(code: c_int) -> io::Result<()> {
-    match code {
-        0 => Ok(()),
-        -1 => Err(io::Error::last_os_error()),
-        code => Err(io::Error::from_raw_os_error(code.abs())),
+    #[cold]
+    #[inline(never)]
+    fn failure(code: c_int) -> io::Error {
+        if code == -1 {
+            io::Error::last_os_error()
+        } else {
+            io::Error::from_raw_os_error(code.abs())
+        }
     }
+    if code == 0 { Ok(()) } else { Err(failure(code)) }
 }
 
 /// For a `Drop`, which has nobody to return a failure to. A forked child shares the driver's

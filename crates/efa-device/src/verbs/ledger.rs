@@ -70,8 +70,8 @@ impl Ledger {
 
     #[inline(always)]
     fn finish(&mut self, slot: u32, result: Result<(), Fault>, sink: &mut impl Sink) {
-        let Some(slot) = self.tx.slot_release(slot) else { return };
-        self.routes.let_go(slot.route);
+        let Some((route, slot)) = self.tx.slot_release(slot) else { return };
+        self.routes.let_go(route);
         let unsent = if result == Err(Fault::RNR) { slot.len } else { 0 };
         sink.completed(slot.token, result, slot.buffer.reader(unsent));
     }

@@ -160,7 +160,7 @@ impl Qp for VerbsQp {
     }
 
     fn route_release(&mut self, route: Route) {
-        self.ledger.routes.let_go(route.index);
+        self.ledger.routes.retire(&route, self.ledger.tx.count_on(route.index));
         self.sweep_if_needed();
     }
 

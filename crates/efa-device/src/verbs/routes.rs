@@ -12,6 +12,9 @@ use crate::{Addr, Error, Route};
 pub struct Routes {
     entries: Slab<Entry>,
     pub table: Arc<AhTable>,
+    /// How many entries only wait for their requests. Counting requests for those alone keeps it
+    /// off the usual path.
+    retired: usize,
     /// An address handle has lost its last user.
     pub needs_sweep: bool,
 }
@@ -19,39 +22,57 @@ pub struct Routes {
 #[derive(Debug)]
 pub struct Entry {
     pub target: Target,
-    /// Its requests, and one for the [`Route`].
-    pub users: u32,
+    /// Its requests, once its [`Route`] is released. Until then, 0.
+    awaited: usize,
 }
 
 impl Routes {
     pub fn construct(table: &Arc<AhTable>) -> Self {
         table.join();
-        Self { entries: Slab::new(), table: table.clone(), needs_sweep: false }
+        Self { entries: Slab::new(), table: table.clone(), retired: 0, needs_sweep: false }
     }
 
     pub fn add(&mut self, to: &Addr) -> Result<Route, Error> {
         let target = Target { ah: self.table.handle(to)?, qpn: to.qpn.into(), qkey: to.connid };
-        Ok(Route { index: self.entries.insert(Entry { target, users: 1 }) as u32, is_shm: false })
+        Ok(Route { index: self.entries.insert(Entry { target, awaited: 0 }) as u32, is_shm: false })
     }
 
     #[inline(always)]
-    pub fn get(&mut self, route: &Route) -> Option<&mut Entry> {
-        self.entries.get_mut(route.index as usize)
+    pub fn get(&self, route: &Route) -> Option<&Entry> {
+        self.entries.get(route.index as usize)
     }
 
-    /// Counts one user less.
+    /// Ends a route that has this many requests with the adapter.
+    pub fn retire(&mut self, route: &Route, requests: usize) {
+        match self.entries.get_mut(route.index as usize) {
+            Some(entry) if requests > 0 => {
+                (entry.awaited, self.retired) = (requests, self.retired + 1)
+            }
+            Some(_) => self.remove(route.index),
+            None => {}
+        }
+    }
+
+    /// A request on this route has finished.
     #[inline(always)]
     pub fn let_go(&mut self, index: u32) {
-        if let Some(entry) = self.entries.get_mut(index as usize) {
-            entry.users -= 1;
-            if entry.users == 0 {
-                self.remove(index);
-            }
+        if self.retired > 0 {
+            self.count_down(index);
         }
     }
 
     #[cold]
     #[inline(never)]
+    fn count_down(&mut self, index: u32) {
+        if let Some(entry) = self.entries.get_mut(index as usize).filter(|it| it.awaited > 0) {
+            entry.awaited -= 1;
+            if entry.awaited == 0 {
+                self.retired -= 1;
+                self.remove(index);
+            }
+        }
+    }
+
     fn remove(&mut self, index: u32) {
         let ah = self.entries.remove(index as usize).target.ah;
         // This reference, and the table's.

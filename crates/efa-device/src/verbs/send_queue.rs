@@ -35,6 +35,7 @@ pub struct SendQueue {
 pub struct Slot {
     pub buffer: Buffer,
     pub token: u64,
+    /// [`NONE`] while it is vacant.
     pub route: u32,
     /// How much of the buffer is filled.
     pub len: u32,
@@ -88,26 +89,25 @@ impl SendQueue {
         Some((index, slot))
     }
 
-    /// Frees the slot of a finished request, and lends it for a last look.
+    /// Frees the slot of a finished request. Returns its route, and lends it for a last look.
     #[inline(always)]
-    pub fn slot_release(&mut self, index: u32) -> Option<&Slot> {
+    pub fn slot_release(&mut self, index: u32) -> Option<(u32, &Slot)> {
         let slot = self.slots.get_mut(index as usize)?;
         slot.next = std::mem::replace(&mut self.classes[usize::from(slot.is_long)].vacant, index);
         self.room += 1;
-        Some(slot)
+        Some((std::mem::replace(&mut slot.route, NONE), slot))
+    }
+
+    /// How many requests use a route.
+    pub fn count_on(&self, route: u32) -> usize {
+        self.slots.iter().filter(|slot| slot.route == route).count()
     }
 
     /// Gives up all slots for good, and returns those that were in use. The adapter must have let
     /// go of them.
     pub fn abandon(&mut self) -> impl Iterator<Item = Slot> + use<> {
-        let mut slots: Vec<_> = self.slots.drain(..).map(Some).collect();
-        for mut vacant in self.classes.iter().map(|class| class.vacant) {
-            while let Some(slot) = slots.get_mut(vacant as usize).and_then(Option::take) {
-                vacant = slot.next;
-            }
-        }
         self.room = 0;
-        slots.into_iter().flatten()
+        std::mem::take(&mut self.slots).into_iter().filter(|slot| slot.route != NONE)
     }
 
     /// Frees the slot that was last added to the batch, and has not been posted.
@@ -145,7 +145,7 @@ impl SendQueue {
         }
         for buffer in Chunk::buffers(&self.pd, count, class.size).map_err(advice::memory)? {
             let next = std::mem::replace(&mut class.vacant, self.slots.len() as u32);
-            self.slots.push(Slot { buffer, token: 0, route: 0, len: 0, next, is_long });
+            self.slots.push(Slot { buffer, token: 0, route: NONE, len: 0, next, is_long });
         }
         class.count += count;
         Ok(())

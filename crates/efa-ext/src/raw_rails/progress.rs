@@ -21,31 +21,54 @@ impl RawRails {
         let mut rails = std::mem::take(&mut self.rails);
         for (index, rail) in rails.iter_mut().enumerate() {
             rail.progress();
-            rail.drain(Side::Both, usize::MAX, |entry| {
-                self.gather(index, entry);
-                ControlFlow::Continue(())
-            });
+            // Pieces of one transfer come in runs, and each run is booked once.
+            let (mut key, mut count) = (0, 0);
+            rail.drain(
+                Side::Both,
+                usize::MAX,
+                #[inline(always)]
+                |entry| {
+                    if !entry.flags.intersects(Flags::READ | Flags::WRITE) {
+                        self.pass_on(entry);
+                        return ControlFlow::Continue(());
+                    }
+                    if entry.context != key {
+                        self.book(index, key, count);
+                        (key, count) = (entry.context, 0);
+                    }
+                    count += 1;
+                    if let Some(error) = entry.error {
+                        self.transfers[key].error.get_or_insert(error);
+                    }
+                    ControlFlow::Continue(())
+                },
+            );
+            self.book(index, key, count);
         }
         self.rails = rails;
         self.serve();
     }
 
+    /// A rail has finished `count` pieces of a transfer.
+    fn book(&mut self, rail: usize, key: usize, count: usize) {
+        if count == 0 {
+            return;
+        }
+        let transfer = &mut self.transfers[key];
+        transfer.posted -= count;
+        if let Some(partner) = self.partners.get_mut(&transfer.peer) {
+            partner.lanes[rail].1 -= count;
+        }
+        if transfer.posted == 0 {
+            // What is left of it goes first, since it is older than all that waits.
+            self.advance(key, VecDeque::push_front);
+        }
+    }
+
+    /// Any other completion of a rail is one of the group.
     #[inline(always)]
-    fn gather(&mut self, rail: usize, entry: CqEntry) {
-        if entry.flags.intersects(Flags::READ | Flags::WRITE) {
-            let transfer = &mut self.transfers[entry.context];
-            transfer.posted -= 1;
-            if let Some(partner) = self.partners.get_mut(&transfer.peer) {
-                partner.lanes[rail].1 -= 1;
-            }
-            if transfer.error.is_none() {
-                transfer.error = entry.error;
-            }
-            if transfer.posted == 0 {
-                // What is left of it goes first, since it is older than all that waits.
-                self.advance(entry.context, VecDeque::push_front);
-            }
-        } else if entry.flags.contains(Flags::SEND) {
+    fn pass_on(&mut self, entry: CqEntry) {
+        if entry.flags.contains(Flags::SEND) {
             self.completions.finish_tx(entry, true);
         } else if entry.flags.contains(Flags::RMA) && entry.error.is_none() {
             self.completions.finish_write(entry);

@@ -117,7 +117,6 @@ impl VerbsQp {
             return Err(refusal);
         }
         (slot.token, slot.route, slot.len) = (token, route.index, len);
-        entry.users += 1;
         if is_first {
             self.qp.batch_start();
         }

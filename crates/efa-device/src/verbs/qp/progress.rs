@@ -16,7 +16,7 @@ impl VerbsQp {
             }
             return;
         };
-        let is_drained = report(first, self.poll_batch, self.naming, &mut self.ledger, sink);
+        let is_drained = report(first, self.poll_batch - 1, self.naming, &mut self.ledger, sink);
         self.ledger.rx.tend(&mut self.qp, is_drained);
         self.sweep_if_needed();
     }
@@ -81,7 +81,7 @@ impl VerbsQp {
     }
 }
 
-/// Reports at most `count` completions from `wc` on, and says whether that was all.
+/// Reports `wc` and at most `count` more completions, and says whether that was all.
 #[inline(never)]
 fn report<S: Sink>(
     mut wc: Polling<'_>,
@@ -92,19 +92,24 @@ fn report<S: Sink>(
 ) -> bool {
     loop {
         if ledger.settle_usual(&wc, sink).is_none() {
-            settle_other(&wc, naming, ledger, sink);
+            wc = settle_other(wc, naming, ledger, sink);
         }
-        count -= 1;
-        if count == 0 {
-            return false;
-        }
+        let Some(left) = count.checked_sub(1) else { return false };
+        count = left;
         let Some(next) = wc.next() else { return true };
         wc = next;
     }
 }
 
+/// It takes the poll by value, which lets the usual path keep that in registers.
 #[cold]
 #[inline(never)]
-fn settle_other<S: Sink>(wc: &Polling<'_>, naming: Naming, ledger: &mut Ledger, sink: &mut S) {
-    ledger.settle(Event::read(wc, naming, &ledger.rx, S::TAKES_IMMEDIATES), sink);
+fn settle_other<'a, S: Sink>(
+    wc: Polling<'a>,
+    naming: Naming,
+    ledger: &mut Ledger,
+    sink: &mut S,
+) -> Polling<'a> {
+    ledger.settle(Event::read(&wc, naming, &ledger.rx, S::TAKES_IMMEDIATES), sink);
+    wc
 }
