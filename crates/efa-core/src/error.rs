@@ -73,7 +73,10 @@ impl Error {
 
 impl From<efa_device::Error> for Error {
     fn from(error: efa_device::Error) -> Self {
-        Self::Device(Arc::new(error))
+        match error {
+            efa_device::Error::Unsupported(why) => Self::Unsupported(why.into()),
+            error => Self::Device(Arc::new(error)),
+        }
     }
 }
 

@@ -6,7 +6,8 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use crate::{
-    AdapterAttr, Addr, AnyQp, Caps, Error, Interconnects, Memory, ParseError, QpAttr, Registration,
+    AdapterAttr, Addr, AnyQp, Caps, Error, Interconnects, LentCq, LentQp, Memory, ParseError,
+    QpAttr, Registration, lent,
 };
 
 /// An open device with one protection domain: its keys work on all its queue pairs.
@@ -19,6 +20,25 @@ pub trait Device: fmt::Debug + Send + Sync {
 
     /// Opens a queue pair with an address of its own and receives posted.
     fn qp_open(&self, attr: &QpAttr) -> Result<AnyQp, Error>;
+
+    /// Opens a completion queue for its owner to poll, in the dmabuf `memory` if there is one.
+    fn lent_cq_open(
+        &self,
+        _depth: usize,
+        _memory: Option<Memory>,
+    ) -> Result<Arc<dyn LentCq>, Error> {
+        Err(lent::no_rings())
+    }
+
+    /// Opens a queue pair for its owner to post on. It keeps its completion queues alive.
+    fn lent_qp_open(
+        &self,
+        _tx: &Arc<dyn LentCq>,
+        _rx: &Arc<dyn LentCq>,
+        _attr: &QpAttr,
+    ) -> Result<Box<dyn LentQp>, Error> {
+        Err(lent::no_rings())
+    }
 
     /// Lets the device reach `memory`.
     fn register(&self, memory: Memory) -> Result<Registration, Error>;

@@ -19,6 +19,9 @@ pub enum Error {
         /// The likely cause.
         why: &'static str,
     },
+    /// The device, or its driver, lacks what was asked for.
+    #[error("{0}")]
+    Unsupported(String),
     /// The peer cannot take a first contact just now. Try again.
     #[error("the peer is busy")]
     Busy,

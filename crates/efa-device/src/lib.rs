@@ -16,6 +16,7 @@ mod error;
 #[cfg(feature = "fuzz")]
 #[doc(hidden)]
 pub mod fuzz;
+mod lent;
 #[doc(hidden)]
 pub mod os;
 #[allow(unsafe_code)]
@@ -40,6 +41,7 @@ pub use any_qp::{AnyQp, QpVisitor};
 pub use caps::Caps;
 pub use device::{AddrHandle, Backend, Device, DeviceAttr};
 pub use error::{Error, Fault, ParseError, Refusal};
+pub use lent::{CqRing, LentCq, LentQp, WorkRing};
 pub use os::WaitHandle;
 pub use packet::{Reader, Writer};
 pub use port::Port;

@@ -10,6 +10,7 @@
 //! | `ah_table`, `routes`, `senders` | address handles: shared, held for sending, and read back |
 //! | `send_queue`, `recv_queue` | buffers, which grow with load |
 //! | `event`, `ledger` | what a completion means, and what it gives back |
+//! | `lent_cq`, `lent_qp` | queues whose owner posts and polls by itself |
 
 mod adapter;
 mod advice;
@@ -19,6 +20,8 @@ mod event;
 #[allow(unsafe_code)]
 mod ibv;
 mod ledger;
+mod lent_cq;
+mod lent_qp;
 mod qp;
 mod recv_queue;
 mod routes;

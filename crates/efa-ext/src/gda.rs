@@ -1,6 +1,6 @@
-//! The part of the C provider's "efa gda ops" that needs no access to the adapter's rings.
+//! The part of the C provider's "efa gda ops" that names peers. [`LentEp`] has the rings.
 
-use crate::{Av, DirectEp, Error, FiAddr, RawDirectEp};
+use crate::{Av, DirectEp, Error, FiAddr, LentEp, RawDirectEp};
 
 /// How a request to an adapter names a peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +27,12 @@ impl GdaOps for RawDirectEp {
 }
 
 impl GdaOps for DirectEp {
+    fn target(&self, peer: FiAddr) -> Result<Target, Error> {
+        target(self.av(), peer)
+    }
+}
+
+impl GdaOps for LentEp {
     fn target(&self, peer: FiAddr) -> Result<Target, Error> {
         target(self.av(), peer)
     }

@@ -11,6 +11,8 @@ mod ep_ops;
 mod feature;
 mod gda;
 mod layout;
+mod lent_cq;
+mod lent_ep;
 mod mr_ops;
 mod place;
 #[allow(unsafe_code)]
@@ -29,6 +31,8 @@ pub use ep_ops::{EpOps, Stats};
 pub use feature::FeatureOps;
 pub use gda::{GdaOps, Target};
 pub use layout::{Layout, Segment};
+pub use lent_cq::LentCq;
+pub use lent_ep::LentEp;
 pub use mr_ops::MrOps;
 pub use place::Place;
 pub use rail_mr::RailMr;

@@ -43,7 +43,12 @@ macro_rules! tables {
         $(impl $name {
             /// The table in which every operation fails with `ERRNO`.
             pub const fn refusing<const ERRNO: i32>() -> Self {
-                Self { size: size_of::<Self>(), $($slot: Slot::refusing::<ERRNO>(),)* }
+                Self::filled(Slot::refusing::<ERRNO>())
+            }
+
+            /// The table that has `slot` for every operation.
+            pub const fn filled(slot: Slot) -> Self {
+                Self { size: size_of::<Self>(), $($slot: slot,)* }
             }
         })*
     };

@@ -8,6 +8,7 @@ mod bind;
 mod buffers;
 mod enable;
 mod handle;
+mod lent;
 mod msg;
 mod op_flags;
 mod option;
@@ -21,7 +22,7 @@ use std::cell::Cell;
 use std::ffi::c_void;
 use std::sync::{Arc, Mutex};
 
-use efa_ext::{Binding, Settings};
+use efa_ext::{Binding, LentEp, Settings};
 
 use self::bind::Bound;
 pub use self::handle::Handle;
@@ -60,6 +61,8 @@ pub struct Ep {
 struct Setup {
     caps: u64,
     options: Options,
+    /// There, instead of `raw`, once enabled on queues from `cq_open_ext`. It goes before they do.
+    lent: Option<LentEp>,
     bound: Bound,
     /// One for each of `bound`'s drivers, once enabled.
     bindings: Vec<Binding>,
@@ -90,7 +93,8 @@ impl Ep {
             check_flags(tx_flags, TX_OP_FLAGS).and(check_flags(rx_flags, RX_OP_FLAGS))?;
             require(tx_size.max(rx_size) <= Settings::MAX_QUEUE, FI_EINVAL, "a size is too large")?;
             let options = Options::new(&domain, info, caps);
-            let setup = Setup { caps, options, bound: Bound::default(), bindings: Vec::new() };
+            let setup =
+                Setup { caps, options, lent: None, bound: Bound::default(), bindings: Vec::new() };
             let opened = Self {
                 head: Self::head(domain.kind, context),
                 tx: OpFlags::new(tx_flags),
@@ -139,7 +143,9 @@ impl Ep {
     pub fn with<R>(&self, action: impl FnOnce(&mut AnyRaw) -> R) -> Result<R> {
         // SAFETY: other calls skip the lock only where the threading model keeps this one away.
         let result = unsafe { self.raw.with(true, |raw| raw.as_mut().map(action)) };
-        result.ok_or_else(|| fail(FI_EOPBADSTATE, "the endpoint is not enabled"))
+        result.ok_or_else(|| {
+            fail(FI_EOPBADSTATE, "the endpoint is not enabled, or its rings are lent")
+        })
     }
 
     /// `FI_GETOPSFLAG` and `FI_SETOPSFLAG`, whose argument also names the direction.
@@ -177,7 +183,7 @@ unsafe impl Object for Ep {
         let is_enabled = setup.is_enabled();
         require(!is_enabled || may_be_late, FI_EOPBADSTATE, "the endpoint is already enabled")?;
         this.bind_any(&mut setup.bound, other, flags)?;
-        if let Some(eq) = setup.bound.eq.as_ref().filter(|_| is_enabled) {
+        if let Some(eq) = setup.bound.eq.as_ref().filter(|_| is_enabled && setup.lent.is_none()) {
             let context = eq.attach(this.erase());
             this.with(|raw| either!(raw, |raw| raw.bind_eq(&eq.core, context)))?;
         }
@@ -198,7 +204,7 @@ unsafe impl Object for Ep {
 
 impl Setup {
     fn is_enabled(&self) -> bool {
-        !self.bindings.is_empty()
+        !self.bindings.is_empty() || self.lent.is_some()
     }
 }
 
@@ -209,7 +215,10 @@ extern "C" fn cancel(ep: &Ep, context: Context) -> isize {
 
 unsafe extern "C" fn getname(ep: &Ep, addr: Array<u8>, len: Option<&mut usize>) -> isize {
     guard(|| {
-        let name = ep.with(|raw| either!(raw, |raw| raw.addr()))?;
+        let name = match ep.with_lent(LentEp::addr) {
+            Some(name) => name,
+            None => ep.with(|raw| either!(raw, |raw| raw.addr()))?,
+        };
         // SAFETY: `len` is its length.
         unsafe { text::put_name(addr, len, &name.to_bytes()) }
     })

@@ -29,6 +29,7 @@ mod guarded;
 mod host;
 mod info;
 mod kind;
+mod lent_cq;
 mod log;
 mod mr;
 mod nic;

@@ -8,7 +8,7 @@ use efa_core::Settings;
 
 use super::emulated::emu_on;
 use super::{Case, Setting};
-use crate::cc;
+use crate::{cc, packages};
 
 /// A program of efa-ffi's tests, the emulator's options, and FI_EFA_ENABLE_SHM_TRANSFER.
 const EMULATED: &[(&str, &str, &str)] = &[
@@ -28,14 +28,18 @@ pub fn cases(Setting { workspace, dist, libfabrics, .. }: &Setting) -> Result<Ve
     let mut cases = Vec::new();
     for libfabric in libfabrics {
         for (name, options, shm) in EMULATED {
-            let commands = emu_on(libfabric, dist, options).map(|mut run| {
+            let commands = emu_on(libfabric, dist, options).and_then(|mut run| {
                 let mut compile =
                     cc::compile_alone(&tests.join(name).with_extension("c"), &program);
                 compile.arg("-I").arg(dist.include());
+                if *name == "emulated/gda" {
+                    // Debian's efadv.h is older than the calls that it stands in for.
+                    compile.arg("-I").arg(packages::PEERS.prefix(workspace)?.join("include"));
+                }
                 compile.args(["-rdynamic", "-Wl,--as-needed", "-lfabric", "-ldl"]);
                 run.envs([dist.provider_path()]).env("FI_EFA_ENABLE_SHM_TRANSFER", shm);
                 run.arg("--").arg(&program);
-                vec![compile, run]
+                Ok(vec![compile, run])
             });
             let name = format!("hosting {} {name} shm={shm} {options}", libfabric.name);
             cases.push(Case::new(name.trim_end().into(), commands));

@@ -87,6 +87,26 @@ pub fn queue(action: &'static str, limit: usize, source: io::Error) -> Error {
     })
 }
 
+/// For a step of lending a queue. Its caller may have another way, so "cannot" is told from "failed".
+pub fn lending(action: &str, source: io::Error, failed: impl FnOnce(io::Error) -> Error) -> Error {
+    match Errno::from_io_error(&source) {
+        Some(Errno::OPNOTSUPP | Errno::NOSYS) => Error::Unsupported(format!(
+            "cannot {action}: the adapter, the efa driver or rdma-core does not lend rings"
+        )),
+        _ => failed(source),
+    }
+}
+
+pub fn rings(source: io::Error) -> Error {
+    const ACTION: &str = "ask libefa where a ring is";
+    lending(ACTION, source, Error::os(ACTION))
+}
+
+/// What the driver would refuse without saying why.
+pub fn invalid(action: &'static str, why: impl Into<String>) -> Error {
+    Error::Os { action, source: io::Error::new(io::ErrorKind::InvalidInput, why.into()) }
+}
+
 pub fn address_handle(adapter: &AdapterAttr, source: io::Error) -> Error {
     advise("make an address handle", source, |errno| {
         is_exhausted(errno).then(|| {

@@ -7,11 +7,13 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::adapter::{Adapter, census};
 use super::ah_table::{AhTable, Sweep};
 use super::ibv::{self, Chunk, ForkSafety, Mr, Pd};
+use super::lent_cq::VerbsLentCq;
+use super::lent_qp::VerbsLentQp;
 use super::{VerbsQp, advice};
 use crate::select::Survey;
 use crate::{
-    Access, Addr, AddrHandle, AnyQp, Device, DeviceAttr, Error, Gid, Interconnects, Memory, QpAttr,
-    Registration,
+    Access, Addr, AddrHandle, AnyQp, Device, DeviceAttr, Error, Gid, Interconnects, LentCq, LentQp,
+    Memory, QpAttr, Registration,
 };
 
 /// An EFA adapter. [`select`](crate::select) finds them.
@@ -88,6 +90,19 @@ impl Device for VerbsDevice {
 
     fn qp_open(&self, attr: &QpAttr) -> Result<AnyQp, Error> {
         Ok(AnyQp::Verbs(Box::new(VerbsQp::construct(&self.handles()?, attr)?)))
+    }
+
+    fn lent_cq_open(&self, depth: usize, memory: Option<Memory>) -> Result<Arc<dyn LentCq>, Error> {
+        Ok(Arc::new(VerbsLentCq::construct(self.handles()?, depth, memory.as_ref())?))
+    }
+
+    fn lent_qp_open(
+        &self,
+        tx: &Arc<dyn LentCq>,
+        rx: &Arc<dyn LentCq>,
+        attr: &QpAttr,
+    ) -> Result<Box<dyn LentQp>, Error> {
+        Ok(Box::new(VerbsLentQp::construct(&self.handles()?, tx, rx, attr)?))
     }
 
     fn register(&self, memory: Memory) -> Result<Registration, Error> {

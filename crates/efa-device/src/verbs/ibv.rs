@@ -3,6 +3,7 @@
 //! Much of the API is inline functions in a header, which call through tables in the objects. So do we.
 
 mod ah;
+mod bare_cq;
 mod channel;
 mod chunk;
 mod context;
@@ -20,6 +21,7 @@ use std::io;
 use std::ptr::NonNull;
 
 pub use ah::Ah;
+pub use bare_cq::BareCq;
 pub use channel::Channel;
 pub use chunk::{Buffer, Chunk};
 pub use context::Context;

@@ -51,8 +51,7 @@ impl VerbsQp {
         let cq = completion_queue(adapter, cq_attr, attr.may_sleep)?;
         let mut qp = ibv::Qp::construct(pd, &cq, &shape)
             .map_err(|error| advice::queue("open a queue pair", adapter.attr.max_qp, error))?;
-        let too_wide = |_| Error::NoDevice("a queue pair number does not fit an address".into());
-        let qpn = qp.number().try_into().map_err(too_wide)?;
+        let addr = addr(adapter, &qp, &shape)?;
         let tx = SendQueue::construct(pd, shape.tx_depth, shape.caps.packet_size)?;
         let rx = RecvQueue::construct(pd, &mut qp, &shape)?;
         Ok(Self {
@@ -67,7 +66,7 @@ impl VerbsQp {
             is_broken: false,
             inline_size: shape.inline_size,
             caps: shape.caps,
-            addr: Addr { gid: adapter.attr.gid, qpn, connid: shape.qkey, host: 0 },
+            addr,
         })
     }
 }
@@ -81,7 +80,13 @@ impl Drop for VerbsQp {
     }
 }
 
-fn shape(adapter: &Adapter, attr: &QpAttr) -> Result<QpShape, Error> {
+pub(super) fn addr(adapter: &Adapter, qp: &ibv::Qp, shape: &QpShape) -> Result<Addr, Error> {
+    let too_wide = |_| Error::NoDevice("a queue pair number does not fit an address".into());
+    let qpn = qp.number().try_into().map_err(too_wide)?;
+    Ok(Addr { gid: adapter.attr.gid, qpn, connid: shape.qkey, host: 0 })
+}
+
+pub(super) fn shape(adapter: &Adapter, attr: &QpAttr) -> Result<QpShape, Error> {
     let Caps { packet_size, version, unsolicited_write_recv, .. } = adapter.caps;
     let depth = |asked: usize, limit: usize| {
         // The driver rounds up to a power of two, which must not take it past a limit.

@@ -3,6 +3,7 @@
 mod futures;
 mod immediates;
 mod inspection;
+mod lent;
 mod names;
 mod rails;
 mod rig;

@@ -55,9 +55,11 @@ fn listing() -> String {
     {
         for (field, offset, size) in *fields {
             let field = field.trim_start_matches("r#");
+            let is_nested = *name == "fi_efa_cq_init_attr" && field != "flags";
+            let outer = if is_nested { "ext_mem_dmabuf." } else { "" };
             line(
                 &format!("{field} of {name}"),
-                format!("FIELD({name}, {field}, {offset}, {size})"),
+                format!("FIELD({name}, {outer}{field}, {offset}, {size})"),
             );
         }
     }
@@ -69,6 +71,9 @@ fn listing() -> String {
         ("fi_cq_msg_entry", size_of::<MsgFormat>()),
         ("fi_cq_data_entry", size_of::<DataFormat>()),
         ("fi_cq_tagged_entry", size_of::<TaggedFormat>()),
+        ("fi_efa_wq_attr", size_of::<structs::fi_efa_wq_attr>()),
+        ("fi_efa_cq_attr", size_of::<structs::fi_efa_cq_attr>()),
+        ("fi_efa_cq_init_attr", size_of::<structs::fi_efa_cq_init_attr>()),
     ] {
         line(name, format!("VALUE(sizeof(struct {name}), {size})"));
     }

@@ -129,6 +129,12 @@ structs! {
         query_addr: Slot, query_qp_wqs: Slot, query_cq: Slot, cq_open_ext: Slot, get_mr_lkey: Slot,
         cntr_open_ext: Slot,
     }
+    fi_efa_wq_attr {
+        buffer: *mut u8, entry_size: u32, num_entries: u32, doorbell: *mut u32, max_batch: u32,
+    }
+    fi_efa_cq_attr { buffer: *mut u8, entry_size: u32, num_entries: u32 }
+    // In C, all but the flags are in a structure without a name, `ext_mem_dmabuf`.
+    fi_efa_cq_init_attr { flags: u64, buffer: *mut u8, length: u64, offset: u64, fd: u32 }
     fi_efa_mr_attr {
         ic_id_validity: u16, recv_ic_id: u16, rdma_read_ic_id: u16, rdma_recv_ic_id: u16,
     }

@@ -14,15 +14,21 @@ use crate::driver::Driver;
 use crate::eq::Eq;
 use crate::errno::{Result, check_flags, fail, require};
 use crate::guarded::lock;
+use crate::lent_cq::LentCq;
 use crate::object::AnyRef;
 
 const TX_KINDS: u64 = FI_SEND | FI_READ | FI_WRITE;
+const MIXED: &str = "an endpoint with a queue from cq_open_ext can have no other kind of queue, \
+                     and no counter: the library sees none of its completions";
 
 #[derive(Default)]
 pub struct Bound {
     av: Option<Arc<Av>>,
     tx_cq: Option<Arc<Cq>>,
     rx_cq: Option<Arc<Cq>>,
+    /// With either of these, there are no [`drivers`](Self::drivers).
+    lent_tx_cq: Option<Arc<LentCq>>,
+    lent_rx_cq: Option<Arc<LentCq>>,
     /// Each once, with all the kinds of operation that it counts.
     pub cntrs: Vec<(Arc<Cntr>, Flags)>,
     pub eq: Option<Arc<Eq>>,
@@ -44,7 +50,14 @@ impl Bound {
         let missing = |kinds, direction| caps & kinds != 0 && self.directions() & direction == 0;
         require(!missing(TX_KINDS, FI_SEND), FI_ENOCQ, "its sends have no queue or counter")?;
         require(!missing(FI_RECV, FI_RECV), FI_ENOCQ, "its receives have no queue or counter")?;
-        require(!self.drivers().is_empty(), FI_ENOCQ, "the endpoint has no queue or counter")
+        let has_any = !self.drivers().is_empty() || self.lent_cqs().is_some();
+        require(has_any, FI_ENOCQ, "the endpoint has no queue or counter")
+    }
+
+    /// For sends and for receives. A queue pair needs both, so one may stand in for the other.
+    pub fn lent_cqs(&self) -> Option<(&LentCq, &LentCq)> {
+        let (tx, rx) = (self.lent_tx_cq.as_deref(), self.lent_rx_cq.as_deref());
+        tx.or(rx).zip(rx.or(tx))
     }
 
     /// Each queue and counter once, with the entries that it takes. Counters take, and drop, those
@@ -68,7 +81,15 @@ impl Bound {
     }
 
     fn queued(&self) -> u64 {
-        self.tx_cq.as_ref().map_or(0, |_| FI_SEND) | self.rx_cq.as_ref().map_or(0, |_| FI_RECV)
+        let tx = if self.tx_cq.is_some() || self.lent_tx_cq.is_some() { FI_SEND } else { 0 };
+        tx | if self.rx_cq.is_some() || self.lent_rx_cq.is_some() { FI_RECV } else { 0 }
+    }
+
+    /// Fails unless a queue can be bound with `flags`.
+    fn check_sides(&self, flags: u64) -> Result {
+        check_flags(flags, FI_SEND | FI_RECV | FI_SELECTIVE_COMPLETION)?;
+        require(flags & (FI_SEND | FI_RECV) != 0, FI_EBADFLAGS, "give FI_TRANSMIT or FI_RECV")?;
+        require(flags & self.queued() == 0, FI_EINVAL, "that direction already has a queue")
     }
 
     fn counted(&self) -> u64 {
@@ -84,6 +105,8 @@ impl Ep {
     pub(super) fn bind_any(&self, bound: &mut Bound, other: AnyRef, flags: u64) -> Result {
         if let Some(cq) = other.downcast::<Cq>() {
             self.bind_cq(bound, &cq, flags)
+        } else if let Some(cq) = other.downcast::<LentCq>() {
+            self.bind_lent_cq(bound, &cq, flags)
         } else if let Some(cntr) = other.downcast::<Cntr>() {
             self.bind_cntr(bound, cntr, flags)
         } else if let Some(av) = other.downcast::<Av>() {
@@ -102,9 +125,8 @@ impl Ep {
 
     fn bind_cq(&self, bound: &mut Bound, cq: &Arc<Cq>, flags: u64) -> Result {
         self.check_domain(&cq.domain)?;
-        check_flags(flags, FI_SEND | FI_RECV | FI_SELECTIVE_COMPLETION)?;
-        require(flags & (FI_SEND | FI_RECV) != 0, FI_EBADFLAGS, "give FI_TRANSMIT or FI_RECV")?;
-        require(flags & bound.queued() == 0, FI_EINVAL, "that direction already has a queue")?;
+        bound.check_sides(flags)?;
+        require(bound.lent_cqs().is_none(), FI_EINVAL, MIXED)?;
         let sides = [(FI_SEND, &mut bound.tx_cq, &self.tx), (FI_RECV, &mut bound.rx_cq, &self.rx)];
         for (_, slot, op_flags) in sides.into_iter().filter(|(side, ..)| flags & side != 0) {
             *slot = Some(cq.clone());
@@ -115,9 +137,21 @@ impl Ep {
         Ok(())
     }
 
+    fn bind_lent_cq(&self, bound: &mut Bound, cq: &Arc<LentCq>, flags: u64) -> Result {
+        self.check_domain(&cq.domain)?;
+        bound.check_sides(flags)?;
+        require(bound.drivers().is_empty(), FI_EINVAL, MIXED)?;
+        let sides = [(FI_SEND, &mut bound.lent_tx_cq), (FI_RECV, &mut bound.lent_rx_cq)];
+        for (_, slot) in sides.into_iter().filter(|(side, _)| flags & side != 0) {
+            *slot = Some(cq.clone());
+        }
+        Ok(())
+    }
+
     /// With no flags it counts nothing, and only drives the endpoint.
     fn bind_cntr(&self, bound: &mut Bound, cntr: Arc<Cntr>, flags: u64) -> Result {
         self.check_domain(&cntr.domain)?;
+        require(bound.lent_cqs().is_none(), FI_EINVAL, MIXED)?;
         check_flags(flags, efa_ext::Cntr::KINDS.bits())?;
         require(flags & bound.counted() == 0, FI_EINVAL, "that kind already has a counter")?;
         let kinds = Flags::from_bits_retain(flags);

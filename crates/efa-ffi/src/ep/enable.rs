@@ -17,6 +17,10 @@ impl Ep {
         let Setup { caps, options, bound, .. } = &*setup;
         let av = &bound.av()?.core;
         bound.check(*caps)?;
+        if let Some((tx, rx)) = bound.lent_cqs() {
+            setup.lent = Some(this.lend(setup, tx, rx)?);
+            return Ok(());
+        }
         let may_sleep = bound.drivers().iter().any(|(driver, _)| driver.wait.waiter().is_some());
         if this.domain.kind != Kind::Rdm {
             let attr = options.direct_attr(this.domain.kind, may_sleep);

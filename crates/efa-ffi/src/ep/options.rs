@@ -1,5 +1,6 @@
 //! Which options an endpoint has, and what they mean to the layers below.
 
+use efa_ext::device::QpAttr;
 use efa_ext::{DirectAttr, EpAttr, Mr, Settings};
 
 use super::option::Changes::{self, Always, Never, UntilEnabled};
@@ -173,6 +174,15 @@ impl Options {
             .unsolicited_write_recv(is_unsolicited && !self.writes_take_recv)
             .may_sleep(may_sleep)
             .writes_take_recv(self.writes_take_recv)
+    }
+
+    pub fn lent_attr(&self) -> QpAttr {
+        let direct = self.direct_attr(Kind::Direct, false);
+        QpAttr::default()
+            .tx_depth(self.get(FI_OPT_TX_SIZE))
+            .rx_depth(self.get(FI_OPT_RX_SIZE))
+            .rnr_retry(direct.rnr_retry)
+            .unsolicited_write_recv(direct.unsolicited_write_recv == Some(true))
     }
 
     /// Brings the options that can only be read up to date.

@@ -23,6 +23,11 @@ impl<T: Object> Fid<T> {
         self.0.is_none()
     }
 
+    /// Whether it is a `U` instead.
+    pub fn is<U: Object>(self) -> bool {
+        self.0.and_then(AnyRef::cast::<U>).is_some()
+    }
+
     #[inline]
     pub fn get(self, name: &'static str) -> Result<Ref<T>> {
         given(self.0, name)?.cast().ok_or_else(|| {

@@ -1,14 +1,17 @@
 //! The three tables of the C provider's `rdma/fi_ext_efa.h`.
 
-use efa_ext::{Fabric, FeatureOps, FiAddr, GdaOps, MrOps};
+use efa_ext::device::{CqRing, WorkRing};
+use efa_ext::{Fabric, FeatureOps, FiAddr, GdaOps, LentEp, MrOps};
 
 use super::{Extension, Fid};
 use crate::abi::*;
 use crate::boundary::{catch, guard};
+use crate::cq::Cq;
 use crate::domain::Domain;
 use crate::ep::{ByKind, Ep};
 use crate::errno::{Result, fail, require};
 use crate::kind::Kind;
+use crate::lent_cq::LentCq;
 use crate::mr::Mr;
 
 pub const FEATURE_OPS: Extension =
@@ -21,9 +24,9 @@ pub const GDA_OPS: Extension = Extension::new(
     "efa gda ops",
     &fi_efa_ops_gda {
         query_addr: table!(@slot query_addr),
-        query_qp_wqs: table!(@slot refuse_rings),
-        query_cq: table!(@slot refuse_rings),
-        cq_open_ext: table!(@slot refuse_rings),
+        query_qp_wqs: table!(@slot query_qp_wqs),
+        query_cq: table!(@slot query_cq),
+        cq_open_ext: table!(@slot cq_open_ext LentCq::open),
         get_mr_lkey: table!(@slot get_mr_lkey),
         cntr_open_ext: table!(@slot refuse_counters),
     },
@@ -64,10 +67,14 @@ extern "C" fn query_addr(
     qkey: Out<u32>,
 ) -> isize {
     guard(|| {
-        let target = ep.get("ep")?.with(|raw| match raw {
-            ByKind::Direct(raw) => Ok(raw.target(peer)?),
-            ByKind::Rdm(_) => Err(fail(FI_EINVAL, "the endpoint is not of efa-direct")),
-        })??;
+        let ep = ep.get("ep")?;
+        let target = match ep.with_lent(|lent| lent.target(peer)) {
+            Some(target) => target?,
+            None => ep.with(|raw| match raw {
+                ByKind::Direct(raw) => Ok(raw.target(peer)?),
+                ByKind::Rdm(_) => Err(fail(FI_EINVAL, "the endpoint is not of efa-direct")),
+            })??,
+        };
         ahn.put(|| Ok(target.ahn))?;
         qpn.put(|| Ok(target.qpn))?;
         qkey.put(|| Ok(target.qkey))
@@ -80,13 +87,34 @@ extern "C" fn get_mr_lkey(mr: Fid<Mr>) -> u64 {
     lkey.map_or(FI_KEY_NOTAVAIL, u64::from)
 }
 
-/// As [`Slot::refusing`], with a reason.
-extern "C" fn refuse_rings() -> isize {
-    const WHY: &str = "the adapter's rings cannot be lent: each endpoint posts its own receive \
-                       buffers, and polls a device queue of its own";
-    guard(|| Err(fail(FI_EOPNOTSUPP, WHY)))
+extern "C" fn query_qp_wqs(ep: Fid<Ep>, sq: Out<fi_efa_wq_attr>, rq: Out<fi_efa_wq_attr>) -> isize {
+    const WHY: &str = "the library posts on this endpoint: for rings of your own, bind one to \
+                       queues from cq_open_ext";
+    guard(|| {
+        let ep = ep.get("ep")?;
+        let Some(rings) = ep.with_lent(LentEp::rings) else {
+            return ep.with(|_| Err(fail(FI_EOPNOTSUPP, WHY)))?;
+        };
+        let (sends, receives) = rings?;
+        let attr = |WorkRing { buffer, entry_size, entries, doorbell, max_batch, .. }| {
+            Ok(fi_efa_wq_attr { buffer, entry_size, num_entries: entries, doorbell, max_batch })
+        };
+        sq.put(|| attr(sends))?;
+        rq.put(|| attr(receives))
+    })
 }
 
+extern "C" fn query_cq(cq: Fid<LentCq>, attr: Out<fi_efa_cq_attr>) -> isize {
+    const WHY: &str = "a queue from fi_cq_open has no ring: open it with cq_open_ext, whose flags \
+                       are 0 for host memory";
+    guard(|| {
+        require(!cq.is::<Cq>(), FI_EOPNOTSUPP, WHY)?;
+        let CqRing { buffer, entry_size, entries, .. } = cq.get("cq")?.core.ring()?;
+        attr.put(|| Ok(fi_efa_cq_attr { buffer, entry_size, num_entries: entries }))
+    })
+}
+
+/// As [`Slot::refusing`], with a reason.
 extern "C" fn refuse_counters() -> isize {
     guard(|| Err(fail(FI_EOPNOTSUPP, "counters are the library's, never the adapter's")))
 }

@@ -27,11 +27,19 @@ struct fi_efa_ops_domain { int (*query_mr)(struct fid_mr *, struct fi_efa_mr_att
 
 #ifndef FI_EFA_GDA_OPS
 #define FI_EFA_GDA_OPS "efa gda ops"
+enum { FI_EFA_CQ_INIT_FLAGS_EXT_MEM_DMABUF = 1 };
+struct fi_efa_wq_attr { uint8_t *buffer; uint32_t entry_size, num_entries, *doorbell, max_batch; };
+struct fi_efa_cq_attr { uint8_t *buffer; uint32_t entry_size, num_entries; };
+struct fi_efa_cq_init_attr {
+	uint64_t flags;
+	struct { uint8_t *buffer; uint64_t length, offset; uint32_t fd; } ext_mem_dmabuf;
+};
 struct fi_efa_ops_gda {
 	int (*query_addr)(struct fid_ep *, fi_addr_t, uint16_t *, uint16_t *, uint32_t *);
-	int (*query_qp_wqs)(struct fid_ep *, void *, void *);
-	int (*query_cq)(struct fid_cq *, void *);
-	int (*cq_open_ext)(struct fid_domain *, struct fi_cq_attr *, void *, struct fid_cq **, void *);
+	int (*query_qp_wqs)(struct fid_ep *, struct fi_efa_wq_attr *, struct fi_efa_wq_attr *);
+	int (*query_cq)(struct fid_cq *, struct fi_efa_cq_attr *);
+	int (*cq_open_ext)(struct fid_domain *, struct fi_cq_attr *, struct fi_efa_cq_init_attr *,
+			   struct fid_cq **, void *);
 	uint64_t (*get_mr_lkey)(struct fid_mr *);
 	int (*cntr_open_ext)(struct fid_domain *, struct fi_cntr_attr *, struct fid_cntr **, void *, void *);
 };

@@ -24,6 +24,13 @@ pub struct CqAttr {
     pub with_unsolicited: bool,
 }
 
+impl CqAttr {
+    pub(super) fn efa_flags(&self) -> u64 {
+        let sgid = if self.with_sgid { efadv::WC_EX_WITH_SGID } else { 0 };
+        sgid | if self.with_unsolicited { efadv::WC_EX_WITH_IS_UNSOLICITED } else { 0 }
+    }
+}
+
 #[derive(Debug)]
 pub struct Cq {
     pub(super) raw: NonNull<ibv_cq_ex>,
@@ -135,8 +142,7 @@ fn make(
     mut init: ibv_cq_init_attr_ex,
     attr: CqAttr,
 ) -> io::Result<(NonNull<ibv_cq_ex>, *mut CqOps)> {
-    let wc_flags = if attr.with_sgid { efadv::WC_EX_WITH_SGID } else { 0 }
-        | if attr.with_unsolicited { efadv::WC_EX_WITH_IS_UNSOLICITED } else { 0 };
+    let wc_flags = attr.efa_flags();
     if wc_flags == 0 {
         let create = context.extension()?.create_cq_ex.ok_or_else(unsupported)?;
         // SAFETY: both pointers are valid.

@@ -8,7 +8,8 @@ use std::io;
 use std::sync::LazyLock;
 
 use ibverbs_sys::{
-    ibv_ah, ibv_context, ibv_cq_ex, ibv_cq_init_attr_ex, ibv_mr, ibv_qp, ibv_qp_init_attr_ex,
+    ibv_ah, ibv_context, ibv_cq, ibv_cq_ex, ibv_cq_init_attr_ex, ibv_mr, ibv_qp,
+    ibv_qp_init_attr_ex,
 };
 use libloading::Library;
 
@@ -24,6 +25,7 @@ bitflags::bitflags! {
         const CQ_WITH_SGID = 4;
         const RDMA_WRITE = 8;
         const UNSOLICITED_WRITE_RECV = 16;
+        const CQ_WITH_EXT_MEM_DMABUF = 32;
     }
 }
 
@@ -75,10 +77,54 @@ pub struct QpInitAttr {
 pub const WC_EX_WITH_SGID: u64 = 1;
 pub const WC_EX_WITH_IS_UNSOLICITED: u64 = 2;
 
+#[derive(Default)]
 #[repr(C)]
 pub struct CqInitAttr {
     pub comp_mask: u64,
     pub wc_flags: u64,
+}
+
+pub const CQ_INIT_FLAGS_EXT_MEM_DMABUF: u64 = 1;
+
+/// All of `efadv_cq_init_attr`. An older libefa takes it if the rest is zeros.
+#[derive(Default)]
+#[repr(C)]
+pub struct DmabufCqInitAttr {
+    pub head: CqInitAttr,
+    pub flags: u64,
+    pub buffer: *mut u8,
+    pub length: u64,
+    pub offset: u64,
+    pub fd: i32,
+    pub reserved: [u8; 4],
+}
+
+/// `efadv_cq_attr`.
+#[derive(Default)]
+#[repr(C)]
+pub struct CqRingAttr {
+    pub comp_mask: u64,
+    pub buffer: *mut u8,
+    pub entry_size: u32,
+    pub num_entries: u32,
+}
+
+/// `efadv_wq_attr`.
+#[derive(Default)]
+#[repr(C)]
+pub struct WqAttr {
+    pub comp_mask: u64,
+    pub buffer: *mut u8,
+    pub entry_size: u32,
+    pub num_entries: u32,
+    pub doorbell: *mut u32,
+    pub max_batch: u32,
+    reserved: [u8; 4],
+}
+
+/// A bit in a ring's `comp_mask` would say something of it that its user cannot be told.
+pub fn check_mask(comp_mask: u64) -> io::Result<()> {
+    if comp_mask == 0 { Ok(()) } else { Err(super::unsupported()) }
 }
 
 /// `efadv_cq`. A slot exists only if its flag was asked for.
@@ -95,6 +141,7 @@ pub struct CqOps {
 pub struct RawGid(pub Gid);
 
 type Query<Object, Attr> = unsafe extern "C" fn(*mut Object, *mut Attr, u32) -> c_int;
+type QueryWqs = unsafe extern "C" fn(*mut ibv_qp, *mut WqAttr, *mut WqAttr, u32) -> c_int;
 type Create<Attr, EfaAttr, Object> =
     unsafe extern "C" fn(*mut ibv_context, *mut Attr, *mut EfaAttr, u32) -> *mut Object;
 
@@ -107,6 +154,8 @@ pub struct Libefa {
     pub cq_from_ibv_cq_ex: Option<unsafe extern "C" fn(*mut ibv_cq_ex) -> *mut CqOps>,
     /// Newer still.
     pub query_mr: Option<Query<ibv_mr, MrAttr>>,
+    pub query_cq: Option<Query<ibv_cq, CqRingAttr>>,
+    pub query_qp_wqs: Option<QueryWqs>,
     _library: Library,
 }
 
@@ -122,6 +171,8 @@ static g_libefa: LazyLock<Result<Libefa, libloading::Error>> = LazyLock::new(|| 
             create_cq: library.get(b"efadv_create_cq\0").ok().map(|symbol| *symbol),
             cq_from_ibv_cq_ex: library.get(b"efadv_cq_from_ibv_cq_ex\0").ok().map(|symbol| *symbol),
             query_mr: library.get(b"efadv_query_mr\0").ok().map(|symbol| *symbol),
+            query_cq: library.get(b"efadv_query_cq\0").ok().map(|symbol| *symbol),
+            query_qp_wqs: library.get(b"efadv_query_qp_wqs\0").ok().map(|symbol| *symbol),
             _library: library,
         })
     }
@@ -144,3 +195,5 @@ pub fn inlen<T>(attr: &T) -> u32 {
 const _: () = assert!(size_of::<EfaAttr>() == 32 && size_of::<AhAttr>() == 16);
 const _: () = assert!(size_of::<MrAttr>() == 16);
 const _: () = assert!(size_of::<QpInitAttr>() == 16 && size_of::<CqInitAttr>() == 16);
+const _: () = assert!(size_of::<DmabufCqInitAttr>() == 56 && size_of::<CqRingAttr>() == 24);
+const _: () = assert!(size_of::<WqAttr>() == 40);

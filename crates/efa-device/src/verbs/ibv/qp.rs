@@ -8,15 +8,15 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use ibverbs_sys::{
-    self as sys, ibv_qp, ibv_qp_attr, ibv_qp_attr_mask as Mask, ibv_qp_cap, ibv_qp_ex,
+    self as sys, ibv_cq, ibv_qp, ibv_qp_attr, ibv_qp_attr_mask as Mask, ibv_qp_cap, ibv_qp_ex,
     ibv_qp_init_attr_ex, ibv_qp_state, ibv_qp_type,
 };
 
 pub use self::post::{Payload, Target, Work};
 pub use self::receive::RecvList;
-use super::efadv::{self, QpInitAttr, inlen, libefa};
-use super::{Cq, Owner, PORT, Pd, created, destroy, status, unsupported};
-use crate::{Caps, QpKind};
+use super::efadv::{self, QpInitAttr, WqAttr, inlen, libefa};
+use super::{BareCq, Cq, Owner, PORT, Pd, created, destroy, status, unsupported};
+use crate::{Caps, QpKind, WorkRing};
 
 /// `IBV_QP_INIT_ATTR_{PD, SEND_OPS_FLAGS}`.
 const INIT_ATTR_MASK: u32 = 1 | 64;
@@ -51,8 +51,21 @@ unsafe impl Send for Qp {}
 impl Qp {
     /// It is to be dropped before `cq`, which takes all its completions.
     pub fn construct(pd: &Arc<Pd>, cq: &Cq, shape: &QpShape) -> io::Result<Self> {
-        let qp =
-            Self { raw: make(pd, cq, shape)?.cast(), owner: Owner::default(), _pd: pd.clone() };
+        Self::ready(pd, make(pd, cq.plain(), cq.plain(), shape)?, shape)
+    }
+
+    /// It is to be dropped before `tx` and `rx`.
+    pub fn construct_with_bare(
+        pd: &Arc<Pd>,
+        tx: &BareCq,
+        rx: &BareCq,
+        shape: &QpShape,
+    ) -> io::Result<Self> {
+        Self::ready(pd, make(pd, tx.raw(), rx.raw(), shape)?, shape)
+    }
+
+    fn ready(pd: &Arc<Pd>, made: NonNull<ibv_qp>, shape: &QpShape) -> io::Result<Self> {
+        let qp = Self { raw: made.cast(), owner: Owner::default(), _pd: pd.clone() };
         // SAFETY: the queue pair is ours.
         if unsafe { sys::ibv_qp_to_qp_ex(qp.plain()) } != qp.raw.as_ptr() || !qp.has_its_slots() {
             return Err(unsupported());
@@ -96,6 +109,23 @@ impl Qp {
         status(unsafe { sys::ibv_modify_qp(self.plain(), &mut attr, Mask::IBV_QP_STATE.0 as i32) })
     }
 
+    /// Its send queue and its receive queue.
+    pub fn rings(&self) -> io::Result<(WorkRing, WorkRing)> {
+        let query = libefa()?.query_qp_wqs.ok_or_else(unsupported)?;
+        let (mut sq, mut rq) = (WqAttr::default(), WqAttr::default());
+        // SAFETY: the queue pair is ours, and the size is right.
+        status(unsafe { query(self.plain(), &raw mut sq, &raw mut rq, inlen(&sq)) })?;
+        efadv::check_mask(sq.comp_mask | rq.comp_mask)?;
+        let ring = |WqAttr { buffer, entry_size, num_entries, doorbell, max_batch, .. }| WorkRing {
+            buffer,
+            entry_size,
+            entries: num_entries,
+            doorbell,
+            max_batch,
+        };
+        Ok((ring(sq), ring(rq)))
+    }
+
     pub fn number(&self) -> u32 {
         // SAFETY: the queue pair is ours.
         unsafe { (*self.plain()).qp_num }
@@ -113,11 +143,16 @@ impl Drop for Qp {
     }
 }
 
-fn make(pd: &Pd, cq: &Cq, shape: &QpShape) -> io::Result<NonNull<ibv_qp>> {
+fn make(
+    pd: &Pd,
+    send_cq: *mut ibv_cq,
+    recv_cq: *mut ibv_cq,
+    shape: &QpShape,
+) -> io::Result<NonNull<ibv_qp>> {
     let (caps, context) = (&shape.caps, pd.context());
     let mut init = ibv_qp_init_attr_ex {
-        send_cq: cq.plain(),
-        recv_cq: cq.plain(),
+        send_cq,
+        recv_cq,
         cap: ibv_qp_cap {
             max_send_wr: shape.tx_depth,
             max_recv_wr: shape.rx_depth,
