@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Barrier;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::{fs, ptr, thread};
 
 use efa_core::Access;
@@ -12,24 +13,37 @@ use crate::rig::*;
 #[test]
 fn memory_that_is_mapped_while_the_old_is_still_being_unmapped_is_new() {
     alone(|| {
-        let (rig, at, start) = (Rig::open(), map(LEN), Barrier::new(2));
+        let (rig, mut at, start) = (Rig::open(), map(LEN), Barrier::new(2));
         let mut keys = HashSet::from([rig.cached_key(at)]);
+        // What is to be unmapped, and 0 once it has been.
+        let doomed = AtomicUsize::new(0);
         thread::scope(|scope| {
             scope.spawn(|| {
                 for _ in 0..1000 {
                     start.wait();
+                    let at = doomed.load(SeqCst);
                     unmap(at, LEN);
+                    doomed.store(0, SeqCst);
+                    start.wait();
                 }
             });
             for _ in 0..1000 {
+                doomed.store(at, SeqCst);
                 start.wait();
-                while try_map(at, LEN, ANONYMOUS | libc::MAP_FIXED_NOREPLACE, -1).is_none() {
-                    thread::yield_now();
-                }
+                at = loop {
+                    let is_gone = doomed.load(SeqCst) == 0;
+                    match try_map(at, LEN, ANONYMOUS | libc::MAP_FIXED_NOREPLACE, -1) {
+                        Some(at) => break at,
+                        // An allocator has taken the place.
+                        None if is_gone => break map(LEN),
+                        None => thread::yield_now(),
+                    }
+                };
                 if !keys.insert(rig.key(at)) {
                     eprintln!("the key of unmapped memory was used");
                     std::process::exit(1);
                 }
+                start.wait();
             }
         });
     });

@@ -97,6 +97,9 @@ fn a_forgotten_future_leaks_and_no_more() {
     on_each_device(&EpAttr::sleeping(), async |a, b| {
         let mut forgotten = Box::pin(b.recv(bytes(&b, b"."), Match::untagged()));
         start(forgotten.as_mut());
+        // So that a leak checker can still reach it.
+        static FORGOTTEN: std::sync::Mutex<Vec<usize>> = std::sync::Mutex::new(Vec::new());
+        FORGOTTEN.lock().unwrap().push(std::ptr::from_ref(&*forgotten).addr());
         std::mem::forget(forgotten);
         for message in [b"1", b"2"] {
             a.send(bytes(&a, message), Msg::to(PEER)).await.result.unwrap();
