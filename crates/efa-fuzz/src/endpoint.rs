@@ -27,7 +27,7 @@ pub fn endpoint(bytes: &[u8]) {
     let (net, settings) = (SimNet::open(network(choices)), settings(choices));
     let domain =
         || Domain::open(&Fabric::from_device(net.device(), settings.clone()), None).unwrap();
-    let mut owner = Owner::new(&domain(), choices);
+    let mut owner = Owner::new(&net, &domain(), choices);
     let mut puppets = [(); 2].map(|()| Puppet::new(domain(), &owner.addr()));
     owner.befriend(puppets[0].addr());
     while choices.has_more() {
@@ -51,7 +51,6 @@ pub fn endpoint(bytes: &[u8]) {
     });
     assert!(is_over, "it hangs: {owner}");
     owner.check_memory();
-    assert_eq!(net.violations(), [""; 0]);
 }
 
 fn network(choices: &mut Choices<'_>) -> SimAttr {

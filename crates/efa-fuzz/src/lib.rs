@@ -44,6 +44,11 @@ mod tests {
     }
 
     #[test]
+    fn a_window_that_closes_under_the_read_of_a_write_is_left_alone() {
+        super::endpoint(include_bytes!("../inputs/window-closes-under-a-read"));
+    }
+
+    #[test]
     fn packet() {
         with_noise(20_000, super::packet);
     }

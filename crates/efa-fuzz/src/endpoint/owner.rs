@@ -21,6 +21,9 @@ const ACCESSES: [Access; 3] =
 
 pub(super) struct Owner {
     ep: Ep,
+    net: SimNet,
+    /// How many of its violations came from closing a window under a read that fetches a write.
+    pardoned: usize,
     /// Where buffers come from while its own device registers none.
     elsewhere: Domain,
     /// With each of [`ACCESSES`], until it is closed.
@@ -34,7 +37,7 @@ pub(super) struct Owner {
 }
 
 impl Owner {
-    pub(super) fn new(domain: &Domain, choices: &mut Choices<'_>) -> Self {
+    pub(super) fn new(net: &SimNet, domain: &Domain, choices: &mut Choices<'_>) -> Self {
         let mut attr = EpAttr::default();
         attr.homogeneous_peers = choices.up_to(7) == 7;
         attr.reports_rnr = choices.up_to(7) == 7;
@@ -42,6 +45,8 @@ impl Owner {
             Fabric::from_device(SimNet::open(SimAttr::default()).device(), Settings::default());
         let mut owner = Self {
             ep: Ep::open(&Av::open(domain), &attr).unwrap(),
+            net: net.clone(),
+            pardoned: 0,
             elsewhere: Domain::open(&elsewhere, None).unwrap(),
             windows: Default::default(),
             iovs: Default::default(),
@@ -145,7 +150,10 @@ impl Owner {
     }
 
     fn withdraw(&mut self, window: usize) {
+        let before = self.net.violations().len();
         if let Some(buf) = self.windows[window].take().map(Window::close) {
+            // Such a read fails, and `returned` shows that it stores nothing more.
+            self.pardoned += self.net.violations().len() - before;
             self.take_back(buf, ACCESSES[window].contains(Access::REMOTE_WRITE));
         }
     }
@@ -193,6 +201,8 @@ impl Owner {
         assert!(self.guards.iter().all(|guard| **guard == *GUARD), "a guard has changed");
         let is_unchanged = |(buf, content): &(Buf, Vec<u8>)| **buf == **content;
         assert!(self.returned.iter().all(is_unchanged), "memory that was not lent has changed");
+        let violations = self.net.violations();
+        assert_eq!(violations.len(), self.pardoned, "{violations:?}");
     }
 }
 
