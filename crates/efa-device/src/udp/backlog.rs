@@ -30,6 +30,13 @@ impl Backlog {
         self.events.is_empty()
     }
 
+    /// Whether an event names the peer with this index.
+    pub(super) fn names(&self, peer: usize) -> bool {
+        self.events
+            .iter()
+            .any(|it| matches!(it, Event::Received(of, _) | Event::Gone(of) if *of == peer))
+    }
+
     /// Whether a receive queue of `depth` has room for another packet.
     pub(super) fn has_room(&self, depth: usize) -> bool {
         self.packets < depth && self.bytes < MAX_BYTES

@@ -161,7 +161,8 @@ impl Peer {
     /// Whether nothing names it, and its last datagram has had time to come.
     pub(super) fn is_forgettable(&self, now: Nanos, common: &Common) -> bool {
         let is_over = self.has_closed && self.heard_at.is_none_or(|at| now >= at + common.timeout);
-        is_over && self.routes == 0 && !self.is_ready && !self.is_timed && common.backlog.is_empty()
+        let is_idle = self.routes == 0 && !self.is_ready && !self.is_timed;
+        is_over && is_idle && !common.backlog.names(self.index)
     }
 
     /// Its host says that its port is closed.

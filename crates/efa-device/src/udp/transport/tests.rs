@@ -273,6 +273,20 @@ fn strangers_get_bounded_memory() {
 }
 
 #[test]
+fn only_its_own_unread_events_keep_a_closed_peer() {
+    let mut lab = Lab::new(4, &QpAttr::default(), 1);
+    (1..4).for_each(|from| lab.send(from, 0, [8]));
+    lab.finish();
+    lab.hosts[1].transport.leave(lab.net.now);
+    lab.run_for(TIMEOUT / 2);
+    lab.hosts[0].is_polling = false;
+    lab.hosts[2].transport.leave(lab.net.now);
+    lab.run_for(3 * TIMEOUT);
+    let is_known = |host| lab.hosts[0].transport.by_name.keys().any(|name| name.0 == socket(host));
+    assert_eq!([1, 2, 3].map(is_known), [false, true, true]);
+}
+
+#[test]
 fn a_peer_that_has_closed_is_forgotten_once_no_route_names_it() {
     let mut lab = Lab::new(4, &QpAttr::default(), 1);
     (1..4).for_each(|from| lab.send(from, 0, [8]));
