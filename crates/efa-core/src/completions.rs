@@ -99,10 +99,16 @@ impl Completions {
         self.rx.push(entry);
     }
 
-    /// Counts an operation with these flags.
+    /// Whether operations with these flags are counted.
+    #[inline(always)]
+    pub fn counts(&self, flags: Flags) -> bool {
+        self.counted.intersects(flags)
+    }
+
+    /// Counts an operation with these flags. Other threads see that at once, so its bytes must be in place.
     #[inline(always)]
     pub fn count(&self, flags: Flags, is_ok: bool) {
-        if self.counted.intersects(flags) {
+        if self.counts(flags) {
             self.add_to_cntr(flags, is_ok);
         }
     }

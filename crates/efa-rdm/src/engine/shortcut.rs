@@ -9,7 +9,7 @@ use efa_device::{Origin, Reader};
 use super::Engine;
 use crate::Subprotocol;
 use crate::matcher::Label;
-use crate::msg::Envelope;
+use crate::msg::{Envelope, kind_flag};
 use crate::recv::{Parked, Recv};
 use crate::wire::{AtomRsp, PlainEager, PlainWrite};
 
@@ -32,6 +32,8 @@ impl Engine {
         let (PlainEager { msg_id, tag, cq_data }, connid) =
             PlainEager::parse_after(base, &mut packet)?;
         let (id, peer) = self.peers.expecting(from, connid, msg_id)?;
+        // Another thread may be watching a counter, which must not move before the copy below.
+        (!self.completions.counts(Flags::RECV | kind_flag(tag))).then_some(())?;
         // Removals were noticed just before this poll.
         let (source, len) = (Some(peer.fi_addr.known()?), packet.len());
         let label = Label { tag: tag.unwrap_or(0), source: id.0 };

@@ -12,6 +12,43 @@ use crate::rig::*;
 const DEADLINE: Duration = Duration::from_secs(60);
 
 #[test]
+#[allow(unsafe_code)]
+fn a_receive_is_counted_only_once_its_bytes_are_stored() {
+    const ROUNDS: u64 = 5000;
+    let settings = Settings::default().backend(Backend::Shm);
+    let domain = Domain::open(&Fabric::open(settings).unwrap(), None).unwrap();
+    let mut ep = RawEp::open(&Av::open(&domain), &EpAttr::default()).unwrap();
+    let (cntr, myself) = (Cntr::open(), ep.av().insert(ep.addr()).unwrap());
+    ep.bind_cntr(&cntr, Flags::RECV).unwrap();
+    let buffers = Vec::from_iter((0..ROUNDS).map(|_| [const { AtomicUsize::new(0) }; 256]));
+    let (source, start) = ([1_usize; 256], std::time::Instant::now());
+    // SAFETY: both outlive their operations, and a buffer is read only once it is counted.
+    let iov = |at: *const u8| unsafe { Iov::new(at, size_of_val(&source), Desc::NONE) };
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            while start.elapsed() < DEADLINE {
+                let count = cntr.value();
+                if let Some(last) = count.checked_sub(1) {
+                    assert_eq!(buffers[last as usize][255].load(Ordering::Relaxed), 1);
+                }
+                if count == ROUNDS {
+                    break;
+                }
+            }
+        });
+        for buffer in &buffers {
+            let (to, from) = (iov(buffer.as_ptr().cast()), iov(source.as_ptr().cast()));
+            ep.recv(&[to], Match::untagged(), 0, Flags::COMPLETION).unwrap();
+            while let Err(Error::Again) = ep.send(&[from], Msg::to(myself), 0, Flags::empty()) {
+                assert!(start.elapsed() < DEADLINE && ep.poll().is_none());
+            }
+            ep.wait(DEADLINE).unwrap();
+        }
+    });
+    assert_eq!(cntr.value(), ROUNDS);
+}
+
+#[test]
 fn each_kind_of_operation_has_its_own_count() {
     let mut rig = Rig::open(2);
     let cntrs: Vec<_> = Cntr::KINDS.iter().map(|kind| (kind, Cntr::open())).collect();
