@@ -6,11 +6,12 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use crate::fabtest::emulated::emu;
 use crate::filter::Filter;
 use crate::process::{self, BUILD, MINUTE, capture};
 use crate::report::Report;
 use crate::workspace::Workspace;
-use crate::{cc, packages};
+use crate::{cc, dist, packages};
 
 pub const ADDRESS: &str = "-Zsanitizer=address";
 /// Each sanitizer, and its runtime library.
@@ -18,7 +19,8 @@ const SANITIZERS: [(&str, &str); 2] = [("address", "asan"), ("thread", "tsan")];
 const CRATES: &str = "-p efa-device -p efa-core -p efa-rdm -p efa-ext -p efa-ffi -p efa-fabtest";
 
 type Suite = fn(&Sanitized, (&str, &str), &mut Report) -> Result<()>;
-const SUITES: [(&str, Suite); 3] = [("tests", tests), ("jobs", jobs), ("c", c_programs)];
+const SUITES: [(&str, Suite); 4] =
+    [("tests", tests), ("jobs", jobs), ("c", c_programs), ("adapter", adapter)];
 
 /// A build with unstable flags, in a target directory of its own.
 pub struct Sanitized<'a> {
@@ -83,6 +85,23 @@ fn tests(build: &Sanitized, (name, _): (&str, &str), report: &mut Report) -> Res
     // It tunes glibc's allocator, which a sanitizer replaces.
     test.args(["--", "--skip", "threads_that_allocate_send_and_free_all_finish"]);
     println!("{}", report.record(&format!("{name} tests"), || process::run(&mut test, BUILD)));
+    Ok(())
+}
+
+/// The hardware backend's tests, on an emulator that is not instrumented. ThreadSanitizer would
+/// take its hand-overs for races.
+fn adapter(build: &Sanitized, (name, _): (&str, &str), report: &mut Report) -> Result<()> {
+    if name == "address" {
+        let tool = dist::build(build.workspace)?.tool();
+        let machine = "--profile write --adapters 3 --reorder 3 --";
+        let runner = emu(Command::new(&tool), machine);
+        let words = [tool.as_os_str()].into_iter().chain(runner.get_args());
+        let words = serde_json::to_string(&Vec::from_iter(words.map(|it| it.to_string_lossy())))?;
+        let mut test = build.cargo("test -p efa-device --features verbs --test adapter");
+        test.arg("--config").arg(format!("target.{}.runner={words}", build.host));
+        test.env_remove("EFA_TEST_DEVICE").env("FI_EFA_BACKEND", "verbs");
+        println!("{}", report.record("address adapter", || process::run(&mut test, BUILD)));
+    }
     Ok(())
 }
 
