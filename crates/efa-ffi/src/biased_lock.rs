@@ -1,8 +1,8 @@
 //! A mutex that costs its usual thread no atomic instruction.
 //!
 //! Most programs that ask for `FI_THREAD_SAFE` use an object from one thread. An atomic instruction
-//! would make that thread wait for its last packet to leave its core. So the first thread to take
-//! the mutex many times in a row gets a pass, with which it only sets a flag. Any other thread
+//! would make that thread wait for its last packet to leave its core. So a thread that takes the
+//! mutex many times in a row gets a pass, with which it only sets a flag. Any other thread
 //! withdraws the pass, has the kernel order all threads' memory accesses, and waits for the flag.
 
 mod guard;
@@ -16,25 +16,34 @@ use crate::guarded::lock;
 
 /// How many times in a row earn the pass. It doubles with each withdrawal, which takes microseconds.
 const STREAK: u64 = 4096;
+/// Enough for the thread that sets an object up, and for the workers that it is handed to.
+const PASSES: usize = 4;
 
 static g_has_barrier: LazyLock<bool> =
     LazyLock::new(|| barrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED));
 
 #[derive(Default)]
 pub struct BiasedLock {
-    /// The thread that has the pass, or 0. Written under the mutex.
-    holder: AtomicUsize,
-    /// Written only by the one thread that may ever have the pass.
-    is_inside: AtomicBool,
+    /// At most one is out at a time.
+    passes: [Pass; PASSES],
     mutex: Mutex<History>,
+}
+
+/// Belongs to one thread for good: a thread that has lost its pass may still set the flag, late.
+#[derive(Default)]
+struct Pass {
+    /// Its thread while it is out, or 0. Written under the mutex.
+    holder: AtomicUsize,
+    /// Written only by its thread.
+    is_inside: AtomicBool,
 }
 
 #[derive(Default)]
 pub struct History {
-    /// That thread, once there is one.
-    favourite: usize,
-    /// It may be using the pass, even if `holder` is 0.
-    is_pass_out: bool,
+    /// The thread of each pass, or 0 if it has none yet.
+    owners: [usize; PASSES],
+    /// The index of the pass that is out.
+    out: Option<usize>,
     last: usize,
     streak: u64,
     withdrawals: u32,
@@ -45,14 +54,14 @@ impl BiasedLock {
     pub fn lock(&self) -> Guard<'_> {
         // SAFETY: it has no conditions.
         let thread = unsafe { libc::pthread_self() } as usize;
-        if self.holder.load(Relaxed) == thread {
-            self.is_inside.store(true, Relaxed);
+        if let Some(pass) = self.passes.iter().find(|pass| pass.holder.load(Relaxed) == thread) {
+            pass.is_inside.store(true, Relaxed);
             // Another thread's barrier makes this a full fence whenever that matters.
             compiler_fence(SeqCst);
-            if self.holder.load(Acquire) == thread {
-                return Guard::Pass(&self.is_inside);
+            if pass.holder.load(Acquire) == thread {
+                return Guard::Pass(&pass.is_inside);
             }
-            self.is_inside.store(false, Release);
+            pass.is_inside.store(false, Release);
         }
         Guard::Mutex { _held: self.lock_mutex(thread) }
     }
@@ -60,22 +69,22 @@ impl BiasedLock {
     #[inline(never)]
     fn lock_mutex(&self, thread: usize) -> MutexGuard<'_, History> {
         let mut history = lock(&self.mutex);
-        if history.is_pass_out {
-            self.holder.store(0, SeqCst);
+        if let Some(pass) = history.out.map(|index| &self.passes[index]) {
+            pass.holder.store(0, SeqCst);
             assert!(barrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED), "membarrier is now forbidden");
-            while self.is_inside.load(Acquire) {
+            while pass.is_inside.load(Acquire) {
                 std::thread::yield_now();
             }
-            (history.is_pass_out, history.withdrawals) = (false, (history.withdrawals + 1).min(32));
+            (history.out, history.withdrawals) = (None, (history.withdrawals + 1).min(32));
         }
         history.streak = if history.last == thread { history.streak + 1 } else { 0 };
         history.last = thread;
         if history.streak == STREAK << history.withdrawals
-            && [0, thread].contains(&history.favourite)
+            && let Some(index) = history.owners.iter().position(|it| [0, thread].contains(it))
             && *g_has_barrier
         {
-            (history.favourite, history.is_pass_out) = (thread, true);
-            self.holder.store(thread, Release);
+            (history.owners[index], history.out) = (thread, Some(index));
+            self.passes[index].holder.store(thread, Release);
         }
         history
     }
@@ -101,7 +110,8 @@ fn a_thread_that_interrupts_the_favourite_is_alone_inside() {
     let (adds, passes) = std::thread::scope(|scope| {
         scope.spawn(|| {
             for _ in 0..4 {
-                while *g_has_barrier && lock.holder.load(Relaxed) == 0 && !is_over.load(Relaxed) {
+                let is_out = || lock.passes[0].holder.load(Relaxed) != 0;
+                while *g_has_barrier && !is_out() && !is_over.load(Relaxed) {
                     std::thread::yield_now();
                 }
                 std::thread::sleep(std::time::Duration::from_millis(1));
@@ -117,4 +127,17 @@ fn a_thread_that_interrupts_the_favourite_is_alone_inside() {
         (adds, passes)
     });
     assert_eq!((count.into_inner(), passes > 0), (adds + 4, *g_has_barrier));
+}
+
+#[test]
+fn each_of_the_first_threads_that_the_lock_is_handed_to_earns_a_pass() {
+    /// Every thread waits for the next, so that no two have the same id.
+    fn hand_on(lock: &BiasedLock, turn: usize) {
+        let earns = (0..STREAK << (turn + 1)).any(|_| matches!(lock.lock(), Guard::Pass(_)));
+        assert_eq!(earns, *g_has_barrier && turn < PASSES, "thread {turn}");
+        if turn < PASSES {
+            std::thread::scope(|scope| drop(scope.spawn(|| hand_on(lock, turn + 1))));
+        }
+    }
+    hand_on(&BiasedLock::default(), 0);
 }
