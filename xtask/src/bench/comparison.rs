@@ -9,7 +9,7 @@ use super::rig::Side;
 use super::sample::{Sample, alike};
 
 /// How many runs may be spent on each pair that is wanted.
-const ATTEMPTS: usize = 8;
+const ATTEMPTS: usize = 16;
 /// After this long for each pair that is wanted, more than half of them are enough.
 const PATIENCE: Duration = Duration::from_secs(1);
 
@@ -27,7 +27,7 @@ impl Pair {
 
 pub struct Comparison {
     pub point: Point,
-    /// The pair with the median ratio, if any two runs could be compared.
+    /// The pair with the median ratio, if there were more than half of the pairs wanted.
     pub median: Option<Pair>,
     /// The median of the floor's runs at that pair's hop.
     pub floor: Option<Sample>,
@@ -62,7 +62,7 @@ impl Comparison {
                 break;
             }
         }
-        let pair = median(pairs, Pair::ratio);
+        let pair = if pairs.len() > rounds / 2 { median(pairs, Pair::ratio) } else { None };
         floors.retain(|it| pair.as_ref().is_some_and(|pair| alike(&[&pair.ours, &pair.peer, it])));
         Ok(Self { point, median: pair, floor: median(floors, |floor| floor.cost) })
     }
@@ -105,5 +105,8 @@ pub mod tests {
     #[test]
     fn a_hop_that_never_settles_gives_no_figure() {
         assert!(replay(LAT, 5, &[(100, 25, 140)]).median.is_none());
+        let two_pairs = [&[(100, 25, 25); 4][..], &[(100, 25, 140); 5 * ATTEMPTS]].concat();
+        assert!(replay(LAT, 5, &two_pairs).median.is_none());
+        assert!(replay(LAT, 3, &two_pairs).median.is_some());
     }
 }

@@ -45,7 +45,7 @@ pub fn targets(rows: &[Comparison]) -> Option<String> {
 fn cells(Comparison { point, median, floor }: &Comparison) -> String {
     let name = point.peer.name();
     let Some(pair) = median else {
-        return format!("| {name} | | never alike |");
+        return format!("| {name} | | too few pairs |");
     };
     let ours = figure(*point, &pair.ours);
     let peer = figure(point.for_peer(), &pair.peer);

@@ -89,8 +89,6 @@ impl<'a> Rig<'a> {
             (Peer::Ucx, Side::Peer) => return self.between_hops(|| self.ucx(point)),
             (Peer::Mpi, _) => return self.between_hops(|| self.mpi(side, point)),
             (Peer::CAbi, Side::Ours) => return self.between_hops(|| self.rust(point)),
-            // `efa perf` writes and reads its messages too.
-            (Peer::CAbi, Side::Peer) => (plain()?, "-p efa -f efa -c"),
             (Peer::ThreadDomain, Side::Ours) => (plain()?, "-p efa -f efa -S"),
             (Peer::Shm, Side::Peer) => (plain()?, "-p shm"),
             (Peer::Tcp(mtu), Side::Peer) => (self.isolated(mtu)?, "-p tcp"),
@@ -144,6 +142,10 @@ impl<'a> Rig<'a> {
         match point.test {
             Test::Startup => Sample::new(number(&line, "/total_us")? * 1e3),
             Test::Memory => Sample::new(number(&line, "/rss_first_kib")?),
+            // UCX gives only a mean rate, in which every stall counts.
+            test if test.is_stream() && point.peer == Peer::Ucx => {
+                Ok(Sample { cost: number(&line, "/mean_ns")?, ..Sample::parse(&line)? })
+            }
             _ => Sample::parse(&line),
         }
     }
