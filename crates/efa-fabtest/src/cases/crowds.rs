@@ -29,7 +29,8 @@ pub fn flood(rank: &mut Rank) -> Result<()> {
 
 /// All others stream to rank 0 at once. Each says how long it took, for whoever wants to compare.
 pub fn incast(rank: &mut Rank) -> Result<()> {
-    let letters = |from| Letter::series(from, [256 << 10; 8]);
+    // Whoever is scheduled first has a start of about 1 MiB, which must not decide the comparison.
+    let letters = |from| Letter::series(from, [256 << 10; 24]);
     if rank.id == 0 {
         let all = Vec::from_iter(rank.others().into_iter().flat_map(letters));
         let receives = rank.expect_all(&all)?;
