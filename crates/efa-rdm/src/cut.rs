@@ -55,6 +55,12 @@ impl Cut<'_> {
         }
     }
 
+    /// The same for a packet that asks for a CTS. On one host, copying a payload in and out would
+    /// delay the answer by more than its round trip, with one core idle at a time.
+    fn share_before_cts(&mut self, header: &impl Emit, left: usize) -> usize {
+        if self.port.local(&self.path.route).is_some() { 0 } else { self.share(header, left) }
+    }
+
     /// Posts the next `len` bytes of the caller's buffer.
     fn put(&mut self, header: impl Emit + Copy, len: usize, next: Stage) -> Result<(), Refusal> {
         let mut lane = Lane::any(self.port, self.txe.peer, self.path);
@@ -96,7 +102,10 @@ impl Cut<'_> {
             let is_bare = is_kept || self.txe.stage == Stage::Nacked;
             (rtm.transfer, end) =
                 self.txe.multi_packet(self.id, self.settings.max_medium_size, is_bare);
-            len = self.share(&rtm, end - self.txe.sent);
+            len = match rtm.transfer {
+                Transfer::LongCts { .. } => self.share_before_cts(&rtm, end - self.txe.sent),
+                _ => self.share(&rtm, end - self.txe.sent),
+            };
         }
         let next = match rtm.transfer {
             Transfer::LongCts { .. } => Stage::AwaitingCts,
@@ -120,7 +129,7 @@ impl Cut<'_> {
         }
         rtw.transfer = self.txe.long_write(self.id);
         if self.txe.offer.is_none() {
-            let len = self.share(&rtw, len);
+            let len = self.share_before_cts(&rtw, len);
             return self.put(rtw, len, Stage::AwaitingCts);
         }
         self.put(rtw, 0, Stage::Sent)?;
