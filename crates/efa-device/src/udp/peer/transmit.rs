@@ -30,6 +30,8 @@ pub(in crate::udp) enum Haste {
 #[derive(Debug, Default)]
 pub(super) struct Run {
     length: u32,
+    /// How many calls since the last one have let their packets wait.
+    holds: u32,
     /// When the last one ended.
     last_at: Nanos,
     /// [`Common::lulls`] at that time.
@@ -64,22 +66,26 @@ impl Peer {
     }
 
     fn send_data(&mut self, now: Nanos, haste: Haste, common: &mut Common, wire: &mut impl Wire) {
-        if self.run.lulls != common.lulls || now >= self.run.last_at + HOLD {
+        // A wait that has found much company ends in a send, and the run goes on.
+        let gap = if self.run.holds >= SINGLES { 2 * HOLD } else { HOLD };
+        if self.run.lulls != common.lulls || now >= self.run.last_at + gap {
             self.run.length = 0;
         }
-        let may_wait = haste == Haste::MayWait && self.run.length >= SINGLES;
+        let may_wait =
+            haste == Haste::MayWait && self.run.length >= SINGLES && now < self.run.last_at + HOLD;
         let mut sent = 0;
         while self.flight.next_range(&self.outbox.span).is_some() {
             let unsent = self.outbox.span.end - self.flight.next;
             if may_wait && unsent < MAX_BURST as u64 && !self.flight.has_lost() {
                 self.run.held_until = Some(self.run.last_at + HOLD);
+                self.run.holds = self.run.holds.saturating_add(1);
                 break;
             }
             sent += self.send_burst(now, common, wire);
             (self.run.last_at, self.run.lulls) = (now + sent as Nanos * BYTE_TIME, common.lulls);
         }
         if sent > 0 {
-            self.run.length = self.run.length.saturating_add(1);
+            (self.run.length, self.run.holds) = (self.run.length.saturating_add(1), 0);
             self.receipts.note_reply(now);
             common.used_at = now;
             if sent > self.flight.mtu.size() / 2 {

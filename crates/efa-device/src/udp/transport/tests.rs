@@ -164,6 +164,22 @@ fn a_run_of_short_sends_shares_datagrams() {
 }
 
 #[test]
+fn a_run_that_outlasts_one_wait_goes_on_sharing_datagrams() {
+    let mut lab = pair();
+    let Lab { net, hosts, .. } = &mut lab;
+    let transport = &mut hosts[0].transport;
+    let route = transport.route(socket(1), 1);
+    let mut send_after = |gap: Nanos, token| {
+        net.now += gap * MICROSECOND;
+        transport.post((route, token), Default::default(), |_| {}).unwrap();
+        transport.transmit(net.now, Haste::MayWait, net);
+        net.sent.0
+    };
+    assert_eq!((0..64).map(|token| send_after(1, token)).max(), Some(4 + 2));
+    assert_eq!([send_after(60, 64), send_after(1, 65)], [7, 8], "a pause ends it");
+}
+
+#[test]
 fn a_partition_shorter_than_the_timeout_loses_nothing() {
     let mut lab = pair();
     lab.send(0, 1, repeat_n(CAPS.packet_size, 100));
