@@ -31,7 +31,8 @@ static void failing_messages(size_t len, long good)
 		linger(), OK(fi_cancel(&b.ep->fid, CONTEXT(1)));
 	int err = next_error(b.rx, a.tx).err;
 
-	TRUE((good && err == FI_EIO) || (may_skip && err == FI_ECANCELED));
+	/* On shared memory, a long message begins with a packet that needs no copy. */
+	TRUE(((good || len == LEN) && err == FI_EIO) || (may_skip && err == FI_ECANCELED));
 	recover();
 
 	fail_after(good);
