@@ -109,8 +109,23 @@ impl<T> Pool<T> {
 
     #[inline(always)]
     pub(crate) fn release(&mut self, id: Id<T>) -> Option<T> {
+        self.vacate(id, Option::take)
+    }
+
+    /// Drops the value where it is, which spares a large one the move.
+    #[inline(always)]
+    pub(crate) fn discard(&mut self, id: Id<T>) {
+        self.vacate(id, |value| value.is_some().then(|| *value = None));
+    }
+
+    #[inline(always)]
+    fn vacate<R>(
+        &mut self,
+        id: Id<T>,
+        take: impl FnOnce(&mut Option<T>) -> Option<R>,
+    ) -> Option<R> {
         let entry = self.entries.get_mut(id.index()).filter(|entry| entry.id == id)?;
-        let value = entry.value.take()?;
+        let value = take(&mut entry.value)?;
         let successor = Id::from_wire(id.0.wrapping_add(2 << INDEX_BITS));
         entry.id = std::mem::replace(&mut self.next, successor);
         self.len -= 1;

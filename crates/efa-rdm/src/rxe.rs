@@ -1,12 +1,12 @@
 //! A message or a write that was not finished by its first packet.
 
-use efa_core::{Error, FiAddr};
+use efa_core::{Error, FiAddr, Iov, Iovs};
 
 use crate::fetch::Fetch;
 use crate::inflow::Inflow;
 use crate::msg::Envelope;
 use crate::peer::PeerId;
-use crate::pke_pool::PkeList;
+use crate::pke_pool::{PkeList, PkePool};
 use crate::recv::Recv;
 use crate::wire::{RmaIovs, Rtm, Transfer};
 
@@ -94,6 +94,16 @@ impl Rxe {
         let flow = Inflow::new(len, granted, send_id.unwrap_or(0));
         let (msg_id, tag, fetch) = (rtm.msg_id, rtm.tag, fetch.map(Box::new));
         Ok(Self { msg_id, wants_receipt, tag, fetch, ..Self::construct(peer, flow, rtm.cq_data) })
+    }
+
+    /// Moves what has arrived so far into `iovs`. `false` if a copy fails.
+    #[inline(always)]
+    pub(crate) fn store_held(&mut self, iovs: &[Iov], pkes: &mut PkePool) -> bool {
+        let mut is_stored = true;
+        pkes.release(std::mem::take(&mut self.held), |offset, bytes| {
+            is_stored = is_stored && iovs.copy_in(offset, bytes).is_ok();
+        });
+        is_stored
     }
 
     /// Whether it cannot end without more from its peer. Even an empty fetch ends with an EOR.

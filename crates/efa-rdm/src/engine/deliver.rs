@@ -145,9 +145,7 @@ impl Engine {
     /// Gives an unexpected message its receive.
     pub(super) fn attach(&mut self, id: Id<Rxe>, recv: Recv) {
         let Some(rxe) = self.rxes.get_mut(id) else { return };
-        self.pkes.release(std::mem::take(&mut rxe.held), |offset, bytes| {
-            rxe.is_spoiled = rxe.is_spoiled || recv.iovs.copy_in(offset, bytes).is_err();
-        });
+        rxe.is_spoiled = !rxe.store_held(&recv.iovs, &mut self.pkes);
         rxe.dest = Dest::Recv(recv);
         self.settle_rxe(id);
     }

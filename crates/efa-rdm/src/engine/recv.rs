@@ -80,8 +80,30 @@ impl Engine {
     }
 
     fn recv_unexpected(&mut self, port: &mut Port, rxe: Id<Rxe>, recv: Recv<&[Iov]>) {
-        self.attach(rxe, recv.with(recv.iovs.into()));
+        if self.recv_whole(rxe, recv).is_none() {
+            self.attach(rxe, recv.with(recv.iovs.into()));
+        }
         self.transmit(port);
+    }
+
+    /// The usual unexpected message: all of it is here, and its sender waits for nothing. With
+    /// `None` nothing has changed.
+    #[inline(always)]
+    fn recv_whole(&mut self, id: Id<Rxe>, recv: Recv<&[Iov]>) -> Option<()> {
+        let rxe = self.rxes.get_mut(id)?;
+        (!rxe.needs_peer() && !rxe.wants_receipt && rxe.error.is_none()).then_some(())?;
+        let message = rxe.envelope(self.peers.fi_addr(rxe.peer));
+        let is_stored = rxe.store_held(recv.iovs, &mut self.pkes);
+        if !self.begun.is_empty() {
+            self.begun.remove(&(rxe.peer, rxe.msg_id));
+        }
+        self.rxes.discard(id);
+        if is_stored {
+            recv.complete(message, Flags::empty(), &mut self.completions);
+        } else {
+            recv.fail(message, Flags::empty(), 0, Error::Copy, &mut self.completions);
+        }
+        Some(())
     }
 
     #[inline(never)]
