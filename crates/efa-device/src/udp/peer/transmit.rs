@@ -9,7 +9,7 @@ use crate::udp::{MICROSECOND, MILLISECOND, Nanos};
 
 /// So many flushes in a row go out one by one. Later ones wait for company.
 const SINGLES: u32 = 4;
-/// The longest gap within such a run, and so the longest that a packet waits while the owner polls.
+/// How long after the end of the last send a packet may wait. A longer gap ends the run.
 const HOLD: Nanos = 25 * MICROSECOND;
 /// Allowed for the system call, so that its time does not count as a gap.
 const BYTE_TIME: Nanos = 1;
