@@ -49,6 +49,13 @@ impl Drop for Wine {
     }
 }
 
+/// What Wine is run through. Debian's has no preloader, so a heap at a random address can cover a
+/// page that Windows fixes, and that process never starts. Some containers forbid the cure.
+fn launcher() -> &'static str {
+    let probe = capture(Command::new("setarch").args(["-R", "true"]), MINUTE);
+    if probe.is_ok() { "setarch -R" } else { "env" }
+}
+
 /// The tests, and the programs of the jobs.
 pub fn build(workspace: &Workspace) -> Result<Command> {
     cargo(workspace, TARGET, &format!("build {PORTABLE} --bins --tests"))
@@ -57,7 +64,7 @@ pub fn build(workspace: &Workspace) -> Result<Command> {
 pub fn tests(workspace: &Workspace) -> Result<()> {
     let wine = Wine::construct(workspace)?;
     let mut test = cargo(workspace, TARGET, &format!("test {PORTABLE} --tests --no-fail-fast"))?;
-    test.env("CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER", "wine");
+    test.env("CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER", format!("{} wine", launcher()));
     test.args(["--", "--quiet"]).args(SKIPPED.iter().flat_map(|name| ["--skip", name]));
     process::run(wine.enter(&mut test), BUILD)
 }
@@ -69,6 +76,7 @@ pub fn jobs(workspace: &Workspace) -> Result<()> {
     let windows = workspace.scratch("cross")?.join(TARGET).join("debug/efa-fabtest.exe");
     let (linux, _) = fabtest::rust::build(workspace)?;
     let mut jobs = packages::unshare()?;
+    jobs.args(launcher().split(' '));
     jobs.args(["sh", "wine.sh"]).current_dir(workspace.root().join("xtask/src/cross"));
     process::run(wine.enter(jobs.arg(windows).arg(linux)), 15 * MINUTE)
 }
