@@ -104,8 +104,12 @@ fn links_and_listeners_outlive_the_thread_that_made_them() {
         thread::spawn(|| (listener(), pair())).join().unwrap();
     sender.send(b"x", None).unwrap();
     assert!(matches!(next(&mut receiver, &mut [0]), Message::Some(1, None)));
-    let _link = Link::construct(&name).unwrap();
-    assert!(listener.accept().unwrap().is_some());
+    let (_link, start) = (Link::construct(&name).unwrap(), Instant::now());
+    // Another thread now listens, and Wine reports the connection through that one.
+    while listener.accept().unwrap().is_none() {
+        assert!(start.elapsed() < DEADLINE, "the link never came");
+        thread::yield_now();
+    }
 }
 
 /// More than the 64 that a thread of Windows can wait for.
