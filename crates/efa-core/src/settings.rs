@@ -70,6 +70,8 @@ settings! {
         "How many receives may be posted before one is refused. (Default: 65536)";
     tx_queue_size: usize = 0, "FI_EFA_TX_QUEUE_SIZE", size(0..=Settings::MAX_QUEUE),
         "How many requests an endpoint may have with the adapter. (Default: 0, which means 4096 or the adapter's limit)";
+    cq_size: usize = 8192, "FI_EFA_CQ_SIZE", size(0..=usize::MAX),
+        "The least number of entries in a completion queue. It also holds what the program asks for, and tx_size plus rx_size. (Default: 8192)";
     cq_read_size: usize = 32, "FI_EFA_EFA_CQ_READ_SIZE", size(1..=Settings::MAX_QUEUE),
         "How many of the adapter's completions one poll handles. (Default: 32)";
     rx_window_size: usize = 128, "FI_EFA_RX_WINDOW_SIZE", size(1..=1 << 20),
