@@ -15,6 +15,8 @@ bitflags::bitflags! {
         const TAGGED = 1 << 3;
         /// An atomic.
         const ATOMIC = 1 << 4;
+        /// Ours, for the safe API: see [`Msg::quiet`](crate::Msg::quiet).
+        const QUIET = 1 << 7;
         /// A read, or an atomic that fetches.
         const READ = 1 << 8;
         /// A write, or an atomic that does not fetch.
@@ -39,6 +41,15 @@ bitflags::bitflags! {
         const INJECT = 1 << 25;
         /// Complete only once the payload is in the receiver's buffer.
         const DELIVERY_COMPLETE = 1 << 28;
+    }
+}
+
+impl Flags {
+    /// Whether the caller hears of the success of an operation with these flags.
+    #[inline(always)]
+    #[doc(hidden)]
+    pub fn is_reported(self) -> bool {
+        self & (Self::COMPLETION | Self::QUIET) == Self::COMPLETION
     }
 }
 
@@ -111,11 +122,6 @@ pub struct Completion {
 }
 
 impl Completion {
-    /// The context for selective completion: an operation with it is reported only if it fails.
-    /// Otherwise it is just [counted](crate::Cntr), and a later poll drops its buffers, which suits
-    /// a [`SharedBuf`](crate::SharedBuf).
-    pub const QUIET: u64 = u64::MAX;
-
     #[inline(always)]
     pub(crate) fn new(entry: CqEntry, payload: Payload, context: u64) -> Self {
         let CqEntry { flags, len, tag, .. } = entry;

@@ -85,7 +85,33 @@ impl Completions {
         }
     }
 
-    /// The same for the receiving side.
+    /// Ends an operation of the sending side with `error`. With `is_unreported` the caller takes it
+    /// for done until it reads this.
+    #[cold]
+    pub fn fail_tx(&mut self, entry: CqEntry, error: Error, is_unreported: bool) {
+        self.finish_tx(CqEntry { flags: entry.flags - Flags::QUIET, ..entry }.failed(error), true);
+        if is_unreported {
+            self.tx.mark_loss();
+        }
+    }
+
+    /// The first unread failure of an operation that the caller takes for done.
+    pub fn unread_loss(&self) -> Option<Error> {
+        self.tx.unread_loss().cloned()
+    }
+
+    /// Gives back the memory that a burst of completions has taken.
+    pub fn shrink(&mut self) {
+        self.rx.shrink();
+    }
+
+    /// Whether a counter counts operations with these flags.
+    #[inline(always)]
+    pub fn has_cntr(&self, flags: Flags) -> bool {
+        self.counts(flags) && self.cntrs.iter().any(|(kinds, _)| kinds.intersects(flags))
+    }
+
+    /// As [`finish_tx`](Self::finish_tx), for the receiving side.
     #[inline(always)]
     pub fn finish_rx(&mut self, entry: CqEntry, is_wanted: bool) {
         self.count(entry.flags, entry.error.is_none());

@@ -35,7 +35,8 @@ impl Desc {
     /// Host memory that is not registered.
     pub const NONE: Self = Self(0);
     /// Likewise, and no registration of it may outlast its operation.
-    pub(crate) const NEVER_CACHED: Self = Self(2);
+    #[doc(hidden)]
+    pub const NEVER_CACHED: Self = Self(2);
     /// No pointer to an object has it. Some programs pass their `fid_mr` itself, which happens to
     /// work with the C provider, and here counts as no descriptor.
     const REGISTERED: u64 = 1;

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, PoisonError, RwLock};
 
+use efa_device::shm::KeyTable;
 use efa_device::{Access, Device, Fault};
 use rustc_hash::FxHashMap;
 
@@ -18,6 +19,8 @@ struct Inner {
     settings: Settings,
     /// An access holds the read lock, so a revocation waits for it.
     grants: RwLock<Grants>,
+    /// The same grants, for peers on this host that read and write by themselves.
+    key_table: KeyTable,
     mr_cache: MrCache,
 }
 
@@ -40,7 +43,8 @@ impl Domain {
         fabric.settings().check()?;
         let (device, settings) = (fabric.device(name)?, fabric.settings().clone());
         let mr_cache = MrCache::construct(&*device, &settings);
-        Ok(Self(Arc::new(Inner { device, settings, grants: RwLock::default(), mr_cache })))
+        let (grants, key_table) = Default::default();
+        Ok(Self(Arc::new(Inner { device, settings, grants, key_table, mr_cache })))
     }
 
     /// Closes this handle, as dropping does. What was opened on the domain keeps it alive.
@@ -54,6 +58,12 @@ impl Domain {
     /// The settings of its fabric.
     pub fn settings(&self) -> &Settings {
         &self.0.settings
+    }
+
+    /// What an endpoint publishes to its peers on this host.
+    #[doc(hidden)]
+    pub fn key_table(&self) -> &KeyTable {
+        &self.0.key_table
     }
 
     pub(crate) fn mr_cache(&self) -> &MrCache {

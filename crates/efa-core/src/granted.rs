@@ -40,14 +40,16 @@ impl<'a> Granted<'a> {
 
     /// See [`Iovs::copy_in`].
     #[inline(always)]
-    pub fn copy_in(&self, offset: usize, from: Reader<'_>) -> Result<(), Fault> {
-        self.with(Access::REMOTE_WRITE).copy_in(offset, from)
+    pub fn copy_in(&self, offset: usize, mut from: Reader<'_>) -> Result<(), Fault> {
+        self.with(Access::REMOTE_WRITE)
+            .parts(offset, from.len())
+            .try_for_each(|part| part.write_shared(&mut from))
     }
 
     /// See [`Iovs::copy_out`].
     #[inline(always)]
     pub fn copy_out(&self, offset: usize, len: usize, to: &mut Writer<'_>) -> Result<(), Fault> {
-        self.with(Access::REMOTE_READ).copy_out(offset, len, to)
+        self.with(Access::REMOTE_READ).parts(offset, len).try_for_each(|part| part.read_shared(to))
     }
 
     /// The first piece of `len` bytes from `offset`, for an RDMA read to fill. That may outlast

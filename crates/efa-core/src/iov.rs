@@ -1,4 +1,4 @@
-//! A caller's memory, and the only two functions that copy into or out of it.
+//! A caller's memory, and the only functions that copy into or out of it.
 
 use std::ptr;
 
@@ -125,6 +125,28 @@ impl Iov {
             }
             from.copy_to(at);
         }
+        Ok(())
+    }
+}
+
+/// Copies for a region that peers have been granted. Any number of them may use it at once.
+impl Iov {
+    pub(crate) fn read_shared(&self, to: &mut Writer<'_>) -> Result<(), Fault> {
+        if self.desc.may_be_on_gpu() {
+            return self.read(to);
+        }
+        // SAFETY: a granted range stays mapped and readable until its key is revoked.
+        unsafe { to.put_shared(self.as_ptr(), self.len) };
+        Ok(())
+    }
+
+    pub(crate) fn write_shared(&self, from: &mut Reader<'_>) -> Result<(), Fault> {
+        if self.desc.may_be_on_gpu() {
+            return self.write(from);
+        }
+        // SAFETY: a range that is granted for writes stays mapped, and no reference covers it, until
+        // its key is revoked.
+        unsafe { from.take_at_most(self.len).copy_to_shared(self.as_ptr()) };
         Ok(())
     }
 }

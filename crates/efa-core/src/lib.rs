@@ -19,6 +19,7 @@ mod fabric;
 mod granted;
 #[allow(unsafe_code)]
 mod iov;
+mod linger;
 #[allow(unsafe_code)]
 mod loans;
 #[allow(unsafe_code)]
@@ -58,6 +59,7 @@ pub use error::{Error, PeerError, Refused};
 pub use fabric::Fabric;
 pub use granted::Granted;
 pub use iov::{IOV_LIMIT, Iov, IovList, Iovs};
+pub use linger::Linger;
 pub use loans::Loans;
 pub use mr::Mr;
 pub use msg::{Match, Msg};

@@ -176,7 +176,7 @@ impl Loans {
     }
 
     /// Joins a raw completion with its buffers. `None`, and they are dropped, for a
-    /// [quiet](Completion::QUIET) success.
+    /// [quiet](crate::Msg::quiet) success.
     #[inline(always)]
     pub fn settle(&mut self, entry: CqEntry) -> Option<Completion> {
         let key = entry.context.wrapping_sub(1);
@@ -191,7 +191,7 @@ impl Loans {
             }
             _ => (0, Payload::None),
         };
-        if context == Completion::QUIET && entry.error.is_none() {
+        if entry.flags.contains(Flags::QUIET) {
             return None;
         }
         Some(Completion::new(entry, payload, context))
@@ -220,10 +220,5 @@ impl Loans {
     pub fn context(&self, key: usize) -> Option<u64> {
         let loan = self.slots.get(key.wrapping_sub(1))?;
         (loan.state != State::Vacant).then_some(loan.context)
-    }
-
-    /// The raw contexts of the outstanding operations that were given `context`.
-    pub fn find(&self, context: u64) -> impl Iterator<Item = usize> {
-        (1..=self.slots.len()).filter(move |&key| self.context(key) == Some(context))
     }
 }

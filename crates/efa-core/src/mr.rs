@@ -21,6 +21,8 @@ pub struct Mr {
     desc: Desc,
     key: u64,
     registration: Option<Registration>,
+    /// Its key is in the domain's key table.
+    is_published: bool,
 }
 
 impl Mr {
@@ -83,6 +85,14 @@ impl Mr {
             MemoryKind::Cuda if len > 0 => Gpu::prepare(memory.range())?,
             _ => None,
         };
+        let is_remote = access.intersects(Access::REMOTE_READ | Access::REMOTE_WRITE);
+        let is_plain = gpu.is_none() && dmabuf.is_none();
+        // A peer's access would otherwise kill this process. An adapter's driver makes this check.
+        if is_remote && is_plain && domain.device().attr().backend != Backend::Verbs {
+            os::check_mapped(memory.range(), access.contains(Access::REMOTE_WRITE)).map_err(
+                efa_device::Error::os("register memory that is not mapped for that access"),
+            )?;
+        }
         let registration = match gpu {
             Some(_) if !Self::may_reach_accelerators(domain.device().attr()) => None,
             Some(gpu) if dmabuf.is_none() => gpu
@@ -100,7 +110,14 @@ impl Mr {
         };
         // SAFETY: by the caller. The domain uses it only under a lock that `drop` waits for.
         domain.grant(key, Grant { memory: unsafe { Iov::new(at, len, desc) }, access })?;
-        Ok(Self { domain: domain.clone(), desc, key, registration })
+        let is_published = is_remote && domain.device().attr().backend != Backend::Sim;
+        if is_published {
+            // SAFETY: by the caller, and `drop` removes the key.
+            unsafe {
+                domain.key_table().insert(key, at.expose_provenance(), len, access, is_plain)
+            };
+        }
+        Ok(Self { domain: domain.clone(), desc, key, registration, is_published })
     }
 
     /// Whether a device is offered an accelerator's memory. It is if it is an adapter
@@ -147,6 +164,9 @@ impl Mr {
 
 impl Drop for Mr {
     fn drop(&mut self) {
+        if self.is_published {
+            self.domain.key_table().remove(self.key);
+        }
         self.domain.revoke(self.key);
     }
 }

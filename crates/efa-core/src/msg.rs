@@ -42,6 +42,13 @@ impl Msg {
         self.with(Flags::DELIVERY_COMPLETE)
     }
 
+    /// Has a safe endpoint report it only if it fails. Otherwise it is just [counted](crate::Cntr),
+    /// and a later poll drops its buffers, which suits a [`SharedBuf`](crate::SharedBuf).
+    #[inline]
+    pub fn quiet(self) -> Self {
+        self.with(Flags::QUIET)
+    }
+
     /// Says that another operation follows at once, so that the adapter can start both together.
     #[inline]
     pub fn more(self) -> Self {

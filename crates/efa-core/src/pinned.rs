@@ -8,7 +8,7 @@ use crate::{Desc, Domain, Error, Iov, MemoryKind, Mr};
 
 /// An operation's range with a registration that allows an access: the caller's if it has one, or
 /// one from the domain's cache, or else one made for the purpose and revoked when this is dropped.
-/// An accelerator's memory has only the first: nothing tells a cache that it was freed.
+/// An accelerator's memory is never cached: nothing tells a cache that it was freed.
 ///
 /// For [`Iov::new`], the operation lasts until this is dropped.
 #[derive(Debug)]
@@ -34,26 +34,32 @@ impl Pinned {
         if let Some(key) = iov.desc().lkey().and_then(|_| domain.key_of(&iov, access)) {
             return Ok(Self { iov, key, hold: Hold::Callers });
         }
-        let (at, len, kind) = (iov.as_ptr(), iov.size(), iov.desc().kind());
-        if kind != MemoryKind::Host {
-            let why =
-                "RDMA needs an accelerator's memory to be registered by dmabuf, for that access";
-            return Err(Error::Unsupported(why.into()));
+        if iov.desc().kind() != MemoryKind::Host {
+            return Err(unreachable_accelerator());
         }
-        let (desc, key, hold) = match cached(domain, iov, access)? {
-            Some(kept) => {
-                let (desc, key) = (Desc::new(None, Some(kept.lkey())), kept.rkey().into());
-                (desc, key, Hold::Cached { _registration: kept })
-            }
-            None => {
-                // SAFETY: by `Iov::new` the range stays mapped while this lives, and no peer may
-                // write it.
-                let mr = unsafe { Mr::open(domain, at, len, kind, access) }?;
-                (mr.desc(), mr.key(), Hold::Own { _mr: mr })
-            }
+        let Some(kept) = cached(domain, iov, access)? else {
+            return Self::construct_with_own_key(domain, iov, access);
         };
-        // SAFETY: it is the same range under the same promise, and `desc` describes it.
-        Ok(Self { iov: unsafe { Iov::new(at, len, desc) }, key, hold })
+        let (desc, key) = (Desc::new(None, Some(kept.lkey())), kept.rkey().into());
+        Ok(Self { iov: with_desc(iov, desc), key, hold: Hold::Cached { _registration: kept } })
+    }
+
+    /// Makes a registration, so that its key ends with this. `access` is not for remote writes.
+    pub fn construct_with_own_key(
+        domain: &Domain,
+        iov: Iov,
+        access: Access,
+    ) -> Result<Self, Error> {
+        let (kind, access) = (iov.desc().kind(), access - Access::REMOTE_WRITE);
+        if kind != MemoryKind::Host && iov.desc().lkey().is_none() {
+            return Err(unreachable_accelerator());
+        }
+        // SAFETY: by `Iov::new` the range stays mapped while this lives, and no peer may write it.
+        let mr = unsafe { Mr::open(domain, iov.as_ptr(), iov.size(), kind, access) }?;
+        if mr.is_staged() {
+            return Err(unreachable_accelerator());
+        }
+        Ok(Self { iov: with_desc(iov, mr.desc()), key: mr.key(), hold: Hold::Own { _mr: mr } })
     }
 
     /// The range, with the descriptor of that registration.
@@ -71,6 +77,16 @@ impl Pinned {
     pub fn key(&self) -> u64 {
         self.key
     }
+}
+
+fn with_desc(iov: Iov, desc: Desc) -> Iov {
+    // SAFETY: it is the same range under the same promise, and `desc` is that of a registration of it.
+    unsafe { Iov::new(iov.as_ptr(), iov.size(), desc) }
+}
+
+fn unreachable_accelerator() -> Error {
+    let why = "RDMA needs an accelerator's memory to be registered by dmabuf, for that access";
+    Error::Unsupported(why.into())
 }
 
 /// Only for what the device serves by itself. The domain grants nothing for a cached registration,

@@ -37,8 +37,9 @@ impl Region {
 
     fn mr(&self, domain: &Domain) -> Result<Mr, Error> {
         let (at, len) = (self.start.as_ptr(), self.layout.size());
-        // SAFETY: `drop` closes every registration before it frees the memory.
-        unsafe { Mr::open(domain, at, len, MemoryKind::Host, Access::LOCAL_WRITE | Access::SEND) }
+        // SAFETY: `drop` closes every registration before it frees the memory. No peer has any access:
+        // a send that its receiver fetches makes a key for its own bytes, which ends with it.
+        unsafe { Mr::open(domain, at, len, MemoryKind::Host, Access::LOCAL_WRITE) }
     }
 
     pub(crate) fn register(&self, domain: &Domain) -> Result<(), Error> {

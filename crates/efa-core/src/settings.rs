@@ -61,13 +61,13 @@ settings! {
     udp_iface: Option<String> = None, "FI_EFA_UDP_IFACE", interface,
         "The network interface that udp binds to: its name, or one of its IP addresses. (Default: loopback)";
     peer_timeout: Duration = UdpAttr::default().timeout, "FI_EFA_PEER_TIMEOUT", seconds,
-        "How long a peer across a network may give no answer before it counts as dead, such as 20, 20s or 2min. (Default: 20s)";
+        "How long a peer across a network may give no answer before its operations fail, such as 20, 20s or 2min. (Default: 20s)";
     enable_shm_transfer: bool = true, "FI_EFA_ENABLE_SHM_TRANSFER", switch,
         "Reach peers on this host through shared memory rather than the adapter. (Default: yes)";
     tx_size: usize = 4096, "FI_EFA_TX_SIZE", size(1..=Settings::MAX_QUEUE),
         "How many sends may be queued before one is refused. (Default: 4096)";
-    rx_size: usize = 65536, "FI_EFA_RX_SIZE", size(1..=Settings::MAX_QUEUE),
-        "How many receives may be posted before one is refused. (Default: 65536)";
+    rx_size: usize = 8192, "FI_EFA_RX_SIZE", size(1..=Settings::MAX_QUEUE),
+        "How many messages an endpoint takes while it is not polled. (Default: 8192)";
     tx_queue_size: usize = 0, "FI_EFA_TX_QUEUE_SIZE", size(0..=Settings::MAX_QUEUE),
         "How many requests an endpoint may have with the adapter. (Default: 0, which means 4096 or the adapter's limit)";
     cq_size: usize = 8192, "FI_EFA_CQ_SIZE", size(0..=usize::MAX),
@@ -91,7 +91,7 @@ settings! {
     runt_size: usize = 0, "FI_EFA_RUNT_SIZE", size(0..=usize::MAX),
         "How many of the first bytes of such a message are sent without waiting for its receive. (Default: 0)";
     confirm_reads: bool = true, "FI_EFA_CONFIRM_READS", switch,
-        "Have a receiver that fetches a buffer ask afterwards whether its send had failed meanwhile. (Default: yes)";
+        "Have a receiver that fetches a buffer ask afterwards whether its send had failed meanwhile; otherwise each such send registers its buffer anew. (Default: yes)";
     max_memcpy_size: usize = 4096, "FI_EFA_MAX_MEMCPY_SIZE", size(0..=usize::MAX),
         "The longest registered payload that is copied into its packet; the adapter fetches longer ones itself. (Default: 4k)";
     mr_cache_enable: bool = true, "FI_EFA_MR_CACHE_ENABLE", switch,
@@ -134,6 +134,15 @@ impl Settings {
 
     pub(crate) fn udp_attr(&self) -> UdpAttr {
         UdpAttr::default().iface(self.udp_iface.clone()).timeout(self.peer_timeout)
+    }
+
+    /// How to open the queue pair of an endpoint that has asked for these sizes.
+    #[doc(hidden)]
+    pub fn qp_attr_for(&self, rx_size: Option<usize>, cq_size: Option<usize>) -> QpAttr {
+        /// The protocol's own packets need receives too.
+        const MIN_RX_DEPTH: usize = 64;
+        let rx_depth = rx_size.unwrap_or(self.rx_size).max(MIN_RX_DEPTH);
+        self.qp_attr().rx_depth(rx_depth).cq_depth(cq_size.unwrap_or(0).max(self.cq_size))
     }
 
     /// How an endpoint is to open its queue pair.

@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 use std::slice;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Acquire;
 
-use efa_device::{Access, Reader};
+use efa_device::{Access, Reader, Writer};
 
 use crate::{Buf, Domain, Error, MemoryKind, Mr, Refused, RmaIov};
 
@@ -57,19 +59,35 @@ impl Window {
         self.buf.size()
     }
 
-    /// Copies out the bytes from `offset`. A peer's write at the same time may show in part.
+    /// Copies out the bytes from `offset`, afresh at each call. A peer's write at the same time may
+    /// show in part.
     pub fn read(&self, offset: usize, to: &mut [u8]) -> Result<(), Error> {
-        let at = self.locate(offset, to.len())?;
+        let (at, len) = (self.locate(offset, to.len())?, to.len());
         // SAFETY: the range is inside `buf`, which `to` cannot overlap.
-        unsafe { Reader::from_raw(at, to.len()).copy_to(to.as_mut_ptr()) };
+        unsafe { Writer::from(&mut *to).put_shared(at, len) };
         Ok(())
+    }
+
+    /// Reads the word at `offset` in one step, for a flag or a counter that peers change by atomics.
+    /// Later reads see all that was written before that value.
+    ///
+    /// # Errors
+    /// The word is not inside the window, or its address is no multiple of 8.
+    pub fn load_u64(&self, offset: usize) -> Result<u64, Error> {
+        let at = self.locate(offset, size_of::<u64>())?.cast::<AtomicU64>();
+        if !at.is_aligned() {
+            return Err(Error::invalid("the address of a word must be a multiple of 8"));
+        }
+        // SAFETY: the word is aligned and inside `buf`, and every other access to it is atomic or
+        // comes from outside the process.
+        Ok(unsafe { &*at }.load(Acquire))
     }
 
     /// Copies `from` to `offset`.
     pub fn write(&mut self, offset: usize, from: &[u8]) -> Result<(), Error> {
         let at = self.locate(offset, from.len())?;
         // SAFETY: the range is inside `buf`, which no reference covers.
-        unsafe { Reader::from(from).copy_to(at) };
+        unsafe { Reader::from(from).copy_to_shared(at) };
         Ok(())
     }
 

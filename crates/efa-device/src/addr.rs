@@ -12,7 +12,7 @@ pub type Gid = [u8; 16];
 /// Names an endpoint.
 ///
 /// A [`Rendezvous`](crate::Rendezvous) carries it to other processes. It prints as the C provider's
-/// addresses do, with the host id appended if there is one. With the feature `serde` it is
+/// addresses do, with `host` appended unless that is 0. With the feature `serde` it is
 /// serialised as that text.
 ///
 /// ```
@@ -28,7 +28,8 @@ pub struct Addr {
     pub qpn: u16,
     /// Tells apart the successive owners of a queue pair number. It is also the queue key.
     pub connid: u32,
-    /// Tells apart hosts whose software devices have the same GID. Hardware addresses leave these
+    /// Its low half is the [`host_id`](Self::host_id). Its high half is random, and masks the connid
+    /// in the name on which the endpoint listens for peers of its host. The C provider leaves these
     /// bytes undefined, so they are no part of an endpoint's [`id`](Self::id).
     pub host: u64,
 }
@@ -41,6 +42,12 @@ impl Addr {
     /// What makes two addresses the same endpoint.
     pub fn id(&self) -> (Gid, u16, u32) {
         (self.gid, self.qpn, self.connid)
+    }
+
+    /// Tells apart hosts whose software devices have the same GID. It is 0 on an adapter, and in an
+    /// address that was learnt from a packet.
+    pub fn host_id(&self) -> u32 {
+        self.host as u32
     }
 
     /// The wire form, which is also what `fi_getname` returns.

@@ -1,6 +1,9 @@
 //! Copies between a caller's memory and a packet, tuned for the sizes at which it matters.
 
+use std::ffi::c_void;
 use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::fence;
 
 use crate::cache::{self, LINE};
 
@@ -81,5 +84,28 @@ pub(crate) unsafe fn copy_to_memory(from: *const u8, to: *mut u8, len: usize) {
         ptr::copy_nonoverlapping(from, to, head);
         ptr::copy_nonoverlapping(from.add(tail), to.add(tail), len - tail);
         cache::store_lines(from.add(head), to.add(head), (tail - head) / LINE, AHEAD);
+    }
+}
+
+/// Copies memory that a peer, a device or another thread may read or write at the same time.
+///
+/// The compiler cannot see what the call does, so it acts as a relaxed atomic access to each byte:
+/// it is never left out, and may see or leave any mix of old and new bytes.
+///
+/// # Safety
+/// `len` bytes are readable at `from` and writable at `to`, and the two do not overlap. Whoever
+/// else uses them meanwhile does so atomically, or with this function, or from outside the process.
+#[inline]
+pub unsafe fn copy_shared(from: *const u8, to: *mut u8, len: usize) {
+    type Memcpy = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void;
+    unsafe extern "C" {
+        fn memcpy(to: *mut c_void, from: *const c_void, len: usize) -> *mut c_void;
+    }
+    static g_memcpy: Memcpy = memcpy;
+    if len > 0 {
+        fence(Release);
+        // SAFETY: the static is initialised, and the caller vouches for the ranges.
+        unsafe { ptr::read_volatile(&g_memcpy)(to.cast(), from.cast(), len) };
+        fence(Acquire);
     }
 }

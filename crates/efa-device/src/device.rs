@@ -12,9 +12,9 @@ use crate::{
 
 /// An open device with one protection domain: its keys work on all its queue pairs.
 ///
-/// Queue pairs and registrations keep alive what they need, and may outlive it. Backends live in
-/// this crate, since each is a variant of [`AnyQp`], so the trait may gain methods.
-pub trait Device: fmt::Debug + Send + Sync {
+/// Queue pairs and registrations keep alive what they need, and may outlive it. Only this crate
+/// implements it: safe code above relies on a dropped [`Registration`] ending all access to its memory.
+pub trait Device: Sealed + fmt::Debug + Send + Sync {
     /// What the device is.
     fn attr(&self) -> &DeviceAttr;
 
@@ -71,6 +71,9 @@ pub trait Device: fmt::Debug + Send + Sync {
     /// Whether `addr` is on this host, and so worth trying through shared memory.
     fn is_local(&self, addr: &Addr) -> bool;
 }
+
+/// No other crate can name it, so none can implement [`Device`].
+pub trait Sealed {}
 
 /// See [`Device::addr_handle`].
 #[derive(Debug)]

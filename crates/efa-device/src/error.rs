@@ -133,7 +133,8 @@ faults! {
     UNREACHABLE = 15 "the peer never answered: on EC2, both instances need a security group that allows all traffic to and from itself",
     FEATURE_MISMATCH = 18 "the two queue pairs disagree on unsolicited write receive",
     ABORTED = 4127 "the peer gave up its side of this operation",
-    DISOWNED = 4200 "the peer has ended all traffic with this endpoint after a failure: see its log",
+    DISOWNED = 4200 "the peer gave up its operations with this endpoint after a failure: see its log",
+    DECLINED = 4204 "the peer is short of descriptors, and must be reached through the network device",
     COPY_FAILED = 4203 "a copy to or from an accelerator's memory failed: see the log of the process that has it",
     OVERLOADED = 4201 "the receiver held more of the sender's messages than FI_EFA_BACKLOG_HARD_LIMIT allows",
 }

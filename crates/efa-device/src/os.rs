@@ -40,8 +40,12 @@ cfg_select! {
 }
 
 pub use bell::Bell;
+pub(crate) use extras::{
+    Copier, HAS_PEER_MEMORY, HAS_SPARSE_MEMORY, Process, handle_number, is_near_descriptor_limit,
+};
 pub use extras::{Cursor, HAS_PRELOAD, Watch, Watched, exec, link_privately, lockable_bytes};
 pub(crate) use extras::{Pulse, Thread, take_datagram_error, tune_datagrams};
+pub use extras::{check_mapped, trim_heap};
 pub use gpu::{Dmabuf, Gpu};
 pub use host::{now, pci_adapters, random, sysfs_root};
 #[cfg(all(feature = "verbs", target_os = "linux"))]

@@ -6,7 +6,7 @@
 
 use std::marker::PhantomData;
 
-use crate::copy::{TO_MEMORY_FROM, copy, copy_to_memory};
+use crate::copy::{TO_MEMORY_FROM, copy, copy_shared, copy_to_memory};
 
 /// The unread part of a packet.
 #[derive(Clone, Copy, Debug)]
@@ -90,6 +90,16 @@ impl<'a> Reader<'a> {
         unsafe { copy(self.at, to, self.len, to) }
     }
 
+    /// Copies all that is left to memory that peers may read or write at the same time.
+    ///
+    /// # Safety
+    /// As for [`copy_to`](Self::copy_to), and no reference covers those bytes.
+    #[inline]
+    pub unsafe fn copy_to_shared(self, to: *mut u8) {
+        // SAFETY: the source by this type's invariant, the rest by the caller.
+        unsafe { copy_shared(self.at, to, self.len) }
+    }
+
     /// Appends all that is left to `to`.
     #[inline]
     pub fn append_to(self, to: &mut Vec<u8>) {
@@ -171,6 +181,16 @@ impl Writer<'_> {
     pub fn put<const N: usize>(&mut self, bytes: [u8; N]) {
         // SAFETY: `advance` checked that there is room.
         unsafe { self.advance(N).cast::<[u8; N]>().write(bytes) }
+    }
+
+    /// Writes `len` bytes from memory that peers may write at the same time.
+    ///
+    /// # Safety
+    /// They are readable at `from`.
+    #[inline]
+    pub unsafe fn put_shared(&mut self, from: *const u8, len: usize) {
+        // SAFETY: `advance` checked that there is room, and nothing reads what a writer covers.
+        unsafe { copy_shared(from, self.advance(len), len) }
     }
 
     /// Writes all that is left of `bytes`.

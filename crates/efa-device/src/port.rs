@@ -1,9 +1,9 @@
 //! One address, served by a network device and by shared memory.
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
-use crate::shm::ShmQp;
+use crate::shm::{KeyTable, PeerMemory, ShmQp};
 use crate::{
     Addr, AnyQp, Backend, Caps, Device, Error, Fault, Filled, Outgoing, Qp, QpAttr, Refusal,
     Remote, Route, Sge, Sink, Writer, os,
@@ -41,10 +41,11 @@ impl Port {
         let (shm, net) = match qp {
             AnyQp::Shm(qp) => (Some(qp), None),
             net if shm && device.is_local(&addr) => {
-                (Some(Box::new(ShmQp::construct(addr, attr)?)), Some(net))
+                (Some(Box::new(ShmQp::construct(addr, attr, true)?)), Some(net))
             }
             net => (None, Some(net)),
         };
+        let addr = shm.as_ref().map_or(addr, |shm| shm.addr());
         Ok(Self { shm, net, device, addr, owner: os::Owner::default() })
     }
 
@@ -81,16 +82,48 @@ impl Port {
         self.net.as_ref().map_or(0, Qp::retransmissions)
     }
 
-    /// See [`Qp::route_alloc`]. A local peer that does not listen on shared memory, such as the C
-    /// provider, is reached through the network device.
+    /// See [`Qp::route_alloc`]. A local peer is reached through the network device if it does not
+    /// listen on shared memory, as with the C provider, or if either end is short of descriptors.
     pub fn route_alloc(&mut self, to: &Addr) -> Result<Route, Error> {
         let local = self.net.is_none() || self.device.is_local(to);
         let by_shm = self.shm.as_mut().filter(|_| local).map(|shm| shm.route_alloc(to));
         match (by_shm, &mut self.net) {
             (None | Some(Err(Error::Unreachable { .. })), Some(net)) => net.route_alloc(to),
+            (Some(Err(error)), Some(net)) => {
+                static g_warned: Once = Once::new();
+                g_warned.call_once(|| tracing::warn!("reaching some peers of this host through the network device, more slowly: {error}"));
+                net.route_alloc(to)
+            }
             (Some(result), _) => result,
             (None, None) => unreachable!("a port has a queue pair"),
         }
+    }
+
+    /// A second route to the peer of a shared-memory `route`, if the network device has RDMA. Holding
+    /// it also lets that peer's RDMA in.
+    pub fn adapter_route(&mut self, route: &Route, to: &Addr) -> Option<(Route, Caps)> {
+        let net = self.net.as_mut().filter(|net| route.is_shm && net.caps().rdma_read)?;
+        Some((net.route_alloc(to).ok()?, *net.caps()))
+    }
+
+    /// Lets peers on this host read and write the regions in `keys` by themselves.
+    pub fn publish_keys(&mut self, keys: &KeyTable) {
+        self.shm.iter_mut().for_each(|shm| shm.publish_keys(keys));
+    }
+
+    /// Asks those peers to send a packet after each such access.
+    pub fn count_accesses(&mut self) {
+        self.shm.iter_mut().for_each(|shm| shm.count_accesses());
+    }
+
+    /// The regions of the peer of `route`, if this process can reach them by itself.
+    pub fn peer_memory(&mut self, route: &Route) -> Option<&mut PeerMemory> {
+        self.local(route)?.peer_memory(route)
+    }
+
+    /// Makes the next poll look for peers on this host that have come or gone.
+    pub fn check_peers(&mut self) {
+        self.shm.iter_mut().for_each(|shm| shm.check_peers());
     }
 
     /// See [`Qp::route_release`].
@@ -195,11 +228,14 @@ impl Port {
         }
     }
 
-    /// Moves a simulated network's clock on by `time`. Any other passes by itself.
-    #[doc(hidden)]
-    pub fn skip(&mut self, time: Duration) {
-        if let Some(AnyQp::Sim(qp)) = &self.net {
-            qp.skip(time);
+    /// Lets a little time pass between polls that have found nothing for `waited`.
+    pub fn pause(&mut self, waited: Duration) {
+        const NAP: Duration = Duration::from_millis(1);
+        match &self.net {
+            // At a microsecond a poll, virtual seconds would take real minutes.
+            Some(AnyQp::Sim(qp)) => qp.skip(waited / 1024),
+            _ if waited < 10 * NAP => self.sleep(NAP),
+            _ => std::thread::sleep(NAP),
         }
     }
 

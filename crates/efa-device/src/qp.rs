@@ -90,7 +90,7 @@ pub trait Qp: Send {
     fn pause_receiving(&mut self, _is_paused: bool) {}
 
     /// Makes room, as far as it can, for `count` packets to arrive while nobody polls. Only an
-    /// adapter does.
+    /// adapter with [`QpAttr::posts_on_demand`] needs that.
     fn reserve_receives(&mut self, _count: usize) {}
 
     /// Asks that [`wait_handle`](Self::wait_handle) become ready when there is something to poll,
@@ -140,8 +140,12 @@ pub struct QpAttr {
     pub kind: QpKind,
     /// How many requests may be outstanding. A device may allow fewer.
     pub tx_depth: usize,
-    /// How many receives may be posted. A device may post fewer while that is enough.
+    /// How many packets it takes while nobody polls, as far as the device allows.
     pub rx_depth: usize,
+    /// How many writes with an immediate it takes while nobody polls, where those use up no receive.
+    pub cq_depth: usize,
+    /// An adapter posts only a few receives, and more for each [`Qp::reserve_receives`].
+    pub posts_on_demand: bool,
     /// The most completions that one poll takes from an adapter.
     pub poll_batch: usize,
     /// How often the device retries a packet before it reports [`Fault::RNR`]; 7 is forever.
@@ -158,6 +162,8 @@ impl Default for QpAttr {
             kind: QpKind::Reliable,
             tx_depth: 4096,
             rx_depth: 8192,
+            cq_depth: 8192,
+            posts_on_demand: false,
             poll_batch: 32,
             rnr_retry: 3,
             may_sleep: false,
@@ -170,6 +176,8 @@ crate::setters!(QpAttr {
     kind: QpKind,
     tx_depth: usize,
     rx_depth: usize,
+    cq_depth: usize,
+    posts_on_demand: bool,
     poll_batch: usize,
     rnr_retry: u8,
     may_sleep: bool,
@@ -206,6 +214,8 @@ pub struct Outgoing {
     pub tail: Option<Sge>,
     /// Comes back with the completion.
     pub token: u64,
+    /// If it is refused it is posted again at once, so the device need not try a slower way.
+    pub will_retry: bool,
 }
 
 impl Outgoing {
@@ -220,6 +230,7 @@ crate::setters!(Outgoing {
     header_len: usize,
     tail: Option<Sge>,
     token: u64,
+    will_retry: bool,
 });
 
 /// The start of a range in a peer's registered memory.

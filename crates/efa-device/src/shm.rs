@@ -10,11 +10,14 @@ mod distance;
 #[allow(unsafe_code)]
 mod doorbell;
 mod inbound;
+#[allow(unsafe_code)]
+mod key_table;
 #[cfg(all(test, loom))]
 mod loom_tests;
 mod note;
 mod outbound;
 mod pace;
+mod peer_memory;
 mod qp;
 #[allow(unsafe_code)]
 mod ring;
@@ -26,6 +29,10 @@ mod ring_writer;
 mod sync;
 
 pub use device::ShmDevice;
+#[doc(hidden)]
+pub use key_table::KeyTable;
+#[doc(hidden)]
+pub use peer_memory::{Denial, PeerMemory};
 #[doc(hidden)]
 pub use qp::ShmQp;
 #[cfg(feature = "fuzz")]

@@ -32,6 +32,16 @@ pub trait Sink {
         self.gone(peer);
     }
 
+    /// A peer has closed or died, and has sent nothing through this queue pair. So its last packets
+    /// may still come through another.
+    fn unreachable(&mut self, peer: &Addr, has_closed: bool) {
+        if has_closed { self.closed(peer) } else { self.gone(peer) }
+    }
+
+    /// A peer has died without reading `packet`, which was [finished once
+    /// posted](crate::Caps::finished_once_posted), perhaps after that death.
+    fn unread(&mut self, _peer: &Addr, _packet: Reader<'_>) {}
+
     /// The completion queue was overrun. Outstanding requests now fail with [`Fault::OVERRUN`], as
     /// do later posts, and nothing more arrives.
     fn overrun(&mut self) {

@@ -18,7 +18,7 @@ use crate::link::{GATHER, KILL, Link, PASS};
 /// How long a case may take on a machine that is busy with much else.
 pub const TIME_LIMIT: Duration = Duration::from_secs(40);
 /// The context of a multi-receive, whose completions are notices.
-pub const NOTICES: u64 = Completion::QUIET - 1;
+pub const NOTICES: u64 = u64::MAX;
 
 /// What a case is given.
 pub struct Rank<'a> {

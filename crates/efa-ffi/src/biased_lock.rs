@@ -9,7 +9,7 @@ mod guard;
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
-use std::sync::{LazyLock, Mutex, MutexGuard};
+use std::sync::{LazyLock, Mutex};
 
 use self::guard::Guard;
 use crate::guarded::lock;
@@ -19,6 +19,10 @@ const STREAK: u64 = 4096;
 /// Enough for the thread that sets an object up, and for the workers that it is handed to.
 const PASSES: usize = 4;
 
+/// A second entry would have a second `&mut` to what the lock guards. The C call fails instead.
+const REENTERED: &str =
+    "a signal handler or a log callback has called the object that it interrupted";
+
 static g_has_barrier: LazyLock<bool> =
     LazyLock::new(|| barrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED));
 
@@ -27,6 +31,8 @@ pub struct BiasedLock {
     /// At most one is out at a time.
     passes: [Pass; PASSES],
     mutex: Mutex<History>,
+    /// The thread that is inside with the mutex, or 0.
+    mutex_holder: AtomicUsize,
 }
 
 /// Belongs to one thread for good: a thread that has lost its pass may still set the flag, late.
@@ -55,6 +61,7 @@ impl BiasedLock {
         // SAFETY: it has no conditions.
         let thread = unsafe { libc::pthread_self() } as usize;
         if let Some(pass) = self.passes.iter().find(|pass| pass.holder.load(Relaxed) == thread) {
+            assert!(!pass.is_inside.load(Relaxed), "{REENTERED}");
             pass.is_inside.store(true, Relaxed);
             // Another thread's barrier makes this a full fence whenever that matters.
             compiler_fence(SeqCst);
@@ -63,11 +70,12 @@ impl BiasedLock {
             }
             pass.is_inside.store(false, Release);
         }
-        Guard::Mutex { _held: self.lock_mutex(thread) }
+        self.lock_mutex(thread)
     }
 
     #[inline(never)]
-    fn lock_mutex(&self, thread: usize) -> MutexGuard<'_, History> {
+    fn lock_mutex(&self, thread: usize) -> Guard<'_> {
+        assert!(self.mutex_holder.load(Relaxed) != thread, "{REENTERED}");
         let mut history = lock(&self.mutex);
         if let Some(pass) = history.out.map(|index| &self.passes[index]) {
             pass.holder.store(0, SeqCst);
@@ -84,9 +92,12 @@ impl BiasedLock {
             && *g_has_barrier
         {
             (history.owners[index], history.out) = (thread, Some(index));
+            self.passes[index].is_inside.store(true, Relaxed);
             self.passes[index].holder.store(thread, Release);
+            return Guard::Pass(&self.passes[index].is_inside);
         }
-        history
+        self.mutex_holder.store(thread, Relaxed);
+        Guard::Mutex { _held: history, holder: &self.mutex_holder }
     }
 }
 
@@ -140,4 +151,17 @@ fn each_of_the_first_threads_that_the_lock_is_handed_to_earns_a_pass() {
         }
     }
     hand_on(&BiasedLock::default(), 0);
+}
+
+#[test]
+fn a_thread_that_is_inside_cannot_enter_again() {
+    let lock = BiasedLock::default();
+    // Under the mutex, on the entry that earns the pass, and with the pass.
+    for entry in 0..STREAK + 3 {
+        let _inside = lock.lock();
+        if entry == 0 || entry >= STREAK - 1 {
+            assert!(std::panic::catch_unwind(|| drop(lock.lock())).is_err(), "entry {entry}");
+        }
+    }
+    assert_eq!(matches!(lock.lock(), Guard::Pass(_)), *g_has_barrier);
 }

@@ -25,13 +25,14 @@ pub struct Cq {
     head: fid_cq,
     pub driver: Driver,
     pub domain: Arc<Domain>,
+    /// How many entries were asked for. The queue itself grows, but an adapter's does not.
+    pub size: usize,
     /// Until a wait has ended because of it.
     is_signaled: AtomicBool,
     texts: Texts,
 }
 
 impl Cq {
-    /// The size in `attr` is not needed: the queue grows, and never overruns.
     pub extern "C" fn open(
         domain: Ref<Domain>,
         attr: Option<&mut fi_cq_attr>,
@@ -48,6 +49,7 @@ impl Cq {
                 head: fid_cq { fid: Self::fid(context), ops: read::ops(&domain, attr.format)? },
                 driver: Driver::new(domain.kind, Wait::new(attr.wait_obj)?),
                 domain: domain.share(),
+                size: attr.size,
                 is_signaled: AtomicBool::new(false),
                 texts: Texts::default(),
             };

@@ -176,6 +176,14 @@ unsafe impl Object for Ep {
         &g_fid_ops
     }
 
+    fn linger(&self) -> Result {
+        // SAFETY: `fi_close` counts as a use of the endpoint's queues, so no other call skips the lock.
+        let result = unsafe {
+            self.raw.with(true, |raw| raw.as_mut().map(|raw| either!(raw, |raw| raw.linger())))
+        };
+        Ok(result.unwrap_or(Ok(()))?)
+    }
+
     fn bind(this: Ref<Self>, other: AnyRef, flags: u64) -> Result {
         let mut setup = lock(&this.setup);
         // The C provider takes an event queue at any time, and its tests rely on that.

@@ -25,7 +25,8 @@ impl<T> Guarded<T> {
     /// Uses the value, under the lock if `locked`.
     ///
     /// # Safety
-    /// Of any two calls that overlap in time, both are `locked`.
+    /// Of any two calls that overlap in time, both are `locked`. If they are on one thread, the inner
+    /// one panics.
     #[inline(always)]
     pub unsafe fn with<R>(&self, locked: bool, action: impl FnOnce(&mut T) -> R) -> R {
         let _guard = if locked { Some(self.lock.lock()) } else { None };

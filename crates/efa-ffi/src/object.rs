@@ -31,6 +31,11 @@ pub unsafe trait Object: Sized + 'static {
     /// A static of its own, made by [`ops`]. Its address tells this type from all others.
     fn ops() -> &'static fi_ops;
 
+    /// What `fi_close` returns. It runs just before [`CLOSE`](Self::CLOSE), which follows even an error.
+    fn linger(&self) -> Result {
+        Ok(())
+    }
+
     /// `fi_*_bind`.
     fn bind(_this: Ref<Self>, _other: AnyRef, _flags: u64) -> Result {
         Err(fail(FI_ENOSYS, "nothing can be bound to this object"))
@@ -139,10 +144,11 @@ extern "C" fn fid_close<T: Object>(object: Ref<T>) -> isize {
         let shared = object.share();
         let is_unused = Arc::strong_count(&shared) == 2;
         require(is_unused, FI_EBUSY, "the object is in use: first close those that depend on it")?;
+        let result = shared.linger();
         // SAFETY: this is the reference of `publish`, which the application now gives up.
         unsafe { Arc::decrement_strong_count(object.0.as_ptr()) };
         T::CLOSE(shared);
-        Ok(())
+        result
     })
 }
 

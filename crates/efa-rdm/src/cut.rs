@@ -39,6 +39,7 @@ impl Cut<'_> {
             (_, &Op::Send(tag)) => self.message(tag, next_msg_id),
             (_, &Op::Write(target)) => self.write(target),
             (_, Op::Read(..)) => self.read(),
+            (_, &Op::Announce(accessed)) => self.put(accessed, 0, Stage::Sent),
             (_, Op::Atomic { .. } | Op::Response(_)) => self.atomic(next_msg_id),
         }
         .map(|()| true)

@@ -18,7 +18,11 @@
 //! | `confirm` | making sure that what was fetched was still the message |
 //! | `outcome` | device completions and refusals |
 //! | `abort` | one operation that fails, and telling its other side |
-//! | `failure` | peers that fail |
+//! | `local_rma` | reads and writes within one host |
+//! | `resync` | bringing a pair back after a lost packet |
+//! | `restart` | the C provider's message ids, when an address is removed |
+//! | `failure` | peers that fail for good |
+//! | `close` | what is owed at the end |
 //! | `watch` | probing silent peers, and forgetting gone ones |
 //! | `backlog` | the limits on what peers make an endpoint hold |
 //! | `inspect` | describing what is unfinished, and peers |
@@ -28,15 +32,19 @@ mod answer;
 mod arrive;
 mod atomic;
 mod backlog;
+mod close;
 mod confirm;
 mod control;
 mod deliver;
 mod failure;
 mod greet;
 mod inspect;
+mod local_rma;
 mod outcome;
 mod read;
 mod recv;
+mod restart;
+mod resync;
 mod rma;
 mod send;
 mod shortcut;
@@ -46,9 +54,10 @@ mod tests;
 mod transmit;
 mod watch;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use efa_core::{Addr, Av, Completions, IovList, Settings};
+use efa_core::{Addr, Av, Completions, Error, IovList, Settings};
 use efa_device::Port;
 use rustc_hash::FxHashMap;
 use slab::Slab;
@@ -98,6 +107,12 @@ pub(crate) struct Engine {
     must_probe: bool,
     /// When to look for silent peers, while any is waited for.
     next_look: Option<Duration>,
+    /// The peers whose state changes once they are found silent.
+    watched: BTreeSet<PeerId>,
+    /// The highest backlog since memory was last given back.
+    peak_backlog: usize,
+    /// A loss that no completion could report, which closing therefore does.
+    loss: Option<Error>,
     /// The peers that we have asked to keep their payloads.
     throttled: Vec<PeerId>,
     addr: Addr,
@@ -147,7 +162,8 @@ impl Engine {
         let caps = &av.domain().device().attr().caps;
         let mut settings = av.domain().settings().clone();
         settings.tx_size = attr.tx_size.unwrap_or(settings.tx_size).clamp(1, Settings::MAX_QUEUE);
-        settings.rx_size = attr.rx_size.unwrap_or(settings.rx_size).clamp(1, Settings::MAX_QUEUE);
+        settings.rx_size =
+            attr.rx_size.unwrap_or(Settings::MAX_QUEUE).clamp(1, Settings::MAX_QUEUE);
         settings.rx_window_size = settings.rx_window_size.max(1);
         settings.backlog_soft_limit =
             settings.backlog_soft_limit.min(settings.backlog_hard_limit / 2);
@@ -172,6 +188,9 @@ impl Engine {
             is_watching: false,
             must_probe: false,
             next_look: None,
+            watched: BTreeSet::new(),
+            peak_backlog: 0,
+            loss: None,
             throttled: Vec::new(),
             addr,
             inject_size: crate::inject_size(caps),
@@ -210,7 +229,7 @@ impl Engine {
     pub(crate) fn due(&self) -> Duration {
         let to_send = self.due.filter(|_| !self.peers.busy.is_empty());
         let to_look =
-            (self.is_watching && self.must_probe).then(|| self.next_look.unwrap_or_default());
+            (self.is_watching && self.needs_look()).then(|| self.next_look.unwrap_or_default());
         to_send.into_iter().chain(to_look).min().unwrap_or(Duration::MAX)
     }
 
@@ -250,9 +269,9 @@ impl Engine {
 
     /// Counts a call that finds a queue full.
     #[cold]
-    fn again(&mut self) -> efa_core::Error {
+    fn again(&mut self) -> Error {
         self.traffic.refused_calls += 1;
-        efa_core::Error::Again
+        Error::Again
     }
 
     #[inline(always)]
@@ -263,11 +282,9 @@ impl Engine {
 
 /// Refuses more ranges than an operation takes.
 #[inline(always)]
-fn check_count<T>(iovs: &[T]) -> Result<(), efa_core::Error> {
+fn check_count<T>(iovs: &[T]) -> Result<(), Error> {
     if iovs.len() > efa_core::IOV_LIMIT {
-        return Err(efa_core::Error::invalid(
-            "an operation takes at most four ranges on each side",
-        ));
+        return Err(Error::invalid("an operation takes at most four ranges on each side"));
     }
     Ok(())
 }

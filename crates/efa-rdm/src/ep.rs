@@ -48,8 +48,13 @@ impl Ep {
         })
     }
 
-    /// Closes it, as dropping does, and drops the buffers that it has. See [`RawEp::close`].
-    pub fn close(self) {}
+    /// Delivers what it has accepted, closes, and drops the buffers that it has.
+    ///
+    /// # Errors
+    /// An inject or a quiet operation is lost: see [`RawEp::close`].
+    pub fn close(mut self) -> Result<(), Error> {
+        self.raw.linger()
+    }
 
     /// The address at which peers reach it.
     pub fn addr(&self) -> Addr {
@@ -176,7 +181,7 @@ impl Ep {
     /// Fails a receive or an expectation with this context with [`Error::Canceled`]. `false` if
     /// there is none that is still unmatched.
     pub fn cancel(&mut self, context: u64) -> bool {
-        self.loans.find(context).any(|key| self.raw.cancel(key))
+        self.raw.cancel_named(context, |key| self.loans.context(key).unwrap_or_default())
     }
 
     /// Handles what has arrived and sends what is ready, leaving completions to be read later.

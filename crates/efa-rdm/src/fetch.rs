@@ -23,26 +23,32 @@ pub(crate) struct Offer {
     pub(crate) source: RmaIovs,
     /// How many of the first bytes are sent rather than fetched.
     pub(crate) runt: usize,
-    /// The receiver is to ask, after its reads, whether the buffer was still ours.
+    /// A key outlasts the send, so the receiver is to ask, after its reads, whether the buffer was
+    /// still ours.
     pub(crate) confirms: bool,
-    pins: Vec<Pinned>,
+    _pins: Vec<Pinned>,
 }
 
 impl Offer {
-    pub(crate) fn new(domain: &Domain, iovs: &[Iov], runt: usize) -> Option<Self> {
-        let pins = pin(domain, iovs, usize::MAX, Access::SEND);
+    /// Unless the receiver `may_confirm`, all keys are made for the purpose, and end with it.
+    pub(crate) fn new(
+        domain: &Domain,
+        iovs: &[Iov],
+        runt: usize,
+        may_confirm: bool,
+    ) -> Option<Self> {
+        let construct =
+            if may_confirm { Pinned::construct } else { Pinned::construct_with_own_key };
+        let parts = iovs.parts(0, usize::MAX);
+        let pins: Result<Vec<_>, _> =
+            parts.map(|iov| construct(domain, iov, Access::SEND)).collect();
         let pins = pins.inspect_err(|error| tracing::debug!("sending by copy: {error}")).ok()?;
         let source = RmaIovs::new(pins.iter().map(|pin| RmaIov {
             addr: pin.iov().addr() as u64,
             len: pin.iov().size() as u64,
             key: pin.key(),
         }))?;
-        Some(Self { source, runt, confirms: false, pins })
-    }
-
-    /// Whether dropping it revokes all its keys.
-    pub(crate) fn is_revocable(&self) -> bool {
-        self.pins.iter().all(Pinned::is_own)
+        Some(Self { source, runt, confirms: !pins.iter().all(Pinned::is_own), _pins: pins })
     }
 }
 

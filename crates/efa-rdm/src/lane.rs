@@ -123,7 +123,8 @@ impl<Q: Qp> Outlet for Direct<'_, Q> {
         packet: Outgoing,
         fill: impl FnOnce(Writer<'_>) -> F,
     ) -> Result<(), Refusal> {
-        self.0.send(route, packet, fill)
+        // A fast path that is refused leaves the packet to the general one.
+        self.0.send(route, packet.will_retry(true), fill)
     }
 }
 
@@ -143,7 +144,7 @@ impl<'a> Lane<'a, &'a mut Port> {
     /// Serves any path.
     #[inline(always)]
     pub(crate) fn any(port: &'a mut Port, peer: PeerId, path: &'a Path) -> Self {
-        let Path { ref route, sender, ref caps } = *path;
+        let Path { ref route, sender, ref caps, .. } = *path;
         let (packet_size, is_pending) = (caps.packet_size, !caps.finished_once_posted);
         let ignores_keys = caps.ignores_keys;
         Self { outlet: port, route, peer, sender, packet_size, ignores_keys, is_pending }

@@ -9,7 +9,7 @@
 
 mod chains;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use chains::{Chains, Key};
 use slab::Slab;
@@ -61,6 +61,14 @@ impl Shape {
     }
 }
 
+/// Finds hashed receives by what a cancellation calls them.
+#[derive(Debug, Default)]
+struct NameIndex {
+    chains: Chains,
+    /// The entries that were hashed since the last cancellation, by sequence number.
+    pending: BTreeMap<u64, usize>,
+}
+
 /// Posted receives `R` and unexpected messages `M`, of which no pair matches.
 #[derive(Debug)]
 pub(crate) struct Matcher<R, M> {
@@ -72,7 +80,8 @@ pub(crate) struct Matcher<R, M> {
     /// How many posted receives have each shape. A shape with none gives up its place.
     shapes: Vec<(Shape, usize)>,
     next_sequence: u64,
-
+    /// Made by a cancellation, and dropped with the last of `posted`.
+    names: Option<Box<NameIndex>>,
     unexpected: Slab<(Label, M)>,
     /// One chain of all unexpected messages, from which an index is built on first use.
     arrivals: Chains,
@@ -87,6 +96,7 @@ impl<R, M> Default for Matcher<R, M> {
             posted_chains: Chains::default(),
             shapes: Vec::new(),
             next_sequence: 0,
+            names: None,
             unexpected: Slab::new(),
             arrivals: Chains::default(),
             indexes: Vec::new(),
@@ -116,6 +126,9 @@ impl<R, M: Copy> Matcher<R, M> {
         let index = if is_first { 0 } else { self.place_shape(shape) };
         self.shapes[index].1 += 1;
         let entry = self.posted.insert((self.next_sequence, recv));
+        if let Some(names) = &mut self.names {
+            names.pending.insert(self.next_sequence, entry);
+        }
         self.next_sequence += 1;
         self.posted_chains.push(entry, shape.key(label, index));
         Some(())
@@ -194,19 +207,62 @@ impl<R, M: Copy> Matcher<R, M> {
         oldest
     }
 
-    /// Takes the oldest receive that `is_it`, by looking at all of them.
-    pub(crate) fn cancel(&mut self, is_it: impl Fn(&R) -> bool) -> Option<R> {
+    /// Takes the oldest receive with this `name`. Each call has the same `name_of`.
+    pub(crate) fn cancel(&mut self, name: u64, name_of: impl Fn(&R) -> u64) -> Option<R> {
         while self.hash_one().is_some() {}
-        let found = self.posted.iter().filter(|(_, (_, recv))| is_it(recv));
-        let entry = found.min_by_key(|(_, (sequence, _))| *sequence)?.0;
+        let names = self.names.get_or_insert_with(|| {
+            let pending =
+                self.posted.iter().map(|(entry, (sequence, _))| (*sequence, entry)).collect();
+            Box::new(NameIndex { pending, ..NameIndex::default() })
+        });
+        for entry in std::mem::take(&mut names.pending).into_values() {
+            names.chains.push(entry, Key(name_of(&self.posted[entry].1), 0));
+        }
+        let entry = names.chains.first(Key(name, 0))?;
         Some(self.remove_posted(entry))
+    }
+
+    /// Takes the receives that name `source`, oldest first, by looking at all of them.
+    pub(crate) fn take_directed(&mut self, source: u32) -> Vec<R> {
+        while self.hash_one().is_some() {}
+        let is_one = |&(entry, _): &(usize, _)| {
+            let Key(_, rest) = self.posted_chains.key(entry);
+            self.shapes[(rest >> 32) as usize].0.directed && rest as u32 == source
+        };
+        let found =
+            self.posted.iter().filter(is_one).map(|(entry, (sequence, _))| (*sequence, entry));
+        found
+            .collect::<BTreeMap<_, _>>()
+            .into_values()
+            .map(|entry| self.remove_posted(entry))
+            .collect()
+    }
+
+    /// Gives back the memory of unexpected messages, if there are none.
+    pub(crate) fn shrink(&mut self) {
+        if self.unexpected.is_empty() {
+            (self.unexpected, self.arrivals, self.indexes) = Default::default();
+        }
     }
 
     #[inline(always)]
     fn remove_posted(&mut self, entry: usize) -> R {
         let Key(_, rest) = self.posted_chains.remove(entry);
         self.shapes[(rest >> 32) as usize].1 -= 1;
+        if self.names.is_some() {
+            self.forget_name(entry);
+        }
         self.posted.remove(entry).1
+    }
+
+    #[cold]
+    fn forget_name(&mut self, entry: usize) {
+        self.names.take_if(|_| self.posted.len() == 1);
+        if let Some(names) = &mut self.names
+            && names.pending.remove(&self.posted[entry].0).is_none()
+        {
+            names.chains.remove(entry);
+        }
     }
 
     /// Adds a message for which [`take_posted_if`](Self::take_posted_if) found nothing.
@@ -332,7 +388,7 @@ mod tests {
                     }
                     _ => {
                         let rest = rng.u32(..7);
-                        let got = matcher.cancel(|recv| recv % 7 == rest);
+                        let got = matcher.cancel(rest.into(), |recv| (recv % 7).into());
                         (got, take_first(&mut posted, |(_, recv)| recv % 7 == rest))
                     }
                 };

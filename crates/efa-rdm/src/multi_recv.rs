@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU32;
 
-use efa_core::{Iov, IovList};
+use efa_core::{Error, Iov, IovList};
 
 /// Names one within its endpoint.
 #[derive(Clone, Copy, Debug)]
@@ -26,12 +26,13 @@ pub(crate) struct MultiRecv {
     rest: Option<Iov>,
     /// How many of its messages have not finished.
     pub(crate) unfinished: u32,
-    pub(crate) is_canceled: bool,
+    /// Why it was withdrawn before it was full.
+    pub(crate) failure: Option<Error>,
 }
 
 impl MultiRecv {
     pub(crate) fn construct(iov: Iov) -> Self {
-        Self { rest: Some(iov), unfinished: 0, is_canceled: false }
+        Self { rest: Some(iov), unfinished: 0, failure: None }
     }
 
     /// The place of a message of `len` bytes. With less than `least` left, it is then full.
@@ -49,6 +50,6 @@ impl MultiRecv {
 
     /// Whether the buffer is the caller's again.
     pub(crate) fn is_over(&self) -> bool {
-        self.unfinished == 0 && (self.is_full() || self.is_canceled)
+        self.unfinished == 0 && (self.is_full() || self.failure.is_some())
     }
 }

@@ -123,6 +123,7 @@ pub enum PeerState {
     Greeting,
     /// They are exchanged, and there is a route.
     Ready,
-    /// Nothing more can be sent to it.
+    /// It has gone, or did not answer the last attempt to reach it. One that has only been silent is
+    /// tried again with the next operation.
     Failed(Error),
 }

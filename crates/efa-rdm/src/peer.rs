@@ -1,11 +1,18 @@
 //! All that an endpoint knows about one other endpoint.
 
+mod numbering;
+mod state;
+
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use efa_core::{Addr, Error, FiAddr, Flags, Msg, Settings};
 use efa_device::{Caps, Route};
 
+pub(crate) use self::numbering::Numbering;
+pub(crate) use self::state::{
+    Admission, Epochs, Initiator, Liveness, PeerHandshake, Resync, ResyncStep, State,
+};
 use crate::pool::Id;
 use crate::rdma::Rdma;
 use crate::request::Request;
@@ -25,6 +32,8 @@ pub(crate) enum Control {
     AskForHandshake,
     /// The same packet, to a peer that has fallen silent.
     Probe,
+    /// An empty write that asks for a receipt, with this `send_id`.
+    Query(u32),
     Throttle(u32),
     Cts(Id<Rxe>),
     /// A CTS for a read of ours.
@@ -37,8 +46,31 @@ pub(crate) enum Control {
     Confirm(Ids),
     /// The old values for the peer's atomic with this `recv_id`.
     AtomRsp(u32, Bytes),
-    Error(wire::PeerError),
+    Error(wire::PeerError, Initiator),
     Resend(Id<Request>),
+}
+
+impl Control {
+    /// Whose operation it belongs to. A packet that is sent again has its request's.
+    pub(crate) fn initiator(&self) -> Option<Initiator> {
+        match self {
+            Self::ReadCts(_) | Self::Confirm(_) => Some(Initiator::Local),
+            Self::Cts(_)
+            | Self::Receipt(_)
+            | Self::Read(_)
+            | Self::Eor(_)
+            | Self::ReadNack(_)
+            | Self::Fetched(_)
+            | Self::AtomRsp(..) => Some(Initiator::Remote),
+            Self::Error(_, initiator) => Some(*initiator),
+            Self::Handshake
+            | Self::AskForHandshake
+            | Self::Probe
+            | Self::Query(_)
+            | Self::Throttle(_)
+            | Self::Resend(_) => None,
+        }
+    }
 }
 
 /// A failure that a peer is to hear of, if it can.
@@ -48,6 +80,7 @@ pub(crate) struct BadNews {
     pub(crate) ref_kind: u32,
     /// The peer cannot hear it without this feature.
     pub(crate) needs: Features,
+    pub(crate) initiator: Initiator,
     pub(crate) error: Error,
 }
 
@@ -58,9 +91,27 @@ pub(crate) struct Path {
     pub(crate) caps: Caps,
     /// How our packets name us.
     pub(crate) sender: Sender,
+    /// For a path on shared memory: the adapter's, for RDMA that the kernel does not allow directly.
+    pub(crate) adapter: Option<Box<Path>>,
 }
 
 impl Path {
+    pub(crate) fn new(route: Route, caps: Caps) -> Self {
+        Self { route, caps, sender: Sender::default(), adapter: None }
+    }
+
+    /// Whether a write in packets completes only once it has landed. Programs rely on that wherever
+    /// the C provider writes directly. Between adapters with no RDMA write, it completes on arrival in
+    /// the target's queue, as with the C provider, and so needs no polling target.
+    pub(crate) fn confirms_writes(&self, rdma: &Rdma) -> bool {
+        self.caps.names_sender || rdma.write
+    }
+
+    /// The path that RDMA requests take.
+    pub(crate) fn for_rdma(&self) -> &Self {
+        self.adapter.as_deref().unwrap_or(self)
+    }
+
     /// Whether only a packet can show that the peer has gone.
     pub(crate) fn is_probed(&self) -> bool {
         !self.caps.finished_once_posted
@@ -138,24 +189,20 @@ pub(crate) struct Peer {
     pub(crate) insertion: Option<u64>,
     /// The address vector's count of insertions when it last did not have this peer.
     pub(crate) missing_at: u64,
-    /// Made for the first packet to it, and dropped when it fails.
+    pub(crate) state: State,
+    /// Made for the first packet to it, and dropped when it has failed for good.
     pub(crate) path: Option<Path>,
     pub(crate) next_send_id: u32,
     pub(crate) next_recv_id: u32,
     /// How many of its messages are held because an earlier one has not come.
     pub(crate) early: u32,
-    /// What `next_recv_id` was when its address was removed, while it is not known whether its ids
-    /// then started again. Nothing is sent until its handshake, or a used id, has told.
-    pub(crate) doubt: Option<u32>,
-    pub(crate) is_greeted: bool,
-    /// From its handshake.
-    pub(crate) features: Option<Features>,
+    pub(crate) epochs: Epochs,
+    pub(crate) numbering: Numbering,
+    pub(crate) handshake: PeerHandshake,
     pub(crate) rdma: Rdma,
-    /// It has been asked for its handshake.
-    pub(crate) is_asked: bool,
-    /// Reads and writes that wait for that, to know whether the adapters can do them.
+    /// Reads and writes that wait for its handshake, to know whether the adapters can do them.
     pub(crate) undecided: Vec<Id<Txe>>,
-    /// What waits for it, to know whether it can be told.
+    /// Error notices that wait until it is known whether it needs them, and takes PEER_ERROR.
     pub(crate) untold: Vec<BadNews>,
 
     /// It is on the endpoint's list of peers with something to send.
@@ -174,18 +221,7 @@ pub(crate) struct Peer {
 
     /// What a device is told to remember it by. 0 once its place in the table is free.
     pub(crate) memo: u32,
-    /// It has sent a packet since the last look for silent peers.
-    pub(crate) is_heard: bool,
-    /// A probe or a farewell to it is with the device.
-    pub(crate) is_probed: bool,
-    /// Why nothing more can be sent to it.
-    pub(crate) failure: Option<Error>,
-    /// It is to be told so.
-    pub(crate) is_owed_farewell: bool,
-    /// Nothing more is taken from it either.
-    pub(crate) is_banned: bool,
-    /// It has died, closed or said farewell, and so reads no more of our memory.
-    pub(crate) is_gone: bool,
+    pub(crate) liveness: Liveness,
 }
 
 impl Peer {
@@ -199,11 +235,11 @@ impl Peer {
             next_send_id: 0,
             next_recv_id: 0,
             early: 0,
-            doubt: None,
-            is_greeted: false,
-            features: None,
+            state: State::Unknown,
+            epochs: Epochs::default(),
+            numbering: Numbering::default(),
+            handshake: PeerHandshake::NotRequested,
             rdma,
-            is_asked: false,
             undecided: Vec::new(),
             untold: Vec::new(),
             is_busy: false,
@@ -211,33 +247,36 @@ impl Peer {
             sends: VecDeque::new(),
             streams: VecDeque::new(),
             backoff: Backoff::default(),
-            failure: None,
-            is_banned: false,
+
             owed: 0,
             throttled_us: 0,
             throttled: 0,
             memo,
-            is_heard: false,
-            is_probed: false,
-            is_owed_farewell: false,
-            is_gone: false,
+            liveness: Liveness::Silent,
         }
+    }
+
+    /// What its handshake has said.
+    pub(crate) fn features(&self) -> Option<Features> {
+        if let PeerHandshake::Received(features) = self.handshake { Some(features) } else { None }
     }
 
     /// Whether it has a feature that every current provider has, until its handshake says.
     pub(crate) fn has(&self, feature: Features) -> bool {
-        self.features.is_none_or(|features| features.contains(feature))
+        self.features().is_none_or(|features| features.contains(feature))
+    }
+
+    /// Whether a new operation need not wait for a resync or a query, and will not simply fail.
+    pub(crate) fn takes_operations(&self) -> bool {
+        self.state.is_open() && self.numbering.is_agreed()
     }
 
     /// Takes an operation that has failed off the queues, where its id could outlast its generation.
     #[cold]
     pub(crate) fn dequeue(&mut self, id: Id<Txe>) {
-        // A failed peer's are emptied as a whole.
-        if self.failure.is_none() {
-            self.sends.retain(|other| *other != id);
-            self.streams.retain(|other| *other != id);
-            self.undecided.retain(|other| *other != id);
-        }
+        self.sends.retain(|other| *other != id);
+        self.streams.retain(|other| *other != id);
+        self.undecided.retain(|other| *other != id);
     }
 
     /// The path on which an operation can go at once, since nothing is queued.
@@ -263,21 +302,24 @@ impl Peer {
     /// Whether it is known to have one of our additions. Only ours are on a device that names senders.
     pub(crate) fn takes(&self, addition: Features) -> bool {
         let is_ours = || self.path.as_ref().is_some_and(|path| path.caps.names_sender);
-        self.features.map_or_else(is_ours, |features| features.contains(addition))
+        self.features().map_or_else(is_ours, |features| features.contains(addition))
     }
 
-    /// The C provider forgets a peer whose address is removed, and needs the peer to do the same.
-    /// Two of ours do not: either side may remove the other, and they go on where they were.
+    /// Whether its message ids go on when either end removes the other's address, as efa-rs's do.
+    pub(crate) fn keeps_msg_ids(&self) -> bool {
+        self.takes(Features::RMA_ERROR)
+    }
+
+    /// A peer with the C provider may have removed us too, and would then expect id 0.
     pub(crate) fn note_removal(&mut self, local: Addr) {
-        if self.features.take_if(|features| !features.contains(Features::RMA_ERROR)).is_some() {
-            (self.next_send_id, self.next_recv_id) = (0, 0);
-            (self.is_greeted, self.is_asked, self.rdma) = (false, false, Rdma::default());
-            self.path.iter_mut().for_each(|path| path.choose_sender(local, None));
-        } else if (self.next_send_id, self.next_recv_id) != (0, 0)
-            && !self.takes(Features::RMA_ERROR)
-            && self.failure.is_none()
-        {
-            (self.doubt, self.is_asked) = (Some(self.next_recv_id), false);
+        if !self.keeps_msg_ids() && (self.next_send_id != 0 || self.features().is_some()) {
+            self.start_queries(local);
         }
+    }
+
+    /// One that has forgotten us may know a packet's sender only by the raw address.
+    pub(crate) fn start_queries(&mut self, local: Addr) {
+        self.numbering.start_queries();
+        self.path.iter_mut().for_each(|path| path.choose_sender(local, None));
     }
 }

@@ -7,7 +7,7 @@ use efa_core::{Addr, Av, Error, FiAddr};
 use efa_device::{Gid, Origin};
 use rustc_hash::FxHashMap;
 
-use crate::peer::{Peer, PeerId};
+use crate::peer::{Admission, Peer, PeerId, State};
 use crate::rdma::Rdma;
 use crate::wire::Sender;
 
@@ -25,7 +25,8 @@ pub(crate) struct PeerTable {
     made: u32,
     /// How many more can be made before it is time to look for ones that can go.
     until_sweep: usize,
-    /// A copy of the address vector, so that a send takes no lock.
+    /// A copy of the address vector, so that a send takes no lock. Fast paths find their peer here,
+    /// so it has only those that [take operations](Peer::takes_operations).
     by_fi_addr: Vec<Option<PeerId>>,
     by_addr: FxHashMap<(Gid, u16, u32), PeerId>,
     /// The last peer to have had each queue pair, for packets that carry no connid.
@@ -95,8 +96,22 @@ impl PeerTable {
         self.name(id, fi_addr);
         let index = fi_addr.0 as usize;
         self.by_fi_addr.resize(self.by_fi_addr.len().max(index + 1), None);
-        self.by_fi_addr[index] = Some(id).filter(|&id| self[id].doubt.is_none());
+        self.by_fi_addr[index] = Some(id).filter(|&id| self[id].takes_operations());
         Ok(id)
+    }
+
+    /// Keeps a peer off the fast paths until it takes operations again.
+    pub(crate) fn uncache(&mut self, id: PeerId) {
+        let index = self[id].fi_addr.0 as usize;
+        if let Some(place) = self.by_fi_addr.get_mut(index) {
+            *place = None;
+        }
+    }
+
+    /// Changes a peer's state, and gives it a turn to act on that.
+    pub(crate) fn set_state(&mut self, id: PeerId, state: State) {
+        self.uncache(id);
+        self.wake(id).state = state;
     }
 
     /// What the caller knows the peer as.
@@ -146,13 +161,20 @@ impl PeerTable {
 
     /// The sender of a packet, if the device remembers it.
     #[inline(always)]
-    pub(crate) fn recall(&self, from: &Origin<'_>, connid: Option<u32>) -> Option<PeerId> {
+    pub(crate) fn remembered(&self, from: &Origin<'_>, connid: Option<u32>) -> Option<PeerId> {
         let id = (*from.memo % (1 << INDEX_BITS)).wrapping_sub(1);
         let peer = self.peers.get(id as usize).filter(|peer| peer.memo == *from.memo)?;
         connid.is_none_or(|connid| connid == peer.addr.connid).then_some(PeerId(id))
     }
 
-    /// The same, if `msg_id` is simply its next message, with none waiting behind it.
+    /// The remembered sender of a packet, if a fast path may take its packets.
+    #[inline(always)]
+    pub(crate) fn recall(&self, from: &Origin<'_>, connid: Option<u32>) -> Option<PeerId> {
+        self.remembered(from, connid)
+            .filter(|&id| self[id].state.admission() == Admission::FastPath)
+    }
+
+    /// The recalled sender, if `msg_id` is simply its next message, with none waiting behind it.
     #[inline(always)]
     pub(crate) fn expecting(
         &mut self,
@@ -162,7 +184,7 @@ impl PeerTable {
     ) -> Option<(PeerId, &mut Peer)> {
         let id = self.recall(from, connid)?;
         let peer = &mut self[id];
-        (peer.next_recv_id == msg_id && peer.early == 0 && !peer.is_banned).then_some((id, peer))
+        (peer.next_recv_id == msg_id && peer.early == 0).then_some((id, peer))
     }
 
     /// The sender of a packet. A new connid on a known queue pair is a new peer.
@@ -214,6 +236,10 @@ impl PeerTable {
         ids
     }
 
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (PeerId, &Peer)> {
+        (0..).map(PeerId).zip(&self.peers)
+    }
+
     /// Frees the place of a peer that nothing refers to.
     pub(crate) fn forget(&mut self, id: PeerId) {
         let vacant = Peer::construct(Addr::default(), Rdma::default(), 0);
@@ -236,10 +262,6 @@ impl PeerTable {
             self.busy.push_back(id);
         }
         &mut self[id]
-    }
-
-    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Peer> {
-        self.peers.iter_mut()
     }
 }
 

@@ -11,6 +11,12 @@ const SMALLEST: usize = 64;
 #[derive(Debug, Default)]
 pub(crate) struct PkeList(Option<(u32, u32)>);
 
+impl PkeList {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+}
+
 #[derive(Debug)]
 struct Pke {
     bytes: Vec<u8>,
@@ -99,6 +105,12 @@ impl PkePool {
             last_look(offset, bytes[..].into());
             self.recycle(bytes);
         }
+    }
+
+    /// Gives back the memory that no entry uses.
+    pub(crate) fn shrink(&mut self) {
+        (self.spare, self.spare_bytes) = Default::default();
+        self.entries.shrink_to_fit();
     }
 
     /// How much memory the entries in use take.

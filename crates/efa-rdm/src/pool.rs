@@ -144,6 +144,22 @@ impl<T> Pool<T> {
         self.entries.get_mut(id.index()).filter(|entry| entry.id == id)?.value.as_mut()
     }
 
+    pub(crate) fn get(&self, id: Id<T>) -> Option<&T> {
+        self.entries.get(id.index()).filter(|entry| entry.id == id)?.value.as_ref()
+    }
+
+    pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.entries.iter_mut().filter_map(|entry| entry.value.as_mut())
+    }
+
+    /// Gives back the memory of an empty pool. Its ids go on in a generation of the same parity.
+    pub(crate) fn shrink(&mut self) {
+        if self.len == 0 {
+            (self.entries, self.next) =
+                (Vec::new(), Id::from_wire(self.next.0 >> INDEX_BITS << INDEX_BITS));
+        }
+    }
+
     #[inline(always)]
     pub(crate) fn len(&self) -> usize {
         self.len

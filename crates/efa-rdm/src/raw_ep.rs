@@ -8,8 +8,8 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use efa_core::{
-    Addr, Atomic, Av, Bell, Cntr, CqEntry, CqSource, Eq, Error, Flags, Iov, Match, Msg, RmaIov,
-    Settings, Side, WaitHandle,
+    Addr, Atomic, Av, Bell, Cntr, CqEntry, CqSource, Eq, Error, Flags, Iov, Linger, Match, Msg,
+    RmaIov, Settings, Side, WaitHandle,
 };
 use efa_device::Port;
 pub use peek::Peek;
@@ -19,9 +19,6 @@ use crate::engine::{Engine, Usage};
 use crate::limits::MIN_PACKET;
 use crate::msg::Claim;
 
-/// The longest that closing waits for the device to deliver what peers are owed.
-const LINGER: Duration = Duration::from_secs(1);
-
 /// How to open an endpoint. What is `None` comes from the domain's [`Settings`],
 /// or is the C provider's default. A method of its name sets each: `EpAttr::default().shm(false)`.
 #[derive(Clone, Debug, Default)]
@@ -29,8 +26,12 @@ const LINGER: Duration = Duration::from_secs(1);
 pub struct EpAttr {
     /// How many sends, reads, writes and atomics may be queued before one is refused.
     pub tx_size: Option<usize>,
-    /// How many receives may be posted before one is refused.
+    /// How many messages it takes while it is not polled. If this is set, it is also how many
+    /// receives may be posted before one is refused.
     pub rx_size: Option<usize>,
+    /// How many of peers' writes with data it takes while it is not polled. It takes no fewer than the
+    /// settings say.
+    pub cq_size: Option<usize>,
     /// Whether peers on this host bypass the network device.
     pub shm: Option<bool>,
     /// Whether a wait sleeps rather than spins. It costs peers on this host a fence per packet.
@@ -62,6 +63,7 @@ impl EpAttr {
 efa_device::setters!(EpAttr {
     tx_size: Option<usize>,
     rx_size: Option<usize>,
+    cq_size: Option<usize>,
     shm: Option<bool>,
     may_sleep: bool,
     use_device_rdma: Option<bool>,
@@ -101,6 +103,7 @@ pub struct RawEp {
     /// By the context of the peek that made them.
     claims: FxHashMap<usize, Claim>,
     may_sleep: bool,
+    has_lingered: bool,
 }
 
 impl RawEp {
@@ -110,26 +113,56 @@ impl RawEp {
         if device.attr().caps.packet_size < MIN_PACKET {
             return Err(Error::invalid("protocol v4 needs packets of at least 256 bytes"));
         }
-        let mut qp_attr = settings.qp_attr();
+        let mut qp_attr = settings.qp_attr_for(attr.rx_size, attr.cq_size);
         qp_attr.may_sleep = attr.may_sleep;
         qp_attr.rnr_retry = attr.rnr_retry.unwrap_or(qp_attr.rnr_retry);
         qp_attr.unsolicited_write_recv = attr.is_unsolicited(settings);
         let shm = attr.shm.unwrap_or(settings.enable_shm_transfer);
-        let port = Port::open(device.clone(), &qp_attr, shm)?;
+        let mut port = Port::open(device.clone(), &qp_attr, shm)?;
+        port.publish_keys(av.domain().key_table());
         if attr.homogeneous_peers {
             av.hold_handles()?;
         }
         let mut engine = Engine::construct(av, port.addr(), attr);
         engine.completions.start_tally();
-        Ok(Self { port, engine, claims: FxHashMap::default(), may_sleep: attr.may_sleep })
+        Ok(Self {
+            port,
+            engine,
+            claims: FxHashMap::default(),
+            may_sleep: attr.may_sleep,
+            has_lingered: false,
+        })
     }
 
-    /// Closes it, as dropping does. Outstanding operations end without completions.
+    /// Delivers what it has accepted, and closes. Operations that are outstanding then end without
+    /// completions. Dropping does the same, and only logs an error.
     ///
-    /// It first waits, for at most a second, until packets that are already with the device and
-    /// the answers that peers are waiting for have been delivered. An answer to a peer that may
-    /// have the C provider gets `FI_EFA_PEER_TIMEOUT`.
-    pub fn close(self) {}
+    /// It waits for as long as peers keep taking packets. For one that takes none, it waits 15 times
+    /// `FI_EFA_PEER_TIMEOUT` with an inject, that timeout with an answer that the peer waits for, and
+    /// a second with an operation that was to have a completion.
+    ///
+    /// # Errors
+    /// An operation whose success is never reported, such as an inject, has not reached its peer, and
+    /// the caller has read no completion that says so. The endpoint is closed all the same.
+    pub fn close(mut self) -> Result<(), Error> {
+        self.linger()
+    }
+
+    /// All of [`close`](Self::close) but the release of the endpoint. Only the first call acts.
+    #[doc(hidden)]
+    pub fn linger(&mut self) -> Result<(), Error> {
+        // A forked child must not take its parent's packets.
+        if std::mem::replace(&mut self.has_lingered, true) || self.port.is_inherited() {
+            return Ok(());
+        }
+        let engine = &mut self.engine;
+        Linger::wait(&mut self.port, |port| {
+            engine.progress(port);
+            engine.debt()
+        });
+        engine.completions.log_tally();
+        engine.loss().map_or(Ok(()), Err)
+    }
 
     /// The address at which peers reach it.
     pub fn addr(&self) -> Addr {
@@ -212,7 +245,11 @@ impl RawEp {
     ///
     /// Peers' reads and writes that the adapter serves are counted only if they bring data.
     pub fn bind_cntr(&mut self, cntr: &Cntr, kinds: Flags) -> Result<(), Error> {
-        self.engine.completions.bind_cntr(cntr, kinds)
+        self.engine.completions.bind_cntr(cntr, kinds)?;
+        if kinds.intersects(Flags::REMOTE_READ | Flags::REMOTE_WRITE) {
+            self.port.count_accesses();
+        }
+        Ok(())
     }
 
     /// Sends `eq`, with `context`, the refusals that their peers cannot be told of.
@@ -241,8 +278,18 @@ impl RawEp {
     /// Fails the receive or the expectation with this context with [`Error::Canceled`]. `false` if
     /// there is none, or a message has already matched it.
     pub fn cancel(&mut self, context: usize) -> bool {
-        let is_found =
-            self.engine.cancel(context) || self.engine.completions.cancel_expectation(context);
+        self.cancel_named(context as u64, |context| context as u64)
+    }
+
+    /// [`cancel`](Self::cancel) for a caller whose own name for each context is `name_of` it.
+    #[doc(hidden)]
+    pub fn cancel_named(&mut self, name: u64, name_of: impl Fn(usize) -> u64) -> bool {
+        let is_found = self.engine.cancel(name, &name_of) || {
+            let completions = &mut self.engine.completions;
+            let found =
+                completions.expectations().map(|it| it.context).find(|&it| name_of(it) == name);
+            found.is_some_and(|context| completions.cancel_expectation(context))
+        };
         self.engine.tend_sleepers(&mut self.port);
         is_found
     }
@@ -358,25 +405,8 @@ impl CqSource for RawEp {
 
 impl Drop for RawEp {
     fn drop(&mut self) {
-        // A forked child must not take its parent's packets.
-        if self.port.is_inherited() {
-            return;
-        }
-        self.engine.completions.log_tally();
-        self.engine.stop_sending();
-        let (start, patience) = (self.port.now(), self.av().domain().settings().peer_timeout);
-        while self.engine.owes_packets() {
-            // The C provider refuses every packet until its first poll.
-            let limit = if self.engine.owes_foreign_answer() { patience } else { LINGER };
-            let waited = self.port.now() - start;
-            if waited >= limit.max(LINGER) {
-                break;
-            }
-            // At a microsecond a poll, virtual seconds would take real minutes.
-            self.port.skip(waited / 1024);
-            self.progress();
-            self.engine.stop_sending();
-            self.sleep(Duration::from_millis(1));
+        if let Err(error) = self.linger() {
+            tracing::warn!("{error}");
         }
     }
 }

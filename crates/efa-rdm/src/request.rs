@@ -20,12 +20,16 @@ pub(crate) enum Owner {
     Read(Id<Rxe>),
     /// A peer waits for it, so closing does too.
     Answer,
+    /// It tells of a failed operation of ours. The peer waits for that too.
+    Abort,
     /// Operations of ours wait for what it brings about.
     Question,
     /// It only shows whether the peer is still there.
     Probe,
     /// The peer may wait for it, but closing does not.
     Handshake,
+    /// A handshake that tries to bring an unresponsive peer back.
+    Resync,
 }
 
 /// What a request is, as far as posting it again needs.

@@ -1,6 +1,6 @@
 //! An operation that was not finished once posted.
 
-use efa_core::{Atomic, Completions, CqEntry, Error, Flags, Iov, IovList, Iovs, Msg, Pinned};
+use efa_core::{Atomic, Completions, CqEntry, Desc, Error, Flags, Iov, IovList, Iovs, Msg, Pinned};
 use smallvec::SmallVec;
 
 use crate::Subprotocol;
@@ -8,9 +8,9 @@ use crate::fetch::Offer;
 use crate::inflow::Inflow;
 use crate::lane::Piece;
 use crate::msg::kind_flag;
-use crate::peer::{BadNews, PeerId};
+use crate::peer::{BadNews, Initiator, PeerId};
 use crate::pool::Id;
-use crate::wire::{Features, PeerError, RmaIovs, Runt, Transfer, WriteTransfer};
+use crate::wire::{Accessed, Features, PeerError, RmaIovs, Runt, Transfer, WriteTransfer};
 
 /// The operands or the results of an atomic. One element of each needs no allocation.
 pub(crate) type Bytes = SmallVec<[u8; 16]>;
@@ -32,7 +32,7 @@ impl Report {
     /// `kind` is what the completion says that it was.
     #[inline(always)]
     pub(crate) fn new(kind: Flags, msg: &Msg, context: usize) -> Self {
-        Self { context, flags: kind | msg.flags & Flags::COMPLETION }
+        Self { context, flags: kind | msg.flags & (Flags::COMPLETION | Flags::QUIET) }
     }
 
     #[inline(always)]
@@ -40,12 +40,24 @@ impl Report {
         Self::new(Flags::SEND | kind_flag(msg.tag), msg, context)
     }
 
+    /// Whether the caller would hear nothing of its success, and so takes it for done.
+    #[inline(always)]
+    pub(crate) fn is_unreported(self) -> bool {
+        !self.flags.is_reported()
+    }
+
+    /// Whether a completion or a counter shows when it has ended.
+    #[inline(always)]
+    pub(crate) fn is_observed(self, completions: &Completions) -> bool {
+        self.flags.contains(Flags::COMPLETION) || completions.has_cntr(self.flags)
+    }
+
     /// Reports how it ended, unless it is a success that nobody asked to hear of.
     #[inline(always)]
     pub(crate) fn complete(self, error: Option<Error>, to: &mut Completions) {
         let entry = CqEntry::new(self.context, self.flags.difference(Flags::COMPLETION));
         match error {
-            Some(error) => to.finish_tx(entry.failed(error), true),
+            Some(error) => to.fail_tx(entry, error, self.is_unreported()),
             None => to.finish_tx(entry, self.flags.contains(Flags::COMPLETION)),
         }
     }
@@ -63,11 +75,23 @@ pub(crate) enum Op {
     /// Fills them with the old values, if it `fetches`. Its target and operands are here unless
     /// its packet went at once.
     Atomic { atomic: Atomic, fetches: bool, request: Option<(RmaIovs, Bytes)> },
+    /// It has none, and tells a peer on this host of a read or a write that is done.
+    Announce(Accessed),
     /// It has none, and answers a peer's read of these ranges of ours.
     Response(RmaIovs),
 }
 
 impl Op {
+    /// Whether its buffer is the caller's again on return. An atomic has copied its operands.
+    pub(crate) fn is_inject(&self, msg: &Msg) -> bool {
+        msg.flags.contains(Flags::INJECT) && matches!(self, Self::Send(_) | Self::Write(_))
+    }
+
+    /// Whether it takes a `msg_id`.
+    pub(crate) fn is_ordered(&self) -> bool {
+        matches!(self, Self::Send(_) | Self::Atomic { .. })
+    }
+
     /// Whether bytes come back, rather than at most a receipt.
     pub(crate) fn fetches(&self) -> bool {
         matches!(self, Self::Read(..) | Self::Atomic { fetches: true, .. })
@@ -121,6 +145,8 @@ pub(crate) struct Txe {
     /// What was registered for its RDMA.
     pub(crate) pins: Vec<Pinned>,
     pub(crate) is_inject: bool,
+    /// The payload of an inject that has to wait. `iovs` then names this.
+    copy: Vec<u8>,
     /// It is a read, and a copy to its buffer has failed. The rest is still taken.
     pub(crate) is_spoiled: bool,
     pub(crate) error: Option<Error>,
@@ -136,8 +162,7 @@ impl Txe {
             iovs: IovList::from_slice(iovs),
             len: iovs.total(),
             awaits_answer: op.fetches() || msg.flags.contains(Flags::DELIVERY_COMPLETE),
-            is_inject: msg.flags.contains(Flags::INJECT)
-                && matches!(op, Op::Send(_) | Op::Write(_)),
+            is_inject: op.is_inject(msg),
             op,
             cq_data: msg.data,
             report,
@@ -151,10 +176,25 @@ impl Txe {
             owes_confirm: false,
             offer: None,
             pins: Vec::new(),
+            copy: Vec::new(),
             is_spoiled: false,
             error: None,
             is_abandoned: false,
         }
+    }
+
+    /// Lets an inject wait, by giving it a payload of its own.
+    #[cold]
+    #[allow(unsafe_code)]
+    pub(crate) fn copy_payload(&mut self) -> Result<(), Error> {
+        self.copy = vec![0; self.len];
+        self.iovs
+            .copy_out(0, self.len, &mut self.copy.as_mut_slice().into())
+            .or(Err(Error::Copy))?;
+        // SAFETY: the bytes are on the heap and never change. A txe outlasts its requests.
+        let iov = unsafe { Iov::new(self.copy.as_ptr(), self.len, Desc::NEVER_CACHED) };
+        (self.iovs, self.is_inject) = (IovList::from_slice(&[iov]), false);
+        Ok(())
     }
 
     /// The `send_id` to ask a receipt for, if it wants one.
@@ -228,7 +268,7 @@ impl Txe {
             (Op::Send(_), Stage::Partial) => Subprotocol::Medium,
             (Op::Send(_), _) => Subprotocol::Eager,
             (Op::Write(_), _) if is_rdma => Subprotocol::RdmaWrite,
-            (Op::Write(_), _) => Subprotocol::EmulatedWrite,
+            (Op::Write(_) | Op::Announce(_), _) => Subprotocol::EmulatedWrite,
             (Op::Read(..), _) if is_rdma => Subprotocol::RdmaRead,
             (Op::Read(..) | Op::Response(_), _) => Subprotocol::EmulatedRead,
             (Op::Atomic { request, .. }, _) => {
@@ -257,13 +297,13 @@ impl Txe {
     pub(crate) fn is_exposed(&self) -> bool {
         self.stage == Stage::Sent
             && self.awaits_eor
-            && self.offer.as_ref().is_some_and(|offer| !offer.is_revocable())
+            && self.offer.as_ref().is_some_and(|offer| offer.confirms)
     }
 
     /// What its peer must hear, if it was abandoned.
     pub(crate) fn bad_news(&self) -> Option<BadNews> {
         let error = self.error.as_ref().filter(|_| self.is_abandoned)?.clone();
-        let is_ordered = matches!(self.op, Op::Send(_) | Op::Atomic { .. });
+        let is_ordered = self.op.is_ordered();
         let (op_id, ref_kind) = match self.recv_id {
             Some(recv_id) => (recv_id, PeerError::OPERATION),
             None if !is_ordered => return None,
@@ -271,7 +311,8 @@ impl Txe {
             None => (self.msg_id, PeerError::SKIP),
         };
         let needs = if is_ordered { Features::PEER_ERROR } else { Features::RMA_ERROR };
-        Some(BadNews { op_id, ref_kind, needs, error })
+        let initiator = if self.is_response() { Initiator::Remote } else { Initiator::Local };
+        Some(BadNews { op_id, ref_kind, needs, initiator, error })
     }
 
     pub(crate) fn is_over(&self) -> bool {

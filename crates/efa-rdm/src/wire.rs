@@ -13,12 +13,12 @@ mod req;
 mod rma;
 mod rtm;
 
-pub use control::{AtomRsp, Cts, CtsData, Ids, PeerError, ReadRsp, Receipt, Throttle};
+pub use control::{Accessed, AtomRsp, Cts, CtsData, Ids, PeerError, ReadRsp, Receipt, Throttle};
 pub use efa_core::RmaIov;
 use efa_device::{Addr, Reader, Writer};
 use fields::{Base, Count};
 pub(crate) use fields::{Emit, Out};
-pub use handshake::{Features, Handshake};
+pub use handshake::{Features, Handshake, ResyncHeader};
 pub use req::RmaIovs;
 pub use rma::{AtomicKind, Rta, Rtr, Rtw, WriteTransfer};
 pub(crate) use rma::{PlainAtomic, PlainWrite};
@@ -91,6 +91,8 @@ pub enum Body {
     PeerError(PeerError),
     /// Keep payloads until matched, or no longer. Only for peers with [`Features::THROTTLE`].
     Throttle(Throttle),
+    /// A peer on this host has read or written memory by itself.
+    Accessed(Accessed),
     /// Request to message.
     Rtm(Rtm),
     /// Request to write.
@@ -130,6 +132,7 @@ impl Header {
             Ids::CONFIRM => Ids::parse(base, packet).map(wrap(Body::Confirm)),
             PeerError::KIND => PeerError::parse(base, packet).map(wrap(Body::PeerError)),
             Throttle::KIND => Throttle::parse(base, packet).map(wrap(Body::Throttle)),
+            Accessed::KIND => Accessed::parse(base, packet).map(wrap(Body::Accessed)),
             kind if Rtw::has_kind(kind) => Rtw::parse(base, packet).map(wrap(Body::Rtw)),
             kind if Rtr::has_kind(kind) => Rtr::parse(base, packet).map(wrap(Body::Rtr)),
             kind if Rta::has_kind(kind) => Rta::parse(base, packet).map(wrap(Body::Rta)),
@@ -185,6 +188,7 @@ impl Emit for Body {
             Self::Confirm(ids) => ids.emit(Ids::CONFIRM, sender, out),
             Self::PeerError(body) => body.emit(sender, out),
             Self::Throttle(body) => body.emit(sender, out),
+            Self::Accessed(body) => body.emit(sender, out),
             Self::Rtm(body) => body.emit(sender, out),
             Self::Rtw(body) => body.emit(sender, out),
             Self::Rtr(body) => body.emit(sender, out),

@@ -13,7 +13,7 @@ use serde_json::Value;
 const NAMES: &[(u8, &str)] = &[
     (3, "CTS CTSDATA READRSP"),
     (7, "EOR ATOMRSP HANDSHAKE RECEIPT READ_NACK PEER_ERROR"),
-    (61, "FETCHED CONFIRM THROTTLE"),
+    (60, "ACCESSED FETCHED CONFIRM THROTTLE"),
     (64, "EAGER_MSGRTM EAGER_TAGRTM MEDIUM_MSGRTM MEDIUM_TAGRTM LONGCTS_MSGRTM LONGCTS_TAGRTM"),
     (70, "EAGER_RTW LONGCTS_RTW SHORT_RTR LONGCTS_RTR WRITE_RTA FETCH_RTA COMPARE_RTA"),
     (128, "LONGREAD_MSGRTM LONGREAD_TAGRTM LONGREAD_RTW"),
@@ -105,6 +105,10 @@ impl Fields {
             Body::Receipt(receipt) => put!(self, receipt: send_id msg_id),
             Body::PeerError(error) => put!(self, error: op_id ref_kind prov_errno),
             Body::Throttle(throttle) => put!(self, throttle: epoch),
+            Body::Accessed(accessed) => {
+                put!(self, accessed: is_write len);
+                self.hex("cq_data", accessed.cq_data);
+            }
             Body::Rtm(rtm) => self.rtm(rtm),
             Body::Rtw(rtw) => self.rtw(rtw),
             Body::Rtr(rtr) => {
@@ -116,12 +120,18 @@ impl Fields {
         }
     }
 
-    fn handshake(&mut self, Handshake { features, host_id, device_version, .. }: &Handshake) {
+    fn handshake(
+        &mut self,
+        Handshake { features, host_id, device_version, resync, .. }: &Handshake,
+    ) {
         let known = features.iter_names().map(|(name, _)| name.to_lowercase());
         self.put("features", known.collect::<Vec<_>>().join(","));
         self.hex("extra_info", Some(features.bits()));
         self.hex("device_version", device_version.map(u64::from));
         self.hex("host_id", *host_id);
+        if let Some(resync) = resync {
+            put!(self, resync: epoch next_msg_id seen has_lost prov_errno);
+        }
     }
 
     fn rtm(&mut self, rtm: &Rtm) {

@@ -63,11 +63,13 @@ unsafe fn update(at: *mut u8, size: usize, change: impl Fn(u64) -> Option<u64>) 
     match size {
         _ if !at.addr().is_multiple_of(size) => {
             let _turn = g_misaligned.lock().unwrap_or_else(PoisonError::into_inner);
-            // SAFETY: by the caller.
-            let old = word(&mut unsafe { Reader::from_raw(at, size) }, size);
+            let mut bytes = [0; 8];
+            // SAFETY: the element is readable, by the caller.
+            unsafe { Writer::from(&mut bytes[..]).put_shared(at, size) };
+            let old = u64::from_le_bytes(bytes);
             if let Some(new) = change(old) {
                 // SAFETY: by the caller.
-                unsafe { Reader::from(&new.to_le_bytes()[..size]).copy_to(at) };
+                unsafe { Reader::from(&new.to_le_bytes()[..size]).copy_to_shared(at) };
             }
             old
         }

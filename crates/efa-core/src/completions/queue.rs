@@ -11,7 +11,8 @@ pub(super) struct Queue {
     entries: Vec<(TaggedFormat, FiAddr)>,
     /// How many of `entries` have been read.
     read: usize,
-    errors: VecDeque<Box<Error>>,
+    /// Each with whether its operation passes for done until it is read.
+    errors: VecDeque<(Box<Error>, bool)>,
 }
 
 /// Marks an entry whose error is the next in [`Queue::errors`]. libfabric leaves this bit unused.
@@ -28,12 +29,25 @@ impl Queue {
         let mut plain = TaggedFormat::from(&entry);
         if let Some(error) = entry.error {
             plain.flags |= FAILED;
-            self.errors.push_back(error);
+            self.errors.push_back((error, false));
         }
         if self.entries.len() == self.entries.capacity() {
             self.make_room();
         }
         self.entries.push((plain, entry.source));
+    }
+
+    /// Says of the last failure that its operation passes for done.
+    pub(super) fn mark_loss(&mut self) {
+        self.errors.back_mut().into_iter().for_each(|(_, is_loss)| *is_loss = true);
+    }
+
+    pub(super) fn unread_loss(&self) -> Option<&Error> {
+        self.errors.iter().find(|(_, is_loss)| *is_loss).map(|(error, _)| &**error)
+    }
+
+    pub(super) fn shrink(&mut self) {
+        self.entries.shrink_to_fit();
     }
 
     #[cold]
@@ -65,7 +79,7 @@ impl Queue {
             std::hint::cold_path();
             let first = entry(&self.entries[self.read]);
             self.read += 1;
-            let (flags, error) = (first.flags - FAILED, self.errors.pop_front());
+            let (flags, error) = (first.flags - FAILED, self.errors.pop_front().map(|it| it.0));
             max = if take(CqEntry { flags, error, ..first }).is_break() { 0 } else { max - 1 };
         } else {
             max -= unread.len();

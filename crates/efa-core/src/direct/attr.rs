@@ -14,8 +14,12 @@ pub struct DirectAttr {
     /// Each buffer of a send or a receive starts with [`DirectLimits::PREFIX_SIZE`] bytes that are
     /// not part of the message, but count in a receive's length (`FI_MSG_PREFIX`).
     pub has_prefix: bool,
-    /// How many receives may be posted before one is refused.
+    /// For how many posted receives messages arrive while it is not polled. If this is set, it is also
+    /// how many may be posted before one is refused.
     pub rx_size: Option<usize>,
+    /// How many of peers' writes with data it takes while it is not polled. It takes no fewer than the
+    /// settings say.
+    pub cq_size: Option<usize>,
     /// How often the device retries while a peer has no room, before the operation fails with
     /// [`Fault::RNR`](crate::Fault::RNR). The default, 7, is for ever.
     pub rnr_retry: u8,
@@ -34,6 +38,7 @@ impl Default for DirectAttr {
             kind: QpKind::Reliable,
             has_prefix: false,
             rx_size: None,
+            cq_size: None,
             rnr_retry: 7,
             writes_take_recv: false,
             unsolicited_write_recv: None,
@@ -46,6 +51,7 @@ efa_device::setters!(DirectAttr {
     kind: QpKind,
     has_prefix: bool,
     rx_size: Option<usize>,
+    cq_size: Option<usize>,
     rnr_retry: u8,
     writes_take_recv: bool,
     unsolicited_write_recv: Option<bool>,

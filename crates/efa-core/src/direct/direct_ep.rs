@@ -42,8 +42,13 @@ impl DirectEp {
         Ok(Self { raw, loans: Loans::default(), domain: av.domain().clone() })
     }
 
-    /// Closes it, as dropping does, and drops the buffers that it has. See [`RawDirectEp::close`].
-    pub fn close(self) {}
+    /// Delivers what it has accepted, closes, and drops the buffers that it has.
+    ///
+    /// # Errors
+    /// An inject or a quiet operation is lost: see [`RawDirectEp::close`].
+    pub fn close(mut self) -> Result<(), Error> {
+        self.raw.linger()
+    }
 
     /// The address at which peers reach it.
     pub fn addr(&self) -> Addr {
@@ -130,7 +135,7 @@ impl DirectEp {
 
     /// Fails a receive with this context with [`Error::Canceled`]. `false` if there is none.
     pub fn cancel(&mut self, context: u64) -> bool {
-        self.loans.find(context).any(|key| self.raw.cancel(key))
+        self.raw.cancel_if(|key| self.loans.context(key) == Some(context))
     }
 
     /// Returns the next completion, if there is one. It never blocks.

@@ -1,12 +1,12 @@
 //! All of a direct endpoint but its port: what the device's reports act on.
 
-use efa_device::{Origin, Reader, Route, Sink};
+use efa_device::{Origin, Port, Reader, Refusal, Route, Sink};
 
 use super::frame;
 use super::inbox::{HIGH_WATER, Inbox, Receive, Waiting};
-use super::outbox::{Operation, Outbox};
+use super::outbox::{Operation, Outbox, Plan};
 use super::peers::{Peers, Sender};
-use crate::{Addr, Completions, CqEntry, Error, Fault, Flags, PeerError};
+use crate::{Addr, Completions, CqEntry, Error, Fault, Flags, Linger, PeerError};
 
 #[derive(Debug)]
 pub(super) struct Ledger {
@@ -16,6 +16,8 @@ pub(super) struct Ledger {
     pub(super) completions: Completions,
     /// Of finished operations, for the port to take back.
     pub(super) spent_routes: Vec<Route>,
+    /// A loss that no completion could report, which closing therefore does.
+    pub(super) loss: Option<Error>,
     pub(super) local: Addr,
     pub(super) prefix: usize,
     pub(super) writes_take_recv: bool,
@@ -63,11 +65,44 @@ impl Ledger {
         if let Some(plan) = plan {
             self.spent_routes.extend(plan.route);
         }
-        let mut entry = CqEntry::new(context, flags - Flags::COMPLETION);
-        if let Err(fault) = result {
-            entry = entry.failed(self.blame(peer, fault, None));
+        let entry = CqEntry::new(context, flags - Flags::COMPLETION);
+        match result {
+            Ok(()) => self.completions.finish_tx(entry, flags.contains(Flags::COMPLETION)),
+            Err(fault) => {
+                self.completions.fail_tx(entry, self.blame(peer, fault, None), !flags.is_reported())
+            }
         }
-        self.completions.finish_tx(entry, flags.contains(Flags::COMPLETION));
+    }
+
+    /// The peer of an unfinished send or write that the caller takes for done.
+    pub(super) fn unreported(&self) -> Option<Addr> {
+        let is_one = |it: &&Operation| !it.flags.is_reported() && !it.flags.contains(Flags::READ);
+        self.outbox.posted.iter().map(|(_, it)| it).find(is_one).map(|it| it.peer)
+    }
+
+    /// Posts the next pieces, as far as the device takes them.
+    #[inline(never)]
+    pub(super) fn follow_plans(&mut self, port: &mut Port) {
+        while let Some(token) = self.outbox.due.pop_front() {
+            let operation = &mut self.outbox.posted[token];
+            let Some(Plan { pieces, route: Some(route), .. }) = operation.plan.as_deref_mut()
+            else {
+                unreachable!("only an operation with more pieces comes due")
+            };
+            match pieces[0].post(port, route, operation.flags, token as u64) {
+                Ok(()) => _ = pieces.pop_front(),
+                Err(Refusal::Failed(fault)) => {
+                    let operation = self.outbox.posted.remove(token);
+                    self.finish(operation, Err(fault));
+                }
+                Err(Refusal::QueueFull | Refusal::RouteFull) => {
+                    self.outbox.due.push_front(token);
+                    break;
+                }
+            }
+        }
+        port.flush();
+        self.spent_routes.drain(..).for_each(|route| port.route_release(route));
     }
 
     #[cold]
@@ -120,6 +155,12 @@ impl Sink for Ledger {
 
     /// No operation waits for a peer's answer. Later ones fail by themselves.
     fn gone(&mut self, _: &Addr) {}
+
+    fn unread(&mut self, peer: &Addr, _: Reader<'_>) {
+        if self.loss.is_none() {
+            self.loss = Some(self.blame(*peer, Fault::RESET, Some(Linger::UNREAD)));
+        }
+    }
 
     fn overrun(&mut self) {
         let (action, source) = ("poll the adapter", std::io::Error::other(Fault::OVERRUN));

@@ -12,10 +12,10 @@ use efa_device::{Caps, Port, QpKind};
 use super::ledger::Ledger;
 use super::peers::Peers;
 use super::{DirectAttr, DirectLimits};
-use crate::{Addr, Av, Bell, Cntr, CqEntry, CqSource, Eq, Error, Flags, Side, WaitHandle};
-
-/// The longest that closing waits for the device to deliver what it has been given.
-const LINGER: Duration = Duration::from_secs(1);
+use crate::{
+    Addr, Av, Bell, Cntr, CqEntry, CqSource, Eq, Error, Fault, Flags, Linger, Settings, Side,
+    WaitHandle,
+};
 
 /// An endpoint of fabric `efa-direct`, or for datagrams, that borrows its buffers.
 ///
@@ -37,6 +37,7 @@ pub struct RawDirectEp {
     /// A longer registered message is fetched by the device.
     max_copy: usize,
     is_paused: bool,
+    has_lingered: bool,
 }
 
 impl RawDirectEp {
@@ -46,17 +47,23 @@ impl RawDirectEp {
         let (device, settings) = (av.domain().device(), av.domain().settings());
         let is_unsolicited =
             attr.unsolicited_write_recv.unwrap_or(settings.use_unsolicited_write_recv);
-        let qp_attr = settings.qp_attr().kind(attr.kind).rnr_retry(attr.rnr_retry);
+        let caps = device.attr().caps;
+        // Otherwise a write with data needs a receive of the device's that the caller has not posted.
+        let on_demand = attr.writes_take_recv
+            || (is_unsolicited && caps.unsolicited_write_recv)
+            || DirectLimits::of(&caps, attr.kind).max_rma_size == 0;
+        let qp_attr = settings.qp_attr_for(attr.rx_size, attr.cq_size).posts_on_demand(on_demand);
+        let qp_attr = qp_attr.kind(attr.kind).rnr_retry(attr.rnr_retry);
         let qp_attr = qp_attr.may_sleep(attr.may_sleep).unsolicited_write_recv(is_unsolicited);
         let port = Port::open(device.clone(), &qp_attr, false)?;
         av.hold_handles()?;
-        let caps = device.attr().caps;
         let ledger = Ledger {
             peers: Peers::construct(av),
             inbox: Default::default(),
             outbox: Default::default(),
             completions: Default::default(),
             spent_routes: Vec::new(),
+            loss: None,
             local: port.addr(),
             prefix: if attr.has_prefix { DirectLimits::PREFIX_SIZE } else { 0 },
             writes_take_recv: attr.writes_take_recv,
@@ -68,17 +75,56 @@ impl RawDirectEp {
             ledger,
             limits: DirectLimits::of(&caps, attr.kind),
             caps,
-            rx_size: attr.rx_size.unwrap_or(settings.rx_size),
+            rx_size: attr.rx_size.unwrap_or(Settings::MAX_QUEUE),
             max_copy: if caps.finished_once_posted { usize::MAX } else { settings.max_memcpy_size },
             reserved: 0,
             is_paused: false,
+            has_lingered: false,
         })
     }
 
-    /// Closes it, as dropping does. Outstanding operations end without completions.
+    /// Delivers what it has accepted, and closes. Operations that are outstanding then end without
+    /// completions. Dropping does the same, and only logs an error.
     ///
-    /// It first waits, for at most a second, until the device has finished those that it has.
-    pub fn close(self) {}
+    /// It waits for as long as peers keep taking packets. For one that takes none, it waits 15 times
+    /// `FI_EFA_PEER_TIMEOUT` with an inject, and a second with an operation that was to have a completion.
+    ///
+    /// # Errors
+    /// An operation whose success is never reported, such as an inject, has not reached its peer, and
+    /// the caller has read no completion that says so. The endpoint is closed all the same.
+    pub fn close(mut self) -> Result<(), Error> {
+        self.linger()
+    }
+
+    /// All of [`close`](Self::close) but the release of the endpoint. Only the first call acts.
+    #[doc(hidden)]
+    pub fn linger(&mut self) -> Result<(), Error> {
+        if std::mem::replace(&mut self.has_lingered, true) || self.port.is_inherited() {
+            return Ok(());
+        }
+        let ledger = &mut self.ledger;
+        ledger.inbox.receives.clear();
+        // Dropping what arrives frees a peer that is closing too.
+        ledger.is_lossy = true;
+        self.port.pause_receiving(false);
+        Linger::wait(&mut self.port, |port| {
+            port.flush();
+            port.poll(ledger);
+            ledger.follow_plans(port);
+            let linger =
+                if ledger.unreported().is_some() { Linger::Unreported } else { Linger::Reported };
+            let left = ledger.outbox.posted.len();
+            (left > 0).then(|| (linger.limit(ledger.peers.av.domain().settings()), left))
+        });
+        let undelivered =
+            ledger.unreported().map(|peer| ledger.blame(peer, Fault::RNR, Some(Linger::GAVE_UP)));
+        ledger
+            .loss
+            .take()
+            .or_else(|| ledger.completions.unread_loss())
+            .or(undelivered)
+            .map_or(Ok(()), Err)
+    }
 
     /// The address at which peers reach it.
     pub fn addr(&self) -> Addr {
@@ -118,7 +164,7 @@ impl RawDirectEp {
         self.port.flush();
         self.port.poll(&mut self.ledger);
         if !self.ledger.outbox.due.is_empty() || !self.ledger.spent_routes.is_empty() {
-            self.follow_plans();
+            self.ledger.follow_plans(&mut self.port);
         }
         self.pause_if_full();
         self.tend_sleepers();
@@ -172,22 +218,8 @@ impl CqSource for RawDirectEp {
 
 impl Drop for RawDirectEp {
     fn drop(&mut self) {
-        if self.port.is_inherited() {
-            return;
-        }
-        self.ledger.inbox.receives.clear();
-        // Dropping what arrives frees a peer that is closing too.
-        self.ledger.is_lossy = true;
-        self.port.pause_receiving(false);
-        self.port.flush();
-        let deadline = self.port.now() + LINGER;
-        loop {
-            self.port.poll(&mut self.ledger);
-            let outbox = &self.ledger.outbox;
-            if outbox.posted.len() == outbox.due.len() || self.port.now() >= deadline {
-                return;
-            }
-            self.port.sleep(Duration::from_millis(1));
+        if let Err(error) = self.linger() {
+            tracing::warn!("{error}");
         }
     }
 }

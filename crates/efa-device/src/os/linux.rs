@@ -14,8 +14,12 @@ mod listener;
 #[allow(unsafe_code)]
 mod mapping;
 #[allow(unsafe_code)]
+mod memory;
+#[allow(unsafe_code)]
 mod monitor;
 mod poller;
+#[allow(unsafe_code)]
+mod process;
 mod pulse;
 #[allow(unsafe_code)]
 mod thread;
@@ -30,9 +34,13 @@ pub(super) use event::Event;
 pub use host::{host_id, lockable_bytes};
 pub use launch::{HAS_PRELOAD, exec, link_privately};
 pub use link::Link;
+pub(crate) use link::is_near_descriptor_limit;
 pub use listener::Listener;
+pub(crate) use mapping::HAS_SPARSE_MEMORY;
 pub(super) use mapping::Mapping;
+pub use memory::{check_mapped, trim_heap};
 pub use poller::Poller;
+pub(crate) use process::{Copier, HAS_PEER_MEMORY, Process, handle_number};
 pub(crate) use pulse::Pulse;
 pub(crate) use thread::Thread;
 pub(super) use timer::Timer;

@@ -1,5 +1,6 @@
 //! What macOS and Windows have in common, most of it in place of what only Linux has or needs.
 
+mod process;
 mod pulse;
 mod thread;
 mod watch;
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+pub(crate) use process::{Copier, HAS_PEER_MEMORY, Process, handle_number};
 pub(crate) use pulse::Pulse;
 pub(crate) use thread::Thread;
 pub use watch::{Cursor, Watch, Watched};
@@ -31,6 +33,22 @@ pub fn link_privately(_target: &Path, _stem: &Path) -> io::Result<PathBuf> {
 pub fn lockable_bytes() -> Option<usize> {
     None
 }
+
+/// Windows charges shared memory against its commit limit, touched or not.
+pub(crate) const HAS_SPARSE_MEMORY: bool = false;
+
+/// Windows has no limit that links come near.
+pub(crate) fn is_near_descriptor_limit(_: &super::Link) -> bool {
+    false
+}
+
+/// Only C programs register memory that they do not have, and the provider is for Linux.
+pub fn check_mapped(_: std::ops::Range<usize>, _is_written: bool) -> io::Result<()> {
+    Ok(())
+}
+
+/// These systems' allocators return free pages by themselves.
+pub fn trim_heap() {}
 
 pub(crate) fn tune_datagrams(_: &UdpSocket, _: &quinn_udp::UdpSocketState) {}
 

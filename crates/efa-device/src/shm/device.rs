@@ -9,7 +9,7 @@ use crate::{Addr, AnyQp, Backend, Device, DeviceAttr, Error, Memory, QpAttr, Reg
 #[derive(Debug)]
 pub struct ShmDevice {
     attr: DeviceAttr,
-    host: u64,
+    host: u32,
 }
 
 impl ShmDevice {
@@ -17,12 +17,14 @@ impl ShmDevice {
     pub fn open() -> Result<Self, Error> {
         let attr =
             DeviceAttr { name: "shm".to_owned(), backend: Backend::Shm, caps: CAPS, adapter: None };
-        Ok(Self { attr, host: os::host_id().map_err(Error::os("identify this host"))? })
+        Ok(Self { attr, host: os::host_id().map_err(Error::os("identify this host"))? as u32 })
     }
 
     /// Closes it, as dropping does.
     pub fn close(self) {}
 }
+
+impl crate::device::Sealed for ShmDevice {}
 
 impl Device for ShmDevice {
     fn attr(&self) -> &DeviceAttr {
@@ -35,9 +37,9 @@ impl Device for ShmDevice {
             gid: Ipv6Addr::LOCALHOST.octets(),
             qpn: random as u16,
             connid: (random >> 33) as u32,
-            host: self.host,
+            host: self.host.into(),
         };
-        Ok(AnyQp::Shm(Box::new(ShmQp::construct(addr, attr)?)))
+        Ok(AnyQp::Shm(Box::new(ShmQp::construct(addr, attr, false)?)))
     }
 
     /// The device touches no memory but its rings, so there is nothing to register.
@@ -51,6 +53,6 @@ impl Device for ShmDevice {
     }
 
     fn is_local(&self, addr: &Addr) -> bool {
-        addr.host == self.host
+        addr.host_id() == self.host
     }
 }

@@ -12,6 +12,10 @@ pub(super) struct Doorbell {
     /// Ring `i` has button `i % BUTTONS`.
     pressed: AtomicU64,
     asleep: AtomicU32,
+    /// Written by the queue pair: the number of its domain's key table plus one, or 0.
+    key_table: AtomicU32,
+    /// Written by the queue pair: it wants a packet after each direct read or write.
+    counts_accesses: AtomicU32,
 }
 
 pub(super) const BUTTONS: usize = u64::BITS as usize;
@@ -47,6 +51,22 @@ impl Doorbell {
         self.asleep.store(1, Relaxed);
         fence(SeqCst);
         !self.is_pressed()
+    }
+
+    pub(super) fn publish_key_table(&self, number: u32) {
+        self.key_table.store(number + 1, Release);
+    }
+
+    pub(super) fn key_table(&self) -> Option<u32> {
+        self.key_table.load(Acquire).checked_sub(1)
+    }
+
+    pub(super) fn count_accesses(&self) {
+        self.counts_accesses.store(1, Release);
+    }
+
+    pub(super) fn counts_accesses(&self) -> bool {
+        self.counts_accesses.load(Acquire) != 0
     }
 
     pub(super) fn disarm(&self) {

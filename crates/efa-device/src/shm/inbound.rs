@@ -3,11 +3,11 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::note;
-use super::ring::{CELLS, Ring};
+use super::ring::{BULK, CELLS, LENGTH_PREFIX, OVERFLOW, Ring};
 use super::ring_reader::{Corrupt, RingReader};
 use super::sync::fence;
 use crate::os::{Handle, Link, Shared};
-use crate::{Addr, Origin, Sink};
+use crate::{Addr, Origin, Reader, Sink};
 
 /// How many bytes one poll takes from a ring, so that a stream cannot keep the caller in there.
 const BATCH_BYTES: usize = 64 * 1024;
@@ -78,10 +78,46 @@ impl Inbound {
         Ok(())
     }
 
-    /// Reports all that a writer left behind.
-    pub(super) fn drain(&mut self, sink: &mut impl Sink) {
-        for _ in 0..CELLS {
-            if !self.has_packet() || self.poll(sink).is_err() {
+    /// Reports a batch of packets from the overflow area, after [`poll`](Self::poll) has failed.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn poll_overflow(&mut self, sink: &mut impl Sink) -> Result<(), Corrupt> {
+        for _ in 0..BATCH_BYTES / PACKET_COST {
+            if self.take_next(sink)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Reports the next packet, wherever it is. Returns whether that has finished a cell.
+    #[inline(never)]
+    fn take_next(&mut self, sink: &mut impl Sink) -> Result<bool, Corrupt> {
+        let (ring, stamp) = (&self.ring, self.reader.peek(&self.ring).ok_or(Corrupt)?);
+        let mut take =
+            |packet: Reader<'_>| sink.received(Origin::named(&self.from, &mut self.memo), packet);
+        let must_wake = match self.reader.pop(ring, stamp, &mut take) {
+            Ok(must_wake) => must_wake,
+            Err(Corrupt) => {
+                let Some(used) = self.reader.pop_overflow(ring, stamp, take)? else {
+                    return Ok(false);
+                };
+                if let Err(error) = ring.discard(BULK + used.start..BULK + used.end) {
+                    tracing::debug!("a ring keeps the pages of its overflow area: {error}");
+                }
+                self.reader.leave_cell(ring, true)
+            }
+        };
+        if must_wake {
+            note::send_wake(&self.link);
+        }
+        Ok(true)
+    }
+
+    /// Reports all that a writer left behind, up to the cell with the number `end` if that is known.
+    pub(super) fn drain(&mut self, end: Option<u32>, sink: &mut impl Sink) {
+        for _ in 0..CELLS as usize + OVERFLOW / LENGTH_PREFIX {
+            if end == Some(self.reader.read()) || self.take_next(sink).is_err() {
                 break;
             }
         }

@@ -7,18 +7,30 @@ use crate::os::{Handle, Link, Message};
 
 /// The version of these notes and of the shared layouts. It is part of a listener's name, so that
 /// processes which would misread each other never meet.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 /// The name on which the queue pair at `addr` listens.
+///
+/// Every user can list it, and the connid is all that a stranger needs to send through the network
+/// device. So that is masked with random bits that only holders of the address have.
 pub(super) fn listener_name(addr: &Addr) -> String {
-    let gid = u128::from_be_bytes(addr.gid);
-    format!("efa-rs/shm/{VERSION}/{gid:x}/{}/{}", addr.qpn, addr.connid)
+    let (gid, masked) = (u128::from_be_bytes(addr.gid), addr.connid ^ (addr.host >> 32) as u32);
+    format!("efa-rs/shm/{VERSION}/{gid:x}/{}/{masked:x}", addr.qpn)
+}
+
+/// What the writer of a ring says of itself.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Hello {
+    pub(super) from: Addr,
+    pub(super) may_sleep: bool,
+    /// It has a network device too, so its ring may be declined.
+    pub(super) has_network: bool,
 }
 
 #[derive(Debug)]
 pub(super) enum Note {
     /// The writer's first: who it is, and the ring.
-    Hello { from: Addr, may_sleep: bool, ring: Handle },
+    Hello { hello: Hello, ring: Handle },
     /// The same at the descriptor limit.
     HelloWithoutRing,
     /// The reader's doorbell, sent before it first stops watching the ring.
@@ -36,13 +48,9 @@ const DOORBELL: u8 = 2;
 const WAKE: u8 = 3;
 const BYE: u8 = 4;
 
-pub(super) fn send_hello(
-    link: &Link,
-    from: &Addr,
-    may_sleep: bool,
-    ring: &Handle,
-) -> io::Result<()> {
-    link.send(&[&[HELLO, may_sleep.into()][..], &from.to_bytes()].concat(), Some(ring))
+pub(super) fn send_hello(link: &Link, hello: &Hello, ring: &Handle) -> io::Result<()> {
+    let head = [HELLO, hello.may_sleep.into(), hello.has_network.into()];
+    link.send(&[&head[..], &hello.from.to_bytes()].concat(), Some(ring))
 }
 
 pub(super) fn send_doorbell(link: &Link, button: u8, doorbell: &Handle) -> io::Result<()> {
@@ -75,8 +83,14 @@ fn parse(read: impl FnOnce(&mut [u8]) -> Message) -> Option<Note> {
         Message::Some(len, handle) => (len, handle),
     };
     Some(match (&bytes[..len], handle) {
-        (&[HELLO, may_sleep, ref addr @ ..], Some(ring)) if let Ok(addr) = addr.try_into() => {
-            Note::Hello { from: Addr::from_bytes(addr), may_sleep: may_sleep != 0, ring }
+        (&[HELLO, may_sleep, has_network, ref addr @ ..], Some(ring))
+            if let Ok(addr) = addr.try_into() =>
+        {
+            let (may_sleep, has_network) = (may_sleep != 0, has_network != 0);
+            Note::Hello {
+                hello: Hello { from: Addr::from_bytes(addr), may_sleep, has_network },
+                ring,
+            }
         }
         (&[HELLO, ..], None) => Note::HelloWithoutRing,
         (&[DOORBELL, button], Some(doorbell)) => Note::Doorbell { button, doorbell },

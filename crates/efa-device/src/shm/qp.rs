@@ -9,21 +9,21 @@ mod watch;
 
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use slab::Slab;
 
 use super::doorbell::Doorbell;
 use super::inbound::Inbound;
 use super::outbound::Outbound;
 use super::pace::Pace;
-use super::ring::MAX_PACKET;
-use super::{CAPS, note};
+use super::ring::{MAX_OVERFLOW_PACKET, MAX_PACKET};
+use super::{CAPS, KeyTable, PeerMemory, note};
 use crate::os::{self, Handle, Link, Listener, Poller, Shared, WaitHandle};
 use crate::{
     Addr, Caps, Error, Fault, Filled, Gid, Outgoing, Qp, QpAttr, Refusal, Remote, Route, Sge, Sink,
     Writer,
 };
-use contacts::Source;
+use contacts::{NoSink, Source};
 
 /// How many rings may use their whole bulk area at once, which bounds an endpoint's memory.
 const MAX_GROWN: usize = 12;
@@ -43,6 +43,10 @@ pub struct ShmQp {
     /// While receiving is paused, what would be `watched`. That is then empty.
     parked: Option<Vec<usize>>,
     may_sleep: bool,
+    /// A network device has the same address, and can serve the peers that there is no room for.
+    has_network: bool,
+    /// How many packets it takes from each peer while nobody polls.
+    rx_depth: u32,
     is_armed: bool,
     /// The last newcomer could not be admitted.
     is_at_limit: bool,
@@ -52,6 +56,10 @@ pub struct ShmQp {
     routes: FxHashMap<(Gid, u16, u32), usize>,
     /// How many routes share each outbound ring.
     route_counts: FxHashMap<usize, usize>,
+    /// The routes whose ring its reader has declined.
+    declined_routes: FxHashSet<usize>,
+    /// Their peers, until a new route to each has been refused.
+    declined_peers: FxHashSet<(Gid, u16, u32)>,
     /// Outbound rings that have refused a packet, until `arm` finds that they have more room.
     blocked: Vec<usize>,
     grown: Vec<usize>,
@@ -61,6 +69,8 @@ pub struct ShmQp {
     lost: Vec<Addr>,
     ready_keys: Vec<u64>,
     next_glance: usize,
+    /// The outbound ring whose reader is next noted to be alive.
+    next_live: usize,
     next_shrink: Duration,
     doorbell_handle: Handle,
     listener: Listener,
@@ -68,11 +78,14 @@ pub struct ShmQp {
 }
 
 impl ShmQp {
-    /// Listens at `addr`, which may be that of a network queue pair.
-    pub(crate) fn construct(addr: Addr, attr: &QpAttr) -> Result<Self, Error> {
+    /// Listens at `addr`, with a random mask added. With `has_network` it is a network queue pair's.
+    pub(crate) fn construct(addr: Addr, attr: &QpAttr, has_network: bool) -> Result<Self, Error> {
         let failed = || Error::os::<std::io::Error>("open a shared-memory queue pair");
-        let (doorbell, doorbell_handle) = Shared::construct("efa-doorbell").map_err(failed())?;
-        let listener = Listener::construct(&note::listener_name(&addr)).map_err(failed())?;
+        let addr = Addr { host: os::random() << 32 | u64::from(addr.host_id()), ..addr };
+        // A peer finds the doorbell by this name too, to learn where the keys are.
+        let name = note::listener_name(&addr);
+        let (doorbell, doorbell_handle) = Shared::construct(&name).map_err(failed())?;
+        let listener = Listener::construct(&name).map_err(failed())?;
         let poller = Poller::construct().map_err(failed())?;
         poller.watch(&listener, Source::Listener.into()).map_err(failed())?;
         Ok(Self {
@@ -84,22 +97,69 @@ impl ShmQp {
             addr,
             parked: None,
             may_sleep: attr.may_sleep,
+            has_network,
+            rx_depth: attr.rx_depth.max(attr.cq_depth).try_into().unwrap_or(u32::MAX),
             is_armed: false,
             is_at_limit: false,
             owner: os::Owner::default(),
             routes: FxHashMap::default(),
             route_counts: FxHashMap::default(),
+            declined_routes: FxHashSet::default(),
+            declined_peers: FxHashSet::default(),
             blocked: Vec::new(),
             grown: Vec::new(),
             strangers: Slab::new(),
             lost: Vec::new(),
             ready_keys: Vec::new(),
             next_glance: 0,
+            next_live: 0,
             next_shrink: Duration::ZERO,
             doorbell_handle,
             listener,
             poller,
         })
+    }
+
+    pub(crate) fn publish_keys(&mut self, keys: &KeyTable) {
+        keys.handle_number().into_iter().for_each(|number| self.doorbell.publish_key_table(number));
+    }
+
+    pub(crate) fn count_accesses(&mut self) {
+        self.doorbell.count_accesses();
+    }
+
+    pub(crate) fn peer_memory(&mut self, route: &Route) -> Option<&mut PeerMemory> {
+        self.outbound.get_mut(route.index as usize)?.as_mut()?.peer_memory()
+    }
+
+    pub(crate) fn check_peers(&mut self) {
+        self.pace.hurry();
+    }
+
+    /// Why a route has no ring.
+    #[cold]
+    fn route_fault(&self, index: usize) -> Refusal {
+        Refusal::Failed(if self.declined_routes.contains(&index) {
+            Fault::DECLINED
+        } else {
+            Fault::RESET
+        })
+    }
+
+    /// Posts a packet for which the ring has no room, if its reader has stopped polling.
+    #[cold]
+    fn send_overflow<F: Filled>(
+        &mut self,
+        index: usize,
+        len: usize,
+        fill: impl FnOnce(Writer<'_>) -> F,
+    ) -> Result<(), Refusal> {
+        let out = self.outbound[index].as_mut().filter(|_| len <= MAX_OVERFLOW_PACKET);
+        let out = out.and_then(|out| out.is_stalled().then_some(out)).ok_or(Refusal::RouteFull)?;
+        if out.writer.push_overflow(&out.ring, (len, self.rx_depth), fill)? {
+            out.notify();
+        }
+        Ok(())
     }
 
     /// A ring that runs out of bulk room belongs to a busy pair, and grows if it may.
@@ -142,7 +202,7 @@ impl Drop for ShmQp {
     fn drop(&mut self) {
         if self.owner.is_this_process() {
             // So that a newcomer, too, learns that this is no death.
-            self.accept();
+            self.accept(None::<&mut NoSink>);
             self.inbound.iter().for_each(|(_, inbound)| inbound.mark_closed());
             let outbound = self.outbound.iter().filter_map(|(_, out)| out.as_ref());
             outbound.for_each(|out| note::send_bye(&out.link));
@@ -161,6 +221,16 @@ impl Qp for ShmQp {
     }
 
     fn route_alloc(&mut self, to: &Addr) -> Result<Route, Error> {
+        self.routes
+            .get(&to.id())
+            .copied()
+            .into_iter()
+            .for_each(|index| _ = self.retire_if_declined(index));
+        if self.declined_peers.remove(&to.id()) {
+            return Err(Error::os("keep a ring to a local peer")(std::io::Error::other(
+                Fault::DECLINED,
+            )));
+        }
         let index = match self.routes.get(&to.id()) {
             Some(&index) => index,
             None => self.connect(to)?,
@@ -187,7 +257,7 @@ impl Qp for ShmQp {
     ) -> Result<(), Refusal> {
         let index = route.index as usize;
         let Some(Some(out)) = self.outbound.get_mut(index) else {
-            return Err(Refusal::Failed(Fault::RESET));
+            return Err(self.route_fault(index));
         };
         if packet.tail.is_some() {
             return Err(Refusal::Failed(Fault::UNSUPPORTED));
@@ -205,7 +275,11 @@ impl Qp for ShmQp {
         }
         let Some(slot) = out.writer.reserve(&out.ring, packet.len, packet.header_len) else {
             self.note_full(index);
-            return Err(Refusal::RouteFull);
+            return if packet.will_retry {
+                Err(Refusal::RouteFull)
+            } else {
+                self.send_overflow(index, packet.len, fill)
+            };
         };
         if out.writer.push(&out.ring, slot, fill)? {
             out.notify();
@@ -241,7 +315,7 @@ impl Qp for ShmQp {
         }
         for &index in &self.watched {
             let inbound = &mut self.inbound[index];
-            if inbound.poll(sink).is_err() {
+            if inbound.poll(sink).is_err() && inbound.poll_overflow(sink).is_err() {
                 tracing::warn!(peer = %inbound.from, "dropping a peer whose ring is corrupt");
                 self.lost.push(inbound.from);
                 self.pace.hurry();

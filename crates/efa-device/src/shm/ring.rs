@@ -4,21 +4,42 @@
 //! stamp of the next cell, so a small packet costs one line. A packet that does not fit its cell
 //! lies in the bulk area, at an offset that the writer alone chooses. So the writer can use little
 //! of that area, and leave the rest untouched, without the reader knowing.
+//!
+//! A reader that has stopped polling must still take a receive queue's worth of packets. Those go to
+//! the overflow area, each after its length, and all under the one cell that is kept spare for that.
 
 use super::sync::{Alone, AtomicU32, AtomicU64, Bytes};
+use crate::Reader;
 pub(super) use crate::cache::LINE;
-use crate::os::Shareable;
+use crate::os::{self, Shareable};
 
 /// The longest packet that fits its cell.
 pub(super) const INLINE: usize = LINE - size_of::<u64>();
 /// The longest packet whose time is mostly a wait for its lines, which are therefore fetched ahead.
 pub(super) const SHORT: usize = 2 * LINE;
 pub(super) const CELLS: u32 = if cfg!(loom) { 2 } else { 256 };
+/// How many cells are left for [`Stamp::OVERFLOW`]. Loom's ring has too few to spare one.
+pub(super) const SPARE_CELLS: u32 = if cfg!(loom) { 0 } else { 1 };
 /// 16 KiB of payload after the longest header. Pieces of this size keep both cores copying.
 pub(super) const MAX_PACKET: usize = if cfg!(loom) { LINE } else { 16 * 1024 + LINE };
 /// How much of the bulk area a quiet pair uses: whole pages that hold two of the longest packets.
 pub(super) const BULK_QUIET: usize = if cfg!(loom) { LINE } else { 36 * 1024 };
 pub(super) const BULK: usize = if cfg!(loom) { 2 * LINE } else { 268 * 1024 };
+
+/// Room for 8,192 of the longest injects, where memory that is not touched costs nothing.
+pub(super) const OVERFLOW: usize = match () {
+    () if cfg!(loom) => 2 * LINE,
+    () if os::HAS_SPARSE_MEMORY => 36 << 20,
+    () => 1 << 20,
+};
+/// The longest packet that goes there. Longer ones are parts of messages that need a polling reader.
+pub(super) const MAX_OVERFLOW_PACKET: usize = 9 * 1024;
+/// What precedes each packet there.
+pub(super) const LENGTH_PREFIX: usize = size_of::<u64>();
+/// [`Ring::overflow_end`]: the reader has read all, and has left the cell.
+pub(super) const OVERFLOW_CLOSED: u32 = u32::MAX;
+/// [`Ring::claimed`]: the reader takes the packets that were counted, and no more.
+pub(super) const DECLINED: u32 = 1 << 31;
 
 /// [`Ring::reader_mode`]: the reader may sleep, so the writer must fence before it looks here.
 pub(super) const MAY_SLEEP: u32 = 1;
@@ -26,6 +47,8 @@ pub(super) const MAY_SLEEP: u32 = 1;
 pub(super) const NOT_WATCHING: u32 = 2;
 /// [`Ring::reader_mode`]: the reader has closed, so a packet would be lost.
 pub(super) const CLOSED: u32 = 4;
+/// [`Ring::reader_mode`]: the reader has not accepted the ring, so each cell must be claimed.
+pub(super) const NOT_ACCEPTED: u32 = 8;
 
 #[derive(Debug)]
 #[cfg_attr(loom, derive(Default))]
@@ -33,12 +56,22 @@ pub(super) const CLOSED: u32 = 4;
 pub(super) struct Ring {
     /// Written by the writer. First, so that its pages can be given back.
     pub(super) bulk: Bytes<BULK>,
+    /// Written by the writer. The reader gives its pages back.
+    pub(super) overflow: Bytes<OVERFLOW>,
     /// Written by the reader: how many packets it has finished with. It lags, to save traffic.
     pub(super) consumed: Alone<AtomicU32>,
     /// Written by the reader, rarely, and read by the writer after each packet.
     pub(super) reader_mode: Alone<AtomicU32>,
     /// Set by a writer that sleeps until `consumed` moves, and cleared by the reader that wakes it.
     pub(super) writer_asleep: Alone<AtomicU32>,
+    /// Written by the reader after each packet, and read by the writer only once the reader is dead.
+    pub(super) taken: Alone<AtomicU32>,
+    /// Moved on by the writer, and set to [`OVERFLOW_CLOSED`] by a reader that has reached it.
+    pub(super) overflow_end: Alone<AtomicU32>,
+    /// Written by the reader once: how many packets it is to be sent while it does not poll.
+    pub(super) rx_depth: Alone<AtomicU32>,
+    /// Counts the cells that the writer has filled before the reader has accepted the ring.
+    pub(super) claimed: Alone<AtomicU32>,
     /// Written by the writer.
     cells: [Cell; CELLS as usize],
 }
@@ -52,7 +85,9 @@ pub(super) struct Cell {
 }
 
 #[cfg(not(loom))]
-const _: () = assert!(size_of::<Cell>() == LINE && size_of::<Ring>() == BULK + 384 + 256 * LINE);
+const _: () = assert!(
+    size_of::<Cell>() == LINE && size_of::<Ring>() == BULK + OVERFLOW + 7 * 128 + 256 * LINE
+);
 
 // SAFETY: it is made of atomic integers and `Bytes`. Under loom it is never mapped.
 unsafe impl Shareable for Ring {}
@@ -64,7 +99,14 @@ impl Ring {
         &self.cells[(count % CELLS) as usize]
     }
 
-    /// Where that cell is, for a prefetch.
+    /// The packet at `offset` in the overflow area, and the offset of the next.
+    pub(super) fn overflow_packet(&self, offset: usize) -> Option<(Reader<'_>, usize)> {
+        let len = self.overflow.reader(offset, LENGTH_PREFIX)?.u64()?;
+        let len = usize::try_from(len).ok().filter(|&len| len <= MAX_OVERFLOW_PACKET)?;
+        Some((self.overflow.reader(offset + LENGTH_PREFIX, len)?, offset + overflow_size(len)))
+    }
+
+    /// Where a cell is, for a prefetch.
     #[inline(always)]
     pub(super) fn cell_line(&self, count: u32) -> *const u8 {
         std::ptr::from_ref(self.cell(count)).cast()
@@ -77,6 +119,11 @@ impl Ring {
     }
 }
 
+/// How much of the overflow area a packet of `len` bytes takes.
+pub(super) fn overflow_size(len: usize) -> usize {
+    LENGTH_PREFIX + len.next_multiple_of(LENGTH_PREFIX)
+}
+
 /// Announces a packet.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Stamp {
@@ -85,6 +132,11 @@ pub(super) struct Stamp {
     pub(super) len: u16,
     /// Where it is in the bulk area, if it is longer than [`INLINE`].
     pub(super) offset: u32,
+}
+
+impl Stamp {
+    /// A `len`: the cell stands for the packets from `offset` in the overflow area.
+    pub(super) const OVERFLOW: u16 = u16::MAX;
 }
 
 impl From<Stamp> for u64 {

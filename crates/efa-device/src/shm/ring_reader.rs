@@ -1,9 +1,11 @@
 //! The reading end of a ring.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::ops::Range;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 use super::ring::{
-    CELLS, CLOSED, INLINE, LINE, MAX_PACKET, MAY_SLEEP, NOT_WATCHING, Ring, SHORT, Stamp,
+    CELLS, CLOSED, DECLINED, INLINE, LINE, MAX_PACKET, MAY_SLEEP, NOT_WATCHING, OVERFLOW_CLOSED,
+    Ring, SHORT, Stamp,
 };
 use super::ring_writer::AHEAD;
 use super::sync::fence;
@@ -20,18 +22,27 @@ pub(super) struct RingReader {
     expected: usize,
     mode: u32,
     writer_may_sleep: bool,
+    /// How far it has come in the overflow area, while the next cell stands for that.
+    overflow_read: Option<usize>,
 }
 
-/// The writer has stamped a packet that is not inside the ring.
+/// The writer has stamped a packet that is not inside the ring, or a cell for its overflow area.
 #[derive(Debug)]
 pub(super) struct Corrupt;
 
 impl RingReader {
     pub(super) fn construct(ring: &Ring, may_sleep: bool, writer_may_sleep: bool) -> Self {
         let mode = if may_sleep { MAY_SLEEP } else { 0 };
-        let reader = Self { read: 0, expected: 0, mode, writer_may_sleep };
+        let reader = Self { read: 0, expected: 0, mode, writer_may_sleep, overflow_read: None };
         reader.set_watching(ring, true);
         reader
+    }
+
+    /// Tells the writer to use another way from now on. Returns how many cells it had filled.
+    pub(super) fn construct_to_decline(ring: &Ring) -> (Self, u32) {
+        let reader =
+            Self { read: 0, expected: 0, mode: 0, writer_may_sleep: false, overflow_read: None };
+        (reader, ring.claimed.0.fetch_or(DECLINED, AcqRel) & !DECLINED)
     }
 
     /// The next packet's stamp, once it is there.
@@ -71,15 +82,47 @@ impl RingReader {
             _ => None,
         };
         take(packet.ok_or(Corrupt)?);
+        Ok(self.leave_cell(ring, len > INLINE))
+    }
+
+    /// Lends the next packet of a cell that stands for the overflow area. If there is none it closes the
+    /// area, and returns the part that was used; [`leave_cell`](Self::leave_cell) must then follow.
+    pub(super) fn pop_overflow(
+        &mut self,
+        ring: &Ring,
+        stamp: Stamp,
+        take: impl FnOnce(Reader<'_>),
+    ) -> Result<Option<Range<usize>>, Corrupt> {
+        let start =
+            if stamp.len == Stamp::OVERFLOW { stamp.offset as usize } else { return Err(Corrupt) };
+        let next = self.overflow_read.take().unwrap_or(start);
+        if ring
+            .overflow_end
+            .0
+            .compare_exchange(next as u32, OVERFLOW_CLOSED, AcqRel, Acquire)
+            .is_ok()
+        {
+            return ring.overflow.reader(next, 0).map(|_| Some(start..next)).ok_or(Corrupt);
+        }
+        let (packet, next) = ring.overflow_packet(next).ok_or(Corrupt)?;
+        take(packet);
+        self.overflow_read = Some(next);
+        Ok(None)
+    }
+
+    /// Moves on to the next cell. Returns whether the writer must be woken.
+    #[inline(always)]
+    pub(super) fn leave_cell(&mut self, ring: &Ring, must_publish: bool) -> bool {
         self.read = self.read.wrapping_add(1);
-        if len <= INLINE && !self.read.is_multiple_of(PUBLISH_EVERY) {
-            return Ok(false);
+        ring.taken.0.store(self.read, Relaxed);
+        if !must_publish && !self.read.is_multiple_of(PUBLISH_EVERY) {
+            return false;
         }
         ring.consumed.0.store(self.read, Release);
-        Ok(self.writer_may_sleep && {
+        self.writer_may_sleep && {
             fence(SeqCst);
             ring.writer_asleep.0.load(Relaxed) != 0 && ring.writer_asleep.0.swap(0, Relaxed) != 0
-        })
+        }
     }
 
     /// Tells the writer whether its packets are seen without the doorbell. After `false`, fence

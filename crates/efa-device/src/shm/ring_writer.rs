@@ -1,15 +1,18 @@
 //! The writing end of a ring.
 
+mod overflow;
+
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 use super::distance::Distance;
 use super::ring::{
-    BULK, BULK_QUIET, CELLS, CLOSED, INLINE, LINE, MAY_SLEEP, NOT_WATCHING, Ring, SHORT, Stamp,
+    BULK, BULK_QUIET, CELLS, CLOSED, DECLINED, INLINE, LINE, MAY_SLEEP, NOT_ACCEPTED, NOT_WATCHING,
+    Ring, SHORT, SPARE_CELLS, Stamp,
 };
 use super::sync::fence;
 use crate::copy::TO_MEMORY_FROM;
-use crate::{Filled, Refusal, Writer, cache};
+use crate::{Fault, Filled, Reader, Refusal, Writer, cache};
 
 /// Below this length, a cache line spent on aligning the payload costs more than it saves.
 const ALIGN_FROM: usize = 512;
@@ -23,6 +26,12 @@ pub(super) struct RingWriter {
     written: u32,
     /// The ring's `consumed` when last read, which is only when there seems to be no room.
     consumed: u32,
+    /// What `written` may reach. Nothing goes in a cell while the overflow area is in use.
+    cell_limit: u32,
+    /// Where the overflow area's packets end, and how many there are, while the last cell stands for them.
+    overflow: Option<(usize, u32)>,
+    /// What `written` was when the reader was last known to be alive.
+    written_to_live_reader: u32,
     /// What `consumed` was at the last refusal.
     refused_at: u32,
     /// The count and bulk offset of each long packet that may be unread, oldest first.
@@ -42,8 +51,8 @@ pub(super) struct Slot {
 impl RingWriter {
     pub(super) fn construct(ring: &Ring) -> Self {
         // Until the reader says otherwise.
-        ring.reader_mode.0.store(MAY_SLEEP, Relaxed);
-        Self { bulk_limit: BULK_QUIET, ..Self::default() }
+        ring.reader_mode.0.store(MAY_SLEEP | NOT_ACCEPTED, Relaxed);
+        Self { bulk_limit: BULK_QUIET, cell_limit: CELLS - SPARE_CELLS, ..Self::default() }
     }
 
     /// Finds room for a packet, which must then be [pushed](Self::push).
@@ -80,16 +89,54 @@ impl RingWriter {
             self.unreserve(len);
             return Err(refusal);
         }
-        self.written = self.written.wrapping_add(1);
-        let stamp = Stamp { number: self.written as u16, len: len as u16, offset: offset as u32 };
-        cell.stamp.store(stamp.into(), Release);
-
+        self.stamp(ring, len as u16, offset as u32);
         // A fence here would wait for the cell's cache line, and so end all overlap between sends.
         // Without one a reader can stop watching unnoticed, which only one that keeps polling
         // may risk: it still glances at every ring in turn.
-        Ok(ring.reader_mode.0.load(Relaxed) != 0 && {
-            fence(SeqCst);
-            ring.reader_mode.0.load(Relaxed) & NOT_WATCHING != 0
+        if ring.reader_mode.0.load(Relaxed) == 0 { Ok(false) } else { Self::check_reader(ring) }
+    }
+
+    #[inline(always)]
+    fn stamp(&mut self, ring: &Ring, len: u16, offset: u32) {
+        let cell = ring.cell(self.written);
+        self.written = self.written.wrapping_add(1);
+        cell.stamp.store(Stamp { number: self.written as u16, len, offset }.into(), Release);
+    }
+
+    /// After a new stamp: whether the doorbell must be rung. It fails if the reader will not read it.
+    #[inline(always)]
+    fn check_reader(ring: &Ring) -> Result<bool, Refusal> {
+        fence(SeqCst);
+        let mode = ring.reader_mode.0.load(Relaxed);
+        if mode & NOT_ACCEPTED != 0 && ring.claimed.0.fetch_add(1, AcqRel) & DECLINED != 0 {
+            return Err(Refusal::Failed(Fault::DECLINED));
+        }
+        Ok(mode & NOT_WATCHING != 0)
+    }
+
+    pub(super) fn is_declined(&self, ring: &Ring) -> bool {
+        ring.claimed.0.load(Acquire) & DECLINED != 0
+    }
+
+    /// The reader is alive, so what is in the ring has reached its queue.
+    pub(super) fn note_live_reader(&mut self) {
+        // More may be added under the last cell.
+        self.written_to_live_reader = self.written.wrapping_sub(self.overflow.is_some().into());
+    }
+
+    /// The packets that a dead reader has not read, and that may have been written after its death.
+    pub(super) fn unread<'a>(&self, ring: &'a Ring) -> impl Iterator<Item = Reader<'a>> {
+        let since = |count| self.written.wrapping_sub(count);
+        let unread =
+            since(ring.taken.0.load(Relaxed)).min(since(self.written_to_live_reader)).min(CELLS);
+        (1..=unread).rev().filter_map(move |age| {
+            let cell = ring.cell(self.written.wrapping_sub(age));
+            let Stamp { len, offset, .. } = cell.stamp.load(Relaxed).into();
+            match len {
+                Stamp::OVERFLOW => ring.overflow_packet(offset as usize).map(|(packet, _)| packet),
+                _ if usize::from(len) <= INLINE => cell.bytes.reader(0, len.into()),
+                _ => ring.bulk.reader(offset as usize, len.into()),
+            }
         })
     }
 
@@ -118,13 +165,17 @@ impl RingWriter {
         ring.reader_mode.0.load(Acquire) == CLOSED
     }
 
+    pub(super) fn consumed(&self) -> u32 {
+        self.consumed
+    }
+
     pub(super) fn written(&self) -> u32 {
         self.written
     }
 
     #[inline(always)]
     pub(super) fn is_out_of_cells(&self) -> bool {
-        self.written.wrapping_sub(self.consumed) >= CELLS
+        self.cell_limit.wrapping_sub(self.written) as i32 <= 0
     }
 
     pub(super) fn is_grown(&self) -> bool {
@@ -152,6 +203,12 @@ impl RingWriter {
     fn free_up_to(&mut self, consumed: u32) {
         self.consumed = consumed;
         let unread = self.written.wrapping_sub(self.consumed);
+        self.overflow.take_if(|_| unread == 0);
+        self.cell_limit = if self.overflow.is_some() {
+            self.written
+        } else {
+            consumed.wrapping_add(CELLS - SPARE_CELLS)
+        };
         while self.spans.front().is_some_and(|span| self.written.wrapping_sub(span.0) > unread) {
             self.spans.pop_front();
         }

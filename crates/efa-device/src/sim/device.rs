@@ -41,6 +41,8 @@ impl SimDevice {
     }
 }
 
+impl crate::device::Sealed for SimDevice {}
+
 impl Device for SimDevice {
     fn attr(&self) -> &DeviceAttr {
         &self.attr

@@ -86,9 +86,11 @@ impl Regions {
 
 impl Span<'_> {
     pub(super) fn load(&self) -> Vec<u8> {
-        let at = ptr::with_exposed_provenance(self.range.start);
+        let (at, mut bytes) =
+            (ptr::with_exposed_provenance(self.range.start), vec![0; self.range.len()]);
         // SAFETY: `Memory::new` promises that the range is mapped while it is registered.
-        unsafe { Reader::from_raw(at, self.range.len()) }.to_vec()
+        unsafe { Writer::from(&mut bytes[..]).put_shared(at, self.range.len()) };
+        bytes
     }
 
     /// Only for a span that was found with a write access.
@@ -96,6 +98,6 @@ impl Span<'_> {
         let at = ptr::with_exposed_provenance_mut(self.range.start);
         // SAFETY: the range is mapped, as above. `Memory::new` promises that a peer's write breaks
         // no reference, and `Sge::new` that a read's destination is the device's alone.
-        unsafe { Writer::from_raw(at, self.range.len()) }.put_all(bytes);
+        unsafe { Reader::from(&bytes[..self.range.len()]).copy_to_shared(at) };
     }
 }

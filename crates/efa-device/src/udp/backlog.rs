@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use crate::Fault;
 
-/// The most bytes of packets that wait.
-const MAX_BYTES: usize = 16 << 20;
+/// The bytes that may wait for each place in the receive queue: about an adapter's packet.
+const BYTES_PER_RECEIVE: usize = 9 << 10;
 
 #[derive(Debug)]
 pub(super) enum Event {
@@ -39,7 +39,7 @@ impl Backlog {
 
     /// Whether a receive queue of `depth` has room for another packet.
     pub(super) fn has_room(&self, depth: usize) -> bool {
-        self.packets < depth && self.bytes < MAX_BYTES
+        self.packets < depth && self.bytes < depth.saturating_mul(BYTES_PER_RECEIVE).max(16 << 20)
     }
 
     pub(super) fn push(&mut self, event: Event) {

@@ -12,7 +12,7 @@ use crate::{Addr, AnyQp, Backend, Device, DeviceAttr, Error, Memory, QpAttr, Reg
 pub struct UdpAttr {
     /// The interface to bind to, or one of its addresses. `None` is loopback.
     pub iface: Option<String>,
-    /// How long a peer may give no answer before it counts as dead.
+    /// How long a peer may give no answer before its packets fail.
     pub timeout: Duration,
 }
 
@@ -32,7 +32,7 @@ crate::setters!(UdpAttr {
 pub struct UdpDevice {
     attr: DeviceAttr,
     pub(super) ip: IpAddr,
-    pub(super) host: u64,
+    pub(super) host: u32,
     pub(super) timeout: Duration,
 }
 
@@ -48,7 +48,7 @@ impl UdpDevice {
         Ok(Self {
             attr: DeviceAttr { name, backend: Backend::Udp, caps: CAPS, adapter: None },
             ip,
-            host: os::host_id().map_err(Error::os("identify this host"))?,
+            host: os::host_id().map_err(Error::os("identify this host"))? as u32,
             timeout: attr.timeout.clamp(Duration::from_millis(1), Duration::from_hours(24 * 365)),
         })
     }
@@ -61,6 +61,8 @@ impl UdpDevice {
         self.ip
     }
 }
+
+impl crate::device::Sealed for UdpDevice {}
 
 impl Device for UdpDevice {
     fn attr(&self) -> &DeviceAttr {
@@ -78,11 +80,11 @@ impl Device for UdpDevice {
 
     /// Shared memory may reach one on this host that its socket cannot.
     fn check_addr(&self, addr: &Addr) -> Result<(), Error> {
-        if addr.host == self.host { Ok(()) } else { iface::check(self.ip, self.host, addr) }
+        if addr.host_id() == self.host { Ok(()) } else { iface::check(self.ip, self.host, addr) }
     }
 
     /// An address that was learnt from a packet does not say, and is worth a try.
     fn is_local(&self, addr: &Addr) -> bool {
-        addr.host == self.host || addr.host == 0
+        [self.host, 0].contains(&addr.host_id())
     }
 }

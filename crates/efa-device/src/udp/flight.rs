@@ -98,6 +98,11 @@ impl Flight {
         self.last_serial -= 1;
     }
 
+    /// Starts afresh at `offset`, as on a new path. Serials are never used again.
+    pub(super) fn restart(&mut self, offset: u64) {
+        *self = Self { next: offset, last_serial: self.last_serial, ..Self::default() };
+    }
+
     /// Forgets all data from `offset` on, which the peer has dropped.
     pub(super) fn rewind(&mut self, offset: u64) {
         self.sent.retain(|sent| sent.range.is_empty());

@@ -16,10 +16,12 @@ bitflags::bitflags! {
         const PING = 2;
         /// More is about to follow, so the answer may wait for it.
         const MORE = 4;
-        /// The sender has closed, or has given up on the receiver.
+        /// The sender has closed, or has found the receiver's stream malformed.
         const CLOSE = 8;
         /// With `CLOSE`: it is itself an answer, and gets none.
         const LAST = 16;
+        /// The sender has given up all bytes before these, which begin a packet.
+        const SKIP = 32;
     }
 }
 

@@ -32,12 +32,12 @@ pub(super) fn resolve(name: Option<&str>) -> Result<IpAddr, Error> {
 }
 
 /// Refuses an address that no socket at `local` on the host `host` can reach.
-pub(super) fn check(local: IpAddr, host: u64, addr: &Addr) -> Result<(), Error> {
+pub(super) fn check(local: IpAddr, host: u32, addr: &Addr) -> Result<(), Error> {
     let ip = socket_addr(addr).ip();
-    let is_elsewhere = addr.host != host;
+    let is_elsewhere = addr.host_id() != host;
     let why = if ip.is_unspecified() || ip.is_multicast() || addr.qpn == 0 {
         "no udp endpoint has such an address"
-    } else if ip.is_loopback() && is_elsewhere && addr.host != 0 {
+    } else if ip.is_loopback() && is_elsewhere && addr.host_id() != 0 {
         "it is on the loopback of another host or network namespace: \
          set FI_EFA_UDP_IFACE to a network interface on both"
     } else if local.is_loopback() && !ip.is_loopback() && is_elsewhere {
@@ -53,7 +53,7 @@ pub(super) fn check(local: IpAddr, host: u64, addr: &Addr) -> Result<(), Error> 
 /// The same, and asks this host's routing table too. Nothing is sent.
 pub(super) fn check_route(local: &Addr, to: &Addr) -> Result<SocketAddr, Error> {
     let (ip, socket) = (socket_addr(local).ip(), socket_addr(to));
-    check(ip, local.host, to)?;
+    check(ip, local.host_id(), to)?;
     // With no descriptor to spare, it is left to the first packet to find out.
     let has_no_route = || UdpSocket::bind((ip, 0)).is_ok_and(|it| it.connect(socket).is_err());
     if ip != socket.ip() && has_no_route() {

@@ -68,6 +68,14 @@ impl Inbox {
         result
     }
 
+    /// Stops waiting for the bytes before `offset`, which their sender has given up.
+    pub(super) fn skip_to(&mut self, (epoch, offset): (u32, u64)) {
+        if epoch == self.epoch && offset > self.next() {
+            self.boundary = offset;
+            self.partial.clear();
+        }
+    }
+
     /// Drops all that has not been delivered.
     pub(super) fn forget(&mut self, held: &mut usize) {
         let early = std::mem::take(&mut self.early);

@@ -95,7 +95,10 @@ pub(super) struct Peer {
     pub(super) is_timed: bool,
     heard_at: Option<Nanos>,
     bounces: u8,
-
+    /// It has given no answer for the timeout, and none since.
+    is_unresponsive: bool,
+    /// Where our stream went on after its packets last failed that way.
+    skipped_to: Option<u64>,
     pub(super) outbox: Outbox,
     flight: Flight,
     epoch: u32,
@@ -124,6 +127,8 @@ impl Peer {
             is_timed: false,
             heard_at: None,
             bounces: 0,
+            is_unresponsive: false,
+            skipped_to: None,
             outbox: Outbox::default(),
             flight: Flight::default(),
             epoch: 0,
@@ -149,8 +154,10 @@ impl Peer {
     /// Has a quiet peer pinged, so that its death shows even while we only wait for it.
     pub(super) fn check_on(&mut self, now: Nanos, common: &Common) -> bool {
         let quiet = self.heard_at.map_or(0, |heard_at| now.saturating_sub(heard_at));
-        let is_due =
-            self.life == Life::Open && self.flight.is_empty() && quiet >= common.keepalive();
+        let is_due = self.life == Life::Open
+            && !self.is_unresponsive
+            && self.flight.is_empty()
+            && quiet >= common.keepalive();
         if is_due {
             self.inbox.trim();
             self.vigil = Vigil { due: now, wait: quiet.min(2 * common.keepalive()), ..self.vigil };
@@ -181,6 +188,20 @@ impl Peer {
             self.outbox.take_all();
             self.vigil = Vigil { due: now, ..Vigil::default() };
         }
+    }
+
+    /// Whether any of its packets have come this way.
+    pub(super) fn has_sent(&self) -> bool {
+        self.inbox.next() > 0
+    }
+
+    /// Fails its requests after the timeout. It may have any part of them, so the stream goes on beyond.
+    fn time_out(&mut self, common: &mut Common) {
+        let (end, has_answered) = (self.outbox.span.end, self.heard_at.is_some());
+        self.fail_all(if has_answered { Fault::UNRESPONSIVE } else { Fault::UNREACHABLE }, common);
+        (self.outbox.span, self.skipped_to, self.is_unresponsive) = (end..end, Some(end), true);
+        self.flight.restart(end);
+        (self.vigil, self.run, self.resume_at) = Default::default();
     }
 
     /// Fails its requests, and keeps only what says which of its packets were delivered.

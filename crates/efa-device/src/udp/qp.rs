@@ -39,7 +39,7 @@ impl UdpQp {
             gid: iface::gid(device.ip),
             qpn: socket.socket.local_addr().map_err(failed())?.port(),
             connid: ((os::random() >> 33) as u32).max(1),
-            host: device.host,
+            host: device.host.into(),
         };
         let transport = Transport::construct(addr.connid, attr, device.timeout.as_nanos() as Nanos);
         let bell = attr.may_sleep.then(Bell::construct).transpose().map_err(failed())?;

@@ -20,11 +20,14 @@ use super::iface;
 use super::outbox::{PREFIX, Packet};
 use super::peer::{Common, Haste, Life, Peer};
 use super::tail::Tail;
-use super::{NEVER, Nanos};
+use super::{NEVER, Nanos, SECOND};
 use crate::{Addr, Fault, Filled, Origin, QpAttr, Reader, Refusal, Sink, Writer};
 
 /// How many peers may have written to an endpoint whose owner has never had a route to them.
 const MAX_STRANGERS: usize = 16_384;
+/// After this many wrong connids in a second, no new peer is taken for the rest of it. Guessing a
+/// connid then takes weeks.
+const MAX_GUESSES: u32 = 256;
 /// The most bytes that may be posted for one peer.
 const MAX_QUEUED: u64 = 4 << 20;
 /// So many packets may be posted for each peer, even if others that have stalled fill the queue.
@@ -39,6 +42,8 @@ pub(super) struct Transport {
     /// The last to be heard from, which saves a lookup.
     recent: usize,
     strangers: usize,
+    /// How many datagrams had a wrong connid, in the second that began at this time.
+    guesses: (u32, Nanos),
     /// The peers that have been posted for or heard from, and those that have a timer running.
     ready: Vec<usize>,
     timed: Vec<usize>,
@@ -74,6 +79,7 @@ impl Transport {
             by_name: FxHashMap::default(),
             recent: 0,
             strangers: 0,
+            guesses: (0, 0),
             ready: Vec::new(),
             timed: Vec::new(),
             timers_due: NEVER,
@@ -163,7 +169,7 @@ impl Transport {
     ) -> bool {
         let mut is_urgent = false;
         while let Some((header, bytes)) = Header::parse(&mut datagrams) {
-            let Some(index) = self.identify(from, &header) else { continue };
+            let Some(index) = self.identify(now, from, &header) else { continue };
             self.recent = index;
             self.wake(index);
             self.round_due = self.round_due.min(now + self.common.keepalive());
@@ -173,8 +179,14 @@ impl Transport {
         is_urgent
     }
 
-    fn identify(&mut self, from: SocketAddr, header: &Header) -> Option<usize> {
+    fn identify(&mut self, now: Nanos, from: SocketAddr, header: &Header) -> Option<usize> {
+        let is_recent = now < self.guesses.1 + SECOND;
         if header.to != self.common.connid {
+            self.guesses = if is_recent {
+                (self.guesses.0.saturating_add(1), self.guesses.1)
+            } else {
+                (1, now)
+            };
             return None;
         }
         let name = (from, header.from);
@@ -182,6 +194,7 @@ impl Transport {
             return Some(self.recent);
         }
         let is_welcome = !self.is_leaving
+            && !(is_recent && self.guesses.0 >= MAX_GUESSES)
             && self.strangers < MAX_STRANGERS
             && !header.flags.contains(Flags::LAST);
         self.by_name.get(&name).copied().or_else(|| is_welcome.then(|| self.add(from, header.from)))
@@ -305,6 +318,9 @@ impl Transport {
                     self.common.buffers.give(head);
                 }
                 Event::Gone(index) => match &self.peers[index] {
+                    peer if !peer.has_sent() => {
+                        sink.unreachable(&peer.addr, peer.life == Life::Gone(Fault::NO_QP))
+                    }
                     peer if peer.life == Life::Gone(Fault::NO_QP) => sink.closed(&peer.addr),
                     peer => sink.gone(&peer.addr),
                 },

@@ -83,6 +83,8 @@ impl VerbsDevice {
     }
 }
 
+impl crate::device::Sealed for VerbsDevice {}
+
 impl Device for VerbsDevice {
     fn attr(&self) -> &DeviceAttr {
         &self.attr

@@ -13,7 +13,7 @@ use super::ah_table::{AhTable, Sweep};
 use super::event::{Event, Naming};
 use super::ibv::{self, Channel, Cq, CqAttr, EfaCaps, QpShape, Work};
 use super::ledger::Ledger;
-use super::recv_queue::RecvQueue;
+use super::recv_queue::{REPOST_BATCH, RecvQueue};
 use super::routes::Routes;
 use super::send_queue::SendQueue;
 use super::senders::Senders;
@@ -45,15 +45,18 @@ pub struct VerbsQp {
 impl VerbsQp {
     pub(super) fn construct(table: &Arc<AhTable>, attr: &QpAttr) -> Result<Self, Error> {
         let (adapter, pd) = (&*table.adapter, &table.pd);
-        let (shape, is_efa) = (shape(adapter, attr)?, adapter.efa.is_some());
+        // Used receives wait for a shared doorbell, and must not come off what was asked for.
+        let spare = if attr.rx_depth >= 4 * REPOST_BATCH { REPOST_BATCH } else { 0 };
+        let with_spare = attr.clone().rx_depth(attr.rx_depth.saturating_add(spare));
+        let (shape, is_efa) = (shape(adapter, &with_spare)?, adapter.efa.is_some());
         let routes = Routes::construct(table);
-        let cq_attr = cq_attr(adapter, &shape);
+        let cq_attr = cq_attr(adapter, &shape, attr.cq_depth);
         let cq = completion_queue(adapter, cq_attr, attr.may_sleep)?;
         let mut qp = ibv::Qp::construct(pd, &cq, &shape)
             .map_err(|error| advice::queue("open a queue pair", adapter.attr.max_qp, error))?;
         let addr = addr(adapter, &qp, &shape)?;
         let tx = SendQueue::construct(pd, shape.tx_depth, shape.caps.packet_size)?;
-        let rx = RecvQueue::construct(pd, &mut qp, &shape)?;
+        let rx = RecvQueue::construct(pd, &mut qp, &shape, attr.posts_on_demand)?;
         Ok(Self {
             qp,
             cq,
@@ -121,12 +124,12 @@ pub(super) fn shape(adapter: &Adapter, attr: &QpAttr) -> Result<QpShape, Error> 
     }
 }
 
-fn cq_attr(adapter: &Adapter, shape: &QpShape) -> CqAttr {
+fn cq_attr(adapter: &Adapter, shape: &QpShape, unsolicited: usize) -> CqAttr {
     let with_unsolicited = shape.caps.unsolicited_write_recv;
-    // Unsolicited writes take entries, and nothing limits them. They get as many as receives do.
-    let arrivals = if with_unsolicited { 2 * shape.rx_depth } else { shape.rx_depth };
-    let limit = 1 << adapter.max_cq_depth.max(1).ilog2();
-    let depth = (shape.tx_depth + arrivals).min(limit);
+    // Unsolicited writes take entries, and nothing holds them back.
+    let unsolicited = if with_unsolicited { unsolicited.max(shape.rx_depth as usize) } else { 0 };
+    let wanted = unsolicited.saturating_add((shape.tx_depth + shape.rx_depth) as usize);
+    let depth = wanted.min(1 << adapter.max_cq_depth.max(1).ilog2()) as u32;
     CqAttr { depth, with_sgid: adapter.has(EfaCaps::CQ_WITH_SGID), with_unsolicited }
 }
 

@@ -1,11 +1,11 @@
-//! The posted receives. There are few at first, and more once bursts come near to using them up.
+//! The posted receives. All are posted from the start, since the owner may not poll for a long time.
 
 use std::sync::Arc;
 
 use super::advice;
 use super::ibv::{self, Chunk, Pd, QpShape, RecvList};
 use super::shortage::Shortage;
-use crate::{Error, QpKind, Reader};
+use crate::{Error, QpKind, Reader, os};
 
 /// Marks the id of a receive, for failures, whose completions have no opcode.
 pub const RECV_ID: u64 = 1 << 32;
@@ -14,15 +14,14 @@ const GRH_LEN: usize = 40;
 /// The most buffers to add at once, since registering them holds up the caller.
 const STEP: usize = 256;
 /// The most used buffers that wait for a shared doorbell.
-const REPOST_BATCH: usize = 16;
+pub const REPOST_BATCH: usize = 16;
 
 #[derive(Debug)]
 pub struct RecvQueue {
     buffers: RecvList,
     /// How many used buffers are worth a doorbell: never more than a quarter of all.
     batch: usize,
-    /// How many were used since the completion queue was last empty.
-    burst: usize,
+
     limit: usize,
     header_len: usize,
     size: usize,
@@ -33,14 +32,19 @@ pub struct RecvQueue {
 }
 
 impl RecvQueue {
-    pub fn construct(pd: &Arc<Pd>, qp: &mut ibv::Qp, shape: &QpShape) -> Result<Self, Error> {
+    pub fn construct(
+        pd: &Arc<Pd>,
+        qp: &mut ibv::Qp,
+        shape: &QpShape,
+        on_demand: bool,
+    ) -> Result<Self, Error> {
         // A datagram that finds no receive is lost, not sent again.
         let (header_len, first) =
             if shape.kind == QpKind::Datagram { (GRH_LEN, STEP) } else { (0, 64) };
         let mut queue = Self {
             buffers: RecvList::with_capacity(shape.rx_depth as usize),
             batch: 1,
-            burst: 0,
+
             limit: shape.rx_depth as usize,
             header_len,
             size: header_len + shape.caps.packet_size,
@@ -48,16 +52,33 @@ impl RecvQueue {
             shortage: Shortage::default(),
             pd: pd.clone(),
         };
-        queue.grow(first)?;
+        if on_demand {
+            queue.grow(first)?
+        } else {
+            queue.fill(first)?
+        }
         qp.receive(&mut queue.buffers).map_err(Error::os("post receives"))?;
         Ok(queue)
+    }
+
+    /// Where `ulimit -l` is too low for all buffers, most of it is left to the caller's registrations.
+    fn fill(&mut self, least: usize) -> Result<(), Error> {
+        let Err(error) = self.grow(self.limit) else { return Ok(()) };
+        let share =
+            os::lockable_bytes().map_or(0, |bytes| bytes / 4 / self.size).min(self.limit / 2);
+        self.grow(share.max(least)).or_else(|_| self.grow(least))?;
+        let (posted, asked) = (self.buffers.count(), self.limit);
+        tracing::warn!(
+            "senders wait once {posted} packets are unpolled, rather than {asked}: {error}"
+        );
+        Ok(())
     }
 
     /// Takes back a buffer that holds `len` bytes, and lends its packet until the next repost.
     #[inline(always)]
     pub fn take(&mut self, index: u32, len: u32) -> Option<Reader<'_>> {
         let buffer = self.buffers.take(index)?;
-        self.burst += 1;
+
         let mut packet = buffer.reader(len);
         packet.take(self.header_len)?;
         Some(packet)
@@ -70,12 +91,9 @@ impl RecvQueue {
 
     /// To be called after each poll that found something, and outside it.
     #[inline(always)]
-    pub fn tend(&mut self, qp: &mut ibv::Qp, is_drained: bool) {
+    pub fn tend(&mut self, qp: &mut ibv::Qp) {
         if self.buffers.waiting() >= self.batch {
             self.repost(qp);
-        }
-        if is_drained {
-            self.burst = 0;
         }
     }
 
@@ -84,13 +102,7 @@ impl RecvQueue {
         if self.is_paused {
             return;
         }
-        let count = self.buffers.count();
-        // Up to a quarter may have been waiting here, so that is when a burst meets RNR.
-        if self.burst >= count - count / 4 && count < self.limit && self.shortage.allows_attempt() {
-            self.burst = 0;
-            let attempt = self.grow(count.min(STEP));
-            self.shortage.note(attempt, "receive");
-        }
+
         if let Err(error) = qp.receive(&mut self.buffers) {
             tracing::warn!("cannot post receives: {error}");
         }

@@ -39,6 +39,11 @@ impl Bound {
         self.av.as_deref().ok_or_else(|| fail(FI_ENOAV, "the endpoint has no address vector"))
     }
 
+    /// The size that was asked of the queue for receives.
+    pub fn cq_size(&self) -> Option<usize> {
+        self.rx_cq.as_ref().map(|cq| cq.size)
+    }
+
     /// Those of `FI_SEND` and `FI_RECV` that have a completion queue or a counter.
     pub fn directions(&self) -> u64 {
         let tx = if self.counted() & TX_KINDS == 0 { 0 } else { FI_SEND };

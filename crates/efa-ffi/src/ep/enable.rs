@@ -23,10 +23,10 @@ impl Ep {
         }
         let may_sleep = bound.drivers().iter().any(|(driver, _)| driver.wait.waiter().is_some());
         if this.domain.kind != Kind::Rdm {
-            let attr = options.direct_attr(this.domain.kind, may_sleep);
+            let attr = options.direct_attr(this.domain.kind, may_sleep).cq_size(bound.cq_size());
             return Self::start(this, setup, RawDirectEp::open(av, &attr)?);
         }
-        let mut raw = RawEp::open(av, &options.rdm_attr(may_sleep))?;
+        let mut raw = RawEp::open(av, &options.rdm_attr(may_sleep).cq_size(bound.cq_size()))?;
         raw.set_min_multi_recv(options.min_multi_recv());
         Self::start(this, setup, raw)
     }

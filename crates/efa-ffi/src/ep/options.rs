@@ -19,6 +19,8 @@ pub struct Options {
     reports_rnr: bool,
     /// `FI_RX_CQ_DATA`.
     writes_take_recv: bool,
+    /// The receive size that `fi_getinfo` reports unasked.
+    default_rx_size: usize,
 }
 
 fn size(name: i32, value: usize, most: usize, changes: Changes) -> Opt {
@@ -121,8 +123,9 @@ impl Options {
         }
         let reports_rnr =
             info.domain_attr.get().is_some_and(|it| it.resource_mgmt == FI_RM_DISABLED);
-        let mut options =
-            Self { all, reports_rnr, writes_take_recv: info.mode & FI_RX_CQ_DATA != 0 };
+        let (writes_take_recv, default_rx_size) =
+            (info.mode & FI_RX_CQ_DATA != 0, domain.core.settings().rx_size);
+        let mut options = Self { all, reports_rnr, writes_take_recv, default_rx_size };
         options.derive(domain);
         options
     }
@@ -150,10 +153,15 @@ impl Options {
         self.get(FI_OPT_MIN_MULTI_RECV)
     }
 
+    /// Only a size that the program has chosen limits its receives.
+    fn rx_size(&self) -> Option<usize> {
+        Some(self.get(FI_OPT_RX_SIZE)).filter(|&size| size != self.default_rx_size)
+    }
+
     pub fn rdm_attr(&self, may_sleep: bool) -> EpAttr {
         EpAttr::default()
             .tx_size(self.get(FI_OPT_TX_SIZE))
-            .rx_size(self.get(FI_OPT_RX_SIZE))
+            .rx_size(self.rx_size())
             // Permission does not overrule FI_EFA_ENABLE_SHM_TRANSFER.
             .shm((!self.is_on(FI_OPT_SHARED_MEMORY_PERMITTED)).then_some(false))
             .use_device_rdma(self.is_on(FI_OPT_EFA_USE_DEVICE_RDMA))
@@ -169,7 +177,7 @@ impl Options {
         DirectAttr::default()
             .kind(kind.qp_kind())
             .has_prefix(kind == Kind::Dgram)
-            .rx_size(self.get(FI_OPT_RX_SIZE))
+            .rx_size(self.rx_size())
             .rnr_retry(self.get(FI_OPT_EFA_RNR_RETRY) as u8)
             .unsolicited_write_recv(is_unsolicited && !self.writes_take_recv)
             .may_sleep(may_sleep)

@@ -7,7 +7,7 @@ mod distort;
 use efa_device::fuzz::Choices;
 use efa_rdm::wire::{
     AtomRsp, AtomicKind, Body, Cts, CtsData, Features, Handshake, Ids, PeerError, ReadRsp, Receipt,
-    RmaIovs, Rta, Rtm, Rtr, Rtw, Runt, Throttle, Transfer, WriteTransfer,
+    ResyncHeader, RmaIovs, Rta, Rtm, Rtr, Rtw, Runt, Throttle, Transfer, WriteTransfer,
 };
 use efa_rdm::{AtomicOp, Datatype, RmaIov};
 
@@ -161,7 +161,16 @@ impl Forger {
             7 => error(theirs, PeerError::OPERATION),
             8 => error(self.next_msg_id.wrapping_sub(choices.up_to(3) as u32), PeerError::MESSAGE),
             9 => error(self.take_msg_id(), PeerError::SKIP),
-            10 => error(choices.up_to(1) as u32, PeerError::FAREWELL),
+            10 => {
+                let [epoch, next_msg_id, seen] = [(); 3].map(|()| choices.up_to(3) as u32);
+                let (has_lost, prov_errno) = (choices.any(), choices.up_to(8) as u32 / 8);
+                let resync = Some(ResyncHeader { epoch, next_msg_id, seen, has_lost, prov_errno });
+                Body::Handshake(Handshake {
+                    features: Features::all() - Features::USER_RECV_QP,
+                    resync,
+                    ..Handshake::default()
+                })
+            }
             11 => Body::Fetched(ids),
             12 => Body::Confirm(Ids { send_id: ours, recv_id: theirs }),
             _ => Body::Throttle(Throttle { epoch: choices.up_to(3) as u32 }),

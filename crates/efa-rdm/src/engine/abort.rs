@@ -4,7 +4,7 @@ use efa_core::{Error, Fault};
 
 use super::Engine;
 use super::arrive::Bad;
-use crate::peer::{BadNews, Control, PeerId};
+use crate::peer::{BadNews, Control, Initiator, PeerId};
 use crate::pool::Id;
 use crate::rxe::{Dest, Rxe};
 use crate::txe::{Stage, Txe};
@@ -15,13 +15,19 @@ const MAX_UNTOLD: usize = 1 << 16;
 
 impl Engine {
     /// Tells a peer that an operation will not go on, with PEER_ERROR. If it does not take that,
-    /// it would wait for a message for ever, and so sending to it ends; of anything else, this
+    /// it would wait for a message for ever, and so later ones fail; of anything else, this
     /// endpoint gets an event.
     #[cold]
     pub(super) fn tell(&mut self, id: PeerId, news: BadNews) {
         let peer = &mut self.peers[id];
-        match peer.features {
-            _ if peer.failure.is_some() => {}
+        // A resync covers all our operations, if the peer turns out to take it.
+        let is_resyncing = news.initiator == Initiator::Local
+            && peer.state.resync().is_some_and(|it| it.awaits_ack);
+        match peer.features() {
+            _ if peer.state.end().is_some() => {}
+            _ if is_resyncing => {
+                peer.untold.extend((peer.untold.len() < MAX_UNTOLD).then_some(news))
+            }
             None if peer.untold.len() < MAX_UNTOLD => {
                 peer.untold.push(news);
                 self.ask_for_handshake(id);
@@ -33,9 +39,9 @@ impl Engine {
                     ref_kind: news.ref_kind,
                     prov_errno: fault.0,
                 };
-                self.peers.wake(id).control.push_back(Control::Error(packet));
+                self.peers.wake(id).control.push_back(Control::Error(packet, news.initiator));
             }
-            _ if news.needs == Features::PEER_ERROR => self.fail_sends(id, news.error),
+            _ if news.needs == Features::PEER_ERROR => self.stall(id, news.error),
             _ => self.completions.raise(news.error),
         }
     }
@@ -43,7 +49,10 @@ impl Engine {
     /// Tells a peer not to wait for a message of which nothing has arrived.
     pub(super) fn skip(&mut self, peer: PeerId, msg_id: u32, error: Error) {
         let (ref_kind, needs) = (wire::PeerError::SKIP, Features::PEER_ERROR);
-        self.tell(peer, BadNews { op_id: msg_id, ref_kind, needs, error });
+        self.tell(
+            peer,
+            BadNews { op_id: msg_id, ref_kind, needs, initiator: Initiator::Local, error },
+        );
     }
 
     pub(super) fn on_peer_error(
@@ -56,10 +65,6 @@ impl Engine {
         });
         let error = self.peer_error(peer, fault.unwrap_or(Fault::ABORTED), None);
         let rxe = match news.ref_kind {
-            wire::PeerError::FAREWELL => {
-                self.on_farewell(peer, news);
-                return Ok(());
-            }
             wire::PeerError::OPERATION => match self.peers_txe(peer, news.op_id) {
                 Ok(txe) if txe.stage == Stage::New => {
                     return Err(Bad::Stray("it names no operation"));
@@ -95,7 +100,8 @@ impl Engine {
     /// Fails an operation by itself. Its peer is told once the device has finished with it.
     pub(super) fn abandon_txe(&mut self, id: Id<Txe>, error: Error) {
         if let Some(txe) = self.txes.get_mut(id) {
-            txe.is_abandoned |= txe.error.is_none();
+            // One that a resync has made void may still leave the C provider waiting.
+            txe.is_abandoned |= txe.error.is_none() || !self.peers[txe.peer].state.is_open();
         }
         self.fail_txe(id, &error);
     }
@@ -116,10 +122,11 @@ impl Engine {
     #[cold]
     pub(super) fn deny_receipt(&mut self, id: PeerId, receipt: wire::Receipt) {
         let (ref_kind, needs) = (wire::PeerError::OPERATION, Features::RMA_ERROR);
-        if self.peers[id].features.is_some_and(|features| !features.contains(needs)) {
+        if self.peers[id].features().is_some_and(|features| !features.contains(needs)) {
             return self.peers.wake(id).control.push_back(Control::Receipt(receipt));
         }
-        self.tell(id, BadNews { op_id: receipt.send_id, ref_kind, needs, error: Error::Copy });
+        let (op_id, initiator) = (receipt.send_id, Initiator::Remote);
+        self.tell(id, BadNews { op_id, ref_kind, needs, initiator, error: Error::Copy });
     }
 
     pub(super) fn fail_txe(&mut self, id: Id<Txe>, error: &Error) {

@@ -5,7 +5,7 @@ use efa_device::Reader;
 
 use super::Engine;
 use super::arrive::{Bad, segment};
-use crate::peer::{Control, PeerId};
+use crate::peer::{Control, Numbering, PeerId};
 use crate::pool::Id;
 use crate::txe::{Op, Stage, Txe};
 use crate::wire::{AtomRsp, Cts, ReadRsp, Receipt};
@@ -37,6 +37,10 @@ impl Engine {
     }
 
     pub(super) fn on_receipt(&mut self, id: PeerId, receipt: &Receipt) -> Result<(), Bad> {
+        if Numbering::is_query_id(receipt.send_id) {
+            self.on_query_answer(id, receipt.send_id);
+            return Ok(());
+        }
         let txe = self.awaiting(id, receipt.send_id)?;
         if txe.op.fetches() {
             return Err(Bad::Fatal("the peer sent a receipt in place of data"));

@@ -5,9 +5,9 @@ use efa_device::{Origin, Reader, Sink};
 
 use super::Engine;
 use crate::Subprotocol;
-use crate::peer::{Control, PeerId};
+use crate::peer::{Admission, Control, Liveness, PeerId, State};
 use crate::pool::Id;
-use crate::wire::{Body, Header, Sender};
+use crate::wire::{Body, Handshake, Header, Sender};
 
 /// Why a well-formed packet is dropped.
 pub(super) enum Bad {
@@ -40,11 +40,19 @@ impl Sink for Engine {
     }
 
     fn gone(&mut self, peer: &Addr) {
-        self.on_gone(peer, Fault::RESET);
+        self.on_gone(peer, Fault::RESET, true);
     }
 
     fn closed(&mut self, peer: &Addr) {
-        self.on_gone(peer, Fault::NO_QP);
+        self.on_gone(peer, Fault::NO_QP, true);
+    }
+
+    fn unreachable(&mut self, peer: &Addr, has_closed: bool) {
+        self.on_gone(peer, if has_closed { Fault::NO_QP } else { Fault::RESET }, false);
+    }
+
+    fn unread(&mut self, peer: &Addr, packet: Reader<'_>) {
+        self.peers.find(peer).into_iter().for_each(|id| self.on_unread(id, packet));
     }
 
     fn overrun(&mut self) {
@@ -56,7 +64,11 @@ impl Engine {
     #[cold]
     #[inline(never)]
     fn written_by_stranger(&mut self, from: Origin<'_>, len: usize, immediate: u32) {
-        let peer = self.peers.identify(&from, &Sender::default());
+        let peer = self
+            .peers
+            .remembered(&from, None)
+            .or_else(|| self.peers.identify(&from, &Sender::default()));
+        peer.into_iter().for_each(|id| self.resync_again(id));
         self.note_written(Subprotocol::RdmaWrite, peer, len, Some(immediate.into()));
     }
 
@@ -68,17 +80,28 @@ impl Engine {
             Err(malformed) => return self.drop_packet(&from, &malformed),
         };
         let connid = sender.any_connid();
-        let id = self.peers.recall(&from, connid).or_else(|| self.peers.identify(&from, &sender));
+        let id =
+            self.peers.remembered(&from, connid).or_else(|| self.peers.identify(&from, &sender));
         let Some(id) = id else { return self.drop_packet(&from, &"its sender is unknown") };
         let peer = &mut self.peers[id];
-        (*from.memo, peer.is_heard, self.is_watching) = (peer.memo, true, true);
-        if peer.failure.is_some() {
-            if !self.hear_failed(id, &body) {
-                return self.drop_packet(&from, &"its sender has failed");
+        (*from.memo, peer.liveness, self.is_watching) = (peer.memo, Liveness::Heard, true);
+        if peer.state.admission() == Admission::Refused {
+            // Two ends that have banned each other must not tell each other so for ever.
+            if !matches!(body, Body::Handshake(Handshake { resync: Some(it), .. }) if it.prov_errno != 0)
+            {
+                self.repeat_ban(id);
             }
-        // Any first packet, even a handshake, is answered with one (section 2.1).
-        } else if !std::mem::replace(&mut peer.is_greeted, true) {
-            self.peers.wake(id).control.push_back(Control::Handshake);
+            return self.drop_packet(&from, &"its sender is banned");
+        }
+        match peer.state {
+            // Any first packet, even a handshake, is answered with one (section 2.1).
+            State::Unknown => {
+                peer.state = State::Connected;
+                self.peers.wake(id).control.push_back(Control::Handshake);
+            }
+            State::Connected if sender.raw_addr.is_some() => self.on_raw_addr(id, &body),
+            State::Unresponsive(_) => self.resync_again(id),
+            _ => {}
         }
         let result = match body.msg_id() {
             Some(msg_id) => self.order(id, msg_id, &body, packet, payload),
@@ -112,6 +135,10 @@ impl Engine {
             Body::Fetched(ids) => self.on_fetched(id, ids),
             Body::Confirm(ids) => self.on_confirm(id, ids),
             Body::PeerError(news) => self.on_peer_error(id, news),
+            Body::Accessed(accessed) => {
+                self.on_accessed(id, accessed);
+                Ok(())
+            }
             Body::Throttle(throttle) => {
                 self.on_throttle(id, throttle);
                 Ok(())
@@ -142,12 +169,8 @@ impl Engine {
         packet: Reader<'_>,
         payload: Reader<'_>,
     ) -> Result<(), Bad> {
-        // A sender need not poll again, so its message cannot wait for its handshake.
-        if self.peers[id].doubt.is_some_and(|next| msg_id < next)
-            && !self.begun.contains_key(&(id, msg_id))
-        {
-            self.peers[id].next_recv_id = 0;
-            self.end_doubt(id, true);
+        if (msg_id.wrapping_sub(self.peers[id].next_recv_id) as i32) < 0 {
+            self.on_used_id(id, msg_id, body);
         }
         let peer = &mut self.peers[id];
         if (msg_id.wrapping_sub(peer.next_recv_id) as i32) > 0 {
@@ -164,17 +187,26 @@ impl Engine {
         Ok(())
     }
 
-    /// Ends a peer's [doubt](crate::peer::Peer::doubt).
+    /// Stops waiting for the ids before `until` that have not come, and handles the held messages
+    /// that were waiting for them.
     #[cold]
-    pub(super) fn end_doubt(&mut self, id: PeerId, has_restarted: bool) {
-        let peer = &mut self.peers[id];
-        let Some(at_removal) = peer.doubt.take().filter(|_| has_restarted) else { return };
-        // Messages that have come since then had the new ids.
-        if peer.next_recv_id == at_removal {
-            peer.next_recv_id = 0;
+    pub(super) fn skip_missing(&mut self, id: PeerId, until: u32) {
+        let first = self.peers[id].next_recv_id;
+        let held = self.early.keys().filter(|key| key.0 == id).map(|key| key.1.wrapping_sub(first));
+        let mut held: Vec<_> = held.filter(|&ahead| ahead < until.wrapping_sub(first)).collect();
+        held.sort_unstable();
+        let replay = |engine: &mut Self| {
+            for ahead in held {
+                engine.peers[id].next_recv_id = first.wrapping_add(ahead);
+                engine.replay_next(id)?;
+            }
+            engine.peers[id].next_recv_id = until;
+            while engine.peers[id].early > 0 && engine.replay_next(id)? {}
+            Ok(())
+        };
+        if let Err(Bad::Fatal(why)) = replay(self) {
+            self.ban(id, self.peer_error(id, Fault::BAD_RESPONSE, Some(why)));
         }
-        (peer.next_send_id, peer.is_greeted) = (0, true);
-        self.peers.wake(id).control.push_back(Control::Handshake);
     }
 
     /// Handles the held packets of the message whose turn it is. `false` if none has come.

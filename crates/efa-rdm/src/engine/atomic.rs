@@ -143,8 +143,7 @@ impl Engine {
         let atomic = Atomic::from_numbers(op, datatype).ok()?;
         let (size, mut old) = (atomic.datatype.size(), [0; 16]);
         // A long queue of answers counts against the backlog's limit.
-        let is_usual =
-            target.len == size as u64 && peer.control.len() < 64 && peer.failure.is_none();
+        let is_usual = target.len == size as u64 && peer.control.len() < 64;
         let recv_id = match kind {
             _ if !is_usual => return None,
             AtomicKind::Write(receipt) => receipt.is_none().then_some(None)?,

@@ -8,7 +8,7 @@ use efa_core::Fault;
 use rustc_hash::FxHashMap;
 
 use super::Engine;
-use crate::peer::{Control, PeerId};
+use crate::peer::{Control, PeerId, State};
 use crate::rxe::Rxe;
 use crate::txe::Txe;
 use crate::wire::{Features, Throttle};
@@ -16,6 +16,8 @@ use crate::wire::{Features, Throttle};
 /// An entry, and its places in the tables that find it.
 const RXE_COST: usize = size_of::<Rxe>() + 128;
 const EARLY_COST: usize = 64;
+/// A smaller backlog is not worth giving back to the system.
+const SPARE_LIMIT: usize = 8 << 20;
 
 impl Engine {
     #[inline(always)]
@@ -27,10 +29,30 @@ impl Engine {
     /// After a packet from `id`.
     #[inline(always)]
     pub(super) fn check_backlog(&mut self, id: PeerId) {
-        let (peer, settings) = (&self.peers[id], &self.settings);
+        let (peer, settings, backlog) = (&self.peers[id], &self.settings, self.backlog());
+        self.peak_backlog = self.peak_backlog.max(backlog);
         let unanswered = peer.owed + peer.control.len() * size_of::<Control>();
-        if self.backlog() + unanswered > settings.backlog_soft_limit {
+        if backlog + unanswered > settings.backlog_soft_limit {
             self.limit_backlog(id, unanswered);
+        }
+    }
+
+    /// Whether a flood has taken memory that is still to be given back.
+    pub(super) fn has_spare_memory(&self) -> bool {
+        self.peak_backlog > SPARE_LIMIT
+    }
+
+    /// Gives back what a flood has taken, once most of it has been received.
+    pub(super) fn release_spare_memory(&mut self) {
+        if self.has_spare_memory() && self.backlog() < self.peak_backlog / 4 {
+            self.peak_backlog = self.backlog();
+            self.rxes.shrink();
+            self.pkes.shrink();
+            self.matchers.iter_mut().for_each(|matcher| matcher.shrink());
+            self.early.shrink_to_fit();
+            self.begun.shrink_to_fit();
+            self.completions.shrink();
+            efa_device::os::trim_heap();
         }
     }
 
@@ -41,7 +63,7 @@ impl Engine {
         // Keeping payloads does not lessen the answers that it is owed.
         if is_crowded
             && peer.throttled.is_multiple_of(2)
-            && peer.failure.is_none()
+            && peer.state.end().is_none()
             && peer.takes(Features::THROTTLE)
         {
             self.throttled.push(id);
@@ -95,7 +117,7 @@ impl Engine {
 
     fn evict(&mut self, id: PeerId) {
         let error = self.peer_error(id, Fault::OVERLOADED, None);
-        if !self.peers[id].is_banned || self.peers[id].is_gone {
+        if !matches!(self.peers[id].state, State::Banned { .. }) {
             self.completions.raise(error.clone());
         }
         self.withdraw(|_, rxe| rxe.peer == id);

@@ -3,33 +3,25 @@
 //! A sender that takes its peer for dead gives the buffer back, but cannot revoke a region's key
 //! for one message. Should the peer be alive, it would read the buffer's next contents. So it says
 //! FETCHED after its reads, and completes only on the CONFIRM of a sender that still has the send.
+//! A peer that cannot do that is offered only a key that ends with the send.
 
-use efa_core::{Fault, Settings};
+use efa_core::Fault;
 use efa_device::{Port, Refusal};
 
 use super::Engine;
 use super::arrive::Bad;
-use crate::fetch::{Offer, Step};
-use crate::peer::{Control, Peer, PeerId};
+use crate::fetch::Step;
+use crate::peer::{Control, Initiator, PeerId};
 use crate::pool::Id;
 use crate::request::Owner;
-use crate::wire::{Body, Features, Ids, PeerError};
-
-/// Has an offer confirmed, if it needs that and the peer can. `None` if it is too early to know.
-pub(super) fn guard(mut offer: Offer, peer: &Peer, settings: &Settings) -> Option<Offer> {
-    if settings.confirm_reads && !offer.is_revocable() {
-        offer.confirms = peer.features?.contains(Features::CONFIRM);
-    }
-    Some(offer)
-}
+use crate::wire::{Body, Ids, PeerError};
 
 impl Engine {
     pub(super) fn on_fetched(&mut self, peer: PeerId, ids: &Ids) -> Result<(), Bad> {
         let Some(txe) = self.peers_txe(peer, ids.send_id).ok().filter(|txe| txe.awaits_eor) else {
-            // We may have forgotten the peer since, and would then owe it no farewell.
             let (ref_kind, prov_errno) = (PeerError::OPERATION, Fault::ABORTED.0);
             let denial = PeerError { op_id: ids.recv_id, ref_kind, prov_errno };
-            self.peers.wake(peer).control.push_back(Control::Error(denial));
+            self.peers.wake(peer).control.push_back(Control::Error(denial, Initiator::Local));
             return Err(Bad::Stray("it has read a buffer that was given back"));
         };
         (txe.awaits_eor, txe.awaits_answer, txe.owes_confirm) = (false, false, true);

@@ -6,11 +6,11 @@ use efa_device::{Outgoing, Port, Qp, Refusal};
 use super::Engine;
 use crate::inflow::Inflow;
 use crate::lane::Lane;
-use crate::peer::{Control, PeerId};
+use crate::peer::{Control, Initiator, PeerId};
 use crate::pool::Id;
 use crate::request::{Owner, Request, Work};
 use crate::txe::Op;
-use crate::wire::{AtomRsp, Body, Cts, Rtw, Throttle};
+use crate::wire::{AtomRsp, Body, Cts, Rtw, Throttle, WriteTransfer};
 
 impl Engine {
     pub(super) fn post_control(
@@ -23,10 +23,15 @@ impl Engine {
             Control::Handshake => (Body::Handshake(self.handshake()), Owner::Handshake),
             Control::AskForHandshake => (Body::Rtw(Rtw::probe()), Owner::Question),
             Control::Probe => (Body::Rtw(Rtw::probe()), Owner::Probe),
+            Control::Query(send_id) => {
+                let transfer = WriteTransfer::Eager { receipt: Some(send_id) };
+                (Body::Rtw(Rtw { transfer, ..Rtw::probe() }), Owner::Question)
+            }
             Control::Throttle(epoch) => (Body::Throttle(Throttle { epoch }), Owner::Question),
             Control::Receipt(receipt) => (Body::Receipt(receipt), Owner::Answer),
             Control::Eor(ids) => (Body::Eor(ids), Owner::Answer),
-            Control::Error(news) => (Body::PeerError(news), Owner::Answer),
+            Control::Error(news, Initiator::Local) => (Body::PeerError(news), Owner::Abort),
+            Control::Error(news, Initiator::Remote) => (Body::PeerError(news), Owner::Answer),
             Control::ReadNack(ids) => (Body::ReadNack(ids), Owner::Rxe(Id::from_wire(ids.recv_id))),
             Control::Fetched(ids) => (Body::Fetched(ids), Owner::Rxe(Id::from_wire(ids.recv_id))),
             Control::Confirm(ids) => return self.post_confirm(port, id, ids),
@@ -100,6 +105,7 @@ impl Engine {
             return Ok(());
         };
         let Some((_, bytes)) = self.unsent.front(&request.refused) else { return Ok(()) };
+        let path = if matches!(request.work, Work::Packet { .. }) { path } else { path.for_rdma() };
         let (route, len, token) = (&path.route, bytes.len(), token.to_wire().into());
         // Only a network device hands a request back.
         let qp = port.net(route).ok_or(Refusal::Failed(Fault::BAD_ROUTE))?;

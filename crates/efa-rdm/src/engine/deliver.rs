@@ -188,9 +188,15 @@ impl Engine {
     #[inline]
     pub(super) fn end_message(&mut self, id: Id<Rxe>) -> Option<Rxe> {
         let rxe = self.rxes.release(id)?;
-        if !self.begun.is_empty() {
-            self.begun.remove(&(rxe.peer, rxe.msg_id));
-        }
+        self.forget_begun(id, (rxe.peer, rxe.msg_id));
         Some(rxe)
+    }
+
+    /// After a restart of its sender's ids, another message may have the same key.
+    #[inline(always)]
+    pub(super) fn forget_begun(&mut self, id: Id<Rxe>, key: (PeerId, u32)) {
+        if !self.begun.is_empty() && self.begun.get(&key) == Some(&id) {
+            self.begun.remove(&key);
+        }
     }
 }

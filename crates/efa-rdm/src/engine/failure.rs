@@ -1,20 +1,15 @@
-//! Peers that fail.
-//!
-//! First sending to a peer ends, since after a lost packet it would wait for that one for ever.
-//! One that may be alive is told, and says so back. Once it has, or is known to have died, it is
-//! gone: it reads no more of our buffers, and what is unfinished fails. Its whole messages are
-//! received all the same, unless it has broken the protocol or a limit, and so is banned.
+//! Peers that fail for good: those that have gone, and those that are banned.
 
 use efa_core::{Addr, CqEntry, Error, Fault, Flags, PeerError};
 use efa_device::{Port, Refusal};
 
 use super::Engine;
-use crate::peer::{Control, PeerId};
+use crate::peer::{Control, Liveness, PeerId, State};
 use crate::pool::Id;
 use crate::request::Owner;
 use crate::rxe::Rxe;
 use crate::txe::Txe;
-use crate::wire::{self, Body, Features, Rtw};
+use crate::wire::{Body, Handshake, ResyncHeader};
 
 pub(super) fn fault_of(error: &Error) -> Fault {
     match error {
@@ -35,72 +30,95 @@ impl Engine {
         PeerError::new(self.addr, self.peers[id].addr, fault, detail).into()
     }
 
-    /// Ends all sending to a peer. Its messages are still received: it may have closed with the
-    /// last of them on their way.
-    #[cold]
-    pub(super) fn fail_sends(&mut self, id: PeerId, error: Error) {
-        self.end_doubt(id, false);
-        let peer = self.peers.wake(id);
-        peer.is_gone |= [Fault::NO_QP, Fault::RESET].contains(&fault_of(&error));
-        if peer.failure.is_none() {
-            tracing::info!("{error}");
-            (peer.failure, peer.is_owed_farewell) = (Some(error.clone()), !peer.is_gone);
-        } else if !peer.is_gone {
-            return;
+    /// The device has proof that the peer at `addr` has ended. With `is_drained` it has also
+    /// reported that peer's last packet.
+    pub(super) fn on_gone(&mut self, addr: &Addr, fault: Fault, is_drained: bool) {
+        if let Some(id) = self.peers.find(addr) {
+            self.mark_gone(id, self.peer_error(id, fault, None), is_drained);
         }
-        // Once it is told it takes its buffers back, so a read that is under way proves nothing.
-        let is_reading = |rxe: &Rxe| rxe.fetch.as_ref().is_some_and(|fetch| fetch.reads > 0);
-        self.fail_rxes(|rxe| rxe.peer == id && is_reading(rxe), &error);
-        // One that has only to hear from the device will learn its own fate from there. One that a
-        // live peer can still read must keep its buffer, or that peer would get the next contents.
-        let is_gone = self.peers[id].is_gone;
-        let is_lost =
-            |txe: &Txe| txe.peer == id && txe.needs_peer() && (is_gone || !txe.is_exposed());
-        let lost: Vec<_> =
-            self.txes.iter().filter(|(_, txe)| is_lost(txe)).map(|(id, _)| id).collect();
-        lost.into_iter().for_each(|txe| self.fail_txe(txe, &error));
-        self.is_watching = true;
     }
 
-    pub(super) fn fail_queued_sends(&mut self, peer: PeerId, error: &Error) {
-        while let Some(txe) = self.peers[peer].sends.pop_front() {
-            self.fail_txe(txe, error);
+    /// Fails the caller's operations with a peer that has ended. Unless `is_drained` its packets may
+    /// still be on their way, and receives wait until it has been silent for a probe interval.
+    #[cold]
+    pub(super) fn mark_gone(&mut self, id: PeerId, error: Error, is_drained: bool) {
+        let (error, is_drained) = match &self.peers[id].state {
+            State::Gone { error, is_drained: was } => (error.clone(), is_drained || *was),
+            State::Banned { error, .. } => (error.clone(), true),
+            _ => {
+                tracing::info!("{error}");
+                (error, is_drained)
+            }
+        };
+        self.peers.set_state(id, State::Gone { error: error.clone(), is_drained });
+        self.fail_txes(id, |_| true, &error);
+        if is_drained {
+            self.fail_receives(id, &error);
+        } else {
+            self.keep_watching(id);
         }
     }
 
     /// Ends everything with a peer that cannot be trusted to go on.
     #[cold]
     pub(super) fn ban(&mut self, id: PeerId, error: Error) {
-        self.peers[id].is_banned = true;
-        self.fail_peer(id, error);
+        if self.peers[id].state.end().is_none() {
+            tracing::info!("{error}");
+            self.peers.set_state(id, State::Banned { error: error.clone(), must_tell: true });
+        }
+        self.fail_txes(id, |_| true, &error);
+        self.fail_receives(id, &error);
     }
 
-    fn fail_rxes(&mut self, is_one: impl Fn(&Rxe) -> bool, error: &Error) {
-        let found = self.rxes.iter().filter(|(_, rxe)| is_one(rxe)).map(|(id, _)| id);
-        found.collect::<Vec<_>>().into_iter().for_each(|rxe| self.fail_rxe(rxe, error));
+    /// Has a banned peer told so, again if it shows that it has not heard.
+    pub(super) fn repeat_ban(&mut self, id: PeerId) {
+        if let State::Banned { must_tell, .. } = &mut self.peers.wake(id).state {
+            *must_tell = true;
+        }
     }
 
-    fn fail_peer(&mut self, id: PeerId, error: Error) {
-        self.fail_rxes(|rxe| rxe.peer == id, &error);
+    /// Fails those of a peer's txes that need more from it, and are among `is_one`. One that has only
+    /// to hear from the device learns its own fate from there.
+    pub(super) fn fail_txes(&mut self, id: PeerId, is_one: impl Fn(&Txe) -> bool, error: &Error) {
+        let is_lost = |txe: &Txe| txe.peer == id && txe.needs_peer() && is_one(txe);
+        let peer = &mut self.peers[id];
+        // Queued operations fail in the caller's order.
+        let mut lost = Vec::new();
+        let mut stays = |&txe: &Id<Txe>| {
+            let is_lost = self.txes.get_mut(txe).is_some_and(|txe| is_lost(txe));
+            lost.extend(is_lost.then_some(txe));
+            !is_lost
+        };
+        peer.streams.retain(&mut stays);
+        peer.undecided.retain(&mut stays);
+        peer.sends.retain(&mut stays);
+        let begun = self.txes.iter().filter(|(_, txe)| is_lost(txe) && !txe.is_untouched());
+        let begun: Vec<_> = begun.map(|(id, _)| id).collect();
+        begun.into_iter().chain(lost).for_each(|txe| self.fail_txe(txe, error));
+    }
+
+    /// Fails a peer's unfinished messages and writes. Returns whether there were any.
+    pub(super) fn fail_rxes(&mut self, id: PeerId, error: &Error) -> bool {
+        let is_one = |rxe: &Rxe| rxe.peer == id && rxe.needs_peer() && rxe.error.is_none();
+        let found: Vec<_> =
+            self.rxes.iter().filter(|(_, rxe)| is_one(rxe)).map(|(id, _)| id).collect();
+        found.iter().for_each(|&rxe| self.fail_rxe(rxe, error));
+        !found.is_empty()
+    }
+
+    /// Fails all that waits for a packet from a peer that will send no more.
+    fn fail_receives(&mut self, id: PeerId, error: &Error) {
+        self.fail_rxes(id, error);
         self.begun.retain(|(peer, _), _| *peer != id);
+        self.drop_early(id);
+        self.fail_directed_receives(id, error);
+    }
+
+    pub(super) fn drop_early(&mut self, id: PeerId) {
         for (_, packets) in self.early.extract_if(|(peer, _), _| *peer == id) {
             self.pkes.release(packets, |_, _| {});
         }
         self.peers[id].early = 0;
-        self.fail_sends(id, error);
-    }
-
-    /// Fails all that is unfinished with a peer that is known to have gone.
-    #[cold]
-    pub(super) fn bury(&mut self, id: PeerId, error: Error) {
-        (self.peers[id].is_gone, self.peers[id].is_owed_farewell) = (true, false);
-        self.fail_peer(id, error);
-    }
-
-    pub(super) fn on_gone(&mut self, addr: &Addr, fault: Fault) {
-        if let Some(id) = self.peers.find(addr) {
-            self.bury(id, self.peer_error(id, fault, None));
-        }
     }
 
     /// Any completion may have been lost, so the caller is told where it is sure to look.
@@ -114,101 +132,70 @@ impl Engine {
         self.peers.ids().into_iter().for_each(|id| self.ban(id, self.peer_error(id, fault, None)));
     }
 
-    pub(super) fn on_farewell(&mut self, id: PeerId, farewell: &wire::PeerError) {
-        let is_overloaded = Fault(farewell.prov_errno) == Fault::OVERLOADED;
-        let fault = if is_overloaded { Fault::OVERLOADED } else { Fault::DISOWNED };
-        // Its handshake may never come, and it would answer each probe with another farewell.
-        self.peers[id].features.get_or_insert(Features::FAREWELL | Features::RMA_ERROR);
-        self.bury(id, self.peer_error(id, fault, None));
-        if farewell.op_id == 0 {
-            self.bid_farewell(id);
-        }
-    }
-
-    pub(super) fn bid_farewell(&mut self, id: PeerId) {
-        self.peers.wake(id).is_owed_farewell = true;
-    }
-
-    /// A failed peer that goes on has not heard. Returns whether its packet is to be handled.
+    /// The turn of a peer that has failed for good: what is queued fails, a banned peer is told, and
+    /// the path is released.
     #[cold]
-    pub(super) fn hear_failed(&mut self, id: PeerId, body: &Body) -> bool {
-        if matches!(
-            body,
-            Body::PeerError(wire::PeerError { ref_kind: wire::PeerError::FAREWELL, .. })
-        ) {
-            return true;
-        }
-        self.bid_farewell(id);
-        let frees_buffer = matches!(body, Body::Eor(_) | Body::Fetched(_) | Body::ReadNack(_));
-        !self.peers[id].is_banned || frees_buffer || matches!(body, Body::Handshake(_))
-    }
-
-    /// A failed peer's turn: it fails what is queued, tells the peer, and drops the path to it.
-    #[cold]
-    pub(super) fn wind_up(&mut self, port: &mut Port, id: PeerId) -> Result<(), Refusal> {
-        self.abandon_queued(id);
-        let is_exposed = self.txes.iter().any(|(_, txe)| txe.peer == id && txe.is_exposed());
-        if self.peers[id].is_owed_farewell && !self.peers[id].is_probed {
-            match self.post_farewell(port, id) {
-                Err(Refusal::Failed(fault)) => self.bury(id, self.peer_error(id, fault, None)),
-                result => result?,
+    pub(super) fn wind_up(
+        &mut self,
+        port: &mut Port,
+        id: PeerId,
+        error: &Error,
+    ) -> Result<(), Refusal> {
+        self.fail_txes(id, |_| true, error);
+        self.drop_controls(id, |_| true, error);
+        (self.peers[id].backoff, self.peers[id].untold) = Default::default();
+        if let State::Banned { must_tell: true, .. } = self.peers[id].state {
+            match self.post_ban(port, id, error) {
+                Err(Refusal::Failed(_)) | Ok(()) => {}
+                full => return full,
             }
-            self.peers[id].is_owed_farewell = false;
+            if let State::Banned { must_tell, .. } = &mut self.peers[id].state {
+                *must_tell = false;
+            }
         }
-        // A peer's reads need our route to it.
-        if let Some(path) = self.peers[id].path.take_if(|_| !is_exposed) {
-            port.route_release(path.route);
-        }
+        self.path_release(port, id);
         Ok(())
     }
 
-    fn abandon_queued(&mut self, id: PeerId) {
-        let peer = &mut self.peers[id];
-        let Some(error) = peer.failure.clone() else { return };
-        peer.sends.append(&mut peer.streams);
-        (peer.backoff, peer.undecided, peer.untold, peer.owed) = Default::default();
-        self.fail_queued_sends(id, &error);
-        while let Some(control) = self.peers[id].control.pop_front() {
+    /// To the C provider it is a plain handshake, which still shows whether that peer is there.
+    fn post_ban(&mut self, port: &mut Port, id: PeerId, error: &Error) -> Result<(), Refusal> {
+        if self.peers[id].path.is_none()
+            && let Err(efa_device::Error::Unreachable { .. }) = self.path_alloc(port, id)
+        {
+            self.mark_gone(id, error.clone(), true);
+        }
+        let resync = Some(ResyncHeader { prov_errno: fault_of(error).0, ..Default::default() });
+        self.post_header(
+            port,
+            id,
+            Body::Handshake(Handshake { resync, ..self.handshake() }),
+            Owner::Probe,
+        )
+    }
+
+    /// Takes the control packets that are among `is_one` off a peer's queue, and fails what they
+    /// would have moved on.
+    pub(super) fn drop_controls(
+        &mut self,
+        id: PeerId,
+        is_one: impl Fn(&Control) -> bool,
+        error: &Error,
+    ) {
+        let (dropped, kept) =
+            std::mem::take(&mut self.peers[id].control).into_iter().partition(is_one);
+        self.peers[id].control = kept;
+        for control in dropped {
             match control {
-                Control::Cts(rxe) | Control::Read(rxe) => self.fail_rxe(rxe, &error),
+                Control::Cts(rxe) | Control::Read(rxe) => self.fail_rxe(rxe, error),
                 Control::ReadNack(ids) | Control::Fetched(ids) => {
-                    self.fail_rxe(Id::from_wire(ids.recv_id), &error)
+                    self.fail_rxe(Id::from_wire(ids.recv_id), error)
                 }
-                Control::Confirm(ids) => self.fail_txe(Id::from_wire(ids.send_id), &error),
+                Control::Confirm(ids) => self.fail_txe(Id::from_wire(ids.send_id), error),
                 Control::Resend(request) => self.end_request(request, Some(error.clone())),
-                Control::Handshake => self.peers[id].is_greeted = false,
-                Control::Probe => self.peers[id].is_probed = false,
+                Control::AtomRsp(_, old) => self.peers[id].owed -= old.len(),
+                Control::Probe => self.peers[id].liveness = Liveness::Silent,
                 _ => {}
             }
         }
-    }
-
-    /// A stranger is greeted first, to learn whether it can be told. One that cannot is probed.
-    fn post_farewell(&mut self, port: &mut Port, id: PeerId) -> Result<(), Refusal> {
-        if self.peers[id].path.is_none() {
-            match self.make_path(port, id) {
-                Ok(()) => {}
-                Err(efa_device::Error::Unreachable { .. }) => {
-                    return Err(Refusal::Failed(Fault::NO_QP));
-                }
-                // If it waits for us it will probe, and be told then.
-                Err(_) => return Ok(()),
-            }
-        }
-        let peer = &self.peers[id];
-        let body = if peer.takes(Features::FAREWELL) {
-            let prov_errno = peer.failure.as_ref().map_or(0, |error| fault_of(error).0);
-            let (op_id, ref_kind) = (peer.is_gone.into(), wire::PeerError::FAREWELL);
-            Body::PeerError(wire::PeerError { op_id, ref_kind, prov_errno })
-        } else if !peer.is_greeted {
-            Body::Handshake(self.handshake())
-        } else {
-            Body::Rtw(Rtw::probe())
-        };
-        self.post_header(port, id, body, Owner::Probe)?;
-        let peer = &mut self.peers[id];
-        peer.is_greeted |= matches!(body, Body::Handshake(_));
-        peer.is_probed = peer.path.as_ref().is_some_and(|path| path.is_probed());
-        Ok(())
     }
 }

@@ -1,11 +1,11 @@
 //! Handshakes, and what waits for one.
 
-use efa_core::{Error, Fault, FiAddr, Settings};
+use efa_core::{Error, FiAddr, Settings};
 use efa_device::{Caps, Port};
 
 use super::Engine;
 use crate::EpAttr;
-use crate::peer::{Control, PeerId};
+use crate::peer::{Control, PeerHandshake, PeerId};
 use crate::rdma::Rdma;
 use crate::wire::{Features, Handshake};
 
@@ -17,7 +17,7 @@ pub(super) fn features(caps: &Caps, attr: &EpAttr, settings: &Settings) -> Featu
         | Features::READ_NACK
         | Features::PEER_ERROR
         | Features::RMA_ERROR
-        | Features::FAREWELL
+        | Features::RESYNC
         | Features::CONFIRM
         | Features::THROTTLE;
     let uses_rdma = attr.use_device_rdma.unwrap_or(settings.use_device_rdma);
@@ -40,40 +40,41 @@ impl Engine {
 
     pub(crate) fn greet(&mut self, port: &mut Port, peer: FiAddr) -> Result<(), Error> {
         let id = self.peers.resolve(peer)?;
-        if self.peers[id].features.is_none() && self.peers[id].failure.is_none() {
+        self.resync_again(id);
+        if self.peers[id].state.is_open() {
             self.ask_for_handshake(id);
-            self.transmit(port);
         }
+        self.transmit(port);
         Ok(())
     }
 
     pub(super) fn ask_for_handshake(&mut self, id: PeerId) {
-        if !std::mem::replace(&mut self.peers[id].is_asked, true) {
+        if self.peers[id].handshake == PeerHandshake::NotRequested {
+            self.peers[id].handshake = PeerHandshake::Requested;
             self.peers.wake(id).control.push_back(Control::AskForHandshake);
         }
     }
 
     pub(super) fn on_handshake(&mut self, id: PeerId, handshake: &Handshake) {
-        // One of ours greets a peer again only if it has forgotten it.
-        if self.peers[id].features.is_some_and(|features| features.contains(Features::FAREWELL)) {
-            self.peers[id].is_banned = true;
-            self.bury(id, self.peer_error(id, Fault::DISOWNED, None));
-            return self.bid_farewell(id);
-        }
+        let is_repeated = self.peers[id].features().is_some();
         // The first generation of adapters does RDMA only with its own kind.
         let (is_first, ours) = (|version| version == 0xefa0, self.device_version());
         let are_alike =
             handshake.device_version.is_none_or(|theirs| is_first(theirs) == is_first(ours));
         let peer = &mut self.peers[id];
         peer.rdma = Rdma::between(self.features, handshake.features, are_alike);
-        peer.features = Some(handshake.features);
-        if let Some(path) = &mut peer.path {
-            path.choose_sender(self.addr, peer.features);
+        peer.handshake = PeerHandshake::Received(handshake.features);
+        if peer.keeps_msg_ids() {
+            peer.numbering.queries_left = 0;
+        } else if is_repeated {
+            self.on_forgotten(id);
         }
-        let (undecided, untold) =
-            (std::mem::take(&mut peer.undecided), std::mem::take(&mut peer.untold));
-        undecided.into_iter().for_each(|txe| self.peers.wake(id).sends.push_back(txe));
-        untold.into_iter().for_each(|news| self.tell(id, news));
-        self.end_doubt(id, !handshake.features.contains(Features::RMA_ERROR));
+        let peer = self.peers.wake(id);
+        let features = peer.features().filter(|_| peer.numbering.queries_left == 0);
+        peer.path.iter_mut().for_each(|path| path.choose_sender(self.addr, features));
+        peer.sends.extend(peer.undecided.drain(..));
+        std::mem::take(&mut peer.untold).into_iter().for_each(|news| self.tell(id, news));
+        handshake.resync.iter().for_each(|header| self.on_resync(id, header));
+        self.try_reconnect(id);
     }
 }

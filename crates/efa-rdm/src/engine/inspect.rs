@@ -4,7 +4,7 @@ use efa_core::{Addr, Error, FiAddr, Flags, Iovs};
 use efa_device::Port;
 
 use super::Engine;
-use crate::peer::{Control, PeerId};
+use crate::peer::{Control, PeerId, ResyncStep, State};
 use crate::pool::Id;
 use crate::recv::Parked;
 use crate::request::Owner;
@@ -45,7 +45,7 @@ impl Engine {
         let peer = &self.peers[txe.peer];
         let awaits = match txe.stage {
             _ if txe.error.is_some() => Awaited::Device,
-            _ if peer.undecided.contains(&id) => Awaited::Handshake,
+            _ if peer.undecided.contains(&id) || !peer.takes_operations() => Awaited::Handshake,
             _ if peer.backoff.is_active() => Awaited::Backoff,
             Stage::AwaitingCts => Awaited::Grant,
             Stage::Sent if txe.awaits_eor => Awaited::Fetch,
@@ -58,6 +58,7 @@ impl Engine {
             Op::Write(_) => ("write", None, txe.sent),
             Op::Read(_, flow) => ("read", None, flow.received.max(txe.sent)),
             Op::Atomic { .. } => ("atomic", None, 0),
+            Op::Announce(accessed) => (if accessed.is_write { "write" } else { "read" }, None, 0),
             Op::Response(_) => ("peer's read", None, txe.sent),
         };
         Outstanding {
@@ -131,11 +132,16 @@ impl Engine {
         let path = peer.and_then(|peer| peer.path.as_ref());
         let state = peer.map_or(PeerState::Cold, |peer| {
             let owes_handshake = peer.control.iter().any(|it| matches!(it, Control::Handshake));
-            match &peer.failure {
-                Some(error) => PeerState::Failed(error.clone()),
-                None if path.is_none() && !peer.is_busy => PeerState::Cold,
-                None if peer.features.is_some() && !owes_handshake => PeerState::Ready,
-                None => PeerState::Greeting,
+            match (&peer.state, peer.state.end().or(peer.numbering.gap.as_ref())) {
+                (_, Some(error)) => PeerState::Failed(error.clone()),
+                (State::Unresponsive(resync), _) if resync.step == ResyncStep::Idle => {
+                    PeerState::Failed(resync.error.clone())
+                }
+                _ if path.is_none() && !peer.is_busy => PeerState::Cold,
+                (State::Connected, _) if peer.features().is_some() && !owes_handshake => {
+                    PeerState::Ready
+                }
+                _ => PeerState::Greeting,
             }
         });
         let both = peer.zip(path);
@@ -143,7 +149,7 @@ impl Engine {
             addr,
             state,
             route: path.map(|path| port.backend(&path.route)),
-            features: peer.and_then(|peer| peer.features),
+            features: peer.and_then(|peer| peer.features()),
             rdma_read: both.is_some_and(|(peer, path)| peer.rdma.read && path.caps.rdma_read),
             rdma_write: both.is_some_and(|(peer, path)| peer.rdma.write && path.caps.rdma_write),
         })

@@ -6,7 +6,8 @@ use efa_core::{Error, Fault, Flags};
 use efa_device::Reader;
 
 use super::Engine;
-use crate::peer::{Control, PeerId};
+use super::failure::fault_of;
+use crate::peer::{Control, Initiator, Liveness, PeerId, State};
 use crate::pool::Id;
 use crate::request::{Owner, Request, Work};
 use crate::txe::{Op, Txe};
@@ -44,16 +45,9 @@ impl Engine {
                 self.requests.release(id);
                 return self.on_read_done(rxe, Err(fault));
             }
-            // A peer with no receive posted is there, and only busy.
-            Owner::Probe if fault == Fault::RNR => {
-                // It may have been the greeting before a farewell.
-                let peer = &mut self.peers[peer];
-                peer.is_greeted &= peer.failure.is_none() || peer.features.is_some();
-                return self.end_request(id, None);
-            }
-            Owner::Probe => {
-                self.bury(peer, self.peer_error(peer, fault, None));
-                return self.end_request(id, None);
+            Owner::Probe | Owner::Resync => {
+                self.requests.release(id);
+                return self.on_probe_fault(peer, matches!(owner, Owner::Resync), fault);
             }
             Owner::Whole(..) => true,
             // Once a peer may be fetching a buffer, its send cannot end alone.
@@ -66,15 +60,45 @@ impl Engine {
             self.unsent.alloc(&mut request.refused, 0, unsent);
             self.peers.wake(peer).backoff.note_refusal();
             self.peers[peer].control.push_back(Control::Resend(id));
+            self.resync_again(peer);
             return self.report_long_rnr(peer);
         }
-        let is_stranger = fault == Fault::UNRESPONSIVE && !self.peers[peer].is_greeted;
-        let error =
-            self.peer_error(peer, if is_stranger { Fault::UNREACHABLE } else { fault }, None);
+        let error = self.path_error(peer, fault);
         if !(is_callers && spares_others(fault, work)) {
-            self.fail_sends(peer, error.clone());
+            let is_theirs = self.initiator_of_request(owner) == Some(Initiator::Remote);
+            self.peers[peer].epochs.has_lost_theirs |= is_theirs;
+            self.on_path_fault(peer, error.clone());
         }
         self.end_request(id, Some(error));
+    }
+
+    fn on_probe_fault(&mut self, peer: PeerId, is_resync: bool, fault: Fault) {
+        self.end_probe(peer);
+        match fault {
+            // A peer with no receive posted is there, and only busy.
+            Fault::RNR if is_resync => self.on_resync_refused(peer),
+            Fault::RNR => {}
+            _ => self.give_up(peer, self.path_error(peer, fault)),
+        }
+    }
+
+    fn end_probe(&mut self, peer: PeerId) {
+        if self.peers[peer].liveness == Liveness::Probed {
+            self.peers[peer].liveness = Liveness::Silent;
+        }
+    }
+
+    /// A timeout has another likely cause if the peer has never answered.
+    fn path_error(&self, id: PeerId, fault: Fault) -> Error {
+        let is_stranger = match &self.peers[id].state {
+            State::Unknown => true,
+            State::Unresponsive(resync) => {
+                self.peers[id].features().is_none() && fault_of(&resync.error) == Fault::UNREACHABLE
+            }
+            _ => false,
+        };
+        let is_unreachable = fault == Fault::UNRESPONSIVE && is_stranger;
+        self.peer_error(id, if is_unreachable { Fault::UNREACHABLE } else { fault }, None)
     }
 
     /// Where RNR is to be reported, messages do not wait long behind the packets that a peer keeps
@@ -118,15 +142,12 @@ impl Engine {
             }
             (Owner::Read(rxe), _) => self.on_read_done(rxe, Ok(())),
             (Owner::Rxe(rxe), Some(error)) => self.fail_rxe(rxe, &error),
-            // A farewell may need another.
-            (Owner::Handshake, Some(_)) => self.peers[peer].is_greeted = false,
-            (Owner::Probe, _) => {
-                self.peers[peer].is_probed = false;
-                if self.peers[peer].is_owed_farewell {
-                    self.bid_farewell(peer);
-                }
-            }
-            (Owner::Rxe(_) | Owner::Answer | Owner::Question | Owner::Handshake, _) => {}
+            (Owner::Probe, _) => self.end_probe(peer),
+            (Owner::Resync, _) => self.on_resync_delivered(peer),
+            (
+                Owner::Rxe(_) | Owner::Answer | Owner::Abort | Owner::Question | Owner::Handshake,
+                _,
+            ) => {}
         }
     }
 

@@ -5,7 +5,7 @@ use efa_device::{Port, Refusal};
 
 use super::Engine;
 use super::arrive::Bad;
-use super::confirm::guard;
+
 use crate::fetch::{Offer, Step, landing};
 use crate::peer::{Control, PeerId};
 use crate::pool::Id;
@@ -41,8 +41,9 @@ impl Engine {
             _ => return,
         };
         if txe.len >= least.max(path.caps.packet_size) && peer.rdma.read {
-            let offer = Offer::new(self.peers.av().domain(), &txe.iovs, runt);
-            txe.offer = offer.and_then(|offer| guard(offer, peer, &self.settings)).map(Box::new);
+            let may_confirm = self.settings.confirm_reads && peer.takes(Features::CONFIRM);
+            txe.offer =
+                Offer::new(self.peers.av().domain(), &txe.iovs, runt, may_confirm).map(Box::new);
         }
     }
 

@@ -9,6 +9,7 @@ use super::{Engine, check_count};
 use crate::matcher::{Label, Pattern};
 use crate::msg::{Claim, Envelope};
 use crate::multi_recv::{MultiId, MultiRecv};
+use crate::peer::{PeerId, State};
 use crate::pool::Id;
 use crate::recv::{Parked, Recv};
 use crate::rxe::Rxe;
@@ -63,10 +64,10 @@ impl Engine {
         check_count(iovs)?;
         let pattern = self.pattern(wanted)?;
         if flags.contains(Flags::MULTI_RECV) {
-            return self.recv_multi(port, wanted.tag, pattern, Recv::new(iovs, context, flags));
-        }
-        if let Some(rxe) = self.matcher(wanted.tag).take_unexpected(pattern) {
+            self.recv_multi(port, wanted.tag, pattern, Recv::new(iovs, context, flags))?;
+        } else if let Some(rxe) = self.matcher(wanted.tag).take_unexpected(pattern) {
             self.recv_unexpected(port, rxe, Recv::new(iovs, context, flags));
+            return Ok(());
         } else if self.posted() < self.settings.rx_size {
             let parked = match *iovs {
                 [only] => Parked::One([only]),
@@ -76,7 +77,33 @@ impl Engine {
         } else {
             return Err(self.again());
         }
+        if let Some(source) =
+            pattern.source.map(PeerId).filter(|&id| !self.peers[id].state.is_open())
+        {
+            self.check_source(port, source);
+        }
         Ok(())
+    }
+
+    /// A receive now waits for a peer that has failed, or has fallen silent.
+    #[cold]
+    fn check_source(&mut self, port: &mut Port, id: PeerId) {
+        match &self.peers[id].state {
+            State::Gone { error, is_drained: true } | State::Banned { error, .. } => {
+                self.fail_directed_receives(id, &error.clone());
+            }
+            _ => self.resync_again(id),
+        }
+        self.transmit(port);
+    }
+
+    /// Fails the receives that only this peer's messages could match.
+    pub(super) fn fail_directed_receives(&mut self, id: PeerId, error: &Error) {
+        for (matcher, kind) in [Flags::MSG, Flags::TAGGED].into_iter().enumerate() {
+            for recv in self.matchers[matcher].take_directed(id.0) {
+                self.end_unmatched(recv, kind, error.clone());
+            }
+        }
     }
 
     fn recv_unexpected(&mut self, port: &mut Port, rxe: Id<Rxe>, recv: Recv<&[Iov]>) {
@@ -94,9 +121,8 @@ impl Engine {
         (!rxe.needs_peer() && !rxe.wants_receipt && rxe.error.is_none()).then_some(())?;
         let message = rxe.envelope(self.peers.fi_addr(rxe.peer));
         let is_stored = rxe.store_held(recv.iovs, &mut self.pkes);
-        if !self.begun.is_empty() {
-            self.begun.remove(&(rxe.peer, rxe.msg_id));
-        }
+        let key = (rxe.peer, rxe.msg_id);
+        self.forget_begun(id, key);
         self.rxes.discard(id);
         if is_stored {
             recv.complete(message, Flags::empty(), &mut self.completions);
@@ -160,15 +186,15 @@ impl Engine {
             self.multi_recvs[id.index()].unfinished -= 1;
             self.take_if_over(id)
         });
-        let is_last = over.as_ref().is_some_and(|multi| !multi.is_canceled);
+        let is_last = over.as_ref().is_some_and(|multi| multi.failure.is_none());
         let flags = if is_last { Flags::MULTI_RECV } else { Flags::empty() };
         match error {
             _ if recv.is_discard() => {}
             Some(error) => recv.fail(message, flags, 0, error, &mut self.completions),
             None => recv.complete(message, flags, &mut self.completions),
         }
-        if over.is_some() && !is_last {
-            self.note_canceled(recv.context, Flags::MSG | Flags::MULTI_RECV);
+        if let Some(error) = over.and_then(|multi| multi.failure) {
+            self.note_unmatched(recv.context, Flags::MSG | Flags::MULTI_RECV, error);
         }
     }
 
@@ -217,28 +243,28 @@ impl Engine {
         Ok(())
     }
 
-    /// Fails the receive with this context, if no message has matched it. A multi-receive fails
-    /// after the messages that have.
-    pub(crate) fn cancel(&mut self, context: usize) -> bool {
+    /// Fails a receive that no message has matched, if `name_of` its context is `name`. Each call
+    /// on one endpoint has the same `name_of`.
+    pub(crate) fn cancel(&mut self, name: u64, name_of: impl Fn(usize) -> u64) -> bool {
         let mut kinds = self.matchers.iter_mut().zip([Flags::MSG, Flags::TAGGED]);
         let cancelled = kinds.find_map(|(matcher, kind)| {
-            matcher.cancel(|recv| recv.context == context).zip(Some(kind))
+            matcher.cancel(name, |recv| name_of(recv.context)).zip(Some(kind))
         });
-        let Some((recv, kind)) = cancelled else { return false };
-        recv.unpark(&mut self.iov_lists);
-        if let Some(id) = recv.multi {
-            self.multi_recvs[id.index()].is_canceled = true;
-            if self.take_if_over(id).is_some() {
-                self.note_canceled(context, kind | Flags::MULTI_RECV);
-            }
-        } else {
-            self.note_canceled(context, kind);
-        }
-        true
+        cancelled.map(|(recv, kind)| self.end_unmatched(recv, kind, Error::Canceled)).is_some()
     }
 
-    fn note_canceled(&mut self, context: usize, flags: Flags) {
+    /// Fails a receive that has left the matcher. A multi-receive fails after its messages have ended.
+    fn end_unmatched(&mut self, recv: Recv<Parked>, kind: Flags, error: Error) {
+        recv.unpark(&mut self.iov_lists);
+        let Some(id) = recv.multi else { return self.note_unmatched(recv.context, kind, error) };
+        self.multi_recvs[id.index()].failure = Some(error.clone());
+        if self.take_if_over(id).is_some() {
+            self.note_unmatched(recv.context, kind | Flags::MULTI_RECV, error);
+        }
+    }
+
+    fn note_unmatched(&mut self, context: usize, flags: Flags, error: Error) {
         let entry = CqEntry::new(context, Flags::RECV | flags);
-        self.completions.finish_rx(entry.failed(Error::Canceled), true);
+        self.completions.finish_rx(entry.failed(error), true);
     }
 }

@@ -76,8 +76,11 @@ impl Engine {
             self.traffic.sent.note(Subprotocol::RdmaWrite, len);
             return Some(());
         }
+        // On one host the general path tries direct access first.
         if msg.flags.contains(Flags::DELIVERY_COMPLETE)
+            || path.caps.finished_once_posted
             || (path.caps.rdma_write && !peer.rdma.is_agreed)
+            || (path.confirms_writes(&peer.rdma) && report.is_observed(&self.completions))
         {
             return None;
         }

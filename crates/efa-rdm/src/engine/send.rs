@@ -7,6 +7,7 @@ use efa_device::Port;
 
 use super::{Engine, check_count};
 use crate::Subprotocol;
+use crate::pool::Id;
 use crate::txe::{Op, Report, Txe};
 use crate::whole::Whole;
 
@@ -124,30 +125,24 @@ impl Engine {
         report: Report,
     ) -> Result<(), Error> {
         check_count(iovs)?;
-        let id = self.peers.resolve(msg.to)?;
-        let txe = Txe::construct(id, iovs, op, msg, report);
-        let is_inject = txe.is_inject;
+        let is_inject = op.is_inject(msg);
         if is_inject && iovs.total() > self.inject_size {
             return Err(Error::TooLong { len: iovs.total(), limit: self.inject_size });
         }
-        if self.peers[id].doubt.is_some() {
-            self.ask_for_handshake(id);
-            self.serve_now(port, id);
+        if self.try_local_rma(port, iovs, &op, msg, report)? {
+            return Ok(());
+        }
+        let id = self.peers.resolve(msg.to)?;
+        let (mut txe, peer) = (Txe::construct(id, iovs, op, msg, report), &self.peers[id]);
+        // Refusing it would leave the caller retrying for ever if the peer never answers.
+        if is_inject && !peer.takes_operations() {
+            txe.copy_payload()?;
+        }
+        let must_wait = !peer.sends.is_empty() || peer.backoff.is_active();
+        if !self.has_tx_room() || (txe.is_inject && must_wait) {
             return Err(self.again());
         }
-        let must_wait = !self.peers[id].sends.is_empty() || self.peers[id].backoff.is_active();
-        if !self.has_tx_room() || (is_inject && must_wait) {
-            return Err(self.again());
-        }
-        let txe = self.txes.alloc(txe);
-        self.is_watching = true;
-        self.offer(txe);
-        self.peers.wake(id).sends.push_back(txe);
-        if !must_wait {
-            self.serve_now(port, id);
-        } else {
-            self.report_long_rnr(id);
-        }
+        let (is_inject, txe) = (txe.is_inject, self.enqueue(port, txe));
         // An inject cannot wait, since its buffer is the caller's again on return.
         if is_inject && self.txes.get_mut(txe).is_some_and(|txe| txe.is_untouched()) {
             self.peers[id].sends.pop_back();
@@ -155,5 +150,22 @@ impl Engine {
             return Err(self.again());
         }
         Ok(())
+    }
+
+    /// Queues a new txe on its peer, and starts it if nothing is ahead of it.
+    #[inline]
+    pub(super) fn enqueue(&mut self, port: &mut Port, txe: Txe) -> Id<Txe> {
+        let (id, txe) = (txe.peer, self.txes.alloc(txe));
+        let must_wait = !self.peers[id].sends.is_empty() || self.peers[id].backoff.is_active();
+        self.is_watching = true;
+        self.offer(txe);
+        self.peers.wake(id).sends.push_back(txe);
+        self.resync_again(id);
+        if !must_wait {
+            self.serve_now(port, id);
+        } else {
+            self.report_long_rnr(id);
+        }
+        txe
     }
 }

@@ -84,7 +84,7 @@ impl Engine {
     #[inline(always)]
     fn store_at_once(&mut self, from: &Origin<'_>, mut packet: Reader<'_>) -> Option<()> {
         let (PlainWrite { target, cq_data }, connid) = PlainWrite::parse(&mut packet)?;
-        let id = self.peers.recall(from, connid).filter(|&id| !self.peers[id].is_banned)?;
+        let id = self.peers.recall(from, connid)?;
         self.store(&[target], packet).ok()?;
         self.note_written(Subprotocol::EmulatedWrite, Some(id), packet.len(), cq_data);
         Some(())
@@ -115,7 +115,7 @@ impl Engine {
     #[inline(always)]
     fn fetched_at_once(&mut self, from: &Origin<'_>, mut packet: Reader<'_>) -> Option<()> {
         let (answer, connid) = AtomRsp::parse_alone(&mut packet)?;
-        let id = self.peers.recall(from, connid).filter(|&id| self.peers[id].failure.is_none())?;
+        let id = self.peers.recall(from, connid)?;
         self.on_atom_rsp(id, &answer, packet).ok()
     }
 }

@@ -11,7 +11,7 @@ use super::arrive::Bad;
 use crate::Subprotocol;
 use crate::fetch::Fetch;
 use crate::inflow::Inflow;
-use crate::peer::{BadNews, Control, PeerId};
+use crate::peer::{BadNews, Control, Initiator, PeerId};
 use crate::pool::{Id, POOL_LIMIT};
 use crate::rxe::{Dest, Rxe};
 use crate::txe::{Bytes, Op, Report, Stage, Txe};
@@ -66,7 +66,10 @@ impl Engine {
         match awaited {
             Some(op_id) => {
                 let (ref_kind, needs) = (wire::PeerError::OPERATION, Features::RMA_ERROR);
-                self.tell(peer, BadNews { op_id, ref_kind, needs, error });
+                self.tell(
+                    peer,
+                    BadNews { op_id, ref_kind, needs, initiator: Initiator::Remote, error },
+                );
             }
             None => self.completions.raise(error),
         }
@@ -101,8 +104,11 @@ impl Engine {
         payload: Reader<'_>,
     ) -> Result<(), Bad> {
         let (send_id, wants_receipt, source) = match rtw.transfer {
-            // It only asks for the handshake.
-            WriteTransfer::Eager { receipt: None } if rtw.target.is_empty() => return Ok(()),
+            // It only asks for the handshake, or for a sign of life.
+            WriteTransfer::Eager { receipt } if rtw.target.is_empty() => {
+                self.acknowledge(peer, receipt);
+                return Ok(());
+            }
             WriteTransfer::Eager { receipt } => {
                 match self.store(&rtw.target, payload) {
                     Ok(()) => self.finish_write(peer, payload.len(), rtw.cq_data, receipt),

@@ -7,11 +7,10 @@ use efa_device::{Port, Refusal};
 
 use super::Engine;
 use crate::cut::Cut;
-use crate::peer::{Control, Path, PeerId};
+use crate::peer::{Path, PeerId, State};
 use crate::pool::Id;
-use crate::request::Owner;
+
 use crate::txe::{Op, Stage, Txe};
-use crate::wire::{Features, Sender};
 
 /// How many packets a peer posts in one turn, so that a stream starves neither others nor polling.
 const PACKETS_PER_TURN: usize = 64;
@@ -75,30 +74,38 @@ impl Engine {
 
     fn serve(&mut self, port: &mut Port, id: PeerId) -> Turn {
         let peer = &mut self.peers[id];
-        if peer.failure.is_none()
-            && peer.backoff.is_active()
+        if peer.backoff.is_active()
+            && peer.state.end().is_none()
             && let Some(end) = peer.backoff.end(port.now(), &self.settings, &mut self.rng)
         {
             return Turn::Later(end);
         }
-        if peer.failure.is_none() && peer.path.is_none() && !self.connect(port, id) {
-            return Turn::Later(Duration::ZERO);
-        }
         for _ in 0..PACKETS_PER_TURN {
-            let is_failed = self.peers[id].failure.is_some();
-            let posted = if is_failed {
-                self.wind_up(port, id).map(|()| false)
-            } else {
-                self.post_next(port, id)
+            let peer = &self.peers[id];
+            let posted = match &peer.state {
+                State::Gone { error, .. } | State::Banned { error, .. } => {
+                    self.wind_up(port, id, &error.clone()).map(|()| false)
+                }
+                _ if peer.path.is_none() => match self.connect(port, id) {
+                    true => continue,
+                    false => break,
+                },
+                State::Unresponsive(_) => match self.post_resync(port, id) {
+                    Ok(false) => {
+                        self.peers[id].backoff.note_refusal();
+                        break;
+                    }
+                    posted => posted.map(|_| self.peers[id].state.is_open()),
+                },
+                State::Unknown | State::Connected => self.post_next(port, id),
             };
             match posted {
                 Ok(true) => {}
                 Ok(false) => return Turn::Done,
                 Err(Refusal::RouteFull) => return Turn::Blocked,
                 Err(Refusal::QueueFull) => return Turn::QueueFull,
-                Err(Refusal::Failed(fault)) => {
-                    self.fail_sends(id, self.peer_error(id, fault, None))
-                }
+                Err(Refusal::Failed(Fault::DECLINED)) => self.path_release(port, id),
+                Err(Refusal::Failed(fault)) => self.give_up(id, self.peer_error(id, fault, None)),
             }
         }
         Turn::Later(Duration::ZERO)
@@ -107,34 +114,43 @@ impl Engine {
     /// Makes the path to a peer, or fails the peer. `false` if it must be tried again.
     #[cold]
     fn connect(&mut self, port: &mut Port, id: PeerId) -> bool {
-        match self.make_path(port, id) {
+        match self.path_alloc(port, id) {
             Ok(()) => {}
             Err(efa_device::Error::Unreachable { why, .. }) => {
-                self.fail_sends(id, self.peer_error(id, Fault::NO_QP, Some(why)));
+                self.mark_gone(id, self.peer_error(id, Fault::NO_QP, Some(why)), false);
             }
             Err(efa_device::Error::Busy) => self.peers[id].backoff.note_refusal(),
             // The trouble is ours and may pass. No send has begun, so failing them leaves no gap.
             Err(error) => {
                 tracing::warn!(peer = %self.peers[id].addr, "{error}");
                 self.peers[id].backoff.note_refusal();
-                self.fail_queued_sends(id, &Error::from(error));
+                self.fail_txes(id, Txe::is_untouched, &Error::from(error));
             }
         }
-        self.peers[id].path.is_some() || self.peers[id].failure.is_some()
+        self.peers[id].path.is_some() || self.peers[id].state.end().is_some()
     }
 
-    pub(super) fn make_path(
+    pub(super) fn path_alloc(
         &mut self,
         port: &mut Port,
         id: PeerId,
     ) -> Result<(), efa_device::Error> {
         let peer = &mut self.peers[id];
         let route = port.route_alloc(&peer.addr)?;
-        let path =
-            peer.path.insert(Path { caps: *port.caps(&route), route, sender: Sender::default() });
-        path.choose_sender(self.addr, peer.features);
+        let (caps, adapter) = (*port.caps(&route), port.adapter_route(&route, &peer.addr));
+        let mut path = Path::new(route, caps);
+        path.adapter = adapter.map(|(route, caps)| Box::new(Path::new(route, caps)));
+        path.choose_sender(self.addr, peer.features().filter(|_| peer.numbering.queries_left == 0));
         self.must_probe |= path.is_probed();
+        peer.path = Some(path);
         Ok(())
+    }
+
+    pub(super) fn path_release(&mut self, port: &mut Port, id: PeerId) {
+        if let Some(Path { route, adapter, .. }) = self.peers[id].path.take() {
+            port.route_release(route);
+            adapter.into_iter().for_each(|path| port.route_release(path.route));
+        }
     }
 
     /// Posts the peer's most urgent packet. `false` if it has none.
@@ -146,16 +162,45 @@ impl Engine {
                 return Err(refusal);
             }
         } else if let Some(&txe) = peer.sends.front() {
+            if !peer.numbering.is_agreed() && self.txes.get(txe).is_some_and(Txe::is_untouched) {
+                return self.post_without_msg_id(port, id, txe);
+            }
             if !self.post_segment(port, txe)? {
                 self.peers[id].sends.pop_front_if(|first| *first == txe);
             }
-        } else if let Some(&txe) = peer.streams.front() {
-            if !self.post_segment(port, txe)? {
-                self.peers[id].streams.pop_front_if(|first| *first == txe);
-            }
         } else {
-            return Ok(false);
+            return self.post_stream(port, id);
         }
+        Ok(true)
+    }
+
+    fn post_stream(&mut self, port: &mut Port, id: PeerId) -> Result<bool, Refusal> {
+        let Some(&txe) = self.peers[id].streams.front() else { return Ok(false) };
+        if !self.post_segment(port, txe)? {
+            self.peers[id].streams.pop_front_if(|first| *first == txe);
+        }
+        Ok(true)
+    }
+
+    /// The next operation waits while the peer is being asked which id it expects, and one that needs
+    /// an id fails if the peer waits for an earlier one.
+    #[cold]
+    fn post_without_msg_id(
+        &mut self,
+        port: &mut Port,
+        id: PeerId,
+        txe: Id<Txe>,
+    ) -> Result<bool, Refusal> {
+        let numbering = &self.peers[id].numbering;
+        let Some(error) = numbering.gap.clone().filter(|_| numbering.queries_left == 0) else {
+            return Ok(self.query(id) || self.post_stream(port, id)?);
+        };
+        if self.txes.get(txe).is_some_and(|txe| txe.op.is_ordered()) {
+            self.fail_txe(txe, &error);
+        } else if self.post_segment(port, txe)? {
+            return Ok(true);
+        }
+        self.peers[id].sends.pop_front_if(|first| *first == txe);
         Ok(true)
     }
 
@@ -168,7 +213,8 @@ impl Engine {
         let Some(path) = &peer.path else { return Ok(false) };
         let (requests, settings, domain) = (&mut self.requests, &self.settings, av.domain());
         let is_throttled = peer.throttles();
-        let mut cut = Cut { port, path, id, txe, requests, settings, domain, is_throttled };
+        let mut cut =
+            Cut { port, path: path.for_rdma(), id, txe, requests, settings, domain, is_throttled };
         if cut.txe.stage == Stage::New && cut.suits_adapter(self.features) {
             if peer.rdma.is_agreed {
                 cut.choose_rdma(&peer.rdma);
@@ -177,6 +223,13 @@ impl Engine {
                 self.ask_for_handshake(peer_id);
                 return Ok(false);
             }
+        }
+        if cut.txe.stage != Stage::Rdma {
+            cut.path = path;
+            cut.txe.awaits_answer |= cut.txe.stage == Stage::New
+                && matches!(cut.txe.op, Op::Write(_))
+                && path.confirms_writes(&peer.rdma)
+                && cut.txe.report.is_observed(&self.completions);
         }
         let (is_first, is_rdma) = (cut.txe.is_untouched(), cut.txe.stage == Stage::Rdma);
         let is_allowed = match cut.post(&mut peer.next_send_id) {
@@ -197,46 +250,5 @@ impl Engine {
             self.abandon_txe(id, self.refusal(peer_id, Fault::BAD_REMOTE_KEY));
         }
         Ok(has_more && is_allowed)
-    }
-
-    /// Stops sending the caller's data, ahead of closing. An atomic that does not fetch still goes,
-    /// since it may be an inject, which the caller takes for done.
-    pub(crate) fn stop_sending(&mut self) {
-        for peer in self.peers.iter_mut() {
-            peer.sends.retain(|&id| {
-                matches!(
-                    self.txes.get_mut(id),
-                    Some(Txe { op: Op::Atomic { fetches: false, .. }, .. })
-                )
-            });
-            peer.streams.clear();
-        }
-    }
-
-    /// Whether closing now would lose an injected message, or leave a peer waiting for an answer.
-    pub(crate) fn owes_packets(&self) -> bool {
-        let is_send = |owner: &Owner| matches!(owner, Owner::Whole(..) | Owner::Txe(_));
-        self.requests.iter().any(|(_, request)| is_send(&request.owner))
-            || self.peers.busy.iter().any(|&id| !self.peers[id].sends.is_empty())
-            || self.unanswered().next().is_some()
-    }
-
-    /// Whether such a peer may have the C provider, which would wait for ever.
-    pub(crate) fn owes_foreign_answer(&self) -> bool {
-        self.unanswered().any(|id| !self.peers[id].takes(Features::FAREWELL))
-    }
-
-    /// The peers that wait for an answer.
-    fn unanswered(&self) -> impl Iterator<Item = PeerId> {
-        let is_owed = |control: &Control| {
-            matches!(
-                control,
-                Control::Receipt(_) | Control::Eor(_) | Control::AtomRsp(..) | Control::Error(_)
-            )
-        };
-        let posted = self.requests.iter().filter(|(_, it)| matches!(it.owner, Owner::Answer));
-        let busy = self.peers.busy.iter().copied();
-        let queued = busy.filter(move |&id| self.peers[id].control.iter().any(is_owed));
-        posted.map(|(_, request)| request.peer).chain(queued)
     }
 }

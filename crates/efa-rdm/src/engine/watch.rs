@@ -7,7 +7,7 @@ use efa_device::Port;
 use rustc_hash::FxHashSet;
 
 use super::Engine;
-use crate::peer::{Control, PeerId};
+use crate::peer::{Control, Liveness, PeerId, ResyncStep, State};
 
 impl Engine {
     /// All that a poll does only while something is off the usual path.
@@ -17,7 +17,7 @@ impl Engine {
             self.sweep();
         }
         self.end_throttling();
-        if !self.must_probe || self.txes.len() + self.rxes.len() + self.early.len() == 0 {
+        if !self.needs_look() {
             // A first path is made only after this, and may be one to probe.
             let is_undecided = !self.must_probe && !self.peers.busy.is_empty();
             (self.next_look, self.is_watching) = (None, is_undecided || !self.throttled.is_empty());
@@ -26,8 +26,22 @@ impl Engine {
         let now = port.now();
         if self.next_look.take_if(|time| *time <= now).is_some() {
             self.look_for_silence();
+            self.release_spare_memory();
         }
         self.next_look.get_or_insert(now.saturating_add(self.settings.probe_interval));
+    }
+
+    /// Whether there is work to do once a probe interval.
+    pub(super) fn needs_look(&self) -> bool {
+        (self.must_probe && self.txes.len() + self.rxes.len() + self.early.len() > 0)
+            || !self.watched.is_empty()
+            || self.has_spare_memory()
+    }
+
+    /// Has a peer looked at, although no operation may wait for it.
+    pub(super) fn keep_watching(&mut self, id: PeerId) {
+        self.watched.insert(id);
+        self.is_watching = true;
     }
 
     #[cold]
@@ -36,28 +50,55 @@ impl Engine {
         let receiving = self.rxes.iter().filter(|(_, rxe)| rxe.needs_peer() && rxe.error.is_none());
         let receiving =
             receiving.map(|(_, rxe)| rxe.peer).chain(self.early.keys().map(|key| key.0));
-        let mut awaited: Vec<_> = sending.chain(receiving).collect();
-        awaited.sort_unstable();
-        awaited.dedup();
+        let mut awaited = std::mem::take(&mut self.watched);
+        awaited.retain(|&id| self.is_unsettled(id));
+        awaited.extend(sending.chain(receiving));
         for id in awaited {
-            if !std::mem::take(&mut self.peers[id].is_heard) {
-                self.probe(id);
+            self.skip_ids_taken_before_restart(id);
+            match &mut self.peers[id].liveness {
+                heard @ Liveness::Heard => *heard = Liveness::Silent,
+                _ => self.probe(id),
             }
+            if self.is_unsettled(id) {
+                self.watched.insert(id);
+            }
+        }
+    }
+
+    /// Whether the peer's state changes once it is found silent.
+    fn is_unsettled(&self, id: PeerId) -> bool {
+        match &self.peers[id].state {
+            State::Unresponsive(resync) => resync.step == ResyncStep::Delivered,
+            State::Gone { is_drained, .. } => !is_drained,
+            _ => false,
         }
     }
 
     fn probe(&mut self, id: PeerId) {
         let peer = &mut self.peers[id];
-        if let Some(error) = peer.failure.clone() {
-            if peer.is_gone { self.bury(id, error) } else { self.bid_farewell(id) }
-        } else if peer.path.as_ref().is_some_and(|path| path.is_probed()) && !peer.is_probed {
-            peer.is_probed = true;
-            self.peers.wake(id).control.push_back(Control::Probe);
+        match &peer.state {
+            State::Gone { error, .. } => {
+                let error = error.clone();
+                self.mark_gone(id, error, true);
+            }
+            State::Banned { .. } => self.repeat_ban(id),
+            State::Unresponsive(resync) if resync.step == ResyncStep::Delivered => {
+                self.repeat_resync(id)
+            }
+            State::Unresponsive(_) => self.resync_again(id),
+            State::Unknown | State::Connected => {
+                if peer.path.as_ref().is_some_and(|path| path.is_probed())
+                    && peer.liveness != Liveness::Probed
+                {
+                    peer.liveness = Liveness::Probed;
+                    self.peers.wake(id).control.push_back(Control::Probe);
+                }
+            }
         }
     }
 
     /// Of the peers that nothing refers to, those that have gone are forgotten. The others are
-    /// probed, for the next time.
+    /// probed, for the next time. One that is only unresponsive stays, since it may come back.
     #[cold]
     fn sweep(&mut self) {
         let mut used: FxHashSet<_> = self.throttled.iter().copied().collect();
@@ -69,7 +110,11 @@ impl Engine {
         used.extend(posted.filter_map(|(pattern, _)| pattern.source.map(PeerId)));
         for id in self.peers.sweep().into_iter().filter(|id| !used.contains(id)) {
             match &self.peers[id] {
-                peer if peer.is_gone && peer.path.is_none() => self.peers.forget(id),
+                peer if matches!(peer.state, State::Gone { .. }) && peer.path.is_none() => {
+                    self.watched.remove(&id);
+                    self.begun.retain(|(peer, _), _| *peer != id);
+                    self.peers.forget(id);
+                }
                 _ => self.probe(id),
             }
         }

@@ -220,8 +220,7 @@ impl PeerError {
     pub const MESSAGE: u32 = 1;
     /// A `ref_kind`: `op_id` is a `msg_id` of which nothing has arrived.
     pub const SKIP: u32 = 2;
-    /// Our `ref_kind`: the sender has ended all operations. An `op_id` of 0 asks for the same back.
-    pub const FAREWELL: u32 = 1 << 31;
+
     pub(super) const KIND: u8 = 12;
 
     pub(super) fn parse(base: Base, packet: &mut Reader<'_>) -> Parsed<Self> {
@@ -256,5 +255,39 @@ impl Emit for Throttle {
     fn emit(&self, sender: &Sender, out: &mut impl Out) {
         let connid = emit_base(Self::KIND, 0, sender, out);
         [self.epoch, connid].into_iter().for_each(|word| out.word(word));
+    }
+}
+
+/// ACCESSED, which is ours: a peer on this host has read or written memory by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Accessed {
+    /// It was a write.
+    pub is_write: bool,
+    /// How many bytes moved.
+    pub len: u64,
+    /// The data for the target's completion.
+    pub cq_data: Option<u64>,
+}
+
+impl Accessed {
+    pub(super) const KIND: u8 = 60;
+    const IS_WRITE: u16 = 1;
+    const HAS_CQ_DATA: u16 = 2;
+
+    pub(super) fn parse(base: Base, packet: &mut Reader<'_>) -> Parsed<Self> {
+        let (sender, len, data) = (sender(base, packet.word()?), packet.long()?, packet.long()?);
+        let cq_data = base.has(Self::HAS_CQ_DATA).then_some(data);
+        Ok((Self { is_write: base.has(Self::IS_WRITE), len, cq_data }, sender))
+    }
+}
+
+impl Emit for Accessed {
+    fn emit(&self, sender: &Sender, out: &mut impl Out) {
+        let flags =
+            flag(Self::IS_WRITE, self.is_write) | flag(Self::HAS_CQ_DATA, self.cq_data.is_some());
+        let connid = emit_base(Self::KIND, flags, sender, out);
+        out.word(connid);
+        out.long(self.len);
+        out.long(self.cq_data.unwrap_or(0));
     }
 }

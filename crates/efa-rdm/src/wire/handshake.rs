@@ -29,18 +29,19 @@ bitflags::bitflags! {
         const UNSOLICITED_WRITE_RECV = 1 << 8;
         /// It takes PEER_ERROR.
         const PEER_ERROR = 1 << 9;
+        /// Ours: it takes a HANDSHAKE with a resync header, and answers it.
+        const RESYNC = 1 << 59;
         /// Ours: it takes an offer that ends with FETCHED and CONFIRM.
         const CONFIRM = 1 << 60;
         /// Ours: it takes THROTTLE.
         const THROTTLE = 1 << 61;
-        /// Ours: it takes a PEER_ERROR that ends all operations, and answers it.
-        const FAREWELL = 1 << 62;
+
         /// Ours: it takes PEER_ERROR in place of any answer to a one-sided operation.
         const RMA_ERROR = 1 << 63;
     }
 }
 
-/// What each endpoint tells each peer once, on first hearing from it.
+/// What each endpoint tells each peer on first hearing from it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Handshake {
     /// Later words of `extra_info` have no meaning yet, and are skipped.
@@ -51,11 +52,30 @@ pub struct Handshake {
     pub device_version: Option<u32>,
     /// The QPN and connid for [`Features::USER_RECV_QP`].
     pub user_recv_qp: Option<(u32, u32)>,
+    /// Ours. It comes last, where the C provider does not look.
+    pub resync: Option<ResyncHeader>,
+}
+
+/// The state of a pair after a lost packet. Repeating it changes nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ResyncHeader {
+    /// If it has grown, all unfinished operations that the sender began are void.
+    pub epoch: u32,
+    /// The `msg_id` that the sender uses next.
+    pub next_msg_id: u32,
+    /// The recipient's latest epoch that the sender knows. No answer to an earlier one follows.
+    pub seen: u32,
+    /// The sender has dropped part of an operation of that epoch, so the recipient must end it.
+    pub has_lost: bool,
+    /// If not 0, why the sender has ended all traffic with the recipient for good.
+    pub prov_errno: u32,
 }
 
 const HAS_HOST_ID: u16 = 1;
 const HAS_DEVICE_VERSION: u16 = 2;
 const HAS_USER_RECV_QP: u16 = 4;
+const HAS_LOST: u16 = 0x2000;
+const HAS_RESYNC: u16 = 0x4000;
 
 impl Handshake {
     pub(super) const KIND: u8 = 9;
@@ -72,8 +92,21 @@ impl Handshake {
             device_version: optional(HAS_DEVICE_VERSION)?.map(|long| long as u32),
             user_recv_qp: optional(HAS_USER_RECV_QP)?
                 .map(|long| (long as u32, (long >> 32) as u32)),
+            resync: base.has(HAS_RESYNC).then(|| ResyncHeader::parse(base, packet)).transpose()?,
         };
         Ok((handshake, Sender { raw_addr: None, connid }))
+    }
+}
+
+impl ResyncHeader {
+    fn parse(base: Base, packet: &mut Reader<'_>) -> Result<Self, Malformed> {
+        Ok(Self {
+            epoch: packet.word()?,
+            next_msg_id: packet.word()?,
+            seen: packet.word()?,
+            has_lost: base.has(HAS_LOST),
+            prov_errno: packet.word()?,
+        })
     }
 }
 
@@ -88,9 +121,13 @@ impl Emit for Handshake {
         ];
         let flags =
             optional.iter().fold(0, |flags, (bit, long)| flags | flag(*bit, long.is_some()));
-        Base { kind: Self::KIND, flags }.emit(out);
+        let resync = self.resync.map_or(0, |resync| HAS_RESYNC | flag(HAS_LOST, resync.has_lost));
+        Base { kind: Self::KIND, flags: flags | resync }.emit(out);
         out.word(3 + 1);
         out.long(self.features.bits());
         optional.into_iter().filter_map(|(_, long)| long).for_each(|long| out.long(long));
+        if let Some(ResyncHeader { epoch, next_msg_id, seen, prov_errno, .. }) = self.resync {
+            [epoch, next_msg_id, seen, prov_errno].into_iter().for_each(|word| out.word(word));
+        }
     }
 }

@@ -95,9 +95,9 @@ fn a_quiet_operation_is_counted_and_is_reported_only_if_it_fails() {
     rig.eps[0].bind_cntr(&cntr, Flags::WRITE).unwrap();
     let (window, source) = (rig.window(1, &[0; LONG], BOTH), rig.buf(0, &pattern(1, LONG)).share());
     for target in [window.iov(), RmaIov { key: 1, ..window.iov() }] {
-        rig.eps[0].write(source.clone(), target, to(1), Completion::QUIET).unwrap();
+        rig.eps[0].write(source.clone(), target, to(1).quiet(), 9).unwrap();
     }
-    assert_eq!(rig.fault(0, Completion::QUIET), Fault::BAD_REMOTE_KEY);
+    assert_eq!(rig.fault(0, 9), Fault::BAD_REMOTE_KEY);
     rig.finish();
     assert_eq!((cntr.value(), cntr.errors()), (1, 1));
     assert!(content(&window) == pattern(1, LONG) && source.unshare().is_ok());

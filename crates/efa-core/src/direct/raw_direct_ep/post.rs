@@ -76,7 +76,7 @@ impl RawDirectEp {
             Some(path) => path,
             None => match ledger.peers.prepare(port, to)? {
                 Ok(path) => path,
-                Err(error) => return self.refuse(CqEntry::new(context, kind), error),
+                Err(error) => return self.refuse(CqEntry::new(context, kind), flags, error),
             },
         };
         if let Some(plan) = plan.as_mut().filter(|plan| !plan.pieces.is_empty()) {
@@ -86,7 +86,7 @@ impl RawDirectEp {
         if !flags.contains(Flags::MORE) || posted.is_err() {
             port.flush();
         }
-        let flags = kind | (flags & Flags::COMPLETION);
+        let flags = kind | (flags & (Flags::COMPLETION | Flags::QUIET));
         let operation = Operation { context, flags, peer: path.addr, plan };
         match posted {
             Ok(()) if self.caps.finished_once_posted => ledger.finish(operation, Ok(())),
@@ -104,13 +104,18 @@ impl RawDirectEp {
 
     /// Ends an operation for whose peer the device has no route.
     #[cold]
-    fn refuse(&mut self, entry: CqEntry, error: efa_device::Error) -> Result<(), Error> {
+    fn refuse(
+        &mut self,
+        entry: CqEntry,
+        flags: Flags,
+        error: efa_device::Error,
+    ) -> Result<(), Error> {
         self.port.flush();
         let result = match error {
             efa_device::Error::Busy => Err(Error::Again),
             efa_device::Error::Unreachable { addr, why } => {
                 let error = self.ledger.blame(addr, Fault::UNREACHABLE, Some(why));
-                self.ledger.completions.finish_tx(entry.failed(error), true);
+                self.ledger.completions.fail_tx(entry, error, !flags.is_reported());
                 Ok(())
             }
             error => Err(error.into()),

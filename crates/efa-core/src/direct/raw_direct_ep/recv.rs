@@ -43,8 +43,15 @@ impl RawDirectEp {
 
     /// Fails the receive with this context with [`Error::Canceled`]. `false` if there is none.
     pub fn cancel(&mut self, context: usize) -> bool {
+        self.cancel_if(|other| other == context)
+    }
+
+    /// Fails a receive whose context `is_it`. It looks from both ends, where programs cancel.
+    pub(in crate::direct) fn cancel_if(&mut self, is_it: impl Fn(usize) -> bool) -> bool {
         let receives = &mut self.ledger.inbox.receives;
-        let index = receives.iter().position(|receive| receive.context == context);
+        let mut indexes =
+            (0..receives.len().div_ceil(2)).flat_map(|step| [step, receives.len() - 1 - step]);
+        let index = indexes.find(|&index| is_it(receives[index].context));
         let Some(receive) = index.and_then(|index| receives.remove(index)) else { return false };
         self.ledger.completions.finish_rx(receive.entry().failed(Error::Canceled), true);
         self.tend_sleepers();

@@ -128,32 +128,6 @@ impl RawDirectEp {
         plan.pieces.push_back(last);
         Ok((plan.pieces.pop_front().unwrap_or(last), plan))
     }
-
-    /// Posts the next pieces, as far as the device takes them.
-    #[inline(never)]
-    pub(super) fn follow_plans(&mut self) {
-        let (port, ledger) = (&mut self.port, &mut self.ledger);
-        while let Some(token) = ledger.outbox.due.pop_front() {
-            let operation = &mut ledger.outbox.posted[token];
-            let Some(Plan { pieces, route: Some(route), .. }) = operation.plan.as_deref_mut()
-            else {
-                unreachable!("only an operation with more pieces comes due")
-            };
-            match pieces[0].post(port, route, operation.flags, token as u64) {
-                Ok(()) => _ = pieces.pop_front(),
-                Err(Refusal::Failed(fault)) => {
-                    let operation = ledger.outbox.posted.remove(token);
-                    ledger.finish(operation, Err(fault));
-                }
-                Err(Refusal::QueueFull | Refusal::RouteFull) => {
-                    ledger.outbox.due.push_front(token);
-                    break;
-                }
-            }
-        }
-        port.flush();
-        ledger.spent_routes.drain(..).for_each(|route| port.route_release(route));
-    }
 }
 
 #[inline(always)]

@@ -1,7 +1,7 @@
 //! A control channel between two processes of the same user.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::io::Errno;
 use rustix::net::{
@@ -82,4 +82,10 @@ impl AsFd for Link {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
+}
+
+/// Whether three quarters of the process's descriptors were in use when `link` was made. A new
+/// descriptor has the lowest free number.
+pub(crate) fn is_near_descriptor_limit(link: &Link) -> bool {
+    super::max_descriptors().is_some_and(|limit| link.0.as_raw_fd() as u64 >= limit - limit / 4)
 }

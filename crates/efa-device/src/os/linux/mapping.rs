@@ -8,6 +8,9 @@ use rustix::fs::{self, MemfdFlags, SealFlags};
 
 use super::Handle;
 
+/// Shared memory that is never touched costs nothing but addresses.
+pub(crate) const HAS_SPARSE_MEMORY: bool = true;
+
 #[derive(Debug)]
 pub struct Mapping(MmapRaw);
 

@@ -1,14 +1,29 @@
 //! Peers coming and going: all that a queue pair learns from its links.
 
 use std::io;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::ShmQp;
 use crate::os::{self, Shared};
 use crate::shm::inbound::Inbound;
-use crate::shm::note::{self, Note};
+use crate::shm::note::{self, Hello, Note};
 use crate::shm::outbound::Outbound;
+use crate::shm::ring::Ring;
 use crate::shm::ring_reader::RingReader;
-use crate::{Addr, Error, Sink};
+use crate::{Addr, Error, Fault, Origin, Reader, Sink};
+
+/// How many readers are noted to be alive at each look at the links, which bounds its cost.
+const LIVE_READERS_PER_LOOK: usize = 16;
+
+/// Stands for the sink that a closing queue pair does not have.
+pub(super) enum NoSink {}
+
+impl Sink for NoSink {
+    fn received(&mut self, _: Origin<'_>, _: Reader<'_>) {}
+    fn completed(&mut self, _: u64, _: Result<(), Fault>, _: Reader<'_>) {}
+    fn written(&mut self, _: Origin<'_>, _: usize, _: u32) {}
+    fn gone(&mut self, _: &Addr) {}
+}
 
 /// What a key of the poller stands for.
 #[derive(Clone, Copy, Debug)]
@@ -44,7 +59,12 @@ impl From<u64> for Source {
 
 impl ShmQp {
     pub(super) fn connect(&mut self, to: &Addr) -> Result<usize, Error> {
-        let out = Outbound::construct(&self.addr, to, self.may_sleep)?;
+        // An address that was learnt from a packet lacks its mask, which that peer's hello had.
+        let mut known = self.inbound.iter().map(|(_, inbound)| &inbound.from);
+        let to = &known.find(|from| to.host == 0 && from.id() == to.id()).copied().unwrap_or(*to);
+        let hello =
+            Hello { from: self.addr, may_sleep: self.may_sleep, has_network: self.has_network };
+        let out = Outbound::construct(&hello, to)?;
         let index = self.outbound.vacant_key();
         let key = Source::Outbound(index).into();
         self.poller.watch(&out.link, key).map_err(Error::os("watch a local peer"))?;
@@ -59,19 +79,22 @@ impl ShmQp {
     pub(super) fn poll_links(&mut self, sink: &mut impl Sink) {
         let mut keys = std::mem::take(&mut self.ready_keys);
         self.poller.ready(&mut keys);
+        let has_news = !keys.is_empty();
         let mut newcomers = false;
         for key in keys.drain(..) {
             match Source::from(key) {
                 Source::Listener => newcomers = true,
                 Source::Inbound(index) => self.read_inbound_notes(index),
-                Source::Pulse(index) => {
-                    self.lost.extend(self.outbound[index].as_ref().map(|out| out.to))
-                }
+                Source::Pulse(index) => self
+                    .lost
+                    .extend(self.outbound.get(index).and_then(|out| Some(out.as_ref()?.to))),
                 Source::Outbound(index) => {
-                    if let Some(out) = &mut self.outbound[index]
+                    if let Some(Some(out)) = self.outbound.get_mut(index)
                         && !out.read_notes()
+                        && let to = out.to
+                        && !self.retire_if_declined(index)
                     {
-                        self.lost.push(out.to);
+                        self.lost.push(to);
                     }
                 }
             }
@@ -79,7 +102,7 @@ impl ShmQp {
         self.ready_keys = keys;
         // A peer may have sent its only ring just before it went, and those packets count.
         if newcomers || self.is_at_limit || !self.lost.is_empty() {
-            self.accept();
+            self.accept(Some(&mut *sink));
             if !self.is_at_limit {
                 self.pace.hurry();
             }
@@ -87,6 +110,20 @@ impl ShmQp {
         while let Some(peer) = self.lost.pop() {
             self.lost.retain(|other| other.id() != peer.id());
             self.bury(&peer, sink);
+        }
+        if !has_news {
+            self.note_live_readers();
+        }
+    }
+
+    /// No link has ended, so all readers are alive.
+    fn note_live_readers(&mut self) {
+        let count = self.outbound.capacity();
+        for _ in 0..count.min(LIVE_READERS_PER_LOOK) {
+            self.next_live = (self.next_live + 1) % count;
+            if let Some(Some(out)) = self.outbound.get_mut(self.next_live) {
+                out.writer.note_live_reader();
+            }
         }
     }
 
@@ -101,48 +138,59 @@ impl ShmQp {
     }
 
     /// A newcomer's packets count as delivered, so at a limit of ours it waits, and is not dropped.
-    pub(super) fn accept(&mut self) {
-        let result = self.accept_all();
+    /// Short of that limit, it is declined once its packets have gone to `sink`.
+    pub(super) fn accept(&mut self, sink: Option<&mut impl Sink>) {
+        let result = self.accept_all(sink);
         if let (Err(error), false) = (&result, self.is_at_limit) {
             tracing::warn!("a local peer waits, and its messages with it: {error}");
         }
         self.is_at_limit = result.is_err();
     }
 
-    fn accept_all(&mut self) -> Result<(), Error> {
-        (0..self.strangers.capacity()).try_for_each(|index| self.admit(index))?;
+    fn accept_all(&mut self, mut sink: Option<&mut impl Sink>) -> Result<(), Error> {
+        (0..self.strangers.capacity())
+            .try_for_each(|index| self.admit(index, sink.as_deref_mut()))?;
         while let Some(link) = self.listener.accept().map_err(Error::os("accept it"))? {
             self.poller.watch(&link, Source::Listener.into()).map_err(Error::os("watch it"))?;
             let index = self.strangers.insert(link);
-            self.admit(index)?;
+            self.admit(index, sink.as_deref_mut())?;
         }
         Ok(())
     }
 
     /// Makes an inbound ring of a stranger that has said hello, and drops one that said otherwise.
-    fn admit(&mut self, stranger: usize) -> Result<(), Error> {
+    fn admit(&mut self, stranger: usize, sink: Option<&mut impl Sink>) -> Result<(), Error> {
         let hello = match self.strangers.get_mut(stranger).and_then(note::peek) {
             None => return Ok(()),
             Some(Note::HelloWithoutRing) => {
                 return Err(Error::os("take its ring")(os::descriptor_limit()));
             }
-            Some(Note::Hello { from, may_sleep, ring }) => match Shared::map(&ring) {
+            Some(Note::Hello { hello, ring }) => match Shared::<Ring>::map(&ring) {
                 Err(error) if error.kind() == io::ErrorKind::OutOfMemory => {
                     return Err(Error::os("map its ring")(error));
                 }
                 mapped => mapped
                     .inspect_err(
-                        |error| tracing::warn!(peer = %from, "dropping a local peer: {error}"),
+                        |error| tracing::warn!(peer = %hello.from, "dropping a local peer: {error}"),
                     )
                     .ok()
-                    .map(|ring| (from, may_sleep, ring)),
+                    .map(|ring| (hello, ring)),
             },
             Some(_) => None,
         };
         let mut link = self.strangers.remove(stranger);
         self.poller.unwatch(&link);
-        if let Some((from, may_sleep, ring)) = hello {
+        if let Some((Hello { from, may_sleep, has_network }, ring)) = hello {
             note::recv(&mut link);
+            let may_decline = has_network && self.has_network && self.parked.is_none();
+            if let Some(sink) = sink.filter(|_| may_decline && os::is_near_descriptor_limit(&link))
+            {
+                let (reader, cells) = RingReader::construct_to_decline(&ring);
+                Inbound::construct(link, from, ring, reader).drain(Some(cells), sink);
+                return Ok(());
+            }
+
+            ring.rx_depth.0.store(self.rx_depth, Relaxed);
             let reader = RingReader::construct(&ring, self.may_sleep, may_sleep);
             let key = Source::Inbound(self.inbound.vacant_key()).into();
             let watching = self.poller.watch(&link, key);
@@ -155,35 +203,60 @@ impl ShmQp {
 
     /// Reports a peer's last packets and then its end, and drops the rings to and from it.
     fn bury(&mut self, peer: &Addr, sink: &mut impl Sink) {
-        let mut has_closed = false;
+        let (mut has_closed, mut has_sent) = (false, false);
         self.inbound.retain(|_, inbound| {
             let is_peers = inbound.from.id() == peer.id();
             if is_peers {
-                has_closed |= inbound.has_said_bye;
-                inbound.drain(sink);
+                (has_closed, has_sent) = (has_closed || inbound.has_said_bye, true);
+                inbound.drain(None, sink);
                 self.poller.unwatch(&inbound.link);
             }
             !is_peers
         });
         let watched = self.parked.as_mut().unwrap_or(&mut self.watched);
         watched.retain(|&index| self.inbound.contains(index));
-        if let Some(index) = self.routes.remove(&peer.id())
-            && let Some(out) = self.outbound[index].take()
+        if let Some(out) = self.routes.get(&peer.id()).copied().and_then(|index| self.retire(index))
         {
             has_closed |= out.writer.is_closed(&out.ring);
-            self.poller.unwatch(&out.link);
-            out.pulse.unwatch(&self.poller);
-            self.blocked.retain(|&other| other != index);
-            self.grown.retain(|&other| other != index);
-            self.forget_if_unused(index);
+            if !has_closed && !out.writer.is_declined(&out.ring) {
+                out.writer.unread(&out.ring).for_each(|packet| sink.unread(peer, packet));
+            }
         }
-        if has_closed { sink.closed(peer) } else { sink.gone(peer) }
+        match (has_sent || !self.has_network, has_closed) {
+            (true, true) => sink.closed(peer),
+            (true, false) => sink.gone(peer),
+            (false, _) => sink.unreachable(peer, has_closed),
+        }
+    }
+
+    /// Takes an outbound ring out of use. Its routes fail from now on.
+    fn retire(&mut self, index: usize) -> Option<Outbound> {
+        let out = self.outbound[index].take()?;
+        self.routes.remove(&out.to.id());
+        self.poller.unwatch(&out.link);
+        out.pulse.unwatch(&self.poller);
+        self.blocked.retain(|&other| other != index);
+        self.grown.retain(|&other| other != index);
+        self.forget_if_unused(index);
+        Some(out)
+    }
+
+    /// Returns whether the reader of an outbound ring has declined it, which is no death.
+    pub(super) fn retire_if_declined(&mut self, index: usize) -> bool {
+        let is_declined = |out: &Outbound| self.has_network && out.writer.is_declined(&out.ring);
+        self.outbound[index].as_ref().is_some_and(is_declined) && {
+            self.declined_routes.insert(index);
+            let retired = self.retire(index);
+            self.declined_peers.extend(retired.map(|out| out.to.id()));
+            true
+        }
     }
 
     /// Frees the index of a ring once its peer has gone and no route names it.
     pub(super) fn forget_if_unused(&mut self, index: usize) {
         if self.outbound[index].is_none() && self.route_counts.get(&index) == Some(&0) {
             self.route_counts.remove(&index);
+            self.declined_routes.remove(&index);
             self.outbound.remove(index);
         }
     }

@@ -68,7 +68,7 @@ impl ShmQp {
         self.blocked.retain(|&index| {
             let Some(out) = &mut self.outbound[index] else { return false };
             out.is_blocked = out.writer.await_room(&out.ring);
-            idle &= out.is_blocked;
+            idle &= out.is_blocked && !out.must_retry();
             out.is_blocked
         });
         idle

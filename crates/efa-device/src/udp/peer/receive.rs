@@ -21,7 +21,7 @@ impl Peer {
         take: &mut impl FnMut(Origin<'_>, &[u8]) -> bool,
     ) {
         if self.life == Life::Open {
-            (self.heard_at, self.bounces) = (Some(now), 0);
+            (self.heard_at, self.bounces, self.is_unresponsive) = (Some(now), 0, false);
             header.ack.inspect(|ack| self.on_ack(now, ack, common));
         }
         if header.flags.contains(Flags::CLOSE) {
@@ -56,6 +56,9 @@ impl Peer {
         Common { backlog, buffers, held, attr, is_paused, .. }: &mut Common,
         take: &mut impl FnMut(Origin<'_>, &[u8]) -> bool,
     ) -> Result<(), Rejection> {
+        if header.flags.contains(Flags::SKIP) {
+            self.inbox.skip_to((header.epoch, header.offset));
+        }
         self.inbox.accept((header.epoch, header.offset), bytes, held, |packet| {
             if *is_paused {
                 return false;

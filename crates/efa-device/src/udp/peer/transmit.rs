@@ -1,6 +1,6 @@
 //! What goes to a peer now.
 
-use super::{Common, Life, Peer};
+use super::{Common, Life, Peer, Vigil};
 use crate::Fault;
 use crate::udp::burst::{Burst, MAX_BURST, Wire};
 use crate::udp::header::{Flags, Header};
@@ -113,7 +113,8 @@ impl Peer {
             common.retransmissions += u64::from(self.flight.has_lost());
             let serial = self.flight.note_data(now, range.clone(), header_len + usize::from(len));
             next = self.flight.next_range(&self.outbox.span);
-            let flags = if next.is_some() { Flags::MORE } else { Flags::empty() };
+            let mut flags = if next.is_some() { Flags::MORE } else { Flags::empty() };
+            flags.set(Flags::SKIP, self.skipped_to == Some(range.start));
             burst.begin(&Header { flags, len, serial, offset: range.start, ack, ..header });
             self.outbox.gather(range, &mut burst);
         }
@@ -153,16 +154,20 @@ impl Peer {
 
     /// The answer to a ping says what was lost. So a peer that is only slow costs no data.
     fn on_silence(&mut self, now: Nanos, common: &mut Common, wire: &mut impl Wire) {
+        if self.is_unresponsive && self.life == Life::Open && self.outbox.count() == 0 {
+            return self.ping_unresponsive(now, common, wire);
+        }
         self.vigil.silence += self.vigil.wait;
         if self.vigil.silence >= common.timeout {
-            let has_answered = self.heard_at.is_some();
             if self.outbox.count() > 0 && self.vigil.pings == 0 {
                 let peer = self.socket;
                 tracing::warn!("{peer} answers, but no data reaches it: is the MTU below 1280?");
             }
-            self.bury(if has_answered { Fault::UNRESPONSIVE } else { Fault::UNREACHABLE }, common);
-            // It may still hear us.
-            return self.receipts.hurry();
+            if self.life != Life::Open {
+                return self.bury(Fault::UNRESPONSIVE, common);
+            }
+            self.time_out(common);
+            return self.ping_unresponsive(now, common, wire);
         }
         if self.life == Life::Open {
             let serial = self.flight.note_ping(now, 0);
@@ -172,6 +177,15 @@ impl Peer {
         }
         self.vigil.pings += 1;
         self.wait_from(now, common);
+    }
+
+    /// A peer that was only held may still be killed. Its host then refuses one of these pings.
+    fn ping_unresponsive(&mut self, now: Nanos, common: &mut Common, wire: &mut impl Wire) {
+        self.vigil = Vigil::default();
+        if self.routes > 0 && self.heard_at.is_some() {
+            self.send_bare(now, Flags::PING, 0, common, wire);
+            self.vigil.due = now + common.keepalive();
+        }
     }
 
     /// Sends an acknowledgement without data.

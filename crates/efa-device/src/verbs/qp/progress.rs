@@ -16,8 +16,8 @@ impl VerbsQp {
             }
             return;
         };
-        let is_drained = report(first, self.poll_batch - 1, self.naming, &mut self.ledger, sink);
-        self.ledger.rx.tend(&mut self.qp, is_drained);
+        report(first, self.poll_batch - 1, self.naming, &mut self.ledger, sink);
+        self.ledger.rx.tend(&mut self.qp);
         self.sweep_if_needed();
     }
 
@@ -43,8 +43,7 @@ impl VerbsQp {
         for event in self.held.drain(..self.held.len().min(self.poll_batch)) {
             self.ledger.settle(event, sink);
         }
-        // Once a sleeper's first packet is out of the way, the adapter may have no more.
-        self.ledger.rx.tend(&mut self.qp, self.held.is_empty());
+        self.ledger.rx.tend(&mut self.qp);
         self.sweep_if_needed();
     }
 
@@ -81,7 +80,7 @@ impl VerbsQp {
     }
 }
 
-/// Reports `wc` and at most `count` more completions, and says whether that was all.
+/// Reports `wc` and at most `count` more completions.
 #[inline(never)]
 fn report<S: Sink>(
     mut wc: Polling<'_>,
@@ -89,14 +88,14 @@ fn report<S: Sink>(
     naming: Naming,
     ledger: &mut Ledger,
     sink: &mut S,
-) -> bool {
+) {
     loop {
         if ledger.settle_usual(&wc, sink).is_none() {
             wc = settle_other(wc, naming, ledger, sink);
         }
-        let Some(left) = count.checked_sub(1) else { return false };
+        let Some(left) = count.checked_sub(1) else { return };
         count = left;
-        let Some(next) = wc.next() else { return true };
+        let Some(next) = wc.next() else { return };
         wc = next;
     }
 }

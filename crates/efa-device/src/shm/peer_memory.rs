@@ -1,0 +1,111 @@
+//! Reading and writing the regions of a peer on this host, with no help from that peer.
+
+use std::io;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use super::doorbell::Doorbell;
+use super::key_table::{self, Table, Verdict};
+use crate::os::{self, Copier, Link, Process, Shared};
+use crate::{Access, Sge};
+
+/// How long a process id is trusted to be the peer's. An exit or an `exec`, and the start of
+/// another program, take longer.
+const TRUST: Duration = Duration::from_micros(100);
+
+/// Why an access was not made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Denial {
+    /// The key, the bounds or the rights are wrong, or the region has closed.
+    BadKey,
+    /// It has to go through the adapter or in packets. Part of it may be done.
+    Indirect,
+}
+
+/// A peer's regions.
+#[derive(Debug)]
+pub struct PeerMemory {
+    process: Process,
+    table: Shared<Table>,
+    doorbell: Shared<Doorbell>,
+    copier: Copier,
+    /// When `process` was last seen to be the owner of `table`.
+    verified_at: Duration,
+}
+
+impl PeerMemory {
+    /// Finds the table of the queue pair at the other end of `link`, whose doorbell has this label.
+    /// It fails where the kernel forbids the access.
+    pub(super) fn construct(link: &Link, doorbell_label: &str) -> io::Result<Self> {
+        let process = Process::of(link)?;
+        let doorbell = Shared::<Doorbell>::map(&process.find_shared_memory(doorbell_label)?)?;
+        let number =
+            doorbell.key_table().ok_or_else(|| io::Error::other("it publishes no keys"))?;
+        let table = Shared::map(&process.shared_memory(number, key_table::LABEL)?)?;
+        let (copier, verified_at) = (Copier::this_process()?, os::now());
+        let memory = Self { process, table, doorbell, copier, verified_at };
+        memory.verify().map(|()| memory)
+    }
+
+    fn verify(&self) -> io::Result<()> {
+        let found = self.process.word(self.table.nonce_address.load(SeqCst))?;
+        if found == self.table.nonce.load(SeqCst) {
+            Ok(())
+        } else {
+            Err(io::ErrorKind::NotFound.into())
+        }
+    }
+
+    /// Whether the peer counts accesses, and so wants a packet after each.
+    pub fn counts_accesses(&self) -> bool {
+        self.doorbell.counts_accesses()
+    }
+
+    /// Whether `len` bytes at `address` allow `access` under `key` now.
+    pub fn check(&self, key: u64, address: u64, len: u64, access: Access) -> Result<(), Denial> {
+        match self.table.judge(key, address, len, access) {
+            Verdict::Allowed => Ok(()),
+            Verdict::Refused => Err(Denial::BadKey),
+            Verdict::Indirect => Err(Denial::Indirect),
+        }
+    }
+
+    /// Fails unless the peer's process is still the one that published the table.
+    pub fn check_owner(&mut self) -> Result<(), Denial> {
+        let now = os::now();
+        if now >= self.verified_at + TRUST {
+            self.verify().or(Err(Denial::Indirect))?;
+            self.verified_at = now;
+        }
+        Ok(())
+    }
+
+    /// Writes `here` to `address` for [`Access::REMOTE_WRITE`], and otherwise fills it from there.
+    pub fn copy(
+        &mut self,
+        here: Sge,
+        key: u64,
+        address: u64,
+        access: Access,
+    ) -> Result<(), Denial> {
+        let len = here.size() as usize;
+        loop {
+            self.check_owner()?;
+            let mark = self
+                .table
+                .mark_alloc(self.copier, key, address as usize, len)
+                .ok_or(Denial::Indirect)?;
+            let is_write = access.contains(Access::REMOTE_WRITE);
+            let copied = self
+                .check(key, address, len as u64, access)
+                .map(|()| self.process.copy(here, &mark.range, is_write));
+            self.table.mark_release(mark);
+            match copied? {
+                Ok(copied) if copied == len => return Ok(()),
+                // The owner has cleared the length, for this key or for the mark's last one.
+                Ok(0) => {}
+                _ => return Err(Denial::Indirect),
+            }
+        }
+    }
+}

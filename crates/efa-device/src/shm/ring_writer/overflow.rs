@@ -1,0 +1,42 @@
+//! Packets for a reader that has stopped polling, once its ring is full.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+
+use super::RingWriter;
+use crate::shm::ring::{LENGTH_PREFIX, Ring, Stamp, overflow_size};
+use crate::{Filled, Refusal, Writer};
+
+impl RingWriter {
+    /// Adds a packet that [`reserve`](Self::reserve) has just found no room for. The area takes
+    /// `depth` packets, or as many as the reader has asked for. Returns whether to ring the doorbell.
+    pub(in crate::shm) fn push_overflow<F: Filled>(
+        &mut self,
+        ring: &Ring,
+        (len, depth): (usize, u32),
+        fill: impl FnOnce(Writer<'_>) -> F,
+    ) -> Result<bool, Refusal> {
+        let (start, count) = self.overflow.unwrap_or_default();
+        let has_room = count < depth.max(ring.rx_depth.0.load(Relaxed));
+        let bytes = ring.overflow.writer(start, overflow_size(len)).filter(|_| has_room);
+        let mut bytes = bytes.ok_or(Refusal::RouteFull)?;
+        bytes.put::<LENGTH_PREFIX>((len as u64).to_le_bytes());
+        fill(bytes.take(len)).check()?;
+        let end = start + overflow_size(len);
+        let is_open = self.overflow.replace((end, count + 1)).is_some();
+        // A reader stays at an open area's cell, and so is awake, until it has closed the area.
+        if is_open
+            && ring
+                .overflow_end
+                .0
+                .compare_exchange(start as u32, end as u32, AcqRel, Acquire)
+                .is_ok()
+        {
+            return Ok(false);
+        }
+        // This takes the spare cell, or else the reader has just read every cell.
+        ring.overflow_end.0.store(end as u32, Relaxed);
+        self.stamp(ring, Stamp::OVERFLOW, start as u32);
+        self.cell_limit = self.written;
+        Self::check_reader(ring)
+    }
+}
