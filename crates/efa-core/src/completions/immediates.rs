@@ -2,11 +2,12 @@
 
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
+use std::ops::ControlFlow;
 
 use rustc_hash::FxHashMap;
 
 use super::Completions;
-use crate::{CqEntry, Error, Flags};
+use crate::{CqEntry, Error, Flags, Side};
 
 const LANDED: Flags = Flags::RMA.union(Flags::REMOTE_WRITE).union(Flags::REMOTE_CQ_DATA);
 
@@ -40,9 +41,25 @@ impl Expectation {
 }
 
 impl Completions {
-    /// From now on, peers' writes with data are counted by that data and get no completion.
+    /// From now on, peers' writes with data are counted by that data and get no completion. So are
+    /// the earlier ones whose completions have not been read.
     pub fn count_immediates(&mut self) {
-        self.immediates.get_or_insert_default();
+        if self.immediates.is_some() {
+            return;
+        }
+        self.immediates = Some(Box::default());
+        let mut unread = Vec::new();
+        self.drain(Side::Rx, usize::MAX, |entry| {
+            unread.push(entry);
+            ControlFlow::Continue(())
+        });
+        for entry in unread {
+            if entry.flags == LANDED && entry.error.is_none() {
+                self.add_landed(entry.data);
+            } else {
+                self.rx.push(entry);
+            }
+        }
     }
 
     /// Ends a peer's write that has brought data.
@@ -52,7 +69,12 @@ impl Completions {
             return self.finish_rx(entry, true);
         }
         self.count(entry.flags, true);
-        _ = self.change_tab(entry.data, |tab| tab.landed = tab.landed.saturating_add(1));
+        self.add_landed(entry.data);
+    }
+
+    #[inline(always)]
+    fn add_landed(&mut self, immediate: u64) {
+        _ = self.change_tab(immediate, |tab| tab.landed = tab.landed.saturating_add(1));
     }
 
     /// Completes with `context` once `count` writes with `immediate` have landed, earlier ones

@@ -49,3 +49,18 @@ fn a_cancelled_expectation_lets_the_next_have_its_writes() {
     assert!(matches!(next(&mut eps, 1).result, Err(Error::Canceled)));
     assert_eq!((next(&mut eps, 1).context, eps[1].landed(7)), (2, 0));
 }
+
+#[test]
+fn writes_that_landed_before_the_counting_began_count_too() {
+    let mut eps = pair(|| real_domain(Backend::Shm), &EpAttr::default());
+    let (target, room) = (window(&eps[1], 1), buf(&eps[1], b"."));
+    eps[1].recv(room, Match::untagged(), 5).unwrap();
+    let (source, msg) = (buf(&eps[0], b"x").share(), Msg::to(PEER).data(7).delivery_complete());
+    eps[0].write(source.clone(), target.iov(), msg, 0).unwrap();
+    eps[0].send(source, msg, 0).unwrap();
+    (0..2).for_each(|_| next(&mut eps, 0).result.unwrap());
+    eps[1].count_immediates();
+    assert_eq!(next(&mut eps, 1).context, 5);
+    stays_quiet(&mut eps, 1);
+    assert_eq!(eps[1].landed(7), 1);
+}

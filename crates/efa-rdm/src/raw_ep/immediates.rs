@@ -5,7 +5,8 @@ use efa_core::Error;
 use super::RawEp;
 
 impl RawEp {
-    /// From now on, peers' writes with data are counted by that data and get no completion.
+    /// From now on, peers' writes with data are counted by that data and get no completion. So are
+    /// the earlier ones whose completions have not been read.
     pub fn count_immediates(&mut self) {
         self.engine.completions.count_immediates();
     }
@@ -21,7 +22,8 @@ impl RawEp {
         self.engine.completions.landed(immediate)
     }
 
-    /// Changes that number. Zero frees what an abandoned immediate holds.
+    /// Changes that number. Zero frees what an abandoned immediate holds. A write that is still on
+    /// its way counts when it lands: only a rail group can have its senders stop.
     pub fn set_landed(&mut self, immediate: u64, count: u64) -> Result<(), Error> {
         self.engine.completions.set_landed(immediate, count).map(|()| self.flush())
     }
