@@ -53,6 +53,8 @@ struct Table {
     /// Each with the count of insertions that it made.
     addrs: Vec<Option<(Addr, u64)>>,
     vacant: BTreeSet<usize>,
+    /// Each entry's place in `addrs`, if indexes are not used again. Otherwise that is its index.
+    places: Option<FxHashMap<FiAddr, usize>>,
     indexes: FxHashMap<(Gid, u16, u32), FiAddr>,
     /// The entries on each queue pair, oldest first. Nearly always there is one.
     by_qp: FxHashMap<(Gid, u16), SmallVec<[FiAddr; 1]>>,
@@ -70,6 +72,13 @@ impl Av {
             insertions,
             removals,
         }))
+    }
+
+    /// Opens one that never gives an index out twice, so that a removed peer's names no other.
+    pub fn open_with_unique_indexes(domain: &Domain) -> Self {
+        let av = Self::open(domain);
+        av.write().places = Some(FxHashMap::default());
+        av
     }
 
     /// Closes this handle, as dropping does. Endpoints that use the table keep it alive.
@@ -97,8 +106,12 @@ impl Av {
             table.addrs.push(None);
             table.addrs.len() - 1
         });
-        table.addrs[index] = Some((addr, self.0.insertions.fetch_add(1, Ordering::Release) + 1));
-        let peer = FiAddr(index as u64);
+        let earlier = self.0.insertions.fetch_add(1, Ordering::Release);
+        table.addrs[index] = Some((addr, earlier + 1));
+        let peer = FiAddr(if table.places.is_some() { earlier } else { index as u64 });
+        if let Some(places) = &mut table.places {
+            places.insert(peer, index);
+        }
         table.indexes.insert(addr.id(), peer);
         table.by_qp.entry((addr.gid, addr.qpn)).or_default().push(peer);
         if let Some(handles) = &mut table.handles {
@@ -112,8 +125,8 @@ impl Av {
     pub fn hold_handles(&self) -> Result<(), Error> {
         let (mut table, device) = (self.write(), self.domain().device());
         if table.handles.is_none() {
-            let entries = (0..).zip(&table.addrs).filter_map(|(i, entry)| Some((i, (*entry)?.0)));
-            let handles = entries.map(|(i, addr)| Ok((FiAddr(i), device.addr_handle(&addr)?)));
+            let handle = |&peer| Ok((peer, device.addr_handle(&table.lookup(peer)?.0)?));
+            let handles = table.indexes.values().map(handle);
             table.handles = Some(handles.collect::<Result<_, Error>>()?);
         }
         Ok(())
@@ -123,8 +136,10 @@ impl Av {
     pub fn remove(&self, peer: FiAddr) -> Result<(), Error> {
         let mut table = self.write();
         let (addr, _) = table.lookup(peer)?;
-        table.addrs[peer.0 as usize] = None;
-        table.vacant.insert(peer.0 as usize);
+        let place = table.places.as_mut().and_then(|places| places.remove(&peer));
+        let place = place.unwrap_or(peer.0 as usize);
+        table.addrs[place] = None;
+        table.vacant.insert(place);
         table.indexes.remove(&addr.id());
         if let Entry::Occupied(mut on_qp) = table.by_qp.entry((addr.gid, addr.qpn)) {
             on_qp.get_mut().retain(|other| *other != peer);
@@ -193,7 +208,11 @@ impl PartialEq for Av {
 
 impl Table {
     fn lookup(&self, peer: FiAddr) -> Result<(Addr, u64), Error> {
-        let addr = usize::try_from(peer.0).ok().and_then(|index| *self.addrs.get(index)?);
+        let place = match &self.places {
+            Some(places) => places.get(&peer).copied(),
+            None => usize::try_from(peer.0).ok(),
+        };
+        let addr = place.and_then(|place| *self.addrs.get(place)?);
         addr.ok_or_else(|| Error::invalid(format!("peer {peer} is not in the address vector")))
     }
 }

@@ -41,6 +41,7 @@ impl Desc {
     const REGISTERED: u64 = 1;
     /// Nor this one. With it, the second byte is a GPU's ordinal.
     const ON_GPU: u64 = 4;
+    const MARKED: u64 = 8;
 
     pub(crate) fn new(gpu: Option<&Gpu>, lkey: Option<u32>) -> Self {
         let place = gpu.map_or(0, |gpu| u64::from(gpu.ordinal()) << 8 | Self::ON_GPU);
@@ -58,6 +59,12 @@ impl Desc {
     #[doc(hidden)]
     pub fn to_bits(self) -> u64 {
         self.0
+    }
+
+    /// A descriptor that differs from this one and says the same.
+    #[doc(hidden)]
+    pub fn marked(self) -> Self {
+        Self(self.0 | Self::MARKED)
     }
 
     /// The kind of memory.

@@ -21,6 +21,8 @@
 //! | `failure` | peers that fail |
 //! | `watch` | probing silent peers, and forgetting gone ones |
 //! | `backlog` | the limits on what peers make an endpoint hold |
+//! | `discard` | dropping messages that nobody will receive |
+//! | `rail` | requests that a rail group gives up, and groups that it removes |
 //! | `inspect` | describing what is unfinished, and peers |
 
 mod abort;
@@ -31,10 +33,12 @@ mod backlog;
 mod confirm;
 mod control;
 mod deliver;
+mod discard;
 mod failure;
 mod greet;
 mod inspect;
 mod outcome;
+mod rail;
 mod read;
 mod recv;
 mod rma;
@@ -113,6 +117,8 @@ pub(crate) struct Engine {
     reports_rnr: bool,
     rng: fastrand::Rng,
     bad_packets: u64,
+    /// If it is a rail of a group.
+    rail: Option<Box<rail::Rail>>,
     pub(crate) traffic: Traffic,
 }
 
@@ -182,6 +188,7 @@ impl Engine {
             settings,
             rng: fastrand::Rng::with_seed(addr.connid.into()),
             bad_packets: 0,
+            rail: None,
             traffic: Traffic::default(),
         }
     }

@@ -173,6 +173,11 @@ impl Ep {
         self.raw.discard(claim)
     }
 
+    /// See [`RawEp::discard_all`].
+    pub fn discard_all(&mut self, wanted: Match) -> Result<usize, Error> {
+        self.raw.discard_all(wanted)
+    }
+
     /// Fails a receive or an expectation with this context with [`Error::Canceled`]. `false` if
     /// there is none that is still unmatched.
     pub fn cancel(&mut self, context: u64) -> bool {

@@ -202,6 +202,19 @@ impl<R, M: Copy> Matcher<R, M> {
         Some(self.remove_posted(entry))
     }
 
+    /// Takes the receives that name `source`, oldest first.
+    pub(crate) fn take_directed(&mut self, source: u32) -> Vec<R> {
+        while self.hash_one().is_some() {}
+        let names_it = |entry| {
+            let Key(_, rest) = self.posted_chains.key(entry);
+            self.shapes[(rest >> 32) as usize].0.directed && rest as u32 == source
+        };
+        let found = self.posted.iter().filter(|&(entry, _)| names_it(entry));
+        let mut found: Vec<_> = found.map(|(entry, (sequence, _))| (*sequence, entry)).collect();
+        found.sort_unstable();
+        found.into_iter().map(|(_, entry)| self.remove_posted(entry)).collect()
+    }
+
     #[inline(always)]
     fn remove_posted(&mut self, entry: usize) -> R {
         let Key(_, rest) = self.posted_chains.remove(entry);

@@ -26,6 +26,7 @@ pub(crate) enum Control {
     /// The same packet, to a peer that has fallen silent.
     Probe,
     Throttle(u32),
+    Notice(crate::Notice),
     Cts(Id<Rxe>),
     /// A CTS for a read of ours.
     ReadCts(Id<Txe>),

@@ -3,6 +3,7 @@
 mod immediates;
 mod inspect;
 mod peek;
+mod rail;
 
 use std::ops::ControlFlow;
 use std::time::Duration;

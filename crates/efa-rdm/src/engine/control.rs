@@ -24,6 +24,7 @@ impl Engine {
             Control::AskForHandshake => (Body::Rtw(Rtw::probe()), Owner::Question),
             Control::Probe => (Body::Rtw(Rtw::probe()), Owner::Probe),
             Control::Throttle(epoch) => (Body::Throttle(Throttle { epoch }), Owner::Question),
+            Control::Notice(notice) => (Body::Rtw(notice.to_rtw()), Owner::Question),
             Control::Receipt(receipt) => (Body::Receipt(receipt), Owner::Answer),
             Control::Eor(ids) => (Body::Eor(ids), Owner::Answer),
             Control::Error(news) => (Body::PeerError(news), Owner::Answer),

@@ -78,6 +78,7 @@ impl Engine {
             (self.rxes.next_id(), Label { tag: rtm.tag.unwrap_or(0), source: peer.0 });
         match self.match_posted(rtm.tag, label, rxe.flow.len) {
             Some(recv) => rxe.dest = Dest::Recv(recv),
+            None if self.is_removed(peer) => rxe.dest = Dest::Recv(Recv::DISCARD),
             None => self.matcher(rtm.tag).add_unexpected(label, id),
         }
         let how = match rtm.transfer {

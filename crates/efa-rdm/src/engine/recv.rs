@@ -225,6 +225,13 @@ impl Engine {
             matcher.cancel(|recv| recv.context == context).zip(Some(kind))
         });
         let Some((recv, kind)) = cancelled else { return false };
+        self.end_canceled(recv, kind);
+        true
+    }
+
+    /// Fails a receive that has been taken from its matcher.
+    pub(super) fn end_canceled(&mut self, recv: Recv<Parked>, kind: Flags) {
+        let context = recv.context;
         recv.unpark(&mut self.iov_lists);
         if let Some(id) = recv.multi {
             self.multi_recvs[id.index()].is_canceled = true;
@@ -234,7 +241,6 @@ impl Engine {
         } else {
             self.note_canceled(context, kind);
         }
-        true
     }
 
     fn note_canceled(&mut self, context: usize, flags: Flags) {

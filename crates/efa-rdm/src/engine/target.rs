@@ -36,7 +36,9 @@ impl Engine {
         data: Option<u64>,
     ) {
         self.traffic.received.note(how, len);
-        if let Some(entry) = self.note_access(Flags::RMA | Flags::REMOTE_WRITE, peer, len, data) {
+        if let Some(entry) = self.note_access(Flags::RMA | Flags::REMOTE_WRITE, peer, len, data)
+            && !self.is_given_up(peer, entry.data)
+        {
             self.completions.finish_write(entry);
         }
     }
@@ -85,7 +87,7 @@ impl Engine {
         self.peer_error(peer, fault, Some(why))
     }
 
-    fn acknowledge(&mut self, peer: PeerId, send_id: Option<u32>) {
+    pub(super) fn acknowledge(&mut self, peer: PeerId, send_id: Option<u32>) {
         if let Some(send_id) = send_id {
             self.peers
                 .wake(peer)
@@ -103,6 +105,7 @@ impl Engine {
         let (send_id, wants_receipt, source) = match rtw.transfer {
             // It only asks for the handshake.
             WriteTransfer::Eager { receipt: None } if rtw.target.is_empty() => return Ok(()),
+            _ if self.take_notice(peer, rtw) => return Ok(()),
             WriteTransfer::Eager { receipt } => {
                 match self.store(&rtw.target, payload) {
                     Ok(()) => self.finish_write(peer, payload.len(), rtw.cq_data, receipt),

@@ -47,6 +47,13 @@ impl RawEp {
         self.engine.recv_claimed(&mut self.port, claim, Recv::DISCARD)
     }
 
+    /// Drops the messages that have arrived and that such a receive would take, and returns how
+    /// many. Their senders see them as received.
+    pub fn discard_all(&mut self, wanted: Match) -> Result<usize, Error> {
+        self.progress();
+        self.engine.discard_all(&mut self.port, wanted)
+    }
+
     /// `FI_PEEK`: the answer is a completion, which fails with [`Error::NoMessage`] for none.
     #[doc(hidden)]
     pub fn post_peek(&mut self, wanted: Match, action: Peek, context: usize) -> Result<(), Error> {

@@ -29,6 +29,8 @@ bitflags::bitflags! {
         const UNSOLICITED_WRITE_RECV = 1 << 8;
         /// It takes PEER_ERROR.
         const PEER_ERROR = 1 << 9;
+        /// Ours: it is a rail of a group, and takes notices.
+        const NOTICE = 1 << 56;
         /// Ours: it takes an offer that ends with FETCHED and CONFIRM.
         const CONFIRM = 1 << 60;
         /// Ours: it takes THROTTLE.

@@ -1,0 +1,39 @@
+//! Dropping messages that nobody will receive. Their senders see them as received.
+
+use efa_core::{Error, Flags, Match};
+use efa_device::Port;
+
+use super::Engine;
+use crate::matcher::Pattern;
+use crate::peer::PeerId;
+use crate::recv::Recv;
+
+impl Engine {
+    pub(crate) fn discard_all(&mut self, port: &mut Port, wanted: Match) -> Result<usize, Error> {
+        let source = wanted.from.map(|peer| self.peers.resolve(peer)).transpose()?.map(|id| id.0);
+        let pattern = Pattern { tag: wanted.tag.unwrap_or(0), ignore: wanted.ignore, source };
+        let count = self.discard_unexpected(usize::from(wanted.tag.is_some()), pattern);
+        self.transmit(port);
+        Ok(count)
+    }
+
+    /// Drops a peer's unmatched messages, and cancels the receives that wait for it alone.
+    pub(super) fn forget_messages(&mut self, id: PeerId) {
+        for (matcher, kind) in [Flags::MSG, Flags::TAGGED].into_iter().enumerate() {
+            let all = Pattern { tag: 0, ignore: u64::MAX, source: Some(id.0) };
+            self.discard_unexpected(matcher, all);
+            for recv in self.matchers[matcher].take_directed(id.0) {
+                self.end_canceled(recv, kind);
+            }
+        }
+    }
+
+    fn discard_unexpected(&mut self, matcher: usize, pattern: Pattern) -> usize {
+        let mut count = 0;
+        while let Some(rxe) = self.matchers[matcher].take_unexpected(pattern) {
+            self.attach(rxe, Recv::DISCARD);
+            count += 1;
+        }
+        count
+    }
+}
