@@ -3,6 +3,7 @@
 mod hub;
 mod interest;
 mod operations;
+mod orphan;
 mod task;
 
 use std::sync::Arc;

@@ -9,6 +9,7 @@ mod async_ep;
 mod av_ops;
 mod ep_ops;
 mod feature;
+mod fields;
 mod gda;
 mod layout;
 mod lent_cq;

@@ -46,13 +46,16 @@ impl RailMr {
         &self.mrs
     }
 
-    /// The whole range as each rail knows it, for a transfer.
+    /// The whole range as each rail knows it. Any operation of the group takes that as one range.
     ///
     /// # Safety
-    /// As for [`Iov::new`], for the segments of that transfer's [`Layout`](crate::Layout).
+    /// As for [`Iov::new`], for the bytes that the operation names.
     pub unsafe fn iovs(&self) -> impl Deref<Target = [Iov]> + use<> {
         let at = std::ptr::with_exposed_provenance(self.addr);
+        // Two rails may have equal keys, and a message must tell this from a range that is repeated.
+        let others = self.mrs[1..].iter().map(|mr| mr.desc().marked());
+        let descs = [self.mrs[0].desc()].into_iter().chain(others);
         // SAFETY: by the caller.
-        self.mrs.iter().map(|mr| unsafe { Iov::new(at, self.len, mr.desc()) }).collect::<IovList>()
+        descs.map(|desc| unsafe { Iov::new(at, self.len, desc) }).collect::<IovList>()
     }
 }

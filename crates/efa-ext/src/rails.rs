@@ -118,6 +118,11 @@ impl Rails {
         unsafe { self.loans.lend(&self.domains[0], buf, context, post) }
     }
 
+    /// See [`RawRails::discard_all`].
+    pub fn discard_all(&mut self, wanted: Match) -> Result<usize, Error> {
+        self.raw.discard_all(wanted)
+    }
+
     /// See [`RawRails::expect`].
     pub fn expect(&mut self, immediate: u64, count: u64, context: u64) -> Result<(), Error> {
         let post = |_: &[Iov], key| self.raw.expect(immediate, count, key);
@@ -130,7 +135,7 @@ impl Rails {
         self.raw.landed(immediate)
     }
 
-    /// See [`RawEp::set_landed`].
+    /// See [`RawRails::set_landed`].
     pub fn set_landed(&mut self, immediate: u64, count: u64) -> Result<(), Error> {
         self.raw.set_landed(immediate, count)
     }
@@ -138,6 +143,16 @@ impl Rails {
     /// See [`Ep::cancel`](crate::Ep::cancel).
     pub fn cancel(&mut self, context: u64) -> bool {
         self.loans.find(context).any(|key| self.raw.cancel(key))
+    }
+
+    /// What the first rail has unfinished, with the caller's contexts.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn messages(&self) -> Vec<crate::Outstanding> {
+        let mut all = crate::Endpoint::outstanding(&self.rails()[0]);
+        for one in &mut all {
+            one.context = one.context.and_then(|key| self.loans.context(key as usize));
+        }
+        all
     }
 
     /// Returns the next completion, if there is one. It never blocks.

@@ -1,7 +1,9 @@
 //! The rail group with libfabric's contract for buffers.
 
+mod messages;
 mod partners;
 mod progress;
+mod resets;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -9,11 +11,13 @@ use std::time::Duration;
 use slab::Slab;
 
 use self::partners::{Partner, unknown};
+use self::resets::Reset;
+use crate::fields;
 use crate::rail_names::check_count;
 use crate::transfer::Transfer;
 use crate::{
     Av, Bell, Completions, CqEntry, CqSource, Domain, EpAttr, EpOps, Error, FiAddr, Flags, Iov,
-    Layout, Match, Msg, RailAddr, RailDesc, RawEp, Settings, Side, Waiter,
+    Layout, Msg, RailAddr, RailDesc, RawEp, Settings, Side, Waiter,
 };
 
 /// Several adapters as one endpoint, which borrows its buffers. [`Rails`](crate::Rails) says what
@@ -27,6 +31,12 @@ pub struct RawRails {
     /// The partners with something to post, which take turns.
     busy: VecDeque<FiAddr>,
     transfers: Slab<Transfer>,
+    /// The immediates that partners have given up, and that are not free again yet.
+    resets: Slab<Reset>,
+    /// Those of them that have something to do.
+    due_resets: Vec<usize>,
+    /// How often this group has given one up, or removed a partner.
+    serial: u64,
     completions: Completions,
     /// Where the search for the least loaded rail starts, so that equals take turns.
     turn: usize,
@@ -44,10 +54,12 @@ impl RawRails {
         check_count(domains.len())?;
         // Each peer's share is limited already. A few stalled ones would fill the usual queue.
         let attr = &attr.clone().tx_size(attr.tx_size.unwrap_or(Settings::MAX_QUEUE));
-        let rails = domains.iter().map(|domain| RawEp::open(&Av::open(domain), attr));
+        let avs = domains.iter().map(Av::open_with_unique_indexes);
+        let rails = avs.map(|av| RawEp::open(&av, attr));
         let (mut rails, waiter) = (rails.collect::<Result<Vec<_>, _>>()?, Waiter::construct()?);
         let mut watched = Ok(());
         for rail in &mut rails {
+            rail.become_rail();
             rail.wait_handles(|handle| watched = watched.clone().and(waiter.watch(handle)));
         }
         let mut completions = Completions::default();
@@ -58,6 +70,9 @@ impl RawRails {
             partners: BTreeMap::new(),
             busy: VecDeque::new(),
             transfers: Slab::new(),
+            resets: Slab::new(),
+            due_resets: Vec::new(),
+            serial: 0,
             completions,
             turn: 0,
             is_stalled: false,
@@ -91,7 +106,8 @@ impl RawRails {
     }
 
     /// Writes the segments of `layout` from a buffer, which `locals` has once for each rail (see
-    /// [`RailMr::iovs`](crate::RailMr::iovs)). It heeds the flag [`COMPLETION`](Flags::COMPLETION).
+    /// [`RailMr::iovs`](crate::RailMr::iovs)). It heeds the flag [`COMPLETION`](Flags::COMPLETION),
+    /// is always delivery complete, and refuses a tag and other flags.
     pub fn write(
         &mut self,
         locals: &[Iov],
@@ -100,10 +116,11 @@ impl RawRails {
         context: usize,
         flags: Flags,
     ) -> Result<(), Error> {
+        fields::check_write(&msg.with(flags), Flags::empty())?;
         self.start(locals, (to, layout), with_kind(msg, flags, Flags::WRITE), context)
     }
 
-    /// Reads them into such a buffer.
+    /// Reads them into such a buffer. It refuses data too.
     pub fn read(
         &mut self,
         locals: &[Iov],
@@ -112,6 +129,7 @@ impl RawRails {
         context: usize,
         flags: Flags,
     ) -> Result<(), Error> {
+        fields::check_read(&msg.with(flags))?;
         self.start(locals, (from, layout), with_kind(msg, flags, Flags::READ), context)
     }
 
@@ -133,32 +151,15 @@ impl RawRails {
             }
         }
         let transfer = Transfer::construct(locals.into(), remote.clone(), layout, msg, context)?;
+        if msg.data.is_some() {
+            // A request may have come by another way, after the word that its immediate is free.
+            self.catch_up(1);
+        }
+        self.check_welcome(msg.to).inspect_err(|_| self.serve())?;
         let key = self.transfers.insert(transfer);
-        self.advance(key, VecDeque::push_back);
+        self.admit(key);
         self.serve();
         Ok(())
-    }
-
-    /// [`RawEp::send`] on the first rail.
-    pub fn send(
-        &mut self,
-        iovs: &[Iov],
-        msg: Msg,
-        context: usize,
-        flags: Flags,
-    ) -> Result<(), Error> {
-        self.rails[0].send(iovs, msg, context, flags)
-    }
-
-    /// [`RawEp::recv`] on the first rail.
-    pub fn recv(
-        &mut self,
-        iovs: &[Iov],
-        wanted: Match,
-        context: usize,
-        flags: Flags,
-    ) -> Result<(), Error> {
-        self.rails[0].recv(iovs, wanted, context, flags)
     }
 
     /// [`RawEp::expect`], for writes on any rail. A group always counts immediates.
@@ -171,9 +172,16 @@ impl RawRails {
         self.completions.landed(immediate)
     }
 
-    /// See [`RawEp::set_landed`].
+    /// Changes that number. Zero gives up a request: no write with `immediate` that a group has
+    /// started by the time it hears of this will count, and those that are still being posted fail.
+    ///
+    /// That takes a round trip, after which the immediate can be asked for again. Peers need not
+    /// poll for it, and one that has stopped is waited for once, for 100 ms.
     pub fn set_landed(&mut self, immediate: u64, count: u64) -> Result<(), Error> {
-        self.completions.set_landed(immediate, count).map(|()| self.tend_sleepers())
+        if count == 0 {
+            self.give_up(immediate);
+        }
+        self.completions.set_landed(immediate, count).map(|()| self.serve())
     }
 
     /// See [`RawEp::cancel`].
@@ -221,8 +229,9 @@ impl RawRails {
             )
         });
         let head = format!("group of {} rails:\n", self.rails.len());
+        let resets = self.resets.iter().map(|(_, reset)| reset.describe());
         let rails = self.rails.iter().map(EpOps::dump);
-        [head].into_iter().chain(transfers).chain(expected).chain(rails).collect()
+        [head].into_iter().chain(transfers).chain(resets).chain(expected).chain(rails).collect()
     }
 }
 

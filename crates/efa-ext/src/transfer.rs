@@ -27,8 +27,9 @@ pub(crate) struct Transfer {
     next: (usize, usize),
     /// The most bytes of a piece.
     stripe: usize,
-    /// Until it is posted.
-    immediate: Option<u64>,
+    pub(crate) immediate: Option<u64>,
+    /// The immediate has been posted.
+    is_announced: bool,
     /// `READ` or `WRITE`, and whether success is reported.
     flags: Flags,
     pub(crate) context: usize,
@@ -54,7 +55,8 @@ impl Transfer {
             remote,
             layout,
             next: (0, 0),
-            immediate: msg.data.filter(|_| msg.flags.contains(Flags::WRITE)),
+            immediate: msg.data,
+            is_announced: false,
             flags: msg.flags,
             context,
         })
@@ -63,7 +65,16 @@ impl Transfer {
     /// Pieces land in any order, so the immediate follows by itself once they all have.
     pub(crate) fn can_post(&self) -> bool {
         let has_bytes = self.next.0 < self.layout.segments().len();
-        self.error.is_none() && (has_bytes || (self.posted == 0 && self.immediate.is_some()))
+        let has_immediate = self.immediate.is_some() && !self.is_announced;
+        self.error.is_none() && (has_bytes || (self.posted == 0 && has_immediate))
+    }
+
+    /// Fails it, unless all of it has been posted, in which case it ends as it would have.
+    pub(crate) fn stop(&mut self, why: &Error) {
+        let is_announced = self.is_announced || self.immediate.is_none();
+        if !is_announced || self.next.0 < self.layout.segments().len() {
+            self.error.get_or_insert_with(|| why.clone().into());
+        }
     }
 
     pub(crate) fn is_over(&self) -> bool {
@@ -115,7 +126,7 @@ impl Transfer {
             }
         }
         ep.flush();
-        self.immediate.take_if(|_| immediate.is_some() && count > 0);
+        self.is_announced |= immediate.is_some() && count > 0;
         self.posted += count;
         count
     }

@@ -1,11 +1,13 @@
 //! What an endpoint's futures and its task share.
 
+use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use slab::Slab;
 use tokio::sync::{Notify, oneshot};
 
 use super::Driven;
+use super::orphan::Orphan;
 use crate::{Binding, Buf, Completion, Cq, Error, Flags, Match, Payload, Refused, Side, Waiter};
 
 /// The most completions that the task hands out before it lets other tasks run.
@@ -26,7 +28,9 @@ pub(super) struct State<E: Driven> {
     /// By context, less one.
     replies: Slab<Reply>,
     /// Receives that had matched a message when their futures were dropped, by serial.
-    orphans: Vec<(Match, Ticket)>,
+    orphans: Vec<Orphan>,
+    /// By serial: the immediates of the expectations that are met, and whose futures have not seen it.
+    met: BTreeMap<u64, u64>,
     /// How many operations were ever posted.
     posted: u64,
     is_stopped: bool,
@@ -46,7 +50,7 @@ struct Reply {
 pub(super) struct Ticket {
     /// It is the operation's own only while `reply` is empty.
     pub(super) context: u64,
-    /// Of two equal receives, the one with the lower has the earlier message.
+    /// Of two equal receives, the one with the lower has the earlier message. None is used twice.
     serial: u64,
     pub(super) reply: oneshot::Receiver<Completion>,
 }
@@ -65,8 +69,8 @@ impl<E: Driven> Hub<E> {
     pub(super) fn construct(endpoint: E, waiter: Waiter) -> Self {
         let mut cq = Cq::open_with(&waiter);
         let binding = cq.bind(endpoint, Side::Both);
-        let (replies, orphans) = Default::default();
-        let state = State { cq, binding, replies, orphans, posted: 0, is_stopped: false };
+        let (replies, orphans, met) = Default::default();
+        let state = State { cq, binding, replies, orphans, met, posted: 0, is_stopped: false };
         Self { state: Mutex::new(state), room: Notify::new(), waiter }
     }
 
@@ -144,29 +148,63 @@ impl<E: Driven> State<E> {
         Ok(Ticket { context, serial: self.posted, reply })
     }
 
-    /// Posts a receive, or adopts the oldest equal orphan, in which case `buf` comes back.
+    /// Posts a receive, or adopts the oldest orphan that it takes, in which case `buf` comes back.
     pub(super) fn recv(
         &mut self,
         buf: Buf,
         wanted: Match,
     ) -> Result<(Ticket, Option<Buf>), Refused<Buf>> {
-        if let Some(at) = self.orphans.iter().position(|(other, _)| *other == wanted) {
-            return Ok((self.orphans.remove(at).1, Some(buf)));
+        if let Some(at) = self.orphans.iter().position(|orphan| orphan.is_for(&wanted)) {
+            let adopted = self.orphans.remove(at);
+            // It may have been woken for another.
+            self.offer_orphans();
+            return Ok((adopted.ticket, Some(buf)));
         }
         let ticket = self.post(buf, |ep, buf, context| ep.recv(buf, wanted, context))?;
         self.replies[ticket.context as usize - 1].wanted = Some(wanted);
         Ok((ticket, None))
     }
 
-    /// Keeps a receive that is past cancelling. The oldest equal one that has no message yet is
-    /// cancelled, which makes its future start again, and so adopt this one.
+    /// Keeps the message of a receive that is past cancelling.
     pub(super) fn orphan(&mut self, wanted: Match, ticket: Ticket) {
-        let at = self.orphans.partition_point(|(_, other)| other.serial < ticket.serial);
-        self.orphans.insert(at, (wanted, ticket));
-        let equal = self.replies.iter().filter(|(_, reply)| reply.wanted == Some(wanted));
-        let mut equal = Vec::from_iter(equal.map(|(key, reply)| (reply.serial, key as u64 + 1)));
-        equal.sort_unstable();
-        _ = equal.iter().any(|&(_, context)| self.endpoint().cancel(context));
+        // Its completion, or else the endpoint, then says which message it has.
+        self.hand_out(usize::MAX);
+        if let Some(orphan) = Orphan::new(wanted, ticket, || self.endpoint().messages()) {
+            let serial = orphan.ticket.serial;
+            let at = self.orphans.partition_point(|other| other.ticket.serial < serial);
+            self.orphans.insert(at, orphan);
+        }
+        self.offer_orphans();
+    }
+
+    /// Cancels the oldest receive that takes an orphan and has no message yet. That makes its
+    /// future start again, and so adopt one.
+    fn offer_orphans(&mut self) {
+        let takes_one = |wanted| self.orphans.iter().any(|orphan| orphan.is_for(&wanted));
+        let takers = self.replies.iter().filter(|(_, reply)| reply.wanted.is_some_and(takes_one));
+        let mut takers = Vec::from_iter(takers.map(|(key, reply)| (reply.serial, key as u64 + 1)));
+        takers.sort_unstable();
+        _ = takers.iter().any(|&(_, context)| self.endpoint().cancel(context));
+    }
+
+    /// Returns how many there were.
+    pub(super) fn discard_orphans(&mut self, is_one: impl Fn(&Orphan) -> bool) -> usize {
+        self.orphans.extract_if(.., |orphan| is_one(orphan)).count()
+    }
+
+    pub(super) fn set_landed(&mut self, immediate: u64, count: u64) -> Result<(), Error> {
+        self.endpoint().set_landed(immediate, count)?;
+        if count == 0 {
+            // A future that is dropped later must not give back what is forgotten now.
+            self.hand_out(usize::MAX);
+            self.met.retain(|_, other| *other != immediate);
+        }
+        Ok(())
+    }
+
+    /// Whether the writes that an expectation has used up are still its to give back.
+    pub(super) fn take_met(&mut self, ticket: &Ticket) -> bool {
+        self.met.remove(&ticket.serial).is_some()
     }
 
     /// Gives up to `most` completions to their futures, and returns how many there were.
@@ -175,13 +213,18 @@ impl<E: Driven> State<E> {
     }
 
     fn deliver(&mut self, done: Completion) {
-        if let Some(reply) = self.replies.try_remove((done.context as usize).wrapping_sub(1)) {
-            _ = reply.sender.send(done);
-        } else if let Err(error) = done.result {
-            tracing::warn!("{error}");
-        } else if let Some(immediate) = done.data.filter(|_| done.flags.contains(Flags::RMA)) {
-            // It landed before the endpoint began to count.
-            self.endpoint().add_landed(immediate, 1);
+        let met = done.data.filter(|_| done.flags.contains(Flags::REMOTE_WRITE));
+        let met = met.filter(|_| done.result.is_ok());
+        let unheard = match self.replies.try_remove((done.context as usize).wrapping_sub(1)) {
+            Some(Reply { sender, serial, .. }) => match sender.send(done) {
+                Ok(()) => return self.met.extend(met.map(|immediate| (serial, immediate))),
+                Err(done) => done,
+            },
+            None => done,
+        };
+        match unheard.result {
+            Ok(()) | Err(Error::Canceled) => {}
+            Err(error) => tracing::warn!("an operation that nobody awaits has failed: {error}"),
         }
     }
 }

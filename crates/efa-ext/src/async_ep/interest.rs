@@ -24,25 +24,33 @@ impl<'a, E: Driven> Interest<'a, E> {
 
     pub(super) async fn completion(mut self) -> Completion {
         let done = self.ticket.as_mut().expect("only this takes it").completion().await;
-        self.ticket = None;
+        if let (Some(ticket), Wish::Writes { .. }) = (self.ticket.take(), self.wish) {
+            self.hub.lock().take_met(&ticket);
+        }
         done
     }
 }
 
 impl<E: Driven> Drop for Interest<'_, E> {
     fn drop(&mut self) {
-        let Some(ticket) = self.ticket.take() else { return };
+        let Some(mut ticket) = self.ticket.take() else { return };
         let mut state = self.hub.lock();
-        if ticket.reply.is_empty() && state.endpoint().cancel(ticket.context) {
+        let is_undelivered = ticket.reply.is_empty();
+        if is_undelivered && state.endpoint().cancel(ticket.context) {
             return;
         }
         match self.wish {
             Wish::Message(wanted) => {
                 state.orphan(wanted, ticket);
-                // An equal receive may be waiting for room.
+                // Another receive may be waiting for room.
                 self.hub.wake();
             }
-            Wish::Writes { immediate, count } => state.endpoint().add_landed(immediate, count),
+            Wish::Writes { immediate, count } => {
+                ticket.reply.close();
+                if is_undelivered || state.take_met(&ticket) {
+                    state.endpoint().add_landed(immediate, count);
+                }
+            }
         }
     }
 }

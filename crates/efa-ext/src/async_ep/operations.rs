@@ -4,9 +4,10 @@ use std::mem::take;
 
 use super::AsyncEp;
 use super::interest::{Interest, Wish};
+use crate::fields;
 use crate::{
     Buf, Completion, CqSource, Destination, Endpoint, Ep, Error, FiAddr, Flags, Layout, Match, Msg,
-    Payload, RailAddr, RailDesc, Rails, RawEp, Refused, RmaIov, Source,
+    Outstanding, Payload, RailAddr, RailDesc, Rails, RawEp, Refused, RmaIov, Source,
 };
 
 /// What an [`AsyncEp`] can drive: an [`Ep`] or a [`Rails`].
@@ -22,12 +23,14 @@ mod sealed {
         fn expect(&mut self, immediate: u64, count: u64, context: u64) -> Result<(), Error>;
         fn set_landed(&mut self, immediate: u64, count: u64) -> Result<(), Error>;
         fn add_landed(&mut self, immediate: u64, count: u64);
+        fn discard_all(&mut self, wanted: Match) -> Result<usize, Error>;
+        fn messages(&self) -> Vec<Outstanding>;
         fn cancel(&mut self, context: u64) -> bool;
     }
 }
 
 macro_rules! driven {
-    ($type:ty, |$this:ident| $first_rail:expr) => {
+    ($type:ty, |$this:ident| $first_rail:expr, $messages:path) => {
         impl Driven for $type {}
 
         impl sealed::Operations for $type {
@@ -57,7 +60,18 @@ macro_rules! driven {
             }
 
             fn add_landed(&mut self, immediate: u64, count: u64) {
-                _ = self.set_landed(immediate, self.landed(immediate).saturating_add(count));
+                // Zero would give the immediate up.
+                if count > 0 {
+                    _ = self.set_landed(immediate, self.landed(immediate).saturating_add(count));
+                }
+            }
+
+            fn discard_all(&mut self, wanted: Match) -> Result<usize, Error> {
+                Self::discard_all(self, wanted)
+            }
+
+            fn messages(&self) -> Vec<Outstanding> {
+                $messages(self)
             }
 
             fn cancel(&mut self, context: u64) -> bool {
@@ -67,11 +81,15 @@ macro_rules! driven {
     };
 }
 
-driven!(Ep, |ep| {
-    ep.count_immediates();
-    ep.as_raw()
-});
-driven!(Rails, |group| &group.rails()[0]);
+driven!(
+    Ep,
+    |ep| {
+        ep.count_immediates();
+        ep.as_raw()
+    },
+    Ep::outstanding
+);
+driven!(Rails, |group| &group.rails()[0], Rails::messages);
 
 impl<E: Driven> AsyncEp<E> {
     async fn run<B: Into<Payload>>(
@@ -93,14 +111,20 @@ impl<E: Driven> AsyncEp<E> {
 
     /// Sends `buf` as one message.
     pub async fn send<B: Source>(&self, buf: B, msg: Msg) -> Completion {
+        if let Err(error) = fields::check_send(&msg) {
+            return Completion::refused(buf.into(), error);
+        }
         self.run(buf, msg, |ep, buf, context| ep.send(buf, msg, context)).await
     }
 
     /// Receives one message into `buf`.
     ///
     /// Dropping the future cancels the receive. If a message has matched it by then, that goes to
-    /// another receive with the same `wanted`, waiting or later, so it can be an arm of `select!`.
+    /// any other receive that takes it, waiting or later, so it can be an arm of `select!`.
     pub async fn recv(&self, mut buf: Buf, wanted: Match) -> Completion {
+        if let Err(error) = fields::check_match(&wanted) {
+            return Completion::refused(buf.into(), error);
+        }
         loop {
             let (ticket, own) = match self.0.post(buf, |state, buf| state.recv(buf, wanted)).await {
                 Ok(posted) => posted,
@@ -112,7 +136,7 @@ impl<E: Driven> AsyncEp<E> {
                 done = move_into(own, done);
             }
             match done {
-                // Only `State::orphan` cancels a receive whose completion is read.
+                // It is to adopt an orphan, or its peer was removed, for which it is now refused.
                 Completion {
                     result: Err(Error::Canceled), payload: Payload::Buf(back), ..
                 } => {
@@ -121,6 +145,15 @@ impl<E: Driven> AsyncEp<E> {
                 done => return done,
             }
         }
+    }
+
+    /// Drops the messages that have arrived and that such a receive would take, those of dropped
+    /// receives too, and returns how many. Their senders see them as received.
+    pub fn discard_all(&self, wanted: Match) -> Result<usize, Error> {
+        fields::check_match(&wanted)?;
+        let mut state = self.0.lock();
+        let count = state.endpoint().discard_all(wanted)?;
+        Ok(count + state.discard_orphans(|orphan| orphan.is_for(&wanted)))
     }
 
     /// Waits until `count` writes with `immediate` have landed, earlier ones included, and uses
@@ -137,20 +170,27 @@ impl<E: Driven> AsyncEp<E> {
     }
 
     /// Changes how many writes with `immediate` have landed. Zero forgets those of a request that
-    /// was given up, so that its immediate can be used again.
+    /// was given up. On a group no write of that request counts later either, so its immediate can
+    /// be used again: see [`Rails::set_landed`].
     pub fn set_landed(&self, immediate: u64, count: u64) -> Result<(), Error> {
-        self.0.lock().endpoint().set_landed(immediate, count)
+        self.0.lock().set_landed(immediate, count).map(|()| self.0.wake())
     }
 }
 
 impl AsyncEp<Ep> {
     /// See [`Ep::write`].
     pub async fn write<B: Source>(&self, buf: B, to: RmaIov, msg: Msg) -> Completion {
+        if let Err(error) = fields::check_write(&msg, Flags::INJECT) {
+            return Completion::refused(buf.into(), error);
+        }
         self.run(buf, msg, |ep, buf, context| ep.write(buf, to, msg, context)).await
     }
 
     /// See [`Ep::read`].
     pub async fn read<B: Destination>(&self, buf: B, from: RmaIov, msg: Msg) -> Completion {
+        if let Err(error) = fields::check_read(&msg) {
+            return Completion::refused(buf.into(), error);
+        }
         self.run(buf, msg, |ep, buf, context| ep.read(buf, from, msg, context)).await
     }
 }
@@ -163,7 +203,10 @@ impl AsyncEp<Rails> {
 
     /// See [`Rails::remove`].
     pub fn remove(&self, peer: FiAddr) -> Result<(), Error> {
-        self.0.lock().endpoint().remove(peer)
+        let mut state = self.0.lock();
+        state.endpoint().remove(peer)?;
+        state.discard_orphans(|orphan| orphan.is_from(peer));
+        Ok(())
     }
 
     /// See [`Rails::write`].

@@ -6,20 +6,39 @@ use std::time::Duration;
 
 use super::RawRails;
 use crate::transfer::BATCH;
-use crate::{Bell, CqEntry, CqSource, Flags, Side, WaitHandle};
+use crate::{Bell, CqEntry, CqSource, Flags, Notice, Side, WaitHandle};
 
 /// The most pieces that one rail has for one peer: 2 MiB of small pages, which fills 400 Gb/s for
 /// 40 us. The rest wait in the backlog, where a peer that has stalled takes nothing from others.
 const WINDOW: usize = 512;
 /// How long a sleeper leaves a stalled rail alone.
 const RETRY: Duration = Duration::from_millis(1);
+/// So that a flood does not keep a call from returning.
+const MAX_POLLS: usize = 1024;
 
 impl RawRails {
     /// Drives every rail. Reading completions does this too.
     pub fn progress(&mut self) {
+        self.gather(self.rails.len());
+        self.serve();
+    }
+
+    /// Drives the first `count` rails until they have no more to report. It posts no piece.
+    pub(super) fn catch_up(&mut self, count: usize) {
+        for _ in 0..MAX_POLLS {
+            let arrivals = self.rails[0].arrivals();
+            if !self.gather(count) && self.rails[0].arrivals() == arrivals {
+                break;
+            }
+        }
+    }
+
+    /// Drives them once, and returns whether they had anything to report.
+    fn gather(&mut self, count: usize) -> bool {
         // So that a rail's completions can be handled as they are drained.
         let mut rails = std::mem::take(&mut self.rails);
-        for (index, rail) in rails.iter_mut().enumerate() {
+        let (mut has_news, mut notices) = (false, Vec::new());
+        for (index, rail) in rails[..count].iter_mut().enumerate() {
             rail.progress();
             // Pieces of one transfer come in runs, and each run is booked once.
             let (mut key, mut count) = (0, 0);
@@ -28,11 +47,18 @@ impl RawRails {
                 usize::MAX,
                 #[inline(always)]
                 |entry| {
+                    has_news = true;
                     if !entry.flags.intersects(Flags::READ | Flags::WRITE) {
-                        self.pass_on(entry);
+                        match Notice::from_entry(&entry) {
+                            Some(notice) => notices.push((index, entry.source, notice)),
+                            None => self.pass_on(entry),
+                        }
                         return ControlFlow::Continue(());
                     }
                     if entry.context != key {
+                        if self.take_answer(index, &entry) {
+                            return ControlFlow::Continue(());
+                        }
                         self.book(index, key, count);
                         (key, count) = (entry.context, 0);
                     }
@@ -46,7 +72,8 @@ impl RawRails {
             self.book(index, key, count);
         }
         self.rails = rails;
-        self.serve();
+        notices.into_iter().for_each(|(rail, from, notice)| self.on_notice(rail, from, notice));
+        has_news
     }
 
     /// A rail has finished `count` pieces of a transfer.
@@ -86,6 +113,9 @@ impl RawRails {
             if transfer.is_queued {
                 partner.backlog.retain(|other| *other != key);
             }
+            for &reset in &partner.resets {
+                self.due_resets.extend(self.resets[reset].note_ended(key).then_some(reset));
+            }
             let (entry, is_wanted) = self.transfers.remove(key).into_entry();
             self.completions.finish_tx(entry, is_wanted);
         } else if !std::mem::replace(&mut transfer.is_queued, true) {
@@ -99,6 +129,9 @@ impl RawRails {
     /// Gives each busy partner a turn.
     pub(super) fn serve(&mut self) {
         self.is_stalled = false;
+        if !self.due_resets.is_empty() {
+            std::mem::take(&mut self.due_resets).into_iter().for_each(|key| self.tend_reset(key));
+        }
         for _ in 0..self.busy.len() {
             let Some(peer) = self.busy.pop_front() else { break };
             while self.post_batch(peer).is_some() {}
@@ -107,6 +140,7 @@ impl RawRails {
                 self.busy.extend(partner.is_busy.then_some(peer));
             }
         }
+        self.is_stalled |= !self.due_resets.is_empty();
         self.tend_sleepers();
     }
 

@@ -292,3 +292,133 @@ fn an_immediate_that_was_given_up_can_be_used_again() {
         assert!(timeout(Duration::from_millis(5), b.landed(3, 1)).await.is_err());
     });
 }
+
+#[test]
+fn the_message_of_a_dropped_receive_goes_to_any_that_takes_it() {
+    on_each_device(&EpAttr::sleeping(), async |a, b| {
+        let recv = |len, wanted| Box::pin(b.recv(bytes(&b, &vec![0; len]), wanted));
+        for (len, is_waiting) in [(1, false), (1, true), (3 << 20, false), (3 << 20, true)] {
+            let (mut dropped, sent) = (recv(len, Match::any_tag()), pattern(1, len));
+            let (mut other, mut taker) =
+                (recv(1, Match::tag(6)), recv(len, Match::tag(5).from(PEER)));
+            start(dropped.as_mut());
+            start(other.as_mut());
+            if is_waiting {
+                start(taker.as_mut());
+            }
+            let posted = b.with(|ep| ep.usage().posted);
+            start(pin!(a.send(bytes(&a, &sent), Msg::to(PEER).tag(5))));
+            // The long one is then on its way.
+            while b.with(|ep| ep.usage().posted) == posted {
+                tokio::task::yield_now().await;
+            }
+            drop(dropped);
+            start(recv(1, Match::untagged()).as_mut());
+            assert!(taker.await.into_buf().unwrap()[..] == sent);
+            start(other.as_mut());
+        }
+    });
+}
+
+#[test]
+fn the_messages_of_dropped_receives_can_be_discarded() {
+    on_each_device(&EpAttr::sleeping(), async |a, b| {
+        let dropped = started(&b);
+        deliver(&a, &[b"1"]).await;
+        drop(dropped);
+        assert_eq!(b.discard_all(Match::any_tag()).unwrap(), 0);
+        assert_eq!(b.discard_all(Match::untagged()).unwrap(), 1);
+        a.send(bytes(&a, b"2"), Msg::to(PEER)).await.result.unwrap();
+        assert_eq!(receive(&b).await, b'2');
+    });
+}
+
+#[test]
+fn a_dropped_wait_does_not_bring_back_what_was_given_up() {
+    on_each_device(&EpAttr::sleeping(), async |_a, b| {
+        let mut waiting = Box::pin(b.landed(3, 1));
+        start(waiting.as_mut());
+        b.set_landed(3, 1).unwrap();
+        b.set_landed(3, 0).unwrap();
+        drop(waiting);
+        assert_eq!(b.with(|ep| ep.landed(3)), 0);
+    });
+}
+
+#[test]
+fn a_future_refuses_what_it_cannot_honour() {
+    on_each_device(&EpAttr::sleeping(), async |a, b| {
+        let (target, msg, room) = (b.with(|ep| window(ep, 1)), Msg::to(PEER), || bytes(&a, b"."));
+        for done in [
+            a.read(room(), target.iov(), msg.data(9)).await,
+            a.write(room(), target.iov(), msg.tag(9)).await,
+            a.send(room(), msg.with(Flags::REMOTE_CQ_DATA)).await,
+            a.recv(room(), Match::untagged().ignore(1)).await,
+        ] {
+            assert!(matches!(
+                (done.result, done.payload),
+                (Err(Error::Invalid(_)), Payload::Buf(_))
+            ));
+        }
+    });
+}
+
+fn on_groups(test: impl AsyncFn(AsyncEp<Rails>, AsyncEp<Rails>)) {
+    for backend in [Backend::Shm, Backend::Udp] {
+        runtime().block_on(async {
+            let open = || Rails::open(&[(); 2].map(|()| real_domain(backend)), &EpAttr::sleeping());
+            let [a, b] = [(); 2].map(|()| AsyncEp::open(open().unwrap()).unwrap());
+            a.insert(&b.with(Rails::addr)).unwrap();
+            b.insert(&a.with(Rails::addr)).unwrap();
+            let greeting = (a.send((), Msg::to(PEER)), b.recv(room(&b, 0), Match::untagged()));
+            let test = async {
+                tokio::join!(greeting.0, greeting.1).1.result.unwrap();
+                test(a.clone(), b.clone()).await;
+            };
+            timeout(DEADLINE, test).await.expect("it hangs");
+        });
+    }
+}
+
+fn room(group: &AsyncEp<Rails>, len: usize) -> Buf {
+    group.with(|rails| rails.buf(len)).unwrap()
+}
+
+#[test]
+fn a_write_that_timed_out_does_not_count_for_the_next_request() {
+    const PAGES: usize = 2048;
+    on_groups(async |a, b| {
+        let target = b.with(|rails| rails.window(rails.buf(PAGES).unwrap(), BOTH)).unwrap();
+        let desc = RailDesc::from(&target);
+        let write = |byte, msg| {
+            let mut source = room(&a, PAGES);
+            source.fill(byte);
+            a.write(source, (&desc, Layout::pages(1, (0..PAGES).rev().enumerate())), msg)
+        };
+        start(pin!(write(0, Msg::to(PEER))));
+        start(pin!(write(1, Msg::to(PEER).data(7))));
+        b.set_landed(7, 0).unwrap();
+        while !a.with(Rails::is_idle) {
+            sleep(Duration::from_millis(1)).await;
+        }
+        assert!(timeout(Duration::from_millis(5), b.landed(7, 1)).await.is_err());
+        write(2, Msg::to(PEER).data(7)).await.result.unwrap();
+        b.landed(7, 1).await.unwrap();
+        assert!(target.close()[..] == [2; PAGES] && b.with(|rails| rails.landed(7)) == 0);
+    });
+}
+
+#[test]
+fn removing_a_peer_ends_its_receives_and_frees_the_dropped_ones() {
+    on_groups(async |a, b| {
+        let mut dropped = Box::pin(b.recv(room(&b, 1), Match::tag(1)));
+        let mut directed = pin!(b.recv(room(&b, 1), Match::tag(2).from(PEER)));
+        start(dropped.as_mut());
+        start(directed.as_mut());
+        a.send((), Msg::to(PEER).tag(1).delivery_complete()).await.result.unwrap();
+        drop(dropped);
+        b.remove(PEER).unwrap();
+        assert!(directed.await.result.is_err());
+        assert_eq!(b.discard_all(Match::any_tag()).unwrap(), 0);
+    });
+}

@@ -6,4 +6,5 @@ mod inspection;
 mod lent;
 mod names;
 mod rails;
+mod requests;
 mod rig;

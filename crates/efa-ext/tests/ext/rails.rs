@@ -10,7 +10,7 @@ fn groups(net: &SimNet, sizes: &[usize], attr: &EpAttr) -> Vec<Rails> {
     groups_on(|| sim_domain(net), sizes, attr)
 }
 
-fn groups_on(domain: impl Fn() -> Domain, sizes: &[usize], attr: &EpAttr) -> Vec<Rails> {
+pub fn groups_on(domain: impl Fn() -> Domain, sizes: &[usize], attr: &EpAttr) -> Vec<Rails> {
     let open = |&size| Rails::open(&Vec::from_iter((0..size).map(|_| domain())), attr);
     let mut all: Vec<_> = sizes.iter().map(open).map(Result::unwrap).collect();
     for other in 1..all.len() {
@@ -20,13 +20,13 @@ fn groups_on(domain: impl Fn() -> Domain, sizes: &[usize], attr: &EpAttr) -> Vec
     all
 }
 
-fn filled(group: &Rails, bytes: &[u8]) -> Buf {
+pub fn filled(group: &Rails, bytes: &[u8]) -> Buf {
     let mut buf = group.buf(bytes.len()).unwrap();
     buf.copy_from_slice(bytes);
     buf
 }
 
-fn open_window(group: &Rails, len: usize) -> (Window, RailDesc) {
+pub fn open_window(group: &Rails, len: usize) -> (Window, RailDesc) {
     let window = group.window(group.buf(len).unwrap(), BOTH).unwrap();
     let desc = RailDesc::from_bytes(&RailDesc::from(&window).to_bytes()).unwrap();
     (window, desc)
@@ -213,5 +213,68 @@ fn groups_on_the_software_devices_wake_each_other() {
         ours.wait(DEADLINE).unwrap().result.unwrap();
         target.join().unwrap();
         assert!(window.close()[..] == pattern(5, 3 << 20));
+    }
+}
+
+#[test]
+fn what_an_operation_cannot_honour_is_refused() {
+    let mut all = groups_on(|| real_domain(Backend::Shm), &[2, 2], &EpAttr::default());
+    let ((_window, desc), msg) = (open_window(&all[1], 1), Msg::to(PEER));
+    let (one, group) = (|| (&desc, Layout::whole(1)), &mut all[0]);
+    let room = |group: &Rails| group.buf(1).unwrap();
+    let mut refusals = vec![
+        (group.read(room(group), one(), msg.data(9), 0), "no data"),
+        (group.read(room(group), one(), msg.tag(9), 0), "no tag"),
+        (group.write(room(group), one(), msg.tag(9), 0), "no tag"),
+        (group.write(room(group), one(), msg.with(Flags::INJECT), 0), "INJECT"),
+        (group.read(room(group), one(), msg.with(Flags::INJECT), 0), "INJECT"),
+        (group.recv(room(group), Match::untagged().ignore(1), 0), "ignore"),
+    ];
+    let fence = Flags::from_bits_retain(1 << 21);
+    for flag in [Flags::REMOTE_CQ_DATA, Flags::TAGGED, Flags::MULTI_RECV, Flags::ATOMIC, fence] {
+        refusals.push((group.send(room(group), msg.with(flag), 0), "cannot honour"));
+        refusals.push((group.write(room(group), one(), msg.with(flag), 0), "cannot honour"));
+        refusals.push((group.read(room(group), one(), msg.with(flag), 0), "cannot honour"));
+    }
+    for (refused, cause) in refusals {
+        assert!(refused.as_ref().is_err_and(|why| why.to_string().contains(cause)), "{refused:?}");
+    }
+    assert!(group.is_idle());
+    group.write(room(group), one(), msg.delivery_complete().more(), 0).unwrap();
+    next(&mut all, 0).result.unwrap();
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn a_region_is_sent_and_received_once() {
+    let net = SimNet::open(SimAttr::default());
+    let domains: [&dyn Fn() -> Domain; 2] = [&|| sim_domain(&net), &|| real_domain(Backend::Udp)];
+    // Six are more ranges than a message may have.
+    for (domain, rails) in domains.into_iter().zip([6, 4]) {
+        let domains = Vec::from_iter((0..rails).map(|_| domain()));
+        let (mut text, mut room) = (*b"hello", [0; 12]);
+        let open = |bytes: &mut [u8]| {
+            let (at, len) = (bytes.as_mut_ptr(), bytes.len());
+            // SAFETY: the arrays outlast their regions, and are left alone until then.
+            unsafe { RailMr::open(&domains, at, len, MemoryKind::Host, Access::LOCAL_WRITE) }
+                .unwrap()
+        };
+        let (source, sink) = (open(&mut text), open(&mut room));
+        // SAFETY: likewise, and one operation at a time uses each.
+        let (from, into) = unsafe { (source.iovs(), sink.iovs()) };
+        let mut group = RawRails::open(&domains, &EpAttr::default()).unwrap();
+        let msg = Msg::to(group.insert(&group.addr()).unwrap());
+        assert!(group.recv(&into, Match::untagged(), 0, Flags::INJECT).is_err());
+        let mut exchange = |iovs: &[Iov]| {
+            group.recv(&into, Match::untagged(), 0, Flags::COMPLETION).unwrap();
+            group.send(iovs, msg, 0, Flags::empty()).unwrap();
+            let done = group.wait(DEADLINE).unwrap();
+            (done.len, done.error.is_some())
+        };
+        assert_eq!(exchange(&from), (5, false));
+        // A range that is repeated on purpose is repeated, and does not wrap round in the receive.
+        assert_eq!(exchange(&[from[0]; 3]), (12, true));
+        drop((group, source, sink));
+        assert_eq!(&room, b"hellohellohe");
     }
 }

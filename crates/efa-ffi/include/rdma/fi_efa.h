@@ -215,7 +215,7 @@ static inline ssize_t fi_ep_efa_dump(struct fid_ep *ep, char *buf, size_t len)
 
 /*
  * From now on, peers' writes with CQ data are counted by that data, their immediate, and get no completion.
- * Call it before the endpoint is first polled or warmed up: an earlier write has its completion instead.
+ * So are the earlier ones whose completions have not been read.
  */
 static inline int fi_ep_efa_count_immediates(struct fid_ep *ep)
 {
@@ -312,6 +312,7 @@ struct fi_efa_ops_rails {
 			size_t count, int timeout);
 	int (*stats)(struct fid_efa_rails *rails, size_t rail, struct fi_efa_stats *stats, size_t size);
 	ssize_t (*dump)(struct fid_efa_rails *rails, char *buf, size_t len);
+	ssize_t (*discard)(struct fid_efa_rails *rails, fi_addr_t peer, uint64_t tag, uint64_t ignore);
 };
 
 #define FI_EFA_RAILS_CALL(op, ...) FI_EFA_CALL(rails->ops, struct fi_efa_ops_rails, op, __VA_ARGS__)
@@ -328,14 +329,18 @@ static inline int fi_rails_efa_getname(struct fid_efa_rails *rails, void *addr, 
 	return FI_EFA_RAILS_CALL(getname, rails, addr, len);
 }
 
-/* Gives another group an index, and starts the handshakes with it. */
+/* Gives another group a number that none has had, and starts the handshakes with it. */
 static inline int fi_rails_efa_insert(struct fid_efa_rails *rails, const void *addr, size_t len,
 				      fi_addr_t *peer)
 {
 	return FI_EFA_RAILS_CALL(insert, rails, addr, len, peer);
 }
 
-/* Frees the index of a group with which no transfer is outstanding. */
+/*
+ * Ends all dealings with a group with which no transfer of ours is outstanding. Receives that name it fail with
+ * FI_ECANCELED. Until it is inserted again, its unmatched messages are dropped and its writes do not count. It
+ * is told, and its operations then fail.
+ */
 static inline int fi_rails_efa_remove(struct fid_efa_rails *rails, fi_addr_t peer)
 {
 	return FI_EFA_RAILS_CALL(remove, rails, peer);
@@ -419,6 +424,13 @@ static inline int fi_rails_efa_recv(struct fid_efa_rails *rails, void *buf, size
 	return FI_EFA_RAILS_CALL(recv, rails, buf, len, mr, peer, tag, ignore, context);
 }
 
+/* Drops the messages that have arrived and that such a receive would take, and returns how many. */
+static inline ssize_t fi_rails_efa_discard(struct fid_efa_rails *rails, fi_addr_t peer, uint64_t tag,
+					   uint64_t ignore)
+{
+	return FI_EFA_RAILS_CALL(discard, rails, peer, tag, ignore);
+}
+
 /* As on an endpoint, for writes on any rail. A group always counts immediates. */
 static inline int fi_rails_efa_expect(struct fid_efa_rails *rails, uint64_t immediate, uint64_t count,
 				      void *context)
@@ -431,6 +443,11 @@ static inline int fi_rails_efa_landed(struct fid_efa_rails *rails, uint64_t imme
 	return FI_EFA_RAILS_CALL(landed, rails, immediate, count);
 }
 
+/*
+ * Zero gives up a request: no write with `immediate` that a group has started by the time it hears of this will
+ * count, and those that are still being posted fail. That takes a round trip, after which the immediate can be
+ * asked for again. Peers need not poll for it, and one that has stopped is waited for once, for 100 ms.
+ */
 static inline int fi_rails_efa_set_landed(struct fid_efa_rails *rails, uint64_t immediate, uint64_t count)
 {
 	return FI_EFA_RAILS_CALL(set_landed, rails, immediate, count);

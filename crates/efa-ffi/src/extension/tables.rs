@@ -69,5 +69,6 @@ extensions! {
         wait: rails::read::wait(rails, entries, size, count, timeout),
         stats: rails::inspect::stats(rails, rail, stats, size),
         dump: rails::inspect::dump(rails, buf, len),
+        discard: rails::post::discard(rails, peer, tag, ignore),
     }
 }

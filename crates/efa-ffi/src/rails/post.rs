@@ -6,7 +6,7 @@ use efa_ext::{Desc, FiAddr, Flags, Iov, Match, Msg};
 
 use super::Rails;
 use crate::abi::*;
-use crate::boundary::guard_int;
+use crate::boundary::{guard_count, guard_int};
 use crate::errno::{Errno, Result, fail, require};
 use crate::extension::Fid;
 use crate::object::Ref;
@@ -57,10 +57,19 @@ pub unsafe extern "C" fn recv(
     guard_int(|| {
         // SAFETY: it is kept as fi_tagged(3) demands.
         let iovs = [unsafe { iov(&rails, buf, len, mr) }?];
-        let mut wanted = Match::tag(tag).ignore(ignore);
-        wanted.from = peer.known();
+        let wanted = wanted(peer, tag, ignore);
         Ok(rails.raw().recv(&iovs, wanted, context as Context, Flags::COMPLETION)?)
     })
+}
+
+pub extern "C" fn discard(rails: Ref<Rails>, peer: FiAddr, tag: u64, ignore: u64) -> isize {
+    guard_count(|| Ok(rails.raw().discard_all(wanted(peer, tag, ignore))?))
+}
+
+fn wanted(peer: FiAddr, tag: u64, ignore: u64) -> Match {
+    let mut wanted = Match::tag(tag).ignore(ignore);
+    wanted.from = peer.known();
+    wanted
 }
 
 pub extern "C" fn expect(

@@ -257,6 +257,90 @@ static void bad_arguments(void)
 	EQ(fi_rails_efa_stats(a.rails, RAILS, &stats), -FI_EINVAL);
 }
 
+static uint64_t unexpected(const struct group *group)
+{
+	struct fi_efa_stats stats;
+
+	OK(fi_rails_efa_stats(group->rails, 0, &stats));
+	return stats.unexpected;
+}
+
+/* Sends `b` messages with the tags 0 to 2, and waits until it has them. */
+static void leave_unmatched(void)
+{
+	for (uint64_t tag = 0; tag < 3; tag++)
+		TRANSFER(fi_rails_efa_send(a.rails, "x", 1, NULL, a.transfer.peer, tag, a.transfer.context), a, b,
+			 FI_TAGGED | FI_SEND);
+	while (unexpected(&b) < 3)
+		OK(fi_rails_efa_poll(b.rails, NULL, 0));
+}
+
+/* Starts a write with the immediate 7, of more pieces than the rails take at once. */
+static void start_request(int byte)
+{
+	static uint32_t local[8192], remote[COUNT(local)];
+	struct fi_efa_transfer counted = a.transfer;
+
+	for (size_t i = 0; i < COUNT(local); i++)
+		local[i] = i, remote[i] = COUNT(local) - 1 - i;
+	memset(g_here, byte, LEN);
+	counted.flags = FI_REMOTE_CQ_DATA, counted.data = 7;
+	OK(fi_rails_efa_write_pages(a.rails, &counted, LEN / COUNT(local), local, remote, COUNT(local)));
+}
+
+/* The write that has been started fails for `cause`, and only the next one counts. */
+static void fails_uncounted(const char *cause)
+{
+	struct fi_efa_completion entry = group_next(&a, &b);
+
+	TRUE(entry.err && strstr(entry.err_text, cause));
+	OK(fi_rails_efa_expect(b.rails, 7, 1, CONTEXT(6)));
+	EQ(fi_rails_efa_poll(b.rails, &entry, 1), -FI_EAGAIN);
+}
+
+static void next_request_counts(void)
+{
+	uint64_t count;
+
+	start_request(2);
+	TRUE(group_next(&b, &a).op_context == CONTEXT(6));
+	OK(memcmp(g_there, g_here, LEN));
+	OK(group_next(&a, &b).err);
+	OK(fi_rails_efa_landed(b.rails, 7, &count));
+	EQ(count, 0);
+}
+
+static void given_up(void)
+{
+	start_request(1);
+	OK(fi_rails_efa_set_landed(b.rails, 7, 0));
+	fails_uncounted("given up");
+	next_request_counts();
+}
+
+static void removed(void)
+{
+	const fi_addr_t old = b.transfer.peer;
+	char word[1];
+
+	leave_unmatched();
+	EQ(fi_rails_efa_discard(b.rails, FI_ADDR_UNSPEC, 0, 1), 2);
+	EQ(fi_rails_efa_discard(b.rails, old, 0, UINT64_MAX), 1);
+	EQ(fi_rails_efa_discard(b.rails, 99, 0, 0), -FI_EINVAL);
+
+	leave_unmatched();
+	OK(fi_rails_efa_recv(b.rails, word, 1, NULL, old, 9, 0, NULL));
+	start_request(1);
+	OK(fi_rails_efa_remove(b.rails, old));
+	EQ(unexpected(&b), 0);
+	EQ(group_next(&b, &a).err, FI_ECANCELED);
+	fails_uncounted("removed");
+
+	group_meet(&b, &a);
+	EQ(fi_rails_efa_send(b.rails, "x", 1, NULL, old, 0, NULL), -FI_EINVAL);
+	next_request_counts();
+}
+
 static void closed_region(void)
 {
 	struct fi_efa_completion entry;
@@ -285,6 +369,8 @@ int main(void)
 	waits(rig);
 	bad_attributes(rig);
 	bad_arguments();
+	given_up();
+	removed();
 	closed_region();
 	OK(fi_rails_efa_remove(a.rails, a.transfer.peer));
 	EQ(fi_rails_efa_write(a.rails, &a.transfer, 0, 0, 1), -FI_EINVAL);

@@ -1,0 +1,55 @@
+//! Refuses what an operation cannot honour, rather than succeed without it.
+
+use crate::{Error, Flags, Match, Msg};
+
+/// All transfers heed these, or do what they ask anyway.
+const USUAL: Flags = Flags::COMPLETION.union(Flags::DELIVERY_COMPLETE).union(Flags::MORE);
+
+pub(crate) fn check_send(msg: &Msg) -> Result<(), Error> {
+    let allowed = USUAL | Flags::INJECT | Flags::SEND | kind(msg.tag) | data(msg);
+    check_flags("send", msg.flags, allowed)
+}
+
+/// `more` is what else this kind of write heeds.
+pub(crate) fn check_write(msg: &Msg, more: Flags) -> Result<(), Error> {
+    refuse(msg.tag.is_some(), "a write has no tag: its target sees only its data")?;
+    check_flags("write", msg.flags, USUAL | more | Flags::RMA | Flags::WRITE | data(msg))
+}
+
+pub(crate) fn check_read(msg: &Msg) -> Result<(), Error> {
+    refuse(msg.tag.is_some(), "a read has no tag")?;
+    refuse(
+        msg.data.is_some(),
+        "a read brings its target no data: follow it with a write or a send",
+    )?;
+    check_flags("read", msg.flags, USUAL | Flags::RMA | Flags::READ)
+}
+
+pub(crate) fn check_recv(wanted: &Match, flags: Flags) -> Result<(), Error> {
+    let allowed = Flags::COMPLETION | Flags::MULTI_RECV | Flags::MORE | Flags::RECV;
+    check_match(wanted).and_then(|()| check_flags("receive", flags, allowed | kind(wanted.tag)))
+}
+
+pub(crate) fn check_match(wanted: &Match) -> Result<(), Error> {
+    let why = "untagged messages have no tag bits to ignore: `Match::any_tag` takes tagged ones";
+    refuse(wanted.tag.is_none() && wanted.ignore != 0, why)
+}
+
+fn kind(tag: Option<u64>) -> Flags {
+    if tag.is_some() { Flags::TAGGED } else { Flags::MSG }
+}
+
+fn data(msg: &Msg) -> Flags {
+    if msg.data.is_some() { Flags::REMOTE_CQ_DATA } else { Flags::empty() }
+}
+
+fn check_flags(operation: &str, flags: Flags, allowed: Flags) -> Result<(), Error> {
+    match flags.difference(allowed) {
+        others if others.is_empty() => Ok(()),
+        others => Err(Error::invalid(format!("this {operation} cannot honour {others:?}"))),
+    }
+}
+
+fn refuse(is_wrong: bool, why: &'static str) -> Result<(), Error> {
+    if is_wrong { Err(Error::invalid(why)) } else { Ok(()) }
+}

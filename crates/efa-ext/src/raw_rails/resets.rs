@@ -1,0 +1,181 @@
+//! Requests that their target has given up.
+//!
+//! The target tells each sender, and counts none of its writes with that immediate for now. The
+//! sender stops those that it has, waits for their pieces to end, and says so on every rail. Newer
+//! writes wait until that has been received, so none lands under an older one or goes uncounted.
+
+use std::collections::VecDeque;
+
+use super::RawRails;
+use super::partners::REMOVED;
+use crate::{CqEntry, Error, FiAddr, Flags, Msg, Notice, NoticeKind};
+
+const GIVEN_UP: &str = "the peer has given up the request with this immediate";
+/// How many of a partner's resets are remembered after their end.
+const MAX_ENDED: usize = 256;
+
+/// The sender's part in that.
+#[derive(Debug)]
+pub(super) struct Reset {
+    peer: FiAddr,
+    notice: Notice,
+    /// The older transfers that are not over.
+    older: Vec<usize>,
+    /// A bit for each rail on which the answer is still to be posted.
+    unposted: u64,
+    /// Likewise, where it is on its way.
+    posted: u64,
+    /// Likewise, where it has failed. The next write that needs it tries again.
+    failed: u64,
+    /// Why, until the writes that waited for it have been failed.
+    error: Option<Error>,
+}
+
+impl Reset {
+    fn covers(&self, immediate: Option<u64>) -> bool {
+        self.notice.immediate.is_none() || self.notice.immediate == immediate
+    }
+
+    /// Returns whether `transfer` was the last that it waited for.
+    pub(super) fn note_ended(&mut self, transfer: usize) -> bool {
+        let found = self.older.iter().position(|&other| other == transfer);
+        found.map(|at| self.older.swap_remove(at)).is_some() && self.older.is_empty()
+    }
+
+    /// For a dump.
+    pub(super) fn describe(&self) -> String {
+        let what = self.notice.immediate.map_or("all".into(), |it| format!("immediate {it:#x}"));
+        let (peer, older) = (self.peer, self.older.len());
+        format!(
+            "  peer {peer} has given up {what}: waits for {older} transfers, then for the peer\n"
+        )
+    }
+}
+
+impl RawRails {
+    /// The target's part.
+    pub(super) fn give_up(&mut self, immediate: u64) {
+        // So that the rails know every sender, and hold no write that is still to be counted.
+        self.catch_up(self.rails.len());
+        self.serial += 1;
+        self.rails.iter_mut().for_each(|rail| rail.give_up(immediate, self.serial));
+        // The next request may go by another way, and must not overtake this.
+        self.rails[0].deliver_notices();
+    }
+
+    #[cold]
+    pub(super) fn on_notice(&mut self, rail: usize, from: FiAddr, notice: Notice) {
+        let mut partners = self.partners.iter();
+        let Some((&peer, partner)) = partners.find(|(_, it)| it.lanes[rail].0 == from) else {
+            return;
+        };
+        let is_known = partner.ended.contains(&notice.serial)
+            || partner.resets.iter().any(|&key| self.resets[key].notice == notice);
+        match notice.kind {
+            NoticeKind::GivenUp if !is_known => self.start_reset(peer, notice),
+            // The first rail's word is the one that later operations go by.
+            NoticeKind::Removed if rail == 0 => _ = self.stop(peer, None, REMOVED),
+            _ => {}
+        }
+    }
+
+    fn start_reset(&mut self, peer: FiAddr, notice: Notice) {
+        let why = if notice.immediate.is_some() { GIVEN_UP } else { REMOVED };
+        let older = self.stop(peer, notice.immediate, why);
+        let (unposted, posted, failed) = (u64::MAX >> (64 - self.rails.len()), 0, 0);
+        let reset = Reset { peer, notice, older, unposted, posted, failed, error: None };
+        let key = self.resets.insert(reset);
+        self.partners.entry(peer).and_modify(|partner| partner.resets.push(key));
+        self.due_resets.push(key);
+    }
+
+    /// Stops the transfers with `immediate`, or all, and returns those that still have pieces.
+    fn stop(&mut self, peer: FiAddr, immediate: Option<u64>, why: &'static str) -> Vec<usize> {
+        let (error, mut keys) = (self.aborted_by(peer, why), Vec::new());
+        for (key, transfer) in &mut self.transfers {
+            if transfer.peer == peer && (immediate.is_none() || immediate == transfer.immediate) {
+                transfer.stop(&error);
+                keys.push(key);
+            }
+        }
+        let (over, unfinished): (Vec<_>, _) =
+            keys.into_iter().partition(|&key| self.transfers[key].is_over());
+        self.partners.entry(peer).and_modify(|it| it.held.retain(|key| !over.contains(key)));
+        over.into_iter().for_each(|key| self.advance(key, VecDeque::push_back));
+        unfinished
+    }
+
+    /// Starts a transfer, or holds it until the resets of its immediate have ended.
+    pub(super) fn admit(&mut self, key: usize) {
+        let transfer = &self.transfers[key];
+        let partner = self.partners.get_mut(&transfer.peer);
+        let partner = partner.expect("a partner outlasts its transfers");
+        let mut must_wait = false;
+        for &reset_key in partner.resets.iter().filter(|_| !transfer.is_over()) {
+            let reset = &mut self.resets[reset_key];
+            must_wait |= reset.covers(transfer.immediate);
+            if reset.covers(transfer.immediate) && reset.failed != 0 {
+                reset.unposted |= std::mem::take(&mut reset.failed);
+                self.due_resets.push(reset_key);
+            }
+        }
+        if must_wait { partner.held.push(key) } else { self.advance(key, VecDeque::push_back) }
+    }
+
+    /// Takes the completion of a reset's answer, whose context is the complement of its key.
+    /// `false` if `entry` is that of a piece.
+    #[inline(always)]
+    pub(super) fn take_answer(&mut self, rail: usize, entry: &CqEntry) -> bool {
+        let key = !entry.context;
+        let Some(reset) = self.resets.get_mut(key) else { return false };
+        reset.posted &= !(1 << rail);
+        if let Some(error) = &entry.error {
+            (reset.failed, reset.error) = (reset.failed | 1 << rail, Some((**error).clone()));
+        }
+        self.due_resets.push(key);
+        true
+    }
+
+    /// Does whatever a reset can do now.
+    #[cold]
+    pub(super) fn tend_reset(&mut self, key: usize) {
+        let Some(reset) = self.resets.get_mut(key) else { return };
+        let Some(partner) = self.partners.get_mut(&reset.peer) else {
+            if reset.posted == 0 {
+                self.resets.remove(key);
+            }
+            return;
+        };
+        let (range, data) = Notice { kind: NoticeKind::Drained, ..reset.notice }.to_write();
+        let ready = if reset.older.is_empty() { reset.unposted } else { 0 };
+        for index in (0..self.rails.len()).filter(|index| ready & 1 << index != 0) {
+            let msg = Msg::to(partner.lanes[index].0).data(data).delivery_complete();
+            match self.rails[index].write(&[], &[range], msg, !key, Flags::COMPLETION) {
+                Ok(()) => reset.posted |= 1 << index,
+                Err(Error::Again) => continue,
+                Err(error) => {
+                    (reset.failed, reset.error) = (reset.failed | 1 << index, Some(error))
+                }
+            }
+            reset.unposted &= !(1 << index);
+        }
+        self.due_resets.extend((ready & reset.unposted != 0).then_some(key));
+
+        let error = reset.error.take();
+        let has_ended = reset.unposted | reset.posted | reset.failed == 0;
+        if error.is_none() && !has_ended {
+            return;
+        }
+        let is_covered = |held: &mut usize| reset.covers(self.transfers[*held].immediate);
+        let held: Vec<_> = partner.held.extract_if(.., is_covered).collect();
+        if has_ended {
+            partner.resets.retain(|other| *other != key);
+            partner.ended.push_front(self.resets.remove(key).notice.serial);
+            partner.ended.truncate(MAX_ENDED);
+        }
+        for transfer in held {
+            self.transfers[transfer].error = error.clone().map(Box::new);
+            self.admit(transfer);
+        }
+    }
+}
