@@ -1,6 +1,6 @@
 //! What a caller says about an operation.
 
-use crate::{FiAddr, Flags};
+use crate::{Error, FiAddr, Flags};
 
 /// Where an operation goes and how: `Msg::to(peer).tag(7)`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +53,28 @@ impl Msg {
     #[inline]
     pub fn more(self) -> Self {
         self.with(Flags::MORE)
+    }
+
+    /// Refuses what a write or an atomic would have to ignore.
+    #[inline(always)]
+    #[doc(hidden)]
+    pub fn check_write(&self) -> Result<(), Error> {
+        self.tag.map_or(Ok(()), |_| {
+            Err(Error::invalid("only a message has a tag: the target of a write sees its data"))
+        })
+    }
+
+    /// Refuses what a read would have to ignore.
+    #[inline(always)]
+    #[doc(hidden)]
+    pub fn check_read(&self) -> Result<(), Error> {
+        match (self.tag, self.data) {
+            (None, None) => Ok(()),
+            (Some(_), _) => Err(Error::invalid("a read has no tag")),
+            _ => Err(Error::invalid(
+                "a read brings its target no data: follow it with a write or a send",
+            )),
+        }
     }
 
     /// Adds `flags`.

@@ -1,7 +1,8 @@
 //! One write or read of a rail group, and cutting it into pieces.
 
 use crate::{
-    CqEntry, Error, FiAddr, Flags, IovList, Layout, Msg, RailDesc, RawEp, RmaIov, Segment,
+    Completions, CqEntry, Error, FiAddr, Flags, IovList, Layout, Msg, RailDesc, RawEp, RmaIov,
+    Segment,
 };
 
 /// Less than this is not worth a rail of its own.
@@ -27,8 +28,9 @@ pub(crate) struct Transfer {
     next: (usize, usize),
     /// The most bytes of a piece.
     stripe: usize,
-    /// Until it is posted.
-    immediate: Option<u64>,
+    pub(crate) immediate: Option<u64>,
+    /// The immediate has been posted.
+    is_announced: bool,
     /// `READ` or `WRITE`, and whether success is reported.
     flags: Flags,
     pub(crate) context: usize,
@@ -54,7 +56,8 @@ impl Transfer {
             remote,
             layout,
             next: (0, 0),
-            immediate: msg.data.filter(|_| msg.flags.contains(Flags::WRITE)),
+            immediate: msg.data,
+            is_announced: false,
             flags: msg.flags,
             context,
         })
@@ -63,7 +66,20 @@ impl Transfer {
     /// Pieces land in any order, so the immediate follows by itself once they all have.
     pub(crate) fn can_post(&self) -> bool {
         let has_bytes = self.next.0 < self.layout.segments().len();
-        self.error.is_none() && (has_bytes || (self.posted == 0 && self.immediate.is_some()))
+        let has_immediate = self.immediate.is_some() && !self.is_announced;
+        self.error.is_none() && (has_bytes || (self.posted == 0 && has_immediate))
+    }
+
+    /// Fails it, unless all of it has been posted, in which case it ends as it would have.
+    pub(crate) fn stop(&mut self, why: &Error) {
+        let is_announced = self.is_announced || self.immediate.is_none();
+        if !is_announced || self.next.0 < self.layout.segments().len() {
+            self.error.get_or_insert_with(|| why.clone().into());
+        }
+    }
+
+    pub(crate) fn segments_left(&self) -> usize {
+        self.layout.segments().len().saturating_sub(self.next.0)
     }
 
     pub(crate) fn is_over(&self) -> bool {
@@ -115,16 +131,24 @@ impl Transfer {
             }
         }
         ep.flush();
-        self.immediate.take_if(|_| immediate.is_some() && count > 0);
+        self.is_announced |= immediate.is_some() && count > 0;
         self.posted += count;
         count
     }
 
-    /// Its completion, and whether a success is to be reported.
-    pub(crate) fn into_entry(self) -> (CqEntry, bool) {
-        let flags = Flags::RMA | self.flags & (Flags::READ | Flags::WRITE);
-        let entry = CqEntry { error: self.error, ..CqEntry::new(self.context, flags) };
-        (entry, self.flags.contains(Flags::COMPLETION))
+    /// Whether the caller takes it for done unless it fails.
+    pub(crate) fn is_unreported(&self) -> bool {
+        !self.flags.is_reported()
+    }
+
+    /// Reports its end.
+    pub(crate) fn finish(self, completions: &mut Completions) {
+        let entry = CqEntry::new(self.context, Flags::RMA | self.flags - Flags::COMPLETION);
+        let is_unreported = self.is_unreported();
+        match self.error {
+            Some(error) => completions.fail_tx(entry, *error, is_unreported),
+            None => completions.finish_tx(entry, self.flags.contains(Flags::COMPLETION)),
+        }
     }
 
     /// For a dump.

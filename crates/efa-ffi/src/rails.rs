@@ -85,6 +85,10 @@ unsafe impl Object for Rails {
         &g_fid_ops
     }
 
+    fn linger(&self) -> Result {
+        Ok(self.raw().linger()?)
+    }
+
     unsafe fn control(this: Ref<Self>, command: i32, argument: *mut c_void) -> Result {
         // SAFETY: by the caller.
         unsafe { this.wait.control(command, argument) }

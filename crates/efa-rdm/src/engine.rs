@@ -25,6 +25,8 @@
 //! | `close` | what is owed at the end |
 //! | `watch` | probing silent peers, and forgetting gone ones |
 //! | `backlog` | the limits on what peers make an endpoint hold |
+//! | `discard` | dropping messages that nobody will receive |
+//! | `rail` | requests that a rail group gives up, and groups that it removes |
 //! | `inspect` | describing what is unfinished, and peers |
 
 mod abort;
@@ -36,11 +38,13 @@ mod close;
 mod confirm;
 mod control;
 mod deliver;
+mod discard;
 mod failure;
 mod greet;
 mod inspect;
 mod local_rma;
 mod outcome;
+mod rail;
 mod read;
 mod recv;
 mod restart;
@@ -128,6 +132,8 @@ pub(crate) struct Engine {
     reports_rnr: bool,
     rng: fastrand::Rng,
     bad_packets: u64,
+    /// If it is a rail of a group.
+    rail: Option<Box<rail::Rail>>,
     pub(crate) traffic: Traffic,
 }
 
@@ -201,6 +207,7 @@ impl Engine {
             settings,
             rng: fastrand::Rng::with_seed(addr.connid.into()),
             bad_packets: 0,
+            rail: None,
             traffic: Traffic::default(),
         }
     }

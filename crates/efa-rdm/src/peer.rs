@@ -35,6 +35,7 @@ pub(crate) enum Control {
     /// An empty write that asks for a receipt, with this `send_id`.
     Query(u32),
     Throttle(u32),
+    Notice(crate::Notice),
     Cts(Id<Rxe>),
     /// A CTS for a read of ours.
     ReadCts(Id<Txe>),
@@ -68,6 +69,7 @@ impl Control {
             | Self::Probe
             | Self::Query(_)
             | Self::Throttle(_)
+            | Self::Notice(_)
             | Self::Resend(_) => None,
         }
     }

@@ -3,6 +3,7 @@
 mod immediates;
 mod inspect;
 mod peek;
+mod rail;
 
 use std::ops::ControlFlow;
 use std::time::Duration;
@@ -151,10 +152,10 @@ impl RawEp {
     /// All of [`close`](Self::close) but the release of the endpoint. Only the first call acts.
     #[doc(hidden)]
     pub fn linger(&mut self) -> Result<(), Error> {
-        // A forked child must not take its parent's packets.
-        if std::mem::replace(&mut self.has_lingered, true) || self.port.is_inherited() {
+        if !self.may_linger() {
             return Ok(());
         }
+        self.has_lingered = true;
         let engine = &mut self.engine;
         Linger::wait(&mut self.port, |port| {
             engine.progress(port);
@@ -162,6 +163,12 @@ impl RawEp {
         });
         engine.completions.log_tally();
         engine.loss().map_or(Ok(()), Err)
+    }
+
+    /// Whether closing still has to deliver. A forked child must not take its parent's packets.
+    #[doc(hidden)]
+    pub fn may_linger(&self) -> bool {
+        !self.has_lingered && !self.port.is_inherited()
     }
 
     /// The address at which peers reach it.
@@ -284,12 +291,8 @@ impl RawEp {
     /// [`cancel`](Self::cancel) for a caller whose own name for each context is `name_of` it.
     #[doc(hidden)]
     pub fn cancel_named(&mut self, name: u64, name_of: impl Fn(usize) -> u64) -> bool {
-        let is_found = self.engine.cancel(name, &name_of) || {
-            let completions = &mut self.engine.completions;
-            let found =
-                completions.expectations().map(|it| it.context).find(|&it| name_of(it) == name);
-            found.is_some_and(|context| completions.cancel_expectation(context))
-        };
+        let is_found = self.engine.cancel(name, &name_of)
+            || self.engine.completions.cancel_expectation(name, name_of);
         self.engine.tend_sleepers(&mut self.port);
         is_found
     }

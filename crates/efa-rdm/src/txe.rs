@@ -146,7 +146,7 @@ pub(crate) struct Txe {
     pub(crate) pins: Vec<Pinned>,
     pub(crate) is_inject: bool,
     /// The payload of an inject that has to wait. `iovs` then names this.
-    copy: Vec<u8>,
+    pub(crate) copy: Vec<u8>,
     /// It is a read, and a copy to its buffer has failed. The rest is still taken.
     pub(crate) is_spoiled: bool,
     pub(crate) error: Option<Error>,

@@ -105,7 +105,9 @@ impl DirectEp {
         context: u64,
     ) -> Result<(), Refused<B>> {
         let to = to.as_ref();
-        let post = |iovs: &[Iov], key| self.raw.write(iovs, to, msg, key, Flags::COMPLETION);
+        let post = |iovs: &[Iov], key| {
+            msg.check_write().and_then(|()| self.raw.write(iovs, to, msg, key, Flags::COMPLETION))
+        };
         // SAFETY: as for `send`.
         unsafe { self.loans.lend(&self.domain, buf, context, post) }
     }
@@ -113,6 +115,7 @@ impl DirectEp {
     /// Writes a copy of `bytes` to one range. There is no completion unless it fails.
     #[inline]
     pub fn inject_write(&mut self, bytes: &[u8], to: RmaIov, msg: Msg) -> Result<(), Error> {
+        msg.check_write()?;
         // SAFETY: as for `inject`.
         let iov = unsafe { Iov::new(bytes.as_ptr(), bytes.len(), Desc::NONE) };
         self.raw.write(&[iov], &[to], msg, 0, Flags::INJECT)
@@ -128,7 +131,9 @@ impl DirectEp {
         context: u64,
     ) -> Result<(), Refused<B>> {
         let from = from.as_ref();
-        let post = |iovs: &[Iov], key| self.raw.read(iovs, from, msg, key, Flags::COMPLETION);
+        let post = |iovs: &[Iov], key| {
+            msg.check_read().and_then(|()| self.raw.read(iovs, from, msg, key, Flags::COMPLETION))
+        };
         // SAFETY: as for `recv`.
         unsafe { self.loans.lend(&self.domain, buf, context, post) }
     }

@@ -178,7 +178,8 @@ impl Node {
             }
             Job::Send { ref head, tail } => {
                 let header_len = head.len().min(token as usize % 97);
-                let packet = Outgoing { len: head.len(), header_len, tail, token };
+                let packet =
+                    Outgoing { len: head.len(), header_len, tail, token, will_retry: false };
                 let mut is_filled = false;
                 let result = self.qp.send(route, packet, |mut bytes| {
                     assert_eq!(bytes.remaining(), head.len());

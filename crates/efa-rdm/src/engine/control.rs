@@ -28,6 +28,7 @@ impl Engine {
                 (Body::Rtw(Rtw { transfer, ..Rtw::probe() }), Owner::Question)
             }
             Control::Throttle(epoch) => (Body::Throttle(Throttle { epoch }), Owner::Question),
+            Control::Notice(notice) => (Body::Rtw(notice.to_rtw()), Owner::Question),
             Control::Receipt(receipt) => (Body::Receipt(receipt), Owner::Answer),
             Control::Eor(ids) => (Body::Eor(ids), Owner::Answer),
             Control::Error(news, Initiator::Local) => (Body::PeerError(news), Owner::Abort),

@@ -5,10 +5,10 @@ use efa_device::Port;
 use efa_device::shm::{Denial, PeerMemory};
 
 use super::Engine;
-use crate::Subprotocol;
 use crate::peer::PeerId;
 use crate::txe::{Op, Report, Stage, Txe};
 use crate::wire::{Accessed, RmaIovs};
+use crate::{Notice, Subprotocol};
 
 /// The most that one system call moves, and so the most that closing a region waits for.
 const STEP: usize = 4 << 20;
@@ -25,6 +25,8 @@ impl Engine {
         report: Report,
     ) -> Result<bool, Error> {
         let (remote, access, how) = match op {
+            // A notice names no region.
+            Op::Write(to) if Notice::from_write(to[0], 0).is_some() => return Ok(false),
             Op::Write(to) => (to, Access::REMOTE_WRITE, Subprotocol::RdmaWrite),
             Op::Read(from, _) => (from, Access::REMOTE_READ, Subprotocol::RdmaRead),
             _ => return Ok(false),

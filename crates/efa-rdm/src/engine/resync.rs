@@ -264,6 +264,7 @@ impl Engine {
         peer.control.extend((peer.throttled != 0).then_some(Control::Throttle(peer.throttled)));
         peer.numbering.is_query_out = false;
         self.peers.set_state(id, State::Connected);
+        self.repeat_notices(id);
         std::mem::take(&mut self.peers[id].untold).into_iter().for_each(|news| self.tell(id, news));
     }
 }

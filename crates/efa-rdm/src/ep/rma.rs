@@ -41,7 +41,13 @@ impl Ep {
         context: u64,
     ) -> Result<(), Refused<B>> {
         let to = to.as_ref();
-        let post = hot!(|iovs: &[Iov], key| self.raw.write(iovs, to, msg, key, Flags::COMPLETION));
+        let post = hot!(|iovs: &[Iov], key| msg.check_write().and_then(|()| self.raw.write(
+            iovs,
+            to,
+            msg,
+            key,
+            Flags::COMPLETION
+        )));
         // SAFETY: a write only reads, and is over with its completion or with `raw`.
         unsafe { self.loans.lend(&self.domain, buf, context, post) }
     }
@@ -54,6 +60,7 @@ impl Ep {
         to: impl AsRef<[RmaIov]>,
         msg: Msg,
     ) -> Result<(), Error> {
+        msg.check_write()?;
         // SAFETY: an inject only reads, and has finished with the bytes when it returns.
         self.raw.write(&[unsafe { copied(bytes) }], to.as_ref(), msg, 0, Flags::INJECT)
     }
@@ -68,7 +75,13 @@ impl Ep {
         context: u64,
     ) -> Result<(), Refused<B>> {
         let from = from.as_ref();
-        let post = hot!(|iovs: &[Iov], key| self.raw.read(iovs, from, msg, key, Flags::COMPLETION));
+        let post = hot!(|iovs: &[Iov], key| msg.check_read().and_then(|()| self.raw.read(
+            iovs,
+            from,
+            msg,
+            key,
+            Flags::COMPLETION
+        )));
         // SAFETY: `buf` is exclusive, and a read is over with its completion or with `raw`.
         unsafe { self.loans.lend(&self.domain, buf, context, post) }
     }
@@ -84,6 +97,7 @@ impl Ep {
         msg: Msg,
         context: u64,
     ) -> Result<(), Error> {
+        msg.check_write()?;
         let (atomic, target) = (Atomic::new(op, T::DATATYPE)?, target.as_ref());
         // SAFETY: an atomic copies its operands before it returns, and an element has no padding.
         let operands = &[unsafe { copied(operands) }];
@@ -120,6 +134,7 @@ impl Ep {
         let (operands, compares) = unsafe { (&[copied(operands)], &[copied(compares)]) };
         let target = target.as_ref();
         let post = |results: &[Iov], key| {
+            msg.check_write()?;
             let (atomic, results) = (Atomic::new(op, T::DATATYPE)?, Some(results));
             let iovs = AtomicIovs { atomic, operands, compares, results, target };
             self.raw.atomic(&iovs, msg, key, Flags::COMPLETION)
