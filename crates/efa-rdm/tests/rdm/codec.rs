@@ -105,6 +105,7 @@ impl Fields<'_> {
                 host_id: self.optional("host_id"),
                 device_version: Some(word("device_version")),
                 user_recv_qp: None,
+                resync: None,
             }),
             "SHORT_RTR" | "LONGCTS_RTR" => Body::Rtr(Rtr {
                 source: self.iovs("rma_iov"),
@@ -218,6 +219,7 @@ fn packets_that_libfabric_never_sent_follow_their_layouts() {
         host_id: None,
         device_version: Some(0xefa1),
         user_recv_qp: Some((2, 3)),
+        resync: None,
     };
     let error = PeerError { op_id: 1, ref_kind: 2, prov_errno: 3 };
     let data = CtsData { recv_id: 1, seg_length: 2, seg_offset: 3 };

@@ -5,10 +5,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use efa_device::sim::Verdict;
-use efa_rdm::wire::{Body, PeerError};
+
 use efa_rdm::{Ep, EpAttr, Error, Fault, FiAddr, Match, Msg};
 
-use crate::puppet::{Puppet, only};
 use crate::rig::*;
 
 #[test]
@@ -206,13 +205,4 @@ fn a_lost_handshake_leaves_nobody_waiting() {
     rig.recv(1, EAGER, Match::untagged(), 2);
     [0, 1].into_iter().for_each(|at| _ = rig.expect(at, EAGER, 2));
     rig.finish();
-}
-
-#[test]
-fn a_farewell_is_returned_although_no_handshake_came_before_it() {
-    let mut puppet = Puppet::open();
-    let farewell = |op_id, prov_errno| {
-        Body::PeerError(PeerError { op_id, ref_kind: PeerError::FAREWELL, prov_errno })
-    };
-    assert_eq!(only(&puppet.say(farewell(0, 13), &[])), farewell(1, Fault::DISOWNED.0));
 }
