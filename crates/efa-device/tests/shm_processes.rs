@@ -164,8 +164,8 @@ fn a_death_wakes_a_writer_that_waits_for_room() {
     let mut qp = qp();
     let mut peer = Peer::spawn(&qp, |command| command);
     let (route, addr) = (qp.route_alloc(&peer.addr).unwrap(), peer.addr);
-    repeat(|| (0..100).any(|_| send(&mut qp, &route, b"x") == Err(Refusal::RouteFull)));
-    assert!(qp.arm());
+    // It may sleep only once the overflow area is full too.
+    repeat(|| (0..100).any(|_| send(&mut qp, &route, b"x") == Err(Refusal::RouteFull)) && qp.arm());
     thread::scope(|scope| {
         scope.spawn(|| peer.kill());
         assert_eq!(events_until_gone(&mut qp), [Event::Gone(addr)]);

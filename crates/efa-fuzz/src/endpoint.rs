@@ -6,6 +6,7 @@ mod puppet;
 
 use std::time::Duration;
 
+use efa_device::QpAttr;
 use efa_device::fuzz::Choices;
 use efa_device::sim::{SimAttr, SimNet};
 use efa_rdm::{Domain, Fabric, Settings};
@@ -28,7 +29,8 @@ pub fn endpoint(bytes: &[u8]) {
     let domain =
         || Domain::open(&Fabric::from_device(net.device(), settings.clone()), None).unwrap();
     let mut owner = Owner::new(&net, &domain(), choices);
-    let mut puppets = [(); 2].map(|()| Puppet::new(domain(), &owner.addr()));
+    let hosts = [(); 2].map(|()| domain());
+    let mut puppets = hosts.clone().map(|host| Puppet::new(host, &owner.addr()));
     owner.befriend(puppets[0].addr());
     while choices.has_more() {
         let puppet = &mut puppets[choices.one_of(&[0, 0, 0, 1])];
@@ -45,11 +47,18 @@ pub fn endpoint(bytes: &[u8]) {
         }
     }
     puppets.iter().for_each(|puppet| net.kill(&puppet.addr()));
-    let is_over = (0..LAST_TURNS).any(|_| {
-        net.advance(Duration::from_millis(300));
-        owner.wind_down() && net.is_quiet()
-    });
-    assert!(is_over, "it hangs: {owner}");
+    let run_until = |owner: &mut Owner, is_over: fn(&Owner) -> bool| {
+        let is_over = (0..LAST_TURNS).any(|_| {
+            net.advance(Duration::from_millis(300));
+            owner.wind_down();
+            is_over(owner)
+        });
+        assert!(is_over, "it hangs: {owner}");
+    };
+    run_until(&mut owner, Owner::has_finished);
+    // Messages behind a gap are kept for a silent peer. A successor proves that it will not be back.
+    let _successors = hosts.map(|host| host.device().qp_open(&QpAttr::default()).unwrap());
+    run_until(&mut owner, Owner::holds_nothing);
     owner.check_memory();
 }
 

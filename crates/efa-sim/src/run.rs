@@ -13,6 +13,7 @@ use std::fmt::Arguments;
 use std::ops::Range;
 use std::sync::mpsc::Receiver;
 
+use efa_rdm::device::AnyQp;
 use efa_rdm::device::sim::SimNet;
 use efa_rdm::{Backend, Buf, Claim, Domain, Error, Fabric, Msg, Window};
 use fastrand::Rng;
@@ -41,6 +42,8 @@ pub struct Run {
     /// Its buffers have no descriptor on any endpoint.
     foreign: Domain,
     refuses_registrations: bool,
+has_faults: bool,
+successors: Vec<AnyQp>,
     losses: Receiver<Loss>,
     model: Model,
     /// Each with the index of its receive.
@@ -84,7 +87,7 @@ impl Run {
             net,
             nodes: Vec::new(),
             live: Vec::new(),
-            refuses_registrations: false,
+            refuses_registrations: false, has_faults: true, successors: Vec::new(),
             model,
             claims: Vec::new(),
             targets: BTreeMap::new(),

@@ -16,10 +16,8 @@ pub enum Harm {
     Operation,
     /// The same, unless it answers a read.
     Data,
-    /// All traffic between its two ends.
-    Pair,
-    /// The same, and its receiver may be taken for dead.
-    Partition,
+    /// All that is in flight between its two ends.
+Pair,
 }
 
 /// A packet's sender and receiver, and the harm.
@@ -29,14 +27,13 @@ pub fn start(net: &SimNet, climate: &Climate, mut rng: Rng, is_traced: bool) -> 
     let (losses, receiver) = mpsc::channel();
     let Climate { lone_failures, path_failures, stragglers, .. } = *climate;
     let late = climate.settings.probe_interval * 3;
-    let trusts_reads = climate.net.rdma_read && !climate.settings.confirm_reads;
+    
     net.set_filter(move |from, to, bytes| {
         let body = || Header::parse(&mut bytes.into()).expect("a packet is well formed").body;
         let verdict = match rng.f64() {
             roll if roll < stragglers => Verdict::Delay(late.mul_f64(rng.f64())),
             roll if 1.0 - roll > lone_failures + path_failures => Verdict::Deliver,
-            // A live peer that is taken for dead would receive a buffer's next contents.
-            _ if trusts_reads && may_be_probe(&body()) => Verdict::Deliver,
+            
             roll if 1.0 - roll < lone_failures => Verdict::Fail(Fault::BAD_LOCAL_KEY),
             _ => Verdict::Fail(Fault::UNRESPONSIVE),
         };
@@ -62,7 +59,7 @@ fn may_be_probe(body: &Body) -> bool {
 
 fn harm(body: &Body, fault: Fault) -> Harm {
     match body {
-        _ if may_be_probe(body) => Harm::Partition,
+        _ if may_be_probe(body) => Harm::Pair,
         _ if fault != Fault::BAD_LOCAL_KEY => Harm::Pair,
         Body::Rtm(rtm) if matches!(rtm.transfer, Transfer::LongRead { runt: Some(_), .. }) => {
             Harm::Pair

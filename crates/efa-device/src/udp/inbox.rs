@@ -76,6 +76,14 @@ impl Inbox {
         }
     }
 
+    /// Frees what came early. Its sender takes that for a refusal, should it come back.
+    pub(super) fn refuse_early(&mut self, held: &mut usize) {
+        if !self.early.is_empty() {
+            self.epoch = self.epoch.wrapping_add(1);
+            self.forget(held);
+        }
+    }
+
     /// Drops all that has not been delivered.
     pub(super) fn forget(&mut self, held: &mut usize) {
         let early = std::mem::take(&mut self.early);

@@ -201,6 +201,7 @@ impl Peer {
         self.fail_all(if has_answered { Fault::UNRESPONSIVE } else { Fault::UNREACHABLE }, common);
         (self.outbox.span, self.skipped_to, self.is_unresponsive) = (end..end, Some(end), true);
         self.flight.restart(end);
+        self.inbox.refuse_early(&mut common.held);
         (self.vigil, self.run, self.resume_at) = Default::default();
     }
 

@@ -138,10 +138,10 @@ fn pass_stalled_peers(domain: impl Fn() -> Domain) {
         all[0].write(source.clone(), to, Msg::to(FiAddr(peer as u64)), peer as u64).unwrap();
     }
     all[0].send(source, Msg::to(PEER), 0).unwrap();
-    for _ in 0..2 {
-        let done = next(&mut all[..2], 0);
-        assert!(done.context == 0 && done.result.is_ok(), "{done:?}");
-    }
+    // Where writes need nothing of their target, those to the others complete too.
+    let done = std::iter::repeat_with(|| next(&mut all[..2], 0));
+    let done = done.inspect(|done| assert!(done.result.is_ok(), "{done:?}"));
+    assert_eq!(done.filter(|done| done.context == 0).take(2).count(), 2);
     // The sender closes last, or it would wait for them.
     all.reverse();
 }
@@ -225,7 +225,7 @@ fn what_an_operation_cannot_honour_is_refused() {
     let mut refusals = vec![
         (group.read(room(group), one(), msg.data(9), 0), "no data"),
         (group.read(room(group), one(), msg.tag(9), 0), "no tag"),
-        (group.write(room(group), one(), msg.tag(9), 0), "no tag"),
+        (group.write(room(group), one(), msg.tag(9), 0), "only a message has a tag"),
         (group.write(room(group), one(), msg.with(Flags::INJECT), 0), "INJECT"),
         (group.read(room(group), one(), msg.with(Flags::INJECT), 0), "INJECT"),
         (group.recv(room(group), Match::untagged().ignore(1), 0), "ignore"),

@@ -186,14 +186,20 @@ impl Owner {
         }
     }
 
-    /// Gives up on what has not matched. Returns whether nothing is left.
-    pub(super) fn wind_down(&mut self) -> bool {
+    /// Gives up on what has not matched.
+    pub(super) fn wind_down(&mut self) {
         self.outstanding.iter().for_each(|&context| _ = self.ep.cancel(context));
         while self.discard(Match::untagged()) || self.discard(Match::any_tag()) {}
         self.poll();
-        let Usage { txes, rxes, pkes, requests, posted, unexpected, backlog, .. } = self.ep.usage();
+    }
+
+    pub(super) fn has_finished(&self) -> bool {
         self.outstanding.is_empty()
-            && [txes, rxes, pkes, requests, posted, unexpected, backlog] == [0; 7]
+    }
+
+    pub(super) fn holds_nothing(&self) -> bool {
+        let Usage { txes, rxes, pkes, requests, posted, unexpected, backlog, .. } = self.ep.usage();
+        [txes, rxes, pkes, requests, posted, unexpected, backlog] == [0; 7]
     }
 
     pub(super) fn check_memory(&mut self) {

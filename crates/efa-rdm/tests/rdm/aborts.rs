@@ -89,11 +89,7 @@ fn a_peer_that_cannot_be_told_gets_nothing_more() {
         puppet.rig.send(0, EAGER, Puppet::msg(), context);
         assert_eq!(puppet.rig.fault(0, context), Fault::BAD_LOCAL_KEY);
     }
-    assert_eq!(
-        log.take().iter().map(|seen| seen.kind).collect::<Vec<_>>(),
-        [64, 70],
-        "and a probe"
-    );
+    assert_eq!(log.take().iter().map(|seen| seen.kind).collect::<Vec<_>>(), [64]);
 }
 
 #[test]

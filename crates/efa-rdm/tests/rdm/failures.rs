@@ -106,7 +106,7 @@ fn closing_delivers_an_owed_receipt_and_an_injected_message() {
     rig.watch(move |_| verdicts.next().unwrap_or(Verdict::Deliver));
     rig.eps[1].inject(&pattern(2, 90), to(0).more()).unwrap();
     rig.recv(1, EAGER, Match::untagged(), 1);
-    rig.eps.pop().unwrap().close();
+    rig.eps.pop().unwrap().close().unwrap();
     [(EAGER, 1), (90, 2)].into_iter().for_each(|(len, context)| _ = rig.expect(0, len, context));
     rig.finish();
 }
@@ -124,7 +124,7 @@ fn closing_waits_longer_to_answer_a_stranger_that_refuses_but_not_for_ever() {
         rig.recv(1, EAGER, Match::untagged(), 1);
         rig.expect(1, EAGER, 1);
         let start = rig.net.now();
-        rig.eps.pop().unwrap().close();
+        rig.eps.pop().unwrap().close().unwrap();
         let took = (rig.net.now() - start).as_secs();
         assert!(seconds.contains(&took), "{took} s");
         if refusals < usize::MAX {
@@ -147,7 +147,7 @@ fn closing_returns_although_the_peer_is_dead_or_refuses_for_ever() {
             rig.net.advance(Duration::from_millis(50));
             thread::sleep(Duration::from_millis(1));
         }
-        closing.join().unwrap();
+        assert!(closing.join().unwrap().is_ok(), "each send was to have a completion");
         rig.finish();
     }
 }

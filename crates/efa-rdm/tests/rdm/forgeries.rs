@@ -1,6 +1,6 @@
 //! Packets that a correct peer would never send.
 
-use efa_rdm::wire::{Body, Header, Receipt, Sender, Transfer};
+use efa_rdm::wire::{Body, Features, Handshake, Header, Receipt, Sender, Transfer};
 use efa_rdm::{Error, Fault, Match};
 use fastrand::Rng;
 
@@ -19,7 +19,12 @@ fn expect_blame(puppet: &mut Puppet, context: u64) {
 
 #[test]
 fn stray_packets_are_counted_and_harm_nothing() {
-    let mut puppet = Puppet::greeted();
+    let mut puppet = Puppet::open();
+    // From the C provider, an id that was used before means a restart.
+    puppet.say(
+        Body::Handshake(Handshake { features: Features::RMA_ERROR, ..Handshake::default() }),
+        &[],
+    );
     puppet.say(eager(0), &pattern(1, 9));
     let receipt = Body::Receipt(Receipt { send_id: 0, msg_id: 0 });
     let strays = [eager(0), eager(u32::MAX), medium(0, 9, 0), cts(0, 0, 1), data(0, 0, 1), receipt];

@@ -2,7 +2,7 @@
 
 use efa_device::sim::SimNet;
 use efa_rdm::wire::*;
-use efa_rdm::{Access, Av, Buf, Domain, Ep, EpAttr, Error, Fabric, FiAddr, Match, Msg, Window};
+use efa_rdm::{Access, Av, Buf, Domain, Ep, EpAttr, Fabric, FiAddr, Match, Msg, Window};
 
 use crate::puppet::{Puppet, eager, only};
 use crate::rig::*;
@@ -11,7 +11,8 @@ use crate::rig::*;
 fn any_first_packet_gets_one_handshake() {
     let transfer = WriteTransfer::Eager { receipt: None };
     let empty_write = Body::Rtw(Rtw { target: RmaIovs::default(), cq_data: None, transfer });
-    let hello = Handshake { features: Features::CONNID_HEADER, ..Handshake::default() };
+    let features = Features::CONNID_HEADER | Features::RMA_ERROR;
+    let hello = Handshake { features, ..Handshake::default() };
     for first in [eager(0), eager(5), empty_write, Body::Handshake(hello)] {
         let mut puppet = Puppet::open();
         let answers = puppet.say(first, &[]);
@@ -20,7 +21,7 @@ fn any_first_packet_gets_one_handshake() {
         assert!(handshake.features.contains(Features::DELIVERY_COMPLETE | Features::CONNID_HEADER));
         assert_eq!(answers[0].0.sender.connid, Some(puppet.rig.eps[0].addr().connid));
 
-        for later in [eager(1), empty_write, Body::Handshake(hello)] {
+        for later in [eager(1), Body::Handshake(hello), empty_write, Body::Handshake(hello)] {
             assert_eq!(puppet.say(later, &[]), []);
         }
         assert_eq!((puppet.bad_packets(), puppet.rig.done[0].len()), (0, 0));
@@ -99,57 +100,4 @@ fn with_homogeneous_peers_a_target_that_never_polls_is_read() {
     a.read(Buf::new(&here, 6).unwrap(), window.iov(), Msg::to(peer), 0).unwrap();
     let done = a.wait(std::time::Duration::from_millis(10)).unwrap();
     assert_eq!(done.into_buf().unwrap()[..], *b"asleep");
-}
-
-/// As the C provider does in upstream's `fi_av_xfer`, where its handshake is often still on its way.
-#[test]
-fn a_removed_peers_handshake_tells_whether_ids_start_again_however_late_it_is() {
-    let ours = Features::CONNID_HEADER | Features::RMA_ERROR;
-    for (features, next_id) in [(Features::CONNID_HEADER, 0), (ours, 1)] {
-        for is_late in [false, true] {
-            let mut puppet = Puppet::open();
-            let hello = Body::Handshake(Handshake { features, ..Handshake::default() });
-            (1..=2).for_each(|context| puppet.rig.recv(0, EAGER, Match::untagged(), context));
-            puppet.rig.eps[0].inject(b"", Puppet::msg()).unwrap();
-            puppet.say(eager(0), &pattern(1, EAGER));
-            puppet.rig.expect(0, EAGER, 1);
-            if !is_late {
-                puppet.say(hello, &[]);
-            }
-            let av = puppet.rig.eps[0].av().clone();
-            av.remove(FiAddr(1)).unwrap();
-            av.insert(puppet.addr()).unwrap();
-
-            puppet.say(eager(next_id), &pattern(2, EAGER));
-            assert_eq!(puppet.rig.expect(0, EAGER, 2), Some(FiAddr(1)));
-            if is_late {
-                puppet.say(hello, &[]);
-            }
-            puppet.rig.eps[0].inject(b"", Puppet::msg()).unwrap();
-            assert_eq!(only(&puppet.listen()), eager(next_id));
-            assert_eq!(puppet.bad_packets(), 0);
-        }
-    }
-}
-
-#[test]
-fn nothing_is_sent_to_a_removed_peer_until_its_handshake_tells_the_next_id() {
-    for (features, next_id) in [(Features::empty(), 0), (Features::RMA_ERROR, 1)] {
-        let mut puppet = Puppet::open();
-        puppet.rig.eps[0].inject(b"", Puppet::msg()).unwrap();
-        puppet.listen();
-        let av = puppet.rig.eps[0].av().clone();
-        av.remove(FiAddr(1)).unwrap();
-        av.insert(puppet.addr()).unwrap();
-        assert!(matches!(puppet.rig.eps[0].inject(b"", Puppet::msg()), Err(Error::Again)));
-        assert!(matches!(only(&puppet.listen()), Body::Rtw(_)));
-
-        (1..=2).for_each(|context| puppet.rig.recv(0, EAGER, Match::untagged(), context));
-        puppet.say(eager(0), &pattern(1, EAGER));
-        puppet.say(Body::Handshake(Handshake { features, ..Handshake::default() }), &[]);
-        puppet.say(eager(1), &pattern(2, EAGER));
-        (1..=2).for_each(|context| _ = puppet.rig.expect(0, EAGER, context));
-        puppet.rig.eps[0].inject(b"", Puppet::msg()).unwrap();
-        assert_eq!(only(&puppet.listen()), eager(next_id));
-    }
 }

@@ -53,8 +53,8 @@ fn a_peer_that_is_not_in_the_address_vector_is_named() {
 #[test]
 fn full_queues_refuse_until_there_is_room() {
     let mut settings = settings();
-    (settings.tx_size, settings.rx_size) = (2, 2);
-    let mut rig = Rig::open_with(2, 2, sim_attr(), &settings);
+    settings.tx_size = 2;
+    let mut rig = Rig::open_as(2, 2, sim_attr(), &settings, &EpAttr::default().rx_size(2));
     for context in [1, 2] {
         rig.send(0, LONG, to(1), context);
         rig.recv(1, LONG, Match::untagged(), context);

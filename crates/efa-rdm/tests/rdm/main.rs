@@ -2,6 +2,11 @@
 
 mod aborts;
 mod atomics;
+mod close;
+mod confirms;
+mod recovery;
+mod restarts;
+
 mod backlog;
 mod codec;
 mod failures;

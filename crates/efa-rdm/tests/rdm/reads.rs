@@ -14,8 +14,7 @@ const CTSDATA: u8 = 4;
 const EOR: u8 = 7;
 const RECEIPT: u8 = 10;
 const READ_NACK: u8 = 11;
-const FETCHED: u8 = 61;
-const CONFIRM: u8 = 62;
+
 const EAGER_MSG: u8 = 64;
 const LONGCTS: u8 = 68;
 const LONGREAD: u8 = 128;
@@ -23,7 +22,7 @@ const DC_LONGCTS: u8 = 137;
 const RUNTREAD: u8 = 145;
 
 /// Two endpoints that have exchanged handshakes.
-fn open(adjust: impl FnOnce(&mut Settings)) -> (Rig, Log) {
+pub fn open(adjust: impl FnOnce(&mut Settings)) -> (Rig, Log) {
     let mut settings = settings();
     settings.min_read_size = LONG;
     adjust(&mut settings);
@@ -38,10 +37,9 @@ fn open(adjust: impl FnOnce(&mut Settings)) -> (Rig, Log) {
 #[test]
 fn the_settings_choose_the_subprotocol() {
     type Adjust = fn(&mut Settings);
-    let cases: [(Adjust, &[u8]); 6] = [
-        (|_| {}, &[LONGREAD, FETCHED, CONFIRM]),
-        (|settings| settings.confirm_reads = false, &[LONGREAD, EOR]),
-        (|settings| settings.runt_size = 1000, &[RUNTREAD, FETCHED, CONFIRM]),
+    let cases: [(Adjust, &[u8]); 5] = [
+        (|_| {}, &[LONGREAD, EOR]),
+        (|settings| settings.runt_size = 1000, &[RUNTREAD, EOR]),
         (|settings| settings.runt_size = LONG, &[RUNTREAD]),
         (|settings| settings.min_read_size = LONG + 1, &[LONGCTS, CTS, CTSDATA]),
         (|settings| settings.use_device_rdma = false, &[LONGCTS, CTS, CTSDATA]),
@@ -190,9 +188,8 @@ fn an_offer_fails_once_its_reader_is_known_to_be_gone() {
     assert!(fail_behind_an_offer(Fault::NO_QP).completion(0, 1).result.is_err());
 }
 
-/// The farewell gives the sender its buffer back, and may overtake the reads.
 #[test]
-fn a_message_fails_if_its_sender_is_given_up_while_it_is_being_read() {
+fn a_message_that_is_being_read_outlasts_a_lost_packet_of_its_receiver() {
     let (mut rig, _) = open(|_| {});
     rig.send(0, LONG, to(1), 1);
     rig.steps(10);
@@ -202,8 +199,8 @@ fn a_message_fails_if_its_sender_is_given_up_while_it_is_being_read() {
     });
     rig.send(1, EAGER, to(0), 2);
     rig.recv(1, LONG, Match::untagged(), 1);
-    [2, 1].into_iter().for_each(|context| assert_eq!(rig.fault(1, context), Fault::UNRESPONSIVE));
-    assert_eq!(rig.fault(0, 1), Fault::DISOWNED);
+    assert_eq!(rig.fault(1, 2), Fault::UNRESPONSIVE);
+    [0, 1].into_iter().for_each(|at| _ = rig.expect(at, LONG, 1));
     rig.finish();
 }
 

@@ -30,7 +30,7 @@ fn each_generation_uses_its_subprotocols() {
         (none, LONG, plain, &[71, 3, 4]),
         (none, LONG, delivered, &[140, 3, 4, 10]),
         (read, LONG - 1, plain, &[71, 3, 4]),
-        (read, LONG, delivered, &[130, 61, 62]),
+        (read, LONG, delivered, &[130, 7]),
         (write, SHORT, delivered, &[]),
         (write, LONG, plain, &[]),
         (write, 0, plain, &[]),
@@ -108,7 +108,7 @@ fn a_long_write_with_data_and_two_ranges_is_fetched() {
     assert_eq!(rig.completion(1, 0).data, Some(5));
     assert!(content(&window) == pattern(1, LONG));
     rig.completion(0, 1).result.unwrap();
-    assert_eq!(kinds(&mut rig, &log), [130, 61, 62]);
+    assert_eq!(kinds(&mut rig, &log), [130, 7]);
 }
 
 #[test]

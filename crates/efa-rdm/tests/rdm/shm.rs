@@ -91,7 +91,7 @@ fn sleepers_wake_for_packets_and_for_room() {
             dawdle(context, 2);
             assert!(wait(&mut receiver)[..] == pattern(context, len));
         }
-        receiver.close();
+        receiver.close().unwrap();
     });
 }
 
@@ -104,7 +104,7 @@ fn receipts_outlive_a_receiver_that_closed_before_they_were_polled() {
     }
     let mut receiver = rig.eps.pop().unwrap();
     (0..200).for_each(|_| _ = wait(&mut receiver));
-    receiver.close();
+    receiver.close().unwrap();
     (0..200).for_each(|context| _ = rig.expect(0, 8, context));
     rig.finish();
 }

@@ -41,7 +41,10 @@ fn all_that_waits_for_a_peer_fails_within_two_intervals_of_its_death() {
         if fault == Fault::UNRESPONSIVE {
             rig.net.kill(&rig.eps[1].addr());
         }
+        // Closing would answer what it can.
+        rig.watch(|_| Verdict::Fail(Fault::FLUSHED));
         rig.eps.pop();
+        rig.watch(|_| Verdict::Deliver);
         pass(&mut rig, 2);
         rig.steps(20);
         assert_eq!(rig.done[0].len(), 5);

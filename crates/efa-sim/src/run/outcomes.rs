@@ -54,7 +54,7 @@ impl Run {
             let (peer, fault) = self.blame(at, &error);
             if fault == Fault::OVERLOADED && self.climate.may_evict {
                 self.tally.count(Count::Evictions);
-                self.model.cut(at, peer);
+                self.model.ban(at, peer);
             } else {
                 let is_excused = self.model.between(peer, at).any(Op::may_be_refused);
                 assert!(

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use efa_rdm::Usage;
+use efa_rdm::device::QpAttr;
 
 use super::{REUSED, Run};
 use crate::model::Wanted;
@@ -17,9 +18,14 @@ impl Run {
     pub(super) fn reckon(&mut self) {
         self.trace(format_args!("the reckoning"));
         self.settle(|run| {
-            run.receive_all();
-            run.unfinished().or_else(|| run.debt())
-        });
+run.receive_all();
+run.unfinished()
+});
+self.end_faults();
+self.settle(|run| {
+run.receive_all();
+run.unfinished().or_else(|| run.debt())
+});
         (0..self.model.recvs.len()).for_each(|recv| self.cancel(recv));
         self.settle(|run| {
             run.receive_all();
@@ -27,7 +33,6 @@ impl Run {
             let open = recvs.find(|(_, recv)| recv.is_open && run.live.contains(&recv.at));
             open.map(|(index, _)| Missing::Recv(index)).or_else(|| run.unfinished())
         });
-        saboteur::stop(&self.net);
         self.check_history();
         for at in self.live.clone() {
             let Usage { posted, bad_packets, .. } = self.ep(at).usage();
@@ -37,7 +42,24 @@ impl Run {
         self.check_memory();
     }
 
-    /// Lets time pass until nothing is missing.
+    /// Every pair that lives must work again.
+fn end_faults(&mut self) {
+self.trace(format_args!("the faults end"));
+saboteur::stop(&self.net);
+self.has_faults = false;
+// Whoever takes the number of a queue pair proves that it has died.
+for node in self.nodes.iter().filter(|_| self.climate.settings.backend.is_none()) {
+self.successors.push(self.hosts[node.host].device().qp_open(&QpAttr::default()).unwrap());
+}
+let live = self.live.clone();
+for (&from, &to) in live.iter().flat_map(|from| live.iter().map(move |to| (from, to))) {
+if self.model.is_broken(from, to) {
+self.send_after_faults(from, to);
+}
+}
+}
+
+/// Lets time pass until nothing is missing.
     fn settle(&mut self, mut find_missing: impl FnMut(&mut Self) -> Option<Missing>) {
         let (start, mut rounds) = (Instant::now(), 0..MAX_ROUNDS);
         while let Some(missing) = find_missing(self) {
@@ -63,13 +85,17 @@ impl Run {
     }
 
     fn unfinished(&mut self) -> Option<Missing> {
+        let mut is_probing = false;
         let busy = (0..self.live.len()).find(|&place| {
-            let Usage { txes, rxes, pkes, requests, backlog, .. } =
+            let Usage { txes, rxes, pkes, requests, backlog, reordered, .. } =
                 self.ep(self.live[place]).usage();
-            txes + rxes + pkes + requests + backlog > 0
+            // Messages behind a gap are kept for a silent peer, which is probed.
+            let waits = self.has_faults && reordered > 0;
+            is_probing |= waits;
+            txes + rxes + if waits { 0 } else { pkes + requests + backlog } > 0
         });
         let busy = busy.map(|place| Missing::Idleness(self.live[place]));
-        busy.or_else(|| (!self.net.is_quiet()).then_some(Missing::Quiet))
+        busy.or_else(|| (!is_probing && !self.net.is_quiet()).then_some(Missing::Quiet))
     }
 
     fn debt(&self) -> Option<Missing> {
@@ -116,7 +142,7 @@ impl Run {
         for (index, violation) in self.net.violations().iter().enumerate() {
             assert!(self.pardoned.iter().any(|range| range.contains(&index)), "{violation}");
         }
-        (self.returned, self.targets, self.counters) = Default::default();
+        (self.returned, self.targets, self.counters, self.successors) = Default::default();
         assert_eq!(self.net.registered_bytes(), 0, "a registration has leaked");
     }
 }

@@ -6,7 +6,7 @@
 use efa_rdm::{Access, AtomicOp, Buf, RmaIov, Window};
 
 use super::tally::Count;
-use super::{REUSED, Run, UNTOUCHED, pattern};
+use super::{Run, UNTOUCHED, pattern};
 use crate::model::{Kind, Op};
 
 /// How many bytes of a window lie on each side of its operation's.
@@ -165,8 +165,7 @@ impl Run {
         }
     }
 
-    /// Even one that has failed leaves only its own bytes, in their places, unless it was fetched
-    /// by a target that had been taken for dead.
+    /// Even one that has failed leaves only its own bytes, in their places.
     pub(super) fn check_traces(&self, index: usize) {
         let op = &self.model.ops[index];
         let is_right = match op.kind {
@@ -174,14 +173,7 @@ impl Run {
             Kind::Write if !op.is_forbidden => {
                 let (old, new) = (initial(index, op), framed(&pattern(index, op.len)));
                 let now = self.target_bytes(index);
-                let may_be_late = matches!(op.outcome, Some(Err(_)))
-                    && self.model.way_is(op.from, op.to, |way| way.is_partitioned);
-                let is_late = |at| {
-                    may_be_late && (MARGIN..MARGIN + op.len).contains(&at) && now[at] == REUSED
-                };
-                now == new
-                    || (0..now.len())
-                        .all(|at| now[at] == old[at] || now[at] == new[at] || is_late(at))
+                now == new || (0..now.len()).all(|at| now[at] == old[at] || now[at] == new[at])
             }
             Kind::Write | Kind::Read => self.target_bytes(index) == initial(index, op),
             Kind::Atomic { bit, .. } => {

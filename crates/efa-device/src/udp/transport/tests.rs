@@ -203,22 +203,35 @@ fn a_peer_that_does_not_poll_for_minutes_is_not_dead() {
 }
 
 #[test]
-fn a_dead_peer_is_reported_in_time_even_with_nothing_outstanding() {
-    for outstanding in [0, 1] {
+fn packets_to_a_silent_peer_fail_in_time_and_later_ones_arrive_both_ways() {
+    for (outstanding, loss) in [(0, 0.0), (1, 0.0), (40, 0.0), (40, 0.3)] {
         let mut lab = pair();
         stream(&mut lab, 1);
-        lab.hosts[1].is_dead = true;
-        lab.send(0, 1, repeat_n(8, outstanding));
-        let time = lab.run_until(|lab| !lab.hosts[0].log.gone.is_empty());
-        assert!((TIMEOUT - SECOND..TIMEOUT + SECOND).contains(&time), "{time}");
-        assert_eq!(lab.hosts[0].log.failed, vec![Fault::UNRESPONSIVE; outstanding]);
+        lab.hosts.iter_mut().for_each(|host| host.log.is_lenient = true);
+        // Both streams stop in the middle of packets, and with gaps.
+        lab.net.loss = loss;
+        [(0, 1), (1, 0)].into_iter().for_each(|(a, b)| lab.send(a, b, repeat_n(5000, outstanding)));
+        lab.step(0);
+        lab.net.loss = 1.0;
+        if outstanding == 0 {
+            lab.run_for(2 * TIMEOUT);
+        } else {
+            let time =
+                lab.run_until(|lab| lab.hosts.iter().all(|it| it.log.outstanding.is_empty()));
+            assert!((TIMEOUT - SECOND..TIMEOUT + SECOND).contains(&time), "{time}");
+        }
+        for host in &mut lab.hosts {
+            assert_eq!(host.log.failed, vec![Fault::UNRESPONSIVE; outstanding]);
+            assert_eq!((host.transport.common.held, host.log.gone.len()), (0, 0));
+            (host.log.failed, host.log.delivered, host.log.received) = Default::default();
+        }
 
-        // If it was only cut off, it learns that it has been given up.
-        lab.hosts[1].is_dead = false;
-        lab.send(1, 0, [8]);
-        assert!(lab.run_until(|lab| lab.hosts[1].is_idle()) < MILLISECOND);
-        assert_eq!(lab.hosts[1].log.failed, [Fault::RESET]);
-        assert!(lab.hosts[0].log.received.is_empty());
+        lab.net.loss = 0.0;
+        [(0, 1), (1, 0)].into_iter().for_each(|(a, b)| lab.send(a, b, repeat_n(3000, 20)));
+        assert!(lab.run_until(|lab| lab.hosts.iter().all(|it| it.is_idle())) < SECOND);
+        for host in &lab.hosts {
+            assert_eq!((host.log.delivered.len(), host.log.received.len()), (20, 20));
+        }
     }
 }
 
