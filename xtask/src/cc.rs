@@ -1,11 +1,14 @@
 //! How C programs are built.
 
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::rc::Rc;
 
 use anyhow::Result;
 use walkdir::WalkDir;
 
+use crate::process::{MINUTE, capture};
 use crate::workspace::Workspace;
 
 /// The name and the source of each program in `directory`, in order.
@@ -17,6 +20,28 @@ pub fn programs(directory: &Path) -> Result<Vec<(String, PathBuf)>> {
         programs.extend(name.zip(Some(entry.into_path())));
     }
     Ok(programs)
+}
+
+/// A libfabric program that several cases run. The first of them compiles it.
+pub struct Program {
+    pub source: PathBuf,
+    pub path: PathBuf,
+    include: PathBuf,
+    is_compiled: Cell<bool>,
+}
+
+impl Program {
+    pub fn new(source: PathBuf, path: PathBuf, include: PathBuf) -> Rc<Self> {
+        Rc::new(Self { source, path, include, is_compiled: Cell::new(false) })
+    }
+
+    pub fn compile(&self) -> Result<()> {
+        if !self.is_compiled.get() {
+            capture(compile(&self.source, &self.path).arg("-I").arg(&self.include), 2 * MINUTE)?;
+            self.is_compiled.set(true);
+        }
+        Ok(())
+    }
 }
 
 /// With no library.

@@ -4,6 +4,7 @@ mod adapter;
 mod c;
 mod case;
 pub mod cost;
+mod defaults;
 pub mod emulated;
 mod emulator;
 mod examples;
@@ -23,10 +24,12 @@ mod traffic;
 mod upstream;
 
 use std::path::Path;
+use std::rc::Rc;
 
 use anyhow::Result;
 
 use self::case::Case;
+use crate::cc::{self, Program};
 use crate::dist::{self, Dist};
 use crate::filter::Filter;
 use crate::libfabric::Libfabric;
@@ -40,13 +43,31 @@ struct Setting<'a> {
     /// A copy of it.
     moved: Dist,
     libfabrics: [Libfabric; 2],
+    /// Those of efa-ffi's tests/c.
+    c_programs: Programs,
+    /// Those of its tests/defaults.
+    defaults_programs: Programs,
 }
+
+/// By name.
+type Programs = Vec<(String, Rc<Program>)>;
 
 impl<'a> Setting<'a> {
     fn build(workspace: &'a Workspace) -> Result<Self> {
         let dist = dist::build(workspace)?;
         let moved = dist.moved(workspace)?;
-        Ok(Self { workspace, dist, moved, libfabrics: Libfabric::both(workspace) })
+        let programs = |directory: &str| -> Result<Programs> {
+            let sources = workspace.root().join("crates/efa-ffi/tests").join(directory);
+            let scratch = workspace.scratch(directory)?;
+            let programs = cc::programs(&sources)?.into_iter().map(|(name, source)| {
+                let program = Program::new(source, scratch.join(&name), dist.include());
+                (name, program)
+            });
+            Ok(programs.collect())
+        };
+        let (c_programs, defaults_programs) = (programs("c")?, programs("defaults")?);
+        let libfabrics = Libfabric::both(workspace);
+        Ok(Self { workspace, dist, moved, libfabrics, c_programs, defaults_programs })
     }
 }
 
@@ -58,6 +79,7 @@ const SOURCES: &[(&str, Source)] = &[
     ("examples", examples::cases),
     ("scale", scale::cases),
     ("c", c::cases),
+    ("defaults", defaults::cases),
     ("header", header::cases),
     ("hosting", hosting::cases),
     ("hmem", hmem::cases),

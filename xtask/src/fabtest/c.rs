@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::emulated::emu_on;
 use super::{Case, Setting};
-use crate::cc;
+use crate::report::Skip;
 
 /// The programs whose features an adapter serves in its own way, and on which of its generations.
 const EMULATED: &[(&str, &[&str])] = &[
@@ -22,35 +22,33 @@ const EMULATED: &[(&str, &[&str])] = &[
     ("waits", &["write"]),
 ];
 
-pub fn cases(Setting { workspace, dist, libfabrics, .. }: &Setting) -> Result<Vec<Case>> {
-    let directory = workspace.root().join("crates/efa-ffi/tests/c");
+pub fn cases(Setting { dist, libfabrics, c_programs, .. }: &Setting) -> Result<Vec<Case>> {
     let mut cases = Vec::new();
-    for (name, source) in cc::programs(&directory)? {
-        let program = workspace.scratch("c")?.join(&name);
-        let compiled = |mut run: Command| {
-            let mut compile = cc::compile(&source, &program);
-            compile.arg("-I").arg(dist.include());
-            run.envs([dist.provider_path()]);
-            vec![compile, run]
+    for (name, program) in c_programs {
+        let mut add = |place: &str, run: Result<Command, Skip>| {
+            let run = run.map(|mut run| {
+                run.envs([dist.provider_path()]);
+                run
+            });
+            cases.push(Case::of(program, format!("c {place} {name}"), run));
         };
         for libfabric in libfabrics {
-            let commands = libfabric.command(&program).map(compiled);
-            cases.push(Case::new(format!("c {} {name}", libfabric.name), commands));
+            add(&libfabric.name, libfabric.command(&program.path));
         }
         let [_, newest] = libfabrics;
         if EMULATED.iter().any(|it| it.0 == name) {
-            let commands = newest.command(&program).map(|mut run| {
+            let run = newest.command(&program.path).map(|mut run| {
                 run.envs([("FI_EFA_BACKEND", "udp"), ("FI_EFA_ENABLE_SHM_TRANSFER", "no")]);
-                compiled(run)
+                run
             });
-            cases.push(Case::new(format!("c udp {name}"), commands));
+            add("udp", run);
         }
         for profile in EMULATED.iter().filter(|it| it.0 == name).flat_map(|it| it.1) {
-            let commands = emu_on(newest, dist, &format!("--profile {profile}")).map(|mut run| {
-                run.env("FI_EFA_ENABLE_SHM_TRANSFER", "no").arg("--").arg(&program);
-                compiled(run)
+            let run = emu_on(newest, dist, &format!("--profile {profile}")).map(|mut run| {
+                run.env("FI_EFA_ENABLE_SHM_TRANSFER", "no").arg("--").arg(&program.path);
+                run
             });
-            cases.push(Case::new(format!("c emulated {profile} {name}"), commands));
+            add(&format!("emulated {profile}"), run);
         }
     }
     Ok(cases)

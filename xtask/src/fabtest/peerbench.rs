@@ -18,7 +18,7 @@ pub fn cases(Setting { workspace, dist, libfabrics, .. }: &Setting) -> Result<Ve
             vec![cc::compile_benchmark(workspace, &program), run]
         });
         let name = format!("peerbench {}", libfabric.name);
-        Case { name, commands, limit: 10 * MINUTE, check: Box::new(check) }
+        Case { limit: 10 * MINUTE, ..Case::new(name, commands) }.checked(check)
     };
     Ok(libfabrics.iter().map(case).collect())
 }

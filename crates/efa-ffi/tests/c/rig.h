@@ -46,6 +46,14 @@ static inline void equal(long long got, long long want, const char *what, const 
 	}
 }
 
+/* libfabric takes an empty path for none, and then `efa` is its own C provider. */
+static inline bool is_stock(void)
+{
+	const char *path = getenv("FI_PROVIDER_PATH");
+
+	return path && !*path;
+}
+
 /* One domain with one address vector. */
 struct rig {
 	struct fi_info *info;
@@ -82,7 +90,7 @@ static inline struct rig rig_open_for(uint32_t api, struct fi_info *hints)
 	OK(fi_getinfo(api, NULL, NULL, 0, hints, &rig.info));
 	fi_freeinfo(hints);
 	OK(fi_fabric(rig.info->fabric_attr, &rig.fabric, NULL));
-	TRUE(fi_fabric_efa_query(rig.fabric, FI_EFA_FEATURE_EFA_RS));
+	EQ(fi_fabric_efa_query(rig.fabric, FI_EFA_FEATURE_EFA_RS), !is_stock());
 	OK(fi_domain(rig.fabric, rig.info, &rig.domain, NULL));
 	OK(fi_av_open(rig.domain, &av_attr, &rig.av, NULL));
 	return rig;

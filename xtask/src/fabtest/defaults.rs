@@ -1,0 +1,119 @@
+//! What must hold under default settings: each scenario of efa-ffi's tests/defaults, in each of the
+//! places that it names.
+
+use std::fs;
+use std::process::Command;
+use std::rc::Rc;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::emulated::emu;
+use super::{Case, Setting};
+use crate::cc::Program;
+use crate::packages;
+use crate::report::Skip;
+
+/// The C provider leaves files in /dev/shm when it is killed.
+const PREPARE: &str = r#"ip link set lo up && mount -t tmpfs tmpfs /dev/shm && exec "$@""#;
+
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub enum Place {
+    /// On the emulated adapter, with a host for each rank.
+    TwoHosts,
+    OneHost,
+    /// With no adapter.
+    Shm,
+    /// With no adapter, and shared memory off.
+    Udp,
+}
+
+impl Place {
+    fn parse(name: &str) -> Result<Self> {
+        Ok(match name {
+            "two-hosts" => Self::TwoHosts,
+            "one-host" => Self::OneHost,
+            "shm" => Self::Shm,
+            "udp" => Self::Udp,
+            _ => bail!("`{name}` is not two-hosts, one-host, shm or udp"),
+        })
+    }
+
+    pub fn has_adapter(self) -> bool {
+        matches!(self, Self::TwoHosts | Self::OneHost)
+    }
+}
+
+/// One scenario in one place.
+pub struct Run {
+    pub name: String,
+    pub program: Rc<Program>,
+    pub arguments: [String; 2],
+    pub place: Place,
+}
+
+pub fn cases(setting: &Setting) -> Result<Vec<Case>> {
+    let case = |Run { name, program, arguments, place }| {
+        let run = launcher(setting, place).map(|mut run| {
+            run.arg(&program.path).args(arguments).envs([setting.dist.provider_path()]);
+            run
+        });
+        Case::of(&program, format!("defaults {name}"), run)
+    };
+    Ok(runs(setting)?.into_iter().map(case).collect())
+}
+
+pub fn runs(setting: &Setting) -> Result<Vec<Run>> {
+    let mut runs = Vec::new();
+    for (name, program) in &setting.defaults_programs {
+        let text = fs::read_to_string(&program.source)?;
+        for (scenario, place) in scenarios(&text).with_context(|| format!("in {name}.c"))? {
+            runs.push(Run {
+                name: format!("{name} {scenario} {place}"),
+                program: Rc::clone(program),
+                arguments: [scenario.into(), place.into()],
+                place: Place::parse(place)?,
+            });
+        }
+    }
+    Ok(runs)
+}
+
+/// From lines such as `SCENARIO(sends, 2, "shm udp"),`.
+fn scenarios(source: &str) -> Result<Vec<(&str, &str)>> {
+    let mut found = Vec::new();
+    for entry in source.split("SCENARIO(").skip(1) {
+        let (name, rest) = entry.split_once(',').context("a scenario has no ranks")?;
+        let places = rest.split('"').nth(1).with_context(|| format!("{name} has no places"))?;
+        found.extend(places.split(' ').map(|place| (name, place)));
+    }
+    ensure!(!found.is_empty(), "there is no scenario");
+    Ok(found)
+}
+
+/// Add a program, which gets libfabric 2.6, and a network namespace and a /dev/shm of its own.
+pub fn launcher(Setting { dist, libfabrics, .. }: &Setting, place: Place) -> Result<Command, Skip> {
+    let mut run = libfabrics[1].choose_for(packages::unshare()?)?;
+    run.args(["-m", "sh", "-c", PREPARE, "sh"]);
+    for (name, _) in std::env::vars_os() {
+        if name.to_string_lossy().starts_with("FI_EFA_") {
+            run.env_remove(name);
+        }
+    }
+    if place == Place::Udp {
+        run.envs([("FI_EFA_BACKEND", "udp"), ("FI_EFA_ENABLE_SHM_TRANSFER", "no")]);
+    }
+    if place.has_adapter() {
+        packages::verbs()?;
+        run.arg(dist.tool());
+        run = emu(run, "--");
+    }
+    Ok(run)
+}
+
+#[test]
+fn a_scenario_runs_in_each_of_its_places() {
+    let source = "SCENARIO(a, 2, \"shm udp\"),\nSCENARIO(b, X + Y, \"one-host\"),";
+    assert_eq!(scenarios(source).unwrap(), [("a", "shm"), ("a", "udp"), ("b", "one-host")]);
+    assert!(scenarios("int main;").is_err() && scenarios("SCENARIO(a, 2)").is_err());
+    assert!(Place::parse("two_hosts").is_err());
+}
