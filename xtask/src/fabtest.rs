@@ -3,6 +3,7 @@
 mod adapter;
 mod c;
 mod case;
+mod control;
 pub mod cost;
 mod defaults;
 pub mod emulated;
@@ -80,6 +81,7 @@ const SOURCES: &[(&str, Source)] = &[
     ("scale", scale::cases),
     ("c", c::cases),
     ("defaults", defaults::cases),
+    ("control", control::cases),
     ("header", header::cases),
     ("hosting", hosting::cases),
     ("hmem", hmem::cases),

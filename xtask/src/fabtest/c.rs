@@ -8,16 +8,21 @@ use super::emulated::emu_on;
 use super::{Case, Setting};
 use crate::report::Skip;
 
-/// The programs whose features an adapter serves in its own way, and on which of its generations.
+/// The programs that run on the adapter too, as the control does, and on which of its generations.
 const EMULATED: &[(&str, &[&str])] = &[
     ("atomics", &["write"]),
     ("counters", &["none", "write"]),
     ("direct", &["none", "write"]),
     ("extensions", &["none", "write"]),
+    ("messages", &["write"]),
     ("multi_recv", &["write"]),
+    ("objects", &["write"]),
     ("options", &["none", "write"]),
+    ("processes", &["write"]),
+    ("queues", &["write"]),
     ("rails", &["none --adapters 4", "write --adapters 4 --reorder 7"]),
     ("rma", &["none", "read", "write"]),
+    ("threads", &["write"]),
     ("upstream_ops", &["write"]),
     ("waits", &["write"]),
 ];

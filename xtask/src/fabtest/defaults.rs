@@ -47,7 +47,7 @@ impl Place {
 pub struct Run {
     pub name: String,
     pub program: Rc<Program>,
-    pub arguments: [String; 2],
+    pub arguments: Vec<String>,
     pub place: Place,
 }
 
@@ -70,7 +70,7 @@ pub fn runs(setting: &Setting) -> Result<Vec<Run>> {
             runs.push(Run {
                 name: format!("{name} {scenario} {place}"),
                 program: Rc::clone(program),
-                arguments: [scenario.into(), place.into()],
+                arguments: vec![scenario.into(), place.into()],
                 place: Place::parse(place)?,
             });
         }

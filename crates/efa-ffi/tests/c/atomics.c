@@ -9,6 +9,8 @@
 static uint32_t g_cells[4096];
 static struct node a, b;
 static struct window w;
+/* The C provider reads the array of a result's descriptors even if there is none. */
+#define NO_DESCS (is_stock() ? (void *[2]){ 0 } : NULL)
 
 #define HOLDS(array, ...) OK(memcmp(array, (uint32_t[]){ __VA_ARGS__ }, sizeof((uint32_t[]){ __VA_ARGS__ })))
 
@@ -28,24 +30,34 @@ static void every_call(void)
 	POST(fi_inject_atomic(a.ep, in, 3, AT, FI_UINT32, FI_SUM), a.tx, b.rx);
 	FINISH(fi_fetch_atomic(a.ep, in, 3, NULL, old, NULL, AT, FI_UINT32, FI_SUM, NULL), a, b, FETCHED);
 	HOLDS(old, 4, 8, 12);
-	FINISH(fi_fetch_atomic(a.ep, NULL, 3, NULL, old, NULL, AT, FI_UINT32, FI_ATOMIC_READ, NULL),
+	FINISH(fi_fetch_atomic(a.ep, in, 3, NULL, old, NULL, AT, FI_UINT32, FI_ATOMIC_READ, NULL),
 	       a, b, FETCHED);
 	HOLDS(old, 5, 10, 15);
 	FINISH(fi_compare_atomic(a.ep, in, 3, NULL, same, NULL, old, NULL, AT, FI_UINT32, FI_CSWAP, NULL),
 	       a, b, FETCHED);
 	HOLDS(g_cells, 1, 10, 3, 0);
-	FINISH(fi_fetch_atomicv(a.ep, ins, NULL, 2, olds, NULL, 2, AT, FI_UINT32, FI_PROD, NULL),
+	FINISH(fi_fetch_atomicv(a.ep, ins, NULL, 2, olds, NO_DESCS, 2, AT, FI_UINT32, FI_PROD, NULL),
 	       a, b, FETCHED);
 	HOLDS(old, 1, 10, 3);
-	FINISH(fi_fetch_atomicmsg(a.ep, &msg, olds, NULL, 2, 0), a, b, FETCHED);
+	FINISH(fi_fetch_atomicmsg(a.ep, &msg, olds, NO_DESCS, 2, 0), a, b, FETCHED);
 	HOLDS(old, 1, 20, 9);
-	FINISH(fi_compare_atomicv(a.ep, ins, NULL, 2, &sames, NULL, 1, olds, NULL, 2, AT, FI_UINT32,
+	FINISH(fi_compare_atomicv(a.ep, ins, NULL, 2, &sames, NO_DESCS, 1, olds, NO_DESCS, 2, AT, FI_UINT32,
 				  FI_CSWAP_LT, NULL), a, b, FETCHED);
 	HOLDS(old, 2, 22, 12);
 	msg.op = FI_CSWAP_GT;
-	FINISH(fi_compare_atomicmsg(a.ep, &msg, &sames, NULL, 1, olds, NULL, 2, 0), a, b, FETCHED);
+	FINISH(fi_compare_atomicmsg(a.ep, &msg, &sames, NO_DESCS, 1, olds, NO_DESCS, 2, 0), a, b, FETCHED);
 	HOLDS(old, 2, 2, 12);
 	HOLDS(g_cells, 1, 2, 3, 0);
+}
+
+static void read_needs_no_operand(void)
+{
+	uint32_t old = 0;
+
+	g_cells[0] = 7;
+	FINISH(fi_fetch_atomic(a.ep, NULL, 1, NULL, &old, NULL, AT, FI_UINT32, FI_ATOMIC_READ, NULL),
+	       a, b, FETCHED);
+	EQ(old, 7);
 }
 
 /* An operation is accepted, at the largest count, exactly if its query says so. */
@@ -94,16 +106,22 @@ static void queries(struct rig rig)
 	EQ(fi_query_atomic(rig.domain, FI_UINT64, FI_SUM, NULL, FI_TAGGED), -FI_EINVAL);
 }
 
-static void failures(void)
+static void bad_arguments(void)
 {
 	uint32_t one = 1, old[2];
 	struct fi_ioc in = { &one, 1 }, olds = { old, 2 };
 
-	EQ(fi_atomic(a.ep, &one, SIZE_MAX / 2, NULL, AT, FI_UINT32, FI_SUM, NULL), -FI_EMSGSIZE);
+	CRASHES_STOCK(EQ(fi_atomic(a.ep, &one, SIZE_MAX / 2, NULL, AT, FI_UINT32, FI_SUM, NULL), -FI_EMSGSIZE));
 	EQ(fi_fetch_atomic(a.ep, &one, 1, NULL, NULL, NULL, AT, FI_UINT32, FI_SUM, NULL), -FI_EINVAL);
-	EQ(fi_fetch_atomicv(a.ep, &in, NULL, 1, &olds, NULL, 1, AT, FI_UINT32, FI_SUM, NULL), -FI_EINVAL);
-	EQ(fi_atomicmsg(a.ep, NULL, 0), -FI_EINVAL);
-	EQ(fi_atomicvalid(a.ep, FI_UINT32, FI_SUM, NULL), -FI_EINVAL);
+	EQ(fi_fetch_atomicv(a.ep, &in, NULL, 1, &olds, NO_DESCS, 1, AT, FI_UINT32, FI_SUM, NULL), -FI_EINVAL);
+	CRASHES_STOCK(EQ(fi_atomicmsg(a.ep, NULL, 0), -FI_EINVAL));
+	CRASHES_STOCK(EQ(fi_atomicvalid(a.ep, FI_UINT32, FI_SUM, NULL), -FI_EINVAL));
+}
+
+static void out_of_bounds(void)
+{
+	uint32_t one = 1, old[1];
+
 	POST(fi_fetch_atomic(a.ep, &one, 1, NULL, old, NULL, b.addr, w.addr + sizeof(g_cells), w.key,
 			     FI_UINT32, FI_SUM, CONTEXT(1)), a.tx, b.rx);
 	TRUE(next_error(a.tx, b.rx).op_context == CONTEXT(1));
@@ -115,9 +133,11 @@ int main(void)
 
 	a = node_open(rig), b = node_open(rig);
 	w = window_open(rig, g_cells, sizeof(g_cells), REMOTE);
-	every_call();
-	queries(rig);
-	failures();
+	PART(every_call());
+	PART(read_needs_no_operand());
+	PART(queries(rig));
+	PART(bad_arguments());
+	PART(out_of_bounds());
 	node_close(a), node_close(b);
 	window_close(w);
 	rig_close(rig);

@@ -9,9 +9,9 @@
 
 static uint64_t g_cell;
 
-static void by_hand(struct rig rig)
+static void by_hand(struct rig rig, enum fi_wait_obj wait_obj)
 {
-	struct fid_cntr *cntr = cntr_open(rig, FI_WAIT_YIELD), *none = cntr_open(rig, FI_WAIT_NONE);
+	struct fid_cntr *cntr = cntr_open(rig, wait_obj), *none = cntr_open(rig, FI_WAIT_NONE);
 
 	OK(fi_cntr_add(cntr, 2)), OK(fi_cntr_adderr(cntr, 3));
 	TRUE(fi_cntr_read(cntr) == 2 && fi_cntr_readerr(cntr) == 3);
@@ -19,8 +19,13 @@ static void by_hand(struct rig rig)
 	TRUE(fi_cntr_read(cntr) == UINT64_MAX - 1 && fi_cntr_readerr(cntr) == 0);
 	OK(fi_cntr_wait(cntr, UINT64_MAX - 1, -1));
 	EQ(fi_cntr_wait(cntr, UINT64_MAX, 1), -FI_ETIMEDOUT);
-	EQ(fi_cntr_wait(none, 1, -1), -FI_ENOSYS);
+	CRASHES_STOCK(EQ(fi_cntr_wait(none, 1, -1), -FI_ENOSYS));
 	OK(fi_close(&cntr->fid)), OK(fi_close(&none->fid));
+}
+
+static void yielding(struct rig rig)
+{
+	by_hand(rig, FI_WAIT_YIELD);
 }
 
 static void binding(struct rig rig)
@@ -141,12 +146,13 @@ int main(void)
 	struct rig rig = rig_open_at(API, CAPS, FI_THREAD_DOMAIN);
 
 	rig.info->tx_attr->op_flags = FI_DELIVERY_COMPLETE;
-	by_hand(rig);
-	binding(rig);
-	each_kind(rig);
-	at_the_target(rig);
+	PART(by_hand(rig, FI_WAIT_UNSPEC));
+	PART(yielding(rig));
+	PART(binding(rig));
+	PART(each_kind(rig));
+	PART(at_the_target(rig));
 	rig_close(rig);
-	counter_beside_a_queue(FI_THREAD_COMPLETION);
-	counter_beside_a_queue(FI_THREAD_SAFE);
+	PART(counter_beside_a_queue(FI_THREAD_COMPLETION));
+	PART(counter_beside_a_queue(FI_THREAD_SAFE));
 	return 0;
 }

@@ -134,6 +134,39 @@ static void opens_its_own(void)
 	close_all();
 }
 
+static void survives(void (*body)(void), int fill)
+{
+	pid_t child;
+	int status;
+
+	start(fill);
+	TRUE((child = fork()) >= 0);
+	if (child == 0) {
+		alarm(DEADLINE_S);
+		body();
+		exit(0);
+	}
+	EQ(waitpid(child, &status, 0), child);
+	OK(status);
+	finish();
+	/* New contents in the same buffers, whose registrations are older than the fork. */
+	start(fill + 10);
+	finish();
+}
+
+static void child_leaves_objects_alone(void)
+{
+	survives(just_exits, 10);
+	survives(execs, 30);
+	survives(scribbles, 50);
+}
+
+static void child_closes_objects(void)
+{
+	survives(closes, 70);
+	survives(opens_its_own, 90);
+}
+
 /* A child has none of its parent's threads, so to AddressSanitizer what they own looks leaked. */
 const char *__lsan_default_suppressions(void)
 {
@@ -142,7 +175,6 @@ const char *__lsan_default_suppressions(void)
 
 int main(void)
 {
-	void (*const children[])(void) = { just_exits, execs, scribbles, closes, opens_its_own };
 	bool has_adapter;
 
 	for (size_t i = 0; i < COUNT(g_sizes); i++) {
@@ -154,24 +186,8 @@ int main(void)
 	open_all();
 	start(1);
 	finish();
-	for (size_t i = 0; i < COUNT(children); i++) {
-		pid_t child;
-		int status;
-
-		start(10 + 20 * i);
-		TRUE((child = fork()) >= 0);
-		if (child == 0) {
-			alarm(DEADLINE_S);
-			children[i]();
-			exit(0);
-		}
-		EQ(waitpid(child, &status, 0), child);
-		OK(status);
-		finish();
-		/* New contents in the same buffers, whose registrations are older than the fork. */
-		start(20 + 20 * i);
-		finish();
-	}
+	PART(child_leaves_objects_alone());
+	PART(child_closes_objects());
 	has_adapter = !strncmp(g_rig.info->domain_attr->name, "efa_", 4);
 	g_destroyed = 0;
 	close_all();

@@ -18,7 +18,7 @@ static int ask(struct fi_info *hints, const char *node, uint64_t flags)
 /* Asks with one hint set. */
 #define ASK(field, value) ({ struct fi_info *h_ = hints_for(0); h_->field = (value); ask(h_, NULL, 0); })
 #define REFUSED(field, value) EQ(ASK(field, value), -FI_ENODATA)
-#define GIVES(field, value, want) do { OK(ASK(field, value)); EQ(g_info->field, want); } while (0)
+#define GIVES(field, value, want) do { OK(ASK(field, value)); if (g_info) EQ(g_info->field, want); } while (0)
 #define KEPT(field, value) GIVES(field, value, value)
 
 #define ALWAYS (FI_LOCAL_COMM | FI_REMOTE_COMM | FI_MULTI_RECV)
@@ -49,9 +49,11 @@ static void offer(void)
 
 static void nic_survives_copies(void)
 {
-	struct fi_info *copy = fi_dupinfo(g_info);
+	struct fi_info *copy;
 	char small[40];
 
+	OK(ASK(caps, 0));
+	copy = fi_dupinfo(g_info);
 	OK(ASK(caps, 0));
 	OK(strcmp(copy->nic->device_attr->name, "shm"));
 	EQ(copy->nic->bus_attr->bus_type, FI_BUS_UNKNOWN);
@@ -203,7 +205,7 @@ static void addresses(void)
 	fi_freeinfo(info), fi_freeinfo(hints);
 
 	OK(ask(hints_for(0), "fi_addr_efa://[fe80::1]:7:9", 0));
-	EQ(((char *)g_info->dest_addr)[16], 7);
+	TRUE(g_info && ((char *)g_info->dest_addr)[16] == 7);
 	EQ(ask(hints_for(0), "not an address", 0), -FI_ENODATA);
 	EQ(ask(hints_for(0), "fe80::1", FI_SOURCE), -FI_ENODATA);
 }
@@ -260,19 +262,19 @@ int main(void)
 	alarm(DEADLINE_S);
 	setenv("FI_EFA_BACKEND", "shm", 1);
 	setenv("FI_LOG_LEVEL", "warn", 1);
-	offer();
-	nic_survives_copies();
-	narrowing();
-	refusals();
-	no_hmem();
-	one_sided();
-	kinds();
-	counter_limits();
-	pci_bus();
-	open_objects();
-	addresses();
-	provider_only();
-	settings();
-	bad_setting_is_logged();
+	PART(offer());
+	PART(nic_survives_copies());
+	PART(narrowing());
+	PART(refusals());
+	PART(no_hmem());
+	PART(one_sided());
+	PART(kinds());
+	PART(counter_limits());
+	PART(pci_bus());
+	PART(open_objects());
+	PART(addresses());
+	PART(provider_only());
+	PART(settings());
+	PART(bad_setting_is_logged());
 	return 0;
 }

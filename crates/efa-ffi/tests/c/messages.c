@@ -6,6 +6,11 @@
 #define DATA 0xabcd
 #define ANY FI_ADDR_UNSPEC
 
+/* FI_CLAIM may write to its context. */
+#undef CONTEXT
+#define CONTEXT(number) ((void *)&g_contexts[number])
+
+static struct fi_context g_contexts[4];
 static struct node a, b;
 static char g_out[] = "0123456789abcde", g_in[sizeof(g_out)];
 static struct iovec g_outv[] = { { g_out, 1 }, { g_out + 1, 0 }, { g_out + 1, 7 }, { g_out + 8, 8 } };
@@ -67,11 +72,20 @@ static void tagged(void)
 	REPORTED(TRECV, fi_tsend(a.ep, g_out, LEN, NULL, b.addr, TAG, CONTEXT(1)), FI_TAGGED);
 	REPORTED(fi_trecvv(b.ep, g_inv, NULL, 2, ANY, TAG ^ 2, 2, CONTEXT(2)),
 		 fi_tsendv(a.ep, g_outv, NULL, 4, b.addr, TAG, CONTEXT(1)), FI_TAGGED);
-	REPORTED(fi_trecvmsg(b.ep, &in, 0), fi_tsendmsg(a.ep, &out, FI_MORE), FI_TAGGED);
+	REPORTED(fi_trecvmsg(b.ep, &in, 0), fi_tsendmsg(a.ep, &out, 0), FI_TAGGED);
 	REPORTED(TRECV, fi_tsendmsg(a.ep, &out, FI_REMOTE_CQ_DATA), with_data);
 	REPORTED(TRECV, fi_tsenddata(a.ep, g_out, LEN, NULL, DATA, b.addr, TAG, CONTEXT(1)), with_data);
 	SILENT(TRECV, fi_tinject(a.ep, g_out, LEN, b.addr, TAG), FI_TAGGED);
 	SILENT(TRECV, fi_tinjectdata(a.ep, g_out, LEN, DATA, b.addr, TAG), with_data);
+}
+
+/* Nothing follows the message, and it goes all the same. */
+static void more_is_a_hint(void)
+{
+	struct fi_msg_tagged out = { g_outv, NULL, 4, b.addr, TAG, 0, CONTEXT(1), 0 };
+
+	SILENT(TRECV, fi_tinject(a.ep, g_out, LEN, b.addr, TAG), FI_TAGGED);
+	REPORTED(TRECV, fi_tsendmsg(a.ep, &out, FI_MORE), FI_TAGGED);
 }
 
 /* Sends a message that nothing expects, and waits until a peek with `flags` finds it. */
@@ -113,7 +127,7 @@ static void peek_claim_discard(void)
 	nothing_waits();
 	OK(fi_trecvmsg(b.ep, &msg, FI_CLAIM));
 	received(FI_TAGGED);
-	EQ(fi_trecvmsg(b.ep, &msg, FI_CLAIM), -FI_EINVAL);
+	CRASHES_STOCK(EQ(fi_trecvmsg(b.ep, &msg, FI_CLAIM), -FI_EINVAL));
 
 	peek(&msg, FI_DISCARD);
 	nothing_waits();
@@ -174,12 +188,12 @@ static void bad_arguments(struct rig rig)
 	struct iovec five[5] = { 0 };
 
 	EQ(fi_inject(a.ep, large, too_long, b.addr), -FI_EMSGSIZE);
-	EQ(fi_send(a.ep, g_out, LEN, NULL, 999, NULL), -FI_EINVAL);
-	EQ(fi_send(a.ep, g_out, LEN, NULL, ANY, NULL), -FI_EINVAL);
-	EQ(fi_send(a.ep, NULL, LEN, NULL, b.addr, NULL), -FI_EINVAL);
-	EQ(fi_sendv(a.ep, five, NULL, 5, b.addr, NULL), -FI_EINVAL);
-	EQ(fi_sendv(a.ep, NULL, NULL, 1, b.addr, NULL), -FI_EINVAL);
-	EQ(fi_sendmsg(a.ep, NULL, 0), -FI_EINVAL);
+	CRASHES_STOCK(EQ(fi_send(a.ep, g_out, LEN, NULL, 999, NULL), -FI_EINVAL));
+	CRASHES_STOCK(EQ(fi_send(a.ep, g_out, LEN, NULL, ANY, NULL), -FI_EINVAL));
+	CRASHES_STOCK(EQ(fi_send(a.ep, NULL, LEN, NULL, b.addr, NULL), -FI_EINVAL));
+	CRASHES_STOCK(EQ(fi_sendv(a.ep, five, NULL, 5, b.addr, NULL), -FI_EINVAL));
+	CRASHES_STOCK(EQ(fi_sendv(a.ep, NULL, NULL, 1, b.addr, NULL), -FI_EINVAL));
+	CRASHES_STOCK(EQ(fi_sendmsg(a.ep, NULL, 0), -FI_EINVAL));
 	EQ(fi_sendmsg(a.ep, &msg, FI_FENCE), -FI_EBADFLAGS);
 	EQ(fi_recvmsg(b.ep, &msg, FI_PEEK), -FI_EBADFLAGS);
 	EQ(fi_trecv(b.ep, g_in, LEN, NULL, 999, 0, 0, NULL), -FI_EINVAL);
@@ -207,15 +221,16 @@ int main(void)
 		struct rig rig = rig_open(models[i]);
 
 		a = node_open(rig), b = node_open(rig);
-		untagged();
-		tagged();
-		peek_claim_discard();
-		directed_receive_waits_for_its_peer();
-		bad_arguments(rig);
-		default_flags();
+		PART(untagged());
+		PART(tagged());
+		PART(more_is_a_hint());
+		PART(peek_claim_discard());
+		PART(directed_receive_waits_for_its_peer());
+		PART(bad_arguments(rig));
+		PART(default_flags());
 		node_close(a), node_close(b);
 		rig_close(rig);
 	}
-	undirected_receive_ignores_its_source();
+	PART(undirected_receive_ignores_its_source());
 	return 0;
 }

@@ -13,8 +13,8 @@ static void address_vector(struct rig rig)
 	struct node node = node_open(rig);
 	char names[2][ADDR_LEN] = { 0 }, found[ADDR_LEN] = "", text[128];
 	size_t len = 4;
-	fi_addr_t addrs[2];
-	int errors[2];
+	fi_addr_t addrs[2] = { 9, 9 };
+	int errors[2] = { 9, 9 };
 
 	EQ(fi_getname(&node.ep->fid, names[1], &len), -FI_ETOOSMALL);
 	EQ(len, ADDR_LEN);
@@ -23,7 +23,7 @@ static void address_vector(struct rig rig)
 	TRUE(addrs[0] == FI_ADDR_NOTAVAIL && errors[0] == FI_EINVAL);
 	TRUE(addrs[1] == node.addr && errors[1] == 0);
 	EQ(fi_av_insert(rig.av, names[1], 1, NULL, 0, NULL), 1);
-	EQ(fi_av_insert(rig.av, NULL, 1, addrs, 0, NULL), -FI_EINVAL);
+	CRASHES_STOCK(EQ(fi_av_insert(rig.av, NULL, 1, addrs, 0, NULL), -FI_EINVAL));
 
 	OK(fi_av_lookup(rig.av, node.addr, found, &len));
 	OK(memcmp(found, names[1], ADDR_LEN));
@@ -34,7 +34,7 @@ static void address_vector(struct rig rig)
 	OK(fi_av_remove(rig.av, &node.addr, 1, 0));
 	EQ(fi_av_remove(rig.av, &node.addr, 1, 0), -FI_EINVAL);
 	EQ(fi_av_lookup(rig.av, node.addr, found, &len), -FI_EINVAL);
-	EQ(fi_inject(node.ep, "x", 1, node.addr), -FI_EINVAL);
+	CRASHES_STOCK(EQ(fi_inject(node.ep, "x", 1, node.addr), -FI_EINVAL));
 	node_close(node);
 }
 
@@ -107,18 +107,18 @@ static void endpoint_setup(struct rig rig)
 	size_t len = sizeof(name);
 
 	OK(fi_endpoint(rig.domain, rig.info, &ep, NULL));
-	EQ(fi_tinject(ep, "x", 1, 0, 0), -FI_EOPBADSTATE);
-	EQ(fi_recv(ep, name, 1, NULL, FI_ADDR_UNSPEC, NULL), -FI_EOPBADSTATE);
+	CRASHES_STOCK(EQ(fi_tinject(ep, "x", 1, 0, 0), -FI_EOPBADSTATE));
+	CRASHES_STOCK(EQ(fi_recv(ep, name, 1, NULL, FI_ADDR_UNSPEC, NULL), -FI_EOPBADSTATE));
 	EQ(fi_getname(&ep->fid, name, &len), -FI_EOPBADSTATE);
-	EQ(fi_enable(ep), -FI_ENOAV);
+	CRASHES_STOCK(EQ(fi_enable(ep), -FI_ENOAV));
 	EQ(fi_ep_bind(ep, &other.av->fid, 0), -FI_EDOMAIN);
 	EQ(fi_ep_bind(ep, &rig.domain->fid, 0), -FI_EINVAL);
-	EQ(fi_ep_bind(ep, NULL, 0), -FI_EINVAL);
+	CRASHES_STOCK(EQ(fi_ep_bind(ep, NULL, 0), -FI_EINVAL));
 	OK(fi_ep_bind(ep, &rig.av->fid, 0));
 	EQ(fi_ep_bind(ep, &cq->fid, 0), -FI_EBADFLAGS);
 	OK(fi_ep_bind(ep, &cq->fid, FI_TRANSMIT));
 	EQ(fi_ep_bind(ep, &cq->fid, FI_TRANSMIT), -FI_EINVAL);
-	EQ(fi_enable(ep), -FI_ENOCQ);
+	CRASHES_STOCK(EQ(fi_enable(ep), -FI_ENOCQ));
 	OK(fi_ep_bind(ep, &cq->fid, FI_RECV));
 	OK(fi_enable(ep));
 	EQ(fi_ep_bind(ep, &rig.av->fid, 0), -FI_EOPBADSTATE);
@@ -152,12 +152,13 @@ static void what_is_not_offered(struct rig rig)
 	FULL(rig.fabric->fid.ops), FULL(rig.fabric->ops), FULL(rig.domain->ops), FULL(rig.domain->mr);
 	FULL(rig.av->ops), FULL(node.tx->ops), FULL(node.ep->ops), FULL(node.ep->cm);
 	FULL(node.ep->msg), FULL(node.ep->tagged), FULL(node.ep->rma), FULL(node.ep->atomic);
-	FULL(node.ep->collective), FULL(cntr->ops);
-	EQ(fi_barrier(node.ep, node.addr, NULL), -FI_ENOSYS);
+	FULL(cntr->ops);
+	CRASHES_STOCK(FULL(node.ep->collective));
+	CRASHES_STOCK(EQ(fi_barrier(node.ep, node.addr, NULL), -FI_ENOSYS));
 	OK(fi_close(&cntr->fid));
 	EQ(fi_cq_open(rig.domain, &cq_attr, &cq, NULL), -FI_ENOSYS);
-	EQ(fi_cq_open(rig.domain, NULL, &cq, NULL), -FI_EINVAL);
-	EQ(fi_endpoint(rig.domain, rig.info, NULL, NULL), -FI_EINVAL);
+	CRASHES_STOCK(EQ(fi_cq_open(rig.domain, NULL, &cq, NULL), -FI_EINVAL));
+	CRASHES_STOCK(EQ(fi_endpoint(rig.domain, rig.info, NULL, NULL), -FI_EINVAL));
 	node_close(node);
 }
 
@@ -165,11 +166,11 @@ int main(void)
 {
 	struct rig rig = rig_open(FI_THREAD_SAFE);
 
-	address_vector(rig);
-	memory_regions(rig);
-	event_queue(rig);
-	endpoint_setup(rig);
-	what_is_not_offered(rig);
+	PART(address_vector(rig));
+	PART(memory_regions(rig));
+	PART(event_queue(rig));
+	PART(endpoint_setup(rig));
+	PART(what_is_not_offered(rig));
 	rig_close(rig);
 	return 0;
 }

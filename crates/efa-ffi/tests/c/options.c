@@ -6,7 +6,7 @@ static struct fid_ep *g_ep;
 
 #define SET(name, type, value) fi_setopt(&g_ep->fid, FI_OPT_ENDPOINT, name, &(type){ value }, sizeof(type))
 #define GET(name, type) ({                                                   \
-	type value_;                                                          \
+	type value_ = 0;                                                      \
 	size_t len_ = sizeof(type);                                           \
 	OK(fi_getopt(&g_ep->fid, FI_OPT_ENDPOINT, name, &value_, &len_));     \
 	EQ(len_, sizeof(type));                                               \
@@ -117,8 +117,8 @@ static void receiver_not_ready(void)
 int main(void)
 {
 	unsetenv("FI_EFA_USE_DEVICE_RDMA");
-	all_options(API);
-	all_options(fi_version());
-	receiver_not_ready();
+	PART(all_options(API));
+	PART(all_options(fi_version()));
+	PART(receiver_not_ready());
 	return 0;
 }

@@ -193,20 +193,20 @@ int main(void)
 	for (size_t i = 0; i < COUNT(models); i++) {
 		struct rig rig = rig_open(models[i]);
 
-		format(rig, FI_CQ_FORMAT_CONTEXT, sizeof(struct fi_cq_entry));
-		format(rig, FI_CQ_FORMAT_MSG, sizeof(struct fi_cq_msg_entry));
-		format(rig, FI_CQ_FORMAT_DATA, sizeof(struct fi_cq_data_entry));
-		format(rig, FI_CQ_FORMAT_TAGGED, sizeof(struct fi_cq_tagged_entry));
-		error_entries(rig);
-		split_queues(rig);
-		shared_queue_outlives_an_endpoint(rig);
-		selective_completion(rig);
-		blocking_reads(rig);
-		reads_of_no_entries(rig);
+		PART(format(rig, FI_CQ_FORMAT_CONTEXT, sizeof(struct fi_cq_entry)));
+		PART(format(rig, FI_CQ_FORMAT_MSG, sizeof(struct fi_cq_msg_entry)));
+		PART(format(rig, FI_CQ_FORMAT_DATA, sizeof(struct fi_cq_data_entry)));
+		PART(format(rig, FI_CQ_FORMAT_TAGGED, sizeof(struct fi_cq_tagged_entry)));
+		PART(error_entries(rig));
+		PART(split_queues(rig));
+		PART(shared_queue_outlives_an_endpoint(rig));
+		PART(selective_completion(rig));
+		PART(blocking_reads(rig));
+		PART(reads_of_no_entries(rig));
 		rig_close(rig);
 	}
-	one_direction();
-	error_entry_size(API);
-	error_entry_size(fi_version());
+	PART(one_direction());
+	PART(error_entry_size(API));
+	PART(error_entry_size(fi_version()));
 	return 0;
 }

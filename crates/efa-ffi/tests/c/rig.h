@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <rdma/fi_cm.h>
@@ -28,7 +29,7 @@ enum {
 #endif
 
 #define API FI_VERSION(1, 17)
-#define DEADLINE_S 100
+#define DEADLINE_S deadline_s(100)
 #define ADDR_LEN 32
 #define TARGET_MR_MODE (FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY)
 #define COUNT(array) (sizeof(array) / sizeof(*(array)))
@@ -38,11 +39,33 @@ enum {
 #define OK(call) EQ(call, 0)
 #define TRUE(claim) EQ(!!(claim), 1)
 
+/* A part that needs no other. The control (docs/control.md) reads these, and runs each alone. */
+#define PART(call) do { if (is_chosen(#call)) call; } while (0)
+
+static inline bool is_chosen(const char *call)
+{
+	const char *part = getenv("EFA_TEST_PART");
+
+	return !part || !*part || (!strncmp(call, part, strlen(part)) && call[strlen(part)] == '(');
+}
+
+/* The control shortens it where it expects a hang. */
+static inline int deadline_s(int usual)
+{
+	const char *seconds = getenv("EFA_TEST_DEADLINE");
+
+	return seconds ? atoi(seconds) : usual;
+}
+
+/* The control goes on after a check that fails, so that one difference hides no other. */
 static inline void equal(long long got, long long want, const char *what, const char *file, int line)
 {
+	static int failures;
+
 	if (got != want) {
 		fprintf(stderr, "%s:%d: %s is %lld, not %lld\n", file, line, what, got, want);
-		exit(1);
+		if (!getenv("EFA_TEST_PART") || ++failures > 5000)
+			exit(1);
 	}
 }
 
@@ -53,6 +76,22 @@ static inline bool is_stock(void)
 
 	return path && !*path;
 }
+
+/* The C provider does not survive this check, so there a child makes it, and the part goes on. */
+#define CRASHES_STOCK(check) do {                                          \
+	int status_;                                                        \
+	pid_t child_;                                                       \
+	if (!is_stock()) {                                                  \
+		check;                                                      \
+	} else if ((child_ = fork())) {                                     \
+		EQ(waitpid(child_, &status_, 0), child_);                   \
+		equal(status_, 0, "the child's status", __FILE__, __LINE__); \
+	} else {                                                            \
+		alarm(DEADLINE_S);                                          \
+		check;                                                      \
+		_exit(0);                                                   \
+	}                                                                   \
+} while (0)
 
 /* One domain with one address vector. */
 struct rig {

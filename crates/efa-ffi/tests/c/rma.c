@@ -46,8 +46,8 @@ static void short_forms(void)
 
 static void vector_forms(void)
 {
-	char back[7] = "";
-	struct iovec out[] = { { "012", 3 }, { "345", 3 } }, in[] = { { back, 1 }, { back + 1, 5 } };
+	char text[] = "012345", back[7] = "";
+	struct iovec out[] = { { text, 3 }, { text + 3, 3 } }, in[] = { { back, 1 }, { back + 1, 5 } };
 	struct fi_rma_iov ranges[] = { { w.addr + 10, 4, w.key }, { w.addr + 8, 2, w.key } };
 	struct fi_msg_rma msg = { out, NULL, 2, b.addr, ranges, 2, NULL, 9 };
 
@@ -56,7 +56,9 @@ static void vector_forms(void)
 	FINISH(fi_writemsg(a.ep, &msg, FI_DELIVERY_COMPLETE), a, b, WROTE);
 	OK(memcmp(g_remote + 8, "450123", 6));
 	TRUE(is_empty(b.rx));
-	FINISH(fi_writemsg(a.ep, &msg, FI_REMOTE_CQ_DATA | FI_MORE | FI_EFA_WR_HIGH_PPS), a, b, WROTE);
+	/* The C provider would hold the write until another followed. */
+	FINISH(fi_writemsg(a.ep, &msg, FI_REMOTE_CQ_DATA | FI_EFA_WR_HIGH_PPS | (is_stock() ? 0 : FI_MORE)),
+	       a, b, WROTE);
 	EQ(next(b.rx, a.tx).data, 9);
 
 	FINISH(fi_readv(a.ep, in, NULL, 2, b.addr, w.addr + 8, w.key, NULL), a, b, READ);
@@ -75,20 +77,20 @@ static void bad_arguments(struct rig rig)
 
 	EQ(fi_writemsg(a.ep, &msg, 0), -FI_EINVAL);
 	EQ(fi_writemsg(a.ep, &msg, FI_COMMIT_COMPLETE), -FI_EBADFLAGS);
-	EQ(fi_writemsg(a.ep, NULL, 0), -FI_EINVAL);
+	CRASHES_STOCK(EQ(fi_writemsg(a.ep, NULL, 0), -FI_EINVAL));
 	msg.rma_iov_count = 5;
 	EQ(fi_readmsg(a.ep, &msg, 0), -FI_EINVAL);
 	msg.rma_iov_count = 1, msg.rma_iov = NULL;
-	EQ(fi_readmsg(a.ep, &msg, 0), -FI_EINVAL);
-	EQ(fi_read(a.ep, NULL, 8, NULL, b.addr, w.addr, w.key, NULL), -FI_EINVAL);
-	EQ(fi_write(a.ep, "x", 1, NULL, 999, w.addr, w.key, NULL), -FI_EINVAL);
+	CRASHES_STOCK(EQ(fi_readmsg(a.ep, &msg, 0), -FI_EINVAL));
+	CRASHES_STOCK(EQ(fi_read(a.ep, NULL, 8, NULL, b.addr, w.addr, w.key, NULL), -FI_EINVAL));
+	CRASHES_STOCK(EQ(fi_write(a.ep, "x", 1, NULL, 999, w.addr, w.key, NULL), -FI_EINVAL));
 	EQ(fi_inject_write(a.ep, g_local, too_long, b.addr, w.addr, w.key), -FI_EMSGSIZE);
 	TRUE(is_empty(a.tx));
 }
 
 static void refused_write(uint64_t addr, uint64_t key)
 {
-	struct iovec iov = { "zz", 2 };
+	struct iovec iov = { (char[]){ "zz" }, 2 };
 	struct fi_rma_iov range = { addr, 2, key };
 	struct fi_msg_rma msg = { &iov, NULL, 1, b.addr, &range, 1, CONTEXT(5), 0 };
 	struct fi_cq_err_entry error;
@@ -114,15 +116,12 @@ static void violations(struct rig rig)
 }
 
 /* Nobody waits for an atomic that does not fetch, so its target is told instead. */
-static struct fid_eq *violation_raises_an_event(struct rig rig, bool on_domain)
+static void violation_raises_an_event(struct rig rig, struct fid_eq *eq, bool on_domain)
 {
-	struct fi_eq_attr attr = { .wait_obj = FI_WAIT_NONE };
 	struct fi_eq_err_entry error = { 0 };
 	struct fi_eq_entry entry;
-	struct fid_eq *eq;
 	uint32_t event;
 
-	OK(fi_eq_open(rig.fabric, &attr, &eq, NULL));
 	node_close(b);
 	b = node_bind(rig, cq_open(rig, FI_CQ_FORMAT_TAGGED));
 	if (on_domain)
@@ -143,7 +142,6 @@ static struct fid_eq *violation_raises_an_event(struct rig rig, bool on_domain)
 	TRUE(!error.fid && error.err == FI_EINVAL);
 	EQ(fi_eq_readerr(eq, &error, 0), -FI_EAGAIN);
 	b = node_open(rig);
-	return eq;
 }
 
 int main(void)
@@ -158,12 +156,13 @@ int main(void)
 
 		a = node_open(rig), b = node_open(rig);
 		w = window_open(rig, g_remote, LARGEST, REMOTE);
-		sizes(i ? local.desc : NULL, i ? back.desc : NULL);
-		short_forms();
-		vector_forms();
-		bad_arguments(rig);
-		violations(rig);
-		eq = violation_raises_an_event(rig, i);
+		PART(sizes(i ? local.desc : NULL, i ? back.desc : NULL));
+		PART(short_forms());
+		PART(vector_forms());
+		PART(bad_arguments(rig));
+		PART(violations(rig));
+		OK(fi_eq_open(rig.fabric, &(struct fi_eq_attr){ .wait_obj = FI_WAIT_NONE }, &eq, NULL));
+		PART(violation_raises_an_event(rig, eq, i));
 		node_close(a), node_close(b);
 		window_close(w), window_close(local), window_close(back);
 		OK(fi_close(&rig.av->fid)), OK(fi_close(&rig.domain->fid));

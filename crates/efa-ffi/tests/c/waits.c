@@ -14,8 +14,8 @@ static struct rig g_rig;
 
 static int descriptor(struct fid *fid)
 {
-	enum fi_wait_obj kind;
-	int fd;
+	enum fi_wait_obj kind = FI_WAIT_NONE;
+	int fd = -1;
 
 	OK(fi_control(fid, FI_GETWAITOBJ, &kind));
 	EQ(kind, FI_WAIT_FD);
@@ -27,7 +27,7 @@ static bool is_ready(struct fid *fid, int timeout)
 {
 	struct pollfd entry = { .fd = descriptor(fid), .events = POLLIN };
 
-	return poll(&entry, 1, timeout) == 1;
+	return entry.fd >= 0 && poll(&entry, 1, timeout) == 1;
 }
 
 /* Spinning shows as CPU time, and napping as switches. Load can only lower either. */
@@ -72,8 +72,9 @@ static int sender(int socket)
 	char name[ADDR_LEN], byte;
 	fi_addr_t peer;
 
-	EQ(recv(socket, name, ADDR_LEN, MSG_WAITALL), ADDR_LEN);
-	EQ(fi_av_insert(g_rig.av, name, 1, &peer, 0, NULL), 1);
+	/* No name comes if another part runs alone. */
+	if (recv(socket, name, ADDR_LEN, MSG_WAITALL) == ADDR_LEN)
+		EQ(fi_av_insert(g_rig.av, name, 1, &peer, 0, NULL), 1);
 	while (read(socket, &byte, 1) == 1) {
 		usleep(byte ? IDLE_MS * 1000 : 0);
 		POST(fi_send(node.ep, &byte, 1, NULL, peer, NULL), node.tx, NULL);
@@ -176,13 +177,13 @@ static void woken_by_the_program(void)
 
 static void bad_arguments(void)
 {
-	struct fid_cntr *cntr = cntr_open(g_rig, FI_WAIT_YIELD);
+	struct fid_cntr *cntr = cntr_open(g_rig, is_stock() ? FI_WAIT_NONE : FI_WAIT_YIELD);
 	struct fid *fids[] = { &cntr->fid, &g_rig.av->fid, NULL };
 	int fd;
 
 	for (size_t i = 0; i < COUNT(fids); i++)
-		EQ(fi_trywait(g_rig.fabric, &fids[i], 1), -FI_EINVAL);
-	EQ(fi_trywait(g_rig.fabric, NULL, 1), -FI_EINVAL);
+		CRASHES_STOCK(EQ(fi_trywait(g_rig.fabric, &fids[i], 1), -FI_EINVAL));
+	CRASHES_STOCK(EQ(fi_trywait(g_rig.fabric, NULL, 1), -FI_EINVAL));
 	EQ(fi_trywait(g_rig.fabric, fids, -1), -FI_EINVAL);
 	EQ(fi_control(&cntr->fid, FI_GETWAIT, &fd), -FI_ENODATA);
 	EQ(fi_control(&cntr->fid, FI_GETWAITOBJ, NULL), -FI_EINVAL);
@@ -201,12 +202,12 @@ int main(void)
 		return sender(sockets[1]);
 
 	g_rig = rig_open(FI_THREAD_SAFE);
-	woken_by_another_process(sockets[0]);
+	PART(woken_by_another_process(sockets[0]));
 	OK(close(sockets[0]));
 	TRUE(waitpid(child, &status, 0) == child && status == 0);
-	woken_by_another_thread();
-	woken_by_the_program();
-	bad_arguments();
+	PART(woken_by_another_thread());
+	PART(woken_by_the_program());
+	PART(bad_arguments());
 	rig_close(g_rig);
 	return 0;
 }

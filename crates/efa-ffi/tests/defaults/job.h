@@ -20,10 +20,9 @@
 
 #define MAX_RANKS 16
 #define MAX_ENDPOINTS 32
-/* How long a wait may see no completion. The C provider is known to hang in some scenarios. */
-#ifndef PATIENCE_S
-#define PATIENCE_S 20
-#endif
+#define JOB_DEADLINE_S 100
+/* How long a wait may see no completion. */
+#define PATIENCE_S deadline_s(20)
 
 /* xtask reads these lines, and runs the scenario in each of its places. */
 #define SCENARIO(play, ranks, places) { #play, ranks, play }
@@ -47,7 +46,6 @@ static struct {
 } *g_job;
 
 static int g_rank, g_ranks;
-static bool g_is_control;
 
 static inline double now(void)
 {
@@ -122,7 +120,7 @@ static void rank_start(const struct scenario *scenario, int rank, bool has_own_h
 	if (child)
 		return;
 	OK(prctl(PR_SET_PDEATHSIG, SIGKILL));
-	alarm(DEADLINE_S);
+	alarm(JOB_DEADLINE_S);
 	g_job->pids[g_rank = rank] = getpid();
 	/* Neither libfabric nor the emulator has read its settings yet. */
 	sprintf(host, "%d", has_own_host ? 1 + rank : 1);
@@ -143,7 +141,7 @@ static int job_run(int argc, char **argv, const struct scenario *scenarios, size
 		TRUE(++scenario < scenarios + count);
 	g_job = mmap(NULL, sizeof(*g_job), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	TRUE(g_job != MAP_FAILED);
-	g_ranks = scenario->ranks, g_is_control = is_stock();
+	g_ranks = scenario->ranks;
 	for (int rank = 0; rank < g_ranks; rank++)
 		rank_start(scenario, rank, argc == 3 && !strcmp(argv[2], "two-hosts"));
 	while ((ended = wait(&status)) > 0)

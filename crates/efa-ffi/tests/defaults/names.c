@@ -19,10 +19,11 @@ static void holds_no_connid(const char *text, const char *where)
 		sprintf(forms[0], "%u", connid), sprintf(forms[1], "%u", __builtin_bswap32(connid));
 		sprintf(forms[2], "%06x", connid), sprintf(forms[3], "%06x", __builtin_bswap32(connid));
 		for (size_t i = 0; i < COUNT(forms); i++) {
-			if (strcasestr(text, forms[i])) {
+			bool is_shown = strcasestr(text, forms[i]);
+
+			if (is_shown)
 				fprintf(stderr, "%s shows the connection id %s: %s\n", where, forms[i], text);
-				exit(1);
-			}
+			TRUE(!is_shown);
 		}
 	}
 }

@@ -42,7 +42,7 @@ static inline void op_end(struct op *op, int err, size_t len)
 
 static inline void progress(void)
 {
-	struct fi_cq_tagged_entry entries[64];
+	struct fi_cq_data_entry entries[64];
 	struct fi_cq_err_entry error = { 0 };
 	ssize_t count = fi_cq_read(g_node.rx, entries, COUNT(entries));
 
@@ -92,10 +92,11 @@ static inline struct fi_info *rank_hints(uint64_t caps)
 /* The endpoint is not yet enabled. A `cq_size` of 0 leaves it to the provider. */
 static inline void rank_bind(struct fi_info *hints, size_t cq_size)
 {
-	struct fi_cq_attr attr = { .format = FI_CQ_FORMAT_TAGGED, .size = cq_size };
+	struct fi_cq_attr attr = { .format = FI_CQ_FORMAT_DATA, .size = cq_size };
 	struct fid_cq *cq;
 
 	g_rig = rig_open_for(RANK_API, hints);
+	alarm(JOB_DEADLINE_S);
 	OK(fi_cq_open(g_rig.domain, &attr, &cq, NULL));
 	g_node = node_bind(g_rig, cq);
 }
