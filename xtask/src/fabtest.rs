@@ -81,7 +81,7 @@ const SOURCES: &[(&str, Source)] = &[
     ("scale", scale::cases),
     ("c", c::cases),
     ("defaults", defaults::cases),
-    ("control", control::cases),
+    ("control", |setting| control::cases(setting, false)),
     ("header", header::cases),
     ("hosting", hosting::cases),
     ("hmem", hmem::cases),
@@ -117,6 +117,10 @@ pub fn run_hosts(workspace: &Workspace, filter: &Filter) -> Result<Report> {
 pub fn run_upstream(workspace: &Workspace, directory: &Path, filter: &Filter) -> Result<Report> {
     let cases = upstream::cases(&Setting::build(workspace)?, directory)?;
     run_cases(cases, filter, Report::default())
+}
+
+pub fn run_control(workspace: &Workspace, filter: &Filter) -> Result<Report> {
+    run_cases(control::cases(&Setting::build(workspace)?, true)?, filter, Report::default())
 }
 
 pub fn run_mpich(workspace: &Workspace, filter: &Filter) -> Result<Report> {

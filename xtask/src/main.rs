@@ -65,6 +65,9 @@ enum Task {
         /// Instead, run the MPI program on MPICH
         #[arg(long, group = "instead")]
         mpich: bool,
+        /// Instead, run every C scenario on the C provider, those in which it hangs too
+        #[arg(long, group = "instead")]
+        control: bool,
     },
     /// Play seeded runs of every operation and fault on the simulated network, against a model
     Sim(sim::Options),
@@ -101,12 +104,13 @@ fn run(task: Task) -> Result<()> {
         Task::Dist { no_verbs } => dist::build_with(&workspace, !no_verbs)
             .map(|dist| println!("{}", dist.root().display())),
         Task::Fabtest { guest: true, .. } => fabtest::guest::run(&workspace),
-        Task::Fabtest { filter, hosts, mpich, upstream, .. } => {
+        Task::Fabtest { filter, hosts, mpich, control, upstream, .. } => {
             let filter = filter.unwrap_or_default();
             let report = match upstream {
                 Some(directory) => fabtest::run_upstream(&workspace, &directory, &filter),
                 None if hosts => fabtest::run_hosts(&workspace, &filter),
                 None if mpich => fabtest::run_mpich(&workspace, &filter),
+                None if control => fabtest::run_control(&workspace, &filter),
                 None => fabtest::run(&workspace, &filter),
             };
             report?.verdict(report::in_ci())

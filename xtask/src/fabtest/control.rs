@@ -19,7 +19,8 @@ const TABLE: &str = "docs/control.md";
 /// For a scenario that the table expects to hang. The others have their usual deadlines.
 const HANG_SECONDS: &str = "2";
 
-pub fn cases(setting: &Setting) -> Result<Vec<Case>> {
+/// The scenarios that hang take as long as all the others, so they run only `with_hangs`.
+pub fn cases(setting: &Setting, with_hangs: bool) -> Result<Vec<Case>> {
     let text = fs::read_to_string(setting.workspace.root().join(TABLE)).context(TABLE)?;
     let table = Table::parse(&text).context(TABLE)?;
     let mut runs = defaults::runs(setting)?;
@@ -32,7 +33,8 @@ pub fn cases(setting: &Setting) -> Result<Vec<Case>> {
     }
     let cases = scenarios.into_iter().filter_map(|(run, part)| {
         let expected = table.outcomes(&run.name);
-        (!expected.is_empty()).then(|| case(setting, run, part, expected))
+        let is_run = !expected.is_empty() && (with_hangs || !expected.contains(&Outcome::Hangs));
+        is_run.then(|| case(setting, run, part, expected))
     });
     Ok(cases.collect())
 }
