@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <rdma/fi_cm.h>
@@ -28,7 +29,7 @@ enum {
 #endif
 
 #define API FI_VERSION(1, 17)
-#define DEADLINE_S 100
+#define DEADLINE_S deadline_s(100)
 #define ADDR_LEN 32
 #define TARGET_MR_MODE (FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY)
 #define COUNT(array) (sizeof(array) / sizeof(*(array)))
@@ -38,13 +39,59 @@ enum {
 #define OK(call) EQ(call, 0)
 #define TRUE(claim) EQ(!!(claim), 1)
 
+/* A part that needs no other. The control (docs/control.md) reads these, and runs each alone. */
+#define PART(call) do { if (is_chosen(#call)) call; } while (0)
+
+static inline bool is_chosen(const char *call)
+{
+	const char *part = getenv("EFA_TEST_PART");
+
+	return !part || !*part || (!strncmp(call, part, strlen(part)) && call[strlen(part)] == '(');
+}
+
+/* The control shortens it where it expects a hang. */
+static inline int deadline_s(int usual)
+{
+	const char *seconds = getenv("EFA_TEST_DEADLINE");
+
+	return seconds ? atoi(seconds) : usual;
+}
+
+/* The control goes on after a check that fails, so that one difference hides no other. */
 static inline void equal(long long got, long long want, const char *what, const char *file, int line)
 {
+	static int failures;
+
 	if (got != want) {
 		fprintf(stderr, "%s:%d: %s is %lld, not %lld\n", file, line, what, got, want);
-		exit(1);
+		if (!getenv("EFA_TEST_PART") || ++failures > 5000)
+			exit(1);
 	}
 }
+
+/* libfabric takes an empty path for none, and then `efa` is its own C provider. */
+static inline bool is_stock(void)
+{
+	const char *path = getenv("FI_PROVIDER_PATH");
+
+	return path && !*path;
+}
+
+/* The C provider does not survive this check, so there a child makes it, and the part goes on. */
+#define CRASHES_STOCK(check) do {                                          \
+	int status_;                                                        \
+	pid_t child_;                                                       \
+	if (!is_stock()) {                                                  \
+		check;                                                      \
+	} else if ((child_ = fork())) {                                     \
+		EQ(waitpid(child_, &status_, 0), child_);                   \
+		equal(status_, 0, "the child's status", __FILE__, __LINE__); \
+	} else {                                                            \
+		alarm(DEADLINE_S);                                          \
+		check;                                                      \
+		_exit(0);                                                   \
+	}                                                                   \
+} while (0)
 
 /* One domain with one address vector. */
 struct rig {
@@ -82,7 +129,7 @@ static inline struct rig rig_open_for(uint32_t api, struct fi_info *hints)
 	OK(fi_getinfo(api, NULL, NULL, 0, hints, &rig.info));
 	fi_freeinfo(hints);
 	OK(fi_fabric(rig.info->fabric_attr, &rig.fabric, NULL));
-	TRUE(fi_fabric_efa_query(rig.fabric, FI_EFA_FEATURE_EFA_RS));
+	EQ(fi_fabric_efa_query(rig.fabric, FI_EFA_FEATURE_EFA_RS), !is_stock());
 	OK(fi_domain(rig.fabric, rig.info, &rig.domain, NULL));
 	OK(fi_av_open(rig.domain, &av_attr, &rig.av, NULL));
 	return rig;
