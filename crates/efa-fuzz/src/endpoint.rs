@@ -57,7 +57,8 @@ pub fn endpoint(bytes: &[u8]) {
     };
     run_until(&mut owner, Owner::has_finished);
     // Messages behind a gap are kept for a silent peer. A successor proves that it will not be back.
-    let _successors = hosts.map(|host| host.device().qp_open(&QpAttr::default()).unwrap());
+    let _successors =
+        hosts.map(|host| [(); 2].map(|()| host.device().qp_open(&QpAttr::default()).unwrap()));
     run_until(&mut owner, Owner::holds_nothing);
     owner.check_memory();
 }

@@ -8,7 +8,6 @@ pub const MIN_MULTI_RECV: usize = 16384;
 pub(crate) const MIN_PACKET: usize = 256;
 /// An adapter's. Shared memory beside any device takes as much, so one limit serves all peers.
 const USUAL_PACKET: usize = 8928;
-const MAX_INJECT: usize = 4096;
 
 // The longest headers, each with the raw address and CQ data.
 const MAX_EAGER_RTW: usize = 160;
@@ -21,7 +20,7 @@ pub(crate) fn packet_size(caps: &Caps) -> usize {
 
 /// The longest payload that an endpoint on a device with these capabilities can inject.
 pub fn inject_size(caps: &Caps) -> usize {
-    caps.packet_size.saturating_sub(MAX_EAGER_RTW).min(MAX_INJECT)
+    packet_size(caps).saturating_sub(MAX_EAGER_RTW)
 }
 
 /// The most bytes that one atomic may change. One that compares may change half as many.

@@ -16,12 +16,11 @@ pub const TX_OP_FLAGS: u64 = FI_COMPLETION | FI_INJECT | LEVELS;
 pub const RX_OP_FLAGS: u64 = FI_COMPLETION | FI_MULTI_RECV;
 
 /// Some programs also pass flags that only repeat what the call is.
-const NAMES: u64 = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_SEND | FI_READ | FI_WRITE;
+const NAMES: u64 = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_SEND | FI_RECV | FI_READ | FI_WRITE;
 /// What one operation of the sending side may have. The last is a hint that no device here takes.
 const TX_FLAGS: u64 = TX_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_MORE | NAMES | FI_EFA_WR_HIGH_PPS;
-/// What any receive may have.
-pub const RECV_FLAGS: u64 =
-    FI_COMPLETION | FI_REMOTE_CQ_DATA | FI_MORE | FI_RECV | FI_MSG | FI_TAGGED;
+/// What any receive may have. Some programs pass the flags of their sends, which ask nothing of it.
+pub const RECV_FLAGS: u64 = TX_FLAGS;
 
 /// Keeps the flags that the engine heeds. Their values are libfabric's.
 #[inline(always)]

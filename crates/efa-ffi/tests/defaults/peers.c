@@ -82,6 +82,22 @@ static void receive_before_death(void)
 	FAILS(&op);
 }
 
+/* An adapter tells of a death only by failing a packet. */
+static void receive_before_failed_send(void)
+{
+	struct op op = { 0 }, send = { 0 };
+	char byte = 0;
+
+	impatient_pair_open();
+	if (g_rank == 1)
+		pause();
+	START(fi_trecv(g_node.ep, &byte, 1, NULL, g_peer, 0, 0, &op));
+	rank_kill(1);
+	START(fi_tsend(g_node.ep, "x", 1, NULL, g_peer, 0, &send));
+	FAILS(&send);
+	FAILS(&op);
+}
+
 /* What the peer had sent can still be received. */
 static void receive_after_death(void)
 {
@@ -148,7 +164,8 @@ int main(int argc, char **argv)
 		SCENARIO(stopped_while_idle, 2, "two-hosts shm udp"),
 		SCENARIO(stopped_while_busy, 2, "two-hosts shm udp"),
 		SCENARIO(stopped_and_inserted_again, 2, "two-hosts shm udp"),
-		SCENARIO(receive_before_death, 2, "two-hosts one-host shm udp"),
+		SCENARIO(receive_before_death, 2, "one-host shm udp"),
+		SCENARIO(receive_before_failed_send, 2, "two-hosts"),
 		SCENARIO(receive_after_death, 2, "two-hosts one-host shm udp"),
 		SCENARIO(client_forgets, 2, "two-hosts one-host shm udp"),
 		SCENARIO(stock_client_forgets, 2, "two-hosts"),

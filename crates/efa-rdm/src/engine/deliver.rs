@@ -189,7 +189,10 @@ impl Engine {
     #[inline]
     pub(super) fn end_message(&mut self, id: Id<Rxe>) -> Option<Rxe> {
         let rxe = self.rxes.release(id)?;
-        self.forget_begun(id, (rxe.peer, rxe.msg_id));
+        // More packets of one that we have given up may come, and must not pass for a new message.
+        if rxe.error.is_none() || !self.peers[rxe.peer].epochs.has_lost_theirs {
+            self.forget_begun(id, (rxe.peer, rxe.msg_id));
+        }
         Some(rxe)
     }
 

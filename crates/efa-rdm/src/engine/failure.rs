@@ -97,13 +97,12 @@ impl Engine {
         begun.into_iter().chain(lost).for_each(|txe| self.fail_txe(txe, error));
     }
 
-    /// Fails a peer's unfinished messages and writes. Returns whether there were any.
-    pub(super) fn fail_rxes(&mut self, id: PeerId, error: &Error) -> bool {
+    /// Fails a peer's unfinished messages and writes.
+    pub(super) fn fail_rxes(&mut self, id: PeerId, error: &Error) {
         let is_one = |rxe: &Rxe| rxe.peer == id && rxe.needs_peer() && rxe.error.is_none();
         let found: Vec<_> =
             self.rxes.iter().filter(|(_, rxe)| is_one(rxe)).map(|(id, _)| id).collect();
         found.iter().for_each(|&rxe| self.fail_rxe(rxe, error));
-        !found.is_empty()
     }
 
     /// Fails all that waits for a packet from a peer that will send no more.

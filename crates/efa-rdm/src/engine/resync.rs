@@ -16,6 +16,7 @@ use super::Engine;
 use super::failure::fault_of;
 use crate::peer::{Control, Initiator, PeerId, Resync, ResyncStep, State};
 use crate::request::{Owner, Request};
+use crate::rxe::Rxe;
 use crate::txe::Txe;
 use crate::wire::{Body, Features, Handshake, ResyncHeader};
 
@@ -39,25 +40,19 @@ impl Engine {
             return;
         }
         self.end_our_epoch(id, |_| true, &error);
-        // More packets of these messages may come, and must not pass for new ones.
-        let begun: Vec<_> = self
-            .begun
-            .iter()
-            .filter(|((peer, _), _)| *peer == id)
-            .map(|(key, rxe)| (*key, *rxe))
-            .collect();
+
         let controls = self.peers[id].control.iter();
         let owes_answers =
             controls.map(|it| self.initiator_of(it)).any(|it| it == Some(Initiator::Remote))
                 || self.txes.iter().any(|(_, txe)| txe.peer == id && txe.is_response());
-        let has_lost = self.fail_rxes(id, &error) || owes_answers;
-        self.begun.extend(begun);
+        let is_unfinished = |rxe: &Rxe| rxe.peer == id && rxe.needs_peer() && rxe.error.is_none();
+        self.peers[id].epochs.has_lost_theirs |=
+            owes_answers || self.rxes.iter().any(|(_, rxe)| is_unfinished(rxe));
+        self.fail_rxes(id, &error);
         self.fail_txes(id, |_| true, &error);
         self.drop_controls(id, |_| true, &error);
         self.fail_directed_receives(id, &error);
-        let peer = &mut self.peers[id];
-        peer.epochs.has_lost_theirs |= has_lost;
-        if let Some(resync) = peer.state.resync() {
+        if let Some(resync) = self.peers[id].state.resync() {
             (resync.step, resync.deliveries, resync.error) = (ResyncStep::Idle, 0, error);
         }
     }
