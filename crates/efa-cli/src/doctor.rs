@@ -28,7 +28,7 @@ pub use self::libfabric::{ProbeArgs, probe};
 use self::machine::Machine;
 use self::path::Meeting;
 use self::report::Report;
-use crate::{fabric, units};
+use crate::{fabric, remote, units};
 
 const EXAMPLES: &str = "\
 The exit status is 1 if a check fails, and 0 if there are only warnings.
@@ -44,10 +44,11 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// The host on which `efa doctor --listen` runs, with :PORT unless that is 7473
+    #[arg(value_parser = remote::parse_host)]
     host: Option<String>,
     /// Be the other end of one `efa doctor HOST`; on every address and port 7473 unless told
     #[arg(long, value_name = "ADDRESS:PORT", num_args = 0..=1, default_missing_value = "")]
-    #[arg(conflicts_with = "host")]
+    #[arg(conflicts_with = "host", value_parser = remote::parse_place)]
     listen: Option<String>,
     /// How long to wait for the other host at each step, from 1ms to 1min
     #[arg(long, value_name = "TIME", value_parser = units::parse_time, default_value = "10s")]

@@ -5,10 +5,11 @@ use std::ffi::OsString;
 use std::path::{self, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use efa_emu::capture::Writer;
 use efa_emu::{LIBRARIES, Options, SYSFS};
 
+use crate::BadArgument;
 use crate::launch::{Launch, Variables};
 use crate::prefix::Part;
 
@@ -93,9 +94,11 @@ fn variables(args: &Args) -> Result<Variables> {
     ];
     let flag = |option: &str| given.iter().find(|(name, _)| *name == option)?.1.clone();
     let lookup = |option: &str| flag(option).or_else(|| env::var_os(Options::variable(option)));
-    let options = Options::from_lookup(lookup).map_err(|error| match flag(error.option) {
-        Some(_) => anyhow!("--{} {:?}: expected {}", error.option, error.value, error.expected),
-        None => error.into(),
+    let options = Options::from_lookup(lookup).map_err(|error| {
+        BadArgument(match flag(error.option) {
+            Some(_) => format!("--{} {:?}: expected {}", error.option, error.value, error.expected),
+            None => error.to_string(),
+        })
     })?;
     if let Some(file) = options.capture {
         Writer::open(&file).with_context(|| format!("cannot capture to {}", file.display()))?;

@@ -15,8 +15,8 @@ mod remote;
 mod run;
 mod units;
 
-use std::io;
 use std::process::ExitCode;
+use std::{error, fmt, io};
 
 use anyhow::Result;
 use clap::Parser;
@@ -49,6 +49,18 @@ enum Command {
     DoctorProbe(doctor::ProbeArgs),
 }
 
+/// A mistake in what was typed that clap cannot see. It has clap's exit status.
+#[derive(Debug)]
+struct BadArgument(String);
+
+impl fmt::Display for BadArgument {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+impl error::Error for BadArgument {}
+
 impl Command {
     fn execute(self) -> Result<ExitCode> {
         let success = |()| ExitCode::SUCCESS;
@@ -75,6 +87,6 @@ fn main() -> ExitCode {
             return ExitCode::SUCCESS;
         }
         output::remark(format_args!("error: {error:#}"));
-        ExitCode::FAILURE
+        if error.is::<BadArgument>() { ExitCode::from(2) } else { ExitCode::FAILURE }
     })
 }

@@ -16,7 +16,7 @@ use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Error, Result, anyhow};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use core_affinity::CoreId;
 use efa_rdm::Domain;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -45,15 +45,15 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// The host on which `efa perf --listen` runs, with :PORT unless that is 7473
+    #[arg(value_parser = parse_host)]
     host: Option<String>,
     /// Be the other end of one `efa perf HOST`; on every address and port 7473 unless told
     #[arg(long, value_name = "ADDRESS:PORT", num_args = 0..=1, default_missing_value = "")]
-    #[arg(conflicts_with_all = ["host", "sizes", "time", "json"])]
+    #[arg(conflicts_with_all = ["host", "sizes", "time", "json"], value_parser = remote::parse_place)]
     listen: Option<String>,
-    /// Message sizes, from 1 to 256m; k and m are powers of 1024
-    #[arg(long, value_delimiter = ',', value_parser = parse_size)]
-    #[arg(default_value = "8,64,512,4k,16k,64k,256k,1m")]
-    sizes: Vec<usize>,
+    /// Message sizes, from 1 to 256m, with commas or spaces between; k and m are powers of 1024
+    #[arg(long, value_parser = parse_sizes, default_value = "8,64,512,4k,16k,64k,256k,1m")]
+    sizes: Vec<Sizes>,
     /// How long to run each of a size's two tests, from 1ms to 1min
     #[arg(long, value_parser = units::parse_time, default_value = "200ms")]
     time: Duration,
@@ -68,6 +68,30 @@ pub struct PartnerArgs {
     /// The core to run on.
     #[arg(long)]
     core: Option<usize>,
+}
+
+/// What one `--sizes` lists.
+#[derive(Clone)]
+struct Sizes(Vec<usize>);
+
+fn parse_sizes(text: &str) -> Result<Sizes, String> {
+    let sizes = units::split_sizes(text);
+    if sizes.is_empty() {
+        return Err("expected sizes such as 8,64k".to_owned());
+    }
+    // `1,024` would be read as 1 and 24 bytes.
+    let is_padded = |size: &&String| matches!(size.as_bytes(), [b'0', b'0'..=b'9', ..]);
+    if let Some(digits) = sizes.iter().find(is_padded) {
+        return Err(format!("expected no leading zero in {digits}: a comma separates two sizes"));
+    }
+    sizes.iter().map(|size| parse_size(size)).collect::<Result<_, _>>().map(Sizes)
+}
+
+/// `--sizes 8 64k` without quotes leaves the second size here.
+fn parse_host(text: &str) -> Result<String> {
+    let why = "expected HOST or HOST:PORT. Join sizes with commas, as in --sizes 8,64k";
+    ensure!(parse_size(text).is_err(), why);
+    remote::parse_host(text)
 }
 
 fn parse_size(text: &str) -> Result<usize, String> {
@@ -124,13 +148,14 @@ fn lead(
 
 fn measure(args: &Args, leader: &mut Leader, report: &mut Report) -> Result<()> {
     let style = ProgressStyle::with_template("{msg:>10}  {bar:40} {pos}/{len}")?;
-    let progress = ProgressBar::new(args.sizes.len() as u64).with_style(style);
+    let sizes = Vec::from_iter(args.sizes.iter().flat_map(|sizes| &sizes.0));
+    let progress = ProgressBar::new(sizes.len() as u64).with_style(style);
     let progress = progress.with_finish(ProgressFinish::AndClear);
     let print = |text: &str| progress.suspend(|| output::line(text));
     if !args.json {
         print(&report.heading())?;
     }
-    for &size in &args.sizes {
+    for &size in sizes {
         progress.set_message(units::size(size));
         let row = leader.measure(size, args.time);
         let row = row.with_context(|| format!("cannot measure {}", units::size(size)))?;

@@ -21,10 +21,24 @@ fn with_port(place: &str) -> Result<String> {
     Ok(match place.trim_matches(['[', ']']).parse::<IpAddr>() {
         Ok(ip) => SocketAddr::new(ip, PORT).to_string(),
         Err(_) => {
-            ensure!(has_host, "{place:?} is not HOST or HOST:PORT, with a port up to 65535");
+            let port = place.rsplit_once(':').map_or(Ok(PORT), |(_, port)| port.parse());
+            let why = "is not HOST or HOST:PORT, with a port up to 65535";
+            ensure!(has_host && port.is_ok(), "{place:?} {why}");
             if place.contains(':') { place.to_owned() } else { format!("{place}:{PORT}") }
         }
     })
+}
+
+/// For clap: a host to call.
+pub fn parse_host(text: &str) -> Result<String> {
+    with_port(text).map(|_| text.trim().to_owned())
+}
+
+/// For clap: where to listen. An address, a port, both or neither.
+pub fn parse_place(text: &str) -> Result<String> {
+    let text = text.trim();
+    let has_no_host = text.is_empty() || text.trim_start_matches(':').parse::<u16>().is_ok();
+    if has_no_host { Ok(text.to_owned()) } else { parse_host(text) }
 }
 
 /// Waits for one caller at `place`. Without a host in it, that is every address.
@@ -101,7 +115,7 @@ fn a_host_is_read_as_people_type_it() {
     ] {
         assert_eq!(with_port(typed).unwrap(), meant);
     }
-    for typed in ["", "9000", ":9000", "99999", ":99999"] {
+    for typed in ["", "9000", ":9000", "99999", ":99999", "node-1:99999", "node-1:"] {
         assert!(with_port(typed).unwrap_err().to_string().contains("HOST:PORT"), "{typed}");
     }
 }

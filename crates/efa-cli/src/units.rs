@@ -5,10 +5,24 @@ use std::time::Duration;
 
 const TIMES: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(60);
 
+/// A number alone counts seconds.
 pub fn parse_time(text: &str) -> Result<Duration, &'static str> {
-    let time = humantime::parse_duration(&text.trim().to_lowercase()).ok();
+    let time = efa_rdm::parse_time(text, Duration::from_secs(1));
     time.filter(|time| TIMES.contains(time))
-        .ok_or("expected a time from 1ms to 1min, with its unit, such as 200ms or 2s")
+        .ok_or("expected a time from 1ms to 1min, such as 200ms or 2s")
+}
+
+/// Splits a list at commas, semicolons and spaces. A unit stays with its number, as in `64 KB`.
+pub fn split_sizes(text: &str) -> Vec<String> {
+    let mut sizes = Vec::new();
+    for part in text.split([',', ';']) {
+        let mut words = part.split_whitespace().peekable();
+        while let Some(number) = words.next() {
+            let unit = words.next_if(|word| word.starts_with(char::is_alphabetic));
+            sizes.push(format!("{number}{}", unit.unwrap_or_default()));
+        }
+    }
+    sizes
 }
 
 /// Such as `1 warning` or `2 warnings`.

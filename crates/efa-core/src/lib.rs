@@ -66,6 +66,6 @@ pub use msg::{Match, Msg};
 pub use payload::{Destination, Payload, Source};
 pub use pinned::Pinned;
 pub use rma_iov::RmaIov;
-pub use settings::{Setting, Settings, parse_size};
+pub use settings::{Setting, Settings, parse_size, parse_time};
 pub use waiter::Waiter;
 pub use window::Window;

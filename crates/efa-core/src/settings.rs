@@ -1,6 +1,9 @@
 //! The `FI_EFA_*` environment variables. Names and defaults are the C provider's where it has them.
 
 mod parse;
+mod reader;
+#[cfg(test)]
+mod tests;
 
 use std::ffi::OsString;
 use std::sync::Once;
@@ -9,9 +12,10 @@ use std::time::Duration;
 use efa_device::udp::UdpAttr;
 use efa_device::{Backend, QpAttr};
 
-pub use self::parse::parse_size;
 pub(crate) use self::parse::switch;
-use self::parse::{backend, interface, microseconds, names, seconds, size};
+use self::parse::*;
+pub use self::parse::{parse_size, parse_time};
+use self::reader::{Reader, Unreadable};
 use crate::Error;
 
 /// Describes one variable, for help texts.
@@ -25,7 +29,7 @@ pub struct Setting {
 }
 
 macro_rules! settings {
-    ($($field:ident: $outer:ident $(<$inner:ty>)? = $default:expr, $variable:literal, $parse:expr, $help:literal;)*) => {
+    ($($field:ident: $outer:ident $(<$inner:ty>)? = $default:expr, $variable:literal, $parse:expr, $unreadable:ident, $help:literal;)*) => {
         /// All that can be set from the environment. A method of its name overrides each:
         /// `Settings::from_env()?.backend(Backend::Udp)`.
         #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,71 +50,80 @@ macro_rules! settings {
             /// Every variable.
             pub const ALL: &[Setting] = &[$(Setting { variable: $variable, help: $help },)*];
 
-            fn from_lookup(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Self, Error> {
-                Ok(Self { $($field: read(&lookup, $variable, $parse)?.unwrap_or($default),)* })
+            /// Reads what `lookup` gives for each variable. `warn` hears of each value that is taken
+            /// only because the C provider takes it.
+            #[doc(hidden)]
+            pub fn read(
+                lookup: &dyn Fn(&str) -> Option<OsString>,
+                warn: &mut dyn FnMut(String),
+            ) -> Result<Self, Error> {
+                let mut reader = Reader { lookup, warn };
+                Ok(Self {
+                    $($field: reader.read($variable, $parse, Unreadable::$unreadable)?.unwrap_or($default),)*
+                })
             }
         }
     };
 }
 
 settings! {
-    backend: Option<Backend> = None, "FI_EFA_BACKEND", backend,
-        "The kind of device: verbs, udp or shm. (Default: verbs if the machine has an EFA adapter)";
-    iface: Vec<String> = Vec::new(), "FI_EFA_IFACE", names,
+    backend: Option<Backend> = None, "FI_EFA_BACKEND", backend, Error,
+        "The kind of device: verbs, udp or shm. (Default: auto, which is verbs if the machine has an EFA adapter)";
+    iface: Vec<String> = Vec::new(), "FI_EFA_IFACE", names, Error,
         "The adapters to use: names with commas between them, or all. (Default: all)";
-    udp_iface: Option<String> = None, "FI_EFA_UDP_IFACE", interface,
+    udp_iface: Option<String> = None, "FI_EFA_UDP_IFACE", interface, Error,
         "The network interface that udp binds to: its name, or one of its IP addresses. (Default: loopback)";
-    peer_timeout: Duration = UdpAttr::default().timeout, "FI_EFA_PEER_TIMEOUT", seconds,
+    peer_timeout: Duration = UdpAttr::default().timeout, "FI_EFA_PEER_TIMEOUT", seconds, Error,
         "How long a peer across a network may give no answer before its operations fail, such as 20, 20s or 2min. (Default: 20s)";
-    enable_shm_transfer: bool = true, "FI_EFA_ENABLE_SHM_TRANSFER", switch,
+    enable_shm_transfer: bool = true, "FI_EFA_ENABLE_SHM_TRANSFER", nonzero, Number,
         "Reach peers on this host through shared memory rather than the adapter. (Default: yes)";
-    tx_size: usize = 4096, "FI_EFA_TX_SIZE", size(1..=Settings::MAX_QUEUE),
+    tx_size: usize = 4096, "FI_EFA_TX_SIZE", queue, Number,
         "How many sends may be queued before one is refused. (Default: 4096)";
-    rx_size: usize = 8192, "FI_EFA_RX_SIZE", size(1..=Settings::MAX_QUEUE),
+    rx_size: usize = 8192, "FI_EFA_RX_SIZE", queue, Number,
         "How many messages an endpoint takes while it is not polled. (Default: 8192)";
-    tx_queue_size: usize = 0, "FI_EFA_TX_QUEUE_SIZE", size(0..=Settings::MAX_QUEUE),
+    tx_queue_size: usize = 0, "FI_EFA_TX_QUEUE_SIZE", signed_queue, Number,
         "How many requests an endpoint may have with the adapter. (Default: 0, which means 4096 or the adapter's limit)";
-    cq_size: usize = 8192, "FI_EFA_CQ_SIZE", size(0..=usize::MAX),
+    cq_size: usize = 8192, "FI_EFA_CQ_SIZE", signed_queue, Number,
         "The least number of entries in a completion queue. It also holds what the program asks for, and tx_size plus rx_size. (Default: 8192)";
-    cq_read_size: usize = 32, "FI_EFA_EFA_CQ_READ_SIZE", size(1..=Settings::MAX_QUEUE),
+    cq_read_size: usize = 32, "FI_EFA_EFA_CQ_READ_SIZE", batch, Number,
         "How many of the adapter's completions one poll handles. (Default: 32)";
-    rx_window_size: usize = 128, "FI_EFA_RX_WINDOW_SIZE", size(1..=1 << 20),
+    rx_window_size: usize = 128, "FI_EFA_RX_WINDOW_SIZE", signed_queue, Unset,
         "How many packets of a long message a receiver grants at a time. (Default: 128)";
-    max_medium_size: usize = 65536, "FI_EFA_INTER_MAX_MEDIUM_MESSAGE_SIZE", size(0..=usize::MAX),
+    max_medium_size: usize = 65536, "FI_EFA_INTER_MAX_MEDIUM_MESSAGE_SIZE", threshold, Number,
         "The longest message that is sent without waiting for its receive. (Default: 64k)";
-    use_device_rdma: bool = true, "FI_EFA_USE_DEVICE_RDMA", switch,
+    use_device_rdma: bool = true, "FI_EFA_USE_DEVICE_RDMA", boolean, Error,
         "Use the adapter's RDMA where it has it. (Default: yes)";
-    use_unsolicited_write_recv: bool = true, "FI_EFA_USE_UNSOLICITED_WRITE_RECV", switch,
+    use_unsolicited_write_recv: bool = true, "FI_EFA_USE_UNSOLICITED_WRITE_RECV", boolean, Unset,
         "Let a write with CQ data use up no receive, where the adapter can. Peers must agree. (Default: yes)";
-    read_segment_size: usize = 1 << 30, "FI_EFA_INTER_READ_SEGMENT_SIZE", size(1..=usize::MAX),
+    read_segment_size: usize = 1 << 30, "FI_EFA_INTER_READ_SEGMENT_SIZE", limit, Number,
         "The longest RDMA read; a longer fetch is cut into several. (Default: 1g)";
-    min_read_size: usize = 1 << 20, "FI_EFA_INTER_MIN_READ_MESSAGE_SIZE", size(0..=usize::MAX),
+    min_read_size: usize = 1 << 20, "FI_EFA_INTER_MIN_READ_MESSAGE_SIZE", threshold, Number,
         "The shortest message that its receiver fetches with RDMA read. (Default: 1m)";
-    min_read_write_size: usize = 65536, "FI_EFA_INTER_MIN_READ_WRITE_SIZE", size(0..=usize::MAX),
+    min_read_write_size: usize = 65536, "FI_EFA_INTER_MIN_READ_WRITE_SIZE", threshold, Number,
         "The shortest write that its target fetches with RDMA read, where there is no RDMA write. (Default: 64k)";
-    runt_size: usize = 0, "FI_EFA_RUNT_SIZE", size(0..=usize::MAX),
+    runt_size: usize = 0, "FI_EFA_RUNT_SIZE", threshold, Number,
         "How many of the first bytes of such a message are sent without waiting for its receive. (Default: 0)";
-    confirm_reads: bool = true, "FI_EFA_CONFIRM_READS", switch,
+    confirm_reads: bool = true, "FI_EFA_CONFIRM_READS", boolean, Error,
         "Have a receiver that fetches a buffer ask afterwards whether its send had failed meanwhile; otherwise each such send registers its buffer anew. (Default: yes)";
-    max_memcpy_size: usize = 4096, "FI_EFA_MAX_MEMCPY_SIZE", size(0..=usize::MAX),
+    max_memcpy_size: usize = 4096, "FI_EFA_MAX_MEMCPY_SIZE", size, Number,
         "The longest registered payload that is copied into its packet; the adapter fetches longer ones itself. (Default: 4k)";
-    mr_cache_enable: bool = true, "FI_EFA_MR_CACHE_ENABLE", switch,
+    mr_cache_enable: bool = true, "FI_EFA_MR_CACHE_ENABLE", boolean, Unset,
         "Keep the registrations of buffers that come without a descriptor. (Default: yes)";
-    mr_max_cached_count: usize = 1024, "FI_EFA_MR_MAX_CACHED_COUNT", size(0..=usize::MAX),
+    mr_max_cached_count: usize = 1024, "FI_EFA_MR_MAX_CACHED_COUNT", limit, Number,
         "How many of them a domain keeps. (Default: 1024)";
-    mr_max_cached_size: Option<usize> = None, "FI_EFA_MR_MAX_CACHED_SIZE", |text| parse_size(text).map(Some),
+    mr_max_cached_size: Option<usize> = None, "FI_EFA_MR_MAX_CACHED_SIZE", |text| Ok(limit(text)?.map(Some)), Number,
         "How many bytes they may cover. (Default: 2g, or half of `ulimit -l` if that is less)";
-    fork_safe: bool = false, "FI_EFA_FORK_SAFE", switch,
-        "Hide registered memory from forked children, on a kernel that does not copy it for them. (Default: no)";
-    probe_interval: Duration = Duration::from_secs(1), "FI_EFA_PROBE_INTERVAL", microseconds,
-        "How long, in microseconds, a peer that an operation waits for may be silent before it is probed. (Default: 1000000)";
-    backlog_soft_limit: usize = 256 << 20, "FI_EFA_BACKLOG_SOFT_LIMIT", size(0..=usize::MAX),
+    fork_safe: bool = false, "FI_EFA_FORK_SAFE", boolean, Unset,
+        "Have libibverbs hide registered memory from forked children, on a kernel that does not copy it for them. (Default: no, they get copies)";
+    probe_interval: Duration = Duration::from_secs(1), "FI_EFA_PROBE_INTERVAL", microseconds, Error,
+        "How long a peer that an operation waits for may be silent before it is probed, in microseconds or with a unit. (Default: 1s)";
+    backlog_soft_limit: usize = 256 << 20, "FI_EFA_BACKLOG_SOFT_LIMIT", size, Error,
         "The memory for unexpected and out-of-order messages past which senders are asked to keep their payloads. (Default: 256m)";
-    backlog_hard_limit: usize = 2 << 30, "FI_EFA_BACKLOG_HARD_LIMIT", size(1 << 16..=usize::MAX),
+    backlog_hard_limit: usize = 2 << 30, "FI_EFA_BACKLOG_HARD_LIMIT", hard_limit, Error,
         "The memory for them past which the peer that holds the most fails. (Default: 2g)";
-    timeout_interval: Duration = Duration::ZERO, "FI_EFA_TIMEOUT_INTERVAL", microseconds,
+    timeout_interval: Duration = Duration::ZERO, "FI_EFA_TIMEOUT_INTERVAL", first_wait, Number,
         "The first wait, in microseconds, after a peer had no receive posted. (Default: 0, which means 40 to 120 at random)";
-    max_timeout: Duration = Duration::from_secs(1), "FI_EFA_MAX_TIMEOUT", microseconds,
+    max_timeout: Duration = Duration::from_secs(1), "FI_EFA_MAX_TIMEOUT", longest_wait, Number,
         "The longest such wait, in microseconds. (Default: 1000000)";
 }
 
@@ -120,9 +133,15 @@ impl Settings {
 
     /// Reads the environment. A variable that is empty counts as unset.
     pub fn from_env() -> Result<Self, Error> {
+        Self::from_lookup(|variable| std::env::var_os(variable))
+    }
+
+    /// As [`from_env`](Self::from_env), for a caller that has further places to look.
+    #[doc(hidden)]
+    pub fn from_lookup(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Self, Error> {
         static g_logged: Once = Once::new();
         g_logged.call_once(log_variables);
-        Self::from_lookup(|variable| std::env::var_os(variable))
+        Self::read(&lookup, &mut |warning| tracing::warn!("{warning}"))
     }
 
     /// A program may have set what no variable could. Queues and windows of 0 count as 1, but reads
@@ -166,88 +185,6 @@ fn log_variables() {
             tracing::debug!("{variable} is {value:?}");
         } else {
             tracing::info!("{variable} is set, but has no meaning in efa-rs");
-        }
-    }
-}
-
-fn read<T>(
-    lookup: impl Fn(&str) -> Option<OsString>,
-    variable: &str,
-    parse: impl Fn(&str) -> Result<T, String>,
-) -> Result<Option<T>, Error> {
-    let value = lookup(variable).unwrap_or_default();
-    let text = value.to_string_lossy();
-    let parsed = Some(text.trim()).filter(|text| !text.is_empty()).map(parse).transpose();
-    parsed.map_err(|why| Error::Setting(format!("{variable}={text:?}: {why}")))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn with(variable: &str, value: &str) -> Result<Settings, Error> {
-        Settings::from_lookup(|asked| (asked == variable).then(|| value.into()))
-    }
-
-    #[test]
-    fn values_are_read_as_people_type_them() {
-        for text in ["65536", "64k", "64K", " 64 KiB\r", "64kb", "64KB"] {
-            assert_eq!(with("FI_EFA_TX_SIZE", text).unwrap().tx_size, 65536, "{text}");
-        }
-        for text in ["0", "No", " off ", "FALSE"] {
-            assert!(!with("FI_EFA_ENABLE_SHM_TRANSFER", text).unwrap().enable_shm_transfer);
-        }
-        for text in ["90", "90s", " 90 S", "1.5min", "1m 30s", "90000ms"] {
-            assert_eq!(with("FI_EFA_PEER_TIMEOUT", text).unwrap().peer_timeout.as_secs(), 90);
-        }
-        assert_eq!(with("FI_EFA_BACKEND", " SHM").unwrap().backend, Some(Backend::Shm));
-        assert_eq!(with("FI_EFA_IFACE", "efa_0, efa_1,").unwrap().iface, ["efa_0", "efa_1"]);
-        assert_eq!(with("FI_EFA_IFACE", " All").unwrap(), Settings::default());
-        assert_eq!(with("FI_EFA_BACKEND", " ").unwrap(), Settings::default());
-    }
-
-    #[test]
-    fn the_queue_pair_follows_its_variables() {
-        let attr = |variable, value| with(variable, value).unwrap().qp_attr();
-        assert_eq!(attr("FI_EFA_TX_QUEUE_SIZE", "64").tx_depth, 64);
-        assert_eq!(attr("FI_EFA_TX_QUEUE_SIZE", "0").tx_depth, QpAttr::default().tx_depth);
-        assert_eq!(attr("FI_EFA_EFA_CQ_READ_SIZE", "5").poll_batch, 5);
-        assert!(!attr("FI_EFA_USE_UNSOLICITED_WRITE_RECV", "0").unsolicited_write_recv);
-    }
-
-    #[test]
-    fn the_manual_has_each_variable_once_and_says_which_are_read() {
-        let rows = include_str!("../../../docs/settings.md").lines();
-        let mut listed = Vec::new();
-        for row in rows.filter(|row| row.starts_with("| `FI_EFA_")) {
-            let cells: Vec<_> = row.split('|').map(str::trim).collect();
-            let is_read = cells[2] != "not needed";
-            listed.extend(cells[1].split(", ").map(|name| (name.trim_matches('`'), is_read)));
-        }
-        let mut expected: Vec<_> = Settings::ALL.iter().map(|it| (it.variable, true)).collect();
-        expected.extend(listed.iter().filter(|(_, is_read)| !is_read));
-        expected.sort();
-        expected.dedup_by_key(|(name, _)| *name);
-        listed.sort();
-        assert_eq!(listed, expected);
-    }
-
-    #[test]
-    fn a_size_that_a_program_sets_to_nothing_is_named() {
-        let net = efa_device::sim::SimNet::open(Default::default());
-        let settings = Settings::default().read_segment_size(0);
-        let opened = crate::Domain::open(&crate::Fabric::from_device(net.device(), settings), None);
-        assert!(opened.unwrap_err().to_string().contains("read_segment_size"));
-    }
-
-    #[test]
-    fn a_bad_value_names_its_variable() {
-        for Setting { variable, .. } in Settings::ALL {
-            let error = with(variable, "-1 ?").unwrap_err().to_string();
-            assert!(error.starts_with(&format!("{variable}=\"-1 ?\": expected")), "{error}");
-        }
-        for text in ["0", "2m", "1e30"] {
-            assert!(with("FI_EFA_RX_SIZE", text).is_err(), "{text}");
         }
     }
 }

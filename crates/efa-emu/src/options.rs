@@ -101,10 +101,10 @@ fn read<T>(
 }
 
 fn profile(text: &str) -> Result<Profile, String> {
-    match text.to_ascii_lowercase().as_str() {
-        "none" | "0xefa0" => Ok(Profile::None),
-        "read" | "0xefa1" => Ok(Profile::Read),
-        "write" | "0xefa2" => Ok(Profile::Write),
+    match text.to_ascii_lowercase().trim_start_matches("0x") {
+        "none" | "efa0" => Ok(Profile::None),
+        "read" | "efa1" => Ok(Profile::Read),
+        "write" | "efa2" => Ok(Profile::Write),
         _ => Err("none, read or write".into()),
     }
 }
@@ -150,6 +150,7 @@ mod tests {
     fn what_people_type_works() {
         assert_eq!(with("profile", " READ\n").unwrap().profile, Profile::Read);
         assert_eq!(with("profile", "").unwrap().profile, Profile::Write);
+        assert_eq!(with("profile", "EFA1").unwrap().profile, Profile::Read);
         assert_eq!(with("reorder", "0xFF").unwrap().reorder, Some(255));
         assert_eq!(with("rnr", "25 %").unwrap().rnr, 0.25);
         assert!(with("stats", "On").unwrap().stats);

@@ -18,12 +18,15 @@ pub fn check() -> Vec<Finding> {
     names.sort();
     let is_known = |name: &String| Settings::ALL.iter().any(|setting| setting.variable == name);
     let (known, unknown): (Vec<_>, Vec<_>) = names.into_iter().partition(is_known);
-    let values = match Settings::from_env() {
+    let mut doubtful = Vec::new();
+    let mut warn =
+        |warning| doubtful.push(Finding::warn(CHECK, warning, "Correct it, or unset it."));
+    let values = match Settings::read(&|name| env::var_os(name), &mut warn) {
         Err(error) => Finding::fail(CHECK, error, "Correct it, or unset it."),
         Ok(_) if known.is_empty() => Finding::ok(CHECK, "all have their defaults"),
         Ok(_) => Finding::ok(CHECK, Vec::from_iter(known.iter().map(assignment)).join(" ")),
     };
-    [values].into_iter().chain(unknown.iter().map(|name| ignored(name))).collect()
+    [values].into_iter().chain(doubtful).chain(unknown.iter().map(|name| ignored(name))).collect()
 }
 
 fn assignment(name: &String) -> String {
@@ -52,5 +55,5 @@ fn meant(name: &str) -> Option<&'static str> {
 fn only_a_slip_gets_a_suggestion() {
     assert_eq!(meant("FI_EFA_BACKND"), Some("FI_EFA_BACKEND"));
     assert_eq!(meant("fi_efa_rx_size"), Some("FI_EFA_RX_SIZE"));
-    assert_eq!(["FI_EFA_CQ_SIZE", "FI_EFA_SHM_CQ_READ_SIZE", "FI_EFA_"].map(meant), [None; 3]);
+    assert_eq!(["FI_EFA_SHM_AV_SIZE", "FI_EFA_SHM_CQ_READ_SIZE", "FI_EFA_"].map(meant), [None; 3]);
 }

@@ -54,11 +54,13 @@ fn a_machine_without_an_adapter_is_healthy() {
 
 #[test]
 fn each_bad_setting_is_named() {
-    let set = [("FI_EFA_TX_SIZE", "lots"), ("FI_EFA_RX_SZIE", "1k"), ("FI_EFA_CQ_SIZE", "8")];
+    let ended = run(&["doctor", "--json"], &[("FI_EFA_FORK_SAFE", "2")]);
+    assert_finds(&ended, "settings", "warn", "It counts as unset");
+    let set = [("FI_EFA_PEER_TIMEOUT", "lots"), ("FI_EFA_RX_SZIE", "1k"), ("FI_EFA_USE_SM2", "1")];
     let ended = run(&["doctor", "--json"], &set);
-    assert_finds(&ended, "settings", "fail", "FI_EFA_TX_SIZE");
+    assert_finds(&ended, "settings", "fail", "FI_EFA_PEER_TIMEOUT");
     assert_finds(&ended, "settings", "warn", "Did you mean FI_EFA_RX_SIZE?");
-    assert_finds(&ended, "settings", "warn", "FI_EFA_CQ_SIZE has no effect");
+    assert_finds(&ended, "settings", "warn", "FI_EFA_USE_SM2 has no effect");
 }
 
 #[test]
@@ -104,8 +106,8 @@ fn both_ends_hear_why_they_cannot_talk() {
     assert_finds(&caller, "peer", "fail", "it uses udp, and this host shm");
     assert_finds(&finish(listener), "peer", "fail", "it uses shm, and this host udp");
 
-    let (listener, place) = listen(&["doctor", "--json"], &[("FI_EFA_TX_SIZE", "lots")]);
-    assert_finds(&run(&["doctor", &place, "--json"], &[]), "peer", "fail", "FI_EFA_TX_SIZE");
+    let (listener, place) = listen(&["doctor", "--json"], &[("FI_EFA_PEER_TIMEOUT", "lots")]);
+    assert_finds(&run(&["doctor", &place, "--json"], &[]), "peer", "fail", "FI_EFA_PEER_TIMEOUT");
     assert_finds(&finish(listener), "peer", "fail", "this host has no endpoint");
 
     let (listener, place) = listen(&["perf"], &[]);

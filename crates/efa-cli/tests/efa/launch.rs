@@ -113,6 +113,7 @@ fn a_mistake_is_named_and_nothing_runs() {
     ] {
         let output = efa(&home, &[&args[..], &["echo", "ran"]].concat(), variables);
         assert!(output.errors.contains(cause), "{output:?}");
-        assert_eq!((output.code(), &*output.out), (1, ""));
+        let status = if cause.contains("expected") { 2 } else { 1 };
+        assert_eq!((output.code(), &*output.out), (status, ""));
     }
 }

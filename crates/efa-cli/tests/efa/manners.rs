@@ -29,6 +29,16 @@ fn a_bad_argument_is_named_and_has_a_status_of_its_own() {
 }
 
 #[test]
+fn so_has_a_place_that_cannot_be_one() {
+    for command in ["perf", "doctor"] {
+        for arg in ["localhost:99999", "--listen=99999", "--listen=localhost:"] {
+            let ended = run(&[command, arg], &[]);
+            assert!(ended.code() == 2 && ended.errors.contains("HOST:PORT"), "{ended:?}");
+        }
+    }
+}
+
+#[test]
 fn a_misspelt_command_is_offered_only_the_real_one() {
     for command in COMMANDS {
         let errors = run(&[&format!("{command}s")], &[]).errors;
@@ -38,14 +48,16 @@ fn a_misspelt_command_is_offered_only_the_real_one() {
 
 #[test]
 fn a_bad_setting_is_named_in_one_line() {
-    let settings = [("FI_EFA_TX_SIZE", "lots")];
+    let settings = [("FI_EFA_PEER_TIMEOUT", "lots")];
     for command in ["info", "perf"] {
         let ended = run(&[command], &settings);
         assert_eq!((ended.code(), ended.errors.lines().count()), (1, 1), "{ended:?}");
-        assert!(ended.errors.starts_with("error: FI_EFA_TX_SIZE=\"lots\""), "{ended:?}");
+        assert!(ended.errors.starts_with("error: FI_EFA_PEER_TIMEOUT=\"lots\""), "{ended:?}");
     }
     let info = run(&["info", "--json"], &settings).json();
-    assert!(info["selected"].is_null() && info["reason"].to_string().contains("FI_EFA_TX_SIZE"));
+    assert!(
+        info["selected"].is_null() && info["reason"].to_string().contains("FI_EFA_PEER_TIMEOUT")
+    );
 }
 
 #[test]
@@ -58,7 +70,7 @@ fn a_closed_pipe_ends_it_quietly() {
 #[test]
 fn a_closed_pipe_hides_no_failure() {
     for command in ["info", "doctor"] {
-        let mut command = efa(&[command], &[("FI_EFA_TX_SIZE", "lots")]);
+        let mut command = efa(&[command], &[("FI_EFA_PEER_TIMEOUT", "lots")]);
         assert_eq!(complete(command.stdout(closed_pipe()).stderr(closed_pipe())).code(), 1);
     }
 }

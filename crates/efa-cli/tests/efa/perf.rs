@@ -18,6 +18,17 @@ fn sizes_and_times_are_read_as_people_type_them() {
 }
 
 #[test]
+fn sizes_are_listed_as_people_list_them() {
+    for (typed, time) in [("8 64 1 k", ".002s"), ("8, 64,,1k,", "0.002"), ("8;0x40\n1 KiB", "2e-3")]
+    {
+        let report =
+            run(&["perf", "--json", "--sizes", typed, "--time", time], &[]).quietly().json();
+        let rows = report["results"].as_array().unwrap();
+        assert_eq!(Vec::from_iter(rows.iter().map(|row| row["size"].clone())), [8, 64, 1024]);
+    }
+}
+
+#[test]
 fn a_table_is_printed_even_when_sends_are_refused() {
     let args = ["perf", "--sizes=8,128k", "--time=1ms"];
     let text = run(&args, &[("FI_EFA_TX_SIZE", "1")]).quietly().out;
@@ -27,8 +38,10 @@ fn a_table_is_printed_even_when_sends_are_refused() {
 
 #[test]
 fn what_is_out_of_range_is_refused() {
-    let sizes = ["--sizes=0", "--sizes=1t", "--sizes=8,,9", "--sizes=-1", "--sizes=big"];
-    for arg in sizes.into_iter().chain(["--time=0s", "--time=1h", "--time=5"]) {
+    let sizes = ["--sizes=0", "--sizes=1t", "--sizes=,", "--sizes=-1", "--sizes=big"];
+    for arg in
+        sizes.into_iter().chain(["--time=0s", "--time=1h", "--time=1 5s", "--sizes=1,024", "64k"])
+    {
         let ended = run(&["perf", arg], &[]);
         assert_eq!((ended.code(), ended.out.as_str()), (2, ""), "{arg}");
         assert!(ended.errors.contains("expected"), "{ended:?}");

@@ -1,59 +1,165 @@
-//! Values as people type them. An error says what was expected.
+//! Values as people type them. `None` asks for the default, and an error says what was expected.
 
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use efa_device::Backend;
 
-/// Reads a size such as `65536`, `64k`, `64 KB` or `64KiB`. All units are powers of 1024.
+use crate::Settings;
+
+pub(super) type Parsed<T> = Result<Option<T>, String>;
+
+/// The C provider's bound on a wait, in microseconds.
+const MAX_WAIT: Duration = Duration::from_micros(i32::MAX as u64 / 2 - 1);
+
+/// Reads a size such as `65536`, `0x10000`, `64k`, `64 KB` or `64KiB`. Units are powers of 1024.
 #[doc(hidden)]
 pub fn parse_size(text: &str) -> Result<usize, String> {
-    let size = parse_size::Config::new().with_binary().parse_size(text.trim());
-    size.ok()
+    let text = text.trim().to_ascii_lowercase();
+    let text = text.strip_prefix('+').unwrap_or(&text);
+    // The library would join `8 64` into one number.
+    let is_one = text.split_whitespace().skip(1).all(|word| word.starts_with(char::is_alphabetic));
+    let size = match text.strip_prefix("0x") {
+        Some(digits) => u64::from_str_radix(digits, 16).ok(),
+        None => parse_size::Config::new().with_binary().parse_size(with_zero(text)).ok(),
+    };
+    size.filter(|_| is_one)
         .and_then(|size| size.try_into().ok())
         .ok_or_else(|| "expected a number such as 4096 or 64k".to_owned())
 }
 
-pub(super) fn backend(text: &str) -> Result<Option<Backend>, String> {
-    text.parse::<Backend>().map(Some).map_err(|error| error.to_string())
-}
-
-pub(super) fn size(allowed: RangeInclusive<usize>) -> impl Fn(&str) -> Result<usize, String> {
-    move |text| match parse_size(text)? {
-        size if allowed.contains(&size) => Ok(size),
-        _ => Err(format!("expected {} to {}", allowed.start(), allowed.end())),
+/// Reads a time such as `200ms`, `.5 s` or `1m 30s`. A number alone counts in `unit`.
+#[doc(hidden)]
+pub fn parse_time(text: &str, unit: Duration) -> Option<Duration> {
+    let text = with_zero(&text.trim().to_lowercase()).replace(['µ', 'μ'], "u");
+    match text.parse::<f64>() {
+        Ok(count) => Duration::try_from_secs_f64(count * unit.as_secs_f64()).ok(),
+        Err(_) if has_split_number(&text) => None,
+        Err(_) => humantime::parse_duration(&text).ok(),
     }
 }
 
-pub(super) fn microseconds(text: &str) -> Result<Duration, String> {
-    let count = text.parse::<u32>().map_err(|_| "expected a whole number of microseconds")?;
-    Ok(Duration::from_micros(count.into()))
+fn has_split_number(text: &str) -> bool {
+    let (words, is_digit) = (text.split_whitespace(), |it: char| it.is_ascii_digit());
+    words.clone().zip(words.skip(1)).any(|(a, b)| a.ends_with(is_digit) && b.starts_with(is_digit))
+}
+
+fn with_zero(text: &str) -> String {
+    format!("{}{text}", if text.starts_with('.') { "0" } else { "" })
+}
+
+/// The number that C's `strtol` finds at the start of `text` with base 0, and what follows it.
+pub(super) fn leading_number(text: &str) -> (i64, &str) {
+    let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
+    let (radix, digits) = match unsigned.as_bytes() {
+        [b'0', b'x' | b'X', first, ..] if first.is_ascii_hexdigit() => (16, &unsigned[2..]),
+        [b'0', ..] => (8, unsigned),
+        _ => (10, unsigned),
+    };
+    let sign = if text.starts_with('-') { -1 } else { 1 };
+    let add = |sum: i64, digit| sum.saturating_mul(radix.into()).saturating_add(sign * digit);
+    let number = digits.chars().map_while(|it| it.to_digit(radix)).map(i64::from).fold(0, add);
+    let rest = digits.trim_start_matches(|it: char| it.is_digit(radix));
+    (number, if rest.len() == digits.len() { text } else { rest })
+}
+
+/// A whole number as C writes it, or a size.
+fn number(text: &str) -> Result<i64, String> {
+    match leading_number(text) {
+        (number, "") => Ok(number),
+        _ => Ok(parse_size(text)?.try_into().unwrap_or(i64::MAX)),
+    }
+}
+
+/// As C makes a `size_t` of it, so that -1 is the most that there can be.
+pub(super) fn size(text: &str) -> Parsed<usize> {
+    Ok(Some(number(text)? as usize))
+}
+
+/// The C provider reads these into the lower half of a `size_t`, so -1 is 4 GiB less a byte.
+pub(super) fn threshold(text: &str) -> Parsed<usize> {
+    let number = number(text)?;
+    Ok(Some(number.try_into().unwrap_or(number as u32 as usize)))
+}
+
+/// 0 is the default.
+pub(super) fn limit(text: &str) -> Parsed<usize> {
+    Ok(size(text)?.filter(|&size| size > 0))
+}
+
+/// 0 is the default, and more than a queue can hold is all that it can.
+pub(super) fn queue(text: &str) -> Parsed<usize> {
+    Ok(limit(text)?.map(|size| size.min(Settings::MAX_QUEUE)))
+}
+
+/// As [`queue`], where the C provider has an `int` and passes over negative ones.
+pub(super) fn signed_queue(text: &str) -> Parsed<usize> {
+    if number(text)? < 0 { Ok(None) } else { queue(text) }
+}
+
+pub(super) fn batch(text: &str) -> Parsed<usize> {
+    Ok(queue(text)?.or(Some(1)))
+}
+
+pub(super) fn hard_limit(text: &str) -> Parsed<usize> {
+    let size = size(text)?.filter(|&size| size >= 1 << 16);
+    size.map(Some).ok_or_else(|| "expected at least 64k".to_owned())
+}
+
+pub(super) fn backend(text: &str) -> Parsed<Option<Backend>> {
+    match text.to_ascii_lowercase().as_str() {
+        "auto" | "default" | "any" => Ok(None),
+        "efa" => Ok(Some(Some(Backend::Verbs))),
+        _ => match text.parse() {
+            Ok(backend) => Ok(Some(Some(backend))),
+            Err(_) => Err("expected auto, verbs, udp or shm".to_owned()),
+        },
+    }
+}
+
+/// A number alone counts microseconds.
+pub(super) fn microseconds(text: &str) -> Parsed<Duration> {
+    let time = match leading_number(text) {
+        (count, "") => count.try_into().ok().map(Duration::from_micros),
+        _ => parse_time(text, Duration::from_micros(1)),
+    };
+    let time = time.ok_or("expected a number of microseconds, or a time such as 50ms or 1s")?;
+    Ok(Some(time.min(Duration::from_micros(u32::MAX.into()))))
+}
+
+/// A negative one is the default.
+pub(super) fn first_wait(text: &str) -> Parsed<Duration> {
+    if matches!(leading_number(text), (..0, "")) { Ok(None) } else { microseconds(text) }
+}
+
+/// A negative one is the longest that there can be.
+pub(super) fn longest_wait(text: &str) -> Parsed<Duration> {
+    Ok(Some(first_wait(text)?.map_or(MAX_WAIT, |wait| wait.min(MAX_WAIT))))
 }
 
 /// A number alone counts seconds.
-pub(super) fn seconds(text: &str) -> Result<Duration, String> {
-    let unit = if text.ends_with(|last: char| last.is_ascii_digit()) { "s" } else { "" };
-    let time = humantime::parse_duration(&format!("{}{unit}", text.to_lowercase())).ok();
-    time.filter(|time| *time >= Duration::from_millis(10))
-        .ok_or_else(|| "expected a time of at least 10ms, such as 20, 20s or 2min".to_owned())
+pub(super) fn seconds(text: &str) -> Parsed<Duration> {
+    let time = parse_time(text, Duration::from_secs(1));
+    let time = time.filter(|time| *time >= Duration::from_millis(10));
+    time.map(Some).ok_or_else(|| "expected a time of at least 10ms, such as 20, 20s or 2min".into())
 }
 
 /// Names on Windows have spaces.
-pub(super) fn interface(text: &str) -> Result<Option<String>, String> {
+pub(super) fn interface(text: &str) -> Parsed<Option<String>> {
     if text.starts_with('-') || text.contains(',') {
         return Err("expected the name of one interface, or one IP address".to_owned());
     }
-    Ok(Some(text.to_owned()))
+    Ok(Some(Some(text.to_owned())))
 }
 
-/// No names means all.
-pub(super) fn names(text: &str) -> Result<Vec<String>, String> {
-    let names: Vec<_> = text.split(',').map(str::trim).filter(|name| !name.is_empty()).collect();
-    if names.is_empty() || names.iter().any(|name| name.contains(char::is_whitespace)) {
+/// The C provider takes whatever begins with `all` for all.
+pub(super) fn names(text: &str) -> Parsed<Vec<String>> {
+    let names = text.split(|it: char| it == ',' || it.is_whitespace());
+    let names: Vec<_> = names.filter(|name| !name.is_empty()).map(str::to_owned).collect();
+    if names.is_empty() {
         return Err("expected names with commas between them, or all".to_owned());
     }
-    let is_all = names.iter().any(|name| name.eq_ignore_ascii_case("all"));
-    Ok(if is_all { Vec::new() } else { names.into_iter().map(str::to_owned).collect() })
+    let is_all = text.starts_with("all") || names.iter().any(|it| it.eq_ignore_ascii_case("all"));
+    Ok(Some(names).filter(|_| !is_all))
 }
 
 pub(crate) fn switch(text: &str) -> Result<bool, String> {
@@ -61,5 +167,17 @@ pub(crate) fn switch(text: &str) -> Result<bool, String> {
         "1" | "y" | "yes" | "on" | "true" => Ok(true),
         "0" | "n" | "no" | "off" | "false" => Ok(false),
         _ => Err("expected yes or no (also 1 or 0, on or off, true or false)".to_owned()),
+    }
+}
+
+pub(super) fn boolean(text: &str) -> Parsed<bool> {
+    switch(text).map(Some)
+}
+
+/// A switch that the C provider reads as a number.
+pub(super) fn nonzero(text: &str) -> Parsed<bool> {
+    match leading_number(text) {
+        (number, "") => Ok(Some(number != 0)),
+        _ => boolean(text),
     }
 }
