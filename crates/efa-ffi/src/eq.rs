@@ -26,7 +26,7 @@ pub struct Eq {
     /// The open endpoints that report here. An error may outlive its endpoint.
     eps: Mutex<Vec<AnyRef>>,
     texts: Texts,
-    _fabric: Arc<Fabric>,
+    fabric: Arc<Fabric>,
 }
 
 static g_ops: fi_ops_eq = table!(fi_ops_eq {
@@ -54,7 +54,7 @@ impl Eq {
                 wait,
                 eps: Mutex::default(),
                 texts: Texts::default(),
-                _fabric: fabric.share(),
+                fabric: fabric.share(),
             };
             eq.put(|| Ok(opened.publish()))
         })

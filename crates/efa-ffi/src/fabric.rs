@@ -3,8 +3,6 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use efa_ext::Settings;
-
 use crate::abi::*;
 use crate::boundary::guard;
 use crate::domain::Domain;
@@ -13,6 +11,7 @@ use crate::errno::{fail, given};
 use crate::extension::{Extension, tables, upstream};
 use crate::kind::Kind;
 use crate::object::{self, Object, Ref};
+use crate::provider;
 use crate::wait::trywait;
 
 #[repr(C)]
@@ -37,7 +36,7 @@ impl Fabric {
             let name = names.find(|&name| attr.name.get().is_some_and(|asked| asked == name));
             let name =
                 name.ok_or_else(|| fail(FI_ENODATA, "the fabrics are efa and efa-direct"))?;
-            let core = efa_ext::Fabric::open(Settings::from_env()?)?;
+            let core = efa_ext::Fabric::open(provider::settings()?)?;
             let api_version = Cell::new(attr.api_version);
             let head = fid_fabric { fid: Self::fid(context), ops: &g_ops, api_version };
             fabric.put(|| Ok(Self { head, core, name }.publish()))

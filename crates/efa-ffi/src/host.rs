@@ -17,6 +17,7 @@ pub struct Host {
     pub freeinfo: unsafe extern "C" fn(*mut fi_info),
     pub log_enabled: unsafe extern "C" fn(Provider, u32, u32) -> c_int,
     pub log: unsafe extern "C" fn(Provider, u32, u32, *const c_char, c_int, *const c_char, ...),
+    pub param_get: unsafe extern "C" fn(Provider, *const c_char, *mut c_void) -> c_int,
     pub param_define:
         unsafe extern "C" fn(Provider, *const c_char, u32, *const c_char, ...) -> c_int,
 }
@@ -48,6 +49,7 @@ fn resolve(library: *mut c_void) -> Option<Host> {
             freeinfo: function(library, c"fi_freeinfo")?,
             log_enabled: function(library, c"fi_log_enabled")?,
             log: function(library, c"fi_log")?,
+            param_get: function(library, c"fi_param_get")?,
             param_define: function(library, c"fi_param_define")?,
         })
     }

@@ -10,7 +10,7 @@ mod select;
 use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
 
-use efa_ext::{Fabric, MemoryKind, Settings};
+use efa_ext::{Fabric, MemoryKind};
 
 use self::address::Addresses;
 pub use self::caps::narrow_caps;
@@ -20,6 +20,7 @@ use crate::boundary::guard;
 use crate::errno::{Errno, Result, fail};
 use crate::host::{self, Host};
 use crate::kind::Kind;
+use crate::provider;
 
 /// A list of `fi_info`. The host allocates it, since only the host knows how long its parts are.
 struct Info {
@@ -75,11 +76,8 @@ pub extern "C" fn getinfo(
         if flags & FI_PROV_ATTR_ONLY != 0 {
             return list.put(|| Ok(Info::construct()?.into_raw()));
         }
-        if api_version < version(1, 5) {
-            return Err(mismatch("the API version is below 1.5".into()));
-        }
         let addresses = Addresses::new(&node, &service, flags, hints).map_err(mismatch)?;
-        let fabric = Settings::from_env().and_then(Fabric::open);
+        let fabric = provider::settings().and_then(Fabric::open);
         let fabric = fabric.map_err(|error| fail(FI_ENODATA, error))?;
         list.put(|| Ok(matching(&fabric, api_version, hints, &addresses)?.into_raw()))
     })
@@ -107,6 +105,7 @@ fn matching(
         kind,
         device,
         settings,
+        api_version,
         has_hmem: has_cuda && kind.takes_hmem(device),
     };
     let offers = |kind| fabric.devices().map(move |device| offer(kind, device));
@@ -120,6 +119,7 @@ fn matching(
         match select::check(offer, addresses.src, hints).and_then(|()| hints.map_or(Ok(()), narrow))
         {
             Ok(()) => {
+                mr_mode::translate(offer, info.first());
                 info.first().next = list.map_or(ptr::null_mut(), Info::into_raw);
                 list = Some(info);
             }

@@ -133,7 +133,8 @@ unsafe extern "C" fn regattr(
         let has_iface = domain.fabric.api_version() >= version(1, 10);
         let kind =
             if has_iface { kind_of(attr.iface, domain.has_hmem())? } else { MemoryKind::Host };
-        require(attr.auth_key_size == 0, FI_EINVAL, "there are no authorization keys")?;
+        let has_auth_key = domain.fabric.api_version() >= version(1, 5) && attr.auth_key_size != 0;
+        require(!has_auth_key, FI_EINVAL, "there are no authorization keys")?;
         let fi_mr_attr { access, offset, context, .. } = *attr;
         let open = |ranges: &[iovec], dmabuf| {
             let flags = flags & !FI_MR_DMABUF;

@@ -17,6 +17,7 @@ const EMULATED: &[(&str, &str, &str)] = &[
     ("emulated/old_kernel", "", "no"),
     ("emulated/settings", "--stats", "no"),
     ("emulated/unload", "", "no"),
+    ("emulated/versions", "", "no"),
     ("c/fork", "--profile none", "no"),
     ("c/fork", "--profile write", "no"),
     ("c/fork", "--profile write", "yes"),

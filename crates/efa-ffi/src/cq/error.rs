@@ -26,7 +26,9 @@ pub unsafe extern "C" fn readerr(cq: &Cq, out: *mut fi_cq_err_entry, _flags: u64
             ((*out).data, (*out).tag) = (entry.data, entry.tag);
             (*out).olen = if let Error::Truncated { overflow } = error { *overflow } else { 0 };
             ((*out).err, (*out).prov_errno) = (errno::number(error), errno::provider_number(error));
-            cq.texts.put_err_data(&mut (*out).err_data, &mut (*out).err_data_size, error);
+            let has_size = cq.domain.fabric.api_version() >= version(1, 5);
+            let size = if has_size { &mut (*out).err_data_size } else { &mut 0 };
+            cq.texts.put_err_data(&mut (*out).err_data, size, error);
             if cq.domain.fabric.api_version() >= version(1, 20) {
                 (*out).src_addr = entry.source.0;
             }

@@ -71,8 +71,10 @@ pub unsafe extern "C" fn readerr(eq: &Eq, out: Option<&mut fi_eq_err_entry>, fla
         (out.fid, out.context) = (ep.copied(), ep.map_or(0, |ep| ep.context.get()));
         (out.data, out.err, out.prov_errno) =
             (0, errno::number(&error), errno::provider_number(&error));
+        let has_size = eq.fabric.api_version() >= version(1, 5);
+        let size = if has_size { &mut out.err_data_size } else { &mut 0 };
         // SAFETY: `err_data` has the room that `err_data_size` says.
-        unsafe { eq.texts.put_err_data(&mut out.err_data, &mut out.err_data_size, &error) };
+        unsafe { eq.texts.put_err_data(&mut out.err_data, size, &error) };
         Ok(size_of::<fi_eq_err_entry>())
     })
 }

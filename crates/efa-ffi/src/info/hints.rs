@@ -53,7 +53,7 @@ pub fn narrow(of: Offer<'_>, offer: &mut fi_info, hints: &fi_info) -> Verdict {
     offer.rx_attr.get_mut().into_iter().for_each(|rx| rx.mode &= !declined);
     agrees(hints.mode, offer.mode)?;
     let caps = narrow_all_caps(of, offer.caps, hints)?;
-    let asked_mr_mode = hints.domain_attr.get().map(|domain| domain.mr_mode);
+    let asked_mr_mode = mr_mode::asked(of, hints)?;
     let mr_mode;
     (mr_mode, offer.caps) = mr_mode::narrow(of, asked_mr_mode, caps, hints.caps != 0)?;
     let caps = offer.caps;

@@ -5,6 +5,36 @@ use super::offer::{Offer, TARGET_MR_MODE};
 use crate::abi::*;
 use crate::kind::{Kind, TARGET_CAPS};
 
+/// What `FI_MR_LOCAL` was before API 1.5: a bit of `mode`. Newer headers have no name for it.
+const LOCAL_MR: u64 = 1 << 55;
+
+fn is_legacy(mr_mode: u32) -> bool {
+    mr_mode == FI_MR_BASIC || mr_mode == FI_MR_SCALABLE
+}
+
+/// The mode that `hints` agree to, where the two from before API 1.5 stand alone.
+pub fn asked(of: Offer<'_>, hints: &fi_info) -> Verdict<Option<u32>> {
+    let Some(asked) = hints.domain_attr.get().map(|domain| domain.mr_mode) else { return Ok(None) };
+    let is_old = of.api_version < version(1, 5);
+    let asked = if is_old && asked == 0 { FI_MR_BASIC } else { asked };
+    if is_old && !is_legacy(asked) {
+        return Err("before API 1.5, mr_mode is FI_MR_BASIC or FI_MR_SCALABLE".into());
+    }
+    let has_local = hints.mode & LOCAL_MR != 0 && of.kind != Kind::Rdm;
+    Ok(Some(asked | if has_local { FI_MR_LOCAL } else { 0 }))
+}
+
+/// Puts an entry's mode in the words that a program from before API 1.5 knows.
+pub fn translate(of: Offer<'_>, info: &mut fi_info) {
+    let Some(domain) = info.domain_attr.get_mut() else { return };
+    if of.api_version < version(1, 5) && !is_legacy(domain.mr_mode) {
+        domain.mr_mode = FI_MR_BASIC;
+    }
+    if is_legacy(domain.mr_mode) && of.kind != Kind::Rdm {
+        info.mode |= LOCAL_MR;
+    }
+}
+
 /// `hint` has the bits that the program can live with. `chose_caps` is false if it asked for none.
 pub fn narrow(
     of: Offer<'_>,
@@ -24,11 +54,10 @@ pub fn narrow(
     }
     // Only an adapter has a use for descriptors: with them it fetches a payload without a copy.
     let local = if needs_local || of.device.adapter.is_some() { FI_MR_LOCAL } else { 0 };
-    // The two modes from before 1.5 stand alone, and are never cleared.
-    let is_legacy = agreed == FI_MR_BASIC || agreed == FI_MR_SCALABLE;
-    let mode = if is_legacy { agreed } else { agreed & (TARGET_MR_MODE | local | hmem) };
-    if agreed == FI_MR_BASIC || agreed & TARGET_MR_MODE == TARGET_MR_MODE || caps & TARGET_CAPS == 0
-    {
+    // The two modes from before 1.5 are never cleared.
+    let legacy = Some(agreed & !FI_MR_LOCAL).filter(|&mode| is_legacy(mode));
+    let mode = legacy.unwrap_or(agreed & (TARGET_MR_MODE | local | hmem));
+    if mode == FI_MR_BASIC || agreed & TARGET_MR_MODE == TARGET_MR_MODE || caps & TARGET_CAPS == 0 {
         Ok((mode, caps))
     } else if agreed == hmem || !chose_caps {
         // As in the C provider, a program that has not said how it registers is no target.

@@ -25,6 +25,7 @@ pub struct Offer<'a> {
     pub kind: Kind,
     pub device: &'a DeviceAttr,
     pub settings: &'a Settings,
+    pub api_version: u32,
     /// `FI_HMEM` was asked for, and works.
     pub has_hmem: bool,
 }
@@ -42,7 +43,7 @@ impl Offer<'_> {
 
     /// Fills an empty entry. libfabric adds the provider's name and version.
     pub fn fill(self, info: &mut fi_info, dest: Option<RawAddr>) -> Result {
-        let Self { kind, device, settings, has_hmem } = self;
+        let Self { kind, device, settings, has_hmem, .. } = self;
         let caps = kind.caps(&device.caps) | if has_hmem { FI_HMEM } else { 0 };
         let (limits, mode) = (kind.limits(&device.caps), kind.mode());
         (info.caps, info.mode, info.addr_format) = (caps, mode, FI_ADDR_EFA);
