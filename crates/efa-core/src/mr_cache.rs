@@ -3,6 +3,7 @@
 //! A registration holds the pages that were there when it was made. So one is used again only if
 //! an [`os::Watch`] vouches for them, and without a watch nothing is kept.
 
+mod sweeper;
 mod table;
 
 use std::ops::Range;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use efa_device::os::{self, Cursor, Watch, Watched};
 use efa_device::{Access, Device, Error, Memory, Registration};
 
+use self::sweeper::Sweeper;
 use self::table::{Limits, Table};
 use crate::Settings;
 
@@ -26,9 +28,11 @@ const UNWATCHABLE_FOR: Duration = Duration::from_secs(1);
 #[derive(Debug)]
 pub(crate) struct MrCache {
     is_enabled: bool,
-    state: Mutex<State>,
-    /// Made at first use: most programs never need its thread.
-    watch: OnceLock<Option<Watch>>,
+    /// It ends first, since its thread uses the rest.
+    sweeper: OnceLock<Sweeper>,
+    state: Arc<Mutex<State>>,
+    /// Made at first use: most programs never need its thread, or its hooks.
+    watch: OnceLock<Option<Arc<Watch>>>,
 }
 
 #[derive(Debug)]
@@ -55,8 +59,9 @@ impl MrCache {
         let (table, cursor) = (Table::new(limits), Cursor::default());
         Self {
             is_enabled: settings.mr_cache_enable && device.gains_from_caching(),
-            state: Mutex::new(State { table, cursor, unwatchable: Vec::new() }),
+            state: Arc::new(Mutex::new(State { table, cursor, unwatchable: Vec::new() })),
             watch: OnceLock::new(),
+            sweeper: OnceLock::new(),
         }
     }
 
@@ -93,6 +98,7 @@ impl MrCache {
             }
         };
         let registration = Arc::new(self.register(device, memory)?);
+        self.sweeper.get_or_init(|| Sweeper::construct(&self.state, watch));
         let kept = Kept { registration: registration.clone(), watched };
         self.lock().table.insert(range, access, kept);
         Ok(Some(registration))
@@ -117,8 +123,7 @@ impl MrCache {
         let Some(watch) = self.watch.get().and_then(Option::as_ref) else { return false };
         watch.is_live() && {
             let mut state = self.lock();
-            let is_idle = |kept: &Kept| Arc::strong_count(&kept.registration) == 1;
-            state.forget_unmapped(watch) || state.table.evict(bytes, is_idle)
+            state.forget_unmapped(watch) || state.table.evict(bytes, Kept::is_idle)
         }
     }
 
@@ -128,17 +133,23 @@ impl MrCache {
     }
 }
 
-fn watch() -> Option<Watch> {
+fn watch() -> Option<Arc<Watch>> {
     static g_warned: Once = Once::new();
     let warn = |error: &_| {
         g_warned.call_once(|| {
             tracing::warn!(
                 "the registration cache is off, so each long message without a descriptor is \
-                 registered anew: userfaultfd cannot report unmapped memory here: {error}"
+                 registered anew: nothing can report unmapped memory here: {error}"
             );
         });
     };
-    Watch::construct().inspect_err(warn).ok()
+    Watch::construct().inspect_err(warn).ok().map(Arc::new)
+}
+
+impl Kept {
+    fn is_idle(&self) -> bool {
+        Arc::strong_count(&self.registration) == 1
+    }
 }
 
 impl State {

@@ -25,6 +25,7 @@ mod readiness;
 mod shared;
 #[cfg(test)]
 mod tests;
+mod ticker;
 #[cfg(unix)]
 mod unix;
 mod wait_set;
@@ -49,7 +50,7 @@ pub use extras::{check_mapped, trim_heap};
 pub use gpu::{Dmabuf, Gpu};
 pub use host::{now, pci_adapters, random, sysfs_root};
 #[cfg(all(feature = "verbs", target_os = "linux"))]
-pub(crate) use linux::fork::on_fork;
+pub(crate) use linux::pin::Pin;
 pub use message::Message;
 pub use owner::Owner;
 #[cfg(feature = "tokio")]
@@ -60,4 +61,5 @@ pub use system::{
     Handle, Link, Listener, Poller, WaitHandle, descriptor_limit, host_id, is_descriptor_limit,
     max_descriptors, wait_any,
 };
+pub use ticker::Ticker;
 pub use wait_set::WaitSet;

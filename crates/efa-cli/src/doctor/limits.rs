@@ -57,7 +57,10 @@ fn locked_memory(limit: Option<usize>) -> Finding {
 fn registration_cache() -> Finding {
     const CHECK: &str = "memory cache";
     match os::Watch::construct() {
-        Ok(_) => Finding::ok(CHECK, "the kernel reports unmapping, so registrations can be kept"),
+        Ok(watch) => Finding::ok(
+            CHECK,
+            format_args!("registrations can be kept: unmapping is seen by {}", watch.source()),
+        ),
         Err(error) => Finding::warn(
             CHECK,
             format_args!("a long message without a descriptor is registered each time: {error}"),

@@ -3,6 +3,7 @@
 #![cfg(all(target_os = "linux", target_env = "gnu"))]
 #![allow(unsafe_code)]
 
+mod code;
 mod limits;
 mod rig;
 mod threads;

@@ -1,6 +1,7 @@
 //! A process for each test, a domain, and memory to play with.
 
 use std::ffi::{c_int, c_void};
+use std::fmt::Display;
 use std::process::Command;
 use std::{env, ptr, thread};
 
@@ -13,19 +14,50 @@ pub const PAGE: usize = 64 << 10;
 pub const LEN: usize = 4 * PAGE;
 pub const ANONYMOUS: c_int = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
 
-/// Runs the calling test in a process of its own, since all of one's watches share a thread.
+/// Runs the calling test in two processes of its own, since all of one's watches share a source.
+/// The second is denied userfaultfd, as in Docker.
 pub fn alone(test: impl FnOnce()) {
+    alone_as("", test);
+}
+
+/// For a test that has several variants, each with its own processes.
+pub fn alone_as(variant: impl Display, test: impl FnOnce()) {
     const NAME: &str = "EFA_TEST_ALONE";
-    if env::var_os(NAME).is_some() {
+    let [usual, denied] = ["usual", "denied"].map(|system| format!("{system}{variant}"));
+    if let Ok(asked) = env::var(NAME) {
         // SAFETY: it only sets a timer.
         unsafe { libc::alarm(100) };
-        let refusal = Watch::construct().err().filter(|_| env::var_os("CI").is_none());
-        return refusal.map_or_else(test, |why| eprintln!("skipped: no userfaultfd: {why}"));
+        (asked == denied).then(deny_userfaultfd);
+        (asked == usual || asked == denied).then(test);
+        return;
     }
-    let mut again = Command::new(env::current_exe().unwrap());
-    again.args(["--exact", thread::current().name().unwrap(), "--nocapture"]).env(NAME, "1");
-    let output = again.stderr(std::io::stderr()).output().unwrap();
-    assert!(String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed"), "{output:?}");
+    for run in [usual, denied] {
+        let mut again = Command::new(env::current_exe().unwrap());
+        again.args(["--exact", thread::current().name().unwrap(), "--nocapture"]).env(NAME, &run);
+        let output = again.stderr(std::io::stderr()).output().unwrap();
+        let text = String::from_utf8_lossy(&output.stdout);
+        assert!(text.contains("ok. 1 passed"), "{run}: {output:?}");
+    }
+}
+
+fn deny_userfaultfd() {
+    let step = |code: u32, k, jf| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut steps = [
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        step(libc::BPF_JMP | libc::BPF_JEQ, libc::SYS_userfaultfd as u32, 1),
+        step(libc::BPF_RET, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32, 0),
+        step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+    ];
+    let filter = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    // SAFETY: the filter lives through the call.
+    unsafe {
+        ok(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1_usize, 0_usize, 0_usize, 0_usize));
+        ok(libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER as usize, &filter));
+    }
+}
+
+pub fn has_userfaultfd() -> bool {
+    Watch::construct().unwrap().source() == "userfaultfd"
 }
 
 pub struct Rig {

@@ -84,10 +84,11 @@ fn await_no_monitor() {
 fn the_thread_runs_from_the_first_use_until_the_last_domain_closes() {
     alone(|| {
         let (first, second, at) = (Rig::open(), Rig::open(), map(LEN));
+        let has_thread = has_userfaultfd();
         await_no_monitor();
         let keys = [first.cached_key(at), second.cached_key(at)];
         drop(first);
-        assert!(has_monitor() && second.key(at) == keys[1]);
+        assert!(has_monitor() == has_thread && second.key(at) == keys[1]);
         drop(second);
         await_no_monitor();
         map_at(at, LEN);

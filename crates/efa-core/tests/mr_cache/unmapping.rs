@@ -118,13 +118,49 @@ fn free_of_a_large_block() {
     });
 }
 
+/// glibc calls its own `madvise`, where no symbol can be replaced.
+#[test]
+fn trimming_the_heap() {
+    alone(|| {
+        // SAFETY: it only tunes the allocator.
+        ok(unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, 16 << 20) } - 1);
+        let (rig, block, _above) = (Rig::open(), vec![1_u8; 4 * LEN], vec![1_u8; LEN]);
+        let at = block.as_ptr().expose_provenance() + 2 * LEN;
+        let before = rig.cached_key(at);
+        drop(block);
+        // SAFETY: it takes no pointer.
+        unsafe { libc::malloc_trim(0) };
+        assert_ne!(rig.key(at), before);
+    });
+}
+
+#[test]
+fn the_syscall_function() {
+    // SAFETY: no reference covers the pages, which are the test's own.
+    is_noticed(|at| ok(unsafe { libc::syscall(libc::SYS_madvise, at, PAGE, 4) } as i32));
+}
+
+#[test]
+fn pages_that_were_unmapped_are_let_go_without_another_send() {
+    alone(|| {
+        let (rig, at, bystander) = (Rig::open(), map(LEN), map(LEN));
+        _ = [at, bystander].map(|at| rig.cached_key(at));
+        unmap(at, LEN);
+        // The test's deadline ends the wait.
+        while rig.net.registered_bytes() > LEN {
+            std::thread::sleep(std::time::Duration::from_millis(10));
+        }
+        assert_eq!(rig.net.registered_bytes(), LEN);
+    });
+}
+
 #[test]
 fn among_more_reports_than_are_kept() {
     alone(|| {
         let (rig, at) = (Rig::open(), map(LEN + PAGE));
         let before = rig.cached_key(at);
         advise(at, PAGE, libc::MADV_DONTNEED);
-        (0..1100).for_each(|_| advise(at + LEN, PAGE, libc::MADV_DONTNEED));
+        (0..2100).for_each(|_| advise(at + LEN, PAGE, libc::MADV_DONTNEED));
         assert_ne!(rig.cached_key(at), before);
     });
 }

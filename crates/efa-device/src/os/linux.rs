@@ -6,17 +6,22 @@ mod credentials;
 mod datagram;
 mod event;
 #[allow(unsafe_code)]
-pub(super) mod fork;
+mod fork;
+#[allow(unsafe_code)]
+mod hooks;
 mod host;
 mod launch;
 mod link;
 mod listener;
 #[allow(unsafe_code)]
 mod mapping;
+mod maps;
 #[allow(unsafe_code)]
 mod memory;
 #[allow(unsafe_code)]
 mod monitor;
+#[allow(unsafe_code)]
+pub(super) mod pin;
 mod poller;
 #[allow(unsafe_code)]
 mod process;

@@ -66,7 +66,7 @@ impl VerbsDevice {
         if let Some(handles) = &*handles {
             return Ok(handles.clone());
         }
-        ForkSafety::warn_when_missed();
+        ForkSafety::supply().map_err(Error::os("prepare for `fork`"))?;
         let pd = Pd::construct(&self.adapter.context).map_err(advice::domain)?;
         Ok(handles.insert(Arc::new(AhTable::construct(self.adapter.clone(), pd))).clone())
     }

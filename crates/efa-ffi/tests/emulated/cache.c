@@ -1,13 +1,9 @@
 /* The registration cache, for a user without privileges. */
 
 #include "pair.h"
+#include "sandbox.h"
 
-#include <errno.h>
 #include <grp.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
 
 #define NOBODY 65534
 
@@ -40,7 +36,7 @@ static void new_memory_at_the_old_address(void)
 	OK(munmap(g_out, LEN) || munmap(g_in, LEN));
 	TRUE(map(g_out) && map(g_in));
 	sends_register(2, 2);
-	/* Past libc, where a hook would see nothing. */
+	/* Past libc's `madvise`. */
 	OK(syscall(SYS_madvise, g_out, LEN, MADV_DONTNEED));
 	OK(syscall(SYS_madvise, g_in, LEN, MADV_DONTNEED));
 	sends_register(2, 3);
@@ -55,28 +51,7 @@ static void turned_off(void)
 	pair_close();
 }
 
-/* As in a container with Docker's default profile. */
-static void without_userfaultfd(void)
-{
-	struct sock_filter steps[] = {
-		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_userfaultfd, 0, 1),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-	};
-	struct sock_fprog filter = { COUNT(steps), steps };
-
-	OK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-	OK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter));
-	setenv("FI_LOG_LEVEL", "warn", 1);
-	for (int domains = 1; domains <= 2; domains++) {
-		pair_open();
-		sends_register(5, 5 * domains);
-		pair_close();
-	}
-}
-
-int main(void)
+static void check_all(void)
 {
 	const char *text = transcript(thousand_sends);
 
@@ -92,6 +67,12 @@ int main(void)
 	EQ(count(text, " errors="), 0);
 
 	transcript(turned_off);
-	EQ(occurrences(transcript(without_userfaultfd), "the registration cache is off"), 1);
+}
+
+int main(void)
+{
+	check_all();
+	deny_userfaultfd();
+	check_all();
 	return 0;
 }

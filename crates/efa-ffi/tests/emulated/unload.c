@@ -1,4 +1,4 @@
-/* A program unloads libfabric with a domain still open, and then unmaps what it had sent. */
+/* A program unloads libfabric with or without a domain open, and then unmaps what it had sent. */
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -13,6 +13,7 @@ static void *g_libfabric;
 #define fi_allocinfo() LOADED(fi_dupinfo)(NULL)
 
 #include "pair.h"
+#include "sandbox.h"
 
 static bool is_loaded(const char *library)
 {
@@ -26,18 +27,33 @@ static bool is_loaded(const char *library)
 	return is_found;
 }
 
-int main(void)
+static bool g_has_hooks, g_closes;
+
+static void unloads(void)
 {
 	TRUE(g_libfabric = dlopen("libfabric.so.1", RTLD_NOW));
 	pair_open();
 	sends_register(2, 1);
 	TRUE(is_loaded("libefa-fi.so"));
+	if (g_closes)
+		pair_close();
 	OK(dlclose(g_libfabric));
-	TRUE(!is_loaded("libefa-fi.so"));
+	/* It has to stay for the thread of an open domain, and for hooks in libc. */
+	EQ(is_loaded("libefa-fi.so"), g_has_hooks || !g_closes);
 	OK(munmap(g_out, LEN));
 	/* Nor is a handler left for this. */
 	if (fork() == 0)
 		_exit(0);
 	TRUE(wait(NULL) > 0);
+}
+
+int main(void)
+{
+	transcript(unloads);
+	g_closes = true;
+	transcript(unloads);
+	deny_userfaultfd();
+	g_has_hooks = true;
+	transcript(unloads);
 	return 0;
 }

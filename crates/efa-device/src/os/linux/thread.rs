@@ -82,7 +82,7 @@ extern "C" fn main(job: *mut c_void) -> *mut c_void {
 }
 
 /// One more handle to the shared library that this code is in, unless it is in the program.
-fn hold_library() -> Option<NonNull<c_void>> {
+pub(super) fn hold_library() -> Option<NonNull<c_void>> {
     let mut info = MaybeUninit::uninit();
     // SAFETY: `dladdr` fills `info` if it succeeds, and `RTLD_NOLOAD` runs no code.
     unsafe {

@@ -1,18 +1,18 @@
 //! Learning that memory has lost its pages, before anyone can use its addresses again.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader};
 use std::ops::Range;
-use std::sync::Arc;
-use std::thread;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
+use std::{io, thread};
 
 use smallvec::SmallVec;
 
+use super::hooks::{self, Epoch};
 use super::monitor::{self, Monitor};
 use super::unmap_log::EVERYTHING;
 use super::userfault::Standing;
-use crate::os::now;
+use super::{maps, pin};
+use crate::os::{Owner, now};
 
 /// How long a check waits for other threads' unmapping to pause.
 const PATIENCE: Duration = Duration::from_millis(2);
@@ -22,64 +22,101 @@ const PATIENCE: Duration = Duration::from_millis(2);
 /// Watched memory has the pages that it had if [`confirms`](Self::confirms) says so, and a
 /// [`drain`](Self::drain) *after that* reports none of it.
 #[derive(Debug)]
-pub struct Watch(Arc<Monitor>);
+pub struct Watch(Source);
+
+#[derive(Debug)]
+enum Source {
+    Kernel(Arc<Monitor>),
+    Hooks(Owner),
+}
 
 /// How far one reader has come in the reports.
 #[derive(Debug, Default)]
 pub struct Cursor(u64);
 
-/// The pages of a range that is being watched, in one piece for each mapping.
+/// A range that is being watched.
 #[derive(Clone, Debug)]
-pub struct Watched(SmallVec<[Range<usize>; 2]>);
+pub struct Watched {
+    /// Its pages, in one piece for each mapping.
+    pieces: SmallVec<[Range<usize>; 2]>,
+    /// With hooks, for how long they are known to see all.
+    epoch: Option<Epoch>,
+}
 
 impl Watch {
-    /// It fails if this system has no reliable way. The first of a process starts a thread, which
-    /// ends with the last.
+    /// It fails if this system has no reliable way. With userfaultfd, the first of a process starts
+    /// a thread, which ends with the last. Without, it patches libc.
     pub fn construct() -> io::Result<Self> {
-        File::open(MAPS)?;
-        monitor::initialize().map(Self)
+        drop(maps::list()?);
+        let source = monitor::initialize().map(Source::Kernel).or_else(|first| {
+            let both = |second| io::Error::other(format!("userfaultfd: {first}; hooks: {second}"));
+            hooks::install().map(|()| Source::Hooks(Owner::default())).map_err(both)
+        });
+        source.map(Self)
+    }
+
+    /// What it learns from, in words.
+    pub fn source(&self) -> &'static str {
+        match self.0 {
+            Source::Kernel(_) => "userfaultfd",
+            Source::Hooks(_) => "hooks in libc",
+        }
     }
 
     /// `false` in a forked child, where nothing is watched.
     pub fn is_live(&self) -> bool {
-        self.0.is_live()
+        match &self.0 {
+            Source::Kernel(monitor) => monitor.is_live(),
+            Source::Hooks(owner) => owner.is_this_process(),
+        }
+    }
+
+    /// Has `release` called before each `fork` at which registered pages are a burden.
+    pub fn before_fork(&self, release: Weak<dyn Fn() + Send + Sync>) {
+        pin::release_before_fork(release);
     }
 
     /// Watches `range`, if it is private anonymous memory. The pages of a file, of shared memory
     /// and of hugetlbfs can be taken away with no word to this process.
     ///
-    /// It watches all of each mapping: watching a part would split it, and its owner's `mremap`
-    /// would then fail.
+    /// The kernel watches all of each mapping: watching a part would split it, and its owner's
+    /// `mremap` would then fail.
     pub fn add(&self, range: &Range<usize>) -> io::Result<Watched> {
-        let page = rustix::param::page_size();
-        let mut rest = range.start / page * page..range.end.next_multiple_of(page);
+        let has_hooks = matches!(self.0, Source::Hooks(_));
+        let epoch = has_hooks.then(hooks::check).transpose()?.inspect(|_| hooks::note_heap());
+        let mut rest = maps::pages_of(range, rustix::param::page_size());
         let mut pieces = SmallVec::new();
-        for line in BufReader::new(File::open(MAPS)?).split(b'\n') {
-            let mapping = Mapping::parse(&line?).ok_or(io::ErrorKind::InvalidData)?;
-            if mapping.pages.end <= rest.start {
+        for vma in maps::list()? {
+            let vma = vma?;
+            if vma.pages.end <= rest.start {
                 continue;
-            } else if mapping.pages.start > rest.start || !mapping.is_private_anonymous {
+            } else if vma.pages.start > rest.start || !vma.is_private_anonymous() {
                 break;
             }
-            self.0.userfault.register(&mapping.pages)?;
-            pieces.push(rest.start..rest.end.min(mapping.pages.end));
-            rest.start = mapping.pages.end;
+            if let Source::Kernel(monitor) = &self.0 {
+                monitor.userfault.register(&vma.pages)?;
+            }
+            pieces.push(rest.start..rest.end.min(vma.pages.end));
+            rest.start = vma.pages.end;
             if rest.is_empty() {
-                return Ok(Watched(pieces));
+                return Ok(Watched { pieces, epoch });
             }
         }
         Err(io::Error::other("it is not private anonymous memory"))
     }
 
-    /// Whether it is still watched, and no report is on its way. It costs a system call.
+    /// Whether it is still watched, and no report is on its way.
     ///
-    /// The kernel frees addresses before it reports that, so another thread can have mapped them
-    /// anew by then. And `shmat` replaces a mapping with no report at all.
+    /// The kernel has to be asked. It frees addresses before it reports that, so another thread can
+    /// have mapped them anew by then. And `shmat` replaces a mapping with no report at all.
     pub fn confirms(&self, watched: &Watched) -> bool {
+        let Source::Kernel(monitor) = &self.0 else {
+            return watched.epoch.is_some_and(Epoch::lasts);
+        };
         let mut deadline = None;
-        watched.0.iter().all(|pages| {
+        watched.pieces.iter().all(|pages| {
             loop {
-                match self.0.userfault.standing(pages) {
+                match monitor.userfault.standing(pages) {
                     Standing::Changing if now() < *deadline.get_or_insert(now() + PATIENCE) => {
                         thread::yield_now();
                     }
@@ -91,8 +128,9 @@ impl Watch {
 
     /// Reports what has lost its pages since `cursor`, and perhaps more.
     pub fn drain(&self, cursor: &mut Cursor, mut report: impl FnMut(Range<usize>)) {
-        match self.0.settled_count() {
-            Some(count) => self.0.log.read(std::mem::replace(&mut cursor.0, count)..count, report),
+        let Source::Kernel(monitor) = &self.0 else { return hooks::drain(&mut cursor.0, report) };
+        match monitor.settled_count() {
+            Some(count) => monitor.log.read(std::mem::replace(&mut cursor.0, count)..count, report),
             None => report(EVERYTHING),
         }
     }
@@ -100,40 +138,8 @@ impl Watch {
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        monitor::finalize(&self.0);
-    }
-}
-
-const MAPS: &str = "/proc/self/maps";
-
-#[derive(Debug, PartialEq, Eq)]
-struct Mapping {
-    pages: Range<usize>,
-    is_private_anonymous: bool,
-}
-
-impl Mapping {
-    fn parse(line: &[u8]) -> Option<Self> {
-        let mut fields = line.split(|&byte| byte == b' ').map(str::from_utf8);
-        let mut next = || fields.next()?.ok();
-        let (pages, rights, _offset, device, inode) = (next()?, next()?, next()?, next()?, next()?);
-        let (start, end) = pages.split_once('-')?;
-        let address = |text| usize::from_str_radix(text, 16).ok();
-        let is_private_anonymous = rights.ends_with('p') && (device, inode) == ("00:00", "0");
-        Some(Self { pages: address(start)?..address(end)?, is_private_anonymous })
-    }
-}
-
-#[test]
-fn only_memory_without_a_file_is_private_and_anonymous() {
-    for (line, is_private_anonymous) in [
-        (&b"1000-3000 rw-p 00000000 00:00 0 "[..], true),
-        (b"1000-3000 rw-p 00000000 00:00 0          [heap]", true),
-        (b"1000-3000 rw-p 00000000 00:10 4711       /anon_hugepage (deleted)", false),
-        (b"1000-3000 rw-s 00000000 00:01 0          /SYSV00000000 (deleted)", false),
-        (b"1000-3000 rw-p 00002000 fe:00 12         /not \xff text", false),
-    ] {
-        let expected = Mapping { pages: 0x1000..0x3000, is_private_anonymous };
-        assert_eq!(Mapping::parse(line), Some(expected));
+        if let Source::Kernel(monitor) = &self.0 {
+            monitor::finalize(monitor);
+        }
     }
 }

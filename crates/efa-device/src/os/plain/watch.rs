@@ -3,6 +3,7 @@
 
 use std::io;
 use std::ops::Range;
+use std::sync::Weak;
 
 /// Would report ranges that were unmapped. This system cannot make one.
 #[derive(Debug)]
@@ -23,6 +24,16 @@ impl Watch {
     /// It always fails.
     pub fn construct() -> io::Result<Self> {
         Err(io::Error::new(io::ErrorKind::Unsupported, "only Linux reports unmapped memory"))
+    }
+
+    /// What it learns from, in words.
+    pub fn source(&self) -> &'static str {
+        match self.0 {}
+    }
+
+    /// Has a function called before a `fork`.
+    pub fn before_fork(&self, _: Weak<dyn Fn() + Send + Sync>) {
+        match self.0 {}
     }
 
     /// Whether anything is watched.

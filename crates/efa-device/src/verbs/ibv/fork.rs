@@ -3,13 +3,12 @@
 //! Since Linux 5.13 the kernel gives the child a copy of each. Before that the parent could end up
 //! with the copy, and the adapter with the child's page, unless libibverbs hid them from children.
 
-use std::io::{self, Write};
-use std::sync::Once;
+use std::io;
 
 use ibverbs_sys as sys;
 
 use super::status;
-use crate::os;
+use crate::os::Pin;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ForkSafety {
@@ -36,20 +35,11 @@ impl ForkSafety {
         if Self::get() == Self::None { status(unsafe { sys::ibv_fork_init() }) } else { Ok(()) }
     }
 
-    /// Has the first unsafe `fork` say so on standard error, where it is seen without a log level.
-    pub fn warn_when_missed() {
-        extern "C" fn warn() {
-            static g_warned: Once = Once::new();
-            g_warned.call_once(|| _ = writeln!(io::stderr(), "{WARNING}"));
-        }
-        static g_hooked: Once = Once::new();
-        if Self::get() == Self::None {
-            // SAFETY: nothing runs in the child.
-            g_hooked.call_once(|| _ = unsafe { os::on_fork(warn, None, None) });
-        }
+    /// Where there is none, has each `fork` look after the regions that are registered from now on.
+    ///
+    /// `ibv_fork_init` would not do as a default: it comes too late once anything in the process has
+    /// registered memory, makes registering huge pages fail, and leaves children without the pages.
+    pub fn supply() -> io::Result<()> {
+        if Self::get() == Self::None { Pin::enable() } else { Ok(()) }
     }
 }
-
-const WARNING: &str = "efa-rs: this process forks, and its kernel may then leave the adapter with \
-                       the child's pages, which corrupts messages. Set FI_EFA_FORK_SAFE=1, or use \
-                       Linux 5.13 or later.";

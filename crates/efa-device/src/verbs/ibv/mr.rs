@@ -8,12 +8,14 @@ use ibverbs_sys::{self as sys, ibv_access_flags, ibv_mr};
 
 use super::efadv::{MrAttr, inlen, libefa};
 use super::{Owner, Pd, created, destroy, status, unsupported};
+use crate::os::Pin;
 use crate::{Access, Interconnects, Memory};
 
 #[derive(Debug)]
 pub struct Mr {
     raw: NonNull<ibv_mr>,
     owner: Owner,
+    _pin: Option<Pin>,
     _pd: Arc<Pd>,
 }
 
@@ -28,6 +30,7 @@ impl Mr {
         let (range, flags) = (memory.range(), flags(access));
         let (at, len) = (ptr::with_exposed_provenance_mut(range.start), range.len());
         let iova = range.start as u64;
+        let pin = memory.dmabuf().is_none().then(|| Pin::construct(range)).flatten();
         // SAFETY: whoever made `memory` allows the device this access.
         let raw = created(unsafe {
             match memory.dmabuf() {
@@ -37,7 +40,7 @@ impl Mr {
                 None => sys::ibv_reg_mr_iova2(pd.raw(), at, len, iova, flags),
             }
         })?;
-        Ok(Self { raw, owner: Owner::default(), _pd: pd.clone() })
+        Ok(Self { raw, owner: Owner::default(), _pin: pin, _pd: pd.clone() })
     }
 
     /// The local key and the remote one.
