@@ -11,8 +11,8 @@ use crate::{fabtest, packages};
 
 const TARGET: &str = "aarch64-unknown-linux-gnu";
 
-/// Left out are those that start an aarch64 process, which needs binfmt_misc, and those of the
-/// registration cache, since qemu has no userfaultfd.
+/// Left out are those that start an aarch64 process, which needs binfmt_misc, as those of the
+/// registration cache do.
 const TESTS: &str =
     "--lib --test conformance --test sim --test udp --test core --test direct --test rdm";
 

@@ -1,8 +1,9 @@
 //! Code that reaches the kernel in its own way, or changes libc's.
 
 use std::ffi::{c_int, c_void};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::{hint, mem, thread};
+use std::{mem, thread};
 
 use efa_core::Access;
 
@@ -12,15 +13,16 @@ type Madvise = unsafe extern "C" fn(*mut c_void, usize, c_int) -> c_int;
 
 cfg_select! {
     target_arch = "x86_64" => {
-        /// `madvise`, with no libc.
-        static g_own_madvise: [u8; 8] = [0xb8, 28, 0, 0, 0, 0x0f, 0x05, 0xc3];
+        /// `madvise`, with no libc. It is writable, since constants may be mapped as code.
+        static g_own_madvise: Mutex<[u8; 8]> = Mutex::new([0xb8, 28, 0, 0, 0, 0x0f, 0x05, 0xc3]);
 
         fn jump(to: usize) -> Vec<u8> {
             [&[0x49, 0xbb][..], &to.to_le_bytes(), &[0x41, 0xff, 0xe3]].concat()
         }
     }
     _ => {
-        static g_own_madvise: [u8; 12] = [0x28, 0x1d, 0x80, 0xd2, 1, 0, 0, 0xd4, 0xc0, 3, 0x5f, 0xd6];
+        static g_own_madvise: Mutex<[u8; 12]> =
+            Mutex::new([0x28, 0x1d, 0x80, 0xd2, 1, 0, 0, 0xd4, 0xc0, 3, 0x5f, 0xd6]);
 
         fn jump(to: usize) -> Vec<u8> {
             [&[0x50, 0, 0, 0x58, 0, 2, 0x1f, 0xd6][..], &to.to_le_bytes()].concat()
@@ -65,7 +67,7 @@ fn a_system_call_without_libc_is_never_missed() {
         alone_as(is_there_first, || {
             let (rig, at, code) = (Rig::open(), map(LEN), map(PAGE));
             (!is_there_first).then(|| rig.cached_key(at));
-            overwrite(code, hint::black_box(&g_own_madvise));
+            overwrite(code, &*g_own_madvise.lock().unwrap());
             for _ in 0..3 {
                 let before = rig.key(at);
                 // SAFETY: the code is such a function, and the pages are the test's own.

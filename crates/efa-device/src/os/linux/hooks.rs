@@ -29,8 +29,10 @@ use super::fork::on_fork;
 use super::thread::hold_library;
 use crate::os::now;
 
-/// A program that keeps making code spends at most one part in this many on our searches.
+/// A program may keep making code, so a search is followed by a rest this many times as long...
 const REST: u32 = 10;
+/// ...or by this, since only the first search of a file is long.
+const MAX_REST: Duration = Duration::from_secs(1);
 /// One to patch and one to find nothing left, unless another thread patches too.
 const MAX_ROUNDS: usize = 5;
 
@@ -101,7 +103,7 @@ impl State {
     fn renew(&mut self) -> io::Result<Epoch> {
         let start = now();
         let result = self.cover();
-        self.rests_until = now() + (now() - start) * REST;
+        self.rests_until = now() + MAX_REST.min((now() - start) * REST);
         let had_worked = self.refusal.is_none() && g_checked.load(SeqCst) != u64::MAX;
         self.refusal = result.as_ref().err().map(|why| (Epoch::now(), why.to_string()));
         match &result {

@@ -8,8 +8,6 @@ use super::code::Found;
 
 const SVC: u32 = 0xd400_0001;
 const RET: u32 = 0xd65f_03c0;
-/// `mov w8, w0` and `ubfx x8, x0, #0, #32`, of which one begins libc's `syscall`.
-const NUMBER_FROM_CALLER: [u32; 2] = [0x2a00_03e8, 0xd340_7c08];
 /// How many instructions before a call its number may be set.
 const MAX_DISTANCE: usize = 15;
 
@@ -34,11 +32,17 @@ pub(super) fn find(code: &[u8]) -> impl Iterator<Item = Found> {
 fn sets_logged_number(word: u32) -> Option<bool> {
     let is_movz_to_x8 = word & 0x7fe0_001f == 0x5280_0008;
     let constant = is_movz_to_x8.then(|| is_logged(word as usize >> 5 & 0xffff));
-    constant.or(NUMBER_FROM_CALLER.contains(&word).then_some(true))
+    // `mov w8, w0` or `ubfx x8, x0, #0, #32` begins libc's `syscall`. Not in a table, since here
+    // constants are mapped as code, and are searched too.
+    constant.or(matches!(word, 0x2a00_03e8 | 0xd340_7c08).then_some(true))
 }
 
 fn branch(from: usize, to: usize) -> u32 {
     0x1400_0000 | (to.wrapping_sub(from) >> 2) as u32 & 0x03ff_ffff
+}
+
+pub(super) fn is_jump(code: &[u8]) -> bool {
+    code.first_chunk().is_some_and(|&word| u32::from_le_bytes(word) >> 26 == branch(0, 0) >> 26)
 }
 
 pub(super) fn jump(from: usize, to: usize) -> Vec<u8> {

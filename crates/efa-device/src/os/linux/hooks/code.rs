@@ -107,7 +107,9 @@ impl Code {
         let (brk, mut bytes) = ((libc::brk as *const ()).addr(), [0; WRAPPER_LEN]);
         memory()?.read_exact_at(&mut bytes, brk as u64)?;
         let mut calls = arch::system_calls(&bytes).map(|offset| brk + offset);
-        if let Some(call) = calls.find(|call| !self.patched.contains(call)) {
+        // UCX puts a jump at the start, and leaves the instruction behind it.
+        let is_open = |call: &usize| !self.patched.contains(call) && !arch::is_jump(&bytes);
+        if let Some(call) = calls.find(is_open) {
             return Err(unknown_libc(call));
         }
         let has_loader = self.patched.iter().any(|&call| contains(&self.loader, call));

@@ -14,6 +14,10 @@ pub(super) fn find(_: &[u8]) -> impl Iterator<Item = Found> {
     std::iter::empty()
 }
 
+pub(super) fn is_jump(_: &[u8]) -> bool {
+    false
+}
+
 pub(super) fn jump(_: usize, _: usize) -> Vec<u8> {
     Vec::new()
 }

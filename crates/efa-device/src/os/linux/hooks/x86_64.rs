@@ -10,8 +10,6 @@ pub(super) const SYSTEM_CALL: &[u8] = &[0x0f, 0x05];
 pub(super) const JUMP_LEN: usize = 5;
 pub(super) const REACH: usize = 1 << 31;
 
-/// `mov r9, [rsp + 8]`, with which libc's `syscall` fetches its last argument.
-const LAST_ARGUMENT: &[u8] = &[0x4c, 0x8b, 0x4c, 0x24, 0x08];
 /// How far before a call its number may be set.
 const MAX_DISTANCE: usize = 48;
 
@@ -23,9 +21,10 @@ pub(super) fn system_calls(code: &[u8]) -> impl Iterator<Item = usize> {
 pub(super) fn find(code: &[u8]) -> impl Iterator<Item = Found> {
     system_calls(code).filter_map(|offset| {
         let before = &code[offset.saturating_sub(MAX_DISTANCE)..offset];
-        let distance = match before.ends_with(LAST_ARGUMENT) {
-            true => JUMP_LEN,
-            false => (JUMP_LEN..=before.len()).find(|len| sets_up(&before[before.len() - len..]))?,
+        let distance = match before {
+            // `mov r9, [rsp + 8]`, with which libc's `syscall` fetches its last argument.
+            [.., 0x4c, 0x8b, 0x4c, 0x24, 0x08] => JUMP_LEN,
+            _ => (JUMP_LEN..=before.len()).find(|len| sets_up(&before[before.len() - len..]))?,
         };
         Some(Found { offset, replaceable: (distance == JUMP_LEN).then(|| offset - JUMP_LEN) })
     })
@@ -66,6 +65,10 @@ fn modrm_len(code: &[u8]) -> Option<usize> {
         _ => 0,
     };
     Some(1 + usize::from(has_index) + displacement)
+}
+
+pub(super) fn is_jump(code: &[u8]) -> bool {
+    code.starts_with(&[0xe9])
 }
 
 pub(super) fn jump(from: usize, to: usize) -> Vec<u8> {
