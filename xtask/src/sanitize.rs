@@ -82,8 +82,9 @@ fn tests(build: &Sanitized, (name, _): (&str, &str), report: &mut Report) -> Res
     // With doctests, whose error codes rustdoc checks only in such a build.
     let mut test = build.cargo(&format!("test {CRATES} --no-fail-fast"));
     test.env("RUSTDOCFLAGS", &build.flags);
-    // It tunes glibc's allocator, which a sanitizer replaces.
+    // They tune glibc's allocator, which a sanitizer replaces.
     test.args(["--", "--skip", "threads_that_allocate_send_and_free_all_finish"]);
+    test.args(["--skip", "trimming_the_heap"]);
     println!("{}", report.record(&format!("{name} tests"), || process::run(&mut test, BUILD)));
     Ok(())
 }

@@ -31,7 +31,9 @@ pub fn alone_as(variant: impl Display, test: impl FnOnce()) {
         (asked == usual || asked == denied).then(test);
         return;
     }
-    for run in [usual, denied] {
+    // A sanitizer makes system calls of its own, so under one the hooks are refused.
+    let can_hook = env::var_os("ASAN_OPTIONS").is_none();
+    for run in [usual].into_iter().chain(can_hook.then_some(denied)) {
         let mut again = Command::new(env::current_exe().unwrap());
         again.args(["--exact", thread::current().name().unwrap(), "--nocapture"]).env(NAME, &run);
         let output = again.stderr(std::io::stderr()).output().unwrap();
