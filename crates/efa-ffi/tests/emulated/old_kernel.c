@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
+#include <sys/resource.h>
 
 static enum { DISABLED, ENABLED, UNNEEDED } g_status;
 static bool g_is_too_late;
@@ -88,6 +89,27 @@ static void parent_keeps_its_pages(void)
 	pair_close();
 }
 
+/* The child crashes if the buffer's page has the frame of `fork`, and then the log has said so. */
+static void buffer_on_the_stack(void)
+{
+	char buffer[64] = "kept";
+	struct fid_mr *mr;
+	int status;
+
+	setenv("FI_LOG_LEVEL", "warn", 1);
+	pair_open();
+	OK(fi_mr_reg(g_rig.domain, buffer, sizeof(buffer), FI_SEND | FI_RECV, 0, 0, 0, &mr, NULL));
+	/* A handler of another library would write a file. */
+	signal(SIGSEGV, SIG_DFL);
+	OK(setrlimit(RLIMIT_CORE, &(struct rlimit){ 0 }));
+	if (fork() == 0)
+		_exit(strcmp(buffer, "kept"));
+	TRUE(wait(&status) > 0);
+	TRUE(status == 0 || WTERMSIG(status) == SIGSEGV);
+	fputs(status ? "crashed\n" : "", stderr);
+	sends_register(1, 1);
+}
+
 /* Where libibverbs hides pages the cache is off, and where nobody does each `fork` empties it. */
 static void sends_and_forks(void)
 {
@@ -121,6 +143,9 @@ static void asks_too_late(void)
 
 int main(void)
 {
+	const char *text = transcript(buffer_on_the_stack);
+
+	EQ(occurrences(text, "crashed"), occurrences(text, "will crash"));
 	transcript(parent_keeps_its_pages);
 	transcript(sends_and_forks);
 	transcript(asks_in_time);

@@ -66,7 +66,7 @@ impl Drop for Pin {
 }
 
 /// Has `release` drop the pins that are only kept for later.
-pub(super) fn release_before_fork(release: Release) {
+pub(super) fn call_before_fork(release: Release) {
     if is_enabled() {
         let mut pins = lock();
         pins.releases.retain(|release| release.strong_count() > 0);

@@ -73,7 +73,7 @@ impl Watch {
 
     /// Has `release` called before each `fork` at which registered pages are a burden.
     pub fn before_fork(&self, release: Weak<dyn Fn() + Send + Sync>) {
-        pin::release_before_fork(release);
+        pin::call_before_fork(release);
     }
 
     /// Watches `range`, if it is private anonymous memory. The pages of a file, of shared memory
