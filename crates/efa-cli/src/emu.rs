@@ -7,14 +7,14 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use efa_emu::capture::Writer;
-use efa_emu::{LIBRARIES, Options, SYSFS};
+use efa_emu::{LIBRARIES, Options, Ptracer, SYSFS};
 
 use crate::BadArgument;
 use crate::launch::{Launch, Variables};
 use crate::prefix::Part;
 
 const EXAMPLES: &str = "\
-The options up to --world can also be set as EFA_EMU_<OPTION>, such as EFA_EMU_HOST=1.
+The options up to --ptracer can also be set as EFA_EMU_<OPTION>, such as EFA_EMU_HOST=1.
 
 Examples:
   efa emu -- fi_info -p efa              libfabric's own provider
@@ -60,6 +60,10 @@ pub struct Args {
     /// Reach only the processes that give the same name
     #[arg(long, value_name = "NAME")]
     world: Option<OsString>,
+    /// Who may reach the command's memory for RDMA: a process and its descendants, or any
+    /// [default: the leader of this session]
+    #[arg(long, value_name = "PID")]
+    ptracer: Option<OsString>,
     /// Where the emulator's libraries are [default: ../lib/efa-emu from this program]
     #[arg(long, value_name = "DIR")]
     lib: Option<PathBuf>,
@@ -91,6 +95,7 @@ fn variables(args: &Args) -> Result<Variables> {
         ("capture", args.capture.clone().map(Into::into)),
         ("stats", args.stats.then(|| "1".into())),
         ("world", args.world.clone()),
+        ("ptracer", args.ptracer.clone()),
     ];
     let flag = |option: &str| given.iter().find(|(name, _)| *name == option)?.1.clone();
     let lookup = |option: &str| flag(option).or_else(|| env::var_os(Options::variable(option)));
@@ -100,6 +105,10 @@ fn variables(args: &Args) -> Result<Variables> {
             None => error.to_string(),
         })
     })?;
+    // Some launchers give each rank a session of its own.
+    if options.ptracer.is_none() {
+        given.push(("ptracer", Ptracer::session_leader().map(|pid| pid.to_string().into())));
+    }
     if let Some(file) = options.capture {
         Writer::open(&file).with_context(|| format!("cannot capture to {}", file.display()))?;
         // The command may change its directory.

@@ -12,6 +12,8 @@ use std::time::Duration;
 use std::{io, ptr};
 
 use efa_device::os::{Bell, Listener, Poller, wait_any};
+use efa_emu::Ptracer;
+use rustix::process::{PTracer, Pid, set_ptracer};
 
 use crate::process::Process;
 use crate::shared::Tables;
@@ -33,9 +35,15 @@ pub struct Firmware {
 }
 
 impl Firmware {
-    pub fn open(tables: &'static Tables) -> io::Result<Self> {
+    pub fn open(tables: &'static Tables, ptracer: Option<Ptracer>) -> io::Result<Self> {
         // RDMA is `process_vm_writev`, which Yama allows only to ancestors unless told otherwise.
-        _ = rustix::process::set_ptracer(rustix::process::PTracer::Any);
+        _ = set_ptracer(match ptracer.or_else(|| Ptracer::session_leader().map(Ptracer::Tree)) {
+            Some(Ptracer::Any) => PTracer::Any,
+            Some(Ptracer::Tree(pid)) => {
+                Pid::from_raw(pid).map_or(PTracer::None, PTracer::ProcessID)
+            }
+            None => PTracer::None,
+        });
         let (callers, bell) = (Poller::construct()?, Bell::construct()?);
         let signals = Signals { callers, bell, is_ticking: false.into(), is_closing: false.into() };
         let signals = Arc::new(signals);

@@ -6,7 +6,7 @@
 pub mod capture;
 mod options;
 
-pub use options::{OptionError, Options, Profile};
+pub use options::{OptionError, Options, Profile, Ptracer};
 
 /// The files of `lib/efa-emu` that a program preloads: the emulator, and the names it goes by.
 pub const LIBRARIES: [&str; 3] = ["libefa-emu.so", "libibverbs.so.1", "libefa.so.1"];

@@ -22,6 +22,25 @@ impl Profile {
     }
 }
 
+/// Who may reach a process's memory, as emulated RDMA must, where the kernel has Yama.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ptracer {
+    /// This process and its descendants.
+    Tree(i32),
+    /// Every process of the same user.
+    Any,
+}
+
+impl Ptracer {
+    /// That of this process, or its parent if the leader is outside this namespace.
+    pub fn session_leader() -> Option<i32> {
+        let stat = std::fs::read_to_string("/proc/self/stat").ok()?;
+        let fields = Vec::from_iter(stat.rsplit_once(") ")?.1.split(' '));
+        let (parent, leader) = (fields.get(1)?, fields.get(3)?);
+        [leader, parent].iter().filter_map(|pid| pid.parse().ok()).find(|&pid| pid > 0)
+    }
+}
+
 /// What the emulated machine is like.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -42,6 +61,8 @@ pub struct Options {
     pub stats: bool,
     /// Only processes of the same world reach each other.
     pub world: String,
+    /// `None` is the tree of the session's leader.
+    pub ptracer: Option<Ptracer>,
 }
 
 /// A value that an option cannot have.
@@ -85,6 +106,7 @@ impl Options {
             capture: lookup("capture").filter(|path| !path.is_empty()).map(PathBuf::from),
             stats: read(&lookup, "stats", switch)?.unwrap_or(false),
             world: read(&lookup, "world", world)?.unwrap_or_default(),
+            ptracer: read(&lookup, "ptracer", ptracer)?,
         })
     }
 }
@@ -116,6 +138,14 @@ fn number(text: &str, range: RangeInclusive<u64>) -> Result<u64, String> {
     };
     let expected = || format!("a whole number from {} to {}", range.start(), range.end());
     parsed.ok().filter(|number| range.contains(number)).ok_or_else(expected)
+}
+
+fn ptracer(text: &str) -> Result<Ptracer, String> {
+    match number(text, 1..=i32::MAX as u64) {
+        Ok(pid) => Ok(Ptracer::Tree(pid as i32)),
+        Err(_) if text.eq_ignore_ascii_case("any") => Ok(Ptracer::Any),
+        Err(_) => Err("a process id, or any".into()),
+    }
 }
 
 fn rate(text: &str) -> Result<f64, String> {
@@ -153,6 +183,7 @@ mod tests {
         assert_eq!(with("profile", "EFA1").unwrap().profile, Profile::Read);
         assert_eq!(with("reorder", "0xFF").unwrap().reorder, Some(255));
         assert_eq!(with("rnr", "25 %").unwrap().rnr, 0.25);
+        assert_eq!(with("ptracer", "ANY").unwrap().ptracer, Some(Ptracer::Any));
         assert!(with("stats", "On").unwrap().stats);
     }
 
@@ -168,6 +199,7 @@ mod tests {
             ("rnr", "NaN"),
             ("rnr", "2"),
             ("stats", "2"),
+            ("ptracer", "0"),
             ("world", &long),
         ] {
             let message = with(option, value).unwrap_err().to_string();

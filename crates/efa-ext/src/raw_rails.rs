@@ -1,6 +1,6 @@
 //! The rail group with libfabric's contract for buffers.
 
-mod close;
+mod linger;
 mod messages;
 mod partners;
 mod progress;
@@ -80,6 +80,14 @@ impl RawRails {
             sleepers: Vec::new(),
             waiter,
         })
+    }
+
+    /// Delivers what it has accepted and closes, as dropping does.
+    ///
+    /// # Errors
+    /// As for [`RawEp::close`].
+    pub fn close(mut self) -> Result<(), Error> {
+        self.linger()
     }
 
     /// The address at which other groups reach it.
@@ -234,6 +242,14 @@ impl RawRails {
         let resets = self.resets.iter().map(|(_, reset)| reset.describe());
         let rails = self.rails.iter().map(EpOps::dump);
         [head].into_iter().chain(transfers).chain(resets).chain(expected).chain(rails).collect()
+    }
+}
+
+impl Drop for RawRails {
+    fn drop(&mut self) {
+        if let Err(error) = self.linger() {
+            tracing::warn!("{error}");
+        }
     }
 }
 

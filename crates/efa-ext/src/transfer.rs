@@ -143,7 +143,7 @@ impl Transfer {
 
     /// Reports its end.
     pub(crate) fn finish(self, completions: &mut Completions) {
-        let entry = CqEntry::new(self.context, Flags::RMA | self.flags - Flags::COMPLETION);
+        let entry = CqEntry::new(self.context, Flags::RMA | (self.flags - Flags::COMPLETION));
         let is_unreported = self.is_unreported();
         match self.error {
             Some(error) => completions.fail_tx(entry, *error, is_unreported),

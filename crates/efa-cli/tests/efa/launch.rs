@@ -92,6 +92,8 @@ fn the_options_of_emu_become_variables() {
     let args = ["emu", "--lib=lib", "--host=3", "--stats", "--capture=run.cap", "printenv"];
     let output = efa(&home, &args, &[("EFA_EMU_HOST", "overridden"), ("EFA_EMU_RNR", "5%")]);
     let capture = format!("CAPTURE={}", real(&home, "run.cap"));
+    let ptracer = output.out.lines().find_map(|line| line.strip_prefix("EFA_EMU_PTRACER="));
+    assert_eq!(ptracer.is_some_and(|pid| pid.parse::<u32>().is_ok()), cfg!(target_os = "linux"));
     for variable in ["HOST=3", "STATS=1", "RNR=5%", &capture] {
         assert!(output.out.lines().any(|line| line == format!("EFA_EMU_{variable}")));
     }

@@ -193,8 +193,9 @@ impl Transport {
         if self.peers.get(self.recent).is_some_and(|peer| (peer.socket, peer.addr.connid) == name) {
             return Some(self.recent);
         }
+        let is_guessed_at = is_recent && self.guesses.0 >= MAX_GUESSES;
         let is_welcome = !self.is_leaving
-            && !(is_recent && self.guesses.0 >= MAX_GUESSES)
+            && !is_guessed_at
             && self.strangers < MAX_STRANGERS
             && !header.flags.contains(Flags::LAST);
         self.by_name.get(&name).copied().or_else(|| is_welcome.then(|| self.add(from, header.from)))

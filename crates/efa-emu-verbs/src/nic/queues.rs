@@ -47,7 +47,10 @@ impl Nic {
     pub fn qp_alloc(&mut self, attr: QpAttr) -> Result<(QpId, u16)> {
         let id = QpId { index: self.qps.vacant_key() as u32, serial: self.next_serial() };
         let qp = Qp::construct(id, attr, &self.options.world)?;
-        let firmware = self.firmware.take().map_or_else(|| Firmware::open(self.tables), Ok);
+        let firmware = self
+            .firmware
+            .take()
+            .map_or_else(|| Firmware::open(self.tables, self.options.ptracer), Ok);
         let firmware = self.firmware.insert(firmware.map_err(|e| cannot("start a thread", e))?);
         firmware.watch(&qp.listener).map_err(|error| cannot("watch a socket", error))?;
 

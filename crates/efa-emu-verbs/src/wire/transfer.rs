@@ -133,7 +133,7 @@ impl Transfer<'_> {
                 _ if self.peer.is_gone() => Fault::NoQp,
                 Some(libc::EFAULT) => unmapped(),
                 _ => {
-                    report!("cannot reach the memory of process {pid}: {error}");
+                    report!("cannot reach the memory of process {pid}: {error} (see --ptracer)");
                     Fault::Unreachable
                 }
             })

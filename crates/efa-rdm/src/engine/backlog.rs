@@ -43,7 +43,7 @@ impl Engine {
     }
 
     /// Gives back what a flood has taken, once most of it has been received.
-    pub(super) fn release_spare_memory(&mut self) {
+    pub(super) fn spare_memory_release(&mut self) {
         if self.has_spare_memory() && self.backlog() < self.peak_backlog / 4 {
             self.peak_backlog = self.backlog();
             self.rxes.shrink();

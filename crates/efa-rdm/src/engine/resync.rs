@@ -66,10 +66,9 @@ impl Engine {
                 Resync { error, step, awaits_ack: false, drops_answers: false, deliveries: 0 };
             self.peers.set_state(id, State::Unresponsive(Box::new(resync)));
         }
-        self.peers.wake(id).state.resync().map(|resync| {
-            resync.step = ResyncStep::Due;
-            resync
-        })
+        let resync = self.peers.wake(id).state.resync()?;
+        resync.step = ResyncStep::Due;
+        Some(resync)
     }
 
     /// Fails the caller's operations that are among `is_void`. Nothing is sent while an epoch awaits

@@ -26,7 +26,7 @@ impl Engine {
         let now = port.now();
         if self.next_look.take_if(|time| *time <= now).is_some() {
             self.look_for_silence();
-            self.release_spare_memory();
+            self.spare_memory_release();
         }
         self.next_look.get_or_insert(now.saturating_add(self.settings.probe_interval));
     }

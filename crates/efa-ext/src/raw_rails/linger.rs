@@ -4,14 +4,6 @@ use super::RawRails;
 use crate::{Error, Fault, Linger, PeerError};
 
 impl RawRails {
-    /// Delivers what it has accepted and closes, as dropping does.
-    ///
-    /// # Errors
-    /// As for [`RawEp::close`](crate::RawEp::close).
-    pub fn close(mut self) -> Result<(), Error> {
-        self.linger()
-    }
-
     /// All of [`close`](Self::close) but the release of the group. Only the first call acts.
     #[doc(hidden)]
     pub fn linger(&mut self) -> Result<(), Error> {
@@ -41,13 +33,5 @@ impl RawRails {
     fn debt(&self) -> usize {
         let unreported = self.transfers.iter().filter(|(_, transfer)| transfer.is_unreported());
         unreported.map(|(_, transfer)| transfer.segments_left() + 1).sum()
-    }
-}
-
-impl Drop for RawRails {
-    fn drop(&mut self) {
-        if let Err(error) = self.linger() {
-            tracing::warn!("{error}");
-        }
     }
 }
