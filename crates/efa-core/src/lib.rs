@@ -33,6 +33,7 @@ mod pinned;
 mod region;
 mod rma_iov;
 mod settings;
+mod unwind_guard;
 mod waiter;
 #[allow(unsafe_code)]
 mod window;
@@ -67,5 +68,6 @@ pub use payload::{Destination, Payload, Source};
 pub use pinned::Pinned;
 pub use rma_iov::RmaIov;
 pub use settings::{Setting, Settings, parse_size, parse_time};
+pub use unwind_guard::on_unwind;
 pub use waiter::Waiter;
 pub use window::Window;

@@ -1,11 +1,15 @@
 //! What makes a raw endpoint safe: it keeps each operation's buffers until the operation is over.
 
+use std::mem::ManuallyDrop;
 use std::ops::ControlFlow;
 
 use crate::{
     Buf, Completion, CqEntry, CqSource, Desc, Domain, Error, Flags, Iov, IovList, Payload, Refused,
-    Side, Source,
+    Side, Source, on_unwind,
 };
+
+const POISONED: &str =
+    "a panic has interrupted this endpoint, which keeps its buffers until it is closed";
 
 /// The buffers of a safe endpoint's outstanding operations.
 #[derive(Debug, Default)]
@@ -14,6 +18,8 @@ pub struct Loans {
     /// Not a `Slab`, whose insert is a call that copies the loan once more.
     slots: Vec<Loan>,
     vacant: Vec<usize>,
+    /// See [`guard`](Self::guard). No slot is then vacant.
+    is_poisoned: bool,
 }
 
 #[derive(Debug, Default)]
@@ -30,6 +36,8 @@ enum State {
     Lent,
     /// To a multi-receive, whose bytes may be read only where a completion says.
     Multi,
+    /// Until all loans are dropped.
+    Withheld,
 }
 
 impl Loans {
@@ -38,7 +46,8 @@ impl Loans {
     /// # Safety
     /// `post` writes the ranges only if `B` is a [`Destination`](crate::Destination). If it fails,
     /// nothing uses them afterwards. If it succeeds, nothing uses them once an entry with that raw
-    /// context is [settled](Self::settle) or `self` is dropped.
+    /// context is [settled](Self::settle) or `self` is dropped. Every other call that drives the
+    /// raw endpoint is [guarded](Self::guard).
     #[inline(always)]
     pub unsafe fn lend<B: Source>(
         &mut self,
@@ -102,31 +111,57 @@ impl Loans {
         context: u64,
         post: impl FnOnce(usize) -> Result<(), Error>,
     ) -> Result<(), Refused<B>> {
-        let key = self.vacant_key();
-        let loan = &mut self.slots[key];
-        // Raw context 0 is that of operations with no buffer.
-        if let Err(error) = post(key + 1) {
-            return Err(Refused { buf, error });
-        }
-        self.vacant.pop();
-        (loan.context, loan.state) = (context, State::Lent);
-        // It is `None`, which dropping would first check.
-        std::mem::forget(std::mem::replace(&mut loan.payload, buf.into()));
-        Ok(())
+        let Some(key) = self.vacant_key() else {
+            return Err(Refused { buf, error: Error::invalid(POISONED) });
+        };
+        // A post that panics may have started, so that leaks the buffer.
+        let buf = ManuallyDrop::new(buf);
+        self.guard(
+            #[inline(always)]
+            |loans| {
+                let loan = &mut loans.slots[key];
+                loan.context = context;
+                // Raw context 0 is that of operations with no buffer.
+                let (posted, buf) = (post(key + 1), ManuallyDrop::into_inner(buf));
+                if let Err(error) = posted {
+                    return Err(Refused { buf, error });
+                }
+                loans.vacant.pop();
+                loan.state = State::Lent;
+                // The old value is always `None`; `forget` skips the drop check on the hot path.
+                std::mem::forget(std::mem::replace(&mut loan.payload, buf.into()));
+                Ok(())
+            },
+        )
     }
 
-    /// The slot that the next loan takes.
+    /// Makes a `call` that drives the raw endpoint. After a panic in it, that endpoint may report
+    /// an operation whose buffers it still uses. So from then on no buffer is given back or taken.
     #[inline(always)]
-    fn vacant_key(&mut self) -> usize {
-        self.vacant.last().copied().unwrap_or_else(|| self.grow())
+    pub fn guard<T>(&mut self, call: impl FnOnce(&mut Self) -> T) -> T {
+        on_unwind(self, call, Self::poison)
     }
 
     #[cold]
-    fn grow(&mut self) -> usize {
-        let key = self.slots.len();
+    #[inline(never)]
+    fn poison(&mut self) {
+        self.is_poisoned = true;
+        self.vacant.clear();
+        self.slots.iter_mut().for_each(|loan| loan.state = State::Withheld);
+    }
+
+    /// The slot that the next loan takes, unless it is poisoned.
+    #[inline(always)]
+    fn vacant_key(&mut self) -> Option<usize> {
+        self.vacant.last().copied().or_else(|| self.grow())
+    }
+
+    #[cold]
+    fn grow(&mut self) -> Option<usize> {
+        let key = (!self.is_poisoned).then_some(self.slots.len())?;
         self.slots.push(Loan::default());
         self.vacant.push(key);
-        key
+        Some(key)
     }
 
     /// The same for a multi-receive. Each of its completions gets the bytes of its own message, as
@@ -145,7 +180,9 @@ impl Loans {
         let key = self.vacant_key();
         // SAFETY: by the caller.
         unsafe { self.lend(domain, buf, context, post) }?;
-        if let Payload::Buf(buf) = std::mem::take(&mut self.slots[key].payload) {
+        if let Some(key) = key
+            && let Payload::Buf(buf) = std::mem::take(&mut self.slots[key].payload)
+        {
             self.slots[key] = Loan { payload: buf.share().into(), context, state: State::Multi };
         }
         Ok(())
@@ -155,7 +192,11 @@ impl Loans {
     #[inline(always)]
     pub fn next(&mut self, mut poll: impl FnMut() -> Option<CqEntry>) -> Option<Completion> {
         loop {
-            if let Some(completion) = self.settle(poll()?) {
+            let entry = self.guard(
+                #[inline(always)]
+                |_| poll(),
+            )?;
+            if let Some(completion) = self.settle(entry) {
                 return Some(completion);
             }
         }
@@ -170,15 +211,20 @@ impl Loans {
         max: usize,
         mut take: impl FnMut(Completion) -> ControlFlow<()>,
     ) {
-        raw.drain(side, max, |entry| {
-            self.settle(entry).map_or(ControlFlow::Continue(()), &mut take)
-        });
+        self.guard(
+            #[inline(always)]
+            |loans| {
+                raw.drain(side, max, |entry| {
+                    loans.settle(entry).map_or(ControlFlow::Continue(()), &mut take)
+                });
+            },
+        );
     }
 
     /// Joins a raw completion with its buffers. `None`, and they are dropped, for a
     /// [quiet](crate::Msg::quiet) success.
     #[inline(always)]
-    pub fn settle(&mut self, entry: CqEntry) -> Option<Completion> {
+    pub fn settle(&mut self, mut entry: CqEntry) -> Option<Completion> {
         let key = entry.context.wrapping_sub(1);
         let (context, payload) = match self.slots.get_mut(key) {
             Some(loan @ Loan { state: State::Lent, .. }) => {
@@ -188,6 +234,12 @@ impl Loans {
             }
             Some(&mut Loan { state: State::Multi, context, .. }) => {
                 (context, self.cut_message(key, entry.buf, entry.len, entry.flags))
+            }
+            Some(&mut Loan { state: State::Withheld, context, .. }) => {
+                std::hint::cold_path();
+                entry.error = Some(poisoned());
+                entry.flags -= Flags::QUIET;
+                (context, Payload::None)
             }
             _ => (0, Payload::None),
         };
@@ -221,4 +273,10 @@ impl Loans {
         let loan = self.slots.get(key.wrapping_sub(1))?;
         (loan.state != State::Vacant).then_some(loan.context)
     }
+}
+
+#[cold]
+#[inline(never)]
+fn poisoned() -> Box<Error> {
+    Box::new(Error::invalid(POISONED))
 }

@@ -110,14 +110,16 @@ impl Mr {
         };
         // SAFETY: by the caller. The domain uses it only under a lock that `drop` waits for.
         domain.grant(key, Grant { memory: unsafe { Iov::new(at, len, desc) }, access })?;
-        let is_published = is_remote && domain.device().attr().backend != Backend::Sim;
-        if is_published {
+        // Before anything is logged, so that a subscriber's panic revokes the grant.
+        let mut mr = Self { domain: domain.clone(), desc, key, registration, is_published: false };
+        if is_remote && domain.device().attr().backend != Backend::Sim {
             // SAFETY: by the caller, and `drop` removes the key.
             unsafe {
                 domain.key_table().insert(key, at.expose_provenance(), len, access, is_plain)
             };
+            mr.is_published = true;
         }
-        Ok(Self { domain: domain.clone(), desc, key, registration, is_published })
+        Ok(mr)
     }
 
     /// Whether a device is offered an accelerator's memory. It is if it is an adapter

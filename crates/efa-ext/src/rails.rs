@@ -57,12 +57,12 @@ impl Rails {
 
     /// See [`RawRails::insert`].
     pub fn insert(&mut self, addr: &RailAddr) -> Result<FiAddr, Error> {
-        self.raw.insert(addr)
+        self.loans.guard(|_| self.raw.insert(addr))
     }
 
     /// See [`RawRails::remove`].
     pub fn remove(&mut self, peer: FiAddr) -> Result<(), Error> {
-        self.raw.remove(peer)
+        self.loans.guard(|_| self.raw.remove(peer))
     }
 
     /// Allocates `len` zero bytes and registers them with every rail. Any other buffer is
@@ -125,7 +125,7 @@ impl Rails {
 
     /// See [`RawRails::discard_all`].
     pub fn discard_all(&mut self, wanted: Match) -> Result<usize, Error> {
-        self.raw.discard_all(wanted)
+        self.loans.guard(|_| self.raw.discard_all(wanted))
     }
 
     /// See [`RawRails::expect`].
@@ -142,12 +142,14 @@ impl Rails {
 
     /// See [`RawRails::set_landed`].
     pub fn set_landed(&mut self, immediate: u64, count: u64) -> Result<(), Error> {
-        self.raw.set_landed(immediate, count)
+        self.loans.guard(|_| self.raw.set_landed(immediate, count))
     }
 
     /// See [`Ep::cancel`](crate::Ep::cancel).
     pub fn cancel(&mut self, context: u64) -> bool {
-        self.raw.cancel_named(context, |key| self.loans.context(key).unwrap_or_default())
+        self.loans.guard(|loans| {
+            self.raw.cancel_named(context, |key| loans.context(key).unwrap_or_default())
+        })
     }
 
     /// What the first rail has unfinished, with the caller's contexts.
@@ -167,7 +169,7 @@ impl Rails {
 
     /// See [`RawRails::wait`].
     pub fn wait(&mut self, timeout: Duration) -> Result<Completion, Error> {
-        self.raw.wait_for(timeout, |raw| self.loans.next(|| raw.poll()))
+        self.loans.guard(|loans| self.raw.wait_for(timeout, |raw| loans.next(|| raw.poll())))
     }
 
     /// See [`RawRails::dump`]. The contexts in the rails' own parts are internal.
@@ -184,7 +186,7 @@ impl CqSource for Rails {
     }
 
     fn arm(&mut self, side: Side, bell: &Bell) -> Duration {
-        self.raw.arm(side, bell)
+        self.loans.guard(|_| self.raw.arm(side, bell))
     }
 
     fn wait_handles(&mut self, each: impl FnMut(WaitHandle<'_>)) {

@@ -93,7 +93,8 @@ impl Ep {
     #[inline(always)]
     pub fn inject(&mut self, bytes: &[u8], msg: Msg) -> Result<(), Error> {
         // SAFETY: an inject only reads, and has finished with the bytes when it returns.
-        self.raw.send(&[unsafe { copied(bytes) }], msg, 0, Flags::INJECT)
+        let iov = unsafe { copied(bytes) };
+        self.loans.guard(hot!(|_: &mut Loans| self.raw.send(&[iov], msg, 0, Flags::INJECT)))
     }
 
     /// Receives one message into `buf`. A longer one fills it, and fails with [`Error::Truncated`].
@@ -148,17 +149,17 @@ impl Ep {
         threshold: u64,
         timeout: Duration,
     ) -> Result<bool, Error> {
-        self.raw.wait_cntr(cntr, threshold, timeout)
+        self.loans.guard(|_| self.raw.wait_cntr(cntr, threshold, timeout))
     }
 
     /// Describes the message that a receive would take now.
     pub fn peek(&mut self, wanted: Match) -> Result<Option<Envelope>, Error> {
-        self.raw.peek(wanted)
+        self.loans.guard(|_| self.raw.peek(wanted))
     }
 
     /// Sets aside the message that a receive would take now, so that a buffer can be made to fit.
     pub fn claim(&mut self, wanted: Match) -> Result<Option<Claim>, Error> {
-        self.raw.claim(wanted)
+        self.loans.guard(|_| self.raw.claim(wanted))
     }
 
     /// Receives a claimed message, which uses up the claim if it succeeds.
@@ -175,24 +176,26 @@ impl Ep {
 
     /// Drops a claimed message. Its sender sees it as received.
     pub fn discard(&mut self, claim: &Claim) -> Result<(), Error> {
-        self.raw.discard(claim)
+        self.loans.guard(|_| self.raw.discard(claim))
     }
 
     /// See [`RawEp::discard_all`].
     pub fn discard_all(&mut self, wanted: Match) -> Result<usize, Error> {
-        self.raw.discard_all(wanted)
+        self.loans.guard(|_| self.raw.discard_all(wanted))
     }
 
     /// Fails a receive or an expectation with this context with [`Error::Canceled`]. `false` if
     /// there is none that is still unmatched.
     pub fn cancel(&mut self, context: u64) -> bool {
-        self.raw.cancel_named(context, |key| self.loans.context(key).unwrap_or_default())
+        self.loans.guard(|loans| {
+            self.raw.cancel_named(context, |key| loans.context(key).unwrap_or_default())
+        })
     }
 
     /// Handles what has arrived and sends what is ready, leaving completions to be read later.
     #[inline]
     pub fn progress(&mut self) {
-        self.raw.progress();
+        self.loans.guard(|_| self.raw.progress());
     }
 
     /// Returns the next completion, if there is one. It never blocks.
@@ -204,7 +207,7 @@ impl Ep {
     /// Returns the next completion, or [`Error::TimedOut`]. See [`RawEp::wait`].
     #[inline]
     pub fn wait(&mut self, timeout: Duration) -> Result<Completion, Error> {
-        self.raw.wait_for(timeout, |raw| self.loans.next(|| raw.poll()))
+        self.loans.guard(|loans| self.raw.wait_for(timeout, |raw| loans.next(|| raw.poll())))
     }
 }
 
@@ -222,7 +225,7 @@ impl Endpoint for Ep {
     }
 
     fn greet(&mut self, peer: FiAddr) -> Result<(), Error> {
-        self.raw.greet(peer)
+        self.loans.guard(|_| self.raw.greet(peer))
     }
 
     fn drive_until<T>(
@@ -230,7 +233,7 @@ impl Endpoint for Ep {
         timeout: Duration,
         look: impl FnMut(&RawEp) -> Option<T>,
     ) -> Result<T, Error> {
-        self.raw.drive_until(timeout, look)
+        self.loans.guard(|_| self.raw.drive_until(timeout, look))
     }
 }
 
@@ -243,7 +246,7 @@ impl CqSource for Ep {
     }
 
     fn arm(&mut self, side: Side, bell: &Bell) -> Duration {
-        self.raw.arm(side, bell)
+        self.loans.guard(|_| self.raw.arm(side, bell))
     }
 
     fn wait_handles(&mut self, each: impl FnMut(WaitHandle<'_>)) {

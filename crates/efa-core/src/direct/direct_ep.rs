@@ -83,7 +83,7 @@ impl DirectEp {
     pub fn inject(&mut self, bytes: &[u8], msg: Msg) -> Result<(), Error> {
         // SAFETY: an inject only reads, and has finished with the bytes when it returns.
         let iov = unsafe { Iov::new(bytes.as_ptr(), bytes.len(), Desc::NONE) };
-        self.raw.send(&[iov], msg, 0, Flags::INJECT)
+        self.loans.guard(|_| self.raw.send(&[iov], msg, 0, Flags::INJECT))
     }
 
     /// Receives one message into `buf`. A longer one fills it, and fails with [`Error::Truncated`].
@@ -118,7 +118,7 @@ impl DirectEp {
         msg.check_write()?;
         // SAFETY: as for `inject`.
         let iov = unsafe { Iov::new(bytes.as_ptr(), bytes.len(), Desc::NONE) };
-        self.raw.write(&[iov], &[to], msg, 0, Flags::INJECT)
+        self.loans.guard(|_| self.raw.write(&[iov], &[to], msg, 0, Flags::INJECT))
     }
 
     /// Reads a peer's memory into `buf`.
@@ -140,7 +140,7 @@ impl DirectEp {
 
     /// Fails a receive with this context with [`Error::Canceled`]. `false` if there is none.
     pub fn cancel(&mut self, context: u64) -> bool {
-        self.raw.cancel_if(|key| self.loans.context(key) == Some(context))
+        self.loans.guard(|loans| self.raw.cancel_if(|key| loans.context(key) == Some(context)))
     }
 
     /// Returns the next completion, if there is one. It never blocks.
@@ -159,7 +159,7 @@ impl CqSource for DirectEp {
     }
 
     fn arm(&mut self, side: Side, bell: &Bell) -> Duration {
-        self.raw.arm(side, bell)
+        self.loans.guard(|_| self.raw.arm(side, bell))
     }
 
     fn wait_handles(&mut self, each: impl FnMut(WaitHandle<'_>)) {

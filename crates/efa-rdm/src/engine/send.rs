@@ -2,7 +2,7 @@
 
 use std::hint::cold_path;
 
-use efa_core::{Error, Flags, Iov, Iovs, Msg};
+use efa_core::{Error, Flags, Iov, Iovs, Msg, on_unwind};
 use efa_device::Port;
 
 use super::{Engine, check_count};
@@ -142,7 +142,8 @@ impl Engine {
         if !self.has_tx_room() || (txe.is_inject && must_wait) {
             return Err(self.again());
         }
-        let (is_inject, txe) = (txe.is_inject, self.enqueue(port, txe));
+        let is_inject = txe.is_inject;
+        let txe = on_unwind(self, |engine| engine.enqueue(port, txe), Self::void_waiting_injects);
         // An inject cannot wait, since its buffer is the caller's again on return.
         if is_inject && self.txes.get_mut(txe).is_some_and(|txe| txe.is_untouched()) {
             self.peers[id].sends.pop_back();
@@ -150,6 +151,14 @@ impl Engine {
             return Err(self.again());
         }
         Ok(())
+    }
+
+    /// A panic has ended the call that lent their bytes.
+    #[cold]
+    fn void_waiting_injects(&mut self) {
+        for txe in self.txes.values_mut().filter(|txe| txe.is_inject && txe.is_untouched()) {
+            txe.error = Some(Error::invalid("a panic has interrupted this inject"));
+        }
     }
 
     /// Queues a new txe on its peer, and starts it if nothing is ahead of it.

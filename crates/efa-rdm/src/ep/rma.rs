@@ -1,7 +1,7 @@
 //! The safe endpoint's one-sided operations.
 
 use efa_core::{
-    Atomic, AtomicOp, Destination, Element, Error, Flags, Iov, Msg, Refused, RmaIov, Source,
+    Atomic, AtomicOp, Destination, Element, Error, Flags, Iov, Loans, Msg, Refused, RmaIov, Source,
 };
 
 use super::{Ep, copied};
@@ -62,7 +62,8 @@ impl Ep {
     ) -> Result<(), Error> {
         msg.check_write()?;
         // SAFETY: an inject only reads, and has finished with the bytes when it returns.
-        self.raw.write(&[unsafe { copied(bytes) }], to.as_ref(), msg, 0, Flags::INJECT)
+        let (iov, to) = (unsafe { copied(bytes) }, to.as_ref());
+        self.loans.guard(hot!(|_: &mut Loans| self.raw.write(&[iov], to, msg, 0, Flags::INJECT)))
     }
 
     /// Fills `buf` from a peer.

@@ -1,0 +1,24 @@
+//! Repairs after a panic. A program's log subscriber runs inside this library's calls, and the
+//! program may catch its panic and go on.
+
+/// Calls `run`, and `repair` if a panic unwinds out of that. It costs a return no instruction.
+#[inline(always)]
+#[doc(hidden)]
+pub fn on_unwind<S, T>(state: &mut S, run: impl FnOnce(&mut S) -> T, repair: impl Fn(&mut S)) -> T {
+    let guard = UnwindGuard { state, repair };
+    let result = run(guard.state);
+    std::mem::forget(guard);
+    result
+}
+
+struct UnwindGuard<'a, S, F: Fn(&mut S)> {
+    state: &'a mut S,
+    repair: F,
+}
+
+impl<S, F: Fn(&mut S)> Drop for UnwindGuard<'_, S, F> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        (self.repair)(self.state);
+    }
+}
