@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::advice;
 use super::ibv::{Buffer, Chunk, Pd};
 use super::shortage::Shortage;
-use crate::Error;
+use crate::{Error, Refusal};
 
 /// Ends a chain of slots.
 const NONE: u32 = u32::MAX;
@@ -74,19 +74,28 @@ impl SendQueue {
         self.batch != NONE
     }
 
-    /// Adds a slot with room for `len` bytes to the batch, unless the queue is full.
+    /// Adds a slot with room for `len` bytes to the batch, unless the queue is full. Nothing changes
+    /// until `fill` has succeeded: it is the caller's code, and may panic.
     #[inline(always)]
-    pub fn slot_alloc(&mut self, len: usize) -> Option<(u32, &mut Slot)> {
+    pub fn slot_alloc(
+        &mut self,
+        len: usize,
+        fill: impl FnOnce(&mut Buffer) -> Result<(), Refusal>,
+    ) -> Option<Result<(u32, &mut Slot), Refusal>> {
         let is_long = len > SHORT;
-        let room = self.room.checked_sub(1)?;
+        (self.room > 0).then_some(())?;
         if self.classes[usize::from(is_long)].vacant == NONE {
             self.try_to_grow(is_long);
         }
         let class = &mut self.classes[usize::from(is_long)];
         let index = class.vacant;
         let slot = self.slots.get_mut(index as usize)?;
-        (class.vacant, slot.next, self.batch, self.room) = (slot.next, self.batch, index, room);
-        Some((index, slot))
+        if let Err(refusal) = fill(&mut slot.buffer) {
+            return Some(Err(refusal));
+        }
+        (class.vacant, slot.next, self.batch) = (slot.next, self.batch, index);
+        self.room -= 1;
+        Some(Ok((index, slot)))
     }
 
     /// Frees the slot of a finished request. Returns its route, and lends it for a last look.
@@ -108,14 +117,6 @@ impl SendQueue {
     pub fn abandon(&mut self) -> impl Iterator<Item = Slot> + use<> {
         self.room = 0;
         std::mem::take(&mut self.slots).into_iter().filter(|slot| slot.route != NONE)
-    }
-
-    /// Frees the slot that was last added to the batch, and has not been posted.
-    #[cold]
-    pub fn batch_drop_last(&mut self) {
-        let last = self.batch;
-        self.batch = self.slots[last as usize].next;
-        self.slot_release(last);
     }
 
     /// Ends the batch, and returns its slots, last first.

@@ -2,6 +2,7 @@
 //! when they are named: see docs/hardware.md.
 #![cfg(target_os = "linux")]
 
+mod panics;
 mod queues;
 
 use std::cell::Cell;

@@ -13,11 +13,11 @@ use efa_device::{
 use super::{devices, in_turn};
 
 #[derive(Default)]
-struct Tally {
-    arrivals: usize,
+pub struct Tally {
+    pub arrivals: usize,
     overruns: usize,
-    last: Vec<u8>,
-    results: Vec<Result<(), Fault>>,
+    pub last: Vec<u8>,
+    pub results: Vec<Result<(), Fault>>,
 }
 
 impl Sink for Tally {
@@ -41,7 +41,7 @@ impl Sink for Tally {
     }
 }
 
-fn poll_until(qp: &mut AnyQp, is_done: impl Fn(&Tally) -> bool) -> Tally {
+pub fn poll_until(qp: &mut AnyQp, is_done: impl Fn(&Tally) -> bool) -> Tally {
     let (start, mut tally) = (Instant::now(), Tally::default());
     while !is_done(&tally) {
         assert!(start.elapsed() < Duration::from_secs(30), "the device makes no progress");

@@ -105,17 +105,14 @@ impl VerbsQp {
     ) -> Result<(), Refusal> {
         let entry = self.ledger.routes.get(route).ok_or(Refusal::Failed(Fault::BAD_ROUTE))?;
         let is_first = !self.ledger.tx.has_batch();
-        let Some((index, slot)) = self.ledger.tx.slot_alloc(len as usize) else {
+        let Some(filled) = self.ledger.tx.slot_alloc(len as usize, fill) else {
             return Err(if self.is_broken {
                 Refusal::Failed(Fault::OVERRUN)
             } else {
                 Refusal::QueueFull
             });
         };
-        if let Err(refusal) = fill(&mut slot.buffer) {
-            self.ledger.tx.batch_drop_last();
-            return Err(refusal);
-        }
+        let (index, slot) = filled?;
         (slot.token, slot.route, slot.len) = (token, route.index, len);
         if is_first {
             self.qp.batch_start();
@@ -136,8 +133,9 @@ impl VerbsQp {
     #[cold]
     #[inline(never)]
     fn fail_batch(&mut self, error: io::Error) {
-        tracing::warn!("the adapter refused a batch of requests: {error}");
         let fail = |slot| Event::Failed { slot, fault: Fault::QP_INTERNAL };
         self.held.extend(self.ledger.tx.batch_end().map(fail));
+        // Last: if a subscriber panics, the batch has ended here as it has in rdma-core.
+        tracing::warn!("the adapter refused a batch of requests: {error}");
     }
 }
