@@ -111,27 +111,31 @@ impl Loans {
         context: u64,
         post: impl FnOnce(usize) -> Result<(), Error>,
     ) -> Result<(), Refused<B>> {
-        let Some(key) = self.vacant_key() else {
-            return Err(Refused { buf, error: Error::invalid(POISONED) });
-        };
+        let key = self.vacant_key();
         // A post that panics may have started, so that leaks the buffer.
         let buf = ManuallyDrop::new(buf);
-        self.guard(
+        on_unwind(
+            self,
             #[inline(always)]
             |loans| {
-                let loan = &mut loans.slots[key];
-                loan.context = context;
-                // Raw context 0 is that of operations with no buffer.
-                let (posted, buf) = (post(key + 1), ManuallyDrop::into_inner(buf));
-                if let Err(error) = posted {
+                let Some(loan) = loans.slots.get_mut(key) else {
+                    std::hint::cold_path();
+                    let (buf, error) = (ManuallyDrop::into_inner(buf), Error::invalid(POISONED));
                     return Err(Refused { buf, error });
+                };
+                // Raw context 0 is that of operations with no buffer.
+                if let Err(error) = post(key + 1) {
+                    return Err(Refused { buf: ManuallyDrop::into_inner(buf), error });
                 }
                 loans.vacant.pop();
-                loan.state = State::Lent;
+                (loan.context, loan.state) = (context, State::Lent);
+                let payload = ManuallyDrop::into_inner(buf).into();
                 // The old value is always `None`; `forget` skips the drop check on the hot path.
-                std::mem::forget(std::mem::replace(&mut loan.payload, buf.into()));
+                std::mem::forget(std::mem::replace(&mut loan.payload, payload));
                 Ok(())
             },
+            #[inline(always)]
+            move |loans| loans.poison(context),
         )
     }
 
@@ -139,29 +143,38 @@ impl Loans {
     /// an operation whose buffers it still uses. So from then on no buffer is given back or taken.
     #[inline(always)]
     pub fn guard<T>(&mut self, call: impl FnOnce(&mut Self) -> T) -> T {
-        on_unwind(self, call, Self::poison)
+        on_unwind(
+            self,
+            call,
+            #[inline(always)]
+            |loans| loans.poison(0),
+        )
     }
 
+    /// `context` is that of the operation that was being posted.
     #[cold]
     #[inline(never)]
-    fn poison(&mut self) {
+    fn poison(&mut self, context: u64) {
+        self.vacant.last().into_iter().for_each(|&key| self.slots[key].context = context);
         self.is_poisoned = true;
         self.vacant.clear();
         self.slots.iter_mut().for_each(|loan| loan.state = State::Withheld);
     }
 
-    /// The slot that the next loan takes, unless it is poisoned.
+    /// The slot that the next loan takes. If it is poisoned, there is no such slot.
     #[inline(always)]
-    fn vacant_key(&mut self) -> Option<usize> {
-        self.vacant.last().copied().or_else(|| self.grow())
+    fn vacant_key(&mut self) -> usize {
+        self.vacant.last().copied().unwrap_or_else(|| self.grow())
     }
 
     #[cold]
-    fn grow(&mut self) -> Option<usize> {
-        let key = (!self.is_poisoned).then_some(self.slots.len())?;
-        self.slots.push(Loan::default());
-        self.vacant.push(key);
-        Some(key)
+    fn grow(&mut self) -> usize {
+        let key = self.slots.len();
+        if !self.is_poisoned {
+            self.slots.push(Loan::default());
+            self.vacant.push(key);
+        }
+        key
     }
 
     /// The same for a multi-receive. Each of its completions gets the bytes of its own message, as
@@ -180,9 +193,7 @@ impl Loans {
         let key = self.vacant_key();
         // SAFETY: by the caller.
         unsafe { self.lend(domain, buf, context, post) }?;
-        if let Some(key) = key
-            && let Payload::Buf(buf) = std::mem::take(&mut self.slots[key].payload)
-        {
+        if let Payload::Buf(buf) = std::mem::take(&mut self.slots[key].payload) {
             self.slots[key] = Loan { payload: buf.share().into(), context, state: State::Multi };
         }
         Ok(())

@@ -94,7 +94,17 @@ impl Ep {
     pub fn inject(&mut self, bytes: &[u8], msg: Msg) -> Result<(), Error> {
         // SAFETY: an inject only reads, and has finished with the bytes when it returns.
         let iov = unsafe { copied(bytes) };
-        self.loans.guard(hot!(|_: &mut Loans| self.raw.send(&[iov], msg, 0, Flags::INJECT)))
+        // The short way touches no other operation, so it needs no guard.
+        if self.raw.inject_at_once(iov, msg).is_none() {
+            std::hint::cold_path();
+            return self.inject_any(&[iov], &{ msg });
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn inject_any(&mut self, iovs: &[Iov], msg: &Msg) -> Result<(), Error> {
+        self.loans.guard(|_| self.raw.send(iovs, *msg, 0, Flags::INJECT))
     }
 
     /// Receives one message into `buf`. A longer one fills it, and fails with [`Error::Truncated`].

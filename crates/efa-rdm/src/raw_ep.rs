@@ -206,6 +206,12 @@ impl RawEp {
         self.engine.send(&mut self.port, iovs, msg.with(flags), context)
     }
 
+    /// An inject by the short way alone. With `None` nothing has changed.
+    #[inline(always)]
+    pub(crate) fn inject_at_once(&mut self, iov: Iov, msg: Msg) -> Option<()> {
+        self.engine.send_short(&mut self.port, iov, msg.with(Flags::INJECT))
+    }
+
     /// Writes `iovs` to ranges of a peer that have as many bytes, with the `flags` of a send.
     ///
     /// Reads and writes have no order, among themselves or with messages.

@@ -30,6 +30,14 @@ impl Engine {
         Ok(())
     }
 
+    /// The short way of [`send`](Self::send), with no context.
+    #[inline(always)]
+    pub(crate) fn send_short(&mut self, port: &mut Port, iov: Iov, msg: Msg) -> Option<()> {
+        self.send_at_once::<true>(port, iov, msg, 0)?;
+        self.end_short_post(port, msg.flags);
+        Some(())
+    }
+
     /// [`end_post`](Self::end_post) after a short way, which has rung its own queue pair's doorbell.
     #[inline(always)]
     pub(super) fn end_short_post(&mut self, port: &mut Port, flags: Flags) {
