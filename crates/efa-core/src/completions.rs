@@ -14,6 +14,9 @@ use self::sleepers::Sleeper;
 use self::tally::Tally;
 use crate::{Cntr, CqEntry, Eq, Error, Event, Flags, Side};
 
+/// On a relayed failure: the caller takes its operation for done. The caller never sees this bit.
+const IS_LOSS: Flags = Flags::from_bits_retain(1 << 14);
+
 /// An endpoint's unread completions.
 ///
 /// They stay with the endpoint, and a [`Cq`](crate::Cq) fetches them. So an endpoint writes to
@@ -24,6 +27,8 @@ pub struct Completions {
     tx: Queue,
     rx: Queue,
     rx_first: bool,
+    /// Its reader is not the caller, but [passes them on](Self::relay_tx).
+    is_relayed: bool,
     reads_since_progress: u8,
     /// All the kinds in `cntrs`, or every kind if there is a tally.
     counted: Flags,
@@ -89,8 +94,25 @@ impl Completions {
     /// for done until it reads this.
     #[cold]
     pub fn fail_tx(&mut self, entry: CqEntry, error: Error, is_unreported: bool) {
-        self.finish_tx(CqEntry { flags: entry.flags - Flags::QUIET, ..entry }.failed(error), true);
+        let mut flags = entry.flags - Flags::QUIET;
+        flags.set(IS_LOSS, is_unreported && self.is_relayed);
+        self.finish_tx(CqEntry { flags, ..entry }.failed(error), true);
         if is_unreported {
+            self.tx.mark_loss();
+        }
+    }
+
+    /// Says that all of its sending side goes to another's [`relay_tx`](Self::relay_tx).
+    pub fn mark_relayed(&mut self) {
+        self.is_relayed = true;
+    }
+
+    /// Queues an entry of another's. A loss stays one until the caller has read it here.
+    #[inline(always)]
+    pub fn relay_tx(&mut self, entry: CqEntry) {
+        let is_loss = entry.flags.contains(IS_LOSS);
+        self.finish_tx(CqEntry { flags: entry.flags.difference(IS_LOSS), ..entry }, true);
+        if is_loss {
             self.tx.mark_loss();
         }
     }

@@ -2,5 +2,6 @@
 //! memory, or an adapter under `cargo xtask fabtest`.
 
 mod messages;
+mod quiet;
 mod rig;
 mod rma;

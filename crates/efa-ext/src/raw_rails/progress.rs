@@ -96,7 +96,7 @@ impl RawRails {
     #[inline(always)]
     fn pass_on(&mut self, entry: CqEntry) {
         if entry.flags.contains(Flags::SEND) {
-            self.completions.finish_tx(entry, true);
+            self.completions.relay_tx(entry);
         } else if entry.flags.contains(Flags::RMA) && entry.error.is_none() {
             self.completions.finish_write(entry);
         } else {

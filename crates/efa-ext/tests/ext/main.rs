@@ -8,3 +8,4 @@ mod names;
 mod rails;
 mod requests;
 mod rig;
+mod safe;
