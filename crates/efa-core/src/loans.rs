@@ -8,9 +8,6 @@ use crate::{
     Side, Source, on_unwind,
 };
 
-const POISONED: &str =
-    "a panic has interrupted this endpoint, which keeps its buffers until it is closed";
-
 /// The buffers of a safe endpoint's outstanding operations.
 #[derive(Debug, Default)]
 #[doc(hidden)]
@@ -119,9 +116,7 @@ impl Loans {
             #[inline(always)]
             |loans| {
                 let Some(loan) = loans.slots.get_mut(key) else {
-                    std::hint::cold_path();
-                    let (buf, error) = (ManuallyDrop::into_inner(buf), Error::invalid(POISONED));
-                    return Err(Refused { buf, error });
+                    return Err(Refused { buf: ManuallyDrop::into_inner(buf), error: *poisoned() });
                 };
                 // Raw context 0 is that of operations with no buffer.
                 if let Err(error) = post(key + 1) {
@@ -134,7 +129,6 @@ impl Loans {
                 std::mem::forget(std::mem::replace(&mut loan.payload, payload));
                 Ok(())
             },
-            #[inline(always)]
             move |loans| loans.poison(context),
         )
     }
@@ -143,12 +137,7 @@ impl Loans {
     /// an operation whose buffers it still uses. So from then on no buffer is given back or taken.
     #[inline(always)]
     pub fn guard<T>(&mut self, call: impl FnOnce(&mut Self) -> T) -> T {
-        on_unwind(
-            self,
-            call,
-            #[inline(always)]
-            |loans| loans.poison(0),
-        )
+        on_unwind(self, call, |loans| loans.poison(0))
     }
 
     /// `context` is that of the operation that was being posted.
@@ -289,5 +278,6 @@ impl Loans {
 #[cold]
 #[inline(never)]
 fn poisoned() -> Box<Error> {
-    Box::new(Error::invalid(POISONED))
+    let why = "a panic has interrupted this endpoint, which keeps its buffers until it is closed";
+    Box::new(Error::invalid(why))
 }
