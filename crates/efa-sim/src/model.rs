@@ -40,8 +40,8 @@ pub struct Op {
     /// Its key, range or access is wrong.
     pub is_forbidden: bool,
     pub is_window_closed: bool,
-/// It began after the last fault, so its pair must have recovered.
-pub is_after_faults: bool,
+    /// It began after the last fault, so its pair must have recovered.
+    pub is_after_faults: bool,
     /// The bits that its pair's earlier atomics add.
     pub earlier: u64,
     /// What it fetched.
@@ -63,11 +63,11 @@ impl Op {
     }
 
     /// A target that has given its peer up drops the operations that it has only in part.
-fn outlasts_cut(&self) -> bool {
-self.is_after_faults || self.is_answered() || self.len <= ONE_PACKET
-}
+    fn outlasts_cut(&self) -> bool {
+        self.is_after_faults || self.is_answered() || self.len <= ONE_PACKET
+    }
 
-fn is_ordered(&self) -> bool {
+    fn is_ordered(&self) -> bool {
         matches!(self.kind, Kind::Send | Kind::Atomic { .. })
     }
 }
@@ -79,7 +79,7 @@ pub struct Way {
     /// hard limit.
     is_cut: bool,
     /// One end has banned the other, for good.
-is_banned: bool,
+    is_banned: bool,
     /// Failed packets that no operation has been blamed on yet.
     pub lone_failures: usize,
     pub failed_injects: usize,
@@ -110,12 +110,12 @@ impl Model {
     }
 
     pub fn ban(&mut self, one: usize, other: usize) {
-self.cut(one, other);
-self.way(one, other).is_banned = true;
-self.way(other, one).is_banned = true;
-}
+        self.cut(one, other);
+        self.way(one, other).is_banned = true;
+        self.way(other, one).is_banned = true;
+    }
 
-pub fn way_is(&self, from: usize, to: usize, test: impl FnOnce(&Way) -> bool) -> bool {
+    pub fn way_is(&self, from: usize, to: usize, test: impl FnOnce(&Way) -> bool) -> bool {
         self.ways.get(&(from, to)).is_some_and(test)
     }
 
@@ -135,8 +135,10 @@ pub fn way_is(&self, from: usize, to: usize, test: impl FnOnce(&Way) -> bool) ->
         match fault {
             // No honest peer breaks the protocol.
             Fault::BAD_RESPONSE => false,
-            _ if op.is_after_faults && !self.way_is(op.from, op.to, |way| way.is_banned) => fault == Fault::RNR && self.reports_rnr,
-_ if self.is_broken(op.from, op.to) => true,
+            _ if op.is_after_faults && !self.way_is(op.from, op.to, |way| way.is_banned) => {
+                fault == Fault::RNR && self.reports_rnr
+            }
+            _ if self.is_broken(op.from, op.to) => true,
             Fault::BAD_REMOTE_KEY => op.may_be_refused(),
             Fault::RNR => self.reports_rnr,
             Fault::BAD_LOCAL_KEY => {
@@ -166,8 +168,9 @@ _ if self.is_broken(op.from, op.to) => true,
         self.has_succeeded(op)
             && !op.may_be_refused()
             && !self.gone.contains(&op.to)
-            && !self.way_is(op.from, op.to, |way| way.is_banned || (way.is_cut && !op.outlasts_cut()))
-&& (!self.gone.contains(&op.from) || self.ops[..index].iter().all(leaves_no_gap))
+            && !self
+                .way_is(op.from, op.to, |way| way.is_banned || (way.is_cut && !op.outlasts_cut()))
+            && (!self.gone.contains(&op.from) || self.ops[..index].iter().all(leaves_no_gap))
     }
 
     /// An aborted receive is excused by a send that has failed.

@@ -42,8 +42,8 @@ pub struct Run {
     /// Its buffers have no descriptor on any endpoint.
     foreign: Domain,
     refuses_registrations: bool,
-has_faults: bool,
-successors: Vec<AnyQp>,
+    has_faults: bool,
+    successors: Vec<AnyQp>,
     losses: Receiver<Loss>,
     model: Model,
     /// Each with the index of its receive.
@@ -87,7 +87,9 @@ impl Run {
             net,
             nodes: Vec::new(),
             live: Vec::new(),
-            refuses_registrations: false, has_faults: true, successors: Vec::new(),
+            refuses_registrations: false,
+            has_faults: true,
+            successors: Vec::new(),
             model,
             claims: Vec::new(),
             targets: BTreeMap::new(),

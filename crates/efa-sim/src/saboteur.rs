@@ -17,7 +17,7 @@ pub enum Harm {
     /// The same, unless it answers a read.
     Data,
     /// All that is in flight between its two ends.
-Pair,
+    Pair,
 }
 
 /// A packet's sender and receiver, and the harm.
@@ -27,13 +27,13 @@ pub fn start(net: &SimNet, climate: &Climate, mut rng: Rng, is_traced: bool) -> 
     let (losses, receiver) = mpsc::channel();
     let Climate { lone_failures, path_failures, stragglers, .. } = *climate;
     let late = climate.settings.probe_interval * 3;
-    
+
     net.set_filter(move |from, to, bytes| {
         let body = || Header::parse(&mut bytes.into()).expect("a packet is well formed").body;
         let verdict = match rng.f64() {
             roll if roll < stragglers => Verdict::Delay(late.mul_f64(rng.f64())),
             roll if 1.0 - roll > lone_failures + path_failures => Verdict::Deliver,
-            
+
             roll if 1.0 - roll < lone_failures => Verdict::Fail(Fault::BAD_LOCAL_KEY),
             _ => Verdict::Fail(Fault::UNRESPONSIVE),
         };

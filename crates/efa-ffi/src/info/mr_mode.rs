@@ -20,7 +20,7 @@ pub fn asked(of: Offer<'_>, hints: &fi_info) -> Verdict<Option<u32>> {
     if is_old && !is_legacy(asked) {
         return Err("before API 1.5, mr_mode is FI_MR_BASIC or FI_MR_SCALABLE".into());
     }
-    let has_local = hints.mode & LOCAL_MR != 0 && of.kind != Kind::Rdm;
+    let has_local = is_legacy(asked) && hints.mode & LOCAL_MR != 0 && of.kind != Kind::Rdm;
     Ok(Some(asked | if has_local { FI_MR_LOCAL } else { 0 }))
 }
 

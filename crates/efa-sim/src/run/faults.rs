@@ -58,7 +58,6 @@ impl Run {
                 .between(to, from)
                 .any(|op| op.kind == Kind::Read && op.outcome.is_none());
             match harm {
-                
                 Harm::Pair => self.model.cut(from, to),
                 Harm::Data if is_read => self.model.cut(from, to),
                 Harm::Data | Harm::Operation => self.model.way(from, to).lone_failures += 1,

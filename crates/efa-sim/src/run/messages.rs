@@ -40,11 +40,11 @@ impl Run {
     }
 
     pub(super) fn send_after_faults(&mut self, from: usize, to: usize) {
-let (len, earlier) = (self.any_len(), self.model.way(from, to).bits);
-self.post_send(Op { from, to, len, earlier, is_after_faults: true, ..Op::default() });
-}
+        let (len, earlier) = (self.any_len(), self.model.way(from, to).bits);
+        self.post_send(Op { from, to, len, earlier, is_after_faults: true, ..Op::default() });
+    }
 
-fn post_send(&mut self, mut op: Op) {
+    fn post_send(&mut self, mut op: Op) {
         let index = self.model.ops.len();
         let is_twin = |it: &Op| (it.kind, it.len, it.data) == (Kind::Send, op.len, None);
         if self.model.ops.iter().any(is_twin) {

@@ -18,14 +18,14 @@ impl Run {
     pub(super) fn reckon(&mut self) {
         self.trace(format_args!("the reckoning"));
         self.settle(|run| {
-run.receive_all();
-run.unfinished()
-});
-self.end_faults();
-self.settle(|run| {
-run.receive_all();
-run.unfinished().or_else(|| run.debt())
-});
+            run.receive_all();
+            run.unfinished()
+        });
+        self.end_faults();
+        self.settle(|run| {
+            run.receive_all();
+            run.unfinished().or_else(|| run.debt())
+        });
         (0..self.model.recvs.len()).for_each(|recv| self.cancel(recv));
         self.settle(|run| {
             run.receive_all();
@@ -43,23 +43,24 @@ run.unfinished().or_else(|| run.debt())
     }
 
     /// Every pair that lives must work again.
-fn end_faults(&mut self) {
-self.trace(format_args!("the faults end"));
-saboteur::stop(&self.net);
-self.has_faults = false;
-// Whoever takes the number of a queue pair proves that it has died.
-for node in self.nodes.iter().filter(|_| self.climate.settings.backend.is_none()) {
-self.successors.push(self.hosts[node.host].device().qp_open(&QpAttr::default()).unwrap());
-}
-let live = self.live.clone();
-for (&from, &to) in live.iter().flat_map(|from| live.iter().map(move |to| (from, to))) {
-if self.model.is_broken(from, to) {
-self.send_after_faults(from, to);
-}
-}
-}
+    fn end_faults(&mut self) {
+        self.trace(format_args!("the faults end"));
+        saboteur::stop(&self.net);
+        self.has_faults = false;
+        // Whoever takes the number of a queue pair proves that it has died.
+        for node in self.nodes.iter().filter(|_| self.climate.settings.backend.is_none()) {
+            self.successors
+                .push(self.hosts[node.host].device().qp_open(&QpAttr::default()).unwrap());
+        }
+        let live = self.live.clone();
+        for (&from, &to) in live.iter().flat_map(|from| live.iter().map(move |to| (from, to))) {
+            if self.model.is_broken(from, to) {
+                self.send_after_faults(from, to);
+            }
+        }
+    }
 
-/// Lets time pass until nothing is missing.
+    /// Lets time pass until nothing is missing.
     fn settle(&mut self, mut find_missing: impl FnMut(&mut Self) -> Option<Missing>) {
         let (start, mut rounds) = (Instant::now(), 0..MAX_ROUNDS);
         while let Some(missing) = find_missing(self) {
