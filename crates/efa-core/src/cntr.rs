@@ -1,8 +1,8 @@
 //! The counter: how many operations have ended, without a completion for each.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crate::{Flags, Waiter};
 
@@ -16,6 +16,8 @@ pub struct Cntr(Arc<Inner>);
 struct Inner {
     value: AtomicU64,
     errors: AtomicU64,
+    /// An operation has failed since `errors` was last read.
+    has_new_failure: AtomicBool,
     waiter: Option<Waiter>,
 }
 
@@ -50,7 +52,26 @@ impl Cntr {
     /// How many have failed.
     #[inline]
     pub fn errors(&self) -> u64 {
+        self.take_new_failure();
         self.0.errors.load(SeqCst)
+    }
+
+    /// The count of failures whose change ends a wait. An operation can fail within the call that
+    /// posts it, and the wait for it must end all the same.
+    #[doc(hidden)]
+    pub fn errors_before_wait(&self) -> u64 {
+        let new = self.take_new_failure();
+        self.0.errors.load(SeqCst).wrapping_sub(new.into())
+    }
+
+    #[inline]
+    fn take_new_failure(&self) -> bool {
+        self.0.has_new_failure.load(SeqCst) && self.0.has_new_failure.swap(false, SeqCst)
+    }
+
+    pub(crate) fn note_failure(&self) {
+        self.0.has_new_failure.store(true, SeqCst);
+        self.add_errors(1);
     }
 
     /// Adds to the successes.
@@ -74,6 +95,7 @@ impl Cntr {
 
     /// Sets the failures.
     pub fn set_errors(&self, count: u64) {
+        self.take_new_failure();
         self.0.errors.store(count, SeqCst);
         self.wake();
     }

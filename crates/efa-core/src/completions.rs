@@ -165,7 +165,7 @@ impl Completions {
     fn add_to_cntr(&self, flags: Flags, is_ok: bool) {
         self.tally.iter().filter(|_| is_ok).for_each(|tally| tally.note(flags));
         for (_, cntr) in self.cntrs.iter().filter(|(kinds, _)| kinds.intersects(flags)) {
-            if is_ok { cntr.add(1) } else { cntr.add_errors(1) }
+            if is_ok { cntr.add(1) } else { cntr.note_failure() }
         }
     }
 

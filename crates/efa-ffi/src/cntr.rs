@@ -133,7 +133,7 @@ extern "C" fn seterr(cntr: &Cntr, count: u64) -> isize {
 
 extern "C" fn wait(cntr: &Cntr, threshold: u64, timeout: i32) -> isize {
     guard(|| {
-        let errors = cntr.core.errors();
+        let errors = cntr.core.errors_before_wait();
         let outcome = || match cntr.core.value() >= threshold {
             true => Some(Ok(())),
             false => (cntr.core.errors() != errors).then_some(Err(Errno(FI_EAVAIL))),

@@ -9,8 +9,7 @@ pub(crate) const MIN_PACKET: usize = 256;
 /// An adapter's. Shared memory beside any device takes as much, so one limit serves all peers.
 const USUAL_PACKET: usize = 8928;
 
-// The longest headers, each with the raw address and CQ data.
-const MAX_EAGER_RTW: usize = 160;
+/// The longest header of any request, with the raw address and CQ data.
 const MAX_RTA: usize = 168;
 
 /// The longest packet that can go to any peer.
@@ -20,7 +19,8 @@ pub(crate) fn packet_size(caps: &Caps) -> usize {
 
 /// The longest payload that an endpoint on a device with these capabilities can inject.
 pub fn inject_size(caps: &Caps) -> usize {
-    packet_size(caps).saturating_sub(MAX_EAGER_RTW)
+    // One limit serves messages, writes and atomics.
+    atomic_size(caps)
 }
 
 /// The most bytes that one atomic may change. One that compares may change half as many.

@@ -346,7 +346,7 @@ impl RawEp {
         threshold: u64,
         timeout: Duration,
     ) -> Result<bool, Error> {
-        let errors = cntr.errors();
+        let errors = cntr.errors_before_wait();
         self.wait_for(timeout, |ep| {
             ep.progress();
             let is_reached = cntr.value() >= threshold;

@@ -58,7 +58,7 @@ impl Direction {
 
 /// Fails unless each of two endpoints sent every one of `claims`. With no claims, nothing may have
 /// been sent at all. A claim `X_*RTM` stands for the untagged and the tagged type, and
-/// `X+data` for an `X` with CQ data.
+/// `X+data` for an `X` with CQ data. `A:X` is only about the endpoint that sent first, and `B:X` about the other.
 pub fn check(decoded: &str, claims: &[&str]) -> Result<()> {
     let mut directions = BTreeMap::<_, Direction>::new();
     for line in decoded.lines() {
@@ -67,9 +67,13 @@ pub fn check(decoded: &str, claims: &[&str]) -> Result<()> {
     }
     let (senders, expected) = (directions.len(), if claims.is_empty() { 0 } else { 2 });
     ensure!(senders == expected, "{senders} endpoints used the adapter, not {expected}");
-    let types = claims.iter().flat_map(|claim| ["MSG", "TAG"].map(|it| claim.replace('*', it)));
-    let types: BTreeSet<_> = types.collect();
     for (name, Direction { seen, .. }) in &directions {
+        let own = claims.iter().filter_map(|claim| match claim.split_once(':') {
+            Some((sender, claim)) => (sender == name).then_some(claim),
+            None => Some(claim),
+        });
+        let types: BTreeSet<_> =
+            own.flat_map(|claim| ["MSG", "TAG"].map(|it| claim.replace('*', it))).collect();
         let missing: Vec<_> = types.difference(seen).collect();
         ensure!(missing.is_empty(), "{name} sent no {missing:?}, only {seen:?}");
     }
@@ -90,6 +94,7 @@ fn a_claim_must_hold_in_both_directions() {
     assert!(check(&both, &[]).is_err() && check(&both, &[RNR]).is_err());
     assert!(check(&one_way("A"), &["EAGER_*RTM"]).is_err());
     let refused = both.clone() + &line("A", "CTS", 0, 0) + &line("B", "CTS", 0, 10);
+    assert!(check(&refused, &["A:CTS"]).is_ok() && check(&refused, &["B:CTS"]).is_err());
     assert!(check(&refused, &["CTS"]).unwrap_err().to_string().starts_with("B sent no"));
     assert!(check(&(both + &line("A", "CTS", 0, 9)), &["EAGER_*RTM"]).is_err());
 }

@@ -25,7 +25,8 @@ pub fn check(has_adapter: bool) -> Vec<Finding> {
 
 fn descriptors(limit: Option<u64>, cores: u64) -> Finding {
     const CHECK: &str = "descriptors";
-    let needed = SPARE + PER_PEER * cores;
+    // Shared memory leaves the last quarter alone.
+    let needed = (SPARE + PER_PEER * cores) * 4 / 3;
     match limit {
         None => Finding::ok(CHECK, "no limit"),
         Some(limit) if limit >= needed => Finding::ok(CHECK, format_args!("up to {limit}")),
@@ -33,7 +34,7 @@ fn descriptors(limit: Option<u64>, cores: u64) -> Finding {
             CHECK,
             format_args!("up to {limit}, and each peer on this host takes {PER_PEER}"),
             format_args!(
-                "Raise that with `ulimit -n {}`: at the limit, a new peer's messages wait.",
+                "Raise that with `ulimit -n {}`: near the limit, new peers on this host are reached more slowly.",
                 needed.next_power_of_two()
             ),
         ),

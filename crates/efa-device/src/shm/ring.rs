@@ -29,7 +29,7 @@ pub(super) const BULK: usize = if cfg!(loom) { 2 * LINE } else { 268 * 1024 };
 /// Room for 8,192 of the longest injects, where memory that is not touched costs nothing.
 pub(super) const OVERFLOW: usize = match () {
     () if cfg!(loom) => 2 * LINE,
-    () if os::HAS_SPARSE_MEMORY => 36 << 20,
+    () if os::HAS_SPARSE_MEMORY => 72 << 20,
     () => 1 << 20,
 };
 /// The longest packet that goes there. Longer ones are parts of messages that need a polling reader.

@@ -75,30 +75,18 @@ fn word(device: &Arc<dyn Device>) -> (Sge, Remote, Registration) {
 }
 
 #[test]
-fn receives_start_few_and_grow_to_the_depth() {
+fn the_whole_depth_is_posted_before_any_poll_and_after_each() {
     let (device, mut attr) = (in_turn(), QpAttr::default());
     (attr.rx_depth, attr.rnr_retry) = (300, 0);
     let [mut a, mut b] = [0; 2].map(|_| device().qp_open(&attr).unwrap());
     let route = a.route_alloc(&b.addr()).unwrap();
-    let taken = [0; 6].map(|_| {
+    for trickle in 0..40 {
         let taken = burst(&mut a, &route, 400);
+        assert!((300..400).contains(&taken), "{taken}");
         poll_until(&mut b, |tally| tally.arrivals == taken);
-        taken
-    });
-    assert!(taken[0] == 64 && (280..=300).contains(&taken[5]), "{taken:?}");
-}
-
-#[test]
-fn a_trickle_never_meets_rnr_and_adds_no_receives() {
-    let (device, mut attr) = (in_turn(), QpAttr::default());
-    attr.rnr_retry = 0;
-    let [mut a, mut b] = [0; 2].map(|_| device().qp_open(&attr).unwrap());
-    let route = a.route_alloc(&b.addr()).unwrap();
-    for _ in 0..100 {
-        assert_eq!(burst(&mut a, &route, 7), 7);
-        poll_until(&mut b, |tally| tally.arrivals == 7);
+        assert_eq!(burst(&mut a, &route, trickle), trickle);
+        poll_until(&mut b, |tally| tally.arrivals == trickle);
     }
-    assert!(burst(&mut a, &route, 100) <= 64);
 }
 
 #[test]
@@ -132,6 +120,7 @@ fn both_ends_must_agree_on_unsolicited_writes() {
 fn an_overrun_by_unsolicited_writes_is_reported_once_and_fails_all_requests() {
     let (device, mut attr) = (in_turn(), QpAttr::default());
     (attr.tx_depth, attr.rx_depth, attr.unsolicited_write_recv) = (8, 8, true);
+    attr.cq_depth = 8;
     let devices = [device(), device()];
     let [mut a, mut b] = [0, 1].map(|end| devices[end].qp_open(&attr).unwrap());
     if !a.caps().unsolicited_write_recv {

@@ -121,7 +121,7 @@ pub fn reopening(rank: &mut Rank) -> Result<()> {
 /// Opens endpoints until the adapter has no more, is told why, and can go on after closing them.
 pub fn queue_pair_limit(rank: &mut Rank) -> Result<()> {
     let (av, mut attr, mut eps) = (rank.ep.av().clone(), EpAttr::default(), Vec::new());
-    attr.shm = Some(false);
+    (attr.shm, attr.rx_size) = (Some(false), Some(64));
     let error = loop {
         rank.time_left()?;
         match Ep::open(&av, &attr) {

@@ -48,7 +48,8 @@ fn listing() -> String {
         let value = if *value < 0 { value.to_string() } else { format!("{value:#x}") };
         line(name, format!("VALUE({name}, {value})"));
     }
-    for (name, flag) in Flags::all().iter_names() {
+    // That one is ours, and never crosses the ABI.
+    for (name, flag) in (Flags::all() - Flags::QUIET).iter_names() {
         line(name, format!("VALUE(FI_{name}, {:#x})", flag.bits()));
     }
     for (name, fields) in structs::STRUCTS.iter().chain(tables::STRUCTS).chain(extensions::STRUCTS)

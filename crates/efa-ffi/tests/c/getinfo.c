@@ -245,7 +245,7 @@ static void bad_setting_is_logged(void)
 	int saved = dup(STDERR_FILENO), asked, opened;
 	char text[4096] = "";
 
-	setenv("FI_EFA_TX_SIZE", "%s%n many", 1);
+	setenv("FI_EFA_BACKLOG_SOFT_LIMIT", "%s%n many", 1);
 	dup2(fileno(log), STDERR_FILENO);
 	asked = ASK(caps, 0);
 	opened = fi_fabric(&attr, &fabric, NULL);
@@ -253,7 +253,7 @@ static void bad_setting_is_logged(void)
 	EQ(asked, -FI_ENODATA);
 	EQ(opened, -FI_EINVAL);
 	TRUE(pread(fileno(log), text, sizeof(text) - 1, 0) > 0);
-	TRUE(strstr(text, "FI_EFA_TX_SIZE=\"%s%n many\": expected a number"));
+	TRUE(strstr(text, "FI_EFA_BACKLOG_SOFT_LIMIT=\"%s%n many\": expected a number"));
 	fclose(log);
 }
 

@@ -205,6 +205,44 @@ static void region_closed(void)
 	}
 }
 
+/* The writer is held at any point of a write, and goes on once the region has closed. */
+static void region_closed_under_stopped_writer(void)
+{
+	memory_open();
+	memset(g_memory, g_rank == 0 ? 1 : GUARD, LARGEST);
+	for (size_t round = 0; round < 100; round++) {
+		size_t len = round % 10 ? 4096 : LARGEST;
+
+		g_job->flag = false;
+		expose(len, REMOTE);
+		if (g_rank == 0) {
+			write_stream(len);
+		} else {
+			WAIT(*(volatile unsigned char *)g_memory != GUARD, progress);
+			OK(kill(g_job->pids[0], SIGSTOP));
+			WAIT(rank_state(0) == 'T', nap);
+			window_close(g_mine);
+			memset(g_memory, GUARD, len);
+			g_job->flag = true;
+			OK(kill(g_job->pids[0], SIGCONT));
+		}
+		barrier(progress);
+		TRUE(g_rank == 0 || is_all(g_memory, GUARD, len));
+	}
+}
+
+static void region_closed_under_killed_writer(void)
+{
+	memory_open();
+	memset(g_memory, g_rank == 0 ? GUARD : 1, LARGEST);
+	expose(LARGEST, REMOTE);
+	if (g_rank == 1)
+		write_stream(LARGEST);
+	WAIT(*(volatile unsigned char *)g_memory != GUARD, progress);
+	rank_kill(1);
+	window_close(g_mine);
+}
+
 static void region_closed_when_denied(void)
 {
 	deny_process_vm();
@@ -244,6 +282,8 @@ int main(int argc, char **argv)
 		SCENARIO(violations, 2, "two-hosts one-host shm"),
 		SCENARIO(violations_when_denied, 2, "shm"),
 		SCENARIO(region_closed, 2, "two-hosts one-host shm"),
+		SCENARIO(region_closed_under_stopped_writer, 2, "shm"),
+		SCENARIO(region_closed_under_killed_writer, 2, "shm"),
 		SCENARIO(region_closed_when_denied, 2, "shm"),
 		SCENARIO(unwritable_memory, 1, "one-host shm udp"),
 	};

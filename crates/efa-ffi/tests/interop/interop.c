@@ -2,7 +2,7 @@
  * Two processes, each on efa-rs or on the C provider, exchange messages of every size class and
  * kind, and verify every byte. pair.h has the arguments, and docs/interop.md says more.
  *
- * With the option `exhausted` no registration is left for a receive, so nothing can be fetched.
+ * With the option `exhausted` the second process has no registration left for a receive, so it can fetch nothing.
  */
 
 #include "pair.h"
@@ -26,7 +26,7 @@ static void play(const char *option)
 	lanes_initialize(MAX_RTM_HEADER, FI_SEND, FI_RECV);
 	/* Before any handshake, so that requests carry the raw address. */
 	round_play((struct round){ .kind = TAGGED, .sends = is_first, .receives = !is_first });
-	if (is_exhausted)
+	if (is_exhausted && !is_first)
 		exhaust_registrations();
 	for (unsigned kind = 0; kind < KINDS; kind++)
 		round_play((struct round){

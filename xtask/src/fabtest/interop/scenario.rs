@@ -20,7 +20,7 @@ const LONG_READ: &[&str] = &["LONGREAD_*RTM", "RDMA_READ", "EOR"];
 /// Between two of ours.
 const CONFIRMED_READ: &[&str] = &["LONGREAD_*RTM", "RDMA_READ", "FETCHED", "CONFIRM"];
 const RUNT: &[&str] = &["RUNTREAD_*RTM"];
-const READ_NACK: &[&str] = &["LONGREAD_*RTM", "READ_NACK"];
+const READ_NACK: &[&str] = &["A:LONGREAD_*RTM", "B:READ_NACK"];
 
 /// The reads and writes that need no RDMA.
 const EMULATED_WRITE: &[&str] = &[
@@ -40,7 +40,7 @@ const EMULATED_READ: &[&str] = &["SHORT_RTR", "LONGCTS_RTR", "READRSP"];
 const BY_READ: &[&str] = &["RDMA_READ", "LONGREAD_RTW", "LONGREAD_RTW+data", "EOR"];
 /// A write with data and several ranges is still emulated.
 const BY_WRITE: &[&str] =
-    &["RDMA_READ", "RDMA_WRITE", "RDMA_WRITE+data", "EAGER_RTW+data", "LONGREAD_RTW+data"];
+    &["RDMA_READ", "RDMA_WRITE", "RDMA_WRITE+data", "DC_EAGER_RTW+data", "LONGREAD_RTW+data"];
 const ATOMICS: &[&str] =
     &["WRITE_RTA", "DC_WRITE_RTA", "FETCH_RTA", "COMPARE_RTA", "ATOMRSP", "RECEIPT"];
 
@@ -113,7 +113,7 @@ pub const MESSAGES: &[Scenario] = &[
     },
     Scenario {
         name: "read-nack",
-        pairs: &[[Ours, Stock]],
+        pairs: &[[Ours, Stock], [Stock, Ours]],
         // The C provider's cache would keep registrations from before they ran out.
         settings: &[("FI_EFA_MR_CACHE_ENABLE", "0")],
         option: Some("exhausted"),
@@ -123,11 +123,11 @@ pub const MESSAGES: &[Scenario] = &[
     },
     Scenario {
         name: "runt-read-nack",
-        pairs: &[[Stock, Ours]],
+        pairs: &[[Ours, Stock], [Stock, Ours]],
         adapter: "--reorder 5",
         settings: &[("FI_EFA_MR_CACHE_ENABLE", "0"), ("FI_EFA_RUNT_SIZE", "100000")],
         option: Some("exhausted"),
-        claims: &[BY_PACKETS, READ_NACK, RUNT],
+        claims: &[BY_PACKETS, READ_NACK, &["A:RUNTREAD_*RTM"]],
         needs_recent: true,
         ..PLAIN
     },
@@ -197,7 +197,7 @@ pub const ONE_SIDED: &[Scenario] = &[
         name: "rma write in-order",
         pairs: &[[Ours, Stock]],
         adapter: "--profile write",
-        claims: &[&["RDMA_READ", "EAGER_RTW+data", "LONGREAD_RTW+data"]],
+        claims: &[&["RDMA_READ", "DC_EAGER_RTW+data", "LONGREAD_RTW+data"]],
         ..RMA
     },
     Scenario {

@@ -40,7 +40,7 @@ impl Side {
         if self.unsolicited_writes != theirs.unsolicited_writes {
             return Ok(Finding::warn(
                 PEER,
-                "only one side has unsolicited write receive, so RDMA writes with data fail",
+                "only one side has unsolicited write receive, so writes with data go in packets, and fail on efa-direct",
                 "Set FI_EFA_USE_UNSOLICITED_WRITE_RECV=no on both.",
             ));
         }

@@ -291,6 +291,17 @@ fn another_connid_gets_no_reply_and_no_memory() {
 }
 
 #[test]
+fn a_right_guess_among_many_wrong_ones_is_not_taken() {
+    let mut lab = pair();
+    (1..=MAX_GUESSES).for_each(|to| intrude(&mut lab, to, 9, 1));
+    intrude(&mut lab, 0, 9, 1);
+    assert_eq!(lab.hosts[0].transport.peers.len(), 0);
+    lab.run_for(SECOND);
+    intrude(&mut lab, 0, 9, 1);
+    assert_eq!(lab.hosts[0].transport.peers.len(), 1);
+}
+
+#[test]
 fn strangers_get_bounded_memory() {
     let mut lab = pair();
     (1..20_000).for_each(|serial| intrude(&mut lab, 0, 9, serial));
