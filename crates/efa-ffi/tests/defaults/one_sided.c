@@ -234,12 +234,12 @@ static void region_closed_under_stopped_writer(void)
 static void region_closed_under_killed_writer(void)
 {
 	memory_open();
-	memset(g_memory, g_rank == 0 ? GUARD : 1, LARGEST);
+	memset(g_memory, g_rank == 0 ? 1 : GUARD, LARGEST);
 	expose(LARGEST, REMOTE);
-	if (g_rank == 1)
+	if (g_rank == 0)
 		write_stream(LARGEST);
 	WAIT(*(volatile unsigned char *)g_memory != GUARD, progress);
-	rank_kill(1);
+	rank_kill(0);
 	window_close(g_mine);
 }
 
