@@ -157,6 +157,21 @@ static void violations(void)
 	pair_exchange(300);
 }
 
+/* Programs use these as signals and as flushes. */
+static void empty_with_no_key(void)
+{
+	struct op write = { 0 }, read = { 0 };
+
+	memory_open();
+	if (g_rank == 0) {
+		START(fi_write(g_node.ep, g_memory, 0, g_mine.desc, g_peer, 0, 0, &write));
+		START(fi_read(g_node.ep, g_memory, 0, g_mine.desc, g_peer, 0, 0, &read));
+		SUCCEEDS(&write);
+		SUCCEEDS(&read);
+	}
+	barrier(progress);
+}
+
 static void violations_when_denied(void)
 {
 	deny_process_vm();
@@ -205,13 +220,21 @@ static void region_closed(void)
 	}
 }
 
+static void wait_for_flag(int signal)
+{
+	(void)signal;
+	while (!g_job->flag)
+		usleep(1000);
+}
+
 /* The writer is held at any point of a write, and goes on once the region has closed. */
 static void region_closed_under_stopped_writer(void)
 {
 	memory_open();
 	memset(g_memory, g_rank == 0 ? 1 : GUARD, LARGEST);
+	signal(SIGUSR1, wait_for_flag);
 	for (size_t round = 0; round < 100; round++) {
-		size_t len = round % 10 ? 4096 : LARGEST;
+		size_t len = round % 9 ? 4096 : LARGEST;
 
 		g_job->flag = false;
 		expose(len, REMOTE);
@@ -219,8 +242,8 @@ static void region_closed_under_stopped_writer(void)
 			write_stream(len);
 		} else {
 			WAIT(*(volatile unsigned char *)g_memory != GUARD, progress);
-			OK(kill(g_job->pids[0], SIGSTOP));
-			WAIT(rank_state(0) == 'T', nap);
+			OK(kill(g_job->pids[0], round % 2 ? SIGSTOP : SIGUSR1));
+			WAIT(rank_state(0) == (round % 2 ? 'T' : 'S'), nap);
 			window_close(g_mine);
 			memset(g_memory, GUARD, len);
 			g_job->flag = true;
@@ -280,6 +303,7 @@ int main(int argc, char **argv)
 		SCENARIO(reads, 2, "two-hosts one-host shm"),
 		SCENARIO(landed_when_denied, 2, "shm"),
 		SCENARIO(violations, 2, "two-hosts one-host shm"),
+		SCENARIO(empty_with_no_key, 2, "two-hosts one-host shm udp"),
 		SCENARIO(violations_when_denied, 2, "shm"),
 		SCENARIO(region_closed, 2, "two-hosts one-host shm"),
 		SCENARIO(region_closed_under_stopped_writer, 2, "shm"),

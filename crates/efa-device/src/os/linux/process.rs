@@ -115,9 +115,14 @@ impl Copier {
         self.state(thread).is_none_or(|state| "ZX".contains(&state))
     }
 
-    /// Whether a signal or a debugger holds its `thread`, which is then in no system call's copy.
-    pub(crate) fn is_stopped(self, thread: u32) -> bool {
-        self.state(thread).is_some_and(|state| "Tt".contains(&state))
+    /// Whether its `thread` is stopped, or blocked anywhere but in a copy, as in a signal's handler.
+    pub(crate) fn is_held(self, thread: u32) -> bool {
+        const COPIES: [libc::c_long; 2] = [libc::SYS_process_vm_readv, libc::SYS_process_vm_writev];
+        // For a thread that is not blocked, this has a word in place of a number.
+        let call = fs::read_to_string(format!("/proc/{}/task/{thread}/syscall", self.0 >> 32));
+        let call = call.ok().and_then(|line| line.split(' ').next()?.parse().ok());
+        call.is_some_and(|call| !COPIES.contains(&call))
+            || self.state(thread).is_some_and(|state| "Tt".contains(&state))
     }
 
     /// `None` if there is no such thread. One that cannot be looked at counts as running.

@@ -55,7 +55,7 @@ impl Copier {
         true
     }
 
-    pub(crate) fn is_stopped(self, _thread: u32) -> bool {
+    pub(crate) fn is_held(self, _thread: u32) -> bool {
         false
     }
 }

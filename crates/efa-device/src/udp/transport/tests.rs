@@ -2,7 +2,7 @@
 
 use std::iter::repeat_n;
 
-use super::MAX_STRANGERS;
+use super::{MAX_GUESSES, MAX_STRANGERS};
 use super::lab::{Lab, TIMEOUT, socket};
 use crate::udp::header::Header;
 use crate::udp::peer::Haste;
