@@ -38,7 +38,7 @@ enum Command {
     Doctor(doctor::Args),
     Info(info::Args),
     Perf(perf::Args),
-    Emu(emu::Args),
+    Emu(Box<emu::Args>),
     Decode(decode::Args),
     // clap suggests even hidden commands, so these share no letter with the others.
     /// The second process of `perf`, which takes its orders on standard input.

@@ -26,7 +26,8 @@ impl<'a> Granted<'a> {
         access: Access,
     ) -> Result<Self, Fault> {
         let mut iovs = IovList::new();
-        for range in ranges {
+        // An adapter does not look at the key of an empty range either.
+        for range in ranges.iter().filter(|range| range.len > 0) {
             iovs.push(grants.part(range, access).ok_or(Fault::BAD_REMOTE_KEY)?);
         }
         Ok(Self { iovs, access, _lock: grants })

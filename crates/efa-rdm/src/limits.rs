@@ -9,7 +9,8 @@ pub(crate) const MIN_PACKET: usize = 256;
 /// An adapter's. Shared memory beside any device takes as much, so one limit serves all peers.
 const USUAL_PACKET: usize = 8928;
 
-/// The longest header of any request, with the raw address and CQ data.
+// The longest headers, each with the raw address and CQ data.
+const MAX_EAGER_RTW: usize = 160;
 const MAX_RTA: usize = 168;
 
 /// The longest packet that can go to any peer.
@@ -19,8 +20,8 @@ pub(crate) fn packet_size(caps: &Caps) -> usize {
 
 /// The longest payload that an endpoint on a device with these capabilities can inject.
 pub fn inject_size(caps: &Caps) -> usize {
-    // One limit serves messages, writes and atomics.
-    atomic_size(caps)
+    // On an adapter one limit then serves messages, writes and atomics.
+    caps.packet_size.saturating_sub(MAX_EAGER_RTW).min(USUAL_PACKET - MAX_RTA)
 }
 
 /// The most bytes that one atomic may change. One that compares may change half as many.

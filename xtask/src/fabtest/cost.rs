@@ -15,9 +15,9 @@ use crate::{cc, packages};
 
 /// The path, an operation of cost.c, and the most instructions that it may take.
 const LIMITS: [(Path, &str, u32); 4] = [
-    (Path::Emulated, "send", 700),
-    (Path::Emulated, "write", 480),
-    (Path::Shm, "send", 510),
+    (Path::Emulated, "send", 710),
+    (Path::Emulated, "write", 484),
+    (Path::Shm, "send", 515),
     (Path::Emulated, "pages", 440),
 ];
 

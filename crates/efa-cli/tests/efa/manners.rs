@@ -83,7 +83,7 @@ fn info_shows_the_choice_and_what_is_set() {
     assert!(text.contains("FI_EFA_TX_SIZE=1k\n") && !text.contains("FI_EFA_RX_SIZE"), "{text}");
     let info = run(&["info", "--json"], &settings).quietly().json();
     assert_eq!(info["selected"], "shm");
-    assert_eq!(info["devices"][0]["inject_size"], 4096);
+    assert_eq!(info["devices"][0]["inject_size"], 8760);
 }
 
 #[test]

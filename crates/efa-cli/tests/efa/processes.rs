@@ -29,7 +29,11 @@ fn the_death_of_the_partner_is_reported() {
     kill_process(partner_of(&leader), Signal::KILL).unwrap();
     let ended = finish(leader);
     assert_eq!(ended.code(), 1);
-    assert_eq!(ended.errors, "error: cannot measure 8 B: the other process has died\n");
+    // A warning may come first, of a message that the partner never read.
+    assert!(
+        ended.errors.ends_with("error: cannot measure 8 B: the other process has died\n"),
+        "{ended:?}"
+    );
 }
 
 #[test]

@@ -51,10 +51,12 @@ impl VerbsQp {
         let (shape, is_efa) = (shape(adapter, &with_spare)?, adapter.efa.is_some());
         let routes = Routes::construct(table);
         if (shape.rx_depth as usize) < attr.rx_depth {
-let (depth, asked) = (shape.rx_depth, attr.rx_depth);
-tracing::warn!("senders wait once {depth} packets are unpolled, rather than {asked}: that is the adapter's limit");
-}
-let cq_attr = cq_attr(adapter, &shape, attr.cq_depth);
+            let (depth, asked) = (shape.rx_depth, attr.rx_depth);
+            tracing::warn!(
+                "senders wait once {depth} packets are unpolled, rather than {asked}: that is the adapter's limit"
+            );
+        }
+        let cq_attr = cq_attr(adapter, &shape, attr.cq_depth);
         let cq = completion_queue(adapter, cq_attr, attr.may_sleep)?;
         let mut qp = ibv::Qp::construct(pd, &cq, &shape)
             .map_err(|error| advice::queue("open a queue pair", adapter.attr.max_qp, error))?;

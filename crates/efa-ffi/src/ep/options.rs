@@ -91,7 +91,7 @@ fn of_rdm(domain: &Domain) -> [Opt; 6] {
         limit(FI_OPT_MAX_TAGGED_SIZE, msg),
         size(FI_OPT_MAX_ATOMIC_SIZE, atomic, msg, Always),
         limit(FI_OPT_INJECT_TAGGED_SIZE, inject),
-        limit(FI_OPT_INJECT_ATOMIC_SIZE, inject),
+        limit(FI_OPT_INJECT_ATOMIC_SIZE, inject.min(atomic)),
         switch(FI_OPT_EFA_EMULATED_ATOMICS, true, Never),
     ]
 }

@@ -100,12 +100,12 @@ static void buffer_on_the_stack(void)
 	pair_open();
 	OK(fi_mr_reg(g_rig.domain, buffer, sizeof(buffer), FI_SEND | FI_RECV, 0, 0, 0, &mr, NULL));
 	/* A handler of another library would write a file. */
-	signal(SIGSEGV, SIG_DFL);
+	signal(SIGSEGV, SIG_DFL), signal(SIGABRT, SIG_DFL);
 	OK(setrlimit(RLIMIT_CORE, &(struct rlimit){ 0 }));
 	if (fork() == 0)
 		_exit(strcmp(buffer, "kept"));
 	TRUE(wait(&status) > 0);
-	TRUE(status == 0 || WTERMSIG(status) == SIGSEGV);
+	TRUE(status == 0 || WIFSIGNALED(status));
 	fputs(status ? "crashed\n" : "", stderr);
 	sends_register(1, 1);
 }

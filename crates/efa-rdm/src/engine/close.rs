@@ -79,7 +79,7 @@ impl Engine {
         };
         if was_reported_done && self.loss.is_none() {
             let error = self.peer_error(id, Fault::RESET, Some(Linger::UNREAD));
-            tracing::warn!("{error}");
+            tracing::info!("{error}");
             self.loss = Some(error);
         }
     }

@@ -4,7 +4,7 @@ use efa_core::{Addr, Error, FiAddr, Flags, Iovs};
 use efa_device::Port;
 
 use super::Engine;
-use crate::peer::{Control, PeerId, ResyncStep, State};
+use crate::peer::{Control, PeerId, State};
 use crate::pool::Id;
 use crate::recv::Parked;
 use crate::request::Owner;
@@ -134,7 +134,7 @@ impl Engine {
             let owes_handshake = peer.control.iter().any(|it| matches!(it, Control::Handshake));
             match (&peer.state, peer.state.end().or(peer.numbering.gap.as_ref())) {
                 (_, Some(error)) => PeerState::Failed(error.clone()),
-                (State::Unresponsive(resync), _) if resync.step == ResyncStep::Idle => {
+                (State::Unresponsive(resync), _) if resync.has_failed() => {
                     PeerState::Failed(resync.error.clone())
                 }
                 _ if path.is_none() && !peer.is_busy => PeerState::Cold,

@@ -83,8 +83,8 @@ fn copy(
 ) -> Result<(), Denial> {
     memory.check_owner()?;
     // An adapter does not look at the key of an empty range either.
-let mut ranges = remote.iter().filter(|range| range.len > 0);
-ranges.try_for_each(|range| memory.check(range.key, range.addr, range.len, access))?;
+    let mut ranges = remote.iter().filter(|range| range.len > 0);
+    ranges.try_for_each(|range| memory.check(range.key, range.addr, range.len, access))?;
     iovs.iter()
         .try_for_each(|iov| iov.part(0, 0)?.keyless_sge().map(drop))
         .ok_or(Denial::Indirect)?;

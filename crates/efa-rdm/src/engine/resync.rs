@@ -62,8 +62,14 @@ impl Engine {
         if self.peers[id].state.is_open() {
             tracing::info!("{error}");
             let (error, step) = (error.clone(), ResyncStep::Due);
-            let resync =
-                Resync { error, step, awaits_ack: false, drops_answers: false, deliveries: 0 };
+            let resync = Resync {
+                error,
+                step,
+                awaits_ack: false,
+                drops_answers: false,
+                deliveries: 0,
+                is_retried: false,
+            };
             self.peers.set_state(id, State::Unresponsive(Box::new(resync)));
         }
         let resync = self.peers.wake(id).state.resync()?;
@@ -133,8 +139,9 @@ impl Engine {
 
     /// Tries an unresponsive peer again, unless that is under way.
     pub(super) fn resync_again(&mut self, id: PeerId) {
-        if let Some(resync) = self.peers[id].state.resync().filter(|it| it.step == ResyncStep::Idle)
-        {
+        let Some(resync) = self.peers[id].state.resync() else { return };
+        resync.is_retried = true;
+        if resync.step == ResyncStep::Idle {
             resync.step = ResyncStep::Due;
             self.peers.wake(id);
         }

@@ -8,7 +8,6 @@ use efa_device::{Reader, Writer};
 
 use super::Engine;
 use super::arrive::Bad;
-use crate::Subprotocol;
 use crate::fetch::Fetch;
 use crate::inflow::Inflow;
 use crate::peer::{BadNews, Control, Initiator, PeerId};
@@ -16,12 +15,15 @@ use crate::pool::{Id, POOL_LIMIT};
 use crate::rxe::{Dest, Rxe};
 use crate::txe::{Bytes, Op, Report, Stage, Txe};
 use crate::wire::{self, AtomicKind, Features, Receipt, Rta, Rtr, Rtw, WriteTransfer};
+use crate::{Notice, Subprotocol};
 
 impl Engine {
     /// Carries out a write that is all in one packet.
     #[inline(always)]
     pub(super) fn store(&self, target: &[RmaIov], payload: Reader<'_>) -> Result<(), Fault> {
-        if RmaIov::total(target) != payload.len() as u64 {
+        // Only a rail takes notices, which look like empty writes.
+        let is_notice = || target.iter().any(|&range| Notice::from_write(range, 0).is_some());
+        if RmaIov::total(target) != payload.len() as u64 || (payload.is_empty() && is_notice()) {
             return Err(Fault::BAD_REMOTE_KEY);
         }
         self.av().domain().granted(target, Access::REMOTE_WRITE)?.copy_in(0, payload)

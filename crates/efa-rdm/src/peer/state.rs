@@ -77,6 +77,16 @@ pub(crate) struct Resync {
     pub(crate) drops_answers: bool,
     /// How many resync packets the device has delivered since the peer was last given up.
     pub(crate) deliveries: u32,
+    /// Something has asked for another attempt since the failure.
+    pub(crate) is_retried: bool,
+}
+
+impl Resync {
+    /// Whether the latest attempt to reach the peer has failed, with none asked for since.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.step == ResyncStep::Idle
+            || (self.awaits_ack && self.deliveries == 0 && !self.is_retried)
+    }
 }
 
 /// Where our latest resync packet is.

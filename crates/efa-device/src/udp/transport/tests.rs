@@ -2,8 +2,8 @@
 
 use std::iter::repeat_n;
 
-use super::{MAX_GUESSES, MAX_STRANGERS};
 use super::lab::{Lab, TIMEOUT, socket};
+use super::{MAX_GUESSES, MAX_STRANGERS};
 use crate::udp::header::Header;
 use crate::udp::peer::Haste;
 use crate::udp::{CAPS, MICROSECOND, MILLISECOND, Nanos, SECOND};
