@@ -55,6 +55,9 @@ impl Engine {
         if let Some(resync) = self.peers[id].state.resync() {
             (resync.step, resync.deliveries, resync.error) = (ResyncStep::Idle, 0, error);
         }
+        if self.is_unsettled(id) {
+            self.keep_watching(id);
+        }
     }
 
     /// Makes the peer unresponsive, unless it has failed for good, and has a resync packet sent.

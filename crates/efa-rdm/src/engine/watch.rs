@@ -8,6 +8,7 @@ use rustc_hash::FxHashSet;
 
 use super::Engine;
 use crate::peer::{Control, Liveness, PeerId, ResyncStep, State};
+use crate::wire::Features;
 
 impl Engine {
     /// All that a poll does only while something is off the usual path.
@@ -65,9 +66,14 @@ impl Engine {
         }
     }
 
-    /// Whether the peer's state changes once it is found silent.
-    fn is_unsettled(&self, id: PeerId) -> bool {
-        match &self.peers[id].state {
+    /// Whether the peer is to be probed although no operation waits for it.
+    pub(super) fn is_unsettled(&self, id: PeerId) -> bool {
+        let peer = &self.peers[id];
+        match &peer.state {
+            // Word of a loss ends its epoch, which should be over before it begins new operations.
+            State::Unresponsive(_) if peer.epochs.has_lost_theirs && peer.has(Features::RESYNC) => {
+                true
+            }
             State::Unresponsive(resync) => resync.step == ResyncStep::Delivered,
             State::Gone { is_drained, .. } => !is_drained,
             _ => false,

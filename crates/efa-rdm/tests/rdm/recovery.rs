@@ -64,6 +64,34 @@ fn the_peer_that_noticed_nothing_may_be_the_first_to_send() {
 }
 
 #[test]
+fn word_of_a_dropped_message_does_not_fail_a_later_one() {
+    let mut rig = greeted();
+    // Endpoint 0 hears that all has arrived, and so notices nothing.
+    let late = Verdict::Delay(Duration::from_secs(8));
+    let sender = rig.eps[0].addr();
+    let mut count = 0;
+    rig.watch(move |seen| {
+        count += 1;
+        if seen.from != sender {
+            LOSE
+        } else if count == 2 {
+            late
+        } else {
+            Verdict::Deliver
+        }
+    });
+    rig.recv(1, MEDIUM, Match::untagged(), 1);
+    rig.send(0, MEDIUM, to(1), 1);
+    pass(&mut rig, 10);
+    rig.expect(0, MEDIUM, 1);
+    assert_eq!(rig.fault(1, 1), Fault::UNRESPONSIVE);
+    rig.watch(|_| Verdict::Deliver);
+    pass(&mut rig, 3);
+    rig.transfer(0, 1, LONG, to(1));
+    both_ways(&mut rig);
+}
+
+#[test]
 fn a_send_that_completed_behind_a_lost_one_is_delivered() {
     let mut rig = greeted();
     let mut first = Some(LOSE);

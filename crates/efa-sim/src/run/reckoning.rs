@@ -52,6 +52,11 @@ impl Run {
             self.successors
                 .push(self.hosts[node.host].device().qp_open(&QpAttr::default()).unwrap());
         }
+        // An endpoint that has dropped a peer's operation tells it so at its next probe.
+        let told = self.net.now() + 6 * self.climate.settings.probe_interval;
+        while self.net.now() < told {
+            self.round();
+        }
         let live = self.live.clone();
         for (&from, &to) in live.iter().flat_map(|from| live.iter().map(move |to| (from, to))) {
             if self.model.is_broken(from, to) {
