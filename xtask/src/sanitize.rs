@@ -84,8 +84,16 @@ fn tests(build: &Sanitized, (name, _): (&str, &str), report: &mut Report) -> Res
     test.env("RUSTDOCFLAGS", &build.flags);
     // They tune glibc's allocator, which a sanitizer replaces.
     test.args(["--", "--skip", "threads_that_allocate_send_and_free_all_finish"]);
-    test.args(["--skip", "trimming_the_heap"]);
+    test.args(["--skip", "trimming_the_heap", "--skip", "panic"]);
+    if name == "thread" {
+        // It copies while a peer does, which ThreadSanitizer takes for a race between two `memcpy`s.
+        test.args(["--skip", "a_loop_that_polls_a_window_ends"]);
+    }
     println!("{}", report.record(&format!("{name} tests"), || process::run(&mut test, BUILD)));
+    // After a panic, a buffer that may be in use is leaked on purpose.
+    let mut panics = build.cargo(&format!("test {CRATES} --tests panic"));
+    panics.env("LSAN_OPTIONS", "detect_leaks=0");
+    println!("{}", report.record(&format!("{name} panics"), || process::run(&mut panics, BUILD)));
     Ok(())
 }
 

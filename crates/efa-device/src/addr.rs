@@ -29,8 +29,8 @@ pub struct Addr {
     /// Tells apart the successive owners of a queue pair number. It is also the queue key.
     pub connid: u32,
     /// Its low half is the [`host_id`](Self::host_id). Its high half is random, and masks the connid
-    /// in the name on which the endpoint listens for peers of its host. The C provider leaves these
-    /// bytes undefined, so they are no part of an endpoint's [`id`](Self::id).
+    /// in the name on which the endpoint listens for peers of its host. On an adapter all of it is 0.
+    /// The C provider leaves these bytes undefined, so they are no part of an endpoint's [`id`](Self::id).
     pub host: u64,
 }
 

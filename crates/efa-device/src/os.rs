@@ -43,6 +43,7 @@ cfg_select! {
 pub use bell::Bell;
 pub(crate) use extras::{
     Copier, HAS_PEER_MEMORY, HAS_SPARSE_MEMORY, Process, handle_number, is_near_descriptor_limit,
+    user_secret,
 };
 pub use extras::{Cursor, HAS_PRELOAD, Watch, Watched, exec, link_privately, lockable_bytes};
 pub(crate) use extras::{Pulse, Thread, take_datagram_error, tune_datagrams};

@@ -26,6 +26,7 @@ mod poller;
 #[allow(unsafe_code)]
 mod process;
 mod pulse;
+mod secret;
 #[allow(unsafe_code)]
 mod thread;
 mod timer;
@@ -47,6 +48,7 @@ pub use memory::{check_mapped, trim_heap};
 pub use poller::Poller;
 pub(crate) use process::{Copier, HAS_PEER_MEMORY, Process, handle_number};
 pub(crate) use pulse::Pulse;
+pub(crate) use secret::user_secret;
 pub(crate) use thread::Thread;
 pub(super) use timer::Timer;
 pub use watch::{Cursor, Watch, Watched};

@@ -29,6 +29,11 @@ pub fn link_privately(_target: &Path, _stem: &Path) -> io::Result<PathBuf> {
     Err(ErrorKind::Unsupported.into())
 }
 
+/// Only an adapter's address needs one, and there is no adapter here.
+pub(crate) fn user_secret() -> &'static str {
+    ""
+}
+
 /// How much memory this process may register, if it has a limit.
 pub fn lockable_bytes() -> Option<usize> {
     None

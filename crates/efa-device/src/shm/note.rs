@@ -1,9 +1,10 @@
 //! What the two ends of a ring tell each other over their link.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
 
 use crate::Addr;
-use crate::os::{Handle, Link, Message};
+use crate::os::{self, Handle, Link, Message};
 
 /// The version of these notes and of the shared layouts. It is part of a listener's name, so that
 /// processes which would misread each other never meet.
@@ -12,10 +13,14 @@ const VERSION: u32 = 2;
 /// The name on which the queue pair at `addr` listens.
 ///
 /// Every user can list it, and the connid is all that a stranger needs to send through the network
-/// device. So that is masked with random bits that only holders of the address have.
+/// device. So that is masked: with random bits that only holders of the address have, or for an
+/// adapter, whose address has no room for those, with the user's secret.
 pub(super) fn listener_name(addr: &Addr) -> String {
-    let (gid, masked) = (u128::from_be_bytes(addr.gid), addr.connid ^ (addr.host >> 32) as u32);
-    format!("efa-rs/shm/{VERSION}/{gid:x}/{}/{masked:x}", addr.qpn)
+    let masked = match addr.host {
+        0 => BuildHasherDefault::<DefaultHasher>::new().hash_one((os::user_secret(), addr.id())),
+        host => u64::from(addr.connid) ^ host >> 32,
+    };
+    format!("efa-rs/shm/{VERSION}/{:x}/{}/{masked:x}", u128::from_be_bytes(addr.gid), addr.qpn)
 }
 
 /// What the writer of a ring says of itself.

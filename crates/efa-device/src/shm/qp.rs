@@ -81,7 +81,9 @@ impl ShmQp {
     /// Listens at `addr`, with a random mask added. With `has_network` it is a network queue pair's.
     pub(crate) fn construct(addr: Addr, attr: &QpAttr, has_network: bool) -> Result<Self, Error> {
         let failed = || Error::os::<std::io::Error>("open a shared-memory queue pair");
-        let addr = Addr { host: os::random() << 32 | u64::from(addr.host_id()), ..addr };
+        // The C provider compares all bytes of an adapter's address with one that it builds from a packet.
+        let mask = if addr.host == 0 { 0 } else { os::random() << 32 };
+        let addr = Addr { host: mask | u64::from(addr.host_id()), ..addr };
         // A peer finds the doorbell by this name too, to learn where the keys are.
         let name = note::listener_name(&addr);
         let (doorbell, doorbell_handle) = Shared::construct(&name).map_err(failed())?;

@@ -3,6 +3,8 @@
 use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use efa_device::{
@@ -66,8 +68,10 @@ fn burst(qp: &mut AnyQp, route: &Route, count: usize) -> usize {
 /// Eight bytes that are never freed, with their keys.
 #[allow(unsafe_code)]
 fn word(device: &Arc<dyn Device>) -> (Sge, Remote, Registration) {
-    let at = Box::into_raw(Box::new(0_u64)).cast::<u8>();
-    // SAFETY: the memory is leaked, and we never look at it.
+    static g_words: [AtomicU64; 64] = [const { AtomicU64::new(0) }; 64];
+    static g_used: AtomicUsize = AtomicUsize::new(0);
+    let at = g_words[g_used.fetch_add(1, Relaxed)].as_ptr().cast::<u8>();
+    // SAFETY: the memory is static, and we never look at it.
     unsafe {
         let keys = device.register(Memory::new(at, 8, Access::REMOTE_WRITE)).unwrap();
         (Sge::new(at, 8, keys.lkey()), Remote { addr: at.addr() as u64, key: keys.rkey() }, keys)

@@ -72,10 +72,21 @@ static void no_connid(void)
 	barrier(nap);
 }
 
+/* The C provider compares all of an address with one that it builds from a packet. */
+static void no_more_than_a_packet_tells(void)
+{
+	const char zeros[8] = { 0 };
+
+	pair_open(FI_RMA);
+	OK(memcmp(g_job->names[g_rank][0] + CONNID_AT + 4, zeros, sizeof(zeros)));
+	barrier(nap);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct scenario scenarios[] = {
 		SCENARIO(no_connid, 2, "one-host shm udp"),
+		SCENARIO(no_more_than_a_packet_tells, 2, "one-host"),
 	};
 
 	return job_run(argc, argv, scenarios, COUNT(scenarios));
