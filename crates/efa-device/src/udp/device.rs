@@ -83,8 +83,8 @@ impl Device for UdpDevice {
         if addr.host_id() == self.host { Ok(()) } else { iface::check(self.ip, self.host, addr) }
     }
 
-    /// An address that was learnt from a packet lacks what shared memory needs.
+    /// An address that was learnt from a packet does not say, and is worth a try.
     fn is_local(&self, addr: &Addr) -> bool {
-        addr.host_id() == self.host
+        [self.host, 0].contains(&addr.host_id())
     }
 }

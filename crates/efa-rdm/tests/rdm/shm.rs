@@ -108,3 +108,14 @@ fn receipts_outlive_a_receiver_that_closed_before_they_were_polled() {
     (0..200).for_each(|context| _ = rig.expect(0, 8, context));
     rig.finish();
 }
+
+/// Its packets do not carry all of its address.
+#[test]
+fn a_peer_that_writes_before_it_is_inserted_is_answered_through_shared_memory() {
+    let settings = Settings::default().backend(Backend::Udp);
+    let mut rig = Rig::open_with(2, 1, sim_attr(), &settings);
+    rig.transfer(1, 0, EAGER, to(0).delivery_complete());
+    let peer = rig.eps[0].av().insert(rig.eps[1].addr()).unwrap();
+    let info = efa_rdm::Endpoint::as_raw(&rig.eps[0]).peer_info(peer).unwrap();
+    assert_eq!(info.route, Some(Backend::Shm));
+}

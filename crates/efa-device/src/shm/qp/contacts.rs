@@ -62,6 +62,12 @@ impl ShmQp {
         // An address that was learnt from a packet lacks its mask, which that peer's hello had.
         let mut known = self.inbound.iter().map(|(_, inbound)| &inbound.from);
         let to = &known.find(|from| to.host == 0 && from.id() == to.id()).copied().unwrap_or(*to);
+        if to.host == 0 && self.addr.host != 0 {
+            return Err(Error::Unreachable {
+                addr: *to,
+                why: "its address does not say which host it is on",
+            });
+        }
         let hello =
             Hello { from: self.addr, may_sleep: self.may_sleep, has_network: self.has_network };
         let out = Outbound::construct(&hello, to)?;
