@@ -1,7 +1,7 @@
 //! Windows programs under Wine.
 
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use anyhow::Result;
 
@@ -32,6 +32,13 @@ impl Wine {
         let mut cc = Command::new("x86_64-w64-mingw32-gcc");
         cc.args("-Wall -Wextra -shared prng.c -o bcryptprimitives.dll".split(' '));
         capture(cc.current_dir(&wine.0), MINUTE)?;
+        // A server that ends between two programs can cut off the second as it connects.
+        std::fs::create_dir_all(wine.0.join("prefix"))?;
+        let mut server = Command::new("wineserver");
+        wine.enter(server.arg("--persistent"))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .status()?;
         Ok(wine)
     }
 
