@@ -120,7 +120,7 @@ impl Path {
     }
 
     /// Until its handshake a peer may not know us, so it gets the whole address (section 2.2).
-    pub(crate) fn choose_sender(&mut self, local: Addr, features: Option<Features>) {
+    fn choose_sender(&mut self, local: Addr, features: Option<Features>) {
         let asks = |request| features.is_none_or(|features| features.contains(request));
         self.sender = match () {
             () if self.caps.names_sender => Sender::default(),
@@ -322,6 +322,14 @@ impl Peer {
     /// One that has forgotten us may know a packet's sender only by the raw address.
     pub(crate) fn start_queries(&mut self, local: Addr) {
         self.numbering.start_queries();
-        self.path.iter_mut().for_each(|path| path.choose_sender(local, None));
+        self.choose_sender(local);
+    }
+
+    /// Its handshake does not count while a query is open, since it may have forgotten us.
+    pub(crate) fn choose_sender(&mut self, local: Addr) {
+        let features = self.features().filter(|_| self.numbering.queries_left == 0);
+        if let Some(path) = &mut self.path {
+            path.choose_sender(local, features);
+        }
     }
 }

@@ -111,6 +111,11 @@ impl Rxe {
         !self.flow.is_whole() || self.fetch.is_some()
     }
 
+    /// Whether it needs more from its peer, and has not failed.
+    pub(crate) fn awaits_peer(&self) -> bool {
+        self.needs_peer() && self.error.is_none()
+    }
+
     pub(crate) fn is_write(&self) -> bool {
         matches!(self.dest, Dest::Window(_) | Dest::Closed)
     }

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
+use super::peer_memory::Denial;
 use crate::Access;
 use crate::os::{self, Copier, Handle, Shareable, Shared};
 
@@ -65,15 +66,6 @@ pub(super) struct Mark {
     thread: AtomicU32,
 }
 
-/// What the table says of an access.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
-    Allowed,
-    Refused,
-    /// Only the adapter or the owner can serve it, or judge it.
-    Indirect,
-}
-
 impl Table {
     fn candidates(&self, key: u64) -> impl Iterator<Item = &Entry> {
         let first =
@@ -85,12 +77,18 @@ impl Table {
         self.candidates(key).find(|entry| key < IN_USE && entry.key.load(SeqCst) == key | IN_USE)
     }
 
-    pub(super) fn judge(&self, key: u64, address: u64, len: u64, access: Access) -> Verdict {
+    pub(super) fn judge(
+        &self,
+        key: u64,
+        address: u64,
+        len: u64,
+        access: Access,
+    ) -> Result<(), Denial> {
         let Some(entry) = self.find(key) else {
             return if self.unlisted.load(SeqCst) == 0 {
-                Verdict::Refused
+                Err(Denial::BadKey)
             } else {
-                Verdict::Indirect
+                Err(Denial::Indirect)
             };
         };
         let [start, size, rights] =
@@ -102,9 +100,9 @@ impl Table {
         // The entry may have gone to another region meanwhile.
         let is_current = entry.key.load(SeqCst) == key | IN_USE;
         match is_current && is_inside && Access::from_bits_truncate(rights as u8).contains(access) {
-            true if rights & IS_DIRECT != 0 => Verdict::Allowed,
-            true => Verdict::Indirect,
-            false => Verdict::Refused,
+            true if rights & IS_DIRECT != 0 => Ok(()),
+            true => Err(Denial::Indirect),
+            false => Err(Denial::BadKey),
         }
     }
 

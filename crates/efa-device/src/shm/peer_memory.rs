@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use super::doorbell::Doorbell;
-use super::key_table::{self, Table, Verdict};
+use super::key_table::{self, Table};
 use crate::os::{self, Copier, Link, Process, Shared};
 use crate::{Access, Sge};
 
@@ -63,11 +63,7 @@ impl PeerMemory {
 
     /// Whether `len` bytes at `address` allow `access` under `key` now.
     pub fn check(&self, key: u64, address: u64, len: u64, access: Access) -> Result<(), Denial> {
-        match self.table.judge(key, address, len, access) {
-            Verdict::Allowed => Ok(()),
-            Verdict::Refused => Err(Denial::BadKey),
-            Verdict::Indirect => Err(Denial::Indirect),
-        }
+        self.table.judge(key, address, len, access)
     }
 
     /// Fails unless the peer's process is still the one that published the table.

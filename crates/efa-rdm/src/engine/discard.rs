@@ -10,8 +10,7 @@ use crate::recv::Recv;
 
 impl Engine {
     pub(crate) fn discard_all(&mut self, port: &mut Port, wanted: Match) -> Result<usize, Error> {
-        let source = wanted.from.map(|peer| self.peers.resolve(peer)).transpose()?.map(|id| id.0);
-        let pattern = Pattern { tag: wanted.tag.unwrap_or(0), ignore: wanted.ignore, source };
+        let pattern = self.pattern(wanted)?;
         let count = self.discard_unexpected(usize::from(wanted.tag.is_some()), pattern);
         self.transmit(port);
         Ok(count)

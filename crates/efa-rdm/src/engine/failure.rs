@@ -99,7 +99,7 @@ impl Engine {
 
     /// Fails a peer's unfinished messages and writes.
     pub(super) fn fail_rxes(&mut self, id: PeerId, error: &Error) {
-        let is_one = |rxe: &Rxe| rxe.peer == id && rxe.needs_peer() && rxe.error.is_none();
+        let is_one = |rxe: &Rxe| rxe.peer == id && rxe.awaits_peer();
         let found: Vec<_> =
             self.rxes.iter().filter(|(_, rxe)| is_one(rxe)).map(|(id, _)| id).collect();
         found.iter().for_each(|&rxe| self.fail_rxe(rxe, error));
@@ -113,7 +113,7 @@ impl Engine {
         self.fail_directed_receives(id, error);
     }
 
-    pub(super) fn drop_early(&mut self, id: PeerId) {
+    fn drop_early(&mut self, id: PeerId) {
         for (_, packets) in self.early.extract_if(|(peer, _), _| *peer == id) {
             self.pkes.release(packets, |_, _| {});
         }

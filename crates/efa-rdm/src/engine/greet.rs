@@ -70,8 +70,7 @@ impl Engine {
             self.on_forgotten(id);
         }
         let peer = self.peers.wake(id);
-        let features = peer.features().filter(|_| peer.numbering.queries_left == 0);
-        peer.path.iter_mut().for_each(|path| path.choose_sender(self.addr, features));
+        peer.choose_sender(self.addr);
         peer.sends.extend(peer.undecided.drain(..));
         std::mem::take(&mut peer.untold).into_iter().for_each(|news| self.tell(id, news));
         handshake.resync.iter().for_each(|header| self.on_resync(id, header));

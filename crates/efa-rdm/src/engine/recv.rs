@@ -203,7 +203,7 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn pattern(&mut self, wanted: Match) -> Result<Pattern, Error> {
+    pub(super) fn pattern(&mut self, wanted: Match) -> Result<Pattern, Error> {
         let source = match wanted.from {
             Some(peer) => Some(self.peers.resolve(peer)?.0),
             None => None,

@@ -107,8 +107,7 @@ impl Engine {
         if send_id == peer.numbering.query_id() && std::mem::take(&mut peer.numbering.is_query_out)
         {
             peer.numbering.queries_left = peer.numbering.queries_left.saturating_sub(1);
-            let features = peer.features().filter(|_| peer.numbering.queries_left == 0);
-            peer.path.iter_mut().for_each(|path| path.choose_sender(self.addr, features));
+            peer.choose_sender(self.addr);
         }
     }
 

@@ -45,7 +45,7 @@ impl Engine {
         let owes_answers =
             controls.map(|it| self.initiator_of(it)).any(|it| it == Some(Initiator::Remote))
                 || self.txes.iter().any(|(_, txe)| txe.peer == id && txe.is_response());
-        let is_unfinished = |rxe: &Rxe| rxe.peer == id && rxe.needs_peer() && rxe.error.is_none();
+        let is_unfinished = |rxe: &Rxe| rxe.peer == id && rxe.awaits_peer();
         self.peers[id].epochs.has_lost_theirs |=
             owes_answers || self.rxes.iter().any(|(_, rxe)| is_unfinished(rxe));
         self.fail_rxes(id, &error);
@@ -100,7 +100,7 @@ impl Engine {
         (epochs.theirs, epochs.has_lost_theirs) = (header.epoch, false);
         self.resync_start(id, error).into_iter().for_each(|resync| resync.drops_answers = true);
         self.skip_missing(id, header.next_msg_id);
-        self.withdraw(|_, rxe| rxe.peer == id && rxe.needs_peer() && rxe.error.is_none());
+        self.withdraw(|_, rxe| rxe.peer == id && rxe.awaits_peer());
         self.fail_rxes(id, error);
         self.fail_txes(id, Txe::is_response, error);
         self.begun.retain(|(peer, _), _| *peer != id);

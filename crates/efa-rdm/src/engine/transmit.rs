@@ -140,9 +140,9 @@ impl Engine {
         let (caps, adapter) = (*port.caps(&route), port.adapter_route(&route, &peer.addr));
         let mut path = Path::new(route, caps);
         path.adapter = adapter.map(|(route, caps)| Box::new(Path::new(route, caps)));
-        path.choose_sender(self.addr, peer.features().filter(|_| peer.numbering.queries_left == 0));
         self.must_probe |= path.is_probed();
         peer.path = Some(path);
+        peer.choose_sender(self.addr);
         Ok(())
     }
 

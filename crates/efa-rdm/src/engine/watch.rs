@@ -48,7 +48,7 @@ impl Engine {
     #[cold]
     fn look_for_silence(&mut self) {
         let sending = self.txes.iter().filter(|(_, txe)| txe.needs_peer()).map(|(_, txe)| txe.peer);
-        let receiving = self.rxes.iter().filter(|(_, rxe)| rxe.needs_peer() && rxe.error.is_none());
+        let receiving = self.rxes.iter().filter(|(_, rxe)| rxe.awaits_peer());
         let receiving =
             receiving.map(|(_, rxe)| rxe.peer).chain(self.early.keys().map(|key| key.0));
         let mut awaited = std::mem::take(&mut self.watched);

@@ -1,9 +1,11 @@
 //! This process's own memory.
 
+use std::io;
 use std::ops::Range;
-use std::{fs, io};
 
 use rustix::io::Errno;
+
+use super::maps;
 
 /// Up to this length, faulting the pages in costs less than reading the list of mappings.
 const POPULATE_LIMIT: usize = 1 << 20;
@@ -14,14 +16,12 @@ pub fn check_mapped(range: Range<usize>, is_written: bool) -> io::Result<()> {
     if range.is_empty() || (range.len() <= POPULATE_LIMIT && populate(&range, is_written)) {
         return Ok(());
     }
-    let (maps, mut next) = (fs::read("/proc/self/maps")?, range.start);
-    let needed = if is_written { "rw" } else { "r" };
-    for line in String::from_utf8_lossy(&maps).lines() {
-        let address = |text| usize::from_str_radix(text, 16).map_err(io::Error::other);
-        let Some((start, rest)) = line.split_once('-') else { continue };
-        let Some((end, rights)) = rest.split_once(' ') else { continue };
-        if (address(start)?..address(end)?).contains(&next) && rights.starts_with(needed) {
-            next = address(end)?;
+    let needed = libc::PROT_READ | if is_written { libc::PROT_WRITE } else { 0 };
+    let mut next = range.start;
+    for vma in maps::list()? {
+        let vma = vma?;
+        if vma.pages.contains(&next) && vma.protection & needed == needed {
+            next = vma.pages.end;
         }
     }
     if next >= range.end { Ok(()) } else { Err(Errno::FAULT.into()) }
