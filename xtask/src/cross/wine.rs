@@ -32,13 +32,6 @@ impl Wine {
         let mut cc = Command::new("x86_64-w64-mingw32-gcc");
         cc.args("-Wall -Wextra -shared prng.c -o bcryptprimitives.dll".split(' '));
         capture(cc.current_dir(&wine.0), MINUTE)?;
-        // A server that ends between two programs can cut off the second as it connects.
-        std::fs::create_dir_all(wine.0.join("prefix"))?;
-        let mut server = Command::new("wineserver");
-        wine.enter(server.arg("--persistent"))
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .status()?;
         Ok(wine)
     }
 
@@ -70,6 +63,11 @@ pub fn build(workspace: &Workspace) -> Result<Command> {
 
 pub fn tests(workspace: &Workspace) -> Result<()> {
     let wine = Wine::construct(workspace)?;
+    // A server that ends between two programs can cut off the second as it connects. The jobs
+    // must not share this one: theirs has to run in their network namespace.
+    std::fs::create_dir_all(wine.0.join("prefix"))?;
+    let mut server = Command::new("wineserver");
+    wine.enter(server.arg("--persistent")).stdout(Stdio::null()).stderr(Stdio::null()).status()?;
     let mut test = cargo(workspace, TARGET, &format!("test {PORTABLE} --tests --no-fail-fast"))?;
     test.env("CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER", format!("{} wine", launcher()));
     test.args(["--", "--quiet"]).args(SKIPPED.iter().flat_map(|name| ["--skip", name]));
