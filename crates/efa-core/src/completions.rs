@@ -12,7 +12,7 @@ use self::immediates::Immediates;
 use self::queue::Queue;
 use self::sleepers::Sleeper;
 use self::tally::Tally;
-use crate::{Cntr, CqEntry, Eq, Error, Event, Flags, Side};
+use crate::{Cntr, CqEntry, Error, Event, EventQueue, Flags, Side};
 
 /// On a relayed failure: the caller takes its operation for done. The caller never sees this bit.
 const IS_LOSS: Flags = Flags::from_bits_retain(1 << 14);
@@ -36,7 +36,7 @@ pub struct Completions {
     tally: Option<Box<Tally>>,
     immediates: Option<Box<Immediates>>,
     /// With the context that its events name this endpoint by.
-    eq: Option<(Eq, usize)>,
+    eq: Option<(EventQueue, usize)>,
     sleepers: Vec<Sleeper>,
 }
 
@@ -68,7 +68,7 @@ impl Completions {
     }
 
     /// Sends failures that belong to no operation to `eq`, with `context`, rather than to the log.
-    pub fn bind_eq(&mut self, eq: &Eq, context: usize) {
+    pub fn bind_eq(&mut self, eq: &EventQueue, context: usize) {
         self.eq = Some((eq.clone(), context));
     }
 

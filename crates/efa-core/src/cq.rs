@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
-use efa_device::os::Bell;
+use efa_device::os::Notifier;
 
 use crate::{CqEntry, CqSource, Error, FiAddr, Side, Waiter};
 
@@ -120,7 +120,7 @@ impl<S: CqSource> Cq<S> {
 
     /// [`CqSource::arm`] for all its endpoints.
     #[doc(hidden)]
-    pub fn arm(&mut self, bell: &Bell) -> Duration {
+    pub fn arm(&mut self, bell: &Notifier) -> Duration {
         let most =
             if self.held.is_empty() && !self.is_blind { Duration::MAX } else { Duration::ZERO };
         self.bound.iter_mut().fold(most, |idle, (_, side, endpoint)| {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use efa_device::os::{Bell, WaitHandle};
+use efa_device::os::{Notifier, WaitHandle};
 
 use crate::Side;
 
@@ -33,7 +33,7 @@ pub trait CqSource {
     /// Says how long the caller may sleep on its wait handles and `bell` without missing a
     /// completion of `side` or holding up the endpoint. Zero means "poll again".
     #[doc(hidden)]
-    fn arm(&mut self, side: Side, bell: &Bell) -> Duration;
+    fn arm(&mut self, side: Side, bell: &Notifier) -> Duration;
 
     /// Shows `each` of them. They last as long as the endpoint.
     #[doc(hidden)]
@@ -55,7 +55,7 @@ macro_rules! shared_source {
                 $endpoint.drain(side, max, take);
             }
 
-            fn arm(&mut self, side: Side, bell: &Bell) -> Duration {
+            fn arm(&mut self, side: Side, bell: &Notifier) -> Duration {
                 let $this = self;
                 $endpoint.arm(side, bell)
             }

@@ -7,7 +7,7 @@ use efa_device::{Access, Device, Fault};
 use rustc_hash::FxHashMap;
 
 use crate::mr_cache::MrCache;
-use crate::{Desc, Error, Fabric, Granted, Iov, RmaIov, Settings};
+use crate::{Desc, Error, Fabric, Iov, MrGuard, RmaIov, Settings};
 
 /// One device, and the memory registered with it. Clones are the same domain.
 #[derive(Clone, Debug)]
@@ -73,8 +73,8 @@ impl Domain {
     /// Checks the keys, bounds and `access` of ranges that a peer has named.
     #[inline(always)]
     #[doc(hidden)]
-    pub fn granted(&self, ranges: &[RmaIov], access: Access) -> Result<Granted<'_>, Fault> {
-        Granted::new(self.0.grants.read().unwrap_or_else(PoisonError::into_inner), ranges, access)
+    pub fn granted(&self, ranges: &[RmaIov], access: Access) -> Result<MrGuard<'_>, Fault> {
+        MrGuard::new(self.0.grants.read().unwrap_or_else(PoisonError::into_inner), ranges, access)
     }
 
     /// The key of the region that `iov` names, if that is open, covers it and allows `access`.

@@ -128,15 +128,15 @@ impl std::error::Error for PeerError {}
 /// An operation was not started. Here is its buffer back.
 #[derive(Debug, thiserror::Error)]
 #[error("{error}")]
-pub struct Refused<B> {
+pub struct PostFailed<B> {
     /// What the call was given.
     pub buf: B,
     /// Why.
     pub error: Error,
 }
 
-impl<B> From<Refused<B>> for Error {
-    fn from(refused: Refused<B>) -> Self {
+impl<B> From<PostFailed<B>> for Error {
+    fn from(refused: PostFailed<B>) -> Self {
         refused.error
     }
 }

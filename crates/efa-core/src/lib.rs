@@ -13,18 +13,18 @@ mod cq_source;
 mod desc;
 mod direct;
 mod domain;
-mod eq;
 mod error;
+mod event_queue;
 mod fabric;
-mod granted;
+#[allow(unsafe_code)]
+mod inflight_bufs;
 #[allow(unsafe_code)]
 mod iov;
 mod linger;
 #[allow(unsafe_code)]
-mod loans;
-#[allow(unsafe_code)]
 mod mr;
 mod mr_cache;
+mod mr_guard;
 mod msg;
 mod payload;
 #[allow(unsafe_code)]
@@ -51,18 +51,18 @@ pub use desc::{Desc, MemoryKind};
 pub use direct::{DirectAttr, DirectEp, DirectLimits, RawDirectEp};
 pub use domain::Domain;
 #[doc(hidden)]
-pub use efa_device::os::Bell;
+pub use efa_device::os::Notifier;
 pub use efa_device::{
     self as device, Access, Addr, Backend, Fault, ParseError, QpKind, Rendezvous, WaitHandle,
 };
-pub use eq::{Eq, Event};
-pub use error::{Error, PeerError, Refused};
+pub use error::{Error, PeerError, PostFailed};
+pub use event_queue::{Event, EventQueue};
 pub use fabric::Fabric;
-pub use granted::Granted;
+pub use inflight_bufs::InflightBufs;
 pub use iov::{IOV_LIMIT, Iov, IovList, Iovs};
 pub use linger::Linger;
-pub use loans::Loans;
 pub use mr::Mr;
+pub use mr_guard::MrGuard;
 pub use msg::{Match, Msg};
 pub use payload::{Destination, Payload, Source};
 pub use pinned::Pinned;

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use efa_device::os::{Bell, WaitHandle, WaitSet};
+use efa_device::os::{Notifier, WaitHandle, WaitSet};
 
 use crate::Error;
 
@@ -12,7 +12,7 @@ const SPIN: Duration = Duration::from_micros(50);
 /// How often a wait looks while another thread's event loop has the handle.
 const NAP: Duration = Duration::from_millis(1);
 
-/// The wait object of a [`Cq`](crate::Cq), a [`Cntr`](crate::Cntr) or an [`Eq`](crate::Eq), for any
+/// The wait object of a [`Cq`](crate::Cq), a [`Cntr`](crate::Cntr) or an [`EventQueue`](crate::EventQueue), for any
 /// number of threads. Clones are the same one.
 #[derive(Clone, Debug)]
 pub struct Waiter(Arc<Inner>);
@@ -20,7 +20,7 @@ pub struct Waiter(Arc<Inner>);
 #[derive(Debug)]
 struct Inner {
     set: WaitSet,
-    bell: Bell,
+    bell: Notifier,
     /// Arming silences the bell, so only one thread may sleep on it. The others follow that one.
     lead: Mutex<Lead>,
     stirred: Condvar,
@@ -45,7 +45,7 @@ impl Waiter {
     /// Makes one, with three descriptors.
     pub fn construct() -> Result<Self, Error> {
         let make = || {
-            let (set, bell) = (WaitSet::construct()?, Bell::construct()?);
+            let (set, bell) = (WaitSet::construct()?, Notifier::construct()?);
             set.watch(bell.wait_handle())?;
             std::io::Result::Ok(Inner {
                 set,
@@ -80,7 +80,7 @@ impl Waiter {
     ///
     /// From then until this thread [waits](Self::wait), other threads' waits look every millisecond.
     #[doc(hidden)]
-    pub fn prepare(&self, arm: impl FnOnce(&Bell) -> Duration) -> bool {
+    pub fn prepare(&self, arm: impl FnOnce(&Notifier) -> Duration) -> bool {
         let mut lead = self.lead();
         lead.event_loop = Some(this_thread());
         if lead.is_taken {
@@ -90,7 +90,7 @@ impl Waiter {
         self.arm(arm)
     }
 
-    fn arm(&self, arm: impl FnOnce(&Bell) -> Duration) -> bool {
+    fn arm(&self, arm: impl FnOnce(&Notifier) -> Duration) -> bool {
         self.0.bell.arm();
         self.stir(|_| {});
         let idle = arm(&self.0.bell);
@@ -110,7 +110,7 @@ impl Waiter {
         timeout: Duration,
         state: &mut S,
         mut poll: impl FnMut(&mut S) -> Option<T>,
-        mut arm: impl FnMut(&mut S, &Bell) -> Duration,
+        mut arm: impl FnMut(&mut S, &Notifier) -> Duration,
     ) -> Option<T> {
         let (mut start, mut round) = (None, None);
         loop {
@@ -129,7 +129,7 @@ impl Waiter {
         }
     }
 
-    fn sleep(&self, round: u64, timeout: Duration, arm: impl FnOnce(&Bell) -> Duration) {
+    fn sleep(&self, round: u64, timeout: Duration, arm: impl FnOnce(&Notifier) -> Duration) {
         let mut lead = self.lead();
         lead.event_loop.take_if(|thread| *thread == this_thread());
         if lead.event_loop.is_some() || std::mem::replace(&mut lead.is_taken, true) {

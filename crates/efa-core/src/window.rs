@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Acquire;
 
 use efa_device::{Access, Reader, Writer};
 
-use crate::{Buf, Domain, Error, MemoryKind, Mr, Refused, RmaIov};
+use crate::{Buf, Domain, Error, MemoryKind, Mr, PostFailed, RmaIov};
 
 /// A buffer that peers may read or write at any moment, and which is therefore no slice.
 #[derive(Debug)]
@@ -19,21 +19,25 @@ pub struct Window {
 
 impl Window {
     /// Gives `buf` a key with which peers of `domain` have `access` to it, and to nothing else.
-    pub fn open(domain: &Domain, buf: Buf, access: Access) -> Result<Self, Refused<Buf>> {
+    pub fn open(domain: &Domain, buf: Buf, access: Access) -> Result<Self, PostFailed<Buf>> {
         Self::open_with(slice::from_ref(domain), buf, access)
     }
 
     /// The same for several domains, in each of which it has another key.
-    pub fn open_with(domains: &[Domain], buf: Buf, access: Access) -> Result<Self, Refused<Buf>> {
+    pub fn open_with(
+        domains: &[Domain],
+        buf: Buf,
+        access: Access,
+    ) -> Result<Self, PostFailed<Buf>> {
         let (at, len, access) = (buf.start(), buf.size(), access | Access::LOCAL_WRITE);
         // SAFETY: the window keeps `buf`, and makes no reference to its bytes, while `mrs` are open.
         let open = |domain| unsafe { Mr::open(domain, at, len, MemoryKind::Host, access) };
         match domains.iter().map(open).collect::<Result<Vec<_>, _>>() {
             Ok(mrs) if mrs.is_empty() => {
-                Err(Refused { buf, error: Error::invalid("a window needs a domain") })
+                Err(PostFailed { buf, error: Error::invalid("a window needs a domain") })
             }
             Ok(mrs) => Ok(Self { mrs, buf }),
-            Err(error) => Err(Refused { buf, error }),
+            Err(error) => Err(PostFailed { buf, error }),
         }
     }
 

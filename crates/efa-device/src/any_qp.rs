@@ -6,7 +6,7 @@ use crate::os::WaitHandle;
 use crate::shm::ShmQp;
 use crate::sim::SimQp;
 use crate::udp::UdpQp;
-use crate::{Addr, Caps, Error, Filled, Outgoing, Qp, Refusal, Remote, Route, Sge, Sink, Writer};
+use crate::{Addr, Caps, Error, Filled, Outgoing, PostError, Qp, Remote, Route, Sge, Sink, Writer};
 
 /// A queue pair of any backend.
 #[derive(Debug)]
@@ -94,7 +94,7 @@ impl Qp for AnyQp {
         route: &Route,
         packet: Outgoing,
         fill: impl FnOnce(Writer<'_>) -> F,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PostError> {
         dispatch!(self, qp => qp.send(route, packet, fill))
     }
 
@@ -105,12 +105,18 @@ impl Qp for AnyQp {
         packet: Outgoing,
         immediate: u32,
         fill: impl FnOnce(Writer<'_>) -> F,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PostError> {
         dispatch!(self, qp => qp.send_immediate(route, packet, immediate, fill))
     }
 
     #[inline]
-    fn read(&mut self, route: &Route, local: Sge, from: Remote, token: u64) -> Result<(), Refusal> {
+    fn read(
+        &mut self,
+        route: &Route,
+        local: Sge,
+        from: Remote,
+        token: u64,
+    ) -> Result<(), PostError> {
         dispatch!(self, qp => qp.read(route, local, from, token))
     }
 
@@ -122,7 +128,7 @@ impl Qp for AnyQp {
         to: Remote,
         immediate: Option<u32>,
         token: u64,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PostError> {
         dispatch!(self, qp => qp.write(route, local, to, immediate, token))
     }
 
@@ -135,7 +141,7 @@ impl Qp for AnyQp {
         immediate: Option<u32>,
         token: u64,
         fill: impl FnOnce(Writer<'_>) -> F,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PostError> {
         dispatch!(self, qp => qp.write_copy(route, len, to, immediate, token, fill))
     }
 

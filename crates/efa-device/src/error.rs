@@ -81,7 +81,7 @@ pub struct ParseError(pub(crate) String);
 ///
 /// A caller must handle each differently, so the list is closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum PostError {
     /// The queue that all routes share is full. Polling makes room.
     #[error("the send queue is full: poll, then try again")]
     QueueFull,

@@ -40,7 +40,7 @@ pub use addr::{Addr, Gid};
 pub use any_qp::{AnyQp, QpVisitor};
 pub use caps::Caps;
 pub use device::{AddrHandle, Backend, Device, DeviceAttr};
-pub use error::{Error, Fault, ParseError, Refusal};
+pub use error::{Error, Fault, ParseError, PostError};
 pub use lent::{CqRing, LentCq, LentQp, WorkRing};
 pub use os::WaitHandle;
 pub use packet::{Reader, Writer};

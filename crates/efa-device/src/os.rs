@@ -3,7 +3,6 @@
 //! `linux`, `macos` and `windows` each supply the same names. The first two share `unix`, and the
 //! last two share `plain`. `docs/platforms.md` says how they differ.
 
-mod bell;
 #[allow(unsafe_code)]
 mod cuda;
 #[allow(unsafe_code)]
@@ -15,6 +14,7 @@ mod linux;
 #[allow(unsafe_code)]
 mod macos;
 mod message;
+mod notifier;
 mod owner;
 #[cfg(not(target_os = "linux"))]
 mod plain;
@@ -40,7 +40,6 @@ cfg_select! {
     _ => { compile_error!("efa-device builds for Linux, macOS and Windows"); }
 }
 
-pub use bell::Bell;
 pub(crate) use extras::{
     Copier, HAS_PEER_MEMORY, HAS_SPARSE_MEMORY, Process, handle_number, is_near_descriptor_limit,
     user_secret,
@@ -53,6 +52,7 @@ pub use host::{now, pci_adapters, random, sysfs_root};
 #[cfg(all(feature = "verbs", target_os = "linux"))]
 pub(crate) use linux::pin::Pin;
 pub use message::Message;
+pub use notifier::Notifier;
 pub use owner::Owner;
 #[cfg(feature = "tokio")]
 pub use readiness::Readiness;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::shm::{KeyTable, PeerMemory, ShmQp};
 use crate::{
-    Addr, AnyQp, Backend, Caps, Device, Error, Fault, Filled, Outgoing, Qp, QpAttr, Refusal,
+    Addr, AnyQp, Backend, Caps, Device, Error, Fault, Filled, Outgoing, PostError, Qp, QpAttr,
     Remote, Route, Sge, Sink, Writer, os,
 };
 
@@ -28,7 +28,7 @@ macro_rules! post {
         match ($route.is_shm, &mut $port.shm, &mut $port.net) {
             (true, Some($qp), _) => $call,
             (false, _, Some($qp)) => $call,
-            _ => Err(Refusal::Failed(Fault::BAD_ROUTE)),
+            _ => Err(PostError::Failed(Fault::BAD_ROUTE)),
         }
     };
 }
@@ -161,7 +161,7 @@ impl Port {
         route: &Route,
         packet: Outgoing,
         fill: impl FnOnce(Writer<'_>) -> F,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PostError> {
         post!(self, route, qp => qp.send(route, packet, fill))
     }
 
@@ -173,7 +173,7 @@ impl Port {
         local: Sge,
         from: Remote,
         token: u64,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PostError> {
         post!(self, route, qp => qp.read(route, local, from, token))
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::os::WaitHandle;
-use crate::{Addr, Caps, Error, Fault, Refusal, Sge, Sink, Writer};
+use crate::{Addr, Caps, Error, Fault, PostError, Sge, Sink, Writer};
 
 /// A queue pair: it moves packets to and from any number of peers.
 ///
@@ -36,7 +36,7 @@ pub trait Qp: Send {
         route: &Route,
         packet: Outgoing,
         fill: impl FnOnce(Writer<'_>) -> F,
-    ) -> Result<(), Refusal>;
+    ) -> Result<(), PostError>;
 
     /// The same with an `immediate` beside the packet, if [`Caps::send_immediate`].
     fn send_immediate<F: Filled>(
@@ -45,12 +45,18 @@ pub trait Qp: Send {
         _packet: Outgoing,
         _immediate: u32,
         _fill: impl FnOnce(Writer<'_>) -> F,
-    ) -> Result<(), Refusal> {
-        Err(Refusal::Failed(Fault::UNSUPPORTED))
+    ) -> Result<(), PostError> {
+        Err(PostError::Failed(Fault::UNSUPPORTED))
     }
 
     /// Posts an RDMA read into `local`. The target must hold a route to this adapter.
-    fn read(&mut self, route: &Route, local: Sge, from: Remote, token: u64) -> Result<(), Refusal>;
+    fn read(
+        &mut self,
+        route: &Route,
+        local: Sge,
+        from: Remote,
+        token: u64,
+    ) -> Result<(), PostError>;
 
     /// Posts an RDMA write from `local`. The target must hold a route to this adapter, and gets a
     /// [`Sink::written`] if there is an `immediate`.
@@ -61,7 +67,7 @@ pub trait Qp: Send {
         to: Remote,
         immediate: Option<u32>,
         token: u64,
-    ) -> Result<(), Refusal>;
+    ) -> Result<(), PostError>;
 
     /// The same for at most a packet's length of bytes that `fill` writes, as for a
     /// [`send`](Self::send). They need no registration.
@@ -73,8 +79,8 @@ pub trait Qp: Send {
         _immediate: Option<u32>,
         _token: u64,
         _fill: impl FnOnce(Writer<'_>) -> F,
-    ) -> Result<(), Refusal> {
-        Err(Refusal::Failed(Fault::UNSUPPORTED))
+    ) -> Result<(), PostError> {
+        Err(PostError::Failed(Fault::UNSUPPORTED))
     }
 
     /// Starts all posted requests.
@@ -115,20 +121,20 @@ pub trait Qp: Send {
 /// What a function that writes a packet returns: `()` if it cannot fail.
 pub trait Filled {
     /// Whether the packet may go.
-    fn check(self) -> Result<(), Refusal>;
+    fn check(self) -> Result<(), PostError>;
 }
 
 impl Filled for () {
     #[inline(always)]
-    fn check(self) -> Result<(), Refusal> {
+    fn check(self) -> Result<(), PostError> {
         Ok(())
     }
 }
 
 impl Filled for Result<(), Fault> {
     #[inline(always)]
-    fn check(self) -> Result<(), Refusal> {
-        self.map_err(Refusal::Failed)
+    fn check(self) -> Result<(), PostError> {
+        self.map_err(PostError::Failed)
     }
 }
 

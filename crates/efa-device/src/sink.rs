@@ -61,15 +61,15 @@ pub struct Origin<'a> {
     pub connid: Option<u32>,
     /// A word that saves the caller a lookup: 0, or what it left here for an earlier packet with
     /// the same origin. The device may forget it at any time.
-    pub memo: &'a mut u32,
+    pub peer_hint: &'a mut u32,
 }
 
 impl<'a> Origin<'a> {
     /// For a device that does not name senders.
     #[doc(hidden)]
     #[inline(always)]
-    pub fn unnamed(gid: &'a Gid, qpn: u16, memo: &'a mut u32) -> Self {
-        Self { gid, qpn, connid: None, memo }
+    pub fn unnamed(gid: &'a Gid, qpn: u16, peer_hint: &'a mut u32) -> Self {
+        Self { gid, qpn, connid: None, peer_hint }
     }
 
     /// The same, in a new place: a rare branch that takes this lets the usual one keep its own
@@ -77,12 +77,12 @@ impl<'a> Origin<'a> {
     #[doc(hidden)]
     #[inline(always)]
     pub fn rebuilt(self) -> Self {
-        Self { memo: self.memo, ..self }
+        Self { peer_hint: self.peer_hint, ..self }
     }
 
     /// For a device that [names senders](crate::Caps::names_sender).
     #[inline(always)]
-    pub(crate) fn named(addr: &'a Addr, memo: &'a mut u32) -> Self {
-        Self { gid: &addr.gid, qpn: addr.qpn, connid: Some(addr.connid), memo }
+    pub(crate) fn named(addr: &'a Addr, peer_hint: &'a mut u32) -> Self {
+        Self { gid: &addr.gid, qpn: addr.qpn, connid: Some(addr.connid), peer_hint }
     }
 }

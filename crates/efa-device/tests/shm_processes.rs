@@ -14,7 +14,7 @@ use std::{env, fs, thread};
 
 use common::{Event, poll, send};
 use efa_device::shm::ShmDevice;
-use efa_device::{Addr, AnyQp, Device, Fault, Qp, QpAttr, Refusal, os};
+use efa_device::{Addr, AnyQp, Device, Fault, PostError, Qp, QpAttr, os};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 const PARENT: &str = "EFA_TEST_PARENT";
@@ -139,7 +139,7 @@ fn a_killed_peer_yields_its_packets_and_leaves_nothing() {
 
     events.extend(events_until_gone(&mut qp));
     assert_eq!(events, packets_then_gone(&peer));
-    assert_eq!(send(&mut qp, &route, b"too late"), Err(Refusal::Failed(Fault::RESET)));
+    assert_eq!(send(&mut qp, &route, b"too late"), Err(PostError::Failed(Fault::RESET)));
     let error = self::qp().route_alloc(&peer.addr).unwrap_err().to_string();
     assert!(error.contains("closed or exited"), "{error}");
     assert_eq!(fs::read_dir(&scratch).unwrap().count(), 0);
@@ -165,7 +165,9 @@ fn a_death_wakes_a_writer_that_waits_for_room() {
     let mut peer = Peer::spawn(&qp, |command| command);
     let (route, addr) = (qp.route_alloc(&peer.addr).unwrap(), peer.addr);
     // It may sleep only once the overflow area is full too.
-    repeat(|| (0..100).any(|_| send(&mut qp, &route, b"x") == Err(Refusal::RouteFull)) && qp.arm());
+    repeat(|| {
+        (0..100).any(|_| send(&mut qp, &route, b"x") == Err(PostError::RouteFull)) && qp.arm()
+    });
     thread::scope(|scope| {
         scope.spawn(|| peer.kill());
         assert_eq!(events_until_gone(&mut qp), [Event::Gone(addr)]);
@@ -179,7 +181,7 @@ fn no_packet_is_accepted_for_a_queue_pair_that_has_closed() {
     send(&mut sender, &route, &[1]).unwrap();
     repeat(|| !poll(&mut receiver).is_empty());
     drop(receiver);
-    assert_eq!(send(&mut sender, &route, &[2]), Err(Refusal::RouteFull));
+    assert_eq!(send(&mut sender, &route, &[2]), Err(PostError::RouteFull));
     assert_eq!(poll(&mut sender), [Event::Gone(addr)]);
-    assert_eq!(send(&mut sender, &route, &[2]), Err(Refusal::Failed(Fault::RESET)));
+    assert_eq!(send(&mut sender, &route, &[2]), Err(PostError::Failed(Fault::RESET)));
 }

@@ -12,7 +12,7 @@ use common::Event::{self, Completed, Received};
 use common::{poll, send};
 use efa_device::sim::{SimAttr, SimNet, Verdict};
 use efa_device::{
-    Access, AnyQp, Device, Fault, Memory, Outgoing, Qp, QpAttr, Refusal, Registration, Route, Sge,
+    Access, AnyQp, Device, Fault, Memory, Outgoing, PostError, Qp, QpAttr, Registration, Route, Sge,
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -115,7 +115,7 @@ fn a_request_waits_for_flush_and_holds_its_slot_until_polled() {
     assert!(poll(&mut pair.b).is_empty() && !pair.net.is_quiet());
     pair.a.flush();
     assert_eq!(poll(&mut pair.b), [Received(vec![1])]);
-    assert_eq!(send(&mut pair.a, &pair.route, &[2]), Err(Refusal::QueueFull));
+    assert_eq!(send(&mut pair.a, &pair.route, &[2]), Err(PostError::QueueFull));
     assert_eq!(poll(&mut pair.a), [Completed(1, Ok(()))]);
     assert!(pair.net.is_quiet());
     assert_eq!(pair.net.now(), SECOND + Duration::from_micros(3));

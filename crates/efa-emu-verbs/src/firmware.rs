@@ -11,7 +11,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{io, ptr};
 
-use efa_device::os::{Bell, Listener, Poller, wait_any};
+use efa_device::os::{Listener, Notifier, Poller, wait_any};
 use efa_emu::Ptracer;
 use rustix::process::{PTracer, Pid, set_ptracer};
 
@@ -24,7 +24,7 @@ const LINGER: u32 = 20;
 
 struct Signals {
     callers: Poller,
-    bell: Bell,
+    bell: Notifier,
     is_ticking: AtomicBool,
     is_closing: AtomicBool,
 }
@@ -44,7 +44,7 @@ impl Firmware {
             }
             None => PTracer::None,
         });
-        let (callers, bell) = (Poller::construct()?, Bell::construct()?);
+        let (callers, bell) = (Poller::construct()?, Notifier::construct()?);
         let signals = Signals { callers, bell, is_ticking: false.into(), is_closing: false.into() };
         let signals = Arc::new(signals);
         let (theirs, (started, has_started)) = (signals.clone(), mpsc::sync_channel(1));

@@ -4,9 +4,9 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use crate::{
-    Access, Bell, Buf, Completion, CqSource, Destination, Domain, EpAttr, Error, FiAddr, Flags,
-    Iov, Layout, Loans, Match, Msg, RailAddr, RailDesc, RawEp, RawRails, Refused, Side, Source,
-    WaitHandle, Window,
+    Access, Buf, Completion, CqSource, Destination, Domain, EpAttr, Error, FiAddr, Flags,
+    InflightBufs, Iov, Layout, Match, Msg, Notifier, PostFailed, RailAddr, RailDesc, RawEp,
+    RawRails, Side, Source, WaitHandle, Window,
 };
 
 /// Several adapters as one endpoint, for moving large or scattered memory to other groups.
@@ -21,7 +21,7 @@ use crate::{
 pub struct Rails {
     // Declared first, so that it has let go of the buffers before they are dropped.
     raw: RawRails,
-    loans: Loans,
+    inflight: InflightBufs,
     domains: Vec<Domain>,
 }
 
@@ -29,7 +29,7 @@ impl Rails {
     /// See [`RawRails::open`].
     pub fn open(domains: &[Domain], attr: &EpAttr) -> Result<Self, Error> {
         let raw = RawRails::open(domains, attr)?;
-        Ok(Self { raw, loans: Loans::default(), domains: domains.to_vec() })
+        Ok(Self { raw, inflight: InflightBufs::default(), domains: domains.to_vec() })
     }
 
     /// Delivers what it has accepted, closes, and drops the buffers that it has.
@@ -52,17 +52,17 @@ impl Rails {
 
     /// Whether every operation's completion has been read.
     pub fn is_idle(&self) -> bool {
-        self.loans.is_empty()
+        self.inflight.is_empty()
     }
 
     /// See [`RawRails::insert`].
     pub fn insert(&mut self, addr: &RailAddr) -> Result<FiAddr, Error> {
-        self.loans.guard(|_| self.raw.insert(addr))
+        self.inflight.guard(|_| self.raw.insert(addr))
     }
 
     /// See [`RawRails::remove`].
     pub fn remove(&mut self, peer: FiAddr) -> Result<(), Error> {
-        self.loans.guard(|_| self.raw.remove(peer))
+        self.inflight.guard(|_| self.raw.remove(peer))
     }
 
     /// Allocates `len` zero bytes and registers them with every rail. Any other buffer is
@@ -73,7 +73,7 @@ impl Rails {
     }
 
     /// Opens `buf` to peers on every rail. They name it by its [`RailDesc`].
-    pub fn window(&self, buf: Buf, access: Access) -> Result<Window, Refused<Buf>> {
+    pub fn window(&self, buf: Buf, access: Access) -> Result<Window, PostFailed<Buf>> {
         Window::open_with(&self.domains, buf, access)
     }
 
@@ -85,10 +85,10 @@ impl Rails {
         to: (&RailDesc, Layout),
         msg: Msg,
         context: u64,
-    ) -> Result<(), Refused<B>> {
+    ) -> Result<(), PostFailed<B>> {
         let post = |iovs: &[Iov], key| self.raw.write(iovs, to, msg, key, Flags::COMPLETION);
         // SAFETY: a write only reads, and is over with its completion or with `raw`.
-        unsafe { self.loans.lend_to_all(&self.domains, buf, context, post) }
+        unsafe { self.inflight.lend_to_all(&self.domains, buf, context, post) }
     }
 
     /// Fills segments of one buffer from a peer's region.
@@ -98,17 +98,17 @@ impl Rails {
         from: (&RailDesc, Layout),
         msg: Msg,
         context: u64,
-    ) -> Result<(), Refused<B>> {
+    ) -> Result<(), PostFailed<B>> {
         let post = |iovs: &[Iov], key| self.raw.read(iovs, from, msg, key, Flags::COMPLETION);
         // SAFETY: `buf` is exclusive, and a read is over with its completion or with `raw`.
-        unsafe { self.loans.lend_to_all(&self.domains, buf, context, post) }
+        unsafe { self.inflight.lend_to_all(&self.domains, buf, context, post) }
     }
 
     /// [`Ep::send`](crate::Ep::send) on the first rail.
-    pub fn send<B: Source>(&mut self, buf: B, msg: Msg, context: u64) -> Result<(), Refused<B>> {
+    pub fn send<B: Source>(&mut self, buf: B, msg: Msg, context: u64) -> Result<(), PostFailed<B>> {
         let post = |iovs: &[Iov], key| self.raw.send(iovs, msg, key, Flags::COMPLETION);
         // SAFETY: as for `write`.
-        unsafe { self.loans.lend(&self.domains[0], buf, context, post) }
+        unsafe { self.inflight.lend(&self.domains[0], buf, context, post) }
     }
 
     /// [`Ep::recv`](crate::Ep::recv) on the first rail.
@@ -117,22 +117,22 @@ impl Rails {
         buf: B,
         wanted: Match,
         context: u64,
-    ) -> Result<(), Refused<B>> {
+    ) -> Result<(), PostFailed<B>> {
         let post = |iovs: &[Iov], key| self.raw.recv(iovs, wanted, key, Flags::COMPLETION);
         // SAFETY: as for `read`.
-        unsafe { self.loans.lend(&self.domains[0], buf, context, post) }
+        unsafe { self.inflight.lend(&self.domains[0], buf, context, post) }
     }
 
     /// See [`RawRails::discard_all`].
     pub fn discard_all(&mut self, wanted: Match) -> Result<usize, Error> {
-        self.loans.guard(|_| self.raw.discard_all(wanted))
+        self.inflight.guard(|_| self.raw.discard_all(wanted))
     }
 
     /// See [`RawRails::expect`].
     pub fn expect(&mut self, immediate: u64, count: u64, context: u64) -> Result<(), Error> {
         let post = |_: &[Iov], key| self.raw.expect(immediate, count, key);
         // SAFETY: there is no buffer.
-        Ok(unsafe { self.loans.lend(&self.domains[0], (), context, post) }?)
+        Ok(unsafe { self.inflight.lend(&self.domains[0], (), context, post) }?)
     }
 
     /// See [`RawEp::landed`].
@@ -142,13 +142,13 @@ impl Rails {
 
     /// See [`RawRails::set_landed`].
     pub fn set_landed(&mut self, immediate: u64, count: u64) -> Result<(), Error> {
-        self.loans.guard(|_| self.raw.set_landed(immediate, count))
+        self.inflight.guard(|_| self.raw.set_landed(immediate, count))
     }
 
     /// See [`Ep::cancel`](crate::Ep::cancel).
     pub fn cancel(&mut self, context: u64) -> bool {
-        self.loans.guard(|loans| {
-            self.raw.cancel_named(context, |key| loans.context(key).unwrap_or_default())
+        self.inflight.guard(|inflight| {
+            self.raw.cancel_named(context, |key| inflight.context(key).unwrap_or_default())
         })
     }
 
@@ -157,24 +157,25 @@ impl Rails {
     pub(crate) fn messages(&self) -> Vec<crate::Outstanding> {
         let mut all = crate::Endpoint::outstanding(&self.rails()[0]);
         for one in &mut all {
-            one.context = one.context.and_then(|key| self.loans.context(key as usize));
+            one.context = one.context.and_then(|key| self.inflight.context(key as usize));
         }
         all
     }
 
     /// Returns the next completion, if there is one. It never blocks.
     pub fn poll(&mut self) -> Option<Completion> {
-        self.loans.next(|| self.raw.poll())
+        self.inflight.next(|| self.raw.poll())
     }
 
     /// See [`RawRails::wait`].
     pub fn wait(&mut self, timeout: Duration) -> Result<Completion, Error> {
-        self.loans.guard(|loans| self.raw.wait_for(timeout, |raw| loans.next(|| raw.poll())))
+        self.inflight
+            .guard(|inflight| self.raw.wait_for(timeout, |raw| inflight.next(|| raw.poll())))
     }
 
     /// See [`RawRails::dump`]. The contexts in the rails' own parts are internal.
     pub fn dump(&self) -> String {
-        self.raw.dump_with(|key| self.loans.context(key))
+        self.raw.dump_with(|key| self.inflight.context(key))
     }
 }
 
@@ -182,11 +183,11 @@ impl CqSource for Rails {
     type Completion = Completion;
 
     fn drain(&mut self, side: Side, max: usize, take: impl FnMut(Completion) -> ControlFlow<()>) {
-        self.loans.drain(&mut self.raw, side, max, take);
+        self.inflight.drain(&mut self.raw, side, max, take);
     }
 
-    fn arm(&mut self, side: Side, bell: &Bell) -> Duration {
-        self.loans.guard(|_| self.raw.arm(side, bell))
+    fn arm(&mut self, side: Side, bell: &Notifier) -> Duration {
+        self.inflight.guard(|_| self.raw.arm(side, bell))
     }
 
     fn wait_handles(&mut self, each: impl FnMut(WaitHandle<'_>)) {

@@ -17,8 +17,8 @@ use crate::fields;
 use crate::rail_names::check_count;
 use crate::transfer::Transfer;
 use crate::{
-    Av, Bell, Completions, CqEntry, CqSource, Domain, EpAttr, EpOps, Error, FiAddr, Flags, Iov,
-    Layout, Msg, RailAddr, RailDesc, RawEp, Settings, Side, Waiter,
+    Av, Completions, CqEntry, CqSource, Domain, EpAttr, EpOps, Error, FiAddr, Flags, Iov, Layout,
+    Msg, Notifier, RailAddr, RailDesc, RawEp, Settings, Side, Waiter,
 };
 
 /// Several adapters as one endpoint, which borrows its buffers. [`Rails`](crate::Rails) says what
@@ -43,7 +43,7 @@ pub struct RawRails {
     turn: usize,
     /// A rail has refused a piece, and may have room again without completing one.
     is_stalled: bool,
-    sleepers: Vec<Bell>,
+    sleepers: Vec<Notifier>,
     waiter: Waiter,
 }
 
@@ -220,7 +220,7 @@ impl RawRails {
         timeout: Duration,
         poll: impl FnMut(&mut Self) -> Option<T>,
     ) -> Result<T, Error> {
-        let arm = |rails: &mut Self, bell: &Bell| rails.arm(Side::Both, bell);
+        let arm = |rails: &mut Self, bell: &Notifier| rails.arm(Side::Both, bell);
         self.waiter.clone().wait(timeout, self, poll, arm).ok_or(Error::TimedOut)
     }
 

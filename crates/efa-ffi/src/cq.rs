@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use efa_ext::Bell;
+use efa_ext::Notifier;
 
 use crate::abi::*;
 use crate::boundary::guard;
@@ -66,7 +66,7 @@ impl Cq {
             .prepare(|bell| if self.take_signal() { Duration::ZERO } else { self.arm(bell) })
     }
 
-    fn arm(&self, bell: &Bell) -> Duration {
+    fn arm(&self, bell: &Notifier) -> Duration {
         if self.is_signaled.load(SeqCst) { Duration::ZERO } else { self.driver.arm(bell) }
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use efa_ext::{Bell, Binding, RawDirectEp, RawEp, Side};
+use efa_ext::{Binding, Notifier, RawDirectEp, RawEp, Side};
 
 use crate::ep::{ByKind, Handle, Raw, either};
 use crate::guarded::Guarded;
@@ -41,7 +41,7 @@ impl Driver {
     }
 
     /// How long a thread may sleep without holding up an endpoint or missing a completion.
-    pub fn arm(&self, bell: &Bell) -> Duration {
+    pub fn arm(&self, bell: &Notifier) -> Duration {
         self.with(|core| either!(core, |core| core.arm(bell)))
     }
 

@@ -21,7 +21,7 @@ use crate::wait::Wait;
 #[repr(C)]
 pub struct Eq {
     head: fid_eq,
-    pub core: efa_ext::Eq,
+    pub core: efa_ext::EventQueue,
     wait: Wait,
     /// The open endpoints that report here. An error may outlive its endpoint.
     eps: Mutex<Vec<AnyRef>>,
@@ -50,7 +50,9 @@ impl Eq {
             let wait = Wait::new(attr.wait_obj)?;
             let opened = Self {
                 head: fid_eq { fid: Self::fid(context), ops: &g_ops },
-                core: wait.waiter().map_or_else(efa_ext::Eq::open, efa_ext::Eq::open_with),
+                core: wait
+                    .waiter()
+                    .map_or_else(efa_ext::EventQueue::open, efa_ext::EventQueue::open_with),
                 wait,
                 eps: Mutex::default(),
                 texts: Texts::default(),

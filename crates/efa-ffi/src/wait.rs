@@ -5,7 +5,7 @@ use std::os::fd::AsRawFd;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use efa_ext::{Bell, Waiter};
+use efa_ext::{Notifier, Waiter};
 
 use crate::abi::*;
 use crate::boundary::guard;
@@ -54,7 +54,7 @@ impl Wait {
         &self,
         milliseconds: i32,
         mut poll: impl FnMut() -> Option<T>,
-        mut arm: impl FnMut(&Bell) -> Duration,
+        mut arm: impl FnMut(&Notifier) -> Duration,
     ) -> Result<Option<T>> {
         self.check()?;
         let timeout = duration(milliseconds);
@@ -71,7 +71,7 @@ impl Wait {
     }
 
     /// `fi_trywait` for one object.
-    pub fn prepare(&self, arm: impl FnOnce(&Bell) -> Duration) -> Result {
+    pub fn prepare(&self, arm: impl FnOnce(&Notifier) -> Duration) -> Result {
         let waiter = self.waiter().ok_or_else(|| fail(FI_EINVAL, NO_DESCRIPTOR))?;
         if waiter.prepare(arm) { Ok(()) } else { Err(Errno(FI_EAGAIN)) }
     }

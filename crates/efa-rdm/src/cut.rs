@@ -3,7 +3,7 @@
 mod rdma;
 
 use efa_core::{Access, Domain, Settings};
-use efa_device::{Port, Refusal};
+use efa_device::{Port, PostError};
 
 use crate::lane::{Lane, Load};
 use crate::peer::Path;
@@ -29,7 +29,7 @@ pub(crate) struct Cut<'a> {
 
 impl Cut<'_> {
     /// `false` if it answers a read that is not, or no longer, allowed.
-    pub(crate) fn post(&mut self, next_msg_id: &mut u32) -> Result<bool, Refusal> {
+    pub(crate) fn post(&mut self, next_msg_id: &mut u32) -> Result<bool, PostError> {
         match (self.txe.stage, &self.txe.op) {
             (Stage::Granted { until }, &Op::Response(source)) => {
                 return self.response(&source, until);
@@ -63,7 +63,7 @@ impl Cut<'_> {
     }
 
     /// Posts the next `len` bytes of the caller's buffer.
-    fn put(&mut self, header: impl Emit + Copy, len: usize, next: Stage) -> Result<(), Refusal> {
+    fn put(&mut self, header: impl Emit + Copy, len: usize, next: Stage) -> Result<(), PostError> {
         let mut lane = Lane::any(self.port, self.txe.peer, self.path);
         let piece = self.txe.piece(len, self.settings.max_memcpy_size);
         lane.post(header, piece, Owner::Txe(self.id), self.requests)?;
@@ -82,12 +82,12 @@ impl Cut<'_> {
         if self.txe.sent + len < until { self.txe.stage } else { Stage::AwaitingCts }
     }
 
-    fn data(&mut self, until: usize) -> Result<(), Refusal> {
+    fn data(&mut self, until: usize) -> Result<(), PostError> {
         let (header, len, next) = self.data_header(until);
         self.put(header, len, next)
     }
 
-    fn message(&mut self, tag: Option<u64>, next_msg_id: &mut u32) -> Result<(), Refusal> {
+    fn message(&mut self, tag: Option<u64>, next_msg_id: &mut u32) -> Result<(), PostError> {
         let is_new = self.txe.stage == Stage::New;
         let msg_id = if is_new { *next_msg_id } else { self.txe.msg_id };
         // What cannot keep its payload waits for a receipt, so that `tx_size` bounds those too.
@@ -122,7 +122,7 @@ impl Cut<'_> {
         Ok(())
     }
 
-    fn write(&mut self, target: RmaIovs) -> Result<(), Refusal> {
+    fn write(&mut self, target: RmaIovs) -> Result<(), PostError> {
         let transfer = WriteTransfer::Eager { receipt: self.txe.receipt(self.id) };
         let (mut rtw, len) = (Rtw { target, cq_data: self.txe.cq_data, transfer }, self.txe.len);
         if self.share(&rtw, len) == len {
@@ -138,7 +138,7 @@ impl Cut<'_> {
         Ok(())
     }
 
-    fn read(&mut self) -> Result<(), Refusal> {
+    fn read(&mut self) -> Result<(), PostError> {
         let Op::Read(source, flow) = self.txe.op else { return Ok(()) };
         let caps = &self.path.caps;
         let grant = flow.next_grant(caps, self.settings.rx_window_size).min(u32::MAX as usize);
@@ -158,7 +158,7 @@ impl Cut<'_> {
         Ok(())
     }
 
-    fn atomic(&mut self, next_msg_id: &mut u32) -> Result<(), Refusal> {
+    fn atomic(&mut self, next_msg_id: &mut u32) -> Result<(), PostError> {
         let Op::Atomic { atomic, fetches, request: Some((target, ref operands)) } = self.txe.op
         else {
             return Ok(());
@@ -174,7 +174,7 @@ impl Cut<'_> {
     }
 
     /// One READRSP, and then CTSDATA.
-    fn response(&mut self, source: &RmaIovs, until: usize) -> Result<bool, Refusal> {
+    fn response(&mut self, source: &RmaIovs, until: usize) -> Result<bool, PostError> {
         let Ok(granted) = self.domain.granted(source, Access::REMOTE_READ) else {
             return Ok(false);
         };
@@ -196,7 +196,7 @@ impl Cut<'_> {
         header: impl Emit + Copy,
         load: impl Load,
         next: Stage,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PostError> {
         let mut lane = Lane::any(self.port, self.txe.peer, self.path);
         lane.post(header, load, Owner::Txe(self.id), self.requests)?;
         self.txe.note_posted(load.size(), lane.is_pending, next);

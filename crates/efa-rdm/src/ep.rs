@@ -18,8 +18,8 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use efa_core::{
-    Addr, Av, Bell, Buf, Cntr, Completion, CqSource, Desc, Destination, Domain, Eq, Error, FiAddr,
-    Flags, Iov, Loans, Match, Msg, Refused, Side, Source, WaitHandle,
+    Addr, Av, Buf, Cntr, Completion, CqSource, Desc, Destination, Domain, Error, EventQueue,
+    FiAddr, Flags, InflightBufs, Iov, Match, Msg, Notifier, PostFailed, Side, Source, WaitHandle,
 };
 
 use crate::{Claim, Endpoint, Envelope, EpAttr, Outstanding, RawEp, Usage};
@@ -27,14 +27,14 @@ use crate::{Claim, Endpoint, Envelope, EpAttr, Outstanding, RawEp, Usage};
 /// A reliable datagram endpoint: messages to and from any number of peers, each peer's in order,
 /// and reads, writes and atomics on their [`Window`](crate::Window)s.
 ///
-/// An operation takes its buffer and hands it back, with its [`Completion`] or in a [`Refused`].
+/// An operation takes its buffer and hands it back, with its [`Completion`] or in a [`PostFailed`].
 /// Its `context` is any number, and comes back too. Nothing moves unless the endpoint is
 /// [polled](Self::poll), directly or through a [`Cq`](crate::Cq).
 #[derive(Debug)]
 pub struct Ep {
     // Declared first, so that it has let go of the buffers before they are dropped.
     raw: RawEp,
-    loans: Loans,
+    inflight: InflightBufs,
     domain: Domain,
 }
 
@@ -43,7 +43,7 @@ impl Ep {
     pub fn open(av: &Av, attr: &EpAttr) -> Result<Self, Error> {
         Ok(Self {
             raw: RawEp::open(av, attr)?,
-            loans: Loans::default(),
+            inflight: InflightBufs::default(),
             domain: av.domain().clone(),
         })
     }
@@ -78,15 +78,15 @@ impl Ep {
 
     /// Whether every operation's completion has been read.
     pub fn is_idle(&self) -> bool {
-        self.loans.is_empty()
+        self.inflight.is_empty()
     }
 
     /// Sends `buf` as one message.
     #[inline(always)]
-    pub fn send<B: Source>(&mut self, buf: B, msg: Msg, context: u64) -> Result<(), Refused<B>> {
+    pub fn send<B: Source>(&mut self, buf: B, msg: Msg, context: u64) -> Result<(), PostFailed<B>> {
         let post = hot!(|iovs: &[Iov], key| self.raw.send(iovs, msg, key, Flags::COMPLETION));
         // SAFETY: a send only reads, and is over with its completion or with `raw`.
-        unsafe { self.loans.lend(&self.domain, buf, context, post) }
+        unsafe { self.inflight.lend(&self.domain, buf, context, post) }
     }
 
     /// Sends a copy of `bytes`. There is no completion unless it fails.
@@ -104,7 +104,7 @@ impl Ep {
 
     #[inline(never)]
     fn inject_any(&mut self, iovs: &[Iov], msg: &Msg) -> Result<(), Error> {
-        self.loans.guard(|_| self.raw.send(iovs, *msg, 0, Flags::INJECT))
+        self.inflight.guard(|_| self.raw.send(iovs, *msg, 0, Flags::INJECT))
     }
 
     /// Receives one message into `buf`. A longer one fills it, and fails with [`Error::Truncated`].
@@ -114,10 +114,10 @@ impl Ep {
         buf: B,
         wanted: Match,
         context: u64,
-    ) -> Result<(), Refused<B>> {
+    ) -> Result<(), PostFailed<B>> {
         let post = hot!(|iovs: &[Iov], key| self.raw.recv(iovs, wanted, key, Flags::COMPLETION));
         // SAFETY: `buf` is exclusive, and a receive is over with its completion or with `raw`.
-        unsafe { self.loans.lend(&self.domain, buf, context, post) }
+        unsafe { self.inflight.lend(&self.domain, buf, context, post) }
     }
 
     /// Receives untagged messages into `buf`, one after another, until less of it is left than
@@ -130,11 +130,11 @@ impl Ep {
         buf: Buf,
         wanted: Match,
         context: u64,
-    ) -> Result<(), Refused<Buf>> {
+    ) -> Result<(), PostFailed<Buf>> {
         let flags = Flags::COMPLETION | Flags::MULTI_RECV;
         let post = |iovs: &[Iov], key| self.raw.recv(iovs, wanted, key, flags);
         // SAFETY: as for `recv`. Messages have places of their own, and the last says that it is.
-        unsafe { self.loans.lend_multi(&self.domain, buf, context, post) }
+        unsafe { self.inflight.lend_multi(&self.domain, buf, context, post) }
     }
 
     /// See [`RawEp::set_min_multi_recv`].
@@ -148,7 +148,7 @@ impl Ep {
     }
 
     /// See [`RawEp::bind_eq`].
-    pub fn bind_eq(&mut self, eq: &Eq, context: usize) {
+    pub fn bind_eq(&mut self, eq: &EventQueue, context: usize) {
         self.raw.bind_eq(eq, context);
     }
 
@@ -159,17 +159,17 @@ impl Ep {
         threshold: u64,
         timeout: Duration,
     ) -> Result<bool, Error> {
-        self.loans.guard(|_| self.raw.wait_cntr(cntr, threshold, timeout))
+        self.inflight.guard(|_| self.raw.wait_cntr(cntr, threshold, timeout))
     }
 
     /// Describes the message that a receive would take now.
     pub fn peek(&mut self, wanted: Match) -> Result<Option<Envelope>, Error> {
-        self.loans.guard(|_| self.raw.peek(wanted))
+        self.inflight.guard(|_| self.raw.peek(wanted))
     }
 
     /// Sets aside the message that a receive would take now, so that a buffer can be made to fit.
     pub fn claim(&mut self, wanted: Match) -> Result<Option<Claim>, Error> {
-        self.loans.guard(|_| self.raw.claim(wanted))
+        self.inflight.guard(|_| self.raw.claim(wanted))
     }
 
     /// Receives a claimed message, which uses up the claim if it succeeds.
@@ -178,46 +178,47 @@ impl Ep {
         buf: B,
         claim: &Claim,
         context: u64,
-    ) -> Result<(), Refused<B>> {
+    ) -> Result<(), PostFailed<B>> {
         let post = |iovs: &[Iov], key| self.raw.recv_claimed(iovs, claim, key, Flags::COMPLETION);
         // SAFETY: as for `recv`.
-        unsafe { self.loans.lend(&self.domain, buf, context, post) }
+        unsafe { self.inflight.lend(&self.domain, buf, context, post) }
     }
 
     /// Drops a claimed message. Its sender sees it as received.
     pub fn discard(&mut self, claim: &Claim) -> Result<(), Error> {
-        self.loans.guard(|_| self.raw.discard(claim))
+        self.inflight.guard(|_| self.raw.discard(claim))
     }
 
     /// See [`RawEp::discard_all`].
     pub fn discard_all(&mut self, wanted: Match) -> Result<usize, Error> {
-        self.loans.guard(|_| self.raw.discard_all(wanted))
+        self.inflight.guard(|_| self.raw.discard_all(wanted))
     }
 
     /// Fails a receive or an expectation with this context with [`Error::Canceled`]. `false` if
     /// there is none that is still unmatched.
     pub fn cancel(&mut self, context: u64) -> bool {
-        self.loans.guard(|loans| {
-            self.raw.cancel_named(context, |key| loans.context(key).unwrap_or_default())
+        self.inflight.guard(|inflight| {
+            self.raw.cancel_named(context, |key| inflight.context(key).unwrap_or_default())
         })
     }
 
     /// Handles what has arrived and sends what is ready, leaving completions to be read later.
     #[inline]
     pub fn progress(&mut self) {
-        self.loans.guard(|_| self.raw.progress());
+        self.inflight.guard(|_| self.raw.progress());
     }
 
     /// Returns the next completion, if there is one. It never blocks.
     #[inline(always)]
     pub fn poll(&mut self) -> Option<Completion> {
-        self.loans.next(hot!(|| self.raw.poll()))
+        self.inflight.next(hot!(|| self.raw.poll()))
     }
 
     /// Returns the next completion, or [`Error::TimedOut`]. See [`RawEp::wait`].
     #[inline]
     pub fn wait(&mut self, timeout: Duration) -> Result<Completion, Error> {
-        self.loans.guard(|loans| self.raw.wait_for(timeout, |raw| loans.next(|| raw.poll())))
+        self.inflight
+            .guard(|inflight| self.raw.wait_for(timeout, |raw| inflight.next(|| raw.poll())))
     }
 }
 
@@ -229,13 +230,13 @@ impl Endpoint for Ep {
     fn outstanding(&self) -> Vec<Outstanding> {
         let mut all = self.raw.outstanding();
         for one in &mut all {
-            one.context = one.context.and_then(|key| self.loans.context(key as usize));
+            one.context = one.context.and_then(|key| self.inflight.context(key as usize));
         }
         all
     }
 
     fn greet(&mut self, peer: FiAddr) -> Result<(), Error> {
-        self.loans.guard(|_| self.raw.greet(peer))
+        self.inflight.guard(|_| self.raw.greet(peer))
     }
 
     fn drive_until<T>(
@@ -243,7 +244,7 @@ impl Endpoint for Ep {
         timeout: Duration,
         look: impl FnMut(&RawEp) -> Option<T>,
     ) -> Result<T, Error> {
-        self.loans.guard(|_| self.raw.drive_until(timeout, look))
+        self.inflight.guard(|_| self.raw.drive_until(timeout, look))
     }
 }
 
@@ -252,11 +253,11 @@ impl CqSource for Ep {
 
     #[inline]
     fn drain(&mut self, side: Side, max: usize, take: impl FnMut(Completion) -> ControlFlow<()>) {
-        self.loans.drain(&mut self.raw, side, max, take);
+        self.inflight.drain(&mut self.raw, side, max, take);
     }
 
-    fn arm(&mut self, side: Side, bell: &Bell) -> Duration {
-        self.loans.guard(|_| self.raw.arm(side, bell))
+    fn arm(&mut self, side: Side, bell: &Notifier) -> Duration {
+        self.inflight.guard(|_| self.raw.arm(side, bell))
     }
 
     fn wait_handles(&mut self, each: impl FnMut(WaitHandle<'_>)) {

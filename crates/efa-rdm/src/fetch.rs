@@ -64,7 +64,7 @@ pub(crate) enum Step {
     /// They have completed, and the sender is to confirm that it still had the buffer.
     Confirming,
     /// It cannot be read, and the sender is to be told.
-    Refused,
+    PostFailed,
     /// The sender has been told, and will start a long-CTS transfer.
     Nacked,
 }
@@ -110,7 +110,7 @@ impl Fetch {
             }
             Err(error) => {
                 tracing::debug!("receiving by copy: {error}");
-                Step::Refused
+                Step::PostFailed
             }
         };
     }

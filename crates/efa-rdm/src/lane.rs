@@ -1,7 +1,7 @@
 //! Posting one packet: a header, and a piece of the caller's buffer.
 
-use efa_core::{Fault, Granted, Iov, Iovs};
-use efa_device::{Caps, Filled, Outgoing, Port, Qp, Refusal, Route, Writer};
+use efa_core::{Fault, Iov, Iovs, MrGuard};
+use efa_device::{Caps, Filled, Outgoing, Port, PostError, Qp, Route, Writer};
 
 use crate::peer::{Path, PeerId};
 use crate::pool::Pool;
@@ -49,7 +49,7 @@ impl Load for [&[Iov]; 2] {
 }
 
 /// Memory that a peer reads, with an offset and a length.
-impl Load for (&Granted<'_>, usize, usize) {
+impl Load for (&MrGuard<'_>, usize, usize) {
     fn size(&self) -> usize {
         self.2
     }
@@ -97,7 +97,7 @@ pub(crate) trait Outlet {
         route: &Route,
         packet: Outgoing,
         fill: impl FnOnce(Writer<'_>) -> F,
-    ) -> Result<(), Refusal>;
+    ) -> Result<(), PostError>;
 }
 
 impl Outlet for &mut Port {
@@ -107,7 +107,7 @@ impl Outlet for &mut Port {
         route: &Route,
         packet: Outgoing,
         fill: impl FnOnce(Writer<'_>) -> F,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PostError> {
         self.send(route, packet, fill)
     }
 }
@@ -122,7 +122,7 @@ impl<Q: Qp> Outlet for Direct<'_, Q> {
         route: &Route,
         packet: Outgoing,
         fill: impl FnOnce(Writer<'_>) -> F,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PostError> {
         // A fast path that is refused leaves the packet to the general one.
         self.0.send(route, packet.will_retry(true), fill)
     }
@@ -189,7 +189,7 @@ impl<O: Outlet> Lane<'_, O> {
         load: impl Load,
         owner: Owner,
         requests: &mut Pool<Request>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PostError> {
         let sender = self.sender;
         let lent = if self.is_pending { load.lendable() } else { None };
         let tail =

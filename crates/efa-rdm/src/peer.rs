@@ -222,12 +222,12 @@ pub(crate) struct Peer {
     pub(crate) throttled: u32,
 
     /// What a device is told to remember it by. 0 once its place in the table is free.
-    pub(crate) memo: u32,
+    pub(crate) peer_hint: u32,
     pub(crate) liveness: Liveness,
 }
 
 impl Peer {
-    pub(crate) fn construct(addr: Addr, rdma: Rdma, memo: u32) -> Self {
+    pub(crate) fn construct(addr: Addr, rdma: Rdma, peer_hint: u32) -> Self {
         Self {
             addr,
             fi_addr: FiAddr::UNKNOWN,
@@ -253,7 +253,7 @@ impl Peer {
             owed: 0,
             throttled_us: 0,
             throttled: 0,
-            memo,
+            peer_hint,
             liveness: Liveness::Silent,
         }
     }

@@ -11,7 +11,7 @@ use crate::peer::{Admission, Peer, PeerId, State};
 use crate::rdma::Rdma;
 use crate::wire::Sender;
 
-/// A memo is a peer's index and 1 in these bits, under bits that tell it from others at that index.
+/// A peer_hint is a peer's index and 1 in these bits, under bits that tell it from others at that index.
 const INDEX_BITS: u32 = 24;
 const MIN_SWEEP: usize = 64;
 
@@ -162,8 +162,8 @@ impl PeerTable {
     /// The sender of a packet, if the device remembers it.
     #[inline(always)]
     pub(crate) fn remembered(&self, from: &Origin<'_>, connid: Option<u32>) -> Option<PeerId> {
-        let id = (*from.memo % (1 << INDEX_BITS)).wrapping_sub(1);
-        let peer = self.peers.get(id as usize).filter(|peer| peer.memo == *from.memo)?;
+        let id = (*from.peer_hint % (1 << INDEX_BITS)).wrapping_sub(1);
+        let peer = self.peers.get(id as usize).filter(|peer| peer.peer_hint == *from.peer_hint)?;
         connid.is_none_or(|connid| connid == peer.addr.connid).then_some(PeerId(id))
     }
 

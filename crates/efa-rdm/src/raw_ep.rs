@@ -9,8 +9,8 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use efa_core::{
-    Addr, Atomic, Av, Bell, Cntr, CqEntry, CqSource, Eq, Error, Flags, Iov, Linger, Match, Msg,
-    RmaIov, Settings, Side, WaitHandle,
+    Addr, Atomic, Av, Cntr, CqEntry, CqSource, Error, EventQueue, Flags, Iov, Linger, Match, Msg,
+    Notifier, RmaIov, Settings, Side, WaitHandle,
 };
 use efa_device::Port;
 pub use peek::Peek;
@@ -266,7 +266,7 @@ impl RawEp {
     }
 
     /// Sends `eq`, with `context`, the refusals that their peers cannot be told of.
-    pub fn bind_eq(&mut self, eq: &Eq, context: usize) {
+    pub fn bind_eq(&mut self, eq: &EventQueue, context: usize) {
         self.engine.completions.bind_eq(eq, context);
     }
 
@@ -401,7 +401,7 @@ impl CqSource for RawEp {
         self.engine.completions.drain(side, max, take);
     }
 
-    fn arm(&mut self, side: Side, bell: &Bell) -> Duration {
+    fn arm(&mut self, side: Side, bell: &Notifier) -> Duration {
         self.progress();
         let due = self.engine.due();
         self.engine.completions.arm(&mut self.port, due, side, bell)

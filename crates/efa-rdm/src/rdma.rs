@@ -1,7 +1,7 @@
 //! Posting one RDMA request, and what two endpoints' adapters can do together.
 
 use efa_core::{Iov, Iovs};
-use efa_device::{Qp, QpVisitor, Refusal, Remote, Route, Sge};
+use efa_device::{PostError, Qp, QpVisitor, Remote, Route, Sge};
 
 use crate::peer::PeerId;
 use crate::pool::Pool;
@@ -61,10 +61,10 @@ pub(crate) struct Transfer<'a> {
 }
 
 impl QpVisitor for Transfer<'_> {
-    type Output = Result<(), Refusal>;
+    type Output = Result<(), PostError>;
 
     #[inline(always)]
-    fn visit(self, qp: &mut impl Qp) -> Result<(), Refusal> {
+    fn visit(self, qp: &mut impl Qp) -> Result<(), PostError> {
         let Self { peer, route, local, remote: to, owner, requests } = self;
         let work = match local {
             Local::ReadInto(_) => Work::Read,

@@ -6,14 +6,14 @@
 use std::time::Duration;
 
 use efa_device::Port;
-use efa_device::os::Bell;
+use efa_device::os::Notifier;
 
 use super::Completions;
 use crate::Side;
 
 #[derive(Debug)]
 pub(super) struct Sleeper {
-    bell: Bell,
+    bell: Notifier,
     side: Side,
     /// When it wakes by itself, by the device's clock.
     due: Duration,
@@ -22,7 +22,7 @@ pub(super) struct Sleeper {
 impl Completions {
     /// [`CqSource::arm`](crate::CqSource::arm) for an endpoint that has work at `due`, by the
     /// clock of its `port`, even if nothing arrives.
-    pub fn arm(&mut self, port: &mut Port, due: Duration, side: Side, bell: &Bell) -> Duration {
+    pub fn arm(&mut self, port: &mut Port, due: Duration, side: Side, bell: &Notifier) -> Duration {
         let idle = if due == Duration::MAX { due } else { due.saturating_sub(port.now()) };
         if idle.is_zero() || self.ready(side) > 0 || !port.arm() {
             return Duration::ZERO;

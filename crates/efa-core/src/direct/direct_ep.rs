@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use super::{DirectAttr, DirectLimits, RawDirectEp};
 use crate::{
-    Addr, Av, Bell, Cntr, Completion, CqSource, Desc, Destination, Domain, Error, Flags, Iov,
-    Loans, Match, Msg, Refused, RmaIov, Side, Source, WaitHandle,
+    Addr, Av, Cntr, Completion, CqSource, Desc, Destination, Domain, Error, Flags, InflightBufs,
+    Iov, Match, Msg, Notifier, PostFailed, RmaIov, Side, Source, WaitHandle,
 };
 
 /// An endpoint of fabric `efa-direct`, or for datagrams: untagged messages of one packet, in any
 /// order, and the device's own reads and writes. Only the low 32 bits of [`Msg::data`] travel.
 ///
-/// An operation takes its buffer and hands it back, with its [`Completion`] or in a [`Refused`].
+/// An operation takes its buffer and hands it back, with its [`Completion`] or in a [`PostFailed`].
 /// To wait for one, bind the endpoint to a [`Cq`](crate::Cq).
 ///
 /// ```
@@ -31,7 +31,7 @@ use crate::{
 pub struct DirectEp {
     // Declared first, so that it has let go of the buffers before they are dropped.
     raw: RawDirectEp,
-    loans: Loans,
+    inflight: InflightBufs,
     domain: Domain,
 }
 
@@ -39,7 +39,7 @@ impl DirectEp {
     /// See [`RawDirectEp::open`].
     pub fn open(av: &Av, attr: &DirectAttr) -> Result<Self, Error> {
         let raw = RawDirectEp::open(av, attr)?;
-        Ok(Self { raw, loans: Loans::default(), domain: av.domain().clone() })
+        Ok(Self { raw, inflight: InflightBufs::default(), domain: av.domain().clone() })
     }
 
     /// Delivers what it has accepted, closes, and drops the buffers that it has.
@@ -72,10 +72,10 @@ impl DirectEp {
 
     /// Sends `buf` as one message.
     #[inline]
-    pub fn send<B: Source>(&mut self, buf: B, msg: Msg, context: u64) -> Result<(), Refused<B>> {
+    pub fn send<B: Source>(&mut self, buf: B, msg: Msg, context: u64) -> Result<(), PostFailed<B>> {
         let post = |iovs: &[Iov], key| self.raw.send(iovs, msg, key, Flags::COMPLETION);
         // SAFETY: a send only reads, and is over with its completion or with `raw`.
-        unsafe { self.loans.lend(&self.domain, buf, context, post) }
+        unsafe { self.inflight.lend(&self.domain, buf, context, post) }
     }
 
     /// Sends a copy of `bytes`. There is no completion unless it fails.
@@ -83,16 +83,16 @@ impl DirectEp {
     pub fn inject(&mut self, bytes: &[u8], msg: Msg) -> Result<(), Error> {
         // SAFETY: an inject only reads, and has finished with the bytes when it returns.
         let iov = unsafe { Iov::new(bytes.as_ptr(), bytes.len(), Desc::NONE) };
-        self.loans.guard(|_| self.raw.send(&[iov], msg, 0, Flags::INJECT))
+        self.inflight.guard(|_| self.raw.send(&[iov], msg, 0, Flags::INJECT))
     }
 
     /// Receives one message into `buf`. A longer one fills it, and fails with [`Error::Truncated`].
     #[inline]
-    pub fn recv<B: Destination>(&mut self, buf: B, context: u64) -> Result<(), Refused<B>> {
+    pub fn recv<B: Destination>(&mut self, buf: B, context: u64) -> Result<(), PostFailed<B>> {
         let post =
             |iovs: &[Iov], key| self.raw.recv(iovs, Match::untagged(), key, Flags::COMPLETION);
         // SAFETY: `buf` is exclusive, and a receive is over with its completion or with `raw`.
-        unsafe { self.loans.lend(&self.domain, buf, context, post) }
+        unsafe { self.inflight.lend(&self.domain, buf, context, post) }
     }
 
     /// Writes `buf` to a peer's memory. See [`RawDirectEp::write`].
@@ -103,13 +103,13 @@ impl DirectEp {
         to: impl AsRef<[RmaIov]>,
         msg: Msg,
         context: u64,
-    ) -> Result<(), Refused<B>> {
+    ) -> Result<(), PostFailed<B>> {
         let to = to.as_ref();
         let post = |iovs: &[Iov], key| {
             msg.check_write().and_then(|()| self.raw.write(iovs, to, msg, key, Flags::COMPLETION))
         };
         // SAFETY: as for `send`.
-        unsafe { self.loans.lend(&self.domain, buf, context, post) }
+        unsafe { self.inflight.lend(&self.domain, buf, context, post) }
     }
 
     /// Writes a copy of `bytes` to one range. There is no completion unless it fails.
@@ -118,7 +118,7 @@ impl DirectEp {
         msg.check_write()?;
         // SAFETY: as for `inject`.
         let iov = unsafe { Iov::new(bytes.as_ptr(), bytes.len(), Desc::NONE) };
-        self.loans.guard(|_| self.raw.write(&[iov], &[to], msg, 0, Flags::INJECT))
+        self.inflight.guard(|_| self.raw.write(&[iov], &[to], msg, 0, Flags::INJECT))
     }
 
     /// Reads a peer's memory into `buf`.
@@ -129,24 +129,25 @@ impl DirectEp {
         from: impl AsRef<[RmaIov]>,
         msg: Msg,
         context: u64,
-    ) -> Result<(), Refused<B>> {
+    ) -> Result<(), PostFailed<B>> {
         let from = from.as_ref();
         let post = |iovs: &[Iov], key| {
             msg.check_read().and_then(|()| self.raw.read(iovs, from, msg, key, Flags::COMPLETION))
         };
         // SAFETY: as for `recv`.
-        unsafe { self.loans.lend(&self.domain, buf, context, post) }
+        unsafe { self.inflight.lend(&self.domain, buf, context, post) }
     }
 
     /// Fails a receive with this context with [`Error::Canceled`]. `false` if there is none.
     pub fn cancel(&mut self, context: u64) -> bool {
-        self.loans.guard(|loans| self.raw.cancel_if(|key| loans.context(key) == Some(context)))
+        self.inflight
+            .guard(|inflight| self.raw.cancel_if(|key| inflight.context(key) == Some(context)))
     }
 
     /// Returns the next completion, if there is one. It never blocks.
     #[inline]
     pub fn poll(&mut self) -> Option<Completion> {
-        self.loans.next(|| self.raw.poll())
+        self.inflight.next(|| self.raw.poll())
     }
 }
 
@@ -155,11 +156,11 @@ impl CqSource for DirectEp {
 
     #[inline]
     fn drain(&mut self, side: Side, max: usize, take: impl FnMut(Completion) -> ControlFlow<()>) {
-        self.loans.drain(&mut self.raw, side, max, take);
+        self.inflight.drain(&mut self.raw, side, max, take);
     }
 
-    fn arm(&mut self, side: Side, bell: &Bell) -> Duration {
-        self.loans.guard(|_| self.raw.arm(side, bell))
+    fn arm(&mut self, side: Side, bell: &Notifier) -> Duration {
+        self.inflight.guard(|_| self.raw.arm(side, bell))
     }
 
     fn wait_handles(&mut self, each: impl FnMut(WaitHandle<'_>)) {

@@ -1,6 +1,6 @@
 //! All of a direct endpoint but its port: what the device's reports act on.
 
-use efa_device::{Origin, Port, Reader, Refusal, Route, Sink};
+use efa_device::{Origin, Port, PostError, Reader, Route, Sink};
 
 use super::frame;
 use super::inbox::{HIGH_WATER, Inbox, Receive, Waiting};
@@ -31,7 +31,7 @@ impl Ledger {
     fn arrive(&mut self, from: Origin<'_>, message: Reader<'_>, data: Option<u32>) {
         let sender = Sender::from(&from);
         match self.inbox.receives.pop_front() {
-            Some(receive) => self.deliver(&receive, sender, from.memo, message, data),
+            Some(receive) => self.deliver(&receive, sender, from.peer_hint, message, data),
             None if self.is_lossy && self.inbox.waiting.len() >= HIGH_WATER => {}
             None => self.inbox.waiting.push_back(Waiting::Message {
                 sender,
@@ -46,11 +46,11 @@ impl Ledger {
         &mut self,
         receive: &Receive,
         sender: Sender,
-        memo: &mut u32,
+        peer_hint: &mut u32,
         message: Reader<'_>,
         data: Option<u32>,
     ) {
-        let entry = receive.fill(self.prefix, message, data, self.peers.source(sender, memo));
+        let entry = receive.fill(self.prefix, message, data, self.peers.source(sender, peer_hint));
         self.completions.finish_rx(entry, receive.is_wanted);
     }
 
@@ -91,11 +91,11 @@ impl Ledger {
             };
             match pieces[0].post(port, route, operation.flags, token as u64) {
                 Ok(()) => _ = pieces.pop_front(),
-                Err(Refusal::Failed(fault)) => {
+                Err(PostError::Failed(fault)) => {
                     let operation = self.outbox.posted.remove(token);
                     self.finish(operation, Err(fault));
                 }
-                Err(Refusal::QueueFull | Refusal::RouteFull) => {
+                Err(PostError::QueueFull | PostError::RouteFull) => {
                     self.outbox.due.push_front(token);
                     break;
                 }
@@ -141,7 +141,7 @@ impl Sink for Ledger {
     }
 
     fn written(&mut self, from: Origin<'_>, len: usize, immediate: u32) {
-        let source = self.peers.source(Sender::from(&from), from.memo);
+        let source = self.peers.source(Sender::from(&from), from.peer_hint);
         let flags = Flags::RMA | Flags::REMOTE_WRITE | Flags::REMOTE_CQ_DATA;
         let entry = CqEntry { len, data: immediate.into(), source, ..CqEntry::new(0, flags) };
         if !self.writes_take_recv {

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use efa_device::{Port, Qp, Refusal, Remote, Route, Sge};
+use efa_device::{Port, PostError, Qp, Remote, Route, Sge};
 use slab::Slab;
 
 use crate::{Addr, Fault, Flags, Pinned};
@@ -52,8 +52,8 @@ impl Piece {
         route: &Route,
         flags: Flags,
         token: u64,
-    ) -> Result<(), Refusal> {
-        let qp = port.net(route).ok_or(Refusal::Failed(Fault::UNSUPPORTED))?;
+    ) -> Result<(), PostError> {
+        let qp = port.net(route).ok_or(PostError::Failed(Fault::UNSUPPORTED))?;
         if flags.contains(Flags::READ) {
             qp.read(route, self.local, self.remote, token)
         } else {

@@ -77,16 +77,16 @@ impl Peers {
         }
     }
 
-    /// What the caller knows `sender` as. `memo` is a guess at that, plus one.
+    /// What the caller knows `sender` as. `peer_hint` is a guess at that, plus one.
     #[inline(always)]
-    pub(super) fn source(&mut self, sender: Sender, memo: &mut u32) -> FiAddr {
-        let guess = memo.wrapping_sub(1);
+    pub(super) fn source(&mut self, sender: Sender, peer_hint: &mut u32) -> FiAddr {
+        let guess = peer_hint.wrapping_sub(1);
         let changes = self.av.insertions() + self.av.removals();
         if changes == self.changes && self.senders.get(guess as usize) == Some(&Some(sender)) {
             return FiAddr(guess.into());
         }
         let source = self.look_for(sender, changes);
-        *memo = (source.0 as u32).wrapping_add(1);
+        *peer_hint = (source.0 as u32).wrapping_add(1);
         source
     }
 

@@ -13,8 +13,8 @@ use super::ledger::Ledger;
 use super::peers::Peers;
 use super::{DirectAttr, DirectLimits};
 use crate::{
-    Addr, Av, Bell, Cntr, CqEntry, CqSource, Eq, Error, Fault, Flags, Linger, Settings, Side,
-    WaitHandle,
+    Addr, Av, Cntr, CqEntry, CqSource, Error, EventQueue, Fault, Flags, Linger, Notifier, Settings,
+    Side, WaitHandle,
 };
 
 /// An endpoint of fabric `efa-direct`, or for datagrams, that borrows its buffers.
@@ -154,7 +154,7 @@ impl RawDirectEp {
     }
 
     /// Sends failures that belong to no operation to `eq`, with `context`, rather than to the log.
-    pub fn bind_eq(&mut self, eq: &Eq, context: usize) {
+    pub fn bind_eq(&mut self, eq: &EventQueue, context: usize) {
         self.ledger.completions.bind_eq(eq, context);
     }
 
@@ -205,7 +205,7 @@ impl CqSource for RawDirectEp {
         self.ledger.completions.drain(side, max, take);
     }
 
-    fn arm(&mut self, side: Side, bell: &Bell) -> Duration {
+    fn arm(&mut self, side: Side, bell: &Notifier) -> Duration {
         self.progress();
         let due = self.due();
         self.ledger.completions.arm(&mut self.port, due, side, bell)

@@ -57,7 +57,7 @@ fn lkey(domain: &Domain, buf: &SharedBuf) -> Option<u32> {
         Ok(())
     };
     // SAFETY: `look` does not touch the memory.
-    unsafe { Loans::default().lend(domain, buf.clone(), 0, look) }.unwrap();
+    unsafe { InflightBufs::default().lend(domain, buf.clone(), 0, look) }.unwrap();
     lkey
 }
 

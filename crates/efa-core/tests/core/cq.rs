@@ -22,7 +22,7 @@ impl CqSource for Endpoint {
         _ = std::iter::from_fn(|| self.completions.pop(side)).take(max).try_for_each(take);
     }
 
-    fn arm(&mut self, _: Side, _: &Bell) -> std::time::Duration {
+    fn arm(&mut self, _: Side, _: &Notifier) -> std::time::Duration {
         std::time::Duration::ZERO
     }
 

@@ -21,7 +21,7 @@ fn domain() -> Domain {
 const _: () = {
     const fn crosses_threads<T: Send + Sync>() {}
     crosses_threads::<(Fabric, Domain, Av, Buf, SharedBuf, Window, Mr)>();
-    crosses_threads::<(Completion, CqEntry, Error, Refused<Buf>)>();
+    crosses_threads::<(Completion, CqEntry, Error, PostFailed<Buf>)>();
 };
 
 #[test]

@@ -80,14 +80,14 @@ fn what_this_library_would_serve_to_peers_is_not_kept() {
 
 #[test]
 fn a_buffer_of_the_safe_api_is_not_kept() {
-    let (rig, mut loans) = (Rig::open(), Loans::default());
+    let (rig, mut inflight) = (Rig::open(), InflightBufs::default());
     let foreign = Buf::new(&Rig::open().domain, LEN).unwrap();
     let pin = |iovs: &[Iov], _| {
         assert!(Pinned::construct(&rig.domain, iovs[0], Access::SEND)?.is_own());
         Ok(())
     };
     // SAFETY: the call starts no operation.
-    unsafe { loans.lend(&rig.domain, foreign, 0, pin) }.unwrap();
+    unsafe { inflight.lend(&rig.domain, foreign, 0, pin) }.unwrap();
 }
 
 #[test]

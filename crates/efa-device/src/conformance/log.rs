@@ -2,7 +2,7 @@
 
 use crate::{Addr, Fault, Gid, Origin, Reader, Sink};
 
-/// An [`Origin`], without the memo.
+/// An [`Origin`], without the peer_hint.
 pub(super) type Sender = (Gid, u16, Option<u32>);
 
 #[derive(Default)]
@@ -31,12 +31,12 @@ impl Log {
         let sender = (*from.gid, from.qpn, from.connid);
         let is_gone = |peer: &Addr| (peer.gid, peer.qpn, Some(peer.connid)) == sender;
         assert!(!self.gone.iter().any(is_gone), "a packet came after its sender was gone");
-        if *from.memo == 0 {
+        if *from.peer_hint == 0 {
             self.senders.push(sender);
-            *from.memo = self.senders.len() as u32;
+            *from.peer_hint = self.senders.len() as u32;
         }
-        let owner = self.senders.get(*from.memo as usize - 1);
-        assert_eq!(owner, Some(&sender), "the memo was not left for this sender");
+        let owner = self.senders.get(*from.peer_hint as usize - 1);
+        assert_eq!(owner, Some(&sender), "the peer_hint was not left for this sender");
         sender
     }
 }

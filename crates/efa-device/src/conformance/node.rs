@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::buffer::Buffer;
 use super::log::{Log, Sender};
 use crate::{
-    Access, Addr, AnyQp, Caps, Device, Fault, Outgoing, Qp, QpAttr, Refusal, Remote, Route, Sge,
+    Access, Addr, AnyQp, Caps, Device, Fault, Outgoing, PostError, Qp, QpAttr, Remote, Route, Sge,
     Writer,
 };
 
@@ -149,8 +149,8 @@ impl Node {
             match self.post(&entry) {
                 Ok(()) if self.caps.finished_once_posted => self.finish(&entry, Ok(())),
                 Ok(()) => _ = self.outstanding.insert(entry.token, entry),
-                Err(Refusal::Failed(fault)) => self.finish(&entry, Err(fault)),
-                Err(Refusal::QueueFull | Refusal::RouteFull) => {
+                Err(PostError::Failed(fault)) => self.finish(&entry, Err(fault)),
+                Err(PostError::QueueFull | PostError::RouteFull) => {
                     self.refusals += 1;
                     return self.backlog.push_front(entry);
                 }
@@ -163,7 +163,7 @@ impl Node {
         self.backlog.clear();
     }
 
-    fn post(&mut self, &Entry { token, route, ref job }: &Entry) -> Result<(), Refusal> {
+    fn post(&mut self, &Entry { token, route, ref job }: &Entry) -> Result<(), PostError> {
         let route = self.routes[route].as_ref().expect("the route is held");
         match *job {
             Job::Read(local, from) => self.qp.read(route, local, from, token),

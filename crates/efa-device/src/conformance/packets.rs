@@ -2,7 +2,7 @@
 
 use super::node::{Job, Node};
 use super::rig::{Rig, assert_received, pattern, settle, shallow};
-use crate::{Access, Fault, Outgoing, Qp, QpAttr, Refusal};
+use crate::{Access, Fault, Outgoing, PostError, Qp, QpAttr};
 
 /// Every length from none to the longest, with headers of many lengths.
 pub fn every_size_arrives_intact(rig: &Rig) {
@@ -38,7 +38,7 @@ pub fn a_failed_fill_leaves_no_trace(rig: &Rig) {
         let packet = Outgoing { len: bytes.len(), ..Outgoing::default() };
         let mut fail = || a.qp.send(&route, packet, |_| Err(Fault::COPY_FAILED));
         // The simulator may also refuse at random.
-        let failures = (0..2000).filter(|_| fail() == Err(Refusal::Failed(Fault::COPY_FAILED)));
+        let failures = (0..2000).filter(|_| fail() == Err(PostError::Failed(Fault::COPY_FAILED)));
         assert!(failures.count() > 1000);
         settle(&mut [&mut a, &mut b]);
     }
@@ -103,7 +103,7 @@ pub fn it_reaches_itself(rig: &Rig) {
 }
 
 /// Each packet names its sender, whether or not the receiver has a route back. The log checks that
-/// a memo is only ever shown to the sender that it was left for.
+/// a peer_hint is only ever shown to the sender that it was left for.
 pub fn origins_and_memos_tell_peers_apart(rig: &Rig) {
     let (shared, attr) = (rig.device(), QpAttr::default());
     let mut hub = rig.node(&attr);

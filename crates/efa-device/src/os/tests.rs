@@ -115,7 +115,7 @@ fn links_and_listeners_outlive_the_thread_that_made_them() {
 /// More than the 64 that a thread of Windows can wait for.
 #[test]
 fn a_poller_names_the_one_ready_source_of_many() {
-    let (bells, poller) = ([(); 100].map(|()| Bell::construct().unwrap()), Poller::construct());
+    let (bells, poller) = ([(); 100].map(|()| Notifier::construct().unwrap()), Poller::construct());
     let poller = poller.unwrap();
     bells.iter().zip(0..).for_each(|(bell, key)| poller.watch(bell.wait_handle(), key).unwrap());
     for key in [99, 0, 99] {
@@ -134,7 +134,7 @@ fn a_poller_names_the_one_ready_source_of_many() {
 
 #[test]
 fn a_wait_set_is_ready_for_its_timer_and_its_handles_only() {
-    let (set, bell) = (WaitSet::construct().unwrap(), Bell::construct().unwrap());
+    let (set, bell) = (WaitSet::construct().unwrap(), Notifier::construct().unwrap());
     (0..2).for_each(|_| set.watch(bell.wait_handle()).unwrap());
     let rests = || {
         bell.arm();

@@ -19,7 +19,7 @@ const PACKET_COST: usize = 1024;
 pub(super) struct Inbound {
     ring: Shared<Ring>,
     reader: RingReader,
-    memo: u32,
+    peer_hint: u32,
     pub(super) from: Addr,
     pub(super) link: Link,
     /// It is on the queue pair's list of rings that each poll looks at.
@@ -40,7 +40,7 @@ impl Inbound {
         Self {
             ring,
             reader,
-            memo: 0,
+            peer_hint: 0,
             from,
             link,
             is_watched,
@@ -65,7 +65,7 @@ impl Inbound {
         {
             spent += PACKET_COST + usize::from(stamp.len);
             let Addr { ref gid, qpn, connid, .. } = self.from;
-            let from = Origin { gid, qpn, connid: Some(connid), memo: &mut self.memo };
+            let from = Origin { gid, qpn, connid: Some(connid), peer_hint: &mut self.peer_hint };
             if self.reader.pop(
                 ring,
                 stamp,
@@ -94,8 +94,9 @@ impl Inbound {
     #[inline(never)]
     fn take_next(&mut self, sink: &mut impl Sink) -> Result<bool, Corrupt> {
         let (ring, stamp) = (&self.ring, self.reader.peek(&self.ring).ok_or(Corrupt)?);
-        let mut take =
-            |packet: Reader<'_>| sink.received(Origin::named(&self.from, &mut self.memo), packet);
+        let mut take = |packet: Reader<'_>| {
+            sink.received(Origin::named(&self.from, &mut self.peer_hint), packet)
+        };
         let must_wake = match self.reader.pop(ring, stamp, &mut take) {
             Ok(must_wake) => must_wake,
             Err(Corrupt) => {

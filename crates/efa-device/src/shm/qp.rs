@@ -20,8 +20,8 @@ use super::ring::{MAX_OVERFLOW_PACKET, MAX_PACKET};
 use super::{CAPS, KeyTable, PeerMemory, note};
 use crate::os::{self, Handle, Link, Listener, Poller, Shared, WaitHandle};
 use crate::{
-    Addr, Caps, Error, Fault, Filled, Gid, Outgoing, Qp, QpAttr, Refusal, Remote, Route, Sge, Sink,
-    Writer,
+    Addr, Caps, Error, Fault, Filled, Gid, Outgoing, PostError, Qp, QpAttr, Remote, Route, Sge,
+    Sink, Writer,
 };
 use contacts::{NoSink, Source};
 
@@ -140,8 +140,8 @@ impl ShmQp {
 
     /// Why a route has no ring.
     #[cold]
-    fn route_fault(&self, index: usize) -> Refusal {
-        Refusal::Failed(if self.declined_routes.contains(&index) {
+    fn route_fault(&self, index: usize) -> PostError {
+        PostError::Failed(if self.declined_routes.contains(&index) {
             Fault::DECLINED
         } else {
             Fault::RESET
@@ -155,9 +155,10 @@ impl ShmQp {
         index: usize,
         len: usize,
         fill: impl FnOnce(Writer<'_>) -> F,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PostError> {
         let out = self.outbound[index].as_mut().filter(|_| len <= MAX_OVERFLOW_PACKET);
-        let out = out.and_then(|out| out.is_stalled().then_some(out)).ok_or(Refusal::RouteFull)?;
+        let out =
+            out.and_then(|out| out.is_stalled().then_some(out)).ok_or(PostError::RouteFull)?;
         if out.writer.push_overflow(&out.ring, (len, self.rx_depth), fill)? {
             out.notify();
         }
@@ -256,16 +257,16 @@ impl Qp for ShmQp {
         route: &Route,
         packet: Outgoing,
         fill: impl FnOnce(Writer<'_>) -> F,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PostError> {
         let index = route.index as usize;
         let Some(Some(out)) = self.outbound.get_mut(index) else {
             return Err(self.route_fault(index));
         };
         if packet.tail.is_some() {
-            return Err(Refusal::Failed(Fault::UNSUPPORTED));
+            return Err(PostError::Failed(Fault::UNSUPPORTED));
         }
         if packet.len > MAX_PACKET {
-            return Err(Refusal::Failed(Fault::TOO_LONG));
+            return Err(PostError::Failed(Fault::TOO_LONG));
         }
         if out.writer.is_closed(&out.ring) {
             // Not a failure yet: the next poll reports the peer's last packets, and then its end.
@@ -273,12 +274,12 @@ impl Qp for ShmQp {
                 self.lost.push(out.to);
             }
             self.pace.hurry();
-            return Err(Refusal::RouteFull);
+            return Err(PostError::RouteFull);
         }
         let Some(slot) = out.writer.reserve(&out.ring, packet.len, packet.header_len) else {
             self.note_full(index);
             return if packet.will_retry {
-                Err(Refusal::RouteFull)
+                Err(PostError::RouteFull)
             } else {
                 self.send_overflow(index, packet.len, fill)
             };
@@ -289,8 +290,8 @@ impl Qp for ShmQp {
         Ok(())
     }
 
-    fn read(&mut self, _: &Route, _: Sge, _: Remote, _: u64) -> Result<(), Refusal> {
-        Err(Refusal::Failed(Fault::UNSUPPORTED))
+    fn read(&mut self, _: &Route, _: Sge, _: Remote, _: u64) -> Result<(), PostError> {
+        Err(PostError::Failed(Fault::UNSUPPORTED))
     }
 
     fn write(
@@ -300,8 +301,8 @@ impl Qp for ShmQp {
         _: Remote,
         _: Option<u32>,
         _: u64,
-    ) -> Result<(), Refusal> {
-        Err(Refusal::Failed(Fault::UNSUPPORTED))
+    ) -> Result<(), PostError> {
+        Err(PostError::Failed(Fault::UNSUPPORTED))
     }
 
     #[inline]

@@ -12,7 +12,7 @@ use super::ring::{
 };
 use super::sync::fence;
 use crate::copy::TO_MEMORY_FROM;
-use crate::{Fault, Filled, Reader, Refusal, Writer, cache};
+use crate::{Fault, Filled, PostError, Reader, Writer, cache};
 
 /// Below this length, a cache line spent on aligning the payload costs more than it saves.
 const ALIGN_FROM: usize = 512;
@@ -78,7 +78,7 @@ impl RingWriter {
         ring: &Ring,
         slot: Slot,
         fill: impl FnOnce(Writer<'_>) -> F,
-    ) -> Result<bool, Refusal> {
+    ) -> Result<bool, PostError> {
         let Slot { len, offset } = slot;
         let cell = ring.cell(self.written);
         let bytes =
@@ -105,11 +105,11 @@ impl RingWriter {
 
     /// After a new stamp: whether the doorbell must be rung. It fails if the reader will not read it.
     #[inline(always)]
-    fn check_reader(ring: &Ring) -> Result<bool, Refusal> {
+    fn check_reader(ring: &Ring) -> Result<bool, PostError> {
         fence(SeqCst);
         let mode = ring.reader_mode.0.load(Relaxed);
         if mode & NOT_ACCEPTED != 0 && ring.claimed.0.fetch_add(1, AcqRel) & DECLINED != 0 {
-            return Err(Refusal::Failed(Fault::DECLINED));
+            return Err(PostError::Failed(Fault::DECLINED));
         }
         Ok(mode & NOT_WATCHING != 0)
     }

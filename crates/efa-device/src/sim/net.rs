@@ -23,7 +23,7 @@ pub struct SimAttr {
     /// Each packet, RDMA request and completion takes a random time up to this, so that all of
     /// them overtake each other. With zero they keep their order.
     pub max_delay: Duration,
-    /// The share of posts that get [`Refusal::QueueFull`](crate::Refusal) although there is room.
+    /// The share of posts that get [`PostError::QueueFull`](crate::PostError) although there is room.
     pub refusal_rate: f64,
     /// The share of sends that meet [`Fault::RNR`] although there is room.
     pub rnr_rate: f64,

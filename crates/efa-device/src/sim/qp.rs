@@ -10,7 +10,7 @@ use super::request::{Request, Work};
 use super::station::Report;
 use crate::os::WaitHandle;
 use crate::{
-    Addr, Caps, Error, Fault, Filled, Gid, Origin, Outgoing, Qp, QpAttr, Refusal, Remote, Route,
+    Addr, Caps, Error, Fault, Filled, Gid, Origin, Outgoing, PostError, Qp, QpAttr, Remote, Route,
     Sge, Sink, Writer,
 };
 
@@ -53,12 +53,12 @@ impl SimQp {
         &mut self,
         route: &Route,
         token: u64,
-        work: impl FnOnce() -> Result<Work, Refusal>,
-    ) -> Result<(), Refusal> {
+        work: impl FnOnce() -> Result<Work, PostError>,
+    ) -> Result<(), PostError> {
         let to = self.routes.get(route.index as usize).filter(|_| !route.is_shm);
-        let to = *to.ok_or(Refusal::Failed(Fault::BAD_ROUTE))?;
+        let to = *to.ok_or(PostError::Failed(Fault::BAD_ROUTE))?;
         if self.slots == 0 || self.net.world().refuses_post() {
-            return Err(Refusal::QueueFull);
+            return Err(PostError::QueueFull);
         }
         let request = Request::new(self.addr, to, token, work()?);
         self.slots -= 1;
@@ -72,9 +72,9 @@ impl SimQp {
         Outgoing { len, tail, token, .. }: Outgoing,
         immediate: Option<u32>,
         fill: impl FnOnce(Writer<'_>) -> F,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PostError> {
         if len.saturating_add(tail.map_or(0, |tail| tail.range().len())) > self.caps.packet_size {
-            return Err(Refusal::Failed(Fault::TOO_LONG));
+            return Err(PostError::Failed(Fault::TOO_LONG));
         }
         self.post(route, token, || Ok(Work::Send { head: filled(len, fill)?, tail, immediate }))
     }
@@ -86,8 +86,8 @@ impl SimQp {
     }
 
     fn origin<'a>(&'a mut self, from: &'a Addr) -> Origin<'a> {
-        let memo = self.memos.entry((from.gid, from.qpn)).or_default();
-        Origin::unnamed(&from.gid, from.qpn, memo)
+        let peer_hint = self.memos.entry((from.gid, from.qpn)).or_default();
+        Origin::unnamed(&from.gid, from.qpn, peer_hint)
     }
 
     fn report(&mut self, report: Report, sink: &mut impl Sink) {
@@ -115,17 +115,17 @@ impl SimQp {
     }
 }
 
-fn check_rdma(is_offered: bool, len: usize, limit: usize) -> Result<(), Refusal> {
+fn check_rdma(is_offered: bool, len: usize, limit: usize) -> Result<(), PostError> {
     if !is_offered {
-        Err(Refusal::Failed(Fault::UNSUPPORTED))
+        Err(PostError::Failed(Fault::UNSUPPORTED))
     } else if len > limit {
-        Err(Refusal::Failed(Fault::TOO_LONG))
+        Err(PostError::Failed(Fault::TOO_LONG))
     } else {
         Ok(())
     }
 }
 
-fn filled<F: Filled>(len: usize, fill: impl FnOnce(Writer<'_>) -> F) -> Result<Vec<u8>, Refusal> {
+fn filled<F: Filled>(len: usize, fill: impl FnOnce(Writer<'_>) -> F) -> Result<Vec<u8>, PostError> {
     let mut bytes = vec![STALE; len];
     fill(bytes.as_mut_slice().into()).check()?;
     Ok(bytes)
@@ -162,7 +162,7 @@ impl Qp for SimQp {
         route: &Route,
         packet: Outgoing,
         fill: impl FnOnce(Writer<'_>) -> F,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PostError> {
         self.packet_post(route, packet, None, fill)
     }
 
@@ -172,11 +172,17 @@ impl Qp for SimQp {
         packet: Outgoing,
         immediate: u32,
         fill: impl FnOnce(Writer<'_>) -> F,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PostError> {
         self.packet_post(route, packet, Some(immediate), fill)
     }
 
-    fn read(&mut self, route: &Route, local: Sge, from: Remote, token: u64) -> Result<(), Refusal> {
+    fn read(
+        &mut self,
+        route: &Route,
+        local: Sge,
+        from: Remote,
+        token: u64,
+    ) -> Result<(), PostError> {
         check_rdma(self.caps.rdma_read, local.range().len(), self.caps.max_rdma_size)?;
         self.post(route, token, || Ok(Work::Read { local, from }))
     }
@@ -188,7 +194,7 @@ impl Qp for SimQp {
         to: Remote,
         immediate: Option<u32>,
         token: u64,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PostError> {
         check_rdma(self.caps.rdma_write, local.range().len(), self.caps.max_rdma_size)?;
         self.post(route, token, || {
             Ok(Work::Write { head: vec![], local: Some(local), to, immediate })
@@ -203,7 +209,7 @@ impl Qp for SimQp {
         immediate: Option<u32>,
         token: u64,
         fill: impl FnOnce(Writer<'_>) -> F,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PostError> {
         check_rdma(self.caps.rdma_write, len, self.caps.packet_size)?;
         self.post(route, token, || {
             Ok(Work::Write { head: filled(len, fill)?, local: None, to, immediate })

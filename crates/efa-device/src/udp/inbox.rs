@@ -16,7 +16,7 @@ pub(super) enum Rejection {
     /// It is early and there is no room for it, or it is from before a refusal.
     Dropped,
     /// A packet found no receive. The stream starts again with that one, in a new epoch.
-    Refused,
+    PostFailed,
     /// A packet is longer than any may be.
     Malformed,
 }
@@ -130,7 +130,7 @@ impl Inbox {
                 &self.partial
             };
             if !deliver(&whole[PREFIX..]) {
-                return Err(Rejection::Refused);
+                return Err(Rejection::PostFailed);
             }
             self.boundary += whole.len() as u64;
             self.partial.clear();

@@ -13,7 +13,7 @@ use std::time::Duration;
 use super::driver::{self, Driver};
 use super::peer::Haste;
 use super::{MICROSECOND, NEVER, Nanos};
-use crate::os::{self, Bell, Thread};
+use crate::os::{self, Notifier, Thread};
 
 const TICK: Duration = Duration::from_millis(1);
 /// An owner that has not called for this long has stopped.
@@ -33,7 +33,7 @@ struct Desk {
     is_active: AtomicBool,
     must_stop: AtomicBool,
     /// Wakes the keeper.
-    bell: Bell,
+    bell: Notifier,
 }
 
 #[derive(Debug)]
@@ -44,17 +44,17 @@ pub(super) struct State {
     /// The keeper sleeps on the socket.
     is_on_duty: bool,
     /// Wakes the owner, if that may sleep.
-    owners_bell: Option<Bell>,
+    owners_bell: Option<Notifier>,
 }
 
 impl Keeper {
-    pub(super) fn construct(driver: Driver, owners_bell: Option<Bell>) -> io::Result<Self> {
+    pub(super) fn construct(driver: Driver, owners_bell: Option<Notifier>) -> io::Result<Self> {
         let socket = driver.socket.socket.clone();
         let desk = Arc::new(Desk {
             state: Mutex::new(State { driver, visited_at: None, is_on_duty: true, owners_bell }),
             is_active: AtomicBool::new(false),
             must_stop: AtomicBool::new(false),
-            bell: Bell::construct()?,
+            bell: Notifier::construct()?,
         });
         desk.bell.arm();
         let theirs = desk.clone();
@@ -140,7 +140,7 @@ impl Desk {
         self.is_active.fetch_or(has_events, Relaxed);
         let owners_bell = state.owners_bell.clone().filter(|_| has_events);
         drop(state);
-        owners_bell.inspect(Bell::ring);
+        owners_bell.inspect(Notifier::ring);
         let left = Duration::from_nanos(due.saturating_sub(driver::now()));
         Some(if due == NEVER { Duration::MAX } else { left })
     }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::buffers::Buffers;
 use super::burst::Burst;
 use super::tail::Tail;
-use crate::{Filled, Refusal, Writer};
+use crate::{Filled, PostError, Writer};
 
 /// The bytes of a packet's length.
 pub(super) const PREFIX: usize = 2;
@@ -34,7 +34,7 @@ impl Packet {
         (len, tail): (usize, Tail),
         fill: impl FnOnce(Writer<'_>) -> F,
         buffers: &mut Buffers,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, PostError> {
         let mut head = buffers.take(PREFIX + len);
         head.extend_from_slice(&((len + tail.bytes().len()) as u16).to_le_bytes());
         head.resize(PREFIX + len, 0);

@@ -82,7 +82,7 @@ pub(super) struct Peer {
     pub(super) addr: Addr,
     pub(super) socket: SocketAddr,
     pub(super) index: usize,
-    pub(super) memo: u32,
+    pub(super) peer_hint: u32,
     pub(super) life: Life,
     /// The owner has had a route to it.
     pub(super) is_routed: bool,
@@ -118,7 +118,7 @@ impl Peer {
             addr,
             socket,
             index,
-            memo: 0,
+            peer_hint: 0,
             life: Life::Open,
             is_routed: false,
             routes: 0,

@@ -10,9 +10,9 @@ use super::socket::Socket;
 use super::tail::Tail;
 use super::transport::Transport;
 use super::{CAPS, MILLISECOND, Nanos, UdpDevice, iface};
-use crate::os::{self, Bell, WaitHandle};
+use crate::os::{self, Notifier, WaitHandle};
 use crate::{
-    Addr, Caps, Error, Fault, Filled, Outgoing, Qp, QpAttr, Refusal, Remote, Route, Sge, Sink,
+    Addr, Caps, Error, Fault, Filled, Outgoing, PostError, Qp, QpAttr, Remote, Route, Sge, Sink,
     Writer,
 };
 
@@ -28,7 +28,7 @@ pub struct UdpQp {
     has_unflushed: bool,
     addr: Addr,
     /// What the owner sleeps on, if it may.
-    bell: Option<Bell>,
+    bell: Option<Notifier>,
 }
 
 impl UdpQp {
@@ -42,7 +42,7 @@ impl UdpQp {
             host: device.host.into(),
         };
         let transport = Transport::construct(addr.connid, attr, device.timeout.as_nanos() as Nanos);
-        let bell = attr.may_sleep.then(Bell::construct).transpose().map_err(failed())?;
+        let bell = attr.may_sleep.then(Notifier::construct).transpose().map_err(failed())?;
         let keeper = Keeper::construct(Driver::construct(transport, socket), bell.clone());
         Ok(Self { keeper: keeper.map_err(failed())?, has_unflushed: false, addr, bell })
     }
@@ -102,18 +102,18 @@ impl Qp for UdpQp {
         route: &Route,
         Outgoing { len, tail, token, .. }: Outgoing,
         fill: impl FnOnce(Writer<'_>) -> F,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PostError> {
         if len.saturating_add(tail.map_or(0, |tail| tail.size() as usize)) > CAPS.packet_size {
-            return Err(Refusal::Failed(Fault::TOO_LONG));
+            return Err(PostError::Failed(Fault::TOO_LONG));
         }
-        let mut state = self.keeper.lock().ok_or(Refusal::Failed(Fault::FLUSHED))?;
+        let mut state = self.keeper.lock().ok_or(PostError::Failed(Fault::FLUSHED))?;
         self.has_unflushed = true;
         self.keeper.set_active(true);
         state.driver.transport.post((route.index as usize, token), (len, Tail(tail)), fill)
     }
 
-    fn read(&mut self, _: &Route, _: Sge, _: Remote, _: u64) -> Result<(), Refusal> {
-        Err(Refusal::Failed(Fault::UNSUPPORTED))
+    fn read(&mut self, _: &Route, _: Sge, _: Remote, _: u64) -> Result<(), PostError> {
+        Err(PostError::Failed(Fault::UNSUPPORTED))
     }
 
     fn write(
@@ -123,8 +123,8 @@ impl Qp for UdpQp {
         _: Remote,
         _: Option<u32>,
         _: u64,
-    ) -> Result<(), Refusal> {
-        Err(Refusal::Failed(Fault::UNSUPPORTED))
+    ) -> Result<(), PostError> {
+        Err(PostError::Failed(Fault::UNSUPPORTED))
     }
 
     #[inline(always)]
@@ -166,7 +166,7 @@ impl Qp for UdpQp {
     }
 
     fn wait_handle(&self) -> Option<WaitHandle<'_>> {
-        self.bell.as_ref().map(Bell::wait_handle)
+        self.bell.as_ref().map(Notifier::wait_handle)
     }
 
     fn retransmissions(&self) -> u64 {

@@ -21,7 +21,7 @@ use super::outbox::{PREFIX, Packet};
 use super::peer::{Common, Haste, Life, Peer};
 use super::tail::Tail;
 use super::{NEVER, Nanos, SECOND};
-use crate::{Addr, Fault, Filled, Origin, QpAttr, Reader, Refusal, Sink, Writer};
+use crate::{Addr, Fault, Filled, Origin, PostError, QpAttr, Reader, Sink, Writer};
 
 /// How many peers may have written to an endpoint whose owner has never had a route to them.
 const MAX_STRANGERS: usize = 16_384;
@@ -131,19 +131,19 @@ impl Transport {
         (index, token): (usize, u64),
         (len, tail): (usize, Tail),
         fill: impl FnOnce(Writer<'_>) -> F,
-    ) -> Result<(), Refusal> {
-        let peer = self.peers.get_mut(index).ok_or(Refusal::Failed(Fault::BAD_ROUTE))?;
+    ) -> Result<(), PostError> {
+        let peer = self.peers.get_mut(index).ok_or(PostError::Failed(Fault::BAD_ROUTE))?;
         if let Life::Gone(fault) = peer.life {
-            return Err(Refusal::Failed(fault));
+            return Err(PostError::Failed(fault));
         }
         let (count, depth) = (peer.outbox.count(), self.common.attr.tx_depth);
         let limit =
             if self.common.outstanding < depth { depth / 2 } else { RESERVE.min(depth / 2) };
         if count >= limit || peer.outbox.span.end - peer.outbox.span.start >= MAX_QUEUED {
-            return Err(Refusal::RouteFull);
+            return Err(PostError::RouteFull);
         }
         if self.common.outstanding >= depth && !self.common.backlog.is_empty() {
-            return Err(Refusal::QueueFull);
+            return Err(PostError::QueueFull);
         }
         peer.outbox.push(Packet::new(token, (len, tail), fill, &mut self.common.buffers)?);
         self.common.outstanding += 1;
@@ -304,8 +304,8 @@ impl Transport {
             *budget -= 1;
             match event {
                 Event::Received(index, packet) => {
-                    let Peer { addr, memo, .. } = &mut self.peers[index];
-                    sink.received(Origin::named(addr, memo), Reader::from(&packet[..]));
+                    let Peer { addr, peer_hint, .. } = &mut self.peers[index];
+                    sink.received(Origin::named(addr, peer_hint), Reader::from(&packet[..]));
                     self.common.buffers.give(packet);
                 }
                 Event::Delivered(token) => {

@@ -19,7 +19,7 @@ use super::send_queue::SendQueue;
 use super::senders::Senders;
 use crate::os::{self, WaitHandle};
 use crate::{
-    Addr, Caps, Error, Filled, Outgoing, Qp, QpAttr, QpKind, Refusal, Remote, Route, Sge, Sink,
+    Addr, Caps, Error, Filled, Outgoing, PostError, Qp, QpAttr, QpKind, Remote, Route, Sge, Sink,
     Writer,
 };
 
@@ -184,7 +184,7 @@ impl Qp for VerbsQp {
         route: &Route,
         packet: Outgoing,
         fill: impl FnOnce(Writer<'_>) -> F,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PostError> {
         self.packet_post(route, packet, None, fill)
     }
 
@@ -195,12 +195,18 @@ impl Qp for VerbsQp {
         packet: Outgoing,
         immediate: u32,
         fill: impl FnOnce(Writer<'_>) -> F,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PostError> {
         self.packet_post(route, packet, Some(immediate), fill)
     }
 
     #[inline]
-    fn read(&mut self, route: &Route, local: Sge, from: Remote, token: u64) -> Result<(), Refusal> {
+    fn read(
+        &mut self,
+        route: &Route,
+        local: Sge,
+        from: Remote,
+        token: u64,
+    ) -> Result<(), PostError> {
         self.rdma_post(self.caps.rdma_read, route, Work::Read(from), local, token)
     }
 
@@ -212,7 +218,7 @@ impl Qp for VerbsQp {
         to: Remote,
         immediate: Option<u32>,
         token: u64,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PostError> {
         self.rdma_post(self.caps.rdma_write, route, Work::Write(to, immediate), local, token)
     }
 
@@ -225,7 +231,7 @@ impl Qp for VerbsQp {
         immediate: Option<u32>,
         token: u64,
         fill: impl FnOnce(Writer<'_>) -> F,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PostError> {
         self.copy_post(route, Work::Write(to, immediate), len, token, fill)
     }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::advice;
 use super::ibv::{Buffer, Chunk, Pd};
 use super::shortage::Shortage;
-use crate::{Error, Refusal};
+use crate::{Error, PostError};
 
 /// Ends a chain of slots.
 const NONE: u32 = u32::MAX;
@@ -80,8 +80,8 @@ impl SendQueue {
     pub fn slot_alloc(
         &mut self,
         len: usize,
-        fill: impl FnOnce(&mut Buffer) -> Result<(), Refusal>,
-    ) -> Option<Result<(u32, &mut Slot), Refusal>> {
+        fill: impl FnOnce(&mut Buffer) -> Result<(), PostError>,
+    ) -> Option<Result<(u32, &mut Slot), PostError>> {
         let is_long = len > SHORT;
         (self.room > 0).then_some(())?;
         if self.classes[usize::from(is_long)].vacant == NONE {

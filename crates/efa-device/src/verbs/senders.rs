@@ -36,11 +36,11 @@ struct Host {
 impl Host {
     #[inline(always)]
     fn origin(&mut self, qpn: u16) -> Origin<'_> {
-        let memo = &mut self.memos[usize::from(qpn) % MEMOS];
-        if memo.0 != qpn {
-            *memo = (qpn, 0);
+        let peer_hint = &mut self.memos[usize::from(qpn) % MEMOS];
+        if peer_hint.0 != qpn {
+            *peer_hint = (qpn, 0);
         }
-        Origin { gid: &self.gid, qpn, connid: None, memo: &mut memo.1 }
+        Origin { gid: &self.gid, qpn, connid: None, peer_hint: &mut peer_hint.1 }
     }
 }
 
@@ -71,7 +71,7 @@ impl Senders {
             }
             Sender::Named(gid) => self.stranger = (gid, 0),
         }
-        Origin { gid: &self.stranger.0, qpn, connid: None, memo: &mut self.stranger.1 }
+        Origin { gid: &self.stranger.0, qpn, connid: None, peer_hint: &mut self.stranger.1 }
     }
 
     /// A form of `sender` that stays right when numbers are reused.

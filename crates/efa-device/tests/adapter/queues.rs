@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use efa_device::{
-    Access, Addr, AnyQp, Device, Error, Fault, Memory, Origin, Outgoing, Qp, QpAttr, QpKind,
-    Reader, Refusal, Registration, Remote, Route, Sge, Sink,
+    Access, Addr, AnyQp, Device, Error, Fault, Memory, Origin, Outgoing, PostError, Qp, QpAttr,
+    QpKind, Reader, Registration, Remote, Route, Sge, Sink,
 };
 
 use super::{devices, in_turn};
@@ -142,7 +142,7 @@ fn an_overrun_by_unsolicited_writes_is_reported_once_and_fails_all_requests() {
     let mut tally = poll_until(&mut b, |tally| tally.overruns > 0);
     b.poll(&mut tally);
     assert_eq!((tally.overruns, tally.results), (1, vec![Err(Fault::OVERRUN); 3]));
-    assert_eq!(b.send(&back, Outgoing::default(), |_| ()), Err(Refusal::Failed(Fault::OVERRUN)));
+    assert_eq!(b.send(&back, Outgoing::default(), |_| ()), Err(PostError::Failed(Fault::OVERRUN)));
     // Its peers must not take it for merely busy.
     a.send(&route, Outgoing::default(), |_| ()).unwrap();
     assert!(

@@ -1,6 +1,6 @@
 //! What the tests of single backends share.
 
-use efa_device::{Addr, AnyQp, Fault, Origin, Outgoing, Qp, Reader, Refusal, Route, Sink};
+use efa_device::{Addr, AnyQp, Fault, Origin, Outgoing, PostError, Qp, Reader, Route, Sink};
 
 /// One call of a [`Sink`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,7 +39,7 @@ pub fn poll(qp: &mut AnyQp) -> Vec<Event> {
 }
 
 /// Posts a packet whose token is its first byte.
-pub fn send(qp: &mut AnyQp, route: &Route, packet: &[u8]) -> Result<(), Refusal> {
+pub fn send(qp: &mut AnyQp, route: &Route, packet: &[u8]) -> Result<(), PostError> {
     let shape = Outgoing::new(packet.len()).token(packet[0].into());
     qp.send(route, shape, |mut bytes| bytes.put_all(packet))
 }

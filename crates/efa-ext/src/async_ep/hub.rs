@@ -8,7 +8,7 @@ use tokio::sync::{Notify, oneshot};
 
 use super::Driven;
 use super::orphan::Orphan;
-use crate::{Binding, Buf, Completion, Cq, Error, Flags, Match, Payload, Refused, Side, Waiter};
+use crate::{Binding, Buf, Completion, Cq, Error, Flags, Match, Payload, PostFailed, Side, Waiter};
 
 /// The most completions that the task hands out before it lets other tasks run.
 const TURN: usize = 256;
@@ -87,15 +87,17 @@ impl<E: Driven> Hub<E> {
     pub(super) async fn post<B: Into<Payload>, T>(
         &self,
         mut buf: B,
-        mut post: impl FnMut(&mut State<E>, B) -> Result<T, Refused<B>>,
+        mut post: impl FnMut(&mut State<E>, B) -> Result<T, PostFailed<B>>,
     ) -> Result<T, Completion> {
         loop {
             let room = self.room.notified();
             let posted = post(&mut self.lock(), buf);
             match posted {
                 Ok(posted) => return Ok(posted),
-                Err(Refused { buf: back, error: Error::Again }) => buf = back,
-                Err(Refused { buf, error }) => return Err(Completion::refused(buf.into(), error)),
+                Err(PostFailed { buf: back, error: Error::Again }) => buf = back,
+                Err(PostFailed { buf, error }) => {
+                    return Err(Completion::refused(buf.into(), error));
+                }
             }
             room.await;
         }
@@ -135,10 +137,10 @@ impl<E: Driven> State<E> {
     pub(super) fn post<B>(
         &mut self,
         buf: B,
-        post: impl FnOnce(&mut E, B, u64) -> Result<(), Refused<B>>,
-    ) -> Result<Ticket, Refused<B>> {
+        post: impl FnOnce(&mut E, B, u64) -> Result<(), PostFailed<B>>,
+    ) -> Result<Ticket, PostFailed<B>> {
         if self.is_stopped {
-            return Err(Refused { buf, error: stopped() });
+            return Err(PostFailed { buf, error: stopped() });
         }
         let context = self.replies.vacant_key() as u64 + 1;
         post(self.endpoint(), buf, context)?;
@@ -153,7 +155,7 @@ impl<E: Driven> State<E> {
         &mut self,
         buf: Buf,
         wanted: Match,
-    ) -> Result<(Ticket, Option<Buf>), Refused<Buf>> {
+    ) -> Result<(Ticket, Option<Buf>), PostFailed<Buf>> {
         if let Some(at) = self.orphans.iter().position(|orphan| orphan.is_for(&wanted)) {
             let adopted = self.orphans.remove(at);
             // It may have been woken for another.

@@ -7,7 +7,7 @@ use super::interest::{Interest, Wish};
 use crate::fields;
 use crate::{
     Buf, Completion, CqSource, Destination, Endpoint, Ep, Error, FiAddr, Flags, Layout, Match, Msg,
-    Outstanding, Payload, RailAddr, RailDesc, Rails, RawEp, Refused, RmaIov, Source,
+    Outstanding, Payload, PostFailed, RailAddr, RailDesc, Rails, RawEp, RmaIov, Source,
 };
 
 /// What an [`AsyncEp`] can drive: an [`Ep`] or a [`Rails`].
@@ -18,8 +18,8 @@ mod sealed {
 
     pub trait Operations: CqSource<Completion = Completion> {
         fn prepare(&mut self) -> Result<(), Error>;
-        fn send<B: Source>(&mut self, buf: B, msg: Msg, context: u64) -> Result<(), Refused<B>>;
-        fn recv(&mut self, buf: Buf, wanted: Match, context: u64) -> Result<(), Refused<Buf>>;
+        fn send<B: Source>(&mut self, buf: B, msg: Msg, context: u64) -> Result<(), PostFailed<B>>;
+        fn recv(&mut self, buf: Buf, wanted: Match, context: u64) -> Result<(), PostFailed<Buf>>;
         fn expect(&mut self, immediate: u64, count: u64, context: u64) -> Result<(), Error>;
         fn set_landed(&mut self, immediate: u64, count: u64) -> Result<(), Error>;
         fn add_landed(&mut self, immediate: u64, count: u64);
@@ -43,11 +43,11 @@ macro_rules! driven {
                 $this.is_idle().then_some(()).ok_or_else(|| Error::invalid(why))
             }
 
-            fn send<B: Source>(&mut self, buf: B, msg: Msg, id: u64) -> Result<(), Refused<B>> {
+            fn send<B: Source>(&mut self, buf: B, msg: Msg, id: u64) -> Result<(), PostFailed<B>> {
                 Self::send(self, buf, msg, id)
             }
 
-            fn recv(&mut self, buf: Buf, wanted: Match, id: u64) -> Result<(), Refused<Buf>> {
+            fn recv(&mut self, buf: Buf, wanted: Match, id: u64) -> Result<(), PostFailed<Buf>> {
                 Self::recv(self, buf, wanted, id)
             }
 
@@ -96,7 +96,7 @@ impl<E: Driven> AsyncEp<E> {
         &self,
         buf: B,
         msg: Msg,
-        mut post: impl FnMut(&mut E, B, u64) -> Result<(), Refused<B>>,
+        mut post: impl FnMut(&mut E, B, u64) -> Result<(), PostFailed<B>>,
     ) -> Completion {
         if msg.flags.contains(Flags::QUIET) {
             let why = "a future ends with its completion, so its operation cannot be quiet";
@@ -164,7 +164,7 @@ impl<E: Driven> AsyncEp<E> {
     /// them up. A future that is dropped uses up none.
     pub async fn landed(&self, immediate: u64, count: u64) -> Result<(), Error> {
         let expect = |ep: &mut E, buf, context| {
-            ep.expect(immediate, count, context).map_err(|error| Refused { buf, error })
+            ep.expect(immediate, count, context).map_err(|error| PostFailed { buf, error })
         };
         let wish = Wish::Writes { immediate, count };
         match self.0.post((), |state, ()| state.post((), expect)).await {

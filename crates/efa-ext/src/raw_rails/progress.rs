@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::RawRails;
 use crate::transfer::BATCH;
-use crate::{Bell, CqEntry, CqSource, Flags, Notice, Side, WaitHandle};
+use crate::{CqEntry, CqSource, Flags, Notice, Notifier, Side, WaitHandle};
 
 /// The most pieces that one rail has for one peer: 2 MiB of small pages, which fills 400 Gb/s for
 /// 40 us. The rest wait in the backlog, where a peer that has stalled takes nothing from others.
@@ -189,7 +189,7 @@ impl CqSource for RawRails {
         self.completions.drain(side, max, take);
     }
 
-    fn arm(&mut self, side: Side, bell: &Bell) -> Duration {
+    fn arm(&mut self, side: Side, bell: &Notifier) -> Duration {
         self.sleepers.retain(|other| other != bell);
         self.progress();
         if self.completions.ready(side) > 0 {

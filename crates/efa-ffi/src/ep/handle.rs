@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use efa_ext::{Bell, CqEntry, CqSource, Side, WaitHandle};
+use efa_ext::{CqEntry, CqSource, Notifier, Side, WaitHandle};
 
 use super::{Ep, Raw};
 use crate::object::Ref;
@@ -41,7 +41,7 @@ impl<R: Raw> CqSource for Handle<R> {
         );
     }
 
-    fn arm(&mut self, side: Side, bell: &Bell) -> Duration {
+    fn arm(&mut self, side: Side, bell: &Notifier) -> Duration {
         self.with(|raw| raw.arm(side, bell))
     }
 

@@ -3,7 +3,7 @@
 use std::borrow::BorrowMut;
 
 use efa_ext::{
-    Cntr, CqEntry, CqSource, Eq, Error, Flags, Iov, Match, Msg, RawDirectEp, RawEp, RmaIov,
+    Cntr, CqEntry, CqSource, Error, EventQueue, Flags, Iov, Match, Msg, RawDirectEp, RawEp, RmaIov,
 };
 
 use super::{atomic, msg, rma, tagged};
@@ -83,7 +83,7 @@ raw! {
     fn write(iovs: &[Iov], to: &[RmaIov], msg: Msg, context: usize, flags: Flags) -> Done;
     fn read(iovs: &[Iov], from: &[RmaIov], msg: Msg, context: usize, flags: Flags) -> Done;
     fn bind_cntr(cntr: &Cntr, kinds: Flags) -> Done;
-    fn bind_eq(eq: &Eq, context: usize);
+    fn bind_eq(eq: &EventQueue, context: usize);
 }
 
 /// The one that has tags and atomics too.

@@ -1,7 +1,7 @@
 //! Cuts a read or a write into RDMA requests, where that is possible.
 
 use efa_core::{Access, Fault, Iovs, Pinned};
-use efa_device::Refusal;
+use efa_device::PostError;
 
 use super::Cut;
 use crate::rdma::{Local, Rdma, Transfer};
@@ -66,8 +66,8 @@ impl Cut<'_> {
     }
 
     /// As much as both sides' current ranges and the device allow.
-    pub(super) fn rdma(&mut self, remote: &RmaIovs) -> Result<(), Refusal> {
-        let (txe, broken) = (&*self.txe, Refusal::Failed(Fault::BAD_LOCAL_KEY));
+    pub(super) fn rdma(&mut self, remote: &RmaIovs) -> Result<(), PostError> {
+        let (txe, broken) = (&*self.txe, PostError::Failed(Fault::BAD_LOCAL_KEY));
         let there = remote.rest(txe.sent).or(remote.first().copied()).ok_or(broken)?;
         let immediate = txe.cq_data.map(|data| data as u32);
         let (local, len) = if self.is_copied(remote) {
@@ -87,7 +87,7 @@ impl Cut<'_> {
         let (peer, route, owner) = (txe.peer, &self.path.route, Owner::Txe(self.id));
         let remote = there.remote().ok_or(broken)?;
         let transfer = Transfer { peer, route, local, remote, owner, requests: self.requests };
-        self.port.net(route).ok_or(Refusal::Failed(Fault::BAD_ROUTE))?.accept(transfer)?;
+        self.port.net(route).ok_or(PostError::Failed(Fault::BAD_ROUTE))?.accept(transfer)?;
         self.txe.note_posted(len, true, Stage::Rdma);
         Ok(())
     }

@@ -84,8 +84,9 @@ impl Engine {
             self.peers.remembered(&from, connid).or_else(|| self.peers.identify(&from, &sender));
         let Some(id) = id else { return self.drop_packet(&from, &"its sender is unknown") };
         let peer = &mut self.peers[id];
-        (*from.memo, peer.liveness, self.is_watching) = (peer.memo, Liveness::Heard, true);
-        if peer.state.admission() == Admission::Refused {
+        (*from.peer_hint, peer.liveness, self.is_watching) =
+            (peer.peer_hint, Liveness::Heard, true);
+        if peer.state.admission() == Admission::PostFailed {
             // Two ends that have banned each other must not tell each other so for ever.
             if !matches!(body, Body::Handshake(Handshake { resync: Some(it), .. }) if it.prov_errno != 0)
             {

@@ -6,7 +6,7 @@
 //! A peer that cannot do that is offered only a key that ends with the send.
 
 use efa_core::Fault;
-use efa_device::{Port, Refusal};
+use efa_device::{Port, PostError};
 
 use super::Engine;
 use super::arrive::Bad;
@@ -35,7 +35,7 @@ impl Engine {
         port: &mut Port,
         peer: PeerId,
         ids: Ids,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PostError> {
         let id = Id::from_wire(ids.send_id);
         if self.peers_txe(peer, ids.send_id).is_ok_and(|txe| txe.owes_confirm) {
             self.post_header(port, peer, Body::Confirm(ids), Owner::Txe(id))?;

@@ -1,7 +1,7 @@
 //! Posts the packets that keep the protocol going.
 
 use efa_core::Fault;
-use efa_device::{Outgoing, Port, Qp, Refusal};
+use efa_device::{Outgoing, Port, PostError, Qp};
 
 use super::Engine;
 use crate::inflow::Inflow;
@@ -18,7 +18,7 @@ impl Engine {
         port: &mut Port,
         id: PeerId,
         control: &Control,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PostError> {
         let (body, owner) = match *control {
             Control::Handshake => (Body::Handshake(self.handshake()), Owner::Handshake),
             Control::AskForHandshake => (Body::Rtw(Rtw::probe()), Owner::Question),
@@ -64,7 +64,7 @@ impl Engine {
         id: PeerId,
         body: Body,
         owner: Owner,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PostError> {
         let Some(path) = &self.peers[id].path else { return Ok(()) };
         Lane::any(port, id, path).post(body, &[][..], owner, &mut self.requests)
     }
@@ -83,7 +83,7 @@ impl Engine {
         id: PeerId,
         recv_id: u32,
         owner: Owner,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PostError> {
         let (Some(flow), Some(path)) = (self.inflow(recv_id).copied(), &self.peers[id].path) else {
             return Ok(());
         };
@@ -100,7 +100,7 @@ impl Engine {
         port: &mut Port,
         id: PeerId,
         token: Id<Request>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PostError> {
         let (Some(path), Some(request)) = (&self.peers[id].path, self.requests.get_mut(token))
         else {
             return Ok(());
@@ -109,7 +109,7 @@ impl Engine {
         let path = if matches!(request.work, Work::Packet { .. }) { path } else { path.for_rdma() };
         let (route, len, token) = (&path.route, bytes.len(), token.to_wire().into());
         // Only a network device hands a request back.
-        let qp = port.net(route).ok_or(Refusal::Failed(Fault::BAD_ROUTE))?;
+        let qp = port.net(route).ok_or(PostError::Failed(Fault::BAD_ROUTE))?;
         match request.work {
             Work::Packet { tail } => {
                 qp.send(route, Outgoing::new(len).tail(tail).token(token), |mut to| {
@@ -122,7 +122,7 @@ impl Engine {
             Work::Write { local: None, to, immediate } => {
                 qp.write_copy(route, len, to, immediate, token, |mut to| to.put_all(bytes))
             }
-            Work::Read => Err(Refusal::Failed(Fault::RNR)),
+            Work::Read => Err(PostError::Failed(Fault::RNR)),
         }?;
         self.traffic.retransmissions += 1;
         self.unsent.release(std::mem::take(&mut request.refused), |_, _| {});

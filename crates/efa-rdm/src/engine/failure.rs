@@ -1,7 +1,7 @@
 //! Peers that fail for good: those that have gone, and those that are banned.
 
 use efa_core::{Addr, CqEntry, Error, Fault, Flags, PeerError};
-use efa_device::{Port, Refusal};
+use efa_device::{Port, PostError};
 
 use super::Engine;
 use crate::peer::{Control, Liveness, PeerId, State};
@@ -139,13 +139,13 @@ impl Engine {
         port: &mut Port,
         id: PeerId,
         error: &Error,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PostError> {
         self.fail_txes(id, |_| true, error);
         self.drop_controls(id, |_| true, error);
         (self.peers[id].backoff, self.peers[id].untold) = Default::default();
         if let State::Banned { must_tell: true, .. } = self.peers[id].state {
             match self.post_ban(port, id, error) {
-                Err(Refusal::Failed(_)) | Ok(()) => {}
+                Err(PostError::Failed(_)) | Ok(()) => {}
                 full => return full,
             }
             if let State::Banned { must_tell, .. } = &mut self.peers[id].state {
@@ -157,7 +157,7 @@ impl Engine {
     }
 
     /// To the C provider it is a plain handshake, which still shows whether that peer is there.
-    fn post_ban(&mut self, port: &mut Port, id: PeerId, error: &Error) -> Result<(), Refusal> {
+    fn post_ban(&mut self, port: &mut Port, id: PeerId, error: &Error) -> Result<(), PostError> {
         if self.peers[id].path.is_none()
             && let Err(efa_device::Error::Unreachable { .. }) = self.path_alloc(port, id)
         {

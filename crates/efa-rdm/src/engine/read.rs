@@ -1,7 +1,7 @@
 //! Messages and writes that their receiver fetches with RDMA read, and their way back to long-CTS.
 
 use efa_core::{Fault, MemoryKind, PeerError};
-use efa_device::{Port, Refusal};
+use efa_device::{Port, PostError};
 
 use super::Engine;
 use super::arrive::Bad;
@@ -94,8 +94,8 @@ impl Engine {
                 }
                 self.peers.wake(rxe.peer).control.push_back(Control::Eor(ids));
             }
-            Step::Refused if flow.received < flow.granted => return false,
-            Step::Refused if self.peers[rxe.peer].has(Features::READ_NACK) => {
+            Step::PostFailed if flow.received < flow.granted => return false,
+            Step::PostFailed if self.peers[rxe.peer].has(Features::READ_NACK) => {
                 fetch.step = Step::Nacked;
                 self.peers.wake(rxe.peer).control.push_back(Control::ReadNack(ids));
                 // A write comes again as a new request.
@@ -105,7 +105,7 @@ impl Engine {
                 return false;
             }
             // An old peer cannot be told. EOR at least lets its send end.
-            Step::Refused => {
+            Step::PostFailed => {
                 self.peers.wake(rxe.peer).control.push_back(Control::Eor(ids));
                 let unread = "the message cannot be read (is `ulimit -l` reached?), and its sender takes no READ_NACK";
                 let (fault, detail) =
@@ -128,7 +128,7 @@ impl Engine {
         port: &mut Port,
         peer: PeerId,
         id: Id<Rxe>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PostError> {
         let rxe = self.rxes.get_mut(id).filter(|rxe| rxe.error.is_none());
         let (Some(path), Some(Rxe { fetch: Some(fetch), dest, flow, .. })) =
             (&self.peers[peer].path, rxe)
@@ -139,7 +139,7 @@ impl Engine {
         let most = path.caps.max_rdma_size.min(self.settings.read_segment_size);
         while fetch.step == Step::Posting {
             let Some(qp) = port.net(route).filter(|_| can_read && path.caps.rdma_read) else {
-                fetch.step = Step::Refused;
+                fetch.step = Step::PostFailed;
                 break;
             };
             let Some((offset, len, remote)) = fetch.next_source(flow.len, most) else {
@@ -149,10 +149,10 @@ impl Engine {
             // What a receive has no room for is not read. A write's region may have closed.
             let (sge, otherwise) = match &*dest {
                 Dest::Window(target) => {
-                    (landing(self.peers.av().domain(), target, offset, len), Step::Refused)
+                    (landing(self.peers.av().domain(), target, offset, len), Step::PostFailed)
                 }
                 Dest::Recv(_) => (fetch.destination(offset, len), Step::Posted),
-                Dest::Unmatched | Dest::Closed => (None, Step::Refused),
+                Dest::Unmatched | Dest::Closed => (None, Step::PostFailed),
             };
             let Some(sge) = sge else {
                 fetch.step = otherwise;
@@ -173,7 +173,7 @@ impl Engine {
             fetch.reads -= 1;
             if let Err(fault) = result {
                 tracing::debug!("receiving by copy, since a read failed: {fault}");
-                (fetch.step, fetch.fault) = (Step::Refused, Some(fault));
+                (fetch.step, fetch.fault) = (Step::PostFailed, Some(fault));
             }
             self.settle_rxe(id);
         }

@@ -10,7 +10,7 @@
 //! back as soon as the device delivers one.
 
 use efa_core::{Error, Fault};
-use efa_device::{Port, Refusal};
+use efa_device::{Port, PostError};
 
 use super::Engine;
 use super::failure::fault_of;
@@ -152,7 +152,7 @@ impl Engine {
 
     /// The turn of an unresponsive peer. `false` while the device still has other requests to it.
     #[cold]
-    pub(super) fn post_resync(&mut self, port: &mut Port, id: PeerId) -> Result<bool, Refusal> {
+    pub(super) fn post_resync(&mut self, port: &mut Port, id: PeerId) -> Result<bool, PostError> {
         let is_due = |resync: &&mut Resync| resync.step == ResyncStep::Due;
         let is_posted = |request: &Request| request.peer == id && request.refused.is_empty();
         let Some(resync) = self.peers[id].state.resync().filter(is_due) else { return Ok(true) };

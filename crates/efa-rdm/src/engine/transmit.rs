@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use efa_core::{Error, Fault};
-use efa_device::{Port, Refusal};
+use efa_device::{Port, PostError};
 
 use super::Engine;
 use crate::cut::Cut;
@@ -102,10 +102,10 @@ impl Engine {
             match posted {
                 Ok(true) => {}
                 Ok(false) => return Turn::Done,
-                Err(Refusal::RouteFull) => return Turn::Blocked,
-                Err(Refusal::QueueFull) => return Turn::QueueFull,
-                Err(Refusal::Failed(Fault::DECLINED)) => self.path_release(port, id),
-                Err(Refusal::Failed(fault)) => self.give_up(id, self.peer_error(id, fault, None)),
+                Err(PostError::RouteFull) => return Turn::Blocked,
+                Err(PostError::QueueFull) => return Turn::QueueFull,
+                Err(PostError::Failed(Fault::DECLINED)) => self.path_release(port, id),
+                Err(PostError::Failed(fault)) => self.give_up(id, self.peer_error(id, fault, None)),
             }
         }
         Turn::Later(Duration::ZERO)
@@ -154,7 +154,7 @@ impl Engine {
     }
 
     /// Posts the peer's most urgent packet. `false` if it has none.
-    fn post_next(&mut self, port: &mut Port, id: PeerId) -> Result<bool, Refusal> {
+    fn post_next(&mut self, port: &mut Port, id: PeerId) -> Result<bool, PostError> {
         let peer = &mut self.peers[id];
         if let Some(control) = peer.control.pop_front() {
             if let Err(refusal) = self.post_control(port, id, &control) {
@@ -174,7 +174,7 @@ impl Engine {
         Ok(true)
     }
 
-    fn post_stream(&mut self, port: &mut Port, id: PeerId) -> Result<bool, Refusal> {
+    fn post_stream(&mut self, port: &mut Port, id: PeerId) -> Result<bool, PostError> {
         let Some(&txe) = self.peers[id].streams.front() else { return Ok(false) };
         if !self.post_segment(port, txe)? {
             self.peers[id].streams.pop_front_if(|first| *first == txe);
@@ -190,7 +190,7 @@ impl Engine {
         port: &mut Port,
         id: PeerId,
         txe: Id<Txe>,
-    ) -> Result<bool, Refusal> {
+    ) -> Result<bool, PostError> {
         let numbering = &self.peers[id].numbering;
         let Some(error) = numbering.gap.clone().filter(|_| numbering.queries_left == 0) else {
             return Ok(self.query(id) || self.post_stream(port, id)?);
@@ -205,7 +205,7 @@ impl Engine {
     }
 
     /// Posts an operation's next packet or request. Returns whether it has another ready.
-    fn post_segment(&mut self, port: &mut Port, id: Id<Txe>) -> Result<bool, Refusal> {
+    fn post_segment(&mut self, port: &mut Port, id: Id<Txe>) -> Result<bool, PostError> {
         let Some(txe) = self.txes.get_mut(id).filter(|txe| txe.error.is_none()) else {
             return Ok(false);
         };
@@ -233,7 +233,7 @@ impl Engine {
         }
         let (is_first, is_rdma) = (cut.txe.is_untouched(), cut.txe.stage == Stage::Rdma);
         let is_allowed = match cut.post(&mut peer.next_send_id) {
-            Err(Refusal::Failed(Fault::COPY_FAILED)) => {
+            Err(PostError::Failed(Fault::COPY_FAILED)) => {
                 self.fail_uncopied(id);
                 return Ok(false);
             }

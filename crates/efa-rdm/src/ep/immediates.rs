@@ -14,7 +14,7 @@ impl Ep {
     pub fn expect(&mut self, immediate: u64, count: u64, context: u64) -> Result<(), Error> {
         let post = |_: &[Iov], key| self.raw.expect(immediate, count, key);
         // SAFETY: there is no buffer.
-        Ok(unsafe { self.loans.lend(&self.domain, (), context, post) }?)
+        Ok(unsafe { self.inflight.lend(&self.domain, (), context, post) }?)
     }
 
     /// See [`RawEp::landed`](crate::RawEp::landed).

@@ -1,7 +1,8 @@
 //! The safe endpoint's one-sided operations.
 
 use efa_core::{
-    Atomic, AtomicOp, Destination, Element, Error, Flags, Iov, Loans, Msg, Refused, RmaIov, Source,
+    Atomic, AtomicOp, Destination, Element, Error, Flags, InflightBufs, Iov, Msg, PostFailed,
+    RmaIov, Source,
 };
 
 use super::{Ep, copied};
@@ -39,7 +40,7 @@ impl Ep {
         to: impl AsRef<[RmaIov]>,
         msg: Msg,
         context: u64,
-    ) -> Result<(), Refused<B>> {
+    ) -> Result<(), PostFailed<B>> {
         let to = to.as_ref();
         let post = hot!(|iovs: &[Iov], key| msg.check_write().and_then(|()| self.raw.write(
             iovs,
@@ -49,7 +50,7 @@ impl Ep {
             Flags::COMPLETION
         )));
         // SAFETY: a write only reads, and is over with its completion or with `raw`.
-        unsafe { self.loans.lend(&self.domain, buf, context, post) }
+        unsafe { self.inflight.lend(&self.domain, buf, context, post) }
     }
 
     /// Writes a copy of `bytes`. There is no completion unless it fails.
@@ -63,7 +64,13 @@ impl Ep {
         msg.check_write()?;
         // SAFETY: an inject only reads, and has finished with the bytes when it returns.
         let (iov, to) = (unsafe { copied(bytes) }, to.as_ref());
-        self.loans.guard(hot!(|_: &mut Loans| self.raw.write(&[iov], to, msg, 0, Flags::INJECT)))
+        self.inflight.guard(hot!(|_: &mut InflightBufs| self.raw.write(
+            &[iov],
+            to,
+            msg,
+            0,
+            Flags::INJECT
+        )))
     }
 
     /// Fills `buf` from a peer.
@@ -74,7 +81,7 @@ impl Ep {
         from: impl AsRef<[RmaIov]>,
         msg: Msg,
         context: u64,
-    ) -> Result<(), Refused<B>> {
+    ) -> Result<(), PostFailed<B>> {
         let from = from.as_ref();
         let post = hot!(|iovs: &[Iov], key| msg.check_read().and_then(|()| self.raw.read(
             iovs,
@@ -84,7 +91,7 @@ impl Ep {
             Flags::COMPLETION
         )));
         // SAFETY: `buf` is exclusive, and a read is over with its completion or with `raw`.
-        unsafe { self.loans.lend(&self.domain, buf, context, post) }
+        unsafe { self.inflight.lend(&self.domain, buf, context, post) }
     }
 
     /// Applies `op` to each element of `target`, with the operand at its place.
@@ -105,7 +112,7 @@ impl Ep {
         let iovs = AtomicIovs { atomic, operands, compares: &[], results: None, target };
         let post = |_: &[Iov], key| self.raw.atomic(&iovs, msg, key, Flags::COMPLETION);
         // SAFETY: there is no buffer.
-        Ok(unsafe { self.loans.lend(&self.domain, (), context, post) }?)
+        Ok(unsafe { self.inflight.lend(&self.domain, (), context, post) }?)
     }
 
     /// The same, and fills `old` with what the elements were. [`AtomicOp::Read`] takes no operands.
@@ -117,7 +124,7 @@ impl Ep {
         target: impl AsRef<[RmaIov]>,
         msg: Msg,
         context: u64,
-    ) -> Result<(), Refused<B>> {
+    ) -> Result<(), PostFailed<B>> {
         self.compare_atomic(op, (operands, &[]), old, target, msg, context)
     }
 
@@ -130,7 +137,7 @@ impl Ep {
         target: impl AsRef<[RmaIov]>,
         msg: Msg,
         context: u64,
-    ) -> Result<(), Refused<B>> {
+    ) -> Result<(), PostFailed<B>> {
         // SAFETY: as for `atomic`.
         let (operands, compares) = unsafe { (&[copied(operands)], &[copied(compares)]) };
         let target = target.as_ref();
@@ -141,6 +148,6 @@ impl Ep {
             self.raw.atomic(&iovs, msg, key, Flags::COMPLETION)
         };
         // SAFETY: `old` is exclusive, and an atomic is over with its completion or with `raw`.
-        unsafe { self.loans.lend(&self.domain, old, context, post) }
+        unsafe { self.inflight.lend(&self.domain, old, context, post) }
     }
 }

@@ -33,7 +33,7 @@ pub(crate) enum Admission {
     /// A packet changes nothing about the peer, so a fast path may handle it.
     FastPath,
     GeneralPath,
-    Refused,
+    PostFailed,
 }
 
 impl State {
@@ -42,7 +42,7 @@ impl State {
     pub(crate) fn admission(&self) -> Admission {
         match self {
             Self::Connected => Admission::FastPath,
-            Self::Banned { .. } => Admission::Refused,
+            Self::Banned { .. } => Admission::PostFailed,
             Self::Unknown | Self::Unresponsive(_) | Self::Gone { .. } => Admission::GeneralPath,
         }
     }

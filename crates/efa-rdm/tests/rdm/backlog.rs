@@ -53,7 +53,7 @@ fn past_the_first_a_sender_keeps_its_payloads_until_they_are_matched() {
 #[test]
 fn past_the_second_the_offender_fails_and_the_others_go_on() {
     let mut rig = open(3);
-    let eq = Eq::open();
+    let eq = EventQueue::open();
     rig.eps[0].bind_eq(&eq, 0);
     rig.send(2, MEDIUM, to(0), 1);
     // It does not hear the request to hold back.

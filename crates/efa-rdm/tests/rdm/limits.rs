@@ -8,9 +8,9 @@ use crate::rig::*;
 fn five_buffers_are_too_many() {
     let mut rig = Rig::open(2);
     let bufs: Vec<_> = (0..5).map(|byte| rig.buf(0, &[byte])).collect();
-    let Refused { buf, error } = rig.eps[0].send(bufs, to(1), 1).unwrap_err();
+    let PostFailed { buf, error } = rig.eps[0].send(bufs, to(1), 1).unwrap_err();
     assert!(error.to_string().contains("at most four"), "{error}");
-    let Refused { buf, error } = rig.eps[0].recv(buf, Match::untagged(), 1).unwrap_err();
+    let PostFailed { buf, error } = rig.eps[0].recv(buf, Match::untagged(), 1).unwrap_err();
     assert!(error.to_string().contains("at most four"), "{error}");
 
     rig.eps[1].inject(b"12345", to(0)).unwrap();

@@ -25,14 +25,14 @@ fn wrong_ranges(rig: &Rig, len: usize, access: Access) -> (Vec<RmaIov>, [Window;
     (ranges, windows)
 }
 
-fn events(rig: &mut Rig, at: usize) -> Eq {
-    let eq = Eq::open();
+fn events(rig: &mut Rig, at: usize) -> EventQueue {
+    let eq = EventQueue::open();
     rig.eps[at].bind_eq(&eq, 77);
     eq
 }
 
 #[track_caller]
-fn expect_event(eq: &Eq, peer: Addr) {
+fn expect_event(eq: &EventQueue, peer: Addr) {
     let event = eq.poll();
     let Some(Event::Failure { context: 77, error: Error::Peer(error) }) = &event else {
         panic!("{event:?}")

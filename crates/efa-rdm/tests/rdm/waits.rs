@@ -137,7 +137,7 @@ fn an_idle_wait_polls_only_for_a_moment() {
     cq.bind(ep, Side::Both);
     cq.wait(DEADLINE).unwrap();
     let mut sleeps = 0;
-    let arm = |cq: &mut Cq<Ep>, bell: &Bell| {
+    let arm = |cq: &mut Cq<Ep>, bell: &Notifier| {
         sleeps += 1;
         cq.arm(bell)
     };
@@ -185,14 +185,15 @@ fn a_sleeper_is_woken_although_another_thread_drives_its_endpoint() {
 #[test]
 fn threads_wait_for_different_values_of_one_counter() {
     let waiter = Waiter::construct().unwrap();
-    let (cntr, eq) = (Cntr::open_with(&waiter), Eq::open_with(&Waiter::construct().unwrap()));
+    let (cntr, eq) =
+        (Cntr::open_with(&waiter), EventQueue::open_with(&Waiter::construct().unwrap()));
     thread::scope(|scope| {
         for first in 1..=4 {
             let (cntr, waiter, eq) = (&cntr, &waiter, &eq);
             scope.spawn(move || {
                 for value in (first..=400).step_by(4) {
                     let is_reached = || cntr.value() >= value;
-                    let arm = |(): &mut (), _: &Bell| {
+                    let arm = |(): &mut (), _: &Notifier| {
                         if is_reached() { Duration::ZERO } else { Duration::MAX }
                     };
                     waiter
@@ -219,7 +220,8 @@ fn an_event_loop_and_a_blocked_thread_both_hear_of_a_change() {
     let cntr = Cntr::open_with(&waiter);
     let wait_for = |value| {
         let is_reached = || cntr.value() >= value;
-        let arm = |(): &mut (), _: &Bell| if is_reached() { Duration::ZERO } else { Duration::MAX };
+        let arm =
+            |(): &mut (), _: &Notifier| if is_reached() { Duration::ZERO } else { Duration::MAX };
         waiter.wait(2 * DEADLINE, &mut (), |()| is_reached().then_some(()), arm).unwrap();
     };
     let (start, pause) = (std::time::Instant::now(), || thread::sleep(Duration::from_millis(10)));

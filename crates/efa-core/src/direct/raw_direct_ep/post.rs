@@ -1,6 +1,6 @@
 //! Sending, and what it shares with reads and writes.
 
-use efa_device::{Outgoing, Port, Qp, Refusal, Route, Writer};
+use efa_device::{Outgoing, Port, PostError, Qp, Route, Writer};
 
 use super::RawDirectEp;
 use crate::direct::frame;
@@ -69,7 +69,7 @@ impl RawDirectEp {
         kind: Flags,
         flags: Flags,
         mut plan: Option<Box<Plan>>,
-        request: impl FnOnce(&mut Port, &Route, u64) -> Result<(), Refusal>,
+        request: impl FnOnce(&mut Port, &Route, u64) -> Result<(), PostError>,
     ) -> Result<(), Error> {
         let (port, ledger) = (&mut self.port, &mut self.ledger);
         let path = match ledger.peers.path(to) {
@@ -91,8 +91,8 @@ impl RawDirectEp {
         match posted {
             Ok(()) if self.caps.finished_once_posted => ledger.finish(operation, Ok(())),
             Ok(()) => _ = ledger.outbox.posted.insert(operation),
-            Err(Refusal::Failed(fault)) => ledger.finish(operation, Err(fault)),
-            Err(Refusal::QueueFull | Refusal::RouteFull) => {
+            Err(PostError::Failed(fault)) => ledger.finish(operation, Err(fault)),
+            Err(PostError::QueueFull | PostError::RouteFull) => {
                 ledger.spent_routes.extend(operation.plan.and_then(|plan| plan.route));
                 self.tend_sleepers();
                 return Err(Error::Again);

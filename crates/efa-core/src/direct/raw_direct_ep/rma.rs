@@ -1,6 +1,6 @@
 //! Reads and writes, which the device does without its target's help.
 
-use efa_device::{Qp, Refusal, Remote, Writer};
+use efa_device::{PostError, Qp, Remote, Writer};
 
 use super::RawDirectEp;
 use super::post::{check_iovs, immediate, unsupported};
@@ -34,7 +34,7 @@ impl RawDirectEp {
                 let remote = remote(only)?;
                 let fill = |mut copy: Writer<'_>| iovs.copy_out(0, len, &mut copy);
                 self.post(msg.to, context, WRITE, flags, None, |port, route, token| {
-                    let qp = port.net(route).ok_or(Refusal::Failed(Fault::UNSUPPORTED))?;
+                    let qp = port.net(route).ok_or(PostError::Failed(Fault::UNSUPPORTED))?;
                     qp.write_copy(route, len, remote, immediate(&msg), token, fill)
                 })
             }

@@ -8,7 +8,7 @@ use super::{MAX_GROWN, ShmQp};
 use crate::shm::ShmDevice;
 use crate::shm::ring::{BULK, MAX_PACKET, Stamp};
 use crate::{
-    Addr, AnyQp, Device, Fault, Origin, Outgoing, Qp, QpAttr, Reader, Refusal, Route, Sink,
+    Addr, AnyQp, Device, Fault, Origin, Outgoing, PostError, Qp, QpAttr, Reader, Route, Sink,
 };
 
 #[derive(Default)]
@@ -48,7 +48,7 @@ fn peer_of(hub: &ShmQp) -> (ShmQp, Route) {
     (peer, route)
 }
 
-fn send(qp: &mut ShmQp, route: &Route, packet: &[u8]) -> Result<(), Refusal> {
+fn send(qp: &mut ShmQp, route: &Route, packet: &[u8]) -> Result<(), PostError> {
     let shape = Outgoing { len: packet.len(), ..Outgoing::default() };
     qp.send(route, shape, |mut bytes| bytes.put_all(packet))
 }
@@ -102,7 +102,7 @@ fn a_scribbled_stamp_drops_that_peer_only() {
         assert_eq!((log.packets, log.gone), (vec![b"after".to_vec()], vec![]));
 
         assert_eq!(poll_until(&mut bad, |_, log| !log.gone.is_empty()).gone, [hub.addr]);
-        assert_eq!(send(&mut bad, &bad_route, b""), Err(Refusal::Failed(Fault::RESET)));
+        assert_eq!(send(&mut bad, &bad_route, b""), Err(PostError::Failed(Fault::RESET)));
     }
 }
 

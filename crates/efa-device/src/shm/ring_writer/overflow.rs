@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use super::RingWriter;
 use crate::shm::ring::{LENGTH_PREFIX, Ring, Stamp, overflow_size};
-use crate::{Filled, Refusal, Writer};
+use crate::{Filled, PostError, Writer};
 
 impl RingWriter {
     /// Adds a packet that [`reserve`](Self::reserve) has just found no room for. The area takes
@@ -14,11 +14,11 @@ impl RingWriter {
         ring: &Ring,
         (len, depth): (usize, u32),
         fill: impl FnOnce(Writer<'_>) -> F,
-    ) -> Result<bool, Refusal> {
+    ) -> Result<bool, PostError> {
         let (start, count) = self.overflow.unwrap_or_default();
         let has_room = count < depth.max(ring.rx_depth.0.load(Relaxed));
         let bytes = ring.overflow.writer(start, overflow_size(len)).filter(|_| has_room);
-        let mut bytes = bytes.ok_or(Refusal::RouteFull)?;
+        let mut bytes = bytes.ok_or(PostError::RouteFull)?;
         bytes.put::<LENGTH_PREFIX>((len as u64).to_le_bytes());
         fill(bytes.take(len)).check()?;
         let end = start + overflow_size(len);

@@ -16,7 +16,7 @@ const RETRY_AFTER: Duration = Duration::from_micros(8);
 enum Setback {
     Fault(Fault),
     /// An RNR that the receiver did not cause. It stands for all of a finite number of retries.
-    Refused,
+    PostFailed,
     Held(Duration),
 }
 
@@ -34,8 +34,8 @@ impl World {
         match self.attempt(&mut request) {
             Ok(()) => self.complete(request, Ok(())),
             Err(Setback::Held(delay)) => self.schedule(delay, Flight { request, result: None }),
-            Err(Setback::Refused) if forever => self.retry(request),
-            Err(Setback::Refused) => self.complete(request, Err(Fault::RNR)),
+            Err(Setback::PostFailed) if forever => self.retry(request),
+            Err(Setback::PostFailed) => self.complete(request, Err(Fault::RNR)),
             Err(Setback::Fault(Fault::RNR)) if forever || request.retries < limit.into() => {
                 self.retry(request);
             }
@@ -88,7 +88,7 @@ impl World {
         match verdict {
             Verdict::Deliver => Ok(()),
             Verdict::Delay(delay) => Err(Setback::Held(delay)),
-            Verdict::Refuse | Verdict::Fail(Fault::RNR) => Err(Setback::Refused),
+            Verdict::Refuse | Verdict::Fail(Fault::RNR) => Err(Setback::PostFailed),
             Verdict::Fail(fault) => Err(fault.into()),
         }
     }
@@ -102,7 +102,7 @@ impl World {
         let is_refused = self.random.f64() < self.attr.rnr_rate;
         let target = self.target(&request.to)?;
         if is_refused {
-            return Err(Setback::Refused);
+            return Err(Setback::PostFailed);
         }
         Ok(target.receive(Report::Received { from: request.from, packet, immediate })?)
     }

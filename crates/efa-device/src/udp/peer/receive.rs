@@ -40,7 +40,7 @@ impl Peer {
             common.used_at = now;
             match self.on_data(header, bytes, common, take) {
                 Ok(()) => self.receipts.note(now, header, bytes.len()),
-                Err(Rejection::Dropped | Rejection::Refused) => self.receipts.hurry(),
+                Err(Rejection::Dropped | Rejection::PostFailed) => self.receipts.hurry(),
                 Err(Rejection::Malformed) => {
                     self.bury(Fault::BAD_RESPONSE, common);
                     self.receipts.hurry();
@@ -63,7 +63,8 @@ impl Peer {
             if *is_paused {
                 return false;
             }
-            if backlog.packets == 0 && take(Origin::named(&self.addr, &mut self.memo), packet) {
+            if backlog.packets == 0 && take(Origin::named(&self.addr, &mut self.peer_hint), packet)
+            {
                 return true;
             }
             let has_room = backlog.has_room(attr.rx_depth);

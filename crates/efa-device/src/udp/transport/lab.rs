@@ -9,7 +9,7 @@ use crate::udp::burst::{Burst, TooLong, Wire};
 use crate::udp::peer::Haste;
 use crate::udp::tail::Tail;
 use crate::udp::{MICROSECOND, NEVER, Nanos, SECOND};
-use crate::{Addr, Fault, Origin, QpAttr, Reader, Refusal, Sink};
+use crate::{Addr, Fault, Origin, PostError, QpAttr, Reader, Sink};
 
 pub(super) const TIMEOUT: Nanos = 20 * SECOND;
 
@@ -160,7 +160,7 @@ impl Host {
             self.transport.unroute(route);
             match result {
                 Ok(()) => _ = self.log.outstanding.insert(token),
-                Err(Refusal::Failed(fault)) => self.log.failed.push(fault),
+                Err(PostError::Failed(fault)) => self.log.failed.push(fault),
                 Err(_) => return,
             }
             self.log.unposted.pop_front();

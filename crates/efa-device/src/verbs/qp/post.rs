@@ -8,7 +8,7 @@ use std::io;
 use super::VerbsQp;
 use crate::verbs::event::{Event, Naming};
 use crate::verbs::ibv::{Buffer, Payload, Work};
-use crate::{Fault, Filled, Outgoing, Refusal, Route, Sge, Writer};
+use crate::{Fault, Filled, Outgoing, PostError, Route, Sge, Writer};
 
 impl VerbsQp {
     #[inline(always)]
@@ -18,10 +18,10 @@ impl VerbsQp {
         Outgoing { len, tail, token, .. }: Outgoing,
         immediate: Option<u32>,
         fill: impl FnOnce(Writer<'_>) -> F,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PostError> {
         let tail = tail.filter(|tail| tail.size() > 0);
         if len.saturating_add(tail.map_or(0, |tail| tail.size() as usize)) > self.caps.packet_size {
-            return Err(Refusal::Failed(Fault::TOO_LONG));
+            return Err(PostError::Failed(Fault::TOO_LONG));
         }
         let (len, inline_size) = (len as u32, self.inline_size);
         // Soft-RoCE, at least up to rdma-core 55, adds up the lengths of a list wrongly.
@@ -54,12 +54,12 @@ impl VerbsQp {
         work: Work,
         local: Sge,
         token: u64,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PostError> {
         if !is_offered {
-            return Err(Refusal::Failed(Fault::UNSUPPORTED));
+            return Err(PostError::Failed(Fault::UNSUPPORTED));
         }
         if local.size() as usize > self.caps.max_rdma_size {
-            return Err(Refusal::Failed(Fault::TOO_LONG));
+            return Err(PostError::Failed(Fault::TOO_LONG));
         }
         // The adapter wants a good key even for no bytes, and an empty range may have none.
         self.post(
@@ -80,12 +80,12 @@ impl VerbsQp {
         len: usize,
         token: u64,
         fill: impl FnOnce(Writer<'_>) -> F,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PostError> {
         if !self.caps.rdma_write {
-            return Err(Refusal::Failed(Fault::UNSUPPORTED));
+            return Err(PostError::Failed(Fault::UNSUPPORTED));
         }
         if len > self.caps.packet_size {
-            return Err(Refusal::Failed(Fault::TOO_LONG));
+            return Err(PostError::Failed(Fault::TOO_LONG));
         }
         let len = len as u32;
         let fill = |buffer: &mut Buffer| fill(buffer.writer(len)).check();
@@ -100,16 +100,16 @@ impl VerbsQp {
         work: Work,
         len: u32,
         token: u64,
-        fill: impl FnOnce(&mut Buffer) -> Result<(), Refusal>,
+        fill: impl FnOnce(&mut Buffer) -> Result<(), PostError>,
         payload: impl FnOnce(&mut Buffer) -> Payload<'_>,
-    ) -> Result<(), Refusal> {
-        let entry = self.ledger.routes.get(route).ok_or(Refusal::Failed(Fault::BAD_ROUTE))?;
+    ) -> Result<(), PostError> {
+        let entry = self.ledger.routes.get(route).ok_or(PostError::Failed(Fault::BAD_ROUTE))?;
         let is_first = !self.ledger.tx.has_batch();
         let Some(filled) = self.ledger.tx.slot_alloc(len as usize, fill) else {
             return Err(if self.is_broken {
-                Refusal::Failed(Fault::OVERRUN)
+                PostError::Failed(Fault::OVERRUN)
             } else {
-                Refusal::QueueFull
+                PostError::QueueFull
             });
         };
         let (index, slot) = filled?;

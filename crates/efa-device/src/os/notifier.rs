@@ -14,7 +14,7 @@ use super::system::Event;
 /// it waits for, and then sleeps.
 #[derive(Clone, Debug)]
 #[doc(hidden)]
-pub struct Bell(Arc<Inner>);
+pub struct Notifier(Arc<Inner>);
 
 #[derive(Debug)]
 struct Inner {
@@ -22,7 +22,7 @@ struct Inner {
     is_armed: AtomicBool,
 }
 
-impl Bell {
+impl Notifier {
     /// Makes one that is silent and not armed.
     pub fn construct() -> io::Result<Self> {
         let event = Event::construct()?;
@@ -55,7 +55,7 @@ impl Bell {
     }
 }
 
-impl PartialEq for Bell {
+impl PartialEq for Notifier {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }

@@ -12,13 +12,13 @@ use crate::{Iov, IovList, Iovs, RmaIov};
 /// the domain waits until this is dropped, so keep it for one copy only.
 #[derive(Debug)]
 #[doc(hidden)]
-pub struct Granted<'a> {
+pub struct MrGuard<'a> {
     iovs: IovList,
     access: Access,
     _lock: RwLockReadGuard<'a, Grants>,
 }
 
-impl<'a> Granted<'a> {
+impl<'a> MrGuard<'a> {
     #[inline(always)]
     pub(crate) fn new(
         grants: RwLockReadGuard<'a, Grants>,
@@ -61,7 +61,7 @@ impl<'a> Granted<'a> {
     /// use need not check the key, and could reach memory that has been freed.
     ///
     /// ```compile_fail,E0133
-    /// fn outlive(granted: efa_core::Granted<'_>) -> Option<efa_core::device::Sge> {
+    /// fn outlive(granted: efa_core::MrGuard<'_>) -> Option<efa_core::device::Sge> {
     ///     granted.destination(0, 1)
     /// }
     /// ```

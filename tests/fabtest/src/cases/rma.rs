@@ -1,7 +1,7 @@
 //! Reads and writes of another rank's memory.
 
 use anyhow::{Context, Result, ensure};
-use efa_rdm::{Access, Buf, Error, Match, Msg, Refused, RmaIov, Window};
+use efa_rdm::{Access, Buf, Error, Match, Msg, PostFailed, RmaIov, Window};
 
 use crate::letter::Letter;
 use crate::rank::Rank;
@@ -41,7 +41,7 @@ fn exchange(rank: &mut Rank, ours: RmaIov, other: usize) -> Result<RmaIov> {
 fn complete(
     rank: &mut Rank,
     buf: Buf,
-    post: impl Fn(&mut Rank, Buf, u64) -> Result<(), Refused<Buf>>,
+    post: impl Fn(&mut Rank, Buf, u64) -> Result<(), PostFailed<Buf>>,
 ) -> Result<Buf> {
     let context = rank.context();
     post(rank, buf, context).map_err(Error::from)?;

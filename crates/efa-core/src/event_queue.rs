@@ -9,7 +9,7 @@ use crate::{Error, Waiter};
 /// Peers cause failures, so they must not be able to fill memory with them.
 const MAX_FAILURES: usize = 1024;
 
-/// An entry of an [`Eq`](struct@Eq).
+/// An entry of an [`EventQueue`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Event {
@@ -33,7 +33,7 @@ pub enum Event {
 ///
 /// Reading it drives no endpoint. While 1,024 events are unread, further failures go to the log.
 #[derive(Clone, Debug)]
-pub struct Eq(Arc<Inner>);
+pub struct EventQueue(Arc<Inner>);
 
 #[derive(Debug, Default)]
 struct Inner {
@@ -41,7 +41,7 @@ struct Inner {
     waiter: Option<Waiter>,
 }
 
-impl Eq {
+impl EventQueue {
     /// Opens an empty one.
     pub fn open() -> Self {
         Self(Arc::default())

@@ -3,7 +3,7 @@
 use std::mem::ManuallyDrop;
 use std::time::Duration;
 
-use efa_rdm::{Addr, Av, Domain, Ep, Eq, FiAddr};
+use efa_rdm::{Addr, Av, Domain, Ep, EventQueue, FiAddr};
 
 use super::Run;
 use super::tally::Count;
@@ -13,7 +13,7 @@ pub const MIN_MULTI_RECV: usize = 300;
 pub struct Node {
     /// Not dropped by a panic, after which closing could hang or panic again.
     ep: Option<ManuallyDrop<Ep>>,
-    pub eq: Eq,
+    pub eq: EventQueue,
     pub addr: Addr,
     pub host: usize,
 }
@@ -22,7 +22,8 @@ impl Run {
     /// A new endpoint, which knows nobody. It takes the queue pair number of one that has gone.
     pub(super) fn join(&mut self, host: usize) -> usize {
         let attr = self.climate.ep_attr(&mut self.rng);
-        let (mut ep, eq) = (Ep::open(&Av::open(&self.hosts[host]), &attr).unwrap(), Eq::open());
+        let (mut ep, eq) =
+            (Ep::open(&Av::open(&self.hosts[host]), &attr).unwrap(), EventQueue::open());
         ep.bind_eq(&eq, 0);
         ep.set_min_multi_recv(MIN_MULTI_RECV);
         let (at, addr) = (self.nodes.len(), ep.addr());

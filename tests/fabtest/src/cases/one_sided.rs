@@ -1,7 +1,9 @@
 //! Reads, writes and atomics.
 
 use anyhow::{Context, Result, ensure};
-use efa_rdm::{Access, AtomicOp, Buf, Ep, Eq, Error, Event, Fault, Flags, Msg, RmaIov, Window};
+use efa_rdm::{
+    Access, AtomicOp, Buf, Ep, Error, Event, EventQueue, Fault, Flags, Msg, RmaIov, Window,
+};
 
 use crate::letter::Letter;
 use crate::rank::Rank;
@@ -149,7 +151,7 @@ pub fn contended_atomics(rank: &mut Rank) -> Result<()> {
 
 /// Rank 0 names what rank 1 has not given it. Each fails alone, and changes nothing.
 pub fn refusals(rank: &mut Rank) -> Result<()> {
-    let (letter, eq) = (Letter::new(1, 0, 300_000), Eq::open());
+    let (letter, eq) = (Letter::new(1, 0, 300_000), EventQueue::open());
     rank.ep.bind_eq(&eq, 0);
     let (readable, read_only) = rank.share(&letter.bytes(), Access::REMOTE_READ)?;
     let (writable, write_only) = rank.share(&letter.bytes(), Access::REMOTE_WRITE)?;

@@ -4,14 +4,14 @@ use std::mem::ManuallyDrop;
 use std::ops::ControlFlow;
 
 use crate::{
-    Buf, Completion, CqEntry, CqSource, Desc, Domain, Error, Flags, Iov, IovList, Payload, Refused,
-    Side, Source, on_unwind,
+    Buf, Completion, CqEntry, CqSource, Desc, Domain, Error, Flags, Iov, IovList, Payload,
+    PostFailed, Side, Source, on_unwind,
 };
 
 /// The buffers of a safe endpoint's outstanding operations.
 #[derive(Debug, Default)]
 #[doc(hidden)]
-pub struct Loans {
+pub struct InflightBufs {
     /// Not a `Slab`, whose insert is a call that copies the loan once more.
     slots: Vec<Loan>,
     vacant: Vec<usize>,
@@ -33,11 +33,11 @@ enum State {
     Lent,
     /// To a multi-receive, whose bytes may be read only where a completion says.
     Multi,
-    /// Until all loans are dropped.
+    /// Until all inflight are dropped.
     Withheld,
 }
 
-impl Loans {
+impl InflightBufs {
     /// Calls `post` with the ranges of `buf` and a raw context, and keeps `buf` if it succeeds.
     ///
     /// # Safety
@@ -52,7 +52,7 @@ impl Loans {
         buf: B,
         context: u64,
         post: impl FnOnce(&[Iov], usize) -> Result<(), Error>,
-    ) -> Result<(), Refused<B>> {
+    ) -> Result<(), PostFailed<B>> {
         let (one, many): ([Iov; 1], IovList);
         // SAFETY: `buf` is owned here until the operation is over, as the caller promises.
         let iovs: &[Iov] = unsafe {
@@ -87,7 +87,7 @@ impl Loans {
         buf: B,
         context: u64,
         post: impl FnOnce(&[Iov], usize) -> Result<(), Error>,
-    ) -> Result<(), Refused<B>> {
+    ) -> Result<(), PostFailed<B>> {
         // SAFETY: as for `lend`.
         let iov = |domain| unsafe {
             match buf.ranges() {
@@ -107,29 +107,32 @@ impl Loans {
         buf: B,
         context: u64,
         post: impl FnOnce(usize) -> Result<(), Error>,
-    ) -> Result<(), Refused<B>> {
+    ) -> Result<(), PostFailed<B>> {
         let key = self.vacant_key();
         // A post that panics may have started, so that leaks the buffer.
         let buf = ManuallyDrop::new(buf);
         on_unwind(
             self,
             #[inline(always)]
-            |loans| {
-                let Some(loan) = loans.slots.get_mut(key) else {
-                    return Err(Refused { buf: ManuallyDrop::into_inner(buf), error: *poisoned() });
+            |inflight| {
+                let Some(loan) = inflight.slots.get_mut(key) else {
+                    return Err(PostFailed {
+                        buf: ManuallyDrop::into_inner(buf),
+                        error: *poisoned(),
+                    });
                 };
                 // Raw context 0 is that of operations with no buffer.
                 if let Err(error) = post(key + 1) {
-                    return Err(Refused { buf: ManuallyDrop::into_inner(buf), error });
+                    return Err(PostFailed { buf: ManuallyDrop::into_inner(buf), error });
                 }
-                loans.vacant.pop();
+                inflight.vacant.pop();
                 (loan.context, loan.state) = (context, State::Lent);
                 let payload = ManuallyDrop::into_inner(buf).into();
                 // The old value is always `None`; `forget` skips the drop check on the hot path.
                 std::mem::forget(std::mem::replace(&mut loan.payload, payload));
                 Ok(())
             },
-            move |loans| loans.poison(context),
+            move |inflight| inflight.poison(context),
         )
     }
 
@@ -137,7 +140,7 @@ impl Loans {
     /// an operation whose buffers it still uses. So from then on no buffer is given back or taken.
     #[inline(always)]
     pub fn guard<T>(&mut self, call: impl FnOnce(&mut Self) -> T) -> T {
-        on_unwind(self, call, |loans| loans.poison(0))
+        on_unwind(self, call, |inflight| inflight.poison(0))
     }
 
     /// `context` is that of the operation that was being posted.
@@ -178,7 +181,7 @@ impl Loans {
         buf: Buf,
         context: u64,
         post: impl FnOnce(&[Iov], usize) -> Result<(), Error>,
-    ) -> Result<(), Refused<Buf>> {
+    ) -> Result<(), PostFailed<Buf>> {
         let key = self.vacant_key();
         // SAFETY: by the caller.
         unsafe { self.lend(domain, buf, context, post) }?;
@@ -213,9 +216,9 @@ impl Loans {
     ) {
         self.guard(
             #[inline(always)]
-            |loans| {
+            |inflight| {
                 raw.drain(side, max, |entry| {
-                    loans.settle(entry).map_or(ControlFlow::Continue(()), &mut take)
+                    inflight.settle(entry).map_or(ControlFlow::Continue(()), &mut take)
                 });
             },
         );
