@@ -52,7 +52,7 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     if options.dry_run || options.filter.is_some() {
         return Ok(());
     }
-    let path = workspace.root().join("docs/performance.md");
+    let path = workspace.root().join("docs/reference/performance.md");
     let old =
         fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
     let (text, chart) = (page::rewrite(&old, &rows, &caption)?, chart::draw(&rows)?);

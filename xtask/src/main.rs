@@ -84,7 +84,7 @@ enum Task {
         #[arg(long, default_value_t = 10)]
         minutes: u32,
     },
-    /// Measure against libfabric's providers and UCX, and update docs/performance.md
+    /// Measure against libfabric's providers and UCX, and update docs/reference/performance.md
     Bench(bench::Options),
 }
 

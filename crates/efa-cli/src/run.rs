@@ -18,7 +18,7 @@ Examples:
   efa run -- efa doctor               Check what such a program gets
   eval \"$(efa run --print)\"           For the rest of this shell";
 
-/// What holds unless the user says otherwise. `docs/mpi.md` says why.
+/// What holds unless the user says otherwise. `docs/libfabric.md` says why.
 const DEFAULTS: [(&str, &str); 7] = [
     ("FI_PROVIDER", "efa"),
     ("OMPI_MCA_pml", "cm"),

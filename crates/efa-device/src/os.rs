@@ -1,7 +1,7 @@
 //! Everything that knows the operating system, with one interface for all of them.
 //!
 //! `linux`, `macos` and `windows` each supply the same names. The first two share `unix`, and the
-//! last two share `plain`. `docs/platforms.md` says how they differ.
+//! last two share `plain`. `docs/devices.md` says how they differ.
 
 #[allow(unsafe_code)]
 mod cuda;

@@ -3,7 +3,7 @@
 //! Each direction of each pair has a ring, which the sender makes on first contact and hands over
 //! a [`Link`](crate::os::Link). The link then stays idle, and tells each side if the other dies.
 //! Nothing has a name in the file system and nothing is locked, so a process may be killed at any
-//! instruction. `docs/shm.md` describes the layout.
+//! instruction. `docs/reference/wire.md` describes the layout.
 
 mod device;
 mod distance;

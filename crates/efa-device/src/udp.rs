@@ -1,4 +1,4 @@
-//! SRD's service over UDP, for hosts without EFA. `docs/udp.md` describes the protocol.
+//! SRD's service over UDP, for hosts without EFA. `docs/reference/wire.md` describes the protocol.
 //!
 //! The packets to each peer form a stream of bytes, which is cut into datagrams that fit the path.
 //!

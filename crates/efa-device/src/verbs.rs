@@ -1,7 +1,7 @@
 //! EFA hardware, through rdma-core.
 //!
 //! It is written from rdma-core's headers and provider, and has not yet run on an adapter:
-//! `docs/hardware.md` says what it has run on instead.
+//! `docs/devices.md` says what it has run on instead.
 //!
 //! | Module | Job |
 //! |---|---|

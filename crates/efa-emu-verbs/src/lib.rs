@@ -1,4 +1,4 @@
-//! libibverbs and libefa over emulated EFA adapters. docs/emulator.md says how it is used.
+//! libibverbs and libefa over emulated EFA adapters. docs/devices.md says how it is used.
 //!
 //! | Module | Job |
 //! |---|---|

@@ -1,6 +1,6 @@
 //! Capture files: one [`Record`] for each request that an emulated adapter carried out or failed.
 //!
-//! docs/emulator.md gives the format.
+//! docs/reference/wire.md gives the format.
 
 mod reader;
 mod writer;

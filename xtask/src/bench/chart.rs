@@ -1,4 +1,4 @@
-//! docs/performance.svg: a panel for each test that has sizes.
+//! docs/reference/performance.svg: a panel for each test that has sizes.
 
 use anyhow::Result;
 use plotters::coord::Shift;

@@ -1,4 +1,4 @@
-//! The tables in docs/performance.md.
+//! The tables in docs/reference/performance.md.
 
 use std::fs;
 

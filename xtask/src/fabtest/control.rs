@@ -1,5 +1,5 @@
 //! The control: each C scenario on the C provider, over the emulator. What it does there must be
-//! what docs/control.md says.
+//! what docs/reference/differences.md says.
 
 mod outcome;
 mod table;
@@ -15,7 +15,7 @@ use super::defaults::{self, Place, Run};
 use super::emulated::Provider;
 use super::{Case, Setting};
 
-const TABLE: &str = "docs/control.md";
+const TABLE: &str = "docs/reference/differences.md";
 /// For a scenario that the table expects to hang. The others have their usual deadlines.
 const HANG_SECONDS: &str = "2";
 

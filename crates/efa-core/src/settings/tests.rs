@@ -38,7 +38,7 @@ fn the_queue_pair_follows_its_variables() {
 
 #[test]
 fn the_manual_has_each_variable_once_and_says_which_are_read() {
-    let rows = include_str!("../../../../docs/settings.md").lines();
+    let rows = include_str!("../../../../docs/reference/settings.md").lines();
     let mut listed = Vec::new();
     for row in rows.filter(|row| row.starts_with("| `FI_EFA_")) {
         let cells: Vec<_> = row.split('|').map(str::trim).collect();

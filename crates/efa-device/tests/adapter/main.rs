@@ -1,5 +1,5 @@
 //! The `verbs` backend. These tests fail without an adapter, real or emulated, so they run only
-//! when they are named: see docs/hardware.md.
+//! when they are named: see docs/devices.md.
 #![cfg(target_os = "linux")]
 
 mod panics;

@@ -39,7 +39,7 @@ enum {
 #define OK(call) EQ(call, 0)
 #define TRUE(claim) EQ(!!(claim), 1)
 
-/* A part that needs no other. The control (docs/control.md) reads these, and runs each alone. */
+/* A part that needs no other. `cargo xtask fabtest control` reads these, and runs each alone. */
 #define PART(call) do { if (is_chosen(#call)) call; } while (0)
 
 static inline bool is_chosen(const char *call)

@@ -1,6 +1,6 @@
 /*
  * Two processes, each on efa-rs or on the C provider, exchange messages of every size class and
- * kind, and verify every byte. pair.h has the arguments, and docs/interop.md says more.
+ * kind, and verify every byte. pair.h has the arguments, and docs/testing.md says more.
  *
  * With the option `exhausted` the second process has no registration left for a receive, so it can fetch nothing.
  */

@@ -1,4 +1,4 @@
-"""An MPI program for four ranks that checks every value. docs/mpi.md says how to run it."""
+"""An MPI program for four ranks that checks every value. docs/testing.md says how to run it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-//! The rows of docs/control.md.
+//! The rows of docs/reference/differences.md.
 
 use std::collections::BTreeMap;
 
