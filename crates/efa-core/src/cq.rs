@@ -190,7 +190,7 @@ impl<F: for<'a> From<&'a CqEntry>> Output<'_, F> {
     }
 }
 
-/// Reading as libfabric does: successes in one of four formats, and failures apart.
+/// Reading as libfabric does: successes in the caller's format, and failures apart.
 #[doc(hidden)]
 impl<S: CqSource<Completion = CqEntry>> Cq<S> {
     /// Drives the endpoints and fills the start of `entries`, and of `sources` as far as it goes.

@@ -3,12 +3,25 @@
 use std::collections::VecDeque;
 use std::ops::ControlFlow;
 
-use crate::{CqEntry, Error, FiAddr, Flags, TaggedFormat};
+use crate::{CqEntry, Error, FiAddr, Flags};
+
+/// A [`CqEntry`] without its error.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+struct Stored {
+    context: usize,
+    flags: Flags,
+    len: usize,
+    buf: usize,
+    data: u64,
+    tag: u64,
+    source: FiAddr,
+}
 
 /// Entries are plain data, with the rare errors kept beside them, so that moving them is cheap.
 #[derive(Debug, Default)]
 pub(super) struct Queue {
-    entries: Vec<(TaggedFormat, FiAddr)>,
+    entries: Vec<Stored>,
     /// How many of `entries` have been read.
     read: usize,
     /// Each with whether its operation passes for done until it is read.
@@ -26,15 +39,15 @@ impl Queue {
 
     #[inline(always)]
     pub(super) fn push(&mut self, entry: CqEntry) {
-        let mut plain = TaggedFormat::from(&entry);
+        let CqEntry { context, mut flags, len, buf, data, tag, source, .. } = entry;
         if let Some(error) = entry.error {
-            plain.flags |= FAILED;
+            flags |= FAILED;
             self.errors.push_back((error, false));
         }
         if self.entries.len() == self.entries.capacity() {
             self.make_room();
         }
-        self.entries.push((plain, entry.source));
+        self.entries.push(Stored { context, flags, len, buf, data, tag, source });
     }
 
     /// Says of the last failure that its operation passes for done.
@@ -64,15 +77,21 @@ impl Queue {
         mut max: usize,
         take: &mut impl FnMut(CqEntry) -> ControlFlow<()>,
     ) -> usize {
-        let entry = |&(plain, source): &(TaggedFormat, FiAddr)| {
-            let TaggedFormat { context, flags, len, buf, data, tag } = plain;
-            CqEntry { context, flags, len, buf, data, tag, source, error: None }
+        let entry = |&Stored { context, flags, len, buf, data, tag, source }: &Stored| CqEntry {
+            context,
+            flags,
+            len,
+            buf,
+            data,
+            tag,
+            source,
+            error: None,
         };
         let mut unread = &self.entries[self.read..];
         unread = &unread[..max.min(unread.len())];
         if !self.errors.is_empty() {
             std::hint::cold_path();
-            unread = unread.split(|it| it.0.flags.contains(FAILED)).next().unwrap_or_default();
+            unread = unread.split(|it| it.flags.contains(FAILED)).next().unwrap_or_default();
         }
         // `read` moves before `take`, which may panic: an entry must never be given out twice.
         if unread.is_empty() {

@@ -1,7 +1,7 @@
 //! The completion queue, over endpoints that only hold completions.
 
 use std::cell::RefCell;
-use std::mem::{MaybeUninit, offset_of};
+use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
@@ -47,6 +47,16 @@ fn cq_of<S: CqSource>(endpoints: impl IntoIterator<Item = S>) -> (Cq<S>, Vec<Bin
     (cq, bindings)
 }
 
+/// A caller's own format.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Fields(usize, Flags, usize, usize, u64, u64);
+
+impl From<&CqEntry> for Fields {
+    fn from(entry: &CqEntry) -> Self {
+        Self(entry.context, entry.flags, entry.len, entry.buf, entry.data, entry.tag)
+    }
+}
+
 #[allow(unsafe_code)]
 fn read_as<F, S>(cq: &mut Cq<S>, room: usize) -> Vec<(F, FiAddr)>
 where
@@ -61,24 +71,17 @@ where
 }
 
 fn read<S: CqSource<Completion = CqEntry>>(cq: &mut Cq<S>, room: usize) -> Vec<usize> {
-    read_as::<ContextFormat, S>(cq, room).iter().map(|(entry, _)| entry.context).collect()
+    read_as::<Fields, S>(cq, room).iter().map(|(entry, _)| entry.0).collect()
 }
 
 #[test]
-fn each_format_has_its_fields_and_the_size_of_its_c_struct() {
+fn a_read_gives_every_field_in_the_callers_format() {
     let (context, flags, len, buf, data, tag, source) = (1, Flags::RECV, 2, 3, 4, 5, FiAddr(6));
     let mut endpoint = Endpoint::default();
     let entry = CqEntry { context, flags, len, buf, data, tag, source, error: None };
-    (0..4).for_each(|_| endpoint.completions.push_rx(entry.clone()));
+    endpoint.completions.push_rx(entry);
     let (cq, _) = &mut cq_of([endpoint]);
-    assert_eq!(read_as(cq, 1), [(ContextFormat { context }, source)]);
-    assert_eq!(read_as(cq, 1), [(MsgFormat { context, flags, len }, source)]);
-    assert_eq!(read_as(cq, 1), [(DataFormat { context, flags, len, buf, data }, source)]);
-    assert_eq!(read_as(cq, 9), [(TaggedFormat { context, flags, len, buf, data, tag }, source)]);
-
-    assert_eq!([size_of::<ContextFormat>(), size_of::<MsgFormat>()], [8, 24]);
-    assert_eq!([size_of::<DataFormat>(), size_of::<TaggedFormat>()], [40, 48]);
-    assert_eq!([offset_of!(TaggedFormat, data), offset_of!(TaggedFormat, tag)], [32, 40]);
+    assert_eq!(read_as(cq, 9), [(Fields(context, flags, len, buf, data, tag), source)]);
 }
 
 #[test]

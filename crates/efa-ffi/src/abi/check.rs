@@ -6,7 +6,7 @@ mod c_type;
 use std::fmt::Write;
 use std::{env, fs};
 
-use efa_ext::{ContextFormat, DataFormat, Flags, MsgFormat, TaggedFormat};
+use efa_ext::Flags;
 
 pub use self::c_type::{CType, spell};
 use super::{constants, extensions, structs, tables};
@@ -68,10 +68,10 @@ fn listing() -> String {
         line(name, format!("TABLE({name}, {})", slots.len() * size_of::<usize>()));
     }
     for (name, size) in [
-        ("fi_cq_entry", size_of::<ContextFormat>()),
-        ("fi_cq_msg_entry", size_of::<MsgFormat>()),
-        ("fi_cq_data_entry", size_of::<DataFormat>()),
-        ("fi_cq_tagged_entry", size_of::<TaggedFormat>()),
+        ("fi_cq_entry", size_of::<structs::fi_cq_entry>()),
+        ("fi_cq_msg_entry", size_of::<structs::fi_cq_msg_entry>()),
+        ("fi_cq_data_entry", size_of::<structs::fi_cq_data_entry>()),
+        ("fi_cq_tagged_entry", size_of::<structs::fi_cq_tagged_entry>()),
         ("fi_efa_wq_attr", size_of::<structs::fi_efa_wq_attr>()),
         ("fi_efa_cq_attr", size_of::<structs::fi_efa_cq_attr>()),
         ("fi_efa_cq_init_attr", size_of::<structs::fi_efa_cq_init_attr>()),

@@ -3,6 +3,8 @@
 use std::cell::Cell;
 use std::ffi::c_char;
 
+use efa_ext::Flags;
+
 use super::*;
 use crate::object::AnyRef;
 
@@ -96,6 +98,12 @@ structs! {
     }
     fi_cntr_attr { events: u32, wait_obj: u32, wait_set: usize, flags: u64 }
     fi_cq_attr { size: usize, flags: u64, format: u32, wait_obj: u32 }
+    fi_cq_entry { op_context: Context }
+    fi_cq_msg_entry { op_context: Context, flags: Flags, len: usize }
+    fi_cq_data_entry { op_context: Context, flags: Flags, len: usize, buf: usize, data: u64 }
+    fi_cq_tagged_entry {
+        op_context: Context, flags: Flags, len: usize, buf: usize, data: u64, tag: u64,
+    }
     fi_cq_err_entry {
         op_context: Context, flags: u64, len: usize, buf: usize, data: u64, tag: u64, olen: usize,
         err: i32, prov_errno: i32, err_data: *mut c_char, err_data_size: usize, src_addr: u64,

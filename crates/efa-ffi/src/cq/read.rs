@@ -3,9 +3,7 @@
 
 use std::mem::MaybeUninit;
 
-use efa_ext::{
-    ContextFormat, CqEntry, DataFormat, FiAddr, MsgFormat, RawDirectEp, RawEp, TaggedFormat,
-};
+use efa_ext::{CqEntry, FiAddr, RawDirectEp, RawEp};
 
 use super::{Cq, error, signal};
 use crate::abi::*;
@@ -19,6 +17,25 @@ trait Format: for<'a> From<&'a CqEntry> {}
 
 impl<F: for<'a> From<&'a CqEntry>> Format for F {}
 
+/// Converts a completion to each of the formats of fi_cq(3), straight into the caller's array.
+macro_rules! formats {
+    ($($name:ident { $($field:ident)* })*) => {$(
+        impl From<&CqEntry> for $name {
+            #[inline(always)]
+            fn from(entry: &CqEntry) -> Self {
+                Self { op_context: entry.context, $($field: entry.$field),* }
+            }
+        }
+    )*};
+}
+
+formats! {
+    fi_cq_entry {}
+    fi_cq_msg_entry { flags len }
+    fi_cq_data_entry { flags len buf data }
+    fi_cq_tagged_entry { flags len buf data tag }
+}
+
 pub fn ops(domain: &Domain, format: u32) -> Result<&'static fi_ops_cq> {
     match (domain.kind, domain.shares_cqs()) {
         (Kind::Rdm, true) => ops_of::<RawEp, true>(format),
@@ -30,10 +47,10 @@ pub fn ops(domain: &Domain, format: u32) -> Result<&'static fi_ops_cq> {
 
 fn ops_of<R: Raw, const LOCKED: bool>(format: u32) -> Result<&'static fi_ops_cq> {
     match format {
-        FI_CQ_FORMAT_CONTEXT => Ok(const { &ops_for::<R, ContextFormat, LOCKED>() }),
-        FI_CQ_FORMAT_MSG => Ok(const { &ops_for::<R, MsgFormat, LOCKED>() }),
-        FI_CQ_FORMAT_DATA => Ok(const { &ops_for::<R, DataFormat, LOCKED>() }),
-        FI_CQ_FORMAT_TAGGED => Ok(const { &ops_for::<R, TaggedFormat, LOCKED>() }),
+        FI_CQ_FORMAT_CONTEXT => Ok(const { &ops_for::<R, fi_cq_entry, LOCKED>() }),
+        FI_CQ_FORMAT_MSG => Ok(const { &ops_for::<R, fi_cq_msg_entry, LOCKED>() }),
+        FI_CQ_FORMAT_DATA => Ok(const { &ops_for::<R, fi_cq_data_entry, LOCKED>() }),
+        FI_CQ_FORMAT_TAGGED => Ok(const { &ops_for::<R, fi_cq_tagged_entry, LOCKED>() }),
         _ => Err(fail(FI_EINVAL, "the completion format is unknown")),
     }
 }
