@@ -95,7 +95,8 @@ fn parse_host(text: &str) -> Result<String> {
 }
 
 fn parse_size(text: &str) -> Result<usize, String> {
-    let size = Some(efa_rdm::parse_size(text)?).filter(|size| (1..=MAX_SIZE).contains(size));
+    let size =
+        Some(efa_core::internal::parse_size(text)?).filter(|size| (1..=MAX_SIZE).contains(size));
     size.ok_or_else(|| format!("expected 1 B to {}", units::size(MAX_SIZE)))
 }
 

@@ -7,7 +7,7 @@ const TIMES: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::fro
 
 /// A number alone counts seconds.
 pub fn parse_time(text: &str) -> Result<Duration, &'static str> {
-    let time = efa_rdm::parse_time(text, Duration::from_secs(1));
+    let time = efa_core::internal::parse_time(text, Duration::from_secs(1));
     time.filter(|time| TIMES.contains(time))
         .ok_or("expected a time from 1ms to 1min, such as 200ms or 2s")
 }

@@ -166,7 +166,6 @@ impl Atomic {
 
     /// From libfabric's numbers.
     #[inline]
-    #[doc(hidden)]
     pub fn from_numbers(op: u32, datatype: u32) -> Result<Self, Error> {
         let unknown = |what: &str, number| {
             Error::Unsupported(format!("atomic {what} {number} is not offered").into())
@@ -179,7 +178,6 @@ impl Atomic {
 
     /// What the target must allow. As in the C provider, changing memory implies seeing what it was.
     #[inline]
-    #[doc(hidden)]
     pub fn access(self) -> Access {
         if self.op.has_operand() { Access::REMOTE_WRITE } else { Access::REMOTE_READ }
     }

@@ -161,8 +161,7 @@ impl Av {
 
     /// Which of all insertions made this entry. It tells an address that was removed and inserted
     /// again from one that stayed.
-    #[doc(hidden)]
-    pub fn insertion(&self, peer: FiAddr) -> Option<u64> {
+    pub fn generation(&self, peer: FiAddr) -> Option<u64> {
         self.read().lookup(peer).ok().map(|(_, insertion)| insertion)
     }
 
@@ -172,21 +171,18 @@ impl Av {
     }
 
     /// The index of the newest entry on a queue pair, which is all that an adapter says of a sender.
-    #[doc(hidden)]
     pub fn find_qp(&self, gid: &Gid, qpn: u16) -> Option<FiAddr> {
         self.read().by_qp.get(&(*gid, qpn))?.last().copied()
     }
 
     /// How many addresses were ever inserted.
     #[inline]
-    #[doc(hidden)]
     pub fn insertions(&self) -> u64 {
         self.0.insertions.load(Ordering::Acquire)
     }
 
     /// How many addresses were ever removed.
     #[inline]
-    #[doc(hidden)]
     pub fn removals(&self) -> u64 {
         self.0.removals.load(Ordering::Acquire)
     }

@@ -58,7 +58,6 @@ impl Cntr {
 
     /// The count of failures whose change ends a wait. An operation can fail within the call that
     /// posts it, and the wait for it must end all the same.
-    #[doc(hidden)]
     pub fn errors_before_wait(&self) -> u64 {
         let new = self.take_new_failure();
         self.0.errors.load(SeqCst).wrapping_sub(new.into())

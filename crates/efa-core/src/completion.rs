@@ -47,8 +47,7 @@ bitflags::bitflags! {
 impl Flags {
     /// Whether the caller hears of the success of an operation with these flags.
     #[inline(always)]
-    #[doc(hidden)]
-    pub fn is_reported(self) -> bool {
+    pub fn is_signaled(self) -> bool {
         self & (Self::COMPLETION | Self::QUIET) == Self::COMPLETION
     }
 }
@@ -77,7 +76,6 @@ pub struct CqEntry {
 impl CqEntry {
     /// A success with nothing more to say.
     #[inline(always)]
-    #[doc(hidden)]
     pub fn new(context: usize, flags: Flags) -> Self {
         Self {
             context,
@@ -93,7 +91,6 @@ impl CqEntry {
 
     /// Makes it a failure.
     #[cold]
-    #[doc(hidden)]
     pub fn failed(self, error: Error) -> Self {
         Self { error: Some(Box::new(error)), ..self }
     }
@@ -131,8 +128,7 @@ impl Completion {
     }
 
     /// That of an operation which was never started, for those who report all outcomes alike.
-    #[doc(hidden)]
-    pub fn refused(payload: Payload, error: Error) -> Self {
+    pub fn not_posted(payload: Payload, error: Error) -> Self {
         Self::new(CqEntry::new(0, Flags::empty()).failed(error), payload, 0)
     }
 

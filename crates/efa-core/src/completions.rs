@@ -22,12 +22,11 @@ const IS_LOSS: Flags = Flags::from_bits_retain(1 << 14);
 /// They stay with the endpoint, and a [`Cq`](crate::Cq) fetches them. So an endpoint writes to
 /// nothing that it shares, and needs no lock however it is bound. The queues grow and never overrun.
 #[derive(Debug, Default)]
-#[doc(hidden)]
 pub struct Completions {
     tx: Queue,
     rx: Queue,
     rx_first: bool,
-    /// Its reader is not the caller, but [passes them on](Self::relay_tx).
+    /// Its reader is not the caller, but [passes them on](Self::forward_tx).
     is_relayed: bool,
     reads_since_progress: u8,
     /// All the kinds in `cntrs`, or every kind if there is a tally.
@@ -38,6 +37,7 @@ pub struct Completions {
     /// With the context that its events name this endpoint by.
     eq: Option<(EventQueue, usize)>,
     sleepers: Vec<Sleeper>,
+    lost: Option<Error>,
 }
 
 impl Completions {
@@ -53,15 +53,15 @@ impl Completions {
         Ok(())
     }
 
-    /// Starts to count operations for [`log_tally`](Self::log_tally), if the log would show them.
-    pub fn start_tally(&mut self) {
+    /// Starts to count operations for [`log_op_counts`](Self::log_op_counts), if the log would show them.
+    pub fn start_op_counts(&mut self) {
         if tracing::event_enabled!(tracing::Level::INFO) {
             (self.counted, self.tally) = (Cntr::KINDS, Some(Box::default()));
         }
     }
 
     /// Logs how many operations of each kind have succeeded.
-    pub fn log_tally(&self) {
+    pub fn log_op_counts(&self) {
         if let Some(tally) = &self.tally {
             tracing::info!("an efa-rs endpoint closes after{tally}");
         }
@@ -74,7 +74,7 @@ impl Completions {
 
     /// Reports such a failure.
     #[cold]
-    pub fn raise(&mut self, error: Error) {
+    pub fn report_async_error(&mut self, error: Error) {
         match self.eq {
             Some((ref eq, context)) => eq.write(Event::Failure { context, error }),
             None => tracing::warn!("{error}"),
@@ -90,10 +90,18 @@ impl Completions {
         }
     }
 
-    /// Ends an operation of the sending side with `error`. With `is_unreported` the caller takes it
-    /// for done until it reads this.
+    /// Ends the send, read, write or atomic that was posted with `context` and `flags`.
+    #[inline(always)]
+    pub fn finish_op(&mut self, context: usize, flags: Flags, error: Option<Error>) {
+        let entry = CqEntry::new(context, flags.difference(Flags::COMPLETION));
+        match error {
+            Some(error) => self.fail_tx(entry, error, !flags.is_signaled()),
+            None => self.finish_tx(entry, flags.contains(Flags::COMPLETION)),
+        }
+    }
+
     #[cold]
-    pub fn fail_tx(&mut self, entry: CqEntry, error: Error, is_unreported: bool) {
+    fn fail_tx(&mut self, entry: CqEntry, error: Error, is_unreported: bool) {
         let mut flags = entry.flags - Flags::QUIET;
         flags.set(IS_LOSS, is_unreported && self.is_relayed);
         self.finish_tx(CqEntry { flags, ..entry }.failed(error), true);
@@ -102,14 +110,14 @@ impl Completions {
         }
     }
 
-    /// Says that all of its sending side goes to another's [`relay_tx`](Self::relay_tx).
-    pub fn mark_relayed(&mut self) {
+    /// Says that all of its sending side goes to another's [`forward_tx`](Self::forward_tx).
+    pub fn set_forwarded(&mut self) {
         self.is_relayed = true;
     }
 
     /// Queues an entry of another's. A loss stays one until the caller has read it here.
     #[inline(always)]
-    pub fn relay_tx(&mut self, entry: CqEntry) {
+    pub fn forward_tx(&mut self, entry: CqEntry) {
         let is_loss = entry.flags.contains(IS_LOSS);
         self.finish_tx(CqEntry { flags: entry.flags.difference(IS_LOSS), ..entry }, true);
         if is_loss {
@@ -117,9 +125,19 @@ impl Completions {
         }
     }
 
-    /// The first unread failure of an operation that the caller takes for done.
-    pub fn unread_loss(&self) -> Option<Error> {
-        self.tx.unread_loss().cloned()
+    /// Records that a packet was lost after its operation had completed. Only the first is kept.
+    #[cold]
+    pub fn record_lost(&mut self, error: Error) {
+        self.lost.get_or_insert_with(|| {
+            tracing::info!("{error}");
+            error
+        });
+    }
+
+    /// Returns what `close` reports: a [lost packet](Self::record_lost), an unread failure of an
+    /// unsignaled operation, or else `undelivered`.
+    pub fn close_result(&self, undelivered: Option<Error>) -> Result<(), Error> {
+        self.lost.as_ref().or(self.tx.unread_loss()).cloned().or(undelivered).map_or(Ok(()), Err)
     }
 
     /// Gives back the memory that a burst of completions has taken.

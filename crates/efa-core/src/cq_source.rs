@@ -22,7 +22,6 @@ pub trait CqSource {
 
     /// Drives the endpoint, then gives `take` up to `max` completions, or until it breaks.
     /// A `max` of `usize::MAX` asks for what has completed already, without driving it.
-    #[doc(hidden)]
     fn drain(
         &mut self,
         side: Side,
@@ -32,11 +31,9 @@ pub trait CqSource {
 
     /// Says how long the caller may sleep on its wait handles and `bell` without missing a
     /// completion of `side` or holding up the endpoint. Zero means "poll again".
-    #[doc(hidden)]
     fn arm(&mut self, side: Side, bell: &Notifier) -> Duration;
 
     /// Shows `each` of them. They last as long as the endpoint.
-    #[doc(hidden)]
     fn wait_handles(&mut self, each: impl FnMut(WaitHandle<'_>));
 }
 

@@ -35,7 +35,6 @@ impl Desc {
     /// Host memory that is not registered.
     pub const NONE: Self = Self(0);
     /// Likewise, and no registration of it may outlast its operation.
-    #[doc(hidden)]
     pub const NEVER_CACHED: Self = Self(2);
     /// No pointer to an object has it. Some programs pass their `fid_mr` itself, which happens to
     /// work with the C provider, and here counts as no descriptor.
@@ -51,20 +50,17 @@ impl Desc {
 
     /// From the `void *` that C programs pass, which is null for [`NONE`](Self::NONE).
     #[inline]
-    #[doc(hidden)]
     pub fn from_bits(bits: u64) -> Self {
         Self(bits)
     }
 
     /// For the `void *` that C programs pass.
-    #[doc(hidden)]
     pub fn to_bits(self) -> u64 {
         self.0
     }
 
     /// A descriptor that differs from this one and says the same.
-    #[doc(hidden)]
-    pub fn marked(self) -> Self {
+    pub fn alias(self) -> Self {
         Self(self.0 | Self::MARKED)
     }
 
@@ -78,16 +74,9 @@ impl Desc {
         }
     }
 
-    /// Whether one test shows it to be host memory, as it does for all that this library makes.
-    #[doc(hidden)]
-    #[inline(always)]
-    pub fn is_surely_host(self) -> bool {
-        !self.may_be_on_gpu()
-    }
-
     /// All that a copy of host memory tests.
     #[inline(always)]
-    pub(crate) fn may_be_on_gpu(self) -> bool {
+    pub fn may_be_on_gpu(self) -> bool {
         self.0 & Self::ON_GPU != 0
     }
 

@@ -1,13 +1,13 @@
 //! One device, and the memory registered with it.
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 use efa_device::shm::KeyTable;
-use efa_device::{Access, Device, Fault};
+use efa_device::{Access, Device};
 use rustc_hash::FxHashMap;
 
 use crate::mr_cache::MrCache;
-use crate::{Desc, Error, Fabric, Iov, MrGuard, RmaIov, Settings};
+use crate::{Desc, Error, Fabric, Iov, RmaIov, Settings};
 
 /// One device, and the memory registered with it. Clones are the same domain.
 #[derive(Clone, Debug)]
@@ -61,8 +61,7 @@ impl Domain {
     }
 
     /// What an endpoint publishes to its peers on this host.
-    #[doc(hidden)]
-    pub fn key_table(&self) -> &KeyTable {
+    pub(crate) fn key_table(&self) -> &KeyTable {
         &self.0.key_table
     }
 
@@ -70,16 +69,14 @@ impl Domain {
         &self.0.mr_cache
     }
 
-    /// Checks the keys, bounds and `access` of ranges that a peer has named.
     #[inline(always)]
-    #[doc(hidden)]
-    pub fn granted(&self, ranges: &[RmaIov], access: Access) -> Result<MrGuard<'_>, Fault> {
-        MrGuard::new(self.0.grants.read().unwrap_or_else(PoisonError::into_inner), ranges, access)
+    pub(crate) fn grants(&self) -> RwLockReadGuard<'_, Grants> {
+        self.0.grants.read().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The key of the region that `iov` names, if that is open, covers it and allows `access`.
     pub(crate) fn key_of(&self, iov: &Iov, access: Access) -> Option<u64> {
-        let grants = self.0.grants.read().unwrap_or_else(PoisonError::into_inner);
+        let grants = self.grants();
         let key = *grants.keys.get(&iov.desc())?;
         let range = RmaIov { addr: iov.addr() as u64, len: iov.size() as u64, key };
         grants.part(&range, access).map(|_| key)

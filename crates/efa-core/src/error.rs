@@ -107,7 +107,7 @@ pub struct PeerError {
 }
 
 impl PeerError {
-    #[doc(hidden)]
+    /// Returns the error that `local` reports about `peer`.
     pub fn new(local: Addr, peer: Addr, fault: Fault, detail: Option<&'static str>) -> Self {
         Self { local, peer, fault, detail }
     }

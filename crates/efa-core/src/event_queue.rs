@@ -74,7 +74,6 @@ impl EventQueue {
     }
 
     /// Shows the oldest event to `look`, and takes it if that says so.
-    #[doc(hidden)]
     pub fn poll_if(&self, look: impl FnOnce(&Event) -> bool) -> Option<Event> {
         self.events().pop_front_if(|event| look(event))
     }

@@ -3,14 +3,14 @@
 use std::mem::ManuallyDrop;
 use std::ops::ControlFlow;
 
+use crate::internal::{IovList, on_unwind};
 use crate::{
-    Buf, Completion, CqEntry, CqSource, Desc, Domain, Error, Flags, Iov, IovList, Payload,
-    PostFailed, Side, Source, on_unwind,
+    Buf, Completion, CqEntry, CqSource, Desc, Domain, Error, Flags, Iov, Payload, PostFailed, Side,
+    Source,
 };
 
 /// The buffers of a safe endpoint's outstanding operations.
 #[derive(Debug, Default)]
-#[doc(hidden)]
 pub struct InflightBufs {
     /// Not a `Slab`, whose insert is a call that copies the loan once more.
     slots: Vec<Loan>,

@@ -11,7 +11,6 @@ use crate::{Desc, MemoryKind};
 pub const IOV_LIMIT: usize = 4;
 
 /// The ranges of one operation.
-#[doc(hidden)]
 pub type IovList = SmallVec<[Iov; IOV_LIMIT]>;
 
 /// A range of the caller's memory. Making one is the `unsafe` step of every raw operation.
@@ -73,7 +72,6 @@ impl Iov {
 
     /// The range for a device to reach by itself, if it is registered.
     #[inline]
-    #[doc(hidden)]
     pub fn sge(&self) -> Option<Sge> {
         self.sge_with(self.desc.lkey()?)
     }
@@ -81,7 +79,6 @@ impl Iov {
     /// The same for a device that [ignores keys](efa_device::Caps::ignores_keys), if the CPU can
     /// read it.
     #[inline]
-    #[doc(hidden)]
     pub fn keyless_sge(&self) -> Option<Sge> {
         (self.desc.kind() == MemoryKind::Host).then(|| self.sge_with(0))?
     }
@@ -186,7 +183,6 @@ unsafe fn write_far(at: *mut u8, desc: Desc, from: Reader<'_>) -> bool {
 }
 
 /// Ranges seen as one run of bytes. Each copy is finished with their memory on return.
-#[doc(hidden)]
 pub trait Iovs {
     /// How many bytes there are.
     fn total(&self) -> usize;

@@ -8,19 +8,18 @@ use crate::Settings;
 
 /// What is at stake if closing stops waiting for something.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[doc(hidden)]
 pub enum Linger {
     /// The caller was to get a completion, and so knows that it has not had one.
-    Reported,
+    Signaled,
     /// A peer waits for it, or it waits for a peer's program.
     Awaited,
     /// The caller takes it for done, as with an inject.
-    Unreported,
+    Unsignaled,
 }
 
 impl Linger {
     /// Why closing fails after the longest wait.
-    pub const GAVE_UP: &str = "the endpoint closed with operations undelivered: the peer lives, but has stopped receiving";
+    pub const UNDELIVERED: &str = "the endpoint closed with operations undelivered: the peer lives, but has stopped receiving";
     /// Why it fails after a peer on this host has died.
     pub const UNREAD: &str = "the peer exited without reading all that was sent to it";
 
@@ -29,9 +28,9 @@ impl Linger {
     pub fn limit(self, settings: &Settings) -> Duration {
         let least = Duration::from_secs(1);
         match self {
-            Self::Reported => least,
+            Self::Signaled => least,
             Self::Awaited => settings.peer_timeout.max(least),
-            Self::Unreported => settings.peer_timeout.max(least).saturating_mul(15),
+            Self::Unsignaled => settings.peer_timeout.max(least).saturating_mul(15),
         }
     }
 

@@ -124,7 +124,6 @@ impl Mr {
 
     /// Whether a device is offered an accelerator's memory. It is if it is an adapter
     /// with RDMA, unless libfabric's variable `FI_HMEM_DISABLE_P2P` is on.
-    #[doc(hidden)]
     pub fn may_reach_accelerators(device: &DeviceAttr) -> bool {
         device.backend == Backend::Verbs
             && device.caps.rdma_read

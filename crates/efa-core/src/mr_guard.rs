@@ -6,12 +6,12 @@ use efa_device::{Access, Fault, Reader, Sge, Writer};
 
 use crate::atomic::Atomic;
 use crate::domain::Grants;
-use crate::{Iov, IovList, Iovs, RmaIov};
+use crate::internal::{IovList, Iovs};
+use crate::{Domain, Iov, RmaIov};
 
 /// Ranges that a peer has named and may access, seen as one run of bytes. Closing any region of
 /// the domain waits until this is dropped, so keep it for one copy only.
 #[derive(Debug)]
-#[doc(hidden)]
 pub struct MrGuard<'a> {
     iovs: IovList,
     access: Access,
@@ -19,13 +19,10 @@ pub struct MrGuard<'a> {
 }
 
 impl<'a> MrGuard<'a> {
+    /// Checks the keys, bounds and `access` of ranges that a peer has named.
     #[inline(always)]
-    pub(crate) fn new(
-        grants: RwLockReadGuard<'a, Grants>,
-        ranges: &[RmaIov],
-        access: Access,
-    ) -> Result<Self, Fault> {
-        let mut iovs = IovList::new();
+    pub fn new(domain: &'a Domain, ranges: &[RmaIov], access: Access) -> Result<Self, Fault> {
+        let (grants, mut iovs) = (domain.grants(), IovList::new());
         // An adapter does not look at the key of an empty range either.
         for range in ranges.iter().filter(|range| range.len > 0) {
             iovs.push(grants.part(range, access).ok_or(Fault::BAD_REMOTE_KEY)?);
@@ -61,7 +58,7 @@ impl<'a> MrGuard<'a> {
     /// use need not check the key, and could reach memory that has been freed.
     ///
     /// ```compile_fail,E0133
-    /// fn outlive(granted: efa_core::MrGuard<'_>) -> Option<efa_core::device::Sge> {
+    /// fn outlive(granted: efa_core::internal::MrGuard<'_>) -> Option<efa_core::device::Sge> {
     ///     granted.destination(0, 1)
     /// }
     /// ```

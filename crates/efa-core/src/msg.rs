@@ -57,7 +57,6 @@ impl Msg {
 
     /// Refuses what a write or an atomic would have to ignore.
     #[inline(always)]
-    #[doc(hidden)]
     pub fn check_write(&self) -> Result<(), Error> {
         self.tag.map_or(Ok(()), |_| {
             Err(Error::invalid("only a message has a tag: the target of a write sees its data"))
@@ -66,7 +65,6 @@ impl Msg {
 
     /// Refuses what a read would have to ignore.
     #[inline(always)]
-    #[doc(hidden)]
     pub fn check_read(&self) -> Result<(), Error> {
         match (self.tag, self.data) {
             (None, None) => Ok(()),

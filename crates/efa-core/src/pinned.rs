@@ -12,7 +12,6 @@ use crate::{Desc, Domain, Error, Iov, MemoryKind, Mr};
 ///
 /// For [`Iov::new`], the operation lasts until this is dropped.
 #[derive(Debug)]
-#[doc(hidden)]
 pub struct Pinned {
     iov: Iov,
     key: u64,

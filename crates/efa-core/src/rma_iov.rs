@@ -43,14 +43,12 @@ impl RmaIov {
 
     /// Its start as a device names it. `None` if no device can have given out the key.
     #[inline(always)]
-    #[doc(hidden)]
     pub fn remote(&self) -> Option<Remote> {
         Some(Remote { addr: self.addr, key: self.key.try_into().ok()? })
     }
 
     /// How many bytes `iovs` have together.
     #[inline(always)]
-    #[doc(hidden)]
     pub fn total(iovs: &[Self]) -> u64 {
         iovs.iter().fold(0, |total, iov| total.saturating_add(iov.len))
     }

@@ -52,8 +52,7 @@ macro_rules! settings {
 
             /// Reads what `lookup` gives for each variable. `warn` hears of each value that is taken
             /// only because the C provider takes it.
-            #[doc(hidden)]
-            pub fn read(
+            pub fn from_lookup_with(
                 lookup: &dyn Fn(&str) -> Option<OsString>,
                 warn: &mut dyn FnMut(String),
             ) -> Result<Self, Error> {
@@ -137,11 +136,10 @@ impl Settings {
     }
 
     /// As [`from_env`](Self::from_env), for a caller that has further places to look.
-    #[doc(hidden)]
     pub fn from_lookup(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Self, Error> {
         static g_logged: Once = Once::new();
         g_logged.call_once(log_variables);
-        Self::read(&lookup, &mut |warning| tracing::warn!("{warning}"))
+        Self::from_lookup_with(&lookup, &mut |warning| tracing::warn!("{warning}"))
     }
 
     /// A program may have set what no variable could. Queues and windows of 0 count as 1, but reads
@@ -156,7 +154,6 @@ impl Settings {
     }
 
     /// How to open the queue pair of an endpoint that has asked for these sizes.
-    #[doc(hidden)]
     pub fn qp_attr_for(&self, rx_size: Option<usize>, cq_size: Option<usize>) -> QpAttr {
         /// The protocol's own packets need receives too.
         const MIN_RX_DEPTH: usize = 64;
@@ -165,7 +162,6 @@ impl Settings {
     }
 
     /// How an endpoint is to open its queue pair.
-    #[doc(hidden)]
     pub fn qp_attr(&self) -> QpAttr {
         let mut attr = QpAttr::default();
         if self.tx_queue_size > 0 {

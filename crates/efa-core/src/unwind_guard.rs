@@ -3,7 +3,6 @@
 
 /// Calls `run`, and `repair` if a panic unwinds out of that. It costs a return no instruction.
 #[inline(always)]
-#[doc(hidden)]
 pub fn on_unwind<S, T>(state: &mut S, run: impl FnOnce(&mut S) -> T, repair: impl Fn(&mut S)) -> T {
     let guard = UnwindGuard { state, repair };
     let result = run(guard.state);

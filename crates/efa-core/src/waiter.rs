@@ -64,7 +64,6 @@ impl Waiter {
     }
 
     /// Ends sleeps when `handle` is ready, which a [`Cq`](crate::Cq) arranges for its endpoints.
-    #[doc(hidden)]
     pub fn watch(&self, handle: WaitHandle<'_>) -> Result<(), Error> {
         Ok(self.0.set.watch(handle).map_err(efa_device::Error::os("watch an endpoint"))?)
     }
@@ -79,7 +78,6 @@ impl Waiter {
     /// awaited has happened, and otherwise what [`CqSource::arm`](crate::CqSource::arm) says.
     ///
     /// From then until this thread [waits](Self::wait), other threads' waits look every millisecond.
-    #[doc(hidden)]
     pub fn prepare(&self, arm: impl FnOnce(&Notifier) -> Duration) -> bool {
         let mut lead = self.lead();
         lead.event_loop = Some(this_thread());
@@ -104,7 +102,6 @@ impl Waiter {
     /// between, whenever `arm` allows that, as for [`prepare`](Self::prepare).
     ///
     /// Both get `state`, since they never run at once.
-    #[doc(hidden)]
     pub fn wait<S, T>(
         &self,
         timeout: Duration,

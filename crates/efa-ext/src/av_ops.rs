@@ -30,7 +30,7 @@ impl AvOps for Av {
         timeout: Duration,
     ) -> Result<(), Error> {
         check_bound(self, ep)?;
-        peers.iter().try_for_each(|&peer| ep.greet(peer))?;
+        peers.iter().try_for_each(|&peer| ep.handshake(peer))?;
         let (mut left, mut outcome) = (peers, Ok(()));
         ep.drive_until(timeout, |ep| {
             while let [peer, rest @ ..] = left {

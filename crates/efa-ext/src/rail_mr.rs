@@ -3,7 +3,8 @@
 use std::ops::Deref;
 
 use crate::rail_names::check_count;
-use crate::{Access, Domain, Error, Iov, IovList, MemoryKind, Mr, RailDesc};
+use crate::{Access, Domain, Error, Iov, MemoryKind, Mr, RailDesc};
+use efa_core::internal::IovList;
 
 /// A range that is registered with each domain of a [`RawRails`](crate::RawRails).
 ///
@@ -53,7 +54,7 @@ impl RailMr {
     pub unsafe fn iovs(&self) -> impl Deref<Target = [Iov]> + use<> {
         let at = std::ptr::with_exposed_provenance(self.addr);
         // Two rails may have equal keys, and a message must tell this from a range that is repeated.
-        let others = self.mrs[1..].iter().map(|mr| mr.desc().marked());
+        let others = self.mrs[1..].iter().map(|mr| mr.desc().alias());
         let descs = [self.mrs[0].desc()].into_iter().chain(others);
         // SAFETY: by the caller.
         descs.map(|desc| unsafe { Iov::new(at, self.len, desc) }).collect::<IovList>()

@@ -4,10 +4,11 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use crate::{
-    Access, Buf, Completion, CqSource, Destination, Domain, EpAttr, Error, FiAddr, Flags,
-    InflightBufs, Iov, Layout, Match, Msg, Notifier, PostFailed, RailAddr, RailDesc, RawEp,
-    RawRails, Side, Source, WaitHandle, Window,
+    Access, Buf, Completion, CqSource, Destination, Domain, EpAttr, Error, FiAddr, Flags, Iov,
+    Layout, Match, Msg, PostFailed, RailAddr, RailDesc, RawEp, RawRails, Side, Source, WaitHandle,
+    Window,
 };
+use efa_core::internal::{InflightBufs, Notifier, RawEndpoint};
 
 /// Several adapters as one endpoint, for moving large or scattered memory to other groups.
 ///
@@ -148,7 +149,7 @@ impl Rails {
     /// See [`Ep::cancel`](crate::Ep::cancel).
     pub fn cancel(&mut self, context: u64) -> bool {
         self.inflight.guard(|inflight| {
-            self.raw.cancel_named(context, |key| inflight.context(key).unwrap_or_default())
+            self.raw.cancel_by_key(context, |key| inflight.context(key).unwrap_or_default())
         })
     }
 

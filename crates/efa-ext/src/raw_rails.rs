@@ -1,6 +1,5 @@
 //! The rail group with libfabric's contract for buffers.
 
-mod linger;
 mod messages;
 mod partners;
 mod progress;
@@ -17,9 +16,10 @@ use crate::fields;
 use crate::rail_names::check_count;
 use crate::transfer::Transfer;
 use crate::{
-    Av, Completions, CqEntry, CqSource, Domain, EpAttr, EpOps, Error, FiAddr, Flags, Iov, Layout,
-    Msg, Notifier, RailAddr, RailDesc, RawEp, Settings, Side, Waiter,
+    Av, CqEntry, CqSource, Domain, EpAttr, EpOps, Error, Fault, FiAddr, Flags, Iov, Layout, Msg,
+    PeerError, RailAddr, RailDesc, RawEp, Settings, Side, Waiter,
 };
+use efa_core::internal::{Completions, Linger, Notifier, RawEndpoint};
 
 /// Several adapters as one endpoint, which borrows its buffers. [`Rails`](crate::Rails) says what
 /// it does, and is the safe form.
@@ -101,7 +101,6 @@ impl RawRails {
     }
 
     /// What [`wait`](Self::wait) sleeps on, for callers that share the group between threads.
-    #[doc(hidden)]
     pub fn waiter(&self) -> &Waiter {
         &self.waiter
     }
@@ -170,7 +169,7 @@ impl RawRails {
 
     /// [`RawEp::expect`], for writes on any rail. A group always counts immediates.
     pub fn expect(&mut self, immediate: u64, count: u64, context: usize) -> Result<(), Error> {
-        self.completions.expect(immediate, count, context).map(|()| self.tend_sleepers())
+        self.completions.expect(immediate, count, context).map(|()| self.wake_waiters())
     }
 
     /// See [`RawEp::landed`].
@@ -192,14 +191,7 @@ impl RawRails {
 
     /// See [`RawEp::cancel`].
     pub fn cancel(&mut self, context: usize) -> bool {
-        self.cancel_named(context as u64, |context| context as u64)
-    }
-
-    pub(crate) fn cancel_named(&mut self, name: u64, name_of: impl Fn(usize) -> u64) -> bool {
-        let is_found = self.completions.cancel_expectation(name, &name_of)
-            || self.rails[0].cancel_named(name, name_of);
-        self.tend_sleepers();
-        is_found
+        self.cancel_by_key(context as u64, |context| context as u64)
     }
 
     /// Returns the next completion, if there is one. It never blocks.
@@ -224,6 +216,18 @@ impl RawRails {
         self.waiter.clone().wait(timeout, self, poll, arm).ok_or(Error::TimedOut)
     }
 
+    fn gave_up(&self) -> Option<Error> {
+        let (_, transfer) = self.transfers.iter().find(|(_, transfer)| transfer.is_unreported())?;
+        let (own, peer) = (self.rails[0].addr(), self.partners.get(&transfer.peer)?.addr.0[0]);
+        Some(PeerError::new(own, peer, Fault::RNR, Some(Linger::UNDELIVERED)).into())
+    }
+
+    /// A measure of what is left of those transfers.
+    fn debt(&self) -> usize {
+        let unreported = self.transfers.iter().filter(|(_, transfer)| transfer.is_unreported());
+        unreported.map(|(_, transfer)| transfer.segments_left() + 1).sum()
+    }
+
     /// Its transfers and expectations, and then each rail's [dump](EpOps::dump), for people.
     pub fn dump(&self) -> String {
         self.dump_with(|context| Some(context as u64))
@@ -245,11 +249,35 @@ impl RawRails {
     }
 }
 
+impl RawEndpoint for RawRails {
+    fn linger(&mut self) -> Result<(), Error> {
+        if !self.rails.first().is_some_and(crate::RawEp::may_linger) {
+            return Ok(());
+        }
+        let limit = Linger::Unsignaled.limit(self.domains[0].settings());
+        let mut result = Ok(());
+        while let (Ok(()), left @ 1..) = (&result, self.debt()) {
+            let shrink = |group: &mut Self| {
+                group.progress();
+                (group.debt() < left).then_some(())
+            };
+            result = self.wait_for(limit, shrink).map_err(|error| self.gave_up().unwrap_or(error));
+        }
+        let result = self.completions.close_result(result.err());
+        self.rails.iter_mut().fold(result, |result, rail| result.and(rail.linger()))
+    }
+
+    fn cancel_by_key(&mut self, name: u64, name_of: impl Fn(usize) -> u64) -> bool {
+        let is_found = self.completions.cancel_expectation(name, &name_of)
+            || self.rails[0].cancel_by_key(name, name_of);
+        self.wake_waiters();
+        is_found
+    }
+}
+
 impl Drop for RawRails {
     fn drop(&mut self) {
-        if let Err(error) = self.linger() {
-            tracing::warn!("{error}");
-        }
+        self.linger_or_warn();
     }
 }
 

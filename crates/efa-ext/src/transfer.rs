@@ -1,9 +1,7 @@
 //! One write or read of a rail group, and cutting it into pieces.
 
-use crate::{
-    Completions, CqEntry, Error, FiAddr, Flags, IovList, Layout, Msg, RailDesc, RawEp, RmaIov,
-    Segment,
-};
+use crate::{Error, FiAddr, Flags, Layout, Msg, RailDesc, RawEp, RmaIov, Segment};
+use efa_core::internal::{Completions, IovList};
 
 /// Less than this is not worth a rail of its own.
 const MIN_STRIPE: usize = 64 << 10;
@@ -138,17 +136,12 @@ impl Transfer {
 
     /// Whether the caller takes it for done unless it fails.
     pub(crate) fn is_unreported(&self) -> bool {
-        !self.flags.is_reported()
+        !self.flags.is_signaled()
     }
 
     /// Reports its end.
     pub(crate) fn finish(self, completions: &mut Completions) {
-        let entry = CqEntry::new(self.context, Flags::RMA | (self.flags - Flags::COMPLETION));
-        let is_unreported = self.is_unreported();
-        match self.error {
-            Some(error) => completions.fail_tx(entry, *error, is_unreported),
-            None => completions.finish_tx(entry, self.flags.contains(Flags::COMPLETION)),
-        }
+        completions.finish_op(self.context, Flags::RMA | self.flags, self.error.map(|it| *it));
     }
 
     /// For a dump.

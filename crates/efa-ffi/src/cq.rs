@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use efa_ext::Notifier;
+use efa_core::internal::Notifier;
 
 use crate::abi::*;
 use crate::boundary::guard;

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use efa_ext::{Binding, Notifier, RawDirectEp, RawEp, Side};
+use efa_core::internal::Notifier;
+use efa_ext::{Binding, RawDirectEp, RawEp, Side};
 
 use crate::ep::{ByKind, Handle, Raw, either};
 use crate::guarded::Guarded;

@@ -22,6 +22,7 @@ use std::cell::Cell;
 use std::ffi::c_void;
 use std::sync::{Arc, Mutex};
 
+use efa_core::internal::RawEndpoint;
 use efa_ext::{Binding, LentEp, Settings};
 
 use self::bind::Bound;

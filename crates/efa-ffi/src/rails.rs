@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use std::ffi::{CString, c_void};
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use efa_core::internal::RawEndpoint;
 use efa_ext::{Domain, EpAttr, Place, RawRails};
 
 use crate::abi::*;

@@ -5,7 +5,8 @@ use std::os::fd::AsRawFd;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use efa_ext::{Notifier, Waiter};
+use efa_core::internal::Notifier;
+use efa_ext::Waiter;
 
 use crate::abi::*;
 use crate::boundary::guard;

@@ -2,6 +2,7 @@
 
 mod rdma;
 
+use efa_core::internal::MrGuard;
 use efa_core::{Access, Domain, Settings};
 use efa_device::{Port, PostError};
 
@@ -175,7 +176,7 @@ impl Cut<'_> {
 
     /// One READRSP, and then CTSDATA.
     fn response(&mut self, source: &RmaIovs, until: usize) -> Result<bool, PostError> {
-        let Ok(granted) = self.domain.granted(source, Access::REMOTE_READ) else {
+        let Ok(granted) = MrGuard::new(&self.domain, source, Access::REMOTE_READ) else {
             return Ok(false);
         };
         let (header, len, next) = self.data_header(until);

@@ -17,7 +17,7 @@ pub trait Endpoint: Sealed {
     fn outstanding(&self) -> Vec<Outstanding>;
 
     /// Starts to exchange handshakes with `peer`, unless that has begun. Both sides must then poll.
-    fn greet(&mut self, peer: FiAddr) -> Result<(), Error>;
+    fn handshake(&mut self, peer: FiAddr) -> Result<(), Error>;
 
     /// Drives it until `look` finds something, or fails with [`Error::TimedOut`]. Completions stay
     /// to be read. It sleeps as [`RawEp::wait`] does.

@@ -61,7 +61,8 @@ mod watch;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use efa_core::{Addr, Av, Completions, Error, IovList, Settings};
+use efa_core::internal::{Completions, IovList};
+use efa_core::{Addr, Av, Error, Settings};
 use efa_device::Port;
 use rustc_hash::FxHashMap;
 use slab::Slab;
@@ -115,8 +116,6 @@ pub(crate) struct Engine {
     watched: BTreeSet<PeerId>,
     /// The highest backlog since memory was last given back.
     peak_backlog: usize,
-    /// A loss that no completion could report, which closing therefore does.
-    loss: Option<Error>,
     /// The peers that we have asked to keep their payloads.
     throttled: Vec<PeerId>,
     addr: Addr,
@@ -196,7 +195,6 @@ impl Engine {
             next_look: None,
             watched: BTreeSet::new(),
             peak_backlog: 0,
-            loss: None,
             throttled: Vec::new(),
             addr,
             inject_size: crate::inject_size(caps),
@@ -225,10 +223,10 @@ impl Engine {
 
     /// Ends each of the caller's calls that may have used the device or completed something.
     #[inline(always)]
-    pub(crate) fn tend_sleepers(&mut self, port: &mut Port) {
-        if self.completions.has_sleepers() {
+    pub(crate) fn wake_waiters(&mut self, port: &mut Port) {
+        if self.completions.has_waiters() {
             let due = self.due();
-            self.completions.tend_sleepers(port, due);
+            self.completions.wake_waiters(port, due);
         }
     }
 

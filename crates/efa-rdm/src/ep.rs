@@ -17,9 +17,10 @@ mod rma;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
+use efa_core::internal::{InflightBufs, Notifier, RawEndpoint};
 use efa_core::{
     Addr, Av, Buf, Cntr, Completion, CqSource, Desc, Destination, Domain, Error, EventQueue,
-    FiAddr, Flags, InflightBufs, Iov, Match, Msg, Notifier, PostFailed, Side, Source, WaitHandle,
+    FiAddr, Flags, Iov, Match, Msg, PostFailed, Side, Source, WaitHandle,
 };
 
 use crate::{Claim, Endpoint, Envelope, EpAttr, Outstanding, RawEp, Usage};
@@ -198,7 +199,7 @@ impl Ep {
     /// there is none that is still unmatched.
     pub fn cancel(&mut self, context: u64) -> bool {
         self.inflight.guard(|inflight| {
-            self.raw.cancel_named(context, |key| inflight.context(key).unwrap_or_default())
+            self.raw.cancel_by_key(context, |key| inflight.context(key).unwrap_or_default())
         })
     }
 
@@ -235,8 +236,8 @@ impl Endpoint for Ep {
         all
     }
 
-    fn greet(&mut self, peer: FiAddr) -> Result<(), Error> {
-        self.inflight.guard(|_| self.raw.greet(peer))
+    fn handshake(&mut self, peer: FiAddr) -> Result<(), Error> {
+        self.inflight.guard(|_| self.raw.handshake(peer))
     }
 
     fn drive_until<T>(

@@ -1,6 +1,7 @@
 //! The two ends of a message or a write that moves by RDMA read (sections 4.1, 4.5 and 4.7).
 
-use efa_core::{Access, Domain, Error, Fault, Iov, Iovs, Pinned};
+use efa_core::internal::{Iovs, MrGuard, Pinned};
+use efa_core::{Access, Domain, Error, Fault, Iov};
 use efa_device::{Remote, Sge};
 
 use crate::wire::{RmaIov, RmaIovs};
@@ -12,7 +13,7 @@ fn pin(domain: &Domain, iovs: &[Iov], len: usize, access: Access) -> Result<Vec<
 /// Where a read puts the first piece of `len` bytes from `offset` of a write, if that is allowed.
 #[allow(unsafe_code)]
 pub(crate) fn landing(domain: &Domain, to: &[RmaIov], offset: usize, len: usize) -> Option<Sge> {
-    let granted = domain.granted(to, Access::REMOTE_WRITE).ok()?;
+    let granted = MrGuard::new(&domain, to, Access::REMOTE_WRITE).ok()?;
     // SAFETY: the engine gives it to an RDMA read on this domain's device, and to nothing else.
     unsafe { granted.destination(offset, len) }
 }
@@ -125,7 +126,8 @@ impl Fetch {
 
     /// The first piece of `len` bytes from `offset` in the receive.
     pub(crate) fn destination(&self, offset: usize, len: usize) -> Option<Sge> {
-        let destination: efa_core::IovList = self.destination.iter().map(Pinned::iov).collect();
+        let destination: efa_core::internal::IovList =
+            self.destination.iter().map(Pinned::iov).collect();
         destination.parts(offset, len).next()?.sge()
     }
 

@@ -1,6 +1,7 @@
 //! Posting one packet: a header, and a piece of the caller's buffer.
 
-use efa_core::{Fault, Iov, Iovs, MrGuard};
+use efa_core::internal::{Iovs, MrGuard};
+use efa_core::{Fault, Iov};
 use efa_device::{Caps, Filled, Outgoing, Port, PostError, Qp, Route, Writer};
 
 use crate::peer::{Path, PeerId};

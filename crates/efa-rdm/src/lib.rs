@@ -34,7 +34,13 @@ mod whole;
 #[doc(hidden)]
 pub mod wire;
 
-pub use efa_core::*;
+pub use efa_core::{
+    Access, Addr, Atomic, AtomicOp, Av, Backend, Binding, Buf, Cntr, Completion, Cq, CqEntry,
+    CqSource, Datatype, Desc, Destination, DirectAttr, DirectEp, DirectLimits, Domain, Element,
+    Error, Event, EventQueue, Fabric, Fault, FiAddr, Flags, IOV_LIMIT, Iov, Match, MemoryKind, Mr,
+    Msg, ParseError, Payload, PeerError, PostFailed, QpKind, RawDirectEp, Rendezvous, RmaIov,
+    Setting, Settings, SharedBuf, Side, Source, WaitHandle, Waiter, Window, device,
+};
 pub use endpoint::Endpoint;
 pub use engine::Usage;
 pub use ep::Ep;

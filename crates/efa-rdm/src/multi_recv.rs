@@ -2,7 +2,8 @@
 
 use std::num::NonZeroU32;
 
-use efa_core::{Error, Iov, IovList};
+use efa_core::internal::IovList;
+use efa_core::{Error, Iov};
 
 /// Names one within its endpoint.
 #[derive(Clone, Copy, Debug)]

@@ -137,7 +137,7 @@ impl PeerTable {
     }
 
     fn name(&mut self, id: PeerId, fi_addr: FiAddr) {
-        (self[id].fi_addr, self[id].insertion) = (fi_addr, self.av.insertion(fi_addr));
+        (self[id].fi_addr, self[id].insertion) = (fi_addr, self.av.generation(fi_addr));
     }
 
     #[inline(always)]
@@ -152,7 +152,7 @@ impl PeerTable {
         self.removals_seen = self.av.removals();
         self.by_fi_addr.clear();
         for peer in self.peers.iter_mut().filter(|peer| peer.fi_addr != FiAddr::UNKNOWN) {
-            if peer.insertion.is_none() || self.av.insertion(peer.fi_addr) != peer.insertion {
+            if peer.insertion.is_none() || self.av.generation(peer.fi_addr) != peer.insertion {
                 (peer.fi_addr, peer.missing_at) = (FiAddr::UNKNOWN, 0);
                 peer.note_removal(self.local);
             }

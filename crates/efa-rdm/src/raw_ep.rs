@@ -8,9 +8,10 @@ mod rail;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
+use efa_core::internal::{Linger, Notifier, RawEndpoint};
 use efa_core::{
-    Addr, Atomic, Av, Cntr, CqEntry, CqSource, Error, EventQueue, Flags, Iov, Linger, Match, Msg,
-    Notifier, RmaIov, Settings, Side, WaitHandle,
+    Addr, Atomic, Av, Cntr, CqEntry, CqSource, Error, EventQueue, Flags, Iov, Match, Msg, RmaIov,
+    Settings, Side, WaitHandle,
 };
 use efa_device::Port;
 pub use peek::Peek;
@@ -120,12 +121,12 @@ impl RawEp {
         qp_attr.unsolicited_write_recv = attr.is_unsolicited(settings);
         let shm = attr.shm.unwrap_or(settings.enable_shm_transfer);
         let mut port = Port::open(device.clone(), &qp_attr, shm)?;
-        port.publish_keys(av.domain().key_table());
+        port.publish_keys(efa_core::internal::key_table(av.domain()));
         if attr.homogeneous_peers {
             av.hold_handles()?;
         }
         let mut engine = Engine::construct(av, port.addr(), attr);
-        engine.completions.start_tally();
+        engine.completions.start_op_counts();
         Ok(Self {
             port,
             engine,
@@ -147,22 +148,6 @@ impl RawEp {
     /// the caller has read no completion that says so. The endpoint is closed all the same.
     pub fn close(mut self) -> Result<(), Error> {
         self.linger()
-    }
-
-    /// All of [`close`](Self::close) but the release of the endpoint. Only the first call acts.
-    #[doc(hidden)]
-    pub fn linger(&mut self) -> Result<(), Error> {
-        if !self.may_linger() {
-            return Ok(());
-        }
-        self.has_lingered = true;
-        let engine = &mut self.engine;
-        Linger::wait(&mut self.port, |port| {
-            engine.progress(port);
-            engine.debt()
-        });
-        engine.completions.log_tally();
-        engine.loss().map_or(Ok(()), Err)
     }
 
     /// Whether closing still has to deliver. A forked child must not take its parent's packets.
@@ -291,16 +276,7 @@ impl RawEp {
     /// Fails the receive or the expectation with this context with [`Error::Canceled`]. `false` if
     /// there is none, or a message has already matched it.
     pub fn cancel(&mut self, context: usize) -> bool {
-        self.cancel_named(context as u64, |context| context as u64)
-    }
-
-    /// [`cancel`](Self::cancel) for a caller whose own name for each context is `name_of` it.
-    #[doc(hidden)]
-    pub fn cancel_named(&mut self, name: u64, name_of: impl Fn(usize) -> u64) -> bool {
-        let is_found = self.engine.cancel(name, &name_of)
-            || self.engine.completions.cancel_expectation(name, name_of);
-        self.engine.tend_sleepers(&mut self.port);
-        is_found
+        self.cancel_by_key(context as u64, |context| context as u64)
     }
 
     /// Starts the operations that were posted with [`Flags::MORE`].
@@ -412,10 +388,31 @@ impl CqSource for RawEp {
     }
 }
 
+impl RawEndpoint for RawEp {
+    fn linger(&mut self) -> Result<(), Error> {
+        if !self.may_linger() {
+            return Ok(());
+        }
+        self.has_lingered = true;
+        let engine = &mut self.engine;
+        Linger::wait(&mut self.port, |port| {
+            engine.progress(port);
+            engine.debt()
+        });
+        engine.completions.log_op_counts();
+        engine.close_result()
+    }
+
+    fn cancel_by_key(&mut self, name: u64, name_of: impl Fn(usize) -> u64) -> bool {
+        let is_found = self.engine.cancel(name, &name_of)
+            || self.engine.completions.cancel_expectation(name, name_of);
+        self.engine.wake_waiters(&mut self.port);
+        is_found
+    }
+}
+
 impl Drop for RawEp {
     fn drop(&mut self) {
-        if let Err(error) = self.linger() {
-            tracing::warn!("{error}");
-        }
+        self.linger_or_warn();
     }
 }

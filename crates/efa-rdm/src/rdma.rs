@@ -1,6 +1,7 @@
 //! Posting one RDMA request, and what two endpoints' adapters can do together.
 
-use efa_core::{Iov, Iovs};
+use efa_core::Iov;
+use efa_core::internal::Iovs;
 use efa_device::{PostError, Qp, QpVisitor, Remote, Route, Sge};
 
 use crate::peer::PeerId;

@@ -1,6 +1,7 @@
 //! A receive, as the caller posted it.
 
-use efa_core::{Completions, CqEntry, Error, FiAddr, Flags, Iov, IovList, Iovs};
+use efa_core::internal::{Completions, IovList, Iovs};
+use efa_core::{CqEntry, Error, FiAddr, Flags, Iov};
 use slab::Slab;
 
 use crate::msg::{Envelope, kind_flag};

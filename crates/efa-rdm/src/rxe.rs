@@ -1,6 +1,7 @@
 //! A message or a write that was not finished by its first packet.
 
-use efa_core::{Error, FiAddr, Iov, Iovs};
+use efa_core::internal::Iovs;
+use efa_core::{Error, FiAddr, Iov};
 
 use crate::fetch::Fetch;
 use crate::inflow::Inflow;

@@ -1,6 +1,7 @@
 //! An operation that was not finished once posted.
 
-use efa_core::{Atomic, Completions, CqEntry, Desc, Error, Flags, Iov, IovList, Iovs, Msg, Pinned};
+use efa_core::internal::{Completions, IovList, Iovs, Pinned};
+use efa_core::{Atomic, Desc, Error, Flags, Iov, Msg};
 use smallvec::SmallVec;
 
 use crate::Subprotocol;
@@ -43,7 +44,7 @@ impl Report {
     /// Whether the caller would hear nothing of its success, and so takes it for done.
     #[inline(always)]
     pub(crate) fn is_unreported(self) -> bool {
-        !self.flags.is_reported()
+        !self.flags.is_signaled()
     }
 
     /// Whether a completion or a counter shows when it has ended.
@@ -55,11 +56,7 @@ impl Report {
     /// Reports how it ended, unless it is a success that nobody asked to hear of.
     #[inline(always)]
     pub(crate) fn complete(self, error: Option<Error>, to: &mut Completions) {
-        let entry = CqEntry::new(self.context, self.flags.difference(Flags::COMPLETION));
-        match error {
-            Some(error) => to.fail_tx(entry, error, self.is_unreported()),
-            None => to.finish_tx(entry, self.flags.contains(Flags::COMPLETION)),
-        }
+        to.finish_op(self.context, self.flags, error);
     }
 }
 

@@ -1,6 +1,7 @@
 //! A message or a write that goes in one packet, and so needs no txe.
 
-use efa_core::{Completions, Flags, Iov};
+use efa_core::internal::Completions;
+use efa_core::{Flags, Iov};
 use efa_device::{Port, Qp};
 
 use crate::lane::{Lane, Outlet, Piece};

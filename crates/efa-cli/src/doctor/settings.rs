@@ -21,7 +21,7 @@ pub fn check() -> Vec<Finding> {
     let mut doubtful = Vec::new();
     let mut warn =
         |warning| doubtful.push(Finding::warn(CHECK, warning, "Correct it, or unset it."));
-    let values = match Settings::read(&|name| env::var_os(name), &mut warn) {
+    let values = match Settings::from_lookup_with(&|name| env::var_os(name), &mut warn) {
         Err(error) => Finding::fail(CHECK, error, "Correct it, or unset it."),
         Ok(_) if known.is_empty() => Finding::ok(CHECK, "all have their defaults"),
         Ok(_) => Finding::ok(CHECK, Vec::from_iter(known.iter().map(assignment)).join(" ")),

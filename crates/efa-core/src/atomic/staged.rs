@@ -3,7 +3,8 @@
 use std::slice;
 use std::sync::{Mutex, PoisonError};
 
-use crate::{Desc, Fault, Iov, Iovs};
+use crate::internal::Iovs;
+use crate::{Desc, Fault, Iov};
 
 /// It makes them atomic among this process's endpoints, though not to the accelerator's kernels.
 static g_staged: Mutex<()> = Mutex::new(());

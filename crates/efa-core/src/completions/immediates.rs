@@ -23,7 +23,6 @@ pub(super) struct Tab {
 /// A caller's wish to hear of `count` writes with one immediate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-#[doc(hidden)]
 pub struct Expectation {
     /// The writes' data.
     pub immediate: u64,

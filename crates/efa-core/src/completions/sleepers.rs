@@ -32,15 +32,15 @@ impl Completions {
         idle
     }
 
-    /// Whether each use of the endpoint must end with [`tend_sleepers`](Self::tend_sleepers).
+    /// Whether each use of the endpoint must end with [`wake_waiters`](Self::wake_waiters).
     #[inline(always)]
-    pub fn has_sleepers(&self) -> bool {
+    pub fn has_waiters(&self) -> bool {
         !self.sleepers.is_empty()
     }
 
     /// Wakes those that have something to do now, or will have before they would wake.
     #[cold]
-    pub fn tend_sleepers(&mut self, port: &mut Port, due: Duration) {
+    pub fn wake_waiters(&mut self, port: &mut Port, due: Duration) {
         let mut sleepers = std::mem::take(&mut self.sleepers);
         let mut is_armed = None;
         sleepers.retain(|sleeper| {

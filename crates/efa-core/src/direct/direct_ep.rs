@@ -4,9 +4,10 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use super::{DirectAttr, DirectLimits, RawDirectEp};
+use crate::internal::{InflightBufs, Notifier, RawEndpoint};
 use crate::{
-    Addr, Av, Cntr, Completion, CqSource, Desc, Destination, Domain, Error, Flags, InflightBufs,
-    Iov, Match, Msg, Notifier, PostFailed, RmaIov, Side, Source, WaitHandle,
+    Addr, Av, Cntr, Completion, CqSource, Desc, Destination, Domain, Error, Flags, Iov, Match, Msg,
+    PostFailed, RmaIov, Side, Source, WaitHandle,
 };
 
 /// An endpoint of fabric `efa-direct`, or for datagrams: untagged messages of one packet, in any
@@ -140,8 +141,9 @@ impl DirectEp {
 
     /// Fails a receive with this context with [`Error::Canceled`]. `false` if there is none.
     pub fn cancel(&mut self, context: u64) -> bool {
-        self.inflight
-            .guard(|inflight| self.raw.cancel_if(|key| inflight.context(key) == Some(context)))
+        self.inflight.guard(|inflight| {
+            self.raw.cancel_by_key(context, |key| inflight.context(key).unwrap_or_default())
+        })
     }
 
     /// Returns the next completion, if there is one. It never blocks.

@@ -5,7 +5,8 @@ use std::collections::VecDeque;
 use efa_device::Reader;
 
 use super::peers::Sender;
-use crate::{CqEntry, Error, FiAddr, Flags, IovList, Iovs};
+use crate::internal::{IovList, Iovs};
+use crate::{CqEntry, Error, FiAddr, Flags};
 
 /// With this many messages waiting, the device is told to take no more.
 pub(super) const HIGH_WATER: usize = 256;

@@ -6,7 +6,8 @@ use super::frame;
 use super::inbox::{HIGH_WATER, Inbox, Receive, Waiting};
 use super::outbox::{Operation, Outbox, Plan};
 use super::peers::{Peers, Sender};
-use crate::{Addr, Completions, CqEntry, Error, Fault, Flags, Linger, PeerError};
+use crate::internal::{Completions, Linger};
+use crate::{Addr, CqEntry, Error, Fault, Flags, PeerError};
 
 #[derive(Debug)]
 pub(super) struct Ledger {
@@ -16,8 +17,7 @@ pub(super) struct Ledger {
     pub(super) completions: Completions,
     /// Of finished operations, for the port to take back.
     pub(super) spent_routes: Vec<Route>,
-    /// A loss that no completion could report, which closing therefore does.
-    pub(super) loss: Option<Error>,
+
     pub(super) local: Addr,
     pub(super) prefix: usize,
     pub(super) writes_take_recv: bool,
@@ -65,18 +65,13 @@ impl Ledger {
         if let Some(plan) = plan {
             self.spent_routes.extend(plan.route);
         }
-        let entry = CqEntry::new(context, flags - Flags::COMPLETION);
-        match result {
-            Ok(()) => self.completions.finish_tx(entry, flags.contains(Flags::COMPLETION)),
-            Err(fault) => {
-                self.completions.fail_tx(entry, self.blame(peer, fault, None), !flags.is_reported())
-            }
-        }
+        let error = result.err().map(|fault| self.blame(peer, fault, None));
+        self.completions.finish_op(context, flags, error);
     }
 
     /// The peer of an unfinished send or write that the caller takes for done.
     pub(super) fn unreported(&self) -> Option<Addr> {
-        let is_one = |it: &&Operation| !it.flags.is_reported() && !it.flags.contains(Flags::READ);
+        let is_one = |it: &&Operation| !it.flags.is_signaled() && !it.flags.contains(Flags::READ);
         self.outbox.posted.iter().map(|(_, it)| it).find(is_one).map(|it| it.peer)
     }
 
@@ -157,9 +152,7 @@ impl Sink for Ledger {
     fn gone(&mut self, _: &Addr) {}
 
     fn unread(&mut self, peer: &Addr, _: Reader<'_>) {
-        if self.loss.is_none() {
-            self.loss = Some(self.blame(*peer, Fault::RESET, Some(Linger::UNREAD)));
-        }
+        self.completions.record_lost(self.blame(*peer, Fault::RESET, Some(Linger::UNREAD)));
     }
 
     fn overrun(&mut self) {

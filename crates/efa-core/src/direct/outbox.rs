@@ -5,7 +5,8 @@ use std::collections::VecDeque;
 use efa_device::{Port, PostError, Qp, Remote, Route, Sge};
 use slab::Slab;
 
-use crate::{Addr, Fault, Flags, Pinned};
+use crate::internal::Pinned;
+use crate::{Addr, Fault, Flags};
 
 #[derive(Debug, Default)]
 pub(super) struct Outbox {

@@ -12,9 +12,9 @@ use efa_device::{Caps, Port, QpKind};
 use super::ledger::Ledger;
 use super::peers::Peers;
 use super::{DirectAttr, DirectLimits};
+use crate::internal::{Linger, Notifier, RawEndpoint};
 use crate::{
-    Addr, Av, Cntr, CqEntry, CqSource, Error, EventQueue, Fault, Flags, Linger, Notifier, Settings,
-    Side, WaitHandle,
+    Addr, Av, Cntr, CqEntry, CqSource, Error, EventQueue, Fault, Flags, Settings, Side, WaitHandle,
 };
 
 /// An endpoint of fabric `efa-direct`, or for datagrams, that borrows its buffers.
@@ -63,7 +63,7 @@ impl RawDirectEp {
             outbox: Default::default(),
             completions: Default::default(),
             spent_routes: Vec::new(),
-            loss: None,
+
             local: port.addr(),
             prefix: if attr.has_prefix { DirectLimits::PREFIX_SIZE } else { 0 },
             writes_take_recv: attr.writes_take_recv,
@@ -94,36 +94,6 @@ impl RawDirectEp {
     /// the caller has read no completion that says so. The endpoint is closed all the same.
     pub fn close(mut self) -> Result<(), Error> {
         self.linger()
-    }
-
-    /// All of [`close`](Self::close) but the release of the endpoint. Only the first call acts.
-    #[doc(hidden)]
-    pub fn linger(&mut self) -> Result<(), Error> {
-        if std::mem::replace(&mut self.has_lingered, true) || self.port.is_inherited() {
-            return Ok(());
-        }
-        let ledger = &mut self.ledger;
-        ledger.inbox.receives.clear();
-        // Dropping what arrives frees a peer that is closing too.
-        ledger.is_lossy = true;
-        self.port.pause_receiving(false);
-        Linger::wait(&mut self.port, |port| {
-            port.flush();
-            port.poll(ledger);
-            ledger.follow_plans(port);
-            let linger =
-                if ledger.unreported().is_some() { Linger::Unreported } else { Linger::Reported };
-            let left = ledger.outbox.posted.len();
-            (left > 0).then(|| (linger.limit(ledger.peers.av.domain().settings()), left))
-        });
-        let undelivered =
-            ledger.unreported().map(|peer| ledger.blame(peer, Fault::RNR, Some(Linger::GAVE_UP)));
-        ledger
-            .loss
-            .take()
-            .or_else(|| ledger.completions.unread_loss())
-            .or(undelivered)
-            .map_or(Ok(()), Err)
     }
 
     /// The address at which peers reach it.
@@ -167,7 +137,7 @@ impl RawDirectEp {
             self.ledger.follow_plans(&mut self.port);
         }
         self.pause_if_full();
-        self.tend_sleepers();
+        self.wake_waiters();
     }
 
     /// Returns the next completion, if there is one. It never blocks.
@@ -181,10 +151,10 @@ impl RawDirectEp {
 
     /// Ends each call that may have polled the device or completed something.
     #[inline(always)]
-    fn tend_sleepers(&mut self) {
-        if self.ledger.completions.has_sleepers() {
+    fn wake_waiters(&mut self) {
+        if self.ledger.completions.has_waiters() {
             let due = self.due();
-            self.ledger.completions.tend_sleepers(&mut self.port, due);
+            self.ledger.completions.wake_waiters(&mut self.port, due);
         }
     }
 
@@ -216,10 +186,45 @@ impl CqSource for RawDirectEp {
     }
 }
 
+impl RawEndpoint for RawDirectEp {
+    fn linger(&mut self) -> Result<(), Error> {
+        if std::mem::replace(&mut self.has_lingered, true) || self.port.is_inherited() {
+            return Ok(());
+        }
+        let ledger = &mut self.ledger;
+        ledger.inbox.receives.clear();
+        // Dropping what arrives frees a peer that is closing too.
+        ledger.is_lossy = true;
+        self.port.pause_receiving(false);
+        Linger::wait(&mut self.port, |port| {
+            port.flush();
+            port.poll(ledger);
+            ledger.follow_plans(port);
+            let linger =
+                if ledger.unreported().is_some() { Linger::Unsignaled } else { Linger::Signaled };
+            let left = ledger.outbox.posted.len();
+            (left > 0).then(|| (linger.limit(ledger.peers.av.domain().settings()), left))
+        });
+        let undelivered = ledger
+            .unreported()
+            .map(|peer| ledger.blame(peer, Fault::RNR, Some(Linger::UNDELIVERED)));
+        ledger.completions.close_result(undelivered)
+    }
+
+    fn cancel_by_key(&mut self, key: u64, key_of: impl Fn(usize) -> u64) -> bool {
+        let receives = &mut self.ledger.inbox.receives;
+        let mut indexes =
+            (0..receives.len().div_ceil(2)).flat_map(|step| [step, receives.len() - 1 - step]);
+        let index = indexes.find(|&index| key_of(receives[index].context) == key);
+        let Some(receive) = index.and_then(|index| receives.remove(index)) else { return false };
+        self.ledger.completions.finish_rx(receive.entry().failed(Error::Canceled), true);
+        self.wake_waiters();
+        true
+    }
+}
+
 impl Drop for RawDirectEp {
     fn drop(&mut self) {
-        if let Err(error) = self.linger() {
-            tracing::warn!("{error}");
-        }
+        self.linger_or_warn();
     }
 }

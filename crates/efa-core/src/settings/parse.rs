@@ -12,7 +12,6 @@ pub(super) type Parsed<T> = Result<Option<T>, String>;
 const MAX_WAIT: Duration = Duration::from_micros(i32::MAX as u64 / 2 - 1);
 
 /// Reads a size such as `65536`, `0x10000`, `64k`, `64 KB` or `64KiB`. Units are powers of 1024.
-#[doc(hidden)]
 pub fn parse_size(text: &str) -> Result<usize, String> {
     let text = text.trim().to_ascii_lowercase();
     let text = text.strip_prefix('+').unwrap_or(&text);
@@ -28,7 +27,6 @@ pub fn parse_size(text: &str) -> Result<usize, String> {
 }
 
 /// Reads a time such as `200ms`, `.5 s` or `1m 30s`. A number alone counts in `unit`.
-#[doc(hidden)]
 pub fn parse_time(text: &str, unit: Duration) -> Option<Duration> {
     let text = with_zero(&text.trim().to_lowercase()).replace(['µ', 'μ'], "u");
     match text.parse::<f64>() {

@@ -65,7 +65,7 @@ fn a_size_that_a_program_sets_to_nothing_is_named() {
 fn warned(variable: &str, value: &str) -> (Result<Settings, Error>, Vec<String>) {
     let mut warnings = Vec::new();
     let lookup = |asked: &str| (asked == variable).then(|| value.into());
-    (Settings::read(&lookup, &mut |warning| warnings.push(warning)), warnings)
+    (Settings::from_lookup_with(&lookup, &mut |warning| warnings.push(warning)), warnings)
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Owned and shared buffers.
 #![allow(unsafe_code)]
 
+use efa_core::internal::InflightBufs;
 use efa_core::*;
 
 use crate::domain;

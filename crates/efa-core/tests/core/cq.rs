@@ -6,6 +6,7 @@ use std::ops::ControlFlow;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
+use efa_core::internal::{Completions, Notifier};
 use efa_core::*;
 
 #[derive(Debug, Default)]

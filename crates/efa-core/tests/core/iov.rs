@@ -1,7 +1,8 @@
 //! Lists of ranges, against one flat run of bytes.
 #![allow(unsafe_code)]
 
-use efa_core::{Desc, Iov, Iovs, MemoryKind};
+use efa_core::internal::Iovs;
+use efa_core::{Desc, Iov, MemoryKind};
 use efa_device::Writer;
 use proptest::collection::vec;
 use proptest::prelude::*;

@@ -1,5 +1,6 @@
 //! What is kept, and what makes room.
 
+use efa_core::internal::{InflightBufs, Pinned};
 use efa_core::*;
 
 use crate::rig::*;

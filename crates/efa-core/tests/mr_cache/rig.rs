@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::process::Command;
 use std::{env, ptr, thread};
 
+use efa_core::internal::Pinned;
 use efa_core::*;
 use efa_device::os::Watch;
 use efa_device::sim::{SimAttr, SimNet};

@@ -57,7 +57,7 @@ pub(super) struct Ticket {
 
 impl Ticket {
     pub(super) async fn completion(&mut self) -> Completion {
-        (&mut self.reply).await.unwrap_or_else(|_| Completion::refused(Payload::None, stopped()))
+        (&mut self.reply).await.unwrap_or_else(|_| Completion::not_posted(Payload::None, stopped()))
     }
 }
 
@@ -96,7 +96,7 @@ impl<E: Driven> Hub<E> {
                 Ok(posted) => return Ok(posted),
                 Err(PostFailed { buf: back, error: Error::Again }) => buf = back,
                 Err(PostFailed { buf, error }) => {
-                    return Err(Completion::refused(buf.into(), error));
+                    return Err(Completion::not_posted(buf.into(), error));
                 }
             }
             room.await;

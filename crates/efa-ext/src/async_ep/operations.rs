@@ -100,7 +100,7 @@ impl<E: Driven> AsyncEp<E> {
     ) -> Completion {
         if msg.flags.contains(Flags::QUIET) {
             let why = "a future ends with its completion, so its operation cannot be quiet";
-            return Completion::refused(buf.into(), Error::invalid(why));
+            return Completion::not_posted(buf.into(), Error::invalid(why));
         }
         let mut ticket = match self.0.post(buf, |state, buf| state.post(buf, &mut post)).await {
             Ok(ticket) => ticket,
@@ -116,7 +116,7 @@ impl<E: Driven> AsyncEp<E> {
     /// Sends `buf` as one message.
     pub async fn send<B: Source>(&self, buf: B, msg: Msg) -> Completion {
         if let Err(error) = fields::check_send(&msg) {
-            return Completion::refused(buf.into(), error);
+            return Completion::not_posted(buf.into(), error);
         }
         self.run(buf, msg, |ep, buf, context| ep.send(buf, msg, context)).await
     }
@@ -127,7 +127,7 @@ impl<E: Driven> AsyncEp<E> {
     /// any other receive that takes it, waiting or later, so it can be an arm of `select!`.
     pub async fn recv(&self, mut buf: Buf, wanted: Match) -> Completion {
         if let Err(error) = fields::check_match(&wanted) {
-            return Completion::refused(buf.into(), error);
+            return Completion::not_posted(buf.into(), error);
         }
         loop {
             let (ticket, own) = match self.0.post(buf, |state, buf| state.recv(buf, wanted)).await {
@@ -185,7 +185,7 @@ impl AsyncEp<Ep> {
     /// See [`Ep::write`].
     pub async fn write<B: Source>(&self, buf: B, to: RmaIov, msg: Msg) -> Completion {
         if let Err(error) = fields::check_write(&msg, Flags::INJECT) {
-            return Completion::refused(buf.into(), error);
+            return Completion::not_posted(buf.into(), error);
         }
         self.run(buf, msg, |ep, buf, context| ep.write(buf, to, msg, context)).await
     }
@@ -193,7 +193,7 @@ impl AsyncEp<Ep> {
     /// See [`Ep::read`].
     pub async fn read<B: Destination>(&self, buf: B, from: RmaIov, msg: Msg) -> Completion {
         if let Err(error) = fields::check_read(&msg) {
-            return Completion::refused(buf.into(), error);
+            return Completion::not_posted(buf.into(), error);
         }
         self.run(buf, msg, |ep, buf, context| ep.read(buf, from, msg, context)).await
     }

@@ -1,7 +1,8 @@
 //! A group's messages, which use its first rail.
 
 use super::RawRails;
-use crate::{Error, Flags, Iov, IovList, Match, Msg, fields};
+use crate::{Error, Flags, Iov, Match, Msg, fields};
+use efa_core::internal::IovList;
 
 impl RawRails {
     /// [`RawEp::send`](crate::RawEp::send) on the first rail. A range that is given once for each

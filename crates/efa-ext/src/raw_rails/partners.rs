@@ -41,7 +41,7 @@ impl RawRails {
             };
             lanes.push((inserted.inspect_err(|_| self.forget(&lanes))?, 0));
         }
-        let greeted = self.rails.iter_mut().zip(&lanes).try_for_each(|(ep, to)| ep.greet(to.0));
+        let greeted = self.rails.iter_mut().zip(&lanes).try_for_each(|(ep, to)| ep.handshake(to.0));
         greeted.inspect_err(|_| self.forget(&lanes))?;
         let mut was_removed = false;
         for (ours, theirs) in pairs(self.rails.len(), addr.0.len()) {

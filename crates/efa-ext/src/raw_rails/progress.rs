@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use super::RawRails;
 use crate::transfer::BATCH;
-use crate::{CqEntry, CqSource, Flags, Notice, Notifier, Side, WaitHandle};
+use crate::{CqEntry, CqSource, Flags, Side, WaitHandle};
+use efa_core::internal::Notifier;
+use efa_rdm::Notice;
 
 /// The most pieces that one rail has for one peer: 2 MiB of small pages, which fills 400 Gb/s for
 /// 40 us. The rest wait in the backlog, where a peer that has stalled takes nothing from others.
@@ -96,7 +98,7 @@ impl RawRails {
     #[inline(always)]
     fn pass_on(&mut self, entry: CqEntry) {
         if entry.flags.contains(Flags::SEND) {
-            self.completions.relay_tx(entry);
+            self.completions.forward_tx(entry);
         } else if entry.flags.contains(Flags::RMA) && entry.error.is_none() {
             self.completions.finish_write(entry);
         } else {
@@ -140,7 +142,7 @@ impl RawRails {
             }
         }
         self.is_stalled |= !self.due_resets.is_empty();
-        self.tend_sleepers();
+        self.wake_waiters();
     }
 
     /// Posts from the head of a backlog, on the least loaded rail. `None` if that cannot be done.
@@ -172,7 +174,7 @@ impl RawRails {
     }
 
     /// The rails wake sleepers for what they complete. This is for what the group does by itself.
-    pub(super) fn tend_sleepers(&mut self) {
+    pub(super) fn wake_waiters(&mut self) {
         if self.is_stalled || self.completions.ready(Side::Both) > 0 {
             self.sleepers.drain(..).for_each(|bell| bell.ring());
         }

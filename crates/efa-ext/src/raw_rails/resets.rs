@@ -8,7 +8,8 @@ use std::collections::VecDeque;
 
 use super::RawRails;
 use super::partners::REMOVED;
-use crate::{CqEntry, Error, FiAddr, Flags, Msg, Notice, NoticeKind};
+use crate::{CqEntry, Error, FiAddr, Flags, Msg};
+use efa_rdm::{Notice, NoticeKind};
 
 const GIVEN_UP: &str = "the peer has given up the request with this immediate";
 /// How many of a partner's resets are remembered after their end.

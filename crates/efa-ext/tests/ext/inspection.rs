@@ -1,8 +1,8 @@
 use std::time::Duration;
 
 use efa_ext::device::sim::{SimAttr, SimNet, Verdict};
-use efa_ext::wire::Features;
 use efa_ext::*;
+use efa_rdm::wire::Features;
 
 use crate::rig::*;
 

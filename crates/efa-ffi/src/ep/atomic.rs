@@ -1,6 +1,7 @@
 //! The calls of fi_atomic(3).
 
-use efa_ext::{Atomic, AtomicIovs, FiAddr, Flags, Iovs, Msg};
+use efa_core::internal::Iovs;
+use efa_ext::{Atomic, AtomicIovs, FiAddr, Flags, Msg};
 
 use super::buffers::{Absent, At, Buffers, Many, One, Ranges, Target};
 use super::post::{Enabled, calls, directional_ops};

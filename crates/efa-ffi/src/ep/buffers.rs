@@ -1,6 +1,7 @@
 //! The memory that a call names, here and at its peer.
 
-use efa_ext::{Desc, IOV_LIMIT, Iov, IovList, RmaIov};
+use efa_core::internal::IovList;
+use efa_ext::{Desc, IOV_LIMIT, Iov, RmaIov};
 use smallvec::SmallVec;
 
 use crate::abi::*;

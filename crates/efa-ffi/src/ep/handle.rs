@@ -4,7 +4,8 @@ use std::marker::PhantomData;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use efa_ext::{CqEntry, CqSource, Notifier, Side, WaitHandle};
+use efa_core::internal::Notifier;
+use efa_ext::{CqEntry, CqSource, Side, WaitHandle};
 
 use super::{Ep, Raw};
 use crate::object::Ref;

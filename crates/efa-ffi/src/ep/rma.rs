@@ -1,6 +1,7 @@
 //! The calls of fi_rma(3).
 
-use efa_ext::{FiAddr, Flags, Iovs, Msg};
+use efa_core::internal::Iovs;
+use efa_ext::{FiAddr, Flags, Msg};
 
 use super::Raw;
 use super::buffers::{At, Buffers, Many, One, Ranges, Target};

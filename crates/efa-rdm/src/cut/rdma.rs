@@ -1,6 +1,7 @@
 //! Cuts a read or a write into RDMA requests, where that is possible.
 
-use efa_core::{Access, Fault, Iovs, Pinned};
+use efa_core::internal::{Iovs, Pinned};
+use efa_core::{Access, Fault};
 use efa_device::PostError;
 
 use super::Cut;

@@ -42,7 +42,7 @@ impl Engine {
                 self.peers.wake(id).control.push_back(Control::Error(packet, news.initiator));
             }
             _ if news.needs == Features::PEER_ERROR => self.stall(id, news.error),
-            _ => self.completions.raise(news.error),
+            _ => self.completions.report_async_error(news.error),
         }
     }
 

@@ -1,6 +1,7 @@
 //! Peers' answers to the caller's operations.
 
-use efa_core::{Error, Iovs};
+use efa_core::Error;
+use efa_core::internal::Iovs;
 use efa_device::Reader;
 
 use super::Engine;

@@ -1,6 +1,7 @@
 //! The caller's atomics, and the short way through for a peer's usual one.
 
-use efa_core::{Atomic, Error, Flags, Iov, Iovs, Msg};
+use efa_core::internal::{Iovs, MrGuard};
+use efa_core::{Atomic, Error, Flags, Iov, Msg};
 use efa_device::{Origin, Port, Reader, Writer};
 
 use super::rma::remote;
@@ -150,7 +151,7 @@ impl Engine {
             AtomicKind::Fetch(id) | AtomicKind::Compare(id) => Some(id),
         };
         let (operand, mut to) = (packet.take_at_most(size), Writer::from(&mut old[..]));
-        let granted = self.av().domain().granted(&[target], atomic.access());
+        let granted = MrGuard::new(self.av().domain(), &[target], atomic.access());
         let applied = granted.ok()?.apply(atomic, operand, packet, Some(&mut to));
         let kind = if recv_id.is_some() { Flags::REMOTE_READ } else { Flags::REMOTE_WRITE };
         self.peers[id].next_recv_id = msg_id.wrapping_add(1);

@@ -118,7 +118,7 @@ impl Engine {
     fn evict(&mut self, id: PeerId) {
         let error = self.peer_error(id, Fault::OVERLOADED, None);
         if !matches!(self.peers[id].state, State::Banned { .. }) {
-            self.completions.raise(error.clone());
+            self.completions.report_async_error(error.clone());
         }
         self.withdraw(|_, rxe| rxe.peer == id);
         self.ban(id, error);

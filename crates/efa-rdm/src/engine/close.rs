@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use efa_core::{Error, Fault, Linger};
+use efa_core::internal::Linger;
+use efa_core::{Error, Fault};
 use efa_device::Reader;
 
 use super::Engine;
@@ -20,32 +21,32 @@ impl Engine {
 
     /// Why an operation whose success is never reported has not reached its peer, unless the caller
     /// has read that already.
-    pub(crate) fn loss(&self) -> Option<Error> {
+    pub(crate) fn close_result(&self) -> Result<(), Error> {
         let is_unreported = |txe: &Txe| is_undelivered(txe) && txe.report.is_unreported();
         let waiting = self.txes.iter().find(|(_, txe)| is_unreported(txe)).map(|(_, txe)| txe.peer);
-        let posted = || self.debts().find(|debt| debt.1 == Linger::Unreported).map(|debt| debt.0);
+        let posted = || self.debts().find(|debt| debt.1 == Linger::Unsignaled).map(|debt| debt.0);
         let undelivered = waiting
             .or_else(posted)
-            .map(|id| self.peer_error(id, Fault::RNR, Some(Linger::GAVE_UP)));
-        self.loss.clone().or_else(|| self.completions.unread_loss()).or(undelivered)
+            .map(|id| self.peer_error(id, Fault::RNR, Some(Linger::UNDELIVERED)));
+        self.completions.close_result(undelivered)
     }
 
     /// Each thing that is owed: to whom, how patiently, and its size.
     fn debts(&self) -> impl Iterator<Item = (PeerId, Linger, usize)> {
         let txes = self.txes.iter().filter(|(_, txe)| is_undelivered(txe)).map(|(_, txe)| {
             let linger = match txe.stage {
-                _ if !txe.report.is_unreported() => Linger::Reported,
+                _ if !txe.report.is_unreported() => Linger::Signaled,
                 // A live peer may never post its receive.
                 Stage::AwaitingCts => Linger::Awaited,
                 _ if txe.awaits_eor => Linger::Awaited,
-                _ => Linger::Unreported,
+                _ => Linger::Unsignaled,
             };
             (txe.peer, linger, txe.len - txe.sent + 2)
         });
         let requests = self.requests.iter().filter_map(|(_, request)| {
             let linger = match request.owner {
-                Owner::Whole(report, _) if report.is_unreported() => Linger::Unreported,
-                Owner::Whole(..) | Owner::Txe(_) => Linger::Reported,
+                Owner::Whole(report, _) if report.is_unreported() => Linger::Unsignaled,
+                Owner::Whole(..) | Owner::Txe(_) => Linger::Signaled,
                 Owner::Answer | Owner::Abort => Linger::Awaited,
                 _ => return None,
             };
@@ -77,10 +78,9 @@ impl Engine {
             Ok(Body::Rta(Rta { kind, .. })) => kind == AtomicKind::Write(None),
             _ => false,
         };
-        if was_reported_done && self.loss.is_none() {
+        if was_reported_done {
             let error = self.peer_error(id, Fault::RESET, Some(Linger::UNREAD));
-            tracing::info!("{error}");
-            self.loss = Some(error);
+            self.completions.record_lost(error);
         }
     }
 }

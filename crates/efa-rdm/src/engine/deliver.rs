@@ -1,6 +1,7 @@
 //! A message's way from its first packet to its completion.
 
-use efa_core::{Access, Error, Iovs};
+use efa_core::internal::{Iovs, MrGuard};
+use efa_core::{Access, Error};
 use efa_device::Reader;
 
 use super::Engine;
@@ -129,7 +130,7 @@ impl Engine {
             _ if rxe.is_spoiled => {}
             Dest::Recv(recv) => rxe.is_spoiled = recv.iovs.copy_in(offset, payload).is_err(),
             Dest::Window(target) => {
-                match self.peers.av().domain().granted(target, Access::REMOTE_WRITE) {
+                match MrGuard::new(self.peers.av().domain(), target, Access::REMOTE_WRITE) {
                     Ok(granted) => rxe.is_spoiled = granted.copy_in(offset, payload).is_err(),
                     Err(_) => rxe.dest = Dest::Closed,
                 }

@@ -127,7 +127,7 @@ impl Engine {
         let error = Error::from(PeerError::new(local, local, fault, None));
         let entry = CqEntry::new(0, Flags::RMA | Flags::REMOTE_WRITE);
         self.completions.finish_rx(entry.failed(error.clone()), true);
-        self.completions.raise(error);
+        self.completions.report_async_error(error);
         self.peers.ids().into_iter().for_each(|id| self.ban(id, self.peer_error(id, fault, None)));
     }
 

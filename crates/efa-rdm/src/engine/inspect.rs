@@ -1,6 +1,7 @@
 //! Describing what is unfinished, and peers. Nothing here changes anything.
 
-use efa_core::{Addr, Error, FiAddr, Flags, Iovs};
+use efa_core::internal::Iovs;
+use efa_core::{Addr, Error, FiAddr, Flags};
 use efa_device::Port;
 
 use super::Engine;

@@ -1,6 +1,7 @@
 //! Reads and writes between processes of one host, which the initiator carries out by itself.
 
-use efa_core::{Access, Error, Fault, Flags, Iov, Iovs, Msg};
+use efa_core::internal::Iovs;
+use efa_core::{Access, Error, Fault, Flags, Iov, Msg};
 use efa_device::Port;
 use efa_device::shm::{Denial, PeerMemory};
 

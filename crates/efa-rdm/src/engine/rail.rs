@@ -44,7 +44,7 @@ impl Engine {
     pub(crate) fn become_rail(&mut self) {
         self.features |= Features::NOTICE;
         self.rail.get_or_insert_default();
-        self.completions.mark_relayed();
+        self.completions.set_forwarded();
     }
 
     /// Stops counting the writes with `immediate` of every peer that may have started one.

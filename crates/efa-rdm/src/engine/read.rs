@@ -113,7 +113,7 @@ impl Engine {
                 let peer = self.peers[rxe.peer].addr;
                 let error = rxe.error.insert(PeerError::new(self.addr, peer, fault, detail).into());
                 if is_write {
-                    self.completions.raise(error.clone());
+                    self.completions.report_async_error(error.clone());
                 }
             }
             Step::Idle | Step::Posting | Step::Confirming | Step::Nacked => return false,

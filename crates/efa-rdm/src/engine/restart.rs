@@ -80,8 +80,8 @@ impl Engine {
         let why = "the peer has the C provider, and has removed this endpoint's address: \
                    messages sent to it since then are lost";
         let error = self.peer_error(id, Fault::DISOWNED, Some(why));
-        self.completions.raise(error.clone());
-        self.loss.get_or_insert_with(|| error.clone());
+        self.completions.report_async_error(error.clone());
+        self.completions.record_lost(error.clone());
         self.stall(id, error);
     }
 

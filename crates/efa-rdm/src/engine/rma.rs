@@ -2,7 +2,8 @@
 
 use std::hint::cold_path;
 
-use efa_core::{Error, Flags, Iov, Iovs, Msg, RmaIov};
+use efa_core::internal::Iovs;
+use efa_core::{Error, Flags, Iov, Msg, RmaIov};
 use efa_device::{Port, Qp, QpVisitor};
 
 use super::Engine;

@@ -2,7 +2,8 @@
 
 use std::hint::cold_path;
 
-use efa_core::{Error, Flags, Iov, Iovs, Msg, on_unwind};
+use efa_core::internal::{Iovs, on_unwind};
+use efa_core::{Error, Flags, Iov, Msg};
 use efa_device::Port;
 
 use super::{Engine, check_count};
@@ -43,7 +44,7 @@ impl Engine {
     pub(super) fn end_short_post(&mut self, port: &mut Port, flags: Flags) {
         if flags.contains(Flags::MORE) {
             self.may_hold_batch = true;
-        } else if self.may_hold_batch || self.completions.has_sleepers() {
+        } else if self.may_hold_batch || self.completions.has_waiters() {
             cold_path();
             self.flush(port);
         }
@@ -53,7 +54,7 @@ impl Engine {
     pub(crate) fn flush(&mut self, port: &mut Port) {
         self.may_hold_batch = false;
         port.flush();
-        self.tend_sleepers(port);
+        self.wake_waiters(port);
     }
 
     /// Rings the doorbell, unless more is to come. A failure ends a batch, as `fi_msg(3)` asks.
@@ -99,7 +100,7 @@ impl Engine {
     #[inline(always)]
     pub(super) fn may_lend<const IS_SHORT: bool>(&self, iov: Iov, flags: Flags) -> Option<bool> {
         if IS_SHORT {
-            (iov.size() <= self.short_size && iov.desc().is_surely_host()).then_some(false)
+            (iov.size() <= self.short_size && !iov.desc().may_be_on_gpu()).then_some(false)
         } else if flags.contains(Flags::INJECT) {
             (iov.size() <= self.inject_size).then_some(false)
         } else {

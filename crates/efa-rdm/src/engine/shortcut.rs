@@ -3,7 +3,8 @@
 //! Each either handles its packet or returns `None` with nothing changed, so none of them needs to
 //! know about errors, and the general way in `arrive` stays the one definition of the protocol.
 
-use efa_core::{Error, Flags, Iovs};
+use efa_core::internal::Iovs;
+use efa_core::{Error, Flags};
 use efa_device::{Origin, Reader};
 
 use super::Engine;
@@ -39,7 +40,7 @@ impl Engine {
         let label = Label { tag: tag.unwrap_or(0), source: id.0 };
         let takes_it = |recv: &Recv<Parked>| {
             recv.single()
-                .filter(|it| it.iovs[0].size() >= len && it.iovs[0].desc().is_surely_host())
+                .filter(|it| it.iovs[0].size() >= len && !it.iovs[0].desc().may_be_on_gpu())
         };
         let recv = self.matchers[usize::from(tag.is_some())].take_next_if(label, takes_it)?;
         peer.next_recv_id = msg_id.wrapping_add(1);

@@ -3,6 +3,7 @@
 //! One that is refused changes nothing. Its initiator gets an error in place of the answer that it
 //! waits for; if it waits for none, or cannot be told, this endpoint gets an event.
 
+use efa_core::internal::MrGuard;
 use efa_core::{Access, Atomic, CqEntry, Fault, FiAddr, Flags, Msg, RmaIov};
 use efa_device::{Reader, Writer};
 
@@ -26,7 +27,7 @@ impl Engine {
         if RmaIov::total(target) != payload.len() as u64 || (payload.is_empty() && is_notice()) {
             return Err(Fault::BAD_REMOTE_KEY);
         }
-        self.av().domain().granted(target, Access::REMOTE_WRITE)?.copy_in(0, payload)
+        MrGuard::new(self.av().domain(), target, Access::REMOTE_WRITE)?.copy_in(0, payload)
     }
 
     #[inline(always)]
@@ -75,7 +76,7 @@ impl Engine {
                     BadNews { op_id, ref_kind, needs, initiator: Initiator::Remote, error },
                 );
             }
-            None => self.completions.raise(error),
+            None => self.completions.report_async_error(error),
         }
     }
 
@@ -126,7 +127,8 @@ impl Engine {
                 (send_id, false, Some((source, confirms)))
             }
         };
-        let is_allowed = self.av().domain().granted(&rtw.target, Access::REMOTE_WRITE).is_ok();
+        let is_allowed =
+            MrGuard::new(self.av().domain(), &rtw.target, Access::REMOTE_WRITE).is_ok();
         let Some(len) = rtw.target.size().filter(|_| is_allowed) else {
             self.refuse(peer, Flags::REMOTE_WRITE, Some(send_id), Fault::BAD_REMOTE_KEY);
             return Ok(());
@@ -231,7 +233,7 @@ impl Engine {
         let (domain, fetches) = (self.av().domain(), !matches!(rta.kind, AtomicKind::Write(_)));
         let most = crate::limits::packet_size(&domain.device().attr().caps) - ATOMRSP_HEADER;
         let len = rta.target.size().filter(|&len| len <= most).ok_or(Fault::UNSUPPORTED)?;
-        let granted = domain.granted(&rta.target, atomic.access())?;
+        let granted = MrGuard::new(&domain, &rta.target, atomic.access())?;
         old.resize(if fetches { len } else { 0 }, 0);
         let (operands, mut old) = (payload.take_at_most(len), Writer::from(&mut old[..]));
         granted.apply(atomic, operands, payload, fetches.then_some(&mut old))

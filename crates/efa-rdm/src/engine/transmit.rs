@@ -33,7 +33,7 @@ impl Engine {
         if !self.peers.busy.is_empty() || self.may_hold_batch {
             self.serve_all(port);
         }
-        self.tend_sleepers(port);
+        self.wake_waiters(port);
     }
 
     #[inline(never)]

@@ -1,8 +1,8 @@
 //! The safe endpoint's one-sided operations.
 
+use efa_core::internal::InflightBufs;
 use efa_core::{
-    Atomic, AtomicOp, Destination, Element, Error, Flags, InflightBufs, Iov, Msg, PostFailed,
-    RmaIov, Source,
+    Atomic, AtomicOp, Destination, Element, Error, Flags, Iov, Msg, PostFailed, RmaIov, Source,
 };
 
 use super::{Ep, copied};

@@ -35,7 +35,7 @@ impl Endpoint for RawEp {
         self.engine.outstanding()
     }
 
-    fn greet(&mut self, peer: FiAddr) -> Result<(), Error> {
+    fn handshake(&mut self, peer: FiAddr) -> Result<(), Error> {
         self.engine.greet(&mut self.port, peer)
     }
 

@@ -74,7 +74,7 @@ impl RawEp {
         let missed =
             || CqEntry::new(context, Flags::RECV | kind_flag(wanted.tag)).failed(Error::NoMessage);
         self.engine.completions.push_rx(found.map_or_else(missed, |found| found.entry(context)));
-        self.engine.tend_sleepers(&mut self.port);
+        self.engine.wake_waiters(&mut self.port);
         Ok(())
     }
 
@@ -94,7 +94,7 @@ impl RawEp {
             self.engine.completions.push_rx(claim.envelope.entry(context));
         }
         self.claims.remove(&context);
-        self.engine.tend_sleepers(&mut self.port);
+        self.engine.wake_waiters(&mut self.port);
         Ok(())
     }
 }

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
+use efa_core::internal::Notifier;
 use efa_rdm::*;
 
 use crate::rig::*;

@@ -5,7 +5,8 @@ use efa_device::{Outgoing, Port, PostError, Qp, Route, Writer};
 use super::RawDirectEp;
 use crate::direct::frame;
 use crate::direct::outbox::{Operation, Plan};
-use crate::{CqEntry, Error, Fault, FiAddr, Flags, IOV_LIMIT, Iov, Iovs, Msg};
+use crate::internal::Iovs;
+use crate::{Error, Fault, FiAddr, Flags, IOV_LIMIT, Iov, Msg};
 
 impl RawDirectEp {
     /// Sends `iovs` as one packet. It heeds the `flags` [`COMPLETION`](Flags::COMPLETION),
@@ -76,7 +77,13 @@ impl RawDirectEp {
             Some(path) => path,
             None => match ledger.peers.prepare(port, to)? {
                 Ok(path) => path,
-                Err(error) => return self.refuse(CqEntry::new(context, kind), flags, error),
+                Err(error) => {
+                    return self.refuse(
+                        context,
+                        kind | (flags & (Flags::COMPLETION | Flags::QUIET)),
+                        error,
+                    );
+                }
             },
         };
         if let Some(plan) = plan.as_mut().filter(|plan| !plan.pieces.is_empty()) {
@@ -94,11 +101,11 @@ impl RawDirectEp {
             Err(PostError::Failed(fault)) => ledger.finish(operation, Err(fault)),
             Err(PostError::QueueFull | PostError::RouteFull) => {
                 ledger.spent_routes.extend(operation.plan.and_then(|plan| plan.route));
-                self.tend_sleepers();
+                self.wake_waiters();
                 return Err(Error::Again);
             }
         }
-        self.tend_sleepers();
+        self.wake_waiters();
         Ok(())
     }
 
@@ -106,7 +113,7 @@ impl RawDirectEp {
     #[cold]
     fn refuse(
         &mut self,
-        entry: CqEntry,
+        context: usize,
         flags: Flags,
         error: efa_device::Error,
     ) -> Result<(), Error> {
@@ -115,12 +122,12 @@ impl RawDirectEp {
             efa_device::Error::Busy => Err(Error::Again),
             efa_device::Error::Unreachable { addr, why } => {
                 let error = self.ledger.blame(addr, Fault::UNREACHABLE, Some(why));
-                self.ledger.completions.fail_tx(entry, error, !flags.is_reported());
+                self.ledger.completions.finish_op(context, flags, Some(error));
                 Ok(())
             }
             error => Err(error.into()),
         };
-        self.tend_sleepers();
+        self.wake_waiters();
         result
     }
 }

@@ -3,7 +3,8 @@
 use super::RawDirectEp;
 use super::post::{check_iovs, unsupported};
 use crate::direct::inbox::{HIGH_WATER, Receive, Waiting};
-use crate::{Error, Flags, Iov, IovList, Match};
+use crate::internal::{IovList, RawEndpoint};
+use crate::{Error, Flags, Iov, Match};
 
 impl RawDirectEp {
     /// Receives one message, from anyone, into `iovs`. It heeds the flag
@@ -43,19 +44,7 @@ impl RawDirectEp {
 
     /// Fails the receive with this context with [`Error::Canceled`]. `false` if there is none.
     pub fn cancel(&mut self, context: usize) -> bool {
-        self.cancel_if(|other| other == context)
-    }
-
-    /// Fails a receive whose context `is_it`. It looks from both ends, where programs cancel.
-    pub(in crate::direct) fn cancel_if(&mut self, is_it: impl Fn(usize) -> bool) -> bool {
-        let receives = &mut self.ledger.inbox.receives;
-        let mut indexes =
-            (0..receives.len().div_ceil(2)).flat_map(|step| [step, receives.len() - 1 - step]);
-        let index = indexes.find(|&index| is_it(receives[index].context));
-        let Some(receive) = index.and_then(|index| receives.remove(index)) else { return false };
-        self.ledger.completions.finish_rx(receive.entry().failed(Error::Canceled), true);
-        self.tend_sleepers();
-        true
+        self.cancel_by_key(context as u64, |context| context as u64)
     }
 
     #[inline(never)]
@@ -69,7 +58,7 @@ impl RawDirectEp {
         if self.is_paused && self.ledger.inbox.waiting.len() <= HIGH_WATER / 2 {
             self.set_paused(false);
         }
-        self.tend_sleepers();
+        self.wake_waiters();
     }
 
     #[inline(always)]

@@ -5,7 +5,8 @@ use efa_device::{PostError, Qp, Remote, Writer};
 use super::RawDirectEp;
 use super::post::{check_iovs, immediate, unsupported};
 use crate::direct::outbox::{Piece, Plan};
-use crate::{Access, Error, Fault, Flags, IOV_LIMIT, Iov, Iovs, Msg, Pinned, RmaIov};
+use crate::internal::{Iovs, Pinned};
+use crate::{Access, Error, Fault, Flags, IOV_LIMIT, Iov, Msg, RmaIov};
 
 const READ: Flags = Flags::RMA.union(Flags::READ);
 const WRITE: Flags = Flags::RMA.union(Flags::WRITE);
