@@ -24,8 +24,9 @@ pub const IN_CI: &[(&str, Step)] = &[
 const MSVC: &str = "x86_64-pc-windows-msvc";
 const MACOS: &str = "aarch64-apple-darwin";
 
-/// The four portable layers, the tool, and the suite of several processes.
-const PORTABLE: &str = "-p efa-device -p efa-core -p efa-rdm -p efa-ext -p efa-cli -p efa-fabtest";
+/// The portable libraries, the tool, and the suite of several processes.
+const PORTABLE: &str =
+    "-p efa-os -p efa-device -p efa-core -p efa-rdm -p efa-ext -p efa-cli -p efa-fabtest";
 
 /// What the steps of [`IN_CI`] compile.
 pub fn builds(workspace: &Workspace) -> [Result<Command>; 3] {

@@ -16,7 +16,8 @@ use crate::{cc, dist, packages};
 pub const ADDRESS: &str = "-Zsanitizer=address";
 /// Each sanitizer, and its runtime library.
 const SANITIZERS: [(&str, &str); 2] = [("address", "asan"), ("thread", "tsan")];
-const CRATES: &str = "-p efa-device -p efa-core -p efa-rdm -p efa-ext -p efa-ffi -p efa-fabtest";
+const CRATES: &str =
+    "-p efa-os -p efa-device -p efa-core -p efa-rdm -p efa-ext -p efa-ffi -p efa-fabtest";
 
 type Suite = fn(&Sanitized, (&str, &str), &mut Report) -> Result<()>;
 const SUITES: [(&str, Suite); 4] =

@@ -22,7 +22,6 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use efa_rdm::device::os;
 
 pub use self::libfabric::{ProbeArgs, probe};
 use self::machine::Machine;
@@ -70,7 +69,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     report.extend(has_adapter.then(rdma_core::check));
     report.extend(limits::check(has_adapter));
     report.extend(device::check(&fabric, has_adapter));
-    report.extend(os::HAS_PRELOAD.then(|| libfabric::check(args.libfabric.as_deref())));
+    report
+        .extend(efa_os::process::HAS_PRELOAD.then(|| libfabric::check(args.libfabric.as_deref())));
     let meeting = args.host.as_deref().map(Meeting::Call);
     if let Some(meeting) = meeting.or(args.listen.as_deref().map(Meeting::Listen)) {
         path::check(meeting, args.timeout, &machine, &fabric, &mut report);

@@ -6,7 +6,6 @@ use std::io::{self, ErrorKind, Write};
 use std::process::{Command, ExitCode};
 
 use anyhow::Result;
-use efa_rdm::device::os;
 
 use crate::output;
 
@@ -32,7 +31,7 @@ impl Launch {
             if self.json { print_json(variables) } else { print_exports(variables) }?;
             return Ok(ExitCode::SUCCESS);
         };
-        let error = os::exec(Command::new(program).args(arguments).envs(variables));
+        let error = efa_os::process::exec(Command::new(program).args(arguments).envs(variables));
         output::remark(format_args!("error: cannot run {program:?}: {error}"));
         // As a shell does.
         Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }))

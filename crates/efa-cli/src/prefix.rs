@@ -4,7 +4,6 @@ use std::env;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use efa_rdm::device::os;
 
 /// A directory of the prefix.
 pub struct Part {
@@ -23,7 +22,7 @@ impl Part {
     pub fn find(&self, given: Option<&Path>) -> Result<PathBuf> {
         let Self { name, directory, files, .. } = self;
         ensure!(
-            os::HAS_PRELOAD,
+            efa_os::process::HAS_PRELOAD,
             "{name} runs only on Linux. Here, Rust programs use udp or shm, and need no adapter"
         );
         let found = match given {
@@ -49,7 +48,7 @@ impl Part {
         }
         let temporary = Some(path::absolute(env::temp_dir())?).filter(|path| will_do(path));
         let temporary = temporary.unwrap_or("/tmp".into());
-        os::link_privately(directory, &temporary.join("efa-rs")).with_context(|| {
+        efa_os::process::link_privately(directory, &temporary.join("efa-rs")).with_context(|| {
             format!("cannot link to {} in {}", directory.display(), temporary.display())
         })
     }

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
-use efa_device::os::Notifier;
+use efa_os::wait::Notifier;
 
 use crate::{CqEntry, CqSource, Error, FiAddr, Side, Waiter};
 

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use efa_device::os::{Notifier, WaitHandle};
+use efa_os::wait::{Notifier, WaitHandle};
 
 use crate::Side;
 

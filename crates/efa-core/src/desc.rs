@@ -1,6 +1,6 @@
 //! What kind of memory a range is, and how the device knows it.
 
-use efa_device::os::Gpu;
+use efa_cuda::Gpu;
 
 /// Where memory is, which decides how it is copied.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

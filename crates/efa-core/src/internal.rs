@@ -2,7 +2,7 @@
 
 use efa_device::shm::KeyTable;
 
-pub use efa_device::os::Notifier;
+pub use efa_os::wait::Notifier;
 
 pub use crate::completions::{Completions, Expectation};
 pub use crate::inflight_bufs::InflightBufs;

@@ -51,6 +51,8 @@ pub use domain::Domain;
 pub use efa_device::{
     self as device, Access, Addr, Backend, Fault, ParseError, QpKind, Rendezvous, WaitHandle,
 };
+#[doc(hidden)]
+pub use efa_os::wait::Notifier;
 pub use error::{Error, PeerError, PostFailed};
 pub use event_queue::{Event, EventQueue};
 pub use fabric::Fabric;

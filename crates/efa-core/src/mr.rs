@@ -2,7 +2,7 @@
 
 use std::env;
 
-use efa_device::os::{self, Gpu};
+use efa_cuda::Gpu;
 use efa_device::{Access, Backend, Caps, DeviceAttr, Memory, Registration};
 
 use crate::domain::Grant;
@@ -89,9 +89,10 @@ impl Mr {
         let is_plain = gpu.is_none() && dmabuf.is_none();
         // A peer's access would otherwise kill this process. An adapter's driver makes this check.
         if is_remote && is_plain && domain.device().attr().backend != Backend::Verbs {
-            os::check_mapped(memory.range(), access.contains(Access::REMOTE_WRITE)).map_err(
-                efa_device::Error::os("register memory that is not mapped for that access"),
-            )?;
+            efa_os::memory::check_mapped(memory.range(), access.contains(Access::REMOTE_WRITE))
+                .map_err(efa_device::Error::os(
+                    "register memory that is not mapped for that access",
+                ))?;
         }
         let registration = match gpu {
             Some(_) if !Self::may_reach_accelerators(domain.device().attr()) => None,
@@ -106,7 +107,7 @@ impl Mr {
         // A peer names the region by one key, whether the adapter or this library serves it.
         let key = match &registration {
             Some(registration) if caps.rdma_read || caps.rdma_write => registration.rkey().into(),
-            _ => os::random() >> 1 | NO_RDMA,
+            _ => efa_os::host::random() >> 1 | NO_RDMA,
         };
         // SAFETY: by the caller. The domain uses it only under a lock that `drop` waits for.
         domain.grant(key, Grant { memory: unsafe { Iov::new(at, len, desc) }, access })?;

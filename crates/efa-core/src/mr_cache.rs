@@ -1,7 +1,7 @@
 //! Registrations of buffers without a descriptor, kept for the next operation on the same memory.
 //!
 //! A registration holds the pages that were there when it was made. So one is used again only if
-//! an [`os::Watch`] vouches for them, and without a watch nothing is kept.
+//! an [`efa_os::memory::MemoryMonitor`] vouches for them, and without a watch nothing is kept.
 
 mod sweeper;
 mod table;
@@ -10,8 +10,8 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock, PoisonError};
 use std::time::Duration;
 
-use efa_device::os::{self, Cursor, Watch, Watched};
 use efa_device::{Access, Device, Error, Memory, Registration};
+use efa_os::memory::{Cursor, MemoryMonitor, MonitoredRange};
 
 use self::sweeper::Sweeper;
 use self::table::{Limits, Table};
@@ -32,7 +32,7 @@ pub(crate) struct MrCache {
     sweeper: OnceLock<Sweeper>,
     state: Arc<Mutex<State>>,
     /// Made at first use: most programs never need its thread, or its hooks.
-    watch: OnceLock<Option<Arc<Watch>>>,
+    watch: OnceLock<Option<Arc<MemoryMonitor>>>,
 }
 
 #[derive(Debug)]
@@ -46,14 +46,15 @@ struct State {
 #[derive(Debug)]
 struct Kept {
     registration: Arc<Registration>,
-    watched: Watched,
+    watched: MonitoredRange,
 }
 
 impl MrCache {
     pub(crate) fn construct(device: &dyn Device, settings: &Settings) -> Self {
         // Half, so that queues can still grow.
-        let default =
-            || os::lockable_bytes().map_or(DEFAULT_BYTES, |all| DEFAULT_BYTES.min(all / 2));
+        let default = || {
+            efa_os::memory::lockable_bytes().map_or(DEFAULT_BYTES, |all| DEFAULT_BYTES.min(all / 2))
+        };
         let bytes = settings.mr_max_cached_size.unwrap_or_else(default);
         let limits = Limits { count: settings.mr_max_cached_count, bytes };
         let (table, cursor) = (Table::new(limits), Cursor::default());
@@ -133,7 +134,7 @@ impl MrCache {
     }
 }
 
-fn watch() -> Option<Arc<Watch>> {
+fn watch() -> Option<Arc<MemoryMonitor>> {
     static g_warned: Once = Once::new();
     let warn = |error: &_| {
         g_warned.call_once(|| {
@@ -143,7 +144,7 @@ fn watch() -> Option<Arc<Watch>> {
             );
         });
     };
-    Watch::construct().inspect_err(warn).ok().map(Arc::new)
+    MemoryMonitor::construct().inspect_err(warn).ok().map(Arc::new)
 }
 
 impl Kept {
@@ -155,7 +156,7 @@ impl Kept {
 impl State {
     fn find(
         &mut self,
-        watch: &Watch,
+        watch: &MemoryMonitor,
         range: &Range<usize>,
         access: Access,
     ) -> Option<Arc<Registration>> {
@@ -175,20 +176,20 @@ impl State {
     }
 
     /// Returns whether there was anything.
-    fn forget_unmapped(&mut self, watch: &Watch) -> bool {
+    fn forget_unmapped(&mut self, watch: &MemoryMonitor) -> bool {
         let mut has_changed = false;
         watch.drain(&mut self.cursor, |gone| has_changed |= self.table.remove(&gone));
         has_changed
     }
 
     fn is_unwatchable(&mut self, range: &Range<usize>) -> bool {
-        self.unwatchable.retain(|(_, until)| os::now() < *until);
+        self.unwatchable.retain(|(_, until)| efa_os::host::now() < *until);
         self.unwatchable.iter().any(|(known, _)| known == range)
     }
 
     fn note_unwatchable(&mut self, range: Range<usize>) {
         if self.unwatchable.len() < MAX_UNWATCHABLE {
-            self.unwatchable.push((range, os::now() + UNWATCHABLE_FOR));
+            self.unwatchable.push((range, efa_os::host::now() + UNWATCHABLE_FOR));
         }
     }
 }

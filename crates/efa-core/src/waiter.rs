@@ -3,7 +3,7 @@
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use efa_device::os::{Notifier, WaitHandle, WaitSet};
+use efa_os::wait::{Notifier, WaitHandle, WaitSet};
 
 use crate::Error;
 
@@ -71,7 +71,7 @@ impl Waiter {
     /// Makes the threads that wait look again. First change what they look at.
     #[inline]
     pub fn wake(&self) {
-        self.0.bell.ring();
+        self.0.bell.notify();
     }
 
     /// Returns whether it is safe to sleep on the handle. `arm` says for how long: zero if what is
@@ -82,7 +82,7 @@ impl Waiter {
         let mut lead = self.lead();
         lead.event_loop = Some(this_thread());
         if lead.is_taken {
-            self.0.bell.ring();
+            self.0.bell.notify();
         }
         drop(self.0.stirred.wait_while(lead, |lead| lead.is_taken));
         self.arm(arm)
@@ -143,7 +143,7 @@ impl Waiter {
             std::thread::yield_now()
         }
         // Not just disarmed: this thread may have prepared the handle for another to sleep on.
-        self.0.bell.ring();
+        self.0.bell.notify();
         self.stir(|lead| lead.is_taken = false);
     }
 

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use crate::os::WaitHandle;
+use efa_os::wait::WaitHandle;
+
 use crate::shm::ShmQp;
+#[cfg(feature = "sim")]
 use crate::sim::SimQp;
 use crate::udp::UdpQp;
 use crate::{Addr, Caps, Error, Filled, Outgoing, PostError, Qp, Remote, Route, Sge, Sink, Writer};
@@ -16,6 +18,7 @@ pub enum AnyQp {
     #[doc(hidden)]
     Shm(Box<ShmQp>),
     /// On a simulated network.
+    #[cfg(feature = "sim")]
     #[doc(hidden)]
     Sim(Box<SimQp>),
     /// On a UDP socket.
@@ -31,6 +34,7 @@ macro_rules! dispatch {
     ($any:expr, $qp:ident => $call:expr) => {
         match $any {
             AnyQp::Shm($qp) => $call,
+            #[cfg(feature = "sim")]
             AnyQp::Sim($qp) => $call,
             AnyQp::Udp($qp) => $call,
             #[cfg(all(feature = "verbs", target_os = "linux"))]

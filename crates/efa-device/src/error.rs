@@ -69,7 +69,11 @@ impl Error {
 }
 
 fn remedy(error: &io::Error) -> &'static str {
-    if crate::os::is_descriptor_limit(error) { "; raise the limit with `ulimit -n`" } else { "" }
+    if efa_os::process::is_descriptor_limit(error) {
+        "; raise the limit with `ulimit -n`"
+    } else {
+        ""
+    }
 }
 
 /// Text that is not what it was read as. It says what was expected.

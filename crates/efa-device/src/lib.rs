@@ -6,9 +6,6 @@ mod any_qp;
 #[allow(unsafe_code)]
 mod cache;
 mod caps;
-#[cfg(feature = "conformance")]
-#[doc(hidden)]
-pub mod conformance;
 #[allow(unsafe_code)]
 mod copy;
 mod device;
@@ -17,8 +14,6 @@ mod error;
 #[doc(hidden)]
 pub mod fuzz;
 mod lent;
-#[doc(hidden)]
-pub mod os;
 #[allow(unsafe_code)]
 mod packet;
 mod port;
@@ -29,6 +24,7 @@ mod rendezvous;
 mod select;
 mod setters;
 pub mod shm;
+#[cfg(feature = "sim")]
 pub mod sim;
 mod sink;
 pub mod udp;
@@ -40,9 +36,9 @@ pub use addr::{Addr, Gid};
 pub use any_qp::{AnyQp, QpVisitor};
 pub use caps::Caps;
 pub use device::{AddrHandle, Backend, Device, DeviceAttr};
+pub use efa_os::wait::WaitHandle;
 pub use error::{Error, Fault, ParseError, PostError};
 pub use lent::{CqRing, LentCq, LentQp, WorkRing};
-pub use os::WaitHandle;
 pub use packet::{Reader, Writer};
 pub use port::Port;
 pub use qp::{Filled, Outgoing, Qp, QpAttr, QpKind, Remote, Route};

@@ -40,7 +40,8 @@ impl<'a> Reader<'a> {
         Self { at, len, lent: PhantomData }
     }
 
-    pub(crate) fn as_ptr(&self) -> *const u8 {
+    /// Returns the address of the next byte, for a copy that a GPU driver makes.
+    pub fn as_ptr(&self) -> *const u8 {
         self.at
     }
 
@@ -172,7 +173,8 @@ impl Writer<'_> {
         Self { at: self.advance(len), len, ..*self }
     }
 
-    pub(crate) fn as_ptr(&self) -> *mut u8 {
+    /// Returns the address of the next byte, for a copy that a GPU driver makes.
+    pub fn as_ptr(&self) -> *mut u8 {
         self.at
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::shm::{KeyTable, PeerMemory, ShmQp};
 use crate::{
     Addr, AnyQp, Backend, Caps, Device, Error, Fault, Filled, Outgoing, PostError, Qp, QpAttr,
-    Remote, Route, Sge, Sink, Writer, os,
+    Remote, Route, Sge, Sink, Writer,
 };
 
 /// A device's queue pair, with a shared-memory one beside it for peers on the same host.
@@ -19,7 +19,7 @@ pub struct Port {
     net: Option<AnyQp>,
     device: Arc<dyn Device>,
     addr: Addr,
-    owner: os::Owner,
+    owner: efa_os::process::Owner,
 }
 
 /// Runs a post on the queue pair that `$route` belongs to.
@@ -46,7 +46,7 @@ impl Port {
             net => (None, Some(net)),
         };
         let addr = shm.as_ref().map_or(addr, |shm| shm.addr());
-        Ok(Self { shm, net, device, addr, owner: os::Owner::default() })
+        Ok(Self { shm, net, device, addr, owner: efa_os::process::Owner::default() })
     }
 
     /// Closes both queue pairs, as dropping does.
@@ -213,7 +213,7 @@ impl Port {
     }
 
     /// See [`Qp::wait_handle`].
-    pub fn wait_handles(&self) -> impl Iterator<Item = os::WaitHandle<'_>> {
+    pub fn wait_handles(&self) -> impl Iterator<Item = efa_os::wait::WaitHandle<'_>> {
         let shm = self.shm.as_ref().and_then(|shm| shm.wait_handle());
         shm.into_iter().chain(self.net.as_ref().and_then(Qp::wait_handle))
     }
@@ -222,7 +222,7 @@ impl Port {
     /// the queue pairs cannot be [armed](Qp::arm).
     pub fn sleep(&mut self, timeout: Duration) {
         if self.arm() {
-            os::wait_any(self.wait_handles(), timeout)
+            efa_os::wait::wait_any(self.wait_handles(), timeout)
         } else {
             std::thread::yield_now()
         }
@@ -233,6 +233,7 @@ impl Port {
         const NAP: Duration = Duration::from_millis(1);
         match &self.net {
             // At a microsecond a poll, virtual seconds would take real minutes.
+            #[cfg(feature = "sim")]
             Some(AnyQp::Sim(qp)) => qp.skip(waited / 1024),
             _ if waited < 10 * NAP => self.sleep(NAP),
             _ => std::thread::sleep(NAP),
@@ -241,6 +242,6 @@ impl Port {
 
     /// See [`Qp::now`].
     pub fn now(&self) -> Duration {
-        self.net.as_ref().map_or_else(os::now, Qp::now)
+        self.net.as_ref().map_or_else(efa_os::host::now, Qp::now)
     }
 }

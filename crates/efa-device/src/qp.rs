@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::os::WaitHandle;
+use efa_os::wait::WaitHandle;
+
 use crate::{Addr, Caps, Error, Fault, PostError, Sge, Sink, Writer};
 
 /// A queue pair: it moves packets to and from any number of peers.

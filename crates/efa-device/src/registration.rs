@@ -31,7 +31,7 @@ impl Memory {
     /// Until every [`Registration`] made from the result is dropped, whatever peers do to the range
     /// under `access` breaks no reference, and the range stays mapped. Only on a device that
     /// [gains from caching](crate::Device::gains_from_caching) may it go earlier: an adapter holds
-    /// its pages, and on [`sim`](crate::sim) no request may then name its keys.
+    /// its pages, and on `sim` no request may then name its keys.
     pub unsafe fn new(at: *mut u8, len: usize, access: Access) -> Self {
         Self { addr: at.expose_provenance(), len, access, dmabuf: None }
     }

@@ -7,7 +7,7 @@ use crate::shm::ShmDevice;
 use crate::udp::{UdpAttr, UdpDevice};
 #[cfg(all(feature = "verbs", target_os = "linux"))]
 use crate::verbs::survey;
-use crate::{Backend, Device, Error, os};
+use crate::{Backend, Device, Error};
 
 /// The devices to use, best first, and why.
 #[derive(Clone, Debug)]
@@ -59,7 +59,7 @@ pub fn select(
         Some(Backend::Verbs) if !HAS_VERBS => {
             Err(Error::NoDevice(format!("FI_EFA_BACKEND asks for verbs, but {NO_VERBS}")))
         }
-        _ => choose(survey(), &os::sysfs_root(), backend.is_some(), (ifaces, udp)),
+        _ => choose(survey(), &efa_os::host::sysfs_root(), backend.is_some(), (ifaces, udp)),
     }
 }
 
@@ -99,7 +99,7 @@ fn choose(
         return among(survey, ifaces);
     }
     let failure = survey.failures.first().map(|(name, why)| format!("{name}: {why}"));
-    if let Some(function) = os::pci_adapters(sysfs).into_iter().min() {
+    if let Some(function) = efa_os::host::pci_adapters(sysfs).into_iter().min() {
         let unlisted = || (survey.why_unlisted)(&sysfs.join("bus/pci/devices").join(&function));
         return Err(Error::NoDevice(format!(
             "this machine has an EFA adapter ({function}) that cannot be used: {}. \

@@ -1,7 +1,7 @@
 //! Shared memory, for processes of one user on one host.
 //!
 //! Each direction of each pair has a ring, which the sender makes on first contact and hands over
-//! a [`Link`](crate::os::Link). The link then stays idle, and tells each side if the other dies.
+//! a [`Link`](efa_os::ipc::Link). The link then stays idle, and tells each side if the other dies.
 //! Nothing has a name in the file system and nothing is locked, so a process may be killed at any
 //! instruction. `docs/reference/wire.md` describes the layout.
 

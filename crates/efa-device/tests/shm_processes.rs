@@ -14,7 +14,7 @@ use std::{env, fs, thread};
 
 use common::{Event, poll, send};
 use efa_device::shm::ShmDevice;
-use efa_device::{Addr, AnyQp, Device, Fault, PostError, Qp, QpAttr, os};
+use efa_device::{Addr, AnyQp, Device, Fault, PostError, Qp, QpAttr};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 const PARENT: &str = "EFA_TEST_PARENT";
@@ -98,7 +98,7 @@ fn events_until_gone(qp: &mut AnyQp) -> Vec<Event> {
     let mut events = Vec::new();
     repeat(|| {
         if qp.arm() {
-            os::wait_any(qp.wait_handle(), DEADLINE);
+            efa_os::wait::wait_any(qp.wait_handle(), DEADLINE);
         }
         events.extend(poll(qp));
         matches!(events.last(), Some(Event::Gone(_)))

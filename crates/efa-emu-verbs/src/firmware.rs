@@ -11,8 +11,9 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{io, ptr};
 
-use efa_device::os::{Listener, Notifier, Poller, wait_any};
 use efa_emu::Ptracer;
+use efa_os::ipc::Listener;
+use efa_os::wait::{Notifier, Poller, wait_any};
 use rustix::process::{PTracer, Pid, set_ptracer};
 
 use crate::process::Process;
@@ -64,7 +65,7 @@ impl Firmware {
     /// The caller must not hold the process's lock.
     pub fn close(self) {
         self.signals.is_closing.store(true, SeqCst);
-        self.signals.bell.ring();
+        self.signals.bell.notify();
         _ = self.thread.join();
     }
 
@@ -79,7 +80,7 @@ impl Firmware {
     /// Makes it tick. The caller holds the process's lock, as the thread does when it stops ticking.
     pub fn wake(&self) {
         if !self.signals.is_ticking.swap(true, SeqCst) {
-            self.signals.bell.ring();
+            self.signals.bell.notify();
         }
     }
 }

@@ -10,8 +10,8 @@ mod traffic;
 use std::collections::VecDeque;
 use std::os::fd::OwnedFd;
 
-use efa_device::os::Shared;
 use efa_emu::Options;
+use efa_os::ipc::Shared;
 use memmap2::MmapRaw;
 use rustc_hash::FxHashMap;
 use slab::Slab;
@@ -70,7 +70,7 @@ impl Nic {
             cqs: Slab::new(),
             qps: Slab::new(),
             // Keys differ between processes, so that using one's own for a peer's fails.
-            serial: efa_device::os::random() as u32,
+            serial: efa_os::host::random() as u32,
             flights: Vec::new(),
             backlog: FxHashMap::default(),
             shuffle: options.reorder.map(fastrand::Rng::with_seed),

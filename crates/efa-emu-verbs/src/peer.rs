@@ -8,7 +8,7 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 
-use efa_device::os::{Link, Shared};
+use efa_os::ipc::{Link, Shared};
 
 use crate::node::Node;
 use crate::shared::{Inbox, Phase, Tables};

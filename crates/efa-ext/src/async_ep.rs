@@ -8,9 +8,10 @@ mod task;
 
 use std::sync::Arc;
 
+use efa_os::wait::Readiness;
+
 use self::hub::Hub;
 use self::task::Task;
-use crate::device::os::Readiness;
 use crate::{Ep, Error, Waiter};
 
 pub use self::operations::Driven;

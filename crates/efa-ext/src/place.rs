@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use crate::device::{PciAddr, os};
+use crate::device::PciAddr;
 use crate::{Domain, Error, Fabric};
 
 /// Where a transfer's memory is.
@@ -28,7 +28,7 @@ impl Place {
     pub fn nearest(self, fabric: &Fabric) -> Result<Vec<Domain>, Error> {
         let devices: Vec<_> = fabric.devices().collect();
         let functions = devices.iter().map(|device| device.adapter.as_ref()?.pci);
-        let chosen = self.choose(&os::sysfs_root(), functions)?;
+        let chosen = self.choose(&efa_os::host::sysfs_root(), functions)?;
         chosen.iter().map(|&index| Domain::open(fabric, Some(&devices[index].name))).collect()
     }
 

@@ -166,10 +166,11 @@ fn os_home() {
         "cfg_select! { unix => {} _ => {} }",
     ] {
         breaks("os-home", line);
-        finds(&[("os.rs", line), ("os/linux/x.rs", line), ("verbs/x.rs", line)], &[]);
+        finds(&[("verbs/x.rs", line)], &[]);
         let source = || vec![Source::parse(Path::new("os.rs"), line).unwrap()];
         assert_eq!(check_crate("efa-core", source()).len(), 1);
         assert_eq!(check_crate("efa-ffi", source()), []);
+        assert_eq!(check_crate("efa-os", source()), []);
     }
     passes("#[cfg(all(feature = \"verbs\", target_os = \"linux\"))] mod verbs;");
     passes("use crate::os; use std::io; #[cfg(target_arch = \"x86_64\")] fn f() { a.windows(2); }");

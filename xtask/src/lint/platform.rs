@@ -8,8 +8,9 @@ use super::finding::{Finding, Rule};
 use super::source::Source;
 
 /// A crate, and the module in it that may know the system. An empty one is the whole crate.
-const HOMES: [(&str, &str); 5] = [
-    ("efa-device", "os"),
+const HOMES: [(&str, &str); 6] = [
+    ("efa-os", ""),
+    ("efa-cuda", ""),
     ("efa-device", "verbs"),
     ("efa-ffi", ""),
     ("efa-emu-verbs", ""),
@@ -29,7 +30,7 @@ pub fn check(package: &str, source: &Source) -> Vec<Finding> {
     }
     uses.retain(|(line, _)| !source.test_lines.iter().any(|lines| lines.contains(line)));
     uses.dedup_by_key(|(line, _)| *line);
-    let fix = "put it behind `efa_device::os`, with a form for each system";
+    let fix = "put it in `efa-os`, with a form for each system";
     let finding = |(line, what)| {
         Rule::OsHome.at(&source.path, line, format!("`{what}` knows the operating system"), fix)
     };

@@ -2,8 +2,6 @@
 
 use std::thread;
 
-use efa_rdm::device::os;
-
 use super::finding::Finding;
 use crate::units;
 
@@ -16,9 +14,9 @@ const SPARE: u64 = 512;
 
 pub fn check(has_adapter: bool) -> Vec<Finding> {
     let cores = thread::available_parallelism().map_or(1, usize::from);
-    let mut findings = vec![descriptors(os::max_descriptors(), cores as u64)];
+    let mut findings = vec![descriptors(efa_os::process::max_descriptors(), cores as u64)];
     if has_adapter {
-        findings.extend([locked_memory(os::lockable_bytes()), registration_cache()]);
+        findings.extend([locked_memory(efa_os::memory::lockable_bytes()), registration_cache()]);
     }
     findings
 }
@@ -57,7 +55,7 @@ fn locked_memory(limit: Option<usize>) -> Finding {
 
 fn registration_cache() -> Finding {
     const CHECK: &str = "memory cache";
-    match os::Watch::construct() {
+    match efa_os::memory::MemoryMonitor::construct() {
         Ok(watch) => Finding::ok(
             CHECK,
             format_args!("registrations can be kept: unmapping is seen by {}", watch.source()),

@@ -3,8 +3,6 @@
 use std::fs;
 use std::path::PathBuf;
 
-use efa_rdm::device::os;
-
 pub struct Machine {
     pub sysfs: PathBuf,
     pub dev: PathBuf,
@@ -14,11 +12,11 @@ pub struct Machine {
 
 impl Machine {
     pub fn this() -> Self {
-        Self::at(os::sysfs_root(), "/dev".into())
+        Self::at(efa_os::host::sysfs_root(), "/dev".into())
     }
 
     pub fn at(sysfs: PathBuf, dev: PathBuf) -> Self {
-        let mut adapters = os::pci_adapters(&sysfs);
+        let mut adapters = efa_os::host::pci_adapters(&sysfs);
         adapters.sort();
         Self { sysfs, dev, adapters }
     }

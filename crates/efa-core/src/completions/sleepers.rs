@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use efa_device::Port;
-use efa_device::os::Notifier;
+use efa_os::wait::Notifier;
 
 use super::Completions;
 use crate::Side;
@@ -49,7 +49,7 @@ impl Completions {
                 && sleeper.due <= due
                 && *is_armed.get_or_insert_with(|| port.arm());
             if !sleeps_on {
-                sleeper.bell.ring();
+                sleeper.bell.notify();
             }
             sleeps_on
         });

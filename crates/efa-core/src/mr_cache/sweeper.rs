@@ -4,7 +4,8 @@ use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use efa_device::os::{Ticker, Watch};
+use efa_os::memory::MemoryMonitor;
+use efa_os::process::Ticker;
 
 use super::{Kept, State};
 
@@ -17,7 +18,7 @@ pub(super) struct Sweeper {
 }
 
 impl Sweeper {
-    pub(super) fn construct(state: &Arc<Mutex<State>>, watch: &Arc<Watch>) -> Self {
+    pub(super) fn construct(state: &Arc<Mutex<State>>, watch: &Arc<MemoryMonitor>) -> Self {
         let shared = state.clone();
         let before_fork: Arc<dyn Fn() + Send + Sync> = Arc::new(move || {
             let mut state = shared.lock().unwrap_or_else(PoisonError::into_inner);

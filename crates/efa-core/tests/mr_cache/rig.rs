@@ -7,8 +7,8 @@ use std::{env, ptr, thread};
 
 use efa_core::internal::Pinned;
 use efa_core::*;
-use efa_device::os::Watch;
 use efa_device::sim::{SimAttr, SimNet};
+use efa_os::memory::MemoryMonitor;
 
 /// A multiple of every page size.
 pub const PAGE: usize = 64 << 10;
@@ -60,7 +60,7 @@ fn deny_userfaultfd() {
 }
 
 pub fn has_userfaultfd() -> bool {
-    Watch::construct().unwrap().source() == "userfaultfd"
+    MemoryMonitor::construct().unwrap().source() == "userfaultfd"
 }
 
 pub struct Rig {

@@ -3,7 +3,7 @@
 use std::net::Ipv6Addr;
 
 use super::{CAPS, ShmQp};
-use crate::{Addr, AnyQp, Backend, Device, DeviceAttr, Error, Memory, QpAttr, Registration, os};
+use crate::{Addr, AnyQp, Backend, Device, DeviceAttr, Error, Memory, QpAttr, Registration};
 
 /// The device that reaches the processes of this user on this host.
 #[derive(Debug)]
@@ -17,7 +17,10 @@ impl ShmDevice {
     pub fn open() -> Result<Self, Error> {
         let attr =
             DeviceAttr { name: "shm".to_owned(), backend: Backend::Shm, caps: CAPS, adapter: None };
-        Ok(Self { attr, host: os::host_id().map_err(Error::os("identify this host"))? as u32 })
+        Ok(Self {
+            attr,
+            host: efa_os::host::host_id().map_err(Error::os("identify this host"))? as u32,
+        })
     }
 
     /// Closes it, as dropping does.
@@ -32,7 +35,7 @@ impl Device for ShmDevice {
     }
 
     fn qp_open(&self, attr: &QpAttr) -> Result<AnyQp, Error> {
-        let random = os::random();
+        let random = efa_os::host::random();
         let addr = Addr {
             gid: Ipv6Addr::LOCALHOST.octets(),
             qpn: random as u16,

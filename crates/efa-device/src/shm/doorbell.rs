@@ -2,8 +2,9 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
+use efa_os::ipc::Shareable;
+
 use super::sync::{AtomicU32, AtomicU64, fence};
-use crate::os::Shareable;
 
 /// One cache line per queue pair, written by all its idle peers.
 #[derive(Debug, Default)]

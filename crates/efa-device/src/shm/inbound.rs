@@ -2,11 +2,12 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
+use efa_os::ipc::{Handle, Link, Shared};
+
 use super::note;
 use super::ring::{BULK, CELLS, LENGTH_PREFIX, OVERFLOW, Ring};
 use super::ring_reader::{Corrupt, RingReader};
 use super::sync::fence;
-use crate::os::{Handle, Link, Shared};
 use crate::{Addr, Origin, Reader, Sink};
 
 /// How many bytes one poll takes from a ring, so that a stream cannot keep the caller in there.

@@ -8,9 +8,11 @@ use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
+use efa_os::ipc::{Handle, Shareable, Shared};
+use efa_os::process::ProcessId;
+
 use super::peer_memory::Denial;
 use crate::Access;
-use crate::os::{self, Copier, Handle, Shareable, Shared};
 
 pub(super) const LABEL: &str = "efa-keys";
 
@@ -57,7 +59,7 @@ struct Entry {
 #[derive(Debug)]
 #[repr(C, align(64))]
 pub(super) struct Mark {
-    /// Its [`Copier`], or 0 while it is free.
+    /// Its [`ProcessId`], or 0 while it is free.
     copier: AtomicU64,
     key: AtomicU64,
     /// The address and length, which the initiator's system call reads from here. The owner clears
@@ -109,12 +111,12 @@ impl Table {
     /// Marks a copy of `len` bytes at `address`. `None` if every mark belongs to a live thread.
     pub(super) fn mark_alloc(
         &self,
-        copier: Copier,
+        copier: ProcessId,
         key: u64,
         address: usize,
         len: usize,
     ) -> Option<&Mark> {
-        let thread = Copier::this_thread();
+        let thread = ProcessId::this_thread();
         let mut marks = (0..MARKS).map(|step| &self.marks[(thread as usize + step) % MARKS]);
         let claim =
             |mark: &&Mark| mark.copier.compare_exchange(0, copier.0, SeqCst, Relaxed).is_ok();
@@ -139,7 +141,7 @@ impl Mark {
     /// Returns whether it is free now. A process's first thread stands for it.
     fn free_if_abandoned(&self) -> bool {
         let copier = self.copier.load(SeqCst);
-        let has_ended = |thread| Copier(copier).has_ended(thread);
+        let has_ended = |thread| ProcessId(copier).has_ended(thread);
         copier == 0
             || (has_ended((copier >> 32) as u32)
                 && has_ended(self.thread.load(SeqCst))
@@ -151,7 +153,7 @@ impl Mark {
         const YIELDS: u32 = 100;
         for round in 0.. {
             let (is_for_key, copier) =
-                (self.key.load(SeqCst) == key | IN_USE, Copier(self.copier.load(SeqCst)));
+                (self.key.load(SeqCst) == key | IN_USE, ProcessId(self.copier.load(SeqCst)));
             if !is_for_key || copier.0 == 0 {
                 return;
             }
@@ -177,7 +179,7 @@ pub struct KeyTable {
     /// Held while an entry is chosen.
     writing: Mutex<()>,
     /// A forked child has the same mapping, and must leave it alone.
-    owner: os::Owner,
+    owner: efa_os::process::Owner,
 }
 
 impl KeyTable {
@@ -190,17 +192,17 @@ impl KeyTable {
                     )
                 })
                 .ok()?;
-            table.nonce.store(os::random(), SeqCst);
+            table.nonce.store(efa_os::host::random(), SeqCst);
             table.nonce_address.store(table.nonce.as_ptr().addr() as u64, SeqCst);
             Some((table, handle))
         };
-        (os::HAS_PEER_MEMORY && self.owner.is_this_process()).then_some(())?;
+        (efa_os::process::HAS_PEER_MEMORY && self.owner.is_this_process()).then_some(())?;
         self.shared.get_or_init(make).as_ref()
     }
 
     /// The number by which a peer opens it.
     pub(super) fn handle_number(&self) -> Option<u32> {
-        self.shared().map(|(_, handle)| os::handle_number(handle))
+        self.shared().map(|(_, handle)| efa_os::ipc::handle_number(handle))
     }
 
     /// Opens `len` bytes at `address` to peers that have `key`. Unless `is_direct`, they are memory

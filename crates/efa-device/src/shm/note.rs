@@ -3,8 +3,9 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
 
+use efa_os::ipc::{Handle, Link, Message};
+
 use crate::Addr;
-use crate::os::{self, Handle, Link, Message};
 
 /// The version of these notes and of the shared layouts. It is part of a listener's name, so that
 /// processes which would misread each other never meet.
@@ -17,7 +18,8 @@ const VERSION: u32 = 2;
 /// adapter, whose address has no room for those, with the user's secret.
 pub(super) fn listener_name(addr: &Addr) -> String {
     let masked = match addr.host {
-        0 => BuildHasherDefault::<DefaultHasher>::new().hash_one((os::user_secret(), addr.id())),
+        0 => BuildHasherDefault::<DefaultHasher>::new()
+            .hash_one((efa_os::ipc::user_secret(), addr.id())),
         host => u64::from(addr.connid) ^ host >> 32,
     };
     format!("efa-rs/shm/{VERSION}/{:x}/{}/{masked:x}", u128::from_be_bytes(addr.gid), addr.qpn)

@@ -4,12 +4,14 @@ use std::io::ErrorKind;
 use std::sync::Once;
 use std::time::Duration;
 
+use efa_os::ipc::{Link, Shared};
+use efa_os::process::PidFd;
+
 use super::doorbell::Doorbell;
 use super::note::{self, Hello, Note};
 use super::peer_memory::PeerMemory;
 use super::ring::{BULK, BULK_QUIET, Ring};
 use super::ring_writer::RingWriter;
-use crate::os::{self, Link, Pulse, Shared};
 use crate::{Addr, Error};
 
 /// A reader that leaves its ring full for this long has stopped polling. One that is only slower
@@ -32,7 +34,7 @@ pub(super) struct Outbound {
     pub(super) ring: Shared<Ring>,
     pub(super) writer: RingWriter,
     pub(super) link: Link,
-    pub(super) pulse: Pulse,
+    pub(super) pulse: PidFd,
     pub(super) to: Addr,
     /// It is on the queue pair's list of rings that have refused a packet.
     pub(super) is_blocked: bool,
@@ -60,12 +62,12 @@ impl Outbound {
             _ => Error::os("connect to a local peer")(error),
         };
         let link = Link::construct(&note::listener_name(to)).map_err(explain)?;
-        if hello.has_network && os::is_near_descriptor_limit(&link) {
-            return Err(
-                Error::os("spare the descriptors for a local peer")(os::descriptor_limit()),
-            );
+        if hello.has_network && efa_os::ipc::is_near_descriptor_limit(&link) {
+            return Err(Error::os("spare the descriptors for a local peer")(
+                efa_os::process::descriptor_limit(),
+            ));
         }
-        let pulse = Pulse::construct(&link).map_err(explain)?;
+        let pulse = PidFd::construct(&link).map_err(explain)?;
         let (ring, handle) = Shared::construct("efa-ring").map_err(Error::os("make a ring"))?;
         let writer = RingWriter::construct(&ring);
         note::send_hello(&link, hello, &handle).map_err(explain)?;
@@ -87,7 +89,7 @@ impl Outbound {
 
     /// The ring has no room. Returns whether its reader has stopped polling.
     pub(super) fn is_stalled(&mut self) -> bool {
-        let (consumed, now) = (self.writer.consumed(), os::now());
+        let (consumed, now) = (self.writer.consumed(), efa_os::host::now());
         self.full_since.take_if(|(then, _)| *then != consumed);
         self.awaits_stall = now < self.full_since.get_or_insert((consumed, now)).1 + STALL;
         !self.awaits_stall
@@ -106,10 +108,10 @@ impl Outbound {
         if let DirectAccess::Untried = self.direct {
             self.direct = match PeerMemory::construct(&self.link, &note::listener_name(&self.to)) {
                 Ok(memory) => DirectAccess::Possible(Box::new(memory)),
-                Err(error) if os::is_descriptor_limit(&error) => DirectAccess::Untried,
+                Err(error) if efa_os::process::is_descriptor_limit(&error) => DirectAccess::Untried,
                 Err(error) => {
                     static g_warned: Once = Once::new();
-                    if os::HAS_PEER_MEMORY && error.kind() != ErrorKind::NotFound {
+                    if efa_os::process::HAS_PEER_MEMORY && error.kind() != ErrorKind::NotFound {
                         g_warned.call_once(|| tracing::warn!("reads and writes to a peer on this host need the adapter, or a peer that polls: {error}"));
                     }
                     DirectAccess::Forbidden

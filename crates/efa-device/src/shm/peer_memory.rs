@@ -4,9 +4,11 @@ use std::io;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use efa_os::ipc::{Link, Shared};
+use efa_os::process::{Process, ProcessId};
+
 use super::doorbell::Doorbell;
 use super::key_table::{self, Table};
-use crate::os::{self, Copier, Link, Process, Shared};
 use crate::{Access, Sge};
 
 /// How long a process id is trusted to be the peer's. An exit or an `exec`, and the start of
@@ -28,7 +30,7 @@ pub struct PeerMemory {
     process: Process,
     table: Shared<Table>,
     doorbell: Shared<Doorbell>,
-    copier: Copier,
+    copier: ProcessId,
     /// When `process` was last seen to be the owner of `table`.
     verified_at: Duration,
 }
@@ -42,7 +44,7 @@ impl PeerMemory {
         let number =
             doorbell.key_table().ok_or_else(|| io::Error::other("it publishes no keys"))?;
         let table = Shared::map(&process.shared_memory(number, key_table::LABEL)?)?;
-        let (copier, verified_at) = (Copier::this_process()?, os::now());
+        let (copier, verified_at) = (ProcessId::this_process()?, efa_os::host::now());
         let memory = Self { process, table, doorbell, copier, verified_at };
         memory.verify().map(|()| memory)
     }
@@ -68,7 +70,7 @@ impl PeerMemory {
 
     /// Fails unless the peer's process is still the one that published the table.
     pub fn check_owner(&mut self) -> Result<(), Denial> {
-        let now = os::now();
+        let now = efa_os::host::now();
         if now >= self.verified_at + TRUST {
             self.verify().or(Err(Denial::Indirect))?;
             self.verified_at = now;
@@ -92,9 +94,12 @@ impl PeerMemory {
                 .mark_alloc(self.copier, key, address as usize, len)
                 .ok_or(Denial::Indirect)?;
             let is_write = access.contains(Access::REMOTE_WRITE);
-            let copied = self
-                .check(key, address, len as u64, access)
-                .map(|()| self.process.copy(here, &mark.range, is_write));
+            let local = here.addr()..here.addr() + len;
+            // SAFETY: the creator of an `Sge` lets the device read or fill that range until the
+            // request completes, and this request is still in progress.
+            #[allow(unsafe_code)]
+            let copy = |()| unsafe { self.process.copy(local, &mark.range, is_write) };
+            let copied = self.check(key, address, len as u64, access).map(copy);
             self.table.mark_release(mark);
             match copied? {
                 Ok(copied) if copied == len => return Ok(()),

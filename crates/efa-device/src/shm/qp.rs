@@ -9,6 +9,8 @@ mod watch;
 
 use std::time::Duration;
 
+use efa_os::ipc::{Handle, Link, Listener, Shared};
+use efa_os::wait::{Poller, WaitHandle};
 use rustc_hash::{FxHashMap, FxHashSet};
 use slab::Slab;
 
@@ -18,7 +20,6 @@ use super::outbound::Outbound;
 use super::pace::Pace;
 use super::ring::{MAX_OVERFLOW_PACKET, MAX_PACKET};
 use super::{CAPS, KeyTable, PeerMemory, note};
-use crate::os::{self, Handle, Link, Listener, Poller, Shared, WaitHandle};
 use crate::{
     Addr, Caps, Error, Fault, Filled, Gid, Outgoing, PostError, Qp, QpAttr, Remote, Route, Sge,
     Sink, Writer,
@@ -51,7 +52,7 @@ pub struct ShmQp {
     /// The last newcomer could not be admitted.
     is_at_limit: bool,
     /// A forked child that drops its copy must not close the rings.
-    owner: os::Owner,
+    owner: efa_os::process::Owner,
     /// The outbound ring to each live peer.
     routes: FxHashMap<(Gid, u16, u32), usize>,
     /// How many routes share each outbound ring.
@@ -82,7 +83,7 @@ impl ShmQp {
     pub(crate) fn construct(addr: Addr, attr: &QpAttr, has_network: bool) -> Result<Self, Error> {
         let failed = || Error::os::<std::io::Error>("open a shared-memory queue pair");
         // The C provider compares all bytes of an adapter's address with one that it builds from a packet.
-        let mask = if addr.host == 0 { 0 } else { os::random() << 32 };
+        let mask = if addr.host == 0 { 0 } else { efa_os::host::random() << 32 };
         let addr = Addr { host: mask | u64::from(addr.host_id()), ..addr };
         // A peer finds the doorbell by this name too, to learn where the keys are.
         let name = note::listener_name(&addr);
@@ -103,7 +104,7 @@ impl ShmQp {
             rx_depth: attr.rx_depth.max(attr.cq_depth).try_into().unwrap_or(u32::MAX),
             is_armed: false,
             is_at_limit: false,
-            owner: os::Owner::default(),
+            owner: efa_os::process::Owner::default(),
             routes: FxHashMap::default(),
             route_counts: FxHashMap::default(),
             declined_routes: FxHashSet::default(),
@@ -184,7 +185,7 @@ impl ShmQp {
     fn do_chores(&mut self, sink: &mut impl Sink) {
         self.disarm();
         self.glance();
-        let now = os::now();
+        let now = efa_os::host::now();
         if self.pace.is_due(now) {
             self.poll_links(sink);
             self.unwatch_idle();
@@ -341,6 +342,6 @@ impl Qp for ShmQp {
     }
 
     fn now(&self) -> Duration {
-        os::now()
+        efa_os::host::now()
     }
 }

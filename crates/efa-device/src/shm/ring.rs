@@ -8,10 +8,11 @@
 //! A reader that has stopped polling must still take a receive queue's worth of packets. Those go to
 //! the overflow area, each after its length, and all under the one cell that is kept spare for that.
 
+use efa_os::ipc::Shareable;
+
 use super::sync::{Alone, AtomicU32, AtomicU64, Bytes};
 use crate::Reader;
 pub(super) use crate::cache::LINE;
-use crate::os::{self, Shareable};
 
 /// The longest packet that fits its cell.
 pub(super) const INLINE: usize = LINE - size_of::<u64>();
@@ -29,7 +30,7 @@ pub(super) const BULK: usize = if cfg!(loom) { 2 * LINE } else { 268 * 1024 };
 /// Room for 8,192 of the longest injects, where memory that is not touched costs nothing.
 pub(super) const OVERFLOW: usize = match () {
     () if cfg!(loom) => 2 * LINE,
-    () if os::HAS_SPARSE_MEMORY => 72 << 20,
+    () if efa_os::ipc::HAS_SPARSE_MEMORY => 72 << 20,
     () => 1 << 20,
 };
 /// The longest packet that goes there. Longer ones are parts of messages that need a polling reader.

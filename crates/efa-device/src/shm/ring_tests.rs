@@ -2,12 +2,12 @@
 
 use std::collections::VecDeque;
 
+use efa_os::ipc::Shared;
 use proptest::prelude::*;
 
 use super::ring::{BULK, BULK_QUIET, CELLS, INLINE, MAX_PACKET, Ring};
 use super::ring_reader::RingReader;
 use super::ring_writer::RingWriter;
-use crate::os::Shared;
 
 #[derive(Clone, Copy, Debug)]
 enum Step {

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use efa_os::wait::WaitHandle;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
 use super::SimNet;
 use super::request::{Request, Work};
 use super::station::Report;
-use crate::os::WaitHandle;
 use crate::{
     Addr, Caps, Error, Fault, Filled, Gid, Origin, Outgoing, PostError, Qp, QpAttr, Remote, Route,
     Sge, Sink, Writer,

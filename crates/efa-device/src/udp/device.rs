@@ -4,7 +4,7 @@ use std::net::{IpAddr, UdpSocket};
 use std::time::Duration;
 
 use super::{CAPS, UdpQp, iface};
-use crate::{Addr, AnyQp, Backend, Device, DeviceAttr, Error, Memory, QpAttr, Registration, os};
+use crate::{Addr, AnyQp, Backend, Device, DeviceAttr, Error, Memory, QpAttr, Registration};
 
 /// How to open a [`UdpDevice`].
 #[derive(Clone, Debug)]
@@ -48,7 +48,7 @@ impl UdpDevice {
         Ok(Self {
             attr: DeviceAttr { name, backend: Backend::Udp, caps: CAPS, adapter: None },
             ip,
-            host: os::host_id().map_err(Error::os("identify this host"))? as u32,
+            host: efa_os::host::host_id().map_err(Error::os("identify this host"))? as u32,
             timeout: attr.timeout.clamp(Duration::from_millis(1), Duration::from_hours(24 * 365)),
         })
     }

@@ -6,7 +6,7 @@ use super::peer::Haste;
 use super::socket::{MAX_READ, Socket};
 use super::transport::Transport;
 use super::{MILLISECOND, Nanos};
-use crate::{Origin, Reader, Sink, os};
+use crate::{Origin, Reader, Sink};
 
 /// The most that one poll reports, and how often it reads the socket.
 const POLL_BATCH: usize = 128;
@@ -17,7 +17,7 @@ const TEND_READS: usize = 64;
 const FAREWELL: Nanos = 250 * MILLISECOND;
 
 pub(super) fn now() -> Nanos {
-    os::now().as_nanos() as Nanos
+    efa_os::host::now().as_nanos() as Nanos
 }
 
 #[derive(Debug)]
@@ -104,7 +104,7 @@ impl Driver {
         while !self.transport.has_left() && now() < start + FAREWELL {
             let until = self.transport.due().min(start + FAREWELL);
             let left = Duration::from_nanos(until.saturating_sub(now()));
-            os::wait_datagram(&self.socket.socket, None, left);
+            efa_os::wait::wait_datagram(&self.socket.socket, None, left);
             self.tend(now(), Haste::Now);
         }
     }

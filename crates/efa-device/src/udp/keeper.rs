@@ -10,10 +10,12 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::time::Duration;
 
+use efa_os::process::Thread;
+use efa_os::wait::Notifier;
+
 use super::driver::{self, Driver};
 use super::peer::Haste;
 use super::{MICROSECOND, NEVER, Nanos};
-use crate::os::{self, Notifier, Thread};
 
 const TICK: Duration = Duration::from_millis(1);
 /// An owner that has not called for this long has stopped.
@@ -88,7 +90,7 @@ impl Keeper {
         // Or the keeper would wake to find the lock taken.
         drop(state);
         if was_on_duty || now.is_none() {
-            self.desk.bell.ring();
+            self.desk.bell.notify();
         }
     }
 }
@@ -97,7 +99,7 @@ impl Drop for Keeper {
     fn drop(&mut self) {
         if let Some(thread) = self.thread.take().filter(|thread| !thread.is_inherited()) {
             self.desk.must_stop.store(true, SeqCst);
-            self.desk.bell.ring();
+            self.desk.bell.notify();
             drop(thread);
             self.desk.lock().driver.say_farewell();
         }
@@ -114,8 +116,8 @@ impl Desk {
         let mut duty = Some(Duration::MAX);
         while !self.must_stop.load(SeqCst) {
             match (duty, self.bell.wait_handle()) {
-                (Some(time), bell) => os::wait_datagram(socket, Some(bell), time),
-                (None, bell) => os::wait_any([bell], TICK),
+                (Some(time), bell) => efa_os::wait::wait_datagram(socket, Some(bell), time),
+                (None, bell) => efa_os::wait::wait_any([bell], TICK),
             }
             // A ring that arming swallows was for something that shows below.
             self.bell.arm();
@@ -140,7 +142,7 @@ impl Desk {
         self.is_active.fetch_or(has_events, Relaxed);
         let owners_bell = state.owners_bell.clone().filter(|_| has_events);
         drop(state);
-        owners_bell.inspect(Notifier::ring);
+        owners_bell.inspect(Notifier::notify);
         let left = Duration::from_nanos(due.saturating_sub(driver::now()));
         Some(if due == NEVER { Duration::MAX } else { left })
     }

@@ -3,6 +3,8 @@
 use std::io;
 use std::time::Duration;
 
+use efa_os::wait::{Notifier, WaitHandle};
+
 use super::driver::{self, Driver};
 use super::keeper::{ABSENCE, Keeper};
 use super::peer::Haste;
@@ -10,7 +12,6 @@ use super::socket::Socket;
 use super::tail::Tail;
 use super::transport::Transport;
 use super::{CAPS, MILLISECOND, Nanos, UdpDevice, iface};
-use crate::os::{self, Notifier, WaitHandle};
 use crate::{
     Addr, Caps, Error, Fault, Filled, Outgoing, PostError, Qp, QpAttr, Remote, Route, Sge, Sink,
     Writer,
@@ -38,7 +39,7 @@ impl UdpQp {
         let addr = Addr {
             gid: iface::gid(device.ip),
             qpn: socket.socket.local_addr().map_err(failed())?.port(),
-            connid: ((os::random() >> 33) as u32).max(1),
+            connid: ((efa_os::host::random() >> 33) as u32).max(1),
             host: device.host.into(),
         };
         let transport = Transport::construct(addr.connid, attr, device.timeout.as_nanos() as Nanos);
@@ -174,6 +175,6 @@ impl Qp for UdpQp {
     }
 
     fn now(&self) -> Duration {
-        os::now()
+        efa_os::host::now()
     }
 }

@@ -8,7 +8,6 @@ use quinn_udp::{Transmit, UdpSocketState};
 use socket2::SockRef;
 
 use super::burst::{Burst, TooLong, Wire};
-use crate::os;
 
 /// Asked of the kernel for each direction. It uses the memory only as datagrams wait.
 const KERNEL_BUFFER: usize = 4 << 20;
@@ -29,7 +28,7 @@ impl Socket {
         let mut socket = UdpSocket::bind((ip, 0))?;
         let offload = UdpSocketState::new((&socket).into());
         match &offload {
-            Ok(state) => os::tune_datagrams(&socket, state),
+            Ok(state) => efa_os::udp::tune_datagrams(&socket, state),
             Err(error) => {
                 tracing::info!("udp moves one datagram at a time: {error}");
                 // The first may have been left half set up, and join datagrams.
@@ -61,7 +60,9 @@ impl Socket {
     #[cold]
     fn read_errors(&mut self) -> bool {
         let mut has_any = false;
-        for (error, to) in std::iter::from_fn(|| os::take_datagram_error(&self.socket)).take(256) {
+        for (error, to) in
+            std::iter::from_fn(|| efa_os::udp::take_datagram_error(&self.socket)).take(256)
+        {
             has_any = true;
             // That a host or a network is unreachable may pass.
             let closed = to.filter(|_| error.kind() == ErrorKind::ConnectionRefused);

@@ -33,7 +33,7 @@ pub use pd::Pd;
 pub use polling::{Opcode, Polling};
 pub use qp::{Payload, Qp, QpShape, RecvList, Target, Work};
 
-use crate::os::Owner;
+use efa_os::process::Owner;
 
 /// An adapter has one port.
 const PORT: u8 = 1;

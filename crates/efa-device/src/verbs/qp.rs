@@ -7,6 +7,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use efa_os::wait::WaitHandle;
+
 use super::adapter::Adapter;
 use super::advice;
 use super::ah_table::{AhTable, Sweep};
@@ -17,7 +19,6 @@ use super::recv_queue::{REPOST_BATCH, RecvQueue};
 use super::routes::Routes;
 use super::send_queue::SendQueue;
 use super::senders::Senders;
-use crate::os::{self, WaitHandle};
 use crate::{
     Addr, Caps, Error, Filled, Outgoing, PostError, Qp, QpAttr, QpKind, Remote, Route, Sge, Sink,
     Writer,
@@ -119,7 +120,7 @@ pub(super) fn shape(adapter: &Adapter, attr: &QpAttr) -> Result<QpShape, Error> 
                 ..adapter.caps
             },
             // Keys with the top bit set are privileged.
-            qkey: ((os::random() >> 33) as u32).max(1),
+            qkey: ((efa_os::host::random() >> 33) as u32).max(1),
             rnr_retry: efa.contains(EfaCaps::RNR_RETRY).then_some(attr.rnr_retry.min(7)),
             ..datagram
         }),
@@ -275,6 +276,6 @@ impl Qp for VerbsQp {
     }
 
     fn now(&self) -> Duration {
-        os::now()
+        efa_os::host::now()
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::advice;
 use super::ibv::{self, Chunk, Pd, QpShape, RecvList};
 use super::shortage::Shortage;
-use crate::{Error, QpKind, Reader, os};
+use crate::{Error, QpKind, Reader};
 
 /// Marks the id of a receive, for failures, whose completions have no opcode.
 pub const RECV_ID: u64 = 1 << 32;
@@ -64,8 +64,9 @@ impl RecvQueue {
     /// Where `ulimit -l` is too low for all buffers, most of it is left to the caller's registrations.
     fn fill(&mut self, least: usize) -> Result<(), Error> {
         let Err(error) = self.grow(self.limit) else { return Ok(()) };
-        let share =
-            os::lockable_bytes().map_or(0, |bytes| bytes / 4 / self.size).min(self.limit / 2);
+        let share = efa_os::memory::lockable_bytes()
+            .map_or(0, |bytes| bytes / 4 / self.size)
+            .min(self.limit / 2);
         self.grow(share.max(least)).or_else(|_| self.grow(least))?;
         let (posted, asked) = (self.buffers.count(), self.limit);
         tracing::warn!(

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Error, os};
+use crate::Error;
 
 const RETRY: Duration = Duration::from_millis(100);
 
@@ -14,7 +14,7 @@ pub struct Shortage {
 
 impl Shortage {
     pub fn allows_attempt(&self) -> bool {
-        self.until.is_none_or(|until| os::now() >= until)
+        self.until.is_none_or(|until| efa_os::host::now() >= until)
     }
 
     /// Warns once for each run of failures.
@@ -22,16 +22,16 @@ impl Shortage {
         if let (Err(error), None) = (&attempt, self.until) {
             tracing::warn!("going on with the {of} buffers that there are: {error}");
         }
-        self.until = attempt.err().map(|_| os::now() + RETRY);
+        self.until = attempt.err().map(|_| efa_os::host::now() + RETRY);
     }
 }
 
 #[test]
 fn a_failure_delays_the_next_attempt_but_does_not_forbid_it() {
-    let (mut shortage, before) = (Shortage::default(), os::now());
+    let (mut shortage, before) = (Shortage::default(), efa_os::host::now());
     assert!(shortage.allows_attempt());
     shortage.note(Err(Error::Busy), "send");
-    assert!(!shortage.allows_attempt() || os::now() >= before + RETRY);
+    assert!(!shortage.allows_attempt() || efa_os::host::now() >= before + RETRY);
     std::thread::sleep(RETRY);
     assert!(shortage.allows_attempt());
 }

@@ -4,13 +4,16 @@
 
 mod panics;
 mod queues;
+#[macro_use]
+#[path = "../conformance/suite/mod.rs"]
+mod suite;
 
 use std::cell::Cell;
 use std::env;
 use std::sync::Arc;
 
 use efa_device::verbs::VerbsDevice;
-use efa_device::{Backend, Device, conformance_suite, select};
+use efa_device::{Backend, Device, select};
 
 conformance_suite!(conformance, in_turn());
 

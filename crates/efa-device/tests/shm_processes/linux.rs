@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 
-use efa_device::os::{Link, Listener};
+use efa_os::ipc::{Link, Listener};
 
 use super::*;
 

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::Relaxed;
 
-use efa_device::os::{Listener, Shared};
+use efa_os::ipc::{Listener, Shared};
 use rustix::io::Errno;
 
 use crate::abi::*;

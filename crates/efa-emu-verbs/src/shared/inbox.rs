@@ -8,7 +8,7 @@ use std::mem::offset_of;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
 
-use efa_device::os::{Shareable, Shared};
+use efa_os::ipc::{Shareable, Shared};
 
 use super::lock::Lock;
 use crate::limits;

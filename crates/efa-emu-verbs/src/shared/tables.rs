@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
-use efa_device::os::Shareable;
+use efa_os::ipc::Shareable;
 
 use super::lock::Lock;
 use crate::abi::{IBV_ACCESS_LOCAL_WRITE, ibv_sge};

@@ -5,8 +5,8 @@ use std::os::unix::ffi::OsStringExt;
 use std::ptr;
 use std::sync::LazyLock;
 
-use efa_device::os::sysfs_root;
 use efa_emu::{Options, Profile};
+use efa_os::host::sysfs_root;
 use rustix::io::Errno;
 
 use super::or_errno;

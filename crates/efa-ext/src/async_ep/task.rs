@@ -2,10 +2,11 @@
 
 use std::sync::Weak;
 
+use efa_os::wait::Readiness;
+
 use super::Driven;
 use super::hub::Hub;
 use crate::Waiter;
-use crate::device::os::Readiness;
 
 /// It does not keep the endpoint open.
 pub(super) struct Task<E: Driven>(pub(super) Weak<Hub<E>>);

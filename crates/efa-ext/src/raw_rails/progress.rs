@@ -176,7 +176,7 @@ impl RawRails {
     /// The rails wake sleepers for what they complete. This is for what the group does by itself.
     pub(super) fn wake_waiters(&mut self) {
         if self.is_stalled || self.completions.ready(Side::Both) > 0 {
-            self.sleepers.drain(..).for_each(|bell| bell.ring());
+            self.sleepers.drain(..).for_each(|bell| bell.notify());
         }
     }
 }

@@ -52,7 +52,7 @@ impl Engine {
             self.early.shrink_to_fit();
             self.begun.shrink_to_fit();
             self.completions.shrink();
-            efa_device::os::trim_heap();
+            efa_os::memory::trim_heap();
         }
     }
 

@@ -233,7 +233,7 @@ fn an_event_loop_and_a_blocked_thread_both_hear_of_a_change() {
             assert!(waiter.prepare(|_| Duration::MAX));
             cntr.add(1);
             pause();
-            efa_device::os::wait_any([waiter.wait_handle()], DEADLINE);
+            efa_os::wait::wait_any([waiter.wait_handle()], DEADLINE);
             cntr.add(1);
             assert!(waiter.prepare(|_| Duration::MAX));
         });

@@ -3,8 +3,9 @@
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
+use efa_os::ipc::Shared;
+
 use super::ShmQp;
-use crate::os::{self, Shared};
 use crate::shm::inbound::Inbound;
 use crate::shm::note::{self, Hello, Note};
 use crate::shm::outbound::Outbound;
@@ -32,7 +33,7 @@ pub(super) enum Source {
     Inbound(usize),
     Outbound(usize),
     /// The process at the other end of that.
-    Pulse(usize),
+    PidFd(usize),
 }
 
 impl From<Source> for u64 {
@@ -41,7 +42,7 @@ impl From<Source> for u64 {
             Source::Listener => 0,
             Source::Inbound(index) => 1 | (index as Self) << 2,
             Source::Outbound(index) => 2 | (index as Self) << 2,
-            Source::Pulse(index) => 3 | (index as Self) << 2,
+            Source::PidFd(index) => 3 | (index as Self) << 2,
         }
     }
 }
@@ -51,7 +52,7 @@ impl From<u64> for Source {
         match key & 3 {
             1 => Self::Inbound((key >> 2) as usize),
             2 => Self::Outbound((key >> 2) as usize),
-            3 => Self::Pulse((key >> 2) as usize),
+            3 => Self::PidFd((key >> 2) as usize),
             _ => Self::Listener,
         }
     }
@@ -74,7 +75,7 @@ impl ShmQp {
         let index = self.outbound.vacant_key();
         let key = Source::Outbound(index).into();
         self.poller.watch(&out.link, key).map_err(Error::os("watch a local peer"))?;
-        out.pulse.watch(&self.poller, Source::Pulse(index).into());
+        out.pulse.watch(&self.poller, Source::PidFd(index).into());
         self.outbound.insert(Some(out));
         self.routes.insert(to.id(), index);
         // The peer is likely to answer with a ring of its own.
@@ -91,7 +92,7 @@ impl ShmQp {
             match Source::from(key) {
                 Source::Listener => newcomers = true,
                 Source::Inbound(index) => self.read_inbound_notes(index),
-                Source::Pulse(index) => self
+                Source::PidFd(index) => self
                     .lost
                     .extend(self.outbound.get(index).and_then(|out| Some(out.as_ref()?.to))),
                 Source::Outbound(index) => {
@@ -169,7 +170,7 @@ impl ShmQp {
         let hello = match self.strangers.get_mut(stranger).and_then(note::peek) {
             None => return Ok(()),
             Some(Note::HelloWithoutRing) => {
-                return Err(Error::os("take its ring")(os::descriptor_limit()));
+                return Err(Error::os("take its ring")(efa_os::process::descriptor_limit()));
             }
             Some(Note::Hello { hello, ring }) => match Shared::<Ring>::map(&ring) {
                 Err(error) if error.kind() == io::ErrorKind::OutOfMemory => {
@@ -189,7 +190,8 @@ impl ShmQp {
         if let Some((Hello { from, may_sleep, has_network }, ring)) = hello {
             note::recv(&mut link);
             let may_decline = has_network && self.has_network && self.parked.is_none();
-            if let Some(sink) = sink.filter(|_| may_decline && os::is_near_descriptor_limit(&link))
+            if let Some(sink) =
+                sink.filter(|_| may_decline && efa_os::ipc::is_near_descriptor_limit(&link))
             {
                 let (reader, cells) = RingReader::construct_to_decline(&ring);
                 Inbound::construct(link, from, ring, reader).drain(Some(cells), sink);

@@ -4,11 +4,11 @@ use std::io;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
+use efa_os::wait::WaitHandle;
 use ibverbs_sys::{self as sys, ibv_cq, ibv_cq_ex, ibv_cq_init_attr_ex, ibv_poll_cq_attr};
 
 use super::efadv::{self, CqInitAttr, CqOps, inlen, libefa};
 use super::{Channel, Context, Owner, Polling, call, created, destroy, status, unsupported};
-use crate::os::WaitHandle;
 
 /// `IBV_WC_EX_WITH_{BYTE_LEN, IMM, SRC_QP, SLID}`.
 const WC_FLAGS: u64 = 1 | 2 | 8 | 16;

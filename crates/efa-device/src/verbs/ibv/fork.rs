@@ -5,10 +5,10 @@
 
 use std::io;
 
+use efa_os::memory::ForkGuard;
 use ibverbs_sys as sys;
 
 use super::status;
-use crate::os::Pin;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ForkSafety {
@@ -40,6 +40,6 @@ impl ForkSafety {
     /// `ibv_fork_init` would not do as a default: it comes too late once anything in the process has
     /// registered memory, makes registering huge pages fail, and leaves children without the pages.
     pub fn supply() -> io::Result<()> {
-        if Self::get() == Self::None { Pin::enable() } else { Ok(()) }
+        if Self::get() == Self::None { ForkGuard::enable() } else { Ok(()) }
     }
 }

@@ -4,18 +4,18 @@ use std::io;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
+use efa_os::memory::ForkGuard;
 use ibverbs_sys::{self as sys, ibv_access_flags, ibv_mr};
 
 use super::efadv::{MrAttr, inlen, libefa};
 use super::{Owner, Pd, created, destroy, status, unsupported};
-use crate::os::Pin;
 use crate::{Access, Interconnects, Memory};
 
 #[derive(Debug)]
 pub struct Mr {
     raw: NonNull<ibv_mr>,
     owner: Owner,
-    _pin: Option<Pin>,
+    _pin: Option<ForkGuard>,
     _pd: Arc<Pd>,
 }
 
@@ -30,7 +30,7 @@ impl Mr {
         let (range, flags) = (memory.range(), flags(access));
         let (at, len) = (ptr::with_exposed_provenance_mut(range.start), range.len());
         let iova = range.start as u64;
-        let pin = memory.dmabuf().is_none().then(|| Pin::construct(range)).flatten();
+        let pin = memory.dmabuf().is_none().then(|| ForkGuard::construct(range)).flatten();
         // SAFETY: whoever made `memory` allows the device this access.
         let raw = created(unsafe {
             match memory.dmabuf() {

@@ -1,0 +1,39 @@
+//! Facts about this host.
+
+use std::fs;
+use std::hash::{BuildHasher, Hasher, RandomState};
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+pub use crate::sys::native::host_id;
+
+/// A number that differs between calls and between processes, forked ones too.
+pub fn random() -> u64 {
+    let mut hasher = RandomState::new().build_hasher();
+    hasher.write_u32(std::process::id());
+    hasher.finish()
+}
+
+/// The monotonic clock.
+pub fn now() -> Duration {
+    static g_start: LazyLock<Instant> = LazyLock::new(Instant::now);
+    g_start.elapsed()
+}
+
+/// Where sysfs is. `SYSFS_PATH` moves it, as it does for libibverbs.
+pub fn sysfs_root() -> PathBuf {
+    std::env::var_os("SYSFS_PATH").map_or_else(|| "/sys".into(), PathBuf::from)
+}
+
+/// The PCI addresses of the EFA adapters, whether or not a driver has claimed them.
+pub fn pci_adapters(sysfs: &Path) -> Vec<String> {
+    let says = |file: PathBuf, id| fs::read_to_string(file).is_ok_and(|text| text.starts_with(id));
+    let functions = fs::read_dir(sysfs.join("bus/pci/devices")).into_iter().flatten().flatten();
+    functions
+        .filter(|f| {
+            says(f.path().join("device"), "0xefa") && says(f.path().join("vendor"), "0x1d0f")
+        })
+        .map(|function| function.file_name().to_string_lossy().into_owned())
+        .collect()
+}

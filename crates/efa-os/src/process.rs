@@ -1,0 +1,29 @@
+//! Processes and threads: `fork`, `exec`, descriptor limits, and access to a peer's memory.
+
+mod ticker;
+
+pub use ticker::Ticker;
+
+pub use crate::sys::extras::{
+    HAS_PEER_MEMORY, HAS_PRELOAD, PidFd, Process, ProcessId, Thread, exec, link_privately,
+};
+pub use crate::sys::native::{descriptor_limit, is_descriptor_limit, max_descriptors};
+
+/// The process that created an object. A forked child inherits a copy of the object, and must not
+/// release what the parent still uses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Owner(u32);
+
+impl Default for Owner {
+    /// Returns the calling process.
+    fn default() -> Self {
+        Self(std::process::id())
+    }
+}
+
+impl Owner {
+    /// Returns `false` in a forked child. On Linux this costs a system call.
+    pub fn is_this_process(self) -> bool {
+        self == Self::default()
+    }
+}

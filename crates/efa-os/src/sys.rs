@@ -1,0 +1,26 @@
+//! The implementation for each operating system.
+//!
+//! `native` has what every system implements in its own way. `extras` has what only Linux
+//! implements fully: macOS and Windows take it from `fallback`.
+
+cfg_select! {
+    target_os = "linux" => {
+        pub(crate) mod linux;
+        mod unix;
+        pub(crate) use self::{linux as native, linux as extras};
+    }
+    target_os = "macos" => {
+        pub(crate) mod fallback;
+        #[allow(unsafe_code)]
+        pub(crate) mod macos;
+        mod unix;
+        pub(crate) use self::{macos as native, fallback as extras};
+    }
+    windows => {
+        pub(crate) mod fallback;
+        #[allow(unsafe_code)]
+        pub(crate) mod windows;
+        pub(crate) use self::{windows as native, fallback as extras};
+    }
+    _ => { compile_error!("efa-os builds for Linux, macOS and Windows"); }
+}

@@ -1,0 +1,76 @@
+//! What macOS and Windows have in common, most of it in place of what only Linux has or needs.
+
+mod process;
+mod pid_fd;
+mod thread;
+mod memory_monitor;
+
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, UdpSocket};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+pub use process::{ProcessId, HAS_PEER_MEMORY, Process, handle_number};
+pub use pid_fd::PidFd;
+pub use thread::Thread;
+pub use memory_monitor::{Cursor, MemoryMonitor, MonitoredRange};
+
+/// Whether `LD_PRELOAD` puts a library into a program. If not, [`exec`] and [`link_privately`] fail.
+pub const HAS_PRELOAD: bool = false;
+
+/// Replaces this process with `command`, or says why not.
+pub fn exec(_command: &mut Command) -> io::Error {
+    ErrorKind::Unsupported.into()
+}
+
+/// A link to `target` that belongs to this user, whose name starts with `stem`.
+pub fn link_privately(_target: &Path, _stem: &Path) -> io::Result<PathBuf> {
+    Err(ErrorKind::Unsupported.into())
+}
+
+/// Only an adapter's address needs one, and there is no adapter here.
+pub fn user_secret() -> &'static str {
+    ""
+}
+
+/// How much memory this process may register, if it has a limit.
+pub fn lockable_bytes() -> Option<usize> {
+    None
+}
+
+/// Windows charges shared memory against its commit limit, touched or not.
+pub const HAS_SPARSE_MEMORY: bool = false;
+
+/// Windows has no limit that links come near.
+pub fn is_near_descriptor_limit(_: &super::Link) -> bool {
+    false
+}
+
+/// Only C programs register memory that they do not have, and the provider is for Linux.
+pub fn check_mapped(_: std::ops::Range<usize>, _is_written: bool) -> io::Result<()> {
+    Ok(())
+}
+
+/// These systems' allocators return free pages by themselves.
+pub fn trim_heap() {}
+
+pub fn tune_datagrams(_: &UdpSocket, _: &quinn_udp::UdpSocketState) {}
+
+/// These systems keep no queue of errors, so a peer that has gone shows only by its silence.
+pub fn take_datagram_error(_: &UdpSocket) -> Option<(io::Error, Option<SocketAddr>)> {
+    None
+}
+
+/// Later than any timer that matters, and within each system's range.
+pub(super) const FOREVER: Duration = Duration::from_hours(24 * 365);
+
+/// FNV-1a, which unlike the standard library's hash is the same in every build.
+pub(super) fn digest(bytes: &[u8]) -> u64 {
+    let mix = |hash: u64, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    bytes.iter().fold(0xcbf2_9ce4_8422_2325, mix)
+}
+
+pub(super) fn other_user() -> io::Error {
+    io::Error::new(ErrorKind::PermissionDenied, "the other end belongs to another user")
+}

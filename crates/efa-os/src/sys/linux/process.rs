@@ -1,0 +1,154 @@
+//! Another process of this user: its shared memory by way of `/proc`, and copies to and from it.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+use std::sync::atomic::AtomicUsize;
+
+use rustix::io::Errno;
+
+use super::{Handle, Link};
+
+/// Whether one process can copy to and from another's memory.
+pub const HAS_PEER_MEMORY: bool = true;
+
+/// What [`Process::shared_memory`] takes, in another process, to open `handle`.
+pub fn handle_number(handle: &Handle) -> u32 {
+    handle.as_raw_fd() as u32
+}
+
+/// A process whose ids mean the same there as here.
+#[derive(Clone, Copy, Debug)]
+pub struct Process(i32);
+
+impl Process {
+    /// The one at the other end of `link`.
+    pub fn of(link: &Link) -> io::Result<Self> {
+        let apart = || io::Error::other("it is in another PID namespace");
+        let pid = link.process().ok_or_else(apart)?;
+        let is_own_proc =
+            fs::read_link("/proc/self")? == Path::new(&std::process::id().to_string());
+        let namespace = |name: &str| fs::read_link(format!("/proc/{name}/ns/pid"));
+        if is_own_proc && namespace(&pid.to_string())? == namespace("self")? {
+            Ok(Self(pid))
+        } else {
+            Err(apart())
+        }
+    }
+
+    /// Opens its descriptor `number`, which must be shared memory with this `label`.
+    pub fn shared_memory(self, number: u32, label: &str) -> io::Result<Handle> {
+        let (path, wanted) =
+            (format!("/proc/{}/fd/{number}", self.0), format!("/memfd:{label} (deleted)"));
+        if fs::read_link(&path)? != Path::new(&wanted) {
+            return Err(ErrorKind::NotFound.into());
+        }
+        Ok(File::options().read(true).write(true).open(path)?.into())
+    }
+
+    /// Opens its shared memory with this `label`, by looking at all its descriptors.
+    pub fn find_shared_memory(self, label: &str) -> io::Result<Handle> {
+        for entry in fs::read_dir(format!("/proc/{}/fd", self.0))? {
+            let number = entry?.file_name().to_string_lossy().parse().map_err(io::Error::other)?;
+            match self.shared_memory(number, label) {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                opened => return opened,
+            }
+        }
+        Err(ErrorKind::NotFound.into())
+    }
+
+    /// The word at `address` there.
+    pub fn word(self, address: u64) -> io::Result<u64> {
+        let mut word = 0_u64;
+        let here = libc::iovec { iov_base: (&raw mut word).cast(), iov_len: size_of_val(&word) };
+        let there = libc::iovec { iov_base: address as *mut _, ..here };
+        // SAFETY: the kernel writes only `word`, and checks the other range.
+        let copied = unsafe { libc::process_vm_readv(self.0, &here, 1, &there, 1, 0) };
+        if copied < 0 { Err(io::Error::last_os_error()) } else { Ok(word) }
+    }
+
+    /// Copies between the local range `here` and the address and length in `there`, which the kernel
+    /// reads only once the call has begun. Returns how many bytes moved.
+    ///
+    /// # Safety
+    /// `here` is readable for a write to the peer. For a read it is writable, and no reference
+    /// to it exists.
+    pub unsafe fn copy(
+        self,
+        here: Range<usize>,
+        there: &[AtomicUsize; 2],
+        is_write: bool,
+    ) -> io::Result<usize> {
+        let call = if is_write { libc::process_vm_writev } else { libc::process_vm_readv };
+        let here = libc::iovec {
+            iov_base: std::ptr::with_exposed_provenance_mut(here.start),
+            iov_len: here.len(),
+        };
+        // SAFETY: `there` has the layout of an iovec, and the kernel checks the range in it. This
+        // function's contract allows the access to `here`.
+        let copied = unsafe { call(self.0, &here, 1, there.as_ptr().cast(), 1, 0) };
+        usize::try_from(copied).map_err(|_| io::Error::last_os_error())
+    }
+}
+
+/// Names a process that copies, even once its id is reused: the id, and the time of its start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ProcessId(pub u64);
+
+impl ProcessId {
+    pub fn this_process() -> io::Result<Self> {
+        Self::with_pid(std::process::id())
+    }
+
+    pub fn this_thread() -> u32 {
+        rustix::thread::gettid().as_raw_nonzero().get() as u32
+    }
+
+    fn with_pid(pid: u32) -> io::Result<Self> {
+        const START_TIME: usize = 19;
+        let start: u64 =
+            stat(&format!("/proc/{pid}"), START_TIME)?.parse().map_err(io::Error::other)?;
+        Ok(Self(u64::from(pid) << 32 | start & u64::from(u32::MAX)))
+    }
+
+    /// Whether its `thread` has ended, if that is known.
+    pub fn has_ended(self, thread: u32) -> bool {
+        self.state(thread).is_none_or(|state| "ZX".contains(&state))
+    }
+
+    /// Whether its `thread` is stopped, or blocked anywhere but in a copy, as in a signal's handler.
+    pub fn is_held(self, thread: u32) -> bool {
+        const COPIES: [libc::c_long; 2] = [libc::SYS_process_vm_readv, libc::SYS_process_vm_writev];
+        // For a thread that is not blocked, this has a word in place of a number.
+        let call = fs::read_to_string(format!("/proc/{}/task/{thread}/syscall", self.0 >> 32));
+        let call = call.ok().and_then(|line| line.split(' ').next()?.parse().ok());
+        call.is_some_and(|call| !COPIES.contains(&call))
+            || self.state(thread).is_some_and(|state| "Tt".contains(&state))
+    }
+
+    /// `None` if there is no such thread. One that cannot be looked at counts as running.
+    fn state(self, thread: u32) -> Option<String> {
+        let pid = (self.0 >> 32) as u32;
+        let state = || {
+            (Self::with_pid(pid)? == self)
+                .then(|| stat(&format!("/proc/{pid}/task/{thread}"), 0))
+                .transpose()
+        };
+        state().unwrap_or_else(|error: io::Error| {
+            let has_ended =
+                matches!(Errno::from_io_error(&error), Some(Errno::NOENT | Errno::SRCH));
+            (!has_ended).then(|| "R".to_owned())
+        })
+    }
+}
+
+/// A field of a task's `stat`, counted from the one after its name.
+fn stat(task: &str, index: usize) -> io::Result<String> {
+    let line = fs::read(format!("{task}/stat"))?;
+    let fields =
+        String::from_utf8_lossy(line.rsplit(|&byte| byte == b')').next().unwrap_or_default());
+    fields.split_whitespace().nth(index).map(str::to_owned).ok_or(Errno::SRCH.into())
+}

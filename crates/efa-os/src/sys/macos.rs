@@ -1,0 +1,34 @@
+//! macOS: kqueue to wait on, Unix sockets for links, and POSIX shared memory with no name left.
+
+mod event;
+mod link;
+mod listener;
+mod mapping;
+mod names;
+mod poller;
+mod timer;
+
+use std::io;
+
+pub(crate) use event::Event;
+pub use link::Link;
+pub use listener::Listener;
+pub(crate) use mapping::Mapping;
+pub use poller::Poller;
+pub(crate) use timer::Timer;
+
+pub use super::unix::wait_datagram;
+pub use super::unix::{
+    Handle, WaitHandle, descriptor_limit, is_descriptor_limit, max_descriptors, wait_any,
+};
+
+/// Equal in all processes that can reach each other's [`Listener`]s: the same boot of the same kernel.
+pub fn host_id() -> io::Result<u64> {
+    let mut boot = [0; 64];
+    let (name, into, mut len) = (c"kern.bootsessionuuid", boot.as_mut_ptr().cast(), boot.len());
+    // SAFETY: `boot` has room for `len` bytes.
+    match unsafe { libc::sysctlbyname(name.as_ptr(), into, &mut len, std::ptr::null_mut(), 0) } {
+        0 => Ok(super::fallback::digest(&boot)),
+        _ => Err(io::Error::last_os_error()),
+    }
+}

@@ -1,0 +1,89 @@
+//! Waiting for any of many things.
+
+use std::io;
+use std::os::windows::io::{AsHandle, AsRawHandle};
+use std::sync::{Arc, Mutex};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::lock;
+use super::pool_wait::PoolWait;
+use super::wait::is_ready;
+use super::{Event, WaitHandle};
+
+/// Says which of many listeners and links have something to read.
+#[derive(Debug)]
+pub struct Poller {
+    /// By the value of the source's handle. Each is armed, or else is in `fired`.
+    sources: Mutex<FxHashMap<usize, (u64, PoolWait)>>,
+    fired: Arc<Fired>,
+}
+
+#[derive(Debug)]
+struct Fired {
+    sources: Mutex<FxHashSet<usize>>,
+    /// Set while there are any.
+    event: Event,
+}
+
+impl Poller {
+    /// Watches nothing yet.
+    pub fn construct() -> io::Result<Self> {
+        let fired = Arc::new(Fired { sources: Mutex::default(), event: Event::construct()? });
+        Ok(Self { sources: Mutex::default(), fired })
+    }
+
+    /// Reports `key` whenever `source` has something to read.
+    pub fn watch(&self, source: impl AsHandle, key: u64) -> io::Result<()> {
+        let (id, fired) = (id(&source), self.fired.clone());
+        let wait = PoolWait::construct(source.as_handle(), move || {
+            let mut sources = lock(&fired.sources);
+            sources.insert(id);
+            fired.event.set();
+        })?;
+        lock(&self.sources).entry(id).insert_entry((key, wait)).get().1.arm();
+        Ok(())
+    }
+
+    /// Stops watching `source`.
+    pub fn unwatch(&self, source: impl AsHandle) {
+        lock(&self.sources).remove(&id(&source));
+    }
+
+    /// Appends the keys of some of the sources that are ready now.
+    pub fn ready(&self, keys: &mut Vec<u64>) {
+        self.rearm(|key| keys.push(key));
+    }
+
+    /// Makes its handle forget the sources that are no longer ready.
+    pub fn refresh(&self) {
+        self.rearm(drop);
+    }
+
+    /// Ready once any source is, and until [`ready`](Self::ready) finds that none is.
+    pub fn wait_handle(&self) -> WaitHandle<'_> {
+        self.fired.event.wait_handle()
+    }
+
+    fn rearm(&self, mut report: impl FnMut(u64)) {
+        let (sources, mut fired) = (lock(&self.sources), lock(&self.fired.sources));
+        let had_any = !fired.is_empty();
+        fired.retain(|id| {
+            let Some((key, wait)) = sources.get(id) else { return false };
+            let is_ready = is_ready(wait.wait_handle());
+            if is_ready {
+                report(*key)
+            } else {
+                wait.arm()
+            }
+            is_ready
+        });
+        if had_any && fired.is_empty() {
+            self.fired.event.reset();
+        }
+    }
+}
+
+fn id(source: &impl AsHandle) -> usize {
+    source.as_handle().as_raw_handle().addr()
+}
