@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
-use efa_device::shm::KeyTable;
+use efa_device::internal::KeyTable;
 use efa_device::{Access, Device};
 use rustc_hash::FxHashMap;
 

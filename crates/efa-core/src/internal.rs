@@ -1,6 +1,6 @@
 //! What the other efa-rs crates build their endpoints from. It has no stability promise.
 
-use efa_device::shm::KeyTable;
+use efa_device::internal::KeyTable;
 
 pub use efa_os::wait::Notifier;
 

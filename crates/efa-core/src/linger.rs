@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use efa_device::Port;
+use efa_device::internal::Port;
 
 use crate::Settings;
 

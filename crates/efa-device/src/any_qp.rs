@@ -8,25 +8,23 @@ use crate::shm::ShmQp;
 #[cfg(feature = "sim")]
 use crate::sim::SimQp;
 use crate::udp::UdpQp;
-use crate::{Addr, Caps, Error, Filled, Outgoing, PostError, Qp, Remote, Route, Sge, Sink, Writer};
+use crate::{
+    Addr, Caps, Error, FillResult, Outgoing, PostError, Qp, Remote, Route, Sge, Sink, Writer,
+};
 
 /// A queue pair of any backend.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum AnyQp {
     /// On shared memory.
-    #[doc(hidden)]
     Shm(Box<ShmQp>),
     /// On a simulated network.
     #[cfg(feature = "sim")]
-    #[doc(hidden)]
     Sim(Box<SimQp>),
     /// On a UDP socket.
-    #[doc(hidden)]
     Udp(Box<UdpQp>),
     /// On an adapter.
     #[cfg(all(feature = "verbs", target_os = "linux"))]
-    #[doc(hidden)]
     Verbs(Box<crate::verbs::VerbsQp>),
 }
 
@@ -44,7 +42,6 @@ macro_rules! dispatch {
 }
 
 /// Code that is compiled once for each backend, so that the choice is made once for all its calls.
-#[doc(hidden)]
 pub trait QpVisitor {
     /// What it returns.
     type Output;
@@ -68,7 +65,6 @@ impl AnyQp {
 
     /// Runs `visitor` on the backend's own type.
     #[inline(always)]
-    #[doc(hidden)]
     pub fn accept<V: QpVisitor>(&mut self, visitor: V) -> V::Output {
         dispatch!(self, qp => visitor.visit(&mut **qp))
     }
@@ -93,7 +89,7 @@ impl Qp for AnyQp {
     }
 
     #[inline]
-    fn send<F: Filled>(
+    fn send<F: FillResult>(
         &mut self,
         route: &Route,
         packet: Outgoing,
@@ -103,7 +99,7 @@ impl Qp for AnyQp {
     }
 
     #[inline]
-    fn send_immediate<F: Filled>(
+    fn send_immediate<F: FillResult>(
         &mut self,
         route: &Route,
         packet: Outgoing,
@@ -137,7 +133,7 @@ impl Qp for AnyQp {
     }
 
     #[inline]
-    fn write_copy<F: Filled>(
+    fn write_copy<F: FillResult>(
         &mut self,
         route: &Route,
         len: usize,

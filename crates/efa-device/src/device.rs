@@ -6,8 +6,8 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use crate::{
-    AdapterAttr, Addr, AnyQp, Caps, Error, Interconnects, LentCq, LentQp, Memory, ParseError,
-    QpAttr, Registration, lent,
+    AdapterAttr, Addr, AnyQp, Caps, Error, GdaCq, GdaQp, Interconnects, Memory, ParseError, QpAttr,
+    Registration, gda,
 };
 
 /// An open device with one protection domain: its keys work on all its queue pairs.
@@ -22,22 +22,18 @@ pub trait Device: Sealed + fmt::Debug + Send + Sync {
     fn qp_open(&self, attr: &QpAttr) -> Result<AnyQp, Error>;
 
     /// Opens a completion queue for its owner to poll, in the dmabuf `memory` if there is one.
-    fn lent_cq_open(
-        &self,
-        _depth: usize,
-        _memory: Option<Memory>,
-    ) -> Result<Arc<dyn LentCq>, Error> {
-        Err(lent::no_rings())
+    fn gda_cq_open(&self, _depth: usize, _memory: Option<Memory>) -> Result<Arc<dyn GdaCq>, Error> {
+        Err(gda::no_rings())
     }
 
     /// Opens a queue pair for its owner to post on. It keeps its completion queues alive.
-    fn lent_qp_open(
+    fn gda_qp_open(
         &self,
-        _tx: &Arc<dyn LentCq>,
-        _rx: &Arc<dyn LentCq>,
+        _tx: &Arc<dyn GdaCq>,
+        _rx: &Arc<dyn GdaCq>,
         _attr: &QpAttr,
-    ) -> Result<Box<dyn LentQp>, Error> {
-        Err(lent::no_rings())
+    ) -> Result<Box<dyn GdaQp>, Error> {
+        Err(gda::no_rings())
     }
 
     /// Lets the device reach `memory`.

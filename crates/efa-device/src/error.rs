@@ -55,7 +55,6 @@ pub enum Error {
 
 impl Error {
     /// For `map_err`: says what was being done.
-    #[doc(hidden)]
     pub fn os<E: Into<io::Error>>(action: &'static str) -> impl FnOnce(E) -> Self {
         move |source| Self::Os { action, source: source.into() }
     }

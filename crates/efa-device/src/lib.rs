@@ -11,9 +11,9 @@ mod copy;
 mod device;
 mod error;
 #[cfg(feature = "fuzz")]
-#[doc(hidden)]
-pub mod fuzz;
-mod lent;
+mod fuzz;
+mod gda;
+pub mod internal;
 #[allow(unsafe_code)]
 mod packet;
 mod port;
@@ -33,15 +33,15 @@ pub mod verbs;
 
 pub use adapter_attr::{AdapterAttr, PciAddr};
 pub use addr::{Addr, Gid};
-pub use any_qp::{AnyQp, QpVisitor};
+pub use any_qp::AnyQp;
 pub use caps::Caps;
 pub use device::{AddrHandle, Backend, Device, DeviceAttr};
 pub use efa_os::wait::WaitHandle;
 pub use error::{Error, Fault, ParseError, PostError};
-pub use lent::{CqRing, LentCq, LentQp, WorkRing};
+pub use gda::{CqRing, GdaCq, GdaQp, WorkRing};
 pub use packet::{Reader, Writer};
-pub use port::Port;
-pub use qp::{Filled, Outgoing, Qp, QpAttr, QpKind, Remote, Route};
+
+pub use qp::{FillResult, Outgoing, Qp, QpAttr, QpKind, Remote, Route};
 pub use registration::{Access, Interconnects, Memory, Registration, Sge};
 pub use rendezvous::Rendezvous;
 pub use select::{Selection, select};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::shm::{KeyTable, PeerMemory, ShmQp};
 use crate::{
-    Addr, AnyQp, Backend, Caps, Device, Error, Fault, Filled, Outgoing, PostError, Qp, QpAttr,
+    Addr, AnyQp, Backend, Caps, Device, Error, Fault, FillResult, Outgoing, PostError, Qp, QpAttr,
     Remote, Route, Sge, Sink, Writer,
 };
 
@@ -13,7 +13,6 @@ use crate::{
 ///
 /// Its methods are those of [`Qp`]. Each route uses one of the two, chosen when it is made.
 #[derive(Debug)]
-#[doc(hidden)]
 pub struct Port {
     shm: Option<Box<ShmQp>>,
     net: Option<AnyQp>,
@@ -156,7 +155,7 @@ impl Port {
 
     /// See [`Qp::send`].
     #[inline(always)]
-    pub fn send<F: Filled>(
+    pub fn send<F: FillResult>(
         &mut self,
         route: &Route,
         packet: Outgoing,

@@ -32,7 +32,7 @@ pub trait Qp: Send {
 
     /// Posts a packet. `fill` is called, once, only if there is room. If that fails, the packet is
     /// refused with its fault.
-    fn send<F: Filled>(
+    fn send<F: FillResult>(
         &mut self,
         route: &Route,
         packet: Outgoing,
@@ -40,7 +40,7 @@ pub trait Qp: Send {
     ) -> Result<(), PostError>;
 
     /// The same with an `immediate` beside the packet, if [`Caps::send_immediate`].
-    fn send_immediate<F: Filled>(
+    fn send_immediate<F: FillResult>(
         &mut self,
         _route: &Route,
         _packet: Outgoing,
@@ -72,7 +72,7 @@ pub trait Qp: Send {
 
     /// The same for at most a packet's length of bytes that `fill` writes, as for a
     /// [`send`](Self::send). They need no registration.
-    fn write_copy<F: Filled>(
+    fn write_copy<F: FillResult>(
         &mut self,
         _route: &Route,
         _len: usize,
@@ -120,19 +120,19 @@ pub trait Qp: Send {
 }
 
 /// What a function that writes a packet returns: `()` if it cannot fail.
-pub trait Filled {
+pub trait FillResult {
     /// Whether the packet may go.
     fn check(self) -> Result<(), PostError>;
 }
 
-impl Filled for () {
+impl FillResult for () {
     #[inline(always)]
     fn check(self) -> Result<(), PostError> {
         Ok(())
     }
 }
 
-impl Filled for Result<(), Fault> {
+impl FillResult for Result<(), Fault> {
     #[inline(always)]
     fn check(self) -> Result<(), PostError> {
         self.map_err(PostError::Failed)

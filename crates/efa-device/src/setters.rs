@@ -1,7 +1,6 @@
 //! Makes settings that may gain fields as easy to build as a literal.
 
 /// Gives a type a method for each listed field, which has the field's name and sets it.
-#[doc(hidden)]
 #[macro_export]
 macro_rules! setters {
     ($name:ident { $($field:ident: $outer:ident $(<$inner:ty>)?,)* }) => {

@@ -11,14 +11,14 @@ mod distance;
 mod doorbell;
 mod inbound;
 #[allow(unsafe_code)]
-mod key_table;
+pub(crate) mod key_table;
 #[cfg(all(test, loom))]
 mod loom_tests;
 mod note;
 mod outbound;
 mod pace;
-mod peer_memory;
-mod qp;
+pub(crate) mod peer_memory;
+pub(crate) mod qp;
 #[allow(unsafe_code)]
 mod ring;
 mod ring_reader;
@@ -29,15 +29,9 @@ mod ring_writer;
 mod sync;
 
 pub use device::ShmDevice;
-#[doc(hidden)]
-pub use key_table::KeyTable;
-#[doc(hidden)]
-pub use peer_memory::{Denial, PeerMemory};
-#[doc(hidden)]
-pub use qp::ShmQp;
-#[cfg(feature = "fuzz")]
-#[doc(hidden)]
-pub use qp::fuzz::fuzz;
+pub(crate) use key_table::KeyTable;
+pub(crate) use peer_memory::PeerMemory;
+pub(crate) use qp::ShmQp;
 
 use crate::Caps;
 

@@ -27,7 +27,7 @@
 
 mod device;
 mod net;
-mod qp;
+pub(crate) mod qp;
 #[allow(unsafe_code)]
 mod regions;
 mod request;
@@ -35,8 +35,6 @@ mod revoker;
 mod station;
 mod world;
 
-#[doc(hidden)]
-pub use device::SimDevice;
+pub(crate) use device::SimDevice;
 pub use net::{SimAttr, SimNet, Verdict};
-#[doc(hidden)]
-pub use qp::SimQp;
+pub(crate) use qp::SimQp;

@@ -66,15 +66,13 @@ pub struct Origin<'a> {
 
 impl<'a> Origin<'a> {
     /// For a device that does not name senders.
-    #[doc(hidden)]
     #[inline(always)]
-    pub fn unnamed(gid: &'a Gid, qpn: u16, peer_hint: &'a mut u32) -> Self {
+    pub fn new(gid: &'a Gid, qpn: u16, peer_hint: &'a mut u32) -> Self {
         Self { gid, qpn, connid: None, peer_hint }
     }
 
     /// The same, in a new place: a rare branch that takes this lets the usual one keep its own
     /// in registers.
-    #[doc(hidden)]
     #[inline(always)]
     pub fn rebuilt(self) -> Self {
         Self { peer_hint: self.peer_hint, ..self }

@@ -23,21 +23,17 @@ mod keeper;
 mod mtu;
 mod outbox;
 mod peer;
-mod qp;
+pub(crate) mod qp;
 mod receipts;
 mod rtt;
 mod socket;
 #[allow(unsafe_code)]
 mod tail;
-mod transport;
+pub(crate) mod transport;
 mod window;
 
 pub use device::{UdpAttr, UdpDevice};
-#[doc(hidden)]
-pub use qp::UdpQp;
-#[cfg(feature = "fuzz")]
-#[doc(hidden)]
-pub use transport::fuzz::fuzz;
+pub(crate) use qp::UdpQp;
 
 use crate::Caps;
 

@@ -10,19 +10,19 @@
 //! | `ah_table`, `routes`, `senders` | address handles: shared, held for sending, and read back |
 //! | `send_queue`, `recv_queue` | buffers, which grow with load |
 //! | `event`, `ledger` | what a completion means, and what it gives back |
-//! | `lent_cq`, `lent_qp` | queues whose owner posts and polls by itself |
+//! | `gda_cq`, `gda_qp` | queues whose owner posts and polls by itself |
 
 mod adapter;
 mod advice;
 mod ah_table;
 mod device;
 mod event;
+mod gda_cq;
+mod gda_qp;
 #[allow(unsafe_code)]
 mod ibv;
 mod ledger;
-mod lent_cq;
-mod lent_qp;
-mod qp;
+pub(crate) mod qp;
 mod recv_queue;
 mod routes;
 mod send_queue;
@@ -31,5 +31,4 @@ mod shortage;
 
 pub use device::VerbsDevice;
 pub(crate) use device::survey;
-#[doc(hidden)]
-pub use qp::VerbsQp;
+pub(crate) use qp::VerbsQp;

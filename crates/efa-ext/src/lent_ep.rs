@@ -1,6 +1,6 @@
 //! An endpoint on which its owner posts.
 
-use crate::device::{LentQp, QpAttr, WorkRing};
+use crate::device::{GdaQp, QpAttr, WorkRing};
 use crate::{Addr, Av, Error, LentCq};
 
 /// An adapter's queue pair, ready to send, for which this library posts and polls nothing. To its
@@ -22,7 +22,7 @@ use crate::{Addr, Av, Error, LentCq};
 #[derive(Debug)]
 pub struct LentEp {
     // Declared first: the adapter stops before it loses an address handle.
-    qp: Box<dyn LentQp>,
+    qp: Box<dyn GdaQp>,
     av: Av,
 }
 
@@ -30,7 +30,7 @@ impl LentEp {
     /// Opens one on the domain of `av`, whose sends complete on `tx` and receives on `rx`. From now
     /// on `av` [holds address handles](Av::hold_handles).
     pub fn open(av: &Av, tx: &LentCq, rx: &LentCq, attr: &QpAttr) -> Result<Self, Error> {
-        let qp = av.domain().device().lent_qp_open(&tx.0, &rx.0, attr)?;
+        let qp = av.domain().device().gda_qp_open(&tx.0, &rx.0, attr)?;
         av.hold_handles()?;
         Ok(Self { qp, av: av.clone() })
     }

@@ -4,7 +4,8 @@ mod rdma;
 
 use efa_core::internal::MrGuard;
 use efa_core::{Access, Domain, Settings};
-use efa_device::{Port, PostError};
+use efa_device::PostError;
+use efa_device::internal::Port;
 
 use crate::lane::{Lane, Load};
 use crate::peer::Path;

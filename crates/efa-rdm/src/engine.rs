@@ -63,7 +63,7 @@ use std::time::Duration;
 
 use efa_core::internal::{Completions, IovList};
 use efa_core::{Addr, Av, Error, Settings};
-use efa_device::Port;
+use efa_device::internal::Port;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 

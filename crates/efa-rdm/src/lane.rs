@@ -2,7 +2,8 @@
 
 use efa_core::internal::{Iovs, MrGuard};
 use efa_core::{Fault, Iov};
-use efa_device::{Caps, Filled, Outgoing, Port, PostError, Qp, Route, Writer};
+use efa_device::internal::Port;
+use efa_device::{Caps, FillResult, Outgoing, PostError, Qp, Route, Writer};
 
 use crate::peer::{Path, PeerId};
 use crate::pool::Pool;
@@ -93,7 +94,7 @@ impl Load for Piece<'_> {
 
 /// What takes packets: a port, or one of its queue pairs.
 pub(crate) trait Outlet {
-    fn put<F: Filled>(
+    fn put<F: FillResult>(
         &mut self,
         route: &Route,
         packet: Outgoing,
@@ -103,7 +104,7 @@ pub(crate) trait Outlet {
 
 impl Outlet for &mut Port {
     #[inline(always)]
-    fn put<F: Filled>(
+    fn put<F: FillResult>(
         &mut self,
         route: &Route,
         packet: Outgoing,
@@ -118,7 +119,7 @@ pub(crate) struct Direct<'a, Q>(&'a mut Q);
 
 impl<Q: Qp> Outlet for Direct<'_, Q> {
     #[inline(always)]
-    fn put<F: Filled>(
+    fn put<F: FillResult>(
         &mut self,
         route: &Route,
         packet: Outgoing,

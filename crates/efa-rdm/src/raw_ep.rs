@@ -13,7 +13,7 @@ use efa_core::{
     Addr, Atomic, Av, Cntr, CqEntry, CqSource, Error, EventQueue, Flags, Iov, Match, Msg, RmaIov,
     Settings, Side, WaitHandle,
 };
-use efa_device::Port;
+use efa_device::internal::Port;
 pub use peek::Peek;
 use rustc_hash::FxHashMap;
 

@@ -2,7 +2,8 @@
 
 use efa_core::Iov;
 use efa_core::internal::Iovs;
-use efa_device::{PostError, Qp, QpVisitor, Remote, Route, Sge};
+use efa_device::internal::QpVisitor;
+use efa_device::{PostError, Qp, Remote, Route, Sge};
 
 use crate::peer::PeerId;
 use crate::pool::Pool;

@@ -2,7 +2,8 @@
 
 use efa_core::internal::Completions;
 use efa_core::{Flags, Iov};
-use efa_device::{Port, Qp};
+use efa_device::Qp;
+use efa_device::internal::Port;
 
 use crate::lane::{Lane, Outlet, Piece};
 use crate::peer::{Path, PeerId};

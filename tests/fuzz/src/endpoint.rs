@@ -7,7 +7,7 @@ mod puppet;
 use std::time::Duration;
 
 use efa_device::QpAttr;
-use efa_device::fuzz::Choices;
+use efa_device::internal::Choices;
 use efa_device::sim::{SimAttr, SimNet};
 use efa_rdm::{Domain, Fabric, Settings};
 

@@ -5,8 +5,8 @@
 mod endpoint;
 mod packet;
 
-pub use efa_device::shm::fuzz as ring;
-pub use efa_device::udp::fuzz as udp;
+pub use efa_device::internal::shm_fuzz as ring;
+pub use efa_device::internal::udp_fuzz as udp;
 pub use endpoint::endpoint;
 pub use packet::packet;
 

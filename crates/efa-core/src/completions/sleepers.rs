@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use efa_device::Port;
+use efa_device::internal::Port;
 use efa_os::wait::Notifier;
 
 use super::Completions;

@@ -1,6 +1,7 @@
 //! All of a direct endpoint but its port: what the device's reports act on.
 
-use efa_device::{Origin, Port, PostError, Reader, Route, Sink};
+use efa_device::internal::Port;
+use efa_device::{Origin, PostError, Reader, Route, Sink};
 
 use super::frame;
 use super::inbox::{HIGH_WATER, Inbox, Receive, Waiting};

@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 
-use efa_device::{Port, PostError, Qp, Remote, Route, Sge};
+use efa_device::internal::Port;
+use efa_device::{PostError, Qp, Remote, Route, Sge};
 use slab::Slab;
 
 use crate::internal::Pinned;

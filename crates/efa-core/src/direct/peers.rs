@@ -1,6 +1,7 @@
 //! An endpoint's own copy of the address vector, in both directions, so that it takes no lock.
 
-use efa_device::{Gid, Origin, Port, Route};
+use efa_device::internal::Port;
+use efa_device::{Gid, Origin, Route};
 
 use crate::{Addr, Av, Error, FiAddr};
 

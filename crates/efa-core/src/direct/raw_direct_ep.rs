@@ -7,7 +7,8 @@ mod rma;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use efa_device::{Caps, Port, QpKind};
+use efa_device::internal::Port;
+use efa_device::{Caps, QpKind};
 
 use super::ledger::Ledger;
 use super::peers::Peers;

@@ -2,7 +2,7 @@
 
 mod contacts;
 #[cfg(feature = "fuzz")]
-pub(super) mod fuzz;
+pub(crate) mod fuzz;
 #[cfg(all(test, not(loom)))]
 mod tests;
 mod watch;
@@ -21,7 +21,7 @@ use super::pace::Pace;
 use super::ring::{MAX_OVERFLOW_PACKET, MAX_PACKET};
 use super::{CAPS, KeyTable, PeerMemory, note};
 use crate::{
-    Addr, Caps, Error, Fault, Filled, Gid, Outgoing, PostError, Qp, QpAttr, Remote, Route, Sge,
+    Addr, Caps, Error, Fault, FillResult, Gid, Outgoing, PostError, Qp, QpAttr, Remote, Route, Sge,
     Sink, Writer,
 };
 use contacts::{NoSink, Source};
@@ -151,7 +151,7 @@ impl ShmQp {
 
     /// Posts a packet for which the ring has no room, if its reader has stopped polling.
     #[cold]
-    fn send_overflow<F: Filled>(
+    fn send_overflow<F: FillResult>(
         &mut self,
         index: usize,
         len: usize,
@@ -253,7 +253,7 @@ impl Qp for ShmQp {
     }
 
     #[inline(always)]
-    fn send<F: Filled>(
+    fn send<F: FillResult>(
         &mut self,
         route: &Route,
         packet: Outgoing,

@@ -12,7 +12,7 @@ use super::ring::{
 };
 use super::sync::fence;
 use crate::copy::TO_MEMORY_FROM;
-use crate::{Fault, Filled, PostError, Reader, Writer, cache};
+use crate::{Fault, FillResult, PostError, Reader, Writer, cache};
 
 /// Below this length, a cache line spent on aligning the payload costs more than it saves.
 const ALIGN_FROM: usize = 512;
@@ -73,7 +73,7 @@ impl RingWriter {
 
     /// Writes and publishes a packet. Returns whether the reader's doorbell must be rung.
     #[inline(always)]
-    pub(super) fn push<F: Filled>(
+    pub(super) fn push<F: FillResult>(
         &mut self,
         ring: &Ring,
         slot: Slot,

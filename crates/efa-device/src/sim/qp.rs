@@ -10,8 +10,8 @@ use super::SimNet;
 use super::request::{Request, Work};
 use super::station::Report;
 use crate::{
-    Addr, Caps, Error, Fault, Filled, Gid, Origin, Outgoing, PostError, Qp, QpAttr, Remote, Route,
-    Sge, Sink, Writer,
+    Addr, Caps, Error, Fault, FillResult, Gid, Origin, Outgoing, PostError, Qp, QpAttr, Remote,
+    Route, Sge, Sink, Writer,
 };
 
 /// The most that one poll reports.
@@ -66,7 +66,7 @@ impl SimQp {
         Ok(())
     }
 
-    fn packet_post<F: Filled>(
+    fn packet_post<F: FillResult>(
         &mut self,
         route: &Route,
         Outgoing { len, tail, token, .. }: Outgoing,
@@ -87,7 +87,7 @@ impl SimQp {
 
     fn origin<'a>(&'a mut self, from: &'a Addr) -> Origin<'a> {
         let peer_hint = self.memos.entry((from.gid, from.qpn)).or_default();
-        Origin::unnamed(&from.gid, from.qpn, peer_hint)
+        Origin::new(&from.gid, from.qpn, peer_hint)
     }
 
     fn report(&mut self, report: Report, sink: &mut impl Sink) {
@@ -125,7 +125,10 @@ fn check_rdma(is_offered: bool, len: usize, limit: usize) -> Result<(), PostErro
     }
 }
 
-fn filled<F: Filled>(len: usize, fill: impl FnOnce(Writer<'_>) -> F) -> Result<Vec<u8>, PostError> {
+fn filled<F: FillResult>(
+    len: usize,
+    fill: impl FnOnce(Writer<'_>) -> F,
+) -> Result<Vec<u8>, PostError> {
     let mut bytes = vec![STALE; len];
     fill(bytes.as_mut_slice().into()).check()?;
     Ok(bytes)
@@ -157,7 +160,7 @@ impl Qp for SimQp {
         }
     }
 
-    fn send<F: Filled>(
+    fn send<F: FillResult>(
         &mut self,
         route: &Route,
         packet: Outgoing,
@@ -166,7 +169,7 @@ impl Qp for SimQp {
         self.packet_post(route, packet, None, fill)
     }
 
-    fn send_immediate<F: Filled>(
+    fn send_immediate<F: FillResult>(
         &mut self,
         route: &Route,
         packet: Outgoing,
@@ -201,7 +204,7 @@ impl Qp for SimQp {
         })
     }
 
-    fn write_copy<F: Filled>(
+    fn write_copy<F: FillResult>(
         &mut self,
         route: &Route,
         len: usize,

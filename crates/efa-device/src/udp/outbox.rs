@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::buffers::Buffers;
 use super::burst::Burst;
 use super::tail::Tail;
-use crate::{Filled, PostError, Writer};
+use crate::{FillResult, PostError, Writer};
 
 /// The bytes of a packet's length.
 pub(super) const PREFIX: usize = 2;
@@ -29,7 +29,7 @@ pub(super) struct Outbox {
 }
 
 impl Packet {
-    pub(super) fn new<F: Filled>(
+    pub(super) fn new<F: FillResult>(
         token: u64,
         (len, tail): (usize, Tail),
         fill: impl FnOnce(Writer<'_>) -> F,

@@ -13,8 +13,8 @@ use super::tail::Tail;
 use super::transport::Transport;
 use super::{CAPS, MILLISECOND, Nanos, UdpDevice, iface};
 use crate::{
-    Addr, Caps, Error, Fault, Filled, Outgoing, PostError, Qp, QpAttr, Remote, Route, Sge, Sink,
-    Writer,
+    Addr, Caps, Error, Fault, FillResult, Outgoing, PostError, Qp, QpAttr, Remote, Route, Sge,
+    Sink, Writer,
 };
 
 /// After this long without data, polls stop reading the socket and leave it to the keeper.
@@ -98,7 +98,7 @@ impl Qp for UdpQp {
     }
 
     #[inline]
-    fn send<F: Filled>(
+    fn send<F: FillResult>(
         &mut self,
         route: &Route,
         Outgoing { len, tail, token, .. }: Outgoing,

@@ -1,7 +1,7 @@
 //! The protocol of one endpoint. It is told what arrived and what time it is, and does no I/O.
 
 #[cfg(feature = "fuzz")]
-pub(super) mod fuzz;
+pub(crate) mod fuzz;
 #[cfg(any(feature = "fuzz", all(test, not(loom))))]
 #[cfg_attr(not(test), allow(dead_code))]
 mod lab;
@@ -21,7 +21,7 @@ use super::outbox::{PREFIX, Packet};
 use super::peer::{Common, Haste, Life, Peer};
 use super::tail::Tail;
 use super::{NEVER, Nanos, SECOND};
-use crate::{Addr, Fault, Filled, Origin, PostError, QpAttr, Reader, Sink, Writer};
+use crate::{Addr, Fault, FillResult, Origin, PostError, QpAttr, Reader, Sink, Writer};
 
 /// How many peers may have written to an endpoint whose owner has never had a route to them.
 const MAX_STRANGERS: usize = 16_384;
@@ -126,7 +126,7 @@ impl Transport {
 
     /// Queues a packet of `len` bytes that `fill` writes, and `tail`. Together they fit.
     #[inline]
-    pub(super) fn post<F: Filled>(
+    pub(super) fn post<F: FillResult>(
         &mut self,
         (index, token): (usize, u64),
         (len, tail): (usize, Tail),

@@ -6,13 +6,13 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use super::adapter::{Adapter, census};
 use super::ah_table::{AhTable, Sweep};
+use super::gda_cq::VerbsGdaCq;
+use super::gda_qp::VerbsGdaQp;
 use super::ibv::{self, Chunk, ForkSafety, Mr, Pd};
-use super::lent_cq::VerbsLentCq;
-use super::lent_qp::VerbsLentQp;
 use super::{VerbsQp, advice};
 use crate::select::Survey;
 use crate::{
-    Access, Addr, AddrHandle, AnyQp, Device, DeviceAttr, Error, Gid, Interconnects, LentCq, LentQp,
+    Access, Addr, AddrHandle, AnyQp, Device, DeviceAttr, Error, GdaCq, GdaQp, Gid, Interconnects,
     Memory, QpAttr, Registration,
 };
 
@@ -94,17 +94,17 @@ impl Device for VerbsDevice {
         Ok(AnyQp::Verbs(Box::new(VerbsQp::construct(&self.handles()?, attr)?)))
     }
 
-    fn lent_cq_open(&self, depth: usize, memory: Option<Memory>) -> Result<Arc<dyn LentCq>, Error> {
-        Ok(Arc::new(VerbsLentCq::construct(self.handles()?, depth, memory.as_ref())?))
+    fn gda_cq_open(&self, depth: usize, memory: Option<Memory>) -> Result<Arc<dyn GdaCq>, Error> {
+        Ok(Arc::new(VerbsGdaCq::construct(self.handles()?, depth, memory.as_ref())?))
     }
 
-    fn lent_qp_open(
+    fn gda_qp_open(
         &self,
-        tx: &Arc<dyn LentCq>,
-        rx: &Arc<dyn LentCq>,
+        tx: &Arc<dyn GdaCq>,
+        rx: &Arc<dyn GdaCq>,
         attr: &QpAttr,
-    ) -> Result<Box<dyn LentQp>, Error> {
-        Ok(Box::new(VerbsLentQp::construct(&self.handles()?, tx, rx, attr)?))
+    ) -> Result<Box<dyn GdaQp>, Error> {
+        Ok(Box::new(VerbsGdaQp::construct(&self.handles()?, tx, rx, attr)?))
     }
 
     fn register(&self, memory: Memory) -> Result<Registration, Error> {

@@ -20,8 +20,8 @@ use super::routes::Routes;
 use super::send_queue::SendQueue;
 use super::senders::Senders;
 use crate::{
-    Addr, Caps, Error, Filled, Outgoing, PostError, Qp, QpAttr, QpKind, Remote, Route, Sge, Sink,
-    Writer,
+    Addr, Caps, Error, FillResult, Outgoing, PostError, Qp, QpAttr, QpKind, Remote, Route, Sge,
+    Sink, Writer,
 };
 
 /// An SRD or UD queue pair on an adapter.
@@ -180,7 +180,7 @@ impl Qp for VerbsQp {
     }
 
     #[inline(always)]
-    fn send<F: Filled>(
+    fn send<F: FillResult>(
         &mut self,
         route: &Route,
         packet: Outgoing,
@@ -190,7 +190,7 @@ impl Qp for VerbsQp {
     }
 
     #[inline]
-    fn send_immediate<F: Filled>(
+    fn send_immediate<F: FillResult>(
         &mut self,
         route: &Route,
         packet: Outgoing,
@@ -224,7 +224,7 @@ impl Qp for VerbsQp {
     }
 
     #[inline]
-    fn write_copy<F: Filled>(
+    fn write_copy<F: FillResult>(
         &mut self,
         route: &Route,
         len: usize,

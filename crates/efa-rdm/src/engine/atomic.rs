@@ -2,7 +2,8 @@
 
 use efa_core::internal::{Iovs, MrGuard};
 use efa_core::{Atomic, Error, Flags, Iov, Msg};
-use efa_device::{Origin, Port, Reader, Writer};
+use efa_device::internal::Port;
+use efa_device::{Origin, Reader, Writer};
 
 use super::rma::remote;
 use super::{Engine, check_count};

@@ -6,7 +6,8 @@
 //! A peer that cannot do that is offered only a key that ends with the send.
 
 use efa_core::Fault;
-use efa_device::{Port, PostError};
+use efa_device::PostError;
+use efa_device::internal::Port;
 
 use super::Engine;
 use super::arrive::Bad;

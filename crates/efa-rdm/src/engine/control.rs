@@ -1,7 +1,8 @@
 //! Posts the packets that keep the protocol going.
 
 use efa_core::Fault;
-use efa_device::{Outgoing, Port, PostError, Qp};
+use efa_device::internal::Port;
+use efa_device::{Outgoing, PostError, Qp};
 
 use super::Engine;
 use crate::inflow::Inflow;

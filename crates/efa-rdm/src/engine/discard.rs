@@ -1,7 +1,7 @@
 //! Dropping messages that nobody will receive. Their senders see them as received.
 
 use efa_core::{Error, Match};
-use efa_device::Port;
+use efa_device::internal::Port;
 
 use super::Engine;
 use crate::matcher::Pattern;

@@ -1,7 +1,8 @@
 //! Peers that fail for good: those that have gone, and those that are banned.
 
 use efa_core::{Addr, CqEntry, Error, Fault, Flags, PeerError};
-use efa_device::{Port, PostError};
+use efa_device::PostError;
+use efa_device::internal::Port;
 
 use super::Engine;
 use crate::peer::{Control, Liveness, PeerId, State};

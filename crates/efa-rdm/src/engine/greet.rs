@@ -1,7 +1,8 @@
 //! Handshakes, and what waits for one.
 
 use efa_core::{Error, FiAddr, Settings};
-use efa_device::{Caps, Port};
+use efa_device::Caps;
+use efa_device::internal::Port;
 
 use super::Engine;
 use crate::EpAttr;

@@ -2,7 +2,7 @@
 
 use efa_core::internal::Iovs;
 use efa_core::{Addr, Error, FiAddr, Flags};
-use efa_device::Port;
+use efa_device::internal::Port;
 
 use super::Engine;
 use crate::peer::{Control, PeerId, State};

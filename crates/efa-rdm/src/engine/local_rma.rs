@@ -2,8 +2,8 @@
 
 use efa_core::internal::Iovs;
 use efa_core::{Access, Error, Fault, Flags, Iov, Msg};
-use efa_device::Port;
-use efa_device::shm::{Denial, PeerMemory};
+use efa_device::internal::Port;
+use efa_device::internal::{Denial, PeerMemory};
 
 use super::Engine;
 use crate::peer::PeerId;

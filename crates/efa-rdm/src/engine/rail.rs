@@ -5,7 +5,8 @@
 //! with it are dropped until that peer says that its older ones are over.
 
 use efa_core::{Addr, Error, FiAddr};
-use efa_device::{Gid, Port};
+use efa_device::Gid;
+use efa_device::internal::Port;
 use rustc_hash::FxHashMap;
 
 use super::Engine;

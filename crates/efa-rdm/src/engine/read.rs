@@ -1,7 +1,8 @@
 //! Messages and writes that their receiver fetches with RDMA read, and their way back to long-CTS.
 
 use efa_core::{Fault, MemoryKind, PeerError};
-use efa_device::{Port, PostError};
+use efa_device::PostError;
+use efa_device::internal::Port;
 
 use super::Engine;
 use super::arrive::Bad;

@@ -3,7 +3,7 @@
 use std::hint::cold_path;
 
 use efa_core::{CqEntry, Error, Flags, Iov, Match};
-use efa_device::Port;
+use efa_device::internal::Port;
 
 use super::{Engine, check_count};
 use crate::matcher::{Label, Pattern};

@@ -10,7 +10,8 @@
 //! back as soon as the device delivers one.
 
 use efa_core::{Error, Fault};
-use efa_device::{Port, PostError};
+use efa_device::PostError;
+use efa_device::internal::Port;
 
 use super::Engine;
 use super::failure::fault_of;

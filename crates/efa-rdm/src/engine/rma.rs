@@ -4,7 +4,8 @@ use std::hint::cold_path;
 
 use efa_core::internal::Iovs;
 use efa_core::{Error, Flags, Iov, Msg, RmaIov};
-use efa_device::{Port, Qp, QpVisitor};
+use efa_device::Qp;
+use efa_device::internal::{Port, QpVisitor};
 
 use super::Engine;
 use crate::Subprotocol;

@@ -4,7 +4,7 @@ use std::hint::cold_path;
 
 use efa_core::internal::{Iovs, on_unwind};
 use efa_core::{Error, Flags, Iov, Msg};
-use efa_device::Port;
+use efa_device::internal::Port;
 
 use super::{Engine, check_count};
 use crate::Subprotocol;

@@ -76,7 +76,7 @@ fn a_sender_that_the_adapter_cannot_name_is_known_by_its_raw_address() {
         let header = Header { body, sender };
         let mut bytes = vec![0; header.size()];
         header.write(&mut bytes.as_mut_slice().into());
-        engine.received(Origin::unnamed(&[0; 16], 3, &mut 0), bytes[..].into());
+        engine.received(Origin::new(&[0; 16], 3, &mut 0), bytes[..].into());
     }
     let wanted = Match::untagged().from(av.insert(addr).unwrap());
     assert!(engine.peek(wanted).unwrap().is_some());

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use efa_core::{Error, Fault};
-use efa_device::{Port, PostError};
+use efa_device::PostError;
+use efa_device::internal::Port;
 
 use super::Engine;
 use crate::cut::Cut;

@@ -3,7 +3,7 @@
 //! An adapter tells of a death only by failing a packet. It acknowledges packets whether or not
 //! their process polls, so a peer that is merely busy passes every probe.
 
-use efa_device::Port;
+use efa_device::internal::Port;
 use rustc_hash::FxHashSet;
 
 use super::Engine;

@@ -4,7 +4,7 @@
 mod answers;
 mod distort;
 
-use efa_device::fuzz::Choices;
+use efa_device::internal::Choices;
 use efa_rdm::wire::{
     AtomRsp, AtomicKind, Body, Cts, CtsData, Features, Handshake, Ids, PeerError, ReadRsp, Receipt,
     ResyncHeader, RmaIovs, Rta, Rtm, Rtr, Rtw, Runt, Throttle, Transfer, WriteTransfer,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use efa_device::fuzz::Choices;
+use efa_device::internal::Choices;
 use efa_device::sim::{SimAttr, SimNet};
 use efa_rdm::{
     Access, Addr, AtomicOp, Av, Buf, Completion, Domain, Ep, EpAttr, Error, Fabric, FiAddr, Flags,

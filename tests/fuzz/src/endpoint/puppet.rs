@@ -1,6 +1,6 @@
 //! A bare queue pair that plays a peer.
 
-use efa_device::fuzz::Choices;
+use efa_device::internal::Choices;
 use efa_device::sim::SimNet;
 use efa_device::{AnyQp, Origin, Outgoing, Qp, QpAttr, Reader, Route, Sink};
 use efa_rdm::wire::{Header, Sender};

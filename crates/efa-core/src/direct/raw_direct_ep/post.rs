@@ -1,6 +1,7 @@
 //! Sending, and what it shares with reads and writes.
 
-use efa_device::{Outgoing, Port, PostError, Qp, Route, Writer};
+use efa_device::internal::Port;
+use efa_device::{Outgoing, PostError, Qp, Route, Writer};
 
 use super::RawDirectEp;
 use crate::direct::frame;

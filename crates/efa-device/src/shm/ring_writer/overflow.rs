@@ -4,12 +4,12 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use super::RingWriter;
 use crate::shm::ring::{LENGTH_PREFIX, Ring, Stamp, overflow_size};
-use crate::{Filled, PostError, Writer};
+use crate::{FillResult, PostError, Writer};
 
 impl RingWriter {
     /// Adds a packet that [`reserve`](Self::reserve) has just found no room for. The area takes
     /// `depth` packets, or as many as the reader has asked for. Returns whether to ring the doorbell.
-    pub(in crate::shm) fn push_overflow<F: Filled>(
+    pub(in crate::shm) fn push_overflow<F: FillResult>(
         &mut self,
         ring: &Ring,
         (len, depth): (usize, u32),

@@ -8,11 +8,11 @@ use std::io;
 use super::VerbsQp;
 use crate::verbs::event::{Event, Naming};
 use crate::verbs::ibv::{Buffer, Payload, Work};
-use crate::{Fault, Filled, Outgoing, PostError, Route, Sge, Writer};
+use crate::{Fault, FillResult, Outgoing, PostError, Route, Sge, Writer};
 
 impl VerbsQp {
     #[inline(always)]
-    pub(super) fn packet_post<F: Filled>(
+    pub(super) fn packet_post<F: FillResult>(
         &mut self,
         route: &Route,
         Outgoing { len, tail, token, .. }: Outgoing,
@@ -73,7 +73,7 @@ impl VerbsQp {
     }
 
     #[inline(always)]
-    pub(super) fn copy_post<F: Filled>(
+    pub(super) fn copy_post<F: FillResult>(
         &mut self,
         route: &Route,
         write: Work,

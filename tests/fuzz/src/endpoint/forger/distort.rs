@@ -1,6 +1,6 @@
 //! Makes the ids, lengths and offsets of a packet wrong.
 
-use efa_device::fuzz::Choices;
+use efa_device::internal::Choices;
 use efa_rdm::wire::{
     AtomRsp, Body, Cts, CtsData, Ids, PeerError, ReadRsp, Receipt, Rta, Rtm, Rtr, Runt, Transfer,
 };

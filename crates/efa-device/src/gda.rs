@@ -6,13 +6,13 @@ use std::fmt;
 use crate::{Addr, Error};
 
 /// A completion queue that this library never polls.
-pub trait LentCq: Any + fmt::Debug + Send + Sync {
+pub trait GdaCq: Any + fmt::Debug + Send + Sync {
     /// Where its entries are.
     fn ring(&self) -> Result<CqRing, Error>;
 }
 
 /// A queue pair, ready to send, on which this library posts nothing.
-pub trait LentQp: fmt::Debug + Send + Sync {
+pub trait GdaQp: fmt::Debug + Send + Sync {
     /// The address at which peers reach it.
     fn addr(&self) -> Addr;
 

@@ -5,16 +5,16 @@ use std::sync::Arc;
 use super::advice;
 use super::ah_table::AhTable;
 use super::ibv::{BareCq, CqAttr, EfaCaps};
-use crate::{CqRing, Error, LentCq, Memory, lent};
+use crate::{CqRing, Error, GdaCq, Memory, gda};
 
 #[derive(Debug)]
-pub struct VerbsLentCq {
+pub struct VerbsGdaCq {
     pub cq: BareCq,
     /// Tells the device that it is of.
     pub table: Arc<AhTable>,
 }
 
-impl VerbsLentCq {
+impl VerbsGdaCq {
     pub fn construct(
         table: Arc<AhTable>,
         depth: usize,
@@ -22,7 +22,7 @@ impl VerbsLentCq {
     ) -> Result<Self, Error> {
         const ACTION: &str = "open a completion queue";
         let adapter = &*table.adapter;
-        adapter.efa.ok_or_else(lent::no_rings)?;
+        adapter.efa.ok_or_else(gda::no_rings)?;
         if memory.is_some() && !adapter.has(EfaCaps::CQ_WITH_EXT_MEM_DMABUF) {
             let why = "this adapter, or its driver, cannot put a completion queue in a dmabuf";
             return Err(Error::Unsupported(why.into()));
@@ -49,7 +49,7 @@ impl VerbsLentCq {
     }
 }
 
-impl LentCq for VerbsLentCq {
+impl GdaCq for VerbsGdaCq {
     fn ring(&self) -> Result<CqRing, Error> {
         self.cq.ring().map_err(advice::rings)
     }

@@ -4,28 +4,28 @@ use std::any::Any;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::ah_table::AhTable;
-use super::lent_cq::VerbsLentCq;
+use super::gda_cq::VerbsGdaCq;
 use super::routes::Routes;
 use super::{advice, ibv, qp};
-use crate::{Addr, Error, LentCq, LentQp, QpAttr, WorkRing};
+use crate::{Addr, Error, GdaCq, GdaQp, QpAttr, WorkRing};
 
 const ACTION: &str = "open a queue pair";
 
 #[derive(Debug)]
-pub struct VerbsLentQp {
+pub struct VerbsGdaQp {
     /// Declared first: it is gone before what it uses.
     qp: Mutex<ibv::Qp>,
-    _cqs: [Arc<VerbsLentCq>; 2],
+    _cqs: [Arc<VerbsGdaCq>; 2],
     /// It has none, but counts as a queue pair whose completions may name an address handle.
     _routes: Routes,
     addr: Addr,
 }
 
-impl VerbsLentQp {
+impl VerbsGdaQp {
     pub fn construct(
         table: &Arc<AhTable>,
-        tx: &Arc<dyn LentCq>,
-        rx: &Arc<dyn LentCq>,
+        tx: &Arc<dyn GdaCq>,
+        rx: &Arc<dyn GdaCq>,
         attr: &QpAttr,
     ) -> Result<Self, Error> {
         let (adapter, tx, rx) = (&*table.adapter, own(table, tx)?, own(table, rx)?);
@@ -41,13 +41,13 @@ impl VerbsLentQp {
     }
 }
 
-fn own(table: &Arc<AhTable>, cq: &Arc<dyn LentCq>) -> Result<Arc<VerbsLentCq>, Error> {
+fn own(table: &Arc<AhTable>, cq: &Arc<dyn GdaCq>) -> Result<Arc<VerbsGdaCq>, Error> {
     let any: Arc<dyn Any + Send + Sync> = cq.clone();
-    let cq = any.downcast::<VerbsLentCq>().ok().filter(|cq| Arc::ptr_eq(&cq.table, table));
+    let cq = any.downcast::<VerbsGdaCq>().ok().filter(|cq| Arc::ptr_eq(&cq.table, table));
     cq.ok_or_else(|| advice::invalid(ACTION, "its completion queue is of another device"))
 }
 
-impl LentQp for VerbsLentQp {
+impl GdaQp for VerbsGdaQp {
     fn addr(&self) -> Addr {
         self.addr
     }
