@@ -1,10 +1,8 @@
 //! What an atomic operation is. The numbers are libfabric's, which are also those on the wire.
 
 #[allow(unsafe_code)]
-mod cell;
+mod apply;
 mod element;
-#[allow(unsafe_code)]
-mod staged;
 
 use efa_device::{Access, Reader, Writer};
 pub use element::Element;
@@ -192,20 +190,20 @@ impl Atomic {
         old: Option<&mut Writer<'_>>,
     ) -> Result<(), Fault> {
         let apply = match self.datatype {
-            Datatype::I8 => cell::apply::<i8>,
-            Datatype::U8 => cell::apply::<u8>,
-            Datatype::I16 => cell::apply::<i16>,
-            Datatype::U16 => cell::apply::<u16>,
-            Datatype::I32 => cell::apply::<i32>,
-            Datatype::U32 => cell::apply::<u32>,
-            Datatype::I64 => cell::apply::<i64>,
-            Datatype::U64 => cell::apply::<u64>,
-            Datatype::F32 => cell::apply::<f32>,
-            Datatype::F64 => cell::apply::<f64>,
-            Datatype::ComplexF32 => cell::apply::<[f32; 2]>,
+            Datatype::I8 => apply::in_place::<i8>,
+            Datatype::U8 => apply::in_place::<u8>,
+            Datatype::I16 => apply::in_place::<i16>,
+            Datatype::U16 => apply::in_place::<u16>,
+            Datatype::I32 => apply::in_place::<i32>,
+            Datatype::U32 => apply::in_place::<u32>,
+            Datatype::I64 => apply::in_place::<i64>,
+            Datatype::U64 => apply::in_place::<u64>,
+            Datatype::F32 => apply::in_place::<f32>,
+            Datatype::F64 => apply::in_place::<f64>,
+            Datatype::ComplexF32 => apply::in_place::<[f32; 2]>,
         };
         if target.desc().kind() != MemoryKind::Host {
-            return staged::apply(target, |copy| apply(self.op, copy, operands, compares, old));
+            return apply::staged(target, |copy| apply(self.op, copy, operands, compares, old));
         }
         apply(self.op, target, operands, compares, old);
         Ok(())

@@ -1,21 +1,89 @@
-//! Where an endpoint keeps its completions until they are read.
+//! Completion entries, and the queues in which an endpoint keeps them until they are read.
 
 mod immediates;
-mod queue;
-mod sleepers;
-mod tally;
+mod op_counts;
+mod waiters;
 
+use std::collections::VecDeque;
 use std::ops::ControlFlow;
 
 pub use self::immediates::Expectation;
 use self::immediates::Immediates;
-use self::queue::Queue;
-use self::sleepers::Sleeper;
-use self::tally::Tally;
-use crate::{Cntr, CqEntry, Error, Event, EventQueue, Flags, Side};
+use self::op_counts::OpCounts;
+use self::waiters::BlockedWaiter;
+use crate::{Cntr, Error, Event, EventQueue, FiAddr, Flags};
+
+/// A finished raw operation.
+#[derive(Clone, Debug)]
+pub struct CqEntry {
+    /// What the operation was given.
+    pub context: usize,
+    /// What it was.
+    pub flags: Flags,
+    /// How many bytes a receive stored.
+    pub len: usize,
+    /// The address at which it stored them.
+    pub buf: usize,
+    /// The sender's data, with [`Flags::REMOTE_CQ_DATA`].
+    pub data: u64,
+    /// The tag of a received message.
+    pub tag: u64,
+    /// Its sender.
+    pub source: FiAddr,
+    /// Why the operation failed, if it did.
+    pub error: Option<Box<Error>>,
+}
+
+impl CqEntry {
+    /// A success with nothing more to say.
+    #[inline(always)]
+    pub fn new(context: usize, flags: Flags) -> Self {
+        Self {
+            context,
+            flags,
+            len: 0,
+            buf: 0,
+            data: 0,
+            tag: 0,
+            source: FiAddr::UNKNOWN,
+            error: None,
+        }
+    }
+
+    /// Makes it a failure.
+    #[cold]
+    pub fn failed(self, error: Error) -> Self {
+        Self { error: Some(Box::new(error)), ..self }
+    }
+}
+
+/// Which of an endpoint's operations a completion queue reports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    /// Sends, reads, writes and atomics.
+    Tx,
+    /// Receives, and peers' writes that bring data.
+    Rx,
+    /// All.
+    Both,
+    /// None. The queue only drives the endpoint, as a wait for a counter must.
+    Neither,
+}
+
+impl Side {
+    #[inline(always)]
+    pub(crate) fn has_tx(self) -> bool {
+        matches!(self, Self::Tx | Self::Both)
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_rx(self) -> bool {
+        matches!(self, Self::Rx | Self::Both)
+    }
+}
 
 /// On a relayed failure: the caller takes its operation for done. The caller never sees this bit.
-const IS_LOSS: Flags = Flags::from_bits_retain(1 << 14);
+const UNSIGNALED: Flags = Flags::from_bits_retain(1 << 14);
 
 /// An endpoint's unread completions.
 ///
@@ -27,16 +95,16 @@ pub struct Completions {
     rx: Queue,
     rx_first: bool,
     /// Its reader is not the caller, but [passes them on](Self::forward_tx).
-    is_relayed: bool,
+    is_forwarded: bool,
     reads_since_progress: u8,
-    /// All the kinds in `cntrs`, or every kind if there is a tally.
+    /// All the kinds in `cntrs`, or every kind if there is a op_counts.
     counted: Flags,
     cntrs: Vec<(Flags, Cntr)>,
-    tally: Option<Box<Tally>>,
+    op_counts: Option<Box<OpCounts>>,
     immediates: Option<Box<Immediates>>,
     /// With the context that its events name this endpoint by.
     eq: Option<(EventQueue, usize)>,
-    sleepers: Vec<Sleeper>,
+    waiters: Vec<BlockedWaiter>,
     lost: Option<Error>,
 }
 
@@ -56,14 +124,14 @@ impl Completions {
     /// Starts to count operations for [`log_op_counts`](Self::log_op_counts), if the log would show them.
     pub fn start_op_counts(&mut self) {
         if tracing::event_enabled!(tracing::Level::INFO) {
-            (self.counted, self.tally) = (Cntr::KINDS, Some(Box::default()));
+            (self.counted, self.op_counts) = (Cntr::KINDS, Some(Box::default()));
         }
     }
 
     /// Logs how many operations of each kind have succeeded.
     pub fn log_op_counts(&self) {
-        if let Some(tally) = &self.tally {
-            tracing::info!("an efa-rs endpoint closes after{tally}");
+        if let Some(op_counts) = &self.op_counts {
+            tracing::info!("an efa-rs endpoint closes after{op_counts}");
         }
     }
 
@@ -101,28 +169,24 @@ impl Completions {
     }
 
     #[cold]
-    fn fail_tx(&mut self, entry: CqEntry, error: Error, is_unreported: bool) {
+    fn fail_tx(&mut self, entry: CqEntry, error: Error, is_unsignaled: bool) {
         let mut flags = entry.flags - Flags::QUIET;
-        flags.set(IS_LOSS, is_unreported && self.is_relayed);
+        flags.set(UNSIGNALED, is_unsignaled && self.is_forwarded);
         self.finish_tx(CqEntry { flags, ..entry }.failed(error), true);
-        if is_unreported {
-            self.tx.mark_loss();
-        }
+        self.tx.mark_unsignaled(is_unsignaled);
     }
 
     /// Says that all of its sending side goes to another's [`forward_tx`](Self::forward_tx).
     pub fn set_forwarded(&mut self) {
-        self.is_relayed = true;
+        self.is_forwarded = true;
     }
 
     /// Queues an entry of another's. A loss stays one until the caller has read it here.
     #[inline(always)]
     pub fn forward_tx(&mut self, entry: CqEntry) {
-        let is_loss = entry.flags.contains(IS_LOSS);
-        self.finish_tx(CqEntry { flags: entry.flags.difference(IS_LOSS), ..entry }, true);
-        if is_loss {
-            self.tx.mark_loss();
-        }
+        let is_unsignaled = entry.flags.contains(UNSIGNALED);
+        self.finish_tx(CqEntry { flags: entry.flags.difference(UNSIGNALED), ..entry }, true);
+        self.tx.mark_unsignaled(is_unsignaled);
     }
 
     /// Records that a packet was lost after its operation had completed. Only the first is kept.
@@ -137,12 +201,17 @@ impl Completions {
     /// Returns what `close` reports: a [lost packet](Self::record_lost), an unread failure of an
     /// unsignaled operation, or else `undelivered`.
     pub fn close_result(&self, undelivered: Option<Error>) -> Result<(), Error> {
-        self.lost.as_ref().or(self.tx.unread_loss()).cloned().or(undelivered).map_or(Ok(()), Err)
+        self.lost
+            .as_ref()
+            .or(self.tx.unsignaled_error())
+            .cloned()
+            .or(undelivered)
+            .map_or(Ok(()), Err)
     }
 
     /// Gives back the memory that a burst of completions has taken.
     pub fn shrink(&mut self) {
-        self.rx.shrink();
+        self.rx.entries.shrink_to_fit();
     }
 
     /// Whether a counter counts operations with these flags.
@@ -181,7 +250,7 @@ impl Completions {
 
     #[inline(never)]
     fn add_to_cntr(&self, flags: Flags, is_ok: bool) {
-        self.tally.iter().filter(|_| is_ok).for_each(|tally| tally.note(flags));
+        self.op_counts.iter().filter(|_| is_ok).for_each(|op_counts| op_counts.record(flags));
         for (_, cntr) in self.cntrs.iter().filter(|(kinds, _)| kinds.intersects(flags)) {
             if is_ok { cntr.add(1) } else { cntr.note_failure() }
         }
@@ -228,6 +297,12 @@ impl Completions {
         }
     }
 
+    /// Whether each use of the endpoint must end with [`wake_waiters`](Self::wake_waiters).
+    #[inline(always)]
+    pub fn has_waiters(&self) -> bool {
+        !self.waiters.is_empty()
+    }
+
     /// Takes one.
     #[inline(always)]
     pub fn pop(&mut self, side: Side) -> Option<CqEntry> {
@@ -237,5 +312,116 @@ impl Completions {
             ControlFlow::Break(())
         });
         next
+    }
+}
+
+/// A [`CqEntry`] without its error.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+struct Stored {
+    context: usize,
+    flags: Flags,
+    len: usize,
+    buf: usize,
+    data: u64,
+    tag: u64,
+    source: FiAddr,
+}
+
+/// Entries are plain data, with the rare errors kept beside them, so that moving them is cheap.
+#[derive(Debug, Default)]
+struct Queue {
+    entries: Vec<Stored>,
+    /// How many of `entries` have been read.
+    read: usize,
+    /// Each with whether its operation passes for done until it is read.
+    errors: VecDeque<(Box<Error>, bool)>,
+}
+
+/// Marks an entry whose error is the next in [`Queue::errors`]. libfabric leaves this bit unused.
+const FAILED: Flags = Flags::from_bits_retain(1);
+
+impl Queue {
+    #[inline(always)]
+    fn len(&self) -> usize {
+        self.entries.len() - self.read
+    }
+
+    #[inline(always)]
+    fn push(&mut self, entry: CqEntry) {
+        let CqEntry { context, mut flags, len, buf, data, tag, source, .. } = entry;
+        if let Some(error) = entry.error {
+            flags |= FAILED;
+            self.errors.push_back((error, false));
+        }
+        if self.entries.len() == self.entries.capacity() {
+            self.make_room();
+        }
+        self.entries.push(Stored { context, flags, len, buf, data, tag, source });
+    }
+
+    /// Marks the newest error as that of an unsignaled operation, if `is_unsignaled`.
+    fn mark_unsignaled(&mut self, is_unsignaled: bool) {
+        if is_unsignaled && let Some((_, mark)) = self.errors.back_mut() {
+            *mark = true;
+        }
+    }
+
+    fn unsignaled_error(&self) -> Option<&Error> {
+        self.errors.iter().find(|(_, is_unsignaled)| *is_unsignaled).map(|(error, _)| &**error)
+    }
+
+    #[cold]
+    fn make_room(&mut self) {
+        self.entries.drain(..std::mem::take(&mut self.read));
+        self.entries.reserve(self.entries.len().max(16));
+    }
+
+    /// Gives out one failure, or successes up to the next. Returns how many more may be taken:
+    /// none if `take` broke. Neither the queue nor `max` is empty.
+    #[inline(always)]
+    fn drain(
+        &mut self,
+        mut max: usize,
+        take: &mut impl FnMut(CqEntry) -> ControlFlow<()>,
+    ) -> usize {
+        let entry = |&Stored { context, flags, len, buf, data, tag, source }: &Stored| CqEntry {
+            context,
+            flags,
+            len,
+            buf,
+            data,
+            tag,
+            source,
+            error: None,
+        };
+        let mut unread = &self.entries[self.read..];
+        unread = &unread[..max.min(unread.len())];
+        if !self.errors.is_empty() {
+            std::hint::cold_path();
+            unread = unread.split(|it| it.flags.contains(FAILED)).next().unwrap_or_default();
+        }
+        // `read` moves before `take`, which may panic: an entry must never be given out twice.
+        if unread.is_empty() {
+            std::hint::cold_path();
+            let first = entry(&self.entries[self.read]);
+            self.read += 1;
+            let (flags, error) = (first.flags - FAILED, self.errors.pop_front().map(|it| it.0));
+            max = if take(CqEntry { flags, error, ..first }).is_break() { 0 } else { max - 1 };
+        } else {
+            max -= unread.len();
+            for next in unread {
+                self.read += 1;
+                if take(entry(next)).is_break() {
+                    max = 0;
+                    break;
+                }
+            }
+        }
+        if self.read == self.entries.len() {
+            self.entries.clear();
+            self.read = 0;
+        }
+        max
     }
 }

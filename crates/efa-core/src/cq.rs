@@ -1,13 +1,15 @@
-//! The completion queue: it drives the endpoints bound to it and gathers their completions.
+//! The completion queue, which drives the endpoints bound to it and gathers their completions.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;
 use std::ops::ControlFlow::{self, Break, Continue};
+use std::rc::Rc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use efa_os::wait::Notifier;
-
-use crate::{CqEntry, CqSource, Error, FiAddr, Side, Waiter};
+use crate::internal::Notifier;
+use crate::{CqEntry, Error, FiAddr, Side, WaitHandle, Waiter};
 
 /// Names an endpoint within its [`Cq`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -20,12 +22,12 @@ pub struct Cq<S: CqSource> {
     bound: Vec<(Binding, Side, S)>,
     bindings_made: u64,
     /// Who is read first next time, so that a busy endpoint cannot starve the others.
-    turn: usize,
+    first: usize,
     /// Taken from an endpoint and not yet read: an error, or what an unbound endpoint left.
-    held: VecDeque<S::Completion>,
+    pending: VecDeque<S::Completion>,
     waiter: Option<Waiter>,
     /// The waiter cannot watch some endpoint, so it must not sleep.
-    is_blind: bool,
+    must_spin: bool,
 }
 
 impl<S: CqSource> Cq<S> {
@@ -34,10 +36,10 @@ impl<S: CqSource> Cq<S> {
         Self {
             bound: Vec::new(),
             bindings_made: 0,
-            turn: 0,
-            held: VecDeque::new(),
+            first: 0,
+            pending: VecDeque::new(),
             waiter: None,
-            is_blind: false,
+            must_spin: false,
         }
     }
 
@@ -55,7 +57,7 @@ impl<S: CqSource> Cq<S> {
             endpoint.wait_handles(|handle| {
                 if let Err(error) = waiter.watch(handle) {
                     tracing::warn!("waits will spin: {error}");
-                    self.is_blind = true;
+                    self.must_spin = true;
                 }
             });
             waiter.wake();
@@ -69,14 +71,14 @@ impl<S: CqSource> Cq<S> {
     pub fn unbind(&mut self, binding: Binding) -> Option<S> {
         let (_, side, mut endpoint) = self.bound.remove(self.position(binding)?);
         endpoint.drain(side, usize::MAX, |completion| {
-            self.held.push_back(completion);
+            self.pending.push_back(completion);
             Continue(())
         });
         if let Some(waiter) = &self.waiter {
             endpoint.wait_handles(|handle| waiter.set().unwatch(handle));
             // Its other side may still be bound.
             for (_, _, other) in &mut self.bound {
-                other.wait_handles(|handle| self.is_blind |= waiter.watch(handle).is_err());
+                other.wait_handles(|handle| self.must_spin |= waiter.watch(handle).is_err());
             }
             waiter.wake();
         }
@@ -92,8 +94,8 @@ impl<S: CqSource> Cq<S> {
     /// Drives the endpoints and returns a completion, if there is one. It never blocks.
     #[inline]
     pub fn poll(&mut self) -> Option<S::Completion> {
-        let mut next = self.held.pop_front();
-        Self::drain(&mut self.bound, &mut self.turn, usize::from(next.is_none()), |completion| {
+        let mut next = self.pending.pop_front();
+        Self::drain(&mut self.bound, &mut self.first, usize::from(next.is_none()), |completion| {
             next = Some(completion);
             Continue(())
         });
@@ -103,7 +105,7 @@ impl<S: CqSource> Cq<S> {
     /// Drives the endpoints, and leaves their completions to be read.
     #[inline]
     pub fn progress(&mut self) {
-        Self::drain(&mut self.bound, &mut self.turn, 0, |_| Break(()));
+        Self::drain(&mut self.bound, &mut self.first, 0, |_| Break(()));
     }
 
     /// Returns the next completion, or [`Error::TimedOut`]. It must have been opened with a waiter.
@@ -115,16 +117,15 @@ impl<S: CqSource> Cq<S> {
     /// Whether a program's own event loop may now sleep on the waiter's
     /// [handle](Waiter::wait_handle). If not, poll and ask again.
     pub fn prepare_to_sleep(&mut self) -> bool {
-        self.waiter.clone().is_some_and(|waiter| waiter.prepare(|bell| self.arm(bell)))
+        self.waiter.clone().is_some_and(|waiter| waiter.prepare(|notifier| self.arm(notifier)))
     }
 
     /// [`CqSource::arm`] for all its endpoints.
-    #[doc(hidden)]
-    pub fn arm(&mut self, bell: &Notifier) -> Duration {
+    pub fn arm(&mut self, notifier: &Notifier) -> Duration {
         let most =
-            if self.held.is_empty() && !self.is_blind { Duration::MAX } else { Duration::ZERO };
+            if self.pending.is_empty() && !self.must_spin { Duration::MAX } else { Duration::ZERO };
         self.bound.iter_mut().fold(most, |idle, (_, side, endpoint)| {
-            if idle.is_zero() { idle } else { idle.min(endpoint.arm(*side, bell)) }
+            if idle.is_zero() { idle } else { idle.min(endpoint.arm(*side, notifier)) }
         })
     }
 
@@ -137,25 +138,25 @@ impl<S: CqSource> Cq<S> {
     #[inline(always)]
     fn drain(
         bound: &mut [(Binding, Side, S)],
-        turn: &mut usize,
+        first: &mut usize,
         max: usize,
         take: impl FnMut(S::Completion) -> ControlFlow<()>,
     ) {
         if let [(_, side, only)] = bound {
             return only.drain(*side, max, take);
         }
-        Self::drain_in_turn(bound, turn, max, take);
+        Self::drain_round_robin(bound, first, max, take);
     }
 
     #[inline(always)]
-    fn drain_in_turn(
+    fn drain_round_robin(
         bound: &mut [(Binding, Side, S)],
-        turn: &mut usize,
+        first: &mut usize,
         mut max: usize,
         mut take: impl FnMut(S::Completion) -> ControlFlow<()>,
     ) {
-        *turn = if *turn + 1 < bound.len() { *turn + 1 } else { 0 };
-        let mut index = *turn;
+        *first = if *first + 1 < bound.len() { *first + 1 } else { 0 };
+        let mut index = *first;
         for _ in 0..bound.len() {
             let (_, side, endpoint) = &mut bound[index];
             endpoint.drain(*side, max, |completion| {
@@ -178,9 +179,9 @@ struct Output<'a, F> {
 impl<F: for<'a> From<&'a CqEntry>> Output<'_, F> {
     /// Stores a success, and holds a failure.
     #[inline(always)]
-    fn take(&mut self, entry: CqEntry, held: &mut VecDeque<CqEntry>) -> ControlFlow<()> {
+    fn take(&mut self, entry: CqEntry, pending: &mut VecDeque<CqEntry>) -> ControlFlow<()> {
         if entry.error.is_some() {
-            held.push_back(entry);
+            pending.push_back(entry);
             return Break(());
         }
         self.entries[self.count].write((&entry).into());
@@ -191,7 +192,6 @@ impl<F: for<'a> From<&'a CqEntry>> Output<'_, F> {
 }
 
 /// Reading as libfabric does: successes in the caller's format, and failures apart.
-#[doc(hidden)]
 impl<S: CqSource<Completion = CqEntry>> Cq<S> {
     /// Drives the endpoints and fills the start of `entries`, and of `sources` as far as it goes.
     /// Returns how many, stopping before a failure: see [`has_error`](Self::has_error).
@@ -201,7 +201,7 @@ impl<S: CqSource<Completion = CqEntry>> Cq<S> {
         entries: &mut [MaybeUninit<F>],
         sources: &mut [MaybeUninit<FiAddr>],
     ) -> usize {
-        let ([(_, side, only)], true) = (&mut self.bound[..], self.held.is_empty()) else {
+        let ([(_, side, only)], true) = (&mut self.bound[..], self.pending.is_empty()) else {
             return self.read_any(entries, sources);
         };
         let (room, mut output) = (entries.len(), Output { entries, sources, count: 0 });
@@ -209,7 +209,7 @@ impl<S: CqSource<Completion = CqEntry>> Cq<S> {
             *side,
             room,
             #[inline(always)]
-            |entry| output.take(entry, &mut self.held),
+            |entry| output.take(entry, &mut self.pending),
         );
         output.count
     }
@@ -222,17 +222,17 @@ impl<S: CqSource<Completion = CqEntry>> Cq<S> {
     ) -> usize {
         let (room, mut output) = (entries.len(), Output { entries, sources, count: 0 });
         while output.count < room
-            && let Some(entry) = self.held.pop_front_if(|entry| entry.error.is_none())
+            && let Some(entry) = self.pending.pop_front_if(|entry| entry.error.is_none())
         {
-            _ = output.take(entry, &mut self.held);
+            _ = output.take(entry, &mut self.pending);
         }
-        let max = if self.held.is_empty() { room - output.count } else { 0 };
+        let max = if self.pending.is_empty() { room - output.count } else { 0 };
         Self::drain(
             &mut self.bound,
-            &mut self.turn,
+            &mut self.first,
             max,
             #[inline(always)]
-            |entry| output.take(entry, &mut self.held),
+            |entry| output.take(entry, &mut self.pending),
         );
         output.count
     }
@@ -240,21 +240,79 @@ impl<S: CqSource<Completion = CqEntry>> Cq<S> {
     /// Whether [`read`](Self::read) has come to a failure.
     #[inline]
     pub fn has_error(&self) -> bool {
-        self.held.front().is_some_and(|entry| entry.error.is_some())
+        self.pending.front().is_some_and(|entry| entry.error.is_some())
     }
 
     /// Whether there is an entry of either kind. It stays to be read.
     #[inline(never)]
     pub fn has_entry(&mut self) -> bool {
-        if self.held.is_empty() {
+        if self.pending.is_empty() {
             let next = self.poll();
-            self.held.extend(next);
+            self.pending.extend(next);
         }
-        !self.held.is_empty()
+        !self.pending.is_empty()
     }
 
     /// Takes the next entry if it is a failure.
     pub fn read_error(&mut self) -> Option<CqEntry> {
-        self.has_entry().then(|| self.held.pop_front_if(|entry| entry.error.is_some()))?
+        self.has_entry().then(|| self.pending.pop_front_if(|entry| entry.error.is_some()))?
     }
 }
+
+/// An endpoint, or a way to reach one, as a [`Cq`](crate::Cq) sees it.
+///
+/// A queue may own its endpoints, which costs nothing. To have different queues for sending and
+/// receiving, or to post from other threads, bind an `Rc<RefCell<_>>` or an `Arc<Mutex<_>>`.
+///
+/// Only the crates of efa-rs implement it, and its methods are theirs.
+pub trait CqSource {
+    /// What it reports.
+    type Completion;
+
+    /// Drives the endpoint, then gives `take` up to `max` completions, or until it breaks.
+    /// A `max` of `usize::MAX` asks for what has completed already, without driving it.
+    fn drain(
+        &mut self,
+        side: Side,
+        max: usize,
+        take: impl FnMut(Self::Completion) -> ControlFlow<()>,
+    );
+
+    /// Says how long the caller may sleep on its wait handles and `notifier` without missing a
+    /// completion of `side` or holding up the endpoint. Zero means "poll again".
+    fn arm(&mut self, side: Side, notifier: &Notifier) -> Duration;
+
+    /// Shows `each` of them. They last as long as the endpoint.
+    fn wait_handles(&mut self, each: impl FnMut(WaitHandle<'_>));
+}
+
+macro_rules! shared_source {
+    ($type:ty, |$this:ident| $endpoint:expr) => {
+        impl<S: CqSource> CqSource for $type {
+            type Completion = S::Completion;
+
+            fn drain(
+                &mut self,
+                side: Side,
+                max: usize,
+                take: impl FnMut(S::Completion) -> ControlFlow<()>,
+            ) {
+                let $this = self;
+                $endpoint.drain(side, max, take);
+            }
+
+            fn arm(&mut self, side: Side, notifier: &Notifier) -> Duration {
+                let $this = self;
+                $endpoint.arm(side, notifier)
+            }
+
+            fn wait_handles(&mut self, each: impl FnMut(WaitHandle<'_>)) {
+                let $this = self;
+                $endpoint.wait_handles(each);
+            }
+        }
+    };
+}
+
+shared_source!(Rc<RefCell<S>>, |cell| cell.borrow_mut());
+shared_source!(Arc<Mutex<S>>, |mutex| mutex.lock().unwrap_or_else(PoisonError::into_inner));

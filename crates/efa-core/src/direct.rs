@@ -5,12 +5,12 @@
 mod attr;
 #[allow(unsafe_code)]
 mod direct_ep;
-mod frame;
-mod inbox;
-mod ledger;
-mod outbox;
+mod header;
 mod peers;
+mod qp_state;
 mod raw_direct_ep;
+mod rx;
+mod tx;
 
 pub use attr::{DirectAttr, DirectLimits};
 pub use direct_ep::DirectEp;

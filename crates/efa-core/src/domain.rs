@@ -6,7 +6,7 @@ use efa_device::internal::KeyTable;
 use efa_device::{Access, Device};
 use rustc_hash::FxHashMap;
 
-use crate::mr_cache::MrCache;
+use crate::mem::mr_cache::MrCache;
 use crate::{Desc, Error, Fabric, Iov, RmaIov, Settings};
 
 /// One device, and the memory registered with it. Clones are the same domain.

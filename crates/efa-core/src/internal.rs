@@ -1,38 +1,27 @@
-//! What the other efa-rs crates build their endpoints from. It has no stability promise.
+//! The parts from which the other efa-rs crates build endpoints. It has no stability promise.
+//!
+//! ```
+//! use efa_core::internal::Completions;
+//! use efa_core::{Flags, Side};
+//!
+//! let mut completions = Completions::default();
+//! completions.finish_op(7, Flags::SEND | Flags::COMPLETION, None);
+//! assert_eq!(completions.pop(Side::Tx).unwrap().context, 7);
+//! ```
 
 use efa_device::internal::KeyTable;
-
 pub use efa_os::wait::Notifier;
 
+use crate::Domain;
 pub use crate::completions::{Completions, Expectation};
-pub use crate::inflight_bufs::InflightBufs;
-pub use crate::iov::{IovList, Iovs};
-pub use crate::linger::Linger;
-pub use crate::mr_guard::MrGuard;
-pub use crate::pinned::Pinned;
+pub use crate::mem::mr_guard::MrGuard;
+pub use crate::mem::pinned::Pinned;
+pub use crate::op::{IovList, Iovs};
+pub use crate::raw_endpoint::{Linger, RawEndpoint};
+pub use crate::safe::SafeEp;
+pub use crate::safe::inflight_bufs::InflightBufs;
 pub use crate::settings::{parse_size, parse_time};
 pub use crate::unwind_guard::on_unwind;
-use crate::{CqEntry, CqSource, Domain, Error};
-
-/// What the safe wrapper and the C ABI need from every kind of raw endpoint.
-pub trait RawEndpoint: CqSource<Completion = CqEntry> {
-    /// Does everything that `close` does except free the endpoint. Later calls do nothing.
-    ///
-    /// # Errors
-    /// An unsignaled operation, such as an inject, did not reach its peer.
-    fn linger(&mut self) -> Result<(), Error>;
-
-    /// Calls [`linger`](Self::linger) and logs its error, for `Drop`.
-    fn linger_or_warn(&mut self) {
-        if let Err(error) = self.linger() {
-            tracing::warn!("{error}");
-        }
-    }
-
-    /// Cancels one receive or expectation whose context `key_of` maps to `key`. Returns whether
-    /// there was one.
-    fn cancel_by_key(&mut self, key: u64, key_of: impl Fn(usize) -> u64) -> bool;
-}
 
 /// Returns the table of remote keys that endpoints of `domain` publish to peers on this host.
 pub fn key_table(domain: &Domain) -> &KeyTable {

@@ -1,9 +1,6 @@
 //! The `FI_EFA_*` environment variables. Names and defaults are the C provider's where it has them.
 
 mod parse;
-mod reader;
-#[cfg(test)]
-mod tests;
 
 use std::ffi::OsString;
 use std::sync::Once;
@@ -15,7 +12,7 @@ use efa_device::{Backend, QpAttr};
 pub(crate) use self::parse::switch;
 use self::parse::*;
 pub use self::parse::{parse_size, parse_time};
-use self::reader::{Reader, Unreadable};
+
 use crate::Error;
 
 /// Describes one variable, for help texts.
@@ -29,7 +26,7 @@ pub struct Setting {
 }
 
 macro_rules! settings {
-    ($($field:ident: $outer:ident $(<$inner:ty>)? = $default:expr, $variable:literal, $parse:expr, $unreadable:ident, $help:literal;)*) => {
+    ($($field:ident: $outer:ident $(<$inner:ty>)? = $default:expr, $variable:literal, $parse:expr, $on_invalid:ident, $help:literal;)*) => {
         /// All that can be set from the environment. A method of its name overrides each:
         /// `Settings::from_env()?.backend(Backend::Udp)`.
         #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,9 +53,8 @@ macro_rules! settings {
                 lookup: &dyn Fn(&str) -> Option<OsString>,
                 warn: &mut dyn FnMut(String),
             ) -> Result<Self, Error> {
-                let mut reader = Reader { lookup, warn };
                 Ok(Self {
-                    $($field: reader.read($variable, $parse, Unreadable::$unreadable)?.unwrap_or($default),)*
+                    $($field: read(($variable, lookup($variable)), $parse, OnInvalid::$on_invalid, warn)?.unwrap_or($default),)*
                 })
             }
         }

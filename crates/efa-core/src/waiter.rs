@@ -10,7 +10,7 @@ use crate::Error;
 /// How long a wait polls before it sleeps. Waking costs about as much.
 const SPIN: Duration = Duration::from_micros(50);
 /// How often a wait looks while another thread's event loop has the handle.
-const NAP: Duration = Duration::from_millis(1);
+const FOLLOWER_POLL: Duration = Duration::from_millis(1);
 
 /// The wait object of a [`Cq`](crate::Cq), a [`Cntr`](crate::Cntr) or an [`EventQueue`](crate::EventQueue), for any
 /// number of threads. Clones are the same one.
@@ -20,14 +20,14 @@ pub struct Waiter(Arc<Inner>);
 #[derive(Debug)]
 struct Inner {
     set: WaitSet,
-    bell: Notifier,
-    /// Arming silences the bell, so only one thread may sleep on it. The others follow that one.
-    lead: Mutex<Lead>,
-    stirred: Condvar,
+    notifier: Notifier,
+    /// Arming silences the notifier, so only one thread may sleep on it. The others follow that one.
+    leader: Mutex<Leader>,
+    followers: Condvar,
 }
 
 #[derive(Debug, Default)]
-struct Lead {
+struct Leader {
     is_taken: bool,
     /// Counts the times that followers had to look again.
     round: u64,
@@ -37,21 +37,21 @@ struct Lead {
 
 /// `thread::current` would leave a destructor behind, and that keeps the library loaded.
 fn this_thread() -> usize {
-    thread_local!(static g_mark: u8 = const { 0 });
-    g_mark.with(|mark| std::ptr::from_ref(mark).addr())
+    thread_local!(static g_marker: u8 = const { 0 });
+    g_marker.with(|mark| std::ptr::from_ref(mark).addr())
 }
 
 impl Waiter {
     /// Makes one, with three descriptors.
     pub fn construct() -> Result<Self, Error> {
         let make = || {
-            let (set, bell) = (WaitSet::construct()?, Notifier::construct()?);
-            set.watch(bell.wait_handle())?;
+            let (set, notifier) = (WaitSet::construct()?, Notifier::construct()?);
+            set.watch(notifier.wait_handle())?;
             std::io::Result::Ok(Inner {
                 set,
-                bell,
-                lead: Mutex::default(),
-                stirred: Condvar::new(),
+                notifier,
+                leader: Mutex::default(),
+                followers: Condvar::new(),
             })
         };
         Ok(Self(Arc::new(make().map_err(efa_device::Error::os("make a wait object"))?)))
@@ -71,7 +71,7 @@ impl Waiter {
     /// Makes the threads that wait look again. First change what they look at.
     #[inline]
     pub fn wake(&self) {
-        self.0.bell.notify();
+        self.0.notifier.notify();
     }
 
     /// Returns whether it is safe to sleep on the handle. `arm` says for how long: zero if what is
@@ -79,19 +79,19 @@ impl Waiter {
     ///
     /// From then until this thread [waits](Self::wait), other threads' waits look every millisecond.
     pub fn prepare(&self, arm: impl FnOnce(&Notifier) -> Duration) -> bool {
-        let mut lead = self.lead();
-        lead.event_loop = Some(this_thread());
-        if lead.is_taken {
-            self.0.bell.notify();
+        let mut leader = self.leader();
+        leader.event_loop = Some(this_thread());
+        if leader.is_taken {
+            self.0.notifier.notify();
         }
-        drop(self.0.stirred.wait_while(lead, |lead| lead.is_taken));
+        drop(self.0.followers.wait_while(leader, |leader| leader.is_taken));
         self.arm(arm)
     }
 
     fn arm(&self, arm: impl FnOnce(&Notifier) -> Duration) -> bool {
-        self.0.bell.arm();
-        self.stir(|_| {});
-        let idle = arm(&self.0.bell);
+        self.0.notifier.arm();
+        self.wake_followers(|_| {});
+        let idle = arm(&self.0.notifier);
         if !idle.is_zero() {
             self.0.set.set_timer(idle);
         }
@@ -118,44 +118,49 @@ impl Waiter {
             let left = timeout.checked_sub(waited).filter(|left| !left.is_zero())?;
             if waited >= SPIN {
                 if let Some(round) = round {
-                    self.sleep(round, left, |bell| arm(state, bell));
+                    self.sleep(round, left, |notifier| arm(state, notifier));
                 }
                 // Before the next poll, so that whatever that misses moves it on.
-                round = Some(self.lead().round);
+                round = Some(self.leader().round);
             }
         }
     }
 
     fn sleep(&self, round: u64, timeout: Duration, arm: impl FnOnce(&Notifier) -> Duration) {
-        let mut lead = self.lead();
-        lead.event_loop.take_if(|thread| *thread == this_thread());
-        if lead.event_loop.is_some() || std::mem::replace(&mut lead.is_taken, true) {
+        let mut leader = self.leader();
+        leader.event_loop.take_if(|thread| *thread == this_thread());
+        if leader.event_loop.is_some() || std::mem::replace(&mut leader.is_taken, true) {
             // An event loop does not say when it stops.
-            let timeout = if lead.event_loop.is_some() { timeout.min(NAP) } else { timeout };
-            drop(self.0.stirred.wait_timeout_while(lead, timeout, |lead| lead.round == round));
+            let timeout =
+                if leader.event_loop.is_some() { timeout.min(FOLLOWER_POLL) } else { timeout };
+            drop(
+                self.0
+                    .followers
+                    .wait_timeout_while(leader, timeout, |leader| leader.round == round),
+            );
             return;
         }
-        drop(lead);
-        // An event loop that comes after this look finds the bell armed, and rings it.
-        if self.arm(arm) && self.lead().event_loop.is_none() {
+        drop(leader);
+        // An event loop that comes after this look finds the notifier armed, and rings it.
+        if self.arm(arm) && self.leader().event_loop.is_none() {
             self.0.set.sleep(timeout)
         } else {
             std::thread::yield_now()
         }
         // Not just disarmed: this thread may have prepared the handle for another to sleep on.
-        self.0.bell.notify();
-        self.stir(|lead| lead.is_taken = false);
+        self.0.notifier.notify();
+        self.wake_followers(|leader| leader.is_taken = false);
     }
 
-    fn stir(&self, change: impl FnOnce(&mut Lead)) {
-        let mut lead = self.lead();
-        change(&mut lead);
-        lead.round += 1;
-        self.0.stirred.notify_all();
+    fn wake_followers(&self, change: impl FnOnce(&mut Leader)) {
+        let mut leader = self.leader();
+        change(&mut leader);
+        leader.round += 1;
+        self.0.followers.notify_all();
     }
 
-    fn lead(&self) -> MutexGuard<'_, Lead> {
-        self.0.lead.lock().unwrap_or_else(PoisonError::into_inner)
+    fn leader(&self) -> MutexGuard<'_, Leader> {
+        self.0.leader.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn set(&self) -> &WaitSet {

@@ -1,17 +1,17 @@
 //! An endpoint or a rail group under tokio.
 
-mod hub;
-mod interest;
+mod cancel_guard;
+mod dropped_recv;
 mod operations;
-mod orphan;
-mod task;
+mod progress_task;
+mod shared;
 
 use std::sync::Arc;
 
 use efa_os::wait::Readiness;
 
-use self::hub::Hub;
-use self::task::Task;
+use self::progress_task::ProgressTask;
+use self::shared::Shared;
 use crate::{Ep, Error, Waiter};
 
 pub use self::operations::Driven;
@@ -39,7 +39,7 @@ pub use self::operations::Driven;
 /// # Ok(()) }
 /// ```
 #[derive(Debug)]
-pub struct AsyncEp<E: Driven = Ep>(Arc<Hub<E>>);
+pub struct AsyncEp<E: Driven = Ep>(Arc<Shared<E>>);
 
 impl<E: Driven> AsyncEp<E> {
     /// Takes an endpoint that [may sleep](crate::EpAttr::sleeping) and has nothing outstanding, and
@@ -54,9 +54,9 @@ impl<E: Driven> AsyncEp<E> {
         let waiter = Waiter::construct()?;
         let readiness = Readiness::construct(waiter.wait_handle())
             .map_err(crate::device::Error::os("let tokio watch an endpoint"))?;
-        let hub = Arc::new(Hub::construct(endpoint, waiter.clone()));
-        runtime.spawn(Task(Arc::downgrade(&hub)).run(readiness, waiter));
-        Ok(Self(hub))
+        let shared = Arc::new(Shared::construct(endpoint, waiter.clone()));
+        runtime.spawn(ProgressTask(Arc::downgrade(&shared)).run(readiness, waiter));
+        Ok(Self(shared))
     }
 
     /// Closes this handle, as dropping does.

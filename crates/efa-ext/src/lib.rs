@@ -1,4 +1,5 @@
 #![doc = include_str!("../README.md")]
+#![warn(clippy::missing_errors_doc)]
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/extensions.md")]
@@ -8,21 +9,18 @@ mod guide {}
 mod async_ep;
 mod av_ops;
 mod ep_ops;
-mod feature;
-mod fields;
-mod gda;
 mod layout;
 mod lent_cq;
 mod lent_ep;
-mod mr_ops;
 mod place;
+mod provider_ops;
 #[allow(unsafe_code)]
 mod rail_mr;
 mod rail_names;
 #[allow(unsafe_code)]
 mod rails;
 mod raw_rails;
-mod transfer;
+mod validate;
 
 #[cfg(feature = "tokio")]
 pub use async_ep::{AsyncEp, Driven};
@@ -38,13 +36,11 @@ pub use efa_rdm::{
     inject_size,
 };
 pub use ep_ops::{EpOps, Stats};
-pub use feature::FeatureOps;
-pub use gda::{GdaOps, Target};
 pub use layout::{Layout, Segment};
 pub use lent_cq::LentCq;
 pub use lent_ep::LentEp;
-pub use mr_ops::MrOps;
 pub use place::Place;
+pub use provider_ops::{FeatureOps, GdaOps, MrOps, Target};
 pub use rail_mr::RailMr;
 pub use rail_names::{MAX_RAILS, RailAddr, RailDesc};
 pub use rails::Rails;

@@ -4,11 +4,10 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use crate::{
-    Access, Buf, Completion, CqSource, Destination, Domain, EpAttr, Error, FiAddr, Flags, Iov,
-    Layout, Match, Msg, PostFailed, RailAddr, RailDesc, RawEp, RawRails, Side, Source, WaitHandle,
-    Window,
+    Access, Buf, Completion, CqSource, Destination, Domain, EpAttr, Error, FiAddr, Flags, Layout,
+    Match, Msg, PostFailed, RailAddr, RailDesc, RawEp, RawRails, Side, Source, WaitHandle, Window,
 };
-use efa_core::internal::{InflightBufs, Notifier, RawEndpoint};
+use efa_core::internal::{Notifier, RawEndpoint, SafeEp};
 
 /// Several adapters as one endpoint, for moving large or scattered memory to other groups.
 ///
@@ -20,9 +19,7 @@ use efa_core::internal::{InflightBufs, Notifier, RawEndpoint};
 /// [The crate's example](crate) writes two pages.
 #[derive(Debug)]
 pub struct Rails {
-    // Declared first, so that it has let go of the buffers before they are dropped.
-    raw: RawRails,
-    inflight: InflightBufs,
+    ep: SafeEp<RawRails>,
     domains: Vec<Domain>,
 }
 
@@ -30,7 +27,10 @@ impl Rails {
     /// See [`RawRails::open`].
     pub fn open(domains: &[Domain], attr: &EpAttr) -> Result<Self, Error> {
         let raw = RawRails::open(domains, attr)?;
-        Ok(Self { raw, inflight: InflightBufs::default(), domains: domains.to_vec() })
+        // SAFETY: `RawRails` is done with an operation's ranges when it completes. The wrapper is private,
+        // and each method of `Rails` that writes a buffer takes a `Destination`.
+        let ep = unsafe { SafeEp::new(raw, &domains[0]) };
+        Ok(Self { ep, domains: domains.to_vec() })
     }
 
     /// Delivers what it has accepted, closes, and drops the buffers that it has.
@@ -38,32 +38,32 @@ impl Rails {
     /// # Errors
     /// A quiet operation is lost: see [`RawEp::close`].
     pub fn close(mut self) -> Result<(), Error> {
-        self.raw.linger()
+        self.ep.raw_mut().linger()
     }
 
     /// The address at which other groups reach it.
     pub fn addr(&self) -> RailAddr {
-        self.raw.addr()
+        self.ep.raw().addr()
     }
 
     /// See [`RawRails::rails`].
     pub fn rails(&self) -> &[RawEp] {
-        self.raw.rails()
+        self.ep.raw().rails()
     }
 
     /// Whether every operation's completion has been read.
     pub fn is_idle(&self) -> bool {
-        self.inflight.is_empty()
+        self.ep.bufs().is_empty()
     }
 
     /// See [`RawRails::insert`].
     pub fn insert(&mut self, addr: &RailAddr) -> Result<FiAddr, Error> {
-        self.inflight.guard(|_| self.raw.insert(addr))
+        self.ep.call(|raw, _| raw.insert(addr))
     }
 
     /// See [`RawRails::remove`].
     pub fn remove(&mut self, peer: FiAddr) -> Result<(), Error> {
-        self.inflight.guard(|_| self.raw.remove(peer))
+        self.ep.call(|raw, _| raw.remove(peer))
     }
 
     /// Allocates `len` zero bytes and registers them with every rail. Any other buffer is
@@ -87,9 +87,9 @@ impl Rails {
         msg: Msg,
         context: u64,
     ) -> Result<(), PostFailed<B>> {
-        let post = |iovs: &[Iov], key| self.raw.write(iovs, to, msg, key, Flags::COMPLETION);
-        // SAFETY: a write only reads, and is over with its completion or with `raw`.
-        unsafe { self.inflight.lend_to_all(&self.domains, buf, context, post) }
+        self.ep.post_on_domains(&self.domains, buf, context, |raw, iovs, key| {
+            raw.write(iovs, to, msg, key, Flags::COMPLETION)
+        })
     }
 
     /// Fills segments of one buffer from a peer's region.
@@ -100,16 +100,14 @@ impl Rails {
         msg: Msg,
         context: u64,
     ) -> Result<(), PostFailed<B>> {
-        let post = |iovs: &[Iov], key| self.raw.read(iovs, from, msg, key, Flags::COMPLETION);
-        // SAFETY: `buf` is exclusive, and a read is over with its completion or with `raw`.
-        unsafe { self.inflight.lend_to_all(&self.domains, buf, context, post) }
+        self.ep.post_on_domains(&self.domains, buf, context, |raw, iovs, key| {
+            raw.read(iovs, from, msg, key, Flags::COMPLETION)
+        })
     }
 
     /// [`Ep::send`](crate::Ep::send) on the first rail.
     pub fn send<B: Source>(&mut self, buf: B, msg: Msg, context: u64) -> Result<(), PostFailed<B>> {
-        let post = |iovs: &[Iov], key| self.raw.send(iovs, msg, key, Flags::COMPLETION);
-        // SAFETY: as for `write`.
-        unsafe { self.inflight.lend(&self.domains[0], buf, context, post) }
+        self.ep.post(buf, context, |raw, iovs, key| raw.send(iovs, msg, key, Flags::COMPLETION))
     }
 
     /// [`Ep::recv`](crate::Ep::recv) on the first rail.
@@ -119,64 +117,57 @@ impl Rails {
         wanted: Match,
         context: u64,
     ) -> Result<(), PostFailed<B>> {
-        let post = |iovs: &[Iov], key| self.raw.recv(iovs, wanted, key, Flags::COMPLETION);
-        // SAFETY: as for `read`.
-        unsafe { self.inflight.lend(&self.domains[0], buf, context, post) }
+        self.ep.post(buf, context, |raw, iovs, key| raw.recv(iovs, wanted, key, Flags::COMPLETION))
     }
 
     /// See [`RawRails::discard_all`].
     pub fn discard_all(&mut self, wanted: Match) -> Result<usize, Error> {
-        self.inflight.guard(|_| self.raw.discard_all(wanted))
+        self.ep.call(|raw, _| raw.discard_all(wanted))
     }
 
     /// See [`RawRails::expect`].
     pub fn expect(&mut self, immediate: u64, count: u64, context: u64) -> Result<(), Error> {
-        let post = |_: &[Iov], key| self.raw.expect(immediate, count, key);
-        // SAFETY: there is no buffer.
-        Ok(unsafe { self.inflight.lend(&self.domains[0], (), context, post) }?)
+        Ok(self.ep.post((), context, |raw, _, key| raw.expect(immediate, count, key))?)
     }
 
     /// See [`RawEp::landed`].
     pub fn landed(&self, immediate: u64) -> u64 {
-        self.raw.landed(immediate)
+        self.ep.raw().landed(immediate)
     }
 
     /// See [`RawRails::set_landed`].
     pub fn set_landed(&mut self, immediate: u64, count: u64) -> Result<(), Error> {
-        self.inflight.guard(|_| self.raw.set_landed(immediate, count))
+        self.ep.call(|raw, _| raw.set_landed(immediate, count))
     }
 
     /// See [`Ep::cancel`](crate::Ep::cancel).
     pub fn cancel(&mut self, context: u64) -> bool {
-        self.inflight.guard(|inflight| {
-            self.raw.cancel_by_key(context, |key| inflight.context(key).unwrap_or_default())
-        })
+        self.ep.cancel(context)
     }
 
     /// What the first rail has unfinished, with the caller's contexts.
     #[cfg(feature = "tokio")]
-    pub(crate) fn messages(&self) -> Vec<crate::Outstanding> {
+    pub(crate) fn outstanding(&self) -> Vec<crate::Outstanding> {
         let mut all = crate::Endpoint::outstanding(&self.rails()[0]);
         for one in &mut all {
-            one.context = one.context.and_then(|key| self.inflight.context(key as usize));
+            one.context = one.context.and_then(|key| self.ep.bufs().context(key as usize));
         }
         all
     }
 
     /// Returns the next completion, if there is one. It never blocks.
     pub fn poll(&mut self) -> Option<Completion> {
-        self.inflight.next(|| self.raw.poll())
+        self.ep.poll(RawRails::poll)
     }
 
     /// See [`RawRails::wait`].
     pub fn wait(&mut self, timeout: Duration) -> Result<Completion, Error> {
-        self.inflight
-            .guard(|inflight| self.raw.wait_for(timeout, |raw| inflight.next(|| raw.poll())))
+        self.ep.call(|raw, bufs| raw.wait_for(timeout, |raw| bufs.next(raw, RawRails::poll)))
     }
 
     /// See [`RawRails::dump`]. The contexts in the rails' own parts are internal.
     pub fn dump(&self) -> String {
-        self.raw.dump_with(|key| self.inflight.context(key))
+        self.ep.raw().dump_with(|key| self.ep.bufs().context(key))
     }
 }
 
@@ -184,14 +175,14 @@ impl CqSource for Rails {
     type Completion = Completion;
 
     fn drain(&mut self, side: Side, max: usize, take: impl FnMut(Completion) -> ControlFlow<()>) {
-        self.inflight.drain(&mut self.raw, side, max, take);
+        self.ep.drain(side, max, take);
     }
 
-    fn arm(&mut self, side: Side, bell: &Notifier) -> Duration {
-        self.inflight.guard(|_| self.raw.arm(side, bell))
+    fn arm(&mut self, side: Side, notifier: &Notifier) -> Duration {
+        self.ep.arm(side, notifier)
     }
 
     fn wait_handles(&mut self, each: impl FnMut(WaitHandle<'_>)) {
-        self.raw.wait_handles(each);
+        self.ep.wait_handles(each);
     }
 }

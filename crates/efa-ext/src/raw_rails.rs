@@ -1,20 +1,21 @@
 //! The rail group with libfabric's contract for buffers.
 
 mod messages;
-mod partners;
+mod peers;
 mod progress;
 mod resets;
+mod striped_op;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use slab::Slab;
 
-use self::partners::{Partner, unknown};
+use self::peers::{PeerGroup, unknown};
 use self::resets::Reset;
-use crate::fields;
+use self::striped_op::StripedOp;
 use crate::rail_names::check_count;
-use crate::transfer::Transfer;
+use crate::validate;
 use crate::{
     Av, CqEntry, CqSource, Domain, EpAttr, EpOps, Error, Fault, FiAddr, Flags, Iov, Layout, Msg,
     PeerError, RailAddr, RailDesc, RawEp, Settings, Side, Waiter,
@@ -28,22 +29,22 @@ pub struct RawRails {
     rails: Vec<RawEp>,
     domains: Vec<Domain>,
     /// By their index on the first rail.
-    partners: BTreeMap<FiAddr, Partner>,
-    /// The partners with something to post, which take turns.
+    peers: BTreeMap<FiAddr, PeerGroup>,
+    /// The peers with something to post, which take turns.
     busy: VecDeque<FiAddr>,
-    transfers: Slab<Transfer>,
-    /// The immediates that partners have given up, and that are not free again yet.
+    transfers: Slab<StripedOp>,
+    /// The immediates that peers have given up, and that are not free again yet.
     resets: Slab<Reset>,
     /// Those of them that have something to do.
     due_resets: Vec<usize>,
-    /// How often this group has given one up, or removed a partner.
+    /// How often this group has given one up, or removed a group.
     serial: u64,
     completions: Completions,
     /// Where the search for the least loaded rail starts, so that equals take turns.
-    turn: usize,
+    next_rail: usize,
     /// A rail has refused a piece, and may have room again without completing one.
     is_stalled: bool,
-    sleepers: Vec<Notifier>,
+    waiters: Vec<Notifier>,
     waiter: Waiter,
 }
 
@@ -68,16 +69,16 @@ impl RawRails {
         watched.map(|()| Self {
             rails,
             domains: domains.to_vec(),
-            partners: BTreeMap::new(),
+            peers: BTreeMap::new(),
             busy: VecDeque::new(),
             transfers: Slab::new(),
             resets: Slab::new(),
             due_resets: Vec::new(),
             serial: 0,
             completions,
-            turn: 0,
+            next_rail: 0,
             is_stalled: false,
-            sleepers: Vec::new(),
+            waiters: Vec::new(),
             waiter,
         })
     }
@@ -121,7 +122,7 @@ impl RawRails {
         context: usize,
         flags: Flags,
     ) -> Result<(), Error> {
-        fields::check_write(&msg.with(flags), Flags::empty())?;
+        validate::check_write(&msg.with(flags), Flags::empty())?;
         self.start(locals, (to, layout), with_kind(msg, flags, Flags::WRITE), context)
     }
 
@@ -134,7 +135,7 @@ impl RawRails {
         context: usize,
         flags: Flags,
     ) -> Result<(), Error> {
-        fields::check_read(&msg.with(flags))?;
+        validate::check_read(&msg.with(flags))?;
         self.start(locals, (from, layout), with_kind(msg, flags, Flags::READ), context)
     }
 
@@ -145,25 +146,25 @@ impl RawRails {
         msg: Msg,
         context: usize,
     ) -> Result<(), Error> {
-        let partner = self.partners.get(&msg.to).ok_or_else(|| unknown(msg.to))?;
+        let group = self.peers.get(&msg.to).ok_or_else(|| unknown(msg.to))?;
         for (what, has, whose, needs) in [
             ("buffer", locals.len(), "this", self.rails.len()),
-            ("descriptor", remote.keys.len(), "the peer's", partner.addr.0.len()),
+            ("descriptor", remote.keys.len(), "the peer's", group.addr.0.len()),
         ] {
             if has != needs {
                 let why = format!("the {what} is for {has} rails, and {whose} group has {needs}");
                 return Err(Error::invalid(why));
             }
         }
-        let transfer = Transfer::construct(locals.into(), remote.clone(), layout, msg, context)?;
+        let transfer = StripedOp::construct(locals.into(), remote.clone(), layout, msg, context)?;
         if msg.data.is_some() {
             // A request may have come by another way, after the word that its immediate is free.
-            self.catch_up(1);
+            self.drain_rails(1);
         }
-        self.check_welcome(msg.to).inspect_err(|_| self.serve())?;
+        self.check_peer(msg.to).inspect_err(|_| self.post_backlogs())?;
         let key = self.transfers.insert(transfer);
-        self.admit(key);
-        self.serve();
+        self.start_or_hold(key);
+        self.post_backlogs();
         Ok(())
     }
 
@@ -186,7 +187,7 @@ impl RawRails {
         if count == 0 {
             self.give_up(immediate);
         }
-        self.completions.set_landed(immediate, count).map(|()| self.serve())
+        self.completions.set_landed(immediate, count).map(|()| self.post_backlogs())
     }
 
     /// See [`RawEp::cancel`].
@@ -212,20 +213,20 @@ impl RawRails {
         timeout: Duration,
         poll: impl FnMut(&mut Self) -> Option<T>,
     ) -> Result<T, Error> {
-        let arm = |rails: &mut Self, bell: &Notifier| rails.arm(Side::Both, bell);
+        let arm = |rails: &mut Self, notifier: &Notifier| rails.arm(Side::Both, notifier);
         self.waiter.clone().wait(timeout, self, poll, arm).ok_or(Error::TimedOut)
     }
 
-    fn gave_up(&self) -> Option<Error> {
-        let (_, transfer) = self.transfers.iter().find(|(_, transfer)| transfer.is_unreported())?;
-        let (own, peer) = (self.rails[0].addr(), self.partners.get(&transfer.peer)?.addr.0[0]);
+    fn undelivered_error(&self) -> Option<Error> {
+        let (_, transfer) = self.transfers.iter().find(|(_, transfer)| transfer.is_unsignaled())?;
+        let (own, peer) = (self.rails[0].addr(), self.peers.get(&transfer.peer)?.addr.0[0]);
         Some(PeerError::new(own, peer, Fault::RNR, Some(Linger::UNDELIVERED)).into())
     }
 
     /// A measure of what is left of those transfers.
-    fn debt(&self) -> usize {
-        let unreported = self.transfers.iter().filter(|(_, transfer)| transfer.is_unreported());
-        unreported.map(|(_, transfer)| transfer.segments_left() + 1).sum()
+    fn unsignaled_segments(&self) -> usize {
+        let unsignaled = self.transfers.iter().filter(|(_, transfer)| transfer.is_unsignaled());
+        unsignaled.map(|(_, transfer)| transfer.segments_left() + 1).sum()
     }
 
     /// Its transfers and expectations, and then each rail's [dump](EpOps::dump), for people.
@@ -256,12 +257,14 @@ impl RawEndpoint for RawRails {
         }
         let limit = Linger::Unsignaled.limit(self.domains[0].settings());
         let mut result = Ok(());
-        while let (Ok(()), left @ 1..) = (&result, self.debt()) {
+        while let (Ok(()), left @ 1..) = (&result, self.unsignaled_segments()) {
             let shrink = |group: &mut Self| {
                 group.progress();
-                (group.debt() < left).then_some(())
+                (group.unsignaled_segments() < left).then_some(())
             };
-            result = self.wait_for(limit, shrink).map_err(|error| self.gave_up().unwrap_or(error));
+            result = self
+                .wait_for(limit, shrink)
+                .map_err(|error| self.undelivered_error().unwrap_or(error));
         }
         let result = self.completions.close_result(result.err());
         self.rails.iter_mut().fold(result, |result, rail| result.and(rail.linger()))

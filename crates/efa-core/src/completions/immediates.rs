@@ -9,13 +9,13 @@ use rustc_hash::FxHashMap;
 use super::Completions;
 use crate::{CqEntry, Error, Flags, Side};
 
-const LANDED: Flags = Flags::RMA.union(Flags::REMOTE_WRITE).union(Flags::REMOTE_CQ_DATA);
+const REMOTE_WRITE_DATA: Flags = Flags::RMA.union(Flags::REMOTE_WRITE).union(Flags::REMOTE_CQ_DATA);
 
 /// By immediate. One with no writes and no expectation has no entry.
-pub(super) type Immediates = FxHashMap<u64, Tab>;
+pub(super) type Immediates = FxHashMap<u64, ImmediateCounter>;
 
 #[derive(Debug, Default)]
-pub(super) struct Tab {
+pub(super) struct ImmediateCounter {
     landed: u64,
     expected: VecDeque<Expectation>,
 }
@@ -35,7 +35,7 @@ pub struct Expectation {
 impl Expectation {
     fn entry(&self) -> CqEntry {
         let (len, data) = (self.count as usize, self.immediate);
-        CqEntry { len, data, ..CqEntry::new(self.context, LANDED) }
+        CqEntry { len, data, ..CqEntry::new(self.context, REMOTE_WRITE_DATA) }
     }
 }
 
@@ -53,7 +53,7 @@ impl Completions {
             ControlFlow::Continue(())
         });
         for entry in unread {
-            if entry.flags == LANDED && entry.error.is_none() {
+            if entry.flags == REMOTE_WRITE_DATA && entry.error.is_none() {
                 self.add_landed(entry.data);
             } else {
                 self.rx.push(entry);
@@ -73,30 +73,37 @@ impl Completions {
 
     #[inline(always)]
     fn add_landed(&mut self, immediate: u64) {
-        _ = self.change_tab(immediate, |tab| tab.landed = tab.landed.saturating_add(1));
+        _ = self
+            .update_counter(immediate, |counter| counter.landed = counter.landed.saturating_add(1));
     }
 
     /// Completes with `context` once `count` writes with `immediate` have landed, earlier ones
     /// included, and uses them up. Expectations of one immediate are met in order.
     pub fn expect(&mut self, immediate: u64, count: u64, context: usize) -> Result<(), Error> {
-        self.change_tab(immediate, |tab| {
-            tab.expected.push_back(Expectation { immediate, count, context })
+        self.update_counter(immediate, |counter| {
+            counter.expected.push_back(Expectation { immediate, count, context })
         })
     }
 
     /// How many writes with `immediate` have landed that no expectation has used up.
     pub fn landed(&self, immediate: u64) -> u64 {
-        self.immediates.as_ref().and_then(|tabs| tabs.get(&immediate)).map_or(0, |tab| tab.landed)
+        self.immediates
+            .as_ref()
+            .and_then(|counters| counters.get(&immediate))
+            .map_or(0, |counter| counter.landed)
     }
 
     /// Changes that number. Zero frees what an abandoned immediate holds.
     pub fn set_landed(&mut self, immediate: u64, count: u64) -> Result<(), Error> {
-        self.change_tab(immediate, |tab| tab.landed = count)
+        self.update_counter(immediate, |counter| counter.landed = count)
     }
 
     /// Those that are not met yet.
     pub fn expectations(&self) -> impl Iterator<Item = &Expectation> {
-        self.immediates.iter().flat_map(|tabs| tabs.values()).flat_map(|tab| &tab.expected)
+        self.immediates
+            .iter()
+            .flat_map(|counters| counters.values())
+            .flat_map(|counter| &counter.expected)
     }
 
     /// Fails an expectation with [`Error::Canceled`]. `false` if none has this context.
@@ -105,28 +112,36 @@ impl Completions {
             return false;
         };
         self.rx.push(found.entry().failed(Error::Canceled));
-        let remove = |tab: &mut Tab| {
-            tab.expected.iter().position(|it| *it == found).map(|at| tab.expected.remove(at));
+        let remove = |counter: &mut ImmediateCounter| {
+            counter
+                .expected
+                .iter()
+                .position(|it| *it == found)
+                .map(|at| counter.expected.remove(at));
         };
-        self.change_tab(found.immediate, remove).is_ok()
+        self.update_counter(found.immediate, remove).is_ok()
     }
 
     #[inline(never)]
-    fn change_tab(&mut self, immediate: u64, change: impl FnOnce(&mut Tab)) -> Result<(), Error> {
-        let tabs = self.immediates.as_mut().ok_or_else(|| {
+    fn update_counter(
+        &mut self,
+        immediate: u64,
+        change: impl FnOnce(&mut ImmediateCounter),
+    ) -> Result<(), Error> {
+        let counters = self.immediates.as_mut().ok_or_else(|| {
             Error::invalid("immediates are not counted: ask for that before any peer writes")
         })?;
-        let mut place = match tabs.entry(immediate) {
+        let mut place = match counters.entry(immediate) {
             Entry::Occupied(place) => place,
-            vacant => vacant.insert_entry(Tab::default()),
+            vacant => vacant.insert_entry(ImmediateCounter::default()),
         };
-        let tab = place.get_mut();
-        change(tab);
-        while let Some(met) = tab.expected.pop_front_if(|next| next.count <= tab.landed) {
-            tab.landed -= met.count;
+        let counter = place.get_mut();
+        change(counter);
+        while let Some(met) = counter.expected.pop_front_if(|next| next.count <= counter.landed) {
+            counter.landed -= met.count;
             self.rx.push(met.entry());
         }
-        if tab.landed == 0 && tab.expected.is_empty() {
+        if counter.landed == 0 && counter.expected.is_empty() {
             place.remove();
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 use efa_device::{Caps, QpKind};
 
-use super::frame;
+use super::header;
 
 /// How to open a direct endpoint. What is `None` comes from the domain's
 /// [`Settings`](crate::Settings).
@@ -14,7 +14,7 @@ pub struct DirectAttr {
     /// Each buffer of a send or a receive starts with [`DirectLimits::PREFIX_SIZE`] bytes that are
     /// not part of the message, but count in a receive's length (`FI_MSG_PREFIX`).
     pub has_prefix: bool,
-    /// For how many posted receives messages arrive while it is not polled. If this is set, it is also
+    /// For how many posted receives messages on_message while it is not polled. If this is set, it is also
     /// how many may be posted before one is refused.
     pub rx_size: Option<usize>,
     /// How many of peers' writes with data it takes while it is not polled. It takes no fewer than the
@@ -76,7 +76,7 @@ impl DirectLimits {
 
     /// Those of this `kind` of endpoint on a device with these capabilities.
     pub fn of(caps: &Caps, kind: QpKind) -> Self {
-        let max_msg_size = caps.packet_size.saturating_sub(frame::len(caps));
+        let max_msg_size = caps.packet_size.saturating_sub(header::len(caps));
         let has_rma = kind == QpKind::Reliable && caps.rdma_read && caps.rdma_write;
         let max_rma_size = if has_rma { caps.max_rdma_size } else { 0 };
         Self { max_msg_size, inject_size: max_msg_size.min(4096), max_rma_size }

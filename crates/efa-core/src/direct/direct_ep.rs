@@ -4,10 +4,10 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use super::{DirectAttr, DirectLimits, RawDirectEp};
-use crate::internal::{InflightBufs, Notifier, RawEndpoint};
+use crate::internal::{Notifier, RawEndpoint, SafeEp};
 use crate::{
-    Addr, Av, Cntr, Completion, CqSource, Desc, Destination, Domain, Error, Flags, Iov, Match, Msg,
-    PostFailed, RmaIov, Side, Source, WaitHandle,
+    Addr, Av, Cntr, Completion, CqSource, Destination, Error, Flags, Iov, Match, Msg, PostFailed,
+    RmaIov, Side, Source, WaitHandle,
 };
 
 /// An endpoint of fabric `efa-direct`, or for datagrams: untagged messages of one packet, in any
@@ -29,18 +29,15 @@ use crate::{
 /// # Ok::<(), efa_core::Error>(())
 /// ```
 #[derive(Debug)]
-pub struct DirectEp {
-    // Declared first, so that it has let go of the buffers before they are dropped.
-    raw: RawDirectEp,
-    inflight: InflightBufs,
-    domain: Domain,
-}
+pub struct DirectEp(SafeEp<RawDirectEp>);
 
 impl DirectEp {
     /// See [`RawDirectEp::open`].
     pub fn open(av: &Av, attr: &DirectAttr) -> Result<Self, Error> {
         let raw = RawDirectEp::open(av, attr)?;
-        Ok(Self { raw, inflight: InflightBufs::default(), domain: av.domain().clone() })
+        // SAFETY: `RawDirectEp` is done with an operation's ranges when it completes. The wrapper is private,
+        // and each method of `DirectEp` that writes a buffer takes a `Destination`.
+        Ok(Self(unsafe { SafeEp::new(raw, av.domain()) }))
     }
 
     /// Delivers what it has accepted, closes, and drops the buffers that it has.
@@ -48,52 +45,49 @@ impl DirectEp {
     /// # Errors
     /// An inject or a quiet operation is lost: see [`RawDirectEp::close`].
     pub fn close(mut self) -> Result<(), Error> {
-        self.raw.linger()
+        self.0.raw_mut().linger()
     }
 
     /// The address at which peers reach it.
     pub fn addr(&self) -> Addr {
-        self.raw.addr()
+        self.0.raw().addr()
     }
 
     /// Its address vector.
     pub fn av(&self) -> &Av {
-        self.raw.av()
+        self.0.raw().av()
     }
 
     /// Its longest operations.
     pub fn limits(&self) -> DirectLimits {
-        self.raw.limits()
+        self.0.raw().limits()
     }
 
     /// See [`RawDirectEp::bind_cntr`].
     pub fn bind_cntr(&mut self, cntr: &Cntr, kinds: Flags) -> Result<(), Error> {
-        self.raw.bind_cntr(cntr, kinds)
+        self.0.raw_mut().bind_cntr(cntr, kinds)
     }
 
     /// Sends `buf` as one message.
     #[inline]
     pub fn send<B: Source>(&mut self, buf: B, msg: Msg, context: u64) -> Result<(), PostFailed<B>> {
-        let post = |iovs: &[Iov], key| self.raw.send(iovs, msg, key, Flags::COMPLETION);
-        // SAFETY: a send only reads, and is over with its completion or with `raw`.
-        unsafe { self.inflight.lend(&self.domain, buf, context, post) }
+        self.0.post(buf, context, |raw, iovs, key| raw.send(iovs, msg, key, Flags::COMPLETION))
     }
 
     /// Sends a copy of `bytes`. There is no completion unless it fails.
     #[inline]
     pub fn inject(&mut self, bytes: &[u8], msg: Msg) -> Result<(), Error> {
-        // SAFETY: an inject only reads, and has finished with the bytes when it returns.
-        let iov = unsafe { Iov::new(bytes.as_ptr(), bytes.len(), Desc::NONE) };
-        self.inflight.guard(|_| self.raw.send(&[iov], msg, 0, Flags::INJECT))
+        let iov = self.0.inline_iov(bytes);
+        self.0.call(|raw, _| raw.send(&[iov], msg, 0, Flags::INJECT))
     }
 
     /// Receives one message into `buf`. A longer one fills it, and fails with [`Error::Truncated`].
     #[inline]
     pub fn recv<B: Destination>(&mut self, buf: B, context: u64) -> Result<(), PostFailed<B>> {
-        let post =
-            |iovs: &[Iov], key| self.raw.recv(iovs, Match::untagged(), key, Flags::COMPLETION);
-        // SAFETY: `buf` is exclusive, and a receive is over with its completion or with `raw`.
-        unsafe { self.inflight.lend(&self.domain, buf, context, post) }
+        let post = |raw: &mut RawDirectEp, iovs: &[Iov], key| {
+            raw.recv(iovs, Match::untagged(), key, Flags::COMPLETION)
+        };
+        self.0.post(buf, context, post)
     }
 
     /// Writes `buf` to a peer's memory. See [`RawDirectEp::write`].
@@ -106,20 +100,18 @@ impl DirectEp {
         context: u64,
     ) -> Result<(), PostFailed<B>> {
         let to = to.as_ref();
-        let post = |iovs: &[Iov], key| {
-            msg.check_write().and_then(|()| self.raw.write(iovs, to, msg, key, Flags::COMPLETION))
+        let post = |raw: &mut RawDirectEp, iovs: &[Iov], key| {
+            msg.check_write().and_then(|()| raw.write(iovs, to, msg, key, Flags::COMPLETION))
         };
-        // SAFETY: as for `send`.
-        unsafe { self.inflight.lend(&self.domain, buf, context, post) }
+        self.0.post(buf, context, post)
     }
 
     /// Writes a copy of `bytes` to one range. There is no completion unless it fails.
     #[inline]
     pub fn inject_write(&mut self, bytes: &[u8], to: RmaIov, msg: Msg) -> Result<(), Error> {
         msg.check_write()?;
-        // SAFETY: as for `inject`.
-        let iov = unsafe { Iov::new(bytes.as_ptr(), bytes.len(), Desc::NONE) };
-        self.inflight.guard(|_| self.raw.write(&[iov], &[to], msg, 0, Flags::INJECT))
+        let iov = self.0.inline_iov(bytes);
+        self.0.call(|raw, _| raw.write(&[iov], &[to], msg, 0, Flags::INJECT))
     }
 
     /// Reads a peer's memory into `buf`.
@@ -132,24 +124,21 @@ impl DirectEp {
         context: u64,
     ) -> Result<(), PostFailed<B>> {
         let from = from.as_ref();
-        let post = |iovs: &[Iov], key| {
-            msg.check_read().and_then(|()| self.raw.read(iovs, from, msg, key, Flags::COMPLETION))
+        let post = |raw: &mut RawDirectEp, iovs: &[Iov], key| {
+            msg.check_read().and_then(|()| raw.read(iovs, from, msg, key, Flags::COMPLETION))
         };
-        // SAFETY: as for `recv`.
-        unsafe { self.inflight.lend(&self.domain, buf, context, post) }
+        self.0.post(buf, context, post)
     }
 
     /// Fails a receive with this context with [`Error::Canceled`]. `false` if there is none.
     pub fn cancel(&mut self, context: u64) -> bool {
-        self.inflight.guard(|inflight| {
-            self.raw.cancel_by_key(context, |key| inflight.context(key).unwrap_or_default())
-        })
+        self.0.cancel(context)
     }
 
     /// Returns the next completion, if there is one. It never blocks.
     #[inline]
     pub fn poll(&mut self) -> Option<Completion> {
-        self.inflight.next(|| self.raw.poll())
+        self.0.poll(RawDirectEp::poll)
     }
 }
 
@@ -158,14 +147,14 @@ impl CqSource for DirectEp {
 
     #[inline]
     fn drain(&mut self, side: Side, max: usize, take: impl FnMut(Completion) -> ControlFlow<()>) {
-        self.inflight.drain(&mut self.raw, side, max, take);
+        self.0.drain(side, max, take);
     }
 
-    fn arm(&mut self, side: Side, bell: &Notifier) -> Duration {
-        self.inflight.guard(|_| self.raw.arm(side, bell))
+    fn arm(&mut self, side: Side, notifier: &Notifier) -> Duration {
+        self.0.arm(side, notifier)
     }
 
     fn wait_handles(&mut self, each: impl FnMut(WaitHandle<'_>)) {
-        self.raw.wait_handles(each);
+        self.0.wait_handles(each);
     }
 }

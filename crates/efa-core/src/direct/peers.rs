@@ -22,7 +22,7 @@ impl From<&Origin<'_>> for Sender {
 
 /// The way to a peer.
 #[derive(Debug)]
-pub(super) struct Path {
+pub(super) struct PeerRoute {
     pub(super) addr: Addr,
     pub(super) route: Route,
 }
@@ -31,7 +31,7 @@ pub(super) struct Path {
 pub(super) struct Peers {
     pub(super) av: Av,
     /// By index, as of `removals`.
-    paths: Vec<Option<Path>>,
+    routes: Vec<Option<PeerRoute>>,
     removals: u64,
     /// By index, as of `changes`.
     senders: Vec<Option<Sender>>,
@@ -40,13 +40,13 @@ pub(super) struct Peers {
 
 impl Peers {
     pub(super) fn construct(av: &Av) -> Self {
-        Self { av: av.clone(), paths: Vec::new(), removals: 0, senders: Vec::new(), changes: 0 }
+        Self { av: av.clone(), routes: Vec::new(), removals: 0, senders: Vec::new(), changes: 0 }
     }
 
     /// The way to `peer`, if it has been [prepared](Self::prepare) and still holds.
     #[inline(always)]
-    pub(super) fn path(&self, peer: FiAddr) -> Option<&Path> {
-        self.paths.get(peer.0 as usize)?.as_ref().filter(|_| self.av.removals() == self.removals)
+    pub(super) fn route_to(&self, peer: FiAddr) -> Option<&PeerRoute> {
+        self.routes.get(peer.0 as usize)?.as_ref().filter(|_| self.av.removals() == self.removals)
     }
 
     /// Makes the way to `peer`. The inner error is the device's.
@@ -55,25 +55,26 @@ impl Peers {
         &mut self,
         port: &mut Port,
         peer: FiAddr,
-    ) -> Result<Result<&Path, efa_device::Error>, Error> {
-        self.notice_removals(port);
+    ) -> Result<Result<&PeerRoute, efa_device::Error>, Error> {
+        self.drop_removed(port);
         let addr = self.av.lookup(peer)?;
-        let place = place(&mut self.paths, peer);
+        let place = place(&mut self.routes, peer);
         Ok(match place {
-            Some(path) => Ok(path),
-            None => port.route_alloc(&addr).map(|route| &*place.insert(Path { addr, route })),
+            Some(peer_route) => Ok(peer_route),
+            None => port.route_alloc(&addr).map(|route| &*place.insert(PeerRoute { addr, route })),
         })
     }
 
-    fn notice_removals(&mut self, port: &mut Port) {
+    fn drop_removed(&mut self, port: &mut Port) {
         let removals = self.av.removals();
         if std::mem::replace(&mut self.removals, removals) == removals {
             return;
         }
-        for (index, place) in (0..).zip(&mut self.paths) {
-            let stale = place.take_if(|path| self.av.lookup(FiAddr(index)).ok() != Some(path.addr));
-            if let Some(path) = stale {
-                port.route_release(path.route);
+        for (index, place) in (0..).zip(&mut self.routes) {
+            let stale = place
+                .take_if(|peer_route| self.av.lookup(FiAddr(index)).ok() != Some(peer_route.addr));
+            if let Some(peer_route) = stale {
+                port.route_release(peer_route.route);
             }
         }
     }
@@ -86,13 +87,13 @@ impl Peers {
         if changes == self.changes && self.senders.get(guess as usize) == Some(&Some(sender)) {
             return FiAddr(guess.into());
         }
-        let source = self.look_for(sender, changes);
+        let source = self.lookup_source(sender, changes);
         *peer_hint = (source.0 as u32).wrapping_add(1);
         source
     }
 
     #[inline(never)]
-    fn look_for(&mut self, sender: Sender, changes: u64) -> FiAddr {
+    fn lookup_source(&mut self, sender: Sender, changes: u64) -> FiAddr {
         if std::mem::replace(&mut self.changes, changes) != changes {
             self.senders.clear();
         }

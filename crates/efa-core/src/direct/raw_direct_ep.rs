@@ -1,8 +1,8 @@
 //! The direct endpoint with libfabric's contract for buffers.
 
-mod post;
 mod recv;
 mod rma;
+mod send;
 
 use std::ops::ControlFlow;
 use std::time::Duration;
@@ -10,8 +10,8 @@ use std::time::Duration;
 use efa_device::internal::Port;
 use efa_device::{Caps, QpKind};
 
-use super::ledger::Ledger;
 use super::peers::Peers;
+use super::qp_state::QpState;
 use super::{DirectAttr, DirectLimits};
 use crate::internal::{Linger, Notifier, RawEndpoint};
 use crate::{
@@ -29,7 +29,7 @@ use crate::{
 pub struct RawDirectEp {
     // Declared first: the device lets go of every buffer before anything else is dropped.
     port: Port,
-    ledger: Ledger,
+    state: QpState,
     limits: DirectLimits,
     caps: Caps,
     rx_size: usize,
@@ -58,22 +58,22 @@ impl RawDirectEp {
         let qp_attr = qp_attr.may_sleep(attr.may_sleep).unsolicited_write_recv(is_unsolicited);
         let port = Port::open(device.clone(), &qp_attr, false)?;
         av.hold_handles()?;
-        let ledger = Ledger {
+        let state = QpState {
             peers: Peers::construct(av),
-            inbox: Default::default(),
-            outbox: Default::default(),
+            rx: Default::default(),
+            tx: Default::default(),
             completions: Default::default(),
-            spent_routes: Vec::new(),
+            finished_routes: Vec::new(),
 
             local: port.addr(),
             prefix: if attr.has_prefix { DirectLimits::PREFIX_SIZE } else { 0 },
             writes_take_recv: attr.writes_take_recv,
-            is_framed: !caps.send_immediate,
+            has_header: !caps.send_immediate,
             is_lossy: attr.kind == QpKind::Datagram,
         };
         Ok(Self {
             port,
-            ledger,
+            state,
             limits: DirectLimits::of(&caps, attr.kind),
             caps,
             rx_size: attr.rx_size.unwrap_or(Settings::MAX_QUEUE),
@@ -105,7 +105,7 @@ impl RawDirectEp {
     /// Its address vector.
     #[inline]
     pub fn av(&self) -> &Av {
-        &self.ledger.peers.av
+        &self.state.peers.av
     }
 
     /// Its longest operations.
@@ -121,21 +121,21 @@ impl RawDirectEp {
     /// Lets `cntr` count the operations of these `kinds`, which are among [`Cntr::KINDS`]. Of a
     /// peer's operations, it sees only writes with data.
     pub fn bind_cntr(&mut self, cntr: &Cntr, kinds: Flags) -> Result<(), Error> {
-        self.ledger.completions.bind_cntr(cntr, kinds)
+        self.state.completions.bind_cntr(cntr, kinds)
     }
 
     /// Sends failures that belong to no operation to `eq`, with `context`, rather than to the log.
     pub fn bind_eq(&mut self, eq: &EventQueue, context: usize) {
-        self.ledger.completions.bind_eq(eq, context);
+        self.state.completions.bind_eq(eq, context);
     }
 
     /// Handles what has arrived or finished. Reading completions does this too.
     #[inline]
     pub fn progress(&mut self) {
         self.port.flush();
-        self.port.poll(&mut self.ledger);
-        if !self.ledger.outbox.due.is_empty() || !self.ledger.spent_routes.is_empty() {
-            self.ledger.follow_plans(&mut self.port);
+        self.port.poll(&mut self.state);
+        if !self.state.tx.due.is_empty() || !self.state.finished_routes.is_empty() {
+            self.state.post_next_requests(&mut self.port);
         }
         self.pause_if_full();
         self.wake_waiters();
@@ -144,24 +144,24 @@ impl RawDirectEp {
     /// Returns the next completion, if there is one. It never blocks.
     #[inline]
     pub fn poll(&mut self) -> Option<CqEntry> {
-        if self.ledger.completions.wants_progress(Side::Both, 1) {
+        if self.state.completions.wants_progress(Side::Both, 1) {
             self.progress();
         }
-        self.ledger.completions.pop(Side::Both)
+        self.state.completions.pop(Side::Both)
     }
 
     /// Ends each call that may have polled the device or completed something.
     #[inline(always)]
     fn wake_waiters(&mut self) {
-        if self.ledger.completions.has_waiters() {
+        if self.state.completions.has_waiters() {
             let due = self.due();
-            self.ledger.completions.wake_waiters(&mut self.port, due);
+            self.state.completions.wake_waiters(&mut self.port, due);
         }
     }
 
     /// When it has work even if nothing arrives.
     fn due(&self) -> Duration {
-        if self.ledger.outbox.due.is_empty() { Duration::MAX } else { Duration::ZERO }
+        if self.state.tx.due.is_empty() { Duration::MAX } else { Duration::ZERO }
     }
 }
 
@@ -170,16 +170,16 @@ impl CqSource for RawDirectEp {
 
     #[inline(always)]
     fn drain(&mut self, side: Side, max: usize, take: impl FnMut(CqEntry) -> ControlFlow<()>) {
-        if self.ledger.completions.wants_progress(side, max) {
+        if self.state.completions.wants_progress(side, max) {
             self.progress();
         }
-        self.ledger.completions.drain(side, max, take);
+        self.state.completions.drain(side, max, take);
     }
 
-    fn arm(&mut self, side: Side, bell: &Notifier) -> Duration {
+    fn arm(&mut self, side: Side, notifier: &Notifier) -> Duration {
         self.progress();
         let due = self.due();
-        self.ledger.completions.arm(&mut self.port, due, side, bell)
+        self.state.completions.arm(&mut self.port, due, side, notifier)
     }
 
     fn wait_handles(&mut self, each: impl FnMut(WaitHandle<'_>)) {
@@ -192,33 +192,36 @@ impl RawEndpoint for RawDirectEp {
         if std::mem::replace(&mut self.has_lingered, true) || self.port.is_inherited() {
             return Ok(());
         }
-        let ledger = &mut self.ledger;
-        ledger.inbox.receives.clear();
+        let state = &mut self.state;
+        state.rx.receives.clear();
         // Dropping what arrives frees a peer that is closing too.
-        ledger.is_lossy = true;
+        state.is_lossy = true;
         self.port.pause_receiving(false);
         Linger::wait(&mut self.port, |port| {
             port.flush();
-            port.poll(ledger);
-            ledger.follow_plans(port);
-            let linger =
-                if ledger.unreported().is_some() { Linger::Unsignaled } else { Linger::Signaled };
-            let left = ledger.outbox.posted.len();
-            (left > 0).then(|| (linger.limit(ledger.peers.av.domain().settings()), left))
+            port.poll(state);
+            state.post_next_requests(port);
+            let linger = if state.unsignaled_peer().is_some() {
+                Linger::Unsignaled
+            } else {
+                Linger::Signaled
+            };
+            let left = state.tx.posted.len();
+            (left > 0).then(|| (linger.limit(state.peers.av.domain().settings()), left))
         });
-        let undelivered = ledger
-            .unreported()
-            .map(|peer| ledger.blame(peer, Fault::RNR, Some(Linger::UNDELIVERED)));
-        ledger.completions.close_result(undelivered)
+        let undelivered = state
+            .unsignaled_peer()
+            .map(|peer| state.peer_error(peer, Fault::RNR, Some(Linger::UNDELIVERED)));
+        state.completions.close_result(undelivered)
     }
 
     fn cancel_by_key(&mut self, key: u64, key_of: impl Fn(usize) -> u64) -> bool {
-        let receives = &mut self.ledger.inbox.receives;
+        let receives = &mut self.state.rx.receives;
         let mut indexes =
             (0..receives.len().div_ceil(2)).flat_map(|step| [step, receives.len() - 1 - step]);
         let index = indexes.find(|&index| key_of(receives[index].context) == key);
         let Some(receive) = index.and_then(|index| receives.remove(index)) else { return false };
-        self.ledger.completions.finish_rx(receive.entry().failed(Error::Canceled), true);
+        self.state.completions.finish_rx(receive.entry().failed(Error::Canceled), true);
         self.wake_waiters();
         true
     }

@@ -1,10 +1,11 @@
 //! Values as people type them. `None` asks for the default, and an error says what was expected.
 
+use std::ffi::OsString;
 use std::time::Duration;
 
 use efa_device::Backend;
 
-use crate::Settings;
+use crate::{Error, Settings};
 
 pub(super) type Parsed<T> = Result<Option<T>, String>;
 
@@ -178,4 +179,39 @@ pub(super) fn nonzero(text: &str) -> Parsed<bool> {
         (number, "") => Ok(Some(number != 0)),
         _ => boolean(text),
     }
+}
+
+/// What to do with a value that does not parse. A job that runs on the C provider has to run here.
+#[derive(Clone, Copy)]
+pub(super) enum OnInvalid {
+    /// Fail. The C provider fails too, or lacks the variable.
+    Error,
+    /// Warn, and use the number that the text begins with, or 0.
+    Number,
+    /// Warn, and use the default.
+    Unset,
+}
+
+/// Parses the `value` of `variable`.
+pub(super) fn read<T>(
+    (variable, value): (&str, Option<OsString>),
+    parse: fn(&str) -> Parsed<T>,
+    on_invalid: OnInvalid,
+    warn: &mut dyn FnMut(String),
+) -> Result<Option<T>, Error> {
+    let value = value.unwrap_or_default();
+    let text = value.to_string_lossy();
+    let parse = |text: &str| if text.is_empty() { Ok(None) } else { parse(text) };
+    let why = match parse(text.trim()) {
+        Ok(value) => return Ok(value),
+        Err(why) => format!("{variable}={text:?}: {why}"),
+    };
+    let instead = match on_invalid {
+        OnInvalid::Error => return Err(Error::Setting(why)),
+        OnInvalid::Number => Some(leading_number(text.trim()).0.to_string()),
+        OnInvalid::Unset => None,
+    };
+    let outcome = instead.as_deref().unwrap_or("unset");
+    warn(format!("{why}. It counts as {outcome}, as in the C provider"));
+    parse(&instead.unwrap_or_default()).map_err(Error::Setting)
 }

@@ -1,7 +1,7 @@
 //! Owned and shared buffers.
 #![allow(unsafe_code)]
 
-use efa_core::internal::InflightBufs;
+use efa_core::internal::SafeEp;
 use efa_core::*;
 
 use crate::domain;
@@ -52,13 +52,14 @@ fn a_shared_buffer_comes_back_whole_from_its_last_slice() {
 
 /// The key with which an operation on `domain` would name `buf`.
 fn lkey(domain: &Domain, buf: &SharedBuf) -> Option<u32> {
-    let mut lkey = None;
-    let look = |iovs: &[Iov], _| {
+    let (mut lkey, raw) = (None, RawDirectEp::open(&Av::open(domain), &DirectAttr::default()));
+    // SAFETY: the closure starts no operation.
+    let mut ep = unsafe { SafeEp::new(raw.unwrap(), domain) };
+    let look = |_: &mut _, iovs: &[Iov], _| {
         lkey = iovs[0].desc().lkey();
         Ok(())
     };
-    // SAFETY: `look` does not touch the memory.
-    unsafe { InflightBufs::default().lend(domain, buf.clone(), 0, look) }.unwrap();
+    ep.post(buf.clone(), 0, look).unwrap();
     lkey
 }
 

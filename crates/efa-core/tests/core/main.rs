@@ -4,6 +4,7 @@ mod av;
 mod buf;
 mod cq;
 mod iov;
+mod settings;
 mod window;
 
 use efa_core::*;

@@ -1,6 +1,6 @@
 //! What is kept, and what makes room.
 
-use efa_core::internal::{InflightBufs, Pinned};
+use efa_core::internal::{Pinned, SafeEp};
 use efa_core::*;
 
 use crate::rig::*;
@@ -81,14 +81,15 @@ fn what_this_library_would_serve_to_peers_is_not_kept() {
 
 #[test]
 fn a_buffer_of_the_safe_api_is_not_kept() {
-    let (rig, mut inflight) = (Rig::open(), InflightBufs::default());
+    let rig = Rig::open();
+    let raw = RawDirectEp::open(&Av::open(&rig.domain), &DirectAttr::default()).unwrap();
     let foreign = Buf::new(&Rig::open().domain, LEN).unwrap();
-    let pin = |iovs: &[Iov], _| {
+    let pin = |_: &mut _, iovs: &[Iov], _| {
         assert!(Pinned::construct(&rig.domain, iovs[0], Access::SEND)?.is_own());
         Ok(())
     };
     // SAFETY: the call starts no operation.
-    unsafe { inflight.lend(&rig.domain, foreign, 0, pin) }.unwrap();
+    unsafe { SafeEp::new(raw, &rig.domain) }.post(foreign, 0, pin).unwrap();
 }
 
 #[test]

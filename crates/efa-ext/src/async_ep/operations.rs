@@ -3,8 +3,8 @@
 use std::mem::take;
 
 use super::AsyncEp;
-use super::interest::{Interest, Wish};
-use crate::fields;
+use super::cancel_guard::{Awaited, CancelGuard};
+use crate::validate;
 use crate::{
     Buf, Completion, CqSource, Destination, Endpoint, Ep, Error, FiAddr, Flags, Layout, Match, Msg,
     Outstanding, Payload, PostFailed, RailAddr, RailDesc, Rails, RawEp, RmaIov, Source,
@@ -24,13 +24,13 @@ mod sealed {
         fn set_landed(&mut self, immediate: u64, count: u64) -> Result<(), Error>;
         fn add_landed(&mut self, immediate: u64, count: u64);
         fn discard_all(&mut self, wanted: Match) -> Result<usize, Error>;
-        fn messages(&self) -> Vec<Outstanding>;
+        fn outstanding_ops(&self) -> Vec<Outstanding>;
         fn cancel(&mut self, context: u64) -> bool;
     }
 }
 
 macro_rules! driven {
-    ($type:ty, |$this:ident| $first_rail:expr, $messages:path) => {
+    ($type:ty, |$this:ident| $first_rail:expr, $outstanding:path) => {
         impl Driven for $type {}
 
         impl sealed::Operations for $type {
@@ -70,8 +70,8 @@ macro_rules! driven {
                 Self::discard_all(self, wanted)
             }
 
-            fn messages(&self) -> Vec<Outstanding> {
-                $messages(self)
+            fn outstanding_ops(&self) -> Vec<Outstanding> {
+                $outstanding(self)
             }
 
             fn cancel(&mut self, context: u64) -> bool {
@@ -89,36 +89,37 @@ driven!(
     },
     Ep::outstanding
 );
-driven!(Rails, |group| &group.rails()[0], Rails::messages);
+driven!(Rails, |group| &group.rails()[0], Rails::outstanding);
 
 impl<E: Driven> AsyncEp<E> {
     async fn run<B: Into<Payload>>(
         &self,
         buf: B,
         msg: Msg,
+        checked: Result<(), Error>,
         mut post: impl FnMut(&mut E, B, u64) -> Result<(), PostFailed<B>>,
     ) -> Completion {
-        if msg.flags.contains(Flags::QUIET) {
+        if let Err(error) = checked {
+            return Completion::not_posted(buf.into(), error);
+        } else if msg.flags.contains(Flags::QUIET) {
             let why = "a future ends with its completion, so its operation cannot be quiet";
             return Completion::not_posted(buf.into(), Error::invalid(why));
         }
-        let mut ticket = match self.0.post(buf, |state, buf| state.post(buf, &mut post)).await {
-            Ok(ticket) => ticket,
+        let mut op = match self.0.post(buf, |state, buf| state.post(buf, &mut post)).await {
+            Ok(op) => op,
             Err(refused) => return refused,
         };
         // The task rings the doorbell if the promised operation is dropped, or waits for this one.
         if msg.flags.contains(Flags::MORE) {
             self.0.wake();
         }
-        ticket.completion().await
+        op.completion().await
     }
 
     /// Sends `buf` as one message.
     pub async fn send<B: Source>(&self, buf: B, msg: Msg) -> Completion {
-        if let Err(error) = fields::check_send(&msg) {
-            return Completion::not_posted(buf.into(), error);
-        }
-        self.run(buf, msg, |ep, buf, context| ep.send(buf, msg, context)).await
+        let checked = validate::check_send(&msg);
+        self.run(buf, msg, checked, |ep, buf, context| ep.send(buf, msg, context)).await
     }
 
     /// Receives one message into `buf`.
@@ -126,21 +127,21 @@ impl<E: Driven> AsyncEp<E> {
     /// Dropping the future cancels the receive. If a message has matched it by then, that goes to
     /// any other receive that takes it, waiting or later, so it can be an arm of `select!`.
     pub async fn recv(&self, mut buf: Buf, wanted: Match) -> Completion {
-        if let Err(error) = fields::check_match(&wanted) {
+        if let Err(error) = validate::check_match(&wanted) {
             return Completion::not_posted(buf.into(), error);
         }
         loop {
-            let (ticket, own) = match self.0.post(buf, |state, buf| state.recv(buf, wanted)).await {
+            let (op, own) = match self.0.post(buf, |state, buf| state.recv(buf, wanted)).await {
                 Ok(posted) => posted,
                 Err(refused) => return refused,
             };
             let mut done =
-                Interest::construct(&self.0, ticket, Wish::Message(wanted)).completion().await;
+                CancelGuard::construct(&self.0, op, Awaited::Message(wanted)).completion().await;
             if let Some(own) = own {
                 done = move_into(own, done);
             }
             match done {
-                // It is to adopt an orphan, or its peer was removed, for which it is now refused.
+                // It is to adopt an dropped_recv, or its peer was removed, for which it is now refused.
                 Completion {
                     result: Err(Error::Canceled), payload: Payload::Buf(back), ..
                 } => {
@@ -151,13 +152,13 @@ impl<E: Driven> AsyncEp<E> {
         }
     }
 
-    /// Drops the messages that have arrived and that such a receive would take, those of dropped
+    /// Drops the outstanding that have arrived and that such a receive would take, those of dropped
     /// receives too, and returns how many. Their senders see them as received.
     pub fn discard_all(&self, wanted: Match) -> Result<usize, Error> {
-        fields::check_match(&wanted)?;
+        validate::check_match(&wanted)?;
         let mut state = self.0.lock();
         let count = state.endpoint().discard_all(wanted)?;
-        Ok(count + state.discard_orphans(|orphan| orphan.is_for(&wanted)))
+        Ok(count + state.discard_dropped(|recv| recv.is_for(&wanted)))
     }
 
     /// Waits until `count` writes with `immediate` have landed, earlier ones included, and uses
@@ -166,9 +167,9 @@ impl<E: Driven> AsyncEp<E> {
         let expect = |ep: &mut E, buf, context| {
             ep.expect(immediate, count, context).map_err(|error| PostFailed { buf, error })
         };
-        let wish = Wish::Writes { immediate, count };
+        let awaited = Awaited::Writes { immediate, count };
         match self.0.post((), |state, ()| state.post((), expect)).await {
-            Ok(ticket) => Interest::construct(&self.0, ticket, wish).completion().await.result,
+            Ok(op) => CancelGuard::construct(&self.0, op, awaited).completion().await.result,
             Err(refused) => refused.result,
         }
     }
@@ -184,18 +185,14 @@ impl<E: Driven> AsyncEp<E> {
 impl AsyncEp<Ep> {
     /// See [`Ep::write`].
     pub async fn write<B: Source>(&self, buf: B, to: RmaIov, msg: Msg) -> Completion {
-        if let Err(error) = fields::check_write(&msg, Flags::INJECT) {
-            return Completion::not_posted(buf.into(), error);
-        }
-        self.run(buf, msg, |ep, buf, context| ep.write(buf, to, msg, context)).await
+        let checked = validate::check_write(&msg, Flags::INJECT);
+        self.run(buf, msg, checked, |ep, buf, context| ep.write(buf, to, msg, context)).await
     }
 
     /// See [`Ep::read`].
     pub async fn read<B: Destination>(&self, buf: B, from: RmaIov, msg: Msg) -> Completion {
-        if let Err(error) = fields::check_read(&msg) {
-            return Completion::not_posted(buf.into(), error);
-        }
-        self.run(buf, msg, |ep, buf, context| ep.read(buf, from, msg, context)).await
+        let checked = validate::check_read(&msg);
+        self.run(buf, msg, checked, |ep, buf, context| ep.read(buf, from, msg, context)).await
     }
 }
 
@@ -209,16 +206,18 @@ impl AsyncEp<Rails> {
     pub fn remove(&self, peer: FiAddr) -> Result<(), Error> {
         let mut state = self.0.lock();
         state.endpoint().remove(peer)?;
-        state.discard_orphans(|orphan| orphan.is_from(peer));
+        state.discard_dropped(|recv| recv.is_from(peer));
         Ok(())
     }
 
     /// See [`Rails::write`].
     pub async fn write<B: Source>(&self, buf: B, to: (&RailDesc, Layout), msg: Msg) -> Completion {
-        // A group always has room, so this is called once.
+        // A group always has has_room, so this is called once.
         let (to, mut layout) = to;
-        self.run(buf, msg, |rails, buf, id| rails.write(buf, (to, take(&mut layout)), msg, id))
-            .await
+        self.run(buf, msg, Ok(()), |rails, buf, id| {
+            rails.write(buf, (to, take(&mut layout)), msg, id)
+        })
+        .await
     }
 
     /// See [`Rails::read`].
@@ -229,8 +228,10 @@ impl AsyncEp<Rails> {
         msg: Msg,
     ) -> Completion {
         let (from, mut layout) = from;
-        self.run(buf, msg, |rails, buf, id| rails.read(buf, (from, take(&mut layout)), msg, id))
-            .await
+        self.run(buf, msg, Ok(()), |rails, buf, id| {
+            rails.read(buf, (from, take(&mut layout)), msg, id)
+        })
+        .await
     }
 }
 

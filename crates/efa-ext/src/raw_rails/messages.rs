@@ -1,7 +1,7 @@
 //! A group's messages, which use its first rail.
 
 use super::RawRails;
-use crate::{Error, Flags, Iov, Match, Msg, fields};
+use crate::{Error, Flags, Iov, Match, Msg, validate};
 use efa_core::internal::IovList;
 
 impl RawRails {
@@ -14,8 +14,8 @@ impl RawRails {
         context: usize,
         flags: Flags,
     ) -> Result<(), Error> {
-        fields::check_send(&msg.with(flags))?;
-        self.check_welcome(msg.to)?;
+        validate::check_send(&msg.with(flags))?;
+        self.check_peer(msg.to)?;
         self.rails[0].send(&on_first_rail(iovs), msg, context, flags)
     }
 
@@ -27,14 +27,14 @@ impl RawRails {
         context: usize,
         flags: Flags,
     ) -> Result<(), Error> {
-        fields::check_recv(&wanted, flags)?;
+        validate::check_recv(&wanted, flags)?;
         self.rails[0].recv(&on_first_rail(iovs), wanted, context, flags)
     }
 
     /// Drops the messages that have arrived and that such a receive would take, and returns how
     /// many. Their senders see them as received.
     pub fn discard_all(&mut self, wanted: Match) -> Result<usize, Error> {
-        fields::check_match(&wanted)?;
+        validate::check_match(&wanted)?;
         self.rails[0].discard_all(wanted)
     }
 }

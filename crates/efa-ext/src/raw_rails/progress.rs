@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use super::RawRails;
-use crate::transfer::BATCH;
+use super::striped_op::BATCH;
 use crate::{CqEntry, CqSource, Flags, Side, WaitHandle};
 use efa_core::internal::Notifier;
 use efa_rdm::Notice;
@@ -21,25 +21,25 @@ const MAX_POLLS: usize = 1024;
 impl RawRails {
     /// Drives every rail. Reading completions does this too.
     pub fn progress(&mut self) {
-        self.gather(self.rails.len());
-        self.serve();
+        self.poll_rails(self.rails.len());
+        self.post_backlogs();
     }
 
     /// Drives the first `count` rails until they have no more to report. It posts no piece.
-    pub(super) fn catch_up(&mut self, count: usize) {
+    pub(super) fn drain_rails(&mut self, count: usize) {
         for _ in 0..MAX_POLLS {
             let arrivals = self.rails[0].arrivals();
-            if !self.gather(count) && self.rails[0].arrivals() == arrivals {
+            if !self.poll_rails(count) && self.rails[0].arrivals() == arrivals {
                 break;
             }
         }
     }
 
     /// Drives them once, and returns whether they had anything to report.
-    fn gather(&mut self, count: usize) -> bool {
+    fn poll_rails(&mut self, count: usize) -> bool {
         // So that a rail's completions can be handled as they are drained.
         let mut rails = std::mem::take(&mut self.rails);
-        let (mut has_news, mut notices) = (false, Vec::new());
+        let (mut has_entries, mut notices) = (false, Vec::new());
         for (index, rail) in rails[..count].iter_mut().enumerate() {
             rail.progress();
             // Pieces of one transfer come in runs, and each run is booked once.
@@ -49,19 +49,19 @@ impl RawRails {
                 usize::MAX,
                 #[inline(always)]
                 |entry| {
-                    has_news = true;
+                    has_entries = true;
                     if !entry.flags.intersects(Flags::READ | Flags::WRITE) {
                         match Notice::from_entry(&entry) {
                             Some(notice) => notices.push((index, entry.source, notice)),
-                            None => self.pass_on(entry),
+                            None => self.forward(entry),
                         }
                         return ControlFlow::Continue(());
                     }
                     if entry.context != key {
-                        if self.take_answer(index, &entry) {
+                        if self.on_drained_completion(index, &entry) {
                             return ControlFlow::Continue(());
                         }
-                        self.book(index, key, count);
+                        self.count_completed(index, key, count);
                         (key, count) = (entry.context, 0);
                     }
                     count += 1;
@@ -71,22 +71,22 @@ impl RawRails {
                     ControlFlow::Continue(())
                 },
             );
-            self.book(index, key, count);
+            self.count_completed(index, key, count);
         }
         self.rails = rails;
         notices.into_iter().for_each(|(rail, from, notice)| self.on_notice(rail, from, notice));
-        has_news
+        has_entries
     }
 
     /// A rail has finished `count` pieces of a transfer.
-    fn book(&mut self, rail: usize, key: usize, count: usize) {
+    fn count_completed(&mut self, rail: usize, key: usize, count: usize) {
         if count == 0 {
             return;
         }
         let transfer = &mut self.transfers[key];
         transfer.posted -= count;
-        if let Some(partner) = self.partners.get_mut(&transfer.peer) {
-            partner.lanes[rail].1 -= count;
+        if let Some(group) = self.peers.get_mut(&transfer.peer) {
+            group.links[rail].1 -= count;
         }
         if transfer.posted == 0 {
             // What is left of it goes first, since it is older than all that waits.
@@ -96,7 +96,7 @@ impl RawRails {
 
     /// Any other completion of a rail is one of the group.
     #[inline(always)]
-    fn pass_on(&mut self, entry: CqEntry) {
+    fn forward(&mut self, entry: CqEntry) {
         if entry.flags.contains(Flags::SEND) {
             self.completions.forward_tx(entry);
         } else if entry.flags.contains(Flags::RMA) && entry.error.is_none() {
@@ -109,36 +109,38 @@ impl RawRails {
     /// Ends a transfer that has nothing on the rails, or else sees that it is in its backlog.
     pub(super) fn advance(&mut self, key: usize, enqueue: fn(&mut VecDeque<usize>, usize)) {
         let transfer = &mut self.transfers[key];
-        let (peer, is_over) = (transfer.peer, transfer.is_over());
-        let partner = self.partners.get_mut(&peer).expect("a partner outlasts its transfers");
-        if is_over {
+        let (peer, is_done) = (transfer.peer, transfer.is_done());
+        let group = self.peers.get_mut(&peer).expect("a group outlasts its transfers");
+        if is_done {
             if transfer.is_queued {
-                partner.backlog.retain(|other| *other != key);
+                group.backlog.retain(|other| *other != key);
             }
-            for &reset in &partner.resets {
-                self.due_resets.extend(self.resets[reset].note_ended(key).then_some(reset));
+            for &reset in &group.resets {
+                self.due_resets.extend(self.resets[reset].on_transfer_end(key).then_some(reset));
             }
             self.transfers.remove(key).finish(&mut self.completions);
         } else if !std::mem::replace(&mut transfer.is_queued, true) {
-            enqueue(&mut partner.backlog, key);
-            if !std::mem::replace(&mut partner.is_busy, true) {
+            enqueue(&mut group.backlog, key);
+            if !std::mem::replace(&mut group.is_busy, true) {
                 self.busy.push_back(peer);
             }
         }
     }
 
-    /// Gives each busy partner a turn.
-    pub(super) fn serve(&mut self) {
+    /// Gives each busy group a next_rail.
+    pub(super) fn post_backlogs(&mut self) {
         self.is_stalled = false;
         if !self.due_resets.is_empty() {
-            std::mem::take(&mut self.due_resets).into_iter().for_each(|key| self.tend_reset(key));
+            std::mem::take(&mut self.due_resets)
+                .into_iter()
+                .for_each(|key| self.advance_reset(key));
         }
         for _ in 0..self.busy.len() {
             let Some(peer) = self.busy.pop_front() else { break };
             while self.post_batch(peer).is_some() {}
-            if let Some(partner) = self.partners.get_mut(&peer) {
-                partner.is_busy = !partner.backlog.is_empty();
-                self.busy.extend(partner.is_busy.then_some(peer));
+            if let Some(group) = self.peers.get_mut(&peer) {
+                group.is_busy = !group.backlog.is_empty();
+                self.busy.extend(group.is_busy.then_some(peer));
             }
         }
         self.is_stalled |= !self.due_resets.is_empty();
@@ -147,36 +149,36 @@ impl RawRails {
 
     /// Posts from the head of a backlog, on the least loaded rail. `None` if that cannot be done.
     fn post_batch(&mut self, peer: crate::FiAddr) -> Option<()> {
-        let (partner, count) = (self.partners.get_mut(&peer)?, self.rails.len());
-        let key = *partner.backlog.front()?;
+        let (group, count) = (self.peers.get_mut(&peer)?, self.rails.len());
+        let key = *group.backlog.front()?;
         let transfer = &mut self.transfers[key];
         if transfer.can_post() {
-            let rails = (self.turn..count).chain(0..self.turn);
-            let index = rails.min_by_key(|&index| partner.lanes[index].1)?;
-            let (to, load) = &mut partner.lanes[index];
+            let rails = (self.next_rail..count).chain(0..self.next_rail);
+            let index = rails.min_by_key(|&index| group.links[index].1)?;
+            let (to, load) = &mut group.links[index];
             // Waiting for room for a whole batch keeps doorbells rare.
             (*load + BATCH <= WINDOW).then_some(())?;
             let posted = transfer.post((index, &mut self.rails[index]), *to, key);
-            (*load, self.turn) = (*load + posted, (index + 1) % count);
+            (*load, self.next_rail) = (*load + posted, (index + 1) % count);
             if posted == 0 && transfer.error.is_none() {
                 self.is_stalled = true;
                 return None;
             }
         }
         if !transfer.can_post() {
-            partner.backlog.pop_front();
+            group.backlog.pop_front();
             transfer.is_queued = false;
-            if transfer.is_over() {
+            if transfer.is_done() {
                 self.advance(key, VecDeque::push_back);
             }
         }
         Some(())
     }
 
-    /// The rails wake sleepers for what they complete. This is for what the group does by itself.
+    /// The rails wake waiters for what they complete. This is for what the group does by itself.
     pub(super) fn wake_waiters(&mut self) {
         if self.is_stalled || self.completions.ready(Side::Both) > 0 {
-            self.sleepers.drain(..).for_each(|bell| bell.notify());
+            self.waiters.drain(..).for_each(|notifier| notifier.notify());
         }
     }
 }
@@ -191,15 +193,15 @@ impl CqSource for RawRails {
         self.completions.drain(side, max, take);
     }
 
-    fn arm(&mut self, side: Side, bell: &Notifier) -> Duration {
-        self.sleepers.retain(|other| other != bell);
+    fn arm(&mut self, side: Side, notifier: &Notifier) -> Duration {
+        self.waiters.retain(|other| other != notifier);
         self.progress();
         if self.completions.ready(side) > 0 {
             return Duration::ZERO;
         }
-        self.sleepers.push(bell.clone());
+        self.waiters.push(notifier.clone());
         let most = if self.is_stalled { RETRY } else { Duration::MAX };
-        self.rails.iter_mut().fold(most, |idle, rail| idle.min(rail.arm(Side::Both, bell)))
+        self.rails.iter_mut().fold(most, |idle, rail| idle.min(rail.arm(Side::Both, notifier)))
     }
 
     fn wait_handles(&mut self, mut each: impl FnMut(WaitHandle<'_>)) {

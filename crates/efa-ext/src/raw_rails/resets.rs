@@ -7,12 +7,12 @@
 use std::collections::VecDeque;
 
 use super::RawRails;
-use super::partners::REMOVED;
+use super::peers::REMOVED;
 use crate::{CqEntry, Error, FiAddr, Flags, Msg};
 use efa_rdm::{Notice, NoticeKind};
 
 const GIVEN_UP: &str = "the peer has given up the request with this immediate";
-/// How many of a partner's resets are remembered after their end.
+/// How many of a group's resets are remembered after their end.
 const MAX_ENDED: usize = 256;
 
 /// The sender's part in that.
@@ -38,7 +38,7 @@ impl Reset {
     }
 
     /// Returns whether `transfer` was the last that it waited for.
-    pub(super) fn note_ended(&mut self, transfer: usize) -> bool {
+    pub(super) fn on_transfer_end(&mut self, transfer: usize) -> bool {
         let found = self.older.iter().position(|&other| other == transfer);
         found.map(|at| self.older.swap_remove(at)).is_some() && self.older.is_empty()
     }
@@ -57,7 +57,7 @@ impl RawRails {
     /// The target's part.
     pub(super) fn give_up(&mut self, immediate: u64) {
         // So that the rails know every sender, and hold no write that is still to be counted.
-        self.catch_up(self.rails.len());
+        self.drain_rails(self.rails.len());
         self.serial += 1;
         self.rails.iter_mut().for_each(|rail| rail.give_up(immediate, self.serial));
         // The next request may go by another way, and must not overtake this.
@@ -66,12 +66,12 @@ impl RawRails {
 
     #[cold]
     pub(super) fn on_notice(&mut self, rail: usize, from: FiAddr, notice: Notice) {
-        let mut partners = self.partners.iter();
-        let Some((&peer, partner)) = partners.find(|(_, it)| it.lanes[rail].0 == from) else {
+        let mut peers = self.peers.iter();
+        let Some((&peer, group)) = peers.find(|(_, it)| it.links[rail].0 == from) else {
             return;
         };
-        let is_known = partner.ended.contains(&notice.serial)
-            || partner.resets.iter().any(|&key| self.resets[key].notice == notice);
+        let is_known = group.ended.contains(&notice.serial)
+            || group.resets.iter().any(|&key| self.resets[key].notice == notice);
         match notice.kind {
             NoticeKind::GivenUp if !is_known => self.start_reset(peer, notice),
             // The first rail's word is the one that later operations go by.
@@ -86,7 +86,7 @@ impl RawRails {
         let (unposted, posted, failed) = (u64::MAX >> (64 - self.rails.len()), 0, 0);
         let reset = Reset { peer, notice, older, unposted, posted, failed, error: None };
         let key = self.resets.insert(reset);
-        self.partners.entry(peer).and_modify(|partner| partner.resets.push(key));
+        self.peers.entry(peer).and_modify(|group| group.resets.push(key));
         self.due_resets.push(key);
     }
 
@@ -100,19 +100,19 @@ impl RawRails {
             }
         }
         let (over, unfinished): (Vec<_>, _) =
-            keys.into_iter().partition(|&key| self.transfers[key].is_over());
-        self.partners.entry(peer).and_modify(|it| it.held.retain(|key| !over.contains(key)));
+            keys.into_iter().partition(|&key| self.transfers[key].is_done());
+        self.peers.entry(peer).and_modify(|it| it.held.retain(|key| !over.contains(key)));
         over.into_iter().for_each(|key| self.advance(key, VecDeque::push_back));
         unfinished
     }
 
     /// Starts a transfer, or holds it until the resets of its immediate have ended.
-    pub(super) fn admit(&mut self, key: usize) {
+    pub(super) fn start_or_hold(&mut self, key: usize) {
         let transfer = &self.transfers[key];
-        let partner = self.partners.get_mut(&transfer.peer);
-        let partner = partner.expect("a partner outlasts its transfers");
+        let group = self.peers.get_mut(&transfer.peer);
+        let group = group.expect("a group outlasts its transfers");
         let mut must_wait = false;
-        for &reset_key in partner.resets.iter().filter(|_| !transfer.is_over()) {
+        for &reset_key in group.resets.iter().filter(|_| !transfer.is_done()) {
             let reset = &mut self.resets[reset_key];
             must_wait |= reset.covers(transfer.immediate);
             if reset.covers(transfer.immediate) && reset.failed != 0 {
@@ -120,13 +120,13 @@ impl RawRails {
                 self.due_resets.push(reset_key);
             }
         }
-        if must_wait { partner.held.push(key) } else { self.advance(key, VecDeque::push_back) }
+        if must_wait { group.held.push(key) } else { self.advance(key, VecDeque::push_back) }
     }
 
     /// Takes the completion of a reset's answer, whose context is the complement of its key.
     /// `false` if `entry` is that of a piece.
     #[inline(always)]
-    pub(super) fn take_answer(&mut self, rail: usize, entry: &CqEntry) -> bool {
+    pub(super) fn on_drained_completion(&mut self, rail: usize, entry: &CqEntry) -> bool {
         let key = !entry.context;
         let Some(reset) = self.resets.get_mut(key) else { return false };
         reset.posted &= !(1 << rail);
@@ -139,9 +139,9 @@ impl RawRails {
 
     /// Does whatever a reset can do now.
     #[cold]
-    pub(super) fn tend_reset(&mut self, key: usize) {
+    pub(super) fn advance_reset(&mut self, key: usize) {
         let Some(reset) = self.resets.get_mut(key) else { return };
-        let Some(partner) = self.partners.get_mut(&reset.peer) else {
+        let Some(group) = self.peers.get_mut(&reset.peer) else {
             if reset.posted == 0 {
                 self.resets.remove(key);
             }
@@ -150,7 +150,7 @@ impl RawRails {
         let (range, data) = Notice { kind: NoticeKind::Drained, ..reset.notice }.to_write();
         let ready = if reset.older.is_empty() { reset.unposted } else { 0 };
         for index in (0..self.rails.len()).filter(|index| ready & 1 << index != 0) {
-            let msg = Msg::to(partner.lanes[index].0).data(data).delivery_complete();
+            let msg = Msg::to(group.links[index].0).data(data).delivery_complete();
             match self.rails[index].write(&[], &[range], msg, !key, Flags::COMPLETION) {
                 Ok(()) => reset.posted |= 1 << index,
                 Err(Error::Again) => continue,
@@ -168,15 +168,15 @@ impl RawRails {
             return;
         }
         let is_covered = |held: &mut usize| reset.covers(self.transfers[*held].immediate);
-        let held: Vec<_> = partner.held.extract_if(.., is_covered).collect();
+        let held: Vec<_> = group.held.extract_if(.., is_covered).collect();
         if has_ended {
-            partner.resets.retain(|other| *other != key);
-            partner.ended.push_front(self.resets.remove(key).notice.serial);
-            partner.ended.truncate(MAX_ENDED);
+            group.resets.retain(|other| *other != key);
+            group.ended.push_front(self.resets.remove(key).notice.serial);
+            group.ended.truncate(MAX_ENDED);
         }
         for transfer in held {
             self.transfers[transfer].error = error.clone().map(Box::new);
-            self.admit(transfer);
+            self.start_or_hold(transfer);
         }
     }
 }

@@ -1,12 +1,11 @@
 //! The safe endpoint's one-sided operations.
 
-use efa_core::internal::InflightBufs;
 use efa_core::{
     Atomic, AtomicOp, Destination, Element, Error, Flags, Iov, Msg, PostFailed, RmaIov, Source,
 };
 
-use super::{Ep, copied};
-use crate::AtomicIovs;
+use super::Ep;
+use crate::{AtomicIovs, RawEp};
 
 /// Each takes one to four ranges of its peer, with as many bytes as it moves.
 ///
@@ -42,15 +41,11 @@ impl Ep {
         context: u64,
     ) -> Result<(), PostFailed<B>> {
         let to = to.as_ref();
-        let post = hot!(|iovs: &[Iov], key| msg.check_write().and_then(|()| self.raw.write(
-            iovs,
-            to,
-            msg,
-            key,
-            Flags::COMPLETION
-        )));
-        // SAFETY: a write only reads, and is over with its completion or with `raw`.
-        unsafe { self.inflight.lend(&self.domain, buf, context, post) }
+        let post = hot!(|raw: &mut RawEp, iovs: &[Iov], key| {
+            msg.check_write()?;
+            raw.write(iovs, to, msg, key, Flags::COMPLETION)
+        });
+        self.0.post(buf, context, post)
     }
 
     /// Writes a copy of `bytes`. There is no completion unless it fails.
@@ -62,15 +57,9 @@ impl Ep {
         msg: Msg,
     ) -> Result<(), Error> {
         msg.check_write()?;
-        // SAFETY: an inject only reads, and has finished with the bytes when it returns.
-        let (iov, to) = (unsafe { copied(bytes) }, to.as_ref());
-        self.inflight.guard(hot!(|_: &mut InflightBufs| self.raw.write(
-            &[iov],
-            to,
-            msg,
-            0,
-            Flags::INJECT
-        )))
+        let (iov, to) = (self.0.inline_iov(bytes), to.as_ref());
+        let post = hot!(|raw: &mut RawEp, _: &mut _| raw.write(&[iov], to, msg, 0, Flags::INJECT));
+        self.0.call(post)
     }
 
     /// Fills `buf` from a peer.
@@ -83,15 +72,11 @@ impl Ep {
         context: u64,
     ) -> Result<(), PostFailed<B>> {
         let from = from.as_ref();
-        let post = hot!(|iovs: &[Iov], key| msg.check_read().and_then(|()| self.raw.read(
-            iovs,
-            from,
-            msg,
-            key,
-            Flags::COMPLETION
-        )));
-        // SAFETY: `buf` is exclusive, and a read is over with its completion or with `raw`.
-        unsafe { self.inflight.lend(&self.domain, buf, context, post) }
+        let post = hot!(|raw: &mut RawEp, iovs: &[Iov], key| {
+            msg.check_read()?;
+            raw.read(iovs, from, msg, key, Flags::COMPLETION)
+        });
+        self.0.post(buf, context, post)
     }
 
     /// Applies `op` to each element of `target`, with the operand at its place.
@@ -107,12 +92,11 @@ impl Ep {
     ) -> Result<(), Error> {
         msg.check_write()?;
         let (atomic, target) = (Atomic::new(op, T::DATATYPE)?, target.as_ref());
-        // SAFETY: an atomic copies its operands before it returns, and an element has no padding.
-        let operands = &[unsafe { copied(operands) }];
+        let operands = &[self.0.inline_iov(operands)];
         let iovs = AtomicIovs { atomic, operands, compares: &[], results: None, target };
-        let post = |_: &[Iov], key| self.raw.atomic(&iovs, msg, key, Flags::COMPLETION);
-        // SAFETY: there is no buffer.
-        Ok(unsafe { self.inflight.lend(&self.domain, (), context, post) }?)
+        Ok(self
+            .0
+            .post((), context, |raw, _, key| raw.atomic(&iovs, msg, key, Flags::COMPLETION))?)
     }
 
     /// The same, and fills `old` with what the elements were. [`AtomicOp::Read`] takes no operands.
@@ -138,16 +122,14 @@ impl Ep {
         msg: Msg,
         context: u64,
     ) -> Result<(), PostFailed<B>> {
-        // SAFETY: as for `atomic`.
-        let (operands, compares) = unsafe { (&[copied(operands)], &[copied(compares)]) };
+        let (operands, compares) = (&[self.0.inline_iov(operands)], &[self.0.inline_iov(compares)]);
         let target = target.as_ref();
-        let post = |results: &[Iov], key| {
+        let post = |raw: &mut RawEp, results: &[Iov], key| {
             msg.check_write()?;
             let (atomic, results) = (Atomic::new(op, T::DATATYPE)?, Some(results));
             let iovs = AtomicIovs { atomic, operands, compares, results, target };
-            self.raw.atomic(&iovs, msg, key, Flags::COMPLETION)
+            raw.atomic(&iovs, msg, key, Flags::COMPLETION)
         };
-        // SAFETY: `old` is exclusive, and an atomic is over with its completion or with `raw`.
-        unsafe { self.inflight.lend(&self.domain, old, context, post) }
+        self.0.post(old, context, post)
     }
 }

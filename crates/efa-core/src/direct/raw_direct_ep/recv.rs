@@ -1,8 +1,8 @@
 //! Receiving.
 
 use super::RawDirectEp;
-use super::post::{check_iovs, unsupported};
-use crate::direct::inbox::{HIGH_WATER, Receive, Waiting};
+use super::send::{check_iovs, unsupported};
+use crate::direct::rx::{HIGH_WATER, Receive, Unexpected};
 use crate::internal::{IovList, RawEndpoint};
 use crate::{Error, Flags, Iov, Match};
 
@@ -20,16 +20,16 @@ impl RawDirectEp {
         if wanted.tag.is_some() || flags.contains(Flags::MULTI_RECV) {
             return Err(unsupported("a direct endpoint has no tags and no multi-receive"));
         }
-        check_iovs(iovs, self.ledger.prefix)?;
+        check_iovs(iovs, self.state.prefix)?;
         let is_wanted = flags.contains(Flags::COMPLETION);
         let receive = Receive { iovs: IovList::from_slice(iovs), context, is_wanted };
-        let inbox = &mut self.ledger.inbox;
-        match inbox.waiting.pop_front() {
-            Some(waiting) => self.take_waiting(&receive, waiting),
-            None if inbox.receives.len() >= self.rx_size => return Err(Error::Again),
-            None => inbox.receives.push_back(receive),
+        let rx = &mut self.state.rx;
+        match rx.unexpected.pop_front() {
+            Some(unexpected) => self.take_unexpected(&receive, unexpected),
+            None if rx.receives.len() >= self.rx_size => return Err(Error::Again),
+            None => rx.receives.push_back(receive),
         }
-        if self.ledger.inbox.receives.len() > self.reserved {
+        if self.state.rx.receives.len() > self.reserved {
             self.reserve_more();
         }
         Ok(())
@@ -48,14 +48,14 @@ impl RawDirectEp {
     }
 
     #[inline(never)]
-    fn take_waiting(&mut self, receive: &Receive, waiting: Waiting) {
-        match waiting {
-            Waiting::Message { sender, data, bytes } => {
-                self.ledger.deliver(receive, sender, &mut 0, bytes[..].into(), data);
+    fn take_unexpected(&mut self, receive: &Receive, unexpected: Unexpected) {
+        match unexpected {
+            Unexpected::Message { sender, data, bytes } => {
+                self.state.deliver(receive, sender, &mut 0, bytes[..].into(), data);
             }
-            Waiting::Write(entry) => self.ledger.deliver_write(receive, entry),
+            Unexpected::Write(entry) => self.state.deliver_write(receive, entry),
         }
-        if self.is_paused && self.ledger.inbox.waiting.len() <= HIGH_WATER / 2 {
+        if self.is_paused && self.state.rx.unexpected.len() <= HIGH_WATER / 2 {
             self.set_paused(false);
         }
         self.wake_waiters();
@@ -63,8 +63,7 @@ impl RawDirectEp {
 
     #[inline(always)]
     pub(super) fn pause_if_full(&mut self) {
-        if self.ledger.inbox.waiting.len() >= HIGH_WATER && !self.is_paused && !self.ledger.is_lossy
-        {
+        if self.state.rx.unexpected.len() >= HIGH_WATER && !self.is_paused && !self.state.is_lossy {
             self.set_paused(true);
         }
     }

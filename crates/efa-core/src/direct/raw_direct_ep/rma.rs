@@ -3,8 +3,8 @@
 use efa_device::{PostError, Qp, Remote, Writer};
 
 use super::RawDirectEp;
-use super::post::{check_iovs, immediate, unsupported};
-use crate::direct::outbox::{Piece, Plan};
+use super::send::{check_iovs, immediate, unsupported};
+use crate::direct::tx::{RdmaRequest, SplitRma};
 use crate::internal::{Iovs, Pinned};
 use crate::{Access, Error, Fault, Flags, IOV_LIMIT, Iov, Msg, RmaIov};
 
@@ -29,9 +29,9 @@ impl RawDirectEp {
         let flags = msg.flags | flags;
         let len = self.check_rma(iovs, to, flags)?;
         let is_inject = flags.contains(Flags::INJECT);
-        let is_plain = !is_inject && matches!(iovs, [only] if only.sge().is_some());
+        let is_registered = !is_inject && matches!(iovs, [only] if only.sge().is_some());
         match to {
-            [only] if !is_plain && len <= self.limits.max_msg_size => {
+            [only] if !is_registered && len <= self.limits.max_msg_size => {
                 let remote = remote(only)?;
                 let fill = |mut copy: Writer<'_>| iovs.copy_out(0, len, &mut copy);
                 self.post(msg.to, context, WRITE, flags, None, |port, route, token| {
@@ -40,7 +40,7 @@ impl RawDirectEp {
                 })
             }
             _ if is_inject => Err(unsupported("a direct endpoint injects into one range only")),
-            _ => self.transfer(iovs, to, msg, context, WRITE, flags),
+            _ => self.post_rdma(iovs, to, msg, context, WRITE, flags),
         }
     }
 
@@ -57,7 +57,7 @@ impl RawDirectEp {
     ) -> Result<(), Error> {
         let flags = (msg.flags | flags) - Flags::INJECT;
         self.check_rma(iovs, from, flags)?;
-        self.transfer(iovs, from, msg, context, READ, flags)
+        self.post_rdma(iovs, from, msg, context, READ, flags)
     }
 
     /// Returns how many bytes move.
@@ -76,7 +76,7 @@ impl RawDirectEp {
     }
 
     #[inline(always)]
-    fn transfer(
+    fn post_rdma(
         &mut self,
         iovs: &[Iov],
         ranges: &[RmaIov],
@@ -85,49 +85,49 @@ impl RawDirectEp {
         kind: Flags,
         flags: Flags,
     ) -> Result<(), Error> {
-        let (first, plan) = match (iovs, ranges) {
+        let (first, split) = match (iovs, ranges) {
             ([iov], [range]) if let Some(local) = iov.sge() => {
-                (Piece { local, remote: remote(range)?, immediate: immediate(&msg) }, None)
+                (RdmaRequest { local, remote: remote(range)?, immediate: immediate(&msg) }, None)
             }
-            _ => self.plan(iovs, ranges, &msg, kind).map(|(first, plan)| (first, Some(plan)))?,
+            _ => self.split(iovs, ranges, &msg, kind).map(|(first, split)| (first, Some(split)))?,
         };
-        self.post(msg.to, context, kind, flags, plan, |port, route, token| {
+        self.post(msg.to, context, kind, flags, split, |port, route, token| {
             first.post(port, route, kind, token)
         })
     }
 
-    /// Cuts a transfer where either side's ranges end, and registers what has no descriptor.
+    /// Cuts a post_rdma where either side's ranges end, and registers what has no descriptor.
     #[inline(never)]
-    fn plan(
+    fn split(
         &self,
         iovs: &[Iov],
         ranges: &[RmaIov],
         msg: &Msg,
         kind: Flags,
-    ) -> Result<(Piece, Box<Plan>), Error> {
+    ) -> Result<(RdmaRequest, Box<SplitRma>), Error> {
         let access = if kind == READ { Access::LOCAL_WRITE } else { Access::empty() };
-        let (mut plan, mut offset) = (Box::<Plan>::default(), 0);
+        let (mut split, mut offset) = (Box::<SplitRma>::default(), 0);
         for range in ranges {
             let mut remote = remote(range)?;
             for mut part in iovs.parts(offset, range.len as usize) {
                 if part.desc().lkey().is_none() {
                     let pinned = Pinned::construct(self.av().domain(), part, access)?;
                     part = pinned.iov();
-                    plan.pins.push(pinned);
+                    split.pins.push(pinned);
                 }
                 let limit = u32::MAX as usize;
                 let local = part.sge().ok_or(Error::TooLong { len: part.size(), limit })?;
-                plan.pieces.push_back(Piece { local, remote, immediate: None });
+                split.requests.push_back(RdmaRequest { local, remote, immediate: None });
                 remote.addr = remote.addr.wrapping_add(part.size() as u64);
             }
             offset += range.len as usize;
         }
         let empty =
-            Piece { local: Default::default(), remote: remote(&ranges[0])?, immediate: None };
-        let last = plan.pieces.pop_back().unwrap_or(empty);
-        let last = Piece { immediate: immediate(msg), ..last };
-        plan.pieces.push_back(last);
-        Ok((plan.pieces.pop_front().unwrap_or(last), plan))
+            RdmaRequest { local: Default::default(), remote: remote(&ranges[0])?, immediate: None };
+        let last = split.requests.pop_back().unwrap_or(empty);
+        let last = RdmaRequest { immediate: immediate(msg), ..last };
+        split.requests.push_back(last);
+        Ok((split.requests.pop_front().unwrap_or(last), split))
     }
 }
 

@@ -1,0 +1,58 @@
+//! Threads that sleep until an endpoint has something for them.
+//!
+//! The device wakes them, unless another thread polls it first and so uses up the wake-up. That
+//! thread then either has their completion and rings their notifier, or arms the device again.
+
+use std::time::Duration;
+
+use efa_device::internal::Port;
+use efa_os::wait::Notifier;
+
+use super::Completions;
+use crate::Side;
+
+#[derive(Debug)]
+pub(super) struct BlockedWaiter {
+    notifier: Notifier,
+    side: Side,
+    /// When it wakes by itself, by the device's clock.
+    due: Duration,
+}
+
+impl Completions {
+    /// [`CqSource::arm`](crate::CqSource::arm) for an endpoint that has work at `due`, by the
+    /// clock of its `port`, even if nothing arrives.
+    pub fn arm(
+        &mut self,
+        port: &mut Port,
+        due: Duration,
+        side: Side,
+        notifier: &Notifier,
+    ) -> Duration {
+        let idle = if due == Duration::MAX { due } else { due.saturating_sub(port.now()) };
+        if idle.is_zero() || self.ready(side) > 0 || !port.arm() {
+            return Duration::ZERO;
+        }
+        self.waiters.retain(|waiter| waiter.notifier != *notifier || waiter.side != side);
+        self.waiters.push(BlockedWaiter { notifier: notifier.clone(), side, due });
+        idle
+    }
+
+    /// Wakes those that have something to do now, or will have before they would wake.
+    #[cold]
+    pub fn wake_waiters(&mut self, port: &mut Port, due: Duration) {
+        let mut waiters = std::mem::take(&mut self.waiters);
+        let mut is_armed = None;
+        waiters.retain(|waiter| {
+            let stays_asleep = waiter.notifier.is_armed()
+                && self.ready(waiter.side) == 0
+                && waiter.due <= due
+                && *is_armed.get_or_insert_with(|| port.arm());
+            if !stays_asleep {
+                waiter.notifier.notify();
+            }
+            stays_asleep
+        });
+        self.waiters = waiters;
+    }
+}

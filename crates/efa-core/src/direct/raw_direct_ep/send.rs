@@ -1,0 +1,154 @@
+//! Sending, and what it shares with reads and writes.
+
+use efa_device::internal::Port;
+use efa_device::{Outgoing, PostError, Qp, Route, Writer};
+
+use super::RawDirectEp;
+use crate::direct::header;
+use crate::direct::tx::{Operation, SplitRma};
+use crate::internal::Iovs;
+use crate::{Error, Fault, FiAddr, Flags, IOV_LIMIT, Iov, Msg};
+
+impl RawDirectEp {
+    /// Sends `iovs` as one packet. It heeds the `flags` [`COMPLETION`](Flags::COMPLETION),
+    /// [`INJECT`](Flags::INJECT) and [`MORE`](Flags::MORE).
+    ///
+    /// A reliable send completes once the message is in the peer's memory, where it may still wait
+    /// for a receive.
+    #[inline(always)]
+    pub fn send(
+        &mut self,
+        iovs: &[Iov],
+        msg: Msg,
+        context: usize,
+        flags: Flags,
+    ) -> Result<(), Error> {
+        if msg.tag.is_some() {
+            return Err(unsupported("a direct endpoint has no tags"));
+        }
+        let (flags, prefix, data) = (msg.flags | flags, self.state.prefix, immediate(&msg));
+        let len = check_iovs(iovs, prefix)? - prefix;
+        self.check_len(len, self.limits.max_msg_size, flags)?;
+        let tail = match iovs {
+            [only] if len > self.max_copy && !flags.contains(Flags::INJECT) => {
+                only.part(prefix, len).and_then(|message| message.sge())
+            }
+            _ => None,
+        };
+        let (header_len, copied) = (header::len(&self.caps), if tail.is_some() { 0 } else { len });
+        let fill = |mut to: Writer<'_>| {
+            if header_len > 0 {
+                header::write(&mut to, data);
+            }
+            iovs.copy_out(prefix, copied, &mut to)
+        };
+        let kind = Flags::MSG | Flags::SEND;
+        self.post(msg.to, context, kind, flags, None, |port, route, token| {
+            let packet =
+                Outgoing::new(header_len + copied).header_len(header_len).tail(tail).token(token);
+            if let (Some(data), 0) = (data, header_len)
+                && let Some(qp) = port.net(route)
+            {
+                return qp.send_immediate(route, packet, data, fill);
+            }
+            port.send(route, packet, fill)
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn check_len(&self, len: usize, limit: usize, flags: Flags) -> Result<(), Error> {
+        let is_inject = flags.contains(Flags::INJECT);
+        let limit = if is_inject { limit.min(self.limits.inject_size) } else { limit };
+        if len > limit { Err(Error::TooLong { len, limit }) } else { Ok(()) }
+    }
+
+    /// Starts an operation of this `kind` with the request that `request` posts, given a token.
+    #[inline(always)]
+    pub(super) fn post(
+        &mut self,
+        to: FiAddr,
+        context: usize,
+        kind: Flags,
+        flags: Flags,
+        mut split: Option<Box<SplitRma>>,
+        request: impl FnOnce(&mut Port, &Route, u64) -> Result<(), PostError>,
+    ) -> Result<(), Error> {
+        let (port, state) = (&mut self.port, &mut self.state);
+        let peer_route = match state.peers.route_to(to) {
+            Some(peer_route) => peer_route,
+            None => match state.peers.prepare(port, to)? {
+                Ok(peer_route) => peer_route,
+                Err(error) => {
+                    return self.fail_without_route(
+                        context,
+                        kind | (flags & (Flags::COMPLETION | Flags::QUIET)),
+                        error,
+                    );
+                }
+            },
+        };
+        if let Some(split) = split.as_mut().filter(|split| !split.requests.is_empty()) {
+            split.route = Some(port.route_alloc(&peer_route.addr)?);
+        }
+        let posted = request(port, &peer_route.route, state.tx.posted.vacant_key() as u64);
+        if !flags.contains(Flags::MORE) || posted.is_err() {
+            port.flush();
+        }
+        let flags = kind | (flags & (Flags::COMPLETION | Flags::QUIET));
+        let operation = Operation { context, flags, peer: peer_route.addr, split };
+        match posted {
+            Ok(()) if self.caps.finished_once_posted => state.finish(operation, Ok(())),
+            Ok(()) => _ = state.tx.posted.insert(operation),
+            Err(PostError::Failed(fault)) => state.finish(operation, Err(fault)),
+            Err(PostError::QueueFull | PostError::RouteFull) => {
+                state.finished_routes.extend(operation.split.and_then(|split| split.route));
+                self.wake_waiters();
+                return Err(Error::Again);
+            }
+        }
+        self.wake_waiters();
+        Ok(())
+    }
+
+    /// Ends an operation for whose peer the device has no route.
+    #[cold]
+    fn fail_without_route(
+        &mut self,
+        context: usize,
+        flags: Flags,
+        error: efa_device::Error,
+    ) -> Result<(), Error> {
+        self.port.flush();
+        let result = match error {
+            efa_device::Error::Busy => Err(Error::Again),
+            efa_device::Error::Unreachable { addr, why } => {
+                let error = self.state.peer_error(addr, Fault::UNREACHABLE, Some(why));
+                self.state.completions.finish_op(context, flags, Some(error));
+                Ok(())
+            }
+            error => Err(error.into()),
+        };
+        self.wake_waiters();
+        result
+    }
+}
+
+#[inline(always)]
+pub(super) fn immediate(msg: &Msg) -> Option<u32> {
+    msg.data.map(|data| data as u32)
+}
+
+/// Returns how many bytes they have, which is at least `prefix`.
+#[inline(always)]
+pub(super) fn check_iovs(iovs: &[Iov], prefix: usize) -> Result<usize, Error> {
+    match iovs.total() {
+        _ if iovs.len() > IOV_LIMIT => Err(Error::invalid("an operation takes at most 4 ranges")),
+        len if len < prefix => Err(Error::invalid("the buffer is shorter than its 40-byte prefix")),
+        len => Ok(len),
+    }
+}
+
+#[cold]
+pub(super) fn unsupported(what: &'static str) -> Error {
+    Error::Unsupported(what.into())
+}

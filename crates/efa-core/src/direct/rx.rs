@@ -1,0 +1,68 @@
+//! The receive side of a direct endpoint: posted receives and unexpected messages.
+
+use std::collections::VecDeque;
+
+use efa_device::Reader;
+
+use super::peers::Sender;
+use crate::internal::{IovList, Iovs};
+use crate::{CqEntry, Error, FiAddr, Flags};
+
+/// With this many messages unexpected, the device is told to take no more.
+pub(super) const HIGH_WATER: usize = 256;
+
+/// At most one of its queues has entries.
+#[derive(Debug, Default)]
+pub(super) struct RxQueue {
+    pub(super) receives: VecDeque<Receive>,
+    pub(super) unexpected: VecDeque<Unexpected>,
+}
+
+#[derive(Debug)]
+pub(super) struct Receive {
+    pub(super) iovs: IovList,
+    pub(super) context: usize,
+    pub(super) is_wanted: bool,
+}
+
+#[derive(Debug)]
+pub(super) enum Unexpected {
+    Message {
+        sender: Sender,
+        data: Option<u32>,
+        bytes: Vec<u8>,
+    },
+    /// The completion of a write with data, but for its context.
+    Write(CqEntry),
+}
+
+impl Receive {
+    #[inline(always)]
+    pub(super) fn entry(&self) -> CqEntry {
+        CqEntry::new(self.context, Flags::MSG | Flags::RECV)
+    }
+
+    /// Stores a message after `prefix` bytes, and says how that went.
+    #[inline(always)]
+    pub(super) fn fill(
+        &self,
+        prefix: usize,
+        message: Reader<'_>,
+        data: Option<u32>,
+        source: FiAddr,
+    ) -> CqEntry {
+        let (needed, room) = (prefix + message.len(), self.iovs.total());
+        if self.iovs.copy_in(prefix, message).is_err() {
+            return self.entry().failed(Error::Copy);
+        }
+        let buf = self.iovs.first().map_or(0, |iov| iov.addr());
+        let mut entry = CqEntry { len: needed.min(room), buf, source, ..self.entry() };
+        entry.flags.set(Flags::REMOTE_CQ_DATA, data.is_some());
+        entry.data = data.unwrap_or(0).into();
+        if needed > room {
+            entry.failed(Error::Truncated { overflow: needed - room })
+        } else {
+            entry
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! Registered memory: regions, the buffers and windows that own them, and the registration cache.
+
+pub(crate) mod buf;
+pub(crate) mod kind;
+pub(crate) mod mr;
+#[deny(unsafe_code)]
+pub(crate) mod mr_cache;
+pub(crate) mod mr_guard;
+pub(crate) mod pinned;
+mod region;
+pub(crate) mod window;

@@ -1,0 +1,224 @@
+//! Registrations of buffers without a descriptor, cached for the next operation on the same memory.
+//!
+//! A registration holds the pages that were there when it was made. So one is used again only if
+//! an [`efa_os::memory::MemoryMonitor`] vouches for them, and without a monitor nothing is cached.
+
+mod table;
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock, PoisonError};
+use std::time::Duration;
+
+use efa_device::{Access, Device, Error, Memory, Registration};
+use efa_os::memory::{Cursor, MemoryMonitor, MonitoredRange};
+use efa_os::process::Ticker;
+
+use self::table::{Limits, Table};
+use crate::Settings;
+
+/// Unless a setting or the limit on locked memory says otherwise.
+const DEFAULT_BYTES: usize = 2 << 30;
+/// Finding out that memory cannot be watched is slow, so this many ranges are remembered...
+const MAX_UNWATCHABLE: usize = 16;
+/// ...for this long, since nothing says when other memory takes their place.
+const UNWATCHABLE_FOR: Duration = Duration::from_secs(1);
+
+/// How long a stale registration may keep unmapped pages pinned.
+const CLEANUP_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The registration cache of one domain.
+#[derive(Debug)]
+pub(crate) struct MrCache {
+    is_enabled: bool,
+    /// It ends first, since its thread uses the rest.
+    background: OnceLock<Background>,
+    state: Arc<Mutex<State>>,
+    /// Made at first use: most programs never need its thread, or its hooks.
+    monitor: OnceLock<Option<Arc<MemoryMonitor>>>,
+}
+
+#[derive(Debug)]
+struct State {
+    table: Table<Cached>,
+    cursor: Cursor,
+    unwatchable: Vec<(Range<usize>, Duration)>,
+}
+
+/// An operation shares the registration, which thus outlives its eviction.
+#[derive(Debug)]
+struct Cached {
+    registration: Arc<Registration>,
+    watched: MonitoredRange,
+}
+
+/// The cleanup thread and the `fork` handler. Both stop when this is dropped.
+struct Background {
+    _thread: Option<Ticker>,
+    _before_fork: Arc<dyn Fn() + Send + Sync>,
+}
+
+impl std::fmt::Debug for Background {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str("Background")
+    }
+}
+
+impl MrCache {
+    pub(crate) fn construct(device: &dyn Device, settings: &Settings) -> Self {
+        // Half, so that queues can still grow.
+        let default = || {
+            efa_os::memory::lockable_bytes().map_or(DEFAULT_BYTES, |all| DEFAULT_BYTES.min(all / 2))
+        };
+        let bytes = settings.mr_max_cached_size.unwrap_or_else(default);
+        let limits = Limits { count: settings.mr_max_cached_count, bytes };
+        let (table, cursor) = (Table::new(limits), Cursor::default());
+        Self {
+            is_enabled: settings.mr_cache_enable && device.gains_from_caching(),
+            state: Arc::new(Mutex::new(State { table, cursor, unwatchable: Vec::new() })),
+            monitor: OnceLock::new(),
+            background: OnceLock::new(),
+        }
+    }
+
+    /// A registration that covers `memory` with the same access. `None` if it cannot be cached.
+    ///
+    /// It may stay registered, and open to that access, after the memory has gone.
+    pub(crate) fn get(
+        &self,
+        device: &dyn Device,
+        memory: Memory,
+    ) -> Result<Option<Arc<Registration>>, Error> {
+        let (range, access) = (memory.range(), memory.access());
+        let Some(monitor) = self.is_enabled.then(|| self.monitor.get_or_init(monitor)) else {
+            return Ok(None);
+        };
+        // In a forked child the lock may be held by a thread that is not there.
+        let Some(monitor) = monitor.as_ref().filter(|monitor| monitor.is_live()) else {
+            return Ok(None);
+        };
+        let mut state = lock(&self.state);
+        if let Some(registration) = state.find(monitor, &range, access) {
+            return Ok(Some(registration));
+        }
+        if !state.table.has_room_for(range.len()) || state.is_unwatchable(&range) {
+            return Ok(None);
+        }
+        // Other threads' hits do not wait for this. Nor can they take a report about this range
+        // before it is in the table: its operation keeps it mapped.
+        drop(state);
+        let watched = match monitor.add(&range) {
+            Ok(watched) => watched,
+            Err(error) => {
+                tracing::debug!("not keeping the registration of {range:#x?}: {error}");
+                lock(&self.state).mark_unwatchable(range);
+                return Ok(None);
+            }
+        };
+        let registration = Arc::new(self.register(device, memory)?);
+        self.background.get_or_init(|| self.start_background(monitor));
+        let cached = Cached { registration: registration.clone(), watched };
+        lock(&self.state).table.insert(range, access, cached);
+        Ok(Some(registration))
+    }
+
+    /// Registers `memory` for the caller alone. At the limit, idle registrations make room for it.
+    pub(crate) fn register(
+        &self,
+        device: &dyn Device,
+        memory: Memory,
+    ) -> Result<Registration, Error> {
+        loop {
+            match device.register(memory) {
+                Err(error) if error.is_shortage() && self.evict(memory.range().len()) => {}
+                result => return result,
+            }
+        }
+    }
+
+    /// Ends idle registrations of about `bytes`, the stale ones first. `false` if there were none.
+    fn evict(&self, bytes: usize) -> bool {
+        let Some(monitor) = self.monitor.get().and_then(Option::as_ref) else { return false };
+        monitor.is_live() && {
+            let mut state = lock(&self.state);
+            state.forget_unmapped(monitor) || state.table.evict(bytes, Cached::is_idle)
+        }
+    }
+
+    /// Arranges to drop idle registrations before a `fork`, and stale ones without a lookup.
+    fn start_background(&self, monitor: &Arc<MemoryMonitor>) -> Background {
+        let state = self.state.clone();
+        let before_fork: Arc<dyn Fn() + Send + Sync> =
+            Arc::new(move || _ = lock(&state).table.evict(usize::MAX, Cached::is_idle));
+        monitor.before_fork(Arc::downgrade(&before_fork));
+        let (state, monitor) = (self.state.clone(), monitor.clone());
+        let clean = move || _ = lock(&state).forget_unmapped(&monitor);
+        let warn = |error: &_| tracing::warn!("unmapped pages may stay registered: {error}");
+        let thread = Ticker::construct(c"efa-mr-cache", CLEANUP_INTERVAL, clean).inspect_err(warn);
+        Background { _thread: thread.ok(), _before_fork: before_fork }
+    }
+}
+
+/// Freeing memory under this lock cannot deadlock: the thread that reports unmapping takes none.
+fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
+    state.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn monitor() -> Option<Arc<MemoryMonitor>> {
+    static g_warned: Once = Once::new();
+    let warn = |error: &_| {
+        g_warned.call_once(|| {
+            tracing::warn!(
+                "the registration cache is off, so each long message without a descriptor is \
+                 registered anew: nothing can report unmapped memory here: {error}"
+            );
+        });
+    };
+    MemoryMonitor::construct().inspect_err(warn).ok().map(Arc::new)
+}
+
+impl Cached {
+    fn is_idle(&self) -> bool {
+        Arc::strong_count(&self.registration) == 1
+    }
+}
+
+impl State {
+    fn find(
+        &mut self,
+        monitor: &MemoryMonitor,
+        range: &Range<usize>,
+        access: Access,
+    ) -> Option<Arc<Registration>> {
+        let found = self.table.find(range, access);
+        let mut found =
+            found.map(|cached| (cached.registration.clone(), monitor.confirms(&cached.watched)));
+        // In this order: what was unmapped before the confirmation has been reported by now.
+        if self.forget_unmapped(monitor) {
+            let now = self.table.find(range, access).map(|cached| &cached.registration);
+            found.take_if(|(found, _)| !now.is_some_and(|now| Arc::ptr_eq(now, found)));
+        }
+        let (registration, is_confirmed) = found?;
+        if !is_confirmed {
+            self.table.remove(range);
+        }
+        is_confirmed.then_some(registration)
+    }
+
+    /// Returns whether there was anything.
+    fn forget_unmapped(&mut self, monitor: &MemoryMonitor) -> bool {
+        let mut has_changed = false;
+        monitor.drain(&mut self.cursor, |gone| has_changed |= self.table.remove(&gone));
+        has_changed
+    }
+
+    fn is_unwatchable(&mut self, range: &Range<usize>) -> bool {
+        self.unwatchable.retain(|(_, until)| efa_os::host::now() < *until);
+        self.unwatchable.iter().any(|(known, _)| known == range)
+    }
+
+    fn mark_unwatchable(&mut self, range: Range<usize>) {
+        if self.unwatchable.len() < MAX_UNWATCHABLE {
+            self.unwatchable.push((range, efa_os::host::now() + UNWATCHABLE_FOR));
+        }
+    }
+}

@@ -1,0 +1,484 @@
+//! The arguments of an operation, as in `fi_msg_tagged` and `fi_msg_rma`: peer, flags, local ranges
+//! with their descriptors, and remote ranges.
+
+use std::ops::Range;
+use std::ptr;
+
+use efa_cuda::Gpu;
+use efa_device::{Fault, Reader, Remote, Sge, Writer};
+use smallvec::SmallVec;
+
+use crate::mem::kind::{read_any, write_any};
+use crate::{Error, FiAddr, MemoryKind};
+
+bitflags::bitflags! {
+    /// What an operation is, and how it is to be done. The values are libfabric's.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    #[repr(transparent)]
+    pub struct Flags: u64 {
+        /// An untagged message.
+        const MSG = 1 << 1;
+        /// A read or a write.
+        const RMA = 1 << 2;
+        /// A tagged message.
+        const TAGGED = 1 << 3;
+        /// An atomic.
+        const ATOMIC = 1 << 4;
+        /// Ours, for the safe API: see [`Msg::quiet`](crate::Msg::quiet).
+        const QUIET = 1 << 7;
+        /// A read, or an atomic that fetches.
+        const READ = 1 << 8;
+        /// A write, or an atomic that does not fetch.
+        const WRITE = 1 << 9;
+        /// A receive.
+        const RECV = 1 << 10;
+        /// A send.
+        const SEND = 1 << 11;
+        /// A peer's read of this endpoint's memory.
+        const REMOTE_READ = 1 << 12;
+        /// A peer's write to it. It has a completion only if it brings data.
+        const REMOTE_WRITE = 1 << 13;
+        /// A receive takes messages until it is nearly full. Its last completion has this flag too.
+        const MULTI_RECV = 1 << 16;
+        /// The peer attached data to this completion.
+        const REMOTE_CQ_DATA = 1 << 17;
+        /// Another operation follows at once, so the doorbell can wait.
+        const MORE = 1 << 18;
+        /// Report success. Failure is always reported.
+        const COMPLETION = 1 << 24;
+        /// The buffer is the caller's again as soon as the call returns.
+        const INJECT = 1 << 25;
+        /// Complete only once the payload is in the receiver's buffer.
+        const DELIVERY_COMPLETE = 1 << 28;
+    }
+}
+
+impl Flags {
+    /// Whether the caller hears of the success of an operation with these flags.
+    #[inline(always)]
+    pub fn is_signaled(self) -> bool {
+        self & (Self::COMPLETION | Self::QUIET) == Self::COMPLETION
+    }
+}
+
+/// Where an operation goes and how: `Msg::to(peer).tag(7)`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+#[non_exhaustive]
+pub struct Msg {
+    /// The peer.
+    pub to: FiAddr,
+    /// The tag of a message.
+    pub tag: Option<u64>,
+    /// Data for a completion at the peer.
+    pub data: Option<u64>,
+    /// How it is to be done.
+    pub flags: Flags,
+}
+
+impl Msg {
+    /// An untagged message, or a one-sided operation.
+    #[inline]
+    pub fn to(peer: FiAddr) -> Self {
+        Self { to: peer, tag: None, data: None, flags: Flags::empty() }
+    }
+
+    /// Tags it. Tagged and untagged messages never match each other's receives.
+    #[inline]
+    pub fn tag(self, tag: u64) -> Self {
+        Self { tag: Some(tag), ..self }
+    }
+
+    /// Attaches data to the receiver's completion. A write with data gets one at its target.
+    #[inline]
+    pub fn data(self, data: u64) -> Self {
+        Self { data: Some(data), ..self }
+    }
+
+    /// Completes it only once the payload is in a matching receive, or in the target's memory.
+    #[inline]
+    pub fn delivery_complete(self) -> Self {
+        self.with(Flags::DELIVERY_COMPLETE)
+    }
+
+    /// Has a safe endpoint report it only if it fails. Otherwise it is just [counted](crate::Cntr),
+    /// and a later poll drops its buffers, which suits a [`SharedBuf`](crate::SharedBuf).
+    #[inline]
+    pub fn quiet(self) -> Self {
+        self.with(Flags::QUIET)
+    }
+
+    /// Says that another operation follows at once, so that the adapter can start both together.
+    #[inline]
+    pub fn more(self) -> Self {
+        self.with(Flags::MORE)
+    }
+
+    /// Refuses what a write or an atomic would have to ignore.
+    #[inline(always)]
+    pub fn check_write(&self) -> Result<(), Error> {
+        self.tag.map_or(Ok(()), |_| {
+            Err(Error::invalid("only a message has a tag: the target of a write sees its data"))
+        })
+    }
+
+    /// Refuses what a read would have to ignore.
+    #[inline(always)]
+    pub fn check_read(&self) -> Result<(), Error> {
+        match (self.tag, self.data) {
+            (None, None) => Ok(()),
+            (Some(_), _) => Err(Error::invalid("a read has no tag")),
+            _ => Err(Error::invalid(
+                "a read brings its target no data: follow it with a write or a send",
+            )),
+        }
+    }
+
+    /// Adds `flags`.
+    #[inline(always)]
+    pub fn with(self, flags: Flags) -> Self {
+        Self { flags: self.flags | flags, ..self }
+    }
+}
+
+/// Which messages a receive takes: `Match::tag(7).from(peer)`.
+///
+/// A message goes to the oldest receive that takes it, and a receive takes the oldest such message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+#[non_exhaustive]
+pub struct Match {
+    /// The tag, or `None` for untagged messages.
+    pub tag: Option<u64>,
+    /// The bits in which the tag may differ.
+    pub ignore: u64,
+    /// The sender, or `None` for any.
+    pub from: Option<FiAddr>,
+}
+
+impl Match {
+    /// Untagged messages from anyone.
+    #[inline]
+    pub fn untagged() -> Self {
+        Self { tag: None, ignore: 0, from: None }
+    }
+
+    /// Messages with this tag from anyone.
+    #[inline]
+    pub fn tag(tag: u64) -> Self {
+        Self { tag: Some(tag), ..Self::untagged() }
+    }
+
+    /// All tagged messages.
+    #[inline]
+    pub fn any_tag() -> Self {
+        Self::tag(0).ignore(u64::MAX)
+    }
+
+    /// Lets the tag differ in these bits.
+    #[inline]
+    pub fn ignore(self, bits: u64) -> Self {
+        Self { ignore: bits, ..self }
+    }
+
+    /// Only from this peer.
+    #[inline]
+    pub fn from(self, peer: FiAddr) -> Self {
+        Self { from: Some(peer), ..self }
+    }
+}
+
+/// The most ranges that one operation takes.
+pub const IOV_LIMIT: usize = 4;
+
+/// The ranges of one operation.
+pub type IovList = SmallVec<[Iov; IOV_LIMIT]>;
+
+/// A range of the caller's memory. Making one is the `unsafe` step of every raw operation.
+#[derive(Clone, Copy, Debug)]
+pub struct Iov {
+    addr: usize,
+    len: usize,
+    desc: Desc,
+}
+
+impl Iov {
+    /// # Safety
+    /// This is libfabric's contract for a buffer. From each call that is given the result until
+    /// that operation has completed, was refused, or its endpoint has closed:
+    /// - `len` bytes at `at` stay mapped and initialised, and `desc` describes them;
+    /// - if the operation reads them, nothing writes them;
+    /// - if the operation writes them, they are writable and nothing else uses them.
+    ///
+    /// An inject is finished with the memory on return.
+    ///
+    /// With [`Desc::NONE`], the range may stay in the domain's registration cache. A peer that was
+    /// given it to fetch can then read its pages later too, which on `sim` none may do.
+    #[inline]
+    pub unsafe fn new(at: *const u8, len: usize, desc: Desc) -> Self {
+        Self { addr: at.expose_provenance(), len, desc }
+    }
+
+    /// Where it starts.
+    #[inline]
+    pub fn addr(&self) -> usize {
+        self.addr
+    }
+
+    /// How many bytes it has.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.len
+    }
+
+    /// Its descriptor.
+    #[inline]
+    pub fn desc(&self) -> Desc {
+        self.desc
+    }
+
+    /// `len` bytes of it from `offset`, if it has them.
+    #[inline]
+    pub fn part(&self, offset: usize, len: usize) -> Option<Self> {
+        let inside = len <= self.len.checked_sub(offset)?;
+        inside.then(|| Self { addr: self.addr + offset, len, desc: self.desc })
+    }
+
+    /// As much of that part as it has.
+    #[inline(always)]
+    fn clip(&self, offset: usize, len: usize) -> Self {
+        let offset = offset.min(self.len);
+        Self { addr: self.addr + offset, len: len.min(self.len - offset), desc: self.desc }
+    }
+
+    /// The range for a device to reach by itself, if it is registered.
+    #[inline]
+    pub fn sge(&self) -> Option<Sge> {
+        self.sge_with(self.desc.lkey()?)
+    }
+
+    /// The same for a device that [ignores keys](efa_device::Caps::ignores_keys), if the CPU can
+    /// read it.
+    #[inline]
+    pub fn keyless_sge(&self) -> Option<Sge> {
+        (self.desc.kind() == MemoryKind::Host).then(|| self.sge_with(0))?
+    }
+
+    #[inline]
+    fn sge_with(&self, lkey: u32) -> Option<Sge> {
+        let len = self.len.try_into().ok()?;
+        // SAFETY: an operation completes only after all its requests have, so `new` covers them.
+        Some(unsafe { Sge::new(self.as_ptr(), len, lkey) })
+    }
+
+    #[inline]
+    pub(crate) fn as_ptr(&self) -> *mut u8 {
+        ptr::with_exposed_provenance_mut(self.addr)
+    }
+
+    #[inline(always)]
+    pub(crate) fn read(&self, to: &mut Writer<'_>) -> Result<(), Fault> {
+        let (at, len) = (self.as_ptr(), self.len);
+        // SAFETY: by `new`, the range is readable while its operation lasts, and is where its
+        // descriptor says.
+        unsafe {
+            if self.desc.may_be_on_gpu() {
+                return read_any(at, self.desc, to.take(len))
+                    .then_some(())
+                    .ok_or(Fault::COPY_FAILED);
+            }
+            to.put_all(Reader::from_raw(at, len));
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(crate) fn write(&self, from: &mut Reader<'_>) -> Result<(), Fault> {
+        let (at, from) = (self.as_ptr(), from.take_at_most(self.len));
+        // SAFETY: by `new`, the range is writable, and ours alone, while its operation lasts, and
+        // is where its descriptor says.
+        unsafe {
+            if self.desc.may_be_on_gpu() {
+                return write_any(at, self.desc, from).then_some(()).ok_or(Fault::COPY_FAILED);
+            }
+            from.copy_to(at);
+        }
+        Ok(())
+    }
+}
+
+/// Ranges seen as one run of bytes. Each copy is finished with their memory on return.
+pub trait Iovs {
+    /// How many bytes there are.
+    fn total(&self) -> usize;
+
+    /// The non-empty pieces of the `len` bytes from `offset`, as far as they exist.
+    fn parts(&self, offset: usize, len: usize) -> impl Iterator<Item = Iov>;
+
+    /// Copies `len` bytes from `offset` into a packet. Only an accelerator's memory can fail, with
+    /// [`Fault::COPY_FAILED`].
+    fn copy_out(&self, offset: usize, len: usize, to: &mut Writer<'_>) -> Result<(), Fault>;
+
+    /// Copies a packet's payload to `offset`, dropping what does not fit. It fails likewise.
+    fn copy_in(&self, offset: usize, from: Reader<'_>) -> Result<(), Fault>;
+}
+
+impl Iovs for [Iov] {
+    #[inline(always)]
+    fn total(&self) -> usize {
+        self.iter().fold(0, |total, iov| total.saturating_add(iov.len))
+    }
+
+    #[inline]
+    fn parts(&self, mut offset: usize, mut len: usize) -> impl Iterator<Item = Iov> {
+        self.iter().filter_map(move |iov| {
+            let part = iov.clip(offset, len);
+            (offset, len) = (offset.saturating_sub(iov.len), len - part.len);
+            (part.len > 0).then_some(part)
+        })
+    }
+
+    #[inline(always)]
+    fn copy_out(&self, offset: usize, len: usize, to: &mut Writer<'_>) -> Result<(), Fault> {
+        match self {
+            [only] => only.clip(offset, len).read(to),
+            _ => self.parts(offset, len).try_for_each(|part| part.read(to)),
+        }
+    }
+
+    #[inline(always)]
+    fn copy_in(&self, offset: usize, mut from: Reader<'_>) -> Result<(), Fault> {
+        match self {
+            [only] => only.clip(offset, from.len()).write(&mut from),
+            _ => self.parts(offset, from.len()).try_for_each(|part| part.write(&mut from)),
+        }
+    }
+}
+
+/// Says what kind of memory a range is, and how the device knows it.
+///
+/// It is a value, not a pointer to its [`Mr`](crate::Mr), so that one which outlives its region
+/// makes a request fail instead of dangling.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[repr(transparent)]
+pub struct Desc(u64);
+
+impl Desc {
+    /// Host memory that is not registered.
+    pub const NONE: Self = Self(0);
+    /// Likewise, and no registration of it may outlast its operation.
+    pub const NEVER_CACHED: Self = Self(2);
+    /// No pointer to an object has it. Some programs pass their `fid_mr` itself, which happens to
+    /// work with the C provider, and here counts as no descriptor.
+    const REGISTERED: u64 = 1;
+    /// Nor this one. With it, the second byte is a GPU's ordinal.
+    const ON_GPU: u64 = 4;
+    const MARKED: u64 = 8;
+
+    pub(crate) fn new(gpu: Option<&Gpu>, lkey: Option<u32>) -> Self {
+        let place = gpu.map_or(0, |gpu| u64::from(gpu.ordinal()) << 8 | Self::ON_GPU);
+        Self(place | lkey.map_or(0, |lkey| u64::from(lkey) << 32 | Self::REGISTERED))
+    }
+
+    /// From the `void *` that C programs pass, which is null for [`NONE`](Self::NONE).
+    #[inline]
+    pub fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
+
+    /// For the `void *` that C programs pass.
+    pub fn to_bits(self) -> u64 {
+        self.0
+    }
+
+    /// A descriptor that differs from this one and says the same.
+    pub fn alias(self) -> Self {
+        Self(self.0 | Self::MARKED)
+    }
+
+    /// The kind of memory.
+    #[inline]
+    pub fn kind(self) -> MemoryKind {
+        if self.may_be_on_gpu() && self.gpu().is_some() {
+            MemoryKind::Cuda
+        } else {
+            MemoryKind::Host
+        }
+    }
+
+    /// All that a copy of host memory tests.
+    #[inline(always)]
+    pub fn may_be_on_gpu(self) -> bool {
+        self.0 & Self::ON_GPU != 0
+    }
+
+    /// A C program that needs no descriptors may pass any bits, which name no GPU unless it has one.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn gpu(self) -> Option<&'static Gpu> {
+        Gpu::prepared((self.0 >> 8) as u8).filter(|_| self.may_be_on_gpu())
+    }
+
+    /// The device's key, if the device can reach the memory.
+    #[inline]
+    pub fn lkey(self) -> Option<u32> {
+        (self.0 & Self::REGISTERED != 0).then_some((self.0 >> 32) as u32)
+    }
+}
+
+/// A range of a peer's registered memory (`fi_rma_iov`). [`Window::iov`](crate::Window::iov) gives
+/// one, which its owner sends to its peers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[repr(C)]
+pub struct RmaIov {
+    /// Its virtual address.
+    pub addr: u64,
+    /// Its length in bytes.
+    pub len: u64,
+    /// Its key.
+    pub key: u64,
+}
+
+impl RmaIov {
+    /// The length of [`to_bytes`](Self::to_bytes).
+    pub const LEN: usize = 24;
+
+    /// A part of it. `None` if `range` is not inside it.
+    pub fn slice(&self, range: Range<usize>) -> Option<Self> {
+        let (start, end) = (range.start as u64, range.end as u64);
+        let len = end.checked_sub(start).filter(|_| end <= self.len)?;
+        Some(Self { addr: self.addr.checked_add(start)?, len, key: self.key })
+    }
+
+    /// Its form in protocol v4, which also serves to send it in a message.
+    pub fn to_bytes(&self) -> [u8; Self::LEN] {
+        let fields = [self.addr, self.len, self.key].map(u64::to_le_bytes);
+        std::array::from_fn(|i| fields[i / 8][i % 8])
+    }
+
+    /// Reads that form.
+    pub fn from_bytes(bytes: [u8; Self::LEN]) -> Self {
+        let [addr, len, key] = std::array::from_fn(|i| u64::from_le_bytes(bytes.as_chunks().0[i]));
+        Self { addr, len, key }
+    }
+
+    /// Its start as a device names it. `None` if no device can have given out the key.
+    #[inline(always)]
+    pub fn remote(&self) -> Option<Remote> {
+        Some(Remote { addr: self.addr, key: self.key.try_into().ok()? })
+    }
+
+    /// How many bytes `iovs` have together.
+    #[inline(always)]
+    pub fn total(iovs: &[Self]) -> u64 {
+        iovs.iter().fold(0, |total, iov| total.saturating_add(iov.len))
+    }
+}
+
+impl AsRef<[Self]> for RmaIov {
+    #[inline(always)]
+    fn as_ref(&self) -> &[Self] {
+        std::slice::from_ref(self)
+    }
+}

@@ -1,0 +1,78 @@
+//! What all raw endpoints share: cancelling, and delivering accepted operations before they close.
+
+use std::time::Duration;
+
+use efa_device::internal::Port;
+
+use crate::{CqEntry, CqSource, Error, Settings};
+
+/// What the safe wrapper and the C ABI need from every kind of raw endpoint.
+pub trait RawEndpoint: CqSource<Completion = CqEntry> {
+    /// Does everything that `close` does except free the endpoint. Later calls do nothing.
+    ///
+    /// # Errors
+    /// An unsignaled operation, such as an inject, did not reach its peer.
+    fn linger(&mut self) -> Result<(), Error>;
+
+    /// Calls [`linger`](Self::linger) and logs its error, for `Drop`.
+    fn linger_or_warn(&mut self) {
+        if let Err(error) = self.linger() {
+            tracing::warn!("{error}");
+        }
+    }
+
+    /// Cancels one receive or expectation whose context `key_of` maps to `key`. Returns whether
+    /// there was one.
+    fn cancel_by_key(&mut self, key: u64, key_of: impl Fn(usize) -> u64) -> bool;
+}
+
+/// What is at stake if closing stops waiting for something.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Linger {
+    /// The caller was to get a completion, and so knows that it has not had one.
+    Signaled,
+    /// A peer waits for it, or it waits for a peer's program.
+    Awaited,
+    /// The caller takes it for done, as with an inject.
+    Unsignaled,
+}
+
+impl Linger {
+    /// Why closing fails after the longest wait.
+    pub const UNDELIVERED: &str = "the endpoint closed with operations undelivered: the peer lives, but has stopped receiving";
+    /// Why it fails after a peer on this host has died.
+    pub const UNREAD: &str = "the peer exited without reading all that was sent to it";
+
+    /// The longest wait without progress. A dead peer ends it sooner, by failing its packets. For a
+    /// live one that never polls it ends too, or two programs could wait for each other for ever.
+    pub fn limit(self, settings: &Settings) -> Duration {
+        let least = Duration::from_secs(1);
+        match self {
+            Self::Signaled => least,
+            Self::Awaited => settings.peer_timeout.max(least),
+            Self::Unsignaled => settings.peer_timeout.max(least).saturating_mul(15),
+        }
+    }
+
+    /// Calls `step` until nothing is owed, or what is owed has not shrunk for its limit. `step`
+    /// drives the endpoint, and returns that limit and a measure of what is left.
+    pub fn wait(port: &mut Port, mut step: impl FnMut(&mut Port) -> Option<(Duration, usize)>) {
+        const LONG: Duration = Duration::from_secs(5);
+        let (mut least, mut since, mut has_warned) = (usize::MAX, port.now(), false);
+        port.check_peers();
+        while let Some((limit, left)) = step(port) {
+            if left < least {
+                (least, since) = (left, port.now());
+            }
+            let waited = port.now().saturating_sub(since);
+            if waited >= limit {
+                return;
+            } else if waited >= LONG && !std::mem::replace(&mut has_warned, true) {
+                tracing::warn!(
+                    "closing waits up to {limit:?} for a peer to take packets: is it polling?"
+                );
+            }
+            port.pause(waited);
+        }
+    }
+}

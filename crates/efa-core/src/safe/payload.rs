@@ -1,0 +1,134 @@
+//! The buffers that the safe API takes, and the completion that returns them.
+
+use crate::{Buf, CqEntry, Error, FiAddr, Flags, SharedBuf};
+
+/// A finished operation of the safe API, with its buffers.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Completion {
+    /// What the operation was given. 0 for a failed inject.
+    pub context: u64,
+    /// What it was.
+    pub flags: Flags,
+    /// How many bytes a receive stored.
+    pub len: usize,
+    /// The tag of a received message.
+    pub tag: u64,
+    /// The data that its sender attached.
+    pub data: Option<u64>,
+    /// Its sender, if that is in the address vector.
+    pub source: Option<FiAddr>,
+    /// Whether the operation worked.
+    pub result: Result<(), Error>,
+    /// Its buffers, which come back even if it failed.
+    pub payload: Payload,
+}
+
+impl Completion {
+    #[inline(always)]
+    pub(crate) fn new(entry: CqEntry, payload: Payload, context: u64) -> Self {
+        let CqEntry { flags, len, tag, .. } = entry;
+        let data = flags.contains(Flags::REMOTE_CQ_DATA).then_some(entry.data);
+        let result = entry.error.map_or(Ok(()), |error| Err(*error));
+        Self { context, flags, len, tag, data, source: entry.source.known(), result, payload }
+    }
+
+    /// That of an operation which was never started, for those who report all outcomes alike.
+    pub fn not_posted(payload: Payload, error: Error) -> Self {
+        Self::new(CqEntry::new(0, Flags::empty()).failed(error), payload, 0)
+    }
+
+    /// Whether the operation was a receive.
+    #[inline]
+    pub fn is_recv(&self) -> bool {
+        self.flags.contains(Flags::RECV)
+    }
+
+    /// The buffer of an operation that worked and was given one [`Buf`].
+    #[inline(always)]
+    pub fn into_buf(self) -> Result<Buf, Error> {
+        self.result?;
+        match self.payload {
+            Payload::Buf(buf) => Ok(buf),
+            _ => Err(Error::invalid("the operation was not given one Buf: see `payload`")),
+        }
+    }
+}
+
+/// The memory that an operation was given.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub enum Payload {
+    /// None: an inject, an atomic that fetches nothing, or a peer's write.
+    #[default]
+    None,
+    /// One exclusive range.
+    Buf(Buf),
+    /// One shared range.
+    Shared(SharedBuf),
+    /// Several exclusive ranges.
+    Bufs(Vec<Buf>),
+    /// Several shared ranges.
+    SharedBufs(Vec<SharedBuf>),
+}
+
+/// What an operation can read: a [`Buf`], a [`SharedBuf`], a `Vec` of up to four of either,
+/// or `()` for no bytes.
+pub trait Source: sealed::Ranges + Into<Payload> {}
+
+/// What an operation can write: a [`Buf`], or a `Vec` of up to four.
+pub trait Destination: Source + sealed::Exclusive {}
+
+impl<T: Source + sealed::Exclusive> Destination for T {}
+
+pub(crate) mod sealed {
+    use crate::{Buf, SharedBuf};
+
+    pub trait Ranges {
+        fn ranges(&self) -> (&[Buf], &[SharedBuf]);
+    }
+
+    pub trait Exclusive {}
+    impl Exclusive for Buf {}
+    impl Exclusive for Vec<Buf> {}
+}
+
+macro_rules! source {
+    ($type:ty, $variant:ident, |$this:ident| $ranges:expr) => {
+        impl Source for $type {}
+
+        impl sealed::Ranges for $type {
+            #[inline]
+            fn ranges(&self) -> (&[Buf], &[SharedBuf]) {
+                let $this = self;
+                $ranges
+            }
+        }
+
+        impl From<$type> for Payload {
+            #[inline]
+            fn from(source: $type) -> Self {
+                Self::$variant(source)
+            }
+        }
+    };
+}
+
+source!(Buf, Buf, |buf| (std::slice::from_ref(buf), &[]));
+source!(SharedBuf, Shared, |buf| (&[], std::slice::from_ref(buf)));
+source!(Vec<Buf>, Bufs, |bufs| (bufs, &[]));
+source!(Vec<SharedBuf>, SharedBufs, |bufs| (&[], bufs));
+
+impl Source for () {}
+
+impl sealed::Ranges for () {
+    fn ranges(&self) -> (&[Buf], &[SharedBuf]) {
+        (&[], &[])
+    }
+}
+
+impl From<()> for Payload {
+    fn from((): ()) -> Self {
+        Self::None
+    }
+}

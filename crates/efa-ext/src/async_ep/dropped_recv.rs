@@ -1,0 +1,50 @@
+//! A message whose receive was dropped after it had matched.
+
+use tokio::sync::oneshot;
+
+use super::shared::PendingOp;
+use crate::{Error, FiAddr, Match, Outstanding};
+
+#[derive(Debug)]
+pub(super) struct DroppedRecv {
+    /// That of the receive, which goes on.
+    pub(super) op: PendingOp,
+    tag: Option<u64>,
+    source: Option<FiAddr>,
+}
+
+impl DroppedRecv {
+    /// `None` if the receive has ended with no message. `unfinished` has it if it has not ended.
+    pub(super) fn new(
+        wanted: Match,
+        mut op: PendingOp,
+        unfinished: impl FnOnce() -> Vec<Outstanding>,
+    ) -> Option<Self> {
+        let (tag, source) = match op.reply.try_recv() {
+            Ok(done) if matches!(done.result, Err(Error::Canceled)) => return None,
+            Ok(done) => {
+                let (label, (sender, reply)) = ((done.tag, done.source), oneshot::channel());
+                (op.reply, _) = (reply, sender.send(done));
+                label
+            }
+            Err(_) => {
+                let is_it =
+                    |one: &Outstanding| one.kind == "receive" && one.context == Some(op.context);
+                let found = unfinished().into_iter().find(is_it)?;
+                (found.tag.unwrap_or(0), found.peer.and_then(|(_, index)| index))
+            }
+        };
+        // A failure may name neither, and then stands for a message that `wanted` takes.
+        let tag = wanted.tag.map(|own| own & !wanted.ignore | tag & wanted.ignore);
+        Some(Self { op, tag, source: wanted.from.or(source) })
+    }
+
+    pub(super) fn is_for(&self, wanted: &Match) -> bool {
+        let fixed = |tag: Option<u64>| tag.map(|tag| tag & !wanted.ignore);
+        fixed(self.tag) == fixed(wanted.tag) && wanted.from.is_none_or(|peer| self.is_from(peer))
+    }
+
+    pub(super) fn is_from(&self, peer: FiAddr) -> bool {
+        self.source == Some(peer)
+    }
+}

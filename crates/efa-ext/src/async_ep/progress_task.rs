@@ -1,0 +1,31 @@
+//! The task that drives an endpoint.
+
+use std::sync::Weak;
+
+use efa_os::wait::Readiness;
+
+use super::Driven;
+use super::shared::Shared;
+use crate::Waiter;
+
+/// It does not keep the endpoint open.
+pub(super) struct ProgressTask<E: Driven>(pub(super) Weak<Shared<E>>);
+
+impl<E: Driven> ProgressTask<E> {
+    /// It keeps the waiter, whose last ring would otherwise go with its notifier.
+    pub(super) async fn run(self, readiness: Readiness, _waiter: Waiter) {
+        while let Some(may_sleep) = self.0.upgrade().map(|shared| shared.progress()) {
+            if may_sleep && readiness.wait().await.is_err() {
+                return;
+            }
+            // Even after a wait, which need not have let other tasks run.
+            tokio::task::yield_now().await;
+        }
+    }
+}
+
+impl<E: Driven> Drop for ProgressTask<E> {
+    fn drop(&mut self) {
+        self.0.upgrade().into_iter().for_each(|shared| shared.stop());
+    }
+}

@@ -1,0 +1,111 @@
+//! The other groups that a group knows.
+
+use std::collections::VecDeque;
+
+use super::RawRails;
+use crate::{Endpoint, Error, Fault, FiAddr, PeerError, RailAddr};
+
+pub(super) const REMOVED: &str = "the peer has removed this group";
+
+/// Another group.
+#[derive(Debug)]
+pub(super) struct PeerGroup {
+    pub(super) addr: RailAddr,
+    /// For each of our rails: the peer's index there, and how many pieces for it the rail has.
+    pub(super) links: Vec<(FiAddr, usize)>,
+    /// Its transfers that can post.
+    pub(super) backlog: VecDeque<usize>,
+    pub(super) is_busy: bool,
+    /// Its keys in the group's resets.
+    pub(super) resets: Vec<usize>,
+    /// The serials of the last that have ended. Each rail hears of a reset, and some may hear late.
+    pub(super) ended: VecDeque<u64>,
+    /// Its transfers that wait for a reset to end.
+    pub(super) held: Vec<usize>,
+}
+
+impl RawRails {
+    /// Gives another group a number that none has had, and starts the handshakes with it. Our rail
+    /// `i` talks to its rail `i`, counted round if it has fewer.
+    pub fn insert(&mut self, addr: &RailAddr) -> Result<FiAddr, Error> {
+        if let Some(peer) = self.rails[0].av().find(&addr.0[0]) {
+            let is_same = self.peers.get(&peer).is_some_and(|known| known.addr == *addr);
+            let why = || Error::invalid("another group with that first rail is known already");
+            return is_same.then_some(peer).ok_or_else(why);
+        }
+        let mut links = Vec::new();
+        for (rail, &theirs) in self.rails.iter().zip(addr.0.iter().cycle()) {
+            let inserted = match rail.av().find(&theirs) {
+                Some(_) => Err(Error::invalid(format!("{theirs} is a rail of another group"))),
+                None => rail.av().insert(theirs),
+            };
+            links.push((inserted.inspect_err(|_| self.remove_links(&links))?, 0));
+        }
+        let greeted = self.rails.iter_mut().zip(&links).try_for_each(|(ep, to)| ep.handshake(to.0));
+        greeted.inspect_err(|_| self.remove_links(&links))?;
+        let mut was_removed = false;
+        for (ours, theirs) in pairs(self.rails.len(), addr.0.len()) {
+            was_removed |= self.rails[ours].note_inserted(addr.0[theirs]);
+        }
+        if was_removed {
+            self.rails[0].deliver_notices();
+        }
+        let (peer, addr) = (links[0].0, addr.clone());
+        let (backlog, resets, ended, held) = Default::default();
+        let group = PeerGroup { addr, links, backlog, is_busy: false, resets, ended, held };
+        self.peers.insert(peer, group);
+        Ok(peer)
+    }
+
+    /// Ends all dealings with a group with which no transfer of ours is outstanding.
+    ///
+    /// Receives that name it are cancelled. Until it is inserted again, its unmatched messages are
+    /// dropped and its writes do not count. It is told, and its operations then fail.
+    pub fn remove(&mut self, peer: FiAddr) -> Result<(), Error> {
+        if self.transfers.iter().any(|(_, transfer)| transfer.peer == peer) {
+            return Err(Error::invalid(format!("transfers with peer {peer} are outstanding")));
+        }
+        let group = self.peers.remove(&peer).ok_or_else(|| unknown(peer))?;
+        self.busy.retain(|other| *other != peer);
+        self.serial += 1;
+        for (ours, theirs) in pairs(self.rails.len(), group.addr.0.len()) {
+            self.rails[ours].note_removed(group.addr.0[theirs], self.serial);
+        }
+        self.remove_links(&group.links);
+        group.resets.into_iter().for_each(|key| self.advance_reset(key));
+        Ok(())
+    }
+
+    /// Refuses an operation for a group that is unknown, or has removed this one.
+    pub(super) fn check_peer(&mut self, peer: FiAddr) -> Result<(), Error> {
+        self.peers.get(&peer).ok_or_else(|| unknown(peer))?;
+        if self.rails[0].is_removed_by(peer)? {
+            // It may have inserted us since.
+            self.drain_rails(1);
+            self.post_backlogs();
+            if self.rails[0].is_removed_by(peer)? {
+                return Err(self.aborted_by(peer, REMOVED));
+            }
+        }
+        Ok(())
+    }
+
+    /// The failure of an operation that a group does not want.
+    pub(super) fn aborted_by(&self, peer: FiAddr, why: &'static str) -> Error {
+        let (ours, theirs) = (self.rails[0].addr(), self.peers[&peer].addr.0[0]);
+        PeerError::new(ours, theirs, Fault::ABORTED, Some(why)).into()
+    }
+
+    fn remove_links(&self, links: &[(FiAddr, usize)]) {
+        self.rails.iter().zip(links).for_each(|(rail, link)| _ = rail.av().remove(link.0));
+    }
+}
+
+/// The rails, ours and theirs, of which either talks to the other.
+fn pairs(ours: usize, theirs: usize) -> impl Iterator<Item = (usize, usize)> {
+    (0..ours.max(theirs)).map(move |index| (index % ours, index % theirs))
+}
+
+pub(super) fn unknown(peer: FiAddr) -> Error {
+    Error::invalid(format!("peer {peer} has not been inserted into this group, or was removed"))
+}
