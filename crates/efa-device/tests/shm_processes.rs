@@ -1,5 +1,7 @@
 //! Shared memory between real processes. Each test runs this program again, as its own child.
-#![cfg(not(loom))]
+
+#[macro_use]
+extern crate efa_harness;
 
 mod common;
 #[cfg(target_os = "linux")]
@@ -18,6 +20,10 @@ use efa_device::{Addr, AnyQp, Device, Fault, PostError, Qp, QpAttr};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 const PARENT: &str = "EFA_TEST_PARENT";
+
+fn main() {
+    efa_harness::main();
+}
 
 /// A child, which is killed if the test ends first.
 struct Peer {

@@ -44,6 +44,9 @@ pub fn cases(Setting { workspace, dist, .. }: &Setting) -> Result<Vec<Case>> {
                 let mut command = emu(Command::new(dist.tool()), machine);
                 command.arg("--").arg(program).env_remove("EFA_TEST_DEVICE");
                 command.env("FI_EFA_BACKEND", "verbs");
+                if !machine.contains("write") {
+                    command.args(["--skip", "an_overrun_by_unsolicited_writes"]);
+                }
                 vec![command]
             });
             Case::new(format!("{test} emulated {machine}"), commands).checked(ran_tests)

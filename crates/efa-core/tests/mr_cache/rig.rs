@@ -3,6 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::fmt::Display;
 use std::process::Command;
+use std::sync::LazyLock;
 use std::{env, ptr, thread};
 
 use efa_core::internal::Pinned;
@@ -34,14 +35,20 @@ pub fn alone_as(variant: impl Display, test: impl FnOnce()) {
     }
     // A sanitizer makes system calls of its own, so under one the hooks are refused.
     let can_hook = env::var_os("ASAN_OPTIONS").is_none();
-    for run in [usual].into_iter().chain(can_hook.then_some(denied)) {
+    let runs = [can_hook.then_some(denied), g_has_userfaultfd.then_some(usual)];
+    for run in runs.into_iter().flatten() {
         let mut again = Command::new(env::current_exe().unwrap());
         again.args(["--exact", thread::current().name().unwrap(), "--nocapture"]).env(NAME, &run);
         let output = again.stderr(std::io::stderr()).output().unwrap();
         let text = String::from_utf8_lossy(&output.stdout);
         assert!(text.contains("ok. 1 passed"), "{run}: {output:?}");
     }
+    if !*g_has_userfaultfd {
+        efa_harness::skip("needs userfaultfd; only the run without it was made");
+    }
 }
+
+static g_has_userfaultfd: LazyLock<bool> = LazyLock::new(has_userfaultfd);
 
 fn deny_userfaultfd() {
     let step = |code: u32, k, jf| libc::sock_filter { code: code as u16, jt: 0, jf, k };

@@ -2,6 +2,9 @@
 //! when they are named: see docs/devices.md.
 #![cfg(target_os = "linux")]
 
+#[macro_use]
+extern crate efa_harness;
+
 mod panics;
 mod queues;
 #[macro_use]
@@ -16,6 +19,10 @@ use efa_device::verbs::VerbsDevice;
 use efa_device::{Backend, Device, select};
 
 conformance_suite!(conformance, in_turn());
+
+fn main() {
+    efa_harness::main();
+}
 
 /// The EFA adapters, or the RDMA device that `EFA_TEST_DEVICE=NAME:GID_INDEX` names.
 fn devices() -> Vec<Arc<dyn Device>> {

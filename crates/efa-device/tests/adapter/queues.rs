@@ -128,7 +128,7 @@ fn an_overrun_by_unsolicited_writes_is_reported_once_and_fails_all_requests() {
     let devices = [device(), device()];
     let [mut a, mut b] = [0, 1].map(|end| devices[end].qp_open(&attr).unwrap());
     if !a.caps().unsolicited_write_recv {
-        return;
+        efa_harness::skip("needs an adapter with unsolicited write receive");
     }
     let (route, back) = (a.route_alloc(&b.addr()).unwrap(), b.route_alloc(&a.addr()).unwrap());
     let ((local, _, _here), (_, to, _there)) = (word(&devices[0]), word(&devices[1]));

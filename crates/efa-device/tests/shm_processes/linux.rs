@@ -47,7 +47,7 @@ fn another_user_is_refused_both_ways() {
         return announce(&qp);
     }
     if fs::metadata("/proc/self").unwrap().uid() != 0 {
-        return eprintln!("skipped: only root can start a child as another user");
+        efa_harness::skip("needs root, to start a child as another user");
     }
     let listener = Listener::construct(&bare_name(&qp.addr())).unwrap();
     let mut peer = Peer::spawn(&qp, |command| command.uid(NOBODY).current_dir("/"));
@@ -145,7 +145,7 @@ fn a_peer_in_another_pid_namespace_is_heard() {
         command
     };
     if !unshare("true".as_ref()).status().is_ok_and(|status| status.success()) {
-        return eprintln!("skipped: only root can make a PID namespace");
+        efa_harness::skip("needs root and `unshare`, to make a PID namespace");
     }
     let mut qp = qp();
     let mut peer = Peer::spawn_as(&qp, &mut unshare(&env::current_exe().unwrap()));

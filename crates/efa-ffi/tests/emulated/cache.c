@@ -71,6 +71,7 @@ static void check_all(void)
 
 int main(void)
 {
+	require_userfaultfd();
 	check_all();
 	deny_userfaultfd();
 	check_all();

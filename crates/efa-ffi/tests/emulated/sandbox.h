@@ -8,6 +8,16 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
+/* Without userfaultfd, exits with 77, which xtask counts as skipped. */
+static inline void require_userfaultfd(void)
+{
+	/* Flag 1 is UFFD_USER_MODE_ONLY, which needs no privilege. */
+	if (close(syscall(SYS_userfaultfd, 1))) {
+		fputs("needs userfaultfd\n", stderr);
+		exit(77);
+	}
+}
+
 static inline void deny_userfaultfd(void)
 {
 	struct sock_filter steps[] = {

@@ -49,6 +49,7 @@ static void unloads(void)
 
 int main(void)
 {
+	require_userfaultfd();
 	transcript(unloads);
 	g_closes = true;
 	transcript(unloads);

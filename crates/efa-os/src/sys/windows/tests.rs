@@ -30,6 +30,7 @@ fn a_pipe_admits_this_user_alone() {
 }
 
 #[test]
+#[ignore = "needs an administrator; the Wine step of `cargo xtask test --full` runs it"]
 fn a_pipe_of_another_owner_is_refused() {
     let (name, mut room) = (format!("efa-rs-test/{:x}", random()), [0_u64; 16]);
     let owner = room.as_mut_ptr().cast();
@@ -41,8 +42,6 @@ fn a_pipe_of_another_owner_is_refused() {
         }
         Pipe::serve(&name, true, access)
     });
-    let Ok(_pipe) = served else {
-        return eprintln!("skipped: only an administrator can give a pipe away");
-    };
+    let _pipe = served.expect("an administrator can give a pipe away");
     assert_eq!(Link::construct(&name).unwrap_err().kind(), ErrorKind::PermissionDenied);
 }
