@@ -1,5 +1,6 @@
 //! `cargo xtask lint-naming`: CONVENTIONS.md, checked on the syntax tree.
 
+mod cycle;
 mod exception;
 mod finding;
 #[cfg(test)]
@@ -68,6 +69,7 @@ fn check_crate(package: &str, mut sources: Vec<Source>) -> Vec<Finding> {
     let objects = object::find(&sources);
     let mut findings = object::check(&objects);
     findings.extend(pair::check(&sources, &objects));
+    findings.extend(cycle::check(package, &sources));
     findings.extend(sources.iter().flat_map(|source| name::check(source, &objects)));
     for source in &sources {
         findings.extend(platform::check(package, source));

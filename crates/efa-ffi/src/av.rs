@@ -4,20 +4,21 @@ use std::ffi::c_char;
 use std::ptr;
 use std::sync::Arc;
 
-use efa_ext::{Addr, FiAddr};
+use efa_core::FiAddr;
+use efa_device::Addr;
 
 use crate::abi::*;
-use crate::boundary::{catch, guard, guard_count};
+use crate::boundary::{
+    Errno, Out, c_call, c_call_count, catch_panic, check_flags, non_null, require,
+};
 use crate::domain::Domain;
-use crate::errno::{Errno, check_flags, given, require};
-use crate::extension::{Extension, tables};
-use crate::object::{self, Object, Ref};
+use crate::object::{Extension, FidClass, Object, Ref, fid_class};
 use crate::text;
 
 #[repr(C)]
 pub struct Av {
-    head: fid_av,
-    pub core: efa_ext::Av,
+    base: fid_av,
+    pub core: efa_core::Av,
     pub domain: Arc<Domain>,
 }
 
@@ -30,8 +31,8 @@ impl Av {
         av: Out<Ref<Self>>,
         context: Context,
     ) -> isize {
-        guard(|| {
-            let attr = given(attr, "attr")?;
+        c_call(|| {
+            let attr = non_null(attr, "attr")?;
             require(attr.r#type <= FI_AV_TABLE, FI_EINVAL, "the address vector's type is unknown")?;
             require(attr.name.get().is_none(), FI_ENOSYS, "address vectors cannot be named")?;
             require(attr.rx_ctx_bits == 0, FI_ENOSYS, "there are no scalable endpoints")?;
@@ -39,24 +40,20 @@ impl Av {
             if attr.r#type != FI_AV_MAP {
                 attr.r#type = FI_AV_TABLE;
             }
-            let head = fid_av { fid: Self::fid(context), ops: &g_ops };
-            let core = efa_ext::Av::open(&domain.core);
-            av.put(|| Ok(Self { head, core, domain: domain.share() }.publish()))
+            let base = fid_av { fid: Self::fid(context), ops: &g_ops };
+            let core = efa_core::Av::open(&domain.core);
+            av.put(|| Ok(Self { base, core, domain: domain.to_arc() }.into_fid()))
         })
     }
 
     fn close(self: Arc<Self>) {}
 }
 
-// SAFETY: it is `repr(C)`, and `head` starts with its `fid`.
-unsafe impl Object for Av {
-    const CLASS: usize = FI_CLASS_AV;
-    const CLOSE: fn(Arc<Self>) = Self::close;
-    const EXTENSIONS: &[Extension] = &[tables::FI_EFA_AV_OPS];
+fid_class!(Av, FI_CLASS_AV);
 
-    fn ops() -> &'static fi_ops {
-        static g_fid_ops: fi_ops = object::ops::<Av>();
-        &g_fid_ops
+impl Object for Av {
+    fn extensions(&self) -> &[Extension] {
+        self.domain.fabric.tables.av_extensions
     }
 }
 
@@ -68,11 +65,11 @@ unsafe extern "C" fn insert(
     flags: u64,
     mut errnos: Array<i32>,
 ) -> isize {
-    guard_count(|| {
+    c_call_count(|| {
         check_flags(flags, FI_MORE | FI_SYNC_ERR)?;
         let peer_count = if peers.is_null() { 0 } else { count };
         let errno_count = if flags & FI_SYNC_ERR == 0 { 0 } else { count };
-        // SAFETY: each array that is wanted has `count` elements.
+        // SAFETY: each array that is filter has `count` elements.
         let (addrs, peers, errnos) =
             unsafe { (addrs.read(count)?, peers.fill(peer_count)?, errnos.fill(errno_count)?) };
         let mut inserted = 0;
@@ -88,7 +85,7 @@ unsafe extern "C" fn insert(
 
 /// Removes all that it can, and reports the first that it cannot.
 unsafe extern "C" fn remove(av: &Av, peers: Array<FiAddr>, count: usize, flags: u64) -> isize {
-    guard(|| {
+    c_call(|| {
         check_flags(flags, 0)?;
         let mut result = Ok(());
         // SAFETY: it has `count` elements.
@@ -105,8 +102,8 @@ unsafe extern "C" fn lookup(
     addr: Array<u8>,
     len: Option<&mut usize>,
 ) -> isize {
-    guard(|| {
-        let (found, len) = (av.core.lookup(peer)?, given(len, "addrlen")?);
+    c_call(|| {
+        let (found, len) = (av.core.lookup(peer)?, non_null(len, "addrlen")?);
         // SAFETY: `len` is its length. A short buffer gets what fits, as fi_av(3) says.
         unsafe { text::put_bytes(addr, len, &found.to_bytes()) }.map(|_| ())
     })
@@ -118,8 +115,9 @@ unsafe extern "C" fn straddr(
     buf: *mut c_char,
     len: Option<&mut usize>,
 ) -> *const c_char {
-    let printed = catch(|| {
-        let (text, len) = (Addr::from_bytes(*given(addr, "addr")?).to_string(), given(len, "len")?);
+    let printed = catch_panic(|| {
+        let (text, len) =
+            (Addr::from_bytes(*non_null(addr, "addr")?).to_string(), non_null(len, "len")?);
         // SAFETY: `len` is its length.
         unsafe { text::put(buf, *len, &text) };
         *len = text.len() + 1;

@@ -1,35 +1,37 @@
 //! `fid_cq`.
 
-mod error;
+mod progress_set;
 mod read;
 
-use std::ffi::c_void;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use efa_core::Error;
 use efa_core::internal::Notifier;
 
+pub use self::progress_set::ProgressSet;
+pub use self::read::{BoundEp, Pollable};
 use crate::abi::*;
-use crate::boundary::guard;
+use crate::boundary::{Errno, Out, Result, c_call, c_call_count, check_flags, non_null, require};
 use crate::domain::Domain;
-use crate::driver::Driver;
-use crate::err_data::Texts;
-use crate::errno::{Result, check_flags, given};
-use crate::object::{self, Object, Ref};
+use crate::ep_type::either;
+use crate::err_data::ErrData;
+use crate::errno;
+use crate::object::{FidClass, Object, Ref, fid_class};
 use crate::wait::Wait;
 
 #[repr(C)]
 pub struct Cq {
-    head: fid_cq,
-    pub driver: Driver,
+    base: fid_cq,
+    pub progress: ProgressSet,
     pub domain: Arc<Domain>,
     /// How many entries were asked for. The queue itself grows, but an adapter's does not.
     pub size: usize,
     /// Until a wait has ended because of it.
     is_signaled: AtomicBool,
-    texts: Texts,
+    err_data: ErrData,
 }
 
 impl Cq {
@@ -39,35 +41,35 @@ impl Cq {
         cq: Out<Ref<Self>>,
         context: Context,
     ) -> isize {
-        guard(|| {
-            let attr = given(attr, "attr")?;
+        c_call(|| {
+            let attr = non_null(attr, "attr")?;
             check_flags(attr.flags, FI_AFFINITY)?;
             if attr.format == FI_CQ_FORMAT_UNSPEC {
                 attr.format = FI_CQ_FORMAT_CONTEXT;
             }
             let opened = Self {
-                head: fid_cq { fid: Self::fid(context), ops: read::ops(&domain, attr.format)? },
-                driver: Driver::new(domain.kind, Wait::new(attr.wait_obj)?),
-                domain: domain.share(),
+                base: fid_cq { fid: Self::fid(context), ops: read::ops(&domain, attr.format)? },
+                progress: ProgressSet::new(domain.ep_type, Wait::new(attr.wait_obj)?),
+                domain: domain.to_arc(),
                 size: attr.size,
                 is_signaled: AtomicBool::new(false),
-                texts: Texts::default(),
+                err_data: ErrData::new(domain.fabric.api_version()),
             };
-            cq.put(|| Ok(opened.publish()))
+            cq.put(|| Ok(opened.into_fid()))
         })
     }
 
     fn close(self: Arc<Self>) {}
 
     /// `fi_trywait`.
-    pub fn prepare_to_sleep(&self) -> Result {
-        self.driver
-            .wait
-            .prepare(|bell| if self.take_signal() { Duration::ZERO } else { self.arm(bell) })
+    pub fn trywait(&self) -> Result {
+        self.progress.wait.trywait(|notifier| {
+            if self.take_signal() { Duration::ZERO } else { self.arm(notifier) }
+        })
     }
 
-    fn arm(&self, bell: &Notifier) -> Duration {
-        if self.is_signaled.load(SeqCst) { Duration::ZERO } else { self.driver.arm(bell) }
+    fn arm(&self, notifier: &Notifier) -> Duration {
+        if self.is_signaled.load(SeqCst) { Duration::ZERO } else { self.progress.arm(notifier) }
     }
 
     fn take_signal(&self) -> bool {
@@ -75,27 +77,49 @@ impl Cq {
     }
 }
 
-// SAFETY: it is `repr(C)`, and `head` starts with its `fid`.
-unsafe impl Object for Cq {
-    const CLASS: usize = FI_CLASS_CQ;
-    const CLOSE: fn(Arc<Self>) = Self::close;
-
-    fn ops() -> &'static fi_ops {
-        static g_fid_ops: fi_ops = object::ops::<Cq>();
-        &g_fid_ops
+impl AsRef<ErrData> for Cq {
+    fn as_ref(&self) -> &ErrData {
+        &self.err_data
     }
+}
 
-    unsafe fn control(this: Ref<Self>, command: i32, argument: *mut c_void) -> Result {
-        // SAFETY: by the caller.
-        unsafe { this.driver.wait.control(command, argument) }
+fid_class!(Cq, FI_CLASS_CQ);
+
+impl Object for Cq {
+    fn wait(&self) -> Option<&Wait> {
+        Some(&self.progress.wait)
     }
 }
 
 extern "C" fn signal(cq: &Cq) -> isize {
-    guard(|| {
-        cq.driver.wait.check()?;
+    c_call(|| {
+        cq.progress.wait.check()?;
         cq.is_signaled.store(true, SeqCst);
-        cq.driver.wait.waiter().into_iter().for_each(efa_ext::Waiter::wake);
+        cq.progress.wait.waiter().into_iter().for_each(efa_core::Waiter::wake);
         Ok(())
+    })
+}
+
+/// `out` is a raw pointer because older API versions have a shorter structure.
+unsafe extern "C" fn readerr(cq: &Cq, out: *mut fi_cq_err_entry, _flags: u64) -> isize {
+    c_call_count(|| {
+        require(!out.is_null(), FI_EINVAL, "the error entry is NULL")?;
+        let entry = cq.progress.with(|core| either!(core, |core| core.read_error()));
+        let entry = entry.ok_or(Errno(FI_EAGAIN))?;
+        let error = entry.error.as_deref().ok_or(Errno(FI_EAGAIN))?;
+        // SAFETY: `out` is not null, and only fields of the application's API version are accessed.
+        // fi_cq(3) requires `err_data` to have `err_data_size` bytes, unless it is null.
+        unsafe {
+            ((*out).op_context, (*out).flags) = (entry.context, entry.flags.bits());
+            ((*out).len, (*out).buf) = (entry.len, entry.buf);
+            ((*out).data, (*out).tag) = (entry.data, entry.tag);
+            (*out).olen = if let Error::Truncated { overflow } = error { *overflow } else { 0 };
+            ((*out).err, (*out).prov_errno) = (errno::number(error), errno::provider_number(error));
+            cq.err_data.put(&mut (*out).err_data, &raw mut (*out).err_data_size, error);
+            if cq.domain.fabric.api_version() >= version(1, 20) {
+                (*out).src_addr = entry.source.0;
+            }
+        }
+        Ok(1)
     })
 }

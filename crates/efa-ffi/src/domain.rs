@@ -2,40 +2,29 @@
 
 use std::sync::{Arc, OnceLock};
 
+use efa_device::Caps;
+
 use crate::abi::*;
-use crate::atomic::query_atomic;
-use crate::av::Av;
-use crate::boundary::guard;
-use crate::cntr::Cntr;
-use crate::cq::Cq;
-use crate::ep::Ep;
+use crate::boundary::{Out, Result, c_call, check_flags, fail, non_null, require};
+use crate::ep_type::{EpType, Limits};
 use crate::eq::Eq;
-use crate::errno::{Result, check_flags, fail, given};
-use crate::extension::{Extension, upstream};
-use crate::fabric::Fabric;
-use crate::kind::{Kind, Limits};
-use crate::mr;
-use crate::object::{self, AnyRef, Object, Ref};
+use crate::fabric::{Fabric, Tables};
+use crate::object::{Extension, FidClass, Object, Ref, fid_class};
 
 #[repr(C)]
 pub struct Domain {
-    head: fid_domain,
-    pub core: efa_ext::Domain,
+    base: fid_domain,
+    pub core: efa_core::Domain,
     pub fabric: Arc<Fabric>,
     threading: u32,
-    pub kind: Kind,
+    pub ep_type: EpType,
     /// Those that it was opened with.
     pub caps: u64,
     eq: OnceLock<Arc<Eq>>,
 }
 
-static g_ops: fi_ops_domain = table!(fi_ops_domain {
-    av_open: Av::open,
-    cq_open: Cq::open,
-    cntr_open: Cntr::open,
-    endpoint: Ep::open,
-    query_atomic
-});
+/// The name of the GPUDirect Async (GDA) extension, which only some domains serve.
+pub const GDA_OPS_NAME: &str = "efa gda ops";
 
 impl Domain {
     pub extern "C" fn open(
@@ -44,50 +33,63 @@ impl Domain {
         domain: Out<Ref<Self>>,
         context: Context,
     ) -> isize {
-        guard(|| {
-            let info = given(info, "info")?;
+        c_call(|| {
+            let info = non_null(info, "info")?;
             if info.caps & FI_HMEM != 0 {
-                efa_ext::MemoryKind::Cuda.check()?;
+                efa_core::MemoryKind::Cuda.check()?;
             }
-            let attr = given(info.domain_attr.get(), "info->domain_attr")?;
-            let name = given(attr.name.get(), "info->domain_attr->name")?;
+            let attr = non_null(info.domain_attr.get(), "info->domain_attr")?;
+            let name = non_null(attr.name.get(), "info->domain_attr->name")?;
             let unknown = || fail(FI_EINVAL, format_args!("no domain is named {name:?}"));
-            let kinds = Kind::ALL.into_iter().filter(|kind| kind.fabric_name() == fabric.name);
+            let types = EpType::ALL.into_iter().filter(|it| it.fabric_name() == fabric.name);
             let mut named =
-                kinds.filter_map(|it| Some((it, name.strip_suffix(it.domain_suffix())?)));
-            let (kind, device) = named.next().ok_or_else(unknown)?;
+                types.filter_map(|it| Some((it, name.strip_suffix(it.domain_suffix())?)));
+            let (ep_type, device) = named.next().ok_or_else(unknown)?;
+            let Tables { domain: ops, mr, .. } = fabric.tables;
             let opened = Self {
-                head: fid_domain { fid: Self::fid(context), ops: &g_ops, mr: &mr::g_ops },
-                core: efa_ext::Domain::open(&fabric.core, Some(device))?,
-                fabric: fabric.share(),
+                base: fid_domain { fid: Self::fid(context), ops, mr },
+                core: efa_core::Domain::open(&fabric.core, Some(device))?,
+                fabric: fabric.to_arc(),
                 threading: attr.threading,
-                kind,
+                ep_type,
                 caps: info.caps,
                 eq: OnceLock::new(),
             };
-            domain.put(|| Ok(opened.publish()))
+            domain.put(|| Ok(opened.into_fid()))
         })
     }
 
     fn close(self: Arc<Self>) {}
 
     /// Whether two threads may be in one completion queue at once.
-    pub fn shares_cqs(&self) -> bool {
+    pub fn needs_cq_lock(&self) -> bool {
         !matches!(self.threading, FI_THREAD_DOMAIN | FI_THREAD_COMPLETION)
     }
 
     /// Whether two threads may be in one endpoint at once. Each of its queues and counters, its
-    /// `drivers`, may have a thread of its own.
-    pub fn shares_eps(&self, drivers: usize) -> bool {
-        self.shares_cqs() || (self.threading == FI_THREAD_COMPLETION && drivers > 1)
+    /// `progress_sets`, may have a thread of its own.
+    pub fn needs_ep_lock(&self, progress_sets: usize) -> bool {
+        self.needs_cq_lock() || (self.threading == FI_THREAD_COMPLETION && progress_sets > 1)
+    }
+
+    /// Fails unless the domain serves the GDA operations.
+    pub fn check_gda(&self) -> Result {
+        let is_direct = self.ep_type == EpType::Direct;
+        require(is_direct, FI_EOPNOTSUPP, "only efa-direct has the GDA operations")?;
+        let is_adapter = self.core.device().attr().adapter.is_some();
+        require(is_adapter, FI_EOPNOTSUPP, "a software device has no GDA operations")
     }
 
     pub fn has_hmem(&self) -> bool {
         self.caps & FI_HMEM != 0
     }
 
+    pub fn device_caps(&self) -> &Caps {
+        &self.core.device().attr().caps
+    }
+
     pub fn limits(&self) -> Limits {
-        self.kind.limits(&self.core.device().attr().caps)
+        self.ep_type.limits(self.device_caps())
     }
 
     /// For endpoints that have none of their own.
@@ -96,19 +98,15 @@ impl Domain {
     }
 }
 
-// SAFETY: it is `repr(C)`, and `head` starts with its `fid`.
-unsafe impl Object for Domain {
-    const CLASS: usize = FI_CLASS_DOMAIN;
-    const CLOSE: fn(Arc<Self>) = Self::close;
-    const EXTENSIONS: &[Extension] = &[upstream::DOMAIN_OPS, upstream::GDA_OPS];
+fid_class!(Domain, FI_CLASS_DOMAIN);
 
-    fn ops() -> &'static fi_ops {
-        static g_fid_ops: fi_ops = object::ops::<Domain>();
-        &g_fid_ops
+impl Object for Domain {
+    fn extensions(&self) -> &[Extension] {
+        self.fabric.tables.domain_extensions
     }
 
     fn check_extension(&self, name: &str) -> Result {
-        if name == upstream::GDA_OPS.name { upstream::check_gda(self) } else { Ok(()) }
+        if name == GDA_OPS_NAME { self.check_gda() } else { Ok(()) }
     }
 
     fn bind(this: Ref<Self>, other: AnyRef, flags: u64) -> Result {

@@ -1,20 +1,16 @@
 //! `fid_ep`.
 //!
-//! What is known when it is enabled (its kind, locks or none, which directions) is decided then, by choosing
+//! What is known when it is enabled (its ep_type, locks or none, which directions) is decided then, by choosing
 //! its tables. So the calls in them check no state.
 
 mod atomic;
 mod bind;
-mod buffers;
 mod enable;
-mod handle;
-mod lent;
+mod gda;
 mod msg;
-mod op_flags;
 mod option;
 mod options;
 mod post;
-mod raw;
 mod rma;
 mod tagged;
 
@@ -23,49 +19,49 @@ use std::ffi::c_void;
 use std::sync::{Arc, Mutex};
 
 use efa_core::internal::RawEndpoint;
-use efa_ext::{Binding, LentEp, Settings};
+use efa_core::{Binding, RawDirectEp, Settings};
+use efa_ext::LentEp;
+use efa_rdm::RawEp;
 
-use self::bind::Bound;
-pub use self::handle::Handle;
-use self::op_flags::OpFlags;
-pub use self::op_flags::{RX_OP_FLAGS, TX_OP_FLAGS};
+pub use self::atomic::query_atomic;
+use self::bind::BoundObjects;
 use self::options::Options;
-use self::raw::AnyRaw;
-pub(crate) use self::raw::either;
-pub use self::raw::{ByKind, Raw};
+use self::post::OpFlags;
 use crate::abi::*;
-use crate::boundary::guard;
+use crate::boundary::{Errno, Out, Result, c_call, check_flags, fail, non_null, require};
+use crate::caps::{RX_OP_FLAGS, TX_OP_FLAGS, narrow_caps};
 use crate::domain::Domain;
+use crate::ep_type::{EpType, RdmOrDirect, either};
 use crate::eq::Eq;
-use crate::errno::{Errno, Result, check_flags, fail, given, require};
-use crate::extension::{Extension, tables};
-use crate::guarded::{Guarded, lock};
-use crate::kind::Kind;
-use crate::object::{self, AnyRef, Object, Ref};
-use crate::{info, text};
+use crate::lock::{OptionalLock, lock};
+use crate::object::{Extension, FidClass, Object, Ref, fid_class};
+use crate::text;
 
 #[repr(C)]
 pub struct Ep {
-    head: fid_ep,
+    base: fid_ep,
     tx: OpFlags,
     rx: OpFlags,
     /// All ones without `FI_DIRECTED_RECV`, which turns any source into `FI_ADDR_UNSPEC`.
     source_mask: u64,
     /// There once enabled.
-    raw: Guarded<Option<AnyRaw>>,
+    raw: RawSlot,
     /// Locked before a completion queue or a counter is.
     setup: Mutex<Setup>,
     pub domain: Arc<Domain>,
 }
+
+type RawSlot = RdmOrDirect<OptionalLock<Option<RawEp>>, OptionalLock<Option<RawDirectEp>>>;
+type RawMut<'a> = RdmOrDirect<&'a mut RawEp, &'a mut RawDirectEp>;
 
 /// What only control calls need.
 struct Setup {
     caps: u64,
     options: Options,
     /// There, instead of `raw`, once enabled on queues from `cq_open_ext`. It goes before they do.
-    lent: Option<LentEp>,
-    bound: Bound,
-    /// One for each of `bound`'s drivers, once enabled.
+    gda: Option<LentEp>,
+    bound: BoundObjects,
+    /// One for each of `bound`'s progress_sets, once enabled.
     bindings: Vec<Binding>,
 }
 
@@ -80,13 +76,13 @@ impl Ep {
         ep: Out<Ref<Self>>,
         context: Context,
     ) -> isize {
-        guard(|| {
-            let info = given(info, "info")?;
-            let is_same = info.ep_attr.get().is_some_and(|it| it.r#type == domain.kind.ep_type());
+        c_call(|| {
+            let info = non_null(info, "info")?;
+            let is_same =
+                info.ep_attr.get().is_some_and(|it| it.r#type == domain.ep_type.fi_ep_type());
             require(is_same, FI_EINVAL, "the domain is for another type of endpoint")?;
-            let offered =
-                domain.kind.caps(&domain.core.device().attr().caps) | domain.caps & FI_HMEM;
-            let caps = info::narrow_caps(info.caps, offered).map_err(|why| fail(FI_EINVAL, why))?;
+            let offered = domain.ep_type.caps(domain.device_caps()) | domain.caps & FI_HMEM;
+            let caps = narrow_caps(info.caps, offered).map_err(|why| fail(FI_EINVAL, why))?;
             let (tx_flags, tx_size) =
                 info.tx_attr.get().map_or((0, 0), |tx| (tx.op_flags, tx.size));
             let (rx_flags, rx_size) =
@@ -94,18 +90,26 @@ impl Ep {
             check_flags(tx_flags, TX_OP_FLAGS).and(check_flags(rx_flags, RX_OP_FLAGS))?;
             require(tx_size.max(rx_size) <= Settings::MAX_QUEUE, FI_EINVAL, "a size is too large")?;
             let options = Options::new(&domain, info, caps);
-            let setup =
-                Setup { caps, options, lent: None, bound: Bound::default(), bindings: Vec::new() };
+            let setup = Setup {
+                caps,
+                options,
+                gda: None,
+                bound: BoundObjects::default(),
+                bindings: Vec::new(),
+            };
             let opened = Self {
-                head: Self::head(domain.kind, context),
+                base: Self::base(domain.ep_type, context),
                 tx: OpFlags::new(tx_flags),
                 rx: OpFlags::new(rx_flags),
                 source_mask: if caps & FI_DIRECTED_RECV == 0 { FI_ADDR_UNSPEC } else { 0 },
-                raw: Guarded::new(None),
+                raw: match domain.ep_type {
+                    EpType::Rdm => RdmOrDirect::Rdm(OptionalLock::new(None)),
+                    _ => RdmOrDirect::Direct(OptionalLock::new(None)),
+                },
                 setup: Mutex::new(setup),
-                domain: domain.share(),
+                domain: domain.to_arc(),
             };
-            ep.put(|| Ok(opened.publish()))
+            ep.put(|| Ok(opened.into_fid()))
         })
     }
 
@@ -114,39 +118,48 @@ impl Ep {
         let this = std::mem::ManuallyDrop::new(self);
         let mut setup = lock(&this.setup);
         let Setup { bound, bindings, .. } = &mut *setup;
-        for ((driver, _), binding) in bound.drivers().into_iter().zip(bindings.drain(..)) {
-            driver.detach(binding);
+        for ((set, _), binding) in bound.progress_sets().into_iter().zip(bindings.drain(..)) {
+            set.detach(binding);
         }
-        bound.eq.iter().for_each(|eq| eq.detach(&this.head.fid));
+        bound.eq.iter().for_each(|eq| eq.detach(&this.base.fid));
         drop(setup);
         drop(std::mem::ManuallyDrop::into_inner(this));
     }
 
-    fn head(kind: Kind, context: Context) -> fid_ep {
-        let head = fid_ep {
+    fn base(ep_type: EpType, context: Context) -> fid_ep {
+        let base = fid_ep {
             fid: Self::fid(context),
             ops: &g_ops,
             cm: &g_cm_ops,
-            msg: Cell::new(const { &fi_ops_msg::refusing::<FI_EOPBADSTATE>() }),
-            rma: Cell::new(const { &fi_ops_rma::refusing::<FI_EOPBADSTATE>() }),
-            tagged: Cell::new(const { &fi_ops_tagged::refusing::<FI_ENOSYS>() }),
-            atomic: Cell::new(const { &fi_ops_atomic::refusing::<FI_ENOSYS>() }),
-            collective: const { &fi_ops_collective::refusing::<FI_ENOSYS>() },
+            msg: Cell::new(const { &fi_ops_msg::failing::<FI_EOPBADSTATE>() }),
+            rma: Cell::new(const { &fi_ops_rma::failing::<FI_EOPBADSTATE>() }),
+            tagged: Cell::new(const { &fi_ops_tagged::failing::<FI_ENOSYS>() }),
+            atomic: Cell::new(const { &fi_ops_atomic::failing::<FI_ENOSYS>() }),
+            collective: const { &fi_ops_collective::failing::<FI_ENOSYS>() },
         };
-        if kind == Kind::Rdm {
-            head.tagged.set(const { &fi_ops_tagged::refusing::<FI_EOPBADSTATE>() });
-            head.atomic.set(const { &atomic::queries::<FI_EOPBADSTATE>() });
+        if ep_type == EpType::Rdm {
+            base.tagged.set(const { &fi_ops_tagged::failing::<FI_EOPBADSTATE>() });
+            base.atomic.set(const { &atomic::query_only::<FI_EOPBADSTATE>() });
         }
-        head
+        base
     }
 
-    /// For calls whose speed does not matter.
-    pub fn with<R>(&self, action: impl FnOnce(&mut AnyRaw) -> R) -> Result<R> {
-        // SAFETY: other calls skip the lock only where the threading model keeps this one away.
-        let result = unsafe { self.raw.with(true, |raw| raw.as_mut().map(action)) };
-        result.ok_or_else(|| {
-            fail(FI_EOPBADSTATE, "the endpoint is not enabled, or its rings are lent")
-        })
+    /// Runs `action` on the raw endpoint, under the lock. The data path uses `post.rs` instead.
+    pub fn with<T>(&self, action: impl FnOnce(RawMut<'_>) -> T) -> Result<T> {
+        let why = "the endpoint is not enabled, or is bound to a queue from cq_open_ext";
+        self.try_with(action).ok_or_else(|| fail(FI_EOPBADSTATE, why))
+    }
+
+    fn try_with<T>(&self, action: impl FnOnce(RawMut<'_>) -> T) -> Option<T> {
+        use RdmOrDirect::{Direct, Rdm};
+        // SAFETY: this call locks, and the data path skips the lock only under a threading model in
+        // which the application serializes it with this call.
+        unsafe {
+            match &self.raw {
+                Rdm(slot) => slot.with(true, |raw| raw.as_mut().map(Rdm).map(action)),
+                Direct(slot) => slot.with(true, |raw| raw.as_mut().map(Direct).map(action)),
+            }
+        }
     }
 
     /// `FI_GETOPSFLAG` and `FI_SETOPSFLAG`, whose argument also names the direction.
@@ -166,23 +179,15 @@ impl Ep {
     }
 }
 
-// SAFETY: it is `repr(C)`, and `head` starts with its `fid`.
-unsafe impl Object for Ep {
-    const CLASS: usize = FI_CLASS_EP;
-    const CLOSE: fn(Arc<Self>) = Self::close;
-    const EXTENSIONS: &[Extension] = &[tables::FI_EFA_EP_OPS];
+fid_class!(Ep, FI_CLASS_EP);
 
-    fn ops() -> &'static fi_ops {
-        static g_fid_ops: fi_ops = object::ops::<Ep>();
-        &g_fid_ops
+impl Object for Ep {
+    fn extensions(&self) -> &[Extension] {
+        self.domain.fabric.tables.ep_extensions
     }
 
     fn linger(&self) -> Result {
-        // SAFETY: `fi_close` counts as a use of the endpoint's queues, so no other call skips the lock.
-        let result = unsafe {
-            self.raw.with(true, |raw| raw.as_mut().map(|raw| either!(raw, |raw| raw.linger())))
-        };
-        Ok(result.unwrap_or(Ok(()))?)
+        Ok(self.try_with(|raw| either!(raw, |raw| raw.linger())).unwrap_or(Ok(()))?)
     }
 
     fn bind(this: Ref<Self>, other: AnyRef, flags: u64) -> Result {
@@ -192,8 +197,8 @@ unsafe impl Object for Ep {
         let is_enabled = setup.is_enabled();
         require(!is_enabled || may_be_late, FI_EOPBADSTATE, "the endpoint is already enabled")?;
         this.bind_any(&mut setup.bound, other, flags)?;
-        if let Some(eq) = setup.bound.eq.as_ref().filter(|_| is_enabled && setup.lent.is_none()) {
-            let context = eq.attach(this.erase());
+        if let Some(eq) = setup.bound.eq.as_ref().filter(|_| is_enabled && setup.gda.is_none()) {
+            let context = eq.attach(this.as_any());
             this.with(|raw| either!(raw, |raw| raw.bind_eq(&eq.core, context)))?;
         }
         Ok(())
@@ -204,7 +209,10 @@ unsafe impl Object for Ep {
             FI_ENABLE => Self::enable(this),
             FI_GETOPSFLAG | FI_SETOPSFLAG => {
                 // SAFETY: by the caller.
-                this.op_flags(command, given(unsafe { argument.cast::<u64>().as_mut() }, "flags")?)
+                this.op_flags(
+                    command,
+                    non_null(unsafe { argument.cast::<u64>().as_mut() }, "flags")?,
+                )
             }
             _ => Err(Errno(FI_ENOSYS)),
         }
@@ -213,18 +221,18 @@ unsafe impl Object for Ep {
 
 impl Setup {
     fn is_enabled(&self) -> bool {
-        !self.bindings.is_empty() || self.lent.is_some()
+        !self.bindings.is_empty() || self.gda.is_some()
     }
 }
 
 /// fi_endpoint(3) has it succeed even if there is nothing left to cancel.
 extern "C" fn cancel(ep: &Ep, context: Context) -> isize {
-    guard(|| ep.with(|raw| either!(raw, |raw| _ = raw.cancel(context))))
+    c_call(|| ep.with(|raw| either!(raw, |raw| _ = raw.cancel(context))))
 }
 
 unsafe extern "C" fn getname(ep: &Ep, addr: Array<u8>, len: Option<&mut usize>) -> isize {
-    guard(|| {
-        let name = match ep.with_lent(LentEp::addr) {
+    c_call(|| {
+        let name = match ep.with_gda(LentEp::addr) {
             Some(name) => name,
             None => ep.with(|raw| either!(raw, |raw| raw.addr()))?,
         };

@@ -1,70 +1,76 @@
-//! The `err_data` of an error entry, which is the error's text as a C string.
+//! The `err_data` of a CQ's or an EQ's error entry, which is the error's message as a C string.
 
 use std::ffi::c_char;
 use std::ptr;
 use std::sync::Mutex;
 
-use efa_ext::{Error, Fault};
+use efa_core::Error;
+use efa_device::Fault;
 
-use crate::abi::Text;
-use crate::boundary::catch;
-use crate::guarded::lock;
+use crate::abi::{Text, version};
+use crate::boundary::catch_panic;
+use crate::lock::lock;
 use crate::text;
 
-/// The most that an entry has.
+/// The provider's `max_err_data`.
 pub const MAX_ERR_DATA: usize = 512;
 
-/// Where texts go when the caller brings no buffer. Each lasts until the next of its kind.
-pub struct Texts {
-    err_data: Mutex<[c_char; MAX_ERR_DATA]>,
+/// A queue's buffers for messages, used when the application supplies none. A message is valid until
+/// the next call of the same function on the queue.
+pub struct ErrData {
+    readerr: Mutex<[c_char; MAX_ERR_DATA]>,
     strerror: Mutex<[c_char; MAX_ERR_DATA]>,
+    /// Whether the application's error entries have `err_data_size`, which API 1.5 added.
+    has_size: bool,
 }
 
-impl Default for Texts {
-    fn default() -> Self {
-        Self { err_data: [0; MAX_ERR_DATA].into(), strerror: [0; MAX_ERR_DATA].into() }
+impl ErrData {
+    pub fn new(api_version: u32) -> Self {
+        let buffer = || Mutex::new([0; MAX_ERR_DATA]);
+        Self { readerr: buffer(), strerror: buffer(), has_size: api_version >= version(1, 5) }
     }
-}
 
-impl Texts {
+    /// Sets the fields `err_data` and `err_data_size` of an error entry to describe `error`.
+    ///
     /// # Safety
-    /// `at` is null, or has room for `size` bytes.
-    pub unsafe fn put_err_data(&self, at: &mut *mut c_char, size: &mut usize, error: &Error) {
-        let mut ours = lock(&self.err_data);
-        // An entry that is used again still points to our buffer.
-        if *size == 0 || at.is_null() || *at == ours.as_mut_ptr() {
-            (*at, *size) = (ours.as_mut_ptr(), MAX_ERR_DATA);
+    /// From API 1.5, `size` points to the entry's field, and `*data` is null or has `*size` bytes.
+    pub unsafe fn put(&self, data: &mut *mut c_char, size: *mut usize, error: &Error) {
+        // SAFETY: `has_size` says that the entry is long enough to have this field.
+        let size = if self.has_size { unsafe { &mut *size } } else { &mut 0 };
+        let mut ours = lock(&self.readerr);
+        // An entry that the application reuses still points to our buffer.
+        if *size == 0 || data.is_null() || *data == ours.as_mut_ptr() {
+            (*data, *size) = (ours.as_mut_ptr(), MAX_ERR_DATA);
         } else if matches!(error, Error::NoMessage | Error::Canceled | Error::Truncated { .. }) {
-            // The C provider has no text for these, so programs get away with an uninitialised entry.
+            // The C provider writes no data for these, so applications pass uninitialised entries.
             *size = 0;
             return;
         }
-        // SAFETY: by the caller.
-        *size = unsafe { text::put(*at, MAX_ERR_DATA.min(*size), &error.to_string()) };
+        // SAFETY: `*data` is our locked buffer or the application's, and either has `*size` bytes.
+        *size = unsafe { text::put(*data, MAX_ERR_DATA.min(*size), &error.to_string()) };
     }
+}
 
-    /// # Safety
-    /// `buf` is null, or has room for `len` bytes.
-    pub unsafe fn strerror(
-        &self,
-        prov_errno: i32,
-        err_data: &Text,
-        buf: *mut c_char,
-        len: usize,
-    ) -> *const c_char {
-        let printed = catch(|| {
-            let text = match (err_data.get(), prov_errno) {
-                (Some(text), _) => text.into_owned(),
-                (None, 0) => "the entry's `err` says all that is known".to_owned(),
-                (None, fault) => Fault(fault as u32).to_string(),
-            };
-            let mut ours = lock(&self.strerror);
-            let is_absent = buf.is_null() || len == 0;
-            let (buf, len) = if is_absent { (ours.as_mut_ptr(), MAX_ERR_DATA) } else { (buf, len) };
-            // SAFETY: by the caller.
-            unsafe { text::put(buf, len, &text) };
-            Ok(buf.cast_const())
-        });
-        printed.unwrap_or(ptr::null())
-    }
+/// Implements `fi_cq_strerror` and `fi_eq_strerror`.
+pub unsafe extern "C" fn strerror<Q: AsRef<ErrData>>(
+    queue: &Q,
+    prov_errno: i32,
+    err_data: Text,
+    buf: *mut c_char,
+    len: usize,
+) -> *const c_char {
+    let printed = catch_panic(|| {
+        let text = match (err_data.get(), prov_errno) {
+            (Some(text), _) => text.into_owned(),
+            (None, 0) => "no details beyond the entry's `err`".to_owned(),
+            (None, fault) => Fault(fault as u32).to_string(),
+        };
+        let mut ours = lock(&queue.as_ref().strerror);
+        let is_absent = buf.is_null() || len == 0;
+        let (buf, len) = if is_absent { (ours.as_mut_ptr(), MAX_ERR_DATA) } else { (buf, len) };
+        // SAFETY: `buf` is our locked buffer, or the application's, of which `len` is the size.
+        unsafe { text::put(buf, len, &text) };
+        Ok(buf.cast_const())
+    });
+    printed.unwrap_or(ptr::null())
 }

@@ -1,65 +1,9 @@
-//! Errors as libfabric's numbers. The words that a number cannot carry go to the log.
+//! The libfabric error numbers of the lower layers' errors.
 
-use std::fmt::Display;
-
-use efa_ext::{Error, Fault, device};
+use efa_core::Error;
+use efa_device::Fault;
 
 use crate::abi::*;
-
-/// A positive `FI_E*`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Errno(pub i32);
-
-pub type Result<T = ()> = std::result::Result<T, Errno>;
-
-/// Logs why a call fails.
-#[cold]
-#[inline(never)]
-pub fn fail(errno: i32, why: impl Display) -> Errno {
-    tracing::warn!("{why}");
-    Errno(errno)
-}
-
-/// Fails unless `holds`.
-#[inline(always)]
-pub fn require(holds: bool, errno: i32, why: &'static str) -> Result {
-    if holds { Ok(()) } else { Err(fail(errno, why)) }
-}
-
-/// Fails if an argument is null.
-#[inline(always)]
-pub fn given<T>(argument: Option<T>, name: &'static str) -> Result<T> {
-    argument.ok_or_else(|| fail(FI_EINVAL, format_args!("{name} is NULL")))
-}
-
-/// Fails if `flags` has any but the `known` ones.
-#[inline(always)]
-pub fn check_flags(flags: u64, known: u64) -> Result {
-    #[cold]
-    fn refuse(flags: u64) -> Errno {
-        fail(FI_EBADFLAGS, format_args!("this call does not support the flags {flags:#x}"))
-    }
-    if flags & !known == 0 { Ok(()) } else { Err(refuse(flags & !known)) }
-}
-
-impl From<Error> for Errno {
-    #[inline(always)]
-    fn from(error: Error) -> Self {
-        #[cold]
-        #[inline(never)]
-        fn report(error: Error) -> Errno {
-            fail(number(&error), error)
-        }
-        match error {
-            // It owns nothing, which the code that drops an `Error` would take a call to find out.
-            Error::Again => {
-                std::mem::forget(error);
-                Self(FI_EAGAIN)
-            }
-            _ => report(error),
-        }
-    }
-}
 
 /// The `err` of an error entry.
 pub fn number(error: &Error) -> i32 {
@@ -102,12 +46,12 @@ fn of_fault(fault: Fault) -> i32 {
     }
 }
 
-fn of_device(error: &device::Error) -> i32 {
+fn of_device(error: &efa_device::Error) -> i32 {
     match error {
-        device::Error::NoDevice(_) => FI_ENODATA,
-        device::Error::Unreachable { .. } => FI_EADDRNOTAVAIL,
-        device::Error::Busy => FI_EAGAIN,
-        device::Error::Os { source, .. } | device::Error::Driver { source, .. } => {
+        efa_device::Error::NoDevice(_) => FI_ENODATA,
+        efa_device::Error::Unreachable { .. } => FI_EADDRNOTAVAIL,
+        efa_device::Error::Busy => FI_EAGAIN,
+        efa_device::Error::Os { source, .. } | efa_device::Error::Driver { source, .. } => {
             let is_invalid = source.kind() == std::io::ErrorKind::InvalidInput;
             source.raw_os_error().unwrap_or(if is_invalid { FI_EINVAL } else { FI_EIO })
         }

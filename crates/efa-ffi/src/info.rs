@@ -1,40 +1,36 @@
-//! `fi_getinfo`: one entry for each kind of endpoint and device that can do what the hints ask.
+//! `fi_getinfo`: one entry for each ep_type of endpoint and device that can do what the hints ask.
 
 mod address;
-mod caps;
 mod hints;
 mod mr_mode;
-mod offer;
+mod prov_info;
 mod select;
 
 use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
 
-use efa_ext::{Fabric, MemoryKind};
+use efa_core::{Fabric, MemoryKind};
 
 use self::address::Addresses;
-pub use self::caps::narrow_caps;
-use self::offer::Offer;
+use self::prov_info::ProvInfo;
 use crate::abi::*;
-use crate::boundary::guard;
-use crate::errno::{Errno, Result, fail};
-use crate::host::{self, Host};
-use crate::kind::Kind;
-use crate::provider;
+use crate::boundary::{Errno, Out, Result, c_call, fail};
+use crate::ep_type::EpType;
+use crate::libfabric::{self, Libfabric};
 
 /// A list of `fi_info`. The host allocates it, since only the host knows how long its parts are.
 struct Info {
     first: NonNull<fi_info>,
-    host: &'static Host,
+    libfabric: &'static Libfabric,
 }
 
 impl Info {
     /// One entry, with all its attributes there and zero.
     fn construct() -> Result<Self> {
-        let host = host::get().ok_or(Errno(FI_ENOSYS))?;
+        let libfabric = libfabric::get().ok_or(Errno(FI_ENOSYS))?;
         // SAFETY: a copy of null is an empty entry.
-        let first = NonNull::new(unsafe { (host.dupinfo)(ptr::null()) });
-        Ok(Self { first: first.ok_or(Errno(FI_ENOMEM))?, host })
+        let first = NonNull::new(unsafe { (libfabric.dupinfo)(ptr::null()) });
+        Ok(Self { first: first.ok_or(Errno(FI_ENOMEM))?, libfabric })
     }
 
     fn first(&mut self) -> &mut fi_info {
@@ -60,7 +56,7 @@ impl Info {
 impl Drop for Info {
     fn drop(&mut self) {
         // SAFETY: the list is ours, and all that hangs on it came from `malloc` or is an object.
-        unsafe { (self.host.freeinfo)(self.first.as_ptr()) };
+        unsafe { (self.libfabric.freeinfo)(self.first.as_ptr()) };
     }
 }
 
@@ -72,12 +68,12 @@ pub extern "C" fn getinfo(
     hints: Option<&fi_info>,
     list: Out<*mut fi_info>,
 ) -> isize {
-    guard(|| {
+    c_call(|| {
         if flags & FI_PROV_ATTR_ONLY != 0 {
             return list.put(|| Ok(Info::construct()?.into_raw()));
         }
         let addresses = Addresses::new(&node, &service, flags, hints).map_err(mismatch)?;
-        let fabric = provider::settings().and_then(Fabric::open);
+        let fabric = libfabric::settings().and_then(Fabric::open);
         let fabric = fabric.map_err(|error| fail(FI_ENODATA, error))?;
         list.put(|| Ok(matching(&fabric, api_version, hints, &addresses)?.into_raw()))
     })
@@ -101,30 +97,26 @@ fn matching(
     if has_cuda {
         MemoryKind::Cuda.check().map_err(|why| mismatch(why.to_string()))?;
     }
-    let offer = |kind: Kind, device| Offer {
-        kind,
-        device,
-        settings,
-        api_version,
-        has_hmem: has_cuda && kind.takes_hmem(device),
-    };
-    let offers = |kind| fabric.devices().map(move |device| offer(kind, device));
-    let offers: Vec<_> = Kind::ALL.into_iter().flat_map(offers).collect();
+    let all =
+        EpType::ALL.into_iter().flat_map(|it| fabric.devices().map(move |device| (it, device)));
     let mut list = None::<Info>;
-    for offer in offers.into_iter().rev() {
+    // Each entry goes to the front of the list.
+    for (ep_type, device) in Vec::from_iter(all).into_iter().rev() {
+        let has_hmem = has_cuda && ep_type.supports_hmem(device);
+        let prov = ProvInfo { ep_type, device, settings, api_version, has_hmem };
         let mut info = Info::construct()?;
-        offer.fill(info.first(), addresses.dest)?;
+        prov.fill(info.first(), addresses.dest)?;
         info.set_cntr_limits(api_version);
-        let narrow = |hints| hints::narrow(offer, info.first(), hints);
-        match select::check(offer, addresses.src, hints).and_then(|()| hints.map_or(Ok(()), narrow))
+        let narrow = |hints| hints::narrow(prov, info.first(), hints);
+        match select::check(prov, addresses.src, hints).and_then(|()| hints.map_or(Ok(()), narrow))
         {
             Ok(()) => {
-                mr_mode::translate(offer, info.first());
+                mr_mode::translate(prov, info.first());
                 info.first().next = list.map_or(ptr::null_mut(), Info::into_raw);
                 list = Some(info);
             }
             Err(why) => {
-                mismatch(format!("{why} ({}, {})", offer.kind.fabric_name(), offer.domain_name()));
+                mismatch(format!("{why} ({}, {})", prov.ep_type.fabric_name(), prov.domain_name()));
             }
         }
     }

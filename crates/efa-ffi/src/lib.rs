@@ -3,7 +3,7 @@
 //! ## Inside
 //!
 //! Each entry point converts its arguments, calls one method of the layers below and maps the
-//! result, all inside `boundary::guard`. It trusts its caller as far as libfabric's manual does:
+//! result, all inside `boundary::c_call`. It trusts its caller as far as libfabric's manual does:
 //! a pointer that is not null is valid, and the domain's threading model is kept.
 
 #![cfg(target_os = "linux")]
@@ -11,31 +11,33 @@
 #![allow(unsafe_code)]
 
 mod abi;
-mod atomic;
+#[cfg(test)]
+mod abi_check;
 mod av;
-mod biased_lock;
 mod boundary;
+mod caps;
 mod cntr;
 mod cq;
 mod domain;
-mod driver;
 mod ep;
+mod ep_type;
 mod eq;
 mod err_data;
 mod errno;
+mod extensible;
 mod extension;
 mod fabric;
-mod guarded;
-mod host;
+mod gda_cq;
 mod info;
-mod kind;
-mod lent_cq;
+mod libfabric;
+mod lock;
 mod log;
 mod mr;
 mod nic;
 mod object;
 mod provider;
 mod rails;
-mod rails_mr;
+mod stats;
+mod tables;
 mod text;
 mod wait;

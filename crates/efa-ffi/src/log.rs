@@ -8,10 +8,9 @@ use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Level, Metadata, Subscriber};
 
 use crate::abi::{FI_LOG_CORE, FI_LOG_DEBUG, FI_LOG_INFO, FI_LOG_WARN};
-use crate::host::Host;
-use crate::provider;
+use crate::libfabric::Libfabric;
 
-pub struct Log(pub &'static Host);
+pub struct Log(pub &'static Libfabric);
 
 fn level(metadata: &Metadata<'_>) -> u32 {
     match *metadata.level() {
@@ -26,11 +25,11 @@ fn c_string(text: &str) -> CString {
 }
 
 impl Subscriber for Log {
-    /// `tracing` asks once for each place in the code, so an event that is off costs no call.
+    /// `tracing` asks once for each target in the code, so an event that is off costs no call.
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
         // SAFETY: the provider is static.
         metadata.is_event()
-            && unsafe { (self.0.log_enabled)(provider::get(), level(metadata), FI_LOG_CORE) } != 0
+            && unsafe { (self.0.log_enabled)(self.0.provider, level(metadata), FI_LOG_CORE) } != 0
     }
 
     fn event(&self, event: &Event<'_>) {
@@ -42,11 +41,11 @@ impl Subscriber for Log {
             };
         });
         let metadata = event.metadata();
-        let (place, text) = (c_string(metadata.target()), c_string(&text));
+        let (target, text) = (c_string(metadata.target()), c_string(&text));
         let (level, line) = (level(metadata), metadata.line().unwrap_or(0) as i32);
-        let (format, place, text) = (c"%s\n".as_ptr(), place.as_ptr(), text.as_ptr());
+        let (format, target, text) = (c"%s\n".as_ptr(), target.as_ptr(), text.as_ptr());
         // SAFETY: the strings are C strings, and the format takes one.
-        unsafe { (self.0.log)(provider::get(), level, FI_LOG_CORE, place, line, format, text) };
+        unsafe { (self.0.log)(self.0.provider, level, FI_LOG_CORE, target, line, format, text) };
     }
 
     // libfabric's log has no spans.

@@ -2,21 +2,22 @@
 
 use std::sync::Arc;
 
-use efa_ext::{Access, MemoryKind};
+use efa_core::MemoryKind;
+use efa_device::Access;
 
 use crate::abi::*;
-use crate::boundary::guard;
+use crate::boundary::{Out, Result, c_call, check_flags, fail, non_null, require};
+use crate::caps::RMA_CAPS;
 use crate::domain::Domain;
-use crate::errno::{Result, check_flags, fail, given, require};
-use crate::kind::{Kind, RMA_CAPS};
-use crate::object::{self, Object, Ref};
+use crate::ep_type::EpType;
+use crate::object::{FidClass, Object, Ref, fid_class};
 
 const ACCESS: u64 = FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
 
 #[repr(C)]
 pub struct Mr {
-    head: fid_mr,
-    pub core: efa_ext::Mr,
+    base: fid_mr,
+    pub core: efa_core::Mr,
     _domain: Arc<Domain>,
 }
 
@@ -32,8 +33,6 @@ struct MrAttr<'a> {
     context: Context,
 }
 
-pub static g_ops: fi_ops_mr = table!(fi_ops_mr { reg, regv, regattr });
-
 impl Mr {
     /// # Safety
     /// The range stays mapped until the region is closed.
@@ -45,35 +44,29 @@ impl Mr {
         let (at, len) = (range.iov_base.cast_mut(), range.iov_len);
         // SAFETY: by the caller.
         let core = unsafe {
-            efa_ext::Mr::open_with_dmabuf(&domain.core, at, len, attr.kind, access, attr.dmabuf)
+            efa_core::Mr::open_with_dmabuf(&domain.core, at, len, attr.kind, access, attr.dmabuf)
         }?;
-        let needs_rdma =
-            domain.kind == Kind::Direct && domain.caps & FI_RMA != 0 && attr.access & RMA_CAPS != 0;
+        let needs_rdma = domain.ep_type == EpType::Direct
+            && domain.caps & FI_RMA != 0
+            && attr.access & RMA_CAPS != 0;
         require(
             !(needs_rdma && core.is_staged()),
             FI_EOPNOTSUPP,
             "the adapter cannot reach this memory, and only the fabric efa can stage RMA",
         )?;
         let (mem_desc, key) = (core.desc().to_bits(), core.key());
-        let head = fid_mr { fid: Self::fid(attr.context), mem_desc, key };
-        Ok(Self { head, core, _domain: domain.share() }.publish())
+        let base = fid_mr { fid: Self::fid(attr.context), mem_desc, key };
+        Ok(Self { base, core, _domain: domain.to_arc() }.into_fid())
     }
 
     fn close(self: Arc<Self>) {}
 }
 
-// SAFETY: it is `repr(C)`, and `head` starts with its `fid`.
-unsafe impl Object for Mr {
-    const CLASS: usize = FI_CLASS_MR;
-    const CLOSE: fn(Arc<Self>) = Self::close;
+fid_class!(Mr, FI_CLASS_MR);
 
-    fn ops() -> &'static fi_ops {
-        static g_fid_ops: fi_ops = object::ops::<Mr>();
-        &g_fid_ops
-    }
-}
+impl Object for Mr {}
 
-pub fn access_of(bits: u64, domain: &efa_ext::Domain) -> Result<Access> {
+pub fn access_of(bits: u64, domain: &efa_core::Domain) -> Result<Access> {
     require(bits & !ACCESS == 0, FI_EINVAL, "the access has unknown bits")?;
     // No access at all means sending and receiving, as in the C provider.
     let asked = if bits == 0 { FI_SEND | FI_RECV } else { bits };
@@ -87,7 +80,7 @@ pub fn access_of(bits: u64, domain: &efa_ext::Domain) -> Result<Access> {
     Ok(access)
 }
 
-unsafe extern "C" fn reg(
+pub unsafe extern "C" fn reg(
     domain: Ref<Domain>,
     buf: *const u8,
     len: usize,
@@ -102,10 +95,10 @@ unsafe extern "C" fn reg(
     let attr =
         MrAttr { ranges, kind: MemoryKind::Host, dmabuf: None, access, offset, flags, context };
     // SAFETY: by fi_mr(3).
-    guard(|| mr.put(|| unsafe { Mr::open(domain, attr) }))
+    c_call(|| mr.put(|| unsafe { Mr::open(domain, attr) }))
 }
 
-unsafe extern "C" fn regv(
+pub unsafe extern "C" fn regv(
     domain: Ref<Domain>,
     iov: Array<iovec>,
     count: usize,
@@ -119,17 +112,17 @@ unsafe extern "C" fn regv(
     let (kind, dmabuf) = (MemoryKind::Host, None);
     let attr = |ranges| MrAttr { ranges, kind, dmabuf, access, offset, flags, context };
     // SAFETY: by fi_mr(3).
-    guard(|| mr.put(|| unsafe { Mr::open(domain, attr(iov.read(count)?)) }))
+    c_call(|| mr.put(|| unsafe { Mr::open(domain, attr(iov.read(count)?)) }))
 }
 
-unsafe extern "C" fn regattr(
+pub unsafe extern "C" fn regattr(
     domain: Ref<Domain>,
     attr: Option<&fi_mr_attr>,
     flags: u64,
     mr: Out<Ref<Mr>>,
 ) -> isize {
-    guard(|| {
-        let attr = given(attr, "attr")?;
+    c_call(|| {
+        let attr = non_null(attr, "attr")?;
         let has_iface = domain.fabric.api_version() >= version(1, 10);
         let kind =
             if has_iface { kind_of(attr.iface, domain.has_hmem())? } else { MemoryKind::Host };

@@ -5,17 +5,17 @@ use std::mem::offset_of;
 use std::net::Ipv6Addr;
 use std::sync::Arc;
 
-use efa_ext::device::{DeviceAttr, PciAddr};
+use efa_device::{DeviceAttr, PciAddr};
 
 use crate::abi::*;
-use crate::errno::{Errno, Result, given};
-use crate::object::{self, AnyRef, Object, Ref};
+use crate::boundary::{Errno, Result, non_null};
+use crate::object::{FidClass, Object, Ref, fid_class};
 
 #[repr(C)]
 pub struct Nic {
-    head: fid_nic,
+    base: fid_nic,
     device: DeviceAttr,
-    /// What `head` points to.
+    /// What `base` points to.
     _texts: [CString; 8],
 }
 
@@ -39,14 +39,14 @@ impl Nic {
             state: if adapter.is_none_or(|it| it.is_link_up) { FI_LINK_UP } else { FI_LINK_DOWN },
             network_type,
         };
-        let head = fid_nic {
+        let base = fid_nic {
             fid: Self::fid(0),
             device_attr: Box::new(device_attr),
             bus_attr: Box::new(bus_attr),
             link_attr: Box::new(link_attr),
             prov_attr: 0,
         };
-        Self { head, device: device.clone(), _texts: texts }.publish()
+        Self { base, device: device.clone(), _texts: texts }.into_fid()
     }
 
     fn close(self: Arc<Self>) {}
@@ -79,38 +79,36 @@ fn bus_attr(pci: Option<PciAddr>) -> fi_bus_attr {
 pub fn pci_bus(nic: AnyRef) -> Option<u8> {
     // SAFETY: it is a `fid_nic`, though its pointers may be null and need not be boxes.
     let bus_attr = unsafe {
-        &*nic.as_ptr().byte_add(offset_of!(fid_nic, bus_attr)).cast::<Ptr<fi_bus_attr>>()
+        &*nic
+            .as_non_null()
+            .as_ptr()
+            .byte_add(offset_of!(fid_nic, bus_attr))
+            .cast::<Ptr<fi_bus_attr>>()
     };
     bus_attr.get().filter(|bus| bus.bus_type == FI_BUS_PCI).map(|bus| bus.attr[1].to_ne_bytes()[0])
 }
 
-// SAFETY: it is `repr(C)`, and `head` starts with its `fid`.
-unsafe impl Object for Nic {
-    const CLASS: usize = FI_CLASS_NIC;
-    const CLOSE: fn(Arc<Self>) = Self::close;
+fid_class!(Nic, FI_CLASS_NIC);
 
-    fn ops() -> &'static fi_ops {
-        static g_fid_ops: fi_ops = object::ops::<Nic>();
-        &g_fid_ops
-    }
-
+impl Object for Nic {
     /// `fi_dupinfo` asks for `FI_DUP`.
     unsafe fn control(this: Ref<Self>, command: i32, argument: *mut c_void) -> Result {
         if command != FI_DUP {
             return Err(Errno(FI_ENOSYS));
         }
         // SAFETY: by the caller.
-        let copy = unsafe { argument.cast::<*const c_void>().as_mut() };
+        let copy = unsafe { argument.cast::<Option<AnyRef>>().as_mut() };
         // In hints the program may have changed the bus, and libfabric copies an older program's.
-        let bus_attr = fi_bus_attr { ..*this.head.bus_attr };
-        *given(copy, "the pointer for the copy")? = Self::open_at(&this.device, bus_attr).as_ptr();
+        let bus_attr = fi_bus_attr { ..*this.base.bus_attr };
+        *non_null(copy, "the pointer for the copy")? =
+            Some(Self::open_at(&this.device, bus_attr).as_any());
         Ok(())
     }
 
     fn describe(&self) -> String {
         let [name, device_id, device_version, vendor_id, driver, firmware, address, network_type] =
             texts(&self.device);
-        let fi_link_attr { mtu, speed, state, .. } = *self.head.link_attr;
+        let fi_link_attr { mtu, speed, state, .. } = *self.base.link_attr;
         let state = if state == FI_LINK_UP { "FI_LINK_UP" } else { "FI_LINK_DOWN" };
         let bus = match self.device.adapter.as_ref().and_then(|adapter| adapter.pci) {
             None => "FI_BUS_UNKNOWN".to_owned(),

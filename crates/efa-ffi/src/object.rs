@@ -1,97 +1,138 @@
 //! What all objects share: ownership, and the calls of `struct fi_ops`.
 //!
-//! An object lives in an [`Arc`]. The application has one reference, and each object that depends
-//! on it has another, so "in use" is a count above one.
+//! An object lives in an [`Arc`]. The application holds one reference, and each object that depends
+//! on it holds another, so `fi_close` fails with `FI_EBUSY` while the count is above one.
 
 use std::cell::Cell;
 use std::ffi::{c_char, c_void};
+use std::marker::PhantomData;
 use std::ops::Deref;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use crate::abi::*;
-use crate::boundary::guard;
-use crate::errno::{Errno, Result, fail, given, require};
-use crate::extension::{self, Extension};
+use crate::boundary::{Errno, Out, Result, c_call, fail, non_null, require};
 use crate::text;
+use crate::wait::Wait;
 
-/// Something that C knows as a `struct fid`.
+/// A type that C sees as a `struct fid`. [`fid_class`] implements it.
 ///
 /// # Safety
-/// The type is `repr(C)`, and starts with the [`fid`] that [`Object::fid`] made.
-pub unsafe trait Object: Sized + 'static {
+/// The type starts with a [`fid`], and no other type returns the same table from `ops`.
+pub unsafe trait FidClass: Sized + 'static {
     const CLASS: usize;
 
-    /// `fi_close`, given the last reference.
+    /// Ends the object's life, given the last reference.
     const CLOSE: fn(Arc<Self>);
 
-    /// What `fi_open_ops` finds.
-    const EXTENSIONS: &[Extension] = &[];
-
-    /// A static of its own, made by [`ops`]. Its address tells this type from all others.
+    /// Returns the type's `fi_ops`, whose address identifies the type in a downcast.
     fn ops() -> &'static fi_ops;
-
-    /// What `fi_close` returns. It runs just before [`CLOSE`](Self::CLOSE), which follows even an error.
-    fn linger(&self) -> Result {
-        Ok(())
-    }
-
-    /// `fi_*_bind`.
-    fn bind(_this: Ref<Self>, _other: AnyRef, _flags: u64) -> Result {
-        Err(fail(FI_ENOSYS, "nothing can be bound to this object"))
-    }
-
-    /// `fi_control`.
-    ///
-    /// # Safety
-    /// `argument` is null, or what the manual gives `command`.
-    unsafe fn control(_this: Ref<Self>, _command: i32, _argument: *mut c_void) -> Result {
-        Err(Errno(FI_ENOSYS))
-    }
-
-    /// Refuses one of [`Self::EXTENSIONS`] that this object cannot serve.
-    fn check_extension(&self, _name: &str) -> Result {
-        Ok(())
-    }
-
-    /// For `fi_tostr`: what follows the label, to the end of the line.
-    fn describe(&self) -> String {
-        format!("fid: {self:p}\n")
-    }
 
     fn fid(context: Context) -> fid {
         fid { fclass: Self::CLASS, context: Cell::new(context), ops: Self::ops() }
     }
 
-    /// Gives the object to the application.
-    fn publish(self) -> Ref<Self> {
-        // SAFETY: an `Arc` is not null.
+    /// Moves the object to the heap, and returns the application's reference to it.
+    fn into_fid(self) -> Ref<Self> {
+        // SAFETY: `Arc::into_raw` never returns null.
         Ref(unsafe { NonNull::new_unchecked(Arc::into_raw(Arc::new(self)).cast_mut()) })
     }
 }
 
-/// The application's pointer to an object that it has not closed.
+/// Implements [`FidClass`] for a type that has a `close` method, and its C structure in `base`.
+macro_rules! fid_class {
+    ($type:ident, $class:ident) => {
+        const _: () = assert!(std::mem::offset_of!($type, base.fid) == 0);
+
+        // SAFETY: the assertion shows that the `fid` comes first, and each use has its own static.
+        unsafe impl $crate::object::FidClass for $type {
+            const CLASS: usize = $class;
+            const CLOSE: fn(Arc<Self>) = Self::close;
+
+            fn ops() -> &'static fi_ops {
+                static g_fid_ops: fi_ops = $crate::object::ops::<$type>();
+                &g_fid_ops
+            }
+        }
+    };
+}
+
+pub(crate) use fid_class;
+
+/// The calls of `struct fi_ops`, with defaults for the objects that lack them.
+pub trait Object: FidClass {
+    /// Finishes outstanding work just before the object is closed. `fi_close` returns the result,
+    /// but closes the object even after an error.
+    fn linger(&self) -> Result {
+        Ok(())
+    }
+
+    /// Implements `fi_ep_bind` or `fi_domain_bind`.
+    fn bind(_this: Ref<Self>, _other: AnyRef, _flags: u64) -> Result {
+        Err(fail(FI_ENOSYS, "nothing can be bound to this object"))
+    }
+
+    /// Returns the wait object, if this class has one.
+    fn wait(&self) -> Option<&Wait> {
+        None
+    }
+
+    /// Implements `fi_control`. The default serves `FI_GETWAIT` and `FI_GETWAITOBJ`.
+    ///
+    /// # Safety
+    /// `argument` is null, or points to the type that the manual gives for `command`.
+    unsafe fn control(this: Ref<Self>, command: i32, argument: *mut c_void) -> Result {
+        let answer = this.wait().ok_or(Errno(FI_ENOSYS))?.control(command)?;
+        // SAFETY: `Wait::control` accepts two commands, and both take a pointer to an `int`.
+        let place = unsafe { argument.cast::<i32>().as_mut() };
+        non_null(place, "the pointer for the result").map(|place| *place = answer)
+    }
+
+    /// Returns the tables that `fi_open_ops` can find on this object.
+    fn extensions(&self) -> &[Extension] {
+        &[]
+    }
+
+    /// Fails if this object cannot serve the extension `name`, although its class has it.
+    fn check_extension(&self, _name: &str) -> Result {
+        Ok(())
+    }
+
+    /// Returns the lines that `fi_tostr` prints for the object.
+    fn describe(&self) -> String {
+        format!("fid: {self:p}\n")
+    }
+}
+
+/// An extension's ops table, and the name by which `fi_open_ops` finds it.
+pub struct Extension {
+    pub name: &'static str,
+    pub table: *const c_void,
+}
+
+impl Extension {
+    pub const fn new<T: ?Sized>(name: &'static str, table: &'static T) -> Self {
+        Self { name, table: ptr::from_ref(table).cast() }
+    }
+}
+
+/// The application's pointer to one of our objects, which it has not closed.
 #[repr(transparent)]
 pub struct Ref<T>(NonNull<T>);
 
-impl<T> Ref<T> {
-    /// Keeps the object from being closed.
-    pub fn share(self) -> Arc<T> {
-        // SAFETY: the pointer is from `publish`, whose reference is still held.
+impl<T: FidClass> Ref<T> {
+    /// Returns a counted reference, which makes `fi_close` fail until it is dropped.
+    pub fn to_arc(self) -> Arc<T> {
+        // SAFETY: the pointer is from `Arc::into_raw` in `into_fid`, and the object is still open.
         unsafe {
             Arc::increment_strong_count(self.0.as_ptr());
             Arc::from_raw(self.0.as_ptr())
         }
     }
 
-    pub fn as_ptr(self) -> *const c_void {
-        self.0.as_ptr().cast()
-    }
-}
-
-impl<T: Object> Ref<T> {
-    pub fn erase(self) -> AnyRef {
-        Ref(self.0.cast())
+    pub fn as_any(self) -> AnyRef {
+        // SAFETY: a `Ref` points to an open object, and a `FidClass` starts with its `fid`.
+        unsafe { AnyRef::new(self.0.cast()) }
     }
 }
 
@@ -108,27 +149,45 @@ impl<T> Deref for Ref<T> {
 
     #[inline(always)]
     fn deref(&self) -> &T {
-        // SAFETY: see the type.
+        // SAFETY: the object is open, so the application's reference keeps its `Arc` alive.
         unsafe { self.0.as_ref() }
     }
 }
 
-/// A pointer to an object of any class and any provider.
-pub type AnyRef = Ref<fid>;
-
 impl AnyRef {
-    /// The object, if it is ours and a `T`.
+    /// Returns the object as a `T`, or `None` if it has another class or provider.
     #[inline]
-    pub fn cast<T: Object>(self) -> Option<Ref<T>> {
-        (self.fclass == T::CLASS && ptr::eq(self.ops, T::ops())).then(|| Ref(self.0.cast()))
+    pub fn cast<T: FidClass>(self) -> Option<Ref<T>> {
+        let is_same = self.fclass == T::CLASS && ptr::eq(self.ops, T::ops());
+        is_same.then(|| Ref(self.as_non_null().cast()))
     }
 
-    /// Likewise, and kept from being closed.
-    pub fn downcast<T: Object>(self) -> Option<Arc<T>> {
-        self.cast().map(Ref::share)
+    /// Returns a counted reference to the object, if it is a `T`.
+    pub fn downcast<T: FidClass>(self) -> Option<Arc<T>> {
+        self.cast().map(Ref::to_arc)
     }
 }
 
+/// An argument of an extension that should be a `T`. The application may pass any provider's object.
+#[repr(transparent)]
+pub struct Fid<T>(pub Option<AnyRef>, PhantomData<T>);
+
+impl<T: FidClass> Fid<T> {
+    pub fn new(object: Option<AnyRef>) -> Self {
+        Self(object, PhantomData)
+    }
+
+    /// Returns the object, or fails with a message that calls the argument `name`.
+    #[inline]
+    pub fn get(&self, name: &'static str) -> Result<Ref<T>> {
+        non_null(self.0, name)?.cast().ok_or_else(|| {
+            let causes = "it is of another class or provider, or FI_HOOK has wrapped it";
+            fail(FI_EINVAL, format_args!("{name} is not efa-rs's: {causes}"))
+        })
+    }
+}
+
+/// Builds the `fi_ops` of `T`.
 pub const fn ops<T: Object>() -> fi_ops {
     table!(fi_ops {
         close: fid_close::<T>,
@@ -140,25 +199,25 @@ pub const fn ops<T: Object>() -> fi_ops {
 }
 
 extern "C" fn fid_close<T: Object>(object: Ref<T>) -> isize {
-    guard(|| {
-        let shared = object.share();
-        let is_unused = Arc::strong_count(&shared) == 2;
+    c_call(|| {
+        let last = object.to_arc();
+        let is_unused = Arc::strong_count(&last) == 2;
         require(is_unused, FI_EBUSY, "the object is in use: first close those that depend on it")?;
-        let result = shared.linger();
-        // SAFETY: this is the reference of `publish`, which the application now gives up.
+        let result = last.linger();
+        // SAFETY: this drops the reference made by `into_fid`, which the application gives up here.
         unsafe { Arc::decrement_strong_count(object.0.as_ptr()) };
-        T::CLOSE(shared);
+        T::CLOSE(last);
         result
     })
 }
 
 extern "C" fn bind<T: Object>(object: Ref<T>, other: Option<AnyRef>, flags: u64) -> isize {
-    guard(|| T::bind(object, given(other, "the object to bind")?, flags))
+    c_call(|| T::bind(object, non_null(other, "the object to bind")?, flags))
 }
 
 unsafe extern "C" fn control<T: Object>(object: Ref<T>, command: i32, arg: *mut c_void) -> isize {
-    // SAFETY: by the caller.
-    guard(|| unsafe { T::control(object, command, arg) })
+    // SAFETY: fi_control(3) requires `arg` to have the type that goes with `command`.
+    c_call(|| unsafe { T::control(object, command, arg) })
 }
 
 extern "C" fn ops_open<T: Object>(
@@ -167,16 +226,20 @@ extern "C" fn ops_open<T: Object>(
     _flags: u64,
     table: Out<*const c_void>,
 ) -> isize {
-    guard(|| {
-        let name = given(name.get(), "the name")?;
+    c_call(|| {
+        let (name, all) = (non_null(name.get(), "the name")?, object.extensions());
         object.check_extension(&name)?;
-        table.put(|| extension::find(T::EXTENSIONS, &name))
+        let found = all.iter().find(|it| it.name == name).ok_or_else(|| {
+            let all: Vec<_> = all.iter().map(|it| it.name).collect();
+            fail(FI_EINVAL, format_args!("no extension is named {name:?}; this object has {all:?}"))
+        })?;
+        table.put(|| Ok(found.table))
     })
 }
 
 unsafe extern "C" fn tostr<T: Object>(object: Ref<T>, buf: *mut c_char, len: usize) -> isize {
-    guard(|| {
-        // SAFETY: libfabric passes the string that it is building, and no more than its room.
+    c_call(|| {
+        // SAFETY: libfabric passes the C string that it is building, and its buffer's size.
         unsafe { text::append(buf, len, &object.describe()) };
         Ok(())
     })

@@ -1,79 +1,53 @@
-//! What libfabric finds when it loads the library.
+//! The provider's entry point, `fi_prov_ini`, which libfabric calls when it loads the library.
 
-use std::ffi::{CStr, CString, OsStr, OsString, c_char};
-use std::os::unix::ffi::OsStrExt;
-use std::{env, ptr};
+use std::ptr;
 
-use efa_ext::{Error, Setting, Settings};
+use efa_core::Settings;
 
-use crate::abi::{FI_ENOSYS, FI_PARAM_STRING, Slot, fi_provider, version};
-use crate::boundary::catch;
-use crate::errno::Errno;
+use crate::abi::*;
+use crate::boundary::{Errno, Out, Result, c_call, catch_panic, non_null};
 use crate::fabric::Fabric;
-use crate::host::{self, Host};
-use crate::info;
 use crate::log::Log;
+use crate::object::Ref;
+use crate::tables::TABLES;
+use crate::{info, libfabric};
 
-/// libfabric writes to its `context`, and Rust only takes its address.
+/// libfabric writes to `context`. Rust only takes the address of this static.
 static mut g_provider: fi_provider = fi_provider {
-    // That of the C provider which this one follows. Applications choose workarounds by it.
+    // The version of the C provider that this one follows. Applications choose workarounds by it.
     version: version(206, 0),
-    // libfabric passes over a provider whose API is older than the program's, and `fi_info` and
-    // most programs name the newest. Later ones only add what a program must ask for by a
-    // capability, which we then refuse.
+    // libfabric skips a provider whose API version is below the application's, and most applications
+    // ask for the newest. Later versions only add features behind capabilities, which we reject.
     fi_version: version(2, 0xffff),
     context: [0; 4],
     name: c"efa".as_ptr(),
     getinfo: Slot(info::getinfo as *const ()),
-    fabric: Slot(Fabric::open as *const ()),
+    fabric: Slot(fabric_open as *const ()),
     cleanup: Slot(finalize as *const ()),
 };
 
-pub fn get() -> *mut fi_provider {
-    &raw mut g_provider
-}
-
-/// The library's one export. Null makes libfabric pass it over.
+/// The library's only export. If it returns null, libfabric skips the provider.
 #[unsafe(no_mangle)]
 extern "C" fn fi_prov_ini() -> *mut fi_provider {
-    let initialized = catch(|| host::get().map(initialize).ok_or(Errno(FI_ENOSYS)));
-    initialized.map_or(ptr::null_mut(), |()| get())
+    catch_panic(initialize).map_or(ptr::null_mut(), |()| &raw mut g_provider)
 }
 
-fn initialize(host: &'static Host) {
-    // This library has its own copy of `tracing`, so only an earlier load can have set one.
-    _ = tracing::subscriber::set_global_default(Log(host));
-    Settings::ALL.iter().for_each(|setting| define(host, setting));
+fn initialize() -> Result {
+    // SAFETY: `g_provider` is a static.
+    let libfabric = unsafe { libfabric::load(&raw const g_provider) }.ok_or(Errno(FI_ENOSYS))?;
+    // The library has its own copy of `tracing`, so only an earlier load can have set a subscriber.
+    _ = tracing::subscriber::set_global_default(Log(libfabric));
+    Settings::ALL.iter().for_each(|setting| libfabric.define(setting));
+    Ok(())
 }
 
-/// Everything belongs to some object, and libfabric forgets the settings by itself.
+/// Does nothing: every resource belongs to an object, and libfabric frees the parameters itself.
 extern "C" fn finalize() {}
 
-/// From the environment, and from `libfabric.conf` where the host reads one.
-pub fn settings() -> Result<Settings, Error> {
-    Settings::from_lookup(|variable| lookup(variable).or_else(|| env::var_os(variable)))
-}
-
-fn lookup(variable: &str) -> Option<OsString> {
-    let (host, name, mut value) = (host::get()?, param_name(variable)?, ptr::null::<c_char>());
-    // SAFETY: `define` made it a string, so on success `value` points to one.
-    unsafe {
-        let code = (host.param_get)(get(), name.as_ptr(), (&raw mut value).cast());
-        (code == 0).then(|| OsStr::from_bytes(CStr::from_ptr(value).to_bytes()).to_owned())
-    }
-}
-
-fn param_name(variable: &str) -> Option<CString> {
-    CString::new(variable.trim_start_matches("FI_EFA_").to_lowercase()).ok()
-}
-
-/// Lists `setting` in `fi_info -e`. As a string, since [`Settings`] reads more than libfabric does.
-fn define(host: &Host, setting: &Setting) {
-    if let (Some(name), Ok(help)) = (param_name(setting.variable), CString::new(setting.help)) {
-        let format = c"%s".as_ptr();
-        // SAFETY: the strings are C strings, which it copies, and the format takes one.
-        unsafe {
-            (host.param_define)(get(), name.as_ptr(), FI_PARAM_STRING, format, help.as_ptr())
-        };
-    }
+extern "C" fn fabric_open(
+    attr: Option<&fi_fabric_attr>,
+    fabric: Out<Ref<Fabric>>,
+    context: Context,
+) -> isize {
+    c_call(|| fabric.put(|| Fabric::open(non_null(attr, "attr")?, context, &TABLES)))
 }

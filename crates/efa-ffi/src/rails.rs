@@ -1,7 +1,8 @@
 //! `fid_efa_rails`: a rail group. Any number of threads may use one.
 
-pub mod inspect;
-pub mod peers;
+pub mod control;
+pub mod mr;
+
 pub mod post;
 pub mod read;
 pub mod transfer;
@@ -10,27 +11,29 @@ use std::collections::BTreeMap;
 use std::ffi::{CString, c_void};
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use efa_core::Domain;
 use efa_core::internal::RawEndpoint;
-use efa_ext::{Domain, EpAttr, Place, RawRails};
+use efa_ext::{Place, RawRails};
+use efa_rdm::EpAttr;
 
+use crate::abi::extensions::*;
 use crate::abi::*;
-use crate::boundary::guard_int;
-use crate::errno::{Result, check_flags, require};
-use crate::extension::{Extension, Fid, read_attr, tables};
+use crate::boundary::{Out, Result, c_call_int, check_flags, require};
+use crate::extensible::read_attr;
 use crate::fabric::Fabric;
-use crate::guarded::lock;
-use crate::object::{self, Object, Ref};
+use crate::lock::lock;
+use crate::object::{Extension, Fid, FidClass, Object, Ref, fid_class};
 use crate::wait::Wait;
 
 #[repr(C)]
 pub struct Rails {
-    head: fid_efa_rails,
+    base: fid_efa_rails,
     raw: Mutex<RawRails>,
     /// Those of `raw`, with no lock.
     pub domains: Vec<Domain>,
     wait: Wait,
-    /// The texts of the failures that each thread has read last.
-    texts: Mutex<BTreeMap<usize, Vec<CString>>>,
+    /// The err_texts of the failures that each thread has read last.
+    err_texts: Mutex<BTreeMap<usize, Vec<CString>>>,
     pub fabric: Arc<Fabric>,
 }
 
@@ -42,7 +45,7 @@ impl Rails {
         rails: Out<Ref<Self>>,
         context: *mut c_void,
     ) -> i32 {
-        guard_int(|| {
+        c_call_int(|| {
             // SAFETY: `size` is its size, and zeros are null pointers.
             let (fabric, attr) = (fabric.get("fabric")?, unsafe { read_attr(attr, size) }?);
             check_flags(attr.flags | u64::from(attr.reserved), 0)?;
@@ -52,10 +55,10 @@ impl Rails {
             if let Wait::Sleep(waiter) = &mut wait {
                 *waiter = raw.waiter().clone();
             }
-            let (fid, ops) = (Self::fid(context as Context), tables::FI_EFA_RAILS_OPS.table);
-            let (head, texts) = (fid_efa_rails { fid, ops }, Mutex::default());
-            let (raw, fabric) = (Mutex::new(raw), fabric.share());
-            rails.put(|| Ok(Self { head, raw, domains, wait, texts, fabric }.publish()))
+            let (fid, ops) = (Self::fid(context as Context), fabric.tables.rails_ops.table);
+            let (base, err_texts) = (fid_efa_rails { fid, ops }, Mutex::default());
+            let (raw, fabric) = (Mutex::new(raw), fabric.to_arc());
+            rails.put(|| Ok(Self { base, raw, domains, wait, err_texts, fabric }.into_fid()))
         })
     }
 
@@ -66,7 +69,7 @@ impl Rails {
     }
 }
 
-fn choose(fabric: &efa_ext::Fabric, attr: &fi_efa_rails_attr) -> Result<Vec<Domain>> {
+fn choose(fabric: &efa_core::Fabric, attr: &fi_efa_rails_attr) -> Result<Vec<Domain>> {
     let Some(names) = attr.devices.get() else {
         let place = attr.place.get().map_or(Ok(Place::Anywhere), |text| text.parse())?;
         return Ok(place.nearest(fabric)?);
@@ -75,23 +78,18 @@ fn choose(fabric: &efa_ext::Fabric, attr: &fi_efa_rails_attr) -> Result<Vec<Doma
     names.split(',').map(|name| Ok(Domain::open(fabric, Some(name.trim()))?)).collect()
 }
 
-// SAFETY: it is `repr(C)`, and `head` starts with its `fid`.
-unsafe impl Object for Rails {
-    const CLASS: usize = FI_EFA_CLASS_RAILS;
-    const CLOSE: fn(Arc<Self>) = Self::close;
-    const EXTENSIONS: &[Extension] = &[tables::FI_EFA_RAILS_OPS];
+fid_class!(Rails, FI_EFA_CLASS_RAILS);
 
-    fn ops() -> &'static fi_ops {
-        static g_fid_ops: fi_ops = object::ops::<Rails>();
-        &g_fid_ops
+impl Object for Rails {
+    fn extensions(&self) -> &[Extension] {
+        std::slice::from_ref(&self.fabric.tables.rails_ops)
     }
 
     fn linger(&self) -> Result {
         Ok(self.raw().linger()?)
     }
 
-    unsafe fn control(this: Ref<Self>, command: i32, argument: *mut c_void) -> Result {
-        // SAFETY: by the caller.
-        unsafe { this.wait.control(command, argument) }
+    fn wait(&self) -> Option<&Wait> {
+        Some(&self.wait)
     }
 }

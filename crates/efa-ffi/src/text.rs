@@ -3,8 +3,8 @@
 use std::ffi::c_char;
 use std::ptr;
 
-use crate::abi::{Array, Chars, FI_ETOOSMALL};
-use crate::errno::{Errno, Result, given};
+use crate::abi::{Array, FI_ETOOSMALL, TextMut};
+use crate::boundary::{Errno, Result, non_null};
 
 /// Stores as much of `text` as fits, and a NUL. Returns how many bytes that was.
 ///
@@ -27,7 +27,7 @@ pub unsafe fn put(buf: *mut c_char, len: usize, text: &str) -> usize {
 ///
 /// # Safety
 /// As for [`put`].
-pub unsafe fn print(buf: Chars, len: usize, text: &str) -> usize {
+pub unsafe fn print(buf: TextMut, len: usize, text: &str) -> usize {
     // SAFETY: by the caller.
     unsafe { put(buf.0, len, text) };
     text.len()
@@ -66,7 +66,7 @@ pub unsafe fn put_bytes(mut buf: Array<u8>, len: &mut usize, bytes: &[u8]) -> Re
 /// As for [`put_bytes`].
 pub unsafe fn put_name(buf: Array<u8>, len: Option<&mut usize>, name: &[u8]) -> Result {
     // SAFETY: by the caller.
-    let fits = unsafe { put_bytes(buf, given(len, "the pointer to the length")?, name) }?;
+    let fits = unsafe { put_bytes(buf, non_null(len, "the pointer to the length")?, name) }?;
     // Asking for the length this way is routine, and worth no warning.
     if fits { Ok(()) } else { Err(Errno(FI_ETOOSMALL)) }
 }

@@ -1,22 +1,14 @@
 //! The wait object of a completion queue, a counter or an event queue.
 
-use std::ffi::c_void;
 use std::os::fd::AsRawFd;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use efa_core::Waiter;
 use efa_core::internal::Notifier;
-use efa_ext::Waiter;
 
 use crate::abi::*;
-use crate::boundary::guard;
-use crate::cntr::Cntr;
-use crate::cq::Cq;
-use crate::eq::Eq;
-use crate::errno::{Errno, Result, fail, given};
-use crate::fabric::Fabric;
-use crate::object::AnyRef;
-use crate::rails::Rails;
+use crate::boundary::{Errno, Result, fail};
 
 pub enum Wait {
     None,
@@ -60,7 +52,7 @@ impl Wait {
         self.check()?;
         let timeout = duration(milliseconds);
         if let Self::Sleep(waiter) = self {
-            return Ok(waiter.wait(timeout, &mut (), |()| poll(), |(), bell| arm(bell)));
+            return Ok(waiter.wait(timeout, &mut (), |()| poll(), |(), notifier| arm(notifier)));
         }
         let start = Instant::now();
         loop {
@@ -72,27 +64,21 @@ impl Wait {
     }
 
     /// `fi_trywait` for one object.
-    pub fn prepare(&self, arm: impl FnOnce(&Notifier) -> Duration) -> Result {
+    pub fn trywait(&self, arm: impl FnOnce(&Notifier) -> Duration) -> Result {
         let waiter = self.waiter().ok_or_else(|| fail(FI_EINVAL, NO_DESCRIPTOR))?;
         if waiter.prepare(arm) { Ok(()) } else { Err(Errno(FI_EAGAIN)) }
     }
 
-    /// `FI_GETWAIT` and `FI_GETWAITOBJ`.
-    ///
-    /// # Safety
-    /// As for [`Object::control`](crate::object::Object::control).
-    pub unsafe fn control(&self, command: i32, argument: *mut c_void) -> Result {
-        let answer = match (command, self) {
+    /// Returns the answer to `FI_GETWAIT` or `FI_GETWAITOBJ`.
+    pub fn control(&self, command: i32) -> Result<i32> {
+        Ok(match (command, self) {
             (FI_GETWAIT, Self::Sleep(waiter)) => waiter.wait_handle().as_raw_fd(),
             (FI_GETWAIT, _) => return Err(fail(FI_ENODATA, NO_DESCRIPTOR)),
             (FI_GETWAITOBJ, Self::None) => FI_WAIT_NONE as i32,
             (FI_GETWAITOBJ, Self::Yield) => FI_WAIT_YIELD as i32,
             (FI_GETWAITOBJ, Self::Sleep(_)) => FI_WAIT_FD as i32,
             _ => return Err(Errno(FI_ENOSYS)),
-        };
-        // SAFETY: by the caller. Both commands take an `int`.
-        *given(unsafe { argument.cast::<i32>().as_mut() }, "the pointer for the result")? = answer;
-        Ok(())
+        })
     }
 }
 
@@ -102,29 +88,3 @@ pub fn duration(milliseconds: i32) -> Duration {
 }
 
 const NO_DESCRIPTOR: &str = "only FI_WAIT_FD and FI_WAIT_UNSPEC have a descriptor";
-
-pub unsafe extern "C" fn trywait(
-    _fabric: &Fabric,
-    fids: Array<Option<AnyRef>>,
-    count: i32,
-) -> isize {
-    guard(|| {
-        let count = count.try_into().map_err(|_| fail(FI_EINVAL, "the count is negative"))?;
-        // SAFETY: it has `count` elements.
-        unsafe { fids.read(count) }?.iter().try_for_each(|&fid| prepare(given(fid, "a fid")?))
-    })
-}
-
-fn prepare(object: AnyRef) -> Result {
-    if let Some(cq) = object.downcast::<Cq>() {
-        cq.prepare_to_sleep()
-    } else if let Some(cntr) = object.downcast::<Cntr>() {
-        cntr.prepare_to_sleep()
-    } else if let Some(eq) = object.downcast::<Eq>() {
-        eq.prepare_to_sleep()
-    } else if let Some(rails) = object.downcast::<Rails>() {
-        rails.prepare_to_sleep()
-    } else {
-        Err(fail(FI_EINVAL, "fi_trywait takes this provider's queues, counters and rail groups"))
-    }
-}

@@ -19,6 +19,7 @@ pub enum Rule {
     ConstName,
     OsHome,
     Layer,
+    ModuleCycle,
     Exception,
 }
 

@@ -193,3 +193,29 @@ fn layer() {
     assert_eq!(lines("efa-emu", "efa-core"), [2]);
     assert!(lines("efa-fabtest", "efa-ffi").is_empty());
 }
+
+#[test]
+fn module_cycle() {
+    let count = |package, path, text| {
+        let files = [("a.rs", "use crate::b::B;"), ("b.rs", "use crate::{c::C, d};"), (path, text)];
+        let sources = files.map(|(path, text)| Source::parse(Path::new(path), text).unwrap());
+        let findings = check_crate(package, sources.into());
+        findings.iter().filter(|found| found.rule.name() == "module-cycle").count()
+    };
+    for (path, text) in [
+        ("c.rs", "use crate::a::A;"),
+        ("c.rs", "use super::a;"),
+        ("d.rs", "use crate::{e::{b, c}, a};"),
+        ("c/x.rs", "fn f() { super::super::a::g() }"),
+        ("c/x.rs", "macro_rules! m { () => { $crate::a::g() } }"),
+    ] {
+        assert_eq!([count("efa-ffi", path, text), count("efa-core", path, text)], [3, 0], "{text}");
+    }
+    for (path, text) in [
+        ("c.rs", "use crate::{c::x, d::a}; pub(crate) fn a() {}"),
+        ("c/x.rs", "use super::a;"),
+        ("c.rs", "/// See [`crate::a`].\nfn f() {}\n#[test] fn t() { crate::a::g() }"),
+    ] {
+        assert_eq!(count("efa-ffi", path, text), 0, "{text}");
+    }
+}

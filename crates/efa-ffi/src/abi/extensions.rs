@@ -2,11 +2,11 @@
 
 use std::ffi::{c_char, c_void};
 
-use efa_ext::{FiAddr, Subprotocol};
+use efa_core::FiAddr;
+use efa_rdm::Subprotocol;
 
-use super::*;
-use crate::extension::Fid;
-use crate::rails_mr::RailsMr;
+use super::macros::{constants, structs};
+use super::{AnyRef, Array, Context, Text, fid};
 
 constants! {
     u32 {
@@ -19,7 +19,7 @@ constants! {
 
 /// Indexes that Rust code reaches through [`Subprotocol`] itself.
 #[cfg(test)]
-pub(super) const SUBPROTOCOLS: [(&str, Subprotocol); Subprotocol::ALL.len()] = [
+pub const SUBPROTOCOLS: [(&str, Subprotocol); Subprotocol::ALL.len()] = [
     ("EAGER", Subprotocol::Eager),
     ("MEDIUM", Subprotocol::Medium),
     ("LONG_CTS", Subprotocol::LongCts),
@@ -36,6 +36,7 @@ const _: () = assert!(Subprotocol::ALL.len() <= FI_EFA_MAX_SUBPROTOCOLS);
 pub type Volumes = [fi_efa_volume; FI_EFA_MAX_SUBPROTOCOLS];
 
 structs! {
+    STRUCTS:
     fi_efa_peer_info { size: usize, state: u32, route: u32, features: u64, rdma: u64, err: i32, prov_errno: i32 }
     fi_efa_volume { operations: u64, bytes: u64 }
     fi_efa_stats {
@@ -50,7 +51,7 @@ structs! {
     fid_efa_rails_mr { fid: fid }
     fi_efa_rails_attr { place: Text, devices: Text, flags: u64, wait_obj: u32, reserved: u32 }
     fi_efa_transfer {
-        mr: Fid<RailsMr>, peer: FiAddr, desc: Array<u8>, desc_len: usize, flags: u64, data: u64,
+        mr: Option<AnyRef>, peer: FiAddr, desc: Array<u8>, desc_len: usize, flags: u64, data: u64,
         context: Context,
     }
     fi_efa_segment { local: usize, remote: usize, len: usize }

@@ -1,24 +1,26 @@
-//! C's pointers, by what the manual promises of them. Rust code can make only null ones and ones
-//! that own their target, so following one is safe.
+//! C pointers, typed by what libfabric's manual guarantees about them.
+//!
+//! Values come from C as arguments or fields. Safe Rust code can only make a [`Ptr`] or a [`Text`]
+//! that owns its target, so dereferencing one is safe.
 
 use std::borrow::Cow;
 use std::ffi::{CStr, CString, c_char};
 use std::mem::MaybeUninit;
-use std::{ptr, slice};
+use std::ops::Deref;
+use std::ptr::NonNull;
 
-use super::{FI_EINVAL, FI_ENOMEM};
-use crate::errno::{Errno, Result, fail};
+use super::fid;
 
-/// Null, or points to a `T`.
+/// A pointer that is null or points to a valid `T`.
 #[repr(transparent)]
 pub struct Ptr<T>(*mut T);
 
 impl<T> Ptr<T> {
-    /// A copy of `value` in memory that C may `free`.
-    pub fn malloc(value: T) -> Result<Self> {
-        // SAFETY: any size may be asked for, and the result is aligned for any type of the ABI.
-        let at = unsafe { libc::malloc(size_of::<T>()).cast::<MaybeUninit<T>>().as_mut() };
-        Ok(Self(at.ok_or(Errno(FI_ENOMEM))?.write(value)))
+    /// Copies `value` into memory that C may `free`. Returns `None` if memory runs out.
+    pub fn malloc(value: T) -> Option<Self> {
+        // SAFETY: `malloc` returns null or a new block of this size, aligned for any C type.
+        let block = unsafe { libc::malloc(size_of::<T>()).cast::<MaybeUninit<T>>().as_mut() };
+        Some(Self(block?.write(value)))
     }
 
     pub fn as_ptr(&self) -> *mut T {
@@ -26,60 +28,43 @@ impl<T> Ptr<T> {
     }
 
     pub fn get(&self) -> Option<&T> {
-        // SAFETY: see the type.
+        // SAFETY: a `Ptr` that is not null points to a valid `T`, from C or from `malloc`.
         unsafe { self.0.as_ref() }
     }
 
     pub fn get_mut(&mut self) -> Option<&mut T> {
-        // SAFETY: see the type.
+        // SAFETY: the target is a valid `T`, and `Ptr` is not `Copy`, so `&mut self` is unique.
         unsafe { self.0.as_mut() }
     }
 }
 
-/// Null, or points to a C string.
+/// A pointer that is null or points to a C string.
 #[repr(transparent)]
 pub struct Text(*const c_char);
 
 impl Text {
-    /// A copy of `text` in memory that C may `free`.
-    pub fn malloc(text: &str) -> Result<Self> {
-        let text = CString::new(text).map_err(|error| fail(FI_EINVAL, error))?;
-        // SAFETY: it is a C string.
+    /// Copies `text` into memory that C may `free`. Returns `None` for a NUL, or if memory runs out.
+    pub fn malloc(text: &str) -> Option<Self> {
+        let text = CString::new(text).ok()?;
+        // SAFETY: a `CString` is NUL-terminated, and this one outlives the call.
         let copy = unsafe { libc::strdup(text.as_ptr()) };
-        if copy.is_null() { Err(Errno(FI_ENOMEM)) } else { Ok(Self(copy)) }
+        (!copy.is_null()).then_some(Self(copy))
     }
 
     pub fn get(&self) -> Option<Cow<'_, str>> {
-        // SAFETY: see the type.
+        // SAFETY: a `Text` that is not null points to a C string, from C or from `strdup`.
         (!self.0.is_null()).then(|| unsafe { CStr::from_ptr(self.0) }.to_string_lossy())
     }
 }
 
-/// Null, or points to where a result goes.
+/// The caller's buffer for a string result.
 #[repr(transparent)]
-pub struct Out<T>(*mut MaybeUninit<T>);
+pub struct TextMut(pub *mut c_char);
 
-impl<T> Out<T> {
-    /// Stores the result of `make`, which runs only if there is somewhere to store it.
-    pub fn put(self, make: impl FnOnce() -> Result<T>) -> Result {
-        // SAFETY: see the type.
-        let at = unsafe { self.0.as_mut() };
-        at.ok_or_else(|| fail(FI_EINVAL, "the pointer for the result is NULL"))?.write(make()?);
-        Ok(())
-    }
-}
-
-/// A buffer for a string, as [`text::put`](crate::text::put) takes it.
+/// A pointer that is null or points to as many `T` as another argument says. `boundary` has the
+/// methods that check it and turn it into a slice.
 #[repr(transparent)]
-pub struct Chars(pub *mut c_char);
-
-/// An [`Array`] that the header does not declare `const`.
-#[repr(transparent)]
-pub struct Room<T>(pub Array<T>);
-
-/// Null, or points to as many `T` as another argument says.
-#[repr(transparent)]
-pub struct Array<T>(*mut T);
+pub struct Array<T>(pub *mut T);
 
 impl<T> Clone for Array<T> {
     fn clone(&self) -> Self {
@@ -89,41 +74,52 @@ impl<T> Clone for Array<T> {
 
 impl<T> Copy for Array<T> {}
 
-impl<T> Array<T> {
-    pub const NULL: Self = Self(ptr::null_mut());
+/// An [`Array`] that `rdma/fi_efa.h` does not declare `const`.
+#[repr(transparent)]
+pub struct ArrayMut<T>(pub Array<T>);
 
-    #[inline(always)]
-    pub fn is_null(&self) -> bool {
-        self.0.is_null()
-    }
+/// A pointer to an open object of any class and any provider.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct AnyRef(NonNull<fid>);
 
-    /// Its bytes, or another member of the union that it is in.
-    pub fn cast<U>(self) -> Array<U> {
-        Array(self.0.cast())
-    }
-
+impl AnyRef {
     /// # Safety
-    /// `count` is the one that the caller gave for this array.
-    #[inline(always)]
-    pub unsafe fn read(&self, count: usize) -> Result<&[T]> {
-        // SAFETY: by the caller.
-        Ok(unsafe { slice::from_raw_parts(self.start(count)?, count) })
+    /// `object` points to an object that stays open while the result is used.
+    pub unsafe fn new(object: NonNull<fid>) -> Self {
+        Self(object)
     }
 
-    /// # Safety
-    /// As for [`read`](Self::read), and the array is one that the call fills.
-    #[inline(always)]
-    pub unsafe fn fill(&mut self, count: usize) -> Result<&mut [MaybeUninit<T>]> {
-        // SAFETY: by the caller.
-        Ok(unsafe { slice::from_raw_parts_mut(self.start(count)?.cast(), count) })
+    pub fn as_non_null(self) -> NonNull<fid> {
+        self.0
     }
+}
 
-    #[inline(always)]
-    fn start(&self, count: usize) -> Result<*mut T> {
-        match self.0.is_null() {
-            false => Ok(self.0),
-            true if count == 0 => Ok(ptr::dangling_mut()),
-            true => Err(fail(FI_EINVAL, "an array is NULL, but its length is not 0")),
+impl Deref for AnyRef {
+    type Target = fid;
+
+    fn deref(&self) -> &fid {
+        // SAFETY: an `AnyRef` points to an open object, and every object starts with a `fid`.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+/// An entry of an ops table: an `extern "C"` function with the signature that the headers give it.
+/// libfabric's inline functions call an entry without checking it, so none is ever null.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Slot(pub *const ());
+
+// SAFETY: a slot points to code, which no thread changes.
+unsafe impl Sync for Slot {}
+
+impl Slot {
+    /// Returns a function that fails with `ERRNO`. It fits any slot that returns an error number: in
+    /// libfabric's C ABIs the caller pops the arguments, and `int` is the low half of `ssize_t`.
+    pub const fn failing<const ERRNO: i32>() -> Self {
+        extern "C" fn fail<const ERRNO: i32>() -> isize {
+            -(ERRNO as isize)
         }
+        Self(fail::<ERRNO> as *const ())
     }
 }

@@ -1,35 +1,36 @@
 //! The calls of fi_atomic(3).
 
 use efa_core::internal::Iovs;
-use efa_ext::{Atomic, AtomicIovs, FiAddr, Flags, Msg};
+use efa_core::{Atomic, FiAddr, Flags, Msg};
+use efa_rdm::AtomicIovs;
 
-use super::buffers::{Absent, At, Buffers, Many, One, Ranges, Target};
-use super::post::{Enabled, calls, directional_ops};
-use super::raw::Rdm;
+use super::Ep;
+use super::post::{Buffers, EnabledEp, NoBuffers, RdmOps, Single, Vector, calls, directional_ops};
+use super::rma::{RemoteAddr, RemoteIovs, Target};
 use crate::abi::*;
-use crate::atomic::{Form, compwritevalid, readwritevalid, writevalid};
-use crate::errno::{Result, fail, given};
+use crate::boundary::{Errno, Out, Result, c_call, check_flags, fail, non_null, require};
+use crate::domain::Domain;
 
 directional_ops! {
-    R: Rdm;
-    fi_ops_atomic: queries::<FI_EOPNOTSUPP>();
+    R: RdmOps;
+    fi_ops_atomic: query_only::<FI_EOPNOTSUPP>();
     tx: write writev writemsg inject readwrite readwritev readwritemsg
         compwrite compwritev compwritemsg;
     rx:
 }
 
 /// The table that answers questions, and refuses operations with `ERRNO`.
-pub const fn queries<const ERRNO: i32>() -> fi_ops_atomic {
+pub const fn query_only<const ERRNO: i32>() -> fi_ops_atomic {
     table!(fi_ops_atomic {
         writevalid,
         readwritevalid,
         compwritevalid,
-        ..fi_ops_atomic::refusing::<ERRNO>()
+        ..fi_ops_atomic::failing::<ERRNO>()
     })
 }
 
-impl<R: Rdm, const LOCKED: bool> Enabled<R, LOCKED> {
-    /// Which buffers are [`Absent`] says what form of call this is.
+impl<R: RdmOps, const LOCKED: bool> EnabledEp<R, LOCKED> {
+    /// Which buffers are [`NoBuffers`] says what form of call this is.
     ///
     /// # Safety
     /// See `post.rs`.
@@ -41,13 +42,10 @@ impl<R: Rdm, const LOCKED: bool> Enabled<R, LOCKED> {
         (datatype, op): (u32, u32),
         (msg, context, flags): (Msg, Context, Flags),
     ) -> Result {
-        let form = Form { fetches: F::IS_PRESENT, compares: C::IS_PRESENT };
+        let call_type = CallType { fetches: F::IS_PRESENT, compares: C::IS_PRESENT };
         let atomic = Atomic::from_numbers(op, datatype)?;
-        if !form.takes(atomic) {
-            return Err(fail(
-                FI_EOPNOTSUPP,
-                "this form of atomic call does not take the operation",
-            ));
+        if !call_type.allows(atomic) {
+            return Err(fail(FI_EOPNOTSUPP, "this atomic call does not allow the operation"));
         }
         let (unit, has_operand) = (atomic.datatype.size(), atomic.op.has_operand());
         // SAFETY: by the caller. The operands of a read may be anything, and are left alone.
@@ -58,7 +56,7 @@ impl<R: Rdm, const LOCKED: bool> Enabled<R, LOCKED> {
             let (compares, results) = (compares.as_ref(), results.as_ref());
             let target =
                 target.ranges(if has_operand { operands } else { results }.total(), unit)?;
-            let (results, target) = (form.fetches.then_some(results), target.as_ref());
+            let (results, target) = (call_type.fetches.then_some(results), target.as_ref());
             let iovs = AtomicIovs { atomic, operands, compares, results, target };
             self.call(
                 #[inline(always)]
@@ -72,60 +70,62 @@ impl<R: Rdm, const LOCKED: bool> Enabled<R, LOCKED> {
     #[inline(always)]
     unsafe fn atomic_msg(
         &self,
-        of: Option<&fi_msg_atomic>,
+        args: Option<&fi_msg_atomic>,
         (compares, results): (impl Buffers, impl Buffers),
         flags: u64,
     ) -> Result {
-        let of = given(of, "msg")?;
-        let (msg, flags) = self.tx.flagged_rma(Msg::to(FiAddr(of.addr)), of.data, flags)?;
-        let buffers = (Many(of.msg_iov, of.desc, of.iov_count), compares, results);
-        let target = Ranges(of.rma_iov, of.rma_iov_count);
+        let args = non_null(args, "msg")?;
+        let (msg, flags) = self.tx.for_rma_msg(Msg::to(FiAddr(args.addr)), args.data, flags)?;
+        let buffers = (Vector(args.msg_iov, args.desc, args.iov_count), compares, results);
+        let target = RemoteIovs(args.rma_iov, args.rma_iov_count);
         // SAFETY: by the caller.
-        unsafe { self.atomic(buffers, target, (of.datatype, of.op), (msg, of.context, flags)) }
+        unsafe {
+            self.atomic(buffers, target, (args.datatype, args.op), (msg, args.context, flags))
+        }
     }
 
     #[inline(always)]
-    fn plain(&self, to: FiAddr, context: Context) -> (Msg, Context, Flags) {
-        (Msg::to(to), context, self.tx.plain())
+    fn default_args(&self, to: FiAddr, context: Context) -> (Msg, Context, Flags) {
+        (Msg::to(to), context, self.tx.for_tx())
     }
 }
 
 calls! {
-    R: Rdm;
+    R: RdmOps;
 
     fn write(
         ep, buf: *const u8, count: usize, desc: u64, to: FiAddr, addr: u64, key: u64,
         datatype: u32, op: u32, context: Context,
     ) {
-        let buffers = (One(buf, count, desc), Absent, Absent);
-        ep.atomic(buffers, At(addr, key), (datatype, op), ep.plain(to, context))
+        let buffers = (Single(buf, count, desc), NoBuffers, NoBuffers);
+        ep.atomic(buffers, RemoteAddr(addr, key), (datatype, op), ep.default_args(to, context))
     }
 
     fn writev(
         ep, iov: Array<iovec>, desc: Array<u64>, count: usize, to: FiAddr, addr: u64, key: u64,
         datatype: u32, op: u32, context: Context,
     ) {
-        let buffers = (Many(iov, desc, count), Absent, Absent);
-        ep.atomic(buffers, At(addr, key), (datatype, op), ep.plain(to, context))
+        let buffers = (Vector(iov, desc, count), NoBuffers, NoBuffers);
+        ep.atomic(buffers, RemoteAddr(addr, key), (datatype, op), ep.default_args(to, context))
     }
 
     fn writemsg(ep, msg: Option<&fi_msg_atomic>, flags: u64) {
-        ep.atomic_msg(msg, (Absent, Absent), flags)
+        ep.atomic_msg(msg, (NoBuffers, NoBuffers), flags)
     }
 
     fn inject(
         ep, buf: *const u8, count: usize, to: FiAddr, addr: u64, key: u64, datatype: u32, op: u32,
     ) {
-        let buffers = (One(buf, count, 0), Absent, Absent);
-        ep.atomic(buffers, At(addr, key), (datatype, op), (Msg::to(to), 0, ep.tx.injected_write()))
+        let buffers = (Single(buf, count, 0), NoBuffers, NoBuffers);
+        ep.atomic(buffers, RemoteAddr(addr, key), (datatype, op), (Msg::to(to), 0, ep.tx.for_inject_write()))
     }
 
     fn readwrite(
         ep, buf: *const u8, count: usize, desc: u64, result: *const u8, result_desc: u64,
         to: FiAddr, addr: u64, key: u64, datatype: u32, op: u32, context: Context,
     ) {
-        let buffers = (One(buf, count, desc), Absent, One(result, count, result_desc));
-        ep.atomic(buffers, At(addr, key), (datatype, op), ep.plain(to, context))
+        let buffers = (Single(buf, count, desc), NoBuffers, Single(result, count, result_desc));
+        ep.atomic(buffers, RemoteAddr(addr, key), (datatype, op), ep.default_args(to, context))
     }
 
     fn readwritev(
@@ -133,15 +133,15 @@ calls! {
         result: Array<iovec>, result_desc: Array<u64>, result_count: usize,
         to: FiAddr, addr: u64, key: u64, datatype: u32, op: u32, context: Context,
     ) {
-        let buffers = (Many(iov, desc, count), Absent, Many(result, result_desc, result_count));
-        ep.atomic(buffers, At(addr, key), (datatype, op), ep.plain(to, context))
+        let buffers = (Vector(iov, desc, count), NoBuffers, Vector(result, result_desc, result_count));
+        ep.atomic(buffers, RemoteAddr(addr, key), (datatype, op), ep.default_args(to, context))
     }
 
     fn readwritemsg(
         ep, msg: Option<&fi_msg_atomic>,
         result: Array<iovec>, result_desc: Array<u64>, result_count: usize, flags: u64,
     ) {
-        ep.atomic_msg(msg, (Absent, Many(result, result_desc, result_count)), flags)
+        ep.atomic_msg(msg, (NoBuffers, Vector(result, result_desc, result_count)), flags)
     }
 
     fn compwrite(
@@ -149,9 +149,9 @@ calls! {
         result: *const u8, result_desc: u64,
         to: FiAddr, addr: u64, key: u64, datatype: u32, op: u32, context: Context,
     ) {
-        let (compares, results) = (One(compare, count, compare_desc), One(result, count, result_desc));
-        let buffers = (One(buf, count, desc), compares, results);
-        ep.atomic(buffers, At(addr, key), (datatype, op), ep.plain(to, context))
+        let (compares, results) = (Single(compare, count, compare_desc), Single(result, count, result_desc));
+        let buffers = (Single(buf, count, desc), compares, results);
+        ep.atomic(buffers, RemoteAddr(addr, key), (datatype, op), ep.default_args(to, context))
     }
 
     fn compwritev(
@@ -160,9 +160,9 @@ calls! {
         result: Array<iovec>, result_desc: Array<u64>, result_count: usize,
         to: FiAddr, addr: u64, key: u64, datatype: u32, op: u32, context: Context,
     ) {
-        let compares = Many(compare, compare_desc, compare_count);
-        let buffers = (Many(iov, desc, count), compares, Many(result, result_desc, result_count));
-        ep.atomic(buffers, At(addr, key), (datatype, op), ep.plain(to, context))
+        let compares = Vector(compare, compare_desc, compare_count);
+        let buffers = (Vector(iov, desc, count), compares, Vector(result, result_desc, result_count));
+        ep.atomic(buffers, RemoteAddr(addr, key), (datatype, op), ep.default_args(to, context))
     }
 
     fn compwritemsg(
@@ -170,7 +170,60 @@ calls! {
         compare: Array<iovec>, compare_desc: Array<u64>, compare_count: usize,
         result: Array<iovec>, result_desc: Array<u64>, result_count: usize, flags: u64,
     ) {
-        let compares = Many(compare, compare_desc, compare_count);
-        ep.atomic_msg(msg, (compares, Many(result, result_desc, result_count)), flags)
+        let compares = Vector(compare, compare_desc, compare_count);
+        ep.atomic_msg(msg, (compares, Vector(result, result_desc, result_count)), flags)
     }
+}
+
+/// Which of the three families of calls is meant.
+#[derive(Clone, Copy)]
+struct CallType {
+    fetches: bool,
+    compares: bool,
+}
+
+impl CallType {
+    #[inline(always)]
+    fn allows(self, atomic: Atomic) -> bool {
+        atomic.op.has_compare() == self.compares && (self.fetches || !atomic.op.must_fetch())
+    }
+}
+
+fn attr(domain: &Domain, datatype: u32, op: u32, flags: u64) -> Result<fi_atomic_attr> {
+    require(flags & FI_TAGGED == 0, FI_EINVAL, "there are no tagged atomics")?;
+    check_flags(flags, FI_FETCH_ATOMIC | FI_COMPARE_ATOMIC)?;
+    require(flags.count_ones() < 2, FI_EBADFLAGS, "give FI_FETCH_ATOMIC or FI_COMPARE_ATOMIC")?;
+    let call_type = CallType { fetches: flags != 0, compares: flags == FI_COMPARE_ATOMIC };
+    let max_bytes = domain.limits().atomic / if call_type.compares { 2 } else { 1 };
+    // Programs ask about every pair, so a miss is worth no warning.
+    let atomic =
+        Atomic::from_numbers(op, datatype).ok().filter(|&it| max_bytes > 0 && call_type.allows(it));
+    let size = atomic.ok_or(Errno(FI_EOPNOTSUPP))?.datatype.size();
+    Ok(fi_atomic_attr { count: max_bytes / size, size })
+}
+
+pub extern "C" fn query_atomic(
+    domain: &Domain,
+    datatype: u32,
+    op: u32,
+    answer: Option<&mut fi_atomic_attr>,
+    flags: u64,
+) -> isize {
+    c_call(|| attr(domain, datatype, op, flags).map(|attr| _ = answer.map(|answer| *answer = attr)))
+}
+
+fn valid(ep: &Ep, datatype: u32, op: u32, count: Out<usize>, flags: u64) -> isize {
+    c_call(|| count.put(|| Ok(attr(&ep.domain, datatype, op, flags)?.count)))
+}
+
+extern "C" fn writevalid(ep: &Ep, datatype: u32, op: u32, count: Out<usize>) -> isize {
+    valid(ep, datatype, op, count, 0)
+}
+
+extern "C" fn readwritevalid(ep: &Ep, datatype: u32, op: u32, count: Out<usize>) -> isize {
+    valid(ep, datatype, op, count, FI_FETCH_ATOMIC)
+}
+
+extern "C" fn compwritevalid(ep: &Ep, datatype: u32, op: u32, count: Out<usize>) -> isize {
+    valid(ep, datatype, op, count, FI_COMPARE_ATOMIC)
 }

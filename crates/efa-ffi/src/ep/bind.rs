@@ -2,39 +2,38 @@
 
 use std::sync::Arc;
 
-use efa_ext::{Flags, Side};
+use efa_core::{Flags, Side};
 
 use super::Ep;
 use crate::abi::*;
 use crate::av::Av;
+use crate::boundary::{Result, check_flags, fail, require};
 use crate::cntr::Cntr;
 use crate::cq::Cq;
+use crate::cq::ProgressSet;
 use crate::domain::Domain;
-use crate::driver::Driver;
 use crate::eq::Eq;
-use crate::errno::{Result, check_flags, fail, require};
-use crate::guarded::lock;
-use crate::lent_cq::LentCq;
-use crate::object::AnyRef;
+use crate::gda_cq::GdaCq;
+use crate::lock::lock;
 
-const TX_KINDS: u64 = FI_SEND | FI_READ | FI_WRITE;
+const TX_CNTR_FLAGS: u64 = FI_SEND | FI_READ | FI_WRITE;
 const MIXED: &str = "an endpoint with a queue from cq_open_ext can have no other kind of queue, \
                      and no counter: the library sees none of its completions";
 
 #[derive(Default)]
-pub struct Bound {
+pub struct BoundObjects {
     av: Option<Arc<Av>>,
     tx_cq: Option<Arc<Cq>>,
     rx_cq: Option<Arc<Cq>>,
-    /// With either of these, there are no [`drivers`](Self::drivers).
-    lent_tx_cq: Option<Arc<LentCq>>,
-    lent_rx_cq: Option<Arc<LentCq>>,
+    /// With either of these, there are no [`progress_sets`](Self::progress_sets).
+    gda_tx_cq: Option<Arc<GdaCq>>,
+    gda_rx_cq: Option<Arc<GdaCq>>,
     /// Each once, with all the kinds of operation that it counts.
     pub cntrs: Vec<(Arc<Cntr>, Flags)>,
     pub eq: Option<Arc<Eq>>,
 }
 
-impl Bound {
+impl BoundObjects {
     pub fn av(&self) -> Result<&Av> {
         self.av.as_deref().ok_or_else(|| fail(FI_ENOAV, "the endpoint has no address vector"))
     }
@@ -46,58 +45,58 @@ impl Bound {
 
     /// Those of `FI_SEND` and `FI_RECV` that have a completion queue or a counter.
     pub fn directions(&self) -> u64 {
-        let tx = if self.counted() & TX_KINDS == 0 { 0 } else { FI_SEND };
-        self.queued() | tx | self.counted() & FI_RECV
+        let tx = if self.cntr_flags() & TX_CNTR_FLAGS == 0 { 0 } else { FI_SEND };
+        self.cq_directions() | tx | self.cntr_flags() & FI_RECV
     }
 
     /// Fails unless all that `caps` lets the endpoint start can complete, and something drives it.
     pub fn check(&self, caps: u64) -> Result {
         let missing = |kinds, direction| caps & kinds != 0 && self.directions() & direction == 0;
-        require(!missing(TX_KINDS, FI_SEND), FI_ENOCQ, "its sends have no queue or counter")?;
+        require(!missing(TX_CNTR_FLAGS, FI_SEND), FI_ENOCQ, "its sends have no queue or counter")?;
         require(!missing(FI_RECV, FI_RECV), FI_ENOCQ, "its receives have no queue or counter")?;
-        let has_any = !self.drivers().is_empty() || self.lent_cqs().is_some();
+        let has_any = !self.progress_sets().is_empty() || self.gda_cqs().is_some();
         require(has_any, FI_ENOCQ, "the endpoint has no queue or counter")
     }
 
     /// For sends and for receives. A queue pair needs both, so one may stand in for the other.
-    pub fn lent_cqs(&self) -> Option<(&LentCq, &LentCq)> {
-        let (tx, rx) = (self.lent_tx_cq.as_deref(), self.lent_rx_cq.as_deref());
+    pub fn gda_cqs(&self) -> Option<(&GdaCq, &GdaCq)> {
+        let (tx, rx) = (self.gda_tx_cq.as_deref(), self.gda_rx_cq.as_deref());
         tx.or(rx).zip(rx.or(tx))
     }
 
     /// Each queue and counter once, with the entries that it takes. Counters take, and drop, those
     /// that no queue would.
-    pub fn drivers(&self) -> Vec<(&Driver, Side)> {
-        let mut drivers = match (&self.tx_cq, &self.rx_cq) {
-            (Some(tx), Some(rx)) if Arc::ptr_eq(tx, rx) => vec![(&tx.driver, Side::Both)],
+    pub fn progress_sets(&self) -> Vec<(&ProgressSet, Side)> {
+        let mut progress_sets = match (&self.tx_cq, &self.rx_cq) {
+            (Some(tx), Some(rx)) if Arc::ptr_eq(tx, rx) => vec![(&tx.progress, Side::Both)],
             (tx, rx) => [(tx, Side::Tx), (rx, Side::Rx)]
                 .into_iter()
-                .filter_map(|(cq, side)| Some((&cq.as_ref()?.driver, side)))
+                .filter_map(|(cq, side)| Some((&cq.as_ref()?.progress, side)))
                 .collect(),
         };
-        let unqueued = match self.queued() {
+        let without_cq = match self.cq_directions() {
             0 => Side::Both,
             FI_SEND => Side::Rx,
             FI_RECV => Side::Tx,
             _ => Side::Neither,
         };
-        drivers.extend(self.cntrs.iter().map(|(cntr, _)| (&cntr.driver, unqueued)));
-        drivers
+        progress_sets.extend(self.cntrs.iter().map(|(cntr, _)| (&cntr.progress, without_cq)));
+        progress_sets
     }
 
-    fn queued(&self) -> u64 {
-        let tx = if self.tx_cq.is_some() || self.lent_tx_cq.is_some() { FI_SEND } else { 0 };
-        tx | if self.rx_cq.is_some() || self.lent_rx_cq.is_some() { FI_RECV } else { 0 }
+    fn cq_directions(&self) -> u64 {
+        let tx = if self.tx_cq.is_some() || self.gda_tx_cq.is_some() { FI_SEND } else { 0 };
+        tx | if self.rx_cq.is_some() || self.gda_rx_cq.is_some() { FI_RECV } else { 0 }
     }
 
     /// Fails unless a queue can be bound with `flags`.
     fn check_sides(&self, flags: u64) -> Result {
         check_flags(flags, FI_SEND | FI_RECV | FI_SELECTIVE_COMPLETION)?;
         require(flags & (FI_SEND | FI_RECV) != 0, FI_EBADFLAGS, "give FI_TRANSMIT or FI_RECV")?;
-        require(flags & self.queued() == 0, FI_EINVAL, "that direction already has a queue")
+        require(flags & self.cq_directions() == 0, FI_EINVAL, "that direction already has a queue")
     }
 
-    fn counted(&self) -> u64 {
+    fn cntr_flags(&self) -> u64 {
         self.cntrs.iter().fold(0, |all, (_, kinds)| all | kinds.bits())
     }
 }
@@ -107,11 +106,11 @@ impl Ep {
         lock(&self.setup).bound.rx_cq.is_some()
     }
 
-    pub(super) fn bind_any(&self, bound: &mut Bound, other: AnyRef, flags: u64) -> Result {
+    pub(super) fn bind_any(&self, bound: &mut BoundObjects, other: AnyRef, flags: u64) -> Result {
         if let Some(cq) = other.downcast::<Cq>() {
             self.bind_cq(bound, &cq, flags)
-        } else if let Some(cq) = other.downcast::<LentCq>() {
-            self.bind_lent_cq(bound, &cq, flags)
+        } else if let Some(cq) = other.downcast::<GdaCq>() {
+            self.bind_gda_cq(bound, &cq, flags)
         } else if let Some(cntr) = other.downcast::<Cntr>() {
             self.bind_cntr(bound, cntr, flags)
         } else if let Some(av) = other.downcast::<Av>() {
@@ -124,14 +123,17 @@ impl Ep {
             bound.eq = Some(eq);
             Ok(())
         } else {
-            Err(fail(FI_EINVAL, "only this provider's address vectors, queues and counters bind"))
+            Err(fail(
+                FI_EINVAL,
+                "only this provider's address vectors, queues and counters can be bound",
+            ))
         }
     }
 
-    fn bind_cq(&self, bound: &mut Bound, cq: &Arc<Cq>, flags: u64) -> Result {
+    fn bind_cq(&self, bound: &mut BoundObjects, cq: &Arc<Cq>, flags: u64) -> Result {
         self.check_domain(&cq.domain)?;
         bound.check_sides(flags)?;
-        require(bound.lent_cqs().is_none(), FI_EINVAL, MIXED)?;
+        require(bound.gda_cqs().is_none(), FI_EINVAL, MIXED)?;
         let sides = [(FI_SEND, &mut bound.tx_cq, &self.tx), (FI_RECV, &mut bound.rx_cq, &self.rx)];
         for (_, slot, op_flags) in sides.into_iter().filter(|(side, ..)| flags & side != 0) {
             *slot = Some(cq.clone());
@@ -142,11 +144,11 @@ impl Ep {
         Ok(())
     }
 
-    fn bind_lent_cq(&self, bound: &mut Bound, cq: &Arc<LentCq>, flags: u64) -> Result {
+    fn bind_gda_cq(&self, bound: &mut BoundObjects, cq: &Arc<GdaCq>, flags: u64) -> Result {
         self.check_domain(&cq.domain)?;
         bound.check_sides(flags)?;
-        require(bound.drivers().is_empty(), FI_EINVAL, MIXED)?;
-        let sides = [(FI_SEND, &mut bound.lent_tx_cq), (FI_RECV, &mut bound.lent_rx_cq)];
+        require(bound.progress_sets().is_empty(), FI_EINVAL, MIXED)?;
+        let sides = [(FI_SEND, &mut bound.gda_tx_cq), (FI_RECV, &mut bound.gda_rx_cq)];
         for (_, slot) in sides.into_iter().filter(|(side, _)| flags & side != 0) {
             *slot = Some(cq.clone());
         }
@@ -154,11 +156,15 @@ impl Ep {
     }
 
     /// With no flags it counts nothing, and only drives the endpoint.
-    fn bind_cntr(&self, bound: &mut Bound, cntr: Arc<Cntr>, flags: u64) -> Result {
+    fn bind_cntr(&self, bound: &mut BoundObjects, cntr: Arc<Cntr>, flags: u64) -> Result {
         self.check_domain(&cntr.domain)?;
-        require(bound.lent_cqs().is_none(), FI_EINVAL, MIXED)?;
-        check_flags(flags, efa_ext::Cntr::KINDS.bits())?;
-        require(flags & bound.counted() == 0, FI_EINVAL, "that kind already has a counter")?;
+        require(bound.gda_cqs().is_none(), FI_EINVAL, MIXED)?;
+        check_flags(flags, efa_core::Cntr::KINDS.bits())?;
+        require(
+            flags & bound.cntr_flags() == 0,
+            FI_EINVAL,
+            "that type of operation already has a counter",
+        )?;
         let kinds = Flags::from_bits_retain(flags);
         match bound.cntrs.iter_mut().find(|(known, _)| Arc::ptr_eq(known, &cntr)) {
             Some((_, counted)) => *counted |= kinds,
@@ -171,6 +177,10 @@ impl Ep {
     }
 
     fn check_domain(&self, domain: &Arc<Domain>) -> Result {
-        require(Arc::ptr_eq(domain, &self.domain), FI_EDOMAIN, "the object is of another domain")
+        require(
+            Arc::ptr_eq(domain, &self.domain),
+            FI_EDOMAIN,
+            "the object belongs to another domain",
+        )
     }
 }

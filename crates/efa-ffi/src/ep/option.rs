@@ -2,12 +2,12 @@
 
 use std::ops::RangeInclusive;
 
+use super::Ep;
 use super::options::Options;
-use super::{ByKind, Ep};
 use crate::abi::*;
-use crate::boundary::guard;
-use crate::errno::{Errno, Result, fail, given, require};
-use crate::guarded::lock;
+use crate::boundary::{Errno, Result, c_call, fail, non_null, require};
+use crate::ep_type::RdmOrDirect;
+use crate::lock::lock;
 use crate::text;
 
 /// The C type of an option.
@@ -20,7 +20,7 @@ pub enum Type {
 
 /// When an option may change.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Changes {
+pub enum Settable {
     Never,
     UntilEnabled,
     Always,
@@ -33,7 +33,7 @@ pub struct Opt {
     pub value: usize,
     /// Outside these, a size is invalid and a switch is unsupported.
     pub values: RangeInclusive<usize>,
-    pub changes: Changes,
+    pub settable: Settable,
 }
 
 impl Type {
@@ -56,17 +56,18 @@ impl Type {
 
 impl Opt {
     fn check(&self, asked: usize, is_enabled: bool) -> Result {
-        require(self.changes != Changes::Never, FI_ENOPROTOOPT, "the option can only be read")?;
-        if is_enabled && self.changes == Changes::UntilEnabled && asked != self.value {
+        require(self.settable != Settable::Never, FI_ENOPROTOOPT, "the option can only be read")?;
+        if is_enabled && self.settable == Settable::UntilEnabled && asked != self.value {
             // As in the C provider, whose tests ask.
             let errno = if self.name == FI_OPT_EFA_RNR_RETRY { FI_EINVAL } else { FI_EOPBADSTATE };
             return Err(fail(errno, "this option is set before the endpoint is enabled"));
         }
         match (self.values.contains(&asked), self.r#type) {
             (true, _) => Ok(()),
-            (false, Type::Bool) => {
-                Err(fail(FI_EOPNOTSUPP, "this endpoint cannot work with the option set so"))
-            }
+            (false, Type::Bool) => Err(fail(
+                FI_EOPNOTSUPP,
+                "this endpoint cannot work with the option set to this value",
+            )),
             _ => Err(fail(FI_EINVAL, format_args!("the option takes {:?}", self.values))),
         }
     }
@@ -84,12 +85,12 @@ pub unsafe extern "C" fn getopt(
     value: Array<u8>,
     len: Option<&mut usize>,
 ) -> isize {
-    guard(|| {
+    c_call(|| {
         let mut setup = lock(&ep.setup);
         let option = find(&mut setup.options, level, name)?;
         let bytes = option.r#type.encode(option.value);
         // SAFETY: `len` is its length.
-        let fits = unsafe { text::put_bytes(value, given(len, "optlen")?, &bytes) }?;
+        let fits = unsafe { text::put_bytes(value, non_null(len, "optlen")?, &bytes) }?;
         require(fits, FI_ETOOSMALL, "the option's value is longer than the buffer")
     })
 }
@@ -101,7 +102,7 @@ pub unsafe extern "C" fn setopt(
     value: Array<u8>,
     len: usize,
 ) -> isize {
-    guard(|| {
+    c_call(|| {
         let mut setup = lock(&ep.setup);
         let is_enabled = setup.is_enabled();
         let option = find(&mut setup.options, level, name)?;
@@ -115,7 +116,7 @@ pub unsafe extern "C" fn setopt(
         }
         if name == FI_OPT_MIN_MULTI_RECV && is_enabled {
             ep.with(|raw| {
-                if let ByKind::Rdm(raw) = raw {
+                if let RdmOrDirect::Rdm(raw) = raw {
                     raw.set_min_multi_recv(asked);
                 }
             })?;

@@ -1,14 +1,15 @@
 //! Which options an endpoint has, and what they mean to the layers below.
 
-use efa_ext::device::QpAttr;
-use efa_ext::{DirectAttr, EpAttr, Mr, Settings};
+use efa_core::{DirectAttr, Mr, Settings};
+use efa_device::QpAttr;
+use efa_rdm::EpAttr;
 
-use super::option::Changes::{self, Always, Never, UntilEnabled};
+use super::option::Settable::{self, Always, Never, UntilEnabled};
 use super::option::{Opt, Type};
 use crate::abi::*;
+use crate::boundary::{Result, fail, require};
 use crate::domain::Domain;
-use crate::errno::{Result, fail, require};
-use crate::kind::{Kind, Limits};
+use crate::ep_type::{EpType, Limits};
 
 /// The device retries for ever.
 const RNR_FOREVER: usize = 7;
@@ -23,13 +24,13 @@ pub struct Options {
     default_rx_size: usize,
 }
 
-fn size(name: i32, value: usize, most: usize, changes: Changes) -> Opt {
-    Opt { name, r#type: Type::Size, value, values: 0..=most, changes }
+fn size(name: i32, value: usize, max: usize, settable: Settable) -> Opt {
+    Opt { name, r#type: Type::Size, value, values: 0..=max, settable }
 }
 
 /// A size, which the application may promise to stay further below.
-fn limit(name: i32, most: usize) -> Opt {
-    size(name, most, most, Always)
+fn limit(name: i32, max: usize) -> Opt {
+    size(name, max, max, Always)
 }
 
 /// 0 asks for the one in the settings.
@@ -38,22 +39,23 @@ fn depth(name: i32, asked: usize, default: usize) -> Opt {
     Opt { values: 1..=Settings::MAX_QUEUE, ..size(name, value, 0, UntilEnabled) }
 }
 
-fn switch(name: i32, value: bool, changes: Changes) -> Opt {
-    Opt { name, r#type: Type::Bool, value: value.into(), values: 0..=1, changes }
+fn boolean(name: i32, value: bool, settable: Settable) -> Opt {
+    Opt { name, r#type: Type::Bool, value: value.into(), values: 0..=1, settable }
 }
 
-/// Those that every kind of endpoint has.
+/// Those that every ep_type of endpoint has.
 fn common(domain: &Domain, info: &fi_info, caps: u64) -> Vec<Opt> {
-    let (settings, device) = (domain.core.settings(), &domain.core.device().attr().caps);
-    let (Limits { msg, rma, inject, .. }, is_rdm) = (domain.limits(), domain.kind == Kind::Rdm);
+    let (settings, device) = (domain.core.settings(), domain.device_caps());
+    let (Limits { msg, rma, inject, .. }, is_rdm) =
+        (domain.limits(), domain.ep_type == EpType::Rdm);
     let rnr_retry = if is_rdm { settings.qp_attr().rnr_retry.into() } else { RNR_FOREVER };
-    let rdma = switch(
+    let rdma = boolean(
         FI_OPT_EFA_USE_DEVICE_RDMA,
         device.rdma_read && (settings.use_device_rdma || !is_rdm),
         UntilEnabled,
     );
     let needs_rdma = !is_rdm && caps & FI_RMA != 0;
-    let unordered = |name| Opt { values: 0..=0, ..switch(name, false, Always) };
+    let unordered = |name| Opt { values: 0..=0, ..boolean(name, false, Always) };
     vec![
         depth(FI_OPT_TX_SIZE, info.tx_attr.get().map_or(0, |tx| tx.size), settings.tx_size),
         depth(FI_OPT_RX_SIZE, info.rx_attr.get().map_or(0, |rx| rx.size), settings.rx_size),
@@ -62,20 +64,20 @@ fn common(domain: &Domain, info: &fi_info, caps: u64) -> Vec<Opt> {
         limit(FI_OPT_INJECT_MSG_SIZE, inject),
         limit(FI_OPT_INJECT_RMA_SIZE, inject.min(rma)),
         size(FI_OPT_EFA_RNR_RETRY, rnr_retry, RNR_FOREVER, UntilEnabled),
-        switch(FI_OPT_SHARED_MEMORY_PERMITTED, caps & FI_LOCAL_COMM != 0, UntilEnabled),
-        switch(FI_OPT_CUDA_API_PERMITTED, domain.has_hmem(), Always),
+        boolean(FI_OPT_SHARED_MEMORY_PERMITTED, caps & FI_LOCAL_COMM != 0, UntilEnabled),
+        boolean(FI_OPT_CUDA_API_PERMITTED, domain.has_hmem(), Always),
         Opt {
             r#type: Type::Int,
             ..size(FI_OPT_FI_HMEM_P2P, FI_HMEM_P2P_ENABLED, FI_HMEM_P2P_DISABLED, Always)
         },
-        switch(FI_OPT_EFA_HOMOGENEOUS_PEERS, false, Always),
-        switch(
+        boolean(FI_OPT_EFA_HOMOGENEOUS_PEERS, false, Always),
+        boolean(
             FI_OPT_EFA_USE_UNSOLICITED_WRITE_RECV,
             settings.use_unsolicited_write_recv,
             UntilEnabled,
         ),
-        switch(FI_OPT_EFA_EMULATED_READ, false, Never),
-        switch(FI_OPT_EFA_EMULATED_WRITE, false, Never),
+        boolean(FI_OPT_EFA_EMULATED_READ, false, Never),
+        boolean(FI_OPT_EFA_EMULATED_WRITE, false, Never),
         unordered(FI_OPT_EFA_SENDRECV_IN_ORDER_ALIGNED_128_BYTES),
         unordered(FI_OPT_EFA_WRITE_IN_ORDER_ALIGNED_128_BYTES),
         Opt { values: needs_rdma.into()..=(device.rdma_read || !is_rdm).into(), ..rdma },
@@ -83,16 +85,16 @@ fn common(domain: &Domain, info: &fi_info, caps: u64) -> Vec<Opt> {
 }
 
 /// Those that need the protocol.
-fn of_rdm(domain: &Domain) -> [Opt; 6] {
+fn rdm_only(domain: &Domain) -> [Opt; 6] {
     let Limits { msg, atomic, inject, .. } = domain.limits();
-    let packet_size = domain.core.device().attr().caps.packet_size;
+    let packet_size = domain.device_caps().packet_size;
     [
         size(FI_OPT_MIN_MULTI_RECV, packet_size, usize::MAX, Always),
         limit(FI_OPT_MAX_TAGGED_SIZE, msg),
         size(FI_OPT_MAX_ATOMIC_SIZE, atomic, msg, Always),
         limit(FI_OPT_INJECT_TAGGED_SIZE, inject),
         limit(FI_OPT_INJECT_ATOMIC_SIZE, inject.min(atomic)),
-        switch(FI_OPT_EFA_EMULATED_ATOMICS, true, Never),
+        boolean(FI_OPT_EFA_EMULATED_ATOMICS, true, Never),
     ]
 }
 
@@ -109,7 +111,7 @@ fn check_hmem(domain: &Domain, name: i32, value: usize) -> Result {
         (FI_OPT_FI_HMEM_P2P, FI_HMEM_P2P_DISABLED) => require(
             !Mr::may_reach_accelerators(domain.core.device().attr()),
             FI_EOPNOTSUPP,
-            "regions are the domain's, so only FI_HMEM_DISABLE_P2P=1 keeps the adapter from them",
+            "memory regions belong to the domain, so only FI_HMEM_DISABLE_P2P=1 disables P2P",
         ),
         _ => Ok(()),
     }
@@ -118,15 +120,15 @@ fn check_hmem(domain: &Domain, name: i32, value: usize) -> Result {
 impl Options {
     pub fn new(domain: &Domain, info: &fi_info, caps: u64) -> Self {
         let mut all = common(domain, info, caps);
-        if domain.kind == Kind::Rdm {
-            all.extend(of_rdm(domain));
+        if domain.ep_type == EpType::Rdm {
+            all.extend(rdm_only(domain));
         }
         let reports_rnr =
             info.domain_attr.get().is_some_and(|it| it.resource_mgmt == FI_RM_DISABLED);
         let (writes_take_recv, default_rx_size) =
             (info.mode & FI_RX_CQ_DATA != 0, domain.core.settings().rx_size);
         let mut options = Self { all, reports_rnr, writes_take_recv, default_rx_size };
-        options.derive(domain);
+        options.update_read_only(domain);
         options
     }
 
@@ -136,16 +138,17 @@ impl Options {
 
     /// Takes a value that its own option allows, unless something else forbids it.
     pub fn set(&mut self, domain: &Domain, name: i32, value: usize) -> Result {
-        if name == FI_OPT_EFA_USE_DEVICE_RDMA && domain.kind == Kind::Rdm {
+        if name == FI_OPT_EFA_USE_DEVICE_RDMA && domain.ep_type == EpType::Rdm {
             let is_known = domain.fabric.api_version() >= version(1, 18);
             require(is_known, FI_ENOPROTOOPT, "FI_OPT_EFA_USE_DEVICE_RDMA needs API 1.18")?;
-            let is_free = std::env::var_os("FI_EFA_USE_DEVICE_RDMA").is_none_or(|it| it.is_empty());
-            let agrees = is_free || domain.core.settings().use_device_rdma == (value != 0);
-            require(agrees, FI_EINVAL, "FI_EFA_USE_DEVICE_RDMA says otherwise")?;
+            let is_unset =
+                std::env::var_os("FI_EFA_USE_DEVICE_RDMA").is_none_or(|it| it.is_empty());
+            let agrees = is_unset || domain.core.settings().use_device_rdma == (value != 0);
+            require(agrees, FI_EINVAL, "FI_EFA_USE_DEVICE_RDMA is set to the opposite value")?;
         }
         check_hmem(domain, name, value)?;
         self.store(name, value);
-        self.derive(domain);
+        self.update_read_only(domain);
         Ok(())
     }
 
@@ -172,11 +175,11 @@ impl Options {
             .reports_rnr(self.reports_rnr)
     }
 
-    pub fn direct_attr(&self, kind: Kind, may_sleep: bool) -> DirectAttr {
+    pub fn direct_attr(&self, ep_type: EpType, may_sleep: bool) -> DirectAttr {
         let is_unsolicited = self.is_on(FI_OPT_EFA_USE_UNSOLICITED_WRITE_RECV);
         DirectAttr::default()
-            .kind(kind.qp_kind())
-            .has_prefix(kind == Kind::Dgram)
+            .kind(ep_type.qp_kind())
+            .has_prefix(ep_type == EpType::Dgram)
             .rx_size(self.rx_size())
             .rnr_retry(self.get(FI_OPT_EFA_RNR_RETRY) as u8)
             .unsolicited_write_recv(is_unsolicited && !self.writes_take_recv)
@@ -184,8 +187,8 @@ impl Options {
             .writes_take_recv(self.writes_take_recv)
     }
 
-    pub fn lent_attr(&self) -> QpAttr {
-        let direct = self.direct_attr(Kind::Direct, false);
+    pub fn gda_attr(&self) -> QpAttr {
+        let direct = self.direct_attr(EpType::Direct, false);
         QpAttr::default()
             .tx_depth(self.get(FI_OPT_TX_SIZE))
             .rx_depth(self.get(FI_OPT_RX_SIZE))
@@ -194,10 +197,11 @@ impl Options {
     }
 
     /// Brings the options that can only be read up to date.
-    fn derive(&mut self, domain: &Domain) {
-        let device = &domain.core.device().attr().caps;
+    fn update_read_only(&mut self, domain: &Domain) {
+        let device = domain.device_caps();
         let uses_rdma = self.is_on(FI_OPT_EFA_USE_DEVICE_RDMA);
-        let emulates = |has: bool| usize::from(domain.kind == Kind::Rdm && !(uses_rdma && has));
+        let emulates =
+            |has: bool| usize::from(domain.ep_type == EpType::Rdm && !(uses_rdma && has));
         self.store(FI_OPT_EFA_EMULATED_READ, emulates(device.rdma_read));
         self.store(FI_OPT_EFA_EMULATED_WRITE, emulates(device.rdma_write));
     }

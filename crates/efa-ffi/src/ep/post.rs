@@ -1,30 +1,38 @@
-//! What all calls that post have in common. All of it is inlined into each of them.
+//! The path that every data transfer call takes: it turns the C arguments into flags and
+//! [`Iov`]s, takes the endpoint's lock if it needs one, and posts to the raw endpoint.
 //!
-//! Every `unsafe fn` here, and every entry point that uses one, has the same contract: its buffers
-//! are kept as fi_msg(3) demands.
+//! All of it is inlined into each entry point of `msg.rs`, `tagged.rs`, `rma.rs` and `atomic.rs`.
 
+use std::borrow::BorrowMut;
 use std::marker::PhantomData;
 use std::ops::Deref;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use efa_ext::{Error, FiAddr, Flags, Iov, Match, Msg};
+use efa_core::internal::IovList;
+use efa_core::{Desc, Error, FiAddr, Flags, IOV_LIMIT, Iov, Match, Msg, RawDirectEp, RmaIov};
+use efa_rdm::RawEp;
 
-use super::buffers::Buffers;
-use super::{Ep, Raw};
+use super::{Ep, RawSlot};
 use crate::abi::*;
-use crate::errno::Result;
+use crate::boundary::{Result, check_flags, fail, require};
+use crate::caps::{COMPLETION_LEVELS, RX_OP_FLAGS, TX_OP_FLAGS};
+use crate::cq::Pollable;
+use crate::ep_type::RdmOrDirect;
+use crate::lock::OptionalLock;
 
 /// Defines entry points, each with its body inside `guard`. They are generic over `R` and `LOCKED`,
-/// which the first argument, an [`Enabled`], carries.
+/// which the first argument, an [`EnabledEp`], carries.
 macro_rules! calls {
     (
         R: $bound:ident;
         $(fn $name:ident($ep:ident, $($argument:ident: $type:ty),* $(,)?) $body:block)*
     ) => {$(
         unsafe extern "C" fn $name<R: $bound, const LOCKED: bool>(
-            $ep: &$crate::ep::post::Enabled<R, LOCKED>,
+            $ep: &$crate::ep::post::EnabledEp<R, LOCKED>,
             $($argument: $type),*
         ) -> isize {
-            $crate::boundary::guard(
+            $crate::boundary::c_call(
                 #[inline(always)]
                 // SAFETY: by the contract in `post.rs`.
                 || unsafe { $body },
@@ -55,12 +63,56 @@ macro_rules! directional_ops {
 
 pub(super) use {calls, directional_ops};
 
-/// An endpoint as its tables see it: enabled, of the kind `R`, and locked or not as chosen then.
-/// Only C makes one, by calling through those tables.
-#[repr(transparent)]
-pub struct Enabled<R, const LOCKED: bool>(Ep, PhantomData<R>);
+type Posted = std::result::Result<(), Error>;
 
-impl<R, const LOCKED: bool> Deref for Enabled<R, LOCKED> {
+/// Declares [`RawOps`] with these methods, and forwards each to both raw endpoints.
+macro_rules! raw_ops {
+    ($(fn $name:ident($($argument:ident: $type:ty),*);)*) => {
+        /// The operations that both raw endpoints have. The entry points are generic over it.
+        pub trait RawOps: Pollable {
+            /// Returns the slot, if it is for an endpoint of this type.
+            fn slot(any: &RawSlot) -> Option<&OptionalLock<Option<Self>>>;
+            $(fn $name(&mut self, $($argument: $type),*) -> Posted;)*
+        }
+
+        raw_ops!(RawEp, Rdm, $($name($($argument: $type),*))*);
+        raw_ops!(RawDirectEp, Direct, $($name($($argument: $type),*))*);
+    };
+    ($raw:ident, $variant:ident, $($name:ident($($argument:ident: $type:ty),*))*) => {
+        impl RawOps for $raw {
+            #[inline(always)]
+            fn slot(any: &RawSlot) -> Option<&OptionalLock<Option<Self>>> {
+                if let RdmOrDirect::$variant(slot) = any { Some(slot) } else { None }
+            }
+
+            $(#[inline(always)]
+            fn $name(&mut self, $($argument: $type),*) -> Posted {
+                $raw::$name(self, $($argument),*)
+            })*
+        }
+    };
+}
+
+raw_ops! {
+    fn send(iovs: &[Iov], msg: Msg, context: usize, flags: Flags);
+    fn recv(iovs: &[Iov], filter: Match, context: usize, flags: Flags);
+    fn write(iovs: &[Iov], to: &[RmaIov], msg: Msg, context: usize, flags: Flags);
+    fn read(iovs: &[Iov], from: &[RmaIov], msg: Msg, context: usize, flags: Flags);
+}
+
+/// The raw endpoint that also has tagged messages and atomics.
+pub trait RdmOps: RawOps + BorrowMut<RawEp> {}
+
+impl RdmOps for RawEp {}
+
+/// An enabled endpoint whose raw endpoint is an `R`, and which needs its lock if `LOCKED`.
+///
+/// Rust code never makes one. C passes one to the tables that `fi_enable` installed for `R` and
+/// `LOCKED`.
+#[repr(transparent)]
+pub struct EnabledEp<R, const LOCKED: bool>(Ep, PhantomData<R>);
+
+impl<R, const LOCKED: bool> Deref for EnabledEp<R, LOCKED> {
     type Target = Ep;
 
     #[inline(always)]
@@ -69,101 +121,215 @@ impl<R, const LOCKED: bool> Deref for Enabled<R, LOCKED> {
     }
 }
 
-impl Ep {
-    /// # Safety
-    /// The endpoint is enabled, and `R` and `locked` are as they were chosen then.
+impl<R: RawOps, const LOCKED: bool> EnabledEp<R, LOCKED> {
+    /// Runs `action` on the raw endpoint.
     #[inline(always)]
-    pub(super) unsafe fn with_enabled<R: Raw, T>(
-        &self,
-        locked: bool,
-        action: impl FnOnce(&mut R) -> T,
-    ) -> T {
-        // SAFETY: by the caller. Without `locked`, the threading model keeps other threads out.
+    pub fn call(&self, action: impl FnOnce(&mut R) -> Posted) -> Result {
+        // SAFETY: `fi_enable` put an `R` in the slot before it installed the tables for `R`. It left
+        // `LOCKED` false only if the threading model serializes all uses of the endpoint.
         unsafe {
-            self.raw.with(
-                locked,
-                #[inline(always)]
-                |raw| action(R::of(raw.as_mut().unwrap_unchecked()).unwrap_unchecked()),
-            )
-        }
-    }
-
-    /// Narrows `wanted` to `source`, if that names a peer and receives are directed.
-    #[inline(always)]
-    pub(super) fn directed(&self, wanted: Match, source: u64) -> Match {
-        FiAddr(source | self.source_mask).known().map_or(wanted, |peer| wanted.from(peer))
-    }
-}
-
-impl<R: Raw, const LOCKED: bool> Enabled<R, LOCKED> {
-    #[inline(always)]
-    pub fn call(&self, action: impl FnOnce(&mut R) -> std::result::Result<(), Error>) -> Result {
-        // SAFETY: see the type.
-        unsafe {
-            self.with_enabled(
+            R::slot(&self.raw).unwrap_unchecked().with(
                 LOCKED,
                 #[inline(always)]
-                |raw| Ok(action(raw)?),
+                |raw| Ok(action(raw.as_mut().unwrap_unchecked())?),
             )
         }
     }
 
-    /// # Safety
-    /// See the module.
+    /// Posts a send.
     #[inline(always)]
-    pub unsafe fn post(
+    pub fn send(
         &self,
-        buffers: impl Buffers,
-        action: impl FnOnce(&mut R, &[Iov]) -> std::result::Result<(), Error>,
-    ) -> Result {
-        // SAFETY: by the caller.
-        let iovs = unsafe { buffers.iovs(1) }?;
-        self.call(
-            #[inline(always)]
-            |raw| action(raw, iovs.as_ref()),
-        )
-    }
-
-    /// # Safety
-    /// See the module.
-    #[inline(always)]
-    pub unsafe fn send(
-        &self,
-        buffers: impl Buffers,
+        iovs: impl AsRef<[Iov]>,
         msg: Msg,
         context: Context,
         flags: Flags,
     ) -> Result {
-        // SAFETY: by the caller.
-        unsafe {
-            self.post(
-                buffers,
-                #[inline(always)]
-                |raw, iovs| raw.send(iovs, msg, context, flags),
-            )
-        }
+        self.call(
+            #[inline(always)]
+            |raw| raw.send(iovs.as_ref(), msg, context, flags),
+        )
     }
 
-    /// # Safety
-    /// See the module.
+    /// Posts a receive.
     #[inline(always)]
-    pub unsafe fn recv(
+    pub fn recv(
         &self,
-        buffers: impl Buffers,
-        wanted: Match,
+        iovs: impl AsRef<[Iov]>,
+        filter: Match,
         context: Context,
         flags: u64,
     ) -> Result {
-        // The default flags may ask for multi-receive buffers, which only untagged messages have.
-        let among = if wanted.tag.is_none() { super::RX_OP_FLAGS } else { FI_COMPLETION };
-        let flags = super::op_flags::heeded(flags, among);
+        // The default flags may have `FI_MULTI_RECV`, which applies only to untagged receives.
+        let flags = masked(flags, if filter.tag.is_none() { RX_OP_FLAGS } else { FI_COMPLETION });
+        self.call(
+            #[inline(always)]
+            |raw| raw.recv(iovs.as_ref(), filter, context, flags),
+        )
+    }
+
+    /// Restricts `filter` to `source`, if that is a peer and the endpoint has `FI_DIRECTED_RECV`.
+    #[inline(always)]
+    pub fn directed(&self, filter: Match, source: u64) -> Match {
+        FiAddr(source | self.source_mask).known().map_or(filter, |peer| filter.from(peer))
+    }
+}
+
+/// Flags that only repeat what the call is, which some applications pass.
+const OP_TYPES: u64 =
+    FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_SEND | FI_RECV | FI_READ | FI_WRITE;
+/// The flags that a `*msg` call may have. `FI_EFA_WR_HIGH_PPS` is a hint, and is ignored. Receives
+/// accept them all too, because some applications pass the flags of their sends.
+pub const MSG_FLAGS: u64 =
+    TX_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_MORE | OP_TYPES | FI_EFA_WR_HIGH_PPS;
+
+/// Keeps the flags that the engine heeds. Their values are libfabric's.
+#[inline(always)]
+pub fn masked(flags: u64, mask: u64) -> Flags {
+    Flags::from_bits_retain(flags & mask)
+}
+
+/// The flags of one direction.
+#[derive(Default)]
+pub struct OpFlags {
+    /// For calls that take none. It includes `forced`.
+    default: AtomicU64,
+    /// `FI_COMPLETION`, unless completions are selective.
+    forced: AtomicU64,
+    /// `FI_DELIVERY_COMPLETE`, if a counter can tell when an injected write has completed.
+    inject_level: AtomicU64,
+}
+
+impl OpFlags {
+    pub fn new(default: u64) -> Self {
+        Self { default: default.into(), ..Self::default() }
+    }
+
+    #[inline(always)]
+    pub fn get(&self) -> u64 {
+        self.default.load(Relaxed)
+    }
+
+    pub fn set(&self, flags: u64) {
+        self.default.store(self.with_forced(flags), Relaxed);
+    }
+
+    /// The flags in effect for a call that brings its own.
+    #[inline(always)]
+    pub fn with_forced(&self, flags: u64) -> u64 {
+        flags | self.forced.load(Relaxed)
+    }
+
+    pub fn force_completions(&self) {
+        self.forced.store(FI_COMPLETION, Relaxed);
+        self.set(self.get());
+    }
+
+    pub fn count_writes(&self) {
+        self.inject_level.store(FI_DELIVERY_COMPLETE, Relaxed);
+    }
+
+    /// For an operation of the sending side that brings no flags.
+    #[inline(always)]
+    pub fn for_tx(&self) -> Flags {
+        masked(self.get(), FI_COMPLETION | FI_INJECT | FI_DELIVERY_COMPLETE)
+    }
+
+    /// For `fi_inject_write` and its kin. MPI flushes by waiting for their counter.
+    #[inline(always)]
+    pub fn for_inject_write(&self) -> Flags {
+        masked(self.get(), self.inject_level.load(Relaxed)) | Flags::INJECT
+    }
+
+    /// For one that brings `flags`, and `msg` with its data if they ask for that.
+    #[inline(always)]
+    pub fn for_tx_msg(&self, msg: Msg, data: u64, flags: u64) -> Result<(Msg, Flags)> {
+        check_flags(flags, MSG_FLAGS)?;
+        let mask = FI_COMPLETION | FI_INJECT | FI_DELIVERY_COMPLETE | FI_MORE;
+        let msg = if flags & FI_REMOTE_CQ_DATA == 0 { msg } else { msg.data(data) };
+        Ok((msg, masked(self.with_forced(flags), mask)))
+    }
+
+    /// The same for RMA and atomics. One that names no level of completion has the endpoint's, as
+    /// in the C provider.
+    #[inline(always)]
+    pub fn for_rma_msg(&self, msg: Msg, data: u64, flags: u64) -> Result<(Msg, Flags)> {
+        let level = if flags & COMPLETION_LEVELS == 0 { self.get() & COMPLETION_LEVELS } else { 0 };
+        self.for_tx_msg(msg, data, flags | level)
+    }
+}
+
+/// Local memory, in either of C's two forms.
+pub trait Buffers: Copy {
+    const IS_PRESENT: bool = true;
+
+    /// Their lengths count elements of `unit` bytes.
+    ///
+    /// # Safety
+    /// They are kept as fi_msg(3) demands.
+    unsafe fn iovs(self, unit: usize) -> Result<impl AsRef<[Iov]>>;
+}
+
+/// An address, a length and a descriptor.
+#[derive(Clone, Copy)]
+pub struct Single(pub *const u8, pub usize, pub u64);
+
+/// RemoteIovs, their descriptors if there are any, and a count.
+#[derive(Clone, Copy)]
+pub struct Vector(pub Array<iovec>, pub Array<u64>, pub usize);
+
+/// No buffers, which is decided when the call is compiled.
+#[derive(Clone, Copy)]
+pub struct NoBuffers;
+
+#[inline(always)]
+pub fn bytes(count: usize, unit: usize) -> Result<usize> {
+    count
+        .checked_mul(unit)
+        .ok_or_else(|| fail(FI_EMSGSIZE, "a count overflows when converted to bytes"))
+}
+
+#[inline(always)]
+pub fn check_count(ranges: usize) -> Result {
+    require(ranges <= IOV_LIMIT, FI_EINVAL, "there are more iovecs than iov_limit")
+}
+
+impl Buffers for Single {
+    #[inline(always)]
+    unsafe fn iovs(self, unit: usize) -> Result<impl AsRef<[Iov]>> {
+        let Self(buf, len, desc) = self;
+        if buf.is_null() {
+            std::hint::cold_path();
+            require(len == 0, FI_EINVAL, "a buffer is NULL, but its length is not 0")?;
+        }
+        // SAFETY: by the caller.
+        Ok([unsafe { Iov::new(buf, bytes(len, unit)?, Desc::from_bits(desc)) }])
+    }
+}
+
+impl Buffers for Vector {
+    #[inline(always)]
+    unsafe fn iovs(self, unit: usize) -> Result<impl AsRef<[Iov]>> {
+        let Self(ranges, descs, count) = self;
+        check_count(count)?;
+        let mut iovs = IovList::new();
         // SAFETY: by the caller.
         unsafe {
-            self.post(
-                buffers,
-                #[inline(always)]
-                |raw, iovs| raw.recv(iovs, wanted, context, flags),
-            )
+            let descs = if descs.is_null() { &[] } else { descs.read(count)? };
+            for (index, range) in ranges.read(count)?.iter().enumerate() {
+                let desc = descs.get(index).copied().unwrap_or(0);
+                iovs.push(Single(range.iov_base, range.iov_len, desc).iovs(unit)?.as_ref()[0]);
+            }
         }
+        Ok(iovs)
+    }
+}
+
+impl Buffers for NoBuffers {
+    const IS_PRESENT: bool = false;
+
+    #[inline(always)]
+    unsafe fn iovs(self, _unit: usize) -> Result<impl AsRef<[Iov]>> {
+        Ok([])
     }
 }

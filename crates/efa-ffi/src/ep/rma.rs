@@ -1,26 +1,27 @@
 //! The calls of fi_rma(3).
 
 use efa_core::internal::Iovs;
-use efa_ext::{FiAddr, Flags, Msg};
+use efa_core::{FiAddr, Flags, IOV_LIMIT, Msg, RmaIov};
+use smallvec::SmallVec;
 
-use super::Raw;
-use super::buffers::{At, Buffers, Many, One, Ranges, Target};
-use super::post::{Enabled, calls, directional_ops};
+use super::post::{
+    Buffers, EnabledEp, RawOps, Single, Vector, bytes, calls, check_count, directional_ops,
+};
 use crate::abi::*;
-use crate::errno::{Result, given};
+use crate::boundary::{Result, non_null};
 
 directional_ops! {
-    R: Raw;
-    fi_ops_rma: fi_ops_rma::refusing::<FI_EOPNOTSUPP>();
+    R: RawOps;
+    fi_ops_rma: fi_ops_rma::failing::<FI_EOPNOTSUPP>();
     tx: read readv readmsg write writev writemsg inject writedata injectdata;
     rx:
 }
 
-impl<R: Raw, const LOCKED: bool> Enabled<R, LOCKED> {
+impl<R: RawOps, const LOCKED: bool> EnabledEp<R, LOCKED> {
     /// # Safety
     /// See `post.rs`.
     #[inline(always)]
-    unsafe fn transfer<const IS_READ: bool>(
+    unsafe fn rma<const IS_READ: bool>(
         &self,
         (buffers, target): (impl Buffers, impl Target),
         msg: Msg,
@@ -45,17 +46,15 @@ impl<R: Raw, const LOCKED: bool> Enabled<R, LOCKED> {
     /// # Safety
     /// See `post.rs`.
     #[inline(always)]
-    unsafe fn transfer_msg<const IS_READ: bool>(
-        &self,
-        of: Option<&fi_msg_rma>,
-        flags: u64,
-    ) -> Result {
-        let of = given(of, "msg")?;
-        let (msg, flags) = self.tx.flagged_rma(Msg::to(FiAddr(of.addr)), of.data, flags)?;
-        let memory =
-            (Many(of.msg_iov, of.desc, of.iov_count), Ranges(of.rma_iov, of.rma_iov_count));
+    unsafe fn rma_msg<const IS_READ: bool>(&self, args: Option<&fi_msg_rma>, flags: u64) -> Result {
+        let args = non_null(args, "msg")?;
+        let (msg, flags) = self.tx.for_rma_msg(Msg::to(FiAddr(args.addr)), args.data, flags)?;
+        let memory = (
+            Vector(args.msg_iov, args.desc, args.iov_count),
+            RemoteIovs(args.rma_iov, args.rma_iov_count),
+        );
         // SAFETY: by the caller.
-        unsafe { self.transfer::<IS_READ>(memory, msg, of.context, flags) }
+        unsafe { self.rma::<IS_READ>(memory, msg, args.context, flags) }
     }
 }
 
@@ -63,63 +62,100 @@ const READ: bool = true;
 const WRITE: bool = false;
 
 calls! {
-    R: Raw;
+    R: RawOps;
 
     fn read(
         ep, buf: *const u8, len: usize, desc: u64, from: FiAddr, addr: u64, key: u64,
         context: Context,
     ) {
-        let memory = (One(buf, len, desc), At(addr, key));
-        ep.transfer::<READ>(memory, Msg::to(from), context, ep.tx.plain())
+        let memory = (Single(buf, len, desc), RemoteAddr(addr, key));
+        ep.rma::<READ>(memory, Msg::to(from), context, ep.tx.for_tx())
     }
 
     fn readv(
         ep, iov: Array<iovec>, desc: Array<u64>, count: usize, from: FiAddr, addr: u64, key: u64,
         context: Context,
     ) {
-        let memory = (Many(iov, desc, count), At(addr, key));
-        ep.transfer::<READ>(memory, Msg::to(from), context, ep.tx.plain())
+        let memory = (Vector(iov, desc, count), RemoteAddr(addr, key));
+        ep.rma::<READ>(memory, Msg::to(from), context, ep.tx.for_tx())
     }
 
     fn readmsg(ep, msg: Option<&fi_msg_rma>, flags: u64) {
-        ep.transfer_msg::<READ>(msg, flags)
+        ep.rma_msg::<READ>(msg, flags)
     }
 
     fn write(
         ep, buf: *const u8, len: usize, desc: u64, to: FiAddr, addr: u64, key: u64,
         context: Context,
     ) {
-        let memory = (One(buf, len, desc), At(addr, key));
-        ep.transfer::<WRITE>(memory, Msg::to(to), context, ep.tx.plain())
+        let memory = (Single(buf, len, desc), RemoteAddr(addr, key));
+        ep.rma::<WRITE>(memory, Msg::to(to), context, ep.tx.for_tx())
     }
 
     fn writev(
         ep, iov: Array<iovec>, desc: Array<u64>, count: usize, to: FiAddr, addr: u64, key: u64,
         context: Context,
     ) {
-        let memory = (Many(iov, desc, count), At(addr, key));
-        ep.transfer::<WRITE>(memory, Msg::to(to), context, ep.tx.plain())
+        let memory = (Vector(iov, desc, count), RemoteAddr(addr, key));
+        ep.rma::<WRITE>(memory, Msg::to(to), context, ep.tx.for_tx())
     }
 
     fn writemsg(ep, msg: Option<&fi_msg_rma>, flags: u64) {
-        ep.transfer_msg::<WRITE>(msg, flags)
+        ep.rma_msg::<WRITE>(msg, flags)
     }
 
     fn inject(ep, buf: *const u8, len: usize, to: FiAddr, addr: u64, key: u64) {
-        let memory = (One(buf, len, 0), At(addr, key));
-        ep.transfer::<WRITE>(memory, Msg::to(to), 0, ep.tx.injected_write())
+        let memory = (Single(buf, len, 0), RemoteAddr(addr, key));
+        ep.rma::<WRITE>(memory, Msg::to(to), 0, ep.tx.for_inject_write())
     }
 
     fn writedata(
         ep, buf: *const u8, len: usize, desc: u64, data: u64, to: FiAddr, addr: u64, key: u64,
         context: Context,
     ) {
-        let memory = (One(buf, len, desc), At(addr, key));
-        ep.transfer::<WRITE>(memory, Msg::to(to).data(data), context, ep.tx.plain())
+        let memory = (Single(buf, len, desc), RemoteAddr(addr, key));
+        ep.rma::<WRITE>(memory, Msg::to(to).data(data), context, ep.tx.for_tx())
     }
 
     fn injectdata(ep, buf: *const u8, len: usize, data: u64, to: FiAddr, addr: u64, key: u64) {
-        let memory = (One(buf, len, 0), At(addr, key));
-        ep.transfer::<WRITE>(memory, Msg::to(to).data(data), 0, ep.tx.injected_write())
+        let memory = (Single(buf, len, 0), RemoteAddr(addr, key));
+        ep.rma::<WRITE>(memory, Msg::to(to).data(data), 0, ep.tx.for_inject_write())
+    }
+}
+
+/// The peer's memory, in either of C's two forms.
+pub trait Target: Copy {
+    /// Given the length of the local buffers in bytes, and that of an element.
+    ///
+    /// # Safety
+    /// An array has the count that comes with it.
+    unsafe fn ranges(&self, len: usize, unit: usize) -> Result<impl AsRef<[RmaIov]>>;
+}
+
+/// An address and a key. The range is as long as the local buffers.
+#[derive(Clone, Copy)]
+pub struct RemoteAddr(pub u64, pub u64);
+
+/// RemoteIovs, and their count.
+#[derive(Clone, Copy)]
+pub struct RemoteIovs(pub Array<fi_rma_iov>, pub usize);
+
+impl Target for RemoteAddr {
+    #[inline(always)]
+    unsafe fn ranges(&self, len: usize, _unit: usize) -> Result<impl AsRef<[RmaIov]>> {
+        Ok([RmaIov { addr: self.0, len: len as u64, key: self.1 }])
+    }
+}
+
+impl Target for RemoteIovs {
+    #[inline(always)]
+    unsafe fn ranges(&self, _len: usize, unit: usize) -> Result<impl AsRef<[RmaIov]>> {
+        check_count(self.1)?;
+        let mut ranges = SmallVec::<[RmaIov; IOV_LIMIT]>::new();
+        // SAFETY: by the caller.
+        for &fi_rma_iov { addr, len, key } in unsafe { self.0.read(self.1) }? {
+            ranges.push(RmaIov { addr, len: bytes(len, unit)? as u64, key });
+        }
+        Ok(ranges)
     }
 }

@@ -3,19 +3,24 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use efa_ext::{AvOps, Backend, Error, FiAddr, PeerState};
+use efa_core::{Error, FiAddr};
+use efa_device::Backend;
+use efa_ext::AvOps;
+use efa_rdm::PeerState;
 
 use super::ep::with_rdm;
-use super::{Fid, Growing};
+use crate::abi::extensions::*;
 use crate::abi::*;
 use crate::av::Av;
-use crate::boundary::guard_int;
+use crate::boundary::{Errno, c_call_int};
 use crate::ep::Ep;
-use crate::errno::{self, Errno};
+use crate::errno;
+use crate::extensible::Extensible;
+use crate::object::Fid;
 use crate::wait::duration;
 
-const FIRST_NAP: Duration = Duration::from_micros(10);
-const LAST_NAP: Duration = Duration::from_millis(1);
+const MIN_BACKOFF: Duration = Duration::from_micros(10);
+const MAX_BACKOFF: Duration = Duration::from_millis(1);
 
 /// It lets go of the endpoint between looks, for other threads and the queues that they hold.
 pub unsafe extern "C" fn warm_up(
@@ -25,18 +30,20 @@ pub unsafe extern "C" fn warm_up(
     count: usize,
     timeout: i32,
 ) -> i32 {
-    guard_int(|| {
+    c_call_int(|| {
         // SAFETY: it has `count` elements.
         let (av, peers) = (av.get("av")?, unsafe { peers.read(count) }?);
-        let (start, mut nap) = (Instant::now(), FIRST_NAP);
+        let (start, mut backoff) = (Instant::now(), MIN_BACKOFF);
         loop {
-            match with_rdm(ep, |raw| av.core.warm_up(raw, peers, Duration::ZERO))? {
-                Err(Error::TimedOut) if start.elapsed() < duration(timeout) => thread::sleep(nap),
+            match with_rdm(&ep, |raw| av.core.warm_up(raw, peers, Duration::ZERO))? {
+                Err(Error::TimedOut) if start.elapsed() < duration(timeout) => {
+                    thread::sleep(backoff)
+                }
                 // That is routine with a timeout of 0, and worth no warning.
                 Err(Error::TimedOut) => return Err(Errno(FI_ETIMEDOUT)),
                 result => return Ok(result?),
             }
-            nap = LAST_NAP.min(nap * 5 / 4);
+            backoff = MAX_BACKOFF.min(backoff * 5 / 4);
         }
     })
 }
@@ -45,12 +52,12 @@ pub unsafe extern "C" fn peer_info(
     av: Fid<Av>,
     ep: Fid<Ep>,
     peer: FiAddr,
-    out: Growing<fi_efa_peer_info>,
+    out: Extensible<fi_efa_peer_info>,
     size: usize,
 ) -> i32 {
-    guard_int(|| {
+    c_call_int(|| {
         let av = av.get("av")?;
-        let info = with_rdm(ep, |raw| av.core.peer_info(raw, peer))??;
+        let info = with_rdm(&ep, |raw| av.core.peer_info(raw, peer))??;
         let (state, error) = match &info.state {
             PeerState::Cold => (FI_EFA_PEER_COLD, None),
             PeerState::Ready => (FI_EFA_PEER_READY, None),

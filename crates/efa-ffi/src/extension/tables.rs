@@ -2,10 +2,11 @@
 
 use std::ptr;
 
-use super::{Extension, av, ep};
+use super::{av, ep};
 use crate::abi::Slot;
+use crate::object::Extension;
+use crate::rails::mr::RailsMr;
 use crate::rails::{self, Rails};
-use crate::rails_mr::{self, RailsMr};
 
 /// Declares the tables, and lists for the check the C types that their functions have.
 /// The arguments' names only say how many there are.
@@ -21,9 +22,12 @@ macro_rules! extensions {
 
         #[cfg(test)]
         pub fn signatures() -> Vec<Signatures> {
+            fn spell<T: crate::abi::CType>(_: T) -> String {
+                T::spelling()
+            }
             vec![$((stringify!($constant), $constant, stringify!($table), vec![$((
                 stringify!($slot),
-                crate::abi::check::spell(
+                spell(
                     $($function)::+ as unsafe extern "C" fn($(extensions!(@any $argument)),*) -> _
                 ),
             )),*])),*]
@@ -52,12 +56,12 @@ extensions! {
         set_landed: ep::set_landed(ep, immediate, count),
     }
     FI_EFA_RAILS_OPS = "efa-rs rails ops", fi_efa_ops_rails {
-        count: rails::inspect::count(rails),
-        getname: rails::peers::getname(rails, addr, len),
-        insert: rails::peers::insert(rails, addr, len, peer),
-        remove: rails::peers::remove(rails, peer),
+        count: rails::control::count(rails),
+        getname: rails::control::getname(rails, addr, len),
+        insert: rails::control::insert(rails, addr, len, peer),
+        remove: rails::control::remove(rails, peer),
         mr_reg: RailsMr::open(rails, buf, len, access, iface, mr, context),
-        mr_desc: rails_mr::desc(rails, mr, desc, len),
+        mr_desc: rails::mr::desc(rails, mr, desc, len),
         segments: rails::transfer::segments(rails, op, transfer, segments, count),
         pages: rails::transfer::pages(rails, op, transfer, page_len, local, remote, count),
         send: rails::post::send(rails, buf, len, mr, peer, tag, context),
@@ -67,8 +71,8 @@ extensions! {
         set_landed: rails::post::set_landed(rails, immediate, count),
         cancel: rails::post::cancel(rails, context),
         wait: rails::read::wait(rails, entries, size, count, timeout),
-        stats: rails::inspect::stats(rails, rail, stats, size),
-        dump: rails::inspect::dump(rails, buf, len),
+        stats: rails::control::stats(rails, rail, stats, size),
+        dump: rails::control::dump(rails, buf, len),
         discard: rails::post::discard(rails, peer, tag, ignore),
     }
 }

@@ -1,18 +1,18 @@
 //! The three tables of the C provider's `rdma/fi_ext_efa.h`.
 
-use efa_ext::device::{CqRing, WorkRing};
-use efa_ext::{Fabric, FeatureOps, FiAddr, GdaOps, LentEp, MrOps};
+use efa_core::{Fabric, FiAddr};
+use efa_device::{CqRing, WorkRing};
+use efa_ext::{FeatureOps, GdaOps, LentEp, MrOps};
 
-use super::{Extension, Fid};
 use crate::abi::*;
-use crate::boundary::{catch, guard};
+use crate::boundary::{Out, c_call, catch_panic, fail, require};
 use crate::cq::Cq;
-use crate::domain::Domain;
-use crate::ep::{ByKind, Ep};
-use crate::errno::{Result, fail, require};
-use crate::kind::Kind;
-use crate::lent_cq::LentCq;
+use crate::domain::GDA_OPS_NAME;
+use crate::ep::Ep;
+use crate::ep_type::RdmOrDirect;
+use crate::gda_cq::GdaCq;
 use crate::mr::Mr;
+use crate::object::{Extension, Fid};
 
 pub const FEATURE_OPS: Extension =
     Extension::new("efa feature ops", &fi_efa_feature_ops { query: table!(@slot query) });
@@ -21,30 +21,24 @@ pub const DOMAIN_OPS: Extension =
     Extension::new("efa domain ops", &fi_efa_ops_domain { query_mr: table!(@slot query_mr) });
 
 pub const GDA_OPS: Extension = Extension::new(
-    "efa gda ops",
+    GDA_OPS_NAME,
     &fi_efa_ops_gda {
         query_addr: table!(@slot query_addr),
         query_qp_wqs: table!(@slot query_qp_wqs),
         query_cq: table!(@slot query_cq),
-        cq_open_ext: table!(@slot cq_open_ext LentCq::open),
+        cq_open_ext: table!(@slot cq_open_ext GdaCq::open),
         get_mr_lkey: table!(@slot get_mr_lkey),
-        cntr_open_ext: table!(@slot refuse_counters),
+        cntr_open_ext: table!(@slot reject_cntr_open),
     },
 );
 
-/// Fails unless `domain` has [`GDA_OPS`].
-pub fn check_gda(domain: &Domain) -> Result {
-    require(domain.kind == Kind::Direct, FI_EOPNOTSUPP, "only efa-direct has the GDA operations")?;
-    let is_adapter = domain.core.device().attr().adapter.is_some();
-    require(is_adapter, FI_EOPNOTSUPP, "a software device has no GDA operations")
-}
-
 extern "C" fn query(feature: Text) -> bool {
-    catch(|| Ok(feature.get().is_some_and(|feature| Fabric::query(&feature)))).unwrap_or(false)
+    catch_panic(|| Ok(feature.get().is_some_and(|feature| Fabric::query(&feature))))
+        .unwrap_or(false)
 }
 
 extern "C" fn query_mr(mr: Fid<Mr>, attr: Out<fi_efa_mr_attr>) -> isize {
-    guard(|| {
+    c_call(|| {
         let ids = mr.get("mr")?.core.interconnects()?;
         let valid = |id: Option<u16>, bit| id.map_or(0, |_| bit);
         let found = fi_efa_mr_attr {
@@ -66,13 +60,13 @@ extern "C" fn query_addr(
     qpn: Out<u16>,
     qkey: Out<u32>,
 ) -> isize {
-    guard(|| {
+    c_call(|| {
         let ep = ep.get("ep")?;
-        let target = match ep.with_lent(|lent| lent.target(peer)) {
+        let target = match ep.with_gda(|gda| gda.target(peer)) {
             Some(target) => target?,
             None => ep.with(|raw| match raw {
-                ByKind::Direct(raw) => Ok(raw.target(peer)?),
-                ByKind::Rdm(_) => Err(fail(FI_EINVAL, "the endpoint is not of efa-direct")),
+                RdmOrDirect::Direct(raw) => Ok(raw.target(peer)?),
+                RdmOrDirect::Rdm(_) => Err(fail(FI_EINVAL, "the endpoint is not of efa-direct")),
             })??,
         };
         ahn.put(|| Ok(target.ahn))?;
@@ -83,16 +77,16 @@ extern "C" fn query_addr(
 
 extern "C" fn get_mr_lkey(mr: Fid<Mr>) -> u64 {
     let staged = || fail(FI_EINVAL, "the region is staged, so the adapter has no key for it");
-    let lkey = catch(|| mr.get("mr")?.core.desc().lkey().ok_or_else(staged));
+    let lkey = catch_panic(|| mr.get("mr")?.core.desc().lkey().ok_or_else(staged));
     lkey.map_or(FI_KEY_NOTAVAIL, u64::from)
 }
 
 extern "C" fn query_qp_wqs(ep: Fid<Ep>, sq: Out<fi_efa_wq_attr>, rq: Out<fi_efa_wq_attr>) -> isize {
-    const WHY: &str = "the library posts on this endpoint: for rings of your own, bind one to \
+    const WHY: &str = "the library posts on this endpoint: to use the work queues, bind one to \
                        queues from cq_open_ext";
-    guard(|| {
+    c_call(|| {
         let ep = ep.get("ep")?;
-        let Some(rings) = ep.with_lent(LentEp::rings) else {
+        let Some(rings) = ep.with_gda(LentEp::rings) else {
             return ep.with(|_| Err(fail(FI_EOPNOTSUPP, WHY)))?;
         };
         let (sends, receives) = rings?;
@@ -104,17 +98,17 @@ extern "C" fn query_qp_wqs(ep: Fid<Ep>, sq: Out<fi_efa_wq_attr>, rq: Out<fi_efa_
     })
 }
 
-extern "C" fn query_cq(cq: Fid<LentCq>, attr: Out<fi_efa_cq_attr>) -> isize {
+extern "C" fn query_cq(cq: Fid<GdaCq>, attr: Out<fi_efa_cq_attr>) -> isize {
     const WHY: &str = "a queue from fi_cq_open has no ring: open it with cq_open_ext, whose flags \
                        are 0 for host memory";
-    guard(|| {
-        require(!cq.is::<Cq>(), FI_EOPNOTSUPP, WHY)?;
+    c_call(|| {
+        require(!cq.0.is_some_and(|it| it.cast::<Cq>().is_some()), FI_EOPNOTSUPP, WHY)?;
         let CqRing { buffer, entry_size, entries, .. } = cq.get("cq")?.core.ring()?;
         attr.put(|| Ok(fi_efa_cq_attr { buffer, entry_size, num_entries: entries }))
     })
 }
 
-/// As [`Slot::refusing`], with a reason.
-extern "C" fn refuse_counters() -> isize {
-    guard(|| Err(fail(FI_EOPNOTSUPP, "counters are the library's, never the adapter's")))
+/// As [`Slot::failing`], with a reason.
+extern "C" fn reject_cntr_open() -> isize {
+    c_call(|| Err(fail(FI_EOPNOTSUPP, "hardware counters are not supported")))
 }

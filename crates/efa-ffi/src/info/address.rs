@@ -3,11 +3,10 @@
 
 use std::net::Ipv6Addr;
 
-use efa_ext::Addr;
-use efa_ext::device::Gid;
+use efa_device::{Addr, Gid};
 
-use super::hints::Verdict;
 use crate::abi::*;
+use crate::caps::HintResult;
 
 pub struct Addresses {
     /// Chooses among adapters.
@@ -16,7 +15,12 @@ pub struct Addresses {
 }
 
 impl Addresses {
-    pub fn new(node: &Text, service: &Text, flags: u64, hints: Option<&fi_info>) -> Verdict<Self> {
+    pub fn new(
+        node: &Text,
+        service: &Text,
+        flags: u64,
+        hints: Option<&fi_info>,
+    ) -> HintResult<Self> {
         let src = || hints.map_or(Ok(None), |it| hinted("src", &it.src_addr, it.src_addrlen));
         let dest = || hints.map_or(Ok(None), |it| hinted("dest", &it.dest_addr, it.dest_addrlen));
         Ok(match (node.get(), service.get()) {
@@ -39,7 +43,7 @@ pub fn raw(gid: Gid, qpn: u16) -> RawAddr {
     addr.to_bytes()
 }
 
-fn hinted(name: &str, addr: &Ptr<RawAddr>, len: usize) -> Verdict<Option<RawAddr>> {
+fn hinted(name: &str, addr: &Ptr<RawAddr>, len: usize) -> HintResult<Option<RawAddr>> {
     match len {
         _ if addr.as_ptr().is_null() => Ok(None),
         Addr::LEN => Ok(addr.get().copied()),
@@ -48,7 +52,7 @@ fn hinted(name: &str, addr: &Ptr<RawAddr>, len: usize) -> Verdict<Option<RawAddr
 }
 
 /// It takes what `fi_av_straddr` prints too.
-fn parse(node: &str, service: Option<&str>) -> Verdict<RawAddr> {
+fn parse(node: &str, service: Option<&str>) -> HintResult<RawAddr> {
     let Ok(gid) = node.parse::<Ipv6Addr>() else {
         return node.parse().map(|addr: Addr| addr.to_bytes()).map_err(|why| why.to_string());
     };

@@ -2,22 +2,20 @@
 
 use std::ffi::c_void;
 
-use efa_ext::{Desc, FiAddr, Flags, Iov, Match, Msg};
+use efa_core::{Desc, FiAddr, Flags, Iov, Match, Msg};
 
 use super::Rails;
+use super::mr::RailsMr;
 use crate::abi::*;
-use crate::boundary::{guard_count, guard_int};
-use crate::errno::{Errno, Result, fail, require};
-use crate::extension::Fid;
-use crate::object::Ref;
-use crate::rails_mr::RailsMr;
+use crate::boundary::{Errno, Out, Result, c_call_count, c_call_int, fail, require};
+use crate::object::{Fid, Ref};
 
 /// A message's buffer, as the first rail knows it.
 ///
 /// # Safety
 /// As for [`Iov::new`].
 unsafe fn iov(rails: &Rails, buf: *const u8, len: usize, mr: Fid<RailsMr>) -> Result<Iov> {
-    if mr.is_null() {
+    if mr.0.is_none() {
         require(!buf.is_null() || len == 0, FI_EINVAL, "the buffer is NULL")?;
         // SAFETY: by the caller.
         return Ok(unsafe { Iov::new(buf, len, Desc::NONE) });
@@ -37,7 +35,7 @@ pub unsafe extern "C" fn send(
     tag: u64,
     context: *mut c_void,
 ) -> i32 {
-    guard_int(|| {
+    c_call_int(|| {
         // SAFETY: it is kept as fi_tagged(3) demands.
         let (iovs, msg) = ([unsafe { iov(&rails, buf, len, mr) }?], Msg::to(peer).tag(tag));
         Ok(rails.raw().send(&iovs, msg, context as Context, Flags::COMPLETION)?)
@@ -54,22 +52,22 @@ pub unsafe extern "C" fn recv(
     ignore: u64,
     context: *mut c_void,
 ) -> i32 {
-    guard_int(|| {
+    c_call_int(|| {
         // SAFETY: it is kept as fi_tagged(3) demands.
         let iovs = [unsafe { iov(&rails, buf, len, mr) }?];
-        let wanted = wanted(peer, tag, ignore);
-        Ok(rails.raw().recv(&iovs, wanted, context as Context, Flags::COMPLETION)?)
+        let filter = filter(peer, tag, ignore);
+        Ok(rails.raw().recv(&iovs, filter, context as Context, Flags::COMPLETION)?)
     })
 }
 
 pub extern "C" fn discard(rails: Ref<Rails>, peer: FiAddr, tag: u64, ignore: u64) -> isize {
-    guard_count(|| Ok(rails.raw().discard_all(wanted(peer, tag, ignore))?))
+    c_call_count(|| Ok(rails.raw().discard_all(filter(peer, tag, ignore))?))
 }
 
-fn wanted(peer: FiAddr, tag: u64, ignore: u64) -> Match {
-    let mut wanted = Match::tag(tag).ignore(ignore);
-    wanted.from = peer.known();
-    wanted
+fn filter(peer: FiAddr, tag: u64, ignore: u64) -> Match {
+    let mut filter = Match::tag(tag).ignore(ignore);
+    filter.from = peer.known();
+    filter
 }
 
 pub extern "C" fn expect(
@@ -78,17 +76,17 @@ pub extern "C" fn expect(
     count: u64,
     context: *mut c_void,
 ) -> i32 {
-    guard_int(|| Ok(rails.raw().expect(immediate, count, context as Context)?))
+    c_call_int(|| Ok(rails.raw().expect(immediate, count, context as Context)?))
 }
 
 pub extern "C" fn landed(rails: Ref<Rails>, immediate: u64, count: Out<u64>) -> i32 {
-    guard_int(|| count.put(|| Ok(rails.raw().landed(immediate))))
+    c_call_int(|| count.put(|| Ok(rails.raw().landed(immediate))))
 }
 
 pub extern "C" fn set_landed(rails: Ref<Rails>, immediate: u64, count: u64) -> i32 {
-    guard_int(|| Ok(rails.raw().set_landed(immediate, count)?))
+    c_call_int(|| Ok(rails.raw().set_landed(immediate, count)?))
 }
 
 pub extern "C" fn cancel(rails: Ref<Rails>, context: *mut c_void) -> i32 {
-    guard_int(|| rails.raw().cancel(context as Context).then_some(()).ok_or(Errno(FI_ENOENT)))
+    c_call_int(|| rails.raw().cancel(context as Context).then_some(()).ok_or(Errno(FI_ENOENT)))
 }

@@ -4,41 +4,40 @@ use std::ffi::CString;
 use std::ops::ControlFlow;
 use std::ptr;
 
-use efa_ext::{CqEntry, CqSource, Side};
+use efa_core::{CqEntry, CqSource, Side};
 
 use super::Rails;
+use crate::abi::extensions::*;
 use crate::abi::*;
-use crate::boundary::guard_count;
-use crate::errno::{self, Errno, Result};
-use crate::extension::Growing;
-use crate::guarded::lock;
+use crate::boundary::{Errno, Result, c_call_count};
+use crate::errno;
+use crate::extensible::Extensible;
+use crate::lock::{lock, thread_id};
 use crate::object::Ref;
 
 impl Rails {
     /// `fi_trywait`.
-    pub fn prepare_to_sleep(&self) -> Result {
-        self.wait.prepare(|bell| self.raw().arm(Side::Both, bell))
+    pub fn trywait(&self) -> Result {
+        self.wait.trywait(|notifier| self.raw().arm(Side::Both, notifier))
     }
 
     /// Drives the group, and hands at most `max` completions to `put` with their indexes.
     fn take(&self, max: usize, mut put: impl FnMut(usize, fi_efa_completion)) -> Option<usize> {
-        let (mut count, mut texts) = (0, Vec::new());
+        let (mut count, mut err_texts) = (0, Vec::new());
         self.raw().drain(Side::Both, max, |entry| {
-            put(count, convert(&entry, &mut texts));
+            put(count, convert(&entry, &mut err_texts));
             count += 1;
             ControlFlow::Continue(())
         });
-        if !texts.is_empty() {
-            // SAFETY: it has no precondition.
-            let thread = unsafe { libc::pthread_self() };
-            lock(&self.texts).insert(thread as usize, texts);
+        if !err_texts.is_empty() {
+            lock(&self.err_texts).insert(thread_id(), err_texts);
         }
         (count > 0).then_some(count)
     }
 }
 
-/// The text of a failure is kept in `texts`.
-fn convert(entry: &CqEntry, texts: &mut Vec<CString>) -> fi_efa_completion {
+/// The text of a failure is kept in `err_texts`.
+fn convert(entry: &CqEntry, err_texts: &mut Vec<CString>) -> fi_efa_completion {
     let error = entry.error.as_deref();
     let text = error.map(|error| CString::new(error.to_string()).unwrap_or_default());
     fi_efa_completion {
@@ -50,18 +49,18 @@ fn convert(entry: &CqEntry, texts: &mut Vec<CString>) -> fi_efa_completion {
         src_addr: entry.source,
         err: error.map_or(0, errno::number),
         prov_errno: error.map_or(0, errno::provider_number),
-        err_text: text.map_or(ptr::null(), |text| texts.push_mut(text).as_ptr()),
+        err_text: text.map_or(ptr::null(), |text| err_texts.push_mut(text).as_ptr()),
     }
 }
 
 pub unsafe extern "C" fn wait(
     rails: Ref<Rails>,
-    entries: Growing<fi_efa_completion>,
+    entries: Extensible<fi_efa_completion>,
     size: usize,
     count: usize,
     timeout: i32,
 ) -> isize {
-    guard_count(|| {
+    c_call_count(|| {
         if count == 0 {
             rails.raw().progress();
             return Ok(0);
@@ -69,7 +68,7 @@ pub unsafe extern "C" fn wait(
         entries.check(size)?;
         // SAFETY: it has room for `count` entries of that size.
         let poll = || rails.take(count, |index, entry| unsafe { entries.put(index, size, &entry) });
-        let arm = |bell: &_| rails.raw().arm(Side::Both, bell);
+        let arm = |notifier: &_| rails.raw().arm(Side::Both, notifier);
         let taken = if timeout == 0 { poll() } else { rails.wait.until(timeout, poll, arm)? };
         taken.ok_or(Errno(FI_EAGAIN))
     })

@@ -1,13 +1,14 @@
 //! The writes and reads of a rail group.
 
-use efa_ext::{Flags, Layout, Msg, RailDesc, RawRails, Segment};
+use efa_core::{Flags, Msg};
+use efa_ext::{Layout, RailDesc, RawRails, Segment};
 
 use super::Rails;
+use super::mr::RailsMr;
+use crate::abi::extensions::*;
 use crate::abi::*;
-use crate::boundary::guard_int;
-use crate::errno::{Result, check_flags, fail, given};
-use crate::object::Ref;
-use crate::rails_mr::RailsMr;
+use crate::boundary::{Result, c_call_int, check_flags, fail, non_null};
+use crate::object::{Fid, Ref};
 
 pub unsafe extern "C" fn segments(
     rails: Ref<Rails>,
@@ -18,7 +19,7 @@ pub unsafe extern "C" fn segments(
 ) -> i32 {
     let convert = |&fi_efa_segment { local, remote, len }: &_| Segment { local, remote, len };
     // SAFETY: it has `count` elements, and the rest is by the header.
-    guard_int(|| unsafe {
+    c_call_int(|| unsafe {
         start(&rails, op, transfer, segments.read(count)?.iter().map(convert).collect())
     })
 }
@@ -33,7 +34,7 @@ pub unsafe extern "C" fn pages(
     count: usize,
 ) -> i32 {
     // SAFETY: each has `count` elements, and the rest is by the header.
-    guard_int(|| unsafe {
+    c_call_int(|| unsafe {
         let pairs = local.read(count)?.iter().zip(remote.read(count)?);
         let indexes = pairs.map(|(&local, &remote)| (local as usize, remote as usize));
         start(&rails, op, transfer, Layout::pages(page_len, indexes))
@@ -49,7 +50,7 @@ unsafe fn start(
     layout: Layout,
 ) -> Result {
     let fi_efa_transfer { mr, peer, desc, desc_len, flags, data, context } =
-        *given(transfer, "the transfer")?;
+        *non_null(transfer, "the transfer")?;
     check_flags(flags, if op == FI_WRITE { FI_REMOTE_CQ_DATA } else { 0 })?;
     let post = match op {
         FI_WRITE => RawRails::write,
@@ -57,7 +58,8 @@ unsafe fn start(
         _ => return Err(fail(FI_EINVAL, "a transfer is FI_WRITE or FI_READ")),
     };
     // SAFETY: by the caller.
-    let (locals, desc) = unsafe { (RailsMr::of(rails, mr)?.core.iovs(), desc.read(desc_len)?) };
+    let (locals, desc) =
+        unsafe { (RailsMr::of(rails, Fid::new(mr))?.core.iovs(), desc.read(desc_len)?) };
     let msg = if flags & FI_REMOTE_CQ_DATA == 0 { Msg::to(peer) } else { Msg::to(peer).data(data) };
     let remote = RailDesc::from_bytes(desc)?;
     Ok(post(&mut rails.raw(), &locals, (&remote, layout), msg, context, Flags::COMPLETION)?)

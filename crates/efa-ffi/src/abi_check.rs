@@ -6,14 +6,10 @@ mod c_type;
 use std::fmt::Write;
 use std::{env, fs};
 
-use efa_ext::Flags;
+use efa_core::Flags;
 
-pub use self::c_type::{CType, spell};
-use super::{constants, extensions, structs, tables};
+use crate::abi::{self, extensions};
 use crate::extension::tables::signatures;
-
-/// A structure's name, and the name, offset and size of each field.
-pub type Layout = (&'static str, &'static [(&'static str, usize, usize)]);
 
 /// What the headers of libfabric 1.17 lack.
 const NEWER: &[&str] = &[
@@ -44,7 +40,7 @@ fn listing() -> String {
             _ => writeln!(text, "{check}"),
         };
     };
-    for (name, value) in constants::CONSTANTS.iter().chain(extensions::CONSTANTS) {
+    for (name, value) in abi::CONSTANTS.iter().chain(extensions::CONSTANTS) {
         let value = if *value < 0 { value.to_string() } else { format!("{value:#x}") };
         line(name, format!("VALUE({name}, {value})"));
     }
@@ -52,8 +48,7 @@ fn listing() -> String {
     for (name, flag) in (Flags::all() - Flags::QUIET).iter_names() {
         line(name, format!("VALUE(FI_{name}, {:#x})", flag.bits()));
     }
-    for (name, fields) in structs::STRUCTS.iter().chain(tables::STRUCTS).chain(extensions::STRUCTS)
-    {
+    for (name, fields) in abi::STRUCTS.iter().chain(abi::TABLES).chain(extensions::STRUCTS) {
         for (field, offset, size) in *fields {
             let field = field.trim_start_matches("r#");
             let is_nested = *name == "fi_efa_cq_init_attr" && field != "flags";
@@ -64,17 +59,17 @@ fn listing() -> String {
             );
         }
     }
-    for (name, slots) in tables::STRUCTS {
+    for (name, slots) in abi::TABLES {
         line(name, format!("TABLE({name}, {})", slots.len() * size_of::<usize>()));
     }
     for (name, size) in [
-        ("fi_cq_entry", size_of::<structs::fi_cq_entry>()),
-        ("fi_cq_msg_entry", size_of::<structs::fi_cq_msg_entry>()),
-        ("fi_cq_data_entry", size_of::<structs::fi_cq_data_entry>()),
-        ("fi_cq_tagged_entry", size_of::<structs::fi_cq_tagged_entry>()),
-        ("fi_efa_wq_attr", size_of::<structs::fi_efa_wq_attr>()),
-        ("fi_efa_cq_attr", size_of::<structs::fi_efa_cq_attr>()),
-        ("fi_efa_cq_init_attr", size_of::<structs::fi_efa_cq_init_attr>()),
+        ("fi_cq_entry", size_of::<abi::fi_cq_entry>()),
+        ("fi_cq_msg_entry", size_of::<abi::fi_cq_msg_entry>()),
+        ("fi_cq_data_entry", size_of::<abi::fi_cq_data_entry>()),
+        ("fi_cq_tagged_entry", size_of::<abi::fi_cq_tagged_entry>()),
+        ("fi_efa_wq_attr", size_of::<abi::fi_efa_wq_attr>()),
+        ("fi_efa_cq_attr", size_of::<abi::fi_efa_cq_attr>()),
+        ("fi_efa_cq_init_attr", size_of::<abi::fi_efa_cq_init_attr>()),
     ] {
         line(name, format!("VALUE(sizeof(struct {name}), {size})"));
     }

@@ -2,16 +2,13 @@
 
 use std::ffi::c_void;
 
-use efa_ext::FiAddr;
+use efa_core::FiAddr;
 
-use crate::abi::{Array, Chars, Out, Room, Text};
-use crate::extension::{Fid, Growing};
-use crate::object::Ref;
-use crate::{av, ep, fabric, rails, rails_mr};
-
-pub trait CType {
-    fn spelling() -> String;
-}
+use crate::abi::{Array, ArrayMut, CType, Text, TextMut};
+use crate::boundary::Out;
+use crate::extensible::Extensible;
+use crate::object::{Fid, Ref};
+use crate::{av, ep, fabric, rails};
 
 macro_rules! plain {
     ($($type:ty = $spelling:literal,)*) => {$(
@@ -26,9 +23,9 @@ macro_rules! plain {
 plain! {
     i32 = "int", u32 = "uint32_t", u64 = "uint64_t",
     isize = "ssize_t", usize = "size_t", u8 = "void", *mut c_void = "void *",
-    Text = "const char *", Chars = "char *", FiAddr = "fi_addr_t",
+    Text = "const char *", TextMut = "char *", FiAddr = "fi_addr_t",
     av::Av = "struct fid_av", ep::Ep = "struct fid_ep", fabric::Fabric = "struct fid_fabric",
-    rails::Rails = "struct fid_efa_rails", rails_mr::RailsMr = "struct fid_efa_rails_mr",
+    rails::Rails = "struct fid_efa_rails", rails::mr::RailsMr = "struct fid_efa_rails_mr",
     *const u8 = "const void *", *mut u8 = "void *",
 }
 
@@ -44,7 +41,7 @@ macro_rules! pointers {
 
 pointers! {
     Array<T> = " const *", Option<&T> = " const *", Option<&mut T> = " *", Out<T> = " *",
-    Room<T> = " *", Fid<T> = " *", Ref<T> = " *", Growing<T> = " *",
+    ArrayMut<T> = " *", Fid<T> = " *", Ref<T> = " *", Extensible<T> = " *",
 }
 
 macro_rules! functions {
@@ -64,7 +61,3 @@ macro_rules! functions {
 }
 
 functions!(A B C D E F G H I J K L);
-
-pub fn spell<T: CType>(_: T) -> String {
-    T::spelling()
-}

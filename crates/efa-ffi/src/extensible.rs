@@ -4,13 +4,13 @@ use std::mem::MaybeUninit;
 use std::{ptr, slice};
 
 use crate::abi::{Array, FI_EINVAL, FI_ENOSYS};
-use crate::errno::{Result, require};
+use crate::boundary::{Result, require};
 
 /// Null, or points to results that are each as long as another argument says.
 #[repr(transparent)]
-pub struct Growing<T>(*mut T);
+pub struct Extensible<T>(*mut T);
 
-impl<T> Growing<T> {
+impl<T> Extensible<T> {
     /// Fails unless it can take results of `size` bytes. Returns how many of those we know.
     pub fn check(&self, size: usize) -> Result<usize> {
         require(!self.0.is_null(), FI_EINVAL, "the pointer for the result is NULL")?;

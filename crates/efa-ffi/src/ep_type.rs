@@ -1,22 +1,14 @@
 //! The three kinds of endpoint, each with domains of its own.
 
-use efa_ext::device::{Caps, DeviceAttr, QpKind};
-use efa_ext::{DirectLimits, Mr, atomic_size, inject_size};
+use efa_core::{DirectLimits, Mr};
+use efa_device::{Caps, DeviceAttr, QpKind};
+use efa_rdm::{atomic_size, inject_size};
 
 use crate::abi::*;
-
-pub const TX_CAPS: u64 =
-    FI_MSG | FI_TAGGED | FI_SEND | FI_RMA | FI_ATOMIC | FI_READ | FI_WRITE | FI_HMEM;
-pub const RX_CAPS: u64 =
-    FI_MSG | FI_TAGGED | FI_RECV | FI_RMA | FI_ATOMIC | TARGET_CAPS | RECV_CAPS | FI_HMEM;
-pub const TARGET_CAPS: u64 = FI_REMOTE_READ | FI_REMOTE_WRITE;
-pub const RMA_CAPS: u64 = FI_RMA | FI_READ | FI_WRITE | TARGET_CAPS;
-const RECV_CAPS: u64 = FI_DIRECTED_RECV | FI_SOURCE | FI_MULTI_RECV;
-/// Both on every device, as in the C provider: MPI asks for both even to run on one host.
-pub const DOMAIN_CAPS: u64 = FI_LOCAL_COMM | FI_REMOTE_COMM;
+use crate::caps::{DOMAIN_CAPS, RMA_CAPS, RX_CAPS, TX_CAPS};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum EpType {
     /// The device's own reliable service, with no protocol on top.
     Direct,
     /// Protocol v4.
@@ -36,7 +28,7 @@ pub struct Limits {
     pub prefix: usize,
 }
 
-impl Kind {
+impl EpType {
     /// In the order that the C provider lists them.
     pub const ALL: [Self; 3] = [Self::Direct, Self::Rdm, Self::Dgram];
 
@@ -49,7 +41,7 @@ impl Kind {
         if self == Self::Dgram { "-dgrm" } else { "-rdm" }
     }
 
-    pub fn ep_type(self) -> u32 {
+    pub fn fi_ep_type(self) -> u32 {
         if self == Self::Dgram { FI_EP_DGRAM } else { FI_EP_RDM }
     }
 
@@ -71,7 +63,7 @@ impl Kind {
     }
 
     /// Whether it can use an accelerator's memory. A direct endpoint's RMA cannot be staged.
-    pub fn takes_hmem(self, device: &DeviceAttr) -> bool {
+    pub fn supports_hmem(self, device: &DeviceAttr) -> bool {
         match self {
             Self::Rdm => true,
             Self::Direct => {
@@ -100,3 +92,21 @@ impl Kind {
         if self == Self::Dgram { QpKind::Datagram } else { QpKind::Reliable }
     }
 }
+
+/// One value for `Rdm` endpoints, or another for the types that post straight to the device.
+pub enum RdmOrDirect<R, D> {
+    Rdm(R),
+    Direct(D),
+}
+
+/// Runs the same code on either variant of an [`RdmOrDirect`].
+macro_rules! either {
+    ($value:expr, |$inner:ident| $body:expr) => {
+        match $value {
+            $crate::ep_type::RdmOrDirect::Rdm($inner) => $body,
+            $crate::ep_type::RdmOrDirect::Direct($inner) => $body,
+        }
+    };
+}
+
+pub(crate) use either;

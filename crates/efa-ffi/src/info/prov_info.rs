@@ -1,12 +1,13 @@
-//! All that a kind of endpoint offers on a device, before any hints narrow it.
+//! All that a ep_type of endpoint offers on a device, before any hints narrow it.
 
-use efa_ext::device::DeviceAttr;
-use efa_ext::{Addr, IOV_LIMIT, Settings};
+use efa_core::{IOV_LIMIT, Settings};
+use efa_device::{Addr, DeviceAttr};
 
 use crate::abi::*;
+use crate::boundary::{Errno, Result};
+use crate::caps::{DOMAIN_CAPS, RX_CAPS, TX_CAPS};
+use crate::ep_type::EpType;
 use crate::err_data::MAX_ERR_DATA;
-use crate::errno::{Errno, Result};
-use crate::kind::{DOMAIN_CAPS, Kind, RX_CAPS, TX_CAPS};
 use crate::nic::Nic;
 
 /// What a program agrees to if peers are to reach its memory.
@@ -21,8 +22,8 @@ const RDM_ORDER: u64 = FI_ORDER_SAS
     | FI_ORDER_ATOMIC_WAW;
 
 #[derive(Clone, Copy)]
-pub struct Offer<'a> {
-    pub kind: Kind,
+pub struct ProvInfo<'a> {
+    pub ep_type: EpType,
     pub device: &'a DeviceAttr,
     pub settings: &'a Settings,
     pub api_version: u32,
@@ -30,9 +31,9 @@ pub struct Offer<'a> {
     pub has_hmem: bool,
 }
 
-impl Offer<'_> {
+impl ProvInfo<'_> {
     pub fn domain_name(self) -> String {
-        format!("{}{}", self.device.name, self.kind.domain_suffix())
+        format!("{}{}", self.device.name, self.ep_type.domain_suffix())
     }
 
     /// The adapter's address, with no queue pair. A software device has none before its endpoints.
@@ -43,57 +44,60 @@ impl Offer<'_> {
 
     /// Fills an empty entry. libfabric adds the provider's name and version.
     pub fn fill(self, info: &mut fi_info, dest: Option<RawAddr>) -> Result {
-        let Self { kind, device, settings, has_hmem, .. } = self;
-        let caps = kind.caps(&device.caps) | if has_hmem { FI_HMEM } else { 0 };
-        let (limits, mode) = (kind.limits(&device.caps), kind.mode());
+        let Self { ep_type, device, settings, has_hmem, .. } = self;
+        let caps = ep_type.caps(&device.caps) | if has_hmem { FI_HMEM } else { 0 };
+        let (limits, mode) = (ep_type.limits(&device.caps), ep_type.mode());
         (info.caps, info.mode, info.addr_format) = (caps, mode, FI_ADDR_EFA);
-        (info.src_addr, info.src_addrlen) = (Ptr::malloc(self.src_addr())?, Addr::LEN);
+        (info.src_addr, info.src_addrlen) = (allocated(Ptr::malloc(self.src_addr()))?, Addr::LEN);
         if let Some(dest) = dest {
-            (info.dest_addr, info.dest_addrlen) = (Ptr::malloc(dest)?, Addr::LEN);
+            (info.dest_addr, info.dest_addrlen) = (allocated(Ptr::malloc(dest))?, Addr::LEN);
         }
-        info.nic = Some(Nic::open(device).erase());
+        info.nic = Some(Nic::open(device).as_any());
         let (order, version, tags) =
-            if kind == Kind::Rdm { (RDM_ORDER, 4, TAG_FORMAT) } else { (0, 1, 0) };
+            if ep_type == EpType::Rdm { (RDM_ORDER, 4, TAG_FORMAT) } else { (0, 1, 0) };
 
-        let tx = part(&mut info.tx_attr)?;
+        let tx = allocated(info.tx_attr.get_mut())?;
         (tx.caps, tx.mode, tx.msg_order, tx.iov_limit) = (caps & TX_CAPS, mode, order, IOV_LIMIT);
         (tx.size, tx.inject_size) = (settings.tx_size, limits.inject);
         tx.rma_iov_limit = if caps & FI_RMA == 0 { 0 } else { IOV_LIMIT };
 
-        let rx = part(&mut info.rx_attr)?;
+        let rx = allocated(info.rx_attr.get_mut())?;
         (rx.caps, rx.mode, rx.msg_order, rx.iov_limit) = (caps & RX_CAPS, mode, order, IOV_LIMIT);
         rx.size = settings.rx_size;
         // Not needed, but the C provider grants it, and then its queue pair works only with one
         // that is set up in the same way.
-        if kind == Kind::Direct && device.adapter.is_some() {
+        if ep_type == EpType::Direct && device.adapter.is_some() {
             rx.mode |= FI_RX_CQ_DATA;
             info.mode |= FI_RX_CQ_DATA;
         }
 
-        let ep = part(&mut info.ep_attr)?;
-        (ep.r#type, ep.protocol, ep.protocol_version) = (kind.ep_type(), FI_PROTO_EFA, version);
+        let ep = allocated(info.ep_attr.get_mut())?;
+        (ep.r#type, ep.protocol, ep.protocol_version) =
+            (ep_type.fi_ep_type(), FI_PROTO_EFA, version);
         (ep.max_msg_size, ep.msg_prefix_size) = (limits.msg.max(limits.rma), limits.prefix);
         [ep.max_order_raw_size, ep.max_order_war_size, ep.max_order_waw_size] = [limits.atomic; 3];
         (ep.mem_tag_format, ep.tx_ctx_cnt, ep.rx_ctx_cnt) = (tags, 1, 1);
 
-        part(&mut info.fabric_attr)?.name = Text::malloc(kind.fabric_name())?;
-        self.fill_domain(part(&mut info.domain_attr)?)
+        allocated(info.fabric_attr.get_mut())?.name =
+            allocated(Text::malloc(ep_type.fabric_name()))?;
+        self.fill_domain(allocated(info.domain_attr.get_mut())?)
     }
 
     fn fill_domain(self, attr: &mut fi_domain_attr) -> Result {
-        let (adapter, is_rdm) = (self.device.adapter.as_ref(), self.kind == Kind::Rdm);
-        attr.name = Text::malloc(&self.domain_name())?;
+        let (adapter, is_rdm) = (self.device.adapter.as_ref(), self.ep_type == EpType::Rdm);
+        attr.name = allocated(Text::malloc(&self.domain_name()))?;
         (attr.caps, attr.threading, attr.av_type) = (DOMAIN_CAPS, FI_THREAD_SAFE, FI_AV_TABLE);
         attr.control_progress = FI_PROGRESS_AUTO;
         // With no protocol, an adapter moves the data by itself.
         let is_auto = adapter.is_some() && !is_rdm;
         attr.data_progress = if is_auto { FI_PROGRESS_AUTO } else { FI_PROGRESS_MANUAL };
-        attr.resource_mgmt = if self.kind == Kind::Dgram { FI_RM_DISABLED } else { FI_RM_ENABLED };
+        attr.resource_mgmt =
+            if self.ep_type == EpType::Dgram { FI_RM_DISABLED } else { FI_RM_ENABLED };
         attr.mr_mode = TARGET_MR_MODE | if is_rdm { 0 } else { FI_MR_LOCAL };
         // An adapter with RDMA makes the keys, except for a staged region.
-        let is_short =
+        let has_device_keys =
             adapter.is_some() && self.device.caps.rdma_read && !(self.has_hmem && is_rdm);
-        attr.mr_key_size = if is_short { 4 } else { 8 };
+        attr.mr_key_size = if has_device_keys { 4 } else { 8 };
         (attr.mr_iov_limit, attr.cq_data_size, attr.max_err_data) = (1, 4, MAX_ERR_DATA);
         // A software device has an adapter's usual limits, so that a program sized by them runs on any.
         (attr.ep_cnt, attr.cq_cnt, attr.mr_cnt) =
@@ -104,6 +108,6 @@ impl Offer<'_> {
     }
 }
 
-fn part<T>(attr: &mut Ptr<T>) -> Result<&mut T> {
-    attr.get_mut().ok_or(Errno(FI_ENOMEM))
+fn allocated<T>(value: Option<T>) -> Result<T> {
+    value.ok_or(Errno(FI_ENOMEM))
 }

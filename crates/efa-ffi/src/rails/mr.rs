@@ -5,19 +5,18 @@ use std::sync::Arc;
 
 use efa_ext::RailMr;
 
+use super::Rails;
+use crate::abi::extensions::*;
 use crate::abi::*;
-use crate::boundary::guard_int;
-use crate::errno::{Result, require};
-use crate::extension::Fid;
+use crate::boundary::{Out, Result, c_call_int, require};
 use crate::fabric::Fabric;
-use crate::object::{self, Object, Ref};
-use crate::rails::Rails;
+use crate::object::{Fid, FidClass, Object, Ref, fid_class};
 use crate::{mr, text};
 
 /// It does not keep its group open: closing that first is how transfers are abandoned.
 #[repr(C)]
 pub struct RailsMr {
-    head: fid_efa_rails_mr,
+    base: fid_efa_rails_mr,
     pub core: RailMr,
     _fabric: Arc<Fabric>,
 }
@@ -32,13 +31,13 @@ impl RailsMr {
         mr: Out<Ref<Self>>,
         context: *mut c_void,
     ) -> i32 {
-        guard_int(|| {
+        c_call_int(|| {
             let access = mr::access_of(access, &rails.domains[0])?;
             let kind = mr::kind_of(iface, true)?;
             // SAFETY: it stays mapped until the region is closed, as in fi_mr(3).
             let core = unsafe { RailMr::open(&rails.domains, buf, len, kind, access) }?;
-            let head = fid_efa_rails_mr { fid: Self::fid(context as Context) };
-            mr.put(|| Ok(Self { head, core, _fabric: rails.fabric.clone() }.publish()))
+            let base = fid_efa_rails_mr { fid: Self::fid(context as Context) };
+            mr.put(|| Ok(Self { base, core, _fabric: rails.fabric.clone() }.into_fid()))
         })
     }
 
@@ -52,24 +51,17 @@ impl RailsMr {
     }
 }
 
-// SAFETY: it is `repr(C)`, and `head` starts with its `fid`.
-unsafe impl Object for RailsMr {
-    const CLASS: usize = FI_EFA_CLASS_RAILS_MR;
-    const CLOSE: fn(Arc<Self>) = Self::close;
+fid_class!(RailsMr, FI_EFA_CLASS_RAILS_MR);
 
-    fn ops() -> &'static fi_ops {
-        static g_fid_ops: fi_ops = object::ops::<RailsMr>();
-        &g_fid_ops
-    }
-}
+impl Object for RailsMr {}
 
 pub unsafe extern "C" fn desc(
     rails: Ref<Rails>,
     mr: Fid<RailsMr>,
-    desc: Room<u8>,
+    desc: ArrayMut<u8>,
     len: Option<&mut usize>,
 ) -> i32 {
-    guard_int(|| {
+    c_call_int(|| {
         let bytes = RailsMr::of(&rails, mr)?.core.desc().to_bytes();
         // SAFETY: `len` is its length.
         unsafe { text::put_name(desc.0, len, &bytes) }
