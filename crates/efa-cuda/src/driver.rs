@@ -1,4 +1,4 @@
-//! The few calls of NVIDIA's driver that [`Gpu`](super::Gpu) needs, loaded on first use.
+//! The few calls of NVIDIA's driver that [`Gpu`](crate::Gpu) needs, loaded on first use.
 //!
 //! Signatures and constants are those of the CUDA Driver API. Its enumerations are 32 bits wide.
 
@@ -35,9 +35,9 @@ impl Status {
 #[repr(transparent)]
 pub(super) struct Handle(*mut c_void);
 
-// SAFETY: any thread may use a context or a stream, and several at once.
+// SAFETY: contexts and streams are not tied to the thread that created them.
 unsafe impl Send for Handle {}
-// SAFETY: likewise.
+// SAFETY: the driver lets several threads use a context or a stream at once.
 unsafe impl Sync for Handle {}
 
 /// `cuMemGetHandleForAddressRange`.
@@ -49,7 +49,7 @@ macro_rules! calls {
         #[derive(Debug)]
         pub(super) struct Cuda {
             $(pub(super) $field: unsafe extern "system" fn($($argument),*) -> Status,)*
-            /// Drivers before CUDA 11.7 lack it.
+            /// The dmabuf export, which drivers before CUDA 11.7 lack.
             #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
             pub(super) export: Option<Export>,
         }
@@ -86,7 +86,7 @@ calls! {
 }
 
 impl Cuda {
-    /// Only the first call tries to load it.
+    /// Returns the driver. Only the first call tries to load it.
     pub(super) fn get() -> Result<&'static Self, Error> {
         static g_cuda: OnceLock<Result<Cuda, String>> = OnceLock::new();
         let cuda = g_cuda.get_or_init(|| Self::load().map_err(|error| error.to_string()));
@@ -94,10 +94,10 @@ impl Cuda {
     }
 
     fn load() -> Result<Self, Box<dyn std::error::Error>> {
-        // SAFETY: the driver is made to be loaded so. It starts threads, and so has to stay.
+        // SAFETY: the driver supports `dlopen`. It starts threads, so it is never unloaded.
         let cuda = Self::find(Box::leak(Box::new(unsafe { Library::new(LIBRARY) }?)))?;
         let mut count = 0;
-        // SAFETY: there are no flags, and `count` is writable.
+        // SAFETY: `cuInit` takes no pointer, and `count` is writable.
         unsafe {
             cuda.check("start the driver", (cuda.init)(0))?;
             cuda.check("count the GPUs", (cuda.device_count)(&mut count))?;
@@ -105,13 +105,13 @@ impl Cuda {
         if count > 0 { Ok(cuda) } else { Err("the driver has no GPU".into()) }
     }
 
-    /// An error has the driver's name for `status`.
+    /// Converts `status` to a result. An error carries the driver's name for the status.
     pub(super) fn check(&self, action: &'static str, status: Status) -> Result<(), Error> {
         if status == Status::OK {
             return Ok(());
         }
         let mut name = ptr::null();
-        // SAFETY: it gives a static string, or null for a number that it does not know.
+        // SAFETY: `cuGetErrorName` writes a static string, or null for an unknown status.
         let name = unsafe {
             _ = (self.error_name)(status, &mut name);
             if name.is_null() { c"CUDA error" } else { CStr::from_ptr(name) }

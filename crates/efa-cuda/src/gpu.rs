@@ -8,7 +8,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use crate::driver::*;
 use efa_device::{Error, Fault, Reader, Writer};
 
-/// By ordinal: those on which memory has been registered. They last as long as the process.
+/// The GPUs on which memory has been registered, by ordinal. They are never freed.
 static g_gpus: [OnceLock<&'static Gpu>; 64] = [const { OnceLock::new() }; 64];
 
 /// An NVIDIA GPU, ready for copies from any thread.
@@ -16,9 +16,9 @@ static g_gpus: [OnceLock<&'static Gpu>; 64] = [const { OnceLock::new() }; 64];
 pub struct Gpu {
     cuda: &'static Cuda,
     ordinal: u8,
-    /// Its primary context, which CUDA's runtime uses too.
+    /// The primary context, which CUDA's runtime uses too.
     context: Handle,
-    /// It waits for no other stream, whose kernel may itself be waiting for the network.
+    /// A non-blocking stream, since another stream's kernel may itself be waiting for the network.
     stream: Handle,
 }
 
@@ -26,23 +26,31 @@ pub struct Gpu {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Dmabuf {
-    /// The descriptor.
+    /// The dmabuf's file descriptor.
     pub fd: i32,
-    /// Where the range starts in it.
+    /// The offset of the range within the dmabuf.
     pub offset: u64,
     #[cfg(target_os = "linux")]
     _owner: std::os::fd::OwnedFd,
 }
 
 impl Gpu {
-    /// Loads the driver, and fails unless it has a GPU.
+    /// Loads the driver.
+    ///
+    /// # Errors
+    /// [`Error::NoDevice`] if there is no driver, or it has no GPU.
     pub fn check_driver() -> Result<(), Error> {
         Cuda::get().map(drop)
     }
 
-    /// The GPU that has `range`, which is not empty. `None` if it is CUDA's pinned host memory.
+    /// Returns the GPU that owns `range`, which is not empty, or `None` for pinned host memory.
     ///
-    /// From now on the program's own `cudaMemcpy` to that allocation has landed when it returns.
+    /// This sets `SYNC_MEMOPS`, so that the program's own `cudaMemcpy` to that allocation is
+    /// complete when it returns.
+    ///
+    /// # Errors
+    /// [`Error::NoDevice`] without a driver. [`Error::Os`] if CUDA did not allocate the range, or a
+    /// driver call fails.
     pub fn prepare(range: Range<usize>) -> Result<Option<&'static Self>, Error> {
         let cuda = Cuda::get()?;
         let [first, last] = [range.start, range.end.wrapping_sub(1)].map(|at| locate(cuda, at));
@@ -56,9 +64,10 @@ impl Gpu {
         }
         let gpu = Self::start(cuda, ordinal)?;
         let (is_on, at): (c_uint, _) = (1, range.start as u64);
-        gpu.within("set SYNC_MEMOPS", || {
+        gpu.in_context("set SYNC_MEMOPS", || {
             let value = (&raw const is_on).cast();
-            // SAFETY: that attribute is an `unsigned`.
+            // SAFETY: the attribute is an `unsigned`, and `value` points to one that outlives the
+            // call.
             match unsafe { (cuda.set_attribute)(value, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, at) } {
                 // Memory from `cuMemMap` has no such attribute.
                 CUDA_ERROR_NOT_SUPPORTED => Status::OK,
@@ -72,70 +81,81 @@ impl Gpu {
         static g_starting: Mutex<()> = Mutex::new(());
         let slot = g_gpus.get(ordinal as usize);
         let slot = slot.ok_or_else(|| Error::NoDevice(format!("GPU {ordinal} is out of range")))?;
-        let _turn = g_starting.lock().unwrap_or_else(PoisonError::into_inner);
+        let _guard = g_starting.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(gpu) = slot.get() {
             return Ok(gpu);
         }
         let (mut device, mut context, mut stream) = Default::default();
-        // SAFETY: each call writes its first argument.
+        // SAFETY: each call writes only its first argument, which is a local of the right type.
         unsafe {
             cuda.check("find the GPU", (cuda.device)(&mut device, ordinal))?;
             cuda.check("get the GPU's context", (cuda.context_retain)(&mut context, device))?;
         }
         let gpu = Self { cuda, ordinal: ordinal as u8, context, stream };
-        // SAFETY: likewise.
+        // SAFETY: the call writes only `stream`, and `in_context` runs it with a current context.
         let create = || unsafe { (cuda.stream_create)(&mut stream, CU_STREAM_NON_BLOCKING) };
-        gpu.within("make a stream", create)?;
+        gpu.in_context("make a stream", create)?;
         Ok(slot.get_or_init(|| Box::leak(Box::new(Self { stream, ..gpu }))))
     }
 
-    /// The one with this [`ordinal`](Self::ordinal), if [`prepare`](Self::prepare) has returned it.
+    /// Returns the GPU with this ordinal, if [`prepare`](Self::prepare) has returned it.
     pub fn prepared(ordinal: u8) -> Option<&'static Self> {
         g_gpus.get(usize::from(ordinal))?.get().copied()
     }
 
-    /// CUDA's number for it.
+    /// Returns CUDA's device ordinal.
     pub fn ordinal(&self) -> u8 {
         self.ordinal
     }
 
-    /// Fills `to` from the address `from`.
+    /// Fills `to` from the GPU address `from`.
+    ///
+    /// # Errors
+    /// [`Fault::COPY_FAILED`] if the driver fails. Its error is logged.
     ///
     /// # Safety
-    /// That range is this GPU's memory.
+    /// The source range is this GPU's memory.
     pub unsafe fn read(&self, from: usize, to: Writer<'_>) -> Result<(), Fault> {
         let len = to.remaining();
-        // SAFETY: by the caller and by `Writer`; the copy is over on return.
+        // SAFETY: the contract covers the source, `to` has `len` writable bytes, and `copy` waits
+        // until the transfer ends.
         self.copy(len, || unsafe {
             (self.cuda.to_host)(to.as_ptr(), from as u64, len, self.stream)
         })
     }
 
-    /// Copies `from` to the address `to`. The bytes are there on return.
+    /// Copies `from` to the GPU address `to`. The bytes are there on return.
+    ///
+    /// # Errors
+    /// [`Fault::COPY_FAILED`] if the driver fails. Its error is logged.
     ///
     /// # Safety
-    /// That range is this GPU's memory, and nothing else uses it.
+    /// The destination range is this GPU's memory, and nothing else uses it.
     pub unsafe fn write(&self, to: usize, from: Reader<'_>) -> Result<(), Fault> {
         let (from, len) = (from.as_ptr(), from.len());
-        // SAFETY: by the caller and by `Reader`; the copy is over on return.
+        // SAFETY: the contract covers the destination, `from` has `len` readable bytes, and `copy`
+        // waits until the transfer ends.
         self.copy(len, || unsafe { (self.cuda.to_device)(to as u64, from, len, self.stream) })
     }
 
-    /// Even the driver's synchronous copy from pageable memory may return before it has landed, so
-    /// this waits for the stream.
+    /// Starts a copy and waits for the stream. Even the driver's synchronous copy from pageable
+    /// memory may return before it is complete.
     fn copy(&self, len: usize, start: impl FnOnce() -> Status) -> Result<(), Fault> {
         if len == 0 {
             return Ok(());
         }
-        let copied = self.within("copy a GPU's memory", || match start() {
-            // SAFETY: the stream is ours.
+        let copied = self.in_context("copy a GPU's memory", || match start() {
+            // SAFETY: `start` created the stream, and it is never destroyed.
             Status::OK => unsafe { (self.cuda.stream_wait)(self.stream) },
             failure => failure,
         });
         copied.inspect_err(|error| tracing::warn!("{error}")).or(Err(Fault::COPY_FAILED))
     }
 
-    /// Exports the pages around `range`.
+    /// Exports the whole pages that `range` touches as a dmabuf.
+    ///
+    /// # Errors
+    /// [`Error::Os`] if the driver or the GPU has no dmabuf support, or rejects the range.
     #[cfg(target_os = "linux")]
     pub fn export(&self, range: Range<usize>) -> Result<Dmabuf, Error> {
         const CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD: c_uint = 1;
@@ -144,9 +164,9 @@ impl Gpu {
         let offset = range.start % page;
         let (at, len) =
             ((range.start - offset) as u64, (offset + range.len()).next_multiple_of(page));
-        self.within("export a GPU's memory as a dmabuf", || {
+        self.in_context("export a GPU's memory as a dmabuf", || {
             let Some(export) = self.cuda.export else { return CUDA_ERROR_NOT_SUPPORTED };
-            // SAFETY: it writes only `fd`, and checks the range.
+            // SAFETY: the driver writes only `fd`, and checks the range.
             let mut with = |flags| unsafe {
                 export(&mut fd, at, len, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, flags)
             };
@@ -156,20 +176,23 @@ impl Gpu {
                 _ => with(0),
             }
         })?;
-        // SAFETY: the driver has just opened it for us.
+        // SAFETY: the driver has just opened this descriptor, and nothing else owns it.
         let _owner = unsafe { std::os::fd::FromRawFd::from_raw_fd(fd) };
         Ok(Dmabuf { fd, offset: offset as u64, _owner })
     }
 
-    /// Fails, since only Linux has dmabufs.
+    /// Would export `range` as a dmabuf.
+    ///
+    /// # Errors
+    /// Always, since only Linux has dmabufs.
     #[cfg(not(target_os = "linux"))]
     pub fn export(&self, _range: Range<usize>) -> Result<Dmabuf, Error> {
         Err(Error::os("export a GPU's memory as a dmabuf")(io::ErrorKind::Unsupported))
     }
 
-    /// Calls the driver in this GPU's context, and leaves the thread as it was. The relaxed mode
-    /// keeps a wait from spoiling a graph that another thread is capturing.
-    fn within(&self, action: &'static str, call: impl FnOnce() -> Status) -> Result<(), Error> {
+    /// Runs `call` in this GPU's context, and restores the thread's state. The relaxed capture mode
+    /// keeps a wait from invalidating a graph that another thread is capturing.
+    fn in_context(&self, action: &'static str, call: impl FnOnce() -> Status) -> Result<(), Error> {
         let (cuda, mut mode) = (self.cuda, CU_STREAM_CAPTURE_MODE_RELAXED);
         // SAFETY: the context is retained, and each change is undone.
         let status = unsafe {
@@ -186,7 +209,7 @@ impl Gpu {
     }
 }
 
-/// The type of the memory at `at`, or 0 if the driver does not know it, and its GPU's ordinal.
+/// Returns the memory type at `at`, or 0 if the driver does not know it, and its GPU's ordinal.
 fn locate(cuda: &Cuda, at: usize) -> Result<(c_uint, c_int), Error> {
     let (mut memory_type, mut ordinal): (c_uint, c_int) = (0, 0);
     let mut names = [CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL];

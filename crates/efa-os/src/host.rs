@@ -1,4 +1,11 @@
-//! Facts about this host.
+//! The clock, random numbers, and the identity and PCI devices of this host.
+//!
+//! ```
+//! use efa_os::host;
+//!
+//! println!("host {:x} has {:?}", host::host_id()?, host::pci_adapters(&host::sysfs_root()));
+//! # Ok::<(), std::io::Error>(())
+//! ```
 
 use std::fs;
 use std::hash::{BuildHasher, Hasher, RandomState};
@@ -8,25 +15,25 @@ use std::time::{Duration, Instant};
 
 pub use crate::sys::native::host_id;
 
-/// A number that differs between calls and between processes, forked ones too.
+/// Returns a number that differs between calls and between processes, forked ones too.
 pub fn random() -> u64 {
     let mut hasher = RandomState::new().build_hasher();
     hasher.write_u32(std::process::id());
     hasher.finish()
 }
 
-/// The monotonic clock.
+/// Returns the monotonic time since the first call.
 pub fn now() -> Duration {
     static g_start: LazyLock<Instant> = LazyLock::new(Instant::now);
     g_start.elapsed()
 }
 
-/// Where sysfs is. `SYSFS_PATH` moves it, as it does for libibverbs.
+/// Returns where sysfs is mounted. `SYSFS_PATH` overrides it, as for libibverbs.
 pub fn sysfs_root() -> PathBuf {
     std::env::var_os("SYSFS_PATH").map_or_else(|| "/sys".into(), PathBuf::from)
 }
 
-/// The PCI addresses of the EFA adapters, whether or not a driver has claimed them.
+/// Returns the PCI addresses of the EFA adapters, whether or not a driver is bound to them.
 pub fn pci_adapters(sysfs: &Path) -> Vec<String> {
     let says = |file: PathBuf, id| fs::read_to_string(file).is_ok_and(|text| text.starts_with(id));
     let functions = fs::read_dir(sysfs.join("bus/pci/devices")).into_iter().flatten().flatten();

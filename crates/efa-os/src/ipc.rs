@@ -1,4 +1,15 @@
 //! Control connections and shared memory between processes of one user on one host.
+//!
+//! ```
+//! use efa_os::ipc::{Link, Listener, Message};
+//!
+//! let name = format!("example/{:x}", efa_os::host::random());
+//! let listener = Listener::construct(&name)?;
+//! Link::construct(&name)?.send(b"hello", None)?;
+//! let mut link = listener.accept()?.expect("a connection is pending");
+//! assert!(matches!(link.recv(&mut [0; 8]), Message::Some(5, None)));
+//! # Ok::<(), std::io::Error>(())
+//! ```
 
 #[allow(unsafe_code)]
 mod shared;

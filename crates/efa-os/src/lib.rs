@@ -1,5 +1,5 @@
 #![doc = include_str!("../README.md")]
-#![allow(missing_docs)]
+#![warn(clippy::missing_errors_doc)]
 
 pub mod host;
 pub mod ipc;

@@ -1,4 +1,11 @@
 //! What memory registration needs: limits, checks, notice of `munmap`, and safety across `fork`.
+//!
+//! ```
+//! let buffer = vec![0_u8; 4096];
+//! let start = buffer.as_ptr().addr();
+//! efa_os::memory::check_mapped(start..start + buffer.len(), true)?;
+//! # Ok::<(), std::io::Error>(())
+//! ```
 
 pub use crate::sys::extras::{
     Cursor, MemoryMonitor, MonitoredRange, check_mapped, lockable_bytes, trim_heap,

@@ -1,4 +1,12 @@
 //! Processes and threads: `fork`, `exec`, descriptor limits, and access to a peer's memory.
+//!
+//! ```
+//! let (sender, receiver) = std::sync::mpsc::channel();
+//! let thread = efa_os::process::Thread::construct(c"example", move || _ = sender.send(7))?;
+//! drop(thread); // Joins it.
+//! assert_eq!(receiver.try_recv(), Ok(7));
+//! # Ok::<(), std::io::Error>(())
+//! ```
 
 mod ticker;
 

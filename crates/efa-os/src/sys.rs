@@ -1,7 +1,10 @@
 //! The implementation for each operating system.
 //!
 //! `native` has what every system implements in its own way. `extras` has what only Linux
-//! implements fully: macOS and Windows take it from `fallback`.
+//! implements fully: macOS and Windows take it from `fallback`. The Linux implementation
+//! documents the interface, and the others say only how they differ.
+
+#![cfg_attr(not(target_os = "linux"), allow(missing_docs, clippy::missing_errors_doc))]
 
 cfg_select! {
     target_os = "linux" => {

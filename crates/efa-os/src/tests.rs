@@ -1,4 +1,4 @@
-//! What each system's module must do.
+//! The behaviour that every system's implementation must have.
 
 use std::io::ErrorKind;
 use std::sync::atomic::AtomicU8;
@@ -36,7 +36,7 @@ fn is_woken_by(handle: WaitHandle<'_>) {
     assert!(start.elapsed() < DEADLINE, "the wake-up was lost");
 }
 
-/// A handle that is ready for no reason would end each of these sleeps at once.
+/// Asserts that `sleep` blocks. A spuriously ready handle would make it return at once.
 #[track_caller]
 fn is_quiet(mut sleep: impl FnMut(Duration)) {
     let (start, mut sleeps) = (Instant::now(), 0);
@@ -47,7 +47,7 @@ fn is_quiet(mut sleep: impl FnMut(Duration)) {
     assert!(sleeps < 5, "{sleeps} sleeps");
 }
 
-/// Sleeps until `link` has something.
+/// Blocks until `link` has a message or has closed.
 fn next(link: &mut Link, bytes: &mut [u8]) -> Message {
     let poller = Poller::construct().unwrap();
     poller.watch(&*link, 0).unwrap();
@@ -61,7 +61,7 @@ fn next(link: &mut Link, bytes: &mut [u8]) -> Message {
 }
 
 #[test]
-fn memory_outlives_its_sender_and_the_end_comes_last() {
+fn messages_and_handles_outlive_their_sender() {
     let (listener, name) = listener();
     let (memory, handle) = Shared::<Bytes>::construct("efa-test").unwrap();
     memory.0[LEN - 1].store(7, SeqCst);
@@ -114,21 +114,25 @@ fn links_and_listeners_outlive_the_thread_that_made_them() {
     }
 }
 
-/// More than the 64 that a thread of Windows can wait for.
+/// Uses more than the 64 handles that one Windows thread can wait for.
 #[test]
 fn a_poller_names_the_one_ready_source_of_many() {
-    let (bells, poller) = ([(); 100].map(|()| Notifier::construct().unwrap()), Poller::construct());
+    let (notifiers, poller) =
+        ([(); 100].map(|()| Notifier::construct().unwrap()), Poller::construct());
     let poller = poller.unwrap();
-    bells.iter().zip(0..).for_each(|(bell, key)| poller.watch(bell.wait_handle(), key).unwrap());
+    notifiers
+        .iter()
+        .zip(0..)
+        .for_each(|(notifier, key)| poller.watch(notifier.wait_handle(), key).unwrap());
     for key in [99, 0, 99] {
         is_quiet(|time| wait_any([poller.wait_handle()], time));
-        bells[key].arm();
-        bells[key].notify();
+        notifiers[key].arm();
+        notifiers[key].notify();
         is_woken_by(poller.wait_handle());
         let mut keys = Vec::new();
         poller.ready(&mut keys);
         poller.ready(&mut keys);
-        bells[key].arm();
+        notifiers[key].arm();
         poller.ready(&mut keys);
         assert_eq!(keys, [key as u64; 2]);
     }
@@ -136,24 +140,24 @@ fn a_poller_names_the_one_ready_source_of_many() {
 
 #[test]
 fn a_wait_set_is_ready_for_its_timer_and_its_handles_only() {
-    let (set, bell) = (WaitSet::construct().unwrap(), Notifier::construct().unwrap());
-    (0..2).for_each(|_| set.watch(bell.wait_handle()).unwrap());
-    let rests = || {
-        bell.arm();
+    let (set, notifier) = (WaitSet::construct().unwrap(), Notifier::construct().unwrap());
+    (0..2).for_each(|_| set.watch(notifier.wait_handle()).unwrap());
+    let is_idle_again = || {
+        notifier.arm();
         set.set_timer(Duration::MAX);
         is_quiet(|time| set.sleep(time));
     };
-    rests();
+    is_idle_again();
     for after in [Duration::ZERO, Duration::from_millis(3)] {
         set.set_timer(after);
         is_woken_by(set.wait_handle());
-        rests();
+        is_idle_again();
     }
-    bell.notify();
+    notifier.notify();
     is_woken_by(set.wait_handle());
-    rests();
-    set.unwatch(bell.wait_handle());
-    bell.notify();
+    is_idle_again();
+    set.unwatch(notifier.wait_handle());
+    notifier.notify();
     is_quiet(|time| set.sleep(time));
 }
 
@@ -169,7 +173,7 @@ fn a_socket_is_ready_while_it_has_a_datagram() {
     is_quiet(|time| wait_datagram(&socket, None, time));
 }
 
-/// A range that is whole pages of 4 KiB is not with the 16 or 64 KiB of some Arm systems.
+/// Arm systems may have pages of 16 or 64 KiB, so no page size may be assumed.
 #[test]
 fn discarding_spares_the_pages_that_a_range_only_touches() {
     let (memory, _) = Shared::<Bytes>::construct("efa-test").unwrap();
@@ -183,6 +187,6 @@ fn discarding_spares_the_pages_that_a_range_only_touches() {
 
 #[test]
 fn memory_that_is_too_short_is_not_mapped() {
-    let handle = crate::sys::native::Mapping::make("efa-test", LEN / 2).unwrap();
+    let handle = crate::sys::native::shared_memory("efa-test", LEN / 2).unwrap();
     assert!(Shared::<Bytes>::map(&handle).is_err());
 }

@@ -163,7 +163,7 @@ impl Mark {
                 continue;
             }
             let thread = self.thread.load(SeqCst);
-            if copier.is_held(thread) || copier.has_ended(thread) {
+            if copier.is_blocked(thread) || copier.has_ended(thread) {
                 return;
             }
             std::thread::sleep(Duration::from_micros(100));

@@ -50,7 +50,7 @@ impl PeerMemory {
     }
 
     fn verify(&self) -> io::Result<()> {
-        let found = self.process.word(self.table.nonce_address.load(SeqCst))?;
+        let found = self.process.read_u64(self.table.nonce_address.load(SeqCst))?;
         if found == self.table.nonce.load(SeqCst) {
             Ok(())
         } else {

@@ -1,16 +1,16 @@
-//! Memory shared between processes. It has no name, so it ends with its last user.
+//! Memory shared between processes. It has no name, so the last process to unmap it frees it.
 
 use std::io;
 use std::marker::PhantomData;
 use std::ops::{Deref, Range};
 
 use super::Handle;
-use crate::sys::native::Mapping;
+use crate::sys::native::{Mapping, shared_memory};
 
 /// A type that can live in memory which an untrusted process also writes.
 ///
 /// # Safety
-/// It needs at most page alignment, any bytes are a valid value, and every byte is inside an
+/// The type needs at most page alignment, any bytes are a valid value, and every byte is inside an
 /// atomic or an `UnsafeCell`, or is padding.
 pub unsafe trait Shareable: Sync {}
 
@@ -22,18 +22,28 @@ pub struct Shared<T> {
 }
 
 impl<T: Shareable> Shared<T> {
-    /// Makes a zeroed `T`. On Linux `label` shows in `/proc/PID/maps`.
+    /// Creates a zeroed `T`, and the handle that lets another process map it. On Linux `label`
+    /// shows in `/proc/PID/maps`.
+    ///
+    /// # Errors
+    /// The process has no descriptor or address space left.
     pub fn construct(label: &str) -> io::Result<(Self, Handle)> {
-        let handle = Mapping::make(label, size_of::<T>())?;
+        let handle = shared_memory(label, size_of::<T>())?;
         Ok((Self::map(&handle)?, handle))
     }
 
-    /// Maps what another process made.
+    /// Maps a `T` that another process created.
+    ///
+    /// # Errors
+    /// The memory has the wrong size or could shrink, or the process has no address space left.
     pub fn map(handle: &Handle) -> io::Result<Self> {
         Ok(Self { map: Mapping::construct(handle, size_of::<T>())?, content: PhantomData })
     }
 
-    /// Gives the whole pages within `bytes` back to the system. Their content is lost.
+    /// Returns the whole pages within `bytes` to the system. Their content is lost.
+    ///
+    /// # Errors
+    /// The system does not support discarding pages of shared memory.
     pub fn discard(&self, bytes: Range<usize>) -> io::Result<()> {
         assert!(bytes.start <= bytes.end && bytes.end <= size_of::<T>());
         let page = Mapping::page_size();

@@ -1,4 +1,4 @@
-//! What macOS and Windows have in common, most of it in place of what only Linux has or needs.
+//! What macOS and Windows have in common: mostly stubs for what only Linux has or needs.
 
 mod process;
 mod pid_fd;
@@ -16,25 +16,21 @@ pub use pid_fd::PidFd;
 pub use thread::Thread;
 pub use memory_monitor::{Cursor, MemoryMonitor, MonitoredRange};
 
-/// Whether `LD_PRELOAD` puts a library into a program. If not, [`exec`] and [`link_privately`] fail.
 pub const HAS_PRELOAD: bool = false;
 
-/// Replaces this process with `command`, or says why not.
 pub fn exec(_command: &mut Command) -> io::Error {
     ErrorKind::Unsupported.into()
 }
 
-/// A link to `target` that belongs to this user, whose name starts with `stem`.
 pub fn link_privately(_target: &Path, _stem: &Path) -> io::Result<PathBuf> {
     Err(ErrorKind::Unsupported.into())
 }
 
-/// Only an adapter's address needs one, and there is no adapter here.
+/// Only an adapter's address needs a secret, and these systems have no adapter.
 pub fn user_secret() -> &'static str {
     ""
 }
 
-/// How much memory this process may register, if it has a limit.
 pub fn lockable_bytes() -> Option<usize> {
     None
 }
@@ -57,12 +53,12 @@ pub fn trim_heap() {}
 
 pub fn tune_datagrams(_: &UdpSocket, _: &quinn_udp::UdpSocketState) {}
 
-/// These systems keep no queue of errors, so a peer that has gone shows only by its silence.
+/// These systems have no socket error queue, so a dead peer shows only as a timeout.
 pub fn take_datagram_error(_: &UdpSocket) -> Option<(io::Error, Option<SocketAddr>)> {
     None
 }
 
-/// Later than any timer that matters, and within each system's range.
+/// A timeout longer than any that matters, and within the range of each system's timers.
 pub(super) const FOREVER: Duration = Duration::from_hours(24 * 365);
 
 /// FNV-1a, which unlike the standard library's hash is the same in every build.

@@ -1,7 +1,5 @@
-//! Linux: epoll to wait on, abstract Unix sockets for links, and sealed memfds for shared memory.
+//! Linux: epoll for waits, abstract Unix sockets for links, and sealed memfds for shared memory.
 
-#[allow(unsafe_code)]
-mod credentials;
 #[allow(unsafe_code)]
 mod datagram;
 mod event;
@@ -13,20 +11,17 @@ mod host;
 mod launch;
 mod link;
 mod listener;
-#[allow(unsafe_code)]
-mod mapping;
 mod maps;
 #[allow(unsafe_code)]
 mod memory;
 #[allow(unsafe_code)]
-mod monitor;
+mod uffd_monitor;
 #[allow(unsafe_code)]
 pub(crate) mod fork_guard;
 mod poller;
 #[allow(unsafe_code)]
 mod process;
 mod pid_fd;
-mod secret;
 #[allow(unsafe_code)]
 mod thread;
 mod timer;
@@ -37,23 +32,23 @@ mod memory_monitor;
 
 pub use datagram::{take_datagram_error, tune_datagrams};
 pub(crate) use event::Event;
-pub use host::{host_id, lockable_bytes};
+pub use host::{host_id, user_secret};
 pub use launch::{HAS_PRELOAD, exec, link_privately};
 pub use link::Link;
 pub use link::is_near_descriptor_limit;
 pub use listener::Listener;
-pub use mapping::HAS_SPARSE_MEMORY;
-pub(crate) use mapping::Mapping;
-pub use memory::{check_mapped, trim_heap};
+pub use memory::{check_mapped, lockable_bytes, trim_heap};
 pub use poller::Poller;
 pub use process::{ProcessId, HAS_PEER_MEMORY, Process, handle_number};
 pub use pid_fd::PidFd;
-pub use secret::user_secret;
 pub use thread::Thread;
 pub(crate) use timer::Timer;
 pub use memory_monitor::{Cursor, MemoryMonitor, MonitoredRange};
 
-pub use super::unix::wait_datagram;
+pub(crate) use super::unix::mapping::{Mapping, shared_memory};
 pub use super::unix::{
-    Handle, WaitHandle, descriptor_limit, is_descriptor_limit, max_descriptors, wait_any,
+    Handle, WaitHandle, descriptor_limit, is_descriptor_limit, max_descriptors, wait_any, wait_datagram,
 };
+
+/// Whether shared memory that is never touched costs only address space.
+pub const HAS_SPARSE_MEMORY: bool = true;

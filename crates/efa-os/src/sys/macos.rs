@@ -1,9 +1,9 @@
-//! macOS: kqueue to wait on, Unix sockets for links, and POSIX shared memory with no name left.
+//! macOS: kqueue for waits, Unix sockets for links, and unlinked POSIX shared memory. CI compiles
+//! this module, but it has never run.
 
 mod event;
 mod link;
 mod listener;
-mod mapping;
 mod names;
 mod poller;
 mod timer;
@@ -13,16 +13,15 @@ use std::io;
 pub(crate) use event::Event;
 pub use link::Link;
 pub use listener::Listener;
-pub(crate) use mapping::Mapping;
 pub use poller::Poller;
 pub(crate) use timer::Timer;
 
-pub use super::unix::wait_datagram;
+pub(crate) use super::unix::mapping::{Mapping, shared_memory};
 pub use super::unix::{
-    Handle, WaitHandle, descriptor_limit, is_descriptor_limit, max_descriptors, wait_any,
+    Handle, WaitHandle, descriptor_limit, is_descriptor_limit, max_descriptors, wait_any, wait_datagram,
 };
 
-/// Equal in all processes that can reach each other's [`Listener`]s: the same boot of the same kernel.
+/// Identifies this boot of the kernel.
 pub fn host_id() -> io::Result<u64> {
     let mut boot = [0; 64];
     let (name, into, mut len) = (c"kern.bootsessionuuid", boot.as_mut_ptr().cast(), boot.len());

@@ -1,5 +1,8 @@
 //! What Linux and macOS have in common.
 
+#[allow(unsafe_code)]
+pub(crate) mod mapping;
+
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::net::UdpSocket;
@@ -13,15 +16,15 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags,
 };
 
-/// Something to sleep on: a descriptor that becomes readable.
+/// An object to block on: a descriptor that becomes readable.
 pub type WaitHandle<'a> = BorrowedFd<'a>;
 
-/// What one process sends another so that it can map the same memory.
+/// A descriptor that one process sends another, so that both can map the same memory.
 pub type Handle = OwnedFd;
 
 const ONE_HANDLE: usize = rustix::cmsg_space!(ScmRights(1));
 
-/// Sleeps until one of `handles` is ready, a signal arrives or `timeout` has passed.
+/// Blocks until one of `handles` is ready, a signal arrives or `timeout` has passed.
 pub fn wait_any<'a>(handles: impl IntoIterator<Item = WaitHandle<'a>>, timeout: Duration) {
     let watch = |handle| PollFd::from_borrowed_fd(handle, PollFlags::IN);
     let mut handles: smallvec::SmallVec<[_; 4]> = handles.into_iter().map(watch).collect();
@@ -31,17 +34,18 @@ pub fn wait_any<'a>(handles: impl IntoIterator<Item = WaitHandle<'a>>, timeout: 
     let _ = event::poll(&mut handles, timeout.and_then(|it| Timespec::try_from(it).ok()).as_ref());
 }
 
-/// As [`wait_any`], until `socket` has a datagram or `also` is ready. For one thread at a time.
+/// Blocks until `socket` has a datagram, `also` is ready or `timeout` has passed. Only one thread
+/// at a time may wait for a socket.
 pub fn wait_datagram(socket: &UdpSocket, also: Option<WaitHandle<'_>>, timeout: Duration) {
     wait_any(also.into_iter().chain([socket.as_fd()]), timeout);
 }
 
-/// The error for too many open descriptors.
+/// Returns the error for too many open descriptors.
 pub fn descriptor_limit() -> io::Error {
     Errno::MFILE.into()
 }
 
-/// How many descriptors this process may have open, if there is a limit.
+/// Returns how many descriptors this process may have open, if there is a limit.
 pub fn max_descriptors() -> Option<u64> {
     rustix::process::getrlimit(rustix::process::Resource::Nofile).current
 }

@@ -1,4 +1,4 @@
-//! Windows: events to wait on, named pipes for links, and unnamed sections for shared memory.
+//! Windows: events for waits, named pipes for links, and unnamed sections for shared memory.
 
 mod event;
 mod host;
@@ -23,23 +23,23 @@ pub use host::{descriptor_limit, host_id, is_descriptor_limit, max_descriptors};
 pub use link::Link;
 pub use listener::Listener;
 pub use mapping::Handle;
-pub(crate) use mapping::Mapping;
+pub(crate) use mapping::{Mapping, shared_memory};
 pub use poller::Poller;
 pub(crate) use timer::Timer;
 pub use wait::wait_datagram;
 pub use wait::{WaitHandle, wait_any};
 
-/// The result of a call that returns zero when it fails.
+/// Converts the result of a call that returns zero on failure.
 fn check(succeeded: i32) -> io::Result<()> {
     if succeeded == 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
-/// The result of a call that returns a new handle, or null.
+/// Takes ownership of a new handle. Null stands for the last error.
 ///
 /// # Safety
 /// Nothing else owns `handle`.
 unsafe fn own(handle: RawHandle) -> io::Result<OwnedHandle> {
-    // SAFETY: by the caller.
+    // SAFETY: the handle is null or, by this function's contract, open and unowned.
     let handle = unsafe { HandleOrNull::from_raw_handle(handle) };
     handle.try_into().map_err(|_| io::Error::last_os_error())
 }

@@ -1,4 +1,4 @@
-//! Waking a thread that sleeps on handles.
+//! Waking a thread that is blocked on wait handles.
 
 use std::io;
 use std::sync::Arc;
@@ -8,10 +8,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use super::WaitHandle;
 use crate::sys::native::Event;
 
-/// A handle that any thread can make ready. Clones are the same bell.
+/// A wait handle that any thread can make ready. Clones share one handle.
 ///
-/// Ringing costs a system call only while it is armed. A sleeper arms it, looks once more for what
-/// it waits for, and then sleeps.
+/// Notifying costs a system call only while the notifier is armed. A waiter arms it, checks its
+/// condition once more, and then blocks.
 #[derive(Clone, Debug)]
 pub struct Notifier(Arc<Inner>);
 
@@ -22,25 +22,28 @@ struct Inner {
 }
 
 impl Notifier {
-    /// Makes one that is silent and not armed.
+    /// Creates a notifier that is neither ready nor armed.
+    ///
+    /// # Errors
+    /// The process has no descriptor left.
     pub fn construct() -> io::Result<Self> {
         let event = Event::construct()?;
         Ok(Self(Arc::new(Inner { event, is_armed: AtomicBool::new(false) })))
     }
 
-    /// Silences it, and lets the next ring through.
+    /// Makes the handle not ready, and lets the next [`notify`](Self::notify) through.
     pub fn arm(&self) {
         self.0.event.reset();
         self.0.is_armed.store(true, SeqCst);
     }
 
-    /// Whether it has been armed and not rung since.
+    /// Whether the notifier has been armed, and not notified since.
     #[inline]
     pub fn is_armed(&self) -> bool {
         self.0.is_armed.load(SeqCst)
     }
 
-    /// Makes its handle ready, if it is armed.
+    /// Makes the handle ready, if the notifier is armed.
     #[inline]
     pub fn notify(&self) {
         if self.is_armed() && self.0.is_armed.swap(false, SeqCst) {
@@ -48,7 +51,7 @@ impl Notifier {
         }
     }
 
-    /// Ready from a ring until it is armed again.
+    /// Returns the handle, which is ready from a notification until the next [`arm`](Self::arm).
     pub fn wait_handle(&self) -> WaitHandle<'_> {
         self.0.event.wait_handle()
     }

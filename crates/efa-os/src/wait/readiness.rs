@@ -12,27 +12,34 @@ cfg_select! {
         use tokio::io::Interest;
         use tokio::io::unix::AsyncFd;
 
-        /// A copy of a handle that the current runtime watches.
+        /// A duplicate of a wait handle, registered with the current tokio runtime.
         #[derive(Debug)]
         pub struct Readiness(AsyncFd<OwnedFd>);
 
         impl Readiness {
-            /// It must be called within a runtime that has its I/O driver.
+            /// Registers `handle`. The current runtime must have its I/O driver enabled.
+            ///
+            /// # Errors
+            /// The process has no descriptor left, or the runtime is shutting down.
             pub fn construct(handle: WaitHandle<'_>) -> io::Result<Self> {
                 let own = handle.try_clone_to_owned()?;
-                // SAFETY: it owns the descriptor, which nothing replaces.
+                // SAFETY: the `AsyncFd` owns the descriptor, so it stays open and unchanged.
                 Ok(Self(unsafe { AsyncFd::register_with_interest(own, Interest::READABLE) }?))
             }
 
             /// Returns once the handle is ready.
+            ///
+            /// # Errors
+            /// The runtime is shutting down.
             pub async fn wait(&self) -> io::Result<()> {
-                // The runtime hears only of changes, so its word is kept until the handle denies it.
-                let look = |fd: &OwnedFd| {
+                // tokio is edge-triggered, so readiness is cleared only once `poll` finds the
+                // descriptor idle.
+                let check = |fd: &OwnedFd| {
                     let (mut fds, now) = ([PollFd::new(fd, PollFlags::IN)], Timespec::default());
                     let is_idle = poll(&mut fds, Some(&now)) == Ok(0);
                     if is_idle { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
                 };
-                self.0.async_io(Interest::READABLE, look).await
+                self.0.async_io(Interest::READABLE, check).await
             }
         }
     }
@@ -41,17 +48,24 @@ cfg_select! {
         use std::sync::Arc;
         use std::time::Duration;
 
-        /// A copy of a handle. tokio cannot watch an event, so one of its threads does.
+        /// A duplicate of a wait handle. tokio cannot watch an event, so a blocking task does.
         #[derive(Debug)]
         pub struct Readiness(Arc<OwnedHandle>);
 
         impl Readiness {
-            /// Copies `handle`.
+            /// Duplicates `handle`.
+            ///
+            /// # Errors
+            /// The process has no handle left.
             pub fn construct(handle: WaitHandle<'_>) -> io::Result<Self> {
                 Ok(Self(Arc::new(handle.try_clone_to_owned()?)))
             }
 
-            /// Returns once the handle is ready, or after a second, so that a runtime can end.
+            /// Returns once the handle is ready, or after a second, so that a runtime can shut
+            /// down.
+            ///
+            /// # Errors
+            /// The runtime is shutting down.
             pub async fn wait(&self) -> io::Result<()> {
                 let handle = Arc::clone(&self.0);
                 let sleep = move || super::wait_any([handle.as_handle()], Duration::from_secs(1));

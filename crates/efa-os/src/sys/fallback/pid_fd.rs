@@ -1,11 +1,10 @@
-//! In place of watching a peer's process.
+//! A stub for the pidfd. On these systems only the closing of a link shows a peer's exit.
 
 use std::io;
 
 use crate::ipc::{Link};
 use crate::wait::{Poller};
 
-/// Is never ready: here only the end of a link shows a death.
 #[derive(Debug)]
 pub struct PidFd;
 

@@ -1,4 +1,4 @@
-//! In place of copying to and from another process. Reads and writes go in packets here.
+//! Stubs for cross-memory attach. On these systems RMA between processes travels in packets.
 
 use std::io::{self, ErrorKind};
 use std::sync::atomic::AtomicUsize;
@@ -11,7 +11,6 @@ pub fn handle_number(_: &Handle) -> u32 {
     0
 }
 
-/// There is none.
 #[derive(Clone, Copy, Debug)]
 pub enum Process {}
 
@@ -28,7 +27,7 @@ impl Process {
         match self {}
     }
 
-    pub fn word(self, _address: u64) -> io::Result<u64> {
+    pub fn read_u64(self, _address: u64) -> io::Result<u64> {
         match self {}
     }
 
@@ -38,7 +37,6 @@ pub unsafe fn copy(self, _: std::ops::Range<usize>, _: &[AtomicUsize; 2], _is_wr
     }
 }
 
-/// Nobody copies.
 #[derive(Clone, Copy, Debug)]
 pub struct ProcessId(pub u64);
 
@@ -55,7 +53,7 @@ impl ProcessId {
         true
     }
 
-    pub fn is_held(self, _thread: u32) -> bool {
+    pub fn is_blocked(self, _thread: u32) -> bool {
         false
     }
 }

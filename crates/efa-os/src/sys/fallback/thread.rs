@@ -1,4 +1,4 @@
-//! A thread of the library.
+//! A thread of the library, on `std::thread`.
 
 use std::ffi::CStr;
 use std::thread::{Builder, JoinHandle};
@@ -6,7 +6,6 @@ use std::{io, mem};
 
 use crate::process::{Owner};
 
-/// Dropping joins it, except in a forked child, which lacks it.
 #[derive(Debug)]
 pub struct Thread(Option<JoinHandle<()>>, Owner);
 
@@ -19,7 +18,7 @@ impl Thread {
         Ok(Self(Some(thread), Owner::default()))
     }
 
-    /// Whether this is a forked child's copy. These systems know a process's id without a system call.
+    /// These systems know the process id without a system call.
     #[inline]
     pub fn is_inherited(&self) -> bool {
         !self.1.is_this_process()

@@ -1,4 +1,4 @@
-//! What a UDP socket needs beyond quinn-udp.
+//! UDP socket options and the socket error queue.
 
 use std::io;
 use std::mem::{self, size_of};
@@ -8,8 +8,8 @@ use std::os::fd::AsRawFd;
 use quinn_udp::UdpSocketState;
 use socket2::SockAddr;
 
-/// Turns on the queue of errors. Turns off what quinn-udp asks to be told about each datagram, and
-/// we do not read: time stamps would cost every packet of the host.
+/// Enables the socket's error queue. Disables the per-datagram control messages that quinn-udp
+/// enables and we never read: timestamps would slow down every packet on the host.
 pub fn tune_datagrams(socket: &UdpSocket, state: &UdpSocketState) {
     _ = state.enable_transport_errors(socket.into());
     for (level, name) in [
@@ -25,14 +25,14 @@ pub fn tune_datagrams(socket: &UdpSocket, state: &UdpSocketState) {
     }
 }
 
-/// Takes the oldest error from the queue of `socket`, with the destination of the datagram that
-/// caused it. quinn-udp would give only the host that reported it.
+/// Takes the oldest error from the error queue of `socket`, with the destination of the datagram
+/// that caused it. quinn-udp would give only the host that reported it.
 pub fn take_datagram_error(socket: &UdpSocket) -> Option<(io::Error, Option<SocketAddr>)> {
     let (mut control, mut byte) = ([0_u64; 32], 0_u8);
     // With no buffer at all, qemu-user reports success and never asks the kernel.
     let mut buffer = libc::iovec { iov_base: (&raw mut byte).cast(), iov_len: 1 };
-    // SAFETY: zeros are an empty `msghdr`, and ours names only memory that outlives the call. The
-    // kernel writes whole control messages, and an error's begins with its number.
+    // SAFETY: a zeroed `msghdr` is valid, and ours points only to memory that outlives the call.
+    // The kernel writes whole control messages, and that of an error begins with its errno.
     let (errno, to) = unsafe {
         SockAddr::try_init(|name, name_len| {
             let mut header: libc::msghdr = mem::zeroed();

@@ -1,4 +1,4 @@
-//! A flag to sleep on.
+//! A waitable flag: an eventfd.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -7,7 +7,7 @@ use rustix::event::{EventfdFlags, eventfd};
 
 use super::WaitHandle;
 
-/// Ready from when it is set until it is reset.
+/// A handle that is ready from `set` until `reset`.
 #[derive(Debug)]
 pub struct Event(OwnedFd);
 

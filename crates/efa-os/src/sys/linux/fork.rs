@@ -1,19 +1,21 @@
-//! Hooks around `fork`.
+//! Handlers that run around `fork`.
 
 use std::io;
+use std::sync::OnceLock;
 
-/// Has each `fork` call `before`, and then `in_parent` or `in_child`, until the library is unloaded.
+type Handler = Option<unsafe extern "C" fn()>;
+
+/// Registers handlers with `pthread_atfork`, on the first call with this `is_registered`. They stay
+/// registered until the library is unloaded.
 ///
 /// # Safety
-/// `in_child` takes no lock that another thread may have held.
-pub(crate) unsafe fn on_fork(
-    before: extern "C" fn(),
-    in_parent: Option<unsafe extern "C" fn()>,
-    in_child: Option<unsafe extern "C" fn()>,
+/// `in_child` waits for no lock that another thread may have held at the `fork`.
+pub(super) unsafe fn register_once(
+    is_registered: &OnceLock<bool>,
+    [before, in_parent, in_child]: [Handler; 3],
 ) -> io::Result<()> {
-    // SAFETY: by the caller.
-    match unsafe { libc::pthread_atfork(Some(before), in_parent, in_child) } {
-        0 => Ok(()),
-        code => Err(io::Error::from_raw_os_error(code)),
-    }
+    // SAFETY: this function's contract covers the child's handler. The other two run in the
+    // parent, where any code may run.
+    let register = || unsafe { libc::pthread_atfork(before, in_parent, in_child) } == 0;
+    is_registered.get_or_init(register).then_some(()).ok_or(io::ErrorKind::OutOfMemory.into())
 }

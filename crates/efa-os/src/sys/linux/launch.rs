@@ -1,4 +1,4 @@
-//! Starting a program with libraries put into it.
+//! Starting a program with preloaded libraries.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, ErrorKind};
@@ -7,15 +7,18 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// Whether `LD_PRELOAD` puts a library into a program. If not, [`exec`] and [`link_privately`] fail.
+/// Whether this system has `LD_PRELOAD`. Without it, [`exec`] and [`link_privately`] fail.
 pub const HAS_PRELOAD: bool = true;
 
-/// Replaces this process with `command`, or says why not.
+/// Replaces this process with `command`. Returns only on failure.
 pub fn exec(command: &mut Command) -> io::Error {
     command.exec()
 }
 
-/// A link to `target` that belongs to this user, whose name starts with `stem`.
+/// Returns a symbolic link to `target` that this user owns, and whose path starts with `stem`.
+///
+/// # Errors
+/// The link cannot be created, or another user or target has its name.
 pub fn link_privately(target: &Path, stem: &Path) -> io::Result<PathBuf> {
     let (user, mut hasher) = (rustix::process::geteuid().as_raw(), DefaultHasher::new());
     target.hash(&mut hasher);

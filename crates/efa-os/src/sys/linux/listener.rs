@@ -1,4 +1,4 @@
-//! Where processes of the same user make first contact.
+//! Accepting links from processes of the same user.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -9,12 +9,16 @@ use rustix::net::{self, SocketAddrUnix};
 use super::link::{self, Link};
 use crate::process::{Owner};
 
-/// Accepts [`Link`]s. Its name is in no file system, and is gone when it is, even after SIGKILL.
+/// Accepts [`Link`]s. The name is in no file system, and vanishes with the listener, even on
+/// SIGKILL.
 #[derive(Debug)]
 pub struct Listener(OwnedFd, Owner);
 
 impl Listener {
     /// Listens on `name`.
+    ///
+    /// # Errors
+    /// The name is in use or too long, or the process has no descriptor left.
     pub fn construct(name: &str) -> io::Result<Self> {
         let socket = link::socket()?;
         net::bind(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
@@ -22,12 +26,15 @@ impl Listener {
         Ok(Self(socket, Owner::default()))
     }
 
-    /// The next waiting link, if any. Those of other users are turned away.
+    /// Returns the next pending link, if any. Links from other users are closed.
+    ///
+    /// # Errors
+    /// The process has no descriptor left. The link then stays pending.
     pub fn accept(&self) -> io::Result<Option<Link>> {
         loop {
             match net::accept_with(&self.0, link::FLAGS).map(Link::of_same_user) {
                 Ok(Ok(link)) => return Ok(Some(link)),
-                Ok(Err(error)) => tracing::warn!("turned away a local connection: {error}"),
+                Ok(Err(error)) => tracing::warn!("rejected a local connection: {error}"),
                 Err(Errno::AGAIN) => return Ok(None),
                 Err(error) => return Err(error.into()),
             }
@@ -36,7 +43,7 @@ impl Listener {
 }
 
 impl Drop for Listener {
-    /// A forked child's copy would go on taking links that nobody accepts.
+    /// Shuts the socket down, since a forked child's copy would keep queueing connections.
     fn drop(&mut self) {
         if self.1.is_this_process() {
             let _ = net::shutdown(&self.0, net::Shutdown::Both);

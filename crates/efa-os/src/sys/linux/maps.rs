@@ -4,10 +4,11 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::ops::Range;
 
+/// One mapping: a line of `/proc/self/maps`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Vma {
     pub(super) pages: Range<usize>,
-    /// As `mmap` takes it.
+    /// The `PROT_*` bits.
     pub(super) protection: i32,
     pub(super) is_private: bool,
     /// The device, inode and offset of its file.
@@ -16,13 +17,13 @@ pub(super) struct Vma {
     pub(super) name: String,
 }
 
-/// In the order of their addresses.
+/// Lists the mappings in address order.
 pub(super) fn list() -> io::Result<impl Iterator<Item = io::Result<Vma>>> {
     let lines = BufReader::new(File::open("/proc/self/maps")?).split(b'\n');
     Ok(lines.map(|line| Ok(Vma::parse(&line?).ok_or(io::ErrorKind::InvalidData)?)))
 }
 
-/// The whole pages that `range` touches.
+/// Returns the whole pages that `range` touches.
 pub(super) fn pages_of(range: &Range<usize>, page: usize) -> Range<usize> {
     range.start / page * page..range.end.checked_next_multiple_of(page).unwrap_or(usize::MAX)
 }

@@ -1,17 +1,21 @@
-//! This process's own memory.
+//! Checks and limits on this process's own memory.
 
 use std::io;
 use std::ops::Range;
 
 use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
 
 use super::maps;
 
 /// Up to this length, faulting the pages in costs less than reading the list of mappings.
 const POPULATE_LIMIT: usize = 1 << 20;
 
-/// Fails with `EFAULT`, as an adapter's driver does, unless all of `range` is mapped and readable,
-/// and writable if that is asked.
+/// Checks that all of `range` is mapped and readable, and also writable if `is_written`.
+///
+/// # Errors
+/// `EFAULT` if it is not, as from an adapter's driver. Another error if `/proc` cannot be read.
 pub fn check_mapped(range: Range<usize>, is_written: bool) -> io::Result<()> {
     if range.is_empty() || (range.len() <= POPULATE_LIMIT && populate(&range, is_written)) {
         return Ok(());
@@ -36,9 +40,16 @@ fn populate(range: &Range<usize>, is_written: bool) -> bool {
 
 /// Returns the allocator's free pages to the system. glibc keeps those that lie below one in use.
 pub fn trim_heap() {
-    // SAFETY: it has no conditions.
+    // SAFETY: `malloc_trim` takes no pointer, and releases only free pages.
     #[cfg(target_env = "gnu")]
     unsafe {
         libc::malloc_trim(0)
     };
+}
+
+/// Returns how many bytes this process may register (`RLIMIT_MEMLOCK`), if it has a limit.
+pub fn lockable_bytes() -> Option<usize> {
+    let is_exempt =
+        capabilities(None).is_ok_and(|has| has.effective.contains(CapabilitySet::IPC_LOCK));
+    getrlimit(Resource::Memlock).current.filter(|_| !is_exempt)?.try_into().ok()
 }

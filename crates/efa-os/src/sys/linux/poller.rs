@@ -1,4 +1,4 @@
-//! Waiting for any of many things.
+//! Readiness of many descriptors: an epoll instance.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -8,17 +8,23 @@ use rustix::event::{Timespec, epoll};
 
 use super::WaitHandle;
 
-/// Says which of many listeners and links have something to read.
+/// Reports which of many descriptors are readable. It is level-triggered.
 #[derive(Debug)]
 pub struct Poller(OwnedFd);
 
 impl Poller {
-    /// Watches nothing yet.
+    /// Creates a poller with no sources.
+    ///
+    /// # Errors
+    /// The process has no descriptor left.
     pub fn construct() -> io::Result<Self> {
         Ok(Self(epoll::create(epoll::CreateFlags::CLOEXEC)?))
     }
 
-    /// Reports `key` whenever `source` has something to read.
+    /// Reports `key` whenever `source` is readable.
+    ///
+    /// # Errors
+    /// `AlreadyExists` if `source` is watched already. The kernel may also be out of memory.
     pub fn watch(&self, source: impl AsFd, key: u64) -> io::Result<()> {
         Ok(epoll::add(&self.0, source, epoll::EventData::new_u64(key), epoll::EventFlags::IN)?)
     }
@@ -36,11 +42,11 @@ impl Poller {
         }
     }
 
-    /// Its handle is never ready for a source that no longer is.
+    /// Clears stale readiness from the wait handle. Only macOS and Windows need this.
     #[inline]
     pub fn refresh(&self) {}
 
-    /// Ready while any source is.
+    /// Returns a handle that is ready while any source is.
     pub fn wait_handle(&self) -> WaitHandle<'_> {
         self.0.as_fd()
     }

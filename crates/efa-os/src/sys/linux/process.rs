@@ -1,4 +1,5 @@
-//! Another process of this user: its shared memory by way of `/proc`, and copies to and from it.
+//! Another process of this user: opening its shared memory through `/proc`, and cross-memory attach
+//! (`process_vm_readv`, `process_vm_writev`).
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -14,31 +15,37 @@ use super::{Handle, Link};
 /// Whether one process can copy to and from another's memory.
 pub const HAS_PEER_MEMORY: bool = true;
 
-/// What [`Process::shared_memory`] takes, in another process, to open `handle`.
+/// Returns the number with which another process opens `handle` in [`Process::shared_memory`].
 pub fn handle_number(handle: &Handle) -> u32 {
     handle.as_raw_fd() as u32
 }
 
-/// A process whose ids mean the same there as here.
+/// A process in the same PID namespace as this one.
 #[derive(Clone, Copy, Debug)]
 pub struct Process(i32);
 
 impl Process {
-    /// The one at the other end of `link`.
+    /// Returns the process at the other end of `link`.
+    ///
+    /// # Errors
+    /// That process is in another PID namespace, or `/proc` does not show it.
     pub fn of(link: &Link) -> io::Result<Self> {
-        let apart = || io::Error::other("it is in another PID namespace");
-        let pid = link.process().ok_or_else(apart)?;
+        let other_namespace = || io::Error::other("it is in another PID namespace");
+        let pid = link.process().ok_or_else(other_namespace)?;
         let is_own_proc =
             fs::read_link("/proc/self")? == Path::new(&std::process::id().to_string());
         let namespace = |name: &str| fs::read_link(format!("/proc/{name}/ns/pid"));
         if is_own_proc && namespace(&pid.to_string())? == namespace("self")? {
             Ok(Self(pid))
         } else {
-            Err(apart())
+            Err(other_namespace())
         }
     }
 
-    /// Opens its descriptor `number`, which must be shared memory with this `label`.
+    /// Opens the process's descriptor `number`, which must be shared memory with this `label`.
+    ///
+    /// # Errors
+    /// `NotFound` if it is something else, and `PermissionDenied` if the kernel forbids the access.
     pub fn shared_memory(self, number: u32, label: &str) -> io::Result<Handle> {
         let (path, wanted) =
             (format!("/proc/{}/fd/{number}", self.0), format!("/memfd:{label} (deleted)"));
@@ -48,7 +55,10 @@ impl Process {
         Ok(File::options().read(true).write(true).open(path)?.into())
     }
 
-    /// Opens its shared memory with this `label`, by looking at all its descriptors.
+    /// Searches the process's descriptors for shared memory with this `label`, and opens it.
+    ///
+    /// # Errors
+    /// `NotFound` if there is none, and `PermissionDenied` if the kernel forbids the access.
     pub fn find_shared_memory(self, label: &str) -> io::Result<Handle> {
         for entry in fs::read_dir(format!("/proc/{}/fd", self.0))? {
             let number = entry?.file_name().to_string_lossy().parse().map_err(io::Error::other)?;
@@ -60,8 +70,11 @@ impl Process {
         Err(ErrorKind::NotFound.into())
     }
 
-    /// The word at `address` there.
-    pub fn word(self, address: u64) -> io::Result<u64> {
+    /// Reads the `u64` at `address` in the process.
+    ///
+    /// # Errors
+    /// The process has exited, the address is not mapped, or the kernel forbids the access.
+    pub fn read_u64(self, address: u64) -> io::Result<u64> {
         let mut word = 0_u64;
         let here = libc::iovec { iov_base: (&raw mut word).cast(), iov_len: size_of_val(&word) };
         let there = libc::iovec { iov_base: address as *mut _, ..here };
@@ -70,12 +83,14 @@ impl Process {
         if copied < 0 { Err(io::Error::last_os_error()) } else { Ok(word) }
     }
 
-    /// Copies between the local range `here` and the address and length in `there`, which the kernel
-    /// reads only once the call has begun. Returns how many bytes moved.
+    /// Copies between the local range `here` and the remote address and length in `there`, which
+    /// the kernel reads only once the call has begun. Returns how many bytes moved.
+    ///
+    /// # Errors
+    /// The process has exited, a range is not mapped, or the kernel forbids the access.
     ///
     /// # Safety
-    /// `here` is readable for a write to the peer. For a read it is writable, and no reference
-    /// to it exists.
+    /// If `is_write`, `here` is readable. Otherwise it is writable, and no reference to it exists.
     pub unsafe fn copy(
         self,
         here: Range<usize>,
@@ -94,15 +109,20 @@ impl Process {
     }
 }
 
-/// Names a process that copies, even once its id is reused: the id, and the time of its start.
+/// A process id (the high half) with the process's start time, so that a reused id differs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ProcessId(pub u64);
 
 impl ProcessId {
+    /// Returns the id of the calling process.
+    ///
+    /// # Errors
+    /// `/proc` cannot be read.
     pub fn this_process() -> io::Result<Self> {
         Self::with_pid(std::process::id())
     }
 
+    /// Returns the kernel's id of the calling thread.
     pub fn this_thread() -> u32 {
         rustix::thread::gettid().as_raw_nonzero().get() as u32
     }
@@ -114,22 +134,24 @@ impl ProcessId {
         Ok(Self(u64::from(pid) << 32 | start & u64::from(u32::MAX)))
     }
 
-    /// Whether its `thread` has ended, if that is known.
+    /// Whether `thread` of this process is known to have exited.
     pub fn has_ended(self, thread: u32) -> bool {
         self.state(thread).is_none_or(|state| "ZX".contains(&state))
     }
 
-    /// Whether its `thread` is stopped, or blocked anywhere but in a copy, as in a signal's handler.
-    pub fn is_held(self, thread: u32) -> bool {
+    /// Whether `thread` of this process is stopped, or is blocked in a system call other than a
+    /// cross-memory copy, as it may be in a signal handler.
+    pub fn is_blocked(self, thread: u32) -> bool {
         const COPIES: [libc::c_long; 2] = [libc::SYS_process_vm_readv, libc::SYS_process_vm_writev];
-        // For a thread that is not blocked, this has a word in place of a number.
+        // For a thread that is not blocked, the file says `running` in place of a number.
         let call = fs::read_to_string(format!("/proc/{}/task/{thread}/syscall", self.0 >> 32));
         let call = call.ok().and_then(|line| line.split(' ').next()?.parse().ok());
         call.is_some_and(|call| !COPIES.contains(&call))
             || self.state(thread).is_some_and(|state| "Tt".contains(&state))
     }
 
-    /// `None` if there is no such thread. One that cannot be looked at counts as running.
+    /// Returns the thread's state letter, or `None` if there is no such thread. A thread that
+    /// cannot be inspected counts as running.
     fn state(self, thread: u32) -> Option<String> {
         let pid = (self.0 >> 32) as u32;
         let state = || {
@@ -145,7 +167,7 @@ impl ProcessId {
     }
 }
 
-/// A field of a task's `stat`, counted from the one after its name.
+/// Returns a field of a task's `stat` file, counted from the one after the task's name.
 fn stat(task: &str, index: usize) -> io::Result<String> {
     let line = fs::read(format!("{task}/stat"))?;
     let fields =

@@ -12,14 +12,14 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::fork::on_fork;
+use super::fork;
 
-/// How many forks lie between this process and the one that first started a [`Thread`].
+/// How many forks separate this process from the one that first started a [`Thread`].
 static g_generation: AtomicU32 = AtomicU32::new(0);
 
 type Job = (&'static CStr, Box<dyn FnOnce() + Send>);
 
-/// A thread that takes no signals. Dropping joins it, except in a forked child, which lacks it.
+/// A thread with all signals blocked. Dropping joins it, except in a forked child, which lacks it.
 #[derive(Debug)]
 pub struct Thread {
     id: libc::pthread_t,
@@ -34,27 +34,28 @@ unsafe impl Send for Thread {}
 unsafe impl Sync for Thread {}
 
 impl Thread {
+    /// Starts a thread called `name`, which runs `run`.
+    ///
+    /// # Errors
+    /// The system cannot create a thread.
     pub fn construct(
         name: &'static CStr,
         run: impl FnOnce() + Send + 'static,
     ) -> io::Result<Self> {
         static g_counts_forks: OnceLock<bool> = OnceLock::new();
-        extern "C" fn nothing() {}
         extern "C" fn count_fork() {
             g_generation.fetch_add(1, Relaxed);
         }
         // SAFETY: `count_fork` takes no lock.
-        let hook = || unsafe { on_fork(nothing, None, Some(count_fork)) }.is_ok();
-        if !g_counts_forks.get_or_init(hook) {
-            return Err(io::ErrorKind::OutOfMemory.into());
-        }
+        unsafe { fork::register_once(&g_counts_forks, [None, None, Some(count_fork)]) }?;
         let job = Box::into_raw(Box::<Job>::new((name, Box::new(run))));
-        // SAFETY: `main` takes the box back, and if it does not start we do.
+        // SAFETY: `job` is `Send` and has one owner: `main` if the thread starts, and else this
+        // closure.
         let id = unsafe { spawn(main, job.cast()).inspect_err(|_| drop(Box::from_raw(job))) }?;
         Ok(Self { id, generation: g_generation.load(Relaxed), library: hold_library() })
     }
 
-    /// Whether this is a forked child's copy. It costs no system call.
+    /// Whether this is a forked child's copy. The check costs no system call.
     #[inline]
     pub fn is_inherited(&self) -> bool {
         self.generation != g_generation.load(Relaxed)
@@ -74,14 +75,15 @@ impl Drop for Thread {
 }
 
 extern "C" fn main(job: *mut c_void) -> *mut c_void {
-    // SAFETY: `construct` gave it up.
+    // SAFETY: `construct` leaked this box, and passed it to this thread alone.
     let (name, run) = *unsafe { Box::from_raw(job.cast::<Job>()) };
     _ = rustix::thread::set_name(name);
     _ = panic::catch_unwind(AssertUnwindSafe(run));
     ptr::null_mut()
 }
 
-/// One more handle to the shared library that this code is in, unless it is in the program.
+/// Takes a reference to the shared library that holds this code, so that it stays loaded. Returns
+/// `None` if the code is in the executable.
 pub(super) fn hold_library() -> Option<NonNull<c_void>> {
     let mut info = MaybeUninit::uninit();
     // SAFETY: `dladdr` fills `info` if it succeeds, and `RTLD_NOLOAD` runs no code.
@@ -102,7 +104,8 @@ pub(super) unsafe fn spawn(
 ) -> io::Result<libc::pthread_t> {
     let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     let mut thread = MaybeUninit::uninit();
-    // SAFETY: each value is written before it is read.
+    // SAFETY: `sigfillset`, `pthread_sigmask` and `pthread_create` each initialize a value before
+    // it is read. The contract covers the call of `main`.
     unsafe {
         libc::sigfillset(all.as_mut_ptr());
         libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());

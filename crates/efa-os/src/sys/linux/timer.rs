@@ -1,4 +1,4 @@
-//! A time to sleep until.
+//! A waitable one-shot timer: a timerfd.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -8,7 +8,7 @@ use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerF
 
 use super::WaitHandle;
 
-/// Ready from when it runs out until it is set again.
+/// A handle that is ready from the timer's expiry until the next `set`.
 #[derive(Debug)]
 pub struct Timer(OwnedFd);
 
@@ -18,7 +18,7 @@ impl Timer {
     }
 
     pub fn set(&self, after: Duration) {
-        // Zero stops it, which is right only for a time too far off to express.
+        // Zero disarms a timerfd, which is right only for a duration too long to express.
         let it_value = after.max(Duration::from_nanos(1)).try_into().unwrap_or_default();
         let once = Itimerspec { it_interval: Timespec::default(), it_value };
         _ = time::timerfd_settime(&self.0, TimerfdTimerFlags::empty(), &once);

@@ -1,4 +1,4 @@
-//! The latest ranges that have lost their pages. One thread writes, without a lock or an allocation.
+//! A ring of the latest unmapped ranges. One thread writes, without a lock or an allocation.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
@@ -6,37 +6,37 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 const CAPACITY: u64 = 1024;
 
-/// What a reader is told when it cannot be told exactly.
+/// The range reported to a reader when the exact ranges are not known.
 pub(super) const EVERYTHING: Range<usize> = 0..usize::MAX;
 
 #[derive(Debug)]
 pub(super) struct UnmapLog {
-    /// Twice the number of ranges so far, and one more while another may be on its way.
-    stamp: AtomicU64,
+    /// A sequence lock: twice the number of ranges so far, plus one during an append.
+    sequence: AtomicU64,
     ranges: Box<[[AtomicUsize; 2]]>,
 }
 
 impl UnmapLog {
     pub(super) fn new() -> Self {
         let ranges = (0..CAPACITY).map(|_| Default::default()).collect();
-        Self { stamp: AtomicU64::new(0), ranges }
+        Self { sequence: AtomicU64::new(0), ranges }
     }
 
-    /// Appends what `fetch` returns. Readers know of that from before it is called, because
-    /// fetching a report is what lets the thread that unmapped go on.
+    /// Appends the range that `fetch` returns. Readers see the append as in progress before `fetch`
+    /// runs, because reading an event unblocks the thread that unmapped.
     pub(super) fn append(&self, fetch: impl FnOnce() -> Option<Range<usize>>) {
-        let count = self.stamp.fetch_add(1, SeqCst) / 2;
-        let Some(range) = fetch() else { return self.stamp.store(2 * count, SeqCst) };
+        let count = self.sequence.fetch_add(1, SeqCst) / 2;
+        let Some(range) = fetch() else { return self.sequence.store(2 * count, SeqCst) };
         let [start, end] = self.slot(count);
         start.store(range.start, SeqCst);
         end.store(range.end, SeqCst);
-        self.stamp.store(2 * (count + 1), SeqCst);
+        self.sequence.store(2 * (count + 1), SeqCst);
     }
 
-    /// How many ranges there have been, unless one is being appended.
+    /// Returns how many ranges were appended, or `None` during an append.
     pub(super) fn count(&self) -> Option<u64> {
-        let stamp = self.stamp.load(SeqCst);
-        stamp.is_multiple_of(2).then_some(stamp / 2)
+        let sequence = self.sequence.load(SeqCst);
+        sequence.is_multiple_of(2).then_some(sequence / 2)
     }
 
     /// Reports the ranges with these numbers, or [`EVERYTHING`] if any has been overwritten.
@@ -44,7 +44,7 @@ impl UnmapLog {
         for number in numbers {
             let [start, end] = self.slot(number);
             let range = start.load(SeqCst)..end.load(SeqCst);
-            if self.stamp.load(SeqCst).div_ceil(2) > number + CAPACITY {
+            if self.sequence.load(SeqCst).div_ceil(2) > number + CAPACITY {
                 return report(EVERYTHING);
             }
             report(range);

@@ -1,35 +1,26 @@
-//! A flag to sleep on.
+//! A waitable flag: a kqueue with only its user event.
 
-use std::io::{self, Read, Write};
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
+use std::io;
 
-use super::WaitHandle;
+use super::{Poller, WaitHandle};
 
-/// Ready from when it is set until it is reset.
 #[derive(Debug)]
-pub struct Event {
-    reader: UnixStream,
-    writer: UnixStream,
-}
+pub struct Event(Poller);
 
 impl Event {
     pub fn construct() -> io::Result<Self> {
-        let (reader, writer) = UnixStream::pair()?;
-        reader.set_nonblocking(true)?;
-        writer.set_nonblocking(true)?;
-        Ok(Self { reader, writer })
+        Poller::construct().map(Self)
     }
 
     pub fn set(&self) {
-        _ = (&self.writer).write(&[1]);
+        _ = self.0.0.notify();
     }
 
     pub fn reset(&self) {
-        while (&self.reader).read(&mut [0; 8]).is_ok_and(|len| len == 8) {}
+        self.0.refresh();
     }
 
     pub fn wait_handle(&self) -> WaitHandle<'_> {
-        self.reader.as_fd()
+        self.0.wait_handle()
     }
 }

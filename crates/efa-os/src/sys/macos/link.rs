@@ -14,26 +14,22 @@ use crate::ipc::{Message};
 use crate::sys::fallback::other_user;
 use crate::sys::unix::{recv_with_handle, send_with_handle};
 
-/// Far below the low-water mark of a socket, so that it is sent whole or not at all.
+/// A frame is far below a socket's low-water mark, so it is sent whole or not at all.
 type Frame = [u8; 64];
 
-/// Carries short messages and [`Handle`]s, and tells each end when the other has gone, however it
-/// went. It never blocks.
 #[derive(Debug)]
 pub struct Link {
     socket: UnixStream,
-    /// What `peek` has read. The system's own peek cannot show a handle.
+    /// The message that `peek` has read. `MSG_PEEK` cannot deliver a descriptor here.
     held: Option<(Frame, Option<Handle>)>,
 }
 
 impl Link {
-    /// Connects to the [`Listener`](super::Listener) on `name`, which need not be accepting.
-    /// `WouldBlock` means that too many are waiting for it.
     pub fn construct(name: &str) -> io::Result<Self> {
         let path = names::socket(name)?;
         Self::of_same_user(UnixStream::connect(&path).map_err(|error| match error.kind() {
-            // A full backlog refuses just as a dead listener does.
-            ErrorKind::ConnectionRefused if names::is_claimed(&path) == Some(true) => {
+            // A full backlog gives the same error as a dead listener.
+            ErrorKind::ConnectionRefused if names::is_owner_alive(&path) == Some(true) => {
                 ErrorKind::WouldBlock.into()
             }
             ErrorKind::NotFound => ErrorKind::ConnectionRefused.into(),
@@ -53,7 +49,7 @@ impl Link {
         Ok(Self { socket, held: None })
     }
 
-    /// Sends a message of 1 to 63 bytes. `WouldBlock` means that too many are unread.
+    /// Sends a message of 1 to 63 bytes.
     pub fn send(&self, bytes: &[u8], handle: Option<&Handle>) -> io::Result<()> {
         let mut frame: Frame = [bytes.len() as u8; _];
         frame.get_mut(1..=bytes.len()).ok_or(ErrorKind::InvalidInput)?.copy_from_slice(bytes);
@@ -66,7 +62,6 @@ impl Link {
         }
     }
 
-    /// Takes the next message, cut to the length of `bytes`.
     pub fn recv(&mut self, bytes: &mut [u8]) -> Message {
         match self.held.take().map_or_else(|| self.read(), Ok) {
             Ok((frame, handle)) => unpack(&frame, handle, bytes),
@@ -74,10 +69,8 @@ impl Link {
         }
     }
 
-    /// As [`recv`](Self::recv), but leaves the message. At the descriptor limit a message comes
-    /// without its handle, which `recv` would lose for good.
     pub fn peek(&mut self, bytes: &mut [u8]) -> Message {
-        // For the handle and its copy.
+        // Two descriptors are needed: the received one and its duplicate.
         let has_room = || [(); 2].map(|()| self.socket.try_clone()).iter().all(Result::is_ok);
         if self.held.is_none() && !has_room() {
             let mut frame: Frame = [0; _];
@@ -111,7 +104,7 @@ impl AsFd for Link {
     }
 }
 
-/// Unless a whole frame was read, what to report instead.
+/// Succeeds if a whole frame was read, and otherwise returns what to report.
 fn whole(len: Result<usize, Errno>) -> Result<(), Message> {
     match len {
         Ok(len) if len == size_of::<Frame>() => Ok(()),

@@ -1,4 +1,4 @@
-//! Where processes of the same user make first contact.
+//! Accepting links from processes of the same user.
 
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use super::{Link, names};
 use crate::process::{Owner};
 
-/// Accepts [`Link`]s. If its process is killed, the user's next listener removes its name.
+/// If the process is killed, the user's next listener removes the socket file.
 #[derive(Debug)]
 pub struct Listener {
     socket: UnixListener,
@@ -17,22 +17,20 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// Listens on `name`.
     pub fn construct(name: &str) -> io::Result<Self> {
         let path = names::socket(name)?;
-        names::claim(&path)?;
-        let socket = UnixListener::bind(&path).inspect_err(|_| names::forget(&path))?;
+        names::write_pid_file(&path)?;
+        let socket = UnixListener::bind(&path).inspect_err(|_| names::remove(&path))?;
         let listener = Self { socket, path, owner: Owner::default() };
         listener.socket.set_nonblocking(true)?;
         Ok(listener)
     }
 
-    /// The next waiting link, if any. Those of other users are turned away.
     pub fn accept(&self) -> io::Result<Option<Link>> {
         loop {
             match self.socket.accept().map(|(socket, _)| Link::of_same_user(socket)) {
                 Ok(Ok(link)) => return Ok(Some(link)),
-                Ok(Err(error)) => tracing::warn!("turned away a local connection: {error}"),
+                Ok(Err(error)) => tracing::warn!("rejected a local connection: {error}"),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
                 Err(error) => return Err(error),
             }
@@ -43,7 +41,7 @@ impl Listener {
 impl Drop for Listener {
     fn drop(&mut self) {
         if self.owner.is_this_process() {
-            names::forget(&self.path);
+            names::remove(&self.path);
         }
     }
 }

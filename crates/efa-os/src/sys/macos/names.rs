@@ -1,7 +1,7 @@
-//! Where listeners are, since macOS has no socket names but paths.
+//! The socket files of listeners, since macOS has no abstract socket names.
 //!
-//! Each has a socket and a claim, which is a symbolic link whose text is a process's id. Both are
-//! in the temporary directory that the system keeps for this user alone.
+//! Each listener has a socket and a pid file, which is a symbolic link whose target is its process
+//! id. Both are in the temporary directory that the system keeps for this user alone.
 
 use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
@@ -14,7 +14,7 @@ use rustix::process::{Pid, test_kill_process};
 
 use crate::sys::fallback::digest;
 
-const CLAIM: &str = "pid";
+const PID_FILE: &str = "pid";
 
 fn directory() -> io::Result<PathBuf> {
     let mut path = [0; 1024];
@@ -28,27 +28,27 @@ fn directory() -> io::Result<PathBuf> {
     }
 }
 
-/// The socket of `name`. A socket's path has at most 103 bytes.
+/// Returns the socket path for `name`. It is hashed, since a path may have only 103 bytes.
 pub(super) fn socket(name: &str) -> io::Result<PathBuf> {
     Ok(directory()?.join(format!("{:x}", digest(name.as_bytes()))))
 }
 
-/// Claims `socket` for this process, and first removes what killed ones have left.
-pub(super) fn claim(socket: &Path) -> io::Result<()> {
+/// Writes the pid file of `socket`, after removing the files of killed processes.
+pub(super) fn write_pid_file(socket: &Path) -> io::Result<()> {
     let directory = directory()?;
     fs::create_dir_all(&directory)?;
     let paths = fs::read_dir(directory)?.flatten().map(|entry| entry.path());
-    paths.filter(|path| is_claimed(path) == Some(false)).for_each(|path| forget(&path));
-    symlink(process::id().to_string(), socket.with_extension(CLAIM))
+    paths.filter(|path| is_owner_alive(path) == Some(false)).for_each(|path| remove(&path));
+    symlink(process::id().to_string(), socket.with_extension(PID_FILE))
 }
 
-/// Whether the process that claimed `socket` lives, if any did.
-pub(super) fn is_claimed(socket: &Path) -> Option<bool> {
-    let id = fs::read_link(socket.with_extension(CLAIM)).ok()?.to_str()?.parse::<i32>().ok();
+/// Whether the process in the pid file of `socket` is alive. `None` if there is no such file.
+pub(super) fn is_owner_alive(socket: &Path) -> Option<bool> {
+    let id = fs::read_link(socket.with_extension(PID_FILE)).ok()?.to_str()?.parse::<i32>().ok();
     Some(test_kill_process(Pid::from_raw(id.filter(|&id| id > 0)?)?) != Err(Errno::SRCH))
 }
 
-pub(super) fn forget(socket: &Path) {
+pub(super) fn remove(socket: &Path) {
     _ = fs::remove_file(socket.with_extension(""));
-    _ = fs::remove_file(socket.with_extension(CLAIM));
+    _ = fs::remove_file(socket.with_extension(PID_FILE));
 }

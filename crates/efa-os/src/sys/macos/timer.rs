@@ -1,14 +1,14 @@
-//! A time to sleep until.
+//! A waitable one-shot timer: a kqueue with one timer filter.
 
 use std::io;
 use std::time::Duration;
 
-use rustix::event::kqueue::{EventFilter, EventFlags};
+use polling::PollMode;
+use polling::os::kqueue::{self, PollerKqueueExt};
 
 use super::{Poller, WaitHandle};
 use crate::sys::fallback::FOREVER;
 
-/// Ready from when it runs out until it is set again.
 #[derive(Debug)]
 pub struct Timer(Poller);
 
@@ -18,9 +18,9 @@ impl Timer {
     }
 
     pub fn set(&self, after: Duration) {
-        let timer = || EventFilter::Timer { ident: 0, timer: Some(after.min(FOREVER)) };
-        _ = self.0.change(timer(), EventFlags::DELETE, 0);
-        _ = self.0.change(timer(), EventFlags::ADD | EventFlags::ONESHOT, 0);
+        let timer = kqueue::Timer { id: 0, timeout: after.min(FOREVER) };
+        _ = self.0.0.delete_filter(timer);
+        _ = self.0.0.add_filter(timer, 0, PollMode::Oneshot);
     }
 
     pub fn wait_handle(&self) -> WaitHandle<'_> {

@@ -1,4 +1,4 @@
-//! A flag to sleep on.
+//! A waitable flag: a manual-reset event.
 
 use std::io;
 use std::os::windows::io::{AsHandle, AsRawHandle, OwnedHandle};
@@ -8,23 +8,22 @@ use windows_sys::Win32::System::Threading::{CreateEventW, ResetEvent, SetEvent};
 
 use super::{WaitHandle, own};
 
-/// Ready from when it is set until it is reset.
 #[derive(Debug)]
 pub struct Event(OwnedHandle);
 
 impl Event {
     pub fn construct() -> io::Result<Self> {
-        // SAFETY: it reads no memory, and the handle is new.
+        // SAFETY: both pointers may be null, and nothing else owns the new handle.
         unsafe { own(CreateEventW(null(), true.into(), false.into(), null())) }.map(Self)
     }
 
     pub fn set(&self) {
-        // SAFETY: the handle is open.
+        // SAFETY: `self` owns the event's handle, so it is open.
         unsafe { SetEvent(self.0.as_raw_handle()) };
     }
 
     pub fn reset(&self) {
-        // SAFETY: the handle is open.
+        // SAFETY: `self` owns the event's handle, so it is open.
         unsafe { ResetEvent(self.0.as_raw_handle()) };
     }
 

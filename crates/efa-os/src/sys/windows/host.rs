@@ -1,4 +1,4 @@
-//! Facts about this host.
+//! The identity and limits of this host.
 
 use std::io;
 use std::ptr::null_mut;
@@ -9,8 +9,7 @@ use windows_sys::Win32::System::Registry::{HKEY_LOCAL_MACHINE, RRF_RT_REG_SZ, Re
 use super::wide;
 use crate::sys::fallback::digest;
 
-/// Equal in all processes that can reach each other's [`Listener`](super::Listener)s: the same
-/// installation and the same computer name, which tells clones and containers apart.
+/// Hashes the installation's id and the computer name, which tells clones and containers apart.
 pub fn host_id() -> io::Result<u64> {
     let installation = setting(r"SOFTWARE\Microsoft\Cryptography", "MachineGuid")?;
     let names = r"SYSTEM\CurrentControlSet\Control\ComputerName\ActiveComputerName";
@@ -29,17 +28,15 @@ fn setting(key: &str, value: &str) -> io::Result<Vec<u8>> {
     }
 }
 
-/// The error for too many open handles.
 pub fn descriptor_limit() -> io::Error {
     io::Error::from_raw_os_error(ERROR_TOO_MANY_OPEN_FILES as i32)
 }
 
-/// How many descriptors this process may have open, if there is a limit.
 pub fn max_descriptors() -> Option<u64> {
     None
 }
 
-/// Whether `error` comes from a limit on descriptors that a user can raise. Windows has none.
+/// Windows has no limit on handles that a user can raise.
 pub fn is_descriptor_limit(_error: &io::Error) -> bool {
     false
 }

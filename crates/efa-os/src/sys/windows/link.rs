@@ -1,8 +1,8 @@
 //! A control channel between two processes of the same user.
 //!
-//! A message starts with the value of a handle, or zero. The sender has put that handle into the
-//! receiving process, so it outlives the sender. A process that may do so may also close any
-//! handle there, so believing the value gives it no more power.
+//! A message starts with the value of a handle, or zero. The sender has duplicated that handle into
+//! the receiving process, so it outlives the sender. A process that may do so may also close any
+//! handle there, so trusting the value gives it no more power.
 
 use std::io::{self, ErrorKind};
 use std::os::windows::io::{AsHandle, AsRawHandle, BorrowedHandle, RawHandle};
@@ -19,14 +19,11 @@ use super::{Handle, check, is, own, user};
 use crate::ipc::{Message};
 use crate::sys::fallback::other_user;
 
-/// Carries short messages and [`Handle`]s, and tells each end when the other has gone, however it
-/// went.
 #[derive(Debug)]
 pub struct Link(Pipe);
 
 impl Link {
-    /// Connects to the [`Listener`](super::Listener) on `name`, which need not be accepting.
-    /// `WouldBlock` means that its process has stood still for a second.
+    /// `WouldBlock` means that the listener's process has been stalled for a second.
     pub fn construct(name: &str) -> io::Result<Self> {
         let pipe = Pipe::connect(name).map_err(|error| match error.kind() {
             ErrorKind::NotFound => ErrorKind::ConnectionRefused.into(),
@@ -40,12 +37,11 @@ impl Link {
         Self(pipe)
     }
 
-    /// Sends a message, which must not be empty. `WouldBlock` means that too many are unread.
     pub fn send(&self, bytes: &[u8], handle: Option<&Handle>) -> io::Result<()> {
         // Only the low 32 bits of a handle count.
         let write = |value: usize| self.0.write(&[&(value as u32).to_le_bytes(), bytes].concat());
         let Some(handle) = handle else { return write(0) };
-        // SAFETY: it reads no memory, and the handle is new.
+        // SAFETY: the call takes no pointer, and nothing else owns the new handle.
         let peer = match unsafe { own(OpenProcess(PROCESS_DUP_HANDLE, 0, self.0.peer()?)) } {
             Err(error) if is(&error, ERROR_INVALID_PARAMETER) => Err(ErrorKind::BrokenPipe.into()),
             opened => opened,
@@ -61,9 +57,9 @@ impl Link {
         }
     }
 
-    /// Takes the next message, cut to the length of `bytes`.
     pub fn recv(&mut self, bytes: &mut [u8]) -> Message {
-        // SAFETY: see the top of the file. The message is dropped next, so this happens once.
+        // SAFETY: the sender duplicated this handle into our process for us to own. The message is
+        // consumed below, so the handle is taken only once.
         let message = self.read(bytes, |handle| unsafe { own(handle) }.ok());
         if matches!(message, Message::Some(..)) {
             self.0.start_reading();
@@ -71,9 +67,9 @@ impl Link {
         message
     }
 
-    /// As [`recv`](Self::recv), but leaves the message.
     pub fn peek(&mut self, bytes: &mut [u8]) -> Message {
-        // SAFETY: it stays open until `recv` takes it.
+        // SAFETY: the sender duplicated this handle into our process, and it stays open until
+        // `recv` takes it.
         let borrow = |handle| unsafe { BorrowedHandle::borrow_raw(handle) };
         self.read(bytes, |handle| borrow(handle).try_clone_to_owned().ok())
     }
@@ -85,7 +81,7 @@ impl Link {
     ) -> Message {
         match self.0.outcome() {
             None => Message::None,
-            // The thread that started the read has ended.
+            // Windows cancelled the read because the thread that started it has exited.
             Some(Err(error)) if is(&error, ERROR_OPERATION_ABORTED) => {
                 self.0.start_reading();
                 self.read(bytes, take)

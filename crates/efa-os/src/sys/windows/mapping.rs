@@ -12,15 +12,14 @@ use windows_sys::Win32::System::Memory::{
 
 use super::{check, own};
 
-/// What one process sends another so that it can map the same memory.
 pub type Handle = OwnedHandle;
 
 #[derive(Debug)]
 pub struct Mapping(*mut u8);
 
-// SAFETY: a view belongs to the process, and this type never looks into it.
+// SAFETY: a view belongs to the process, so any thread may unmap it.
 unsafe impl Send for Mapping {}
-// SAFETY: as above.
+// SAFETY: a shared reference only gives out the view's address.
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
@@ -28,16 +27,9 @@ impl Mapping {
         4096
     }
 
-    /// Makes `len` bytes of zeros.
-    pub fn make(_label: &str, len: usize) -> io::Result<Handle> {
-        let (high, low, none) = ((len as u64 >> 32) as u32, len as u32, INVALID_HANDLE_VALUE);
-        // SAFETY: it reads no memory, and the handle is new.
-        unsafe {
-            own(CreateFileMappingW(none, ptr::null(), PAGE_READWRITE, high, low, ptr::null()))
-        }
-    }
+    
 
-    /// It fails if the section is shorter than `len`. No section can shrink.
+    /// Fails if the section is shorter than `len`. No section can shrink.
     pub fn construct(handle: &Handle, len: usize) -> io::Result<Self> {
         // SAFETY: the handle is open, and the view takes addresses that are free.
         let view = unsafe { MapViewOfFile(handle.as_raw_handle(), FILE_MAP_WRITE, 0, 0, len) };
@@ -51,10 +43,10 @@ impl Mapping {
     }
 
     /// # Safety
-    /// These are whole pages of the mapping, whose content may change.
+    /// `pages` are whole pages of the mapping, and no reference relies on their content.
     pub unsafe fn discard(&self, pages: Range<usize>) -> io::Result<()> {
         let start = self.0.wrapping_add(pages.start).cast();
-        // SAFETY: by the caller.
+        // SAFETY: `MEM_RESET` only changes the content of `pages`, which the contract allows.
         let reset = unsafe { VirtualAlloc(start, pages.len(), MEM_RESET, PAGE_READWRITE) };
         check((!reset.is_null()).into())
     }
@@ -65,4 +57,11 @@ impl Drop for Mapping {
         // SAFETY: the view is ours, and nothing borrows from it any more.
         unsafe { UnmapViewOfFile(MEMORY_MAPPED_VIEW_ADDRESS { Value: self.0.cast() }) };
     }
+}
+
+/// Creates `len` zeroed bytes of shared memory.
+pub fn shared_memory(_label: &str, len: usize) -> io::Result<Handle> {
+    let (high, low, none) = ((len as u64 >> 32) as u32, len as u32, INVALID_HANDLE_VALUE);
+    // SAFETY: both pointers may be null, and nothing else owns the new handle.
+    unsafe { own(CreateFileMappingW(none, ptr::null(), PAGE_READWRITE, high, low, ptr::null())) }
 }

@@ -1,4 +1,4 @@
-//! One end of a named pipe of messages, with one connection or read under way in the background.
+//! One end of a message-mode named pipe, with at most one overlapped connect or read in progress.
 
 use std::cell::UnsafeCell;
 use std::fs::File;
@@ -27,8 +27,8 @@ use super::{Event, WaitHandle, check, is, wide};
 const MAX_MESSAGE: usize = 128;
 /// How many bytes may be unread, each way.
 const CAPACITY: u32 = 4096;
-/// How many milliseconds a client waits for a listener's thread to offer another instance.
-const PATIENCE: u32 = 1000;
+/// How many milliseconds a client waits for the listener to create another instance.
+const CONNECT_TIMEOUT_MS: u32 = 1000;
 
 #[derive(Debug)]
 pub struct Pipe {
@@ -36,7 +36,7 @@ pub struct Pipe {
     is_server: bool,
     /// Set once the request has ended.
     event: Event,
-    /// The kernel's while `outcome` is `None`. It comes from a box, which would claim it alone.
+    /// The kernel owns this while `outcome` is `None`, so it cannot be a `Box`, which is unaliased.
     request: *mut Request,
     /// The length that was read, or the code of the error.
     outcome: Option<Result<usize, i32>>,
@@ -70,13 +70,13 @@ impl Pipe {
         Ok(pipe)
     }
 
-    /// Connects to an instance of the pipe `name`, whose server cannot act in this user's name.
+    /// Connects to an instance of the pipe `name`. The server may not impersonate this user.
     pub fn connect(name: &str) -> io::Result<Self> {
         let (path, mut options) = (path(name), File::options());
         options.read(true).write(true).custom_flags(FILE_FLAG_OVERLAPPED);
         options.security_qos_flags(SECURITY_ANONYMOUS);
         // SAFETY: the path ends with a zero.
-        let await_instance = || unsafe { WaitNamedPipeW(wide(&path).as_ptr(), PATIENCE) } != 0;
+        let await_instance = || unsafe { WaitNamedPipeW(wide(&path).as_ptr(), CONNECT_TIMEOUT_MS) } != 0;
         let mut may_retry = true;
         let file = loop {
             match options.open(&path) {
@@ -99,21 +99,22 @@ impl Pipe {
     }
 
     pub fn start_listening(&mut self) {
-        // SAFETY: see `start`.
+        // SAFETY: the pipe is open, and `start` keeps the request's memory alive until it ends.
         self.start(|pipe, _, overlapped| unsafe { ConnectNamedPipe(pipe, overlapped) });
     }
 
     pub fn start_reading(&mut self) {
-        // SAFETY: see `start`.
+        // SAFETY: the pipe is open, and `start` keeps the request's memory alive until it ends.
         self.start(|pipe, message, overlapped| unsafe {
             ReadFile(pipe, message, MAX_MESSAGE as u32, null_mut(), overlapped)
         });
     }
 
-    /// The pointers that `call` gets stay valid, and unused, until its request has ended.
+    /// Starts a request. The pointers that `call` gets stay valid and unaliased until it has ended.
     fn start(&mut self, call: impl FnOnce(HANDLE, *mut u8, *mut OVERLAPPED) -> i32) {
         assert!(self.outcome.is_some(), "one request at a time");
-        // SAFETY: the last request has ended.
+        // SAFETY: the assertion shows that the last request has ended, so the kernel is done with
+        // this memory.
         let message = unsafe { (*self.request).message.get().cast() };
         self.event.reset();
         self.outcome = match check(call(self.handle.as_raw_handle(), message, self.overlapped())) {
@@ -125,7 +126,7 @@ impl Pipe {
         };
     }
 
-    /// How the request has ended, if it has. A read yields its message.
+    /// Returns the result of the request once it has ended. A read yields its message.
     pub fn outcome(&mut self) -> Option<io::Result<&[u8]>> {
         if self.outcome.is_none() {
             self.outcome = self.finish(self.overlapped(), false);
@@ -154,21 +155,21 @@ impl Pipe {
         }
     }
 
-    /// The id of the process at the other end.
+    /// Returns the id of the process at the other end.
     pub fn peer(&self) -> io::Result<u32> {
-        let ask =
+        let query =
             if self.is_server { GetNamedPipeClientProcessId } else { GetNamedPipeServerProcessId };
         let mut id = 0;
         // SAFETY: the handle is open, and `id` outlives the call.
-        check(unsafe { ask(self.handle.as_raw_handle(), &mut id) }).map(|()| id)
+        check(unsafe { query(self.handle.as_raw_handle(), &mut id) }).map(|()| id)
     }
 
-    /// The pipe itself, which is nothing to wait for.
+    /// Returns the pipe's own handle, which cannot be waited on.
     pub fn object(&self) -> WaitHandle<'_> {
         self.handle.as_handle()
     }
 
-    /// Ready once the request has ended.
+    /// Returns a handle that is ready once the request has ended.
     pub fn wait_handle(&self) -> WaitHandle<'_> {
         self.event.wait_handle()
     }
@@ -179,14 +180,14 @@ impl Pipe {
     }
 
     fn abort(&self, started: *mut OVERLAPPED) -> Option<Result<usize, i32>> {
-        // SAFETY: our callers pass the structure of a request on this pipe.
+        // SAFETY: `started` belongs to a request on this pipe, and lives until that request ends.
         unsafe { CancelIoEx(self.handle.as_raw_handle(), started) };
         self.finish(started, true)
     }
 
     fn finish(&self, started: *mut OVERLAPPED, waits: bool) -> Option<Result<usize, i32>> {
         let (pipe, mut len) = (self.handle.as_raw_handle(), 0);
-        // SAFETY: our callers pass the structure of a request on this pipe.
+        // SAFETY: `started` belongs to a request on this pipe, and lives until that request ends.
         match check(unsafe { GetOverlappedResult(pipe, started, &mut len, waits.into()) }) {
             Ok(()) => Some(Ok(len as usize)),
             Err(error) if is(&error, ERROR_IO_INCOMPLETE) => None,
@@ -198,7 +199,7 @@ impl Pipe {
 impl Drop for Pipe {
     fn drop(&mut self) {
         self.outcome.or_else(|| self.abort(self.overlapped()));
-        // SAFETY: it came from a box, and the kernel has finished with it.
+        // SAFETY: `request` came from `Box::into_raw`, and the kernel has finished with it.
         drop(unsafe { Box::from_raw(self.request) });
     }
 }

@@ -1,4 +1,4 @@
-//! Waiting for any of many things.
+//! Readiness of many handles, through the system's thread pool.
 
 use std::io;
 use std::os::windows::io::{AsHandle, AsRawHandle};
@@ -11,10 +11,9 @@ use super::pool_wait::PoolWait;
 use super::wait::is_ready;
 use super::{Event, WaitHandle};
 
-/// Says which of many listeners and links have something to read.
 #[derive(Debug)]
 pub struct Poller {
-    /// By the value of the source's handle. Each is armed, or else is in `fired`.
+    /// The sources, by handle value. Each is either armed or in `fired`.
     sources: Mutex<FxHashMap<usize, (u64, PoolWait)>>,
     fired: Arc<Fired>,
 }
@@ -22,18 +21,16 @@ pub struct Poller {
 #[derive(Debug)]
 struct Fired {
     sources: Mutex<FxHashSet<usize>>,
-    /// Set while there are any.
+    /// Set while `sources` is not empty.
     event: Event,
 }
 
 impl Poller {
-    /// Watches nothing yet.
     pub fn construct() -> io::Result<Self> {
         let fired = Arc::new(Fired { sources: Mutex::default(), event: Event::construct()? });
         Ok(Self { sources: Mutex::default(), fired })
     }
 
-    /// Reports `key` whenever `source` has something to read.
     pub fn watch(&self, source: impl AsHandle, key: u64) -> io::Result<()> {
         let (id, fired) = (id(&source), self.fired.clone());
         let wait = PoolWait::construct(source.as_handle(), move || {
@@ -45,22 +42,19 @@ impl Poller {
         Ok(())
     }
 
-    /// Stops watching `source`.
     pub fn unwatch(&self, source: impl AsHandle) {
         lock(&self.sources).remove(&id(&source));
     }
 
-    /// Appends the keys of some of the sources that are ready now.
     pub fn ready(&self, keys: &mut Vec<u64>) {
         self.rearm(|key| keys.push(key));
     }
 
-    /// Makes its handle forget the sources that are no longer ready.
     pub fn refresh(&self) {
         self.rearm(drop);
     }
 
-    /// Ready once any source is, and until [`ready`](Self::ready) finds that none is.
+    /// The handle stays ready until `ready` or `refresh` finds that no source is.
     pub fn wait_handle(&self) -> WaitHandle<'_> {
         self.fired.event.wait_handle()
     }

@@ -1,4 +1,4 @@
-//! Leaving a handle to the system's thread pool, which can wait for any number.
+//! A wait in the system's thread pool, which has no limit of 64 handles.
 
 use std::ffi::c_void;
 use std::os::windows::io::{AsHandle, AsRawHandle, OwnedHandle};
@@ -17,7 +17,7 @@ use super::lock;
 /// The pool is given an index, not a pointer, so that a late call cannot reach freed memory.
 static g_callbacks: Mutex<Slab<Box<dyn Fn() + Send>>> = Mutex::new(Slab::new());
 
-/// Calls back once for each [`arm`](Self::arm), when its handle is ready, and perhaps sooner.
+/// Calls a function once for each [`arm`](Self::arm), when the handle is ready or spuriously.
 #[derive(Debug)]
 pub struct PoolWait {
     wait: PTP_WAIT,

@@ -1,4 +1,4 @@
-//! A time to sleep until.
+//! A waitable one-shot timer.
 
 use std::io;
 use std::os::windows::io::{AsHandle, AsRawHandle, OwnedHandle};
@@ -13,19 +13,18 @@ use windows_sys::Win32::System::Threading::{
 use super::{WaitHandle, own};
 use crate::sys::fallback::FOREVER;
 
-/// Ready from when it runs out until it is set again.
 #[derive(Debug)]
 pub struct Timer(OwnedHandle);
 
 impl Timer {
     pub fn construct() -> io::Result<Self> {
         let flags = CREATE_WAITABLE_TIMER_MANUAL_RESET | CREATE_WAITABLE_TIMER_HIGH_RESOLUTION;
-        // SAFETY: it reads no memory, and the handle is new.
+        // SAFETY: both pointers may be null, and nothing else owns the new handle.
         unsafe { own(CreateWaitableTimerExW(null(), null(), flags, TIMER_ALL_ACCESS)) }.map(Self)
     }
 
     pub fn set(&self, after: Duration) {
-        // In units of 100 ns, and negative for "from now".
+        // The unit is 100 ns, and a negative value is relative to now.
         let due = -1 - (after.min(FOREVER).as_nanos() / 100) as i64;
         // SAFETY: the handle is open, and `due` outlives the call.
         unsafe { SetWaitableTimer(self.0.as_raw_handle(), &due, 0, None, null(), false.into()) };

@@ -1,4 +1,4 @@
-//! Keeping other users out.
+//! The access control that keeps other users off a pipe.
 
 use std::os::windows::io::{AsRawHandle, BorrowedHandle};
 use std::{io, ptr};
@@ -18,7 +18,7 @@ use super::{check, own};
 type Room = [u64; 16];
 const ROOM: u32 = size_of::<Room>() as u32;
 
-/// Lends the identifier of this process's user.
+/// Calls `borrow` with the security identifier of this process's user.
 pub(super) fn with_user<T>(borrow: impl FnOnce(PSID) -> io::Result<T>) -> io::Result<T> {
     let (mut token, mut room) = (ptr::null_mut(), Room::default());
     let user = room.as_mut_ptr().cast::<TOKEN_USER>();
@@ -31,7 +31,7 @@ pub(super) fn with_user<T>(borrow: impl FnOnce(PSID) -> io::Result<T>) -> io::Re
     }
 }
 
-/// Lends the attributes of an object that this user owns, and no other may open.
+/// Calls `make` with the attributes of an object that this user owns, and no other may open.
 pub(super) fn with_private_access<T>(
     make: impl FnOnce(&SECURITY_ATTRIBUTES) -> io::Result<T>,
 ) -> io::Result<T> {

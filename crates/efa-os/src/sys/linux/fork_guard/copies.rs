@@ -13,21 +13,22 @@ use libc::{SYS_madvise, SYS_mmap, SYS_mprotect, SYS_mremap, SYS_munmap};
 
 use crate::sys::linux::maps::{Vma, pages_of};
 
-/// More than the stack that lies between [`plan`] and the caller of `fork`.
+/// More bytes than the stack frames between [`plan`] and the caller of `fork`.
 const FRAMES: usize = 2048;
 
-/// In a mapping of their own.
+/// The pieces of the `fork` in progress, in a mapping of their own.
 static g_pieces: AtomicPtr<Piece> = AtomicPtr::new(ptr::null_mut());
 static g_count: AtomicUsize = AtomicUsize::new(0);
 
+/// A run of registered pages within one mapping.
 #[derive(Clone, Copy)]
 pub(super) struct Piece {
     at: usize,
     len: usize,
     protection: i32,
-    /// It has the frames of `fork` itself, of which a copy would be out of date.
+    /// The pages hold the frames of `fork` itself, so a copy would be out of date.
     is_live_stack: bool,
-    /// Without one, the child lacks the pages.
+    /// The address of the child's copy. Without a copy, the child lacks the pages.
     copy: Option<usize>,
 }
 
@@ -41,7 +42,7 @@ pub(super) unsafe fn prepare(planned: Vec<Piece>) {
         return planned.iter().for_each(|piece| piece.advise(libc::MADV_DONTFORK));
     };
     let (table, count) = (ptr::with_exposed_provenance_mut::<Piece>(table), planned.len());
-    // SAFETY: the mapping is new, and has room for them.
+    // SAFETY: the mapping is new, page-aligned, and as long as `planned`.
     let pieces = unsafe {
         table.copy_from_nonoverlapping(planned.as_ptr(), count);
         slice::from_raw_parts_mut(table, count)
@@ -60,42 +61,46 @@ pub(super) unsafe fn prepare(planned: Vec<Piece>) {
     }
 }
 
+/// Frees the copies, and lets later forks see the pages again.
+///
 /// # Safety
-/// It follows [`prepare`], in the parent.
+/// This is the parent, and the calling thread has called [`prepare`].
 pub(super) unsafe fn discard() {
     let undo = |piece: &Piece| {
         piece.advise(libc::MADV_DOFORK);
-        // SAFETY: the copy is ours.
+        // SAFETY: `make_copy` mapped the copy, and only this piece refers to it.
         piece.copy.map(|copy| unsafe { call(SYS_munmap, [copy, piece.len, 0, 0, 0]) });
     };
-    // SAFETY: by the caller.
+    // SAFETY: the contract says that this thread prepared the pieces, so no other uses them.
     unsafe { finish(undo) };
 }
 
-/// `false` if that has been done.
+/// Moves the copies to their addresses. Returns `false` if that was done already.
 ///
 /// # Safety
-/// It follows [`prepare`], in the child.
+/// This is the child of a `fork` that followed [`prepare`].
 pub(super) unsafe fn put_in_place() -> bool {
     let moving = (libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED) as usize;
     let put = |&Piece { at, len, protection, copy, .. }: &Piece| {
         let Some(copy) = copy else { return };
-        // SAFETY: the copy is ours, and this process has nothing at `at`.
+        // SAFETY: only this piece refers to the copy, and `MADV_DONTFORK` left `at` unmapped.
         unsafe {
             call(SYS_mprotect, [copy, len, protection as usize, 0, 0]);
             call(SYS_mremap, [copy, len, len, moving, at]);
         }
     };
-    // SAFETY: by the caller.
+    // SAFETY: a forked child has only this thread.
     unsafe { finish(put) }
 }
 
+/// Visits the pieces and frees their table. Returns `false` if there was none.
+///
 /// # Safety
-/// No other thread has the pieces.
+/// No other thread uses the pieces.
 unsafe fn finish(each: impl Fn(&Piece)) -> bool {
     let (table, count) = (g_pieces.swap(ptr::null_mut(), SeqCst), g_count.load(SeqCst));
     if !table.is_null() {
-        // SAFETY: `prepare` has mapped and written them.
+        // SAFETY: `prepare` mapped and initialized `count` pieces, and the swap made them ours.
         unsafe {
             slice::from_raw_parts(table, count).iter().for_each(each);
             call(SYS_munmap, [table.addr(), count * size_of::<Piece>(), 0, 0, 0]);
@@ -104,7 +109,7 @@ unsafe fn finish(each: impl Fn(&Piece)) -> bool {
     !table.is_null()
 }
 
-/// Only what a `fork` would share until it is written. No two pieces overlap.
+/// Returns the pages of `ranges` that a `fork` would share copy-on-write. No two pieces overlap.
 pub(super) fn plan(mut ranges: Vec<Range<usize>>) -> Vec<Piece> {
     ranges.sort_by_key(|range| range.start);
     let mut pieces = Vec::<Piece>::new();
@@ -129,7 +134,7 @@ pub(super) fn plan(mut ranges: Vec<Range<usize>>) -> Vec<Piece> {
     pieces
 }
 
-/// Each with the size of its pages. Without `/proc`, all memory counts.
+/// Returns the private mappings, each with its page size. Without `/proc`, all memory counts.
 fn copied_on_write() -> Vec<(Vma, usize)> {
     const ALL: &[u8] = b"0-7fffffffffffffff rw-p 0 00:00 0";
     let text = fs::read("/proc/self/smaps").unwrap_or_else(|_| ALL.into());
@@ -141,7 +146,7 @@ fn copied_on_write() -> Vec<(Vma, usize)> {
                 *page =
                     words.next().and_then(|it| it.parse().ok()).map_or(*page, |k: usize| k << 10);
             }
-            // A child does not get these anyway, or gets zeros, or they are a device's.
+            // A child does not inherit these mappings, or gets zeros, or they map a device.
             (Some("VmFlags:"), Some((vma, _))) => {
                 vma.is_private &= !words.any(|flag| ["dc", "wf", "io", "pf"].contains(&flag));
             }
@@ -163,19 +168,20 @@ impl Piece {
         if self.copy_part(copy, 0..self.len) {
             return Some(copy);
         }
-        // SAFETY: it is ours.
+        // SAFETY: `map` has just returned the copy, and nothing refers to it.
         unsafe { call(SYS_munmap, [copy, self.len, 0, 0, 0]) };
         None
     }
 
-    /// By the kernel, since a program may have unmapped memory that is still registered.
+    /// Copies through the kernel, since a program may have unmapped memory that is still
+    /// registered.
     fn copy_part(&self, copy: usize, mut part: Range<usize>) -> bool {
         while !part.is_empty() {
             let [to, from] = [copy, self.at].map(|start| libc::iovec {
                 iov_base: ptr::with_exposed_provenance_mut(start + part.start),
                 iov_len: part.len(),
             });
-            // SAFETY: it writes only to the copy, which is ours.
+            // SAFETY: the call writes only within the copy, and the kernel checks the source.
             let count = unsafe { libc::process_vm_readv(libc::getpid(), &to, 1, &from, 1, 0) };
             let Ok(count @ 1..) = usize::try_from(count) else { return false };
             part.start += count;
@@ -186,16 +192,17 @@ impl Piece {
 
 fn map(len: usize) -> Option<usize> {
     let (rights, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANON);
-    // SAFETY: the kernel chooses a free place.
+    // SAFETY: without `MAP_FIXED`, the kernel picks unused addresses.
     let at = unsafe { call(SYS_mmap, [0, len, rights as usize, flags as usize, usize::MAX]) };
     at.try_into().ok()
 }
 
-/// Past the functions that other libraries hook, with hooks that use the heap.
+/// Makes a raw system call, bypassing the functions that other libraries hook: their hooks use the
+/// heap.
 ///
 /// # Safety
-/// As for that system call.
+/// The call invalidates no memory that is in use.
 unsafe fn call(number: c_long, [a, b, c, d, e]: [usize; 5]) -> c_long {
-    // SAFETY: by the caller.
+    // SAFETY: the contract says that the call invalidates no memory in use.
     unsafe { libc::syscall(number, a, b, c, d, e, 0_usize) }
 }

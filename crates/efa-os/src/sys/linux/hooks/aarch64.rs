@@ -1,9 +1,9 @@
-//! AArch64. The `svc` itself is replaced. It changes only `x0`, not even the flags, and so do we.
+//! AArch64. The `svc` itself is replaced. Like it, the stub changes only `x0`, and not the flags.
 
 use std::arch::naked_asm;
 use std::mem::offset_of;
 
-use super::call_log::{CAPACITY, CallLog, NUMBERS, PROTECTS, Slot, g_log, g_treatments, is_logged};
+use super::call_log::{CAPACITY, CallLog, NUMBERS, PROTECTS, Slot, g_log, g_actions, is_logged};
 use super::code::Found;
 
 const SVC: u32 = 0xd400_0001;
@@ -28,7 +28,7 @@ pub(super) fn find(code: &[u8]) -> impl Iterator<Item = Found> {
     system_calls(code).filter(is_wanted).map(|offset| Found { offset, replaceable: Some(offset) })
 }
 
-/// `None` if it sets no number.
+/// Whether `word` loads the number of a logged call. Returns `None` if it loads no number.
 fn sets_logged_number(word: u32) -> Option<bool> {
     let is_movz_to_x8 = word & 0x7fe0_001f == 0x5280_0008;
     let constant = is_movz_to_x8.then(|| is_logged(word as usize >> 5 & 0xffff));
@@ -49,7 +49,8 @@ pub(super) fn jump(from: usize, to: usize) -> Vec<u8> {
     branch(from, to).to_le_bytes().into()
 }
 
-/// A call that [`routine`] declines is made here with the stack as it was: it may be a `clone`.
+/// Builds a stub that calls [`trampoline`]. A call that is not logged is made by the stub itself,
+/// with the original stack, since it may be a `clone`.
 pub(super) fn stub(stub: usize, at: usize, _replaced: &[u8]) -> Vec<u8> {
     const RESTORE: u32 = 0xa8c1_7bf0; // ldp x16, x30, [sp], #16
     let words = [
@@ -64,13 +65,13 @@ pub(super) fn stub(stub: usize, at: usize, _replaced: &[u8]) -> Vec<u8> {
         branch(stub + 32, at + 4),
         0,
     ];
-    let routine = (routine as *const ()).addr().to_le_bytes();
-    words.into_iter().flat_map(u32::to_le_bytes).chain(routine).collect()
+    let trampoline = (trampoline as *const ()).addr().to_le_bytes();
+    words.into_iter().flat_map(u32::to_le_bytes).chain(trampoline).collect()
 }
 
 /// Makes the system call and logs it, or else returns 0 in `x16`.
 #[unsafe(naked)]
-unsafe extern "C" fn routine() {
+unsafe extern "C" fn trampoline() {
     naked_asm!(
         // `bti c`
         "hint #34",
@@ -79,8 +80,8 @@ unsafe extern "C" fn routine() {
         "mov x16, #0",
         "ret",
         "2:",
-        "adrp x16, {treatments}",
-        "add x16, x16, :lo12:{treatments}",
+        "adrp x16, {actions}",
+        "add x16, x16, :lo12:{actions}",
         "ldrb w16, [x16, x8]",
         "cbz x16, 4f",
         "stp x9, x10, [sp, #-32]!",
@@ -116,7 +117,7 @@ unsafe extern "C" fn routine() {
         "4:",
         "ret",
         number_bits = const NUMBERS.ilog2(),
-        treatments = sym g_treatments,
+        actions = sym g_actions,
         protects_bit = const PROTECTS.ilog2(),
         exec_bit = const libc::PROT_EXEC.ilog2(),
         log = sym g_log,

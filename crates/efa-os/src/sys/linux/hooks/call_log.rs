@@ -1,8 +1,8 @@
-//! The latest system calls that may have given addresses other pages.
+//! A ring of the latest system calls that may have changed which pages back an address.
 //!
-//! The routine in [`arch`](super::arch) writes each after the kernel has answered, and before its
-//! caller learns that. Another thread can be given the addresses in between, but then its own call
-//! is here before it uses them. Writers wait for nothing, so they may be in a signal handler.
+//! The trampoline in [`arch`](super::arch) logs each call after the kernel returns, and before the
+//! caller continues. Another thread can be given the addresses in between, but then its own call is
+//! logged before it uses them. Writers never wait, so they may run in a signal handler.
 
 use std::ffi::c_long;
 use std::ops::Range;
@@ -13,15 +13,15 @@ use crate::sys::linux::maps::pages_of;
 use crate::sys::linux::unmap_log::EVERYTHING;
 
 pub(super) const CAPACITY: u64 = 2048;
-/// Above the number of every call that is logged.
+/// Greater than the number of every system call that is logged.
 pub(super) const NUMBERS: usize = 512;
 
 const LOGGED: u8 = 1;
-/// Logged, and its third argument may have `PROT_EXEC`.
+/// The call is logged, and its third argument may have `PROT_EXEC`.
 pub(super) const PROTECTS: u8 = 3;
 
-/// What the routine does with each system call.
-pub(super) static g_treatments: [u8; NUMBERS] = {
+/// What the trampoline does with each system call, by number.
+pub(super) static g_actions: [u8; NUMBERS] = {
     let mut all = [0; NUMBERS];
     all[libc::SYS_munmap as usize] = LOGGED;
     all[libc::SYS_mremap as usize] = LOGGED;
@@ -42,12 +42,12 @@ pub(super) static g_log: CallLog = CallLog {
     slots: [const { Slot([const { AtomicUsize::new(0) }; 5]) }; CAPACITY as usize],
 };
 
-/// The highest that the break has been while memory was watched.
+/// The highest program break seen while memory was monitored.
 static g_heap_end: AtomicUsize = AtomicUsize::new(0);
 
 #[repr(C)]
 pub(super) struct CallLog {
-    /// A writer takes its slot from this, fills it, and then counts itself as ended.
+    /// A writer takes its slot from this counter, fills the slot, and then increments `ended`.
     pub(super) begun: AtomicU64,
     pub(super) ended: AtomicU64,
     pub(super) code_changes: AtomicU64,
@@ -66,31 +66,32 @@ pub(super) struct Call {
 }
 
 pub(super) fn is_logged(number: usize) -> bool {
-    g_treatments.get(number).is_some_and(|&treatment| treatment != 0)
+    g_actions.get(number).is_some_and(|&action| action != 0)
 }
 
 pub(super) fn code_changes() -> u64 {
     g_log.code_changes.load(SeqCst)
 }
 
-/// For a forked child, which lacks the threads that were writing.
+/// Ends all writes in progress, in a forked child, which lacks the threads that made them.
 pub(super) fn forget_writers() {
     g_log.ended.store(g_log.begun.load(SeqCst), SeqCst);
 }
 
-/// `brk` says only where the heap ends now, so this has to be called for what is to be watched.
-pub(in crate::sys::linux) fn note_heap() {
-    // SAFETY: a break of 0 is refused, with the present one for an answer.
+/// Records the program break. `brk` returns only the new break, so this must be called before heap
+/// memory is monitored.
+pub(in crate::sys::linux) fn record_heap_end() {
+    // SAFETY: `brk(0)` changes nothing, and returns the current break.
     g_heap_end.fetch_max(unsafe { libc::syscall(libc::SYS_brk, 0_usize) } as usize, SeqCst);
 }
 
-/// How many calls there have been, unless one is being written.
+/// Returns how many calls were logged, or `None` while one is being written.
 pub(super) fn count() -> Option<u64> {
-    // Writing takes a few instructions, unless the writer has lost its processor.
+    // Writing takes a few instructions, unless the writer was preempted.
     (0..100).find_map(|_| Some(g_log.ended.load(SeqCst)).filter(|&n| n == g_log.begun.load(SeqCst)))
 }
 
-/// Visits the calls with these numbers. `false` if some have been overwritten.
+/// Visits the calls with these numbers. Returns `false` if some have been overwritten.
 pub(super) fn read(numbers: Range<u64>, mut visit: impl FnMut(Call)) -> bool {
     numbers.into_iter().all(|index| {
         let words = g_log.slots[(index % CAPACITY) as usize].0.each_ref();
@@ -100,7 +101,7 @@ pub(super) fn read(numbers: Range<u64>, mut visit: impl FnMut(Call)) -> bool {
     })
 }
 
-/// Reports what has lost its pages since `cursor`, and perhaps more.
+/// Reports every range that has lost its pages since `cursor`, and perhaps more.
 pub(in crate::sys::linux) fn drain(cursor: &mut u64, mut report: impl FnMut(Range<usize>)) {
     let numbers = count().map(|count| std::mem::replace(cursor, count)..count);
     if !numbers.is_some_and(|numbers| read(numbers, |call| call.changes(&mut report))) {
@@ -115,7 +116,7 @@ impl Call {
             let pages = pages_of(&(at..at.saturating_add(len)), page);
             (len > 0).then(|| report(pages));
         };
-        // An error is a result at the very top, where there is no memory.
+        // A failed call returns an address at the very top, where no memory is mapped.
         match self.number {
             libc::SYS_munmap => changed(first, second),
             libc::SYS_madvise if !keeps_pages(third as i32) => changed(first, second),

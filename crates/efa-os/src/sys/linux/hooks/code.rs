@@ -1,4 +1,4 @@
-//! Searching the code of this process for instructions that map, unmap or discard memory.
+//! Scanning the code of this process for system calls that map, unmap or discard memory.
 
 use std::fs::File;
 use std::io;
@@ -9,9 +9,9 @@ use super::{arch, patch};
 use crate::sys::linux::maps::{self, Vma};
 
 const CHUNK: usize = 256 << 10;
-/// More than any sequence of instructions that is looked for.
+/// How far chunks overlap: more than any instruction sequence that the scan matches.
 const OVERLAP: usize = 64;
-/// A function that only wraps a system call has made it by then.
+/// A function that only wraps a system call makes it within this many bytes.
 const WRAPPER_LEN: usize = 32;
 
 /// A system call in a piece of code: one that is logged, or that of libc's `syscall`.
@@ -30,11 +30,11 @@ pub(super) struct Site {
 }
 
 pub(super) struct Code {
-    /// That of libc and the loader. A page that is patched loses its name.
-    ours_to_patch: Vec<Range<usize>>,
+    /// The code of libc and the loader. It is remembered because a patched page loses its name.
+    patchable: Vec<Range<usize>>,
     loader: Vec<Range<usize>>,
-    /// Other files that have no such instruction.
-    harmless: Vec<Vma>,
+    /// Mappings of other files that were scanned and have no such system call.
+    clean: Vec<Vma>,
     /// The system calls that have been given a hook.
     patched: Vec<usize>,
 }
@@ -42,28 +42,28 @@ pub(super) struct Code {
 impl Code {
     pub(super) const fn new() -> Self {
         Self {
-            ours_to_patch: Vec::new(),
+            patchable: Vec::new(),
             loader: Vec::new(),
-            harmless: Vec::new(),
+            clean: Vec::new(),
             patched: Vec::new(),
         }
     }
 
-    /// What is left to patch. It fails if other code could change memory unseen.
-    pub(super) fn search(&mut self) -> io::Result<Vec<Site>> {
+    /// Returns the sites that are left to patch. Fails if other code could change memory unseen.
+    pub(super) fn scan(&mut self) -> io::Result<Vec<Site>> {
         let mut all = maps::list()?.collect::<io::Result<Vec<_>>>()?;
         all.retain(|vma| vma.protection & libc::PROT_EXEC != 0 && vma.name != "[vsyscall]");
-        self.harmless.retain(|vma| all.contains(vma));
+        self.clean.retain(|vma| all.contains(vma));
         if self.patched.is_empty() {
             self.loader = pages_named(&all, &["ld-linux", "ld-2."]);
-            self.ours_to_patch = pages_named(&all, &["ld-linux", "ld-2.", "libc.so.6", "libc-2."]);
+            self.patchable = pages_named(&all, &["ld-linux", "ld-2.", "libc.so.6", "libc-2."]);
         }
         let (memory, mut sites) = (memory()?, Vec::new());
         for vma in all {
-            if contains(&self.ours_to_patch, vma.pages.start) {
+            if contains(&self.patchable, vma.pages.start) {
                 sites.extend(self.sites(&memory, &vma)?);
-            } else if !self.harmless.contains(&vma) {
-                self.clear(&memory, vma)?;
+            } else if !self.clean.contains(&vma) {
+                self.check_clean(&memory, vma)?;
             }
         }
         Ok(sites)
@@ -72,7 +72,7 @@ impl Code {
     fn sites(&self, memory: &File, vma: &Vma) -> io::Result<Vec<Site>> {
         // A patched page is a mapping of its own, and a site may begin in the one before.
         let start = vma.pages.start - OVERLAP;
-        let start = if contains(&self.ours_to_patch, start) { start } else { vma.pages.start };
+        let start = if contains(&self.patchable, start) { start } else { vma.pages.start };
         let mut found = calls(memory, start..vma.pages.end)?;
         found.retain(|found| vma.pages.contains(&found.offset));
         let site = |found: Found| {
@@ -83,27 +83,28 @@ impl Code {
         found.into_iter().map(site).collect()
     }
 
-    fn clear(&mut self, memory: &File, vma: Vma) -> io::Result<()> {
+    fn check_clean(&mut self, memory: &File, vma: Vma) -> io::Result<()> {
         if !calls(memory, vma.pages.clone())?.is_empty() {
             let name = if vma.name.is_empty() { "generated code" } else { &vma.name };
             return Err(io::Error::other(format!("{name} maps or unmaps memory without libc")));
         }
         if vma.file.is_some() && vma.protection & libc::PROT_WRITE == 0 {
-            self.harmless.push(vma);
+            self.clean.push(vma);
         }
         Ok(())
     }
 
     pub(super) fn patch(&mut self, site: &Site) -> io::Result<()> {
-        // SAFETY: `arch::find` chose it, in code that is never unloaded.
+        // SAFETY: `arch::find` chose the instruction, in libc or the loader, which are never
+        // unloaded. `protection` is that of its mapping.
         unsafe { patch::redirect(&memory()?, site.replaceable, site.protection) }?;
         self.patched.push(site.call);
         Ok(())
     }
 
-    /// What a trial cannot show: calling `brk` would race with the allocator, and the loader's
-    /// functions are its own.
-    pub(super) fn check_untried(&self) -> io::Result<()> {
+    /// Checks what the self-test cannot: calling `brk` would race with the allocator, and the
+    /// loader's functions are private.
+    pub(super) fn check_brk_and_loader(&self) -> io::Result<()> {
         let (brk, mut bytes) = ((libc::brk as *const ()).addr(), [0; WRAPPER_LEN]);
         memory()?.read_exact_at(&mut bytes, brk as u64)?;
         let mut calls = arch::system_calls(&bytes).map(|offset| brk + offset);
@@ -121,7 +122,7 @@ fn unknown_libc(call: usize) -> io::Error {
     io::Error::other(format!("libc's system call at {call:#x} has a form that cannot be hooked"))
 }
 
-/// Reading through this cannot fault, whatever another thread unloads.
+/// Opens this process's memory. Reading it so cannot fault, whatever another thread unloads.
 fn memory() -> io::Result<File> {
     File::open("/proc/self/mem")
 }
@@ -138,7 +139,7 @@ fn pages_named(all: &[Vma], prefixes: &[&str]) -> Vec<Range<usize>> {
     all.iter().filter(is_named).map(|vma| vma.pages.clone()).collect()
 }
 
-/// Their offsets are addresses.
+/// Finds the system calls in `range`. The offsets of the results are addresses.
 fn calls(memory: &File, range: Range<usize>) -> io::Result<Vec<Found>> {
     let (mut all, mut buffer, mut at) = (Vec::new(), vec![0; OVERLAP + CHUNK], range.start);
     while at < range.end {
@@ -153,7 +154,7 @@ fn calls(memory: &File, range: Range<usize>) -> io::Result<Vec<Found>> {
             offset: start + found.offset,
             replaceable: found.replaceable.map(|offset| start + offset),
         });
-        // One that ends before `at` was in the last chunk.
+        // A call that ends before `at` was found in the previous chunk.
         all.extend(found.filter(|found| found.offset + arch::SYSTEM_CALL.len() > at));
         at += CHUNK;
     }

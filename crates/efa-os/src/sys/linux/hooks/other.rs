@@ -1,4 +1,4 @@
-//! EFA comes with no other processor. Nothing is found on one, so the hooks are refused.
+//! Processors that EFA is not offered with. The scan finds nothing, so the hooks fail to install.
 
 use super::code::Found;
 

@@ -3,7 +3,7 @@
 use std::arch::naked_asm;
 use std::mem::offset_of;
 
-use super::call_log::{CAPACITY, CallLog, NUMBERS, PROTECTS, Slot, g_log, g_treatments, is_logged};
+use super::call_log::{CAPACITY, CallLog, NUMBERS, PROTECTS, Slot, g_log, g_actions, is_logged};
 use super::code::Found;
 
 pub(super) const SYSTEM_CALL: &[u8] = &[0x0f, 0x05];
@@ -13,7 +13,8 @@ pub(super) const REACH: usize = 1 << 31;
 /// How far before a call its number may be set.
 const MAX_DISTANCE: usize = 48;
 
-/// The offsets of what may be a `syscall`. Without decoding all code, some are parts of others.
+/// Returns the offsets of possible `syscall`s. The code is not decoded, so some of them are parts
+/// of other instructions.
 pub(super) fn system_calls(code: &[u8]) -> impl Iterator<Item = usize> {
     memchr::memmem::find_iter(code, SYSTEM_CALL)
 }
@@ -40,7 +41,7 @@ fn sets_up(code: &[u8]) -> bool {
     rest.is_empty() && is_logged(u32::from_le_bytes(*number) as usize)
 }
 
-/// The length of a `mov`, `lea` or `xor` at the start of `code`.
+/// Returns the length of a `mov`, `lea` or `xor` at the start of `code`.
 fn move_len(code: &[u8]) -> Option<usize> {
     let rex = code.first().filter(|&&byte| byte & 0xf0 == 0x40);
     let (&opcode, rest) = code[rex.iter().len()..].split_first()?;
@@ -75,25 +76,26 @@ pub(super) fn jump(from: usize, to: usize) -> Vec<u8> {
     [&[0xe9][..], &(to.wrapping_sub(from + JUMP_LEN) as u32).to_le_bytes()].concat()
 }
 
-/// Does what `replaced` did at `at`, and enters [`routine`]. A `syscall` spoils `rcx` and `r11`.
+/// Builds a stub that runs the instruction `replaced` and enters [`trampoline`]. It may use `rcx`
+/// and `r11`, which a `syscall` clobbers anyway.
 pub(super) fn stub(_stub: usize, at: usize, replaced: &[u8]) -> Vec<u8> {
-    let [call, routine] = [at + JUMP_LEN, (routine as *const ()).addr()].map(usize::to_le_bytes);
+    let [call, trampoline] = [at + JUMP_LEN, (trampoline as *const ()).addr()].map(usize::to_le_bytes);
     let (mov_r11, mov_rcx, jmp_rcx) = ([0x49, 0xbb], [0x48, 0xb9], [0xff, 0xe1]);
-    [replaced, &mov_r11, &call, &mov_rcx, &routine, &jmp_rcx].concat()
+    [replaced, &mov_r11, &call, &mov_rcx, &trampoline, &jmp_rcx].concat()
 }
 
-/// Stands for the `syscall` that `r11` points to. A call that is not logged goes back to that with
-/// the stack untouched, since it may be a `clone`.
+/// Makes and logs the `syscall` that `r11` points to. A call that is not logged jumps back to that
+/// instruction with the stack untouched, since it may be a `clone`.
 #[unsafe(naked)]
-unsafe extern "C" fn routine() {
+unsafe extern "C" fn trampoline() {
     naked_asm!(
         "endbr64",
         "cmp rax, {numbers}",
         "jae 3f",
-        "lea rcx, [rip + {treatments}]",
+        "lea rcx, [rip + {actions}]",
         "cmp byte ptr [rcx + rax], 0",
         "je 3f",
-        // Past the red zone.
+        // Skip the red zone.
         "lea rsp, [rsp - 128]",
         "push r11",
         "push rax",
@@ -111,7 +113,7 @@ unsafe extern "C" fn routine() {
         "mov [rcx + 24], rdx",
         "mov [rcx + 32], rax",
         "lock inc qword ptr [rip + {log} + {ended}]",
-        "lea rcx, [rip + {treatments}]",
+        "lea rcx, [rip + {actions}]",
         "cmp byte ptr [rcx + r11], {protects}",
         "jne 2f",
         "test dl, {exec}",
@@ -124,7 +126,7 @@ unsafe extern "C" fn routine() {
         "3:",
         "jmp r11",
         numbers = const NUMBERS,
-        treatments = sym g_treatments,
+        actions = sym g_actions,
         protects = const PROTECTS,
         exec = const libc::PROT_EXEC,
         log = sym g_log,
@@ -139,7 +141,7 @@ unsafe extern "C" fn routine() {
 
 #[test]
 fn calls_are_found_as_compilers_write_them() {
-    // Data, so that the search does not find them in this program's own code.
+    // A static, so that the scan does not find these bytes in this program's own code.
     static g_cases: [(&[u8], Option<Option<usize>>); 7] = [
         (b"\xb8\x0b\0\0\0\x0f\x05", Some(Some(0))),
         (b"\x4d\x89\xc8\x4c\x8b\x4c\x24\x08\x0f\x05", Some(Some(3))),

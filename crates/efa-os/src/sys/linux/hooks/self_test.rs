@@ -1,4 +1,4 @@
-//! Showing that each of libc's functions reaches the log, whoever else has hooked it.
+//! A test that each of libc's memory functions reaches the log, whoever else has hooked it.
 
 use std::ffi::{c_long, c_void};
 use std::{io, ptr, thread};
@@ -22,25 +22,25 @@ pub(super) fn run() -> io::Result<()> {
         if let Some(logged) = attempt()? {
             let count = |number| logged.iter().filter(|&&other| other == number).count();
             return match CALLS.iter().find(|(_, number, times)| count(*number) < *times) {
-                Some((name, ..)) => Err(io::Error::other(format!("{name} escapes the hooks"))),
+                Some((name, ..)) => Err(io::Error::other(format!("{name} bypasses the hooks"))),
                 None => Ok(()),
             };
         }
         thread::yield_now();
     }
-    Err(io::Error::other("the hooks could not be tried"))
+    Err(io::Error::other("the hooks could not be tested"))
 }
 
-/// The numbers of the calls that the log has about a page of ours.
+/// Calls each function on a new page, and returns the system calls logged for that page.
 fn attempt() -> io::Result<Option<Vec<c_long>>> {
     let Some(before) = call_log::count() else { return Ok(None) };
     let page = call_each()?.addr();
     let mut logged = Vec::new();
-    let note = |call: call_log::Call| {
+    let collect = |call: call_log::Call| {
         logged
             .extend((call.result == page || call.arguments.contains(&page)).then_some(call.number));
     };
-    let is_whole = call_log::count().is_some_and(|after| call_log::read(before..after, note));
+    let is_whole = call_log::count().is_some_and(|after| call_log::read(before..after, collect));
     Ok(is_whole.then_some(logged))
 }
 

@@ -1,9 +1,9 @@
-//! The one thread that reads the kernel's reports of unmapped memory. A mapping can report to only
-//! one descriptor, so all [`MemoryMonitor`](super::MemoryMonitor)es of a process share it.
+//! The thread that reads unmap events from userfaultfd. A mapping can report to only one
+//! userfaultfd, so all [`MemoryMonitor`](super::MemoryMonitor)s of a process share this one.
 //!
-//! A thread that unmaps waits for this one, and may hold any lock meanwhile: the allocator's, or
-//! one of ours. So this one takes no lock, and neither allocates nor frees. That is also why it is
-//! not a `std::thread`.
+//! A thread that unmaps memory blocks until its event is read, and may hold any lock meanwhile: the
+//! allocator's, or one of ours. So the reader takes no lock, and neither allocates nor frees. That
+//! is also why it is not a `std::thread`.
 
 use std::cell::Cell;
 use std::ffi::c_void;
@@ -18,9 +18,9 @@ use std::{io, ptr, thread};
 use memmap2::{MmapMut, UncheckedAdvice};
 use rustix::event::{self, EventfdFlags, PollFd, PollFlags};
 
-use super::fork::on_fork;
+use super::fork;
 use super::unmap_log::UnmapLog;
-use super::userfault::{Standing, Userfault};
+use super::userfault::{RangeState, Userfault};
 use crate::process::{Owner};
 
 type Locked = MutexGuard<'static, Option<Running>>;
@@ -28,17 +28,17 @@ type Locked = MutexGuard<'static, Option<Running>>;
 static g_running: Mutex<Option<Running>> = Mutex::new(None);
 
 thread_local! {
-    /// From just before a `fork` until just after. A destructor would keep the library loaded.
+    /// Holds the lock across a `fork`. A destructor here would keep the library loaded.
     static g_forking: Cell<Option<ManuallyDrop<Locked>>> = const { Cell::new(None) };
 }
 
-/// A program may unload the library without closing what it opened.
+/// Stops the thread when a program unloads the library without closing what it opened.
 #[used]
 #[unsafe(link_section = ".fini_array")]
 static g_at_unload: extern "C" fn() = at_unload;
 
 struct Running {
-    monitor: Arc<Monitor>,
+    monitor: Arc<UffdMonitor>,
     thread: libc::pthread_t,
     users: usize,
 }
@@ -46,28 +46,27 @@ struct Running {
 // SAFETY: any thread may join another. Only some C libraries make its id a pointer.
 unsafe impl Send for Running {}
 
-/// What the thread shares with its users.
+/// The state that the reader thread shares with its users.
 #[derive(Debug)]
-pub(super) struct Monitor {
+pub(super) struct UffdMonitor {
     pub(crate) userfault: Userfault,
     pub(super) log: UnmapLog,
-    alarm: OwnedFd,
+    stop_event: OwnedFd,
     is_live: AtomicBool,
-    /// Whether the kernel has owned up to a change that had not been read.
+    /// Whether the kernel answered [`RangeState::Changing`] while an event was unread.
     saw_changing: AtomicBool,
-    /// A page of ours, for asking that.
+    /// The page that the self-test uses.
     page: Range<usize>,
     owner: Owner,
 }
 
-/// Starts the thread, unless it runs. Each success is to be followed by one [`finalize`].
-pub(super) fn initialize() -> io::Result<Arc<Monitor>> {
+/// Starts the thread, unless it is running. Each success must be paired with one [`finalize`].
+pub(super) fn initialize() -> io::Result<Arc<UffdMonitor>> {
     static g_is_fork_safe: OnceLock<bool> = OnceLock::new();
-    // SAFETY: the one lock that `in_child` needs is taken before the fork.
-    let hook = || unsafe { on_fork(before_fork, Some(in_parent), Some(in_child)) }.is_ok();
-    if !g_is_fork_safe.get_or_init(hook) {
-        return Err(io::ErrorKind::OutOfMemory.into());
-    }
+    // SAFETY: `before_fork` takes the one lock that `in_child` needs.
+    unsafe {
+        fork::register_once(&g_is_fork_safe, [Some(before_fork), Some(in_parent), Some(in_child)])
+    }?;
     let mut locked = lock();
     let running = match &mut *locked {
         Some(running) => running,
@@ -77,8 +76,8 @@ pub(super) fn initialize() -> io::Result<Arc<Monitor>> {
     Ok(running.monitor.clone())
 }
 
-/// Ends the thread with its last user. The kernel then stops watching.
-pub(super) fn finalize(monitor: &Arc<Monitor>) {
+/// Stops the thread when its last user leaves. The kernel then stops sending events.
+pub(super) fn finalize(monitor: &Arc<UffdMonitor>) {
     let mut locked = lock();
     let last = locked.take_if(|running| {
         running.users -= usize::from(Arc::ptr_eq(&running.monitor, monitor));
@@ -91,20 +90,21 @@ fn lock() -> Locked {
     g_running.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Tries it all on one page, since sandboxes and emulators offer the calls without their meaning.
+/// Starts the thread and tests it on one page, since sandboxes and emulators may accept the calls
+/// without implementing them.
 fn start() -> io::Result<Running> {
     let map = MmapMut::map_anon(1)?;
-    let monitor = Arc::new(Monitor {
+    let monitor = Arc::new(UffdMonitor {
         userfault: Userfault::construct()?,
         log: UnmapLog::new(),
-        alarm: event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+        stop_event: event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
         is_live: AtomicBool::new(true),
         saw_changing: AtomicBool::new(false),
         page: map.as_ptr().addr()..map.as_ptr().addr() + rustix::param::page_size(),
         owner: Owner::default(),
     });
     let running = Running { thread: spawn(&monitor)?, monitor, users: 0 };
-    match running.monitor.try_out(map) {
+    match running.monitor.self_test(map) {
         Ok(()) => Ok(running),
         Err(error) => {
             stop(running);
@@ -113,22 +113,22 @@ fn start() -> io::Result<Running> {
     }
 }
 
-/// The thread takes no signals: a handler could do all that it must not.
-fn spawn(monitor: &Arc<Monitor>) -> io::Result<libc::pthread_t> {
+/// Starts the thread with signals blocked, since a handler could lock or allocate.
+fn spawn(monitor: &Arc<UffdMonitor>) -> io::Result<libc::pthread_t> {
     extern "C" fn main(monitor: *mut c_void) -> *mut c_void {
         _ = rustix::thread::set_name(c"efa-unmaps");
-        // SAFETY: `Running` keeps it until this thread has been joined.
-        unsafe { &*monitor.cast::<Monitor>() }.run();
+        // SAFETY: `Running` keeps the monitor alive until this thread has been joined.
+        unsafe { &*monitor.cast::<UffdMonitor>() }.run();
         ptr::null_mut()
     }
-    // SAFETY: see `main`.
+    // SAFETY: `main` only borrows the monitor, which is `Sync` and outlives the thread.
     unsafe { super::thread::spawn(main, Arc::as_ptr(monitor).cast_mut().cast()) }
 }
 
 fn stop(Running { monitor, thread, .. }: Running) {
     monitor.disconnect();
     if monitor.owner.is_this_process() {
-        _ = rustix::io::write(&monitor.alarm, &1_u64.to_ne_bytes());
+        _ = rustix::io::write(&monitor.stop_event, &1_u64.to_ne_bytes());
         // SAFETY: the thread is this process's, and only its `Running` could join it.
         unsafe { libc::pthread_join(thread, ptr::null_mut()) };
     }
@@ -149,22 +149,23 @@ extern "C" fn in_parent() {
     drop(g_forking.take().map(ManuallyDrop::into_inner));
 }
 
-/// If a child kept the descriptor, its parent would still be watched once the thread had ended,
-/// and would wait for ever in its next `munmap`.
+/// Closes the child's userfaultfd. Otherwise the parent's mappings would stay registered after its
+/// reader thread had stopped, and its next `munmap` would block for ever.
 extern "C" fn in_child() {
     if let Some(mut locked) = g_forking.take().map(ManuallyDrop::into_inner) {
         locked.take().into_iter().for_each(stop);
     }
 }
 
-impl Monitor {
-    /// `false` for good in a forked child, and once the thread is ending.
+impl UffdMonitor {
+    /// Returns `false` in a forked child, and once the thread is stopping.
     pub(super) fn is_live(&self) -> bool {
         self.is_live.load(SeqCst)
     }
 
-    /// How many ranges the log has, with every report that has been read. `None` unless live.
-    pub(super) fn settled_count(&self) -> Option<u64> {
+    /// Returns how many ranges the log has, once every event that was read is in it. Returns `None`
+    /// if the monitor is not live.
+    pub(super) fn stable_count(&self) -> Option<u64> {
         loop {
             match (self.log.count(), self.is_live()) {
                 (_, false) => return None,
@@ -177,34 +178,34 @@ impl Monitor {
     fn run(&self) {
         let ready = |fd| PollFd::from_borrowed_fd(fd, PollFlags::IN);
         while self.is_live() {
-            _ = event::poll(&mut [ready(self.userfault.as_fd()), ready(self.alarm.as_fd())], None);
+            _ = event::poll(&mut [ready(self.userfault.as_fd()), ready(self.stop_event.as_fd())], None);
             if self.log.count() == Some(0) {
-                let standing = self.userfault.standing(&self.page);
-                self.saw_changing.store(standing == Standing::Changing, SeqCst);
+                let range_state = self.userfault.range_state(&self.page);
+                self.saw_changing.store(range_state == RangeState::Changing, SeqCst);
             }
             self.log.append(|| {
-                // Only a program that has closed our descriptor gets here, and that ends the watch.
+                // The read fails only if the program closed our descriptor, which ends monitoring.
                 self.userfault.read().inspect_err(|_| self.is_live.store(false, SeqCst)).ok()?
             });
         }
     }
 
-    fn try_out(&self, map: MmapMut) -> io::Result<()> {
-        let before = self.userfault.standing(&self.page);
+    fn self_test(&self, map: MmapMut) -> io::Result<()> {
+        let before = self.userfault.range_state(&self.page);
         self.userfault.register(&self.page)?;
-        let after = self.userfault.standing(&self.page);
-        // SAFETY: nothing refers to the content.
+        let after = self.userfault.range_state(&self.page);
+        // SAFETY: no reference points into the page whose content is dropped.
         unsafe { map.unchecked_advise(UncheckedAdvice::DontNeed) }?;
         drop(map);
-        let works = (before, after) == (Standing::Unknown, Standing::Registered)
-            && self.settled_count() == Some(2)
+        let works = (before, after) == (RangeState::Unknown, RangeState::Registered)
+            && self.stable_count() == Some(2)
             && self.saw_changing.load(SeqCst);
-        works.then_some(()).ok_or_else(|| io::Error::other("it does not answer as Linux's does"))
+        works.then_some(()).ok_or_else(|| io::Error::other("it failed a self-test, as in a sandbox or an emulator"))
     }
 
     fn disconnect(&self) {
         if self.is_live.swap(false, SeqCst) {
-            self.userfault.disconnect(self.alarm.as_fd());
+            self.userfault.disconnect(self.stop_event.as_fd());
         }
     }
 }

@@ -1,6 +1,7 @@
-//! Gives a child its copies at the first fault, if that comes before our handler for `fork` runs.
+//! Gives a child its copies at its first `SIGSEGV`, if that comes before our `fork` handler runs.
 //!
-//! libc and other libraries' handlers run first, and may use a page that a registered buffer shares.
+//! The handlers of libc and other libraries run first, and may touch a page that a registered
+//! buffer shares.
 
 use std::ffi::{c_int, c_void};
 use std::mem::{MaybeUninit, transmute, zeroed};
@@ -16,23 +17,24 @@ type Handler = extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
 
 static g_parent: AtomicI32 = AtomicI32::new(0);
 /// The program's own handler.
-static g_displaced: AtomicUsize = AtomicUsize::new(0);
+static g_program_handler: AtomicUsize = AtomicUsize::new(0);
 
-/// What the program had, for as long as a `fork` lasts. It stays on the thread that forks.
-pub(super) struct Rescue {
+/// Replaces the program's `SIGSEGV` action and signal mask during a `fork`, and restores them when
+/// dropped. It stays on the thread that forks.
+pub(super) struct FaultHandler {
     action: libc::sigaction,
     mask: libc::sigset_t,
 }
 
-impl Rescue {
+impl FaultHandler {
     pub(super) fn construct() -> Self {
-        // SAFETY: zeros are an action and a set, each result is written before it is read, and the
-        // handler is sound at any time.
+        // SAFETY: a zeroed `sigaction` and `sigset_t` are valid, each result is written before it
+        // is read, and `on_fault` is sound whenever it runs.
         unsafe {
             let (mut action, mut faults, mut mask) = (zeroed(), zeroed(), MaybeUninit::uninit());
             libc::sigaction(SIGSEGV, ptr::null(), &mut action);
             g_parent.store(libc::getpid(), SeqCst);
-            g_displaced.store(action.sa_sigaction, SeqCst);
+            g_program_handler.store(action.sa_sigaction, SeqCst);
             let sa_sigaction = (on_fault as *const ()).expose_provenance();
             let sa_flags = action.sa_flags & !libc::SA_RESETHAND | libc::SA_SIGINFO;
             let ours = libc::sigaction { sa_sigaction, sa_flags, ..action };
@@ -44,9 +46,9 @@ impl Rescue {
     }
 }
 
-impl Drop for Rescue {
+impl Drop for FaultHandler {
     fn drop(&mut self) {
-        // SAFETY: both are what the program had.
+        // SAFETY: the kernel returned this action and this mask in `construct`.
         unsafe {
             libc::sigaction(SIGSEGV, &self.action, ptr::null_mut());
             libc::pthread_sigmask(SIG_SETMASK, &self.mask, ptr::null_mut());
@@ -54,14 +56,15 @@ impl Drop for Rescue {
     }
 }
 
-/// Returning runs the instruction again. Any other fault is the program's.
+/// Returning retries the faulting instruction. Any other fault goes to the program's handler.
 extern "C" fn on_fault(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
-    // SAFETY: a child has one thread. A handler that takes fewer arguments ignores the rest.
+    // SAFETY: a forked child has one thread, so nothing else uses the pieces. `at` came from
+    // `sigaction`, and a handler that takes fewer arguments ignores the rest.
     unsafe {
         if libc::getpid() != g_parent.load(SeqCst) && copies::put_in_place() {
             return;
         }
-        match g_displaced.load(SeqCst) {
+        match g_program_handler.load(SeqCst) {
             libc::SIG_DFL | libc::SIG_IGN => _ = libc::signal(signal, libc::SIG_DFL),
             at => {
                 let handler = ptr::with_exposed_provenance::<()>(at);
