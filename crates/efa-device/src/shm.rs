@@ -1,10 +1,22 @@
 //! Shared memory, for processes of one user on one host.
 //!
-//! Each direction of each pair has a ring, which the sender makes on first contact and hands over
-//! a [`Link`](efa_os::ipc::Link). The link then stays idle, and tells each side if the other dies.
+//! Each direction of each pair has a ring, which the sender creates on connecting and passes over a
+//! [`Link`](efa_os::ipc::Link). The link then stays idle, and tells each side if the other dies.
 //! Nothing has a name in the file system and nothing is locked, so a process may be killed at any
 //! instruction. `docs/reference/wire.md` describes the layout.
+//!
+//! ```
+//! use efa_device::{Device, Outgoing, Qp, QpAttr, shm::ShmDevice};
+//!
+//! let device = ShmDevice::open()?;
+//! let (mut a, b) = (device.qp_open(&QpAttr::default())?, device.qp_open(&QpAttr::default())?);
+//! let route = a.route_alloc(&b.addr())?;
+//! a.send(&route, Outgoing::new(5), |mut packet| packet.put(*b"hello"))?;
+//! assert!(a.caps().finished_once_posted); // The packet is in the ring, and no completion follows.
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
+mod control;
 mod device;
 mod distance;
 #[allow(unsafe_code)]
@@ -12,11 +24,10 @@ mod doorbell;
 mod inbound;
 #[allow(unsafe_code)]
 pub(crate) mod key_table;
+mod link_timer;
 #[cfg(all(test, loom))]
 mod loom_tests;
-mod note;
 mod outbound;
-mod pace;
 pub(crate) mod peer_memory;
 pub(crate) mod qp;
 #[allow(unsafe_code)]

@@ -1,8 +1,9 @@
 //! A simulated network: in one process, seeded, and on a virtual clock.
 //!
-//! It is as strict as EFA hardware, and as unkind as its [`SimAttr`] asks. The same seed and the
-//! same calls give the same run, so a failure can be replayed. Each poll moves the clock by a
-//! microsecond, so any polling loop makes progress, timers included.
+//! It needs the cargo feature `sim`. It is as strict as EFA hardware, and as unreliable as its
+//! [`SimAttr`] asks. The same seed and the same calls give the same run, so a failure can be
+//! replayed. Each poll moves the clock by a microsecond, so any polling loop makes progress, timers
+//! included.
 //!
 //! ```
 //! use efa_device::sim::{SimAttr, SimNet, Verdict};
@@ -26,13 +27,13 @@
 //! ```
 
 mod device;
+mod mr;
 mod net;
 pub(crate) mod qp;
+mod qp_state;
 #[allow(unsafe_code)]
 mod regions;
 mod request;
-mod revoker;
-mod station;
 mod world;
 
 pub(crate) use device::SimDevice;

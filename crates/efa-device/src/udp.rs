@@ -1,31 +1,39 @@
-//! SRD's service over UDP, for hosts without EFA. `docs/reference/wire.md` describes the protocol.
+//! The service of SRD over UDP, for hosts without EFA. `docs/reference/wire.md` has the protocol.
 //!
-//! The packets to each peer form a stream of bytes, which is cut into datagrams that fit the path.
+//! The packets to each peer form a byte stream, which is cut into datagrams that fit the path. A
+//! progress thread acknowledges and retransmits while the application does not poll.
 //!
-//! | Part | Job |
-//! |---|---|
-//! | `transport`, `peer` | the protocol, with no I/O and no clock |
-//! | `outbox`, `flight`, `window`, `rtt`, `mtu` | sending: what is queued, what is lost, how much and how long |
-//! | `inbox`, `receipts`, `backlog` | receiving: packets from bytes, acknowledgements, what waits for a poll |
-//! | `socket`, `driver` | joining the protocol to a socket |
-//! | `qp`, `keeper` | the owner's calls, and the thread that stands in when they stop |
+//! ```
+//! use efa_device::udp::{UdpAttr, UdpDevice};
+//! use efa_device::{Device, Outgoing, Qp, QpAttr};
+//!
+//! let device = UdpDevice::open(&UdpAttr::default())?; // On loopback.
+//! let (mut a, b) = (device.qp_open(&QpAttr::default())?, device.qp_open(&QpAttr::default())?);
+//! let route = a.route_alloc(&b.addr())?;
+//! a.send(&route, Outgoing::new(5), |mut packet| packet.put(*b"hello"))?;
+//! a.flush();
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
+// `transport` and `peer` are the protocol, with no I/O and no clock. They send with `send_stream`,
+// `recovery`, `window`, `rtt` and `mtu`, and receive with `recv_stream`, `ack_state` and `backlog`.
+// `driver` joins them to a `socket`, and is called by `qp` and by `progress_thread`.
+mod ack_state;
 mod backlog;
 mod buffers;
 mod burst;
 mod device;
 mod driver;
-mod flight;
 mod header;
 mod iface;
-mod inbox;
-mod keeper;
 mod mtu;
-mod outbox;
 mod peer;
+mod progress_thread;
 pub(crate) mod qp;
-mod receipts;
+mod recovery;
+mod recv_stream;
 mod rtt;
+mod send_stream;
 mod socket;
 #[allow(unsafe_code)]
 mod tail;
@@ -38,7 +46,7 @@ pub(crate) use qp::UdpQp;
 use crate::Caps;
 
 const CAPS: Caps = Caps {
-    // Four of them, with all their headers, fill the longest datagram.
+    // Four packets, with all their headers, fill the longest datagram.
     packet_size: 16_320,
     ordered: false,
     finished_once_posted: false,
@@ -52,7 +60,7 @@ const CAPS: Caps = Caps {
     version: 0,
 };
 
-/// A time, or a length of it.
+/// A point in time or a duration, in nanoseconds.
 type Nanos = u64;
 const MICROSECOND: Nanos = 1000;
 const MILLISECOND: Nanos = 1000 * MICROSECOND;

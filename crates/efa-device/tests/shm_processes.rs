@@ -40,7 +40,7 @@ impl Peer {
         Self::spawn_as(parent, configure(&mut command))
     }
 
-    /// The same, with a command that ends in this program.
+    /// Like [`spawn`](Self::spawn), with a wrapper command whose last argument is this program.
     fn spawn_as(parent: &AnyQp, command: &mut Command) -> Self {
         command.args(["--exact", thread::current().name().unwrap(), "--nocapture"]);
         command.env(PARENT, parent.addr().to_string()).stdin(Stdio::piped()).stdout(Stdio::piped());
@@ -99,7 +99,7 @@ fn repeat(mut step: impl FnMut() -> bool) {
     }
 }
 
-/// All that `qp` reports up to a peer's end, sleeping in between.
+/// Returns every event of `qp` up to a peer's exit, and sleeps between polls.
 fn events_until_gone(qp: &mut AnyQp) -> Vec<Event> {
     let mut events = Vec::new();
     repeat(|| {
@@ -112,7 +112,7 @@ fn events_until_gone(qp: &mut AnyQp) -> Vec<Event> {
     events
 }
 
-/// More than one poll reports, both inline and in the bulk area.
+/// Returns more packets than one poll reports, both inline and in the bulk area.
 fn packets() -> impl Iterator<Item = Vec<u8>> {
     (1..=200).map(|len| vec![len; len.into()])
 }

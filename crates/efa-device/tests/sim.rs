@@ -42,19 +42,19 @@ impl Pair {
 
     /// Posts a packet that is all tail, and does not flush.
     #[allow(unsafe_code)]
-    fn lend(&mut self, byte: &'static AtomicU8) -> Registration {
+    fn post_zero_copy(&mut self, byte: &'static AtomicU8) -> Registration {
         // SAFETY: the byte is static and atomic. A test that changes it does so between two calls
         // of the simulator, which is how that is meant to catch it.
         let registration = unsafe { Memory::new(byte.as_ptr(), 1, Access::empty()) };
         let registration = self.hosts[0].register(registration).unwrap();
-        // SAFETY: as above.
+        // SAFETY: the byte is static and atomic, so it outlives the request and may be changed.
         let tail = Some(unsafe { Sge::new(byte.as_ptr(), 1, registration.lkey()) });
         self.a.send(&self.route, Outgoing::default().tail(tail), |_| ()).unwrap();
         registration
     }
 }
 
-/// All that happens to 100 packets, in order.
+/// Returns every event of 100 sends, in order.
 fn history(attr: SimAttr) -> Vec<Event> {
     let mut pair = Pair::new(attr);
     (0..100).for_each(|i| _ = send(&mut pair.a, &pair.route, &[i]));
@@ -74,11 +74,11 @@ fn received(events: &[Event]) -> Vec<u8> {
 #[test]
 fn the_seed_decides_the_run() {
     let max_delay = Duration::from_micros(100);
-    let wild =
+    let faulty =
         |seed| SimAttr::default().seed(seed).max_delay(max_delay).refusal_rate(0.2).rnr_rate(0.2);
-    let run = history(wild(1));
-    assert_eq!(run, history(wild(1)));
-    assert_ne!(run, history(wild(2)));
+    let run = history(faulty(1));
+    assert_eq!(run, history(faulty(1)));
+    assert_ne!(run, history(faulty(2)));
 
     let count =
         |wanted| run.iter().filter(|e| matches!(e, Completed(_, r) if *r == wanted)).count();
@@ -88,7 +88,7 @@ fn the_seed_decides_the_run() {
 }
 
 #[test]
-fn a_calm_network_keeps_the_order() {
+fn a_network_without_delays_keeps_the_order() {
     assert!(received(&history(SimAttr::default())).into_iter().eq(0..100));
 }
 
@@ -183,14 +183,14 @@ fn a_killed_queue_pair_is_silent_and_its_number_is_reused() {
 fn a_source_that_changes_in_flight_is_a_violation() {
     static g_byte: AtomicU8 = AtomicU8::new(1);
     let mut pair = Pair::new(SimAttr::default());
-    let _before_delivery = pair.lend(&g_byte);
+    let _before_delivery = pair.post_zero_copy(&g_byte);
     g_byte.store(2, Relaxed);
     pair.a.flush();
     assert_eq!(poll(&mut pair.b), [Received(vec![2])]);
     poll(&mut pair.a);
     assert_eq!(pair.net.violations().len(), 1);
 
-    let _after_delivery = pair.lend(&g_byte);
+    let _after_delivery = pair.post_zero_copy(&g_byte);
     pair.a.flush();
     g_byte.store(3, Relaxed);
     poll(&mut pair.a);
@@ -201,7 +201,7 @@ fn a_source_that_changes_in_flight_is_a_violation() {
 fn a_registration_dropped_in_flight_is_a_violation() {
     static g_byte: AtomicU8 = AtomicU8::new(1);
     let mut pair = Pair::new(SimAttr::default());
-    drop(pair.lend(&g_byte));
+    drop(pair.post_zero_copy(&g_byte));
     pair.a.flush();
     assert_eq!(poll(&mut pair.a), [Completed(0, Err(Fault::BAD_LOCAL_KEY))]);
     assert_eq!(poll(&mut pair.b), []);
@@ -212,19 +212,19 @@ fn a_registration_dropped_in_flight_is_a_violation() {
 fn memory_is_free_after_its_completion_or_its_queue_pair() {
     static g_byte: AtomicU8 = AtomicU8::new(1);
     let mut pair = Pair::new(SimAttr::default().max_delay(SECOND));
-    let completed = pair.lend(&g_byte);
+    let completed = pair.post_zero_copy(&g_byte);
     pair.a.flush();
     pair.net.advance(2 * SECOND);
     poll(&mut pair.a);
     drop(completed);
 
-    let unpolled = pair.lend(&g_byte);
+    let unpolled = pair.post_zero_copy(&g_byte);
     pair.a.flush();
     pair.net.advance(2 * SECOND);
-    let flying = pair.lend(&g_byte);
+    let in_flight = pair.post_zero_copy(&g_byte);
     pair.a.flush();
-    let unflushed = pair.lend(&g_byte);
-    drop((pair.a, unpolled, flying, unflushed));
+    let unflushed = pair.post_zero_copy(&g_byte);
+    drop((pair.a, unpolled, in_flight, unflushed));
     g_byte.store(2, Relaxed);
     pair.net.advance(2 * SECOND);
     assert_eq!(received(&poll(&mut pair.b)), [1, 1]);

@@ -1,11 +1,11 @@
-//! `udp` on real sockets: what happens while its owner does not poll, and whom it reaches.
+//! `udp` on real sockets: progress while the application does not poll, and which peers it reaches.
 #![cfg(not(loom))]
 
 mod common;
 
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use common::{Event, poll, send};
 use efa_device::udp::{UdpAttr, UdpDevice};
@@ -42,7 +42,7 @@ fn post(qp: &mut AnyQp, to: &Addr, count: u8) {
     }
 }
 
-/// A socket of the test's, and an address at which it stands for `peer`.
+/// Returns a plain socket, and `peer`'s address with that socket's port.
 fn stand_in(peer: Addr) -> (UdpSocket, Addr) {
     let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
     socket.set_read_timeout(Some(Duration::from_millis(10))).unwrap();
@@ -91,6 +91,39 @@ fn a_peer_that_never_answers_fails_after_the_timeout() {
     post(&mut a, &addr, 1);
     assert_eq!(events(&mut a, 1), [Event::Completed(0, Err(Fault::UNREACHABLE))]);
     assert!(start.elapsed() >= timeout);
+}
+
+#[test]
+fn builds_with_different_versions_warn_at_both_ends() {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).init();
+    let warnings = |about: &str| fs::read_to_string(&log).unwrap().matches(about).count();
+    let (mut a, mut b) = (open(Duration::from_millis(200)), open(DEADLINE));
+    let (relay, relayed) = stand_in(b.addr());
+    let at_relay = relay.local_addr().unwrap();
+
+    // To the sender, a build of another version is a peer that never answers.
+    post(&mut a, &relayed, 1);
+    assert_eq!(events(&mut a, 1), [Event::Completed(0, Err(Fault::UNREACHABLE))]);
+    assert_eq!(warnings(&format!("{at_relay} has never answered")), 1);
+    assert!(warnings("does not have version 2 of the udp protocol") > 0);
+
+    let mut datagram = [0; 2000];
+    let len = relay.recv(&mut datagram).unwrap();
+    assert_eq!(datagram[0], 0xe2);
+    let connid = datagram[4];
+    // Version 4 is for another connid, and 1 is sent twice.
+    for (first, connid) in [(0xe4, !connid), (0xe1, connid), (0xe1, connid), (0xe3, connid)] {
+        (datagram[0], datagram[4]) = (first, connid);
+        relay.send_to(&datagram[..len], (Ipv4Addr::LOCALHOST, b.addr().qpn)).unwrap();
+    }
+    let about = |version| warnings(&format!("from {at_relay}: it has version {version} of"));
+    let start = Instant::now();
+    while about(3) == 0 {
+        assert!(start.elapsed() < DEADLINE && poll(&mut b).is_empty());
+        thread::yield_now();
+    }
+    assert_eq!(([1, 3, 4].map(about), poll(&mut b)), ([1, 1, 0], vec![]));
 }
 
 #[test]

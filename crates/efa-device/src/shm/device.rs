@@ -13,7 +13,10 @@ pub struct ShmDevice {
 }
 
 impl ShmDevice {
-    /// Opens it.
+    /// Opens the device.
+    ///
+    /// # Errors
+    /// [`Error::Os`] if the host's identity cannot be read, as when `/proc` is not mounted.
     pub fn open() -> Result<Self, Error> {
         let attr =
             DeviceAttr { name: "shm".to_owned(), backend: Backend::Shm, caps: CAPS, adapter: None };
@@ -23,7 +26,7 @@ impl ShmDevice {
         })
     }
 
-    /// Closes it, as dropping does.
+    /// Closes the device, as dropping it does.
     pub fn close(self) {}
 }
 

@@ -1,4 +1,4 @@
-//! How a reader finds, among many idle rings, the ones with packets.
+//! The doorbell, by which a reader finds the rings with packets among those that it does not poll.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
@@ -6,52 +6,52 @@ use efa_os::ipc::Shareable;
 
 use super::sync::{AtomicU32, AtomicU64, fence};
 
-/// One cache line per queue pair, written by all its idle peers.
+/// One cache line for each queue pair, written by the peers whose rings it does not poll.
 #[derive(Debug, Default)]
 #[repr(C)]
 pub(super) struct Doorbell {
-    /// Ring `i` has button `i % BUTTONS`.
-    pressed: AtomicU64,
+    /// Ring `i` has bit `i % BITS`.
+    pending: AtomicU64,
     asleep: AtomicU32,
-    /// Written by the queue pair: the number of its domain's key table plus one, or 0.
+    /// Written by the queue pair: the descriptor number of its domain's key table plus one, or 0.
     key_table: AtomicU32,
     /// Written by the queue pair: it wants a packet after each direct read or write.
     counts_accesses: AtomicU32,
 }
 
-pub(super) const BUTTONS: usize = u64::BITS as usize;
+pub(super) const BITS: usize = u64::BITS as usize;
 
-// SAFETY: it is made of atomic integers. Under loom it is never mapped.
+// SAFETY: `Doorbell` consists of atomic integers. Under loom it is never mapped.
 unsafe impl Shareable for Doorbell {}
 
 impl Doorbell {
-    /// Says that a ring has a packet. Returns whether the reader must be woken.
+    /// Signals that the ring with this bit has a packet. Returns whether the reader must be woken.
     ///
-    /// It leaves `asleep` set: a peer that cleared it and was killed before it could wake the
-    /// reader would keep all the others from doing so.
-    pub(super) fn press(&self, button: u8) -> bool {
-        self.pressed.fetch_or(1 << (usize::from(button) % BUTTONS), Release);
+    /// This leaves `asleep` set: a peer that cleared it and was killed before waking the reader
+    /// would keep all other peers from doing so.
+    pub(super) fn ring(&self, bit: u8) -> bool {
+        self.pending.fetch_or(1 << (usize::from(bit) % BITS), Release);
         fence(SeqCst);
         self.asleep.load(Relaxed) != 0
     }
 
     #[inline(always)]
-    pub(super) fn is_pressed(&self) -> bool {
-        self.pressed.load(Relaxed) != 0
+    pub(super) fn is_pending(&self) -> bool {
+        self.pending.load(Relaxed) != 0
     }
 
-    /// Takes the set of pressed buttons.
-    pub(super) fn answer(&self) -> u64 {
-        self.pressed.swap(0, Acquire)
+    /// Returns the pending bits, and clears them.
+    pub(super) fn take_pending(&self) -> u64 {
+        self.pending.swap(0, Acquire)
     }
 
-    /// Asks to be woken by the next press. `false` if there has been one.
+    /// Asks to be woken when the doorbell next rings. Returns `false` if a bit is pending already.
     ///
-    /// Its fence also serves the rings that the reader has just stopped watching.
+    /// The fence also orders the stores to the rings that the reader has just stopped polling.
     pub(super) fn arm(&self) -> bool {
         self.asleep.store(1, Relaxed);
         fence(SeqCst);
-        !self.is_pressed()
+        !self.is_pending()
     }
 
     pub(super) fn publish_key_table(&self, number: u32) {

@@ -1,10 +1,10 @@
-//! The way from one peer.
+//! The receiving side of the connection from one peer.
 
 use std::sync::atomic::Ordering::SeqCst;
 
 use efa_os::ipc::{Handle, Link, Shared};
 
-use super::note;
+use super::control;
 use super::ring::{BULK, CELLS, LENGTH_PREFIX, OVERFLOW, Ring};
 use super::ring_reader::{Corrupt, RingReader};
 use super::sync::fence;
@@ -12,7 +12,7 @@ use crate::{Addr, Origin, Reader, Sink};
 
 /// How many bytes one poll takes from a ring, so that a stream cannot keep the caller in there.
 const BATCH_BYTES: usize = 64 * 1024;
-/// What a small packet counts as. It makes a batch of them 64.
+/// The bytes charged for each packet besides its length, which limits a batch to 64 packets.
 const PACKET_COST: usize = 1024;
 
 /// A ring that this queue pair reads.
@@ -23,11 +23,11 @@ pub(super) struct Inbound {
     peer_hint: u32,
     pub(super) from: Addr,
     pub(super) link: Link,
-    /// It is on the queue pair's list of rings that each poll looks at.
-    pub(super) is_watched: bool,
-    pub(super) has_said_bye: bool,
+    /// Whether the ring is in the queue pair's polled set.
+    pub(super) is_polled: bool,
+    pub(super) has_disconnected: bool,
     has_doorbell: bool,
-    read_at_last_look: u32,
+    read_at_last_check: u32,
 }
 
 impl Inbound {
@@ -37,17 +37,17 @@ impl Inbound {
         ring: Shared<Ring>,
         reader: RingReader,
     ) -> Self {
-        let (is_watched, has_said_bye, has_doorbell) = (false, false, false);
+        let (is_polled, has_disconnected, has_doorbell) = (false, false, false);
         Self {
             ring,
             reader,
             peer_hint: 0,
             from,
             link,
-            is_watched,
-            has_said_bye,
+            is_polled,
+            has_disconnected,
             has_doorbell,
-            read_at_last_look: 0,
+            read_at_last_check: 0,
         }
     }
 
@@ -62,18 +62,18 @@ impl Inbound {
         let ring = &*self.ring;
         let mut spent = 0;
         while spent < BATCH_BYTES
-            && let Some(stamp) = self.reader.peek(ring)
+            && let Some(header) = self.reader.peek(ring)
         {
-            spent += PACKET_COST + usize::from(stamp.len);
+            spent += PACKET_COST + usize::from(header.len);
             let Addr { ref gid, qpn, connid, .. } = self.from;
             let from = Origin { gid, qpn, connid: Some(connid), peer_hint: &mut self.peer_hint };
             if self.reader.pop(
                 ring,
-                stamp,
+                header,
                 #[inline(always)]
                 |packet| sink.received(from, packet),
             )? {
-                note::send_wake(&self.link);
+                control::send_wake(&self.link);
             }
         }
         Ok(())
@@ -91,17 +91,18 @@ impl Inbound {
         Ok(())
     }
 
-    /// Reports the next packet, wherever it is. Returns whether that has finished a cell.
+    /// Reports the next packet, from the ring or its overflow area. Returns whether a cell was
+    /// freed.
     #[inline(never)]
     fn take_next(&mut self, sink: &mut impl Sink) -> Result<bool, Corrupt> {
-        let (ring, stamp) = (&self.ring, self.reader.peek(&self.ring).ok_or(Corrupt)?);
+        let (ring, header) = (&self.ring, self.reader.peek(&self.ring).ok_or(Corrupt)?);
         let mut take = |packet: Reader<'_>| {
             sink.received(Origin::named(&self.from, &mut self.peer_hint), packet)
         };
-        let must_wake = match self.reader.pop(ring, stamp, &mut take) {
+        let must_wake = match self.reader.pop(ring, header, &mut take) {
             Ok(must_wake) => must_wake,
             Err(Corrupt) => {
-                let Some(used) = self.reader.pop_overflow(ring, stamp, take)? else {
+                let Some(used) = self.reader.pop_overflow(ring, header, take)? else {
                     return Ok(false);
                 };
                 if let Err(error) = ring.discard(BULK + used.start..BULK + used.end) {
@@ -111,12 +112,12 @@ impl Inbound {
             }
         };
         if must_wake {
-            note::send_wake(&self.link);
+            control::send_wake(&self.link);
         }
         Ok(true)
     }
 
-    /// Reports all that a writer left behind, up to the cell with the number `end` if that is known.
+    /// Reports every packet that a writer left behind, up to cell number `end` if that is known.
     pub(super) fn drain(&mut self, end: Option<u32>, sink: &mut impl Sink) {
         for _ in 0..CELLS as usize + OVERFLOW / LENGTH_PREFIX {
             if end == Some(self.reader.read()) || self.take_next(sink).is_err() {
@@ -127,31 +128,32 @@ impl Inbound {
 
     pub(super) fn mark_closed(&self) {
         self.reader.mark_closed(&self.ring);
-        note::send_bye(&self.link);
+        control::send_disconnect(&self.link);
     }
 
-    pub(super) fn set_watching(&self, watching: bool) {
-        self.reader.set_watching(&self.ring, watching);
+    pub(super) fn set_polled(&self, is_polled: bool) {
+        self.reader.set_polled(&self.ring, is_polled);
     }
 
-    /// Leaves the ring to the doorbell, unless a packet is in it.
-    pub(super) fn unwatch_if_empty(&self) -> bool {
-        self.set_watching(false);
+    /// Switches the ring from polling to the doorbell. Returns `false`, and does not, if it has a
+    /// packet.
+    pub(super) fn stop_polling_if_empty(&self) -> bool {
+        self.set_polled(false);
         fence(SeqCst);
         let empty = !self.has_packet();
-        self.set_watching(!empty);
+        self.set_polled(!empty);
         empty
     }
 
-    /// Sends the writer the doorbell, once. `false` if it does not have it.
-    pub(super) fn offer_doorbell(&mut self, button: u8, doorbell: &Handle) -> bool {
+    /// Sends the doorbell to the writer, once. Returns whether the writer has it.
+    pub(super) fn offer_doorbell(&mut self, bit: u8, doorbell: &Handle) -> bool {
         self.has_doorbell =
-            self.has_doorbell || note::send_doorbell(&self.link, button, doorbell).is_ok();
+            self.has_doorbell || control::send_doorbell(&self.link, bit, doorbell).is_ok();
         self.has_doorbell
     }
 
-    /// Whether nothing has come since the last call.
+    /// Whether no packet has been read since the last call.
     pub(super) fn was_idle(&mut self) -> bool {
-        std::mem::replace(&mut self.read_at_last_look, self.reader.read()) == self.reader.read()
+        std::mem::replace(&mut self.read_at_last_check, self.reader.read()) == self.reader.read()
     }
 }

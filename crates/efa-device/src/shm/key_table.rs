@@ -1,7 +1,8 @@
-//! The regions that a domain opens to peers on its host, in memory that those peers map.
+//! The table of a domain's registrations, which peers on its host map to check their RMA.
 //!
-//! An initiator marks its access here, then checks the key, and then copies. The owner removes the
-//! key, and then waits for the marks that name it. So no byte moves once a region is closed.
+//! An initiator announces its copy in a slot here, then checks the key, and then copies. The owner
+//! removes the key, and then waits for the slots that name it. So no byte moves once a region is
+//! closed.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
@@ -16,14 +17,14 @@ use crate::Access;
 
 pub(super) const LABEL: &str = "efa-keys";
 
-/// As many as an adapter has registrations. Only the pages that are in use take memory.
+/// As many entries as an adapter has registrations. Only the pages in use take memory.
 const ENTRIES: usize = 1 << 18;
-/// A key is in one of so many entries from the one that it hashes to.
+/// The length of the linear probe from the entry that a key hashes to.
 const PROBES: usize = 32;
-/// How many copies can be under way at once.
-const MARKS: usize = 256;
+/// How many copies can be in progress at once.
+const SLOTS: usize = 256;
 
-/// Set in every stored key, so that 0 means none. No key has it.
+/// Set in every stored key, so that 0 means an empty entry. No real key has this bit.
 const IN_USE: u64 = 1 << 63;
 /// In [`Entry::rights`]: the kernel can copy to and from the region.
 const IS_DIRECT: u64 = 1 << 8;
@@ -31,19 +32,19 @@ const IS_DIRECT: u64 = 1 << 8;
 #[derive(Debug)]
 #[repr(C)]
 pub(super) struct Table {
-    /// Random, and where the owner has it. A peer that finds it there knows that the process id is
-    /// still the owner's.
+    /// A random value, and its address in the owner. A peer that reads the value from that address
+    /// knows that the process id is still the owner's.
     pub(super) nonce: AtomicU64,
     pub(super) nonce_address: AtomicU64,
-    /// How many open regions found no entry. While there are any, a missing key may be good.
+    /// How many open regions found no free entry. While there are any, a missing key may be valid.
     unlisted: AtomicU64,
     /// Written by initiators.
-    marks: [Mark; MARKS],
+    slots: [CopySlot; SLOTS],
     /// Written by the owner.
     entries: [Entry; ENTRIES],
 }
 
-// SAFETY: it is made of atomic integers, and needs no more alignment than a cache line.
+// SAFETY: `Table` consists of atomic integers, and needs no more alignment than a cache line.
 unsafe impl Shareable for Table {}
 
 #[derive(Debug)]
@@ -55,15 +56,15 @@ struct Entry {
     rights: AtomicU64,
 }
 
-/// A copy that is under way.
+/// A cross-memory copy that is in progress.
 #[derive(Debug)]
 #[repr(C, align(64))]
-pub(super) struct Mark {
-    /// Its [`ProcessId`], or 0 while it is free.
-    copier: AtomicU64,
+pub(super) struct CopySlot {
+    /// The initiator's [`ProcessId`], or 0 while the slot is free.
+    initiator: AtomicU64,
     key: AtomicU64,
     /// The address and length, which the initiator's system call reads from here. The owner clears
-    /// the length, so it need not wait for an initiator that is stopped short of that call.
+    /// the length, so it need not wait for an initiator that was stopped before that call.
     pub(super) range: [AtomicUsize; 2],
     thread: AtomicU32,
 }
@@ -79,7 +80,7 @@ impl Table {
         self.candidates(key).find(|entry| key < IN_USE && entry.key.load(SeqCst) == key | IN_USE)
     }
 
-    pub(super) fn judge(
+    pub(super) fn check(
         &self,
         key: u64,
         address: u64,
@@ -99,7 +100,7 @@ impl Table {
             .checked_sub(start)
             .and_then(|offset| offset.checked_add(len))
             .is_some_and(|end| end <= size);
-        // The entry may have gone to another region meanwhile.
+        // The entry may have been reused for another region meanwhile.
         let is_current = entry.key.load(SeqCst) == key | IN_USE;
         match is_current && is_inside && Access::from_bits_truncate(rights as u8).contains(access) {
             true if rights & IS_DIRECT != 0 => Ok(()),
@@ -108,53 +109,56 @@ impl Table {
         }
     }
 
-    /// Marks a copy of `len` bytes at `address`. `None` if every mark belongs to a live thread.
-    pub(super) fn mark_alloc(
+    /// Claims a slot for a copy of `len` bytes at `address`. `None` if live threads hold every
+    /// slot.
+    pub(super) fn slot_alloc(
         &self,
-        copier: ProcessId,
+        initiator: ProcessId,
         key: u64,
         address: usize,
         len: usize,
-    ) -> Option<&Mark> {
+    ) -> Option<&CopySlot> {
         let thread = ProcessId::this_thread();
-        let mut marks = (0..MARKS).map(|step| &self.marks[(thread as usize + step) % MARKS]);
-        let claim =
-            |mark: &&Mark| mark.copier.compare_exchange(0, copier.0, SeqCst, Relaxed).is_ok();
-        let mark = marks
+        let mut slots = (0..SLOTS).map(|step| &self.slots[(thread as usize + step) % SLOTS]);
+        let claim = |slot: &&CopySlot| {
+            slot.initiator.compare_exchange(0, initiator.0, SeqCst, Relaxed).is_ok()
+        };
+        let slot = slots
             .clone()
             .find(claim)
-            .or_else(|| marks.find(|mark| mark.free_if_abandoned() && claim(mark)))?;
-        mark.thread.store(thread, SeqCst);
-        mark.range[0].store(address, SeqCst);
-        mark.range[1].store(len, SeqCst);
-        mark.key.store(key | IN_USE, SeqCst);
-        Some(mark)
+            .or_else(|| slots.find(|slot| slot.free_if_abandoned() && claim(slot)))?;
+        slot.thread.store(thread, SeqCst);
+        slot.range[0].store(address, SeqCst);
+        slot.range[1].store(len, SeqCst);
+        slot.key.store(key | IN_USE, SeqCst);
+        Some(slot)
     }
 
-    pub(super) fn mark_release(&self, mark: &Mark) {
-        mark.key.store(0, SeqCst);
-        mark.copier.store(0, SeqCst);
+    pub(super) fn slot_release(&self, slot: &CopySlot) {
+        slot.key.store(0, SeqCst);
+        slot.initiator.store(0, SeqCst);
     }
 }
 
-impl Mark {
-    /// Returns whether it is free now. A process's first thread stands for it.
+impl CopySlot {
+    /// Frees the slot if both its thread and its process's main thread have exited. Returns whether
+    /// the slot is free.
     fn free_if_abandoned(&self) -> bool {
-        let copier = self.copier.load(SeqCst);
-        let has_ended = |thread| ProcessId(copier).has_ended(thread);
-        copier == 0
-            || (has_ended((copier >> 32) as u32)
+        let initiator = self.initiator.load(SeqCst);
+        let has_ended = |thread| ProcessId(initiator).has_ended(thread);
+        initiator == 0
+            || (has_ended((initiator >> 32) as u32)
                 && has_ended(self.thread.load(SeqCst))
-                && self.copier.compare_exchange(copier, 0, SeqCst, Relaxed).is_ok())
+                && self.initiator.compare_exchange(initiator, 0, SeqCst, Relaxed).is_ok())
     }
 
-    /// Returns once it can move no more bytes under `key`, which has left the table.
-    fn wait_out(&self, key: u64) {
+    /// Blocks until this slot can move no more bytes under `key`, which has left the table.
+    fn wait_for_copy(&self, key: u64) {
         const YIELDS: u32 = 100;
         for round in 0.. {
-            let (is_for_key, copier) =
-                (self.key.load(SeqCst) == key | IN_USE, ProcessId(self.copier.load(SeqCst)));
-            if !is_for_key || copier.0 == 0 {
+            let (is_for_key, initiator) =
+                (self.key.load(SeqCst) == key | IN_USE, ProcessId(self.initiator.load(SeqCst)));
+            if !is_for_key || initiator.0 == 0 {
                 return;
             }
             self.range[1].store(0, SeqCst);
@@ -163,7 +167,7 @@ impl Mark {
                 continue;
             }
             let thread = self.thread.load(SeqCst);
-            if copier.is_blocked(thread) || copier.has_ended(thread) {
+            if initiator.is_blocked(thread) || initiator.has_ended(thread) {
                 return;
             }
             std::thread::sleep(Duration::from_micros(100));
@@ -171,10 +175,11 @@ impl Mark {
     }
 }
 
-/// A domain's table. It takes memory and a descriptor from its first use.
+/// The registrations of a domain that peers on this host may read and write directly. The table
+/// takes memory and a descriptor from its first use.
 #[derive(Debug, Default)]
 pub struct KeyTable {
-    /// `None` where peers cannot copy by themselves, or if it could not be made.
+    /// `None` on a system without cross-memory attach, or if the table could not be created.
     shared: OnceLock<Option<(Shared<Table>, Handle)>>,
     /// Held while an entry is chosen.
     writing: Mutex<()>,
@@ -187,9 +192,7 @@ impl KeyTable {
         let make = || {
             let (table, handle) = Shared::<Table>::construct(LABEL)
                 .inspect_err(|error| {
-                    tracing::warn!(
-                        "peers on this host cannot read and write by themselves: {error}"
-                    )
+                    tracing::warn!("peers on this host cannot read and write directly: {error}")
                 })
                 .ok()?;
             table.nonce.store(efa_os::host::random(), SeqCst);
@@ -200,13 +203,13 @@ impl KeyTable {
         self.shared.get_or_init(make).as_ref()
     }
 
-    /// The number by which a peer opens it.
+    /// Returns the descriptor number by which a peer opens the table.
     pub(super) fn handle_number(&self) -> Option<u32> {
         self.shared().map(|(_, handle)| efa_os::ipc::handle_number(handle))
     }
 
-    /// Opens `len` bytes at `address` to peers that have `key`. Unless `is_direct`, they are memory
-    /// that the kernel cannot copy, and peers only learn that the key is good.
+    /// Exposes `len` bytes at `address` to peers that have `key`. Unless `is_direct`, the kernel
+    /// cannot copy this memory, and peers only learn that the key is valid.
     ///
     /// # Safety
     /// Until `key` is [removed](Self::remove), the range stays mapped, and whatever peers do to it
@@ -233,14 +236,14 @@ impl KeyTable {
         entry.key.store(key | IN_USE, SeqCst);
     }
 
-    /// Revokes a key that was inserted, and waits for the copies that are under way with it. It
-    /// waits for no peer that is dead or stopped.
+    /// Revokes a key that was inserted, and waits for the copies in progress with it. It does not
+    /// wait for a peer that is dead or stopped.
     pub fn remove(&self, key: u64) {
         let Some((table, _)) = self.shared() else { return };
         match table.find(key) {
             Some(entry) => entry.key.store(0, SeqCst),
             None => _ = table.unlisted.fetch_sub(1, SeqCst),
         }
-        table.marks.iter().for_each(|mark| mark.wait_out(key));
+        table.slots.iter().for_each(|slot| slot.wait_for_copy(key));
     }
 }

@@ -48,7 +48,7 @@ fn stream(lens: [usize; 3], is_grown: bool) {
     loom::model(move || {
         let ring = Arc::new(Ring::default());
         let mut writer = RingWriter::construct(&ring);
-        // Neither end fences, so the stamps and `consumed` must do all the ordering.
+        // Neither end fences, so the cell headers and `consumed` must do all the ordering.
         let mut reader = RingReader::construct(&ring, false, false);
         if is_grown {
             writer.grow();
@@ -71,7 +71,7 @@ fn inline_packets_wrap_around() {
 }
 
 #[test]
-fn bulk_packets_reuse_a_quiet_area() {
+fn bulk_packets_reuse_a_small_area() {
     stream([MAX_PACKET, INLINE, INLINE + 1], false);
 }
 
@@ -82,19 +82,19 @@ fn bulk_packets_wrap_around_a_grown_area() {
 
 /// What a queue pair does before it sleeps. Returns whether it may.
 fn arm(reader: &RingReader, ring: &Ring, doorbell: &Doorbell) -> bool {
-    reader.set_watching(ring, false);
+    reader.set_polled(ring, false);
     doorbell.arm() && reader.peek(ring).is_none()
 }
 
-fn reader_sleep(is_first_contact: bool) {
+fn reader_sleep(is_new_ring: bool) {
     loom::model(move || {
         let (ring, doorbell) = (Arc::new(Ring::default()), Arc::new(Doorbell::default()));
         let mut writer = RingWriter::construct(&ring);
         let accept = || RingReader::construct(&ring, true, false);
-        let early = (!is_first_contact).then(accept);
+        let early = (!is_new_ring).then(accept);
         let sender = thread::spawn({
             let (ring, doorbell) = (ring.clone(), doorbell.clone());
-            move || send(&mut writer, &ring, &[1]).unwrap() && doorbell.press(0)
+            move || send(&mut writer, &ring, &[1]).unwrap() && doorbell.ring(0)
         });
         let sleeps = arm(&early.unwrap_or_else(accept), &ring, &doorbell);
         let wakes = sender.join().unwrap();
@@ -124,7 +124,7 @@ fn a_writer_never_sleeps_with_room() {
                 move || receive(&mut reader, &ring).unwrap().1
             });
             let sleeps = send(&mut writer, &ring, &packet).is_none() && {
-                writer.note_refusal();
+                writer.record_full();
                 writer.await_room(&ring)
             };
             let wakes = receiver.join().unwrap();
@@ -137,28 +137,31 @@ fn a_writer_never_sleeps_with_room() {
 fn the_doorbell_loses_neither_of_two_writers() {
     loom::model(|| {
         let doorbell = Arc::new(Doorbell::default());
-        let peers = [0, 1].map(|button| {
+        let peers = [0, 1].map(|bit| {
             let (ring, mut writer, reader) = ring();
-            reader.set_watching(&ring, false);
+            reader.set_polled(&ring, false);
             let sender = thread::spawn({
                 let (ring, doorbell) = (ring.clone(), doorbell.clone());
-                move || send(&mut writer, &ring, &[1]).unwrap() && doorbell.press(button)
+                move || send(&mut writer, &ring, &[1]).unwrap() && doorbell.ring(bit)
             });
-            (button, ring, reader, sender)
+            (bit, ring, reader, sender)
         });
 
-        let answered = doorbell.answer();
-        for (button, ring, reader, _) in &peers {
-            let is_pressed = answered >> button & 1 == 1;
-            assert!(!is_pressed || reader.peek(ring).is_some(), "the bell came before its packet");
+        let taken = doorbell.take_pending();
+        for (bit, ring, reader, _) in &peers {
+            let is_pending = taken >> bit & 1 == 1;
+            assert!(
+                !is_pending || reader.peek(ring).is_some(),
+                "the doorbell rang before its packet"
+            );
         }
         let sleeps = doorbell.arm();
 
-        for (button, _, _, sender) in peers {
+        for (bit, _, _, sender) in peers {
             let wakes = sender.join().unwrap();
-            let is_found = answered >> button & 1 == 1;
+            let is_found = taken >> bit & 1 == 1;
             assert!(is_found || !sleeps || wakes, "the reader sleeps on a packet");
         }
-        assert_eq!(answered ^ doorbell.answer(), 0b11, "each press is answered once");
+        assert_eq!(taken ^ doorbell.take_pending(), 0b11, "each bit is taken once");
     });
 }

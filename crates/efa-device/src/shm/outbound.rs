@@ -1,4 +1,4 @@
-//! The way to one peer.
+//! The sending side of the connection to one peer.
 
 use std::io::ErrorKind;
 use std::sync::Once;
@@ -7,18 +7,18 @@ use std::time::Duration;
 use efa_os::ipc::{Link, Shared};
 use efa_os::process::PidFd;
 
+use super::control::{self, Control, Hello};
 use super::doorbell::Doorbell;
-use super::note::{self, Hello, Note};
 use super::peer_memory::PeerMemory;
-use super::ring::{BULK, BULK_QUIET, Ring};
+use super::ring::{BULK, BULK_SMALL, Ring};
 use super::ring_writer::RingWriter;
 use crate::{Addr, Error};
 
-/// A reader that leaves its ring full for this long has stopped polling. One that is only slower
-/// than its writer must hold that back, or their packets would leave the cache.
+/// A reader that leaves its ring full for this long has stopped polling. One that is merely slower
+/// than its writer must apply back-pressure, or their packets would fall out of the cache.
 const STALL: Duration = Duration::from_micros(500);
 
-/// Whether this process can read and write the peer's regions by itself.
+/// Whether this process can read and write the peer's regions directly.
 #[derive(Debug)]
 enum DirectAccess {
     Untried,
@@ -28,27 +28,27 @@ enum DirectAccess {
 
 /// A ring that this queue pair writes.
 ///
-/// It lasts as long as both queue pairs do, so the end of its link means that one of them is gone.
+/// It lasts as long as both queue pairs do, so a closed link means that one of them is gone.
 #[derive(Debug)]
 pub(super) struct Outbound {
     pub(super) ring: Shared<Ring>,
     pub(super) writer: RingWriter,
     pub(super) link: Link,
-    pub(super) pulse: PidFd,
+    pub(super) pid_fd: PidFd,
     pub(super) to: Addr,
-    /// It is on the queue pair's list of rings that have refused a packet.
+    /// Whether the ring is on the queue pair's `blocked` list.
     pub(super) is_blocked: bool,
     doorbell: Option<(Shared<Doorbell>, u8)>,
-    written_at_last_look: u32,
-    /// The reader's count of consumed packets when the ring was last found full, and since when that has been so.
+    written_at_last_check: u32,
+    /// The reader's `consumed` count when the ring was last found full, and when it reached that.
     full_since: Option<(u32, Duration)>,
-    /// A packet was refused that the overflow area takes once [`STALL`] has passed.
+    /// A send found the ring full, and the overflow area will accept it after [`STALL`].
     awaits_stall: bool,
     direct: DirectAccess,
 }
 
 impl Outbound {
-    /// Hands the peer a new ring. Packets may follow at once, whether or not the peer is polling.
+    /// Connects, and gives the peer a new ring. Packets may follow before the peer polls.
     pub(super) fn construct(hello: &Hello, to: &Addr) -> Result<Self, Error> {
         let unreachable = |why| Error::Unreachable { addr: *to, why };
         let explain = |error: std::io::Error| match error.kind() {
@@ -61,33 +61,33 @@ impl Outbound {
             }
             _ => Error::os("connect to a local peer")(error),
         };
-        let link = Link::construct(&note::listener_name(to)).map_err(explain)?;
+        let link = Link::construct(&control::listener_name(to)).map_err(explain)?;
         if hello.has_network && efa_os::ipc::is_near_descriptor_limit(&link) {
             return Err(Error::os("spare the descriptors for a local peer")(
                 efa_os::process::descriptor_limit(),
             ));
         }
-        let pulse = PidFd::construct(&link).map_err(explain)?;
+        let pid_fd = PidFd::construct(&link).map_err(explain)?;
         let (ring, handle) = Shared::construct("efa-ring").map_err(Error::os("make a ring"))?;
         let writer = RingWriter::construct(&ring);
-        note::send_hello(&link, hello, &handle).map_err(explain)?;
+        control::send_hello(&link, hello, &handle).map_err(explain)?;
         let (is_blocked, doorbell) = (false, None);
         Ok(Self {
             ring,
             writer,
             link,
-            pulse,
+            pid_fd,
             to: *to,
             is_blocked,
             doorbell,
-            written_at_last_look: 0,
+            written_at_last_check: 0,
             full_since: None,
             awaits_stall: false,
             direct: DirectAccess::Untried,
         })
     }
 
-    /// The ring has no room. Returns whether its reader has stopped polling.
+    /// Called when the ring is full. Returns whether its reader has stopped polling.
     pub(super) fn is_stalled(&mut self) -> bool {
         let (consumed, now) = (self.writer.consumed(), efa_os::host::now());
         self.full_since.take_if(|(then, _)| *then != consumed);
@@ -95,7 +95,7 @@ impl Outbound {
         !self.awaits_stall
     }
 
-    /// Whether a refused packet will be taken if the writer only tries again.
+    /// Whether a send that found the ring full will succeed on a retry, with no wake-up.
     pub(super) fn must_retry(&mut self) -> bool {
         self.awaits_stall && {
             self.is_stalled();
@@ -103,10 +103,11 @@ impl Outbound {
         }
     }
 
-    /// The peer's regions, unless it has closed or the kernel forbids the access.
+    /// Returns the peer's regions, unless it has closed or the kernel forbids the access.
     pub(super) fn peer_memory(&mut self) -> Option<&mut PeerMemory> {
         if let DirectAccess::Untried = self.direct {
-            self.direct = match PeerMemory::construct(&self.link, &note::listener_name(&self.to)) {
+            self.direct = match PeerMemory::construct(&self.link, &control::listener_name(&self.to))
+            {
                 Ok(memory) => DirectAccess::Possible(Box::new(memory)),
                 Err(error) if efa_os::process::is_descriptor_limit(&error) => DirectAccess::Untried,
                 Err(error) => {
@@ -124,26 +125,29 @@ impl Outbound {
         }
     }
 
-    /// Makes a reader that is not watching look at the ring.
+    /// Tells a reader that is not polling the ring that it has a packet.
     #[cold]
     pub(super) fn notify(&mut self) {
         if self.doorbell.is_none() {
-            self.read_notes();
+            self.read_control();
         }
-        if self.doorbell.as_ref().is_none_or(|(doorbell, button)| doorbell.press(*button)) {
-            note::send_wake(&self.link);
+        if self.doorbell.as_ref().is_none_or(|(doorbell, bit)| doorbell.ring(*bit)) {
+            control::send_wake(&self.link);
         }
     }
 
-    /// Takes what the reader has sent. `false` if it has gone.
-    pub(super) fn read_notes(&mut self) -> bool {
-        while let Some(note) = note::recv(&mut self.link) {
-            match note {
-                Note::Doorbell { button, doorbell } => {
-                    self.doorbell = Shared::map(&doorbell).ok().map(|doorbell| (doorbell, button));
+    /// Handles the reader's control messages. Returns `false` if the reader has gone.
+    pub(super) fn read_control(&mut self) -> bool {
+        while let Some(message) = control::recv(&mut self.link) {
+            match message {
+                Control::Doorbell { bit, doorbell } => {
+                    self.doorbell = Shared::map(&doorbell).ok().map(|doorbell| (doorbell, bit));
                 }
-                Note::Wake => {}
-                Note::Hello { .. } | Note::HelloWithoutRing | Note::Bye | Note::End => {
+                Control::Wake => {}
+                Control::Hello { .. }
+                | Control::HelloWithoutRing
+                | Control::Disconnect
+                | Control::End => {
                     return false;
                 }
             }
@@ -151,12 +155,12 @@ impl Outbound {
         true
     }
 
-    /// Gives back what a grown ring took, if nothing was sent since the last call.
+    /// Frees the extra pages of a grown ring, if nothing was sent since the last call.
     pub(super) fn shrink_if_idle(&mut self) -> bool {
         let written = self.writer.written();
-        let idle = std::mem::replace(&mut self.written_at_last_look, written) == written;
+        let idle = std::mem::replace(&mut self.written_at_last_check, written) == written;
         let shrunk = idle && self.writer.shrink(&self.ring);
-        if shrunk && let Err(error) = self.ring.discard(BULK_QUIET..BULK) {
+        if shrunk && let Err(error) = self.ring.discard(BULK_SMALL..BULK) {
             tracing::debug!("an idle ring keeps its pages: {error}");
         }
         shrunk

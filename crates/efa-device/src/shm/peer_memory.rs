@@ -1,4 +1,4 @@
-//! Reading and writing the regions of a peer on this host, with no help from that peer.
+//! Reading and writing the regions of a peer on this host, without that peer's involvement.
 
 use std::io;
 use std::sync::atomic::Ordering::SeqCst;
@@ -13,39 +13,39 @@ use crate::{Access, Sge};
 
 /// How long a process id is trusted to be the peer's. An exit or an `exec`, and the start of
 /// another program, take longer.
-const TRUST: Duration = Duration::from_micros(100);
+const PID_VALIDITY: Duration = Duration::from_micros(100);
 
-/// Why an access was not made.
+/// Why a direct read or write was not made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Denial {
     /// The key, the bounds or the rights are wrong, or the region has closed.
     BadKey,
-    /// It has to go through the adapter or in packets. Part of it may be done.
+    /// The access must go through the adapter or in packets. Part of it may be done.
     Indirect,
 }
 
-/// A peer's regions.
+/// The registered regions of a peer on this host.
 #[derive(Debug)]
 pub struct PeerMemory {
     process: Process,
     table: Shared<Table>,
     doorbell: Shared<Doorbell>,
-    copier: ProcessId,
+    initiator: ProcessId,
     /// When `process` was last seen to be the owner of `table`.
     verified_at: Duration,
 }
 
 impl PeerMemory {
-    /// Finds the table of the queue pair at the other end of `link`, whose doorbell has this label.
-    /// It fails where the kernel forbids the access.
+    /// Maps the key table of the queue pair at the other end of `link`, whose doorbell has this
+    /// label. It fails where the kernel forbids the access.
     pub(super) fn construct(link: &Link, doorbell_label: &str) -> io::Result<Self> {
         let process = Process::of(link)?;
         let doorbell = Shared::<Doorbell>::map(&process.find_shared_memory(doorbell_label)?)?;
         let number =
             doorbell.key_table().ok_or_else(|| io::Error::other("it publishes no keys"))?;
         let table = Shared::map(&process.shared_memory(number, key_table::LABEL)?)?;
-        let (copier, verified_at) = (ProcessId::this_process()?, efa_os::host::now());
-        let memory = Self { process, table, doorbell, copier, verified_at };
+        let (initiator, verified_at) = (ProcessId::this_process()?, efa_os::host::now());
+        let memory = Self { process, table, doorbell, initiator, verified_at };
         memory.verify().map(|()| memory)
     }
 
@@ -63,15 +63,22 @@ impl PeerMemory {
         self.doorbell.counts_accesses()
     }
 
-    /// Whether `len` bytes at `address` allow `access` under `key` now.
+    /// Checks that `key` currently allows `access` to `len` bytes at `address`.
+    ///
+    /// # Errors
+    /// [`Denial::BadKey`] if it does not, and [`Denial::Indirect`] if only the peer can tell or
+    /// copy.
     pub fn check(&self, key: u64, address: u64, len: u64, access: Access) -> Result<(), Denial> {
-        self.table.judge(key, address, len, access)
+        self.table.check(key, address, len, access)
     }
 
-    /// Fails unless the peer's process is still the one that published the table.
+    /// Checks that the peer's process is still the one that published the table.
+    ///
+    /// # Errors
+    /// [`Denial::Indirect`] if it has exited or called `exec`.
     pub fn check_owner(&mut self) -> Result<(), Denial> {
         let now = efa_os::host::now();
-        if now >= self.verified_at + TRUST {
+        if now >= self.verified_at + PID_VALIDITY {
             self.verify().or(Err(Denial::Indirect))?;
             self.verified_at = now;
         }
@@ -79,6 +86,9 @@ impl PeerMemory {
     }
 
     /// Writes `here` to `address` for [`Access::REMOTE_WRITE`], and otherwise fills it from there.
+    ///
+    /// # Errors
+    /// Those of [`check`](Self::check), and [`Denial::Indirect`] if the copy fails.
     pub fn copy(
         &mut self,
         here: Sge,
@@ -89,21 +99,21 @@ impl PeerMemory {
         let len = here.size() as usize;
         loop {
             self.check_owner()?;
-            let mark = self
+            let slot = self
                 .table
-                .mark_alloc(self.copier, key, address as usize, len)
+                .slot_alloc(self.initiator, key, address as usize, len)
                 .ok_or(Denial::Indirect)?;
             let is_write = access.contains(Access::REMOTE_WRITE);
             let local = here.addr()..here.addr() + len;
             // SAFETY: the creator of an `Sge` lets the device read or fill that range until the
             // request completes, and this request is still in progress.
             #[allow(unsafe_code)]
-            let copy = |()| unsafe { self.process.copy(local, &mark.range, is_write) };
+            let copy = |()| unsafe { self.process.copy(local, &slot.range, is_write) };
             let copied = self.check(key, address, len as u64, access).map(copy);
-            self.table.mark_release(mark);
+            self.table.slot_release(slot);
             match copied? {
                 Ok(copied) if copied == len => return Ok(()),
-                // The owner has cleared the length, for this key or for the mark's last one.
+                // The owner cleared the length while revoking this key, or the slot's previous one.
                 Ok(0) => {}
                 _ => return Err(Denial::Indirect),
             }

@@ -1,11 +1,11 @@
-//! A shared-memory queue pair: its lifecycle and its message path.
+//! A shared-memory queue pair: its lifecycle, send and poll.
 
-mod contacts;
+mod connections;
 #[cfg(feature = "fuzz")]
 pub(crate) mod fuzz;
+mod polled_set;
 #[cfg(all(test, not(loom)))]
 mod tests;
-mod watch;
 
 use std::time::Duration;
 
@@ -16,15 +16,15 @@ use slab::Slab;
 
 use super::doorbell::Doorbell;
 use super::inbound::Inbound;
+use super::link_timer::LinkTimer;
 use super::outbound::Outbound;
-use super::pace::Pace;
 use super::ring::{MAX_OVERFLOW_PACKET, MAX_PACKET};
-use super::{CAPS, KeyTable, PeerMemory, note};
+use super::{CAPS, KeyTable, PeerMemory, control};
 use crate::{
     Addr, Caps, Error, Fault, FillResult, Gid, Outgoing, PostError, Qp, QpAttr, Remote, Route, Sge,
     Sink, Writer,
 };
-use contacts::{NoSink, Source};
+use connections::{NoSink, Source};
 
 /// How many rings may use their whole bulk area at once, which bounds an endpoint's memory.
 const MAX_GROWN: usize = 12;
@@ -32,24 +32,24 @@ const MAX_GROWN: usize = 12;
 /// A queue pair on shared memory.
 #[derive(Debug)]
 pub struct ShmQp {
-    /// By route. `None` once the peer has gone.
+    /// The outbound rings, by route index. `None` once the peer has gone.
     outbound: Slab<Option<Outbound>>,
     inbound: Slab<Inbound>,
-    /// The inbound rings that each poll looks at. The others ring the doorbell.
-    watched: Vec<usize>,
+    /// The inbound rings that each poll checks. The writers of the others ring the doorbell.
+    polled: Vec<usize>,
     doorbell: Shared<Doorbell>,
-    pace: Pace,
+    link_timer: LinkTimer,
 
     addr: Addr,
-    /// While receiving is paused, what would be `watched`. That is then empty.
-    parked: Option<Vec<usize>>,
+    /// Holds the polled set while receiving is paused. `polled` is then empty.
+    paused: Option<Vec<usize>>,
     may_sleep: bool,
     /// A network device has the same address, and can serve the peers that there is no room for.
     has_network: bool,
-    /// How many packets it takes from each peer while nobody polls.
+    /// How many packets are accepted from each peer while the application does not poll.
     rx_depth: u32,
     is_armed: bool,
-    /// The last newcomer could not be admitted.
+    /// The last incoming connection could not be accepted, for lack of descriptors or memory.
     is_at_limit: bool,
     /// A forked child that drops its copy must not close the rings.
     owner: efa_os::process::Owner,
@@ -59,18 +59,18 @@ pub struct ShmQp {
     route_counts: FxHashMap<usize, usize>,
     /// The routes whose ring its reader has declined.
     declined_routes: FxHashSet<usize>,
-    /// Their peers, until a new route to each has been refused.
+    /// The peers of those routes, until one `route_alloc` to each has failed.
     declined_peers: FxHashSet<(Gid, u16, u32)>,
-    /// Outbound rings that have refused a packet, until `arm` finds that they have more room.
+    /// The outbound rings that a send has found full, until `arm` finds that they have more room.
     blocked: Vec<usize>,
     grown: Vec<usize>,
-    /// Links whose first note has not come yet.
-    strangers: Slab<Link>,
+    /// Accepted links whose hello has not arrived yet.
+    pending_links: Slab<Link>,
     /// Peers to report as gone.
-    lost: Vec<Addr>,
+    dead_peers: Vec<Addr>,
     ready_keys: Vec<u64>,
-    next_glance: usize,
-    /// The outbound ring whose reader is next noted to be alive.
+    next_scan: usize,
+    /// The next outbound ring for `record_live_readers`.
     next_live: usize,
     next_shrink: Duration,
     doorbell_handle: Handle,
@@ -79,14 +79,15 @@ pub struct ShmQp {
 }
 
 impl ShmQp {
-    /// Listens at `addr`, with a random mask added. With `has_network` it is a network queue pair's.
+    /// Listens at `addr`, with a random mask added. With `has_network`, `addr` is that of a network
+    /// queue pair.
     pub(crate) fn construct(addr: Addr, attr: &QpAttr, has_network: bool) -> Result<Self, Error> {
         let failed = || Error::os::<std::io::Error>("open a shared-memory queue pair");
         // The C provider compares all bytes of an adapter's address with one that it builds from a packet.
         let mask = if addr.host == 0 { 0 } else { efa_os::host::random() << 32 };
         let addr = Addr { host: mask | u64::from(addr.host_id()), ..addr };
         // A peer finds the doorbell by this name too, to learn where the keys are.
-        let name = note::listener_name(&addr);
+        let name = control::listener_name(&addr);
         let (doorbell, doorbell_handle) = Shared::construct(&name).map_err(failed())?;
         let listener = Listener::construct(&name).map_err(failed())?;
         let poller = Poller::construct().map_err(failed())?;
@@ -94,11 +95,11 @@ impl ShmQp {
         Ok(Self {
             outbound: Slab::new(),
             inbound: Slab::new(),
-            watched: Vec::new(),
+            polled: Vec::new(),
             doorbell,
-            pace: Pace::default(),
+            link_timer: LinkTimer::default(),
             addr,
-            parked: None,
+            paused: None,
             may_sleep: attr.may_sleep,
             has_network,
             rx_depth: attr.rx_depth.max(attr.cq_depth).try_into().unwrap_or(u32::MAX),
@@ -111,10 +112,10 @@ impl ShmQp {
             declined_peers: FxHashSet::default(),
             blocked: Vec::new(),
             grown: Vec::new(),
-            strangers: Slab::new(),
-            lost: Vec::new(),
+            pending_links: Slab::new(),
+            dead_peers: Vec::new(),
             ready_keys: Vec::new(),
-            next_glance: 0,
+            next_scan: 0,
             next_live: 0,
             next_shrink: Duration::ZERO,
             doorbell_handle,
@@ -136,10 +137,10 @@ impl ShmQp {
     }
 
     pub(crate) fn check_peers(&mut self) {
-        self.pace.hurry();
+        self.link_timer.expire();
     }
 
-    /// Why a route has no ring.
+    /// Returns the error for a route that has no ring.
     #[cold]
     fn route_fault(&self, index: usize) -> PostError {
         PostError::Failed(if self.declined_routes.contains(&index) {
@@ -166,11 +167,11 @@ impl ShmQp {
         Ok(())
     }
 
-    /// A ring that runs out of bulk room belongs to a busy pair, and grows if it may.
+    /// Records that a send found a ring full. A ring that is out of bulk space grows, if it may.
     #[cold]
-    fn note_full(&mut self, index: usize) {
+    fn on_ring_full(&mut self, index: usize) {
         let Some(Some(out)) = self.outbound.get_mut(index) else { return };
-        out.writer.note_refusal();
+        out.writer.record_full();
         if !out.writer.is_out_of_cells() && !out.writer.is_grown() && self.grown.len() < MAX_GROWN {
             out.writer.grow();
             self.grown.push(index);
@@ -180,15 +181,15 @@ impl ShmQp {
         }
     }
 
-    /// All that a poll does only now and then.
+    /// The work that a poll does only occasionally.
     #[cold]
-    fn do_chores(&mut self, sink: &mut impl Sink) {
+    fn housekeeping(&mut self, sink: &mut impl Sink) {
         self.disarm();
-        self.glance();
+        self.scan_next_ring();
         let now = efa_os::host::now();
-        if self.pace.is_due(now) {
+        if self.link_timer.is_due(now) {
             self.poll_links(sink);
-            self.unwatch_idle();
+            self.stop_polling_idle();
             self.shrink_idle(now);
         }
     }
@@ -205,11 +206,11 @@ impl ShmQp {
 impl Drop for ShmQp {
     fn drop(&mut self) {
         if self.owner.is_this_process() {
-            // So that a newcomer, too, learns that this is no death.
+            // Accept pending peers, so that they too see a clean close and not a crash.
             self.accept(None::<&mut NoSink>);
             self.inbound.iter().for_each(|(_, inbound)| inbound.mark_closed());
             let outbound = self.outbound.iter().filter_map(|(_, out)| out.as_ref());
-            outbound.for_each(|out| note::send_bye(&out.link));
+            outbound.for_each(|out| control::send_disconnect(&out.link));
         }
     }
 }
@@ -229,7 +230,7 @@ impl Qp for ShmQp {
             .get(&to.id())
             .copied()
             .into_iter()
-            .for_each(|index| _ = self.retire_if_declined(index));
+            .for_each(|index| _ = self.remove_if_declined(index));
         if self.declined_peers.remove(&to.id()) {
             return Err(Error::os("keep a ring to a local peer")(std::io::Error::other(
                 Fault::DECLINED,
@@ -243,7 +244,7 @@ impl Qp for ShmQp {
         Ok(Route { index: index as u32, is_shm: true })
     }
 
-    /// The ring to a live peer stays, since ending its link would tell the peer that we are gone.
+    /// The ring to a live peer stays, since closing its link would tell the peer that we are gone.
     fn route_release(&mut self, route: Route) {
         let index = route.index as usize;
         if let Some(count) = self.route_counts.get_mut(&index) {
@@ -271,14 +272,14 @@ impl Qp for ShmQp {
         }
         if out.writer.is_closed(&out.ring) {
             // Not a failure yet: the next poll reports the peer's last packets, and then its end.
-            if !self.lost.contains(&out.to) {
-                self.lost.push(out.to);
+            if !self.dead_peers.contains(&out.to) {
+                self.dead_peers.push(out.to);
             }
-            self.pace.hurry();
+            self.link_timer.expire();
             return Err(PostError::RouteFull);
         }
         let Some(slot) = out.writer.reserve(&out.ring, packet.len, packet.header_len) else {
-            self.note_full(index);
+            self.on_ring_full(index);
             return if packet.will_retry {
                 Err(PostError::RouteFull)
             } else {
@@ -311,26 +312,26 @@ impl Qp for ShmQp {
 
     #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) {
-        if self.pace.tick() {
-            self.do_chores(sink);
+        if self.link_timer.tick() {
+            self.housekeeping(sink);
         }
-        if self.doorbell.is_pressed() {
-            self.answer_doorbell();
+        if self.doorbell.is_pending() {
+            self.service_doorbell();
         }
-        for &index in &self.watched {
+        for &index in &self.polled {
             let inbound = &mut self.inbound[index];
             if inbound.poll(sink).is_err() && inbound.poll_overflow(sink).is_err() {
                 tracing::warn!(peer = %inbound.from, "dropping a peer whose ring is corrupt");
-                self.lost.push(inbound.from);
-                self.pace.hurry();
+                self.dead_peers.push(inbound.from);
+                self.link_timer.expire();
             }
         }
     }
 
     fn pause_receiving(&mut self, is_paused: bool) {
         self.disarm();
-        self.watched.extend(self.parked.take().unwrap_or_default());
-        self.parked = is_paused.then(|| std::mem::take(&mut self.watched));
+        self.polled.extend(self.paused.take().unwrap_or_default());
+        self.paused = is_paused.then(|| std::mem::take(&mut self.polled));
     }
 
     fn arm(&mut self) -> bool {

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 use super::ring::{
-    CELLS, CLOSED, DECLINED, INLINE, LINE, MAX_PACKET, MAY_SLEEP, NOT_WATCHING, OVERFLOW_CLOSED,
-    Ring, SHORT, Stamp,
+    CELLS, CLOSED, CellHeader, DECLINED, INLINE, LINE, MAX_PACKET, MAY_SLEEP, NOT_POLLED,
+    OVERFLOW_CLOSED, Ring, SHORT,
 };
 use super::ring_writer::AHEAD;
 use super::sync::fence;
@@ -18,15 +18,16 @@ const PUBLISH_EVERY: u32 = CELLS.div_ceil(4);
 #[derive(Debug)]
 pub(super) struct RingReader {
     read: u32,
-    /// Where the next packet in the bulk area should be, if the last one there was short; or 0.
+    /// The predicted bulk offset of the next packet, for prefetching; 0 unless the last was short.
     expected: usize,
     mode: u32,
     writer_may_sleep: bool,
-    /// How far it has come in the overflow area, while the next cell stands for that.
+    /// The read offset in the overflow area, while the next cell announces that area.
     overflow_read: Option<usize>,
 }
 
-/// The writer has stamped a packet that is not inside the ring, or a cell for its overflow area.
+/// A cell's header describes no packet inside the ring: it is corrupt, or announces the overflow
+/// area.
 #[derive(Debug)]
 pub(super) struct Corrupt;
 
@@ -34,47 +35,48 @@ impl RingReader {
     pub(super) fn construct(ring: &Ring, may_sleep: bool, writer_may_sleep: bool) -> Self {
         let mode = if may_sleep { MAY_SLEEP } else { 0 };
         let reader = Self { read: 0, expected: 0, mode, writer_may_sleep, overflow_read: None };
-        reader.set_watching(ring, true);
+        reader.set_polled(ring, true);
         reader
     }
 
-    /// Tells the writer to use another way from now on. Returns how many cells it had filled.
+    /// Declines the ring, so that the writer uses the network. Returns how many cells it had
+    /// filled.
     pub(super) fn construct_to_decline(ring: &Ring) -> (Self, u32) {
         let reader =
             Self { read: 0, expected: 0, mode: 0, writer_may_sleep: false, overflow_read: None };
         (reader, ring.claimed.0.fetch_or(DECLINED, AcqRel) & !DECLINED)
     }
 
-    /// The next packet's stamp, once it is there.
+    /// Returns the header of the next packet, if that has been published.
     #[inline(always)]
-    pub(super) fn peek(&self, ring: &Ring) -> Option<Stamp> {
-        let stamp = Stamp::from(ring.cell(self.read).stamp.load(Acquire));
-        let is_there = stamp.number == self.read.wrapping_add(1) as u16;
-        // Watching its bytes too lets them come along with the stamp, and not after it.
+    pub(super) fn peek(&self, ring: &Ring) -> Option<CellHeader> {
+        let header = CellHeader::from(ring.cell(self.read).header.load(Acquire));
+        let is_there = header.number == self.read.wrapping_add(1) as u16;
+        // Prefetching the payload lets it arrive together with the header, and not after it.
         if !is_there && self.expected != 0 {
             cache::prefetch(ring.bulk_line(self.expected));
             cache::prefetch(ring.bulk_line(self.expected + LINE));
         }
-        is_there.then_some(stamp)
+        is_there.then_some(header)
     }
 
-    /// Lends the packet that was [peeked](Self::peek) at, then frees its room.
-    /// Returns whether the writer must be woken.
+    /// Passes the packet from [`peek`](Self::peek) to `take`, then frees its space. Returns whether
+    /// the writer must be woken.
     #[inline(always)]
     pub(super) fn pop(
         &mut self,
         ring: &Ring,
-        stamp: Stamp,
+        header: CellHeader,
         take: impl FnOnce(Reader<'_>),
     ) -> Result<bool, Corrupt> {
-        let len = usize::from(stamp.len);
+        let len = usize::from(header.len);
         if len <= SHORT {
             cache::prefetch(ring.cell_line(self.read.wrapping_add(AHEAD - 1)));
         }
         let packet = match len {
             ..=INLINE => ring.cell(self.read).bytes.reader(0, len),
             _ if len <= MAX_PACKET => {
-                let offset = stamp.offset as usize;
+                let offset = header.offset as usize;
                 self.expected =
                     if len <= SHORT { (offset + len).next_multiple_of(LINE) } else { 0 };
                 ring.bulk.reader(offset, len)
@@ -85,16 +87,19 @@ impl RingReader {
         Ok(self.leave_cell(ring, len > INLINE))
     }
 
-    /// Lends the next packet of a cell that stands for the overflow area. If there is none it closes the
-    /// area, and returns the part that was used; [`leave_cell`](Self::leave_cell) must then follow.
+    /// Passes the next packet of the overflow area to `take`. If there is none, this closes the
+    /// area and returns the range that was used, and [`leave_cell`](Self::leave_cell) must follow.
     pub(super) fn pop_overflow(
         &mut self,
         ring: &Ring,
-        stamp: Stamp,
+        header: CellHeader,
         take: impl FnOnce(Reader<'_>),
     ) -> Result<Option<Range<usize>>, Corrupt> {
-        let start =
-            if stamp.len == Stamp::OVERFLOW { stamp.offset as usize } else { return Err(Corrupt) };
+        let start = if header.len == CellHeader::OVERFLOW {
+            header.offset as usize
+        } else {
+            return Err(Corrupt);
+        };
         let next = self.overflow_read.take().unwrap_or(start);
         if ring
             .overflow_end
@@ -127,8 +132,8 @@ impl RingReader {
 
     /// Tells the writer whether its packets are seen without the doorbell. After `false`, fence
     /// and peek once more.
-    pub(super) fn set_watching(&self, ring: &Ring, watching: bool) {
-        ring.reader_mode.0.store(self.mode | if watching { 0 } else { NOT_WATCHING }, Relaxed);
+    pub(super) fn set_polled(&self, ring: &Ring, is_polled: bool) {
+        ring.reader_mode.0.store(self.mode | if is_polled { 0 } else { NOT_POLLED }, Relaxed);
     }
 
     pub(super) fn mark_closed(&self, ring: &Ring) {

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use efa_os::ipc::Shared;
 use proptest::prelude::*;
 
-use super::ring::{BULK, BULK_QUIET, CELLS, INLINE, MAX_PACKET, Ring};
+use super::ring::{BULK, BULK_SMALL, CELLS, INLINE, MAX_PACKET, Ring};
 use super::ring_reader::RingReader;
 use super::ring_writer::RingWriter;
 
@@ -62,8 +62,8 @@ impl Model {
 
     fn receive(&mut self) {
         let mut packet = None;
-        if let Some(stamp) = self.reader.peek(&self.ring) {
-            self.reader.pop(&self.ring, stamp, |bytes| packet = Some(bytes.to_vec())).unwrap();
+        if let Some(header) = self.reader.peek(&self.ring) {
+            self.reader.pop(&self.ring, header, |bytes| packet = Some(bytes.to_vec())).unwrap();
         }
         assert!(packet == self.queue.pop_front());
     }
@@ -73,7 +73,7 @@ impl Model {
         assert_eq!(is_shrunk, self.queue.iter().all(|packet| packet.len() <= INLINE));
         if is_shrunk {
             assert!(!self.writer.is_grown());
-            self.ring.discard(BULK_QUIET..BULK).unwrap();
+            self.ring.discard(BULK_SMALL..BULK).unwrap();
         }
     }
 

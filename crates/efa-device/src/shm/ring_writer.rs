@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 use super::distance::Distance;
 use super::ring::{
-    BULK, BULK_QUIET, CELLS, CLOSED, DECLINED, INLINE, LINE, MAY_SLEEP, NOT_ACCEPTED, NOT_WATCHING,
-    Ring, SHORT, SPARE_CELLS, Stamp,
+    BULK, BULK_SMALL, CELLS, CLOSED, CellHeader, DECLINED, INLINE, LINE, MAY_SLEEP, NOT_ACCEPTED,
+    NOT_POLLED, Ring, SHORT, SPARE_CELLS,
 };
 use super::sync::fence;
 use crate::copy::TO_MEMORY_FROM;
@@ -16,24 +16,24 @@ use crate::{Fault, FillResult, PostError, Reader, Writer, cache};
 
 /// Below this length, a cache line spent on aligning the payload costs more than it saves.
 const ALIGN_FROM: usize = 512;
-/// How many short packets ahead the writer claims its lines. The reader looks one less ahead, which
-/// takes the next cell back in time for a poll that finds it empty.
+/// How many short packets ahead the writer prefetches its lines. The reader prefetches one less, so
+/// that it has the next cell back in time for a poll that finds it empty.
 pub(super) const AHEAD: u32 = 3;
 
-/// The writer's private state. Nothing that the reader stores can make it leave the ring.
+/// The writer's private state. Nothing that the reader stores can make it write outside the ring.
 #[derive(Debug, Default)]
 pub(super) struct RingWriter {
     written: u32,
     /// The ring's `consumed` when last read, which is only when there seems to be no room.
     consumed: u32,
-    /// What `written` may reach. Nothing goes in a cell while the overflow area is in use.
+    /// The limit for `written`. No cell is filled while the overflow area is in use.
     cell_limit: u32,
-    /// Where the overflow area's packets end, and how many there are, while the last cell stands for them.
+    /// The end offset and the number of the packets in the overflow area, while that is in use.
     overflow: Option<(usize, u32)>,
     /// What `written` was when the reader was last known to be alive.
     written_to_live_reader: u32,
-    /// What `consumed` was at the last refusal.
-    refused_at: u32,
+    /// What `consumed` was when a send last found the ring full.
+    consumed_when_full: u32,
     /// The count and bulk offset of each long packet that may be unread, oldest first.
     spans: VecDeque<(u32, u32)>,
     bulk_next: usize,
@@ -52,7 +52,7 @@ impl RingWriter {
     pub(super) fn construct(ring: &Ring) -> Self {
         // Until the reader says otherwise.
         ring.reader_mode.0.store(MAY_SLEEP | NOT_ACCEPTED, Relaxed);
-        Self { bulk_limit: BULK_QUIET, cell_limit: CELLS - SPARE_CELLS, ..Self::default() }
+        Self { bulk_limit: BULK_SMALL, cell_limit: CELLS - SPARE_CELLS, ..Self::default() }
     }
 
     /// Finds room for a packet, which must then be [pushed](Self::push).
@@ -85,25 +85,26 @@ impl RingWriter {
             if len <= INLINE { cell.bytes.writer(0, len) } else { ring.bulk.writer(offset, len) };
         let mut bytes = bytes.expect("a slot is inside the ring");
         bytes.is_for_memory = len >= TO_MEMORY_FROM && self.distance.is_far();
-        if let Err(refusal) = fill(bytes).check() {
+        if let Err(error) = fill(bytes).check() {
             self.unreserve(len);
-            return Err(refusal);
+            return Err(error);
         }
-        self.stamp(ring, len as u16, offset as u32);
+        self.publish(ring, len as u16, offset as u32);
         // A fence here would wait for the cell's cache line, and so end all overlap between sends.
-        // Without one a reader can stop watching unnoticed, which only one that keeps polling
-        // may risk: it still glances at every ring in turn.
+        // Without one the writer may miss that the reader has stopped polling this ring. Only a
+        // reader that never sleeps allows that, and it still scans every ring in turn.
         if ring.reader_mode.0.load(Relaxed) == 0 { Ok(false) } else { Self::check_reader(ring) }
     }
 
     #[inline(always)]
-    fn stamp(&mut self, ring: &Ring, len: u16, offset: u32) {
+    fn publish(&mut self, ring: &Ring, len: u16, offset: u32) {
         let cell = ring.cell(self.written);
         self.written = self.written.wrapping_add(1);
-        cell.stamp.store(Stamp { number: self.written as u16, len, offset }.into(), Release);
+        cell.header.store(CellHeader { number: self.written as u16, len, offset }.into(), Release);
     }
 
-    /// After a new stamp: whether the doorbell must be rung. It fails if the reader will not read it.
+    /// Returns whether the doorbell must be rung for the packet just published. Fails if the reader
+    /// has declined the ring.
     #[inline(always)]
     fn check_reader(ring: &Ring) -> Result<bool, PostError> {
         fence(SeqCst);
@@ -111,29 +112,31 @@ impl RingWriter {
         if mode & NOT_ACCEPTED != 0 && ring.claimed.0.fetch_add(1, AcqRel) & DECLINED != 0 {
             return Err(PostError::Failed(Fault::DECLINED));
         }
-        Ok(mode & NOT_WATCHING != 0)
+        Ok(mode & NOT_POLLED != 0)
     }
 
     pub(super) fn is_declined(&self, ring: &Ring) -> bool {
         ring.claimed.0.load(Acquire) & DECLINED != 0
     }
 
-    /// The reader is alive, so what is in the ring has reached its queue.
-    pub(super) fn note_live_reader(&mut self) {
-        // More may be added under the last cell.
+    /// Records that the reader is alive, so that the packets now in the ring count as delivered.
+    pub(super) fn record_live_reader(&mut self) {
+        // More packets may still be added under the overflow cell.
         self.written_to_live_reader = self.written.wrapping_sub(self.overflow.is_some().into());
     }
 
-    /// The packets that a dead reader has not read, and that may have been written after its death.
+    /// Returns the packets that a dead reader did not read, and that may postdate its death.
     pub(super) fn unread<'a>(&self, ring: &'a Ring) -> impl Iterator<Item = Reader<'a>> {
         let since = |count| self.written.wrapping_sub(count);
         let unread =
             since(ring.taken.0.load(Relaxed)).min(since(self.written_to_live_reader)).min(CELLS);
         (1..=unread).rev().filter_map(move |age| {
             let cell = ring.cell(self.written.wrapping_sub(age));
-            let Stamp { len, offset, .. } = cell.stamp.load(Relaxed).into();
+            let CellHeader { len, offset, .. } = cell.header.load(Relaxed).into();
             match len {
-                Stamp::OVERFLOW => ring.overflow_packet(offset as usize).map(|(packet, _)| packet),
+                CellHeader::OVERFLOW => {
+                    ring.overflow_packet(offset as usize).map(|(packet, _)| packet)
+                }
                 _ if usize::from(len) <= INLINE => cell.bytes.reader(0, len.into()),
                 _ => ring.bulk.reader(offset as usize, len.into()),
             }
@@ -149,15 +152,16 @@ impl RingWriter {
     }
 
     /// Remembers how much room there was when [`reserve`](Self::reserve) found too little.
-    pub(super) fn note_refusal(&mut self) {
-        self.refused_at = self.consumed;
+    pub(super) fn record_full(&mut self) {
+        self.consumed_when_full = self.consumed;
     }
 
-    /// Asks to be woken when there is more room than at the last refusal. `false` if there is.
+    /// Asks to be woken when the reader frees space. Returns `false` if it has done so since the
+    /// ring was found full.
     pub(super) fn await_room(&self, ring: &Ring) -> bool {
         ring.writer_asleep.0.store(1, Relaxed);
         fence(SeqCst);
-        ring.consumed.0.load(Relaxed) == self.refused_at
+        ring.consumed.0.load(Relaxed) == self.consumed_when_full
     }
 
     #[inline(always)]
@@ -187,11 +191,11 @@ impl RingWriter {
         self.bulk_limit = BULK;
     }
 
-    /// Goes back to a quiet pair's share of the bulk area, unless a packet is still in it.
+    /// Goes back to [`BULK_SMALL`] bytes of the bulk area, unless a packet is still in that area.
     pub(super) fn shrink(&mut self, ring: &Ring) -> bool {
         self.catch_up(ring);
         if self.spans.is_empty() {
-            (self.bulk_next, self.bulk_limit) = (0, BULK_QUIET);
+            (self.bulk_next, self.bulk_limit) = (0, BULK_SMALL);
         }
         self.spans.is_empty()
     }
@@ -221,7 +225,8 @@ impl RingWriter {
             if len < TO_MEMORY_FROM {
                 self.catch_up(ring);
             } else {
-                let consumed = self.distance.sound(self.consumed, || ring.consumed.0.load(Acquire));
+                let consumed =
+                    self.distance.timed_load(self.consumed, || ring.consumed.0.load(Acquire));
                 self.free_up_to(consumed);
             }
             self.find_bulk(size).filter(|_| !self.is_out_of_cells())

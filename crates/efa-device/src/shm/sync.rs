@@ -1,4 +1,4 @@
-//! The primitives under the ring and the doorbell: the real ones, or loom's.
+//! The primitives under the ring and the doorbell: those of the standard library, or loom's.
 
 use std::cell::UnsafeCell;
 #[cfg(not(loom))]
@@ -9,10 +9,10 @@ pub(super) use loom::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 use crate::{Reader, Writer};
 
-/// Keeps a value on cache lines of its own. 128, because x86 fetches lines in pairs.
+/// Keeps a value on cache lines of its own: 128 bytes, because x86 fetches lines in pairs.
 #[derive(Debug, Default)]
 #[repr(C, align(128))]
-pub(super) struct Alone<T>(pub(super) T);
+pub(super) struct CachePadded<T>(pub(super) T);
 
 /// Packet bytes, which the ring's atomics hand from one side to the other.
 #[derive(Debug)]
@@ -28,23 +28,25 @@ pub(super) struct Bytes<const N: usize> {
 unsafe impl<const N: usize> Sync for Bytes<N> {}
 
 impl<const N: usize> Bytes<N> {
-    /// Lends `len` bytes from `start`, if they exist.
+    /// Returns a reader of `len` bytes from `start`, if they are in bounds.
     #[inline(always)]
     pub(super) fn reader(&self, start: usize, len: usize) -> Option<Reader<'_>> {
         let at = self.locate(start, len)?;
         #[cfg(loom)]
         self.lines[start / 64..(start + len).div_ceil(64)].iter().for_each(|l| l.with(|_| ()));
-        // SAFETY: the range is inside `self`.
+        // SAFETY: `locate` checked that the range is inside `self`, which the result borrows.
         Some(unsafe { Reader::from_raw(at, len) })
     }
 
-    /// Lends `len` bytes from `start` to the ring's one writer, if they exist.
+    /// Returns a writer of `len` bytes from `start`, if they are in bounds. Only the ring's writing
+    /// side may call this.
     #[inline(always)]
     pub(super) fn writer(&self, start: usize, len: usize) -> Option<Writer<'_>> {
         let at = self.locate(start, len)?;
         #[cfg(loom)]
         self.lines[start / 64..(start + len).div_ceil(64)].iter().for_each(|l| l.with_mut(|_| ()));
-        // SAFETY: the range is inside `self`, which no reference looks into.
+        // SAFETY: `locate` checked that the range is inside `self`, and no reference points into
+        // it.
         Some(unsafe { Writer::from_raw(at, len) })
     }
 

@@ -2,7 +2,7 @@
 
 use std::net::Ipv6Addr;
 
-use super::revoker::Revoker;
+use super::mr::SimMr;
 use super::{SimNet, SimQp};
 use crate::{
     Addr, AddrHandle, AnyQp, Backend, Caps, Device, DeviceAttr, Error, Gid, Memory, QpAttr,
@@ -59,7 +59,7 @@ impl Device for SimDevice {
             return Err(Error::os("register memory")(std::io::ErrorKind::OutOfMemory));
         }
         let (lkey, rkey) = regions.insert(self.gid, memory);
-        Ok(Registration::construct(lkey, rkey, Revoker::construct(self.net.clone(), lkey)))
+        Ok(Registration::construct(lkey, rkey, SimMr::construct(self.net.clone(), lkey)))
     }
 
     fn gains_from_caching(&self) -> bool {
@@ -78,7 +78,7 @@ impl Device for SimDevice {
         Ok(())
     }
 
-    /// Never, since shared memory would take the traffic out of the simulation.
+    /// Always `false`, since shared memory would take the traffic out of the simulation.
     fn is_local(&self, _: &Addr) -> bool {
         false
     }

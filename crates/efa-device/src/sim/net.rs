@@ -8,24 +8,24 @@ use super::SimDevice;
 use super::world::{Clock, World};
 use crate::{Addr, Device, Fault};
 
-/// How a simulated network behaves. The default is calm: no delays, no refusals and no RDMA.
+/// How a simulated network behaves. The default has no delays, no injected errors and no RDMA.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct SimAttr {
-    /// Decides all that is random.
+    /// The seed of every random choice.
     pub seed: u64,
-    /// The longest packet.
+    /// The maximum packet size.
     pub packet_size: usize,
     /// The most requests that a queue pair may have outstanding.
     pub tx_depth: usize,
-    /// The most packets that a queue pair holds unpolled. Then its senders meet RNR.
+    /// The most packets that a queue pair holds unpolled. Further sends to it get RNR.
     pub rx_depth: usize,
     /// Each packet, RDMA request and completion takes a random time up to this, so that all of
     /// them overtake each other. With zero they keep their order.
     pub max_delay: Duration,
     /// The share of posts that get [`PostError::QueueFull`](crate::PostError) although there is room.
     pub refusal_rate: f64,
-    /// The share of sends that meet [`Fault::RNR`] although there is room.
+    /// The share of sends that get [`Fault::RNR`] although there is room.
     pub rnr_rate: f64,
     /// Whether the devices offer RDMA read.
     pub rdma_read: bool,
@@ -69,13 +69,13 @@ crate::setters!(SimAttr {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Verdict {
-    /// Lets it through.
+    /// Delivers the packet.
     Deliver,
     /// Answers with [`Fault::RNR`]. A sender that retries forever brings it back to the filter.
     Refuse,
-    /// Lets it through after this long.
+    /// Delivers the packet after this long.
     Delay(Duration),
-    /// Drops it, and fails its send.
+    /// Drops the packet, and fails its send with this fault.
     Fail(Fault),
 }
 
@@ -101,12 +101,12 @@ impl SimNet {
         Arc::new(SimDevice::construct(self.clone()))
     }
 
-    /// The virtual time.
+    /// Returns the virtual time.
     pub fn now(&self) -> Duration {
         self.clock.now()
     }
 
-    /// Lets time pass, and whatever is due in it happen.
+    /// Advances the clock, and delivers whatever falls due.
     pub fn advance(&self, time: Duration) {
         self.world().advance(time);
     }
@@ -117,7 +117,7 @@ impl SimNet {
         self.world().tick = tick;
     }
 
-    /// Makes the queue pair at `addr` vanish without a word. Its polls report nothing more.
+    /// Makes the queue pair at `addr` vanish, as in a crash. Its polls report nothing more.
     ///
     /// Requests to it fail with [`Fault::UNRESPONSIVE`], or with [`Fault::NO_QP`] while another
     /// queue pair has its number. Those to one that was merely dropped always get `NO_QP`.
@@ -135,13 +135,13 @@ impl SimNet {
         self.world().regions.max_bytes = Some(max);
     }
 
-    /// How much memory is registered, on all hosts together.
+    /// Returns how many bytes are registered, on all hosts together.
     pub fn registered_bytes(&self) -> usize {
         self.world().regions.bytes()
     }
 
-    /// Every misuse of memory so far: a source that changed, or a registration that was dropped,
-    /// between the post of a request and the poll of its completion.
+    /// Describes every misuse of memory so far: a source that changed, or a registration that was
+    /// dropped, between the post of a request and the poll of its completion.
     pub fn violations(&self) -> Vec<String> {
         self.world().violations.clone()
     }
@@ -156,11 +156,12 @@ impl SimNet {
     /// The filter runs with the network locked: of all its methods, call only [`now`](Self::now).
     pub fn set_filter(&self, filter: impl FnMut(&Addr, &Addr, &[u8]) -> Verdict + Send + 'static) {
         let earlier = self.world().filter.replace(Box::new(filter));
-        // Only now, since it may own a queue pair or a registration, whose drop takes the lock.
+        // Drop it outside the lock: it may own a queue pair or a registration, whose drop locks.
         drop(earlier);
     }
 
-    /// A filter that fails an assertion must not turn the unwinding into an abort.
+    /// Locks the network. Poison is ignored, or a failed assertion in a filter would cause an
+    /// abort.
     pub(super) fn world(&self) -> MutexGuard<'_, World> {
         self.world.lock().unwrap_or_else(PoisonError::into_inner)
     }

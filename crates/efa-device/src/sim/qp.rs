@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 use slab::Slab;
 
 use super::SimNet;
-use super::request::{Request, Work};
-use super::station::Report;
+use super::qp_state::Cqe;
+use super::request::{Op, WorkRequest};
 use crate::{
     Addr, Caps, Error, Fault, FillResult, Gid, Origin, Outgoing, PostError, Qp, QpAttr, Remote,
     Route, Sge, Sink, Writer,
@@ -28,7 +28,7 @@ pub struct SimQp {
     /// How many more requests may be posted before a completion is polled.
     slots: usize,
     routes: Slab<Addr>,
-    memos: FxHashMap<(Gid, u16), u32>,
+    peer_hints: FxHashMap<(Gid, u16), u32>,
 }
 
 impl SimQp {
@@ -43,24 +43,24 @@ impl SimQp {
         attr: &QpAttr,
     ) -> Result<Self, Error> {
         let exhausted = || Error::NoDevice("this host has no queue pair number left".to_owned());
-        let addr = net.world().join(gid, attr).ok_or_else(exhausted)?;
+        let addr = net.world().add_qp(gid, attr).ok_or_else(exhausted)?;
         let slots = attr.tx_depth.min(net.world().attr.tx_depth).max(1);
-        Ok(Self { net, addr, caps, slots, routes: Slab::new(), memos: FxHashMap::default() })
+        Ok(Self { net, addr, caps, slots, routes: Slab::new(), peer_hints: FxHashMap::default() })
     }
 
-    /// Posts what `work` makes, which is called only if the request is accepted.
+    /// Posts what `op` makes, which is called only if the request is accepted.
     fn post(
         &mut self,
         route: &Route,
         token: u64,
-        work: impl FnOnce() -> Result<Work, PostError>,
+        op: impl FnOnce() -> Result<Op, PostError>,
     ) -> Result<(), PostError> {
         let to = self.routes.get(route.index as usize).filter(|_| !route.is_shm);
         let to = *to.ok_or(PostError::Failed(Fault::BAD_ROUTE))?;
         if self.slots == 0 || self.net.world().refuses_post() {
             return Err(PostError::QueueFull);
         }
-        let request = Request::new(self.addr, to, token, work()?);
+        let request = WorkRequest::new(self.addr, to, token, op()?);
         self.slots -= 1;
         self.net.world().post(request);
         Ok(())
@@ -76,37 +76,35 @@ impl SimQp {
         if len.saturating_add(tail.map_or(0, |tail| tail.range().len())) > self.caps.packet_size {
             return Err(PostError::Failed(Fault::TOO_LONG));
         }
-        self.post(route, token, || Ok(Work::Send { head: filled(len, fill)?, tail, immediate }))
+        self.post(route, token, || Ok(Op::Send { head: filled(len, fill)?, tail, immediate }))
     }
 
     fn count_routes(&self, to: &Addr, change: isize) {
-        if let Some(station) = self.net.world().station(&self.addr) {
-            station.count_routes(to.gid, change);
+        if let Some(qp_state) = self.net.world().qp_state(&self.addr) {
+            qp_state.count_routes(to.gid, change);
         }
     }
 
     fn origin<'a>(&'a mut self, from: &'a Addr) -> Origin<'a> {
-        let peer_hint = self.memos.entry((from.gid, from.qpn)).or_default();
+        let peer_hint = self.peer_hints.entry((from.gid, from.qpn)).or_default();
         Origin::new(&from.gid, from.qpn, peer_hint)
     }
 
-    fn report(&mut self, report: Report, sink: &mut impl Sink) {
-        match report {
-            Report::Received { from, packet, immediate: Some(immediate) } => {
+    fn report(&mut self, cqe: Cqe, sink: &mut impl Sink) {
+        match cqe {
+            Cqe::Received { from, packet, immediate: Some(immediate) } => {
                 sink.received_immediate(self.origin(&from), packet[..].into(), immediate);
             }
-            Report::Received { from, packet, immediate: None } => {
+            Cqe::Received { from, packet, immediate: None } => {
                 sink.received(self.origin(&from), packet[..].into());
             }
-            Report::Written { from, len, immediate } => {
+            Cqe::Written { from, len, immediate } => {
                 sink.written(self.origin(&from), len, immediate);
             }
-            Report::Completed(request, result) => {
+            Cqe::Completed(request, result) => {
                 self.slots += 1;
-                let unsent = match (&request.work, result) {
-                    (Work::Send { head, .. } | Work::Write { head, .. }, Err(Fault::RNR)) => {
-                        &head[..]
-                    }
+                let unsent = match (&request.op, result) {
+                    (Op::Send { head, .. } | Op::Write { head, .. }, Err(Fault::RNR)) => &head[..],
                     _ => &[],
                 };
                 sink.completed(request.token, result, unsent.into());
@@ -136,7 +134,7 @@ fn filled<F: FillResult>(
 
 impl Drop for SimQp {
     fn drop(&mut self) {
-        self.net.world().leave(&self.addr);
+        self.net.world().remove_qp(&self.addr);
     }
 }
 
@@ -187,7 +185,7 @@ impl Qp for SimQp {
         token: u64,
     ) -> Result<(), PostError> {
         check_rdma(self.caps.rdma_read, local.range().len(), self.caps.max_rdma_size)?;
-        self.post(route, token, || Ok(Work::Read { local, from }))
+        self.post(route, token, || Ok(Op::Read { local, from }))
     }
 
     fn write(
@@ -200,7 +198,7 @@ impl Qp for SimQp {
     ) -> Result<(), PostError> {
         check_rdma(self.caps.rdma_write, local.range().len(), self.caps.max_rdma_size)?;
         self.post(route, token, || {
-            Ok(Work::Write { head: vec![], local: Some(local), to, immediate })
+            Ok(Op::Write { head: vec![], local: Some(local), to, immediate })
         })
     }
 
@@ -215,7 +213,7 @@ impl Qp for SimQp {
     ) -> Result<(), PostError> {
         check_rdma(self.caps.rdma_write, len, self.caps.packet_size)?;
         self.post(route, token, || {
-            Ok(Work::Write { head: filled(len, fill)?, local: None, to, immediate })
+            Ok(Op::Write { head: filled(len, fill)?, local: None, to, immediate })
         })
     }
 
@@ -226,14 +224,14 @@ impl Qp for SimQp {
     fn poll(&mut self, sink: &mut impl Sink) {
         self.net.world().tick();
         for _ in 0..BATCH {
-            let Some(report) = self.net.world().next_report(&self.addr) else { break };
-            self.report(report, sink);
+            let Some(cqe) = self.net.world().next_cqe(&self.addr) else { break };
+            self.report(cqe, sink);
         }
     }
 
     fn pause_receiving(&mut self, is_paused: bool) {
-        if let Some(station) = self.net.world().station(&self.addr) {
-            station.pause(is_paused);
+        if let Some(qp_state) = self.net.world().qp_state(&self.addr) {
+            qp_state.pause(is_paused);
         }
     }
 

@@ -6,7 +6,7 @@ use std::ptr;
 
 use crate::{Access, Fault, Gid, Memory, Reader, Remote, Sge, Writer};
 
-/// Tells an rkey from its lkey, so that one does not work in place of the other.
+/// The bit that tells an rkey from its lkey, so that one does not work in place of the other.
 const REMOTE: u32 = 1 << 31;
 
 /// The live registrations of all hosts. Keys are not reused.
@@ -25,7 +25,7 @@ struct Region {
     users: usize,
 }
 
-/// A range that lies in a live registration. Its borrow of the table keeps that so.
+/// A range inside a live registration. It borrows the table, so the registration stays live.
 pub(super) struct Span<'a> {
     range: Range<usize>,
     _region: &'a Region,
@@ -47,7 +47,7 @@ impl Regions {
         (self.last_lkey, self.last_lkey | REMOTE)
     }
 
-    /// Returns how many requests still need it.
+    /// Removes a registration, and returns how many outstanding requests still use it.
     pub(super) fn remove(&mut self, lkey: u32) -> usize {
         self.by_lkey.remove(&lkey).map_or(0, |region| region.users)
     }
@@ -93,11 +93,11 @@ impl Span<'_> {
         bytes
     }
 
-    /// Only for a span that was found with a write access.
+    /// Overwrites the range, which must have been looked up with a write access.
     pub(super) fn store(&self, bytes: &[u8]) {
         let at = ptr::with_exposed_provenance_mut(self.range.start);
-        // SAFETY: the range is mapped, as above. `Memory::new` promises that a peer's write breaks
-        // no reference, and `Sge::new` that a read's destination is the device's alone.
+        // SAFETY: `Memory::new` requires the range to stay mapped while it is registered, and a
+        // peer's write to break no reference. `Sge::new` gives a read's destination to the device.
         unsafe { Reader::from(&bytes[..self.range.len()]).copy_to_shared(at) };
     }
 }

@@ -1,8 +1,8 @@
-//! What a queue pair has posted.
+//! A work request that a queue pair has posted.
 
 use crate::{Addr, Remote, Sge};
 
-pub(super) enum Work {
+pub(super) enum Op {
     Send {
         head: Vec<u8>,
         tail: Option<Sge>,
@@ -12,7 +12,7 @@ pub(super) enum Work {
         local: Sge,
         from: Remote,
     },
-    /// Of `head` if there is no `local`.
+    /// An RDMA write of `local`, or of `head` if there is no `local`.
     Write {
         head: Vec<u8>,
         local: Option<Sge>,
@@ -21,8 +21,8 @@ pub(super) enum Work {
     },
 }
 
-impl Work {
-    /// The caller's memory that it names.
+impl Op {
+    /// Returns the application's memory that the request uses.
     pub(super) fn local(&self) -> Option<Sge> {
         match *self {
             Self::Send { tail: local, .. } | Self::Write { local, .. } => local,
@@ -30,28 +30,28 @@ impl Work {
         }
     }
 
-    /// The caller's memory that it reads.
+    /// Returns the application's memory that the request reads.
     pub(super) fn source(&self) -> Option<Sge> {
         self.local().filter(|_| !matches!(self, Self::Read { .. }))
     }
 }
 
 /// A request, from its post until its completion is polled.
-pub(super) struct Request {
+pub(super) struct WorkRequest {
     pub(super) from: Addr,
     pub(super) to: Addr,
     pub(super) token: u64,
-    pub(super) work: Work,
-    /// What its source held when it was posted.
+    pub(super) op: Op,
+    /// The content of the source buffer when the request was posted.
     pub(super) snapshot: Option<Vec<u8>>,
-    /// The filter has let it through.
+    /// The filter has already let this request through.
     pub(super) is_cleared: bool,
-    /// How often the receiver has not been ready for it.
+    /// How many RNR retries the request has had.
     pub(super) retries: u32,
 }
 
-impl Request {
-    pub(super) fn new(from: Addr, to: Addr, token: u64, work: Work) -> Self {
-        Self { from, to, token, work, snapshot: None, is_cleared: false, retries: 0 }
+impl WorkRequest {
+    pub(super) fn new(from: Addr, to: Addr, token: u64, op: Op) -> Self {
+        Self { from, to, token, op, snapshot: None, is_cleared: false, retries: 0 }
     }
 }

@@ -3,7 +3,7 @@
 //! Every collection is ordered and every choice comes from one generator, so that a run repeats.
 
 mod delivery;
-mod stations;
+mod qps;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,9 +11,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::qp_state::{Cqe, QpState};
 use super::regions::Regions;
-use super::request::Request;
-use super::station::{Report, Station};
+use super::request::WorkRequest;
 use super::{SimAttr, Verdict};
 use crate::{Access, Addr, Fault, Gid};
 
@@ -37,16 +37,18 @@ fn nanos(time: Duration) -> u64 {
     time.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
-/// A request on its way out, or, once it has a result, on its way back.
-struct Flight {
-    request: Request,
+/// A request on its way to the target or, once it has a result, its acknowledgement on the way
+/// back.
+struct InFlight {
+    request: WorkRequest,
     result: Option<Result<(), Fault>>,
 }
 
 pub(super) struct World {
     pub(super) attr: SimAttr,
     pub(super) hosts: BTreeSet<Gid>,
-    /// Of one adapter for another. Each is held while there is a second reference to it.
+    /// The address handles, by owner and destination. One is in use while it has a second
+    /// reference.
     pub(super) handles: BTreeMap<(Gid, Gid), Arc<()>>,
     pub(super) regions: Regions,
     pub(super) filter: Option<Filter>,
@@ -55,10 +57,10 @@ pub(super) struct World {
     pub(super) tick: Duration,
     clock: Clock,
     random: fastrand::Rng,
-    stations: BTreeMap<(Gid, u16), Station>,
+    qps: BTreeMap<(Gid, u16), QpState>,
     killed: BTreeSet<(Gid, u16, u32)>,
-    /// By time of arrival, and then by order of departure.
-    flights: BTreeMap<(Duration, u64), Flight>,
+    /// What is in flight, by time of arrival and then by order of departure.
+    in_flight: BTreeMap<(Duration, u64), InFlight>,
     departures: u64,
 }
 
@@ -74,16 +76,16 @@ impl World {
             violations: Vec::new(),
             tick: Duration::from_micros(1),
             clock,
-            stations: BTreeMap::new(),
+            qps: BTreeMap::new(),
             killed: BTreeSet::new(),
-            flights: BTreeMap::new(),
+            in_flight: BTreeMap::new(),
             departures: 0,
         }
     }
 
     pub(super) fn is_quiet(&self) -> bool {
-        self.flights.is_empty()
-            && self.stations.values().all(|s| s.unflushed.is_empty() && s.reports.is_empty())
+        self.in_flight.is_empty()
+            && self.qps.values().all(|s| s.unflushed.is_empty() && s.cq.is_empty())
     }
 
     pub(super) fn tick(&mut self) {
@@ -92,14 +94,14 @@ impl World {
 
     pub(super) fn advance(&mut self, time: Duration) {
         let end = self.clock.now().saturating_add(time);
-        while let Some(first) = self.flights.first_entry().filter(|first| first.key().0 <= end) {
-            let ((due, _), Flight { request, result }) = first.remove_entry();
+        while let Some(first) = self.in_flight.first_entry().filter(|first| first.key().0 <= end) {
+            let ((due, _), InFlight { request, result }) = first.remove_entry();
             self.clock.set(due);
             match result {
                 None => self.deliver(request),
                 Some(result) => {
-                    if let Some(sender) = self.station(&request.from) {
-                        sender.reports.push_back(Report::Completed(request, result));
+                    if let Some(sender) = self.qp_state(&request.from) {
+                        sender.cq.push_back(Cqe::Completed(request, result));
                     }
                 }
             }
@@ -112,61 +114,61 @@ impl World {
     }
 
     /// Holds a request until its queue pair is flushed.
-    pub(super) fn post(&mut self, mut request: Request) {
-        if self.station(&request.from).is_none() {
+    pub(super) fn post(&mut self, mut request: WorkRequest) {
+        if self.qp_state(&request.from).is_none() {
             return;
         }
         request.snapshot = self.load_source(&request);
         self.count_user(&request, 1);
-        if let Some(sender) = self.station(&request.from) {
+        if let Some(sender) = self.qp_state(&request.from) {
             sender.unflushed.push(request);
         }
     }
 
     pub(super) fn flush(&mut self, addr: &Addr) {
-        let Some(sender) = self.station(addr) else { return };
+        let Some(sender) = self.qp_state(addr) else { return };
         for request in std::mem::take(&mut sender.unflushed) {
             let delay = self.random_delay();
-            self.schedule(delay, Flight { request, result: None });
+            self.schedule(delay, InFlight { request, result: None });
         }
         self.advance(Duration::ZERO);
     }
 
-    pub(super) fn next_report(&mut self, addr: &Addr) -> Option<Report> {
-        let mut report = self.station(addr)?.next_report()?;
-        if let Report::Completed(request, _) = &mut report {
+    pub(super) fn next_cqe(&mut self, addr: &Addr) -> Option<Cqe> {
+        let mut cqe = self.qp_state(addr)?.next_cqe()?;
+        if let Cqe::Completed(request, _) = &mut cqe {
             self.check_source(request);
             self.count_user(request, -1);
         }
-        Some(report)
+        Some(cqe)
     }
 
     fn random_delay(&mut self) -> Duration {
         Duration::from_nanos(self.random.u64(..=nanos(self.attr.max_delay)))
     }
 
-    fn schedule(&mut self, delay: Duration, flight: Flight) {
+    fn schedule(&mut self, delay: Duration, flight: InFlight) {
         self.departures += 1;
-        self.flights.insert((self.clock.now().saturating_add(delay), self.departures), flight);
+        self.in_flight.insert((self.clock.now().saturating_add(delay), self.departures), flight);
     }
 
-    fn count_user(&mut self, request: &Request, change: isize) {
-        if let Some(local) = request.work.local() {
+    fn count_user(&mut self, request: &WorkRequest, change: isize) {
+        if let Some(local) = request.op.local() {
             self.regions.count_users(local.lkey(), change);
         }
     }
 
-    fn load_source(&self, request: &Request) -> Option<Vec<u8>> {
-        let source = self.regions.local(&request.from.gid, request.work.source()?, Access::empty());
+    fn load_source(&self, request: &WorkRequest) -> Option<Vec<u8>> {
+        let source = self.regions.local(&request.from.gid, request.op.source()?, Access::empty());
         Some(source.ok()?.load())
     }
 
     /// Records, once, that the source of `request` is not what it was at the post.
-    fn check_source(&mut self, request: &mut Request) {
+    fn check_source(&mut self, request: &mut WorkRequest) {
         if let Some(now) = self.load_source(request)
             && request.snapshot.take_if(|then| *then != now).is_some()
         {
-            let Request { from, to, token, .. } = request;
+            let WorkRequest { from, to, token, .. } = request;
             self.violations.push(format!(
                 "the source of request {token} from {from} to {to} changed before its completion"
             ));

@@ -1,18 +1,18 @@
-//! What waits for the owner's next poll, in the order in which it happened.
+//! The events that wait for the application's next poll, oldest first.
 
 use std::collections::VecDeque;
 
 use crate::Fault;
 
-/// The bytes that may wait for each place in the receive queue: about an adapter's packet.
+/// The memory allowed for each entry of the receive queue: about one packet of an adapter.
 const BYTES_PER_RECEIVE: usize = 9 << 10;
 
 #[derive(Debug)]
 pub(super) enum Event {
-    /// From the peer with this index.
+    /// A packet from the peer with this index.
     Received(usize, Vec<u8>),
     Delivered(u64),
-    /// With the packet's head, after its prefix.
+    /// A failed send: its token, the cause, and the packet's length prefix and head.
     Failed(u64, Fault, Vec<u8>),
     Gone(usize),
 }
@@ -20,7 +20,7 @@ pub(super) enum Event {
 #[derive(Debug, Default)]
 pub(super) struct Backlog {
     events: VecDeque<Event>,
-    /// How many of them are packets, and their buffers' size.
+    /// How many events are packets, and the capacity of their buffers.
     pub(super) packets: usize,
     bytes: usize,
 }
@@ -30,7 +30,7 @@ impl Backlog {
         self.events.is_empty()
     }
 
-    /// Whether an event names the peer with this index.
+    /// Whether an event refers to the peer with this index.
     pub(super) fn names(&self, peer: usize) -> bool {
         self.events
             .iter()

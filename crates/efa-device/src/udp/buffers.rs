@@ -10,7 +10,8 @@ pub(super) struct Buffers {
 }
 
 impl Buffers {
-    /// An empty one with room for `len` bytes: the last to come back, which is the warmest.
+    /// Returns an empty buffer with room for `len` bytes. It is the last one recycled, which is the
+    /// most likely to be in the cache.
     pub(super) fn take(&mut self, len: usize) -> Vec<u8> {
         let mut buffer = self.spare.pop().unwrap_or_default();
         self.bytes -= buffer.capacity();
@@ -24,7 +25,7 @@ impl Buffers {
         buffer
     }
 
-    pub(super) fn give(&mut self, mut buffer: Vec<u8>) {
+    pub(super) fn recycle(&mut self, mut buffer: Vec<u8>) {
         if buffer.capacity() > 0 && self.bytes + buffer.capacity() <= LIMIT {
             buffer.clear();
             self.bytes += buffer.capacity();

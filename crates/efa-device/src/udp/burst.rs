@@ -1,4 +1,4 @@
-//! Datagrams that go to one peer in one system call.
+//! The datagrams that go to one peer in one system call, with segmentation offload.
 
 use std::io::IoSlice;
 use std::net::SocketAddr;
@@ -9,10 +9,10 @@ use super::header::Header;
 
 /// The most bytes that one call takes, in IPv4 and in IPv6.
 pub(super) const MAX_BURST: usize = 65_487;
-/// From this length, copying a piece costs more than naming it to the kernel.
-const MIN_LENT: usize = 2048;
+/// From this length, copying a piece costs more than giving it an iovec of its own.
+const MIN_BORROWED: usize = 2048;
 
-/// Where datagrams go. It may lose them.
+/// Sends datagrams, and may lose them: a socket, or the network of a test.
 pub(super) trait Wire {
     fn send(&mut self, to: SocketAddr, burst: &Burst<'_>) -> Result<(), TooLong>;
 }
@@ -21,11 +21,11 @@ pub(super) trait Wire {
 #[derive(Debug)]
 pub(super) struct TooLong;
 
-/// All its datagrams but the last are `stride` bytes long.
+/// Datagrams that are all `stride` bytes long, except perhaps the last.
 pub(super) struct Burst<'a> {
     copied: &'a mut Vec<u8>,
-    /// Pieces that stay where they are, each with its place among the copied bytes.
-    lent: SmallVec<[(usize, &'a [u8]); 8]>,
+    /// The pieces that are not copied, each with its position among the copied bytes.
+    borrowed: SmallVec<[(usize, &'a [u8]); 8]>,
     len: usize,
     stride: usize,
 }
@@ -33,7 +33,7 @@ pub(super) struct Burst<'a> {
 impl<'a> Burst<'a> {
     pub(super) fn new(staging: &'a mut Vec<u8>, stride: usize) -> Self {
         staging.clear();
-        Self { copied: staging, lent: SmallVec::new(), len: 0, stride }
+        Self { copied: staging, borrowed: SmallVec::new(), len: 0, stride }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -44,7 +44,7 @@ impl<'a> Burst<'a> {
         self.stride
     }
 
-    /// Whether it is never more than one datagram. Only then is anything lent.
+    /// Whether the burst can hold only one datagram. Only then are pieces borrowed.
     pub(super) fn is_single(&self) -> bool {
         self.stride > MAX_BURST / 2
     }
@@ -60,28 +60,28 @@ impl<'a> Burst<'a> {
     }
 
     pub(super) fn put(&mut self, piece: &'a [u8]) {
-        if piece.len() >= MIN_LENT && self.is_single() {
-            self.lent.push((self.copied.len(), piece));
+        if piece.len() >= MIN_BORROWED && self.is_single() {
+            self.borrowed.push((self.copied.len(), piece));
         } else {
             self.copied.extend_from_slice(piece);
         }
         self.len += piece.len();
     }
 
-    /// Fills its only datagram up with zeros.
+    /// Pads the burst's only datagram with zeros.
     pub(super) fn pad(&mut self) {
         self.copied.resize(self.stride, 0);
         self.len = self.stride;
     }
 
-    /// Its bytes, unless some are lent.
+    /// Returns the bytes, unless some pieces are borrowed.
     pub(super) fn contiguous(&self) -> Option<&[u8]> {
-        self.lent.is_empty().then_some(self.copied)
+        self.borrowed.is_empty().then_some(self.copied)
     }
 
     pub(super) fn slices(&self) -> SmallVec<[IoSlice<'_>; 17]> {
         let (mut slices, mut start) = (SmallVec::new(), 0);
-        for &(end, piece) in &self.lent {
+        for &(end, piece) in &self.borrowed {
             slices.extend([IoSlice::new(&self.copied[start..end]), IoSlice::new(piece)]);
             start = end;
         }

@@ -12,7 +12,7 @@ use crate::{Addr, AnyQp, Backend, Device, DeviceAttr, Error, Memory, QpAttr, Reg
 pub struct UdpAttr {
     /// The interface to bind to, or one of its addresses. `None` is loopback.
     pub iface: Option<String>,
-    /// How long a peer may give no answer before its packets fail.
+    /// How long a peer may stay silent before sends to it fail.
     pub timeout: Duration,
 }
 
@@ -37,7 +37,11 @@ pub struct UdpDevice {
 }
 
 impl UdpDevice {
-    /// Opens it, if sockets can be bound to its address.
+    /// Opens the device on the interface that `attr` names.
+    ///
+    /// # Errors
+    /// [`Error::NoDevice`] if no interface has that name or address. [`Error::Os`] if a socket
+    /// cannot use the address, or the host's identity cannot be read.
     pub fn open(attr: &UdpAttr) -> Result<Self, Error> {
         let ip = iface::resolve(attr.iface.as_deref())?;
         // A loopback that is down may let a socket bind, but not connect.
@@ -53,10 +57,10 @@ impl UdpDevice {
         })
     }
 
-    /// Closes it, as dropping does.
+    /// Closes the device, as dropping it does.
     pub fn close(self) {}
 
-    /// The address that its sockets are bound to.
+    /// Returns the address that the device's sockets are bound to.
     pub fn ip(&self) -> IpAddr {
         self.ip
     }
@@ -73,17 +77,19 @@ impl Device for UdpDevice {
         Ok(AnyQp::Udp(Box::new(UdpQp::construct(self, attr)?)))
     }
 
-    /// The kernel copies from any memory.
+    /// Registers nothing, since the kernel copies from any memory.
     fn register(&self, _: Memory) -> Result<Registration, Error> {
         Ok(Registration::construct(0, 0, ()))
     }
 
-    /// Shared memory may reach one on this host that its socket cannot.
+    /// Accepts every address on this host, since shared memory may reach one that the socket
+    /// cannot.
     fn check_addr(&self, addr: &Addr) -> Result<(), Error> {
         if addr.host_id() == self.host { Ok(()) } else { iface::check(self.ip, self.host, addr) }
     }
 
-    /// An address that was learnt from a packet does not say, and is worth a try.
+    /// An address learnt from a packet has no host id. It counts as local, since that is worth a
+    /// try.
     fn is_local(&self, addr: &Addr) -> bool {
         [self.host, 0].contains(&addr.host_id())
     }

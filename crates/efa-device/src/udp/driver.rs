@@ -1,20 +1,21 @@
-//! The protocol on its socket and the real clock. The owner and the keeper take turns with it.
+//! Runs the protocol on a socket and the real clock, for the application's calls and for the
+//! progress thread.
 
 use std::time::Duration;
 
-use super::peer::Haste;
+use super::peer::Flush;
 use super::socket::{MAX_READ, Socket};
 use super::transport::Transport;
 use super::{MILLISECOND, Nanos};
 use crate::{Origin, Reader, Sink};
 
-/// The most that one poll reports, and how often it reads the socket.
+/// The most events that one poll reports, and the most socket reads that it makes.
 const POLL_BATCH: usize = 128;
 const POLL_READS: usize = 8;
-/// How often the socket is read in one turn without a sink.
-const TEND_READS: usize = 64;
+/// The most socket reads in one call of [`Driver::progress`].
+const PROGRESS_READS: usize = 64;
 /// The longest that closing waits for peers to confirm.
-const FAREWELL: Nanos = 250 * MILLISECOND;
+const LINGER: Nanos = 250 * MILLISECOND;
 
 pub(super) fn now() -> Nanos {
     efa_os::host::now().as_nanos() as Nanos
@@ -24,7 +25,7 @@ pub(super) fn now() -> Nanos {
 pub(super) struct Driver {
     pub(super) transport: Transport,
     pub(super) socket: Socket,
-    /// Empty until the first read.
+    /// The receive buffer, which the first read allocates.
     buffer: Vec<u8>,
     /// When the socket was last read, and whether that found something.
     pub(super) read_at: Nanos,
@@ -38,7 +39,7 @@ impl Driver {
 
     pub(super) fn poll(&mut self, now: Nanos, sink: &mut impl Sink) {
         let mut budget = POLL_BATCH;
-        self.transport.note_poll();
+        self.transport.on_poll();
         self.transport.report(sink, &mut budget);
         if budget > 0 {
             let mut take = |from: Origin<'_>, packet: &[u8]| {
@@ -47,10 +48,10 @@ impl Driver {
                     true
                 })
             };
-            // After a quiet spell a datagram is likely to be alone, and to be waited for.
+            // After an idle period a datagram is likely to be alone, and its latency matters.
             let reads = if self.is_busy { POLL_READS } else { 1 };
             let now = self.read(now, reads, &mut take);
-            self.serve(now, Haste::MayWait);
+            self.service(now, Flush::Deferrable);
             self.transport.report(sink, &mut budget);
         } else {
             self.flush(now);
@@ -58,19 +59,23 @@ impl Driver {
     }
 
     pub(super) fn flush(&mut self, now: Nanos) {
-        self.transport.transmit(now, Haste::MayWait, &mut self.socket);
+        self.transport.transmit(now, Flush::Deferrable, &mut self.socket);
     }
 
-    /// All that a poll does, except that what happens is kept for a later one.
-    pub(super) fn tend(&mut self, now: Nanos, haste: Haste) {
-        let now = self.read(now, TEND_READS, &mut |_, _| false);
-        self.serve(now, haste);
+    /// Does the work of a poll, but leaves the events in the backlog for a later one.
+    pub(super) fn progress(&mut self, now: Nanos, flush: Flush) {
+        let now = self.read(now, PROGRESS_READS, &mut |_, _| false);
+        self.service(now, flush);
     }
 
-    pub(super) fn serve(&mut self, now: Nanos, haste: Haste) {
-        self.transport.expire(now, haste);
-        self.transport.transmit(now, haste, &mut self.socket);
-        self.socket.bounced.drain(..).for_each(|socket| self.transport.on_bounce(socket));
+    /// Runs the timers, sends what is due, and handles ICMP errors.
+    pub(super) fn service(&mut self, now: Nanos, flush: Flush) {
+        self.transport.expire(now, flush);
+        self.transport.transmit(now, flush, &mut self.socket);
+        self.socket
+            .closed_ports
+            .drain(..)
+            .for_each(|socket| self.transport.on_port_unreachable(socket));
     }
 
     /// Reads the socket at most `reads` times, and returns the time.
@@ -88,24 +93,24 @@ impl Driver {
             let Some((from, datagrams)) = datagrams else { break };
             now = if read == 0 { now } else { self::now() };
             if self.transport.receive(now, (from, datagrams), take) {
-                self.transport.transmit(now, Haste::MayWait, &mut self.socket);
+                self.transport.transmit(now, Flush::Deferrable, &mut self.socket);
             }
         }
         self.read_at = now;
         now
     }
 
-    /// Tells the peers that the endpoint closes, and which of their packets it has taken.
-    pub(super) fn say_farewell(&mut self) {
+    /// Tells the peers that the endpoint is closing, and which of their packets it has received.
+    pub(super) fn disconnect(&mut self) {
         let start = now();
-        self.serve(start, Haste::Now);
-        self.transport.leave(start);
-        self.serve(start, Haste::Now);
-        while !self.transport.has_left() && now() < start + FAREWELL {
-            let until = self.transport.due().min(start + FAREWELL);
+        self.service(start, Flush::Immediate);
+        self.transport.begin_close(start);
+        self.service(start, Flush::Immediate);
+        while !self.transport.is_closed() && now() < start + LINGER {
+            let until = self.transport.due().min(start + LINGER);
             let left = Duration::from_nanos(until.saturating_sub(now()));
             efa_os::wait::wait_datagram(&self.socket.socket, None, left);
-            self.tend(now(), Haste::Now);
+            self.progress(now(), Flush::Immediate);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The address that a device binds to, and whom it reaches from there. A GID is an IP address.
+//! The address that a device binds to, and which peers it can reach. A GID is an IP address.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 
@@ -15,7 +15,7 @@ pub(super) fn socket_addr(addr: &Addr) -> SocketAddr {
     SocketAddr::new(Ipv6Addr::from(addr.gid).to_canonical(), addr.qpn)
 }
 
-/// The address that FI_EFA_UDP_IFACE means. Of an interface's addresses, IPv4 comes first.
+/// Resolves the value of FI_EFA_UDP_IFACE. Among an interface's addresses, IPv4 is preferred.
 pub(super) fn resolve(name: Option<&str>) -> Result<IpAddr, Error> {
     let Some(name) = name.map(str::trim) else { return Ok(Ipv4Addr::LOCALHOST.into()) };
     let all = if_addrs::get_if_addrs().map_err(Error::os("list the network interfaces"))?;
@@ -50,11 +50,11 @@ pub(super) fn check(local: IpAddr, host: u32, addr: &Addr) -> Result<(), Error> 
     Err(Error::Unreachable { addr: *addr, why })
 }
 
-/// The same, and asks this host's routing table too. Nothing is sent.
+/// Does [`check`], and also consults this host's routing table. Nothing is sent.
 pub(super) fn check_route(local: &Addr, to: &Addr) -> Result<SocketAddr, Error> {
     let (ip, socket) = (socket_addr(local).ip(), socket_addr(to));
     check(ip, local.host_id(), to)?;
-    // With no descriptor to spare, it is left to the first packet to find out.
+    // If no descriptor is left for the check, the first packet finds out.
     let has_no_route = || UdpSocket::bind((ip, 0)).is_ok_and(|it| it.connect(socket).is_err());
     if ip != socket.ip() && has_no_route() {
         let why = "no route leads there from the interface that FI_EFA_UDP_IFACE names";

@@ -1,25 +1,26 @@
-//! The longest datagram that reaches a peer, found by trying (RFC 8899). No ICMP is needed.
+//! Path MTU discovery by probing, which needs no ICMP (RFC 8899).
 
 use super::burst::MAX_BURST;
 use super::{Nanos, SECOND};
 
-/// What is tried, in this order: loopback, macOS's loopback, the MTUs 9,000, 8,500, 4,000, 1,500,
-/// 1,450 and 1,400 less IPv6's and UDP's headers, and what every path takes.
+/// The datagram sizes to probe, in order: loopback, macOS's loopback, the MTUs 9,000, 8,500, 4,000,
+/// 1,500, 1,450 and 1,400 less the IPv6 and UDP headers, and what every path carries.
 const SIZES: [usize; 9] = [MAX_BURST, 16_336, 8952, 8452, 3952, 1452, 1402, 1352, 1200];
 const BASE: usize = SIZES.len() - 1;
-/// How many probes of one size must be lost.
+/// How many probes of one size must be lost to rule it out.
 const PROBES: u8 = 3;
-/// How many acknowledgements in a row must report long datagrams lost, and none delivered.
+/// After this many acknowledgements in a row with long datagrams lost and none delivered, the path
+/// is a black hole for them, and the search restarts.
 const BLACK_HOLE: u8 = 6;
-/// How long a finished search holds.
+/// How long the result of a search is used.
 const VALIDITY: Nanos = 60 * SECOND;
 
-/// Sizes are indexes into `SIZES`.
+/// The state of the search. Sizes are indexes into `SIZES`.
 #[derive(Debug)]
 pub(super) struct Mtu {
-    proven: usize,
-    /// Equal to `proven` once the search is over.
-    trying: usize,
+    confirmed: usize,
+    /// The size being probed. It equals `confirmed` once the search is over.
+    probing: usize,
     is_probe_out: bool,
     probes_lost: u8,
     losses: u8,
@@ -29,8 +30,8 @@ pub(super) struct Mtu {
 impl Default for Mtu {
     fn default() -> Self {
         Self {
-            proven: BASE,
-            trying: BASE,
+            confirmed: BASE,
+            probing: BASE,
             is_probe_out: false,
             probes_lost: 0,
             losses: 0,
@@ -41,24 +42,24 @@ impl Default for Mtu {
 
 impl Mtu {
     pub(super) fn size(&self) -> usize {
-        SIZES[self.proven]
+        SIZES[self.confirmed]
     }
 
-    /// The size of the probe to send now, if any. Its fate is to be reported.
+    /// Returns the size of the probe to send now, if any. The caller must report its outcome.
     pub(super) fn next_probe(&mut self, now: Nanos) -> Option<usize> {
-        if self.trying == self.proven && now >= self.search_again {
-            (self.trying, self.search_again) = (0, now + VALIDITY);
+        if self.probing == self.confirmed && now >= self.search_again {
+            (self.probing, self.search_again) = (0, now + VALIDITY);
         }
-        let is_wanted = self.trying < self.proven && !self.is_probe_out;
+        let is_wanted = self.probing < self.confirmed && !self.is_probe_out;
         self.is_probe_out |= is_wanted;
-        is_wanted.then_some(SIZES[self.trying])
+        is_wanted.then_some(SIZES[self.probing])
     }
 
-    pub(super) fn note_probe(&mut self, size: usize, has_arrived: bool) {
-        if size == SIZES[self.trying] && std::mem::take(&mut self.is_probe_out) {
+    pub(super) fn on_probe(&mut self, size: usize, has_arrived: bool) {
+        if size == SIZES[self.probing] && std::mem::take(&mut self.is_probe_out) {
             self.probes_lost += 1;
             if has_arrived {
-                (self.proven, self.probes_lost) = (self.trying, 0);
+                (self.confirmed, self.probes_lost) = (self.probing, 0);
             } else if self.probes_lost == PROBES {
                 self.rule_out_probe();
             }
@@ -66,11 +67,11 @@ impl Mtu {
     }
 
     pub(super) fn rule_out_probe(&mut self) {
-        (self.trying, self.probes_lost, self.is_probe_out) = (self.trying + 1, 0, false);
+        (self.probing, self.probes_lost, self.is_probe_out) = (self.probing + 1, 0, false);
     }
 
-    /// Takes the longest datagrams that one acknowledgement found delivered and lost.
-    pub(super) fn note_data(&mut self, delivered: usize, lost: usize) {
+    /// Takes the sizes of the longest datagrams that one acknowledgement showed delivered and lost.
+    pub(super) fn on_data(&mut self, delivered: usize, lost: usize) {
         if delivered > SIZES[BASE] && delivered >= lost {
             self.losses = 0;
         } else if lost > SIZES[BASE] {

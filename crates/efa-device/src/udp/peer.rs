@@ -1,77 +1,78 @@
-//! All that is known of one other endpoint. It is kept while that may send, so that no packet comes twice.
+//! The state of one peer. It is kept while the peer may send, so that no packet is delivered twice.
 
 mod receive;
 mod transmit;
 
 use std::net::SocketAddr;
 
+use super::ack_state::AckState;
 use super::backlog::{Backlog, Event};
 use super::buffers::Buffers;
-use super::flight::Flight;
-use super::inbox::Inbox;
-use super::outbox::Outbox;
-use super::receipts::Receipts;
+use super::header::VERSION;
+use super::recovery::Recovery;
+use super::recv_stream::RecvStream;
+use super::send_stream::SendStream;
 use super::{NEVER, Nanos, SECOND};
 use crate::{Addr, Fault, QpAttr};
-pub(super) use transmit::Haste;
+pub(super) use transmit::Flush;
 
-/// A port is closed once its host has said so this often with no word from it in between. One
-/// report may be old, or may have overtaken the peer's last words.
-const BOUNCES: u8 = 3;
+/// A peer counts as dead after this many ICMP port-unreachable errors with no datagram from it in
+/// between. A single error may be stale, or may have overtaken the peer's last datagrams.
+const MAX_ICMP_ERRORS: u8 = 3;
 
-/// What an endpoint's peers share.
+/// The state that all peers of an endpoint share.
 #[derive(Debug)]
 pub(super) struct Common {
     pub(super) connid: u32,
     pub(super) attr: QpAttr,
-    /// How long a peer may leave us without an answer.
+    /// How long a peer may stay silent before sends to it fail.
     pub(super) timeout: Nanos,
-    /// Every packet is refused.
+    /// Receiving is paused, so every packet gets an RNR NAK.
     pub(super) is_paused: bool,
     pub(super) backlog: Backlog,
     pub(super) buffers: Buffers,
-    /// Where a burst is put together.
+    /// The buffer in which a burst is assembled.
     pub(super) staging: Vec<u8>,
-    /// The memory of bytes that came early.
+    /// The memory that out-of-order segments take.
     pub(super) held: usize,
-    /// How many packets have been posted and not reported.
+    /// How many sends have been posted and not yet reported complete.
     pub(super) outstanding: usize,
-    /// How often the owner has polled twice without posting in between.
-    pub(super) lulls: u64,
-    /// When data last came or went.
+    /// How many polls had no post since the poll before.
+    pub(super) idle_polls: u64,
+    /// When data was last sent or received.
     pub(super) used_at: Nanos,
     pub(super) retransmissions: u64,
 }
 
 impl Common {
-    /// How often a quiet peer is asked whether it is there.
+    /// Returns the interval at which an idle peer is pinged.
     pub(super) fn keepalive(&self) -> Nanos {
         (self.timeout / 8).min(2 * SECOND)
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Life {
+pub(super) enum PeerState {
     Open,
-    /// We are closing, and it has not yet confirmed that it knows.
+    /// We are closing, and the peer has not yet confirmed that.
     Closing,
-    /// Sends to it fail like this.
+    /// The peer is gone, and sends to it fail with this fault.
     Gone(Fault),
 }
 
-/// The wait for an answer to what is in flight.
+/// The probe timeout (RFC 9002, section 6.2): when to ping if no acknowledgement arrives.
 #[derive(Debug)]
-struct Vigil {
-    /// When to ping, and after how long a wait that is.
+struct ProbeTimer {
+    /// When to ping, and the length of the wait that ends then.
     due: Nanos,
     wait: Nanos,
     pings: u32,
-    /// The sum of the waits since a packet was last delivered or refused, or none was owed. So a
-    /// process that was suspended does not hold that against a peer.
+    /// The sum of the waits since the last progress of the stream. Unlike elapsed time, this does
+    /// not grow while our process is suspended.
     silence: Nanos,
 }
 
-impl Default for Vigil {
+impl Default for ProbeTimer {
     fn default() -> Self {
         Self { due: NEVER, wait: 0, pings: 0, silence: 0 }
     }
@@ -83,33 +84,33 @@ pub(super) struct Peer {
     pub(super) socket: SocketAddr,
     pub(super) index: usize,
     pub(super) peer_hint: u32,
-    pub(super) life: Life,
-    /// The owner has had a route to it.
+    pub(super) state: PeerState,
+    /// The application has had a route to this peer.
     pub(super) is_routed: bool,
-    /// How many it has now.
+    /// How many routes to this peer exist now.
     pub(super) routes: u32,
-    /// It, or its host, has said that its port is closed.
+    /// A `CLOSE` or ICMP has shown that the peer's port is closed.
     pub(super) has_closed: bool,
-    /// Whether it is on the transport's list of peers to serve, and of those with a timer.
+    /// Whether the peer is on the transport's `ready` list, and on its `timed` list.
     pub(super) is_ready: bool,
     pub(super) is_timed: bool,
-    heard_at: Option<Nanos>,
-    bounces: u8,
-    /// It has given no answer for the timeout, and none since.
+    last_heard: Option<Nanos>,
+    icmp_errors: u8,
+    /// The peer was silent for the whole timeout, and has been since.
     is_unresponsive: bool,
-    /// Where our stream went on after its packets last failed that way.
+    /// The offset at which our stream resumed after the last timeout.
     skipped_to: Option<u64>,
-    pub(super) outbox: Outbox,
-    flight: Flight,
+    pub(super) send_stream: SendStream,
+    recovery: Recovery,
     epoch: u32,
-    vigil: Vigil,
-    /// How often in a row it has had no receive posted, and when to try again.
-    refusals: u32,
+    probe_timer: ProbeTimer,
+    /// How many RNR NAKs have come in a row, and when to retry.
+    rnr_count: u32,
     resume_at: Option<Nanos>,
-    run: transmit::Run,
+    coalescing: transmit::Coalescing,
 
-    inbox: Inbox,
-    pub(super) receipts: Receipts,
+    recv_stream: RecvStream,
+    pub(super) ack_state: AckState,
 }
 
 impl Peer {
@@ -119,108 +120,128 @@ impl Peer {
             socket,
             index,
             peer_hint: 0,
-            life: Life::Open,
+            state: PeerState::Open,
             is_routed: false,
             routes: 0,
             has_closed: false,
             is_ready: false,
             is_timed: false,
-            heard_at: None,
-            bounces: 0,
+            last_heard: None,
+            icmp_errors: 0,
             is_unresponsive: false,
             skipped_to: None,
-            outbox: Outbox::default(),
-            flight: Flight::default(),
+            send_stream: SendStream::default(),
+            recovery: Recovery::default(),
             epoch: 0,
-            vigil: Vigil::default(),
-            refusals: 0,
+            probe_timer: ProbeTimer::default(),
+            rnr_count: 0,
             resume_at: None,
-            run: transmit::Run::default(),
-            inbox: Inbox::default(),
-            receipts: Receipts::default(),
+            coalescing: transmit::Coalescing::default(),
+            recv_stream: RecvStream::default(),
+            ack_state: AckState::default(),
         }
     }
 
-    /// When it next needs to be served.
+    /// Returns the earliest of the peer's deadlines.
     pub(super) fn due(&self) -> Nanos {
-        let held = self.resume_at.or(self.run.held_until).unwrap_or(NEVER);
-        self.vigil.due.min(self.receipts.due).min(held)
+        let held = self.resume_at.or(self.coalescing.held_until).unwrap_or(NEVER);
+        self.probe_timer.due.min(self.ack_state.due).min(held)
     }
 
     pub(super) fn is_holding(&self) -> bool {
-        self.run.held_until.is_some()
+        self.coalescing.held_until.is_some()
     }
 
-    /// Has a quiet peer pinged, so that its death shows even while we only wait for it.
-    pub(super) fn check_on(&mut self, now: Nanos, common: &Common) -> bool {
-        let quiet = self.heard_at.map_or(0, |heard_at| now.saturating_sub(heard_at));
-        let is_due = self.life == Life::Open
+    /// Schedules a ping to an idle peer, so that its death shows even if we only receive from it.
+    /// Returns whether a ping is due.
+    pub(super) fn schedule_keepalive(&mut self, now: Nanos, common: &Common) -> bool {
+        let quiet = self.last_heard.map_or(0, |last_heard| now.saturating_sub(last_heard));
+        let is_due = self.state == PeerState::Open
             && !self.is_unresponsive
-            && self.flight.is_empty()
+            && self.recovery.is_empty()
             && quiet >= common.keepalive();
         if is_due {
-            self.inbox.trim();
-            self.vigil = Vigil { due: now, wait: quiet.min(2 * common.keepalive()), ..self.vigil };
+            self.recv_stream.trim();
+            self.probe_timer = ProbeTimer {
+                due: now,
+                wait: quiet.min(2 * common.keepalive()),
+                ..self.probe_timer
+            };
         }
         is_due
     }
 
-    /// Whether nothing names it, and its last datagram has had time to come.
-    pub(super) fn is_forgettable(&self, now: Nanos, common: &Common) -> bool {
-        let is_over = self.has_closed && self.heard_at.is_none_or(|at| now >= at + common.timeout);
+    /// Whether the peer has closed, nothing refers to it, and no datagram of it can still arrive.
+    pub(super) fn is_removable(&self, now: Nanos, common: &Common) -> bool {
+        let is_over =
+            self.has_closed && self.last_heard.is_none_or(|at| now >= at + common.timeout);
         let is_idle = self.routes == 0 && !self.is_ready && !self.is_timed;
         is_over && is_idle && !common.backlog.names(self.index)
     }
 
-    /// Its host says that its port is closed.
-    pub(super) fn on_bounce(&mut self, common: &mut Common) {
-        self.bounces = self.bounces.saturating_add(1);
-        if self.bounces >= BOUNCES || self.life == Life::Closing {
+    /// Handles an ICMP port-unreachable error from the peer's host.
+    pub(super) fn on_port_unreachable(&mut self, common: &mut Common) {
+        self.icmp_errors = self.icmp_errors.saturating_add(1);
+        if self.icmp_errors >= MAX_ICMP_ERRORS || self.state == PeerState::Closing {
             self.has_closed = true;
-            self.bury(if self.heard_at.is_some() { Fault::RESET } else { Fault::NO_QP }, common);
+            self.mark_dead(
+                if self.last_heard.is_some() { Fault::RESET } else { Fault::NO_QP },
+                common,
+            );
         }
     }
 
-    /// Ends its requests without completions, and has it told that we are closing.
-    pub(super) fn leave(&mut self, now: Nanos) {
-        if self.life == Life::Open && (self.heard_at.is_some() || self.flight.last_serial > 0) {
-            self.life = Life::Closing;
-            self.outbox.take_all();
-            self.vigil = Vigil { due: now, ..Vigil::default() };
+    /// Drops the outstanding sends without completions, and schedules a `CLOSE`.
+    pub(super) fn begin_close(&mut self, now: Nanos) {
+        if self.state == PeerState::Open
+            && (self.last_heard.is_some() || self.recovery.last_serial > 0)
+        {
+            self.state = PeerState::Closing;
+            self.send_stream.take_all();
+            self.probe_timer = ProbeTimer { due: now, ..ProbeTimer::default() };
         }
     }
 
-    /// Whether any of its packets have come this way.
+    /// Whether the peer has sent us any data.
     pub(super) fn has_sent(&self) -> bool {
-        self.inbox.next() > 0
+        self.recv_stream.next() > 0
     }
 
-    /// Fails its requests after the timeout. It may have any part of them, so the stream goes on beyond.
+    /// Fails the outstanding sends. The peer may have any part of them, so the stream skips past.
     fn time_out(&mut self, common: &mut Common) {
-        let (end, has_answered) = (self.outbox.span.end, self.heard_at.is_some());
+        let (end, has_answered) = (self.send_stream.span.end, self.last_heard.is_some());
+        if !has_answered && !self.is_unresponsive {
+            // A build of another version drops our datagrams, and one of version 1 logs nothing.
+            tracing::warn!(
+                "{} has never answered: it is down, a firewall blocks UDP, or its build of efa-rs \
+                 does not have version {VERSION} of the udp protocol",
+                self.socket
+            );
+        }
         self.fail_all(if has_answered { Fault::UNRESPONSIVE } else { Fault::UNREACHABLE }, common);
-        (self.outbox.span, self.skipped_to, self.is_unresponsive) = (end..end, Some(end), true);
-        self.flight.restart(end);
-        self.inbox.refuse_early(&mut common.held);
-        (self.vigil, self.run, self.resume_at) = Default::default();
+        (self.send_stream.span, self.skipped_to, self.is_unresponsive) =
+            (end..end, Some(end), true);
+        self.recovery.restart(end);
+        self.recv_stream.drop_out_of_order(&mut common.held);
+        (self.probe_timer, self.coalescing, self.resume_at) = Default::default();
     }
 
-    /// Fails its requests, and keeps only what says which of its packets were delivered.
-    fn bury(&mut self, fault: Fault, common: &mut Common) {
-        if matches!(self.life, Life::Gone(_)) {
+    /// Fails the outstanding sends, and keeps only the record of which packets were received.
+    fn mark_dead(&mut self, fault: Fault, common: &mut Common) {
+        if matches!(self.state, PeerState::Gone(_)) {
             return;
         }
-        self.life = Life::Gone(fault);
+        self.state = PeerState::Gone(fault);
         self.fail_all(fault, common);
-        self.inbox.forget(&mut common.held);
-        (self.flight, self.vigil, self.run, self.resume_at) = Default::default();
-        if self.heard_at.is_some() {
+        self.recv_stream.discard(&mut common.held);
+        (self.recovery, self.probe_timer, self.coalescing, self.resume_at) = Default::default();
+        if self.last_heard.is_some() {
             common.backlog.push(Event::Gone(self.index));
         }
     }
 
     fn fail_all(&mut self, fault: Fault, common: &mut Common) {
-        for packet in self.outbox.take_all() {
+        for packet in self.send_stream.take_all() {
             common.backlog.push(Event::Failed(packet.token, fault, packet.head));
         }
     }

@@ -1,4 +1,4 @@
-//! A queue pair on a UDP socket: the owner's calls.
+//! A queue pair on a UDP socket: the calls of the application.
 
 use std::io;
 use std::time::Duration;
@@ -6,8 +6,8 @@ use std::time::Duration;
 use efa_os::wait::{Notifier, WaitHandle};
 
 use super::driver::{self, Driver};
-use super::keeper::{ABSENCE, Keeper};
-use super::peer::Haste;
+use super::peer::Flush;
+use super::progress_thread::{ProgressThread, TAKEOVER_DELAY};
 use super::socket::Socket;
 use super::tail::Tail;
 use super::transport::Transport;
@@ -17,7 +17,7 @@ use crate::{
     Sink, Writer,
 };
 
-/// After this long without data, polls stop reading the socket and leave it to the keeper.
+/// After this long without data, polls leave the socket to the progress thread.
 const IDLE: Nanos = 200 * MILLISECOND;
 
 /// A queue pair on a UDP socket. Its GID is the IP address, and its number the port.
@@ -25,11 +25,11 @@ const IDLE: Nanos = 200 * MILLISECOND;
 /// Dropping it tells its peers, and waits at most a quarter of a second for them to confirm.
 #[derive(Debug)]
 pub struct UdpQp {
-    keeper: Keeper,
+    progress_thread: ProgressThread,
     has_unflushed: bool,
     addr: Addr,
-    /// What the owner sleeps on, if it may.
-    bell: Option<Notifier>,
+    /// The wait object, if the queue pair may sleep.
+    waiter: Option<Notifier>,
 }
 
 impl UdpQp {
@@ -43,34 +43,40 @@ impl UdpQp {
             host: device.host.into(),
         };
         let transport = Transport::construct(addr.connid, attr, device.timeout.as_nanos() as Nanos);
-        let bell = attr.may_sleep.then(Notifier::construct).transpose().map_err(failed())?;
-        let keeper = Keeper::construct(Driver::construct(transport, socket), bell.clone());
-        Ok(Self { keeper: keeper.map_err(failed())?, has_unflushed: false, addr, bell })
+        let waiter = attr.may_sleep.then(Notifier::construct).transpose().map_err(failed())?;
+        let progress_thread =
+            ProgressThread::construct(Driver::construct(transport, socket), waiter.clone());
+        Ok(Self {
+            progress_thread: progress_thread.map_err(failed())?,
+            has_unflushed: false,
+            addr,
+            waiter,
+        })
     }
 
     #[inline(never)]
     fn flush_posted(&mut self) {
         self.has_unflushed = false;
-        let Some(mut state) = self.keeper.lock() else { return };
+        let Some(mut state) = self.progress_thread.lock() else { return };
         let now = driver::now();
         state.driver.flush(now);
-        // An owner that only sends keeps the keeper away, and so must do its work.
-        if now >= state.driver.read_at + ABSENCE {
-            state.driver.tend(now, Haste::MayWait);
+        // An application that only sends keeps the progress thread idle, so it must read too.
+        if now >= state.driver.read_at + TAKEOVER_DELAY {
+            state.driver.progress(now, Flush::Deferrable);
         }
-        self.keeper.note_visit(state, Some(now));
+        self.progress_thread.record_call(state, Some(now));
     }
 
     #[inline(never)]
     fn poll_socket(&mut self, sink: &mut impl Sink) {
         self.has_unflushed = false;
-        let Some(mut state) = self.keeper.lock() else { return };
+        let Some(mut state) = self.progress_thread.lock() else { return };
         let now = driver::now();
         state.driver.poll(now, sink);
         let transport = &state.driver.transport;
         let is_active = transport.has_events() || now < transport.used_at() + IDLE;
-        self.keeper.set_active(is_active);
-        self.keeper.note_visit(state, is_active.then_some(now));
+        self.progress_thread.set_active(is_active);
+        self.progress_thread.record_call(state, is_active.then_some(now));
     }
 }
 
@@ -87,12 +93,12 @@ impl Qp for UdpQp {
     fn route_alloc(&mut self, to: &Addr) -> Result<Route, Error> {
         let socket = iface::check_route(&self.addr, to)?;
         let why = "this endpoint belongs to the parent of this forked process";
-        let mut state = self.keeper.lock().ok_or(Error::Unreachable { addr: *to, why })?;
+        let mut state = self.progress_thread.lock().ok_or(Error::Unreachable { addr: *to, why })?;
         Ok(Route { index: state.driver.transport.route(socket, to.connid) as u32, is_shm: false })
     }
 
     fn route_release(&mut self, route: Route) {
-        if let Some(mut state) = self.keeper.lock() {
+        if let Some(mut state) = self.progress_thread.lock() {
             state.driver.transport.unroute(route.index as usize);
         }
     }
@@ -107,9 +113,9 @@ impl Qp for UdpQp {
         if len.saturating_add(tail.map_or(0, |tail| tail.size() as usize)) > CAPS.packet_size {
             return Err(PostError::Failed(Fault::TOO_LONG));
         }
-        let mut state = self.keeper.lock().ok_or(PostError::Failed(Fault::FLUSHED))?;
+        let mut state = self.progress_thread.lock().ok_or(PostError::Failed(Fault::FLUSHED))?;
         self.has_unflushed = true;
-        self.keeper.set_active(true);
+        self.progress_thread.set_active(true);
         state.driver.transport.post((route.index as usize, token), (len, Tail(tail)), fill)
     }
 
@@ -137,41 +143,43 @@ impl Qp for UdpQp {
 
     #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) {
-        if self.keeper.is_active() {
+        if self.progress_thread.is_active() {
             self.poll_socket(sink);
         }
     }
 
     fn pause_receiving(&mut self, is_paused: bool) {
-        if let Some(mut state) = self.keeper.lock() {
+        if let Some(mut state) = self.progress_thread.lock() {
             state.driver.transport.pause_receiving(is_paused);
         }
     }
 
-    /// The keeper watches the socket and the timers meanwhile, and rings.
+    /// While the application sleeps, the progress thread serves the socket and the timers.
     fn arm(&mut self) -> bool {
-        let (Some(bell), Some(mut state)) = (&self.bell, self.keeper.lock()) else { return false };
-        bell.arm();
-        if !self.keeper.is_active() {
+        let (Some(waiter), Some(mut state)) = (&self.waiter, self.progress_thread.lock()) else {
+            return false;
+        };
+        waiter.arm();
+        if !self.progress_thread.is_active() {
             return true;
         }
         if !state.driver.transport.has_events() {
-            state.driver.tend(driver::now(), Haste::Now);
+            state.driver.progress(driver::now(), Flush::Immediate);
         }
         let is_idle = !state.driver.transport.has_events();
         if is_idle {
-            self.keeper.set_active(false);
-            self.keeper.note_visit(state, None);
+            self.progress_thread.set_active(false);
+            self.progress_thread.record_call(state, None);
         }
         is_idle
     }
 
     fn wait_handle(&self) -> Option<WaitHandle<'_>> {
-        self.bell.as_ref().map(Notifier::wait_handle)
+        self.waiter.as_ref().map(Notifier::wait_handle)
     }
 
     fn retransmissions(&self) -> u64 {
-        self.keeper.lock().map_or(0, |state| state.driver.transport.retransmissions())
+        self.progress_thread.lock().map_or(0, |state| state.driver.transport.retransmissions())
     }
 
     fn now(&self) -> Duration {

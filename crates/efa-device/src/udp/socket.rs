@@ -9,7 +9,7 @@ use socket2::SockRef;
 
 use super::burst::{Burst, TooLong, Wire};
 
-/// Asked of the kernel for each direction. It uses the memory only as datagrams wait.
+/// The socket buffer size in each direction. The kernel uses the memory only as datagrams queue.
 const KERNEL_BUFFER: usize = 4 << 20;
 /// The most that one read returns.
 pub(super) const MAX_READ: usize = 1 << 16;
@@ -19,8 +19,8 @@ pub(super) struct Socket {
     pub(super) socket: Arc<UdpSocket>,
     /// `None` if the system refuses one of quinn-udp's options, as Wine does.
     offload: Option<UdpSocketState>,
-    /// Addresses at which, as their hosts have reported, nothing listens.
-    pub(super) bounced: Vec<SocketAddr>,
+    /// The destinations for which an ICMP port-unreachable error has arrived.
+    pub(super) closed_ports: Vec<SocketAddr>,
 }
 
 impl Socket {
@@ -31,15 +31,15 @@ impl Socket {
             Ok(state) => efa_os::udp::tune_datagrams(&socket, state),
             Err(error) => {
                 tracing::info!("udp moves one datagram at a time: {error}");
-                // The first may have been left half set up, and join datagrams.
+                // The first socket may be half configured, with GRO enabled.
                 socket = UdpSocket::bind((ip, 0))?;
                 socket.set_nonblocking(true)?;
             }
         }
-        // It works without these, if more slowly.
+        // Failing to enlarge the buffers only costs speed.
         _ = SockRef::from(&socket).set_recv_buffer_size(KERNEL_BUFFER);
         _ = SockRef::from(&socket).set_send_buffer_size(KERNEL_BUFFER);
-        Ok(Self { socket: Arc::new(socket), offload: offload.ok(), bounced: Vec::new() })
+        Ok(Self { socket: Arc::new(socket), offload: offload.ok(), closed_ports: Vec::new() })
     }
 
     /// Reads one or more datagrams of one sender, if any have come.
@@ -48,7 +48,7 @@ impl Socket {
         match self.socket.recv_from(buffer) {
             Ok((len, from)) => Some((SocketAddr::new(from.ip(), from.port()), buffer.get(..len)?)),
             Err(error) if error.kind() == ErrorKind::WouldBlock => None,
-            // It concerns an earlier send, and counts as an empty datagram.
+            // The error belongs to an earlier send. It is reported as an empty datagram.
             Err(_) => {
                 self.read_errors();
                 Some((([0; 4], 0).into(), &[]))
@@ -56,7 +56,7 @@ impl Socket {
         }
     }
 
-    /// Reads the queue of errors, and returns whether it had any. A flood cannot keep it here.
+    /// Reads a bounded number of entries from the error queue. Returns whether there were any.
     #[cold]
     fn read_errors(&mut self) -> bool {
         let mut has_any = false;
@@ -64,10 +64,10 @@ impl Socket {
             std::iter::from_fn(|| efa_os::udp::take_datagram_error(&self.socket)).take(256)
         {
             has_any = true;
-            // That a host or a network is unreachable may pass.
+            // An unreachable host or network may be temporary, so only a closed port counts.
             let closed = to.filter(|_| error.kind() == ErrorKind::ConnectionRefused);
             let closed = closed.map(|to| SocketAddr::new(to.ip(), to.port()));
-            self.bounced.extend(closed.filter(|to| !self.bounced.contains(to)));
+            self.closed_ports.extend(closed.filter(|to| !self.closed_ports.contains(to)));
         }
         has_any
     }
@@ -96,7 +96,7 @@ impl Socket {
 }
 
 impl Wire for Socket {
-    /// What the host does not take counts as lost on the way.
+    /// A datagram that the host does not accept counts as lost in the network.
     fn send(&mut self, to: SocketAddr, burst: &Burst<'_>) -> Result<(), TooLong> {
         let mut result = self.try_send(to, burst);
         // A send may fail with the error of an earlier one, to another peer.

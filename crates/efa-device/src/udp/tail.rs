@@ -4,14 +4,15 @@ use std::{ptr, slice};
 
 use crate::Sge;
 
-/// It is dropped before its request completes, or with its queue pair.
+/// A borrowed payload. It is dropped before its send completes, or with its queue pair.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Tail(pub(super) Option<Sge>);
 
 impl Tail {
     #[inline]
     pub(super) fn bytes(&self) -> &[u8] {
-        // SAFETY: `Sge::new` promises that the range is mapped, and not written, until then.
+        // SAFETY: `Sge::new` requires the range to stay mapped and unwritten until the send
+        // completes, and a `Tail` does not live longer than that.
         self.0.filter(|sge| sge.size() > 0).map_or(&[], |sge| unsafe {
             slice::from_raw_parts(ptr::with_exposed_provenance(sge.addr()), sge.size() as usize)
         })

@@ -1,10 +1,10 @@
-//! The protocol of one endpoint. It is told what arrived and what time it is, and does no I/O.
+//! The protocol of one endpoint. It is given datagrams and the time, and does no I/O.
 
 #[cfg(feature = "fuzz")]
 pub(crate) mod fuzz;
 #[cfg(any(feature = "fuzz", all(test, not(loom))))]
 #[cfg_attr(not(test), allow(dead_code))]
-mod lab;
+mod testbed;
 #[cfg(all(test, not(loom)))]
 mod tests;
 
@@ -15,44 +15,46 @@ use rustc_hash::FxHashMap;
 use super::backlog::{Backlog, Event};
 use super::buffers::Buffers;
 use super::burst::Wire;
-use super::header::{Flags, Header};
+use super::header::{self, Flags, Header};
 use super::iface;
-use super::outbox::{PREFIX, Packet};
-use super::peer::{Common, Haste, Life, Peer};
+use super::peer::{Common, Flush, Peer, PeerState};
+use super::send_stream::{PREFIX, Packet};
 use super::tail::Tail;
 use super::{NEVER, Nanos, SECOND};
 use crate::{Addr, Fault, FillResult, Origin, PostError, QpAttr, Reader, Sink, Writer};
 
-/// How many peers may have written to an endpoint whose owner has never had a route to them.
-const MAX_STRANGERS: usize = 16_384;
+/// The most unknown peers: those that have sent to us, and to which we have never had a route.
+const MAX_UNKNOWN_PEERS: usize = 16_384;
 /// After this many wrong connids in a second, no new peer is taken for the rest of it. Guessing a
 /// connid then takes weeks.
-const MAX_GUESSES: u32 = 256;
+const MAX_BAD_CONNIDS: u32 = 256;
 /// The most bytes that may be posted for one peer.
 const MAX_QUEUED: u64 = 4 << 20;
-/// So many packets may be posted for each peer, even if others that have stalled fill the queue.
+/// This many packets may be posted to each peer, even if stalled peers fill the send queue.
 const RESERVE: usize = 16;
 
 #[derive(Debug)]
 pub(super) struct Transport {
     peers: Vec<Peer>,
-    /// Places in `peers` that can be used again.
+    /// The indexes in `peers` that can be reused.
     vacant: Vec<usize>,
-    by_name: FxHashMap<(SocketAddr, u32), usize>,
-    /// The last to be heard from, which saves a lookup.
+    by_addr: FxHashMap<(SocketAddr, u32), usize>,
+    /// The last peer heard from, which saves a lookup.
     recent: usize,
-    strangers: usize,
+    unknown_peers: usize,
     /// How many datagrams had a wrong connid, in the second that began at this time.
-    guesses: (u32, Nanos),
-    /// The peers that have been posted for or heard from, and those that have a timer running.
+    bad_connids: (u32, Nanos),
+    /// The peers that may have something to send, and those that have a timer running.
     ready: Vec<usize>,
     timed: Vec<usize>,
-    /// No timer of theirs runs out before this.
+    /// No peer's timer expires before this time.
     timers_due: Nanos,
-    /// When quiet peers are next looked for.
-    round_due: Nanos,
+    /// When idle peers are next checked.
+    keepalive_due: Nanos,
+    /// Bit `n` is set once a datagram of protocol version `n` has been warned about.
+    warned_versions: u16,
     has_posted: bool,
-    is_leaving: bool,
+    is_closing: bool,
     common: Common,
 }
 
@@ -69,32 +71,35 @@ impl Transport {
             staging: Vec::new(),
             held: 0,
             outstanding: 0,
-            lulls: 0,
+            idle_polls: 0,
             retransmissions: 0,
             used_at: 0,
         };
         Self {
             peers: Vec::new(),
             vacant: Vec::new(),
-            by_name: FxHashMap::default(),
+            by_addr: FxHashMap::default(),
             recent: 0,
-            strangers: 0,
-            guesses: (0, 0),
+            unknown_peers: 0,
+            bad_connids: (0, 0),
             ready: Vec::new(),
             timed: Vec::new(),
             timers_due: NEVER,
-            round_due: NEVER,
+            keepalive_due: NEVER,
+            warned_versions: 0,
             has_posted: false,
-            is_leaving: false,
+            is_closing: false,
             common,
         }
     }
 
-    /// The index of the peer at `socket` with `connid`. Nothing is sent.
+    /// Returns the index of the peer at `socket` with `connid`, and counts a route. Nothing is
+    /// sent.
     pub(super) fn route(&mut self, socket: SocketAddr, connid: u32) -> usize {
-        let index = self.by_name.get(&(socket, connid)).copied();
+        let index = self.by_addr.get(&(socket, connid)).copied();
         let index = index.unwrap_or_else(|| self.add(socket, connid));
-        self.strangers -= usize::from(!std::mem::replace(&mut self.peers[index].is_routed, true));
+        self.unknown_peers -=
+            usize::from(!std::mem::replace(&mut self.peers[index].is_routed, true));
         self.peers[index].routes += 1;
         index
     }
@@ -103,7 +108,7 @@ impl Transport {
         self.common.retransmissions
     }
 
-    /// Undoes one [`route`](Self::route). A peer that lives stays, since it does not know.
+    /// Undoes one [`route`](Self::route). A live peer's state stays, since it may send again.
     pub(super) fn unroute(&mut self, index: usize) {
         self.peers
             .get_mut(index)
@@ -119,12 +124,12 @@ impl Transport {
             Some(place) => *place = peer,
             None => self.peers.push(peer),
         }
-        self.by_name.insert((socket, connid), index);
-        self.strangers += 1;
+        self.by_addr.insert((socket, connid), index);
+        self.unknown_peers += 1;
         index
     }
 
-    /// Queues a packet of `len` bytes that `fill` writes, and `tail`. Together they fit.
+    /// Queues a packet of `len` bytes that `fill` writes, then `tail`. The caller checked the size.
     #[inline]
     pub(super) fn post<F: FillResult>(
         &mut self,
@@ -133,34 +138,34 @@ impl Transport {
         fill: impl FnOnce(Writer<'_>) -> F,
     ) -> Result<(), PostError> {
         let peer = self.peers.get_mut(index).ok_or(PostError::Failed(Fault::BAD_ROUTE))?;
-        if let Life::Gone(fault) = peer.life {
+        if let PeerState::Gone(fault) = peer.state {
             return Err(PostError::Failed(fault));
         }
-        let (count, depth) = (peer.outbox.count(), self.common.attr.tx_depth);
+        let (count, depth) = (peer.send_stream.count(), self.common.attr.tx_depth);
         let limit =
             if self.common.outstanding < depth { depth / 2 } else { RESERVE.min(depth / 2) };
-        if count >= limit || peer.outbox.span.end - peer.outbox.span.start >= MAX_QUEUED {
+        if count >= limit || peer.send_stream.span.end - peer.send_stream.span.start >= MAX_QUEUED {
             return Err(PostError::RouteFull);
         }
         if self.common.outstanding >= depth && !self.common.backlog.is_empty() {
             return Err(PostError::QueueFull);
         }
-        peer.outbox.push(Packet::new(token, (len, tail), fill, &mut self.common.buffers)?);
+        peer.send_stream.push(Packet::new(token, (len, tail), fill, &mut self.common.buffers)?);
         self.common.outstanding += 1;
         self.has_posted = true;
-        self.wake(index);
+        self.mark_ready(index);
         Ok(())
     }
 
-    fn wake(&mut self, index: usize) {
+    fn mark_ready(&mut self, index: usize) {
         if !std::mem::replace(&mut self.peers[index].is_ready, true) {
             self.ready.push(index);
         }
     }
 
-    /// Handles datagrams that one read has returned. `take` may have their packets at once; those
-    /// that it declines wait for [`report`](Self::report). Returns whether the sender should be
-    /// answered before more is read.
+    /// Handles the datagrams of one read. Each packet is offered to `take`, and waits for
+    /// [`report`](Self::report) if that returns `false`. Returns whether an acknowledgement should
+    /// be sent before the next read.
     pub(super) fn receive(
         &mut self,
         now: Nanos,
@@ -171,79 +176,94 @@ impl Transport {
         while let Some((header, bytes)) = Header::parse(&mut datagrams) {
             let Some(index) = self.identify(now, from, &header) else { continue };
             self.recent = index;
-            self.wake(index);
-            self.round_due = self.round_due.min(now + self.common.keepalive());
+            self.mark_ready(index);
+            self.keepalive_due = self.keepalive_due.min(now + self.common.keepalive());
             self.peers[index].receive(now, (&header, bytes), &mut self.common, take);
-            is_urgent |= self.peers[index].receipts.is_urgent();
+            is_urgent |= self.peers[index].ack_state.is_urgent();
+        }
+        if let Some(version) = header::other_version(datagrams, self.common.connid) {
+            self.warn_of_version(from, version);
         }
         is_urgent
     }
 
+    #[cold]
+    fn warn_of_version(&mut self, from: SocketAddr, version: u8) {
+        if self.warned_versions & 1 << version == 0 {
+            self.warned_versions |= 1 << version;
+            tracing::warn!(
+                "dropping datagrams from {from}: it has version {version} of the udp protocol, and \
+                 this build has version {}; use one build of efa-rs on all hosts",
+                header::VERSION
+            );
+        }
+    }
+
     fn identify(&mut self, now: Nanos, from: SocketAddr, header: &Header) -> Option<usize> {
-        let is_recent = now < self.guesses.1 + SECOND;
+        let is_recent = now < self.bad_connids.1 + SECOND;
         if header.to != self.common.connid {
-            self.guesses = if is_recent {
-                (self.guesses.0.saturating_add(1), self.guesses.1)
+            self.bad_connids = if is_recent {
+                (self.bad_connids.0.saturating_add(1), self.bad_connids.1)
             } else {
                 (1, now)
             };
             return None;
         }
-        let name = (from, header.from);
-        if self.peers.get(self.recent).is_some_and(|peer| (peer.socket, peer.addr.connid) == name) {
+        let key = (from, header.from);
+        if self.peers.get(self.recent).is_some_and(|peer| (peer.socket, peer.addr.connid) == key) {
             return Some(self.recent);
         }
-        let is_guessed_at = is_recent && self.guesses.0 >= MAX_GUESSES;
-        let is_welcome = !self.is_leaving
-            && !is_guessed_at
-            && self.strangers < MAX_STRANGERS
+        let is_under_scan = is_recent && self.bad_connids.0 >= MAX_BAD_CONNIDS;
+        let may_add = !self.is_closing
+            && !is_under_scan
+            && self.unknown_peers < MAX_UNKNOWN_PEERS
             && !header.flags.contains(Flags::LAST);
-        self.by_name.get(&name).copied().or_else(|| is_welcome.then(|| self.add(from, header.from)))
+        self.by_addr.get(&key).copied().or_else(|| may_add.then(|| self.add(from, header.from)))
     }
 
     pub(super) fn pause_receiving(&mut self, is_paused: bool) {
         self.common.is_paused = is_paused;
     }
 
-    /// A host says that nothing listens at `socket`.
-    pub(super) fn on_bounce(&mut self, socket: SocketAddr) {
+    /// Handles an ICMP port-unreachable error for `socket`.
+    pub(super) fn on_port_unreachable(&mut self, socket: SocketAddr) {
         for &index in &self.timed {
             if self.peers[index].socket == socket {
-                self.peers[index].on_bounce(&mut self.common);
+                self.peers[index].on_port_unreachable(&mut self.common);
             }
         }
     }
 
-    /// The owner polls. If it has posted nothing since it last did, its run of sends is over.
-    pub(super) fn note_poll(&mut self) {
+    /// Records a poll. Two polls with no post in between end the coalescing of sends.
+    pub(super) fn on_poll(&mut self) {
         if !std::mem::take(&mut self.has_posted) {
-            self.common.lulls += 1;
+            self.common.idle_polls += 1;
         }
     }
 
-    /// Sends what has been posted, and the answers to what has come.
-    pub(super) fn transmit(&mut self, now: Nanos, haste: Haste, wire: &mut impl Wire) {
+    /// Sends the posted packets, and the acknowledgements that are due.
+    pub(super) fn transmit(&mut self, now: Nanos, flush: Flush, wire: &mut impl Wire) {
         self.ready.retain(|&index| {
             let peer = &mut self.peers[index];
-            peer.transmit(now, haste, &mut self.common, wire);
+            peer.transmit(now, flush, &mut self.common, wire);
             self.timers_due = self.timers_due.min(peer.due());
             if peer.due() != NEVER && !std::mem::replace(&mut peer.is_timed, true) {
                 self.timed.push(index);
             }
-            // One that holds packets back looks again at each call.
+            // A peer that is holding packets for coalescing is checked at each call.
             peer.is_ready = peer.is_holding();
             peer.is_ready
         });
     }
 
-    /// Has the next [`transmit`](Self::transmit) serve the peers whose time has come. What has
-    /// arrived should be handled first, since it may be the answer that they wait for.
-    pub(super) fn expire(&mut self, now: Nanos, haste: Haste) {
-        if now >= self.timers_due || haste == Haste::Now {
+    /// Marks the peers whose timers have expired for the next [`transmit`](Self::transmit). Handle
+    /// received datagrams first, since they may stop those timers.
+    pub(super) fn expire(&mut self, now: Nanos, flush: Flush) {
+        if now >= self.timers_due || flush == Flush::Immediate {
             self.timers_due = NEVER;
             self.timed.retain(|&index| {
                 let peer = &mut self.peers[index];
-                if peer.due() <= now || (haste == Haste::Now && peer.receipts.is_owed()) {
+                if peer.due() <= now || (flush == Flush::Immediate && peer.ack_state.is_pending()) {
                     self.ready.extend((!peer.is_ready).then_some(index));
                     peer.is_ready = true;
                 } else {
@@ -253,20 +273,20 @@ impl Transport {
                 peer.is_timed
             });
         }
-        if now >= self.round_due {
-            self.check_on_peers(now);
+        if now >= self.keepalive_due {
+            self.check_idle_peers(now);
         }
     }
 
     #[cold]
-    fn check_on_peers(&mut self, now: Nanos) {
-        let has_peers = self.peers.iter().any(|peer| peer.life == Life::Open);
-        self.round_due = if has_peers { now + self.common.keepalive() / 2 } else { NEVER };
+    fn check_idle_peers(&mut self, now: Nanos) {
+        let has_peers = self.peers.iter().any(|peer| peer.state == PeerState::Open);
+        self.keepalive_due = if has_peers { now + self.common.keepalive() / 2 } else { NEVER };
         for index in 0..self.peers.len() {
-            if self.peers[index].check_on(now, &self.common) {
-                self.wake(index);
-            } else if self.peers[index].is_forgettable(now, &self.common) {
-                self.forget(index);
+            if self.peers[index].schedule_keepalive(now, &self.common) {
+                self.mark_ready(index);
+            } else if self.peers[index].is_removable(now, &self.common) {
+                self.remove(index);
             }
         }
         if now >= self.common.used_at + self.common.keepalive() {
@@ -274,20 +294,20 @@ impl Transport {
         }
     }
 
-    fn forget(&mut self, index: usize) {
+    fn remove(&mut self, index: usize) {
         let peer = &mut self.peers[index];
-        self.by_name.remove(&(peer.socket, peer.addr.connid));
-        self.strangers -= usize::from(!peer.is_routed);
+        self.by_addr.remove(&(peer.socket, peer.addr.connid));
+        self.unknown_peers -= usize::from(!peer.is_routed);
         (peer.has_closed, self.recent) = (false, usize::MAX);
         self.vacant.push(index);
     }
 
-    /// When [`expire`](Self::expire) is next needed.
+    /// Returns when [`expire`](Self::expire) must next be called.
     pub(super) fn due(&self) -> Nanos {
-        self.timers_due.min(self.round_due)
+        self.timers_due.min(self.keepalive_due)
     }
 
-    /// When data last came or went.
+    /// Returns when data was last sent or received.
     pub(super) fn used_at(&self) -> Nanos {
         self.common.used_at
     }
@@ -296,7 +316,7 @@ impl Transport {
         !self.common.backlog.is_empty()
     }
 
-    /// Reports what has waited, until `budget` is spent.
+    /// Reports events from the backlog, until `budget` is spent.
     pub(super) fn report(&mut self, sink: &mut impl Sink, budget: &mut usize) {
         while *budget > 0
             && let Some(event) = self.common.backlog.pop()
@@ -306,7 +326,7 @@ impl Transport {
                 Event::Received(index, packet) => {
                     let Peer { addr, peer_hint, .. } = &mut self.peers[index];
                     sink.received(Origin::named(addr, peer_hint), Reader::from(&packet[..]));
-                    self.common.buffers.give(packet);
+                    self.common.buffers.recycle(packet);
                 }
                 Event::Delivered(token) => {
                     self.common.outstanding -= 1;
@@ -316,30 +336,30 @@ impl Transport {
                     self.common.outstanding -= 1;
                     let unsent = if fault == Fault::RNR { &head[PREFIX..] } else { &[] };
                     sink.completed(token, Err(fault), Reader::from(unsent));
-                    self.common.buffers.give(head);
+                    self.common.buffers.recycle(head);
                 }
                 Event::Gone(index) => match &self.peers[index] {
                     peer if !peer.has_sent() => {
-                        sink.unreachable(&peer.addr, peer.life == Life::Gone(Fault::NO_QP))
+                        sink.unreachable(&peer.addr, peer.state == PeerState::Gone(Fault::NO_QP))
                     }
-                    peer if peer.life == Life::Gone(Fault::NO_QP) => sink.closed(&peer.addr),
+                    peer if peer.state == PeerState::Gone(Fault::NO_QP) => sink.closed(&peer.addr),
                     peer => sink.gone(&peer.addr),
                 },
             }
         }
     }
 
-    /// Ends all requests, and begins to tell the peers.
-    pub(super) fn leave(&mut self, now: Nanos) {
-        self.is_leaving = true;
+    /// Drops all outstanding sends, and schedules a `CLOSE` to each peer.
+    pub(super) fn begin_close(&mut self, now: Nanos) {
+        self.is_closing = true;
         for index in 0..self.peers.len() {
-            self.peers[index].leave(now);
-            self.wake(index);
+            self.peers[index].begin_close(now);
+            self.mark_ready(index);
         }
     }
 
-    /// Whether every peer knows that, and which of its packets were taken.
-    pub(super) fn has_left(&self) -> bool {
-        self.timed.iter().all(|&index| self.peers[index].life != Life::Closing)
+    /// Whether every peer has confirmed our `CLOSE`.
+    pub(super) fn is_closed(&self) -> bool {
+        self.timed.iter().all(|&index| self.peers[index].state != PeerState::Closing)
     }
 }

@@ -14,10 +14,10 @@ use efa_device::udp::{UdpAttr, UdpDevice};
 
 conformance_suite!(shm, || Arc::new(ShmDevice::open().unwrap()));
 conformance_suite!(udp, || Arc::new(UdpDevice::open(&UdpAttr::default()).unwrap()));
-conformance_suite!(calm_sim, sim(SimAttr::default()));
-conformance_suite!(wild_sim, sim(wild()));
+conformance_suite!(reliable_sim, sim(SimAttr::default()));
+conformance_suite!(faulty_sim, sim(faulty()));
 
-fn wild() -> SimAttr {
+fn faulty() -> SimAttr {
     SimAttr::default()
         .seed(1)
         .packet_size(2000)

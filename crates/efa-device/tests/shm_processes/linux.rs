@@ -22,7 +22,8 @@ fn files_of(pid: u32) -> Vec<String> {
     mapped.chain(open.filter(|name| name.starts_with('/'))).collect()
 }
 
-/// It uses no file in /dev/shm, /tmp or anywhere else, so it has none to leave.
+/// Asserts that a process uses no file in /dev/shm, /tmp or elsewhere, and so can leave none
+/// behind.
 pub fn assert_only_memfds(pid: u32) {
     let (files, inherited) = (files_of(pid), files_of(std::process::id()));
     assert!(files.iter().any(|name| name.starts_with("/memfd:efa-ring")), "{files:?}");
@@ -65,7 +66,7 @@ fn use_up_descriptors() -> Vec<fs::File> {
 }
 
 #[test]
-fn a_first_contact_waits_out_the_descriptor_limit() {
+fn a_new_connection_waits_out_the_descriptor_limit() {
     if parent().is_none() {
         return Peer::spawn(&qp(), |command| command).finish();
     }
@@ -102,7 +103,7 @@ fn opening_at_the_descriptor_limit_names_it() {
 
 /// Forks a child that only holds this process's descriptors, until its standard input ends.
 #[allow(unsafe_code)]
-fn fork_an_heir() {
+fn fork_descriptor_holder() {
     // SAFETY: the child makes nothing but system calls.
     unsafe {
         if libc::fork() == 0 {
@@ -117,7 +118,7 @@ fn fork_an_heir() {
 fn a_peer_that_dies_or_closes_is_gone_although_its_forked_child_lives() {
     if let Some(parent) = parent() {
         let (dying, closing) = (send_packets_to(&parent), qp());
-        fork_an_heir();
+        fork_descriptor_holder();
         let addr = closing.addr();
         drop(closing);
         assert!(qp().route_alloc(&addr).is_err());
@@ -125,14 +126,14 @@ fn a_peer_that_dies_or_closes_is_gone_although_its_forked_child_lives() {
     }
     let (mut qp, mut latecomer) = (qp(), qp());
     let mut peer = Peer::spawn(&qp, |command| command);
-    let _keeps_the_heir = peer.process.stdin.take();
+    let _keeps_child_alive = peer.process.stdin.take();
     qp.route_alloc(&peer.addr).unwrap();
     peer.kill();
     assert_eq!(events_until_gone(&mut qp), packets_then_gone(&peer));
     assert!(latecomer.route_alloc(&peer.addr).is_err());
 }
 
-/// As between containers that share only the network. The child cannot see its parent's id.
+/// Models containers that share only the network: the child cannot see its parent's process id.
 #[test]
 fn a_peer_in_another_pid_namespace_is_heard() {
     if let Some(parent) = parent() {

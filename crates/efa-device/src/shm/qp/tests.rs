@@ -1,12 +1,12 @@
-//! What can be seen, or done, only from inside a queue pair.
+//! Tests that need the private state of a queue pair.
 
 use std::sync::atomic::Ordering::Release;
 use std::time::{Duration, Instant};
 
-use super::watch::ALWAYS_WATCHED;
+use super::polled_set::ALWAYS_POLLED;
 use super::{MAX_GROWN, ShmQp};
 use crate::shm::ShmDevice;
-use crate::shm::ring::{BULK, MAX_PACKET, Stamp};
+use crate::shm::ring::{BULK, CellHeader, MAX_PACKET};
 use crate::{
     Addr, AnyQp, Device, Fault, Origin, Outgoing, PostError, Qp, QpAttr, Reader, Route, Sink,
 };
@@ -64,21 +64,21 @@ fn poll_until(qp: &mut ShmQp, is_done: impl Fn(&ShmQp, &Log) -> bool) -> Log {
     log
 }
 
-/// More peers than buttons, so that some share one.
+/// Uses more peers than the doorbell has bits, so that some share one.
 #[test]
 fn idle_peers_come_back_through_the_doorbell() {
     let mut hub = qp();
     let mut peers: Vec<_> = (0..70).map(|_| peer_of(&hub)).collect();
     for _ in 0..3 {
         poll_until(&mut hub, |hub, _| {
-            hub.inbound.len() == peers.len() && hub.watched.len() == ALWAYS_WATCHED
+            hub.inbound.len() == peers.len() && hub.polled.len() == ALWAYS_POLLED
         });
         for ((peer, route), i) in peers.iter_mut().zip(0..) {
             send(peer, route, &[i]).unwrap();
         }
-        // Without a poll, whose glances and links would find the packets too.
-        hub.answer_doorbell();
-        assert_eq!(hub.watched.len(), peers.len());
+        // Not through a poll, whose scan and link checks would find the packets too.
+        hub.service_doorbell();
+        assert_eq!(hub.polled.len(), peers.len());
         let mut log = poll_until(&mut hub, |_, log| log.packets.len() >= peers.len());
         log.packets.sort();
         assert!(log.packets.concat().into_iter().eq(0..70) && log.gone.is_empty());
@@ -86,14 +86,14 @@ fn idle_peers_come_back_through_the_doorbell() {
 }
 
 #[test]
-fn a_scribbled_stamp_drops_that_peer_only() {
+fn a_corrupt_cell_header_drops_that_peer_only() {
     let (long, end) = (MAX_PACKET as u16, BULK as u32);
     for (len, offset) in [(long + 1, 0), (long, end - u32::from(long) + 1), (100, u32::MAX)] {
         let mut hub = qp();
         let ((mut bad, bad_route), (mut good, good_route)) = (peer_of(&hub), peer_of(&hub));
         send(&mut bad, &bad_route, b"before").unwrap();
         let ring = &bad.outbound[bad_route.index as usize].as_ref().unwrap().ring;
-        ring.cell(1).stamp.store(Stamp { number: 2, len, offset }.into(), Release);
+        ring.cell(1).header.store(CellHeader { number: 2, len, offset }.into(), Release);
 
         let log = poll_until(&mut hub, |_, log| !log.gone.is_empty());
         assert_eq!((log.packets, log.gone), (vec![b"before".to_vec()], vec![bad.addr]));
@@ -133,11 +133,11 @@ fn nothing_is_kept_of_a_peer_that_has_gone() {
     drop(peer);
     poll_until(&mut hub, |_, log| !log.gone.is_empty());
     hub.route_release(route);
-    assert!(hub.inbound.is_empty() && hub.watched.is_empty() && hub.strangers.is_empty());
+    assert!(hub.inbound.is_empty() && hub.polled.is_empty() && hub.pending_links.is_empty());
     assert!(hub.outbound.is_empty() && hub.routes.is_empty() && hub.route_counts.is_empty());
 }
 
-/// A poll between the refusal and the sleep may be the one to learn of the room.
+/// A poll between the failed send and the sleep may be the one that learns of the free space.
 #[test]
 fn a_writer_does_not_sleep_on_room_that_a_poll_has_seen() {
     for was_armed in [false, true] {

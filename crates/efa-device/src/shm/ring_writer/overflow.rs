@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use super::RingWriter;
-use crate::shm::ring::{LENGTH_PREFIX, Ring, Stamp, overflow_size};
+use crate::shm::ring::{CellHeader, LENGTH_PREFIX, Ring, overflow_size};
 use crate::{FillResult, PostError, Writer};
 
 impl RingWriter {
@@ -35,7 +35,7 @@ impl RingWriter {
         }
         // This takes the spare cell, or else the reader has just read every cell.
         ring.overflow_end.0.store(end as u32, Relaxed);
-        self.stamp(ring, Stamp::OVERFLOW, start as u32);
+        self.publish(ring, CellHeader::OVERFLOW, start as u32);
         self.cell_limit = self.written;
         Self::check_reader(ring)
     }

@@ -1,41 +1,41 @@
-//! What goes to a peer now.
+//! Sending data, acknowledgements and pings to a peer.
 
-use super::{Common, Life, Peer, Vigil};
+use super::{Common, Peer, PeerState, ProbeTimer};
 use crate::Fault;
 use crate::udp::burst::{Burst, MAX_BURST, Wire};
 use crate::udp::header::{Flags, Header};
 use crate::udp::mtu::Mtu;
 use crate::udp::{MICROSECOND, MILLISECOND, Nanos};
 
-/// So many flushes in a row go out one by one. Later ones wait for company.
-const SINGLES: u32 = 4;
-/// How long after the end of the last send a packet may wait. A longer gap ends the run.
-const HOLD: Nanos = 25 * MICROSECOND;
-/// Allowed for the system call, so that its time does not count as a gap.
+/// This many flushes in a row are sent immediately. Later ones are coalesced.
+const COALESCE_AFTER: u32 = 4;
+/// How long a packet may be held after the previous send. A longer gap ends coalescing.
+const COALESCE_DELAY: Nanos = 25 * MICROSECOND;
+/// The estimated system call time for each byte, so that it does not count as a gap.
 const BYTE_TIME: Nanos = 1;
 /// How much of a long datagram may stay empty so that it ends with a packet.
-const SPARE: u64 = 2048;
-/// The longest wait between pings, and so the longest that traffic rests after a partition.
+const MAX_UNUSED: u64 = 2048;
+/// The longest wait between pings, which bounds the delay after a partition heals.
 const MAX_WAIT: Nanos = 250 * MILLISECOND;
 
-/// Whether packets and acknowledgements may wait for others to share a system call with.
+/// Whether packets and acknowledgements may be delayed, to share a system call with later ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::udp) enum Haste {
-    /// The owner is likely to call again within microseconds.
-    MayWait,
-    Now,
+pub(in crate::udp) enum Flush {
+    /// The application is likely to call again within microseconds.
+    Deferrable,
+    Immediate,
 }
 
-/// Sends that follow each other closely.
+/// Detects a run of sends that follow each other closely, and are worth coalescing.
 #[derive(Debug, Default)]
-pub(super) struct Run {
+pub(super) struct Coalescing {
     length: u32,
-    /// How many calls since the last one have let their packets wait.
+    /// How many flushes since the last send have held their packets.
     holds: u32,
-    /// When the last one ended.
+    /// When the last send ended.
     last_at: Nanos,
-    /// [`Common::lulls`] at that time.
-    lulls: u64,
+    /// [`Common::idle_polls`] at that time.
+    idle_polls: u64,
     pub(super) held_until: Option<Nanos>,
 }
 
@@ -43,153 +43,166 @@ impl Peer {
     pub(in crate::udp) fn transmit(
         &mut self,
         now: Nanos,
-        haste: Haste,
+        flush: Flush,
         common: &mut Common,
         wire: &mut impl Wire,
     ) {
         self.resume_at.take_if(|resume_at| *resume_at <= now);
-        self.run.held_until = None;
-        if self.life == Life::Open && self.resume_at.is_none() {
-            self.send_data(now, haste, common, wire);
+        self.coalescing.held_until = None;
+        if self.state == PeerState::Open && self.resume_at.is_none() {
+            self.send_data(now, flush, common, wire);
         }
-        if self.vigil.due <= now {
-            self.on_silence(now, common, wire);
+        if self.probe_timer.due <= now {
+            self.on_probe_timeout(now, common, wire);
         }
-        if self.receipts.due <= now || (haste == Haste::Now && self.receipts.is_owed()) {
-            let flags = match self.life {
-                Life::Open => Flags::empty(),
-                Life::Closing => Flags::CLOSE,
-                Life::Gone(_) => Flags::CLOSE | Flags::LAST,
+        if self.ack_state.due <= now || (flush == Flush::Immediate && self.ack_state.is_pending()) {
+            let flags = match self.state {
+                PeerState::Open => Flags::empty(),
+                PeerState::Closing => Flags::CLOSE,
+                PeerState::Gone(_) => Flags::CLOSE | Flags::LAST,
             };
-            self.send_bare(now, flags, 0, common, wire);
+            self.send_ack(now, flags, 0, common, wire);
         }
     }
 
-    fn send_data(&mut self, now: Nanos, haste: Haste, common: &mut Common, wire: &mut impl Wire) {
-        // A wait that has found much company ends in a send, and the run goes on.
-        let gap = if self.run.holds >= SINGLES { 2 * HOLD } else { HOLD };
-        if self.run.lulls != common.lulls || now >= self.run.last_at + gap {
-            self.run.length = 0;
+    fn send_data(&mut self, now: Nanos, flush: Flush, common: &mut Common, wire: &mut impl Wire) {
+        // A hold that gathered many packets ends in a send, and must not end the run.
+        let gap = if self.coalescing.holds >= COALESCE_AFTER {
+            2 * COALESCE_DELAY
+        } else {
+            COALESCE_DELAY
+        };
+        if self.coalescing.idle_polls != common.idle_polls || now >= self.coalescing.last_at + gap {
+            self.coalescing.length = 0;
         }
-        let may_wait =
-            haste == Haste::MayWait && self.run.length >= SINGLES && now < self.run.last_at + HOLD;
+        let may_wait = flush == Flush::Deferrable
+            && self.coalescing.length >= COALESCE_AFTER
+            && now < self.coalescing.last_at + COALESCE_DELAY;
         let mut sent = 0;
-        while self.flight.next_range(&self.outbox.span).is_some() {
-            let unsent = self.outbox.span.end - self.flight.next;
-            if may_wait && unsent < MAX_BURST as u64 && !self.flight.has_lost() {
-                self.run.held_until = Some(self.run.last_at + HOLD);
-                self.run.holds = self.run.holds.saturating_add(1);
+        while self.recovery.next_range(&self.send_stream.span).is_some() {
+            let unsent = self.send_stream.span.end - self.recovery.next;
+            if may_wait && unsent < MAX_BURST as u64 && !self.recovery.has_lost() {
+                self.coalescing.held_until = Some(self.coalescing.last_at + COALESCE_DELAY);
+                self.coalescing.holds = self.coalescing.holds.saturating_add(1);
                 break;
             }
             sent += self.send_burst(now, common, wire);
-            (self.run.last_at, self.run.lulls) = (now + sent as Nanos * BYTE_TIME, common.lulls);
+            (self.coalescing.last_at, self.coalescing.idle_polls) =
+                (now + sent as Nanos * BYTE_TIME, common.idle_polls);
         }
         if sent > 0 {
-            (self.run.length, self.run.holds) = (self.run.length.saturating_add(1), 0);
-            self.receipts.note_reply(now);
+            (self.coalescing.length, self.coalescing.holds) =
+                (self.coalescing.length.saturating_add(1), 0);
+            self.ack_state.on_reply(now);
             common.used_at = now;
-            if sent > self.flight.mtu.size() / 2 {
+            if sent > self.recovery.mtu.size() / 2 {
                 self.probe_mtu(now, common, wire);
             }
-            self.watch(now, common);
+            self.arm_probe_timer(now, common);
         }
     }
 
-    /// Returns its length.
+    /// Sends one burst of data, and returns its length.
     fn send_burst(&mut self, now: Nanos, common: &mut Common, wire: &mut impl Wire) -> usize {
         let header = self.header(common);
-        let mut burst = Burst::new(&mut common.staging, self.flight.mtu.size());
-        let mut next = self.flight.next_range(&self.outbox.span);
+        let mut burst = Burst::new(&mut common.staging, self.recovery.mtu.size());
+        let mut next = self.recovery.next_range(&self.send_stream.span);
         while let Some(mut range) = next.filter(|_| burst.has_room()) {
-            let ack = self.receipts.is_owed().then(|| self.receipts.take(now, &self.inbox));
+            let ack =
+                self.ack_state.is_pending().then(|| self.ack_state.take(now, &self.recv_stream));
             let header_len = Header::size(ack.is_some());
             let limit = range.start + (burst.stride() - header_len) as u64;
             if range.end > limit {
                 // Whole packets need no copy at the receiver, which is worth a little room.
-                let boundary = burst.is_single().then(|| self.outbox.boundary(limit));
-                range.end = boundary.filter(|boundary| limit - boundary < SPARE).unwrap_or(limit);
+                let boundary = burst.is_single().then(|| self.send_stream.boundary(limit));
+                range.end =
+                    boundary.filter(|boundary| limit - boundary < MAX_UNUSED).unwrap_or(limit);
             }
             let len = (range.end - range.start) as u16;
-            common.retransmissions += u64::from(self.flight.has_lost());
-            let serial = self.flight.note_data(now, range.clone(), header_len + usize::from(len));
-            next = self.flight.next_range(&self.outbox.span);
+            common.retransmissions += u64::from(self.recovery.has_lost());
+            let serial = self.recovery.on_data(now, range.clone(), header_len + usize::from(len));
+            next = self.recovery.next_range(&self.send_stream.span);
             let mut flags = if next.is_some() { Flags::MORE } else { Flags::empty() };
             flags.set(Flags::SKIP, self.skipped_to == Some(range.start));
             burst.begin(&Header { flags, len, serial, offset: range.start, ack, ..header });
-            self.outbox.gather(range, &mut burst);
+            self.send_stream.gather(range, &mut burst);
         }
         if wire.send(self.socket, &burst).is_err() {
-            self.flight.mtu = Mtu::default();
+            self.recovery.mtu = Mtu::default();
         }
         burst.len()
     }
 
     fn probe_mtu(&mut self, now: Nanos, common: &mut Common, wire: &mut impl Wire) {
-        while let Some(size) = self.flight.mtu.next_probe(now) {
-            let serial = self.flight.note_ping(now, size);
+        while let Some(size) = self.recovery.mtu.next_probe(now) {
+            let serial = self.recovery.on_ping(now, size);
             let len = (size - Header::size(false)) as u16;
             let header = Header { flags: Flags::PING, len, serial, ..self.header(common) };
             let mut burst = Burst::new(&mut common.staging, size);
             burst.begin(&header);
             burst.pad();
             if wire.send(self.socket, &burst).is_err() {
-                self.flight.take_back_ping();
-                self.flight.mtu.rule_out_probe();
+                self.recovery.cancel_ping();
+                self.recovery.mtu.rule_out_probe();
             }
         }
     }
 
-    /// Starts the wait for an answer anew, unless one is overdue already.
-    pub(super) fn watch(&mut self, now: Nanos, common: &Common) {
-        if self.vigil.pings == 0 && !self.flight.is_empty() {
+    /// Restarts the probe timer, unless a ping is already unanswered.
+    pub(super) fn arm_probe_timer(&mut self, now: Nanos, common: &Common) {
+        if self.probe_timer.pings == 0 && !self.recovery.is_empty() {
             self.wait_from(now, common);
         }
     }
 
     fn wait_from(&mut self, now: Nanos, common: &Common) {
-        let wait = self.flight.rtt.patience().saturating_mul(1 << self.vigil.pings.min(20));
-        self.vigil.wait = wait.max(self.vigil.silence / 8).min(MAX_WAIT).min(common.keepalive());
-        self.vigil.due = now + self.vigil.wait;
+        let wait =
+            self.recovery.rtt.probe_timeout().saturating_mul(1 << self.probe_timer.pings.min(20));
+        self.probe_timer.wait =
+            wait.max(self.probe_timer.silence / 8).min(MAX_WAIT).min(common.keepalive());
+        self.probe_timer.due = now + self.probe_timer.wait;
     }
 
-    /// The answer to a ping says what was lost. So a peer that is only slow costs no data.
-    fn on_silence(&mut self, now: Nanos, common: &mut Common, wire: &mut impl Wire) {
-        if self.is_unresponsive && self.life == Life::Open && self.outbox.count() == 0 {
+    /// Sends a ping, whose acknowledgement shows what was lost. So a peer that is merely slow
+    /// causes no retransmission.
+    fn on_probe_timeout(&mut self, now: Nanos, common: &mut Common, wire: &mut impl Wire) {
+        if self.is_unresponsive && self.state == PeerState::Open && self.send_stream.count() == 0 {
             return self.ping_unresponsive(now, common, wire);
         }
-        self.vigil.silence += self.vigil.wait;
-        if self.vigil.silence >= common.timeout {
-            if self.outbox.count() > 0 && self.vigil.pings == 0 {
+        self.probe_timer.silence += self.probe_timer.wait;
+        if self.probe_timer.silence >= common.timeout {
+            if self.send_stream.count() > 0 && self.probe_timer.pings == 0 {
                 let peer = self.socket;
                 tracing::warn!("{peer} answers, but no data reaches it: is the MTU below 1280?");
             }
-            if self.life != Life::Open {
-                return self.bury(Fault::UNRESPONSIVE, common);
+            if self.state != PeerState::Open {
+                return self.mark_dead(Fault::UNRESPONSIVE, common);
             }
             self.time_out(common);
             return self.ping_unresponsive(now, common, wire);
         }
-        if self.life == Life::Open {
-            let serial = self.flight.note_ping(now, 0);
-            self.send_bare(now, Flags::PING, serial, common, wire);
+        if self.state == PeerState::Open {
+            let serial = self.recovery.on_ping(now, 0);
+            self.send_ack(now, Flags::PING, serial, common, wire);
         } else {
-            self.send_bare(now, Flags::CLOSE, 0, common, wire);
+            self.send_ack(now, Flags::CLOSE, 0, common, wire);
         }
-        self.vigil.pings += 1;
+        self.probe_timer.pings += 1;
         self.wait_from(now, common);
     }
 
-    /// A peer that was only held may still be killed. Its host then refuses one of these pings.
+    /// Keeps pinging a peer that has timed out. If it was stopped and is later killed, its host
+    /// answers one of these pings with an ICMP error.
     fn ping_unresponsive(&mut self, now: Nanos, common: &mut Common, wire: &mut impl Wire) {
-        self.vigil = Vigil::default();
-        if self.routes > 0 && self.heard_at.is_some() {
-            self.send_bare(now, Flags::PING, 0, common, wire);
-            self.vigil.due = now + common.keepalive();
+        self.probe_timer = ProbeTimer::default();
+        if self.routes > 0 && self.last_heard.is_some() {
+            self.send_ack(now, Flags::PING, 0, common, wire);
+            self.probe_timer.due = now + common.keepalive();
         }
     }
 
     /// Sends an acknowledgement without data.
-    fn send_bare(
+    fn send_ack(
         &mut self,
         now: Nanos,
         flags: Flags,
@@ -197,7 +210,7 @@ impl Peer {
         common: &mut Common,
         wire: &mut impl Wire,
     ) {
-        let ack = Some(self.receipts.take(now, &self.inbox));
+        let ack = Some(self.ack_state.take(now, &self.recv_stream));
         let header = Header { flags, serial, ack, ..self.header(common) };
         let mut burst = Burst::new(&mut common.staging, Header::MAX_LEN);
         burst.begin(&header);

@@ -1,7 +1,7 @@
 //! Datagram queue pairs. These checks never outrun the posted receives, so nothing is lost.
 
 use super::node::{Job, Node};
-use super::rig::{Rig, assert_received, pattern, settle};
+use super::rig::{Rig, assert_received, pattern, quiesce};
 use super::sleep::wake_a_reader;
 use efa_device::{Access, Fault, QpAttr, QpKind};
 
@@ -16,23 +16,23 @@ pub fn datagrams_arrive_intact(rig: &Rig) {
     let sent: Vec<_> = (0..300).chain(most - 50..=most).map(|len| pattern(len, len)).collect();
     for batch in sent.chunks(40) {
         batch.iter().for_each(|bytes| _ = a.send(0, bytes));
-        settle(&mut [&mut a, &mut b]);
+        quiesce(&mut [&mut a, &mut b]);
     }
     let token = a.send(0, &pattern(0, most + 1));
-    settle(&mut [&mut a, &mut b]);
+    quiesce(&mut [&mut a, &mut b]);
     assert_eq!(a.results[&token], Err(Fault::TOO_LONG));
     assert_received(&b, &sent);
 }
 
-/// With a route back and without one.
+/// A datagram names its sender, with a route back and without one.
 pub fn datagrams_name_their_sender(rig: &Rig) {
     let (mut a, mut b) = rig.pair(&datagram());
     a.send(0, b"stranger");
-    settle(&mut [&mut a, &mut b]);
+    quiesce(&mut [&mut a, &mut b]);
     b.connect(&a.addr());
     a.send(0, b"friend");
     b.send(0, b"reply");
-    settle(&mut [&mut a, &mut b]);
+    quiesce(&mut [&mut a, &mut b]);
     let from_a = [&b"stranger"[..], b"friend"].map(|bytes| (a.as_sender(), bytes.to_vec()));
     assert_eq!(b.log.packets, from_a);
     assert_eq!(a.log.packets, [(b.as_sender(), b"reply".to_vec())]);
@@ -50,16 +50,16 @@ pub fn datagrams_take_tails(rig: &Rig) {
         sent.extend((!a.caps.finished_once_posted).then(|| [&head[..], &tail].concat()));
         a.submit(0, Job::Send { head, tail: Some(sge) });
     }
-    settle(&mut [&mut a, &mut b]);
+    quiesce(&mut [&mut a, &mut b]);
     assert_received(&b, &sent);
 }
 
-/// As other packets do.
+/// A datagram wakes a sleeping reader, as other packets do.
 pub fn datagrams_wake_a_reader(rig: &Rig) {
     wake_a_reader(rig, &datagram());
 }
 
-/// Likewise.
+/// A datagram carries immediate data, as other packets do.
 pub fn datagrams_take_immediates(rig: &Rig) {
     super::packets::send_immediates(rig, &datagram());
 }

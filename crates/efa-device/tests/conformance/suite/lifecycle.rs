@@ -1,8 +1,8 @@
-//! Devices, queue pairs and routes coming and going.
+//! Opening and closing devices, queue pairs and routes.
 
 use super::node::Node;
 use super::queues::flood;
-use super::rig::{Rig, assert_received, linger, repeat, settle, shallow, until};
+use super::rig::{Rig, assert_received, linger, quiesce, repeat, shallow, until};
 use efa_device::{Access, Error, Fault, Qp, QpAttr};
 
 /// Capabilities agree and are coherent, addresses are distinct, and the clock moves.
@@ -30,7 +30,7 @@ pub fn it_outlives_its_device(rig: &Rig) {
     drop(device);
     a.connect(&b.addr());
     a.send(0, b"orphan");
-    settle(&mut [&mut a, &mut b]);
+    quiesce(&mut [&mut a, &mut b]);
     assert_received(&b, &[b"orphan"]);
 }
 
@@ -53,7 +53,7 @@ pub fn a_released_route_still_delivers(rig: &Rig) {
         a.qp.flush();
         a.disconnect(route);
     }
-    settle(&mut [&mut a, &mut b, &mut other]);
+    quiesce(&mut [&mut a, &mut b, &mut other]);
     assert_received(&b, &sent);
     assert!(b.log.gone.is_empty(), "releasing a route is not closing");
 }
@@ -64,7 +64,7 @@ pub fn routes_to_one_peer_are_independent(rig: &Rig) {
     let second = a.connect(&b.addr());
     a.disconnect(0);
     a.send(second, b"second");
-    settle(&mut [&mut a, &mut b]);
+    quiesce(&mut [&mut a, &mut b]);
     assert_received(&b, &[b"second"]);
 }
 
@@ -135,8 +135,8 @@ pub fn closing_ends_outstanding_requests(rig: &Rig) {
     }
 }
 
-/// Its route may be released, and another take that one's place, before it is polled. That holds
-/// whether or not the receiver's device has another queue pair.
+/// A packet keeps its sender even if that route is released and reused before the poll, whether or
+/// not the receiver's device has another queue pair.
 pub fn a_waiting_packet_keeps_its_sender(rig: &Rig) {
     for has_sibling in [false, true] {
         let device = rig.device();
@@ -152,13 +152,13 @@ pub fn a_waiting_packet_keeps_its_sender(rig: &Rig) {
             until(&mut [peer], |peer| peer[0].is_idle());
             holder.disconnect(route);
         }
-        settle(&mut [&mut hub, &mut a, &mut b]);
+        quiesce(&mut [&mut hub, &mut a, &mut b]);
         assert!(hub.log.packets.contains(&(a.as_sender(), vec![0])));
         assert!(hub.log.packets.contains(&(b.as_sender(), vec![1])));
     }
 }
 
-/// And where keys mean anything, no two are the same.
+/// An empty range can be registered, and gets a distinct key on a device that checks keys.
 pub fn empty_ranges_can_be_registered(rig: &Rig) {
     let device = rig.device();
     let mut node = Node::construct(&*device, &shallow());

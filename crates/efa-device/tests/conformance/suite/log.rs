@@ -1,20 +1,20 @@
-//! A sink that remembers.
+//! A sink that records every event.
 
 use efa_device::{Addr, Fault, Gid, Origin, Reader, Sink};
 
-/// An [`Origin`], without the peer_hint.
+/// An [`Origin`] without its peer hint.
 pub(super) type Sender = (Gid, u16, Option<u32>);
 
 #[derive(Default)]
 pub(super) struct Log {
     pub(super) packets: Vec<(Sender, Vec<u8>)>,
-    /// Each with the index of its packet.
+    /// Each immediate, with the index of its packet.
     pub(super) immediates: Vec<(usize, u32)>,
     /// The length and the immediate of each write.
     pub(super) writes: Vec<(Sender, usize, u32)>,
     pub(super) completions: Vec<(u64, Result<(), Fault>, Vec<u8>)>,
     pub(super) gone: Vec<Addr>,
-    /// Memo `n` was left for sender `n - 1` of these.
+    /// The sender that was given the peer hint `n` is at index `n - 1`.
     senders: Vec<Sender>,
 }
 

@@ -25,7 +25,7 @@ macro_rules! conformance_suite {
     ($name:ident, $devices:expr) => {
         conformance_suite! { @tests $name, $devices,
             packets: every_size_arrives_intact one_byte_too_many_is_refused a_tail_follows_its_head
-                a_bad_tail_fails_alone it_reaches_itself origins_and_memos_tell_peers_apart
+                a_bad_tail_fails_alone it_reaches_itself origins_and_peer_hints_tell_peers_apart
                 many_peers_all_talk an_immediate_travels_with_its_packet
                 a_failed_fill_leaves_no_trace;
             queues: a_flood_arrives_exactly_once a_stalled_receiver_loses_nothing

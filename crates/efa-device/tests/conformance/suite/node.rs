@@ -1,6 +1,6 @@
-//! A queue pair with the least protocol on top: it posts again what was refused or met RNR.
+//! A queue pair with a minimal protocol on top: it posts again after a full queue or an RNR.
 //!
-//! On the way it holds every request to the rules on `fill`, tokens and completions.
+//! It also checks every request against the rules for `fill`, tokens and completions.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -32,11 +32,11 @@ pub(super) struct Node {
     pub(super) qp: AnyQp,
     pub(super) caps: Caps,
     pub(super) log: Log,
-    /// How each finished job ended, be it in a refusal or in a completion.
+    /// The result of each finished job, from its post or from its completion.
     pub(super) results: BTreeMap<u64, Result<(), Fault>>,
     /// How many of its jobs have given their target something to report.
     pub(super) delivered: usize,
-    pub(super) refusals: usize,
+    pub(super) queue_fulls: usize,
     pub(super) rnrs: usize,
     routes: Vec<Option<Route>>,
     backlog: VecDeque<Entry>,
@@ -54,7 +54,7 @@ impl Node {
             log: Log::default(),
             results: BTreeMap::new(),
             delivered: 0,
-            refusals: 0,
+            queue_fulls: 0,
             rnrs: 0,
             routes: Vec::new(),
             backlog: VecDeque::new(),
@@ -116,8 +116,9 @@ impl Node {
         self.backlog.is_empty() && self.outstanding.is_empty()
     }
 
-    /// Polls before it posts, so that whatever stays queued has just been refused.
-    pub(super) fn pump(&mut self) {
+    /// Polls, posts and flushes, in that order: whatever stays queued has just found the queue
+    /// full.
+    pub(super) fn progress(&mut self) {
         self.poll();
         self.post_all();
         self.qp.flush();
@@ -151,7 +152,7 @@ impl Node {
                 Ok(()) => _ = self.outstanding.insert(entry.token, entry),
                 Err(PostError::Failed(fault)) => self.finish(&entry, Err(fault)),
                 Err(PostError::QueueFull | PostError::RouteFull) => {
-                    self.refusals += 1;
+                    self.queue_fulls += 1;
                     return self.backlog.push_front(entry);
                 }
             }

@@ -1,7 +1,7 @@
 //! A packet arrives whole, and says where it came from.
 
 use super::node::{Job, Node};
-use super::rig::{Rig, assert_received, pattern, settle, shallow};
+use super::rig::{Rig, assert_received, pattern, quiesce, shallow};
 use efa_device::{Access, Fault, Outgoing, PostError, Qp, QpAttr};
 
 /// Every length from none to the longest, with headers of many lengths.
@@ -11,7 +11,7 @@ pub fn every_size_arrives_intact(rig: &Rig) {
     let sent: Vec<_> = (0..=a.caps.packet_size).map(|len| &source[len % 251..][..len]).collect();
     for batch in sent.chunks(2048) {
         batch.iter().for_each(|bytes| _ = a.send(0, bytes));
-        settle(&mut [&mut a, &mut b]);
+        quiesce(&mut [&mut a, &mut b]);
         assert_received(&b, batch);
         (a.delivered, b.log.packets) = (0, Vec::new());
     }
@@ -22,7 +22,7 @@ pub fn one_byte_too_many_is_refused(rig: &Rig) {
     let (mut a, mut b) = rig.pair(&QpAttr::default());
     let token = a.send(0, &pattern(0, a.caps.packet_size + 1));
     a.send(0, b"next");
-    settle(&mut [&mut a, &mut b]);
+    quiesce(&mut [&mut a, &mut b]);
     assert_eq!(a.results[&token], Err(Fault::TOO_LONG));
     assert_received(&b, &[b"next"]);
 }
@@ -40,7 +40,7 @@ pub fn a_failed_fill_leaves_no_trace(rig: &Rig) {
         // The simulator may also refuse at random.
         let failures = (0..2000).filter(|_| fail() == Err(PostError::Failed(Fault::COPY_FAILED)));
         assert!(failures.count() > 1000);
-        settle(&mut [&mut a, &mut b]);
+        quiesce(&mut [&mut a, &mut b]);
     }
     assert_received(&b, &sent);
 }
@@ -58,7 +58,7 @@ pub fn a_tail_follows_its_head(rig: &Rig) {
         let (head, range) = (pattern(2, head), 3..3 + tail);
         let whole = [&head, &source[range.clone()]].concat();
         let token = a.submit(0, Job::Send { head, tail: Some(buffer.sge(range)) });
-        settle(&mut [&mut a, &mut b]);
+        quiesce(&mut [&mut a, &mut b]);
         if a.caps.finished_once_posted {
             assert_eq!(a.results[&token], Err(Fault::UNSUPPORTED));
         } else if whole.len() > most {
@@ -81,7 +81,7 @@ pub fn a_bad_tail_fails_alone(rig: &Rig) {
     let tokens = [live.sge(0..100), revoked.sge(0..99)]
         .map(|tail| a.submit(0, Job::Send { head: vec![1], tail: Some(tail) }));
     a.send(0, b"next");
-    settle(&mut [&mut a, &mut b]);
+    quiesce(&mut [&mut a, &mut b]);
     if a.caps.ignores_keys {
         assert_eq!((tokens.map(|token| a.results[&token]), b.log.arrivals()), ([Ok(()); 2], 3));
         return assert!(b.log.payloads().contains(&&[vec![1], pattern(2, 99)].concat()[..]));
@@ -97,14 +97,14 @@ pub fn it_reaches_itself(rig: &Rig) {
     a.connect(&a.addr());
     let sent: Vec<_> = (0..600).map(|i| pattern(i, i.min(a.caps.packet_size))).collect();
     sent.iter().for_each(|bytes| _ = a.send(0, bytes));
-    settle(&mut [&mut a]);
+    quiesce(&mut [&mut a]);
     assert_received(&a, &sent);
     assert!(a.log.packets.iter().all(|(from, _)| *from == a.as_sender()));
 }
 
 /// Each packet names its sender, whether or not the receiver has a route back. The log checks that
 /// a peer_hint is only ever shown to the sender that it was left for.
-pub fn origins_and_memos_tell_peers_apart(rig: &Rig) {
+pub fn origins_and_peer_hints_tell_peers_apart(rig: &Rig) {
     let (shared, attr) = (rig.device(), QpAttr::default());
     let mut hub = rig.node(&attr);
     let sibling = || Node::construct(&*shared, &attr);
@@ -112,7 +112,7 @@ pub fn origins_and_memos_tell_peers_apart(rig: &Rig) {
     peers.iter_mut().for_each(|peer| _ = peer.connect(&hub.addr()));
     for round in 0..3 {
         peers.iter_mut().zip(0..).for_each(|(peer, i)| _ = peer.send(0, &[i]));
-        settle(&mut peers.iter_mut().chain([&mut hub]).collect::<Vec<_>>());
+        quiesce(&mut peers.iter_mut().chain([&mut hub]).collect::<Vec<_>>());
         hub.connect(&peers[round].addr());
     }
     assert_eq!(hub.log.packets.len(), 9);
@@ -132,7 +132,7 @@ pub fn many_peers_all_talk(rig: &Rig) {
             node.send(route, &[from, to]);
         }
     }
-    settle(&mut nodes.iter_mut().collect::<Vec<_>>());
+    quiesce(&mut nodes.iter_mut().collect::<Vec<_>>());
     for (node, to) in nodes.iter().zip(0..) {
         assert_eq!(node.log.packets.len(), nodes.len());
         for (peer, from) in nodes.iter().zip(0..) {
@@ -141,7 +141,7 @@ pub fn many_peers_all_talk(rig: &Rig) {
     }
 }
 
-/// Even one of 0, or beside no bytes. A plain packet has none.
+/// Immediate data arrives even if it is 0 or the packet is empty. A plain packet has none.
 pub fn an_immediate_travels_with_its_packet(rig: &Rig) {
     send_immediates(rig, &QpAttr::default());
 }
@@ -153,7 +153,7 @@ pub(super) fn send_immediates(rig: &Rig, attr: &QpAttr) {
         a.submit(0, Job::SendImmediate(pattern(len, len), immediate));
     }
     a.send(0, b"plain");
-    settle(&mut [&mut a, &mut b]);
+    quiesce(&mut [&mut a, &mut b]);
     sent.retain(|_| a.caps.send_immediate);
     let with_len = |&(index, immediate): &(usize, u32)| (b.log.packets[index].1.len(), immediate);
     let mut seen: Vec<_> = b.log.immediates.iter().map(with_len).collect();

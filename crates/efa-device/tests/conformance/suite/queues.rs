@@ -1,7 +1,7 @@
 //! Full queues slow a sender down, and lose nothing.
 
 use super::node::Node;
-use super::rig::{Rig, assert_received, linger, pattern, repeat, settle, shallow, until};
+use super::rig::{Rig, assert_received, linger, pattern, quiesce, repeat, shallow, until};
 use efa_device::{Qp, QpAttr};
 
 /// Queues more packets than any shallow queue holds, mostly short ones.
@@ -17,15 +17,15 @@ pub(super) fn flood(node: &mut Node, seed: u64) -> Vec<Vec<u8>> {
     sent
 }
 
-/// Both ways at once, and in order if the device is `ordered`.
+/// A flood in both directions arrives exactly once, and in order if the device is `ordered`.
 pub fn a_flood_arrives_exactly_once(rig: &Rig) {
     let (mut a, mut b) = rig.pair(&shallow());
     b.connect(&a.addr());
     let (to_b, to_a) = (flood(&mut a, 1), flood(&mut b, 2));
-    settle(&mut [&mut a, &mut b]);
+    quiesce(&mut [&mut a, &mut b]);
     assert_received(&b, &to_b);
     assert_received(&a, &to_a);
-    assert!(a.refusals > 0, "the queue has no depth limit");
+    assert!(a.queue_fulls > 0, "the queue has no depth limit");
 }
 
 /// A receiver that does not poll makes sends meet RNR, or be refused if they have no completion.
@@ -34,10 +34,10 @@ pub fn a_stalled_receiver_loses_nothing(rig: &Rig) {
     let sent = flood(&mut a, 3);
     until(
         &mut [&mut a],
-        |a| if a[0].caps.finished_once_posted { a[0].refusals } else { a[0].rnrs } > 50,
+        |a| if a[0].caps.finished_once_posted { a[0].queue_fulls } else { a[0].rnrs } > 50,
     );
     assert!(a.delivered < sent.len());
-    settle(&mut [&mut a, &mut b]);
+    quiesce(&mut [&mut a, &mut b]);
     assert_received(&b, &sent);
 }
 
@@ -47,7 +47,7 @@ pub fn endless_retries_hide_rnr(rig: &Rig) {
     let sent = flood(&mut a, 4);
     linger(&mut [&mut a]);
     assert!(!a.is_idle());
-    settle(&mut [&mut a, &mut b]);
+    quiesce(&mut [&mut a, &mut b]);
     assert_received(&b, &sent);
     assert_eq!(a.rnrs, 0);
 }
@@ -72,7 +72,7 @@ pub fn tokens_come_back(rig: &Rig) {
     until(&mut [&mut a], |a| a[0].is_idle());
     tokens.sort_unstable();
     assert!(a.results.iter().eq(tokens.iter().map(|token| (token, &Ok(())))));
-    settle(&mut [&mut a, &mut b]);
+    quiesce(&mut [&mut a, &mut b]);
 }
 
 /// One poll does not take a whole backlog, and the next ones go on with it.
@@ -86,11 +86,11 @@ pub fn a_poll_is_bounded(rig: &Rig) {
         b.log.arrivals() > 0
     });
     assert!(b.log.arrivals() < SENT);
-    settle(&mut [&mut a, &mut b]);
+    quiesce(&mut [&mut a, &mut b]);
     assert_eq!(b.log.arrivals(), SENT);
 }
 
-/// It takes no more than it had room for, can still send, and loses nothing.
+/// A paused receiver takes no more than it had room for, can still send, and loses nothing.
 pub fn a_paused_receiver_holds_its_senders_back(rig: &Rig) {
     let (mut a, mut b) = rig.pair(&shallow().rnr_retry(7));
     b.connect(&a.addr());
@@ -101,6 +101,6 @@ pub fn a_paused_receiver_holds_its_senders_back(rig: &Rig) {
     (0..20).for_each(|_| linger(&mut [&mut a, &mut b]));
     assert!(b.log.arrivals() <= shallow().rx_depth && !a.is_idle());
     b.qp.pause_receiving(false);
-    settle(&mut [&mut a, &mut b]);
+    quiesce(&mut [&mut a, &mut b]);
     assert_received(&b, &sent);
 }

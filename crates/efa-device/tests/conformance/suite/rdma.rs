@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::buffer::Buffer;
 use super::node::{Job, Node};
-use super::rig::{Rig, pattern, repeat, settle, shallow};
+use super::rig::{Rig, pattern, quiesce, repeat, shallow};
 use efa_device::{Access, Caps, Device, Fault, Remote, Sge};
 
 const LEN: usize = 1000;
@@ -30,7 +30,7 @@ impl Op {
 }
 
 /// An initiator and a target, each with a route 0 to the other and a buffer fit for `op`.
-struct Scene {
+struct Fixture {
     op: Op,
     initiator: Node,
     target: Node,
@@ -39,7 +39,7 @@ struct Scene {
     devices: [Arc<dyn Device>; 2],
 }
 
-impl Scene {
+impl Fixture {
     fn new(rig: &Rig, op: Op, len: usize) -> Self {
         let devices = [rig.device(), rig.device()];
         let [mut initiator, mut target] =
@@ -59,7 +59,7 @@ impl Scene {
             Op::Write => Job::Write(local, remote, None),
         };
         let token = self.initiator.submit(0, job);
-        settle(&mut [&mut self.initiator, &mut self.target]);
+        quiesce(&mut [&mut self.initiator, &mut self.target]);
         let expected = if self.is_offered() { expected } else { Err(Fault::UNSUPPORTED) };
         assert_eq!(self.initiator.results[&token], expected, "{:?}", self.op);
     }
@@ -92,9 +92,9 @@ impl Scene {
 pub fn reads_and_writes_move_exactly_their_range(rig: &Rig) {
     let most = rig.device().attr().caps.max_rdma_size.clamp(LEN, 100_000);
     for op in Op::ALL {
-        let mut scene = Scene::new(rig, op, most + 7);
+        let mut fixture = Fixture::new(rig, op, most + 7);
         for (here, there, len) in [(0, 0, 0), (0, 0, 1), (5, 3, LEN), (7, 0, most), (0, 7, most)] {
-            scene.transfer(here, there, len);
+            fixture.transfer(here, there, len);
         }
     }
 }
@@ -104,7 +104,8 @@ pub fn an_immediate_follows_its_data(rig: &Rig) {
     const WRITES: usize = 100;
     const PIECE: usize = LEN / WRITES;
     const MARK: u32 = 0x8102_0300;
-    let Scene { mut initiator, mut target, local, remote, .. } = Scene::new(rig, Op::Write, LEN);
+    let Fixture { mut initiator, mut target, local, remote, .. } =
+        Fixture::new(rig, Op::Write, LEN);
     let (source, piece) = (local.content(), |i: usize| i * PIECE..(i + 1) * PIECE);
     for i in 0..WRITES {
         let to = remote.remote(piece(i).start as isize);
@@ -113,8 +114,8 @@ pub fn an_immediate_follows_its_data(rig: &Rig) {
     let expected = if initiator.caps.rdma_write { WRITES } else { 0 };
     let mut seen = Vec::new();
     repeat(|| {
-        initiator.pump();
-        target.pump();
+        initiator.progress();
+        target.progress();
         for &(from, len, immediate) in &target.log.writes[seen.len()..] {
             let i = (immediate - MARK) as usize;
             assert_eq!((from, len), (initiator.as_sender(), PIECE));
@@ -123,7 +124,7 @@ pub fn an_immediate_follows_its_data(rig: &Rig) {
         }
         seen.len() >= expected
     });
-    settle(&mut [&mut initiator, &mut target]);
+    quiesce(&mut [&mut initiator, &mut target]);
     seen.sort_unstable();
     assert!(seen.into_iter().eq(0..expected) && target.log.arrivals() == expected);
 }
@@ -131,43 +132,43 @@ pub fn an_immediate_follows_its_data(rig: &Rig) {
 /// A wrong key, a range out of bounds, a missing access and a revoked key all touch nothing.
 pub fn bad_remote_ranges_fail(rig: &Rig) {
     for op in Op::ALL {
-        let mut scene = Scene::new(rig, op, LEN);
+        let mut fixture = Fixture::new(rig, op, LEN);
         let other = if op == Op::Read { Op::Write } else { Op::Read };
-        let (device, caps) = (&*scene.devices[1], scene.target.caps);
-        let forbidden = scene.target.buffer(device, &[7; LEN], other.access(&caps));
-        let revoked = scene.target.buffer(device, &[7; LEN], op.access(&caps));
+        let (device, caps) = (&*fixture.devices[1], fixture.target.caps);
+        let forbidden = fixture.target.buffer(device, &[7; LEN], other.access(&caps));
+        let revoked = fixture.target.buffer(device, &[7; LEN], op.access(&caps));
         revoked.revoke();
-        let good = scene.remote.remote(0);
+        let good = fixture.remote.remote(0);
         for remote in [
             Remote { key: good.key ^ 0x00ab_cd00, ..good },
             Remote { addr: u64::MAX - 1, ..good },
-            scene.remote.remote(-1),
-            scene.remote.remote(1),
+            fixture.remote.remote(-1),
+            fixture.remote.remote(1),
             forbidden.remote(0),
             revoked.remote(0),
         ] {
-            scene.expect(scene.local.sge(0..LEN), remote, Err(Fault::BAD_REMOTE_KEY));
+            fixture.expect(fixture.local.sge(0..LEN), remote, Err(Fault::BAD_REMOTE_KEY));
         }
-        scene.assert_untouched();
+        fixture.assert_untouched();
         assert!(forbidden.content() == [7; LEN] && revoked.content() == [7; LEN]);
-        scene.transfer(0, 0, LEN);
+        fixture.transfer(0, 0, LEN);
     }
 }
 
-/// The same for local memory, where only a read needs an access.
+/// Bad local keys and ranges touch nothing either. Only a read needs a local access.
 pub fn bad_local_ranges_fail(rig: &Rig) {
     for op in Op::ALL {
-        let mut scene = Scene::new(rig, op, LEN);
-        let (device, remote) = (&*scene.devices[0], scene.remote.remote(0));
-        let read_only = scene.initiator.buffer(device, &[7; LEN], Access::empty());
-        let revoked = scene.initiator.buffer(device, &[7; LEN], Access::LOCAL_WRITE);
+        let mut fixture = Fixture::new(rig, op, LEN);
+        let (device, remote) = (&*fixture.devices[0], fixture.remote.remote(0));
+        let read_only = fixture.initiator.buffer(device, &[7; LEN], Access::empty());
+        let revoked = fixture.initiator.buffer(device, &[7; LEN], Access::LOCAL_WRITE);
         revoked.revoke();
-        for local in [scene.local.sge(1..LEN + 1), revoked.sge(0..LEN)] {
-            scene.expect(local, remote, Err(Fault::BAD_LOCAL_KEY));
+        for local in [fixture.local.sge(1..LEN + 1), revoked.sge(0..LEN)] {
+            fixture.expect(local, remote, Err(Fault::BAD_LOCAL_KEY));
         }
-        scene.assert_untouched();
+        fixture.assert_untouched();
         let expected = if op == Op::Read { Err(Fault::BAD_LOCAL_KEY) } else { Ok(()) };
-        scene.expect(read_only.sge(0..LEN), remote, expected);
+        fixture.expect(read_only.sge(0..LEN), remote, expected);
         assert!(read_only.content() == [7; LEN] && revoked.content() == [7; LEN]);
     }
 }
@@ -175,24 +176,28 @@ pub fn bad_local_ranges_fail(rig: &Rig) {
 /// RDMA works only while the target holds a route to the initiator's adapter.
 pub fn the_target_needs_a_route(rig: &Rig) {
     for op in Op::ALL {
-        let mut scene = Scene::new(rig, op, LEN);
-        scene.target.disconnect(0);
-        scene.expect(scene.local.sge(0..LEN), scene.remote.remote(0), Err(Fault::UNKNOWN_TO_PEER));
-        scene.assert_untouched();
-        scene.target.connect(&scene.initiator.addr());
-        scene.transfer(0, 0, LEN);
+        let mut fixture = Fixture::new(rig, op, LEN);
+        fixture.target.disconnect(0);
+        fixture.expect(
+            fixture.local.sge(0..LEN),
+            fixture.remote.remote(0),
+            Err(Fault::UNKNOWN_TO_PEER),
+        );
+        fixture.assert_untouched();
+        fixture.target.connect(&fixture.initiator.addr());
+        fixture.transfer(0, 0, LEN);
     }
 }
 
 /// Keys belong to the device, so they work on queue pairs opened after them.
 pub fn keys_work_on_every_queue_pair(rig: &Rig) {
     for op in Op::ALL {
-        let mut scene = Scene::new(rig, op, LEN);
-        [scene.initiator, scene.target] =
-            scene.devices.each_ref().map(|device| Node::construct(&**device, &shallow()));
-        scene.initiator.connect(&scene.target.addr());
-        scene.target.connect(&scene.initiator.addr());
-        scene.transfer(0, 0, LEN);
+        let mut fixture = Fixture::new(rig, op, LEN);
+        [fixture.initiator, fixture.target] =
+            fixture.devices.each_ref().map(|device| Node::construct(&**device, &shallow()));
+        fixture.initiator.connect(&fixture.target.addr());
+        fixture.target.connect(&fixture.initiator.addr());
+        fixture.transfer(0, 0, LEN);
     }
 }
 
@@ -201,16 +206,16 @@ pub fn an_overlong_request_is_refused(rig: &Rig) {
     let most = rig.device().attr().caps.max_rdma_size;
     let len = most.saturating_add(1).min(1 << 20);
     for op in Op::ALL {
-        let mut scene = Scene::new(rig, op, len);
+        let mut fixture = Fixture::new(rig, op, len);
         let expected = if len > most { Err(Fault::TOO_LONG) } else { Ok(()) };
-        scene.expect(scene.local.sge(0..len), scene.remote.remote(0), expected);
+        fixture.expect(fixture.local.sge(0..len), fixture.remote.remote(0), expected);
     }
 }
 
-/// Up to a packet's length, with an immediate or without, and only where the target's key allows.
+/// `write_copy` takes up to a packet's length, with or without an immediate, where the rkey allows.
 pub fn a_copy_is_written_without_a_key(rig: &Rig) {
     let most = rig.device().attr().caps.packet_size;
-    let Scene { mut initiator, mut target, remote, .. } = Scene::new(rig, Op::Write, most + 1);
+    let Fixture { mut initiator, mut target, remote, .. } = Fixture::new(rig, Op::Write, most + 1);
     let (mut content, mut writes) = (remote.content(), Vec::new());
     for (at, len, immediate, expected) in [
         (0, 0, Some(1), Ok(())),
@@ -222,7 +227,7 @@ pub fn a_copy_is_written_without_a_key(rig: &Rig) {
         let bytes = pattern(at + 3, len);
         let job = Job::WriteCopy(bytes.clone(), remote.remote(at as isize), immediate);
         let token = initiator.submit(0, job);
-        settle(&mut [&mut initiator, &mut target]);
+        quiesce(&mut [&mut initiator, &mut target]);
         let expected = if initiator.caps.rdma_write { expected } else { Err(Fault::UNSUPPORTED) };
         assert_eq!(initiator.results[&token], expected);
         if expected.is_ok() {
@@ -233,14 +238,14 @@ pub fn a_copy_is_written_without_a_key(rig: &Rig) {
     }
 }
 
-/// For a queue pair that is opened later, too.
+/// An address handle allows RDMA as a route does, even for a queue pair that is opened later.
 pub fn an_address_handle_serves_as_a_route(rig: &Rig) {
     for op in Op::ALL {
-        let mut scene = Scene::new(rig, op, LEN);
-        let _handle = scene.devices[1].addr_handle(&scene.initiator.addr()).expect("a handle");
-        scene.target = Node::construct(&*scene.devices[1], &shallow());
-        scene.initiator = Node::construct(&*scene.devices[0], &shallow());
-        scene.initiator.connect(&scene.target.addr());
-        scene.transfer(0, 0, LEN);
+        let mut fixture = Fixture::new(rig, op, LEN);
+        let _handle = fixture.devices[1].addr_handle(&fixture.initiator.addr()).expect("a handle");
+        fixture.target = Node::construct(&*fixture.devices[1], &shallow());
+        fixture.initiator = Node::construct(&*fixture.devices[0], &shallow());
+        fixture.initiator.connect(&fixture.target.addr());
+        fixture.transfer(0, 0, LEN);
     }
 }

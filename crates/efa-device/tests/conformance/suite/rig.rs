@@ -61,25 +61,25 @@ pub(super) fn repeat(mut step: impl FnMut() -> bool) {
     }
 }
 
-/// Pumps `nodes` until `is_done`.
+/// Progresses `nodes` until `is_done`.
 #[track_caller]
 pub(super) fn until(nodes: &mut [&mut Node], is_done: impl Fn(&[&mut Node]) -> bool) {
     repeat(|| {
-        nodes.iter_mut().for_each(|node| node.pump());
+        nodes.iter_mut().for_each(|node| node.progress());
         is_done(nodes)
     });
 }
 
-/// Pumps `nodes` for a while.
+/// Progresses `nodes` for a while.
 #[track_caller]
 pub(super) fn linger(nodes: &mut [&mut Node]) {
     let end = nodes[0].qp.now() + LINGER;
     until(nodes, |nodes| nodes[0].qp.now() >= end);
 }
 
-/// Pumps `nodes`, which talk only to each other, until all that succeeded has arrived, once.
+/// Progresses `nodes`, which talk only to each other, until all that succeeded has arrived, once.
 #[track_caller]
-pub(super) fn settle(nodes: &mut [&mut Node]) {
+pub(super) fn quiesce(nodes: &mut [&mut Node]) {
     let delivered = |nodes: &[&mut Node]| nodes.iter().map(|node| node.delivered).sum::<usize>();
     let arrived = |nodes: &[&mut Node]| nodes.iter().map(|node| node.log.arrivals()).sum::<usize>();
     until(nodes, |nodes| {

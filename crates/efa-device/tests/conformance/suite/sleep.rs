@@ -1,4 +1,4 @@
-//! An armed queue pair wakes its owner. One without a wait handle is never armed.
+//! An armed queue pair wakes its waiter. One without a wait handle is never armed.
 
 use std::sync::mpsc;
 use std::thread;
@@ -9,29 +9,33 @@ use super::queues::flood;
 use super::rig::{DEADLINE, Rig, assert_received, repeat, shallow, until};
 use efa_device::{Qp, QpAttr};
 
-fn sleepy() -> QpAttr {
+fn waitable() -> QpAttr {
     shallow().may_sleep(true).rnr_retry(7)
 }
 
-/// Pumps `node` until `is_done`, asleep whenever it may be. Calls `dozing` each time it would
-/// sleep, and returns how often it did.
+/// Progresses `node` until `is_done`, and sleeps whenever it can be armed. Calls `before_sleep`
+/// each time, and returns how often it slept.
 #[track_caller]
-fn doze(node: &mut Node, is_done: impl Fn(&Node) -> bool, mut dozing: impl FnMut()) -> usize {
+fn sleep_until(
+    node: &mut Node,
+    is_done: impl Fn(&Node) -> bool,
+    mut before_sleep: impl FnMut(),
+) -> usize {
     let mut sleeps = 0;
     repeat(|| {
-        node.pump();
+        node.progress();
         if is_done(node) {
             return true;
         }
         match (node.qp.arm(), node.qp.wait_handle()) {
             (true, handle) => {
-                dozing();
+                before_sleep();
                 let start = Instant::now();
                 efa_os::wait::wait_any([handle.expect("armed, so there is a handle")], DEADLINE);
                 assert!(start.elapsed() < DEADLINE, "the wake-up was lost");
                 sleeps += 1;
             }
-            (false, None) => dozing(),
+            (false, None) => before_sleep(),
             (false, Some(_)) => {}
         }
         false
@@ -40,8 +44,8 @@ fn doze(node: &mut Node, is_done: impl Fn(&Node) -> bool, mut dozing: impl FnMut
 }
 
 /// Waits until the other thread is about to sleep, and gives it time to.
-fn await_dozing(dozing: &mpsc::Receiver<()>) {
-    dozing.recv_timeout(DEADLINE).expect("an idle queue pair can be armed");
+fn wait_until_asleep(before_sleep: &mpsc::Receiver<()>) {
+    before_sleep.recv_timeout(DEADLINE).expect("an idle queue pair can be armed");
     thread::sleep(Duration::from_millis(10));
 }
 
@@ -49,25 +53,25 @@ fn await_dozing(dozing: &mpsc::Receiver<()>) {
 pub fn arming_needs_may_sleep(rig: &Rig) {
     let mut a = rig.node(&shallow());
     for _ in 0..10 {
-        a.pump();
+        a.progress();
         assert!(!a.qp.arm());
     }
 }
 
-/// By a first contact and by later packets, and not over and over with nothing to poll.
+/// A new peer and later packets wake a reader, which is not woken repeatedly with nothing to poll.
 pub fn a_reader_is_woken(rig: &Rig) {
     wake_a_reader(rig, &QpAttr::default());
 }
 
 pub(super) fn wake_a_reader(rig: &Rig, attr: &QpAttr) {
-    let (mut reader, mut writer) = (rig.node(&sleepy().kind(attr.kind)), rig.node(attr));
+    let (mut reader, mut writer) = (rig.node(&waitable().kind(attr.kind)), rig.node(attr));
     let (addr, sent) = (reader.addr(), [[1], [2], [3]]);
     for (round, bytes) in sent.iter().enumerate() {
-        let (tell, dozing) = mpsc::channel();
+        let (tell, before_sleep) = mpsc::channel();
         let writer = &mut writer;
         let sleeps = thread::scope(|scope| {
             scope.spawn(move || {
-                await_dozing(&dozing);
+                wait_until_asleep(&before_sleep);
                 if round == 0 {
                     writer.connect(&addr);
                 }
@@ -75,28 +79,28 @@ pub(super) fn wake_a_reader(rig: &Rig, attr: &QpAttr) {
                 until(&mut [writer], |writer| writer[0].is_idle());
             });
             let mut tell = Some(tell);
-            let dozing = || tell.take().into_iter().for_each(|tell| _ = tell.send(()));
-            doze(&mut reader, |reader| reader.log.arrivals() > round, dozing)
+            let before_sleep = || tell.take().into_iter().for_each(|tell| _ = tell.send(()));
+            sleep_until(&mut reader, |reader| reader.log.arrivals() > round, before_sleep)
         });
         assert!(sleeps < 20, "the wait handle is ready for no reason");
     }
     assert_received(&reader, &sent);
 }
 
-/// By room at its receiver, again and again, while that one sleeps whenever it runs dry.
+/// Space at the receiver wakes a blocked writer, repeatedly, while the receiver sleeps when idle.
 pub fn a_refused_writer_is_woken(rig: &Rig) {
-    let (mut writer, mut reader) = rig.pair(&sleepy());
+    let (mut writer, mut reader) = rig.pair(&waitable());
     let sent = flood(&mut writer, 7);
-    let (tell, dozing) = mpsc::channel();
+    let (tell, before_sleep) = mpsc::channel();
     thread::scope(|scope| {
         let (reader, count) = (&mut reader, sent.len());
         scope.spawn(move || {
-            await_dozing(&dozing);
-            drop(dozing);
-            doze(reader, |reader| reader.log.arrivals() >= count, || ());
+            wait_until_asleep(&before_sleep);
+            drop(before_sleep);
+            sleep_until(reader, |reader| reader.log.arrivals() >= count, || ());
         });
-        doze(&mut writer, Node::is_idle, || _ = tell.send(()));
+        sleep_until(&mut writer, Node::is_idle, || _ = tell.send(()));
     });
-    assert!(writer.refusals > 0);
+    assert!(writer.queue_fulls > 0);
     assert_received(&reader, &sent);
 }

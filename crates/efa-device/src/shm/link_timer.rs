@@ -1,17 +1,17 @@
-//! When a poll may spend a system call.
+//! Limits how often a poll checks the links.
 //!
-//! First contacts and deaths show only on sockets. Asking costs as much as dozens of messages, so
-//! it is done by the clock, and the clock is itself read only now and then.
+//! New and dead peers show only on sockets. Checking those costs as much as dozens of messages, so
+//! it is done on a timer, and the clock is itself read only every few polls.
 
 use std::time::Duration;
 
 const POLLS_PER_CLOCK_READ: u32 = 64;
-/// Right after a contact, when another is likely. It doubles from there.
+/// The interval right after a new connection, when another is likely. It doubles from there.
 const SHORTEST: Duration = Duration::from_micros(16);
 const LONGEST: Duration = Duration::from_millis(1);
 
 #[derive(Debug, Default)]
-pub(super) struct Pace {
+pub(super) struct LinkTimer {
     polls_to_skip: u32,
     stride: u32,
     last_clock_read: Duration,
@@ -19,7 +19,7 @@ pub(super) struct Pace {
     due: Duration,
 }
 
-impl Pace {
+impl LinkTimer {
     /// Counts a poll. Returns whether it should read the clock.
     #[inline(always)]
     pub(super) fn tick(&mut self) -> bool {
@@ -28,11 +28,11 @@ impl Pace {
         run_out
     }
 
-    /// Whether to ask the sockets now.
+    /// Whether to check the links now.
     pub(super) fn is_due(&mut self, now: Duration) -> bool {
         // A caller that polls rarely must not need many polls to notice a peer.
         let polls_rarely = now > std::mem::replace(&mut self.last_clock_read, now) + LONGEST;
-        // The stride grows gradually, since such a caller may read several queues at each visit.
+        // The stride grows gradually, since such a caller may poll several queues in a row.
         self.stride = if polls_rarely { 0 } else { (self.stride + 1).min(POLLS_PER_CLOCK_READ) };
         self.polls_to_skip = self.stride;
         let due = now >= self.due;
@@ -43,8 +43,8 @@ impl Pace {
         due
     }
 
-    /// Makes the next poll ask, and the following ones ask soon.
-    pub(super) fn hurry(&mut self) {
+    /// Makes the next poll check the links, and restarts from the shortest interval.
+    pub(super) fn expire(&mut self) {
         *self = Self { last_clock_read: self.last_clock_read, ..Self::default() };
     }
 }
@@ -54,22 +54,22 @@ mod tests {
     use super::*;
 
     fn system_calls(polls: u32, gap: Duration) -> usize {
-        let mut pace = Pace::default();
-        (1..=polls).filter(|&poll| pace.tick() && pace.is_due(gap * poll)).count()
+        let mut link_timer = LinkTimer::default();
+        (1..=polls).filter(|&poll| link_timer.tick() && link_timer.is_due(gap * poll)).count()
     }
 
     #[test]
-    fn busy_polling_asks_once_a_millisecond() {
+    fn busy_polling_checks_once_a_millisecond() {
         assert!((95..=110).contains(&system_calls(5_000_000, Duration::from_nanos(20))));
     }
 
     #[test]
-    fn rare_bursts_of_polls_ask_at_least_every_other_time() {
+    fn rare_bursts_of_polls_check_at_least_every_other_time() {
         for burst in 2..20 {
-            let mut pace = Pace::default();
+            let mut link_timer = LinkTimer::default();
             let mut visit = |second| {
                 let now = Duration::from_secs(second);
-                (0..burst).filter(|_| pace.tick() && pace.is_due(now)).count() > 0
+                (0..burst).filter(|_| link_timer.tick() && link_timer.is_due(now)).count() > 0
             };
             let asked: Vec<_> = (1..20).map(&mut visit).collect();
             assert!(asked.windows(2).all(|two| two[0] || two[1]), "{burst}: {asked:?}");
@@ -77,7 +77,7 @@ mod tests {
     }
 
     #[test]
-    fn rare_polling_asks_every_time() {
+    fn rare_polling_checks_every_time() {
         assert_eq!(system_calls(10, Duration::from_secs(1)), 10);
     }
 }

@@ -1,4 +1,4 @@
-//! The packets that a peer has not yet acknowledged, as a stream: each is its length and its bytes.
+//! The unacknowledged packets to a peer, as a byte stream: each packet's length, then its bytes.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -8,13 +8,13 @@ use super::burst::Burst;
 use super::tail::Tail;
 use crate::{FillResult, PostError, Writer};
 
-/// The bytes of a packet's length.
+/// The size of the length that precedes each packet.
 pub(super) const PREFIX: usize = 2;
 
 #[derive(Debug)]
 pub(super) struct Packet {
     pub(super) token: u64,
-    /// The prefix, and what the owner wrote.
+    /// The length prefix, and the bytes that the sender's `fill` wrote.
     pub(super) head: Vec<u8>,
     tail: Tail,
     /// The offset of the next packet.
@@ -22,9 +22,9 @@ pub(super) struct Packet {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Outbox {
+pub(super) struct SendStream {
     packets: VecDeque<Packet>,
-    /// The offsets that they cover.
+    /// The stream offsets that the packets cover.
     pub(super) span: Range<u64>,
 }
 
@@ -51,7 +51,7 @@ impl Packet {
     }
 }
 
-impl Outbox {
+impl SendStream {
     pub(super) fn count(&self) -> usize {
         self.packets.len()
     }
@@ -74,7 +74,7 @@ impl Outbox {
         std::mem::take(&mut self.packets)
     }
 
-    /// The last place up to `offset` at which a packet begins, or all have ended.
+    /// Returns the last packet boundary at or before `offset`.
     pub(super) fn boundary(&self, offset: u64) -> u64 {
         self.packets.get(self.index(offset)).map_or(self.span.end, Packet::start)
     }

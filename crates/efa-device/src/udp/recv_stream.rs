@@ -1,45 +1,45 @@
-//! Turns a peer's stream, which comes in pieces and in any order, back into packets.
+//! Reassembles packets from a peer's stream, whose segments arrive in any order.
 
 use std::collections::BTreeMap;
 
 use super::CAPS;
-use super::outbox::PREFIX;
+use super::send_stream::PREFIX;
 
-/// The most that an endpoint holds of bytes that came early, from all its peers.
+/// The most out-of-order bytes that an endpoint holds, from all its peers.
 const MAX_HELD: usize = 16 << 20;
-/// What holding a piece costs besides its bytes.
+/// The memory that a held segment takes besides its bytes.
 const OVERHEAD: usize = 96;
 
-/// Why a piece was not taken.
+/// Why a segment was not accepted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Rejection {
-    /// It is early and there is no room for it, or it is from before a refusal.
+    /// The segment is out of order and there is no room for it, or it is from an earlier epoch.
     Dropped,
-    /// A packet found no receive. The stream starts again with that one, in a new epoch.
-    PostFailed,
-    /// A packet is longer than any may be.
+    /// No receive was ready for a packet. The stream restarts at that packet, in a new epoch.
+    Rnr,
+    /// A packet's length exceeds the limit.
     Malformed,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Inbox {
+pub(super) struct RecvStream {
     pub(super) epoch: u32,
     /// Where the first packet that has not been delivered begins.
     boundary: u64,
-    /// What has come of that one.
+    /// The bytes of that packet that have arrived.
     partial: Vec<u8>,
-    /// By offset: pieces that lie beyond a gap.
-    early: BTreeMap<u64, Box<[u8]>>,
+    /// The segments that lie beyond a gap, by offset.
+    out_of_order: BTreeMap<u64, Box<[u8]>>,
 }
 
-impl Inbox {
-    /// The first offset that is missing.
+impl RecvStream {
+    /// Returns the first offset that is missing.
     pub(super) fn next(&self) -> u64 {
         self.boundary + self.partial.len() as u64
     }
 
-    /// Takes a piece, and gives each packet that it completes to `deliver`, which may refuse.
-    /// `held` counts the early bytes of all inboxes.
+    /// Takes a segment, and gives each packet that it completes to `deliver`, which returns `false`
+    /// for RNR. `held` counts the out-of-order bytes of all streams.
     pub(super) fn accept(
         &mut self,
         (epoch, offset): (u32, u64),
@@ -55,20 +55,20 @@ impl Inbox {
         }
         let mut result = self.consume(offset, bytes, &mut deliver);
         while result.is_ok()
-            && self.early.first_key_value().is_some_and(|(&offset, _)| offset <= self.next())
-            && let Some((offset, bytes)) = self.early.pop_first()
+            && self.out_of_order.first_key_value().is_some_and(|(&offset, _)| offset <= self.next())
+            && let Some((offset, bytes)) = self.out_of_order.pop_first()
         {
             *held -= bytes.len() + OVERHEAD;
             result = self.consume(offset, &bytes, &mut deliver);
         }
         if result.is_err() {
             self.epoch = self.epoch.wrapping_add(1);
-            self.forget(held);
+            self.discard(held);
         }
         result
     }
 
-    /// Stops waiting for the bytes before `offset`, which their sender has given up.
+    /// Stops waiting for the bytes before `offset`, which the sender has abandoned.
     pub(super) fn skip_to(&mut self, (epoch, offset): (u32, u64)) {
         if epoch == self.epoch && offset > self.next() {
             self.boundary = offset;
@@ -76,40 +76,40 @@ impl Inbox {
         }
     }
 
-    /// Frees what came early. Its sender takes that for a refusal, should it come back.
-    pub(super) fn refuse_early(&mut self, held: &mut usize) {
-        if !self.early.is_empty() {
+    /// Frees the out-of-order segments. If the sender returns, it sees an RNR NAK and resends them.
+    pub(super) fn drop_out_of_order(&mut self, held: &mut usize) {
+        if !self.out_of_order.is_empty() {
             self.epoch = self.epoch.wrapping_add(1);
-            self.forget(held);
+            self.discard(held);
         }
     }
 
     /// Drops all that has not been delivered.
-    pub(super) fn forget(&mut self, held: &mut usize) {
-        let early = std::mem::take(&mut self.early);
-        *held -= early.values().map(|bytes| bytes.len() + OVERHEAD).sum::<usize>();
+    pub(super) fn discard(&mut self, held: &mut usize) {
+        let out_of_order = std::mem::take(&mut self.out_of_order);
+        *held -= out_of_order.values().map(|bytes| bytes.len() + OVERHEAD).sum::<usize>();
         self.partial = Vec::new();
     }
 
-    /// Gives back the memory of an inbox that is not in use.
+    /// Frees the spare memory of an idle stream.
     pub(super) fn trim(&mut self) {
         self.partial.shrink_to_fit();
     }
 
     fn hold(&mut self, offset: u64, bytes: &[u8], held: &mut usize) -> Result<(), Rejection> {
-        let known = self.early.get(&offset).map_or(0, |known| known.len() + OVERHEAD);
+        let known = self.out_of_order.get(&offset).map_or(0, |known| known.len() + OVERHEAD);
         let more = (bytes.len() + OVERHEAD).saturating_sub(known);
         if *held + more > MAX_HELD {
             return Err(Rejection::Dropped);
         }
         if more > 0 {
             *held += more;
-            self.early.insert(offset, bytes.into());
+            self.out_of_order.insert(offset, bytes.into());
         }
         Ok(())
     }
 
-    /// A packet that lies whole in `bytes` is delivered from there.
+    /// Consumes in-order bytes. A packet that lies whole in `bytes` is delivered without a copy.
     fn consume(
         &mut self,
         offset: u64,
@@ -130,7 +130,7 @@ impl Inbox {
                 &self.partial
             };
             if !deliver(&whole[PREFIX..]) {
-                return Err(Rejection::PostFailed);
+                return Err(Rejection::Rnr);
             }
             self.boundary += whole.len() as u64;
             self.partial.clear();
@@ -139,7 +139,8 @@ impl Inbox {
     }
 }
 
-/// How long the packet at the start of `bytes` is with its prefix, as far as they tell.
+/// Returns the length, prefix included, of the packet at the start of `bytes`. If the prefix is
+/// incomplete, that is the length of the prefix.
 fn extent(bytes: &[u8]) -> Result<usize, Rejection> {
     let len = bytes.first_chunk().map_or(0, |prefix| u16::from_le_bytes(*prefix).into());
     if len <= CAPS.packet_size { Ok(PREFIX + len) } else { Err(Rejection::Malformed) }

@@ -1,4 +1,4 @@
-//! Peers coming and going: all that a queue pair learns from its links.
+//! Connection management: connecting, accepting, and detecting that a peer has gone.
 
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,15 +6,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use efa_os::ipc::Shared;
 
 use super::ShmQp;
+use crate::shm::control::{self, Control, Hello};
 use crate::shm::inbound::Inbound;
-use crate::shm::note::{self, Hello, Note};
 use crate::shm::outbound::Outbound;
 use crate::shm::ring::Ring;
 use crate::shm::ring_reader::RingReader;
 use crate::{Addr, Error, Fault, Origin, Reader, Sink};
 
-/// How many readers are noted to be alive at each look at the links, which bounds its cost.
-const LIVE_READERS_PER_LOOK: usize = 16;
+/// How many readers are recorded as alive at each check of the links, which bounds its cost.
+const LIVE_READERS_PER_CHECK: usize = 16;
 
 /// Stands for the sink that a closing queue pair does not have.
 pub(super) enum NoSink {}
@@ -32,7 +32,7 @@ pub(super) enum Source {
     Listener,
     Inbound(usize),
     Outbound(usize),
-    /// The process at the other end of that.
+    /// The process at the other end of that outbound ring.
     PidFd(usize),
 }
 
@@ -75,77 +75,78 @@ impl ShmQp {
         let index = self.outbound.vacant_key();
         let key = Source::Outbound(index).into();
         self.poller.watch(&out.link, key).map_err(Error::os("watch a local peer"))?;
-        out.pulse.watch(&self.poller, Source::PidFd(index).into());
+        out.pid_fd.watch(&self.poller, Source::PidFd(index).into());
         self.outbound.insert(Some(out));
         self.routes.insert(to.id(), index);
         // The peer is likely to answer with a ring of its own.
-        self.pace.hurry();
+        self.link_timer.expire();
         Ok(index)
     }
 
     pub(super) fn poll_links(&mut self, sink: &mut impl Sink) {
         let mut keys = std::mem::take(&mut self.ready_keys);
         self.poller.ready(&mut keys);
-        let has_news = !keys.is_empty();
-        let mut newcomers = false;
+        let has_events = !keys.is_empty();
+        let mut has_new_links = false;
         for key in keys.drain(..) {
             match Source::from(key) {
-                Source::Listener => newcomers = true,
-                Source::Inbound(index) => self.read_inbound_notes(index),
+                Source::Listener => has_new_links = true,
+                Source::Inbound(index) => self.read_inbound_control(index),
                 Source::PidFd(index) => self
-                    .lost
+                    .dead_peers
                     .extend(self.outbound.get(index).and_then(|out| Some(out.as_ref()?.to))),
                 Source::Outbound(index) => {
                     if let Some(Some(out)) = self.outbound.get_mut(index)
-                        && !out.read_notes()
+                        && !out.read_control()
                         && let to = out.to
-                        && !self.retire_if_declined(index)
+                        && !self.remove_if_declined(index)
                     {
-                        self.lost.push(to);
+                        self.dead_peers.push(to);
                     }
                 }
             }
         }
         self.ready_keys = keys;
-        // A peer may have sent its only ring just before it went, and those packets count.
-        if newcomers || self.is_at_limit || !self.lost.is_empty() {
+        // A peer may have connected and sent just before it went, and those packets count.
+        if has_new_links || self.is_at_limit || !self.dead_peers.is_empty() {
             self.accept(Some(&mut *sink));
             if !self.is_at_limit {
-                self.pace.hurry();
+                self.link_timer.expire();
             }
         }
-        while let Some(peer) = self.lost.pop() {
-            self.lost.retain(|other| other.id() != peer.id());
-            self.bury(&peer, sink);
+        while let Some(peer) = self.dead_peers.pop() {
+            self.dead_peers.retain(|other| other.id() != peer.id());
+            self.remove_peer(&peer, sink);
         }
-        if !has_news {
-            self.note_live_readers();
+        if !has_events {
+            self.record_live_readers();
         }
     }
 
-    /// No link has ended, so all readers are alive.
-    fn note_live_readers(&mut self) {
+    /// Records that readers are alive. Called when the poller shows that no link has closed.
+    fn record_live_readers(&mut self) {
         let count = self.outbound.capacity();
-        for _ in 0..count.min(LIVE_READERS_PER_LOOK) {
+        for _ in 0..count.min(LIVE_READERS_PER_CHECK) {
             self.next_live = (self.next_live + 1) % count;
             if let Some(Some(out)) = self.outbound.get_mut(self.next_live) {
-                out.writer.note_live_reader();
+                out.writer.record_live_reader();
             }
         }
     }
 
-    fn read_inbound_notes(&mut self, index: usize) {
-        while let Some(note) = note::recv(&mut self.inbound[index].link) {
-            if !matches!(note, Note::Wake) {
-                self.inbound[index].has_said_bye |= matches!(note, Note::Bye);
-                return self.lost.push(self.inbound[index].from);
+    fn read_inbound_control(&mut self, index: usize) {
+        while let Some(message) = control::recv(&mut self.inbound[index].link) {
+            if !matches!(message, Control::Wake) {
+                self.inbound[index].has_disconnected |= matches!(message, Control::Disconnect);
+                return self.dead_peers.push(self.inbound[index].from);
             }
         }
-        self.watch(index);
+        self.start_polling(index);
     }
 
-    /// A newcomer's packets count as delivered, so at a limit of ours it waits, and is not dropped.
-    /// Short of that limit, it is declined once its packets have gone to `sink`.
+    /// Accepts pending connections. Their packets count as delivered, so at the descriptor limit a
+    /// connection waits, and is not dropped. Near the limit, its packets go to `sink` and its ring
+    /// is then declined.
     pub(super) fn accept(&mut self, sink: Option<&mut impl Sink>) {
         let result = self.accept_all(sink);
         if let (Err(error), false) = (&result, self.is_at_limit) {
@@ -155,24 +156,25 @@ impl ShmQp {
     }
 
     fn accept_all(&mut self, mut sink: Option<&mut impl Sink>) -> Result<(), Error> {
-        (0..self.strangers.capacity())
-            .try_for_each(|index| self.admit(index, sink.as_deref_mut()))?;
+        (0..self.pending_links.capacity())
+            .try_for_each(|index| self.finish_accept(index, sink.as_deref_mut()))?;
         while let Some(link) = self.listener.accept().map_err(Error::os("accept it"))? {
             self.poller.watch(&link, Source::Listener.into()).map_err(Error::os("watch it"))?;
-            let index = self.strangers.insert(link);
-            self.admit(index, sink.as_deref_mut())?;
+            let index = self.pending_links.insert(link);
+            self.finish_accept(index, sink.as_deref_mut())?;
         }
         Ok(())
     }
 
-    /// Makes an inbound ring of a stranger that has said hello, and drops one that said otherwise.
-    fn admit(&mut self, stranger: usize, sink: Option<&mut impl Sink>) -> Result<(), Error> {
-        let hello = match self.strangers.get_mut(stranger).and_then(note::peek) {
+    /// Turns a pending link into an inbound ring once its hello has arrived. Any other message
+    /// closes it.
+    fn finish_accept(&mut self, pending: usize, sink: Option<&mut impl Sink>) -> Result<(), Error> {
+        let hello = match self.pending_links.get_mut(pending).and_then(control::peek) {
             None => return Ok(()),
-            Some(Note::HelloWithoutRing) => {
+            Some(Control::HelloWithoutRing) => {
                 return Err(Error::os("take its ring")(efa_os::process::descriptor_limit()));
             }
-            Some(Note::Hello { hello, ring }) => match Shared::<Ring>::map(&ring) {
+            Some(Control::Hello { hello, ring }) => match Shared::<Ring>::map(&ring) {
                 Err(error) if error.kind() == io::ErrorKind::OutOfMemory => {
                     return Err(Error::os("map its ring")(error));
                 }
@@ -185,11 +187,11 @@ impl ShmQp {
             },
             Some(_) => None,
         };
-        let mut link = self.strangers.remove(stranger);
+        let mut link = self.pending_links.remove(pending);
         self.poller.unwatch(&link);
         if let Some((Hello { from, may_sleep, has_network }, ring)) = hello {
-            note::recv(&mut link);
-            let may_decline = has_network && self.has_network && self.parked.is_none();
+            control::recv(&mut link);
+            let may_decline = has_network && self.has_network && self.paused.is_none();
             if let Some(sink) =
                 sink.filter(|_| may_decline && efa_os::ipc::is_near_descriptor_limit(&link))
             {
@@ -201,29 +203,30 @@ impl ShmQp {
             ring.rx_depth.0.store(self.rx_depth, Relaxed);
             let reader = RingReader::construct(&ring, self.may_sleep, may_sleep);
             let key = Source::Inbound(self.inbound.vacant_key()).into();
-            let watching = self.poller.watch(&link, key);
+            let registered = self.poller.watch(&link, key);
             let index = self.inbound.insert(Inbound::construct(link, from, ring, reader));
-            self.watch(index);
-            watching.map_err(Error::os("watch it"))?;
+            self.start_polling(index);
+            registered.map_err(Error::os("watch it"))?;
         }
         Ok(())
     }
 
     /// Reports a peer's last packets and then its end, and drops the rings to and from it.
-    fn bury(&mut self, peer: &Addr, sink: &mut impl Sink) {
+    fn remove_peer(&mut self, peer: &Addr, sink: &mut impl Sink) {
         let (mut has_closed, mut has_sent) = (false, false);
         self.inbound.retain(|_, inbound| {
             let is_peers = inbound.from.id() == peer.id();
             if is_peers {
-                (has_closed, has_sent) = (has_closed || inbound.has_said_bye, true);
+                (has_closed, has_sent) = (has_closed || inbound.has_disconnected, true);
                 inbound.drain(None, sink);
                 self.poller.unwatch(&inbound.link);
             }
             !is_peers
         });
-        let watched = self.parked.as_mut().unwrap_or(&mut self.watched);
-        watched.retain(|&index| self.inbound.contains(index));
-        if let Some(out) = self.routes.get(&peer.id()).copied().and_then(|index| self.retire(index))
+        let polled = self.paused.as_mut().unwrap_or(&mut self.polled);
+        polled.retain(|&index| self.inbound.contains(index));
+        if let Some(out) =
+            self.routes.get(&peer.id()).copied().and_then(|index| self.remove_outbound(index))
         {
             has_closed |= out.writer.is_closed(&out.ring);
             if !has_closed && !out.writer.is_declined(&out.ring) {
@@ -238,24 +241,25 @@ impl ShmQp {
     }
 
     /// Takes an outbound ring out of use. Its routes fail from now on.
-    fn retire(&mut self, index: usize) -> Option<Outbound> {
+    fn remove_outbound(&mut self, index: usize) -> Option<Outbound> {
         let out = self.outbound[index].take()?;
         self.routes.remove(&out.to.id());
         self.poller.unwatch(&out.link);
-        out.pulse.unwatch(&self.poller);
+        out.pid_fd.unwatch(&self.poller);
         self.blocked.retain(|&other| other != index);
         self.grown.retain(|&other| other != index);
         self.forget_if_unused(index);
         Some(out)
     }
 
-    /// Returns whether the reader of an outbound ring has declined it, which is no death.
-    pub(super) fn retire_if_declined(&mut self, index: usize) -> bool {
+    /// Closes an outbound ring if its reader, which is still alive, has declined it. Returns
+    /// whether it has.
+    pub(super) fn remove_if_declined(&mut self, index: usize) -> bool {
         let is_declined = |out: &Outbound| self.has_network && out.writer.is_declined(&out.ring);
         self.outbound[index].as_ref().is_some_and(is_declined) && {
             self.declined_routes.insert(index);
-            let retired = self.retire(index);
-            self.declined_peers.extend(retired.map(|out| out.to.id()));
+            let removed = self.remove_outbound(index);
+            self.declined_peers.extend(removed.map(|out| out.to.id()));
             true
         }
     }

@@ -1,4 +1,4 @@
-//! Transports on a made-up network, in virtual time. All that arrives is checked.
+//! Transports on a simulated IP network, in virtual time. Every packet that arrives is checked.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap, VecDeque};
@@ -6,14 +6,14 @@ use std::net::SocketAddr;
 
 use super::Transport;
 use crate::udp::burst::{Burst, TooLong, Wire};
-use crate::udp::peer::Haste;
+use crate::udp::peer::Flush;
 use crate::udp::tail::Tail;
 use crate::udp::{MICROSECOND, NEVER, Nanos, SECOND};
 use crate::{Addr, Fault, Origin, PostError, QpAttr, Reader, Sink};
 
 pub(super) const TIMEOUT: Nanos = 20 * SECOND;
 
-/// When it arrives, from and to whom, and its bytes.
+/// The arrival time, the sending and receiving hosts, and the bytes.
 type Datagram = (Nanos, usize, usize, Vec<u8>);
 
 pub(super) struct Net {
@@ -35,35 +35,36 @@ pub(super) struct Net {
     pub(super) random: fastrand::Rng,
     /// Changes each datagram.
     pub(super) tamper: fn(&mut Vec<u8>, &mut fastrand::Rng),
-    pub(super) flying: BinaryHeap<Reverse<Datagram>>,
+    pub(super) in_flight: BinaryHeap<Reverse<Datagram>>,
     link_free_at: [Nanos; 16],
     sender: usize,
 }
 
 pub(super) struct Host {
     pub(super) transport: Transport,
-    /// Otherwise only its keeper runs.
+    /// If not set, only the host's progress thread runs.
     pub(super) is_polling: bool,
     pub(super) is_dead: bool,
     pub(super) log: Log,
 }
 
-/// A packet is its token, its length in the lowest bits of that, and bytes that follow from it.
+/// What a host has sent and received. A packet's bytes are generated from its token, whose lowest
+/// bits are its length.
 #[derive(Default)]
 pub(super) struct Log {
-    /// To whom, and the token.
+    /// The destination and token of each packet that waits to be posted.
     pub(super) unposted: VecDeque<(usize, u64)>,
     pub(super) outstanding: BTreeSet<u64>,
     pub(super) received: BTreeSet<u64>,
     pub(super) delivered: Vec<u64>,
     pub(super) failed: Vec<Fault>,
-    pub(super) refusals: usize,
+    pub(super) rnr_count: usize,
     pub(super) gone: Vec<Addr>,
     /// With tampering, anything may arrive.
     pub(super) is_lenient: bool,
 }
 
-pub(super) struct Lab {
+pub(super) struct Testbed {
     pub(super) net: Net,
     pub(super) hosts: Vec<Host>,
     count: u64,
@@ -105,7 +106,7 @@ impl Net {
             let at = self.link_free_at[to] + self.delay + self.random.u64(0..=self.jitter);
             let mut datagram = datagram.to_vec();
             (self.tamper)(&mut datagram, &mut self.random);
-            self.flying.push(Reverse((at, self.sender, to, datagram)));
+            self.in_flight.push(Reverse((at, self.sender, to, datagram)));
         }
     }
 }
@@ -123,7 +124,7 @@ impl Sink for Log {
             Ok(()) => self.delivered.push(token),
             Err(Fault::RNR) => {
                 assert!(unsent.to_vec() == content(token));
-                self.refusals += 1;
+                self.rnr_count += 1;
                 self.unposted.push_back(((token >> 16) as u8 as usize, token));
             }
             Err(fault) => self.failed.push(fault),
@@ -141,13 +142,13 @@ impl Sink for Log {
 
 impl Host {
     fn step(&mut self, net: &mut Net) {
-        self.transport.note_poll();
-        self.transport.expire(net.now, Haste::MayWait);
-        self.transport.transmit(net.now, Haste::MayWait, net);
+        self.transport.on_poll();
+        self.transport.expire(net.now, Flush::Deferrable);
+        self.transport.transmit(net.now, Flush::Deferrable, net);
         if self.is_polling {
             self.transport.report(&mut self.log, &mut { usize::MAX });
             self.post_all();
-            self.transport.transmit(net.now, Haste::MayWait, net);
+            self.transport.transmit(net.now, Flush::Deferrable, net);
         }
     }
 
@@ -172,7 +173,7 @@ impl Host {
     }
 }
 
-impl Lab {
+impl Testbed {
     /// Host `n` has the port and the connid `n`. The links carry 10 Gb/s with an MTU of 1500.
     pub(super) fn new(hosts: u32, attr: &QpAttr, seed: u64) -> Self {
         let host = |connid| Host {
@@ -195,7 +196,7 @@ impl Lab {
             overflow: 0,
             random: fastrand::Rng::with_seed(seed),
             tamper: |_, _| {},
-            flying: BinaryHeap::new(),
+            in_flight: BinaryHeap::new(),
             link_free_at: [0; 16],
             sender: 0,
         };
@@ -214,8 +215,8 @@ impl Lab {
     /// Lets each host act, and then goes to the next moment at which something happens.
     pub(super) fn step(&mut self, limit: Nanos) {
         let Self { net, hosts, .. } = self;
-        while net.flying.peek().is_some_and(|next| next.0.0 <= net.now) {
-            let Reverse((_, from, to, datagram)) = net.flying.pop().unwrap();
+        while net.in_flight.peek().is_some_and(|next| next.0.0 <= net.now) {
+            let Reverse((_, from, to, datagram)) = net.in_flight.pop().unwrap();
             let Host { transport, is_polling, is_dead, log } = &mut hosts[to];
             let mut take = |from: Origin<'_>, packet: &[u8]| {
                 is_polling.then(|| log.received(from, packet.into())).is_some()
@@ -230,7 +231,7 @@ impl Lab {
             host.step(net);
             next = next.min(host.transport.due());
         }
-        next = next.min(net.flying.peek().map_or(NEVER, |next| next.0.0));
+        next = next.min(net.in_flight.peek().map_or(NEVER, |next| next.0.0));
         net.now = next.max(net.now + MICROSECOND);
     }
 
@@ -241,7 +242,7 @@ impl Lab {
         }
     }
 
-    /// Returns how long it took.
+    /// Runs until `is_done`, and returns the virtual time that this took.
     #[track_caller]
     pub(super) fn run_until(&mut self, is_done: impl Fn(&Self) -> bool) -> Nanos {
         let (start, mut last) = (self.net.now, self.net.now);
@@ -257,7 +258,7 @@ impl Lab {
     /// Runs until all that was sent has arrived and completed.
     #[track_caller]
     pub(super) fn finish(&mut self) -> Nanos {
-        let time = self.run_until(|lab| lab.hosts.iter().all(Host::is_idle));
+        let time = self.run_until(|testbed| testbed.hosts.iter().all(Host::is_idle));
         self.step(self.net.now);
         let sum = |count: fn(&Log) -> usize| self.hosts.iter().map(|it| count(&it.log)).sum();
         let counts: [usize; 2] = [sum(|log| log.received.len()), sum(|log| log.delivered.len())];

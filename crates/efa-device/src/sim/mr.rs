@@ -1,20 +1,20 @@
-//! The end of a simulated registration.
+//! A simulated memory region.
 
 use super::SimNet;
 
-/// Takes a region off the network when dropped.
-pub(super) struct Revoker {
+/// Deregisters a region when dropped.
+pub(super) struct SimMr {
     net: SimNet,
     lkey: u32,
 }
 
-impl Revoker {
+impl SimMr {
     pub(super) fn construct(net: SimNet, lkey: u32) -> Self {
         Self { net, lkey }
     }
 }
 
-impl Drop for Revoker {
+impl Drop for SimMr {
     fn drop(&mut self) {
         let mut world = self.net.world();
         let users = world.regions.remove(self.lkey);
