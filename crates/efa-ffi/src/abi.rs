@@ -72,7 +72,7 @@ constants! {
         FI_CLASS_MR = 12, FI_CLASS_EQ = 13, FI_CLASS_CQ = 14, FI_CLASS_CNTR = 15, FI_CLASS_NIC = 20,
         FI_HMEM_P2P_ENABLED = 0, FI_HMEM_P2P_REQUIRED = 1, FI_HMEM_P2P_DISABLED = 3,
     }
-    // In all of these, 0 is "unspecified".
+    // In each of these enumerations, 0 means "unspecified".
     u32 {
         FI_ADDR_EFA = 12, FI_PROTO_EFA = 20, FI_EP_DGRAM = 2, FI_EP_RDM = 3,
         FI_AV_MAP = 1, FI_AV_TABLE = 2, FI_RM_DISABLED = 1,
@@ -244,7 +244,7 @@ structs! {
     }
     fi_atomic_attr { count: usize, size: usize }
 
-    // Those of the C provider's `rdma/fi_ext_efa.h`, whose tables have no size.
+    // From the C provider's `rdma/fi_ext_efa.h`. Its ops tables have no `size` field.
     fi_efa_feature_ops { query: Slot }
     fi_efa_ops_domain { query_mr: Slot }
     fi_efa_ops_gda {
@@ -255,7 +255,7 @@ structs! {
         buffer: *mut u8, entry_size: u32, num_entries: u32, doorbell: *mut u32, max_batch: u32,
     }
     fi_efa_cq_attr { buffer: *mut u8, entry_size: u32, num_entries: u32 }
-    // In C, all but the flags are in a structure without a name, `ext_mem_dmabuf`.
+    // In C, the fields after `flags` are in the nested structure `ext_mem_dmabuf`.
     fi_efa_cq_init_attr { flags: u64, buffer: *mut u8, length: u64, offset: u64, fd: u32 }
     fi_efa_mr_attr {
         ic_id_validity: u16, recv_ic_id: u16, rdma_read_ic_id: u16, rdma_recv_ic_id: u16,

@@ -1,17 +1,20 @@
-//! Keeps `tests/c/abi.h` the same as the declarations here. `tests/c/abi.c` holds that file
-//! against libfabric's headers and our own, which this test therefore does not need.
+//! Tests that `tests/c/abi.h` matches the declarations in `abi`. `tests/c/abi.c` compares that file
+//! with libfabric's headers and ours, so this test needs no headers.
 
-mod c_type;
-
+use std::ffi::c_void;
 use std::fmt::Write;
 use std::{env, fs};
 
-use efa_core::Flags;
+use efa_core::{FiAddr, Flags};
 
-use crate::abi::{self, extensions};
+use crate::abi::{self, Array, ArrayMut, CType, Text, TextMut, extensions};
+use crate::boundary::Out;
+use crate::extensible::Extensible;
 use crate::extension::tables::signatures;
+use crate::object::{Fid, Ref};
+use crate::{av, ep, fabric, rails};
 
-/// What the headers of libfabric 1.17 lack.
+/// The declarations that the headers of libfabric 1.17 lack.
 const NEWER: &[&str] = &[
     "src_addr of fi_cq_err_entry",
     "insert_auth_key of fi_ops_av",
@@ -24,9 +27,9 @@ const NEWER: &[&str] = &[
     "len of fi_mr_dmabuf",
     "base_addr of fi_mr_dmabuf",
 ];
-/// The only options that they have, each without its `FI_OPT_`.
+/// The only endpoint options that libfabric 1.17 has, each without its `FI_OPT_`.
 const OLD_OPTIONS: &[&str] = &["ENDPOINT", "MIN_MULTI_RECV", "TX_SIZE", "RX_SIZE", "FI_HMEM_P2P"];
-/// What the headers of libfabric 2 warn of.
+/// The declarations that libfabric 2 deprecates.
 const OLDER: &[&str] = &["FI_MR_BASIC", "FI_MR_SCALABLE"];
 
 fn listing() -> String {
@@ -44,7 +47,7 @@ fn listing() -> String {
         let value = if *value < 0 { value.to_string() } else { format!("{value:#x}") };
         line(name, format!("VALUE({name}, {value})"));
     }
-    // That one is ours, and never crosses the ABI.
+    // `QUIET` is not a libfabric flag, and never crosses the ABI.
     for (name, flag) in (Flags::all() - Flags::QUIET).iter_names() {
         line(name, format!("VALUE(FI_{name}, {:#x})", flag.bits()));
     }
@@ -76,13 +79,13 @@ fn listing() -> String {
     text + &exact_listing()
 }
 
-/// What must be the same to the letter, since the header is ours.
+/// Lists the declarations of `rdma/fi_efa.h`, whose sizes and signatures must match exactly.
 fn exact_listing() -> String {
     let mut lines = Vec::new();
     for (name, how) in extensions::SUBPROTOCOLS {
         lines.push(format!("VALUE(FI_EFA_{name}, {})", how as usize));
     }
-    // They have no padding at the end, where a new field could hide.
+    // These structures have no trailing padding, in which a new field could go unnoticed.
     for (name, fields) in extensions::STRUCTS {
         let end = fields.last().map_or(0, |(_, offset, size)| offset + size);
         lines.push(format!("VALUE(sizeof(struct {name}), {end})"));
@@ -106,3 +109,55 @@ fn the_listing_for_c_is_current() {
     }
     assert!(fs::read_to_string(path).unwrap() == listing(), "run again with UPDATE_ABI=1");
 }
+
+macro_rules! plain {
+    ($($type:ty = $spelling:literal,)*) => {$(
+        impl CType for $type {
+            fn spelling() -> String {
+                $spelling.into()
+            }
+        }
+    )*};
+}
+
+plain! {
+    i32 = "int", u32 = "uint32_t", u64 = "uint64_t",
+    isize = "ssize_t", usize = "size_t", u8 = "void", *mut c_void = "void *",
+    Text = "const char *", TextMut = "char *", FiAddr = "fi_addr_t",
+    av::Av = "struct fid_av", ep::Ep = "struct fid_ep", fabric::Fabric = "struct fid_fabric",
+    rails::Rails = "struct fid_efa_rails", rails::mr::RailsMr = "struct fid_efa_rails_mr",
+    *const u8 = "const void *", *mut u8 = "void *",
+}
+
+macro_rules! pointers {
+    ($($type:ty = $suffix:literal,)*) => {$(
+        impl<T: CType> CType for $type {
+            fn spelling() -> String {
+                T::spelling() + $suffix
+            }
+        }
+    )*};
+}
+
+pointers! {
+    Array<T> = " const *", Option<&T> = " const *", Option<&mut T> = " *", Out<T> = " *",
+    ArrayMut<T> = " *", Fid<T> = " *", Ref<T> = " *", Extensible<T> = " *",
+}
+
+macro_rules! functions {
+    () => {};
+    ($first:ident $($rest:ident)*) => {
+        impl<R: CType, $first: CType, $($rest: CType),*> CType
+            for unsafe extern "C" fn($first, $($rest),*) -> R
+        {
+            fn spelling() -> String {
+                let arguments = [$first::spelling(), $($rest::spelling()),*];
+                format!("{} (*)({})", R::spelling(), arguments.join(", "))
+            }
+        }
+
+        functions!($($rest)*);
+    };
+}
+
+functions!(A B C D E F G H I J K L);

@@ -1,4 +1,4 @@
-//! `fid_av`. A table's indexes serve as a map's addresses too.
+//! `fid_av`: the address vector. `FI_AV_MAP` hands out the same indexes as `FI_AV_TABLE`.
 
 use std::ffi::c_char;
 use std::ptr;
@@ -9,7 +9,7 @@ use efa_device::Addr;
 
 use crate::abi::*;
 use crate::boundary::{
-    Errno, Out, c_call, c_call_count, catch_panic, check_flags, non_null, require,
+    Errno, Result, c_call, c_call_count, catch_panic, check_flags, non_null, require,
 };
 use crate::domain::Domain;
 use crate::object::{Extension, FidClass, Object, Ref, fid_class};
@@ -25,25 +25,22 @@ pub struct Av {
 static g_ops: fi_ops_av = table!(fi_ops_av { insert, remove, lookup, straddr });
 
 impl Av {
-    pub extern "C" fn open(
+    pub fn open(
         domain: Ref<Domain>,
         attr: Option<&mut fi_av_attr>,
-        av: Out<Ref<Self>>,
         context: Context,
-    ) -> isize {
-        c_call(|| {
-            let attr = non_null(attr, "attr")?;
-            require(attr.r#type <= FI_AV_TABLE, FI_EINVAL, "the address vector's type is unknown")?;
-            require(attr.name.get().is_none(), FI_ENOSYS, "address vectors cannot be named")?;
-            require(attr.rx_ctx_bits == 0, FI_ENOSYS, "there are no scalable endpoints")?;
-            check_flags(attr.flags, FI_SYMMETRIC)?;
-            if attr.r#type != FI_AV_MAP {
-                attr.r#type = FI_AV_TABLE;
-            }
-            let base = fid_av { fid: Self::fid(context), ops: &g_ops };
-            let core = efa_core::Av::open(&domain.core);
-            av.put(|| Ok(Self { base, core, domain: domain.to_arc() }.into_fid()))
-        })
+    ) -> Result<Self> {
+        let attr = non_null(attr, "attr")?;
+        require(attr.r#type <= FI_AV_TABLE, FI_EINVAL, "the address vector's type is unknown")?;
+        require(attr.name.get().is_none(), FI_ENOSYS, "address vectors cannot be named")?;
+        require(attr.rx_ctx_bits == 0, FI_ENOSYS, "there are no scalable endpoints")?;
+        check_flags(attr.flags, FI_SYMMETRIC)?;
+        if attr.r#type != FI_AV_MAP {
+            attr.r#type = FI_AV_TABLE;
+        }
+        let base = fid_av { fid: Self::fid(context), ops: &g_ops };
+        let core = efa_core::Av::open(&domain.core);
+        Ok(Self { base, core, domain: domain.to_arc() })
     }
 
     fn close(self: Arc<Self>) {}
@@ -69,7 +66,8 @@ unsafe extern "C" fn insert(
         check_flags(flags, FI_MORE | FI_SYNC_ERR)?;
         let peer_count = if peers.is_null() { 0 } else { count };
         let errno_count = if flags & FI_SYNC_ERR == 0 { 0 } else { count };
-        // SAFETY: each array that is filter has `count` elements.
+        // SAFETY: fi_av(3) gives `count` elements to `addrs`, to `peers` unless it is null, and to
+        // `errnos` with `FI_SYNC_ERR`.
         let (addrs, peers, errnos) =
             unsafe { (addrs.read(count)?, peers.fill(peer_count)?, errnos.fill(errno_count)?) };
         let mut inserted = 0;
@@ -83,12 +81,12 @@ unsafe extern "C" fn insert(
     })
 }
 
-/// Removes all that it can, and reports the first that it cannot.
+/// Removes every address that it can, and returns the first error.
 unsafe extern "C" fn remove(av: &Av, peers: Array<FiAddr>, count: usize, flags: u64) -> isize {
     c_call(|| {
         check_flags(flags, 0)?;
         let mut result = Ok(());
-        // SAFETY: it has `count` elements.
+        // SAFETY: fi_av(3) makes `count` the number of elements in `peers`.
         for &peer in unsafe { peers.read(count) }? {
             result = result.and(av.core.remove(peer));
         }
@@ -104,7 +102,7 @@ unsafe extern "C" fn lookup(
 ) -> isize {
     c_call(|| {
         let (found, len) = (av.core.lookup(peer)?, non_null(len, "addrlen")?);
-        // SAFETY: `len` is its length. A short buffer gets what fits, as fi_av(3) says.
+        // SAFETY: fi_av(3) makes `*len` the size of `addr`. A short buffer gets what fits.
         unsafe { text::put_bytes(addr, len, &found.to_bytes()) }.map(|_| ())
     })
 }
@@ -118,7 +116,7 @@ unsafe extern "C" fn straddr(
     let printed = catch_panic(|| {
         let (text, len) =
             (Addr::from_bytes(*non_null(addr, "addr")?).to_string(), non_null(len, "len")?);
-        // SAFETY: `len` is its length.
+        // SAFETY: fi_av(3) makes `*len` the size of `buf`.
         unsafe { text::put(buf, *len, &text) };
         *len = text.len() + 1;
         Ok(buf.cast_const())

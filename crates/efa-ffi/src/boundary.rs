@@ -14,13 +14,13 @@ use efa_core::Error;
 use crate::abi::{Array, FI_EAGAIN, FI_EBADFLAGS, FI_EINVAL, FI_EOTHER};
 use crate::errno::number;
 
-/// A positive `FI_E*`.
+/// A libfabric error number, `FI_E*`, before it is negated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Errno(pub i32);
 
 pub type Result<T = ()> = std::result::Result<T, Errno>;
 
-/// Logs why a call fails.
+/// Logs why a call fails, and returns `errno`.
 #[cold]
 #[inline(never)]
 pub fn fail(errno: i32, why: impl Display) -> Errno {
@@ -28,19 +28,19 @@ pub fn fail(errno: i32, why: impl Display) -> Errno {
     Errno(errno)
 }
 
-/// Fails unless `holds`.
+/// Fails with `errno` unless the condition `holds`.
 #[inline(always)]
 pub fn require(holds: bool, errno: i32, why: &'static str) -> Result {
     if holds { Ok(()) } else { Err(fail(errno, why)) }
 }
 
-/// Fails if an argument is null.
+/// Fails with `FI_EINVAL` if the argument `name` is null.
 #[inline(always)]
 pub fn non_null<T>(argument: Option<T>, name: &'static str) -> Result<T> {
     argument.ok_or_else(|| fail(FI_EINVAL, format_args!("{name} is NULL")))
 }
 
-/// Fails if `flags` has any but the `known` ones.
+/// Fails with `FI_EBADFLAGS` if `flags` has a bit that is not `known`.
 #[inline(always)]
 pub fn check_flags(flags: u64, known: u64) -> Result {
     #[cold]
@@ -59,7 +59,7 @@ impl From<Error> for Errno {
             fail(number(&error), error)
         }
         match error {
-            // It owns nothing, which the code that drops an `Error` would take a call to find out.
+            // `Again` owns nothing, so `forget` only saves a call to the drop code.
             Error::Again => {
                 std::mem::forget(error);
                 Self(FI_EAGAIN)
@@ -69,7 +69,7 @@ impl From<Error> for Errno {
     }
 }
 
-/// Runs a call that returns 0 or a negative error number.
+/// Runs the body of an entry point that returns 0 or a negative error number.
 #[inline(always)]
 pub fn c_call(call: impl FnOnce() -> Result) -> isize {
     let status = catch_unwind(AssertUnwindSafe(
@@ -83,13 +83,13 @@ pub fn c_call(call: impl FnOnce() -> Result) -> isize {
     status.unwrap_or_else(|panic| negative(log_panic(panic)))
 }
 
-/// The same for our own tables, whose types are checked against the header's.
+/// [`c_call`] for the tables of `rdma/fi_efa.h`, whose `int` return types are checked exactly.
 #[inline(always)]
 pub fn c_call_int(call: impl FnOnce() -> Result) -> i32 {
     c_call(call) as i32
 }
 
-/// Runs a call that returns a count or a negative error number. It serves `int` slots too.
+/// Runs the body of an entry point that returns a count or a negative error number.
 #[inline(always)]
 pub fn c_call_count(call: impl FnOnce() -> Result<usize>) -> isize {
     catch_panic(call).map_or_else(negative, |count| count as isize)
@@ -100,7 +100,7 @@ fn negative(Errno(errno): Errno) -> isize {
     -(errno as isize)
 }
 
-/// Turns a panic into `FI_EOTHER`. It costs nothing until there is one.
+/// Turns a panic in `call` into `FI_EOTHER`. Without a panic it costs no instruction.
 #[inline(always)]
 pub fn catch_panic<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|panic| Err(log_panic(panic)))

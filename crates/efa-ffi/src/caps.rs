@@ -1,4 +1,4 @@
-//! What a program gets that asks for some capabilities, by the rules of fi_getinfo(3).
+//! Sets of capabilities and operation flags, and how fi_getinfo(3) narrows capabilities.
 
 use crate::abi::*;
 
@@ -9,7 +9,7 @@ pub const RX_CAPS: u64 =
 pub const TARGET_CAPS: u64 = FI_REMOTE_READ | FI_REMOTE_WRITE;
 pub const RMA_CAPS: u64 = FI_RMA | FI_READ | FI_WRITE | TARGET_CAPS;
 const RECV_CAPS: u64 = FI_DIRECTED_RECV | FI_SOURCE | FI_MULTI_RECV;
-/// Both on every device, as in the C provider: MPI asks for both even to run on one host.
+/// Every device offers both, as in the C provider: MPI asks for both even to run on one host.
 pub const DOMAIN_CAPS: u64 = FI_LOCAL_COMM | FI_REMOTE_COMM;
 
 /// A send completes when it is in the peer's receive queue, which satisfies the first two levels.
@@ -43,7 +43,7 @@ pub fn narrow_caps(asked: u64, offered: u64) -> HintResult<u64> {
     if caps & (MESSAGES | ONE_SIDED) == 0 {
         caps |= if caps & (FI_READ | FI_WRITE | TARGET_CAPS) == 0 { MESSAGES } else { ONE_SIDED };
     }
-    // A family of operations with no direction has them all.
+    // Asking for a family of operations without a direction gives all its directions.
     let families = [(MESSAGES, FI_SEND | FI_RECV), (ONE_SIDED, FI_READ | FI_WRITE | TARGET_CAPS)];
     for (family, directions) in families {
         if caps & family != 0 && caps & directions == 0 {
@@ -51,6 +51,6 @@ pub fn narrow_caps(asked: u64, offered: u64) -> HintResult<u64> {
         }
     }
     // As in the C provider, asking only for remote peers turns shared memory off.
-    let reach = if asked & DOMAIN_CAPS == FI_REMOTE_COMM { FI_REMOTE_COMM } else { DOMAIN_CAPS };
-    Ok((caps | reach | FI_MULTI_RECV) & offered)
+    let comm = if asked & DOMAIN_CAPS == FI_REMOTE_COMM { FI_REMOTE_COMM } else { DOMAIN_CAPS };
+    Ok((caps | comm | FI_MULTI_RECV) & offered)
 }

@@ -1,11 +1,11 @@
-//! `fid_cntr`. Reading one, or waiting on it, drives the endpoints that are bound to it.
+//! `fid_cntr`: the counter. Reading it or waiting on it progresses the endpoints bound to it.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{iter, mem};
 
 use crate::abi::*;
-use crate::boundary::{Errno, Out, Result, c_call, catch_panic, require};
+use crate::boundary::{Errno, Result, c_call, catch_panic, require};
 use crate::cq::ProgressSet;
 use crate::domain::Domain;
 use crate::ep_type::either;
@@ -13,7 +13,7 @@ use crate::lock::lock;
 use crate::object::{FidClass, Object, Ref, fid_class};
 use crate::wait::Wait;
 
-/// The most unwanted entries that one read drops, so that a flood cannot keep it from returning.
+/// How many completions one read drops at most, so that a flood cannot keep it from returning.
 const DROP_BATCH: usize = 256;
 
 #[repr(C)]
@@ -22,40 +22,34 @@ pub struct Cntr {
     pub core: efa_core::Cntr,
     pub progress: ProgressSet,
     pub domain: Arc<Domain>,
-    /// Both values at the last `fi_trywait`.
+    /// The success and error counts at the last `fi_trywait`.
     seen: Mutex<[u64; 2]>,
 }
 
 static g_ops: fi_ops_cntr = table!(fi_ops_cntr { read, readerr, add, set, wait, adderr, seterr });
 
 impl Cntr {
-    pub extern "C" fn open(
+    pub fn open(
         domain: Ref<Domain>,
         attr: Option<&fi_cntr_attr>,
-        cntr: Out<Ref<Self>>,
         context: Context,
-    ) -> isize {
-        c_call(|| {
-            let defaults =
-                fi_cntr_attr { events: 0, wait_obj: FI_WAIT_NONE, wait_set: 0, flags: 0 };
-            let attr = attr.unwrap_or(&defaults);
-            require(attr.events == FI_CNTR_EVENTS_COMP, FI_ENOSYS, "only completions are counted")?;
-            require(attr.flags == 0, FI_EINVAL, "a counter takes no flags")?;
-            let wait = Wait::new(attr.wait_obj)?;
-            let opened = Self {
-                base: fid_cntr { fid: Self::fid(context), ops: &g_ops },
-                core: wait.waiter().map_or_else(efa_core::Cntr::open, efa_core::Cntr::open_with),
-                progress: ProgressSet::new(domain.ep_type, wait),
-                domain: domain.to_arc(),
-                seen: Mutex::default(),
-            };
-            cntr.put(|| Ok(opened.into_fid()))
+    ) -> Result<Self> {
+        let counts_completions = attr.is_none_or(|attr| attr.events == FI_CNTR_EVENTS_COMP);
+        require(counts_completions, FI_ENOSYS, "only completions are counted")?;
+        require(attr.is_none_or(|attr| attr.flags == 0), FI_EINVAL, "a counter takes no flags")?;
+        let wait = Wait::new(attr.map_or(FI_WAIT_NONE, |attr| attr.wait_obj))?;
+        Ok(Self {
+            base: fid_cntr { fid: Self::fid(context), ops: &g_ops },
+            core: wait.waiter().map_or_else(efa_core::Cntr::open, efa_core::Cntr::open_with),
+            progress: ProgressSet::new(domain.ep_type, wait),
+            domain: domain.to_arc(),
+            seen: Mutex::default(),
         })
     }
 
     fn close(self: Arc<Self>) {}
 
-    /// `fi_trywait`. The caller may have missed any change since its last one.
+    /// Implements `fi_trywait`. It fails if a count has changed since the last call.
     pub fn trywait(&self) -> Result {
         self.progress.wait.trywait(|notifier| {
             let now = [self.core.value(), self.core.errors()];
@@ -64,28 +58,22 @@ impl Cntr {
         })
     }
 
-    /// The only entries here are of directions that have no completion queue to take them.
-    fn poll(&self) {
-        self.progress.with(|core| {
-            let entries = iter::from_fn(|| either!(core, |core| core.poll())).take(DROP_BATCH);
-            entries.filter_map(|entry| entry.error).for_each(|error| tracing::warn!("{error}"));
-        });
-    }
-
-    /// A call that returns a count has no way to fail, and a panic was logged.
-    fn progressed(&self) -> &efa_core::Cntr {
+    /// Progresses the endpoints, and returns the counter. A panic is only logged, because
+    /// `fi_cntr_read` cannot fail.
+    fn poll(&self) -> &efa_core::Cntr {
         _ = catch_panic(|| {
-            self.poll();
+            self.drain();
             Ok(())
         });
         &self.core
     }
 
-    fn change(&self, change: fn(&efa_core::Cntr, u64), count: u64) -> isize {
-        c_call(|| {
-            change(&self.core, count);
-            Ok(())
-        })
+    /// Progresses the endpoints, and drops the completions of directions that have no CQ.
+    fn drain(&self) {
+        self.progress.with(|core| {
+            let entries = iter::from_fn(|| either!(core, |core| core.poll())).take(DROP_BATCH);
+            entries.filter_map(|entry| entry.error).for_each(|error| tracing::warn!("{error}"));
+        });
     }
 }
 
@@ -98,28 +86,26 @@ impl Object for Cntr {
 }
 
 extern "C" fn read(cntr: &Cntr) -> u64 {
-    cntr.progressed().value()
+    cntr.poll().value()
 }
 
 extern "C" fn readerr(cntr: &Cntr) -> u64 {
-    cntr.progressed().errors()
+    cntr.poll().errors()
 }
 
-extern "C" fn add(cntr: &Cntr, count: u64) -> isize {
-    cntr.change(efa_core::Cntr::add, count)
+/// Defines the entry points that change a counter.
+macro_rules! setters {
+    ($($slot:ident: $method:ident),*) => {$(
+        extern "C" fn $slot(cntr: &Cntr, count: u64) -> isize {
+            c_call(|| {
+                cntr.core.$method(count);
+                Ok(())
+            })
+        }
+    )*};
 }
 
-extern "C" fn adderr(cntr: &Cntr, count: u64) -> isize {
-    cntr.change(efa_core::Cntr::add_errors, count)
-}
-
-extern "C" fn set(cntr: &Cntr, count: u64) -> isize {
-    cntr.change(efa_core::Cntr::set, count)
-}
-
-extern "C" fn seterr(cntr: &Cntr, count: u64) -> isize {
-    cntr.change(efa_core::Cntr::set_errors, count)
-}
+setters!(add: add, adderr: add_errors, set: set, seterr: set_errors);
 
 extern "C" fn wait(cntr: &Cntr, threshold: u64, timeout: i32) -> isize {
     c_call(|| {
@@ -129,7 +115,7 @@ extern "C" fn wait(cntr: &Cntr, threshold: u64, timeout: i32) -> isize {
             false => (cntr.core.errors() != errors).then_some(Err(Errno(FI_EAVAIL))),
         };
         let poll = || {
-            cntr.poll();
+            cntr.drain();
             outcome()
         };
         let arm = |notifier: &_| {

@@ -1,4 +1,4 @@
-//! `fid_cq`.
+//! `fid_cq`: the completion queue. Reading it progresses the endpoints bound to it.
 
 mod progress_set;
 mod read;
@@ -14,7 +14,7 @@ use efa_core::internal::Notifier;
 pub use self::progress_set::ProgressSet;
 pub use self::read::{BoundEp, Pollable};
 use crate::abi::*;
-use crate::boundary::{Errno, Out, Result, c_call, c_call_count, check_flags, non_null, require};
+use crate::boundary::{Errno, Result, c_call, c_call_count, check_flags, non_null, require};
 use crate::domain::Domain;
 use crate::ep_type::either;
 use crate::err_data::ErrData;
@@ -27,41 +27,37 @@ pub struct Cq {
     base: fid_cq,
     pub progress: ProgressSet,
     pub domain: Arc<Domain>,
-    /// How many entries were asked for. The queue itself grows, but an adapter's does not.
+    /// The size that the application asked for. This queue grows, but an adapter's CQ does not.
     pub size: usize,
-    /// Until a wait has ended because of it.
+    /// Set by `fi_cq_signal`, and cleared by the wait that it ends.
     is_signaled: AtomicBool,
     err_data: ErrData,
 }
 
 impl Cq {
-    pub extern "C" fn open(
+    pub fn open(
         domain: Ref<Domain>,
         attr: Option<&mut fi_cq_attr>,
-        cq: Out<Ref<Self>>,
         context: Context,
-    ) -> isize {
-        c_call(|| {
-            let attr = non_null(attr, "attr")?;
-            check_flags(attr.flags, FI_AFFINITY)?;
-            if attr.format == FI_CQ_FORMAT_UNSPEC {
-                attr.format = FI_CQ_FORMAT_CONTEXT;
-            }
-            let opened = Self {
-                base: fid_cq { fid: Self::fid(context), ops: read::ops(&domain, attr.format)? },
-                progress: ProgressSet::new(domain.ep_type, Wait::new(attr.wait_obj)?),
-                domain: domain.to_arc(),
-                size: attr.size,
-                is_signaled: AtomicBool::new(false),
-                err_data: ErrData::new(domain.fabric.api_version()),
-            };
-            cq.put(|| Ok(opened.into_fid()))
+    ) -> Result<Self> {
+        let attr = non_null(attr, "attr")?;
+        check_flags(attr.flags, FI_AFFINITY)?;
+        if attr.format == FI_CQ_FORMAT_UNSPEC {
+            attr.format = FI_CQ_FORMAT_CONTEXT;
+        }
+        Ok(Self {
+            base: fid_cq { fid: Self::fid(context), ops: read::ops(&domain, attr.format)? },
+            progress: ProgressSet::new(domain.ep_type, Wait::new(attr.wait_obj)?),
+            domain: domain.to_arc(),
+            size: attr.size,
+            is_signaled: AtomicBool::new(false),
+            err_data: ErrData::new(domain.fabric.api_version()),
         })
     }
 
     fn close(self: Arc<Self>) {}
 
-    /// `fi_trywait`.
+    /// Implements `fi_trywait`.
     pub fn trywait(&self) -> Result {
         self.progress.wait.trywait(|notifier| {
             if self.take_signal() { Duration::ZERO } else { self.arm(notifier) }
@@ -100,7 +96,8 @@ extern "C" fn signal(cq: &Cq) -> isize {
     })
 }
 
-/// `out` is a raw pointer because older API versions have a shorter structure.
+/// Implements `fi_cq_readerr`. `out` is a raw pointer because old API versions have a shorter
+/// entry.
 unsafe extern "C" fn readerr(cq: &Cq, out: *mut fi_cq_err_entry, _flags: u64) -> isize {
     c_call_count(|| {
         require(!out.is_null(), FI_EINVAL, "the error entry is NULL")?;

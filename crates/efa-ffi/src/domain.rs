@@ -1,11 +1,11 @@
-//! `fid_domain`.
+//! `fid_domain`: one device, opened for one endpoint type under one threading model.
 
 use std::sync::{Arc, OnceLock};
 
 use efa_device::Caps;
 
 use crate::abi::*;
-use crate::boundary::{Out, Result, c_call, check_flags, fail, non_null, require};
+use crate::boundary::{Result, check_flags, fail, non_null, require};
 use crate::ep_type::{EpType, Limits};
 use crate::eq::Eq;
 use crate::fabric::{Fabric, Tables};
@@ -18,7 +18,7 @@ pub struct Domain {
     pub fabric: Arc<Fabric>,
     threading: u32,
     pub ep_type: EpType,
-    /// Those that it was opened with.
+    /// The capabilities in the `fi_info` that the domain was opened with.
     pub caps: u64,
     eq: OnceLock<Arc<Eq>>,
 }
@@ -27,47 +27,38 @@ pub struct Domain {
 pub const GDA_OPS_NAME: &str = "efa gda ops";
 
 impl Domain {
-    pub extern "C" fn open(
-        fabric: Ref<Fabric>,
-        info: Option<&fi_info>,
-        domain: Out<Ref<Self>>,
-        context: Context,
-    ) -> isize {
-        c_call(|| {
-            let info = non_null(info, "info")?;
-            if info.caps & FI_HMEM != 0 {
-                efa_core::MemoryKind::Cuda.check()?;
-            }
-            let attr = non_null(info.domain_attr.get(), "info->domain_attr")?;
-            let name = non_null(attr.name.get(), "info->domain_attr->name")?;
-            let unknown = || fail(FI_EINVAL, format_args!("no domain is named {name:?}"));
-            let types = EpType::ALL.into_iter().filter(|it| it.fabric_name() == fabric.name);
-            let mut named =
-                types.filter_map(|it| Some((it, name.strip_suffix(it.domain_suffix())?)));
-            let (ep_type, device) = named.next().ok_or_else(unknown)?;
-            let Tables { domain: ops, mr, .. } = fabric.tables;
-            let opened = Self {
-                base: fid_domain { fid: Self::fid(context), ops, mr },
-                core: efa_core::Domain::open(&fabric.core, Some(device))?,
-                fabric: fabric.to_arc(),
-                threading: attr.threading,
-                ep_type,
-                caps: info.caps,
-                eq: OnceLock::new(),
-            };
-            domain.put(|| Ok(opened.into_fid()))
+    pub fn open(fabric: Ref<Fabric>, info: Option<&fi_info>, context: Context) -> Result<Self> {
+        let info = non_null(info, "info")?;
+        if info.caps & FI_HMEM != 0 {
+            efa_core::MemoryKind::Cuda.check()?;
+        }
+        let attr = non_null(info.domain_attr.get(), "info->domain_attr")?;
+        let name = non_null(attr.name.get(), "info->domain_attr->name")?;
+        let unknown = || fail(FI_EINVAL, format_args!("no domain is named {name:?}"));
+        let types = EpType::ALL.into_iter().filter(|it| it.fabric_name() == fabric.name);
+        let mut named = types.filter_map(|it| Some((it, name.strip_suffix(it.domain_suffix())?)));
+        let (ep_type, device) = named.next().ok_or_else(unknown)?;
+        let Tables { domain: ops, mr, .. } = fabric.tables;
+        Ok(Self {
+            base: fid_domain { fid: Self::fid(context), ops, mr },
+            core: efa_core::Domain::open(&fabric.core, Some(device))?,
+            fabric: fabric.to_arc(),
+            threading: attr.threading,
+            ep_type,
+            caps: info.caps,
+            eq: OnceLock::new(),
         })
     }
 
     fn close(self: Arc<Self>) {}
 
-    /// Whether two threads may be in one completion queue at once.
+    /// Whether the threading model lets two threads use one completion queue at once.
     pub fn needs_cq_lock(&self) -> bool {
         !matches!(self.threading, FI_THREAD_DOMAIN | FI_THREAD_COMPLETION)
     }
 
-    /// Whether two threads may be in one endpoint at once. Each of its queues and counters, its
-    /// `progress_sets`, may have a thread of its own.
+    /// Whether two threads may use one endpoint at once. `FI_THREAD_COMPLETION` allows a thread for
+    /// each of its queues and counters, which `progress_sets` counts.
     pub fn needs_ep_lock(&self, progress_sets: usize) -> bool {
         self.needs_cq_lock() || (self.threading == FI_THREAD_COMPLETION && progress_sets > 1)
     }
@@ -92,7 +83,7 @@ impl Domain {
         self.ep_type.limits(self.device_caps())
     }
 
-    /// For endpoints that have none of their own.
+    /// Returns the event queue for endpoints that are not bound to one of their own.
     pub fn default_eq(&self) -> Option<Arc<Eq>> {
         self.eq.get().cloned()
     }
@@ -111,8 +102,9 @@ impl Object for Domain {
 
     fn bind(this: Ref<Self>, other: AnyRef, flags: u64) -> Result {
         check_flags(flags, 0)?;
-        let eq =
-            other.downcast().ok_or_else(|| fail(FI_EINVAL, "a domain binds an event queue"))?;
+        let eq = other
+            .downcast()
+            .ok_or_else(|| fail(FI_EINVAL, "only an event queue can be bound to a domain"))?;
         this.eq.set(eq).map_err(|_| fail(FI_EINVAL, "the domain already has an event queue"))
     }
 }

@@ -1,14 +1,12 @@
-//! `fid_ep`.
+//! `fid_ep`: the endpoint.
 //!
-//! What is known when it is enabled (its ep_type, locks or none, which directions) is decided then, by choosing
-//! its tables. So the calls in them check no state.
+//! `fi_enable` installs ops tables that are compiled for the endpoint's type, locking and
+//! directions, so the data transfer calls test none of these.
 
 mod atomic;
 mod bind;
 mod enable;
-mod gda;
 mod msg;
-mod option;
 mod options;
 mod post;
 mod rma;
@@ -28,7 +26,7 @@ use self::bind::BoundObjects;
 use self::options::Options;
 use self::post::OpFlags;
 use crate::abi::*;
-use crate::boundary::{Errno, Out, Result, c_call, check_flags, fail, non_null, require};
+use crate::boundary::{Errno, Result, c_call, check_flags, fail, non_null, require};
 use crate::caps::{RX_OP_FLAGS, TX_OP_FLAGS, narrow_caps};
 use crate::domain::Domain;
 use crate::ep_type::{EpType, RdmOrDirect, either};
@@ -42,11 +40,11 @@ pub struct Ep {
     base: fid_ep,
     tx: OpFlags,
     rx: OpFlags,
-    /// All ones without `FI_DIRECTED_RECV`, which turns any source into `FI_ADDR_UNSPEC`.
+    /// ORed into a receive's source: 0 with `FI_DIRECTED_RECV`, and otherwise `FI_ADDR_UNSPEC`.
     source_mask: u64,
-    /// There once enabled.
+    /// The lower layer's endpoint, which `fi_enable` opens.
     raw: RawSlot,
-    /// Locked before a completion queue or a counter is.
+    /// Lock order: this lock is taken before that of a completion queue or a counter.
     setup: Mutex<Setup>,
     pub domain: Arc<Domain>,
 }
@@ -54,67 +52,50 @@ pub struct Ep {
 type RawSlot = RdmOrDirect<OptionalLock<Option<RawEp>>, OptionalLock<Option<RawDirectEp>>>;
 type RawMut<'a> = RdmOrDirect<&'a mut RawEp, &'a mut RawDirectEp>;
 
-/// What only control calls need.
+/// The state that only control calls use.
 struct Setup {
     caps: u64,
     options: Options,
-    /// There, instead of `raw`, once enabled on queues from `cq_open_ext`. It goes before they do.
+    /// Replaces `raw` on queues from `cq_open_ext`. It is declared first so that it closes first.
     gda: Option<LentEp>,
     bound: BoundObjects,
-    /// One for each of `bound`'s progress_sets, once enabled.
+    /// The endpoint's place in each of [`BoundObjects::progress_sets`], once it is enabled.
     bindings: Vec<Binding>,
 }
 
 static g_ops: fi_ops_ep =
-    table!(fi_ops_ep { cancel, getopt: option::getopt, setopt: option::setopt });
+    table!(fi_ops_ep { cancel, getopt: options::getopt, setopt: options::setopt });
 static g_cm_ops: fi_ops_cm = table!(fi_ops_cm { getname });
 
 impl Ep {
-    pub extern "C" fn open(
-        domain: Ref<Domain>,
-        info: Option<&fi_info>,
-        ep: Out<Ref<Self>>,
-        context: Context,
-    ) -> isize {
-        c_call(|| {
-            let info = non_null(info, "info")?;
-            let is_same =
-                info.ep_attr.get().is_some_and(|it| it.r#type == domain.ep_type.fi_ep_type());
-            require(is_same, FI_EINVAL, "the domain is for another type of endpoint")?;
-            let offered = domain.ep_type.caps(domain.device_caps()) | domain.caps & FI_HMEM;
-            let caps = narrow_caps(info.caps, offered).map_err(|why| fail(FI_EINVAL, why))?;
-            let (tx_flags, tx_size) =
-                info.tx_attr.get().map_or((0, 0), |tx| (tx.op_flags, tx.size));
-            let (rx_flags, rx_size) =
-                info.rx_attr.get().map_or((0, 0), |rx| (rx.op_flags, rx.size));
-            check_flags(tx_flags, TX_OP_FLAGS).and(check_flags(rx_flags, RX_OP_FLAGS))?;
-            require(tx_size.max(rx_size) <= Settings::MAX_QUEUE, FI_EINVAL, "a size is too large")?;
-            let options = Options::new(&domain, info, caps);
-            let setup = Setup {
-                caps,
-                options,
-                gda: None,
-                bound: BoundObjects::default(),
-                bindings: Vec::new(),
-            };
-            let opened = Self {
-                base: Self::base(domain.ep_type, context),
-                tx: OpFlags::new(tx_flags),
-                rx: OpFlags::new(rx_flags),
-                source_mask: if caps & FI_DIRECTED_RECV == 0 { FI_ADDR_UNSPEC } else { 0 },
-                raw: match domain.ep_type {
-                    EpType::Rdm => RdmOrDirect::Rdm(OptionalLock::new(None)),
-                    _ => RdmOrDirect::Direct(OptionalLock::new(None)),
-                },
-                setup: Mutex::new(setup),
-                domain: domain.to_arc(),
-            };
-            ep.put(|| Ok(opened.into_fid()))
+    pub fn open(domain: Ref<Domain>, info: Option<&fi_info>, context: Context) -> Result<Self> {
+        let info = non_null(info, "info")?;
+        let is_same = info.ep_attr.get().is_some_and(|it| it.r#type == domain.ep_type.fi_ep_type());
+        require(is_same, FI_EINVAL, "the domain is for another type of endpoint")?;
+        let offered = domain.ep_type.caps(domain.device_caps()) | domain.caps & FI_HMEM;
+        let caps = narrow_caps(info.caps, offered).map_err(|why| fail(FI_EINVAL, why))?;
+        let (tx_flags, tx_size) = info.tx_attr.get().map_or((0, 0), |tx| (tx.op_flags, tx.size));
+        let (rx_flags, rx_size) = info.rx_attr.get().map_or((0, 0), |rx| (rx.op_flags, rx.size));
+        check_flags(tx_flags, TX_OP_FLAGS).and(check_flags(rx_flags, RX_OP_FLAGS))?;
+        require(tx_size.max(rx_size) <= Settings::MAX_QUEUE, FI_EINVAL, "a size is too large")?;
+        let options = Options::new(&domain, info, caps);
+        let (bound, bindings) = Default::default();
+        Ok(Self {
+            base: Self::base(domain.ep_type, context),
+            tx: OpFlags::new(tx_flags),
+            rx: OpFlags::new(rx_flags),
+            source_mask: if caps & FI_DIRECTED_RECV == 0 { FI_ADDR_UNSPEC } else { 0 },
+            raw: match domain.ep_type {
+                EpType::Rdm => RdmOrDirect::Rdm(OptionalLock::new(None)),
+                _ => RdmOrDirect::Direct(OptionalLock::new(None)),
+            },
+            setup: Mutex::new(Setup { caps, options, gda: None, bound, bindings }),
+            domain: domain.to_arc(),
         })
     }
 
     fn close(self: Arc<Self>) {
-        // Detaching drives the endpoint. Should that panic, a queue must not be left dangling.
+        // Detaching progresses the endpoint. After a panic, leak it: a queue may still point to it.
         let this = std::mem::ManuallyDrop::new(self);
         let mut setup = lock(&this.setup);
         let Setup { bound, bindings, .. } = &mut *setup;
@@ -162,7 +143,7 @@ impl Ep {
         }
     }
 
-    /// `FI_GETOPSFLAG` and `FI_SETOPSFLAG`, whose argument also names the direction.
+    /// Implements `FI_GETOPSFLAG` and `FI_SETOPSFLAG`, whose argument also names the direction.
     fn op_flags(&self, command: i32, flags: &mut u64) -> Result {
         let (direction, known) = match *flags & (FI_SEND | FI_RECV) {
             FI_SEND => (&self.tx, TX_OP_FLAGS | FI_SEND),
@@ -192,10 +173,10 @@ impl Object for Ep {
 
     fn bind(this: Ref<Self>, other: AnyRef, flags: u64) -> Result {
         let mut setup = lock(&this.setup);
-        // The C provider takes an event queue at any time, and its tests rely on that.
-        let may_be_late = other.downcast::<Eq>().is_some();
+        // The C provider accepts an event queue even after `fi_enable`, and its tests rely on that.
+        let is_eq = other.downcast::<Eq>().is_some();
         let is_enabled = setup.is_enabled();
-        require(!is_enabled || may_be_late, FI_EOPBADSTATE, "the endpoint is already enabled")?;
+        require(!is_enabled || is_eq, FI_EOPBADSTATE, "the endpoint is already enabled")?;
         this.bind_any(&mut setup.bound, other, flags)?;
         if let Some(eq) = setup.bound.eq.as_ref().filter(|_| is_enabled && setup.gda.is_none()) {
             let context = eq.attach(this.as_any());
@@ -208,11 +189,9 @@ impl Object for Ep {
         match command {
             FI_ENABLE => Self::enable(this),
             FI_GETOPSFLAG | FI_SETOPSFLAG => {
-                // SAFETY: by the caller.
-                this.op_flags(
-                    command,
-                    non_null(unsafe { argument.cast::<u64>().as_mut() }, "flags")?,
-                )
+                // SAFETY: fi_endpoint(3) gives both commands a pointer to a `uint64_t`.
+                let flags = unsafe { argument.cast::<u64>().as_mut() };
+                this.op_flags(command, non_null(flags, "flags")?)
             }
             _ => Err(Errno(FI_ENOSYS)),
         }
@@ -225,7 +204,7 @@ impl Setup {
     }
 }
 
-/// fi_endpoint(3) has it succeed even if there is nothing left to cancel.
+/// Implements `fi_cancel`, which by fi_endpoint(3) succeeds even if nothing is left to cancel.
 extern "C" fn cancel(ep: &Ep, context: Context) -> isize {
     c_call(|| ep.with(|raw| either!(raw, |raw| _ = raw.cancel(context))))
 }
@@ -236,7 +215,7 @@ unsafe extern "C" fn getname(ep: &Ep, addr: Array<u8>, len: Option<&mut usize>) 
             Some(name) => name,
             None => ep.with(|raw| either!(raw, |raw| raw.addr()))?,
         };
-        // SAFETY: `len` is its length.
+        // SAFETY: fi_cm(3) makes `*len` the size of `addr`.
         unsafe { text::put_name(addr, len, &name.to_bytes()) }
     })
 }

@@ -1,4 +1,4 @@
-//! The three kinds of endpoint, each with domains of its own.
+//! The three endpoint types. Each has its own `fi_info` entries and domains.
 
 use efa_core::{DirectLimits, Mr};
 use efa_device::{Caps, DeviceAttr, QpKind};
@@ -9,34 +9,34 @@ use crate::caps::{DOMAIN_CAPS, RMA_CAPS, RX_CAPS, TX_CAPS};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum EpType {
-    /// The device's own reliable service, with no protocol on top.
+    /// `FI_EP_RDM` of the fabric `efa-direct`: the device's SRD service, with no protocol on top.
     Direct,
-    /// Protocol v4.
+    /// `FI_EP_RDM` of the fabric `efa`: protocol v4.
     Rdm,
-    /// The device's unreliable service.
+    /// `FI_EP_DGRAM`: the device's unreliable datagram service.
     Dgram,
 }
 
-/// The longest operations of a kind of endpoint on one device. 0 where it has none.
+/// The maximum sizes in bytes of an endpoint type on one device. 0 means unsupported.
 #[derive(Clone, Copy)]
 pub struct Limits {
     pub msg: usize,
     pub rma: usize,
     pub atomic: usize,
     pub inject: usize,
-    /// What comes before the payload in each buffer.
+    /// The `msg_prefix_size`: the bytes before the payload in each buffer.
     pub prefix: usize,
 }
 
 impl EpType {
-    /// In the order that the C provider lists them.
+    /// All types, in the order in which the C provider lists them.
     pub const ALL: [Self; 3] = [Self::Direct, Self::Rdm, Self::Dgram];
 
     pub fn fabric_name(self) -> &'static str {
         if self == Self::Direct { "efa-direct" } else { "efa" }
     }
 
-    /// A domain is named after its device, with this added.
+    /// Returns what follows the device's name in a domain's name.
     pub fn domain_suffix(self) -> &'static str {
         if self == Self::Dgram { "-dgrm" } else { "-rdm" }
     }
@@ -45,8 +45,8 @@ impl EpType {
         if self == Self::Dgram { FI_EP_DGRAM } else { FI_EP_RDM }
     }
 
-    /// Only the prefix is really needed. `FI_CONTEXT2` keeps a program that does not offer it on
-    /// fabric `efa`, where the C provider would have put it.
+    /// Returns the required mode bits. We need only the prefix, but as in the C provider, an
+    /// application that lacks `FI_CONTEXT2` must get the fabric `efa`.
     pub fn mode(self) -> u64 {
         match self {
             Self::Direct => FI_CONTEXT2,
@@ -55,14 +55,14 @@ impl EpType {
         }
     }
 
-    /// Without `FI_HMEM`, which only those get who ask for it.
+    /// Returns the capabilities, apart from `FI_HMEM`, which is granted only on request.
     pub fn caps(self, device: &Caps) -> u64 {
         let rma = if self.limits(device).rma > 0 { RMA_CAPS } else { 0 };
         let more = if self == Self::Rdm { (TX_CAPS | RX_CAPS) & !FI_HMEM } else { rma };
         FI_MSG | FI_SEND | FI_RECV | FI_SOURCE | DOMAIN_CAPS | more
     }
 
-    /// Whether it can use an accelerator's memory. A direct endpoint's RMA cannot be staged.
+    /// Whether the type supports `FI_HMEM`. A direct endpoint's RMA cannot use a bounce buffer.
     pub fn supports_hmem(self, device: &DeviceAttr) -> bool {
         match self {
             Self::Rdm => true,

@@ -15,8 +15,8 @@ use crate::text;
 /// The provider's `max_err_data`.
 pub const MAX_ERR_DATA: usize = 512;
 
-/// A queue's buffers for messages, used when the application supplies none. A message is valid until
-/// the next call of the same function on the queue.
+/// A queue's buffers for messages, used when the application supplies none. A message is valid
+/// until the next call of the same function on the queue.
 pub struct ErrData {
     readerr: Mutex<[c_char; MAX_ERR_DATA]>,
     strerror: Mutex<[c_char; MAX_ERR_DATA]>,

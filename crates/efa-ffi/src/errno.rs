@@ -5,7 +5,7 @@ use efa_device::Fault;
 
 use crate::abi::*;
 
-/// The `err` of an error entry.
+/// Returns the `FI_E*` number of `error`, for a return value or an error entry's `err`.
 pub fn number(error: &Error) -> i32 {
     match error {
         Error::Again => FI_EAGAIN,
@@ -24,12 +24,12 @@ pub fn number(error: &Error) -> i32 {
     }
 }
 
-/// The `prov_errno` of an error entry: the adapter's number for the cause, or 0.
+/// Returns an error entry's `prov_errno`: the adapter's completion status, or 0.
 pub fn provider_number(error: &Error) -> i32 {
     if let Error::Peer(error) = error { error.fault.0 as i32 } else { 0 }
 }
 
-/// As the C provider reports them.
+/// Maps a completion status as the C provider does.
 fn of_fault(fault: Fault) -> i32 {
     match fault {
         Fault::FLUSHED => FI_ECANCELED,

@@ -1,4 +1,4 @@
-//! `fid_fabric`.
+//! `fid_fabric`: the fabric `efa` or `efa-direct`.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -46,7 +46,7 @@ impl Fabric {
 
     fn close(self: Arc<Self>) {}
 
-    /// The version that the application asked for, which says how long its structures are.
+    /// Returns the application's API version, which decides how long its structures are.
     pub fn api_version(&self) -> u32 {
         self.base.api_version.get()
     }

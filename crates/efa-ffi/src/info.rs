@@ -1,10 +1,9 @@
-//! `fi_getinfo`: one entry for each ep_type of endpoint and device that can do what the hints ask.
+//! `fi_getinfo`: one entry for each endpoint type and device that satisfies the hints.
 
 mod address;
 mod hints;
 mod mr_mode;
 mod prov_info;
-mod select;
 
 use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
@@ -18,32 +17,32 @@ use crate::boundary::{Errno, Out, Result, c_call, fail};
 use crate::ep_type::EpType;
 use crate::libfabric::{self, Libfabric};
 
-/// A list of `fi_info`. The host allocates it, since only the host knows how long its parts are.
+/// An owned list of `fi_info`. libfabric allocates it, since only it knows the structures' sizes.
 struct Info {
     first: NonNull<fi_info>,
     libfabric: &'static Libfabric,
 }
 
 impl Info {
-    /// One entry, with all its attributes there and zero.
+    /// Allocates one entry, with all its attribute structures zeroed.
     fn construct() -> Result<Self> {
         let libfabric = libfabric::get().ok_or(Errno(FI_ENOSYS))?;
-        // SAFETY: a copy of null is an empty entry.
+        // SAFETY: `fi_dupinfo` accepts null, and then allocates an empty entry.
         let first = NonNull::new(unsafe { (libfabric.dupinfo)(ptr::null()) });
         Ok(Self { first: first.ok_or(Errno(FI_ENOMEM))?, libfabric })
     }
 
     fn first(&mut self) -> &mut fi_info {
-        // SAFETY: the list is ours.
+        // SAFETY: `first` is a valid entry that `self` owns, so `&mut self` makes it unique.
         unsafe { self.first.as_mut() }
     }
 
-    /// Says that counters have 64 bits, in the two fields that end the structure of libfabric 2.5.
+    /// Reports 64-bit counters, in the two fields that libfabric 2.5 added to `fi_domain_attr`.
     fn set_cntr_limits(&mut self, api_version: u32) {
         const OFFSET: usize = 208;
         let attr = self.first().domain_attr.as_ptr();
         if api_version >= version(2, 5) && !attr.is_null() {
-            // SAFETY: the host made it, and accepts no API version beyond its own.
+            // SAFETY: libfabric allocated `attr`, and accepts API 2.5 only if it has these fields.
             unsafe { attr.byte_add(OFFSET).cast::<[u64; 2]>().write([u64::MAX; 2]) };
         }
     }
@@ -55,7 +54,8 @@ impl Info {
 
 impl Drop for Info {
     fn drop(&mut self) {
-        // SAFETY: the list is ours, and all that hangs on it came from `malloc` or is an object.
+        // SAFETY: `self` owns the list, whose parts came from `malloc` or, for the NIC, have a
+        // `close`.
         unsafe { (self.libfabric.freeinfo)(self.first.as_ptr()) };
     }
 }
@@ -79,7 +79,7 @@ pub extern "C" fn getinfo(
     })
 }
 
-/// Programs try one set of hints after another, so this is no warning.
+/// Logs an unmet hint. Applications try several sets of hints, so this is not a warning.
 fn mismatch(why: String) -> Errno {
     tracing::info!("the hints cannot be met: {why}");
     Errno(FI_ENODATA)
@@ -92,7 +92,7 @@ fn matching(
     addresses: &Addresses,
 ) -> Result<Info> {
     let settings = fabric.settings();
-    // Only a program that asks pays for loading the driver.
+    // Only an application that asks for `FI_HMEM` pays for loading the CUDA driver.
     let has_cuda = hints.is_some_and(|hints| (hints.caps | hints::side_caps(hints)) & FI_HMEM != 0);
     if has_cuda {
         MemoryKind::Cuda.check().map_err(|why| mismatch(why.to_string()))?;
@@ -108,7 +108,7 @@ fn matching(
         prov.fill(info.first(), addresses.dest)?;
         info.set_cntr_limits(api_version);
         let narrow = |hints| hints::narrow(prov, info.first(), hints);
-        match select::check(prov, addresses.src, hints).and_then(|()| hints.map_or(Ok(()), narrow))
+        match hints::select(prov, addresses.src, hints).and_then(|()| hints.map_or(Ok(()), narrow))
         {
             Ok(()) => {
                 mr_mode::translate(prov, info.first());

@@ -11,7 +11,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
-/// How many consecutive acquisitions earn the bias. Each revocation takes microseconds, and doubles it.
+/// How many consecutive acquisitions earn the bias. Each revocation takes microseconds, and doubles
+/// it.
 const STREAK: u64 = 4096;
 /// How many threads can ever get the bias: enough for one that sets an object up, and its workers.
 const SLOTS: usize = 4;
@@ -39,7 +40,8 @@ impl<T> OptionalLock<T> {
         Self { lock: BiasedLock::default(), value: UnsafeCell::new(value) }
     }
 
-    /// Runs `action` on the value, under the lock if `locked`. Panics if this thread holds the lock.
+    /// Runs `action` on the value, under the lock if `locked`. Panics if this thread holds the
+    /// lock.
     ///
     /// # Safety
     /// Two calls overlap in time, on one thread or on two, only if both are `locked`.

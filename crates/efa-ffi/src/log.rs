@@ -25,9 +25,9 @@ fn c_string(text: &str) -> CString {
 }
 
 impl Subscriber for Log {
-    /// `tracing` asks once for each target in the code, so an event that is off costs no call.
+    /// `tracing` caches the answer for each call site, so a disabled event costs no call.
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        // SAFETY: the provider is static.
+        // SAFETY: `provider` points to a static, and the other arguments are integers.
         metadata.is_event()
             && unsafe { (self.0.log_enabled)(self.0.provider, level(metadata), FI_LOG_CORE) } != 0
     }
@@ -44,7 +44,7 @@ impl Subscriber for Log {
         let (target, text) = (c_string(metadata.target()), c_string(&text));
         let (level, line) = (level(metadata), metadata.line().unwrap_or(0) as i32);
         let (format, target, text) = (c"%s\n".as_ptr(), target.as_ptr(), text.as_ptr());
-        // SAFETY: the strings are C strings, and the format takes one.
+        // SAFETY: the strings are C strings that outlive the call, and the format takes one string.
         unsafe { (self.0.log)(self.0.provider, level, FI_LOG_CORE, target, line, format, text) };
     }
 

@@ -1,4 +1,4 @@
-//! `fid_mr`. The provider chooses every key, so a requested one is ignored.
+//! `fid_mr`: the memory region. The provider chooses every key, and ignores `requested_key`.
 
 use std::sync::Arc;
 
@@ -21,11 +21,11 @@ pub struct Mr {
     _domain: Arc<Domain>,
 }
 
-/// What the three forms of registration have in common.
+/// The arguments that `fi_mr_reg`, `fi_mr_regv` and `fi_mr_regattr` have in common.
 struct MrAttr<'a> {
     ranges: &'a [iovec],
     kind: MemoryKind,
-    /// A descriptor, and where the range starts in it.
+    /// A dmabuf's file descriptor, and the offset of the range in it.
     dmabuf: Option<(i32, u64)>,
     access: u64,
     offset: u64,
@@ -37,23 +37,22 @@ impl Mr {
     /// # Safety
     /// The range stays mapped until the region is closed.
     unsafe fn open(domain: Ref<Domain>, attr: MrAttr<'_>) -> Result<Ref<Self>> {
-        let [range] = attr.ranges else { return Err(fail(FI_EINVAL, "a region has one range")) };
+        let [range] = attr.ranges else {
+            return Err(fail(FI_EINVAL, "iov_count must be 1"));
+        };
         check_flags(attr.flags, FI_HMEM_DEVICE_ONLY | FI_HMEM_HOST_ALLOC)?;
         require(attr.offset == 0, FI_EINVAL, "the offset must be 0")?;
         let access = access_of(attr.access, &domain.core)?;
         let (at, len) = (range.iov_base.cast_mut(), range.iov_len);
-        // SAFETY: by the caller.
+        // SAFETY: the caller keeps the range mapped until the region, which owns `core`, is closed.
         let core = unsafe {
             efa_core::Mr::open_with_dmabuf(&domain.core, at, len, attr.kind, access, attr.dmabuf)
         }?;
-        let needs_rdma = domain.ep_type == EpType::Direct
-            && domain.caps & FI_RMA != 0
-            && attr.access & RMA_CAPS != 0;
-        require(
-            !(needs_rdma && core.is_staged()),
-            FI_EOPNOTSUPP,
-            "the adapter cannot reach this memory, and only the fabric efa can stage RMA",
-        )?;
+        let is_rma = domain.caps & FI_RMA != 0 && attr.access & RMA_CAPS != 0;
+        if is_rma && domain.ep_type == EpType::Direct && core.is_staged() {
+            let why = "the adapter cannot reach this memory, and efa-direct has no bounce buffers";
+            return Err(fail(FI_EOPNOTSUPP, why));
+        }
         let (mem_desc, key) = (core.desc().to_bits(), core.key());
         let base = fid_mr { fid: Self::fid(attr.context), mem_desc, key };
         Ok(Self { base, core, _domain: domain.to_arc() }.into_fid())
@@ -68,11 +67,11 @@ impl Object for Mr {}
 
 pub fn access_of(bits: u64, domain: &efa_core::Domain) -> Result<Access> {
     require(bits & !ACCESS == 0, FI_EINVAL, "the access has unknown bits")?;
-    // No access at all means sending and receiving, as in the C provider.
+    // As in the C provider, no access flags mean `FI_SEND | FI_RECV`.
     let asked = if bits == 0 { FI_SEND | FI_RECV } else { bits };
     let mut access = Access::empty();
     access.set(Access::LOCAL_WRITE, asked & (FI_RECV | FI_READ) != 0);
-    // Without RDMA write, the target of a long write fetches it, as a receiver does a message.
+    // Without RDMA write, the target of a long write RDMA-reads the source, as for a long send.
     let fetched = if domain.device().attr().caps.rdma_write { 0 } else { FI_WRITE };
     access.set(Access::SEND, asked & (FI_SEND | fetched) != 0);
     access.set(Access::REMOTE_READ, asked & FI_REMOTE_READ != 0);
@@ -86,16 +85,14 @@ pub unsafe extern "C" fn reg(
     len: usize,
     access: u64,
     offset: u64,
-    _key: u64,
+    key: u64,
     flags: u64,
     mr: Out<Ref<Mr>>,
     context: Context,
 ) -> isize {
-    let ranges = &[iovec { iov_base: buf, iov_len: len }];
-    let attr =
-        MrAttr { ranges, kind: MemoryKind::Host, dmabuf: None, access, offset, flags, context };
-    // SAFETY: by fi_mr(3).
-    c_call(|| mr.put(|| unsafe { Mr::open(domain, attr) }))
+    let mut iov = iovec { iov_base: buf, iov_len: len };
+    // SAFETY: the array has the one element that is passed, and fi_mr(3) keeps `buf` mapped.
+    unsafe { regv(domain, Array(&raw mut iov), 1, access, offset, key, flags, mr, context) }
 }
 
 pub unsafe extern "C" fn regv(
@@ -111,7 +108,7 @@ pub unsafe extern "C" fn regv(
 ) -> isize {
     let (kind, dmabuf) = (MemoryKind::Host, None);
     let attr = |ranges| MrAttr { ranges, kind, dmabuf, access, offset, flags, context };
-    // SAFETY: by fi_mr(3).
+    // SAFETY: fi_mr(3) gives `iov` `count` elements, and keeps the memory mapped until `fi_close`.
     c_call(|| mr.put(|| unsafe { Mr::open(domain, attr(iov.read(count)?)) }))
 }
 
@@ -132,18 +129,18 @@ pub unsafe extern "C" fn regattr(
         let open = |ranges: &[iovec], dmabuf| {
             let flags = flags & !FI_MR_DMABUF;
             let attr = MrAttr { ranges, kind, dmabuf, access, offset, flags, context };
-            // SAFETY: by fi_mr(3).
+            // SAFETY: fi_mr(3) requires the memory to stay mapped until the region is closed.
             mr.put(|| unsafe { Mr::open(domain, attr) })
         };
         if flags & FI_MR_DMABUF == 0 {
-            // SAFETY: by fi_mr(3).
+            // SAFETY: without `FI_MR_DMABUF`, the union holds `iov_count` iovecs.
             return open(unsafe { attr.mr_iov.read(attr.iov_count) }?, None);
         }
         require(domain.has_hmem(), FI_EBADFLAGS, "FI_MR_DMABUF needs a domain with FI_HMEM")?;
         let dmabufs = attr.mr_iov.cast::<fi_mr_dmabuf>();
-        // SAFETY: with that flag, this is what the union holds.
+        // SAFETY: with `FI_MR_DMABUF`, the union holds `iov_count` of `fi_mr_dmabuf`.
         let [dmabuf] = (unsafe { dmabufs.read(attr.iov_count) })? else {
-            return Err(fail(FI_EINVAL, "a region has one dmabuf"));
+            return Err(fail(FI_EINVAL, "iov_count must be 1"));
         };
         let fi_mr_dmabuf { fd, offset, len, base_addr } = *dmabuf;
         require(!base_addr.is_null(), FI_EINVAL, "a dmabuf needs its base_addr, for copies")?;
@@ -153,7 +150,7 @@ pub unsafe extern "C" fn regattr(
 }
 
 pub fn kind_of(iface: u32, has_hmem: bool) -> Result<MemoryKind> {
-    /// Those after `FI_HMEM_CUDA`.
+    /// The names of the interfaces that follow `FI_HMEM_CUDA`.
     const OTHERS: [&str; 4] = ["ROCR", "ZE", "NEURON", "SYNAPSEAI"];
     match iface {
         FI_HMEM_SYSTEM => Ok(MemoryKind::Host),

@@ -1,4 +1,4 @@
-//! `fid_nic`: the description of a device that hangs on an `fi_info`.
+//! `fid_nic`: the description of a device in `fi_info.nic`.
 
 use std::ffi::{CString, c_void};
 use std::mem::offset_of;
@@ -15,12 +15,12 @@ use crate::object::{FidClass, Object, Ref, fid_class};
 pub struct Nic {
     base: fid_nic,
     device: DeviceAttr,
-    /// What `base` points to.
+    /// The strings that `base` points to.
     _texts: [CString; 8],
 }
 
 impl Nic {
-    /// No pointer in it is null, since callers follow them without looking.
+    /// Describes `device`. No pointer is null, because applications use them without checking.
     pub fn open(device: &DeviceAttr) -> Ref<Self> {
         Self::open_at(device, bus_attr(device.adapter.as_ref().and_then(|adapter| adapter.pci)))
     }
@@ -52,7 +52,8 @@ impl Nic {
     fn close(self: Arc<Self>) {}
 }
 
-/// The six of `fi_device_attr` and the two of `fi_link_attr`, in the C provider's forms.
+/// Returns the six strings of `fi_device_attr` and the two of `fi_link_attr`, as the C provider has
+/// them.
 fn texts(device: &DeviceAttr) -> [String; 8] {
     let (name, id) = (device.name.clone(), format!("{:#06x}", device.caps.version));
     let Some(adapter) = &device.adapter else {
@@ -66,7 +67,7 @@ fn texts(device: &DeviceAttr) -> [String; 8] {
     [name, id, version, vendor, "efa".into(), firmware, address, "Ethernet".into()]
 }
 
-/// `attr` is a `fi_pci_attr`: a 16-bit domain, then a byte each for the rest.
+/// Packs a `fi_pci_attr`: a 16-bit domain, then a byte each for bus, device and function.
 fn bus_attr(pci: Option<PciAddr>) -> fi_bus_attr {
     let Some(PciAddr { domain, bus, device, function }) = pci else {
         return fi_bus_attr { bus_type: FI_BUS_UNKNOWN, attr: [0; 3] };
@@ -75,9 +76,9 @@ fn bus_attr(pci: Option<PciAddr>) -> fi_bus_attr {
     fi_bus_attr { bus_type: FI_BUS_PCI, attr }
 }
 
-/// The PCI bus of a `fid_nic` that anyone has made.
+/// Returns the PCI bus of a `fid_nic`, which the application or any provider may have made.
 pub fn pci_bus(nic: AnyRef) -> Option<u8> {
-    // SAFETY: it is a `fid_nic`, though its pointers may be null and need not be boxes.
+    // SAFETY: `nic` is a `fid_nic`. The field is read as a `Ptr`, since it may be null or no `Box`.
     let bus_attr = unsafe {
         &*nic
             .as_non_null()
@@ -91,14 +92,14 @@ pub fn pci_bus(nic: AnyRef) -> Option<u8> {
 fid_class!(Nic, FI_CLASS_NIC);
 
 impl Object for Nic {
-    /// `fi_dupinfo` asks for `FI_DUP`.
+    /// Implements `FI_DUP`, which `fi_dupinfo` calls.
     unsafe fn control(this: Ref<Self>, command: i32, argument: *mut c_void) -> Result {
         if command != FI_DUP {
             return Err(Errno(FI_ENOSYS));
         }
-        // SAFETY: by the caller.
+        // SAFETY: the argument of `FI_DUP` is a `struct fid **`.
         let copy = unsafe { argument.cast::<Option<AnyRef>>().as_mut() };
-        // In hints the program may have changed the bus, and libfabric copies an older program's.
+        // Keep the bus: the application may have changed it in hints that libfabric is copying.
         let bus_attr = fi_bus_attr { ..*this.base.bus_attr };
         *non_null(copy, "the pointer for the copy")? =
             Some(Self::open_at(&this.device, bus_attr).as_any());

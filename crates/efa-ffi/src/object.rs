@@ -168,7 +168,8 @@ impl AnyRef {
     }
 }
 
-/// An argument of an extension that should be a `T`. The application may pass any provider's object.
+/// An argument of an extension that should be a `T`. The application may pass any provider's
+/// object.
 #[repr(transparent)]
 pub struct Fid<T>(pub Option<AnyRef>, PhantomData<T>);
 
@@ -239,8 +240,14 @@ extern "C" fn ops_open<T: Object>(
 
 unsafe extern "C" fn tostr<T: Object>(object: Ref<T>, buf: *mut c_char, len: usize) -> isize {
     c_call(|| {
-        // SAFETY: libfabric passes the C string that it is building, and its buffer's size.
-        unsafe { text::append(buf, len, &object.describe()) };
+        if !buf.is_null() {
+            // SAFETY: libfabric passes the C string that it is building, and its buffer's size in
+            // `len`. `strnlen` returns at most `len`.
+            unsafe {
+                let used = libc::strnlen(buf, len);
+                text::put(buf.add(used), len - used, &object.describe());
+            }
+        }
         Ok(())
     })
 }

@@ -16,8 +16,9 @@ use crate::{info, libfabric};
 static mut g_provider: fi_provider = fi_provider {
     // The version of the C provider that this one follows. Applications choose workarounds by it.
     version: version(206, 0),
-    // libfabric skips a provider whose API version is below the application's, and most applications
-    // ask for the newest. Later versions only add features behind capabilities, which we reject.
+    // libfabric skips a provider whose API version is below the application's, and most
+    // applications ask for the newest. Later versions only add features behind capabilities, which
+    // we reject.
     fi_version: version(2, 0xffff),
     context: [0; 4],
     name: c"efa".as_ptr(),

@@ -1,11 +1,9 @@
-//! `fid_efa_rails`: a rail group. Any number of threads may use one.
+//! `fid_efa_rails`: a rail group, which uses several devices as one thread-safe endpoint.
 
 pub mod control;
 pub mod mr;
-
 pub mod post;
 pub mod read;
-pub mod transfer;
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_void};
@@ -29,10 +27,10 @@ use crate::wait::Wait;
 pub struct Rails {
     base: fid_efa_rails,
     raw: Mutex<RawRails>,
-    /// Those of `raw`, with no lock.
+    /// The domain of each rail, readable without locking `raw`.
     pub domains: Vec<Domain>,
     wait: Wait,
-    /// The err_texts of the failures that each thread has read last.
+    /// For each thread, the messages of the error completions that it read last.
     err_texts: Mutex<BTreeMap<usize, Vec<CString>>>,
     pub fabric: Arc<Fabric>,
 }
@@ -46,7 +44,8 @@ impl Rails {
         context: *mut c_void,
     ) -> i32 {
         c_call_int(|| {
-            // SAFETY: `size` is its size, and zeros are null pointers.
+            // SAFETY: the header makes `size` the size of `*attr`, whose fields are pointers and
+            // integers.
             let (fabric, attr) = (fabric.get("fabric")?, unsafe { read_attr(attr, size) }?);
             check_flags(attr.flags | u64::from(attr.reserved), 0)?;
             let (domains, mut wait) = (choose(&fabric.core, &attr)?, Wait::new(attr.wait_obj)?);

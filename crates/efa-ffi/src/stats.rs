@@ -8,7 +8,7 @@ use crate::boundary::Result;
 use crate::extensible::Extensible;
 
 /// # Safety
-/// `size` is the one that the caller gave for `out`.
+/// `out` is null, or has `size` bytes.
 pub unsafe fn put_stats(out: Extensible<fi_efa_stats>, size: usize, stats: Stats) -> Result {
     let Stats { traffic, usage, .. } = stats;
     let Usage { unexpected, reordered, posted, txes, rxes, pkes, requests, backlog, .. } = usage;
@@ -39,7 +39,7 @@ pub unsafe fn put_stats(out: Extensible<fi_efa_stats>, size: usize, stats: Stats
         backlog,
         peers: usage.peers,
     };
-    // SAFETY: by the caller.
+    // SAFETY: `check` has rejected null and accepted `size`, so there is room for one result.
     unsafe { out.put(0, size, &found) };
     Ok(())
 }

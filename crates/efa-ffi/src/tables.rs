@@ -6,7 +6,7 @@
 
 use crate::abi::*;
 use crate::av::Av;
-use crate::boundary::{Result, c_call, fail, non_null};
+use crate::boundary::{Out, Result, c_call, fail, non_null};
 use crate::cntr::Cntr;
 use crate::cq::Cq;
 use crate::domain::Domain;
@@ -15,15 +15,35 @@ use crate::eq::Eq;
 use crate::extension::{tables, upstream};
 use crate::fabric::{Fabric, Tables};
 use crate::mr;
+use crate::object::{FidClass, Ref};
 use crate::rails::Rails;
 
+/// Makes the C entry point that opens a `$child` from its parent and its attributes.
+macro_rules! entry_point {
+    ($child:ident::open($parent:ty, $attr:ty)) => {{
+        extern "C" fn entry(
+            parent: Ref<$parent>,
+            attr: Option<$attr>,
+            out: Out<Ref<$child>>,
+            context: Context,
+        ) -> isize {
+            c_call(|| out.put(|| Ok($child::open(parent, attr, context)?.into_fid())))
+        }
+        entry
+    }};
+}
+
 pub const TABLES: Tables = Tables {
-    fabric: table!(fi_ops_fabric { domain: Domain::open, eq_open: Eq::open, trywait }),
+    fabric: table!(fi_ops_fabric {
+        domain: entry_point!(Domain::open(Fabric, &fi_info)),
+        eq_open: entry_point!(Eq::open(Fabric, &fi_eq_attr)),
+        trywait
+    }),
     domain: table!(fi_ops_domain {
-        av_open: Av::open,
-        cq_open: Cq::open,
-        cntr_open: Cntr::open,
-        endpoint: Ep::open,
+        av_open: entry_point!(Av::open(Domain, &mut fi_av_attr)),
+        cq_open: entry_point!(Cq::open(Domain, &mut fi_cq_attr)),
+        cntr_open: entry_point!(Cntr::open(Domain, &fi_cntr_attr)),
+        endpoint: entry_point!(Ep::open(Domain, &fi_info)),
         query_atomic: ep::query_atomic,
     }),
     mr: table!(fi_ops_mr { reg: mr::reg, regv: mr::regv, regattr: mr::regattr }),
@@ -37,10 +57,9 @@ pub const TABLES: Tables = Tables {
 unsafe extern "C" fn trywait(_fabric: &Fabric, fids: Array<Option<AnyRef>>, count: i32) -> isize {
     c_call(|| {
         let count = count.try_into().map_err(|_| fail(FI_EINVAL, "the count is negative"))?;
-        // SAFETY: it has `count` elements.
-        unsafe { fids.read(count) }?
-            .iter()
-            .try_for_each(|&fid| trywait_one(non_null(fid, "a fid")?))
+        // SAFETY: fi_poll(3) makes `count` the number of elements in `fids`.
+        let fids = unsafe { fids.read(count) }?;
+        fids.iter().try_for_each(|&fid| trywait_one(non_null(fid, "a fid")?))
     })
 }
 

@@ -1,4 +1,4 @@
-//! Results that go into a caller's buffer.
+//! Copies strings and addresses into the application's buffers.
 
 use std::ffi::c_char;
 use std::ptr;
@@ -15,7 +15,7 @@ pub unsafe fn put(buf: *mut c_char, len: usize, text: &str) -> usize {
         return 0;
     }
     let stored = text.len().min(len - 1);
-    // SAFETY: by the caller. `text` may be an earlier result in the same buffer.
+    // SAFETY: `buf` is not null, and `stored + 1` is at most `len`. `copy` allows an overlap.
     unsafe {
         ptr::copy(text.as_ptr().cast(), buf, stored);
         buf.add(stored).write(0);
@@ -23,50 +23,35 @@ pub unsafe fn put(buf: *mut c_char, len: usize, text: &str) -> usize {
     stored + 1
 }
 
-/// As `snprintf`: [`put`], but it returns the length of all of `text`.
+/// Calls [`put`], and returns the length of all of `text`, as `snprintf` does.
 ///
 /// # Safety
-/// As for [`put`].
+/// `buf` is null, or has room for `len` bytes.
 pub unsafe fn print(buf: TextMut, len: usize, text: &str) -> usize {
-    // SAFETY: by the caller.
+    // SAFETY: `buf` is null or has `len` bytes, which is all that `put` requires.
     unsafe { put(buf.0, len, text) };
     text.len()
 }
 
-/// Adds `text` to the string in `buf`, as far as it fits.
+/// Stores as many of `bytes` as fit, sets `*len` to their full size, and returns whether all fit.
 ///
 /// # Safety
-/// As for [`put`], and `buf` holds a C string.
-pub unsafe fn append(buf: *mut c_char, len: usize, text: &str) {
-    if !buf.is_null() {
-        // SAFETY: by the caller, and `used` is at most `len`.
-        unsafe {
-            let used = libc::strnlen(buf, len);
-            put(buf.add(used), len - used, text);
-        }
-    }
-}
-
-/// Stores as many of `bytes` as `*len` has room for, and sets `*len` to the room that all need.
-/// Returns whether all were stored.
-///
-/// # Safety
-/// `*len` is the length that the caller gave for `buf`.
+/// `buf` is null, or has room for `*len` bytes.
 pub unsafe fn put_bytes(mut buf: Array<u8>, len: &mut usize, bytes: &[u8]) -> Result<bool> {
     let room = if buf.is_null() { 0 } else { bytes.len().min(*len) };
-    // SAFETY: by the caller.
+    // SAFETY: `room` is at most `*len`, and is 0 if `buf` is null.
     unsafe { buf.fill(room) }?.write_copy_of_slice(&bytes[..room]);
     *len = bytes.len();
     Ok(room == bytes.len())
 }
 
-/// [`put_bytes`] as `fi_getname` has it, where too little room is an error.
+/// Calls [`put_bytes`], and fails with `FI_ETOOSMALL` as `fi_getname` does.
 ///
 /// # Safety
-/// As for [`put_bytes`].
+/// `buf` is null, or has room for `*len` bytes.
 pub unsafe fn put_name(buf: Array<u8>, len: Option<&mut usize>, name: &[u8]) -> Result {
-    // SAFETY: by the caller.
+    // SAFETY: `buf` is null or has `*len` bytes, which is all that `put_bytes` requires.
     let fits = unsafe { put_bytes(buf, non_null(len, "the pointer to the length")?, name) }?;
-    // Asking for the length this way is routine, and worth no warning.
+    // Applications routinely ask for the length this way, so it logs no warning.
     if fits { Ok(()) } else { Err(Errno(FI_ETOOSMALL)) }
 }

@@ -8,11 +8,11 @@ use efa_core::Waiter;
 use efa_core::internal::Notifier;
 
 use crate::abi::*;
-use crate::boundary::{Errno, Result, fail};
+use crate::boundary::{Errno, Result, catch_panic, fail};
 
 pub enum Wait {
     None,
-    /// It polls, and yields the core in between. Its endpoints are spared the cost of sleeping.
+    /// `FI_WAIT_YIELD`: polls and yields the core. The endpoints need not support sleeping.
     Yield,
     Sleep(Waiter),
 }
@@ -23,9 +23,7 @@ impl Wait {
             FI_WAIT_NONE => Ok(Self::None),
             FI_WAIT_YIELD => Ok(Self::Yield),
             FI_WAIT_UNSPEC | FI_WAIT_FD => Ok(Self::Sleep(Waiter::construct()?)),
-            _ => {
-                Err(fail(FI_ENOSYS, "the wait object must be FI_WAIT_NONE, _UNSPEC, _FD or _YIELD"))
-            }
+            _ => Err(fail(FI_ENOSYS, "wait_obj must be FI_WAIT_NONE, _UNSPEC, _FD or _YIELD")),
         }
     }
 
@@ -41,8 +39,8 @@ impl Wait {
         }
     }
 
-    /// As [`Waiter::wait`]. Neither function runs during the sleep, so
-    /// the locks that they take are free then.
+    /// Calls `poll` until it has a result or the timeout ends, and `arm` before each sleep. Neither
+    /// runs during the sleep, so their locks are free then.
     pub fn until<T>(
         &self,
         milliseconds: i32,
@@ -63,7 +61,22 @@ impl Wait {
         }
     }
 
-    /// `fi_trywait` for one object.
+    /// Implements `fi_cq_sread` and `fi_eq_sread`: repeats the entry point `read` while it returns
+    /// `-FI_EAGAIN`, until the timeout or until `is_signaled`.
+    pub fn retry(
+        &self,
+        milliseconds: i32,
+        read: &mut dyn FnMut() -> isize,
+        is_signaled: &dyn Fn() -> bool,
+        arm: &dyn Fn(&Notifier) -> Duration,
+    ) -> isize {
+        const AGAIN: isize = -(FI_EAGAIN as isize);
+        let poll = || Some(read()).filter(|&status| status != AGAIN || is_signaled());
+        let status = catch_panic(|| self.until(milliseconds, poll, arm));
+        status.map_or_else(|Errno(errno)| -(errno as isize), |status| status.unwrap_or(AGAIN))
+    }
+
+    /// Implements `fi_trywait` for one object, whose `arm` says how long it may sleep.
     pub fn trywait(&self, arm: impl FnOnce(&Notifier) -> Duration) -> Result {
         let waiter = self.waiter().ok_or_else(|| fail(FI_EINVAL, NO_DESCRIPTOR))?;
         if waiter.prepare(arm) { Ok(()) } else { Err(Errno(FI_EAGAIN)) }
@@ -82,9 +95,9 @@ impl Wait {
     }
 }
 
-/// A negative timeout is none.
+/// Converts libfabric's timeout, in which a negative value means for ever.
 pub fn duration(milliseconds: i32) -> Duration {
     milliseconds.try_into().map_or(Duration::MAX, Duration::from_millis)
 }
 
-const NO_DESCRIPTOR: &str = "only FI_WAIT_FD and FI_WAIT_UNSPEC have a descriptor";
+const NO_DESCRIPTOR: &str = "only FI_WAIT_FD and FI_WAIT_UNSPEC have a file descriptor";

@@ -17,7 +17,7 @@ constants! {
     usize { FI_EFA_MAX_SUBPROTOCOLS = 16 }
 }
 
-/// Indexes that Rust code reaches through [`Subprotocol`] itself.
+/// The header's names for the values of [`Subprotocol`], which index the statistics.
 #[cfg(test)]
 pub const SUBPROTOCOLS: [(&str, Subprotocol); Subprotocol::ALL.len()] = [
     ("EAGER", Subprotocol::Eager),

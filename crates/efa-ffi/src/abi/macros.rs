@@ -1,6 +1,6 @@
 //! The macros that declare the ABI. In tests each also lists what it declares, for `abi_check`.
 
-/// Declares constants, and lists them for the check.
+/// Declares constants.
 macro_rules! constants {
     ($($type:ty { $($name:ident = $value:expr),* $(,)? })*) => {
         $($(pub const $name: $type = $value;)*)*
@@ -10,7 +10,7 @@ macro_rules! constants {
     };
 }
 
-/// Declares structures, and lists their layouts for the check.
+/// Declares `repr(C)` structures. In tests, `$list` has their layouts.
 macro_rules! structs {
     ($list:ident: $($name:ident { $($field:ident: $type:ty),* $(,)? })*) => {
         $(#[repr(C)] pub struct $name { $(pub $field: $type,)* })*
@@ -36,12 +36,12 @@ macro_rules! tables {
         structs! { TABLES: $($name { size: usize, $($slot: Slot,)* })* }
 
         $(impl $name {
-            /// The table in which every operation fails with `ERRNO`.
+            /// Returns a table in which every operation fails with `ERRNO`.
             pub const fn failing<const ERRNO: i32>() -> Self {
                 Self::filled(Slot::failing::<ERRNO>())
             }
 
-            /// The table that has `slot` for every operation.
+            /// Returns a table that has `slot` for every operation.
             pub const fn filled(slot: Slot) -> Self {
                 Self { size: size_of::<Self>(), $($slot: slot,)* }
             }
@@ -49,7 +49,7 @@ macro_rules! tables {
     };
 }
 
-/// Fills the named slots of a table. The others answer `-FI_ENOSYS`, or come from `..base`.
+/// Fills the named slots of a table. The others return `-FI_ENOSYS`, or come from `..base`.
 macro_rules! table {
     (@slot $slot:ident) => { $crate::abi::Slot($slot as *const ()) };
     (@slot $slot:ident $function:expr) => { $crate::abi::Slot($function as *const ()) };

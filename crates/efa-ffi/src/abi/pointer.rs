@@ -43,7 +43,8 @@ impl<T> Ptr<T> {
 pub struct Text(*const c_char);
 
 impl Text {
-    /// Copies `text` into memory that C may `free`. Returns `None` for a NUL, or if memory runs out.
+    /// Copies `text` into memory that C may `free`. Returns `None` for a NUL, or if memory runs
+    /// out.
     pub fn malloc(text: &str) -> Option<Self> {
         let text = CString::new(text).ok()?;
         // SAFETY: a `CString` is NUL-terminated, and this one outlives the call.
@@ -114,8 +115,8 @@ pub struct Slot(pub *const ());
 unsafe impl Sync for Slot {}
 
 impl Slot {
-    /// Returns a function that fails with `ERRNO`. It fits any slot that returns an error number: in
-    /// libfabric's C ABIs the caller pops the arguments, and `int` is the low half of `ssize_t`.
+    /// Returns a function that fails with `ERRNO`. It fits any slot that returns an error number:
+    /// in libfabric's C ABIs the caller pops the arguments, and `int` is the low half of `ssize_t`.
     pub const fn failing<const ERRNO: i32>() -> Self {
         extern "C" fn fail<const ERRNO: i32>() -> isize {
             -(ERRNO as isize)

@@ -179,7 +179,7 @@ unsafe extern "C" fn read<R: Pollable, F: Format, const LOCKED: bool>(
 ) -> isize {
     c_call_count(
         #[inline(always)]
-        // SAFETY: it has room for `count` entries.
+        // SAFETY: fi_cq(3) requires room for `count` entries in the queue's format, which is `F`.
         || read_entries::<R, F, LOCKED>(cq, unsafe { entries.fill(count) }?, &mut []),
     )
 }
@@ -192,7 +192,7 @@ unsafe extern "C" fn readfrom<R: Pollable, F: Format, const LOCKED: bool>(
 ) -> isize {
     c_call_count(|| {
         let source_count = if sources.is_null() { 0 } else { count };
-        // SAFETY: each has room for `count` elements.
+        // SAFETY: fi_cq(3) requires room for `count` entries of format `F`, and as many addresses.
         unsafe {
             read_entries::<R, F, LOCKED>(cq, entries.fill(count)?, sources.fill(source_count)?)
         }
@@ -206,11 +206,11 @@ unsafe extern "C" fn sread<R: Pollable, F: Format, const LOCKED: bool>(
     condition: usize,
     timeout: i32,
 ) -> isize {
-    // SAFETY: by the caller.
+    // SAFETY: `fi_cq_sread` gives `entries` room for `count`, and `sources` may be null.
     unsafe { sreadfrom::<R, F, LOCKED>(cq, entries, count, Array::NULL, condition, timeout) }
 }
 
-/// fi_cq(3) makes the condition a hint.
+/// Ignores the condition, which fi_cq(3) makes a hint.
 unsafe extern "C" fn sreadfrom<R: Pollable, F: Format, const LOCKED: bool>(
     cq: &Cq,
     entries: Array<F>,
@@ -219,19 +219,7 @@ unsafe extern "C" fn sreadfrom<R: Pollable, F: Format, const LOCKED: bool>(
     _condition: usize,
     timeout: i32,
 ) -> isize {
-    // SAFETY: by the caller.
-    block(cq, timeout, &mut || unsafe { readfrom::<R, F, LOCKED>(cq, entries, count, sources) })
-}
-
-/// Repeats `read` until it has something else to say than `-FI_EAGAIN`.
-fn block(cq: &Cq, timeout: i32, read: &mut dyn FnMut() -> isize) -> isize {
-    const AGAIN: Result<usize> = Err(Errno(FI_EAGAIN));
-    let poll = || {
-        let answer = read();
-        let result = usize::try_from(answer).map_err(|_| Errno(-answer as i32));
-        (result != AGAIN || cq.take_signal()).then_some(result)
-    };
-    c_call_count(|| {
-        cq.progress.wait.until(timeout, poll, |notifier| cq.arm(notifier))?.unwrap_or(AGAIN)
-    })
+    // SAFETY: `fi_cq_sreadfrom` gives both arrays the room that `fi_cq_readfrom` does.
+    let read = &mut || unsafe { readfrom::<R, F, LOCKED>(cq, entries, count, sources) };
+    cq.progress.wait.retry(timeout, read, &|| cq.take_signal(), &|notifier| cq.arm(notifier))
 }

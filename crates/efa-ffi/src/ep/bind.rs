@@ -1,4 +1,4 @@
-//! What an endpoint is bound to.
+//! `fi_ep_bind`: the address vector, queues and counters that an endpoint is bound to.
 
 use std::sync::Arc;
 
@@ -9,8 +9,7 @@ use crate::abi::*;
 use crate::av::Av;
 use crate::boundary::{Result, check_flags, fail, require};
 use crate::cntr::Cntr;
-use crate::cq::Cq;
-use crate::cq::ProgressSet;
+use crate::cq::{Cq, ProgressSet};
 use crate::domain::Domain;
 use crate::eq::Eq;
 use crate::gda_cq::GdaCq;
@@ -25,10 +24,10 @@ pub struct BoundObjects {
     av: Option<Arc<Av>>,
     tx_cq: Option<Arc<Cq>>,
     rx_cq: Option<Arc<Cq>>,
-    /// With either of these, there are no [`progress_sets`](Self::progress_sets).
+    /// Queues from `cq_open_ext`. An endpoint with one has no other kind of queue or counter.
     gda_tx_cq: Option<Arc<GdaCq>>,
     gda_rx_cq: Option<Arc<GdaCq>>,
-    /// Each once, with all the kinds of operation that it counts.
+    /// Each counter once, with the flags of all the operations that it counts.
     pub cntrs: Vec<(Arc<Cntr>, Flags)>,
     pub eq: Option<Arc<Eq>>,
 }
@@ -38,34 +37,34 @@ impl BoundObjects {
         self.av.as_deref().ok_or_else(|| fail(FI_ENOAV, "the endpoint has no address vector"))
     }
 
-    /// The size that was asked of the queue for receives.
+    /// Returns the size that the application asked for the receive CQ.
     pub fn cq_size(&self) -> Option<usize> {
         self.rx_cq.as_ref().map(|cq| cq.size)
     }
 
-    /// Those of `FI_SEND` and `FI_RECV` that have a completion queue or a counter.
+    /// Returns which of `FI_SEND` and `FI_RECV` have a completion queue or a counter.
     pub fn directions(&self) -> u64 {
         let tx = if self.cntr_flags() & TX_CNTR_FLAGS == 0 { 0 } else { FI_SEND };
         self.cq_directions() | tx | self.cntr_flags() & FI_RECV
     }
 
-    /// Fails unless all that `caps` lets the endpoint start can complete, and something drives it.
+    /// Fails unless each direction in `caps` has a queue or a counter, and there is at least one.
     pub fn check(&self, caps: u64) -> Result {
         let missing = |kinds, direction| caps & kinds != 0 && self.directions() & direction == 0;
-        require(!missing(TX_CNTR_FLAGS, FI_SEND), FI_ENOCQ, "its sends have no queue or counter")?;
-        require(!missing(FI_RECV, FI_RECV), FI_ENOCQ, "its receives have no queue or counter")?;
+        require(!missing(TX_CNTR_FLAGS, FI_SEND), FI_ENOCQ, "sends have no CQ or counter")?;
+        require(!missing(FI_RECV, FI_RECV), FI_ENOCQ, "receives have no CQ or counter")?;
         let has_any = !self.progress_sets().is_empty() || self.gda_cqs().is_some();
         require(has_any, FI_ENOCQ, "the endpoint has no queue or counter")
     }
 
-    /// For sends and for receives. A queue pair needs both, so one may stand in for the other.
+    /// Returns the send and the receive CQ. A queue pair needs both, so one may serve as both.
     pub fn gda_cqs(&self) -> Option<(&GdaCq, &GdaCq)> {
         let (tx, rx) = (self.gda_tx_cq.as_deref(), self.gda_rx_cq.as_deref());
         tx.or(rx).zip(rx.or(tx))
     }
 
-    /// Each queue and counter once, with the entries that it takes. Counters take, and drop, those
-    /// that no queue would.
+    /// Returns each queue and counter once, with the side whose completions it reads. Counters read
+    /// and drop the completions of a side that has no queue.
     pub fn progress_sets(&self) -> Vec<(&ProgressSet, Side)> {
         let mut progress_sets = match (&self.tx_cq, &self.rx_cq) {
             (Some(tx), Some(rx)) if Arc::ptr_eq(tx, rx) => vec![(&tx.progress, Side::Both)],
@@ -92,7 +91,7 @@ impl BoundObjects {
     /// Fails unless a queue can be bound with `flags`.
     fn check_sides(&self, flags: u64) -> Result {
         check_flags(flags, FI_SEND | FI_RECV | FI_SELECTIVE_COMPLETION)?;
-        require(flags & (FI_SEND | FI_RECV) != 0, FI_EBADFLAGS, "give FI_TRANSMIT or FI_RECV")?;
+        require(flags & (FI_SEND | FI_RECV) != 0, FI_EBADFLAGS, "no direction is given")?;
         require(flags & self.cq_directions() == 0, FI_EINVAL, "that direction already has a queue")
     }
 
@@ -123,10 +122,7 @@ impl Ep {
             bound.eq = Some(eq);
             Ok(())
         } else {
-            Err(fail(
-                FI_EINVAL,
-                "only this provider's address vectors, queues and counters can be bound",
-            ))
+            Err(fail(FI_EINVAL, "only an AV, CQ, EQ or counter of efa-rs can be bound"))
         }
     }
 
@@ -155,16 +151,12 @@ impl Ep {
         Ok(())
     }
 
-    /// With no flags it counts nothing, and only drives the endpoint.
+    /// Binds a counter. With no flags it counts nothing, and only progresses the endpoint.
     fn bind_cntr(&self, bound: &mut BoundObjects, cntr: Arc<Cntr>, flags: u64) -> Result {
         self.check_domain(&cntr.domain)?;
         require(bound.gda_cqs().is_none(), FI_EINVAL, MIXED)?;
         check_flags(flags, efa_core::Cntr::KINDS.bits())?;
-        require(
-            flags & bound.cntr_flags() == 0,
-            FI_EINVAL,
-            "that type of operation already has a counter",
-        )?;
+        require(flags & bound.cntr_flags() == 0, FI_EINVAL, "a counter has these flags already")?;
         let kinds = Flags::from_bits_retain(flags);
         match bound.cntrs.iter_mut().find(|(known, _)| Arc::ptr_eq(known, &cntr)) {
             Some((_, counted)) => *counted |= kinds,
@@ -177,10 +169,6 @@ impl Ep {
     }
 
     fn check_domain(&self, domain: &Arc<Domain>) -> Result {
-        require(
-            Arc::ptr_eq(domain, &self.domain),
-            FI_EDOMAIN,
-            "the object belongs to another domain",
-        )
+        require(Arc::ptr_eq(domain, &self.domain), FI_EDOMAIN, "the object has another domain")
     }
 }

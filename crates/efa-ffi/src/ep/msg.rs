@@ -1,4 +1,4 @@
-//! The calls of fi_msg(3).
+//! The entry points of fi_msg(3).
 
 use efa_core::{FiAddr, Flags, Match, Msg};
 
@@ -32,7 +32,8 @@ calls! {
         let &fi_msg { msg_iov, desc, iov_count, addr, context, .. } = non_null(msg, "msg")?;
         check_flags(flags, MSG_FLAGS | FI_MULTI_RECV)?;
         let filter = ep.directed(Match::untagged(), addr);
-        ep.recv(Vector(msg_iov, desc, iov_count).iovs(1)?, filter, context, ep.rx.with_forced(flags))
+        let iovs = Vector(msg_iov, desc, iov_count).iovs(1)?;
+        ep.recv(iovs, filter, context, ep.rx.with_forced(flags))
     }
 
     fn send(ep, buf: *const u8, len: usize, desc: u64, to: FiAddr, context: Context) {

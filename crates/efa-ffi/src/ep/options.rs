@@ -1,26 +1,30 @@
-//! Which options an endpoint has, and what they mean to the layers below.
+//! `fi_getopt` and `fi_setopt`: an endpoint's options, and the attributes that they become.
+
+use std::ops::RangeInclusive;
 
 use efa_core::{DirectAttr, Mr, Settings};
 use efa_device::QpAttr;
 use efa_rdm::EpAttr;
 
-use super::option::Settable::{self, Always, Never, UntilEnabled};
-use super::option::{Opt, Type};
+use self::Settable::{Always, Never, UntilEnabled};
+use super::Ep;
 use crate::abi::*;
-use crate::boundary::{Result, fail, require};
+use crate::boundary::{Errno, Result, c_call, fail, non_null, require};
 use crate::domain::Domain;
-use crate::ep_type::{EpType, Limits};
+use crate::ep_type::{EpType, Limits, RdmOrDirect};
+use crate::lock::lock;
+use crate::text;
 
-/// The device retries for ever.
+/// The `rnr_retry` with which the device retries for ever.
 const RNR_FOREVER: usize = 7;
 
 pub struct Options {
     all: Vec<Opt>,
-    /// `FI_RM_DISABLED`: a receiver that is not ready fails the send.
+    /// `FI_RM_DISABLED`: a send fails if its receiver is not ready (RNR).
     reports_rnr: bool,
-    /// `FI_RX_CQ_DATA`.
+    /// `FI_RX_CQ_DATA`: a write with immediate data consumes a posted receive.
     writes_take_recv: bool,
-    /// The receive size that `fi_getinfo` reports unasked.
+    /// The receive queue size that `fi_getinfo` reports without a hint.
     default_rx_size: usize,
 }
 
@@ -28,12 +32,12 @@ fn size(name: i32, value: usize, max: usize, settable: Settable) -> Opt {
     Opt { name, r#type: Type::Size, value, values: 0..=max, settable }
 }
 
-/// A size, which the application may promise to stay further below.
+/// Makes a maximum size, which the application may lower.
 fn limit(name: i32, max: usize) -> Opt {
     size(name, max, max, Always)
 }
 
-/// 0 asks for the one in the settings.
+/// Makes a queue size, which is `default` if the application asked for 0.
 fn depth(name: i32, asked: usize, default: usize) -> Opt {
     let value = if asked == 0 { default } else { asked };
     Opt { values: 1..=Settings::MAX_QUEUE, ..size(name, value, 0, UntilEnabled) }
@@ -43,7 +47,7 @@ fn boolean(name: i32, value: bool, settable: Settable) -> Opt {
     Opt { name, r#type: Type::Bool, value: value.into(), values: 0..=1, settable }
 }
 
-/// Those that every ep_type of endpoint has.
+/// Returns the options of every endpoint type.
 fn common(domain: &Domain, info: &fi_info, caps: u64) -> Vec<Opt> {
     let (settings, device) = (domain.core.settings(), domain.device_caps());
     let (Limits { msg, rma, inject, .. }, is_rdm) =
@@ -84,7 +88,7 @@ fn common(domain: &Domain, info: &fi_info, caps: u64) -> Vec<Opt> {
     ]
 }
 
-/// Those that need the protocol.
+/// Returns the options that only `FI_EP_RDM` of the fabric `efa` has.
 fn rdm_only(domain: &Domain) -> [Opt; 6] {
     let Limits { msg, atomic, inject, .. } = domain.limits();
     let packet_size = domain.device_caps().packet_size;
@@ -98,7 +102,7 @@ fn rdm_only(domain: &Domain) -> [Opt; 6] {
     ]
 }
 
-/// Refuses what an endpoint cannot promise about an accelerator's memory.
+/// Rejects the settings for device memory (HMEM) that the endpoint cannot honour.
 fn check_hmem(domain: &Domain, name: i32, value: usize) -> Result {
     match (name, value) {
         (FI_OPT_CUDA_API_PERMITTED, _) if !domain.has_hmem() => {
@@ -106,7 +110,7 @@ fn check_hmem(domain: &Domain, name: i32, value: usize) -> Result {
         }
         _ if !domain.has_hmem() => Ok(()),
         (FI_OPT_CUDA_API_PERMITTED, 0) | (FI_OPT_FI_HMEM_P2P, FI_HMEM_P2P_REQUIRED) => {
-            Err(fail(FI_EOPNOTSUPP, "short messages reach a GPU through CUDA's copy calls"))
+            Err(fail(FI_EOPNOTSUPP, "short messages to a GPU need CUDA copies"))
         }
         (FI_OPT_FI_HMEM_P2P, FI_HMEM_P2P_DISABLED) => require(
             !Mr::may_reach_accelerators(domain.core.device().attr()),
@@ -132,12 +136,12 @@ impl Options {
         options
     }
 
-    pub fn find(&mut self, name: i32) -> Option<&mut Opt> {
+    fn find(&mut self, name: i32) -> Option<&mut Opt> {
         self.all.iter_mut().find(|option| option.name == name)
     }
 
-    /// Takes a value that its own option allows, unless something else forbids it.
-    pub fn set(&mut self, domain: &Domain, name: i32, value: usize) -> Result {
+    /// Stores a value that is in the option's range, unless it conflicts with the domain.
+    fn set(&mut self, domain: &Domain, name: i32, value: usize) -> Result {
         if name == FI_OPT_EFA_USE_DEVICE_RDMA && domain.ep_type == EpType::Rdm {
             let is_known = domain.fabric.api_version() >= version(1, 18);
             require(is_known, FI_ENOPROTOOPT, "FI_OPT_EFA_USE_DEVICE_RDMA needs API 1.18")?;
@@ -156,7 +160,7 @@ impl Options {
         self.get(FI_OPT_MIN_MULTI_RECV)
     }
 
-    /// Only a size that the program has chosen limits its receives.
+    /// Returns the receive queue size if the application chose it. The default sets no limit.
     fn rx_size(&self) -> Option<usize> {
         Some(self.get(FI_OPT_RX_SIZE)).filter(|&size| size != self.default_rx_size)
     }
@@ -165,7 +169,7 @@ impl Options {
         EpAttr::default()
             .tx_size(self.get(FI_OPT_TX_SIZE))
             .rx_size(self.rx_size())
-            // Permission does not overrule FI_EFA_ENABLE_SHM_TRANSFER.
+            // Permitting shared memory does not override FI_EFA_ENABLE_SHM_TRANSFER=no.
             .shm((!self.is_on(FI_OPT_SHARED_MEMORY_PERMITTED)).then_some(false))
             .use_device_rdma(self.is_on(FI_OPT_EFA_USE_DEVICE_RDMA))
             .homogeneous_peers(self.is_on(FI_OPT_EFA_HOMOGENEOUS_PEERS))
@@ -196,7 +200,7 @@ impl Options {
             .unsolicited_write_recv(direct.unsolicited_write_recv == Some(true))
     }
 
-    /// Brings the options that can only be read up to date.
+    /// Recomputes the read-only options from the others.
     fn update_read_only(&mut self, domain: &Domain) {
         let device = domain.device_caps();
         let uses_rdma = self.is_on(FI_OPT_EFA_USE_DEVICE_RDMA);
@@ -217,4 +221,116 @@ impl Options {
     fn is_on(&self, name: i32) -> bool {
         self.get(name) != 0
     }
+}
+
+/// The C type of an option.
+#[derive(Clone, Copy)]
+enum Type {
+    Bool,
+    Int,
+    Size,
+}
+
+/// When an option may change.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Settable {
+    Never,
+    UntilEnabled,
+    Always,
+}
+
+/// One option of an endpoint.
+struct Opt {
+    name: i32,
+    r#type: Type,
+    value: usize,
+    /// Other values fail: a size with `FI_EINVAL`, and a boolean with `FI_EOPNOTSUPP`.
+    values: RangeInclusive<usize>,
+    settable: Settable,
+}
+
+impl Type {
+    fn encode(self, value: usize) -> Vec<u8> {
+        match self {
+            Self::Bool => vec![value as u8],
+            Self::Int => (value as u32).to_ne_bytes().into(),
+            Self::Size => value.to_ne_bytes().into(),
+        }
+    }
+
+    fn decode(self, bytes: &[u8]) -> Option<usize> {
+        Some(match self {
+            Self::Bool => usize::from(<[u8; 1]>::try_from(bytes).ok()? != [0]),
+            Self::Int => u32::from_ne_bytes(bytes.try_into().ok()?) as usize,
+            Self::Size => usize::from_ne_bytes(bytes.try_into().ok()?),
+        })
+    }
+}
+
+impl Opt {
+    fn check(&self, asked: usize, is_enabled: bool) -> Result {
+        require(self.settable != Settable::Never, FI_ENOPROTOOPT, "the option can only be read")?;
+        if is_enabled && self.settable == Settable::UntilEnabled && asked != self.value {
+            // The C provider's tests expect `FI_EINVAL` for this one option.
+            let errno = if self.name == FI_OPT_EFA_RNR_RETRY { FI_EINVAL } else { FI_EOPBADSTATE };
+            return Err(fail(errno, "this option is set before the endpoint is enabled"));
+        }
+        match (self.values.contains(&asked), self.r#type) {
+            (true, _) => Ok(()),
+            (false, Type::Bool) => Err(fail(FI_EOPNOTSUPP, "this value is not supported")),
+            _ => Err(fail(FI_EINVAL, format_args!("the option takes {:?}", self.values))),
+        }
+    }
+}
+
+/// Finds an option. Applications probe for options, so a miss logs no warning.
+fn find(options: &mut Options, level: i32, name: i32) -> Result<&mut Opt> {
+    options.find(name).filter(|_| level == FI_OPT_ENDPOINT).ok_or(Errno(FI_ENOPROTOOPT))
+}
+
+pub unsafe extern "C" fn getopt(
+    ep: &Ep,
+    level: i32,
+    name: i32,
+    value: Array<u8>,
+    len: Option<&mut usize>,
+) -> isize {
+    c_call(|| {
+        let mut setup = lock(&ep.setup);
+        let option = find(&mut setup.options, level, name)?;
+        let bytes = option.r#type.encode(option.value);
+        // SAFETY: fi_endpoint(3) makes `*len` the size of `value`.
+        let fits = unsafe { text::put_bytes(value, non_null(len, "optlen")?, &bytes) }?;
+        require(fits, FI_ETOOSMALL, "the option's value is longer than the buffer")
+    })
+}
+
+pub unsafe extern "C" fn setopt(
+    ep: &Ep,
+    level: i32,
+    name: i32,
+    value: Array<u8>,
+    len: usize,
+) -> isize {
+    c_call(|| {
+        let mut setup = lock(&ep.setup);
+        let is_enabled = setup.is_enabled();
+        let option = find(&mut setup.options, level, name)?;
+        // SAFETY: fi_endpoint(3) makes `len` the size of `value`.
+        let asked = option.r#type.decode(unsafe { value.read(len) }?);
+        let asked = asked.ok_or_else(|| fail(FI_EINVAL, "optlen is not the size of its type"))?;
+        option.check(asked, is_enabled)?;
+        setup.options.set(&ep.domain, name, asked)?;
+        if name == FI_OPT_EFA_HOMOGENEOUS_PEERS && asked != 0 && is_enabled {
+            setup.bound.av()?.core.hold_handles()?;
+        }
+        if name == FI_OPT_MIN_MULTI_RECV && is_enabled {
+            ep.with(|raw| {
+                if let RdmOrDirect::Rdm(raw) = raw {
+                    raw.set_min_multi_recv(asked);
+                }
+            })?;
+        }
+        Ok(())
+    })
 }

@@ -21,8 +21,8 @@ use crate::cq::Pollable;
 use crate::ep_type::RdmOrDirect;
 use crate::lock::OptionalLock;
 
-/// Defines entry points, each with its body inside `guard`. They are generic over `R` and `LOCKED`,
-/// which the first argument, an [`EnabledEp`], carries.
+/// Defines entry points, each with its body inside `c_call`. They are generic over the `R` and
+/// `LOCKED` of their first argument, an [`EnabledEp`].
 macro_rules! calls {
     (
         R: $bound:ident;
@@ -34,7 +34,9 @@ macro_rules! calls {
         ) -> isize {
             $crate::boundary::c_call(
                 #[inline(always)]
-                // SAFETY: by the contract in `post.rs`.
+                // SAFETY: a body only reads the call's arrays and posts its buffers. fi_msg(3)
+                // requires arrays of the given counts, and buffers that stay valid until
+                // completion.
                 || unsafe { $body },
             )
         }
@@ -125,8 +127,8 @@ impl<R: RawOps, const LOCKED: bool> EnabledEp<R, LOCKED> {
     /// Runs `action` on the raw endpoint.
     #[inline(always)]
     pub fn call(&self, action: impl FnOnce(&mut R) -> Posted) -> Result {
-        // SAFETY: `fi_enable` put an `R` in the slot before it installed the tables for `R`. It left
-        // `LOCKED` false only if the threading model serializes all uses of the endpoint.
+        // SAFETY: `fi_enable` put an `R` in the slot before it installed the tables for `R`. It
+        // left `LOCKED` false only if the threading model serializes all uses of the endpoint.
         unsafe {
             R::slot(&self.raw).unwrap_unchecked().with(
                 LOCKED,
@@ -183,20 +185,20 @@ const OP_TYPES: u64 =
 pub const MSG_FLAGS: u64 =
     TX_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_MORE | OP_TYPES | FI_EFA_WR_HIGH_PPS;
 
-/// Keeps the flags that the engine heeds. Their values are libfabric's.
+/// Returns the `flags` that are in `mask`. [`Flags`] has libfabric's values.
 #[inline(always)]
 pub fn masked(flags: u64, mask: u64) -> Flags {
     Flags::from_bits_retain(flags & mask)
 }
 
-/// The flags of one direction.
+/// The operation flags of one direction of an endpoint.
 #[derive(Default)]
 pub struct OpFlags {
-    /// For calls that take none. It includes `forced`.
+    /// The flags of calls that have no flags argument. They include `forced`.
     default: AtomicU64,
-    /// `FI_COMPLETION`, unless completions are selective.
+    /// `FI_COMPLETION`, unless the CQ was bound with `FI_SELECTIVE_COMPLETION`.
     forced: AtomicU64,
-    /// `FI_DELIVERY_COMPLETE`, if a counter can tell when an injected write has completed.
+    /// `FI_DELIVERY_COMPLETE` if a counter counts writes, and so shows when an inject completes.
     inject_level: AtomicU64,
 }
 
@@ -214,7 +216,7 @@ impl OpFlags {
         self.default.store(self.with_forced(flags), Relaxed);
     }
 
-    /// The flags in effect for a call that brings its own.
+    /// Returns the flags in effect for a call that was given `flags`.
     #[inline(always)]
     pub fn with_forced(&self, flags: u64) -> u64 {
         flags | self.forced.load(Relaxed)
@@ -229,19 +231,19 @@ impl OpFlags {
         self.inject_level.store(FI_DELIVERY_COMPLETE, Relaxed);
     }
 
-    /// For an operation of the sending side that brings no flags.
+    /// Returns the flags for a transmit call that has no flags argument.
     #[inline(always)]
     pub fn for_tx(&self) -> Flags {
         masked(self.get(), FI_COMPLETION | FI_INJECT | FI_DELIVERY_COMPLETE)
     }
 
-    /// For `fi_inject_write` and its kin. MPI flushes by waiting for their counter.
+    /// Returns the flags for an injected write or atomic. MPI flushes those through their counter.
     #[inline(always)]
     pub fn for_inject_write(&self) -> Flags {
         masked(self.get(), self.inject_level.load(Relaxed)) | Flags::INJECT
     }
 
-    /// For one that brings `flags`, and `msg` with its data if they ask for that.
+    /// Checks the flags of a `*msg` call, and attaches `data` if they have `FI_REMOTE_CQ_DATA`.
     #[inline(always)]
     pub fn for_tx_msg(&self, msg: Msg, data: u64, flags: u64) -> Result<(Msg, Flags)> {
         check_flags(flags, MSG_FLAGS)?;
@@ -250,8 +252,8 @@ impl OpFlags {
         Ok((msg, masked(self.with_forced(flags), mask)))
     }
 
-    /// The same for RMA and atomics. One that names no level of completion has the endpoint's, as
-    /// in the C provider.
+    /// [`Self::for_tx_msg`] for RMA and atomics. As in the C provider, a call that names no
+    /// completion level gets the endpoint's.
     #[inline(always)]
     pub fn for_rma_msg(&self, msg: Msg, data: u64, flags: u64) -> Result<(Msg, Flags)> {
         let level = if flags & COMPLETION_LEVELS == 0 { self.get() & COMPLETION_LEVELS } else { 0 };
@@ -259,26 +261,26 @@ impl OpFlags {
     }
 }
 
-/// Local memory, in either of C's two forms.
+/// The local buffers of a call, as its C arguments give them.
 pub trait Buffers: Copy {
     const IS_PRESENT: bool = true;
 
-    /// Their lengths count elements of `unit` bytes.
+    /// Converts the buffers, whose lengths count elements of `unit` bytes.
     ///
     /// # Safety
-    /// They are kept as fi_msg(3) demands.
+    /// The arrays have their counts, and the memory stays valid until the operation completes.
     unsafe fn iovs(self, unit: usize) -> Result<impl AsRef<[Iov]>>;
 }
 
-/// An address, a length and a descriptor.
+/// One buffer: its address, length and memory descriptor.
 #[derive(Clone, Copy)]
 pub struct Single(pub *const u8, pub usize, pub u64);
 
-/// RemoteIovs, their descriptors if there are any, and a count.
+/// An array of iovecs, an array of their memory descriptors or null, and the count.
 #[derive(Clone, Copy)]
 pub struct Vector(pub Array<iovec>, pub Array<u64>, pub usize);
 
-/// No buffers, which is decided when the call is compiled.
+/// The buffers that an atomic call does not have. The type removes their code.
 #[derive(Clone, Copy)]
 pub struct NoBuffers;
 
@@ -302,7 +304,7 @@ impl Buffers for Single {
             std::hint::cold_path();
             require(len == 0, FI_EINVAL, "a buffer is NULL, but its length is not 0")?;
         }
-        // SAFETY: by the caller.
+        // SAFETY: `buf` is null only if `len` is 0, and the caller keeps the memory valid.
         Ok([unsafe { Iov::new(buf, bytes(len, unit)?, Desc::from_bits(desc)) }])
     }
 }
@@ -313,7 +315,7 @@ impl Buffers for Vector {
         let Self(ranges, descs, count) = self;
         check_count(count)?;
         let mut iovs = IovList::new();
-        // SAFETY: by the caller.
+        // SAFETY: both arrays have `count` elements, and the caller keeps each range valid.
         unsafe {
             let descs = if descs.is_null() { &[] } else { descs.read(count)? };
             for (index, range) in ranges.read(count)?.iter().enumerate() {

@@ -1,4 +1,4 @@
-//! The calls of fi_rma(3).
+//! The entry points of fi_rma(3).
 
 use efa_core::internal::Iovs;
 use efa_core::{FiAddr, Flags, IOV_LIMIT, Msg, RmaIov};
@@ -19,7 +19,7 @@ directional_ops! {
 
 impl<R: RawOps, const LOCKED: bool> EnabledEp<R, LOCKED> {
     /// # Safety
-    /// See `post.rs`.
+    /// The arrays have their counts, and the memory stays valid until the operation completes.
     #[inline(always)]
     unsafe fn rma<const IS_READ: bool>(
         &self,
@@ -28,15 +28,15 @@ impl<R: RawOps, const LOCKED: bool> EnabledEp<R, LOCKED> {
         context: Context,
         flags: Flags,
     ) -> Result {
-        // SAFETY: by the caller.
+        // SAFETY: the caller keeps the local memory valid, and gives its arrays their counts.
         let iovs = unsafe { buffers.iovs(1) }?;
-        // SAFETY: by the caller.
+        // SAFETY: an array of remote ranges has the count that comes with it.
         let ranges = unsafe { target.ranges(iovs.as_ref().total(), 1) }?;
         let (iovs, ranges) = (iovs.as_ref(), ranges.as_ref());
         self.call(
             #[inline(always)]
             |raw| match IS_READ {
-                // The default flags may say `FI_INJECT`, which means nothing to a read.
+                // The default flags may have `FI_INJECT`, which does not apply to a read.
                 true => raw.read(iovs, ranges, Msg::to(msg.to), context, flags - Flags::INJECT),
                 false => raw.write(iovs, ranges, msg, context, flags),
             },
@@ -44,16 +44,14 @@ impl<R: RawOps, const LOCKED: bool> EnabledEp<R, LOCKED> {
     }
 
     /// # Safety
-    /// See `post.rs`.
+    /// The arrays have their counts, and the memory stays valid until the operation completes.
     #[inline(always)]
     unsafe fn rma_msg<const IS_READ: bool>(&self, args: Option<&fi_msg_rma>, flags: u64) -> Result {
         let args = non_null(args, "msg")?;
         let (msg, flags) = self.tx.for_rma_msg(Msg::to(FiAddr(args.addr)), args.data, flags)?;
-        let memory = (
-            Vector(args.msg_iov, args.desc, args.iov_count),
-            RemoteIovs(args.rma_iov, args.rma_iov_count),
-        );
-        // SAFETY: by the caller.
+        let buffers = Vector(args.msg_iov, args.desc, args.iov_count);
+        let memory = (buffers, RemoteIovs(args.rma_iov, args.rma_iov_count));
+        // SAFETY: the arrays and their counts come unchanged from the application's `fi_msg_rma`.
         unsafe { self.rma::<IS_READ>(memory, msg, args.context, flags) }
     }
 }
@@ -68,7 +66,7 @@ calls! {
         ep, buf: *const u8, len: usize, desc: u64, from: FiAddr, addr: u64, key: u64,
         context: Context,
     ) {
-        let memory = (Single(buf, len, desc), RemoteAddr(addr, key));
+        let memory = (Single(buf, len, desc), Remote(addr, key));
         ep.rma::<READ>(memory, Msg::to(from), context, ep.tx.for_tx())
     }
 
@@ -76,7 +74,7 @@ calls! {
         ep, iov: Array<iovec>, desc: Array<u64>, count: usize, from: FiAddr, addr: u64, key: u64,
         context: Context,
     ) {
-        let memory = (Vector(iov, desc, count), RemoteAddr(addr, key));
+        let memory = (Vector(iov, desc, count), Remote(addr, key));
         ep.rma::<READ>(memory, Msg::to(from), context, ep.tx.for_tx())
     }
 
@@ -88,7 +86,7 @@ calls! {
         ep, buf: *const u8, len: usize, desc: u64, to: FiAddr, addr: u64, key: u64,
         context: Context,
     ) {
-        let memory = (Single(buf, len, desc), RemoteAddr(addr, key));
+        let memory = (Single(buf, len, desc), Remote(addr, key));
         ep.rma::<WRITE>(memory, Msg::to(to), context, ep.tx.for_tx())
     }
 
@@ -96,7 +94,7 @@ calls! {
         ep, iov: Array<iovec>, desc: Array<u64>, count: usize, to: FiAddr, addr: u64, key: u64,
         context: Context,
     ) {
-        let memory = (Vector(iov, desc, count), RemoteAddr(addr, key));
+        let memory = (Vector(iov, desc, count), Remote(addr, key));
         ep.rma::<WRITE>(memory, Msg::to(to), context, ep.tx.for_tx())
     }
 
@@ -105,7 +103,7 @@ calls! {
     }
 
     fn inject(ep, buf: *const u8, len: usize, to: FiAddr, addr: u64, key: u64) {
-        let memory = (Single(buf, len, 0), RemoteAddr(addr, key));
+        let memory = (Single(buf, len, 0), Remote(addr, key));
         ep.rma::<WRITE>(memory, Msg::to(to), 0, ep.tx.for_inject_write())
     }
 
@@ -113,34 +111,34 @@ calls! {
         ep, buf: *const u8, len: usize, desc: u64, data: u64, to: FiAddr, addr: u64, key: u64,
         context: Context,
     ) {
-        let memory = (Single(buf, len, desc), RemoteAddr(addr, key));
+        let memory = (Single(buf, len, desc), Remote(addr, key));
         ep.rma::<WRITE>(memory, Msg::to(to).data(data), context, ep.tx.for_tx())
     }
 
     fn injectdata(ep, buf: *const u8, len: usize, data: u64, to: FiAddr, addr: u64, key: u64) {
-        let memory = (Single(buf, len, 0), RemoteAddr(addr, key));
+        let memory = (Single(buf, len, 0), Remote(addr, key));
         ep.rma::<WRITE>(memory, Msg::to(to).data(data), 0, ep.tx.for_inject_write())
     }
 }
 
-/// The peer's memory, in either of C's two forms.
+/// The remote memory of an RMA or an atomic, as its C arguments give it.
 pub trait Target: Copy {
-    /// Given the length of the local buffers in bytes, and that of an element.
+    /// Converts it, given the local buffers' `len` in bytes and an element's size `unit`.
     ///
     /// # Safety
     /// An array has the count that comes with it.
     unsafe fn ranges(&self, len: usize, unit: usize) -> Result<impl AsRef<[RmaIov]>>;
 }
 
-/// An address and a key. The range is as long as the local buffers.
+/// A remote address and its key. The range is as long as the local buffers.
 #[derive(Clone, Copy)]
-pub struct RemoteAddr(pub u64, pub u64);
+pub struct Remote(pub u64, pub u64);
 
-/// RemoteIovs, and their count.
+/// An array of remote ranges, and their count.
 #[derive(Clone, Copy)]
 pub struct RemoteIovs(pub Array<fi_rma_iov>, pub usize);
 
-impl Target for RemoteAddr {
+impl Target for Remote {
     #[inline(always)]
     unsafe fn ranges(&self, len: usize, _unit: usize) -> Result<impl AsRef<[RmaIov]>> {
         Ok([RmaIov { addr: self.0, len: len as u64, key: self.1 }])
@@ -152,7 +150,7 @@ impl Target for RemoteIovs {
     unsafe fn ranges(&self, _len: usize, unit: usize) -> Result<impl AsRef<[RmaIov]>> {
         check_count(self.1)?;
         let mut ranges = SmallVec::<[RmaIov; IOV_LIMIT]>::new();
-        // SAFETY: by the caller.
+        // SAFETY: the caller guarantees that the array has `self.1` elements.
         for &fi_rma_iov { addr, len, key } in unsafe { self.0.read(self.1) }? {
             ranges.push(RmaIov { addr, len: bytes(len, unit)? as u64, key });
         }

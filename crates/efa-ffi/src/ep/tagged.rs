@@ -1,4 +1,4 @@
-//! The calls of fi_tagged(3).
+//! The entry points of fi_tagged(3).
 
 use efa_core::{FiAddr, Flags, Match, Msg};
 use efa_rdm::Peek;
@@ -40,7 +40,7 @@ calls! {
         let (buffers, flags) = (Vector(msg_iov, desc, iov_count), ep.rx.with_forced(flags));
         let filter = ep.directed(Match::tag(tag).ignore(ignore), addr);
         let report = masked(flags, FI_COMPLETION);
-        // Only a receive looks at the buffers: with the other flags they may be anything.
+        // A peek or a discard must not read the buffer arguments, which may be invalid.
         let peek = |action| ep.call(|raw| raw.borrow_mut().post_peek(filter, action, context));
         match [FI_PEEK, FI_CLAIM, FI_DISCARD].map(|flag| flags & flag != 0) {
             [false, false, false] => ep.recv(buffers.iovs(1)?, filter, context, flags),

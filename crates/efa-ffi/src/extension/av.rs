@@ -1,4 +1,4 @@
-//! `fi_efa_ops_av`.
+//! The entry points of `struct fi_efa_ops_av`.
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -22,7 +22,7 @@ use crate::wait::duration;
 const MIN_BACKOFF: Duration = Duration::from_micros(10);
 const MAX_BACKOFF: Duration = Duration::from_millis(1);
 
-/// It lets go of the endpoint between looks, for other threads and the queues that they hold.
+/// Unlocks the endpoint between polls, so that other threads can use it and its queues.
 pub unsafe extern "C" fn warm_up(
     av: Fid<Av>,
     ep: Fid<Ep>,
@@ -31,7 +31,7 @@ pub unsafe extern "C" fn warm_up(
     timeout: i32,
 ) -> i32 {
     c_call_int(|| {
-        // SAFETY: it has `count` elements.
+        // SAFETY: the header makes `count` the number of elements in `peers`.
         let (av, peers) = (av.get("av")?, unsafe { peers.read(count) }?);
         let (start, mut backoff) = (Instant::now(), MIN_BACKOFF);
         loop {
@@ -39,7 +39,7 @@ pub unsafe extern "C" fn warm_up(
                 Err(Error::TimedOut) if start.elapsed() < duration(timeout) => {
                     thread::sleep(backoff)
                 }
-                // That is routine with a timeout of 0, and worth no warning.
+                // A timeout of 0 routinely ends this way, so it logs no warning.
                 Err(Error::TimedOut) => return Err(Errno(FI_ETIMEDOUT)),
                 result => return Ok(result?),
             }
@@ -79,7 +79,7 @@ pub unsafe extern "C" fn peer_info(
             err: error.map_or(0, errno::number),
             prov_errno: error.map_or(0, errno::provider_number),
         };
-        // SAFETY: `size` is its size.
+        // SAFETY: `check` has accepted `size`, and the header's wrapper passes one result.
         unsafe { out.put(0, size, &found) };
         Ok(())
     })

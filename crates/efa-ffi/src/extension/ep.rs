@@ -1,4 +1,4 @@
-//! `fi_efa_ops_ep`.
+//! The entry points of `struct fi_efa_ops_ep`.
 
 use std::ffi::c_void;
 
@@ -15,7 +15,7 @@ use crate::object::Fid;
 use crate::stats::put_stats;
 use crate::text;
 
-/// Uses an enabled endpoint that has the protocol.
+/// Runs `action` on the raw endpoint. Fails unless `ep` is an enabled `FI_EP_RDM` of `efa`.
 pub fn with_rdm<T>(ep: &Fid<Ep>, action: impl FnOnce(&mut RawEp) -> T) -> Result<T> {
     ep.get("ep")?.with(|raw| match raw {
         RdmOrDirect::Rdm(raw) => Ok(action(raw)),
@@ -24,12 +24,12 @@ pub fn with_rdm<T>(ep: &Fid<Ep>, action: impl FnOnce(&mut RawEp) -> T) -> Result
 }
 
 pub unsafe extern "C" fn stats(ep: Fid<Ep>, out: Extensible<fi_efa_stats>, size: usize) -> i32 {
-    // SAFETY: `size` is its size.
+    // SAFETY: the header's wrapper passes the size of `*out`.
     c_call_int(|| unsafe { put_stats(out, size, with_rdm(&ep, |raw| raw.stats())?) })
 }
 
 pub unsafe extern "C" fn dump(ep: Fid<Ep>, buf: TextMut, len: usize) -> isize {
-    // SAFETY: `len` is its length.
+    // SAFETY: the header makes `len` the size of `buf`.
     c_call_count(|| Ok(unsafe { text::print(buf, len, &with_rdm(&ep, |raw| raw.dump())?) }))
 }
 

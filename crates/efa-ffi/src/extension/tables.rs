@@ -1,4 +1,4 @@
-//! Our own tables. Each is its size and then its calls, and only ever grows at the end.
+//! The ops tables of `rdma/fi_efa.h`. Each starts with its size, and grows only at the end.
 
 use std::ptr;
 
@@ -8,8 +8,8 @@ use crate::object::Extension;
 use crate::rails::mr::RailsMr;
 use crate::rails::{self, Rails};
 
-/// Declares the tables, and lists for the check the C types that their functions have.
-/// The arguments' names only say how many there are.
+/// Declares the tables, and in tests lists their C signatures for `abi_check`. The argument names
+/// only give the number of arguments.
 macro_rules! extensions {
     (@any $argument:ident) => { _ };
     ($($constant:ident = $name:literal, $table:ident {
@@ -35,7 +35,7 @@ macro_rules! extensions {
     };
 }
 
-/// A table's macro in the header, itself, its structure, and the name and the type of each call.
+/// A table's macro name, the table, its structure's name, and each slot's name and C type.
 #[cfg(test)]
 type Signatures = (&'static str, Extension, &'static str, Vec<(&'static str, String)>);
 
@@ -62,8 +62,8 @@ extensions! {
         remove: rails::control::remove(rails, peer),
         mr_reg: RailsMr::open(rails, buf, len, access, iface, mr, context),
         mr_desc: rails::mr::desc(rails, mr, desc, len),
-        segments: rails::transfer::segments(rails, op, transfer, segments, count),
-        pages: rails::transfer::pages(rails, op, transfer, page_len, local, remote, count),
+        segments: rails::post::segments(rails, op, transfer, segments, count),
+        pages: rails::post::pages(rails, op, transfer, page_len, local, remote, count),
         send: rails::post::send(rails, buf, len, mr, peer, tag, context),
         recv: rails::post::recv(rails, buf, len, mr, peer, tag, ignore, context),
         expect: rails::post::expect(rails, immediate, count, context),

@@ -76,7 +76,7 @@ extern "C" fn query_addr(
 }
 
 extern "C" fn get_mr_lkey(mr: Fid<Mr>) -> u64 {
-    let staged = || fail(FI_EINVAL, "the region is staged, so the adapter has no key for it");
+    let staged = || fail(FI_EINVAL, "the region uses bounce buffers, so it has no lkey");
     let lkey = catch_panic(|| mr.get("mr")?.core.desc().lkey().ok_or_else(staged));
     lkey.map_or(FI_KEY_NOTAVAIL, u64::from)
 }
@@ -108,7 +108,7 @@ extern "C" fn query_cq(cq: Fid<GdaCq>, attr: Out<fi_efa_cq_attr>) -> isize {
     })
 }
 
-/// As [`Slot::failing`], with a reason.
+/// Fails as [`Slot::failing`] does, and logs why.
 extern "C" fn reject_cntr_open() -> isize {
     c_call(|| Err(fail(FI_EOPNOTSUPP, "hardware counters are not supported")))
 }

@@ -1,5 +1,5 @@
-//! What `node`, `service` and the hints' addresses ask for. A node is an adapter's GID, written as
-//! an IPv6 address, and a service is a queue pair's number.
+//! The addresses in `fi_getinfo`'s `node`, `service` and hints. A node is an adapter's GID, written
+//! as an IPv6 address, and a service is a queue pair number.
 
 use std::net::Ipv6Addr;
 
@@ -9,7 +9,7 @@ use crate::abi::*;
 use crate::caps::HintResult;
 
 pub struct Addresses {
-    /// Chooses among adapters.
+    /// Selects the adapter that has this address.
     pub src: Option<RawAddr>,
     pub dest: Option<RawAddr>,
 }
@@ -24,7 +24,7 @@ impl Addresses {
         let src = || hints.map_or(Ok(None), |it| hinted("src", &it.src_addr, it.src_addrlen));
         let dest = || hints.map_or(Ok(None), |it| hinted("dest", &it.dest_addr, it.dest_addrlen));
         Ok(match (node.get(), service.get()) {
-            // An endpoint cannot choose its queue pair, so the service means nothing.
+            // An endpoint cannot choose its queue pair number, so the service is ignored.
             (node, _) if flags & FI_SOURCE != 0 => {
                 Self { src: node.map(|node| parse(&node, None)).transpose()?, dest: dest()? }
             }
@@ -51,7 +51,7 @@ fn hinted(name: &str, addr: &Ptr<RawAddr>, len: usize) -> HintResult<Option<RawA
     }
 }
 
-/// It takes what `fi_av_straddr` prints too.
+/// Parses a node and a service, or a whole address as `fi_av_straddr` prints it.
 fn parse(node: &str, service: Option<&str>) -> HintResult<RawAddr> {
     let Ok(gid) = node.parse::<Ipv6Addr>() else {
         return node.parse().map(|addr: Addr| addr.to_bytes()).map_err(|why| why.to_string());

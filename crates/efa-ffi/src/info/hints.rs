@@ -1,15 +1,20 @@
-//! Holding an info against hints, by the rules of fi_getinfo(3): a zero asks for nothing, and any
-//! other value must be met.
+//! Checks an `fi_info` against the application's hints, and narrows it to them. By fi_getinfo(3), a
+//! zero hint asks for nothing, and any other value must be met.
+
+use std::sync::Arc;
 
 use efa_core::Settings;
 
 use super::mr_mode;
 use super::prov_info::ProvInfo;
 use crate::abi::*;
-use crate::caps::*;
+use crate::caps::{HintResult, *};
+use crate::domain::Domain;
 use crate::ep_type::EpType;
+use crate::fabric::Fabric;
+use crate::nic;
 
-/// Applies a rule to each of these fields of an info and a hint.
+/// Applies a rule to each of the named fields of an entry and its hints.
 macro_rules! each {
     ($rule:ident($info:ident, $hint:ident): $($field:ident)*) => {
         $($rule(stringify!($field), $hint.$field, $info.$field)?;)*
@@ -17,7 +22,11 @@ macro_rules! each {
 }
 
 fn at_most<T: PartialOrd + std::fmt::Display>(name: &str, asked: T, most: T) -> HintResult {
-    if asked <= most { Ok(()) } else { Err(format!("{name} is {asked}, and at most {most} works")) }
+    if asked <= most {
+        Ok(())
+    } else {
+        Err(format!("{name} is {asked}, but the maximum is {most}"))
+    }
 }
 
 fn equal_or_unspec(name: &str, asked: u32, offered: u32) -> HintResult {
@@ -28,7 +37,7 @@ fn equal_or_unspec(name: &str, asked: u32, offered: u32) -> HintResult {
     }
 }
 
-/// Takes the hint, if there is one, where every value up to `last` works.
+/// Adopts a nonzero hint for an enumeration whose values up to `last` are all supported.
 fn choose(name: &str, info: &mut u32, asked: u32, last: u32) -> HintResult {
     at_most(name, asked, last)?;
     *info = if asked == 0 { *info } else { asked };
@@ -70,7 +79,7 @@ fn check_mode(mode: u64, needed: u64) -> HintResult {
 }
 
 fn narrow_all_caps(prov: ProvInfo<'_>, mut offered: u64, hints: &fi_info) -> HintResult<u64> {
-    // This is where the C provider passes over `efa-direct`, and programs rely on getting `efa`.
+    // The C provider skips `efa-direct` in this case, and applications rely on getting `efa`.
     let imm_consumes_recv =
         prov.device.adapter.is_some() && !prov.device.caps.unsolicited_write_recv;
     if prov.ep_type == EpType::Direct && imm_consumes_recv && hints.mode & FI_RX_CQ_DATA == 0 {
@@ -81,12 +90,12 @@ fn narrow_all_caps(prov: ProvInfo<'_>, mut offered: u64, hints: &fi_info) -> Hin
     narrow_caps(narrow_caps(hints.caps, offered)? | sides, offered)
 }
 
-/// What one side asks for is asked of the whole.
+/// Returns the capabilities in `tx_attr` and `rx_attr`, which count as hints for `caps` too.
 pub fn side_caps(hints: &fi_info) -> u64 {
     hints.tx_attr.get().map_or(0, |tx| tx.caps) | hints.rx_attr.get().map_or(0, |rx| rx.caps)
 }
 
-/// Sizes are those of the operations and orders that were asked for.
+/// Reports sizes only for the operations and the orderings that the hints ask for.
 fn narrow_sizes(prov: ProvInfo<'_>, ep: &mut fi_ep_attr, caps: u64, hints: &fi_info) {
     if caps & hints.caps & FI_RMA == 0 {
         ep.max_msg_size = prov.ep_type.limits(&prov.device.caps).msg;
@@ -130,7 +139,7 @@ fn narrow_rx(info: &mut fi_rx_attr, hint: &fi_rx_attr) -> HintResult {
     at_most("size", hint.size, Settings::MAX_QUEUE)?;
     info.msg_order = hint.msg_order;
     (info.op_flags, info.size) = (hint.op_flags, info.size.max(hint.size));
-    // Only memory limits unexpected messages.
+    // Unexpected messages are limited only by memory, so any hint is met.
     info.total_buffered_recv = hint.total_buffered_recv;
     Ok(())
 }
@@ -149,7 +158,7 @@ fn narrow_domain(info: &mut fi_domain_attr, hint: &fi_domain_attr) -> HintResult
     /// `FI_PROGRESS_CONTROL_UNIFIED`, which libfabric 1.17 lacks.
     const LAST_PROGRESS: u32 = 3;
     each!(subset_of(info, hint): caps);
-    // Whoever can live with automatic progress may also make it by hand.
+    // Automatic progress also satisfies an application that makes progress manually.
     if hint.data_progress == FI_PROGRESS_MANUAL {
         info.data_progress = FI_PROGRESS_MANUAL;
     }
@@ -165,4 +174,31 @@ fn narrow_domain(info: &mut fi_domain_attr, hint: &fi_domain_attr) -> HintResult
     choose("av_type", &mut info.av_type, hint.av_type, FI_AV_TABLE)?;
     info.domain = hint.domain;
     Ok(())
+}
+
+/// Checks the hints that select a fabric, a domain or an adapter.
+pub fn select(prov: ProvInfo<'_>, src: Option<RawAddr>, hints: Option<&fi_info>) -> HintResult {
+    reject_if("source address", src.is_some_and(|src| src != prov.src_addr()))?;
+    let Some(hints) = hints else { return Ok(()) };
+    if let Some(attr) = hints.fabric_attr.get() {
+        let name = prov.ep_type.fabric_name();
+        reject_if("fabric name", attr.name.get().is_some_and(|asked| asked != name))?;
+        let is_same = |fabric: Arc<Fabric>| fabric.name == name;
+        let differs = attr.fabric.is_some_and(|it| !it.downcast().is_some_and(is_same));
+        reject_if("open fabric", differs)?;
+    }
+    if let Some(attr) = hints.domain_attr.get() {
+        reject_if("domain name", attr.name.get().is_some_and(|asked| asked != prov.domain_name()))?;
+        let is_same = |domain: Arc<Domain>| {
+            domain.ep_type == prov.ep_type && domain.core.device().attr().name == prov.device.name
+        };
+        let differs = attr.domain.is_some_and(|it| !it.downcast().is_some_and(is_same));
+        reject_if("open domain", differs)?;
+    }
+    let bus = prov.device.adapter.as_ref().and_then(|adapter| Some(adapter.pci?.bus));
+    reject_if("PCI bus", hints.nic.and_then(nic::pci_bus).is_some_and(|asked| Some(asked) != bus))
+}
+
+fn reject_if(what: &str, differs: bool) -> HintResult {
+    if differs { Err(format!("the hints name another {what}")) } else { Ok(()) }
 }

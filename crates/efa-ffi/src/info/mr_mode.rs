@@ -1,4 +1,4 @@
-//! The mode of registration that a program gets, and what that leaves of its capabilities.
+//! The `mr_mode` that an application gets, and the capabilities that this leaves it.
 
 use super::prov_info::{ProvInfo, TARGET_MR_MODE};
 use crate::abi::*;
@@ -6,14 +6,14 @@ use crate::caps::HintResult;
 use crate::caps::TARGET_CAPS;
 use crate::ep_type::EpType;
 
-/// What `FI_MR_LOCAL` was before API 1.5: a bit of `mode`. Newer headers have no name for it.
+/// `FI_LOCAL_MR`, the `mode` bit that API 1.5 replaced by `FI_MR_LOCAL`. Newer headers lack it.
 const LOCAL_MR: u64 = 1 << 55;
 
 fn is_legacy(mr_mode: u32) -> bool {
     mr_mode == FI_MR_BASIC || mr_mode == FI_MR_SCALABLE
 }
 
-/// The mode that `hints` agree to, where the two from before API 1.5 stand alone.
+/// Returns the `mr_mode` of `hints`, with `FI_LOCAL_MR` translated to `FI_MR_LOCAL`.
 pub fn asked(prov: ProvInfo<'_>, hints: &fi_info) -> HintResult<Option<u32>> {
     let Some(asked) = hints.domain_attr.get().map(|domain| domain.mr_mode) else { return Ok(None) };
     let is_old = prov.api_version < version(1, 5);
@@ -25,7 +25,7 @@ pub fn asked(prov: ProvInfo<'_>, hints: &fi_info) -> HintResult<Option<u32>> {
     Ok(Some(asked | if has_local { FI_MR_LOCAL } else { 0 }))
 }
 
-/// Puts an entry's mode in the words that a program from before API 1.5 knows.
+/// Translates an entry's `mr_mode` for an application that uses the modes from before API 1.5.
 pub fn translate(prov: ProvInfo<'_>, info: &mut fi_info) {
     let Some(domain) = info.domain_attr.get_mut() else { return };
     if prov.api_version < version(1, 5) && !is_legacy(domain.mr_mode) {
@@ -36,7 +36,8 @@ pub fn translate(prov: ProvInfo<'_>, info: &mut fi_info) {
     }
 }
 
-/// `hint` has the bits that the program can live with. `chose_caps` is false if it asked for none.
+/// Returns the `mr_mode` and the capabilities to report. `hint` has the mode bits that the
+/// application supports, and `chose_caps` is whether its hints have any `caps`.
 pub fn narrow(
     prov: ProvInfo<'_>,
     hint: Option<u32>,
@@ -44,7 +45,7 @@ pub fn narrow(
     chose_caps: bool,
 ) -> HintResult<(u32, u64)> {
     let needs_local = prov.ep_type != EpType::Rdm;
-    // Only a descriptor says that memory is an accelerator's.
+    // Device memory is recognised only by its memory descriptor.
     let hmem = if prov.has_hmem { FI_MR_HMEM } else { 0 };
     let agreed = hint.unwrap_or(hmem | if needs_local { FI_MR_LOCAL } else { 0 });
     if agreed & hmem != hmem {
@@ -53,15 +54,15 @@ pub fn narrow(
     if needs_local && agreed & FI_MR_LOCAL == 0 {
         return Err("mr_mode lacks FI_MR_LOCAL".into());
     }
-    // Only an adapter has a use for descriptors: with them it fetches a payload without a copy.
+    // Descriptors help only on an adapter, where they let a peer RDMA-read the payload.
     let local = if needs_local || prov.device.adapter.is_some() { FI_MR_LOCAL } else { 0 };
-    // The two modes from before 1.5 are never cleared.
+    // `FI_MR_BASIC` and `FI_MR_SCALABLE` are never cleared.
     let legacy = Some(agreed & !FI_MR_LOCAL).filter(|&mode| is_legacy(mode));
     let mode = legacy.unwrap_or(agreed & (TARGET_MR_MODE | local | hmem));
     if mode == FI_MR_BASIC || agreed & TARGET_MR_MODE == TARGET_MR_MODE || caps & TARGET_CAPS == 0 {
         Ok((mode, caps))
     } else if agreed == hmem || !chose_caps {
-        // As in the C provider, a program that has not said how it registers is no target.
+        // As in the C provider, an application without these mode bits cannot be an RMA target.
         Ok((mode, caps & !TARGET_CAPS))
     } else {
         Err("RMA and atomics need FI_MR_VIRT_ADDR, FI_MR_ALLOCATED and FI_MR_PROV_KEY".into())

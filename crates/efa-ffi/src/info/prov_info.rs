@@ -1,4 +1,4 @@
-//! All that a ep_type of endpoint offers on a device, before any hints narrow it.
+//! The `fi_info` of one endpoint type on one device, before any hints narrow it.
 
 use efa_core::{IOV_LIMIT, Settings};
 use efa_device::{Addr, DeviceAttr};
@@ -10,10 +10,10 @@ use crate::ep_type::EpType;
 use crate::err_data::MAX_ERR_DATA;
 use crate::nic::Nic;
 
-/// What a program agrees to if peers are to reach its memory.
+/// The `mr_mode` bits that an application must support to be the target of RMA or atomics.
 pub const TARGET_MR_MODE: u32 = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
 
-/// Any bit of a tag can be ignored on its own.
+/// The `mem_tag_format` which says that any bit of a tag can be ignored separately.
 const TAG_FORMAT: u64 = 0xaaaa_aaaa_aaaa_aaaa;
 const RDM_ORDER: u64 = FI_ORDER_SAS
     | FI_ORDER_ATOMIC_RAR
@@ -27,7 +27,7 @@ pub struct ProvInfo<'a> {
     pub device: &'a DeviceAttr,
     pub settings: &'a Settings,
     pub api_version: u32,
-    /// `FI_HMEM` was asked for, and works.
+    /// Whether the hints ask for `FI_HMEM`, and the entry supports it.
     pub has_hmem: bool,
 }
 
@@ -36,7 +36,7 @@ impl ProvInfo<'_> {
         format!("{}{}", self.device.name, self.ep_type.domain_suffix())
     }
 
-    /// The adapter's address, with no queue pair. A software device has none before its endpoints.
+    /// Returns the adapter's GID with no queue pair number, or zeros for a software device.
     pub fn src_addr(self) -> RawAddr {
         let gid = self.device.adapter.as_ref().map(|adapter| adapter.gid).unwrap_or_default();
         super::address::raw(gid, 0)
@@ -64,8 +64,8 @@ impl ProvInfo<'_> {
         let rx = allocated(info.rx_attr.get_mut())?;
         (rx.caps, rx.mode, rx.msg_order, rx.iov_limit) = (caps & RX_CAPS, mode, order, IOV_LIMIT);
         rx.size = settings.rx_size;
-        // Not needed, but the C provider grants it, and then its queue pair works only with one
-        // that is set up in the same way.
+        // We do not need this mode, but the C provider reports it, and its queue pair then works
+        // only with peers that are set up in the same way.
         if ep_type == EpType::Direct && device.adapter.is_some() {
             rx.mode |= FI_RX_CQ_DATA;
             info.mode |= FI_RX_CQ_DATA;
@@ -88,18 +88,18 @@ impl ProvInfo<'_> {
         attr.name = allocated(Text::malloc(&self.domain_name()))?;
         (attr.caps, attr.threading, attr.av_type) = (DOMAIN_CAPS, FI_THREAD_SAFE, FI_AV_TABLE);
         attr.control_progress = FI_PROGRESS_AUTO;
-        // With no protocol, an adapter moves the data by itself.
+        // Without the RDM protocol, an adapter needs no polling to move data.
         let is_auto = adapter.is_some() && !is_rdm;
         attr.data_progress = if is_auto { FI_PROGRESS_AUTO } else { FI_PROGRESS_MANUAL };
         attr.resource_mgmt =
             if self.ep_type == EpType::Dgram { FI_RM_DISABLED } else { FI_RM_ENABLED };
         attr.mr_mode = TARGET_MR_MODE | if is_rdm { 0 } else { FI_MR_LOCAL };
-        // An adapter with RDMA makes the keys, except for a staged region.
+        // An adapter with RDMA makes 32-bit keys, unless device memory may need bounce buffers.
         let has_device_keys =
             adapter.is_some() && self.device.caps.rdma_read && !(self.has_hmem && is_rdm);
         attr.mr_key_size = if has_device_keys { 4 } else { 8 };
         (attr.mr_iov_limit, attr.cq_data_size, attr.max_err_data) = (1, 4, MAX_ERR_DATA);
-        // A software device has an adapter's usual limits, so that a program sized by them runs on any.
+        // A software device reports an adapter's usual limits, so applications behave the same.
         (attr.ep_cnt, attr.cq_cnt, attr.mr_cnt) =
             adapter.map_or((256, 512, 262_144), |it| (it.max_qp, it.max_cq, it.max_mr));
         (attr.tx_ctx_cnt, attr.rx_ctx_cnt, attr.cntr_cnt) = (attr.ep_cnt, attr.ep_cnt, attr.cq_cnt);

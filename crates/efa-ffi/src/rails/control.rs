@@ -1,4 +1,4 @@
-//! Looking into a rail group.
+//! The control calls of a rail group: addresses, peers and statistics.
 
 use efa_core::FiAddr;
 use efa_ext::{EpOps, RailAddr};
@@ -26,13 +26,13 @@ pub unsafe extern "C" fn stats(
         let stats = rails.raw().rails().get(rail).map(EpOps::stats);
         let stats =
             stats.ok_or_else(|| fail(FI_EINVAL, format_args!("there is no rail {rail}")))?;
-        // SAFETY: `size` is its size.
+        // SAFETY: the header's wrapper passes the size of `*out`.
         unsafe { put_stats(out, size, stats) }
     })
 }
 
 pub unsafe extern "C" fn dump(rails: Ref<Rails>, buf: TextMut, len: usize) -> isize {
-    // SAFETY: `len` is its length.
+    // SAFETY: the header makes `len` the size of `buf`.
     c_call_count(|| Ok(unsafe { text::print(buf, len, &rails.raw().dump()) }))
 }
 
@@ -41,7 +41,7 @@ pub unsafe extern "C" fn getname(
     addr: ArrayMut<u8>,
     len: Option<&mut usize>,
 ) -> i32 {
-    // SAFETY: `len` is its length.
+    // SAFETY: the header makes `*len` the size of `addr`.
     c_call_int(|| unsafe { text::put_name(addr.0, len, &rails.raw().addr().to_bytes()) })
 }
 
@@ -52,7 +52,7 @@ pub unsafe extern "C" fn insert(
     peer: Out<FiAddr>,
 ) -> i32 {
     c_call_int(|| {
-        // SAFETY: `len` is its length.
+        // SAFETY: the header makes `len` the size of `addr`.
         let addr = RailAddr::from_bytes(unsafe { addr.read(len) }?)?;
         peer.put(|| Ok(rails.raw().insert(&addr)?))
     })

@@ -13,7 +13,7 @@ use crate::fabric::Fabric;
 use crate::object::{Fid, FidClass, Object, Ref, fid_class};
 use crate::{mr, text};
 
-/// It does not keep its group open: closing that first is how transfers are abandoned.
+/// A region does not keep its group open, since closing the group is how transfers are abandoned.
 #[repr(C)]
 pub struct RailsMr {
     base: fid_efa_rails_mr,
@@ -34,7 +34,7 @@ impl RailsMr {
         c_call_int(|| {
             let access = mr::access_of(access, &rails.domains[0])?;
             let kind = mr::kind_of(iface, true)?;
-            // SAFETY: it stays mapped until the region is closed, as in fi_mr(3).
+            // SAFETY: the header requires the memory to stay mapped until the region is closed.
             let core = unsafe { RailMr::open(&rails.domains, buf, len, kind, access) }?;
             let base = fid_efa_rails_mr { fid: Self::fid(context as Context) };
             mr.put(|| Ok(Self { base, core, _fabric: rails.fabric.clone() }.into_fid()))
@@ -43,11 +43,11 @@ impl RailsMr {
 
     fn close(self: Arc<Self>) {}
 
-    /// `mr`, if it is one of `rails`. No two groups share a domain.
+    /// Returns `mr` if it was registered with `rails`. No two groups share a domain.
     pub fn of(rails: &Rails, mr: Fid<Self>) -> Result<Ref<Self>> {
         let mr = mr.get("mr")?;
         let is_own = *mr.core.mrs()[0].domain() == rails.domains[0];
-        require(is_own, FI_EINVAL, "the region is another group's").map(|()| mr)
+        require(is_own, FI_EINVAL, "the region belongs to another group").map(|()| mr)
     }
 }
 
@@ -63,7 +63,7 @@ pub unsafe extern "C" fn desc(
 ) -> i32 {
     c_call_int(|| {
         let bytes = RailsMr::of(&rails, mr)?.core.desc().to_bytes();
-        // SAFETY: `len` is its length.
+        // SAFETY: the header makes `*len` the size of `desc`.
         unsafe { text::put_name(desc.0, len, &bytes) }
     })
 }

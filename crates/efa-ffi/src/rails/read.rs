@@ -1,4 +1,4 @@
-//! Reading the completions of a rail group. Failures come among them.
+//! Reading the completions of a rail group. Errors are read in line with successes.
 
 use std::ffi::CString;
 use std::ops::ControlFlow;
@@ -16,12 +16,12 @@ use crate::lock::{lock, thread_id};
 use crate::object::Ref;
 
 impl Rails {
-    /// `fi_trywait`.
+    /// Implements `fi_trywait`.
     pub fn trywait(&self) -> Result {
         self.wait.trywait(|notifier| self.raw().arm(Side::Both, notifier))
     }
 
-    /// Drives the group, and hands at most `max` completions to `put` with their indexes.
+    /// Progresses the group, and passes at most `max` completions to `put` with their indexes.
     fn take(&self, max: usize, mut put: impl FnMut(usize, fi_efa_completion)) -> Option<usize> {
         let (mut count, mut err_texts) = (0, Vec::new());
         self.raw().drain(Side::Both, max, |entry| {
@@ -36,7 +36,8 @@ impl Rails {
     }
 }
 
-/// The text of a failure is kept in `err_texts`.
+/// Converts a completion. An error's message is stored in `err_texts`, which the result points
+/// into.
 fn convert(entry: &CqEntry, err_texts: &mut Vec<CString>) -> fi_efa_completion {
     let error = entry.error.as_deref();
     let text = error.map(|error| CString::new(error.to_string()).unwrap_or_default());
@@ -66,7 +67,7 @@ pub unsafe extern "C" fn wait(
             return Ok(0);
         }
         entries.check(size)?;
-        // SAFETY: it has room for `count` entries of that size.
+        // SAFETY: `check` has accepted `size`, and `index` is below the array's `count`.
         let poll = || rails.take(count, |index, entry| unsafe { entries.put(index, size, &entry) });
         let arm = |notifier: &_| rails.raw().arm(Side::Both, notifier);
         let taken = if timeout == 0 { poll() } else { rails.wait.until(timeout, poll, arm)? };
