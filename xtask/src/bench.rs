@@ -17,13 +17,13 @@ use anyhow::{Context, Result};
 use self::comparison::Comparison;
 use self::point::Point;
 use self::rig::Rig;
-use crate::filter::Filter;
+use crate::runner::select;
 use crate::workspace::Workspace;
 
 #[derive(clap::Args)]
 pub struct Options {
     /// Measure only the rows whose name contains this, such as `bw 64k` or `ucx`; implies --dry-run
-    filter: Option<Filter>,
+    filter: Option<String>,
     /// Comparable pairs of runs to take for each row
     #[arg(long, default_value = "5")]
     rounds: NonZeroUsize,
@@ -32,8 +32,8 @@ pub struct Options {
     dry_run: bool,
 }
 
-pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
-    let points = options.filter.clone().unwrap_or_default().select(plan::points(), Point::name)?;
+pub fn run(workspace: &'static Workspace, options: &Options) -> Result<()> {
+    let points = select(plan::points(), &options.filter, Point::name)?;
     let rig = Rig::build(workspace)?;
     let mut rows = Vec::new();
     println!("{}", page::HEADER);

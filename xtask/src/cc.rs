@@ -1,14 +1,12 @@
 //! How C programs are built.
 
-use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::rc::Rc;
 
 use anyhow::Result;
 use walkdir::WalkDir;
 
-use crate::process::{MINUTE, capture};
+use crate::process::build_once;
 use crate::workspace::Workspace;
 
 /// The name and the source of each program in `directory`, in order.
@@ -22,46 +20,32 @@ pub fn programs(directory: &Path) -> Result<Vec<(String, PathBuf)>> {
     Ok(programs)
 }
 
-/// A libfabric program that several cases run. The first of them compiles it.
-pub struct Program {
-    pub source: PathBuf,
-    pub path: PathBuf,
-    include: PathBuf,
-    is_compiled: Cell<bool>,
-}
-
-impl Program {
-    pub fn new(source: PathBuf, path: PathBuf, include: PathBuf) -> Rc<Self> {
-        Rc::new(Self { source, path, include, is_compiled: Cell::new(false) })
-    }
-
-    pub fn compile(&self) -> Result<()> {
-        if !self.is_compiled.get() {
-            capture(compile(&self.source, &self.path).arg("-I").arg(&self.include), 2 * MINUTE)?;
-            self.is_compiled.set(true);
-        }
-        Ok(())
-    }
-}
-
-/// With no library.
+/// The command that compiles `source` and links no library.
 pub fn compile_alone(source: &Path, program: &Path) -> Command {
     let mut cc = Command::new("cc");
     cc.args(["-std=gnu11", "-g", "-Wall", "-Wextra", "-Werror", "-o"]).arg(program).arg(source);
     cc
 }
 
+/// The command that compiles `source` and links libfabric.
 pub fn compile(source: &Path, program: &Path) -> Command {
     let mut cc = compile_alone(source, program);
     cc.args(["-lfabric", "-lpthread", "-ldl"]);
     cc
 }
 
-/// Builds the program of benches/peerbench that has `program`'s name.
+/// The command that compiles the program of benches/peerbench that has `program`'s name.
 pub fn compile_benchmark(workspace: &Workspace, program: &Path) -> Command {
     let name = program.file_name().unwrap_or_default();
     let source = workspace.root().join("benches/peerbench").join(name).with_extension("c");
     let mut cc = compile(&source, program);
-    cc.arg("-O2");
+    cc.args(["-O2", "-I"]).arg(workspace.root().join("crates/efa-ffi/include"));
     cc
+}
+
+/// Compiles a program of benches/peerbench, and returns its path.
+pub fn benchmark(workspace: &Workspace, name: &str) -> Result<PathBuf> {
+    let program = workspace.scratch("bench")?.join(name);
+    build_once(&mut compile_benchmark(workspace, &program))?;
+    Ok(program)
 }

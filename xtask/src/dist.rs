@@ -13,7 +13,7 @@ use walkdir::WalkDir;
 
 use crate::process::{self, BUILD, MINUTE};
 use crate::workspace::Workspace;
-use crate::{cc, packages};
+use crate::{cc, install};
 
 const PROVIDERS: &str = "lib/libfabric";
 pub const PKG_CONFIG: &str = "lib/pkgconfig";
@@ -53,13 +53,13 @@ impl Dist {
 
 /// For checks: with the hardware backend if this machine can build it.
 pub fn build(workspace: &Workspace) -> Result<Dist> {
-    build_with(workspace, packages::verbs().is_ok())
+    build_with(workspace, install::verbs().is_ok())
 }
 
 pub fn build_with(workspace: &Workspace, verbs: bool) -> Result<Dist> {
     let mut build = workspace.cargo("build --release -p efa-cli -p efa-ffi");
     if verbs {
-        packages::verbs().context("cannot build the hardware backend; --no-verbs leaves it out")?;
+        install::verbs().context("cannot build the hardware backend; --no-verbs leaves it out")?;
         build.arg("--features=efa-cli/verbs,efa-ffi/verbs");
     }
     process::run(&mut build, BUILD)?;

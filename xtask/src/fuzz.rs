@@ -1,12 +1,13 @@
 //! `cargo xtask fuzz`: each target of efa-fuzz under libFuzzer, built as cargo-fuzz builds it.
 
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::filter::Filter;
 use crate::process::{self, BUILD, MINUTE};
-use crate::sanitize::{self, Sanitized};
+use crate::runner::select;
+use crate::sanitize::Sanitized;
 use crate::workspace::Workspace;
 
 const TARGETS: [&str; 4] = ["packet", "endpoint", "udp", "ring"];
@@ -15,20 +16,21 @@ const COVERAGE: [&str; 4] = ["level=4", "inline-8bit-counters", "pc-table", "tra
 #[derive(clap::Args)]
 pub struct Options {
     /// Run only the targets whose name contains this: packet, endpoint, udp or ring
-    filter: Option<Filter>,
-    /// For how long each runs
-    #[arg(long, default_value_t = 10)]
-    minutes: u32,
+    filter: Option<String>,
+    /// For how long each target runs
+    #[arg(long, default_value_t = 10.0)]
+    minutes: f64,
 }
 
 /// Corpora and findings stay under the target directory, so a run goes on from the last.
 pub fn run(workspace: &Workspace, Options { filter, minutes }: &Options) -> Result<()> {
-    let targets = filter.clone().unwrap_or_default().select(TARGETS.into(), |it| it.to_string())?;
+    let targets = select(TARGETS.into(), filter, |it| it.to_string())?;
     let coverage = COVERAGE.map(|it| format!("-Cllvm-args=-sanitizer-coverage-{it}")).join(" ");
-    let flags = format!("--cfg fuzzing {} -Cpasses=sancov-module {coverage}", sanitize::ADDRESS);
+    let flags = format!("--cfg fuzzing -Zsanitizer=address -Cpasses=sancov-module {coverage}");
     let build = Sanitized::new(workspace, "fuzz", &flags)?;
     process::run(build.cargo("build -p efa-fuzz").env("CARGO_PROFILE_DEV_OPT_LEVEL", "1"), BUILD)?;
-    let time = (*minutes).max(1) * MINUTE;
+    // libFuzzer takes 0 seconds for no limit.
+    let time = Duration::try_from_secs_f64((minutes * 60.0).max(1.0))?;
     for target in targets {
         let mut fuzz = Command::new(build.artifact(target));
         fuzz.arg(workspace.scratch(&format!("fuzz/corpus/{target}"))?);

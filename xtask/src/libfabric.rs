@@ -1,51 +1,48 @@
 //! The builds of libfabric that C programs run on.
 
-use std::path::{Path, PathBuf};
+use std::ffi::OsStr;
 use std::process::Command;
 
-use crate::packages;
+use anyhow::Result;
+
+use crate::install;
 use crate::process::{MINUTE, capture};
-use crate::report::Skip;
 use crate::workspace::Workspace;
 
 pub struct Libfabric {
     pub name: String,
-    /// Where the library is, unless it is the system's.
-    directory: Result<Option<PathBuf>, Skip>,
+    /// The workspace whose conda environment has the library, unless it is the system's.
+    conda: Option<&'static Workspace>,
 }
 
 impl Libfabric {
-    /// The system's, which is 1.17 on Debian 12, and conda-forge's.
-    pub fn both(workspace: &Workspace) -> [Self; 2] {
-        let headers = packages::debian();
-        [Self::system(headers.clone()), Self::conda(workspace, headers)]
-    }
-
-    fn system(headers: Result<(), Skip>) -> Self {
+    /// The system's, which is 1.17 on Debian 12.
+    pub fn system() -> Self {
+        // If this fails, so does each case that uses the library.
+        _ = install::debian();
         let about = capture(Command::new("fi_info").arg("--version"), MINUTE).unwrap_or_default();
         let version = about.lines().find_map(|line| line.strip_prefix("libfabric: "));
-        let name = format!("libfabric-{}", version.unwrap_or("system"));
-        Self { name, directory: headers.map(|()| None) }
+        Self { name: format!("libfabric-{}", version.unwrap_or("system")), conda: None }
     }
 
-    /// It comes without headers, so programs are built on the system's.
-    pub fn conda(workspace: &Workspace, headers: Result<(), Skip>) -> Self {
-        let prefix = headers.and_then(|()| packages::PEERS.prefix(workspace));
-        Self { name: "libfabric-2.6".into(), directory: prefix.map(|at| Some(at.join("lib"))) }
+    /// conda-forge's. It comes without headers, so programs are built on the system's.
+    pub fn conda(workspace: &'static Workspace) -> Self {
+        Self { name: "libfabric-2.6".into(), conda: Some(workspace) }
     }
 
-    /// `program` on this library, with its built-in providers.
-    pub fn command(&self, program: &Path) -> Result<Command, Skip> {
+    /// A command that runs `program` on this library, with its built-in providers.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Result<Command> {
         self.choose_for(Command::new(program))
     }
 
-    /// The same for a command that exists.
-    pub fn choose_for(&self, mut command: Command) -> Result<Command, Skip> {
+    /// Makes `command` run on this library, with its built-in providers.
+    pub fn choose_for(&self, mut command: Command) -> Result<Command> {
+        install::debian()?;
         command.env_remove("FI_PROVIDER").env_remove("FI_PROVIDER_PATH");
-        match self.directory.clone()? {
-            Some(directory) => command.env("LD_LIBRARY_PATH", directory),
-            None => command.env_remove("LD_LIBRARY_PATH"),
-        };
+        command.env_remove("LD_LIBRARY_PATH");
+        if let Some(workspace) = self.conda {
+            command.env("LD_LIBRARY_PATH", install::PEERS.prefix(workspace)?.join("lib"));
+        }
         Ok(command)
     }
 }

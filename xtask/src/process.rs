@@ -1,10 +1,11 @@
 //! Runs a command under a deadline, in a process group of its own that does not outlive it.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::process::CommandExt;
 use std::process::{self, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -13,10 +14,16 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, wa
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tempfile::NamedTempFile;
 
+use crate::runner::Skip;
+
 pub const MINUTE: Duration = Duration::from_secs(60);
-/// For anything that compiles Rust or installs packages.
+/// The deadline of most cases.
+pub const CASE: Duration = Duration::from_mins(2);
+/// The deadline of anything that compiles Rust or installs packages.
 pub const BUILD: Duration = Duration::from_mins(30);
-/// How long a command has to tidy up before it is killed.
+/// The exit status by which a test program says that it cannot run here, as in Automake.
+const EXIT_SKIP: i32 = 77;
+/// How long a command has to clean up before it is killed.
 const GRACE: Duration = Duration::from_secs(2);
 
 /// The terminal's Ctrl-C does not reach another process group, so we pass it on.
@@ -52,6 +59,7 @@ pub fn run(command: &mut Command, limit: Duration) -> Result<()> {
         process::exit(130);
     }
     ensure!(finished, "no end after {limit:?}: {command:?}");
+    ensure!(status.code() != Some(EXIT_SKIP), Skip("the program exited with 77".into()));
     ensure!(status.success(), "{status}: {command:?}");
     Ok(())
 }
@@ -63,8 +71,43 @@ pub fn capture(command: &mut Command, limit: Duration) -> Result<String> {
     let result = run(command.stdout(stdout.reopen()?).stderr(stderr.reopen()?), limit);
     let read = |file| fs::read(file).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     let (stdout, stderr) = (read(stdout)?, read(stderr)?);
-    result.map_err(|error| anyhow!("{error:#}\n{stdout}{stderr}"))?;
-    Ok(stdout)
+    match result {
+        Ok(()) => Ok(stdout),
+        Err(error) if error.is::<Skip>() => Err(Skip(stderr.trim().into()).into()),
+        Err(error) => Err(anyhow!("{error:#}\n{stdout}{stderr}")),
+    }
+}
+
+/// Runs the command of a case, which must succeed.
+pub fn test(command: &mut Command) -> Result<()> {
+    capture(command, CASE).map(drop)
+}
+
+/// Runs the command of a case, which must succeed with a standard output that `check` accepts.
+pub fn test_with(
+    command: &mut Command,
+    limit: Duration,
+    check: impl FnOnce(&str) -> Result<()>,
+) -> Result<()> {
+    let output = capture(command, limit)?;
+    check(&output).map_err(|error| anyhow!("{error:#}\n{output}"))
+}
+
+/// Runs a command that builds something, unless this process has run the same command already.
+pub fn build_once(command: &mut Command) -> Result<String> {
+    once(format!("{command:?}"), || capture(command, BUILD))
+}
+
+/// Does `work` for the first caller with `key`. Later callers wait for it, and get its result.
+pub fn once(key: String, work: impl FnOnce() -> Result<String>) -> Result<String> {
+    type Results = BTreeMap<String, Arc<OnceLock<Result<String>>>>;
+    static g_results: Mutex<Results> = Mutex::new(BTreeMap::new());
+    let result = Arc::clone(g_results.lock().expect("no holder panics").entry(key).or_default());
+    match result.get_or_init(work) {
+        Ok(output) => Ok(output.clone()),
+        Err(error) if error.is::<Skip>() => Err(Skip(format!("{error:#}")).into()),
+        Err(error) => Err(anyhow!("{error:#}")),
+    }
 }
 
 /// Leaves the child unreaped, so that nobody else can be given its id before we signal its group.
@@ -74,7 +117,7 @@ fn await_exit(child: Pid, give_up: impl Fn() -> bool) -> bool {
         if give_up() {
             return false;
         }
-        sleep(Duration::from_millis(20));
+        sleep(Duration::from_millis(5));
     }
     true
 }
@@ -99,6 +142,13 @@ mod tests {
         let error = capture(&mut shell("echo a; echo b >&2; exit 3"), MINUTE).unwrap_err();
         let error = error.to_string();
         assert!(error.starts_with("exit status: 3") && error.ends_with("\na\nb\n"), "{error}");
+    }
+
+    #[test]
+    fn status_77_is_a_skip_for_every_caller_and_the_command_runs_once() {
+        let run = || build_once(&mut shell("echo needs root $$ >&2; exit 77")).unwrap_err();
+        let [first, second] = [run(), run()].map(|error| error.downcast::<Skip>().unwrap().0);
+        assert!(first.starts_with("needs root") && first == second, "{first}, {second}");
     }
 
     #[test]

@@ -7,21 +7,18 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::fabtest::emulated::emu;
-use crate::filter::Filter;
-use crate::process::{self, BUILD, MINUTE, capture};
-use crate::report::Report;
+use crate::process::{MINUTE, build_once, capture};
+use crate::runner::Case;
+use crate::test::run_tests;
 use crate::workspace::Workspace;
-use crate::{cc, dist, packages};
+use crate::{cc, fabtest, install};
 
-pub const ADDRESS: &str = "-Zsanitizer=address";
-/// Each sanitizer, and its runtime library.
-const SANITIZERS: [(&str, &str); 2] = [("address", "asan"), ("thread", "tsan")];
+/// The name of a sanitizer, and that of its runtime library.
+pub type Sanitizer = (&'static str, &'static str);
+pub const ADDRESS: Sanitizer = ("address", "asan");
+pub const THREAD: Sanitizer = ("thread", "tsan");
 const CRATES: &str =
     "-p efa-os -p efa-device -p efa-core -p efa-rdm -p efa-ext -p efa-ffi -p efa-fabtest";
-
-type Suite = fn(&Sanitized, (&str, &str), &mut Report) -> Result<()>;
-const SUITES: [(&str, Suite); 4] =
-    [("tests", tests), ("jobs", jobs), ("c", c_programs), ("adapter", adapter)];
 
 /// A build with unstable flags, in a target directory of its own.
 pub struct Sanitized<'a> {
@@ -35,7 +32,7 @@ pub struct Sanitized<'a> {
 
 impl<'a> Sanitized<'a> {
     pub fn new(workspace: &'a Workspace, name: &str, flags: &str) -> Result<Self> {
-        packages::sanitizers()?;
+        install::sanitizers()?;
         let (directory, host) = (workspace.scratch(name)?, rustc("--print=host-tuple")?);
         Ok(Self { workspace, directory, flags: flags.into(), host, library: None })
     }
@@ -62,98 +59,78 @@ const OPTIONS: [(&str, &str); 2] = [
     ("TSAN_OPTIONS", "allocator_may_return_null=1 die_after_fork=0 halt_on_error=1"),
 ];
 
-pub fn run(workspace: &Workspace, filter: &Filter) -> Result<()> {
-    let all = SANITIZERS.iter().flat_map(|&sanitizer| SUITES.map(|suite| (sanitizer, suite)));
-    let mut report = Report::default();
-    for (sanitizer @ (name, _), (_, suite)) in
-        filter.select(all.collect(), |((name, _), (suite, _))| format!("{name} {suite}"))?
-    {
-        let mut build = Sanitized::new(workspace, name, &format!("-Zsanitizer={name}"))?;
-        // ThreadSanitizer must see the standard library's own synchronisation.
-        build.library = (name == "thread").then(|| packages::rust_source(workspace)).transpose()?;
-        process::run(&mut build.cargo(&format!("build {CRATES} --lib --bins --tests")), 2 * BUILD)?;
-        suite(&build, sanitizer, &mut report)?;
+pub fn cases(workspace: &'static Workspace, sanitizer @ (name, _): Sanitizer) -> Result<Vec<Case>> {
+    let build = move || build(workspace, sanitizer);
+    let mut cases = vec![Case::new(format!("{name} tests"), move || tests(&build()?, sanitizer))];
+    // ThreadSanitizer would see races in the emulator, which is not instrumented.
+    if sanitizer == ADDRESS {
+        cases.push(Case::new("address adapter", move || adapter(&build()?)));
     }
-    report.print_causes();
-    println!("\n{}", report.totals());
-    report.verdict(true)
+    for (program, source) in cc::programs(&workspace.root().join("crates/efa-ffi/tests/c"))? {
+        let run = move || c_program(&build()?, sanitizer, &source);
+        cases.push(Case::new(format!("{name} c {program}"), run));
+    }
+    for job in fabtest::rust::list(workspace)?.into_iter().filter(|it| !it.starts_with("verbs ")) {
+        cases.push(Case::new(format!("{name} jobs {job}"), move || {
+            check(Command::new(build()?.artifact("efa-fabtest")).arg("run").args(job.split(' ')))
+        }));
+    }
+    Ok(cases)
 }
 
-fn tests(build: &Sanitized, (name, _): (&str, &str), report: &mut Report) -> Result<()> {
+fn build(workspace: &Workspace, sanitizer @ (name, _): Sanitizer) -> Result<Sanitized<'_>> {
+    let mut build = Sanitized::new(workspace, name, &format!("-Zsanitizer={name}"))?;
+    // ThreadSanitizer must see the standard library's own synchronisation.
+    build.library = (sanitizer == THREAD).then(|| install::rust_source(workspace)).transpose()?;
+    build_once(&mut build.cargo(&format!("build {CRATES} --lib --bins --tests")))?;
+    Ok(build)
+}
+
+fn tests(build: &Sanitized, sanitizer: Sanitizer) -> Result<()> {
     // With doctests, whose error codes rustdoc checks only in such a build.
     let mut test = build.cargo(&format!("test {CRATES} --no-fail-fast"));
     test.env("RUSTDOCFLAGS", &build.flags);
-    // They tune glibc's allocator, which a sanitizer replaces.
+    // These tests tune glibc's allocator, which a sanitizer replaces.
     test.args(["--", "--skip", "threads_that_allocate_send_and_free_all_finish"]);
     test.args(["--skip", "trimming_the_heap", "--skip", "panic"]);
-    if name == "thread" {
+    if sanitizer == THREAD {
         // It copies while a peer does, which ThreadSanitizer takes for a race between two `memcpy`s.
         test.args(["--skip", "a_loop_that_polls_a_window_ends"]);
     }
-    println!("{}", report.record(&format!("{name} tests"), || process::run(&mut test, BUILD)));
+    run_tests(&mut test)?;
     // After a panic, a buffer that may be in use is leaked on purpose.
     let mut panics = build.cargo(&format!("test {CRATES} --tests panic"));
-    panics.env("LSAN_OPTIONS", "detect_leaks=0");
-    println!("{}", report.record(&format!("{name} panics"), || process::run(&mut panics, BUILD)));
-    Ok(())
+    run_tests(panics.env("LSAN_OPTIONS", "detect_leaks=0")).map(drop)
 }
 
-/// The hardware backend's tests, on an emulator that is not instrumented. ThreadSanitizer would
-/// take its hand-overs for races.
-fn adapter(build: &Sanitized, (name, _): (&str, &str), report: &mut Report) -> Result<()> {
-    if name == "address" {
-        let tool = dist::build(build.workspace)?.tool();
-        let machine = "--profile write --adapters 3 --reorder 3 --";
-        let runner = emu(Command::new(&tool), machine);
-        let words = [tool.as_os_str()].into_iter().chain(runner.get_args());
-        let words = serde_json::to_string(&Vec::from_iter(words.map(|it| it.to_string_lossy())))?;
-        let mut test = build.cargo("test -p efa-device --features verbs --test adapter");
-        test.arg("--config").arg(format!("target.{}.runner={words}", build.host));
-        test.env_remove("EFA_TEST_DEVICE").env("FI_EFA_BACKEND", "verbs");
-        println!("{}", report.record("address adapter", || process::run(&mut test, BUILD)));
-    }
-    Ok(())
+/// The hardware backend's tests, on the emulator.
+fn adapter(build: &Sanitized) -> Result<()> {
+    let tool = build.workspace.dist()?.tool();
+    let runner = emu(Command::new(&tool), "--profile write --adapters 3 --reorder 3 --")?;
+    let words = [tool.as_os_str()].into_iter().chain(runner.get_args());
+    let words = serde_json::to_string(&Vec::from_iter(words.map(|it| it.to_string_lossy())))?;
+    let mut test = build.cargo("test -p efa-device --features verbs --test adapter");
+    test.arg("--config").arg(format!("target.{}.runner={words}", build.host));
+    run_tests(test.env_remove("EFA_TEST_DEVICE").env("FI_EFA_BACKEND", "verbs")).map(drop)
 }
 
-fn jobs(build: &Sanitized, (name, _): (&str, &str), report: &mut Report) -> Result<()> {
-    let fabtest = || Command::new(build.artifact("efa-fabtest"));
-    for case in capture(fabtest().arg("list"), MINUTE)?.lines() {
-        let run = || check(fabtest().arg("run").args(case.split(' ')));
-        println!("{}", report.record(&format!("{name} jobs {case}"), run));
-    }
-    Ok(())
+/// The program is instrumented too, and carries Rust's runtime for the provider that it loads.
+fn c_program(build: &Sanitized, (name, runtime): Sanitizer, source: &Path) -> Result<()> {
+    install::debian()?;
+    let directory = tempfile::tempdir_in(&build.directory)?;
+    let [object, program, provider] =
+        ["test.o", "test", "libefa-fi.so"].map(|name| directory.path().join(name));
+    fs::hard_link(build.artifact("libefa_fi.so"), provider)?;
+    let mut compile = cc::compile_alone(source, &object);
+    compile.args(["-c", &format!("-fsanitize={name}"), "-I"]);
+    check(compile.arg(build.workspace.root().join("crates/efa-ffi/include")))?;
+    let mut link = cc::compile(&object, &program);
+    link.args(["-rdynamic", "-Wl,--whole-archive"]).arg(find_runtime(runtime)?);
+    check(link.args(["-Wl,--no-whole-archive", "-lm", "-lstdc++"]))?;
+    check(Command::new(program).env("FI_PROVIDER_PATH", format!("@{}", directory.path().display())))
 }
 
-/// The programs are instrumented too, and carry Rust's runtime for the provider that they load.
-fn c_programs(build: &Sanitized, (name, runtime): (&str, &str), report: &mut Report) -> Result<()> {
-    packages::debian()?;
-    let (ffi, runtime) = (build.workspace.root().join("crates/efa-ffi"), find_runtime(runtime)?);
-    let directory = build.workspace.scratch(&format!("{name}/c"))?;
-    fs::copy(build.artifact("libefa_fi.so"), directory.join("libefa-fi.so"))?;
-    let (object, program) = (directory.join("test.o"), directory.join("test"));
-    let mut sources: Vec<_> =
-        fs::read_dir(ffi.join("tests/c"))?.flatten().map(|it| it.path()).collect();
-    sources.sort();
-    for source in sources.iter().filter(|it| it.extension().is_some_and(|it| it == "c")) {
-        let run = || {
-            let mut compile = cc::compile_alone(source, &object);
-            check(
-                compile.args(["-c", &format!("-fsanitize={name}"), "-I"]).arg(ffi.join("include")),
-            )?;
-            let mut link = cc::compile(&object, &program);
-            link.args(["-rdynamic", "-Wl,--whole-archive"]).arg(&runtime);
-            check(link.args(["-Wl,--no-whole-archive", "-lm", "-lstdc++"]))?;
-            check(
-                Command::new(&program).env("FI_PROVIDER_PATH", format!("@{}", directory.display())),
-            )
-        };
-        let stem = source.file_stem().unwrap_or_default().display();
-        println!("{}", report.record(&format!("{name} c {stem}"), run));
-    }
-    Ok(())
-}
-
-/// A report from a child whose end nobody judges counts too.
+/// Runs `command`. A sanitizer's report fails it, even from a child whose exit status is ignored.
 fn check(command: &mut Command) -> Result<()> {
     let logs = tempfile::tempdir()?;
     let log_path = logs.path().join("report");
@@ -176,5 +153,5 @@ fn find_runtime(name: &str) -> Result<PathBuf> {
 }
 
 fn rustc(question: &str) -> Result<String> {
-    Ok(capture(Command::new("rustc").arg(question), MINUTE)?.trim().into())
+    Ok(build_once(Command::new("rustc").arg(question))?.trim().into())
 }

@@ -1,113 +1,129 @@
-//! `cargo xtask test`: every check, then a summary.
+//! `cargo xtask test`: the steps of both tiers.
 
 use std::process::Command;
-use std::thread;
 
 use anyhow::{Result, ensure};
+use libtest_mimic::Arguments;
 
-use crate::filter::Filter;
-use crate::process::{self, BUILD, MINUTE};
-use crate::report::{self, Report};
+use crate::process::{BUILD, MINUTE, capture};
+use crate::runner::Step::{Check, Suite};
+use crate::runner::{self, Runner, Skip, Step};
 use crate::workspace::Workspace;
-use crate::{crates, cross, fabtest, lint, packages};
+use crate::{cross, fabtest, install, package, sanitize};
 
-pub type Step = fn(&Workspace) -> Result<()>;
-
-const STEPS: &[(&str, Step)] = &[
-    ("rustfmt", |workspace| cargo(workspace, "fmt --all --check")),
-    ("clippy", clippy),
-    ("rustdoc", rustdoc),
-    ("lint-naming", lint::run),
-    ("cargo package", crates::check),
-    ("tests", |workspace| process::run(&mut workspace.cargo_all("test --no-fail-fast"), BUILD)),
-    ("loom", loom),
-    ("ruff and mypy", python),
-    ("fabtest", |workspace| fabtest::run(workspace, &Filter::default())?.into_result()),
+/// The first stage. Its steps all start at once, because most of them keep only one core busy or
+/// wait for Cargo's lock.
+const BUILDS: &[Step] = &[
+    Check("tests", tests),
+    Check("release build", |workspace| workspace.dist().map(drop)),
+    Check("install", install::for_fabtest),
+    Check("rustfmt", |workspace| in_background(workspace.cargo("fmt --all --check"))),
+    Check("clippy", clippy),
+    Check("rustdoc", rustdoc),
+    Check("lint-naming", |_| in_background(xtask("lint-naming"))),
+    Check("package", package::check),
+    Check("ruff and mypy", python),
+    Check("macos build", |workspace| in_background(cross::macos_build(workspace)?)),
+    Check("windows clippy", |workspace| in_background(cross::clippy(workspace, cross::MSVC)?)),
 ];
 
-pub fn run(workspace: &Workspace) -> Result<()> {
-    let mut report = Report::default();
-    thread::scope(|scope| {
-        scope.spawn(|| prepare(workspace));
-        record(&mut report, workspace, STEPS);
-    });
-    record(&mut report, workspace, cross::IN_CI);
-    sum_up(&report)
-}
+const CASES: &[Step] = &[Suite("fabtest", fabtest::cases)];
 
-/// Does slow work for later steps, in the time that earlier ones leave the cores idle. A step
-/// repeats what it needs of that, and so reports any failure.
-fn prepare(workspace: &Workspace) {
-    _ = (packages::verbs(), packages::debian(), packages::wine());
-    _ = [packages::PYTHON, packages::OPEN_MPI, packages::PEERS].map(|it| it.prefix(workspace));
-    let builds = cross::builds(workspace);
-    // On Linux this is for the calling thread, and what it starts.
-    _ = rustix::process::nice(15);
-    builds.into_iter().flatten().for_each(|mut build| _ = process::capture(&mut build, BUILD));
-}
+/// What `--full` adds. Steps that mostly sleep come first, next to one that compiles.
+const FULL: &[Step] = &[
+    Suite("wine", cross::wine::cases),
+    Check("loom", loom),
+    Check("macos clippy", |workspace| in_background(cross::clippy(workspace, cross::MACOS)?)),
+    Check("soak", |_| run_long(xtask("soak --minutes 1"))),
+    Check("sim", |_| run_long(xtask("sim --seeds 5000"))),
+    Suite("control hangs", fabtest::control::hanging_cases),
+    Suite("mpich", fabtest::mpi::mpich_cases),
+    Suite("hosts", fabtest::hosts::cases),
+    Suite("address sanitizer", |workspace| sanitize::cases(workspace, sanitize::ADDRESS)),
+    Suite("thread sanitizer", |workspace| sanitize::cases(workspace, sanitize::THREAD)),
+    Check("fuzz", |_| run_long(xtask("fuzz --minutes 0.5"))),
+    Check("aarch64", cross::qemu::check),
+];
 
-pub fn run_steps(workspace: &Workspace, steps: &[(&str, Step)]) -> Result<()> {
-    let mut report = Report::default();
-    record(&mut report, workspace, steps);
-    sum_up(&report)
-}
-
-fn record(report: &mut Report, workspace: &Workspace, steps: &[(&str, Step)]) {
-    for (name, step) in steps {
-        println!("\n==== {name}");
-        report.record(name, || step(workspace));
+pub fn run(workspace: &'static Workspace, is_full: bool, filter: &Option<String>) -> Result<()> {
+    let stages = [BUILDS, CASES, if is_full { FULL } else { &[] }];
+    let names = stages.iter().flat_map(|steps| steps.iter().map(Step::name));
+    let chosen = runner::select(names.collect(), filter, |name| name.to_string())?;
+    let mut runner = Runner::default();
+    for (steps, test_threads) in stages.into_iter().zip([Some(BUILDS.len()), None, None]) {
+        let steps = steps.iter().filter(|step| chosen.contains(&step.name()));
+        let steps = steps.map(|step| (step.name(), step.cases(workspace)));
+        runner.run(steps, &Arguments { test_threads, ..Arguments::default() });
     }
+    runner.finish()
 }
 
-fn sum_up(report: &Report) -> Result<()> {
-    println!("\n==== summary");
-    report.print_causes();
-    println!();
-    report.rows.iter().for_each(|row| println!("{row}"));
-    println!("\n{}", report.totals());
-    report.verdict(report::in_ci())
+/// This program again, so that the output of a task is captured. Cargo may have replaced its file.
+fn xtask(arguments: &str) -> Command {
+    let mut xtask = Command::new("/proc/self/exe");
+    xtask.args(arguments.split(' '));
+    xtask
 }
 
-fn cargo(workspace: &Workspace, arguments: &str) -> Result<()> {
-    process::run(&mut workspace.cargo(arguments), BUILD)
+fn run_long(mut command: Command) -> Result<()> {
+    capture(&mut command, BUILD).map(drop)
 }
 
-/// Only efa-device has code that the feature `verbs` takes away.
+/// Runs `command` at a low priority, so that it does not starve tests that have deadlines.
+fn in_background(command: Command) -> Result<()> {
+    // On Linux this applies to the calling thread and to the processes that it starts.
+    _ = rustix::process::nice(10);
+    run_long(command)
+}
+
+fn tests(workspace: &Workspace) -> Result<()> {
+    let passed = run_tests(&mut workspace.cargo_all("test --no-fail-fast"))?;
+    println!("{passed} unit, integration and doc tests passed");
+    Ok(())
+}
+
+/// Runs Rust tests, and returns how many passed. At least one must, and none may have been skipped.
+pub fn run_tests(command: &mut Command) -> Result<usize> {
+    count_passed(&capture(command, BUILD)?)
+}
+
+pub fn count_passed(output: &str) -> Result<usize> {
+    let skipped = Vec::from_iter(output.lines().filter(|line| line.contains("... ignored (")));
+    ensure!(skipped.is_empty(), Skip(format!("{} tests\n{}", skipped.len(), skipped.join("\n"))));
+    let results = output.lines().filter_map(|line| line.strip_prefix("test result: ok. "));
+    let passed = results.filter_map(|result| result.split(' ').next()?.parse::<usize>().ok()).sum();
+    ensure!(passed > 0, "no test ran");
+    Ok(passed)
+}
+
+/// The first run sees the code of efa-device that its features take away.
 fn clippy(workspace: &Workspace) -> Result<()> {
-    cargo(workspace, "clippy -p efa-device -- -D warnings")?;
-    packages::verbs()?;
+    in_background(workspace.cargo("clippy -p efa-device -- -D warnings"))?;
+    install::verbs()?;
     // `--all-targets` leaves out a test that does not run by default.
     let targets = "--lib --bins --tests --benches --examples --test adapter";
-    cargo(workspace, &format!("clippy --workspace {targets} --all-features -- -D warnings"))
+    let arguments = format!("clippy --workspace {targets} --all-features -- -D warnings");
+    in_background(workspace.cargo(&arguments))
 }
 
 fn rustdoc(workspace: &Workspace) -> Result<()> {
-    packages::verbs()?;
+    install::verbs()?;
     let mut doc = workspace.cargo("doc --workspace --no-deps --all-features");
-    process::run(doc.env("RUSTDOCFLAGS", "-D warnings"), BUILD)
+    doc.env("RUSTDOCFLAGS", "-D warnings");
+    in_background(doc)
 }
 
 fn loom(workspace: &Workspace) -> Result<()> {
     let mut test = workspace.cargo("test -p efa-device --lib loom");
     // Other flags would make Cargo rebuild everything in the usual directory, twice a run.
     test.env("RUSTFLAGS", "--cfg loom").env("CARGO_TARGET_DIR", workspace.scratch("loom")?);
-    let output = process::capture(&mut test, BUILD)?;
-    print!("{output}");
-    ensure!(passed(&output) > 0, "no loom test ran");
-    Ok(())
-}
-
-/// How many tests passed, by the test harness's closing lines.
-pub fn passed(output: &str) -> usize {
-    let results = output.lines().filter_map(|line| line.strip_prefix("test result: ok. "));
-    results.filter_map(|result| result.split(' ').next()?.parse::<usize>().ok()).sum()
+    run_tests(&mut test).map(drop)
 }
 
 fn python(workspace: &Workspace) -> Result<()> {
-    let (tools, cache) =
-        (packages::PYTHON.prefix(workspace)?.join("bin"), workspace.scratch("py")?);
-    // It has mpi4py, and with that its types.
-    let python = packages::OPEN_MPI.prefix(workspace)?.join("bin/python");
+    let (tools, cache) = (install::PYTHON.prefix(workspace)?.join("bin"), workspace.scratch("py")?);
+    // This environment has mpi4py, and with that its types.
+    let python = install::OPEN_MPI.prefix(workspace)?.join("bin/python");
     for (tool, arguments) in [("ruff", "check"), ("ruff", "format --check"), ("mypy", "--strict")] {
         let mut check = Command::new(tools.join(tool));
         check.args(arguments.split(' ')).arg(workspace.root().join("benches/peerbench"));
@@ -115,14 +131,15 @@ fn python(workspace: &Workspace) -> Result<()> {
         if tool == "mypy" {
             check.arg("--python-executable").arg(&python);
         }
-        check.env("RUFF_CACHE_DIR", &cache).env("MYPY_CACHE_DIR", &cache);
-        process::run(&mut check, 5 * MINUTE)?;
+        capture(check.env("RUFF_CACHE_DIR", &cache).env("MYPY_CACHE_DIR", &cache), 5 * MINUTE)?;
     }
     Ok(())
 }
 
 #[test]
-fn a_run_that_filtered_out_every_test_passed_none() {
-    assert_eq!(passed("test result: ok. 0 passed; 0 failed; 0 ignored; 9 filtered out"), 0);
-    assert_eq!(passed("running 12 tests\ntest result: ok. 12 passed; 0 failed"), 12);
+fn a_run_of_rust_tests_must_have_a_pass_and_no_skip() {
+    assert!(count_passed("test result: ok. 0 passed; 0 failed; 9 filtered out").is_err());
+    assert_eq!(count_passed("running 12 tests\ntest result: ok. 12 passed; 0 failed").unwrap(), 12);
+    let skipped = count_passed("test a ... ignored (needs root)\ntest result: ok. 1 passed");
+    assert!(skipped.unwrap_err().downcast::<Skip>().unwrap().0.contains("needs root"));
 }

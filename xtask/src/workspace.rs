@@ -2,21 +2,23 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::OnceLock;
 use std::{env, fs};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use cargo_metadata::{Metadata, MetadataCommand, Package};
 
-use crate::packages;
-use crate::process::{self, BUILD};
+use crate::dist::{self, Dist};
+use crate::install;
+use crate::process::build_once;
 
-pub struct Workspace(Metadata);
+pub struct Workspace(Metadata, OnceLock<Result<Dist>>);
 
 impl Workspace {
     /// The workspace around the current directory.
     pub fn locate() -> Result<Self> {
         let metadata = MetadataCommand::new().no_deps().exec();
-        metadata.map(Self).context("cannot read the workspace")
+        Ok(Self(metadata.context("cannot read the workspace")?, OnceLock::new()))
     }
 
     pub fn root(&self) -> &Path {
@@ -46,14 +48,19 @@ impl Workspace {
     /// if that can be built. With other packages or features, the same crates would be built again.
     pub fn cargo_all(&self, command: &str) -> Command {
         let mut cargo = self.cargo(&format!("{command} --workspace --exclude efa-benches"));
-        cargo.args(packages::verbs().is_ok().then_some("--features=verbs"));
+        cargo.args(install::verbs().is_ok().then_some("--features=verbs"));
         cargo
     }
 
     /// Builds the programs and the examples with debug assertions, and returns their directory.
     pub fn debug_programs(&self) -> Result<PathBuf> {
-        process::run(&mut self.cargo_all("build --bin efa-fabtest --examples"), BUILD)?;
+        build_once(&mut self.cargo_all("build --bin efa-fabtest --examples"))?;
         Ok(self.target().join("debug"))
+    }
+
+    /// The release build, which the first call makes.
+    pub fn dist(&self) -> Result<&Dist> {
+        self.1.get_or_init(|| dist::build(self)).as_ref().map_err(|error| anyhow!("{error:#}"))
     }
 
     pub fn packages(&self) -> &[Package] {

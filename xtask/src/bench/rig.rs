@@ -14,7 +14,7 @@ use crate::fabtest::emulated::{Provider, emu_on};
 use crate::libfabric::Libfabric;
 use crate::process::{MINUTE, capture};
 use crate::workspace::Workspace;
-use crate::{cc, packages};
+use crate::{cc, install};
 
 /// Runs are short, so that a pair often fits between two changes of the hop.
 const MILLISECONDS: usize = 100;
@@ -31,8 +31,8 @@ pub enum Side {
     Peer,
 }
 
-pub struct Rig<'a> {
-    workspace: &'a Workspace,
+pub struct Rig {
+    workspace: &'static Workspace,
     dist: Dist,
     libfabric: Libfabric,
     /// Where the programs of benches/peerbench are.
@@ -41,19 +41,17 @@ pub struct Rig<'a> {
     conda: PathBuf,
 }
 
-impl<'a> Rig<'a> {
-    pub fn build(workspace: &'a Workspace) -> Result<Self> {
-        packages::debian()?;
-        let (programs, conda) =
-            (workspace.scratch("bench")?, packages::OPEN_MPI.prefix(workspace)?);
-        let compile = |name| cc::compile_benchmark(workspace, &programs.join(name));
+impl Rig {
+    pub fn build(workspace: &'static Workspace) -> Result<Self> {
+        install::debian()?;
+        let (programs, conda) = (workspace.scratch("bench")?, install::OPEN_MPI.prefix(workspace)?);
         for name in ["peerbench", "ring", "limits"] {
-            capture(&mut compile(name), MINUTE)?;
+            cc::benchmark(workspace, name)?;
         }
-        let mut mpi = compile("mpi");
+        let mut mpi = cc::compile_benchmark(workspace, &programs.join("mpi"));
         mpi.arg("-I").arg(conda.join("include")).arg("-L").arg(conda.join("lib")).arg("-lmpi");
         capture(mpi.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(conda.join("lib")), MINUTE)?;
-        let libfabric = Libfabric::conda(workspace, Ok(()));
+        let libfabric = Libfabric::conda(workspace);
         Ok(Self { workspace, dist: dist::build(workspace)?, libfabric, programs, conda })
     }
 
@@ -84,7 +82,7 @@ impl<'a> Rig<'a> {
             let count = Count { provider, fabric, path: Path::Emulated, operation };
             return Sample::new(count.take(self.workspace, &self.dist, &self.libfabric)?.into());
         }
-        let plain = || self.libfabric.command("env".as_ref());
+        let plain = || self.libfabric.command("env");
         let (mut command, options) = match (point.peer, side) {
             (Peer::Ucx, Side::Peer) => return self.between_hops(|| self.ucx(point)),
             (Peer::Mpi, _) => return self.between_hops(|| self.mpi(side, point)),
@@ -202,7 +200,7 @@ impl<'a> Rig<'a> {
 
     /// `env` in a network namespace of its own: UCX and MPI listen on every address.
     fn isolated(&self, mtu: u32) -> Result<Command> {
-        let mut command = packages::unshare()?;
+        let mut command = install::unshare()?;
         let script = format!(r#"ip link set lo up mtu {mtu} && exec env "$@""#);
         command.args(["sh", "-c", &script, "sh"]);
         Ok(self.libfabric.choose_for(command)?)

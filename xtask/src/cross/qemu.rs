@@ -5,9 +5,10 @@ use std::process::Command;
 use anyhow::Result;
 
 use super::PORTABLE;
-use crate::process::{self, BUILD, MINUTE};
+use crate::install;
+use crate::process::{BUILD, MINUTE, capture};
+use crate::test::run_tests;
 use crate::workspace::Workspace;
-use crate::{fabtest, packages};
 
 const TARGET: &str = "aarch64-unknown-linux-gnu";
 
@@ -21,7 +22,7 @@ const SETTINGS: [(&str, &str); 2] =
     [("QEMU_LD_PREFIX", "/usr/aarch64-linux-gnu"), ("QEMU_CPU", "neoverse-n1")];
 
 fn cargo(workspace: &Workspace, command: &str) -> Result<Command> {
-    packages::aarch64()?;
+    install::aarch64()?;
     let mut cargo = super::cargo(workspace, TARGET, command)?;
     cargo.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc");
     cargo.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER", "qemu-aarch64");
@@ -30,18 +31,14 @@ fn cargo(workspace: &Workspace, command: &str) -> Result<Command> {
     Ok(cargo)
 }
 
-pub fn tests(workspace: &Workspace) -> Result<()> {
-    let mut test = cargo(workspace, &format!("test {PORTABLE} {TESTS} --no-fail-fast"))?;
-    process::run(&mut test, 60 * MINUTE)
-}
-
-/// Jobs in which aarch64 processes work with this machine's own.
-pub fn jobs(workspace: &Workspace) -> Result<()> {
-    // Naming a test gives the dependencies the features with which `tests` has built them.
-    process::run(&mut cargo(workspace, &format!("build {PORTABLE} --bins --test udp"))?, BUILD)?;
+/// Runs the tests, and then jobs in which aarch64 processes work with this machine's own.
+pub fn check(workspace: &Workspace) -> Result<()> {
+    // Naming the tests gives the dependencies the features with which those are built.
+    capture(&mut cargo(workspace, &format!("build {PORTABLE} --bins {TESTS}"))?, BUILD)?;
+    run_tests(&mut cargo(workspace, &format!("test {PORTABLE} {TESTS} --no-fail-fast"))?)?;
     let programs = workspace.scratch("cross")?.join(TARGET).join("debug");
-    let (native, _) = fabtest::rust::build(workspace)?;
-    let mut jobs = packages::unshare()?;
+    let native = workspace.debug_programs()?.join("efa-fabtest");
+    let mut jobs = install::unshare()?;
     jobs.args(["sh", "qemu.sh"]).current_dir(workspace.root().join("xtask/src/cross"));
-    process::run(jobs.arg(programs).arg(native).envs(SETTINGS), 15 * MINUTE)
+    capture(jobs.arg(programs).arg(native).envs(SETTINGS), 15 * MINUTE).map(drop)
 }

@@ -6,9 +6,11 @@ use std::process::{Command, Stdio};
 use anyhow::Result;
 
 use super::{PORTABLE, cargo};
-use crate::process::{self, BUILD, MINUTE, capture};
+use crate::install;
+use crate::process::{MINUTE, build_once, capture};
+use crate::runner::Case;
+use crate::test::run_tests;
 use crate::workspace::Workspace;
-use crate::{fabtest, packages};
 
 /// MinGW's, since only Microsoft may hand out MSVC's C runtime.
 const TARGET: &str = "x86_64-pc-windows-gnu";
@@ -25,9 +27,11 @@ const PROCESS_PRNG: &str = "char SystemFunction036(void *, unsigned);\n\
 struct Wine(PathBuf);
 
 impl Wine {
-    fn construct(workspace: &Workspace) -> Result<Self> {
-        packages::wine()?;
-        let wine = Self(workspace.scratch("wine")?);
+    /// Builds the tests and the programs too. Cases run in parallel, so each has its own `name`.
+    fn construct(workspace: &Workspace, name: &str) -> Result<Self> {
+        install::wine()?;
+        build_once(&mut cargo(workspace, TARGET, &format!("build {PORTABLE} --bins --tests"))?)?;
+        let wine = Self(workspace.scratch(&format!("wine/{name}"))?);
         std::fs::write(wine.0.join("prng.c"), PROCESS_PRNG)?;
         let mut cc = Command::new("x86_64-w64-mingw32-gcc");
         cc.args("-Wall -Wextra -shared prng.c -o bcryptprimitives.dll".split(' '));
@@ -56,32 +60,37 @@ fn launcher() -> &'static str {
     if probe.is_ok() { "setarch -R" } else { "env" }
 }
 
-/// The tests, and the programs of the jobs.
-pub fn build(workspace: &Workspace) -> Result<Command> {
-    cargo(workspace, TARGET, &format!("build {PORTABLE} --bins --tests"))
+pub fn cases(workspace: &'static Workspace) -> Result<Vec<Case>> {
+    Ok(vec![
+        Case::new("wine tests", || tests(workspace)),
+        Case::new("wine jobs", || jobs(workspace)),
+    ])
 }
 
-pub fn tests(workspace: &Workspace) -> Result<()> {
-    let wine = Wine::construct(workspace)?;
-    // A server that ends between two programs can cut off the second as it connects. The jobs
-    // must not share this one: theirs has to run in their network namespace.
+fn tests(workspace: &Workspace) -> Result<()> {
+    let wine = Wine::construct(workspace, "tests")?;
+    // A server that ends between two programs can cut off the second as it connects.
     std::fs::create_dir_all(wine.0.join("prefix"))?;
     let mut server = Command::new("wineserver");
     wine.enter(server.arg("--persistent")).stdout(Stdio::null()).stderr(Stdio::null()).status()?;
-    let mut test = cargo(workspace, TARGET, &format!("test {PORTABLE} --tests --no-fail-fast"))?;
-    test.env("CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER", format!("{} wine", launcher()));
-    test.args(["--", "--quiet"]).args(SKIPPED.iter().flat_map(|name| ["--skip", name]));
-    process::run(wine.enter(&mut test), BUILD)
+    let test = |arguments: &[&str]| {
+        let mut test =
+            cargo(workspace, TARGET, &format!("test {PORTABLE} --tests --no-fail-fast"))?;
+        test.env("CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER", format!("{} wine", launcher()));
+        run_tests(wine.enter(test.arg("--").args(arguments))).map(drop)
+    };
+    test(SKIPPED.map(|name| ["--skip", name]).as_flattened())?;
+    // This test needs an administrator, which Wine's user is.
+    test(&["--ignored", "a_pipe_of_another_owner"])
 }
 
 /// Jobs of several Windows processes, and of Windows and Linux processes together.
-pub fn jobs(workspace: &Workspace) -> Result<()> {
-    let wine = Wine::construct(workspace)?;
-    process::run(&mut build(workspace)?, BUILD)?;
+fn jobs(workspace: &Workspace) -> Result<()> {
+    let wine = Wine::construct(workspace, "jobs")?;
     let windows = workspace.scratch("cross")?.join(TARGET).join("debug/efa-fabtest.exe");
-    let (linux, _) = fabtest::rust::build(workspace)?;
-    let mut jobs = packages::unshare()?;
+    let linux = workspace.debug_programs()?.join("efa-fabtest");
+    let mut jobs = install::unshare()?;
     jobs.args(launcher().split(' '));
     jobs.args(["sh", "wine.sh"]).current_dir(workspace.root().join("xtask/src/cross"));
-    process::run(wine.enter(jobs.arg(windows).arg(linux)), 15 * MINUTE)
+    capture(wine.enter(jobs.arg(windows).arg(linux)), 15 * MINUTE).map(drop)
 }

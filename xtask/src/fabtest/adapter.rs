@@ -4,14 +4,13 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use cargo_metadata::Message;
 
 use super::emulated::emu;
-use super::{Case, Setting};
-use crate::packages;
-use crate::process::{self, BUILD};
-use crate::test::passed;
+use super::{Case, Fixture};
+use crate::process::{CASE, build_once, capture};
+use crate::test::count_passed;
 use crate::workspace::Workspace;
 
 /// With several adapters, the queue pairs of a test have different GIDs.
@@ -32,39 +31,27 @@ const DIRECT_MACHINES: &[&str] = &[
     "--profile write --adapters 2 --reorder 4",
 ];
 
-pub fn cases(Setting { workspace, dist, .. }: &Setting) -> Result<Vec<Case>> {
-    let mut cases = Vec::new();
-    for (test, machines) in [("adapter", MACHINES), ("direct", DIRECT_MACHINES)] {
-        let program = match packages::verbs() {
-            Ok(()) => Ok(program(workspace, test)?),
-            Err(skip) => Err(skip),
-        };
-        cases.extend(machines.iter().map(|machine| {
-            let commands = program.clone().map(|program| {
-                let mut command = emu(Command::new(dist.tool()), machine);
-                command.arg("--").arg(program).env_remove("EFA_TEST_DEVICE");
-                command.env("FI_EFA_BACKEND", "verbs");
-                if !machine.contains("write") {
-                    command.args(["--skip", "an_overrun_by_unsolicited_writes"]);
-                }
-                vec![command]
-            });
-            Case::new(format!("{test} emulated {machine}"), commands).checked(ran_tests)
-        }));
-    }
-    Ok(cases)
-}
-
-fn ran_tests(output: &str) -> Result<()> {
-    ensure!(passed(output) > 0, "no test ran");
-    Ok(())
+pub fn cases(Fixture { workspace, dist, .. }: &'static Fixture) -> Result<Vec<Case>> {
+    let case = |test: &'static str, machine: &'static str| {
+        Case::new(format!("{test} emulated {machine}"), move || {
+            let mut run = emu(Command::new(dist.tool()), machine)?;
+            run.arg("--").arg(program(workspace, test)?);
+            if !machine.contains("write") {
+                run.args(["--skip", "an_overrun_by_unsolicited_writes"]);
+            }
+            run.env_remove("EFA_TEST_DEVICE").env("FI_EFA_BACKEND", "verbs");
+            count_passed(&capture(&mut run, CASE)?).map(drop)
+        })
+    };
+    let adapter = MACHINES.iter().map(|machine| case("adapter", machine));
+    Ok(adapter.chain(DIRECT_MACHINES.iter().map(|machine| case("direct", machine))).collect())
 }
 
 /// Builds the tests, and returns the program of those called `test`.
 pub fn program(workspace: &Workspace, test: &str) -> Result<PathBuf> {
     let build =
         "test --test adapter --test direct --no-run --message-format json-render-diagnostics";
-    let messages = process::capture(&mut workspace.cargo_all(build), BUILD)?;
+    let messages = build_once(&mut workspace.cargo_all(build))?;
     let program = Message::parse_stream(messages.as_bytes()).find_map(|message| match message {
         Ok(Message::CompilerArtifact(built)) if built.target.name == test => built.executable,
         _ => None,

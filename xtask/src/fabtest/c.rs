@@ -1,12 +1,10 @@
 //! Each C program of efa-ffi's tests, on each libfabric, and most again on udp and the emulated adapter.
 
-use std::process::Command;
-
 use anyhow::Result;
 
 use super::emulated::emu_on;
-use super::{Case, Setting};
-use crate::report::Skip;
+use super::{Case, Fixture};
+use crate::{cc, process};
 
 /// The programs that run on the adapter too, as the control does, and on which of its generations.
 const EMULATED: &[(&str, &[&str])] = &[
@@ -27,33 +25,27 @@ const EMULATED: &[(&str, &[&str])] = &[
     ("waits", &["write"]),
 ];
 
-pub fn cases(Setting { dist, libfabrics, c_programs, .. }: &Setting) -> Result<Vec<Case>> {
+pub fn cases(fixture: &'static Fixture) -> Result<Vec<Case>> {
+    let Fixture { dist, libfabrics: libfabrics @ [_, recent], .. } = fixture;
     let mut cases = Vec::new();
-    for (name, program) in c_programs {
-        let mut add = |place: &str, run: Result<Command, Skip>| {
-            let run = run.map(|mut run| {
-                run.envs([dist.provider_path()]);
-                run
-            });
-            cases.push(Case::of(program, format!("c {place} {name}"), run));
-        };
+    for (name, _) in cc::programs(&fixture.c_tests("c"))? {
+        let name: &str = name.leak();
+        let program = move || fixture.c_program("c", name);
         for libfabric in libfabrics {
-            add(&libfabric.name, libfabric.command(&program.path));
+            cases.push(Case::new(format!("c {} {name}", libfabric.name), move || {
+                process::test(libfabric.command(program()?)?.envs([dist.provider_path()]))
+            }));
         }
-        let [_, newest] = libfabrics;
-        if EMULATED.iter().any(|it| it.0 == name) {
-            let run = newest.command(&program.path).map(|mut run| {
-                run.envs([("FI_EFA_BACKEND", "udp"), ("FI_EFA_ENABLE_SHM_TRANSFER", "no")]);
-                run
-            });
-            add("udp", run);
-        }
-        for profile in EMULATED.iter().filter(|it| it.0 == name).flat_map(|it| it.1) {
-            let run = emu_on(newest, dist, &format!("--profile {profile}")).map(|mut run| {
-                run.env("FI_EFA_ENABLE_SHM_TRANSFER", "no").arg("--").arg(&program.path);
-                run
-            });
-            add(&format!("emulated {profile}"), run);
+        let Some((_, profiles)) = EMULATED.iter().find(|it| it.0 == name) else { continue };
+        let no_shm = || [dist.provider_path(), ("FI_EFA_ENABLE_SHM_TRANSFER", "no".into())];
+        cases.push(Case::new(format!("c udp {name}"), move || {
+            process::test(recent.command(program()?)?.envs(no_shm()).env("FI_EFA_BACKEND", "udp"))
+        }));
+        for profile in *profiles {
+            cases.push(Case::new(format!("c emulated {profile} {name}"), move || {
+                let mut run = emu_on(recent, dist, &format!("--profile {profile} --"))?;
+                process::test(run.arg(program()?).envs(no_shm()))
+            }));
         }
     }
     Ok(cases)

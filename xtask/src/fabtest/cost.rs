@@ -1,17 +1,16 @@
 //! Instructions per operation, counted by callgrind in the release build, and their limits.
 
 use std::collections::BTreeMap;
-use std::process::Command;
 
 use anyhow::{Result, ensure};
 
 use super::emulated::{Provider, emu_on};
-use super::{Case, Setting};
+use super::{Case, Fixture};
 use crate::dist::Dist;
 use crate::libfabric::Libfabric;
-use crate::process::{MINUTE, capture};
+use crate::process::{CASE, capture};
 use crate::workspace::Workspace;
-use crate::{cc, packages};
+use crate::{cc, install};
 
 /// The path, an operation of cost.c, and the most instructions that it may take.
 const LIMITS: [(Path, &str, u32); 4] = [
@@ -40,39 +39,28 @@ pub struct Count {
     pub operation: &'static str,
 }
 
-pub(super) fn cases(Setting { workspace, dist, libfabrics, .. }: &Setting) -> Result<Vec<Case>> {
-    let [_, newest] = libfabrics;
+pub(super) fn cases(fixture: &'static Fixture) -> Result<Vec<Case>> {
+    let Fixture { workspace, dist, libfabrics: [_, recent], .. } = fixture;
     let case = |(path, operation, limit)| {
         let count = Count { provider: Provider::Ours, fabric: "efa", path, operation };
         let name = format!("cost {path:?} {operation}").to_lowercase();
-        let commands = match count.commands(workspace, dist, newest) {
-            Ok(commands) => Ok(commands.into()),
-            Err(error) => Err(error.downcast()?),
-        };
-        Ok(Case::new(name.clone(), commands).checked(move |output| {
-            let total = count.total(output)?;
-            println!("{name}: {total} instructions, of at most {limit}");
+        // Work that goes by the clock would weigh more in a run that shares its core.
+        Case::exclusive(Case::new(name, move || {
+            let total = count.take(workspace, dist, recent)?;
+            print!("{total} instructions, of at most {limit}: ");
             ensure!(total <= limit, "{total} instructions are more than {limit}");
             Ok(())
         }))
     };
-    LIMITS.into_iter().map(case).collect()
+    Ok(LIMITS.map(case).into())
 }
 
 impl Count {
-    pub fn take(self, workspace: &Workspace, dist: &Dist, libfabric: &Libfabric) -> Result<u32> {
-        let [mut compile, mut run] = self.commands(workspace, dist, libfabric)?;
-        capture(&mut compile, MINUTE)?;
-        self.total(&capture(&mut run, 2 * MINUTE)?)
-    }
+    pub fn take(self, workspace: &Workspace, dist: &Dist, on: &Libfabric) -> Result<u32> {
+        install::valgrind()?;
 
-    fn commands(self, workspace: &Workspace, dist: &Dist, on: &Libfabric) -> Result<[Command; 2]> {
-        packages::valgrind()?;
-        let program = workspace.scratch("cost")?.join("cost");
-        let mut compile = cc::compile_benchmark(workspace, &program);
-        compile.arg("-I").arg(dist.include());
         let mut run = match self.path {
-            Path::Shm => on.command("env".as_ref())?,
+            Path::Shm => on.command("env")?,
             Path::Emulated => {
                 let rails = if self.operation == "pages" { 4 } else { 1 };
                 let mut emu = emu_on(on, dist, &format!("--adapters {rails} -- env"))?;
@@ -81,9 +69,9 @@ impl Count {
             }
         };
         run.arg(self.provider.assignment(dist));
-        run.arg("python3").arg(workspace.root().join("benches/peerbench/cost.py")).arg(program);
-        run.args(["efa", self.fabric, self.operation]);
-        Ok([compile, run])
+        run.arg("python3").arg(workspace.root().join("benches/peerbench/cost.py"));
+        run.arg(cc::benchmark(workspace, "cost")?).args(["efa", self.fabric, self.operation]);
+        self.total(&capture(&mut run, CASE)?)
     }
 
     /// Of cost.py's figures, all but the program's own and the emulator's.

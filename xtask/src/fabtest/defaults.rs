@@ -3,15 +3,12 @@
 
 use std::fs;
 use std::process::Command;
-use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::emulated::emu;
-use super::{Case, Setting};
-use crate::cc::Program;
-use crate::packages;
-use crate::report::Skip;
+use super::{Case, Fixture};
+use crate::{cc, install, process};
 
 /// The C provider leaves files in /dev/shm when it is killed.
 const PREPARE: &str = r#"ip link set lo up && mount -t tmpfs tmpfs /dev/shm && exec "$@""#;
@@ -46,30 +43,31 @@ impl Place {
 /// One scenario in one place.
 pub struct Run {
     pub name: String,
-    pub program: Rc<Program>,
+    /// The directory and the name of the program, in efa-ffi's tests.
+    pub program: (&'static str, String),
     pub arguments: Vec<String>,
     pub place: Place,
 }
 
-pub fn cases(setting: &Setting) -> Result<Vec<Case>> {
+pub fn cases(fixture: &'static Fixture) -> Result<Vec<Case>> {
     let case = |Run { name, program, arguments, place }| {
-        let run = launcher(setting, place).map(|mut run| {
-            run.arg(&program.path).args(arguments).envs([setting.dist.provider_path()]);
-            run
-        });
-        Case::of(&program, format!("defaults {name}"), run)
+        Case::new(format!("defaults {name}"), move || {
+            let mut run = launcher(fixture, place)?;
+            run.arg(fixture.c_program(program.0, &program.1)?).args(arguments);
+            process::test(run.envs([fixture.dist.provider_path()]))
+        })
     };
-    Ok(runs(setting)?.into_iter().map(case).collect())
+    Ok(runs(fixture)?.into_iter().map(case).collect())
 }
 
-pub fn runs(setting: &Setting) -> Result<Vec<Run>> {
+pub fn runs(fixture: &Fixture) -> Result<Vec<Run>> {
     let mut runs = Vec::new();
-    for (name, program) in &setting.defaults_programs {
-        let text = fs::read_to_string(&program.source)?;
+    for (name, source) in cc::programs(&fixture.c_tests("defaults"))? {
+        let text = fs::read_to_string(source)?;
         for (scenario, place) in scenarios(&text).with_context(|| format!("in {name}.c"))? {
             runs.push(Run {
                 name: format!("{name} {scenario} {place}"),
-                program: Rc::clone(program),
+                program: ("defaults", name.clone()),
                 arguments: vec![scenario.into(), place.into()],
                 place: Place::parse(place)?,
             });
@@ -91,8 +89,8 @@ fn scenarios(source: &str) -> Result<Vec<(&str, &str)>> {
 }
 
 /// Add a program, which gets libfabric 2.6, and a network namespace and a /dev/shm of its own.
-pub fn launcher(Setting { dist, libfabrics, .. }: &Setting, place: Place) -> Result<Command, Skip> {
-    let mut run = libfabrics[1].choose_for(packages::unshare()?)?;
+pub fn launcher(Fixture { dist, libfabrics, .. }: &Fixture, place: Place) -> Result<Command> {
+    let mut run = libfabrics[1].choose_for(install::unshare()?)?;
     run.args(["-m", "sh", "-c", PREPARE, "sh"]);
     for (name, _) in std::env::vars_os() {
         if name.to_string_lossy().starts_with("FI_EFA_") {
@@ -103,9 +101,8 @@ pub fn launcher(Setting { dist, libfabrics, .. }: &Setting, place: Place) -> Res
         run.envs([("FI_EFA_BACKEND", "udp"), ("FI_EFA_ENABLE_SHM_TRANSFER", "no")]);
     }
     if place.has_adapter() {
-        packages::verbs()?;
         run.arg(dist.tool());
-        run = emu(run, "--");
+        run = emu(run, "--")?;
     }
     Ok(run)
 }

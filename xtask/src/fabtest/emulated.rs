@@ -2,11 +2,13 @@
 
 use std::ffi::{OsStr, OsString};
 use std::process::{self, Command};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use anyhow::Result;
 
 use crate::dist::Dist;
+use crate::install;
 use crate::libfabric::Libfabric;
-use crate::packages;
-use crate::report::Skip;
 
 /// An implementation of libfabric's `efa` provider.
 #[derive(Clone, Copy)]
@@ -32,17 +34,20 @@ impl Provider {
     }
 }
 
-/// Makes `efa`, a command for the tool, into `efa emu` in a world of its own. Add `--` and more.
-pub fn emu(mut efa: Command, options: &str) -> Command {
-    efa.args(["emu", "--world", &format!("xtask-{}", process::id())]);
-    efa.args(options.split_whitespace());
-    efa
+/// Makes `efa`, a command for the tool, into `efa emu`. Add `--` and a program.
+///
+/// Each call gets an emulated network of its own, since cases run in parallel.
+pub fn emu(mut efa: Command, options: &str) -> Result<Command> {
+    static g_worlds: AtomicU32 = AtomicU32::new(0);
+    install::verbs()?;
+    let world = format!("xtask-{}-{}", process::id(), g_worlds.fetch_add(1, Ordering::Relaxed));
+    efa.args(["emu", "--world", &world]).args(options.split_whitespace());
+    Ok(efa)
 }
 
 /// As [`emu`], for a program that uses `libfabric`.
-pub fn emu_on(libfabric: &Libfabric, dist: &Dist, options: &str) -> Result<Command, Skip> {
-    packages::verbs()?;
-    let mut command = emu(libfabric.command(&dist.tool())?, options);
+pub fn emu_on(libfabric: &Libfabric, dist: &Dist, options: &str) -> Result<Command> {
+    let mut command = emu(libfabric.command(dist.tool())?, options)?;
     // Programs that ask for an API before 1.18 would get no RDMA from the C provider.
     if !options.contains("--profile none") {
         command.env("FI_EFA_USE_DEVICE_RDMA", "1");

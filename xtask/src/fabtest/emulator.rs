@@ -1,43 +1,31 @@
 //! The emulator's own C programs, built on the system's rdma-core and on conda-forge's.
 
-use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
 
-use super::{Case, Setting};
-use crate::report::Skip;
-use crate::{cc, packages};
+use super::emulated::emu;
+use super::{Case, Fixture};
+use crate::{cc, install, process};
 
-pub fn cases(Setting { workspace, dist, .. }: &Setting) -> Result<Vec<Case>> {
-    let directory = workspace.root().join("crates/efa-emu/tests/c");
-    let system = packages::verbs().map(|()| None);
-    let conda = packages::PEERS.prefix(workspace).map(Some);
+pub fn cases(Fixture { workspace, dist, .. }: &'static Fixture) -> Result<Vec<Case>> {
     let mut cases = Vec::new();
-    for (name, source) in cc::programs(&directory)? {
-        let program = workspace.scratch("emulator")?.join(&name);
-        for (headers, prefix) in [("system", &system), ("conda", &conda)] {
-            let commands = compile(&source, &program, prefix).map(|compile| {
-                let mut run = Command::new(dist.tool());
-                run.env_clear().args(["emu", "--"]).arg(&program);
-                vec![compile, run]
-            });
-            cases.push(Case::new(format!("emulator {headers} {name}"), commands));
+    for (name, source) in cc::programs(&workspace.root().join("crates/efa-emu/tests/c"))? {
+        for headers in ["system", "conda"] {
+            let program = workspace.scratch("emulator")?.join(format!("{name}-{headers}"));
+            let mut compile = cc::compile_alone(&source, &program);
+            cases.push(Case::new(format!("emulator {headers} {name}"), move || {
+                if headers == "conda" {
+                    let prefix = install::PEERS.prefix(workspace)?;
+                    compile.arg("-DHEADERS_ARE_NEW").arg("-isystem").arg(prefix.join("include"));
+                    compile.arg("-L").arg(prefix.join("lib"));
+                } else {
+                    install::verbs()?;
+                }
+                process::test(compile.args(["-libverbs", "-lefa"]))?;
+                process::test(emu(Command::new(dist.tool()), "--")?.env_clear().arg(program))
+            }));
         }
     }
     Ok(cases)
-}
-
-fn compile(
-    source: &Path,
-    program: &Path,
-    prefix: &Result<Option<PathBuf>, Skip>,
-) -> Result<Command, Skip> {
-    let mut cc = cc::compile_alone(source, program);
-    if let Some(prefix) = prefix.clone()? {
-        cc.arg("-DHEADERS_ARE_NEW").arg("-isystem").arg(prefix.join("include"));
-        cc.arg("-L").arg(prefix.join("lib"));
-    }
-    cc.args(["-libverbs", "-lefa"]);
-    Ok(cc)
 }

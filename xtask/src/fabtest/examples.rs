@@ -1,24 +1,24 @@
-//! The Rust examples. It follows the source that builds them.
+//! The Rust examples.
 
 use std::process::Command;
 
 use anyhow::{Result, ensure};
 
 use super::emulated::emu;
-use super::{Case, Setting};
-use crate::packages;
+use super::{Case, Fixture};
+use crate::process::{self, CASE};
 
-pub fn cases(Setting { workspace, dist, .. }: &Setting) -> Result<Vec<Case>> {
-    let example = |name| workspace.target().join("debug/examples").join(name);
-    let alone = |name| Case::new(format!("example {name}"), Ok(vec![Command::new(example(name))]));
-    let emulated = packages::verbs().map(|()| {
-        let mut command = emu(Command::new(dist.tool()), "--adapters 4 --reorder 1 --");
-        command.arg(example("kv_cache"));
-        vec![command]
+pub fn cases(Fixture { workspace, dist, .. }: &'static Fixture) -> Result<Vec<Case>> {
+    let examples = workspace.debug_programs()?.join("examples");
+    let plain = ["packet", "direct", "pingpong", "kv_cache"].map(|name| {
+        let mut run = Command::new(examples.join(name));
+        Case::new(format!("example {name}"), move || process::test(&mut run))
     });
-    let emulated = Case::new("example kv_cache on four adapters".into(), emulated);
-    let alone = ["packet", "direct", "pingpong", "kv_cache"].map(alone);
-    Ok(alone.into_iter().chain([emulated.checked(used_four_rails)]).collect())
+    let emulated = Case::new("example kv_cache on four adapters", move || {
+        let mut run = emu(Command::new(dist.tool()), "--adapters 4 --reorder 1 --")?;
+        process::test_with(run.arg(examples.join("kv_cache")), CASE, used_four_rails)
+    });
+    Ok(plain.into_iter().chain([emulated]).collect())
 }
 
 fn used_four_rails(output: &str) -> Result<()> {

@@ -5,9 +5,10 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use super::{Case, Setting};
+use super::{Case, Fixture};
 use crate::dist::PKG_CONFIG;
-use crate::packages;
+use crate::install;
+use crate::process::{self, CASE};
 
 /// The oldest that the header is for.
 const LANGUAGES: [(&str, &str, &str); 2] = [("cc", "c", "-std=c99"), ("c++", "c++", "-std=c++11")];
@@ -23,29 +24,29 @@ make; mv peers with
 PKG_CONFIG=false ./configure CFLAGS='-Wall -Wextra -Werror'
 make; mv peers without"#;
 
-pub fn cases(Setting { workspace, dist, libfabrics, .. }: &Setting) -> Result<Vec<Case>> {
-    let tools = packages::debian().and(packages::autoconf());
-    let ours = dist.include().join("rdma/fi_efa.h");
-    let theirs = workspace.root().join("crates/efa-ffi/tests/c/upstream.h");
-    let mut cases = Vec::new();
-    for language in LANGUAGES {
-        let orders = [[&*ours, &theirs], [&theirs, &ours]];
-        let commands = tools.clone().map(|()| orders.map(|it| include(language, it)).into());
-        cases.push(Case::new(format!("header {}", language.1), commands));
-    }
-
-    let directory = workspace.scratch("header")?.join("example");
-    let [system, _] = libfabrics;
-    let mut build = Command::new("sh");
-    build.args(["-c", BUILD_EXAMPLE, "sh"]).arg(dist.root());
-    build.arg(workspace.root().join("crates/efa-ffi/examples")).arg(&directory).arg(PKG_CONFIG);
-    let commands = tools.and(system.command(Path::new("sh"))).map(|mut run| {
-        run.args(["-c", "./with efa && ./with shm && ./without efa"]).current_dir(&directory);
-        run.envs([dist.provider_path()]);
-        vec![build, run]
+pub fn cases(fixture: &'static Fixture) -> Result<Vec<Case>> {
+    let Fixture { workspace, dist, libfabrics: [system, _], .. } = fixture;
+    let includes = LANGUAGES.map(|language| {
+        Case::new(format!("header {}", language.1), move || {
+            install::debian().and(install::autoconf())?;
+            let ours = dist.include().join("rdma/fi_efa.h");
+            let theirs = fixture.c_tests("c/upstream.h");
+            process::test(&mut include(language, [&ours, &theirs]))?;
+            process::test(&mut include(language, [&theirs, &ours]))
+        })
     });
-    cases.push(Case::new("header autoconf".into(), commands).checked(takes_each_branch));
-    Ok(cases)
+    let autoconf = Case::new("header autoconf", || {
+        install::debian().and(install::autoconf())?;
+        let directory = workspace.scratch("header")?.join("example");
+        let mut build = Command::new("sh");
+        build.args(["-c", BUILD_EXAMPLE, "sh"]).arg(dist.root());
+        build.arg(workspace.root().join("crates/efa-ffi/examples"));
+        process::test(build.arg(&directory).arg(PKG_CONFIG))?;
+        let mut run = system.command("sh")?;
+        run.args(["-c", "./with efa && ./with shm && ./without efa"]).current_dir(&directory);
+        process::test_with(run.envs([dist.provider_path()]), CASE, takes_each_branch)
+    });
+    Ok(includes.into_iter().chain([autoconf]).collect())
 }
 
 fn include((compiler, language, standard): (&str, &str, &str), headers: [&Path; 2]) -> Command {

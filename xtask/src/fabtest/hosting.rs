@@ -1,14 +1,13 @@
 //! What the provider does to the process around it: its registration cache, `fork`, unloading, and
 //! the variables that it lists. The C programs stand in for some of libibverbs's functions.
 
-use std::path::Path;
-
 use anyhow::{Result, ensure};
 use efa_core::Settings;
 
 use super::emulated::emu_on;
-use super::{Case, Setting};
-use crate::{cc, packages};
+use super::{Case, Fixture};
+use crate::process::{self, CASE, build_once};
+use crate::{cc, install};
 
 /// A program of efa-ffi's tests, the emulator's options, and FI_EFA_ENABLE_SHM_TRANSFER.
 const EMULATED: &[(&str, &str, &str)] = &[
@@ -23,34 +22,34 @@ const EMULATED: &[(&str, &str, &str)] = &[
     ("c/fork", "--profile write", "yes"),
 ];
 
-pub fn cases(Setting { workspace, dist, libfabrics, .. }: &Setting) -> Result<Vec<Case>> {
-    let tests = workspace.root().join("crates/efa-ffi/tests");
-    let program = workspace.scratch("hosting")?.join("test");
+pub fn cases(fixture: &'static Fixture) -> Result<Vec<Case>> {
+    let Fixture { workspace, dist, libfabrics, .. } = fixture;
     let mut cases = Vec::new();
     for libfabric in libfabrics {
         for (name, options, shm) in EMULATED {
-            let commands = emu_on(libfabric, dist, options).and_then(|mut run| {
-                let mut compile =
-                    cc::compile_alone(&tests.join(name).with_extension("c"), &program);
-                compile.arg("-I").arg(dist.include());
+            let case = format!("hosting {} {name} shm={shm} {options}", libfabric.name);
+            cases.push(Case::new(case.trim_end(), move || {
+                let mut run = emu_on(libfabric, dist, options)?;
+                let program = workspace.scratch("hosting")?.join(name.replace('/', "-"));
+                let mut cc = cc::compile_alone(&fixture.c_tests(&format!("{name}.c")), &program);
+                cc.arg("-I").arg(dist.include());
                 if *name == "emulated/gda" {
-                    // Debian's efadv.h is older than the calls that it stands in for.
-                    compile.arg("-I").arg(packages::PEERS.prefix(workspace)?.join("include"));
+                    // Debian's efadv.h is older than the calls that the program replaces.
+                    cc.arg("-I").arg(install::PEERS.prefix(workspace)?.join("include"));
                 }
-                compile.args(["-rdynamic", "-Wl,--as-needed", "-lfabric", "-ldl"]);
+                build_once(cc.args(["-rdynamic", "-Wl,--as-needed", "-lfabric", "-ldl"]))?;
                 run.envs([dist.provider_path()]).env("FI_EFA_ENABLE_SHM_TRANSFER", shm);
-                run.arg("--").arg(&program);
-                Ok(vec![compile, run])
-            });
-            let name = format!("hosting {} {name} shm={shm} {options}", libfabric.name);
-            cases.push(Case::new(name.trim_end().into(), commands));
+                process::test(run.arg("--").arg(program))
+            }));
         }
-        let commands = libfabric.command(Path::new("fi_info")).map(|mut list| {
-            list.arg("-e").envs([dist.provider_path()]);
-            vec![list]
-        });
-        let name = format!("hosting {} fi_info -e", libfabric.name);
-        cases.push(Case::new(name, commands).checked(lists_each_setting));
+        cases.push(Case::new(format!("hosting {} fi_info -e", libfabric.name), || {
+            let mut list = libfabric.command("fi_info")?;
+            process::test_with(
+                list.arg("-e").envs([dist.provider_path()]),
+                CASE,
+                lists_each_setting,
+            )
+        }));
     }
     Ok(cases)
 }

@@ -1,16 +1,16 @@
 //! A four-rank mpi4py program under `efa run`, judged by what each endpoint logs as it closes.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
 
 use super::emulated::emu;
-use super::{Case, Setting};
-use crate::packages::{self, Conda};
-use crate::process::MINUTE;
-use crate::report::Skip;
+use super::{Case, Fixture};
+use crate::install::{self, Conda};
+use crate::process::{self, MINUTE};
+use crate::workspace::Workspace;
 
 pub const PROGRAM: &str = "crates/efa-ffi/tests/mpi/program.py";
 const RANKS: usize = 4;
@@ -27,7 +27,7 @@ pub struct Mpi {
 
 pub const OPEN_MPI: Mpi = Mpi {
     name: "openmpi",
-    conda: packages::OPEN_MPI,
+    conda: install::OPEN_MPI,
     settings: "OMPI_MCA_osc=rdma OMPI_MCA_coll=basic,tuned,libnbc,self \
                OMPI_MCA_mpi_yield_when_idle=1 \
                PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe \
@@ -38,62 +38,51 @@ pub const OPEN_MPI: Mpi = Mpi {
 
 pub const MPICH: Mpi = Mpi {
     name: "mpich",
-    conda: packages::MPICH,
+    conda: install::MPICH,
     settings: "MPIR_CVAR_NOLOCAL=1",
     kinds: &["sends", "receives", "writes", "reads", "atomics", "fetching_atomics"],
 };
 
-pub(super) fn cases(setting: &Setting, mpi: &'static Mpi) -> Result<Vec<Case>> {
-    let emulated = |options: &str| {
-        let host = |host| {
-            let efa = Command::new(setting.moved.tool());
-            let efa = emu(efa, &format!("{options} --host {host} --"));
-            [efa.get_program()].into_iter().chain(efa.get_args()).map(OsString::from).collect()
-        };
-        let case = case(setting, mpi, &format!("emulated {options}"), [1, 2].map(host));
-        Case { commands: packages::verbs().and(case.commands), ..case }
-    };
-    let plain = case(setting, mpi, "no adapter", Default::default());
-    Ok(vec![plain, emulated("--profile write --reorder 1")])
+pub fn mpich_cases(workspace: &'static Workspace) -> Result<Vec<Case>> {
+    Ok(cases(Fixture::get(workspace)?, &MPICH))
 }
 
-/// Each of the `hosts` is a command, or none, through which two of the ranks start.
-///
-/// MPI listens on every address, so the job gets a network namespace of its own.
-pub(super) fn case(
-    setting: &Setting,
-    mpi: &'static Mpi,
-    name: &str,
-    hosts: [Vec<OsString>; 2],
-) -> Case {
-    case_in(packages::unshare(), setting, mpi, name, hosts)
-}
-
-/// The same, where `namespace` is the command that makes it.
-pub(super) fn case_in(
-    namespace: Result<Command, Skip>,
-    setting: &Setting,
-    mpi: &'static Mpi,
-    name: &str,
-    hosts: [Vec<OsString>; 2],
-) -> Case {
-    let Setting { workspace, moved, .. } = setting;
-    let commands = namespace.and_then(|mut run| {
-        let bin = mpi.conda.prefix(workspace)?.join("bin");
-        run.args(["sh", "-c", r#"ip link set lo up && exec "$@" 2>&1"#, "sh"]);
-        run.arg(moved.tool()).args(["run", "--"]).arg(bin.join("mpiexec"));
-        for (separator, host) in [None, Some(":")].into_iter().zip(hosts) {
-            run.args(separator).args(["-n", "2"]).args(host).arg(bin.join("python"));
-            run.args(["-m", "mpi4py"]).arg(workspace.root().join(PROGRAM));
-        }
-        run.envs(mpi.settings.split_whitespace().filter_map(|it| it.split_once('=')));
-        run.envs([("FI_LOG_LEVEL", "info"), ("FI_LOG_PROV", "efa")]);
-        run.env_remove("FI_PROVIDER").env_remove("LD_LIBRARY_PATH");
-        Ok(vec![run])
+/// MPI listens on every address, so each job gets a network namespace of its own.
+pub(super) fn cases(fixture: &'static Fixture, mpi: &'static Mpi) -> Vec<Case> {
+    const ADAPTER: &str = "--profile write --reorder 1";
+    let plain = Case::new(format!("mpi {} no adapter", mpi.name), || {
+        run(install::unshare()?, fixture, mpi, Default::default())
     });
-    let case =
-        Case { limit: 3 * MINUTE, ..Case::new(format!("mpi {} {name}", mpi.name), commands) };
-    case.checked(|output| check(output, mpi.kinds))
+    let emulated = Case::new(format!("mpi {} emulated {ADAPTER}", mpi.name), || {
+        let efa = emu(Command::new(fixture.moved.tool()), ADAPTER)?;
+        let host = |host: &str| {
+            let words = [efa.get_program()].into_iter().chain(efa.get_args());
+            words.chain(["--host", host, "--"].map(OsStr::new)).map(OsString::from).collect()
+        };
+        run(install::unshare()?, fixture, mpi, ["1", "2"].map(host))
+    });
+    vec![plain, emulated]
+}
+
+/// Runs the program in the network namespace that the command `namespace` makes. Each of the
+/// `hosts` is a command, or none, through which two of the ranks start.
+pub(super) fn run(
+    mut namespace: Command,
+    Fixture { workspace, moved, .. }: &Fixture,
+    mpi: &Mpi,
+    hosts: [Vec<OsString>; 2],
+) -> Result<()> {
+    let bin = mpi.conda.prefix(workspace)?.join("bin");
+    let run = namespace.args(["sh", "-c", r#"ip link set lo up && exec "$@" 2>&1"#, "sh"]);
+    run.arg(moved.tool()).args(["run", "--"]).arg(bin.join("mpiexec"));
+    for (separator, host) in [None, Some(":")].into_iter().zip(hosts) {
+        run.args(separator).args(["-n", "2"]).args(host).arg(bin.join("python"));
+        run.args(["-m", "mpi4py"]).arg(workspace.root().join(PROGRAM));
+    }
+    run.envs(mpi.settings.split_whitespace().filter_map(|it| it.split_once('=')));
+    run.envs([("FI_LOG_LEVEL", "info"), ("FI_LOG_PROV", "efa")]);
+    run.env_remove("FI_PROVIDER").env_remove("LD_LIBRARY_PATH");
+    process::test_with(run, 3 * MINUTE, |output| check(output, mpi.kinds))
 }
 
 /// No fallback writes our log, so it shows which operations really came to us.

@@ -1,32 +1,31 @@
 //! The cases of efa-fabtest, on each device.
 
-use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
 
 use super::emulated::emu;
-use super::{Case, Setting};
+use super::{Case, Fixture};
 use crate::process::{self, MINUTE};
 use crate::workspace::Workspace;
 
-/// The program, and its list of devices and cases.
-pub fn build(workspace: &Workspace) -> Result<(PathBuf, String)> {
+/// What efa-fabtest can run, each as `DEVICE CASE`.
+pub fn list(workspace: &Workspace) -> Result<Vec<String>> {
     let program = workspace.debug_programs()?.join("efa-fabtest");
-    let listed = process::capture(Command::new(&program).arg("list"), MINUTE)?;
-    Ok((program, listed))
+    let listed = process::capture(Command::new(program).arg("list"), MINUTE)?;
+    Ok(listed.lines().map(str::to_owned).collect())
 }
 
-pub(super) fn cases(Setting { workspace, dist, .. }: &Setting) -> Result<Vec<Case>> {
-    let (program, listed) = build(workspace)?;
-    let case = |line: &str| {
-        let mut command = Command::new(&program);
-        if line.starts_with("verbs ") {
-            command = emu(Command::new(dist.tool()), "--reorder 1 --");
-            command.arg(&program);
-        }
-        command.arg("run").args(line.split_whitespace());
-        Case::new(format!("rust {line}"), Ok(vec![command]))
+pub(super) fn cases(Fixture { workspace, dist, .. }: &'static Fixture) -> Result<Vec<Case>> {
+    let case = |line: String| {
+        Case::new(format!("rust {line}"), move || {
+            let mut run = match line.starts_with("verbs ") {
+                true => emu(Command::new(dist.tool()), "--reorder 1 --")?,
+                false => Command::new("env"),
+            };
+            run.arg(workspace.debug_programs()?.join("efa-fabtest"));
+            process::test(run.arg("run").args(line.split(' ')))
+        })
     };
-    Ok(listed.lines().map(case).collect())
+    Ok(list(workspace)?.into_iter().map(case).collect())
 }

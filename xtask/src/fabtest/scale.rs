@@ -1,36 +1,37 @@
-//! Many peers, and peers that come and go. It follows the source that builds efa-fabtest.
+//! Many peers, and peers that come and go.
 
 use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Case, Setting};
-use crate::process::{MINUTE, capture};
-use crate::{packages, soak};
+use super::{Case, Fixture};
+use crate::process::{self, CASE, capture};
+use crate::{install, soak};
 
 const POLLS: u32 = 20_000;
 const CHORES: &str = "::do_chores";
 
-pub fn cases(Setting { workspace, .. }: &Setting) -> Result<Vec<Case>> {
-    let mut crowd = Command::new(workspace.target().join("debug/efa-fabtest"));
-    crowd.args(["run", "shm", "all-to-all-64"]);
-    let mut cases = vec![Case::new("scale all-to-all-64".into(), Ok(vec![crowd]))];
-    for device in soak::DEVICES {
-        let soak = soak::command(workspace, device, 3);
-        cases.push(Case::new(format!("soak {device}"), Ok(vec![soak])));
-    }
-    let build = packages::valgrind().map(|()| Vec::new());
-    let (program, scratch) =
-        (workspace.target().join("debug/examples/empty_poll"), workspace.scratch("scale")?);
-    let poll = Case::new("scale empty-poll".into(), build).checked(move |_| {
+pub fn cases(Fixture { workspace, .. }: &'static Fixture) -> Result<Vec<Case>> {
+    let programs = workspace.debug_programs()?;
+    let mut cases = Vec::from(soak::DEVICES.map(|device| {
+        let mut soak = soak::command(workspace, device, 3);
+        Case::new(format!("soak {device}"), move || process::test(&mut soak))
+    }));
+    let mut all_to_all = Command::new(programs.join("efa-fabtest"));
+    all_to_all.args(["run", "shm", "all-to-all-64"]);
+    cases
+        .push(Case::new("scale all-to-all-64", move || process::test(&mut all_to_all)).exclusive());
+    cases.push(Case::exclusive(Case::new("scale empty-poll", move || {
+        install::valgrind()?;
+        let (program, scratch) =
+            (programs.join("examples/empty_poll"), workspace.scratch("scale")?);
         let [few, many] = [2, 64].map(|peers| instructions(&program, peers, &scratch));
         let (few, many) = (few?, many?);
-        println!("an empty poll: {few:.1} instructions with 2 peers, and {many:.1} with 64");
+        print!("{few:.1} instructions with 2 peers, and {many:.1} with 64: ");
         ensure!(few > 1.0 && many <= few * 1.01, "it grows with the peers");
         Ok(())
-    });
-    cases.push(poll);
+    })));
     Ok(cases)
 }
 
@@ -44,7 +45,7 @@ fn instructions(program: &Path, peers: u32, scratch: &Path) -> Result<f64> {
         "--compress-strings=no",
     ]);
     count.arg(program).args([peers, POLLS].map(|number| number.to_string()));
-    capture(count.current_dir(scratch), 2 * MINUTE)?;
+    capture(count.current_dir(scratch), CASE)?;
     let profile = std::fs::read_to_string(scratch.join("profile"))?;
     let total = profile.lines().find_map(|line| line.strip_prefix("totals: "));
     let total: f64 = total.context("callgrind gave no total")?.trim().parse()?;

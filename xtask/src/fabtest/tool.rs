@@ -7,10 +7,9 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 use super::emulated::emu_on;
-use super::{Case, Setting};
-use crate::libfabric::Libfabric;
-use crate::packages;
-use crate::report::Skip;
+use super::{Case, Fixture};
+use crate::install;
+use crate::process::{self, CASE};
 
 /// Checks the path between two emulated hosts with the tool `$1`. The second has the options `$2`.
 const TWO_HOSTS: &str = r#"ip link set lo up
@@ -26,34 +25,29 @@ const ON_EACH_LIBFABRIC: &[(&str, &str, &[&str])] = &[
     ("refusing", r#"! FI_EFA_IFACE=absent "$1" run -- "$1" doctor"#, &["`efa`: FI_EFA_IFACE"]),
 ];
 
-pub fn cases(Setting { workspace, moved, libfabrics, .. }: &Setting) -> Result<Vec<Case>> {
-    let (tool, directory) = (moved.tool(), workspace.scratch("tool")?);
-    damage(&directory)?;
-    let script = |shell: Result<Command, Skip>, script: &str| {
-        let mut shell = shell?;
-        shell.args(["-c", script, "sh"]).arg(&tool).current_dir(&directory);
+pub fn cases(Fixture { workspace, moved, libfabrics, .. }: &'static Fixture) -> Result<Vec<Case>> {
+    damage(&workspace.scratch("tool")?)?;
+    let script = |mut shell: Command, script: &str| {
+        shell.args(["-c", script, "sh"]).arg(moved.tool()).current_dir(workspace.scratch("tool")?);
         Ok(shell)
     };
-    let sh = || Ok(Command::new("sh"));
-    let perf = script(sh(), r#""$1" perf --json --sizes 8,64k --time 20ms"#);
-    let no_verbs = script(packages::verbs().and(sh()), r#"! LD_LIBRARY_PATH=. "$1" info 2>&1"#);
+    let sh = move |text| script(Command::new("sh"), text);
+    let perf = move || sh(r#""$1" perf --json --sizes 8,64k --time 20ms"#);
+    let no_verbs = move || install::verbs().and(sh(r#"! LD_LIBRARY_PATH=. "$1" info 2>&1"#));
     let mut cases = vec![
-        case("info", script(sh(), r#""$1" info"#), &["Using "]),
-        case("perf", perf, &[r#""size": 65536"#]),
+        case("info", move || sh(r#""$1" info"#), &["Using "]),
+        case("perf", perf, &[r#""size": 65536"#]).exclusive(),
         case("without libibverbs", no_verbs, &["Install rdma-core"]),
     ];
-    for libfabric @ Libfabric { name, .. } in libfabrics {
+    for libfabric in libfabrics {
         for (variant, text, says) in ON_EACH_LIBFABRIC {
-            let shell = script(libfabric.command(Path::new("sh")), text);
-            cases.push(case(&format!("doctor {name} {variant}"), shell, says));
+            let shell = move || script(libfabric.command("sh")?, text);
+            cases.push(case(&format!("doctor {} {variant}", libfabric.name), shell, says));
         }
-        let stock = emu_on(libfabric, moved, "--").map(|mut run| {
-            run.arg(&tool).arg("doctor");
-            run
-        });
+        let stock = move || script(emu_on(libfabric, moved, "-- sh")?, r#""$1" doctor"#);
         let says =
             &["ok    permissions", "efa_0 carries messages", "its own C provider, not efa-rs"];
-        cases.push(case(&format!("doctor {name} stock"), stock, says));
+        cases.push(case(&format!("doctor {} stock", libfabric.name), stock, says));
     }
     for (name, options, says) in [
         ("reordered", "--reorder 1", &["2 MiB over efa_0 went each way", "statuses 0 0"][..]),
@@ -64,14 +58,13 @@ pub fn cases(Setting { workspace, moved, libfabrics, .. }: &Setting) -> Result<V
             &["ok    control", "FAIL  path           8 B", "statuses 1 1"],
         ),
     ] {
-        let namespace = packages::verbs().and(packages::unshare()).map(|mut run| {
-            run.arg("sh");
-            run
-        });
-        let pair = script(namespace, TWO_HOSTS).map(|mut run| {
+        let pair = move || {
+            let mut namespace = install::verbs().and(install::unshare())?;
+            namespace.arg("sh");
+            let mut run = script(namespace, TWO_HOSTS)?;
             run.arg(options);
-            run
-        });
+            Ok(run)
+        };
         cases.push(case(&format!("doctor path {name}"), pair, says));
     }
     Ok(cases)
@@ -83,9 +76,15 @@ fn damage(directory: &Path) -> Result<()> {
         .try_for_each(|it| fs::write(directory.join(it), ""))?)
 }
 
-fn case(name: &str, command: Result<Command, Skip>, says: &'static [&str]) -> Case {
-    Case::new(format!("tool efa {name}"), command.map(|it| vec![it])).checked(move |output| {
-        ensure!(says.iter().all(|it| output.contains(it)), "it should say {says:?}");
-        Ok(())
+fn case(
+    name: &str,
+    command: impl FnOnce() -> Result<Command> + Send + 'static,
+    says: &'static [&str],
+) -> Case {
+    Case::new(format!("tool efa {name}"), move || {
+        process::test_with(&mut command()?, CASE, |output| {
+            ensure!(says.iter().all(|it| output.contains(it)), "it should say {says:?}");
+            Ok(())
+        })
     })
 }

@@ -1,13 +1,14 @@
 //! libfabric's own fabtests, from ready-built programs.
 
 use std::path::{self, Path, PathBuf};
-use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
 use super::emulated::Provider::{self, Ours, Stock};
-use super::{Case, Setting};
+use super::{Case, Fixture};
+use crate::install;
 use crate::process::{MINUTE, capture};
+use crate::workspace::Workspace;
 
 const LIST: &str = include_str!("upstream.list");
 
@@ -52,18 +53,17 @@ impl Entry {
 }
 
 /// The list on libfabric 2.6, in every pairing.
-pub fn cases(setting: &Setting, directory: &Path) -> Result<Vec<Case>> {
+pub fn cases(workspace: &'static Workspace, directory: &Path) -> Result<Vec<Case>> {
     let directory = path::absolute(directory)?;
     let entries = entries().collect::<Option<Vec<_>>>().context("a line has no program")?;
     for Entry { program, .. } in &entries {
         let has_it = directory.join(program).is_file();
         ensure!(has_it, "{} has no {program}: give fabtests' bin directory", directory.display());
     }
-    capture(Command::new("unshare").args([namespaces(), "ip", "link"]), MINUTE)
-        .context("each case needs a network namespace, `unshare` and `ip`")?;
+    let fixture = Fixture::get(workspace)?;
     let all = PAIRINGS.iter().flat_map(|&pairing| entries.iter().map(move |it| (pairing, it)));
     let suited = all.filter(|(pairing, entry)| entry.suits(*pairing));
-    Ok(suited.map(|(pairing, entry)| case(setting, &directory, pairing, entry)).collect())
+    Ok(suited.map(|(pairing, entry)| case(fixture, &directory, pairing, entry)).collect())
 }
 
 fn entries() -> impl Iterator<Item = Option<Entry>> {
@@ -80,29 +80,27 @@ fn entries() -> impl Iterator<Item = Option<Entry>> {
     })
 }
 
-fn case(setting: &Setting, directory: &Path, pairing: Pairing, entry: &Entry) -> Case {
-    let Setting { workspace, dist, libfabrics: [_, libfabric], .. } = setting;
+fn case(fixture: &'static Fixture, directory: &Path, pairing: Pairing, entry: &Entry) -> Case {
+    let Fixture { workspace, dist, libfabrics: [_, libfabric], .. } = fixture;
     let (name, tool, providers) = match pairing {
         Pairing::Emulated(pair) => (pair.map(Provider::name).join("-"), dist.tool(), pair),
         Pairing::NoAdapter => ("no-adapter".into(), PathBuf::new(), [Ours; 2]),
         Pairing::Udp => ("udp".into(), PathBuf::new(), [Ours; 2]),
     };
-    let commands = libfabric.command(Path::new("unshare")).map(|mut run| {
-        run.args([namespaces(), "sh"]).arg(workspace.root().join("xtask/src/fabtest/upstream.sh"));
-        run.arg(entry.sides).arg(tool).args(providers.map(|it| it.assignment(dist)));
-        run.arg(directory.join(entry.program)).args(&entry.arguments).args(["-p", "efa"]);
+    let words = [&["upstream", &name, entry.program], &*entry.arguments].concat();
+    let (sides, program) = (entry.sides, directory.join(entry.program));
+    let arguments = entry.arguments.clone();
+    // The programs spin while they wait for each other.
+    Case::exclusive(Case::new(words.join(" "), move || {
+        let mut run = libfabric.choose_for(install::unshare()?)?;
+        run.arg("sh").arg(workspace.root().join("xtask/src/fabtest/upstream.sh"));
+        run.arg(sides).arg(tool).args(providers.map(|it| it.assignment(dist)));
+        run.arg(program).args(arguments).args(["-p", "efa"]);
         if matches!(pairing, Pairing::Udp) {
             run.envs([("FI_EFA_BACKEND", "udp"), ("FI_EFA_ENABLE_SHM_TRANSFER", "no")]);
         }
-        vec![run]
-    });
-    let words = [&["upstream", &name, entry.program], &*entry.arguments].concat();
-    Case { limit: 3 * MINUTE, ..Case::new(words.join(" "), commands) }
-}
-
-/// Anyone but root needs a user namespace too.
-fn namespaces() -> &'static str {
-    if rustix::process::geteuid().is_root() { "-n" } else { "-rn" }
+        capture(&mut run, 3 * MINUTE).map(drop)
+    }))
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! `cargo xtask fabtest --guest`: the hardware backend's datagram path on a real libibverbs and a
+//! `cargo xtask fabtest --soft-roce`: the hardware backend's datagram path on a real libibverbs and a
 //! real kernel. The device is soft-RoCE, in an emulated x86-64 machine that has no network.
 
 use std::collections::BTreeSet;
@@ -11,9 +11,9 @@ use anyhow::{Context, Result, ensure};
 use walkdir::WalkDir;
 
 use super::adapter;
-use crate::packages;
+use crate::install;
 use crate::process::{BUILD, MINUTE, capture};
-use crate::test::passed;
+use crate::test::count_passed;
 use crate::workspace::Workspace;
 
 /// Debian's, beside its kernel. They are unpacked, not installed: the host's QEMU stays as it is.
@@ -36,10 +36,11 @@ poweroff -f
 ";
 
 pub fn run(workspace: &Workspace) -> Result<()> {
-    packages::verbs()?;
-    let (tests, scratch) = (adapter::program(workspace, "adapter")?, workspace.scratch("guest")?);
-    let unpacked =
-        unpack(&scratch).context("cannot fetch the guest; it needs Debian 12 on x86-64")?;
+    install::verbs()?;
+    let (tests, scratch) =
+        (adapter::program(workspace, "adapter")?, workspace.scratch("soft-roce")?);
+    let unpacked = unpack(&scratch)
+        .context("cannot fetch the virtual machine; it needs Debian 12 on x86-64")?;
     let root = tempfile::tempdir_in(&scratch)?;
     populate(root.path(), &unpacked, &tests)?;
     let initrd = scratch.join("initrd");
@@ -50,8 +51,8 @@ pub fn run(workspace: &Workspace) -> Result<()> {
     let console = capture(&mut qemu(&unpacked, &initrd)?, 10 * MINUTE)?;
     // The firmware's output would clear the terminal.
     println!("{}", console.find("\nrunning ").map_or(&*console, |start| &console[start..]));
-    ensure!(console.contains("ALL PASSED") && passed(&console) > 0, "the guest's tests failed");
-    Ok(())
+    ensure!(console.contains("ALL PASSED"), "the tests failed in the virtual machine");
+    count_passed(&console).map(drop)
 }
 
 /// The directory that holds the packages' files.
@@ -70,7 +71,7 @@ fn unpack(scratch: &Path) -> Result<PathBuf> {
     Ok(unpacked)
 }
 
-/// The packages, with the kernel and with the libraries that QEMU would miss on this host.
+/// The install, with the kernel and with the libraries that QEMU would miss on this host.
 fn wanted() -> Result<BTreeSet<String>> {
     let mut wanted: BTreeSet<_> = PACKAGES.split(' ').map(str::to_owned).collect();
     for (program, arguments, label) in [
@@ -85,7 +86,7 @@ fn wanted() -> Result<BTreeSet<String>> {
     Ok(wanted)
 }
 
-/// Lays out the guest's files. Its rdma-core is the host's.
+/// Lays out the virtual machine's files. Its rdma-core is the host's.
 fn populate(root: &Path, unpacked: &Path, tests: &Path) -> Result<()> {
     for directory in ["proc", "sys", "dev"] {
         fs::create_dir(root.join(directory))?;

@@ -7,8 +7,8 @@ use std::sync::Mutex;
 
 use anyhow::Result;
 
-use crate::process::{BUILD, MINUTE, capture};
-use crate::report::Skip;
+use crate::process::{BUILD, MINUTE, build_once, capture, once};
+use crate::runner::Skip;
 use crate::workspace::Workspace;
 
 /// Debian's packages, each with a command that succeeds on any system that has the like.
@@ -44,12 +44,18 @@ pub const OPEN_MPI: Conda = Conda {
 pub const MPICH: Conda =
     Conda { name: "mpich", packages: &["libfabric=2.6.0", "mpich=5", "mpi4py", "python=3.12"] };
 
-pub fn debian() -> Result<(), Skip> {
+/// Installs ahead of time what the cases of `cargo xtask fabtest` would install one by one.
+pub fn for_fabtest(workspace: &Workspace) -> Result<()> {
+    let conda = [PEERS, OPEN_MPI].map(|conda| conda.prefix(workspace).map(drop));
+    [debian(), autoconf(), valgrind(), unshare().map(drop)].into_iter().chain(conda).collect()
+}
+
+pub fn debian() -> Result<()> {
     install(DEBIAN)
 }
 
 /// What a C or C++ project finds our header with.
-pub fn autoconf() -> Result<(), Skip> {
+pub fn autoconf() -> Result<()> {
     install(&[
         ("autoconf", &["autoconf", "--version"]),
         ("pkgconf", &["pkg-config", "--version"]),
@@ -58,26 +64,26 @@ pub fn autoconf() -> Result<(), Skip> {
     ])
 }
 
-pub fn nftables() -> Result<(), Skip> {
+pub fn nftables() -> Result<()> {
     install(&[("nftables", &["nft", "--version"])])
 }
 
-pub fn valgrind() -> Result<(), Skip> {
+pub fn valgrind() -> Result<()> {
     install(&[("valgrind", &["valgrind", "--version"]), ("python3", &["python3", "--version"])])
 }
 
 /// What compiles libFuzzer, and what names the places in a sanitizer's report.
-pub fn sanitizers() -> Result<(), Skip> {
+pub fn sanitizers() -> Result<()> {
     install(&[("g++", &["c++", "--version"]), ("llvm", &["llvm-symbolizer", "--version"])])
 }
 
 /// What the cargo feature `verbs` needs.
-pub fn verbs() -> Result<(), Skip> {
+pub fn verbs() -> Result<()> {
     install(VERBS)
 }
 
 /// `unshare`, to which add a program that is to have a network namespace of its own, and `ip` in it.
-pub fn unshare() -> Result<Command, Skip> {
+pub fn unshare() -> Result<Command> {
     install(&[("util-linux", &["unshare", "--version"]), ("iproute2", &["ip", "-V"])])?;
     let unshare = || {
         let mut unshare = Command::new("unshare");
@@ -85,23 +91,28 @@ pub fn unshare() -> Result<Command, Skip> {
         unshare.arg(if rustix::process::geteuid().is_root() { "-n" } else { "-rn" });
         unshare
     };
-    let probe = capture(unshare().arg("true"), MINUTE);
-    probe.map(|_| unshare()).map_err(|error| Skip(format!("no network namespace: {error:#}")))
+    build_once(unshare().arg("true"))
+        .map_err(|it| Skip(format!("no network namespace: {it:#}")))?;
+    Ok(unshare())
 }
 
 /// Two threads may want the same thing, and `apt-get` runs once at a time.
 static g_apt: Mutex<()> = Mutex::new(());
 static g_conda: Mutex<()> = Mutex::new(());
 
-fn install(packages: Packages) -> Result<(), Skip> {
+fn install(packages: Packages) -> Result<()> {
+    once(format!("{packages:?}"), || install_missing(packages)).map(drop)
+}
+
+fn install_missing(packages: Packages) -> Result<String> {
     let fails = |probe: &[&str]| capture(Command::new(probe[0]).args(&probe[1..]), MINUTE).is_err();
     let missing: Vec<_> = packages.iter().filter(|(_, probe)| fails(probe)).map(|p| p.0).collect();
     if missing.is_empty() {
-        return Ok(());
+        return Ok(String::new());
     }
     let advice = format!("as root, run `apt-get install {}`", missing.join(" "));
     if !rustix::process::geteuid().is_root() {
-        return Err(Skip(format!("packages are missing: {advice}")));
+        return Err(Skip(format!("packages are missing: {advice}")).into());
     }
     let _turn = g_apt.lock();
     eprintln!("Installing {}", missing.join(" "));
@@ -111,18 +122,15 @@ fn install(packages: Packages) -> Result<(), Skip> {
     };
     let install = [&["install", "--yes", "--no-install-recommends"], &*missing].concat();
     let installed = apt(&install).or_else(|_| apt(&["update"]).and_then(|_| apt(&install)));
-    installed.map(drop).map_err(|error| Skip(format!("packages are missing: {advice}\n{error:#}")))
+    Ok(installed.map_err(|error| Skip(format!("packages are missing: {advice}\n{error:#}")))?)
 }
 
 impl Conda<'_> {
     /// The environment's directory.
-    pub fn prefix(&self, workspace: &Workspace) -> Result<PathBuf, Skip> {
-        self.install(workspace).map_err(|error| {
-            let packages = self.packages.join(" ");
-            Skip(format!(
-                "conda-forge's {packages}: put micromamba on PATH and run again\n{error:#}"
-            ))
-        })
+    pub fn prefix(&self, workspace: &Workspace) -> Result<PathBuf> {
+        let packages = self.packages.join(" ");
+        let advice = format!("conda-forge's {packages}: put micromamba on PATH and run again");
+        Ok(self.install(workspace).map_err(|error| Skip(format!("{advice}\n{error:#}")))?)
     }
 
     fn install(&self, workspace: &Workspace) -> Result<PathBuf> {
@@ -145,7 +153,7 @@ impl Conda<'_> {
 }
 
 /// What builds and runs Windows programs.
-pub fn wine() -> Result<(), Skip> {
+pub fn wine() -> Result<()> {
     install(&[
         ("wine", &["wine", "--version"]),
         ("wine64", &["wineserver", "--version"]),
@@ -154,7 +162,7 @@ pub fn wine() -> Result<(), Skip> {
 }
 
 /// What builds and runs programs for Linux on aarch64.
-pub fn aarch64() -> Result<(), Skip> {
+pub fn aarch64() -> Result<()> {
     install(&[
         ("gcc-aarch64-linux-gnu", &["aarch64-linux-gnu-gcc", "--version"]),
         ("libc6-dev-arm64-cross", &["test", "-e", "/usr/aarch64-linux-gnu/lib/crt1.o"]),
@@ -164,13 +172,13 @@ pub fn aarch64() -> Result<(), Skip> {
 
 /// The directory in which `path` of the toolchain is: rustup's, or else that of conda-forge's `package`.
 pub fn rust(workspace: &Workspace, package: &str, path: &str) -> Result<PathBuf> {
-    let rustc = |question| capture(Command::new("rustc").arg(question), MINUTE);
+    let rustc = |question| build_once(Command::new("rustc").arg(question));
     let own = PathBuf::from(rustc("--print=sysroot")?.trim());
     if own.join(path).is_dir() {
         return Ok(own);
     }
     let exact = format!("{package}={}", rustc("--version")?.split(' ').nth(1).unwrap_or_default());
-    Ok(Conda { name: package, packages: &["--no-deps", &exact] }.prefix(workspace)?)
+    Conda { name: package, packages: &["--no-deps", &exact] }.prefix(workspace)
 }
 
 /// The source of the standard library.
