@@ -1,4 +1,4 @@
-//! What an atomic operation is. The numbers are libfabric's, which are also those on the wire.
+//! Atomic operations and datatypes. The values are libfabric's, which protocol v4 also uses.
 
 #[allow(unsafe_code)]
 mod apply;
@@ -17,10 +17,9 @@ macro_rules! numbered {
         pub enum $name { $($(#[$about])* $variant,)* }
 
         impl $name {
-            /// All of them, in the order of their numbers.
+            /// Every variant, in the order of libfabric's values.
             pub const ALL: &[Self] = &[$(Self::$variant),*];
 
-            /// The one with this number.
             #[inline]
             fn from_number(number: u32) -> Option<Self> {
                 Self::ALL.get(number as usize).copied()
@@ -58,7 +57,7 @@ numbered! {
 }
 
 numbered! {
-    /// What becomes of each element `x`, given an operand `b` and a value `c` to compare (`fi_op`).
+    /// The new value of each element `x`, given an operand `b` and a compare value `c` (`fi_op`).
     AtomicOp {
         /// `b` if `b < x`.
         Min,
@@ -80,7 +79,7 @@ numbered! {
         LogicalXor,
         /// `x ^ b`.
         BitXor,
-        /// Nothing. It only fetches.
+        /// `x` is unchanged, and only fetched.
         Read,
         /// `b`.
         Write,
@@ -102,7 +101,7 @@ numbered! {
 }
 
 impl Datatype {
-    /// The size of an element.
+    /// Returns the size of one element in bytes.
     #[inline]
     pub fn size(self) -> usize {
         match self {
@@ -115,37 +114,40 @@ impl Datatype {
 }
 
 impl AtomicOp {
-    /// Whether it takes an operand.
+    /// Whether the operation takes an operand.
     #[inline]
     pub fn has_operand(self) -> bool {
         self != Self::Read
     }
 
-    /// Whether it takes a value to compare.
+    /// Whether the operation takes a compare value.
     #[inline]
     pub fn has_compare(self) -> bool {
         self >= Self::SwapEq
     }
 
-    /// Whether it is offered only in a form that returns the old values.
+    /// Whether the operation exists only in a form that returns the old values.
     #[inline]
     pub fn must_fetch(self) -> bool {
         self.has_compare() || !self.has_operand()
     }
 }
 
-/// An operation on a type for which it is defined.
+/// An operation together with a datatype on which it is defined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Atomic {
     /// The operation.
     pub op: AtomicOp,
-    /// The type.
+    /// The type of the elements.
     pub datatype: Datatype,
 }
 
 impl Atomic {
-    /// Refuses bit operations on floats, and order on complex numbers.
+    /// Pairs `op` with `datatype`.
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`] for bit operations on floats and ordering of complex numbers.
     #[inline]
     pub fn new(op: AtomicOp, datatype: Datatype) -> Result<Self, Error> {
         use AtomicOp::*;
@@ -162,7 +164,10 @@ impl Atomic {
         Ok(Self { op, datatype })
     }
 
-    /// From libfabric's numbers.
+    /// Converts libfabric's `fi_op` and `fi_datatype` values.
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`] if either value is unknown or [`new`](Self::new) rejects the pair.
     #[inline]
     pub fn from_numbers(op: u32, datatype: u32) -> Result<Self, Error> {
         let unknown = |what: &str, number| {
@@ -174,13 +179,13 @@ impl Atomic {
         )
     }
 
-    /// What the target must allow. As in the C provider, changing memory implies seeing what it was.
+    /// Returns the access that the target needs. As in the C provider, write access allows a fetch.
     #[inline]
     pub fn access(self) -> Access {
         if self.op.has_operand() { Access::REMOTE_WRITE } else { Access::REMOTE_READ }
     }
 
-    /// `target` is under the lock of its region, and allows [`access`](Self::access).
+    /// Applies the operation to `target`, which an `MrGuard` with [`access`](Self::access) covers.
     #[inline]
     pub(crate) fn apply(
         self,

@@ -1,4 +1,4 @@
-//! The address vector, which gives peers short names.
+//! The address vector (`fid_av`), which maps peers' addresses to indexes.
 
 use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
@@ -21,7 +21,7 @@ impl FiAddr {
     /// The source of a message from a peer that is not in the address vector.
     pub const UNKNOWN: Self = Self(u64::MAX);
 
-    /// `None` for [`UNKNOWN`](Self::UNKNOWN).
+    /// Returns `None` for [`UNKNOWN`](Self::UNKNOWN), and the index otherwise.
     #[inline]
     pub fn known(self) -> Option<Self> {
         (self != Self::UNKNOWN).then_some(self)
@@ -34,9 +34,9 @@ impl fmt::Display for FiAddr {
     }
 }
 
-/// A table of peers, for any number of endpoints on any threads. Clones are the same table.
+/// An address vector, for any number of endpoints on any threads. Clones share one table.
 ///
-/// Endpoints copy what they need from it, and look again only when its counters move.
+/// Endpoints cache its entries, and check them again when its insertion or removal count changes.
 #[derive(Clone, Debug)]
 pub struct Av(Arc<Inner>);
 
@@ -50,20 +50,20 @@ struct Inner {
 
 #[derive(Debug, Default)]
 struct Table {
-    /// Each with the count of insertions that it made.
+    /// Each address, with its [generation](Av::generation).
     addrs: Vec<Option<(Addr, u64)>>,
     vacant: BTreeSet<usize>,
-    /// Each entry's place in `addrs`, if indexes are not used again. Otherwise that is its index.
+    /// Maps an index to its slot in `addrs`, if indexes are unique. Otherwise the two are equal.
     places: Option<FxHashMap<FiAddr, usize>>,
     indexes: FxHashMap<(Gid, u16, u32), FiAddr>,
     /// The entries on each queue pair, oldest first. Nearly always there is one.
     by_qp: FxHashMap<(Gid, u16), SmallVec<[FiAddr; 1]>>,
-    /// Those of all entries, once they are asked for.
+    /// The address handle of every entry, after [`Av::hold_handles`].
     handles: Option<FxHashMap<FiAddr, Option<AddrHandle>>>,
 }
 
 impl Av {
-    /// Opens an empty table.
+    /// Opens an empty address vector.
     pub fn open(domain: &Domain) -> Self {
         let (insertions, removals) = Default::default();
         Self(Arc::new(Inner {
@@ -74,7 +74,7 @@ impl Av {
         }))
     }
 
-    /// Opens one that never gives an index out twice, so that a removed peer's names no other.
+    /// Opens an address vector that never reuses an index, so a stale index names no other peer.
     pub fn open_with_unique_indexes(domain: &Domain) -> Self {
         let av = Self::open(domain);
         av.write().places = Some(FxHashMap::default());
@@ -84,13 +84,16 @@ impl Av {
     /// Closes this handle, as dropping does. Endpoints that use the table keep it alive.
     pub fn close(self) {}
 
-    /// Its domain.
+    /// Returns the domain that the address vector was opened on.
     #[inline]
     pub fn domain(&self) -> &Domain {
         &self.0.domain
     }
 
     /// Gives `addr` the lowest free index, or returns the one it has. The peer is not contacted.
+    ///
+    /// # Errors
+    /// `addr` is all zeros, or the device cannot reach it or create an address handle for it.
     pub fn insert(&self, addr: Addr) -> Result<FiAddr, Error> {
         if addr.gid == Gid::default() {
             return Err(Error::invalid("the address is all zeros: was it read from its endpoint?"));
@@ -120,8 +123,11 @@ impl Av {
         Ok(peer)
     }
 
-    /// Gives every entry an address handle, now and from now on as it is inserted, rather than when
-    /// an endpoint first needs one. Peers can then read and write a process that never polls.
+    /// Creates an address handle for every entry, now and on each later insert, instead of at first
+    /// use. Peers can then read and write the memory of a process that never polls.
+    ///
+    /// # Errors
+    /// The device cannot create an address handle.
     pub fn hold_handles(&self) -> Result<(), Error> {
         let (mut table, device) = (self.write(), self.domain().device());
         if table.handles.is_none() {
@@ -132,7 +138,10 @@ impl Av {
         Ok(())
     }
 
-    /// Frees an index. Operations that were already posted go on.
+    /// Removes `peer` and frees its index. Operations that are already posted continue.
+    ///
+    /// # Errors
+    /// [`Error::Invalid`] if `peer` is not in the address vector.
     pub fn remove(&self, peer: FiAddr) -> Result<(), Error> {
         let mut table = self.write();
         let (addr, _) = table.lookup(peer)?;
@@ -154,34 +163,36 @@ impl Av {
         Ok(())
     }
 
-    /// The address at an index.
+    /// Returns the address of `peer`.
+    ///
+    /// # Errors
+    /// [`Error::Invalid`] if `peer` is not in the address vector.
     pub fn lookup(&self, peer: FiAddr) -> Result<Addr, Error> {
         self.read().lookup(peer).map(|(addr, _)| addr)
     }
 
-    /// Which of all insertions made this entry. It tells an address that was removed and inserted
-    /// again from one that stayed.
+    /// Returns a number that changes when `peer` is removed and inserted again.
     pub fn generation(&self, peer: FiAddr) -> Option<u64> {
         self.read().lookup(peer).ok().map(|(_, insertion)| insertion)
     }
 
-    /// The index of an address.
+    /// Returns the index of `addr`, if it is in the address vector.
     pub fn find(&self, addr: &Addr) -> Option<FiAddr> {
         self.read().indexes.get(&addr.id()).copied()
     }
 
-    /// The index of the newest entry on a queue pair, which is all that an adapter says of a sender.
+    /// Returns the newest entry with this GID and QPN, which is all that a CQE says of a sender.
     pub fn find_qp(&self, gid: &Gid, qpn: u16) -> Option<FiAddr> {
         self.read().by_qp.get(&(*gid, qpn))?.last().copied()
     }
 
-    /// How many addresses were ever inserted.
+    /// Returns how many addresses were ever inserted.
     #[inline]
     pub fn insertions(&self) -> u64 {
         self.0.insertions.load(Ordering::Acquire)
     }
 
-    /// How many addresses were ever removed.
+    /// Returns how many addresses were ever removed.
     #[inline]
     pub fn removals(&self) -> u64 {
         self.0.removals.load(Ordering::Acquire)

@@ -1,4 +1,4 @@
-//! The counter: how many operations have ended, without a completion for each.
+//! The counter (`fid_cntr`), which counts operations without a completion for each.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crate::{Flags, Waiter};
 
-/// Counts successes and failures of any number of endpoints. Clones are the same counter.
+/// Counts the successes and failures of any number of endpoints. Clones share one counter.
 ///
-/// It moves only while those endpoints are driven.
+/// The counter changes only while those endpoints are progressed.
 #[derive(Clone, Debug)]
 pub struct Cntr(Arc<Inner>);
 
@@ -30,12 +30,12 @@ impl Cntr {
         .union(Flags::REMOTE_READ)
         .union(Flags::REMOTE_WRITE);
 
-    /// Opens one at zero.
+    /// Opens a counter at zero.
     pub fn open() -> Self {
         Self(Arc::default())
     }
 
-    /// The same, and each change wakes `waiter`.
+    /// Opens a counter at zero that wakes `waiter` on each change.
     pub fn open_with(waiter: &Waiter) -> Self {
         Self(Arc::new(Inner { waiter: Some(waiter.clone()), ..Inner::default() }))
     }
@@ -43,21 +43,21 @@ impl Cntr {
     /// Closes this handle, as dropping does.
     pub fn close(self) {}
 
-    /// How many have succeeded.
+    /// Returns the number of successes.
     #[inline]
     pub fn value(&self) -> u64 {
         self.0.value.load(SeqCst)
     }
 
-    /// How many have failed.
+    /// Returns the number of failures.
     #[inline]
     pub fn errors(&self) -> u64 {
         self.take_new_failure();
         self.0.errors.load(SeqCst)
     }
 
-    /// The count of failures whose change ends a wait. An operation can fail within the call that
-    /// posts it, and the wait for it must end all the same.
+    /// Returns the failure count that a wait compares against. An unread failure is left out, so
+    /// that an operation which failed inside its own post still ends the wait.
     pub fn errors_before_wait(&self) -> u64 {
         let new = self.take_new_failure();
         self.0.errors.load(SeqCst).wrapping_sub(new.into())

@@ -13,29 +13,29 @@ use self::op_counts::OpCounts;
 use self::waiters::BlockedWaiter;
 use crate::{Cntr, Error, Event, EventQueue, FiAddr, Flags};
 
-/// A finished raw operation.
+/// The completion of a raw operation (`fi_cq_tagged_entry`, with its source and error).
 #[derive(Clone, Debug)]
 pub struct CqEntry {
-    /// What the operation was given.
+    /// The context that the operation was posted with.
     pub context: usize,
-    /// What it was.
+    /// The kind of operation.
     pub flags: Flags,
     /// How many bytes a receive stored.
     pub len: usize,
-    /// The address at which it stored them.
+    /// The address at which a receive stored its bytes.
     pub buf: usize,
-    /// The sender's data, with [`Flags::REMOTE_CQ_DATA`].
+    /// The remote CQ data, if [`Flags::REMOTE_CQ_DATA`] is set.
     pub data: u64,
     /// The tag of a received message.
     pub tag: u64,
-    /// Its sender.
+    /// The sender of a received message.
     pub source: FiAddr,
     /// Why the operation failed, if it did.
     pub error: Option<Box<Error>>,
 }
 
 impl CqEntry {
-    /// A success with nothing more to say.
+    /// Returns a successful entry with no length, data, tag or source.
     #[inline(always)]
     pub fn new(context: usize, flags: Flags) -> Self {
         Self {
@@ -50,7 +50,7 @@ impl CqEntry {
         }
     }
 
-    /// Makes it a failure.
+    /// Returns the entry with `error` set.
     #[cold]
     pub fn failed(self, error: Error) -> Self {
         Self { error: Some(Box::new(error)), ..self }
@@ -62,11 +62,11 @@ impl CqEntry {
 pub enum Side {
     /// Sends, reads, writes and atomics.
     Tx,
-    /// Receives, and peers' writes that bring data.
+    /// Receives, and peers' writes with remote CQ data.
     Rx,
-    /// All.
+    /// All operations.
     Both,
-    /// None. The queue only drives the endpoint, as a wait for a counter must.
+    /// No operations. The queue only progresses the endpoint, which a wait on a counter needs.
     Neither,
 }
 
@@ -82,35 +82,37 @@ impl Side {
     }
 }
 
-/// On a relayed failure: the caller takes its operation for done. The caller never sees this bit.
+/// Marks the forwarded error of an unsignaled operation. The program never sees this bit.
 const UNSIGNALED: Flags = Flags::from_bits_retain(1 << 14);
 
-/// An endpoint's unread completions.
+/// The unread completions of one endpoint, and the counters and event queue bound to it.
 ///
-/// They stay with the endpoint, and a [`Cq`](crate::Cq) fetches them. So an endpoint writes to
-/// nothing that it shares, and needs no lock however it is bound. The queues grow and never overrun.
+/// A [`Cq`](crate::Cq) pulls entries from here, so the endpoint writes to nothing shared and needs
+/// no lock, however it is bound. The queues grow and never overrun.
 #[derive(Debug, Default)]
 pub struct Completions {
     tx: Queue,
     rx: Queue,
     rx_first: bool,
-    /// Its reader is not the caller, but [passes them on](Self::forward_tx).
+    /// A rail group reads the transmit side, and [forwards](Self::forward_tx) it.
     is_forwarded: bool,
     reads_since_progress: u8,
-    /// All the kinds in `cntrs`, or every kind if there is a op_counts.
+    /// The union of the kinds in `cntrs`, or every kind if `op_counts` is on.
     counted: Flags,
     cntrs: Vec<(Flags, Cntr)>,
     op_counts: Option<Box<OpCounts>>,
     immediates: Option<Box<Immediates>>,
-    /// With the context that its events name this endpoint by.
+    /// The event queue, and the context that names this endpoint in its events.
     eq: Option<(EventQueue, usize)>,
     waiters: Vec<BlockedWaiter>,
     lost: Option<Error>,
 }
 
 impl Completions {
-    /// Lets `cntr` count the operations of these `kinds`: any of `SEND`,
-    /// `RECV`, `READ`, `WRITE`, `REMOTE_READ` and `REMOTE_WRITE` that has no counter yet.
+    /// Makes `cntr` count operations of these `kinds`.
+    ///
+    /// # Errors
+    /// `kinds` is empty, is not within [`Cntr::KINDS`], or overlaps another counter's.
     pub fn bind_cntr(&mut self, cntr: &Cntr, kinds: Flags) -> Result<(), Error> {
         let free = self.cntrs.iter().fold(Cntr::KINDS, |free, &(taken, _)| free - taken);
         if kinds.is_empty() || !free.contains(kinds) {
@@ -121,7 +123,7 @@ impl Completions {
         Ok(())
     }
 
-    /// Starts to count operations for [`log_op_counts`](Self::log_op_counts), if the log would show them.
+    /// Starts counting for [`log_op_counts`](Self::log_op_counts), if `info` logging is on.
     pub fn start_op_counts(&mut self) {
         if tracing::event_enabled!(tracing::Level::INFO) {
             (self.counted, self.op_counts) = (Cntr::KINDS, Some(Box::default()));
@@ -135,12 +137,12 @@ impl Completions {
         }
     }
 
-    /// Sends failures that belong to no operation to `eq`, with `context`, rather than to the log.
+    /// Sends errors that belong to no operation to `eq`, with `context`, instead of the log.
     pub fn bind_eq(&mut self, eq: &EventQueue, context: usize) {
         self.eq = Some((eq.clone(), context));
     }
 
-    /// Reports such a failure.
+    /// Reports an error that belongs to no operation, to the event queue or else the log.
     #[cold]
     pub fn report_async_error(&mut self, error: Error) {
         match self.eq {
@@ -149,7 +151,7 @@ impl Completions {
         }
     }
 
-    /// Ends an operation of the sending side: counts it, and queues it if it `is_wanted` or failed.
+    /// Counts a transmit completion, and queues it if it `is_wanted` or is an error.
     #[inline(always)]
     pub fn finish_tx(&mut self, entry: CqEntry, is_wanted: bool) {
         self.count(entry.flags, entry.error.is_none());
@@ -176,12 +178,12 @@ impl Completions {
         self.tx.mark_unsignaled(is_unsignaled);
     }
 
-    /// Says that all of its sending side goes to another's [`forward_tx`](Self::forward_tx).
+    /// Declares that every transmit completion goes to another's [`forward_tx`](Self::forward_tx).
     pub fn set_forwarded(&mut self) {
         self.is_forwarded = true;
     }
 
-    /// Queues an entry of another's. A loss stays one until the caller has read it here.
+    /// Queues a rail's entry. If it is an unsignaled error, `close` reports it until it is read.
     #[inline(always)]
     pub fn forward_tx(&mut self, entry: CqEntry) {
         let is_unsignaled = entry.flags.contains(UNSIGNALED);
@@ -198,8 +200,10 @@ impl Completions {
         });
     }
 
-    /// Returns what `close` reports: a [lost packet](Self::record_lost), an unread failure of an
-    /// unsignaled operation, or else `undelivered`.
+    /// Returns the result of `close`.
+    ///
+    /// # Errors
+    /// The [lost packet](Self::record_lost), an unread unsignaled error, or else `undelivered`.
     pub fn close_result(&self, undelivered: Option<Error>) -> Result<(), Error> {
         self.lost
             .as_ref()
@@ -209,18 +213,18 @@ impl Completions {
             .map_or(Ok(()), Err)
     }
 
-    /// Gives back the memory that a burst of completions has taken.
+    /// Frees the memory that a burst of receive completions allocated.
     pub fn shrink(&mut self) {
         self.rx.entries.shrink_to_fit();
     }
 
-    /// Whether a counter counts operations with these flags.
+    /// Whether a [`Cntr`] counts operations with these flags.
     #[inline(always)]
     pub fn has_cntr(&self, flags: Flags) -> bool {
         self.counts(flags) && self.cntrs.iter().any(|(kinds, _)| kinds.intersects(flags))
     }
 
-    /// As [`finish_tx`](Self::finish_tx), for the receiving side.
+    /// Counts a receive completion, and queues it if it `is_wanted` or is an error.
     #[inline(always)]
     pub fn finish_rx(&mut self, entry: CqEntry, is_wanted: bool) {
         self.count(entry.flags, entry.error.is_none());
@@ -229,18 +233,18 @@ impl Completions {
         }
     }
 
-    /// Queues an entry on the receiving side that is no transfer, and so is not counted.
+    /// Queues a receive-side entry without counting it, such as the result of a peek.
     pub fn push_rx(&mut self, entry: CqEntry) {
         self.rx.push(entry);
     }
 
-    /// Whether operations with these flags are counted.
+    /// Whether a counter or the log counts operations with these flags.
     #[inline(always)]
     pub fn counts(&self, flags: Flags) -> bool {
         self.counted.intersects(flags)
     }
 
-    /// Counts an operation with these flags. Other threads see that at once, so its bytes must be in place.
+    /// Counts an operation. Other threads see that at once, so its bytes must be in place.
     #[inline(always)]
     pub fn count(&self, flags: Flags, is_ok: bool) {
         if self.counts(flags) {
@@ -256,10 +260,10 @@ impl Completions {
         }
     }
 
-    /// Whether a reader that wants `max` completions should first drive the endpoint.
+    /// Whether a reader that wants `max` completions should first progress the endpoint.
     ///
-    /// Mostly not, if they are here already: that holds a flood back in its sender instead of
-    /// piling it up as unexpected messages.
+    /// If that many are queued, only one read in 256 progresses. A flood then waits at its sender
+    /// instead of piling up here as unexpected messages.
     #[inline(always)]
     pub fn wants_progress(&mut self, side: Side, max: usize) -> bool {
         if max == 0 || self.ready(side) < max {
@@ -269,15 +273,15 @@ impl Completions {
         self.reads_since_progress == 0
     }
 
-    /// How many of a side wait to be read.
+    /// Returns how many completions of `side` are unread.
     #[inline(always)]
     pub fn ready(&self, side: Side) -> usize {
         let count = |queue: &Queue, is_asked| if is_asked { queue.len() } else { 0 };
         count(&self.tx, side.has_tx()) + count(&self.rx, side.has_rx())
     }
 
-    /// Gives `take` up to `max` of a side, oldest first, or until it breaks.
-    /// For [`Side::Both`] the sides take turns at going first.
+    /// Passes up to `max` completions of `side` to `take`, oldest first, until it breaks. With
+    /// [`Side::Both`] the two sides alternate in going first.
     #[inline(always)]
     pub fn drain(
         &mut self,
@@ -297,13 +301,13 @@ impl Completions {
         }
     }
 
-    /// Whether each use of the endpoint must end with [`wake_waiters`](Self::wake_waiters).
+    /// Whether each call on the endpoint must end with [`wake_waiters`](Self::wake_waiters).
     #[inline(always)]
     pub fn has_waiters(&self) -> bool {
         !self.waiters.is_empty()
     }
 
-    /// Takes one.
+    /// Takes the oldest completion of `side`.
     #[inline(always)]
     pub fn pop(&mut self, side: Side) -> Option<CqEntry> {
         let mut next = None;
@@ -328,13 +332,13 @@ struct Stored {
     source: FiAddr,
 }
 
-/// Entries are plain data, with the rare errors kept beside them, so that moving them is cheap.
+/// One side's completions. The rare errors are stored apart, so that entries are cheap to move.
 #[derive(Debug, Default)]
 struct Queue {
     entries: Vec<Stored>,
     /// How many of `entries` have been read.
     read: usize,
-    /// Each with whether its operation passes for done until it is read.
+    /// The errors of failed entries, each with whether its operation was unsignaled.
     errors: VecDeque<(Box<Error>, bool)>,
 }
 
@@ -377,8 +381,8 @@ impl Queue {
         self.entries.reserve(self.entries.len().max(16));
     }
 
-    /// Gives out one failure, or successes up to the next. Returns how many more may be taken:
-    /// none if `take` broke. Neither the queue nor `max` is empty.
+    /// Passes one error, or the successes before the next error, to `take`. Returns what is left of
+    /// `max`, or 0 if `take` broke. The queue must not be empty, nor `max` zero.
     #[inline(always)]
     fn drain(
         &mut self,

@@ -1,4 +1,4 @@
-//! The completion queue, which drives the endpoints bound to it and gathers their completions.
+//! The completion queue (`fid_cq`), which progresses its endpoints and gathers their completions.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -11,22 +11,22 @@ use std::time::Duration;
 use crate::internal::Notifier;
 use crate::{CqEntry, Error, FiAddr, Side, WaitHandle, Waiter};
 
-/// Names an endpoint within its [`Cq`].
+/// Identifies an endpoint within its [`Cq`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Binding(u64);
 
 /// A completion queue for any number of endpoints. A lone endpoint needs none: poll it directly.
 #[derive(Debug)]
 pub struct Cq<S: CqSource> {
-    /// In the order of their bindings.
+    /// The endpoints, sorted by binding.
     bound: Vec<(Binding, Side, S)>,
     bindings_made: u64,
-    /// Who is read first next time, so that a busy endpoint cannot starve the others.
+    /// The endpoint that is read first. It rotates, so that a busy one cannot starve the others.
     first: usize,
-    /// Taken from an endpoint and not yet read: an error, or what an unbound endpoint left.
+    /// Completions taken from an endpoint and not yet read: an error, or an unbound endpoint's.
     pending: VecDeque<S::Completion>,
     waiter: Option<Waiter>,
-    /// The waiter cannot watch some endpoint, so it must not sleep.
+    /// The waiter could not watch some endpoint, so waits must not sleep.
     must_spin: bool,
 }
 
@@ -43,15 +43,15 @@ impl<S: CqSource> Cq<S> {
         }
     }
 
-    /// Opens one that can be waited on. It sleeps only if all its endpoints may.
+    /// Opens a queue that can be waited on. A wait sleeps only if every endpoint allows it.
     pub fn open_with(waiter: &Waiter) -> Self {
         Self { waiter: Some(waiter.clone()), ..Self::open() }
     }
 
-    /// Closes it and the endpoints that it owns, as dropping does.
+    /// Closes the queue and the endpoints that it owns, as dropping does.
     pub fn close(self) {}
 
-    /// Reports one `side` of `endpoint` from now on.
+    /// Binds `endpoint`, so that the queue reports its completions of `side`.
     pub fn bind(&mut self, mut endpoint: S, side: Side) -> Binding {
         if let Some(waiter) = &self.waiter {
             endpoint.wait_handles(|handle| {
@@ -67,7 +67,7 @@ impl<S: CqSource> Cq<S> {
         Binding(self.bindings_made)
     }
 
-    /// Gives an endpoint back. What it has completed so far can still be read here.
+    /// Unbinds an endpoint and returns it. Its completions so far can still be read here.
     pub fn unbind(&mut self, binding: Binding) -> Option<S> {
         let (_, side, mut endpoint) = self.bound.remove(self.position(binding)?);
         endpoint.drain(side, usize::MAX, |completion| {
@@ -76,7 +76,7 @@ impl<S: CqSource> Cq<S> {
         });
         if let Some(waiter) = &self.waiter {
             endpoint.wait_handles(|handle| waiter.set().unwatch(handle));
-            // Its other side may still be bound.
+            // The same endpoint may still be bound for its other side.
             for (_, _, other) in &mut self.bound {
                 other.wait_handles(|handle| self.must_spin |= waiter.watch(handle).is_err());
             }
@@ -85,13 +85,13 @@ impl<S: CqSource> Cq<S> {
         Some(endpoint)
     }
 
-    /// A bound endpoint, to post on.
+    /// Returns a bound endpoint, to post on.
     #[inline]
     pub fn endpoint(&mut self, binding: Binding) -> Option<&mut S> {
         self.position(binding).map(|index| &mut self.bound[index].2)
     }
 
-    /// Drives the endpoints and returns a completion, if there is one. It never blocks.
+    /// Progresses the endpoints and returns a completion, if there is one. It never blocks.
     #[inline]
     pub fn poll(&mut self) -> Option<S::Completion> {
         let mut next = self.pending.pop_front();
@@ -102,25 +102,28 @@ impl<S: CqSource> Cq<S> {
         next
     }
 
-    /// Drives the endpoints, and leaves their completions to be read.
+    /// Progresses the endpoints without reading a completion.
     #[inline]
     pub fn progress(&mut self) {
         Self::drain(&mut self.bound, &mut self.first, 0, |_| Break(()));
     }
 
-    /// Returns the next completion, or [`Error::TimedOut`]. It must have been opened with a waiter.
+    /// Waits for the next completion.
+    ///
+    /// # Errors
+    /// [`Error::TimedOut`], or [`Error::Invalid`] if the queue was opened without a waiter.
     pub fn wait(&mut self, timeout: Duration) -> Result<S::Completion, Error> {
         let waiter = self.waiter.clone().ok_or_else(Error::no_waiter)?;
         waiter.wait(timeout, self, Self::poll, Self::arm).ok_or(Error::TimedOut)
     }
 
-    /// Whether a program's own event loop may now sleep on the waiter's
-    /// [handle](Waiter::wait_handle). If not, poll and ask again.
+    /// Returns whether the program's event loop may now sleep on the waiter's
+    /// [handle](Waiter::wait_handle), like `fi_trywait`. If not, poll and ask again.
     pub fn prepare_to_sleep(&mut self) -> bool {
         self.waiter.clone().is_some_and(|waiter| waiter.prepare(|notifier| self.arm(notifier)))
     }
 
-    /// [`CqSource::arm`] for all its endpoints.
+    /// Calls [`CqSource::arm`] on every endpoint, and returns the shortest time.
     pub fn arm(&mut self, notifier: &Notifier) -> Duration {
         let most =
             if self.pending.is_empty() && !self.must_spin { Duration::MAX } else { Duration::ZERO };
@@ -134,7 +137,7 @@ impl<S: CqSource> Cq<S> {
         self.bound.binary_search_by_key(&binding.0, |(binding, ..)| binding.0).ok()
     }
 
-    /// Every endpoint is driven, even once `max` completions are taken or `take` has broken.
+    /// Progresses every endpoint, even after `max` completions are taken or `take` has broken.
     #[inline(always)]
     fn drain(
         bound: &mut [(Binding, Side, S)],
@@ -177,7 +180,7 @@ struct Output<'a, F> {
 }
 
 impl<F: for<'a> From<&'a CqEntry>> Output<'_, F> {
-    /// Stores a success, and holds a failure.
+    /// Stores a success, or moves an error to `pending` and stops.
     #[inline(always)]
     fn take(&mut self, entry: CqEntry, pending: &mut VecDeque<CqEntry>) -> ControlFlow<()> {
         if entry.error.is_some() {
@@ -191,10 +194,10 @@ impl<F: for<'a> From<&'a CqEntry>> Output<'_, F> {
     }
 }
 
-/// Reading as libfabric does: successes in the caller's format, and failures apart.
+/// Reading as `fi_cq_read` does: successes in the caller's entry format, and errors separately.
 impl<S: CqSource<Completion = CqEntry>> Cq<S> {
-    /// Drives the endpoints and fills the start of `entries`, and of `sources` as far as it goes.
-    /// Returns how many, stopping before a failure: see [`has_error`](Self::has_error).
+    /// Progresses the endpoints, fills the start of `entries` and of `sources` (which may be
+    /// shorter), and returns the count. It stops before an [error](Self::has_error).
     #[inline(always)]
     pub fn read<F: for<'a> From<&'a CqEntry>>(
         &mut self,
@@ -237,13 +240,13 @@ impl<S: CqSource<Completion = CqEntry>> Cq<S> {
         output.count
     }
 
-    /// Whether [`read`](Self::read) has come to a failure.
+    /// Whether [`read`](Self::read) has stopped at an error (`-FI_EAVAIL`).
     #[inline]
     pub fn has_error(&self) -> bool {
         self.pending.front().is_some_and(|entry| entry.error.is_some())
     }
 
-    /// Whether there is an entry of either kind. It stays to be read.
+    /// Whether there is a success or an error to read. The entry is not consumed.
     #[inline(never)]
     pub fn has_entry(&mut self) -> bool {
         if self.pending.is_empty() {
@@ -253,24 +256,24 @@ impl<S: CqSource<Completion = CqEntry>> Cq<S> {
         !self.pending.is_empty()
     }
 
-    /// Takes the next entry if it is a failure.
+    /// Takes the next entry if it is an error (`fi_cq_readerr`).
     pub fn read_error(&mut self) -> Option<CqEntry> {
         self.has_entry().then(|| self.pending.pop_front_if(|entry| entry.error.is_some()))?
     }
 }
 
-/// An endpoint, or a way to reach one, as a [`Cq`](crate::Cq) sees it.
+/// An endpoint, or a shared handle to one, that a [`Cq`] can read.
 ///
-/// A queue may own its endpoints, which costs nothing. To have different queues for sending and
+/// A queue that owns its endpoints takes no lock. To have different queues for sending and
 /// receiving, or to post from other threads, bind an `Rc<RefCell<_>>` or an `Arc<Mutex<_>>`.
 ///
-/// Only the crates of efa-rs implement it, and its methods are theirs.
+/// Only efa-rs implements this trait and calls its methods, which may change.
 pub trait CqSource {
-    /// What it reports.
+    /// The type of the endpoint's completions.
     type Completion;
 
-    /// Drives the endpoint, then gives `take` up to `max` completions, or until it breaks.
-    /// A `max` of `usize::MAX` asks for what has completed already, without driving it.
+    /// Progresses the endpoint, then passes up to `max` completions to `take`, until it breaks. A
+    /// `max` of `usize::MAX` takes what has already completed, without progress.
     fn drain(
         &mut self,
         side: Side,
@@ -278,11 +281,11 @@ pub trait CqSource {
         take: impl FnMut(Self::Completion) -> ControlFlow<()>,
     );
 
-    /// Says how long the caller may sleep on its wait handles and `notifier` without missing a
-    /// completion of `side` or holding up the endpoint. Zero means "poll again".
+    /// Arms the endpoint, and returns how long the caller may sleep on its wait handles and
+    /// `notifier` without missing a completion of `side` or a timer. Zero means "poll again".
     fn arm(&mut self, side: Side, notifier: &Notifier) -> Duration;
 
-    /// Shows `each` of them. They last as long as the endpoint.
+    /// Passes each wait handle to `each`. The handles live as long as the endpoint.
     fn wait_handles(&mut self, each: impl FnMut(WaitHandle<'_>));
 }
 

@@ -1,4 +1,4 @@
-//! Endpoints with no protocol above the device's: fabric `efa-direct`, and datagrams.
+//! Endpoints with no protocol above the device: the `efa-direct` fabric, and datagram endpoints.
 //!
 //! A message is one packet, and a read or a write is the device's own RDMA.
 

@@ -1,4 +1,4 @@
-//! One device, and the memory registered with it.
+//! The domain (`fid_domain`), and its table of the memory that peers may access.
 
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use crate::mem::mr_cache::MrCache;
 use crate::{Desc, Error, Fabric, Iov, RmaIov, Settings};
 
-/// One device, and the memory registered with it. Clones are the same domain.
+/// One device, and the memory registered with it. Clones share one domain.
 #[derive(Clone, Debug)]
 pub struct Domain(Arc<Inner>);
 
@@ -17,9 +17,9 @@ pub struct Domain(Arc<Inner>);
 struct Inner {
     device: Arc<dyn Device>,
     settings: Settings,
-    /// An access holds the read lock, so a revocation waits for it.
+    /// A peer's access holds the read lock, so revoking a key waits for it.
     grants: RwLock<Grants>,
-    /// The same grants, for peers on this host that read and write by themselves.
+    /// A copy of the grants in shared memory, for peers on this host that do their own RMA.
     key_table: KeyTable,
     mr_cache: MrCache,
 }
@@ -30,7 +30,7 @@ pub(crate) struct Grants {
     keys: FxHashMap<Desc, u64>,
 }
 
-/// What a key lets peers do.
+/// The memory and the access that one remote key gives.
 #[derive(Debug)]
 pub(crate) struct Grant {
     pub(crate) memory: Iov,
@@ -39,6 +39,9 @@ pub(crate) struct Grant {
 
 impl Domain {
     /// Opens the device called `name`, or the fabric's first.
+    ///
+    /// # Errors
+    /// [`Error::Invalid`] if no device has that name, or `read_segment_size` is 0.
     pub fn open(fabric: &Fabric, name: Option<&str>) -> Result<Self, Error> {
         fabric.settings().check()?;
         let (device, settings) = (fabric.device(name)?, fabric.settings().clone());
@@ -47,20 +50,19 @@ impl Domain {
         Ok(Self(Arc::new(Inner { device, settings, grants, key_table, mr_cache })))
     }
 
-    /// Closes this handle, as dropping does. What was opened on the domain keeps it alive.
+    /// Closes this handle, as dropping does. Objects opened on the domain keep it alive.
     pub fn close(self) {}
 
-    /// Its device.
+    /// Returns the domain's device.
     pub fn device(&self) -> &Arc<dyn Device> {
         &self.0.device
     }
 
-    /// The settings of its fabric.
+    /// Returns the settings of the domain's fabric.
     pub fn settings(&self) -> &Settings {
         &self.0.settings
     }
 
-    /// What an endpoint publishes to its peers on this host.
     pub(crate) fn key_table(&self) -> &KeyTable {
         &self.0.key_table
     }
@@ -74,7 +76,7 @@ impl Domain {
         self.0.grants.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The key of the region that `iov` names, if that is open, covers it and allows `access`.
+    /// Returns the key of the region of `iov`, if that is open, covers `iov` and allows `access`.
     pub(crate) fn key_of(&self, iov: &Iov, access: Access) -> Option<u64> {
         let grants = self.grants();
         let key = *grants.keys.get(&iov.desc())?;

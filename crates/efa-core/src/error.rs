@@ -1,4 +1,4 @@
-//! What can go wrong, in a call or in a completion.
+//! The errors of calls and of completions.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use efa_device::{Addr, Fault, ParseError};
 
-/// What can go wrong, in a call or in a completion.
+/// The error of a call or of a completion.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -22,12 +22,12 @@ pub enum Error {
     /// An environment variable has a bad value. The text names it.
     #[error("{0}")]
     Setting(String),
-    /// The operation takes no payload this long.
+    /// The payload is longer than the operation allows.
     #[error("{len} bytes are more than the {limit} that this operation takes")]
     TooLong {
         /// The payload's length.
         len: usize,
-        /// The most that is allowed.
+        /// The longest length that is allowed.
         limit: usize,
     },
     /// The receive buffer was filled, and the rest of the message dropped.
@@ -39,28 +39,28 @@ pub enum Error {
     /// The receive was cancelled before a message matched it.
     #[error("the receive was cancelled")]
     Canceled,
-    /// A peek found nothing.
+    /// A peek found no matching message.
     #[error("no message matches")]
     NoMessage,
-    /// The wait ended with nothing to report.
+    /// The timeout passed before anything completed.
     #[error("nothing completed in time")]
     TimedOut,
-    /// The system has no memory of this size.
+    /// An allocation of this many bytes failed.
     #[error("cannot allocate {0} bytes")]
     OutOfMemory(usize),
-    /// The accelerator's driver failed to copy the operation's bytes. The log has its reason.
+    /// The GPU driver failed to copy the operation's bytes. The log has the reason.
     #[error("{}", Fault::COPY_FAILED)]
     Copy,
     /// A peer cannot be reached, has gone, or has broken the protocol.
     #[error(transparent)]
     Peer(Arc<PeerError>),
-    /// The device or the system refused.
+    /// The device or the operating system returned an error.
     #[error(transparent)]
     Device(Arc<efa_device::Error>),
 }
 
 impl Error {
-    /// An [`Error::Invalid`].
+    /// Returns an [`Error::Invalid`] with this message.
     #[cold]
     pub fn invalid(why: impl Into<Cow<'static, str>>) -> Self {
         Self::Invalid(why.into())
@@ -92,17 +92,17 @@ impl From<PeerError> for Error {
     }
 }
 
-/// Who failed whom, and why.
+/// An error between two endpoints, and its cause.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct PeerError {
-    /// The endpoint that reports it.
+    /// The endpoint that reports the error.
     pub local: Addr,
     /// The other endpoint.
     pub peer: Addr,
-    /// The cause, or the adapter's error that is most like it.
+    /// The cause, as the closest completion status of the adapter.
     pub fault: Fault,
-    /// The cause, where more is known than `fault` says.
+    /// A more exact description than `fault`, if there is one.
     pub detail: Option<&'static str>,
 }
 
@@ -125,13 +125,13 @@ impl fmt::Display for PeerError {
 
 impl std::error::Error for PeerError {}
 
-/// An operation was not started. Here is its buffer back.
+/// The error of an operation that was not posted, together with its buffer.
 #[derive(Debug, thiserror::Error)]
 #[error("{error}")]
 pub struct PostFailed<B> {
-    /// What the call was given.
+    /// The buffer that the call was given.
     pub buf: B,
-    /// Why.
+    /// Why the operation was not posted.
     pub error: Error,
 }
 

@@ -1,4 +1,4 @@
-//! The event queue: what has happened that is no operation's completion.
+//! The event queue (`fid_eq`), for events that are not the completion of an operation.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -6,32 +6,32 @@ use std::time::Duration;
 
 use crate::{Error, Waiter};
 
-/// Peers cause failures, so they must not be able to fill memory with them.
+/// The bound on queued failures. Peers cause them, and must not be able to exhaust memory.
 const MAX_FAILURES: usize = 1024;
 
 /// An entry of an [`EventQueue`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Event {
-    /// The program's own.
+    /// An event that the program wrote (`fi_eq_write`).
     User {
-        /// Any number.
+        /// The program's event number.
         kind: u32,
-        /// Any bytes.
+        /// The program's event data.
         bytes: Vec<u8>,
     },
-    /// An endpoint has refused a peer's operation, and could not tell that peer.
+    /// An endpoint rejected a peer's operation, and could not tell the peer.
     Failure {
-        /// What the endpoint was bound with.
+        /// The context that the endpoint was bound with.
         context: usize,
-        /// Who, and why.
+        /// The peer and the cause.
         error: Error,
     },
 }
 
-/// Events of any number of endpoints, for any threads. Clones are the same queue.
+/// A queue of events from any number of endpoints and threads. Clones share one queue.
 ///
-/// Reading it drives no endpoint. While 1,024 events are unread, further failures go to the log.
+/// Reading it progresses no endpoint. While 1,024 events are unread, failures go to the log.
 #[derive(Clone, Debug)]
 pub struct EventQueue(Arc<Inner>);
 
@@ -42,12 +42,12 @@ struct Inner {
 }
 
 impl EventQueue {
-    /// Opens an empty one.
+    /// Opens an empty queue.
     pub fn open() -> Self {
         Self(Arc::default())
     }
 
-    /// The same, and each event wakes `waiter`.
+    /// Opens an empty queue that wakes `waiter` on each event.
     pub fn open_with(waiter: &Waiter) -> Self {
         Self(Arc::new(Inner { waiter: Some(waiter.clone()), ..Inner::default() }))
     }
@@ -73,17 +73,20 @@ impl EventQueue {
         self.events().pop_front()
     }
 
-    /// Shows the oldest event to `look`, and takes it if that says so.
+    /// Passes the oldest event to `look`, and takes it if `look` returns `true`.
     pub fn poll_if(&self, look: impl FnOnce(&Event) -> bool) -> Option<Event> {
         self.events().pop_front_if(|event| look(event))
     }
 
-    /// Whether it has no event.
+    /// Whether the queue has no event.
     pub fn is_empty(&self) -> bool {
         self.events().is_empty()
     }
 
-    /// Takes the oldest event, once there is one. It must have been opened with a waiter.
+    /// Waits for an event, and takes the oldest.
+    ///
+    /// # Errors
+    /// [`Error::TimedOut`], or [`Error::Invalid`] if the queue was opened without a waiter.
     pub fn wait(&self, timeout: Duration) -> Result<Event, Error> {
         let waiter = self.0.waiter.as_ref().ok_or_else(Error::no_waiter)?;
         let idle =

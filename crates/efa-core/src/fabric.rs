@@ -1,4 +1,4 @@
-//! The root object: settings, and the devices that they select.
+//! The fabric (`fid_fabric`), which is the root object.
 
 use std::sync::Arc;
 
@@ -14,7 +14,10 @@ pub struct Fabric {
 }
 
 impl Fabric {
-    /// Finds the devices. It fails if the machine has an EFA adapter that cannot be used.
+    /// Finds the devices that `settings` select.
+    ///
+    /// # Errors
+    /// The machine has an EFA adapter that cannot be used, or a requested device is missing.
     pub fn open(settings: Settings) -> Result<Self, Error> {
         let selection =
             efa_device::select(settings.backend, &settings.iface, &settings.udp_attr())?;
@@ -24,25 +27,25 @@ impl Fabric {
         Ok(Self { settings, selection })
     }
 
-    /// A fabric of just `device`, such as a simulated one.
+    /// Returns a fabric with only `device`, such as a simulated one.
     pub fn from_device(device: Arc<dyn Device>, settings: Settings) -> Self {
         Self { selection: Selection::of(device, "the program chose it"), settings }
     }
 
-    /// Closes it, as dropping does. Its domains stay open.
+    /// Closes the fabric, as dropping does. Its domains stay open.
     pub fn close(self) {}
 
-    /// The devices, best first. There is at least one.
+    /// Returns the devices, best first. There is at least one.
     pub fn devices(&self) -> impl Iterator<Item = &DeviceAttr> {
         self.selection.devices.iter().map(|device| device.attr())
     }
 
-    /// Why these devices were chosen.
+    /// Returns why these devices were chosen.
     pub fn reason(&self) -> &str {
         &self.selection.reason
     }
 
-    /// The settings.
+    /// Returns the settings that the fabric was opened with.
     pub fn settings(&self) -> &Settings {
         &self.settings
     }

@@ -12,7 +12,7 @@ use crate::mem::kind::{read_any, write_any};
 use crate::{Error, FiAddr, MemoryKind};
 
 bitflags::bitflags! {
-    /// What an operation is, and how it is to be done. The values are libfabric's.
+    /// The kind of an operation, and its options. The values are libfabric's `FI_*` flags.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     #[repr(transparent)]
     pub struct Flags: u64 {
@@ -24,7 +24,7 @@ bitflags::bitflags! {
         const TAGGED = 1 << 3;
         /// An atomic.
         const ATOMIC = 1 << 4;
-        /// Ours, for the safe API: see [`Msg::quiet`](crate::Msg::quiet).
+        /// Not a libfabric flag: the safe API's mark for [`Msg::quiet`].
         const QUIET = 1 << 7;
         /// A read, or an atomic that fetches.
         const READ = 1 << 8;
@@ -36,17 +36,18 @@ bitflags::bitflags! {
         const SEND = 1 << 11;
         /// A peer's read of this endpoint's memory.
         const REMOTE_READ = 1 << 12;
-        /// A peer's write to it. It has a completion only if it brings data.
+        /// A peer's write to this endpoint's memory. It has a completion only with remote CQ data.
         const REMOTE_WRITE = 1 << 13;
-        /// A receive takes messages until it is nearly full. Its last completion has this flag too.
+        /// A receive takes messages until its buffer is nearly full. Its last completion has it
+        /// too.
         const MULTI_RECV = 1 << 16;
-        /// The peer attached data to this completion.
+        /// The completion carries remote CQ data.
         const REMOTE_CQ_DATA = 1 << 17;
         /// Another operation follows at once, so the doorbell can wait.
         const MORE = 1 << 18;
-        /// Report success. Failure is always reported.
+        /// Report success with a completion. Failure is always reported.
         const COMPLETION = 1 << 24;
-        /// The buffer is the caller's again as soon as the call returns.
+        /// The caller may reuse the buffer as soon as the call returns.
         const INJECT = 1 << 25;
         /// Complete only once the payload is in the receiver's buffer.
         const DELIVERY_COMPLETE = 1 << 28;
@@ -54,14 +55,15 @@ bitflags::bitflags! {
 }
 
 impl Flags {
-    /// Whether the caller hears of the success of an operation with these flags.
+    /// Whether the program gets a completion on success. An inject or quiet operation is
+    /// unsignaled.
     #[inline(always)]
     pub fn is_signaled(self) -> bool {
         self & (Self::COMPLETION | Self::QUIET) == Self::COMPLETION
     }
 }
 
-/// Where an operation goes and how: `Msg::to(peer).tag(7)`.
+/// The peer, tag, remote CQ data and flags of an operation: `Msg::to(peer).tag(7)`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 #[non_exhaustive]
@@ -70,51 +72,54 @@ pub struct Msg {
     pub to: FiAddr,
     /// The tag of a message.
     pub tag: Option<u64>,
-    /// Data for a completion at the peer.
+    /// The remote CQ data.
     pub data: Option<u64>,
-    /// How it is to be done.
+    /// The operation's flags.
     pub flags: Flags,
 }
 
 impl Msg {
-    /// An untagged message, or a one-sided operation.
+    /// Describes an untagged message or a one-sided operation to `peer`.
     #[inline]
     pub fn to(peer: FiAddr) -> Self {
         Self { to: peer, tag: None, data: None, flags: Flags::empty() }
     }
 
-    /// Tags it. Tagged and untagged messages never match each other's receives.
+    /// Sets the tag. Tagged and untagged messages never match each other's receives.
     #[inline]
     pub fn tag(self, tag: u64) -> Self {
         Self { tag: Some(tag), ..self }
     }
 
-    /// Attaches data to the receiver's completion. A write with data gets one at its target.
+    /// Sets the remote CQ data. A write with data generates a completion at its target.
     #[inline]
     pub fn data(self, data: u64) -> Self {
         Self { data: Some(data), ..self }
     }
 
-    /// Completes it only once the payload is in a matching receive, or in the target's memory.
+    /// Completes the operation only once its payload is in a receive buffer or the target's memory.
     #[inline]
     pub fn delivery_complete(self) -> Self {
         self.with(Flags::DELIVERY_COMPLETE)
     }
 
-    /// Has a safe endpoint report it only if it fails. Otherwise it is just [counted](crate::Cntr),
-    /// and a later poll drops its buffers, which suits a [`SharedBuf`](crate::SharedBuf).
+    /// Makes a safe endpoint report only failure. A success is just [counted](crate::Cntr), and a
+    /// later poll drops the buffers, which suits a [`SharedBuf`](crate::SharedBuf).
     #[inline]
     pub fn quiet(self) -> Self {
         self.with(Flags::QUIET)
     }
 
-    /// Says that another operation follows at once, so that the adapter can start both together.
+    /// Says that another operation follows at once, so that both can share a doorbell (`FI_MORE`).
     #[inline]
     pub fn more(self) -> Self {
         self.with(Flags::MORE)
     }
 
-    /// Refuses what a write or an atomic would have to ignore.
+    /// Checks that a write or an atomic can honour every field.
+    ///
+    /// # Errors
+    /// [`Error::Invalid`] if there is a tag.
     #[inline(always)]
     pub fn check_write(&self) -> Result<(), Error> {
         self.tag.map_or(Ok(()), |_| {
@@ -122,7 +127,10 @@ impl Msg {
         })
     }
 
-    /// Refuses what a read would have to ignore.
+    /// Checks that a read can honour every field.
+    ///
+    /// # Errors
+    /// [`Error::Invalid`] if there is a tag or remote CQ data.
     #[inline(always)]
     pub fn check_read(&self) -> Result<(), Error> {
         match (self.tag, self.data) {
@@ -141,9 +149,9 @@ impl Msg {
     }
 }
 
-/// Which messages a receive takes: `Match::tag(7).from(peer)`.
+/// Which messages a receive matches: `Match::tag(7).from(peer)`.
 ///
-/// A message goes to the oldest receive that takes it, and a receive takes the oldest such message.
+/// A message matches the oldest such receive, and a receive the oldest such message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 #[non_exhaustive]
@@ -157,19 +165,19 @@ pub struct Match {
 }
 
 impl Match {
-    /// Untagged messages from anyone.
+    /// Matches untagged messages from any peer.
     #[inline]
     pub fn untagged() -> Self {
         Self { tag: None, ignore: 0, from: None }
     }
 
-    /// Messages with this tag from anyone.
+    /// Matches messages with this tag from any peer.
     #[inline]
     pub fn tag(tag: u64) -> Self {
         Self { tag: Some(tag), ..Self::untagged() }
     }
 
-    /// All tagged messages.
+    /// Matches every tagged message.
     #[inline]
     pub fn any_tag() -> Self {
         Self::tag(0).ignore(u64::MAX)
@@ -181,7 +189,7 @@ impl Match {
         Self { ignore: bits, ..self }
     }
 
-    /// Only from this peer.
+    /// Matches only messages from `peer`.
     #[inline]
     pub fn from(self, peer: FiAddr) -> Self {
         Self { from: Some(peer), ..self }
@@ -194,7 +202,7 @@ pub const IOV_LIMIT: usize = 4;
 /// The ranges of one operation.
 pub type IovList = SmallVec<[Iov; IOV_LIMIT]>;
 
-/// A range of the caller's memory. Making one is the `unsafe` step of every raw operation.
+/// A range of the caller's memory. Creating one is the `unsafe` step of every raw operation.
 #[derive(Clone, Copy, Debug)]
 pub struct Iov {
     addr: usize,
@@ -204,61 +212,61 @@ pub struct Iov {
 
 impl Iov {
     /// # Safety
-    /// This is libfabric's contract for a buffer. From each call that is given the result until
-    /// that operation has completed, was refused, or its endpoint has closed:
+    /// This is libfabric's contract for a buffer. From each post of the result until that operation
+    /// completes, the post fails or the endpoint closes:
     /// - `len` bytes at `at` stay mapped and initialised, and `desc` describes them;
     /// - if the operation reads them, nothing writes them;
     /// - if the operation writes them, they are writable and nothing else uses them.
     ///
     /// An inject is finished with the memory on return.
     ///
-    /// With [`Desc::NONE`], the range may stay in the domain's registration cache. A peer that was
-    /// given it to fetch can then read its pages later too, which on `sim` none may do.
+    /// With [`Desc::NONE`], the range may stay in the domain's registration cache. A peer that read
+    /// it by RDMA can then read its pages later too, which no peer on `sim` may do.
     #[inline]
     pub unsafe fn new(at: *const u8, len: usize, desc: Desc) -> Self {
         Self { addr: at.expose_provenance(), len, desc }
     }
 
-    /// Where it starts.
+    /// Returns the start address.
     #[inline]
     pub fn addr(&self) -> usize {
         self.addr
     }
 
-    /// How many bytes it has.
+    /// Returns the length in bytes.
     #[inline]
     pub fn size(&self) -> usize {
         self.len
     }
 
-    /// Its descriptor.
+    /// Returns the descriptor.
     #[inline]
     pub fn desc(&self) -> Desc {
         self.desc
     }
 
-    /// `len` bytes of it from `offset`, if it has them.
+    /// Returns the `len` bytes at `offset`, or `None` if they are out of bounds.
     #[inline]
     pub fn part(&self, offset: usize, len: usize) -> Option<Self> {
         let inside = len <= self.len.checked_sub(offset)?;
         inside.then(|| Self { addr: self.addr + offset, len, desc: self.desc })
     }
 
-    /// As much of that part as it has.
+    /// Returns as much of the `len` bytes at `offset` as is in bounds.
     #[inline(always)]
     fn clip(&self, offset: usize, len: usize) -> Self {
         let offset = offset.min(self.len);
         Self { addr: self.addr + offset, len: len.min(self.len - offset), desc: self.desc }
     }
 
-    /// The range for a device to reach by itself, if it is registered.
+    /// Returns the range as a scatter-gather element, if it is registered.
     #[inline]
     pub fn sge(&self) -> Option<Sge> {
         self.sge_with(self.desc.lkey()?)
     }
 
-    /// The same for a device that [ignores keys](efa_device::Caps::ignores_keys), if the CPU can
-    /// read it.
+    /// Returns host memory as an SGE for a device that [ignores
+    /// keys](efa_device::Caps::ignores_keys).
     #[inline]
     pub fn keyless_sge(&self) -> Option<Sge> {
         (self.desc.kind() == MemoryKind::Host).then(|| self.sge_with(0))?
@@ -267,7 +275,8 @@ impl Iov {
     #[inline]
     fn sge_with(&self, lkey: u32) -> Option<Sge> {
         let len = self.len.try_into().ok()?;
-        // SAFETY: an operation completes only after all its requests have, so `new` covers them.
+        // SAFETY: `new` requires the range to be valid until its operation completes, which is
+        // after all its work requests have.
         Some(unsafe { Sge::new(self.as_ptr(), len, lkey) })
     }
 
@@ -279,8 +288,8 @@ impl Iov {
     #[inline(always)]
     pub(crate) fn read(&self, to: &mut Writer<'_>) -> Result<(), Fault> {
         let (at, len) = (self.as_ptr(), self.len);
-        // SAFETY: by `new`, the range is readable while its operation lasts, and is where its
-        // descriptor says.
+        // SAFETY: `new` requires the range to be readable during its operation, and `desc` to be
+        // right.
         unsafe {
             if self.desc.may_be_on_gpu() {
                 return read_any(at, self.desc, to.take(len))
@@ -295,8 +304,8 @@ impl Iov {
     #[inline(always)]
     pub(crate) fn write(&self, from: &mut Reader<'_>) -> Result<(), Fault> {
         let (at, from) = (self.as_ptr(), from.take_at_most(self.len));
-        // SAFETY: by `new`, the range is writable, and ours alone, while its operation lasts, and
-        // is where its descriptor says.
+        // SAFETY: `new` requires the range to be writable and otherwise unused during its
+        // operation, and `desc` to be right. Regions that peers share come here only if on a GPU.
         unsafe {
             if self.desc.may_be_on_gpu() {
                 return write_any(at, self.desc, from).then_some(()).ok_or(Fault::COPY_FAILED);
@@ -307,19 +316,24 @@ impl Iov {
     }
 }
 
-/// Ranges seen as one run of bytes. Each copy is finished with their memory on return.
+/// A list of ranges as one run of bytes. Every copy is complete when it returns.
 pub trait Iovs {
-    /// How many bytes there are.
+    /// Returns the total length.
     fn total(&self) -> usize;
 
-    /// The non-empty pieces of the `len` bytes from `offset`, as far as they exist.
+    /// Returns the non-empty contiguous parts of the `len` bytes at `offset` that are in bounds.
     fn parts(&self, offset: usize, len: usize) -> impl Iterator<Item = Iov>;
 
-    /// Copies `len` bytes from `offset` into a packet. Only an accelerator's memory can fail, with
-    /// [`Fault::COPY_FAILED`].
+    /// Copies `len` bytes at `offset` into a packet.
+    ///
+    /// # Errors
+    /// [`Fault::COPY_FAILED`] if a copy from GPU memory fails.
     fn copy_out(&self, offset: usize, len: usize, to: &mut Writer<'_>) -> Result<(), Fault>;
 
-    /// Copies a packet's payload to `offset`, dropping what does not fit. It fails likewise.
+    /// Copies a packet's payload to `offset`, dropping what does not fit.
+    ///
+    /// # Errors
+    /// [`Fault::COPY_FAILED`] if a copy to GPU memory fails.
     fn copy_in(&self, offset: usize, from: Reader<'_>) -> Result<(), Fault>;
 }
 
@@ -355,10 +369,10 @@ impl Iovs for [Iov] {
     }
 }
 
-/// Says what kind of memory a range is, and how the device knows it.
+/// A memory descriptor (`fi_mr_desc`): the kind of memory, and its lkey if it is registered.
 ///
-/// It is a value, not a pointer to its [`Mr`](crate::Mr), so that one which outlives its region
-/// makes a request fail instead of dangling.
+/// It is a value, not a pointer to the [`Mr`](crate::Mr), so using it after the region is closed
+/// fails the request instead of following a dangling pointer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub struct Desc(u64);
@@ -366,12 +380,12 @@ pub struct Desc(u64);
 impl Desc {
     /// Host memory that is not registered.
     pub const NONE: Self = Self(0);
-    /// Likewise, and no registration of it may outlast its operation.
+    /// Host memory that is not registered, and must not enter the registration cache.
     pub const NEVER_CACHED: Self = Self(2);
-    /// No pointer to an object has it. Some programs pass their `fid_mr` itself, which happens to
-    /// work with the C provider, and here counts as no descriptor.
+    /// The high half is an lkey. No aligned pointer has this bit, so a `fid_mr *` passed as a
+    /// descriptor, which happens to work with the C provider, counts as no descriptor.
     const REGISTERED: u64 = 1;
-    /// Nor this one. With it, the second byte is a GPU's ordinal.
+    /// The second byte is a GPU's ordinal. No aligned pointer has this bit either.
     const ON_GPU: u64 = 4;
     const MARKED: u64 = 8;
 
@@ -380,23 +394,23 @@ impl Desc {
         Self(place | lkey.map_or(0, |lkey| u64::from(lkey) << 32 | Self::REGISTERED))
     }
 
-    /// From the `void *` that C programs pass, which is null for [`NONE`](Self::NONE).
+    /// Converts the `void *desc` of a C program, in which null means [`NONE`](Self::NONE).
     #[inline]
     pub fn from_bits(bits: u64) -> Self {
         Self(bits)
     }
 
-    /// For the `void *` that C programs pass.
+    /// Returns the value to give a C program as `void *desc`.
     pub fn to_bits(self) -> u64 {
         self.0
     }
 
-    /// A descriptor that differs from this one and says the same.
+    /// Returns a descriptor with the same meaning that compares unequal to the original.
     pub fn alias(self) -> Self {
         Self(self.0 | Self::MARKED)
     }
 
-    /// The kind of memory.
+    /// Returns the kind of memory.
     #[inline]
     pub fn kind(self) -> MemoryKind {
         if self.may_be_on_gpu() && self.gpu().is_some() {
@@ -406,20 +420,20 @@ impl Desc {
         }
     }
 
-    /// All that a copy of host memory tests.
+    /// A one-bit test for fast paths: `false` means host memory, and `true` needs [`Self::kind`].
     #[inline(always)]
     pub fn may_be_on_gpu(self) -> bool {
         self.0 & Self::ON_GPU != 0
     }
 
-    /// A C program that needs no descriptors may pass any bits, which name no GPU unless it has one.
+    /// Returns the GPU, if it is in use. A C program that needs no descriptors may pass any bits.
     #[cold]
     #[inline(never)]
     pub(crate) fn gpu(self) -> Option<&'static Gpu> {
         Gpu::prepared((self.0 >> 8) as u8).filter(|_| self.may_be_on_gpu())
     }
 
-    /// The device's key, if the device can reach the memory.
+    /// Returns the local key, if the memory is registered with the device.
     #[inline]
     pub fn lkey(self) -> Option<u32> {
         (self.0 & Self::REGISTERED != 0).then_some((self.0 >> 32) as u32)
@@ -432,11 +446,11 @@ impl Desc {
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[repr(C)]
 pub struct RmaIov {
-    /// Its virtual address.
+    /// The virtual address in the peer.
     pub addr: u64,
-    /// Its length in bytes.
+    /// The length in bytes.
     pub len: u64,
-    /// Its key.
+    /// The remote key.
     pub key: u64,
 }
 
@@ -444,32 +458,32 @@ impl RmaIov {
     /// The length of [`to_bytes`](Self::to_bytes).
     pub const LEN: usize = 24;
 
-    /// A part of it. `None` if `range` is not inside it.
+    /// Returns a subrange, or `None` if `range` is out of bounds.
     pub fn slice(&self, range: Range<usize>) -> Option<Self> {
         let (start, end) = (range.start as u64, range.end as u64);
         let len = end.checked_sub(start).filter(|_| end <= self.len)?;
         Some(Self { addr: self.addr.checked_add(start)?, len, key: self.key })
     }
 
-    /// Its form in protocol v4, which also serves to send it in a message.
+    /// Returns the protocol v4 encoding, which also serves to send the range in a message.
     pub fn to_bytes(&self) -> [u8; Self::LEN] {
         let fields = [self.addr, self.len, self.key].map(u64::to_le_bytes);
         std::array::from_fn(|i| fields[i / 8][i % 8])
     }
 
-    /// Reads that form.
+    /// Decodes the result of [`to_bytes`](Self::to_bytes).
     pub fn from_bytes(bytes: [u8; Self::LEN]) -> Self {
         let [addr, len, key] = std::array::from_fn(|i| u64::from_le_bytes(bytes.as_chunks().0[i]));
         Self { addr, len, key }
     }
 
-    /// Its start as a device names it. `None` if no device can have given out the key.
+    /// Returns the address and rkey for a work request, or `None` if the key has over 32 bits.
     #[inline(always)]
     pub fn remote(&self) -> Option<Remote> {
         Some(Remote { addr: self.addr, key: self.key.try_into().ok()? })
     }
 
-    /// How many bytes `iovs` have together.
+    /// Returns the total length of `iovs`.
     #[inline(always)]
     pub fn total(iovs: &[Self]) -> u64 {
         iovs.iter().fold(0, |total, iov| total.saturating_add(iov.len))

@@ -26,25 +26,25 @@ pub trait RawEndpoint: CqSource<Completion = CqEntry> {
     fn cancel_by_key(&mut self, key: u64, key_of: impl Fn(usize) -> u64) -> bool;
 }
 
-/// What is at stake if closing stops waiting for something.
+/// The kind of operation that a closing endpoint waits for, which sets how long it waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Linger {
-    /// The caller was to get a completion, and so knows that it has not had one.
+    /// A signaled operation. The program knows that it has not completed.
     Signaled,
-    /// A peer waits for it, or it waits for a peer's program.
+    /// An answer that a peer is waiting for, or an operation that waits for the peer's program.
     Awaited,
-    /// The caller takes it for done, as with an inject.
+    /// An unsignaled operation, such as an inject. The program assumes that it succeeded.
     Unsignaled,
 }
 
 impl Linger {
-    /// Why closing fails after the longest wait.
+    /// The error text when the wait for an unsignaled operation times out.
     pub const UNDELIVERED: &str = "the endpoint closed with operations undelivered: the peer lives, but has stopped receiving";
-    /// Why it fails after a peer on this host has died.
+    /// The error text when a peer on this host died with packets unread.
     pub const UNREAD: &str = "the peer exited without reading all that was sent to it";
 
-    /// The longest wait without progress. A dead peer ends it sooner, by failing its packets. For a
-    /// live one that never polls it ends too, or two programs could wait for each other for ever.
+    /// Returns the longest wait without progress. A dead peer ends the wait sooner, by failing its
+    /// packets. The limit keeps two live programs that do not poll from waiting for each other.
     pub fn limit(self, settings: &Settings) -> Duration {
         let least = Duration::from_secs(1);
         match self {
@@ -54,8 +54,8 @@ impl Linger {
         }
     }
 
-    /// Calls `step` until nothing is owed, or what is owed has not shrunk for its limit. `step`
-    /// drives the endpoint, and returns that limit and a measure of what is left.
+    /// Calls `step` until it returns `None`, or makes no progress for its time limit. `step`
+    /// progresses the endpoint, and returns that limit and the amount of work left.
     pub fn wait(port: &mut Port, mut step: impl FnMut(&mut Port) -> Option<(Duration, usize)>) {
         const LONG: Duration = Duration::from_secs(5);
         let (mut least, mut since, mut has_warned) = (usize::MAX, port.now(), false);

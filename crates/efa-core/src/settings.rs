@@ -19,15 +19,15 @@ use crate::Error;
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Setting {
-    /// Its name, such as `FI_EFA_TX_SIZE`.
+    /// The variable's name, such as `FI_EFA_TX_SIZE`.
     pub variable: &'static str,
-    /// What it does, and its default.
+    /// What the variable does, and its default.
     pub help: &'static str,
 }
 
 macro_rules! settings {
     ($($field:ident: $outer:ident $(<$inner:ty>)? = $default:expr, $variable:literal, $parse:expr, $on_invalid:ident, $help:literal;)*) => {
-        /// All that can be set from the environment. A method of its name overrides each:
+        /// The values of the `FI_EFA_*` variables. Each field has a setter of the same name:
         /// `Settings::from_env()?.backend(Backend::Udp)`.
         #[derive(Clone, Debug, PartialEq, Eq)]
         #[non_exhaustive]
@@ -47,8 +47,11 @@ macro_rules! settings {
             /// Every variable.
             pub const ALL: &[Setting] = &[$(Setting { variable: $variable, help: $help },)*];
 
-            /// Reads what `lookup` gives for each variable. `warn` hears of each value that is taken
-            /// only because the C provider takes it.
+            /// Reads each variable with `lookup`. `warn` gets each bad value that is accepted only
+            /// because the C provider accepts it.
+            ///
+            /// # Errors
+            /// [`Error::Setting`] for any other bad value.
             pub fn from_lookup_with(
                 lookup: &dyn Fn(&str) -> Option<OsString>,
                 warn: &mut dyn FnMut(String),
@@ -123,23 +126,29 @@ settings! {
 }
 
 impl Settings {
-    /// The most that [`tx_size`](Self::tx_size) and [`rx_size`](Self::rx_size) can be.
+    /// The upper bound on [`tx_size`](Self::tx_size) and [`rx_size`](Self::rx_size).
     pub const MAX_QUEUE: usize = 1 << 20;
 
-    /// Reads the environment. A variable that is empty counts as unset.
+    /// Reads the environment. An empty variable counts as unset.
+    ///
+    /// # Errors
+    /// [`Error::Setting`] for a bad value. One that the C provider accepts is only logged.
     pub fn from_env() -> Result<Self, Error> {
         Self::from_lookup(|variable| std::env::var_os(variable))
     }
 
-    /// As [`from_env`](Self::from_env), for a caller that has further places to look.
+    /// Reads each variable with `lookup` instead of from the environment.
+    ///
+    /// # Errors
+    /// [`Error::Setting`] for a bad value. One that the C provider accepts is only logged.
     pub fn from_lookup(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Self, Error> {
         static g_logged: Once = Once::new();
         g_logged.call_once(log_variables);
         Self::from_lookup_with(&lookup, &mut |warning| tracing::warn!("{warning}"))
     }
 
-    /// A program may have set what no variable could. Queues and windows of 0 count as 1, but reads
-    /// of one byte would pass for a hang.
+    /// Rejects a value that only a setter can give. A queue size of 0 can count as 1, but RDMA
+    /// reads of one byte would look like a hang.
     pub(crate) fn check(&self) -> Result<(), Error> {
         let why = || Error::invalid("the setting read_segment_size cannot be 0");
         (self.read_segment_size > 0).then_some(()).ok_or_else(why)
@@ -149,7 +158,7 @@ impl Settings {
         UdpAttr::default().iface(self.udp_iface.clone()).timeout(self.peer_timeout)
     }
 
-    /// How to open the queue pair of an endpoint that has asked for these sizes.
+    /// Returns the queue pair attributes for an endpoint that asked for these sizes.
     pub fn qp_attr_for(&self, rx_size: Option<usize>, cq_size: Option<usize>) -> QpAttr {
         /// The protocol's own packets need receives too.
         const MIN_RX_DEPTH: usize = 64;
@@ -157,7 +166,7 @@ impl Settings {
         self.qp_attr().rx_depth(rx_depth).cq_depth(cq_size.unwrap_or(0).max(self.cq_size))
     }
 
-    /// How an endpoint is to open its queue pair.
+    /// Returns the queue pair attributes that the settings alone give.
     pub fn qp_attr(&self) -> QpAttr {
         let mut attr = QpAttr::default();
         if self.tx_queue_size > 0 {
@@ -167,7 +176,7 @@ impl Settings {
     }
 }
 
-/// A variable that is misspelt, or that only the C provider needs, is not passed over in silence.
+/// Logs each `FI_EFA_*` variable, so that a misspelt or unsupported one does not go unnoticed.
 fn log_variables() {
     for (variable, value) in std::env::vars_os() {
         let Some(variable) = variable.to_str().filter(|name| name.starts_with("FI_EFA_")) else {

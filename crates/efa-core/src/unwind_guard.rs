@@ -1,7 +1,7 @@
-//! Repairs after a panic. A program's log subscriber runs inside this library's calls, and the
-//! program may catch its panic and go on.
+//! Cleanup after a panic. A program's log subscriber runs inside this library's calls, and the
+//! program may catch its panic and continue.
 
-/// Calls `run`, and `repair` if a panic unwinds out of that. It costs a return no instruction.
+/// Calls `run`, and then `repair` if `run` panics. A normal return costs no instructions.
 #[inline(always)]
 pub fn on_unwind<S, T>(state: &mut S, run: impl FnOnce(&mut S) -> T, repair: impl Fn(&mut S)) -> T {
     let guard = UnwindGuard { state, repair };

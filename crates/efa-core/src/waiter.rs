@@ -1,4 +1,4 @@
-//! Sleeping until a queue or a counter has something.
+//! The wait object, on which threads sleep until a queue or a counter changes.
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -9,11 +9,11 @@ use crate::Error;
 
 /// How long a wait polls before it sleeps. Waking costs about as much.
 const SPIN: Duration = Duration::from_micros(50);
-/// How often a wait looks while another thread's event loop has the handle.
+/// How often a wait polls while another thread's event loop owns the handle.
 const FOLLOWER_POLL: Duration = Duration::from_millis(1);
 
-/// The wait object of a [`Cq`](crate::Cq), a [`Cntr`](crate::Cntr) or an [`EventQueue`](crate::EventQueue), for any
-/// number of threads. Clones are the same one.
+/// The wait object of a [`Cq`](crate::Cq), a [`Cntr`](crate::Cntr) or an
+/// [`EventQueue`](crate::EventQueue), for any number of threads. Clones share one object.
 #[derive(Clone, Debug)]
 pub struct Waiter(Arc<Inner>);
 
@@ -21,7 +21,8 @@ pub struct Waiter(Arc<Inner>);
 struct Inner {
     set: WaitSet,
     notifier: Notifier,
-    /// Arming silences the notifier, so only one thread may sleep on it. The others follow that one.
+    /// Arming resets the notifier, so only one thread, the leader, sleeps on it. The others, its
+    /// followers, wait on `followers`.
     leader: Mutex<Leader>,
     followers: Condvar,
 }
@@ -29,20 +30,23 @@ struct Inner {
 #[derive(Debug, Default)]
 struct Leader {
     is_taken: bool,
-    /// Counts the times that followers had to look again.
+    /// Incremented each time the followers must poll again.
     round: u64,
-    /// The thread whose event loop may be asleep on the handle. All others follow it.
+    /// The thread whose event loop may be asleep on the handle. All other threads follow it.
     event_loop: Option<usize>,
 }
 
-/// `thread::current` would leave a destructor behind, and that keeps the library loaded.
+/// Identifies the thread. `thread::current` registers a destructor, which would block `dlclose`.
 fn this_thread() -> usize {
     thread_local!(static g_marker: u8 = const { 0 });
     g_marker.with(|mark| std::ptr::from_ref(mark).addr())
 }
 
 impl Waiter {
-    /// Makes one, with three descriptors.
+    /// Creates a wait object, which uses three file descriptors.
+    ///
+    /// # Errors
+    /// The operating system cannot create the descriptors.
     pub fn construct() -> Result<Self, Error> {
         let make = || {
             let (set, notifier) = (WaitSet::construct()?, Notifier::construct()?);
@@ -57,27 +61,30 @@ impl Waiter {
         Ok(Self(Arc::new(make().map_err(efa_device::Error::os("make a wait object"))?)))
     }
 
-    /// What a program's own event loop sleeps on, once
-    /// [`Cq::prepare_to_sleep`](crate::Cq::prepare_to_sleep) has allowed it.
+    /// Returns the handle for the program's own event loop, which may sleep on it once
+    /// [`Cq::prepare_to_sleep`](crate::Cq::prepare_to_sleep) has returned `true`.
     pub fn wait_handle(&self) -> WaitHandle<'_> {
         self.0.set.wait_handle()
     }
 
-    /// Ends sleeps when `handle` is ready, which a [`Cq`](crate::Cq) arranges for its endpoints.
+    /// Wakes waits whenever `handle` is ready. A [`Cq`](crate::Cq) does this for its endpoints.
+    ///
+    /// # Errors
+    /// The operating system cannot add the handle to the wait set.
     pub fn watch(&self, handle: WaitHandle<'_>) -> Result<(), Error> {
         Ok(self.0.set.watch(handle).map_err(efa_device::Error::os("watch an endpoint"))?)
     }
 
-    /// Makes the threads that wait look again. First change what they look at.
+    /// Makes waiting threads poll again. Call it after changing the state that they poll.
     #[inline]
     pub fn wake(&self) {
         self.0.notifier.notify();
     }
 
-    /// Returns whether it is safe to sleep on the handle. `arm` says for how long: zero if what is
-    /// awaited has happened, and otherwise what [`CqSource::arm`](crate::CqSource::arm) says.
+    /// Returns whether it is safe to sleep on the handle (`fi_trywait`). `arm` returns zero if the
+    /// awaited event has happened, or else the result of [`CqSource::arm`](crate::CqSource::arm).
     ///
-    /// From then until this thread [waits](Self::wait), other threads' waits look every millisecond.
+    /// Until this thread next [waits](Self::wait), other threads' waits poll every millisecond.
     pub fn prepare(&self, arm: impl FnOnce(&Notifier) -> Duration) -> bool {
         let mut leader = self.leader();
         leader.event_loop = Some(this_thread());
@@ -98,10 +105,8 @@ impl Waiter {
         !idle.is_zero()
     }
 
-    /// Calls `poll` until it gives something, or `timeout` has passed. After a moment it sleeps in
-    /// between, whenever `arm` allows that, as for [`prepare`](Self::prepare).
-    ///
-    /// Both get `state`, since they never run at once.
+    /// Calls `poll` until it returns a value or `timeout` passes. After a short spin it sleeps
+    /// between calls, if `arm` allows that as in [`prepare`](Self::prepare). Both get `state`.
     pub fn wait<S, T>(
         &self,
         timeout: Duration,
@@ -120,7 +125,7 @@ impl Waiter {
                 if let Some(round) = round {
                     self.sleep(round, left, |notifier| arm(state, notifier));
                 }
-                // Before the next poll, so that whatever that misses moves it on.
+                // Read before the next poll, so that an event which that poll misses changes it.
                 round = Some(self.leader().round);
             }
         }
@@ -130,7 +135,7 @@ impl Waiter {
         let mut leader = self.leader();
         leader.event_loop.take_if(|thread| *thread == this_thread());
         if leader.event_loop.is_some() || std::mem::replace(&mut leader.is_taken, true) {
-            // An event loop does not say when it stops.
+            // An event loop does not report when it stops sleeping, so its followers poll.
             let timeout =
                 if leader.event_loop.is_some() { timeout.min(FOLLOWER_POLL) } else { timeout };
             drop(
@@ -141,13 +146,14 @@ impl Waiter {
             return;
         }
         drop(leader);
-        // An event loop that comes after this look finds the notifier armed, and rings it.
+        // An event loop that prepares after this check finds the notifier armed, and notifies it.
         if self.arm(arm) && self.leader().event_loop.is_none() {
             self.0.set.sleep(timeout)
         } else {
             std::thread::yield_now()
         }
-        // Not just disarmed: this thread may have prepared the handle for another to sleep on.
+        // Notify, not just disarm: this thread may have prepared the handle for another to sleep
+        // on.
         self.0.notifier.notify();
         self.wake_followers(|leader| leader.is_taken = false);
     }

@@ -1,4 +1,4 @@
-//! An endpoint or a rail group under tokio.
+//! An endpoint or a rail group that is progressed by a tokio task.
 
 mod cancel_guard;
 mod dropped_recv;
@@ -16,15 +16,15 @@ use crate::{Ep, Error, Waiter};
 
 pub use self::operations::Driven;
 
-/// An [`Ep`] or a [`Rails`](crate::Rails) whose operations are futures. Clones are the same one.
+/// An [`Ep`] or a [`Rails`](crate::Rails) whose operations are futures. Clones share the endpoint.
 ///
-/// A task drives it, and sleeps on its wait descriptor while it is idle. It closes with the last
-/// clone. A future starts its operation when it is first polled, waits if a queue is full, and
-/// gives a [`Completion`](crate::Completion), with the buffer, however the operation ends.
+/// A task progresses the endpoint, and sleeps on its wait descriptor while it is idle. It closes
+/// with the last clone. A future posts its operation when first polled, waits if a queue is full,
+/// and always returns a [`Completion`](crate::Completion) with the buffer.
 ///
 /// A future may be dropped or forgotten at any moment, since the endpoint owns the buffer. A send,
-/// write or read that has started then goes on unreported. A dropped receive or wait for immediates
-/// loses nothing: see [`recv`](Self::recv) and [`landed`](Self::landed).
+/// write or read that was posted then continues unreported. A dropped receive or wait for
+/// immediates loses nothing: see [`recv`](Self::recv) and [`landed`](Self::landed).
 ///
 /// ```
 /// # use efa_ext::*;
@@ -42,11 +42,14 @@ pub use self::operations::Driven;
 pub struct AsyncEp<E: Driven = Ep>(Arc<Shared<E>>);
 
 impl<E: Driven> AsyncEp<E> {
-    /// Takes an endpoint that [may sleep](crate::EpAttr::sleeping) and has nothing outstanding, and
-    /// spawns its task. It counts immediates, also of writes that have landed already.
+    /// Spawns the progress task of `endpoint`, and turns on its immediate counters.
     ///
     /// # Panics
     /// If the current runtime was built without `enable_io`, as tokio's own sockets do.
+    ///
+    /// # Errors
+    /// There is no tokio runtime, or `endpoint` is not idle or [may not
+    /// sleep](crate::EpAttr::sleeping).
     pub fn open(mut endpoint: E) -> Result<Self, Error> {
         let runtime = tokio::runtime::Handle::try_current();
         let runtime = runtime.map_err(|why| Error::invalid(why.to_string()))?;
@@ -62,7 +65,7 @@ impl<E: Driven> AsyncEp<E> {
     /// Closes this handle, as dropping does.
     pub fn close(self) {}
 
-    /// Looks at the endpoint: for its address, its buffers or its statistics. `look` must not use
+    /// Calls `look` with the endpoint, for its address, buffers or statistics. `look` must not use
     /// this handle or drop its futures.
     pub fn with<T>(&self, look: impl FnOnce(&E) -> T) -> T {
         look(self.0.lock().endpoint())

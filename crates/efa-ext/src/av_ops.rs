@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use crate::{Av, Endpoint, Error, FiAddr, PeerInfo, PeerState};
 
-/// Handshakes and routes are an endpoint's, and a vector may serve many, so each call names one.
+/// Operations on peers. An address vector may serve many endpoints, so each call names one.
 pub trait AvOps {
-    /// Exchanges handshakes with `peers`, so that the first transfer waits for none. They must be
-    /// polling. It drives `ep` until each is ready or has failed, and reports the first failure.
+    /// Exchanges handshakes with `peers`, which must be polling, so that the first transfer waits
+    /// for none. It progresses `ep` until each peer is ready or has failed.
     ///
-    /// After [`Error::TimedOut`] the handshakes go on while `ep` is polled, so a `timeout` of zero
-    /// only starts them.
+    /// # Errors
+    /// The first peer's failure, an unknown peer, another vector's endpoint, or
+    /// [`Error::TimedOut`]. After that the handshakes continue while `ep` is polled, so a zero
+    /// `timeout` only starts them.
     fn warm_up(
         &self,
         ep: &mut impl Endpoint,
@@ -18,7 +20,10 @@ pub trait AvOps {
         timeout: Duration,
     ) -> Result<(), Error>;
 
-    /// The route that `ep` has to `peer`, the peer's features, and how far they have come.
+    /// Returns the route from `ep` to `peer`, the peer's features, and the state of the handshake.
+    ///
+    /// # Errors
+    /// `peer` is unknown, or `ep` has another address vector.
     fn peer_info(&self, ep: &impl Endpoint, peer: FiAddr) -> Result<PeerInfo, Error>;
 }
 

@@ -4,13 +4,13 @@ use std::fmt;
 
 use crate::{Endpoint, Subprotocol, Traffic, Usage};
 
-/// What an endpoint has done, and what it is waiting for.
+/// Statistics and diagnostics of an endpoint.
 pub trait EpOps {
-    /// Its counts. They are always kept.
+    /// Returns the endpoint's statistics, which are always collected.
     fn stats(&self) -> Stats;
 
-    /// Its address, its statistics, and a line for each [unfinished](Endpoint::outstanding) thing
-    /// that says what it waits for. It is for people, and its wording may change.
+    /// Returns the address, the statistics, and what each [outstanding](Endpoint::outstanding)
+    /// operation is waiting for. The text is for people, and its wording may change.
     fn dump(&self) -> String;
 }
 
@@ -26,13 +26,13 @@ impl<E: Endpoint> EpOps for E {
     }
 }
 
-/// An endpoint's counts. They print as a few lines.
+/// An endpoint's statistics. `Display` prints them in a few lines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
-    /// Since it was opened.
+    /// The traffic since the endpoint was opened.
     pub traffic: Traffic,
-    /// At this moment.
+    /// The resources in use now.
     pub usage: Usage,
 }
 

@@ -6,27 +6,27 @@ use crate::Error;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub struct Segment {
-    /// Where it is here.
+    /// The offset in the local buffer.
     pub local: usize,
-    /// Where it is there.
+    /// The offset in the peer's region.
     pub remote: usize,
-    /// Its length.
+    /// The length in bytes.
     pub len: usize,
 }
 
-/// The segments of one transfer. Collect them from any iterator; neighbours are joined.
+/// The segments of one transfer. Collect them from any iterator; adjacent ones are joined.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Layout(Vec<Segment>);
 
 impl Layout {
-    /// The first `len` bytes of both sides.
+    /// Returns the layout of the first `len` bytes of both sides.
     pub fn whole(len: usize) -> Self {
         Self::from_iter([Segment { local: 0, remote: 0, len }])
     }
 
-    /// Pages of `len` bytes, each by its index here and its index there.
+    /// Returns the layout of pages of `len` bytes, each given by its local and remote index.
     pub fn pages(len: usize, indexes: impl IntoIterator<Item = (usize, usize)>) -> Self {
-        // An offset that overflows is beyond every buffer, and is refused as such.
+        // An offset that saturates is beyond every buffer, so `check` rejects it.
         let page = |(local, remote): (usize, usize)| Segment {
             local: local.saturating_mul(len),
             remote: remote.saturating_mul(len),
@@ -35,12 +35,12 @@ impl Layout {
         indexes.into_iter().map(page).collect()
     }
 
-    /// None of them is empty.
+    /// Returns the segments, none of which is empty.
     pub(crate) fn segments(&self) -> &[Segment] {
         &self.0
     }
 
-    /// Returns how many bytes it moves, if it lies within both sides.
+    /// Checks that every segment is within both sides, and returns the total length.
     pub(crate) fn check(&self, local_len: usize, remote_len: u64) -> Result<usize, Error> {
         self.0.iter().try_fold(0_usize, |total, &Segment { local, remote, len }| {
             let beyond = |side, at, limit| {

@@ -1,4 +1,4 @@
-//! A completion queue that its owner polls.
+//! A completion queue for GPUDirect Async (GDA), which the program or its GPU polls.
 
 use std::sync::Arc;
 
@@ -11,15 +11,19 @@ use crate::{Domain, Error};
 pub struct LentCq(pub(crate) Arc<dyn device::GdaCq>);
 
 impl LentCq {
-    /// Opens one of at least `depth` entries, in host memory. Nothing keeps it from overrunning.
+    /// Opens a queue of at least `depth` entries in host memory. Nothing prevents an overrun.
     ///
-    /// [`Error::Unsupported`] on a software device.
+    /// # Errors
+    /// [`Error::Unsupported`] on a software device, or the adapter cannot create the queue.
     pub fn open(domain: &Domain, depth: usize) -> Result<Self, Error> {
         Ok(Self(domain.device().gda_cq_open(depth, None)?))
     }
 
-    /// The same, with its entries in a [dmabuf](Memory::with_dmabuf), which the adapter writes for
-    /// as long as the queue lives. The address of `memory` is null if this process has not mapped it.
+    /// Opens a queue with its entries in a [dmabuf](Memory::with_dmabuf), which the adapter writes
+    /// while the queue lives. The address of `memory` is null if this process has not mapped it.
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`] on a software device, or the adapter rejects the dmabuf.
     pub fn open_with(domain: &Domain, depth: usize, memory: Memory) -> Result<Self, Error> {
         Ok(Self(domain.device().gda_cq_open(depth, Some(memory))?))
     }
@@ -27,7 +31,10 @@ impl LentCq {
     /// Closes this handle, as dropping does.
     pub fn close(self) {}
 
-    /// Where its entries are (`query_cq`). [`Error::Unsupported`] if libefa does not say.
+    /// Returns the address and size of the CQE ring (`query_cq`).
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`] if libefa cannot report them.
     pub fn ring(&self) -> Result<CqRing, Error> {
         Ok(self.0.ring()?)
     }

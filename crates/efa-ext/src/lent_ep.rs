@@ -1,10 +1,10 @@
-//! An endpoint on which its owner posts.
+//! A queue pair for GPUDirect Async (GDA), on which the program or its GPU posts WQEs.
 
 use crate::device::{GdaQp, QpAttr, WorkRing};
 use crate::{Addr, Av, Error, LentCq};
 
-/// An adapter's queue pair, ready to send, for which this library posts and polls nothing. To its
-/// peers it is a [`DirectEp`](crate::DirectEp). [`GdaOps`](crate::GdaOps) names them for its requests.
+/// An adapter's queue pair, ready to send, on which this library never posts or polls. Peers see it
+/// as a [`DirectEp`](crate::DirectEp). [`GdaOps`](crate::GdaOps) addresses them in WQEs.
 ///
 /// ```no_run
 /// use efa_ext::device::QpAttr;
@@ -21,35 +21,40 @@ use crate::{Addr, Av, Error, LentCq};
 /// ```
 #[derive(Debug)]
 pub struct LentEp {
-    // Declared first: the adapter stops before it loses an address handle.
+    // Declared first, so that the queue pair is destroyed before its address handles.
     qp: Box<dyn GdaQp>,
     av: Av,
 }
 
 impl LentEp {
-    /// Opens one on the domain of `av`, whose sends complete on `tx` and receives on `rx`. From now
-    /// on `av` [holds address handles](Av::hold_handles).
+    /// Opens a queue pair whose sends complete on `tx` and receives on `rx`. `av` then [holds
+    /// address handles](Av::hold_handles).
+    ///
+    /// # Errors
+    /// A queue belongs to another device, or the adapter cannot create the queue pair or a handle.
     pub fn open(av: &Av, tx: &LentCq, rx: &LentCq, attr: &QpAttr) -> Result<Self, Error> {
         let qp = av.domain().device().gda_qp_open(&tx.0, &rx.0, attr)?;
         av.hold_handles()?;
         Ok(Self { qp, av: av.clone() })
     }
 
-    /// Closes it, as dropping does. Its rings are unmapped, so their user must have stopped.
+    /// Closes the queue pair, as dropping does. Its rings are unmapped, so their user must be done.
     pub fn close(self) {}
 
-    /// The address at which peers reach it.
+    /// Returns the address at which peers reach the queue pair.
     pub fn addr(&self) -> Addr {
         self.qp.addr()
     }
 
-    /// Its address vector.
+    /// Returns the address vector.
     pub fn av(&self) -> &Av {
         &self.av
     }
 
-    /// Its send queue and its receive queue (`query_qp_wqs`). [`Error::Unsupported`] if libefa does
-    /// not say.
+    /// Returns the send queue and the receive queue (`query_qp_wqs`).
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`] if libefa cannot report them.
     pub fn rings(&self) -> Result<(WorkRing, WorkRing), Error> {
         Ok(self.qp.rings()?)
     }

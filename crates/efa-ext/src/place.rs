@@ -1,4 +1,4 @@
-//! Choosing adapters by their distance from an accelerator or from memory.
+//! Choosing adapters by their distance from a GPU or a NUMA node.
 
 use std::cmp::Reverse;
 use std::fs;
@@ -12,7 +12,7 @@ use crate::{Domain, Error, Fabric};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Place {
-    /// Not known, so every device is as good.
+    /// The location is unknown, so every device is equally near.
     Anywhere,
     /// On this PCI function, such as a GPU.
     Pci(PciAddr),
@@ -21,10 +21,13 @@ pub enum Place {
 }
 
 impl Place {
-    /// Opens the fabric's devices that are nearest, for a rail group.
+    /// Opens a domain on each of the fabric's nearest devices, for a rail group.
     ///
-    /// Those are the ones at the least NUMA distance, and among them the ones that share the most
-    /// PCI bridges with this place. A device whose place is not known is farther than any other.
+    /// The nearest are those at the least NUMA distance, and among them those that share the most
+    /// PCI bridges with this place. A device with an unknown location is the farthest.
+    ///
+    /// # Errors
+    /// sysfs does not list this PCI function or NUMA node, or a domain cannot be opened.
     pub fn nearest(self, fabric: &Fabric) -> Result<Vec<Domain>, Error> {
         let devices: Vec<_> = fabric.devices().collect();
         let functions = devices.iter().map(|device| device.adapter.as_ref()?.pci);
@@ -62,7 +65,7 @@ impl Place {
                 .map(|_| Location { node: Some(node), ..Location::default() }),
             Self::Pci(function) => {
                 let path = find(format!("bus/pci/devices/{function}"))?;
-                // It is -1 on a machine with one node.
+                // The file holds -1 on a machine with one node.
                 let node = fs::read_to_string(path.join("numa_node")).ok();
                 Ok(Location { node: node.and_then(|text| text.trim().parse().ok()), path })
             }
@@ -73,11 +76,11 @@ impl Place {
 #[derive(Default)]
 struct Location {
     node: Option<usize>,
-    /// Through each bridge above it.
+    /// The sysfs path, which has a component for each PCI bridge above the function.
     path: PathBuf,
 }
 
-/// By the firmware's table, whose columns are the nodes that are online. 10 is the same node.
+/// Reads the firmware's distance table, which has a column per online node. 10 is the same node.
 fn node_distance(sysfs: &Path, from: Option<usize>, to: Option<usize>) -> u32 {
     let Some((from, to)) = from.zip(to).filter(|(from, to)| from != to) else { return 10 };
     let nodes = sysfs.join("devices/system/node");
@@ -87,7 +90,7 @@ fn node_distance(sysfs: &Path, from: Option<usize>, to: Option<usize>) -> u32 {
     row.split_whitespace().nth(column).and_then(|it| it.parse().ok()).unwrap_or(u32::MAX)
 }
 
-/// A PCI address as `lspci -D` or `nvidia-smi` prints it, a NUMA node's number, or `any`.
+/// Parses a PCI address as `lspci -D` or `nvidia-smi` prints it, a NUMA node's number, or `any`.
 impl FromStr for Place {
     type Err = Error;
 

@@ -4,10 +4,10 @@
 use crate::device::Interconnects;
 use crate::{Av, DirectEp, Error, Fabric, FiAddr, LentEp, Mr, RawDirectEp};
 
-/// Tells what this implementation can do, which a version number cannot.
+/// Queries for features that a version number does not show.
 pub trait FeatureOps {
-    /// Whether it has `feature`:
-    /// - `"efa-rs"`, which the C provider has not;
+    /// Whether the provider has `feature`, which is true for:
+    /// - `"efa-rs"`, which the C provider lacks;
     /// - `"mixed_hmem_iov"`: the ranges of one operation may be in different kinds of memory.
     fn query(feature: &str) -> bool;
 }
@@ -18,9 +18,12 @@ impl FeatureOps for Fabric {
     }
 }
 
-/// What the adapter knows about a region.
+/// The adapter's attributes of a memory region (`query_mr`).
 pub trait MrOps {
-    /// Over which interconnects it reaches the region. None on a software device, or if it is staged.
+    /// Returns the interconnects to the region: none on a software device, or if it is staged.
+    ///
+    /// # Errors
+    /// The adapter's query fails.
     fn interconnects(&self) -> Result<Interconnects, Error>;
 }
 
@@ -31,21 +34,25 @@ impl MrOps for Mr {
     }
 }
 
-/// How a request to an adapter names a peer.
+/// The fields by which a WQE addresses a peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Target {
-    /// The number of its address handle, valid while the peer is in the address vector.
+    /// The address handle number, valid while the peer is in the address vector.
     pub ahn: u16,
-    /// Its queue pair.
+    /// The peer's queue pair number.
     pub qpn: u16,
-    /// Its queue key.
+    /// The peer's Q_Key.
     pub qkey: u32,
 }
 
-/// The adapter's own names for things. A region's is [`Desc::lkey`](crate::Desc::lkey).
+/// Addressing for GPUDirect Async (`query_addr`). For memory, use
+/// [`Desc::lkey`](crate::Desc::lkey).
 pub trait GdaOps {
-    /// How a request names `peer`. [`Error::Unsupported`] on a software device.
+    /// Returns the fields by which a WQE addresses `peer`.
+    ///
+    /// # Errors
+    /// `peer` is unknown, or [`Error::Unsupported`] on a software device.
     fn target(&self, peer: FiAddr) -> Result<Target, Error>;
 }
 
@@ -67,7 +74,7 @@ impl GdaOps for LentEp {
     }
 }
 
-/// The address vector of a direct endpoint holds its handles, so the number outlasts this one.
+/// A direct endpoint's address vector holds its handles, so the number outlives `handle` here.
 fn target(av: &Av, peer: FiAddr) -> Result<Target, Error> {
     let addr = av.lookup(peer)?;
     let ahn = av.domain().device().addr_handle(&addr)?.and_then(|handle| handle.number());

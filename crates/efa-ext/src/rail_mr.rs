@@ -19,8 +19,12 @@ pub struct RailMr {
 impl RailMr {
     /// Registers `len` bytes at `at` with each of `domains`.
     ///
+    /// # Errors
+    /// There are not 1 to 64 domains, or [`Mr::open`] fails on one.
+    ///
     /// # Safety
-    /// As for [`Mr::open`].
+    /// The bytes are memory of this `kind`, and stay mapped until the region is closed. With
+    /// [`Access::REMOTE_WRITE`], no reference covers them until then.
     pub unsafe fn open(
         domains: &[Domain],
         at: *mut u8,
@@ -29,7 +33,7 @@ impl RailMr {
         access: Access,
     ) -> Result<Self, Error> {
         check_count(domains.len())?;
-        // SAFETY: by the caller.
+        // SAFETY: `Mr::open` has this function's contract, and each `Mr` closes with the result.
         let mrs = domains.iter().map(|domain| unsafe { Mr::open(domain, at, len, kind, access) });
         Ok(Self { mrs: mrs.collect::<Result<_, _>>()?, addr: at.expose_provenance(), len })
     }
@@ -37,26 +41,27 @@ impl RailMr {
     /// Revokes the keys, after waiting for accesses in progress. Dropping does the same.
     pub fn close(self) {}
 
-    /// What peers name it by.
+    /// Returns the descriptor that peers use for the region.
     pub fn desc(&self) -> RailDesc {
         RailDesc::new(self.addr as u64, self.len as u64, self.mrs.iter().map(Mr::key))
     }
 
-    /// Each domain's registration.
+    /// Returns each domain's registration.
     pub fn mrs(&self) -> &[Mr] {
         &self.mrs
     }
 
-    /// The whole range as each rail knows it. Any operation of the group takes that as one range.
+    /// Returns the whole range once per rail. The group's operations treat the list as one range.
     ///
     /// # Safety
-    /// As for [`Iov::new`], for the bytes that the operation names.
+    /// The contract of [`Iov::new`] holds for the bytes that each operation names.
     pub unsafe fn iovs(&self) -> impl Deref<Target = [Iov]> + use<> {
         let at = std::ptr::with_exposed_provenance(self.addr);
-        // Two rails may have equal keys, and a message must tell this from a range that is repeated.
+        // Two rails may have equal lkeys. Aliases let a send tell this list from a repeated range.
         let others = self.mrs[1..].iter().map(|mr| mr.desc().alias());
         let descs = [self.mrs[0].desc()].into_iter().chain(others);
-        // SAFETY: by the caller.
+        // SAFETY: each descriptor is of a registration of this range, and the caller upholds the
+        // rest.
         descs.map(|desc| unsafe { Iov::new(at, self.len, desc) }).collect::<IovList>()
     }
 }

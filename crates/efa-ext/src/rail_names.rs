@@ -1,4 +1,4 @@
-//! What a rail group and its memory are called in other processes.
+//! The address of a rail group and the descriptor of its memory, which are sent to peers.
 //!
 //! Both byte forms start with a version (1), a letter for the kind, the number of rails and five
 //! zeros. An address goes on with 32 bytes for each rail; a descriptor with the region's address,
@@ -14,23 +14,26 @@ use crate::{Addr, Error, RmaIov, Window};
 pub const MAX_RAILS: usize = 64;
 const VERSION: u8 = 1;
 
-/// The address of a rail group: one for each rail. It prints as those, with commas between.
+/// The address of a rail group. It prints as the addresses of its rails, separated by commas.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct RailAddr(pub(crate) Vec<Addr>);
 
 impl RailAddr {
-    /// Each rail's.
+    /// Returns each rail's address.
     pub fn rails(&self) -> &[Addr] {
         &self.0
     }
 
-    /// Its form for a message or a file.
+    /// Encodes the address for a message or a file.
     pub fn to_bytes(&self) -> Vec<u8> {
         let rails = self.0.iter().flat_map(Addr::to_bytes);
         head(b'A', self.0.len()).into_iter().chain(rails).collect()
     }
 
-    /// Reads that form.
+    /// Decodes the result of [`to_bytes`](Self::to_bytes).
+    ///
+    /// # Errors
+    /// [`Error::Invalid`] if the kind, version, rail count or length is wrong.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
         let body = body(bytes, b'A', "address", |rails| rails * Addr::LEN)?;
         Ok(Self(body.as_chunks().0.iter().map(|addr| Addr::from_bytes(*addr)).collect()))
@@ -52,7 +55,7 @@ impl FromStr for RailAddr {
     }
 }
 
-/// What peers name a region by on all rails. It prints as its bytes in hexadecimal.
+/// A region's address, length and key on each rail. It prints as its bytes in hexadecimal.
 ///
 /// Whoever has it may access the region, so treat it as a key.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,29 +70,32 @@ impl RailDesc {
         Self { addr, len, keys: keys.take(MAX_RAILS).collect() }
     }
 
-    /// How many bytes the region has.
+    /// Returns the region's length in bytes.
     pub fn size(&self) -> u64 {
         self.len
     }
 
-    /// A part of it. `None` if `range` is not inside it.
+    /// Returns a subrange, or `None` if `range` is out of bounds.
     pub fn slice(&self, range: Range<usize>) -> Option<Self> {
         let RmaIov { addr, len, .. } = self.on(0).slice(range)?;
         Some(Self { addr, len, keys: self.keys.clone() })
     }
 
-    /// The region as our rail `index` reaches it.
+    /// Returns the region with the key that local rail `index` uses.
     pub(crate) fn on(&self, index: usize) -> RmaIov {
         RmaIov { addr: self.addr, len: self.len, key: self.keys[index % self.keys.len()] }
     }
 
-    /// Its form for a message or a file.
+    /// Encodes the descriptor for a message or a file.
     pub fn to_bytes(&self) -> Vec<u8> {
         let words = [self.addr, self.len].into_iter().chain(self.keys.iter().copied());
         head(b'D', self.keys.len()).into_iter().chain(words.flat_map(u64::to_le_bytes)).collect()
     }
 
-    /// Reads that form.
+    /// Decodes the result of [`to_bytes`](Self::to_bytes).
+    ///
+    /// # Errors
+    /// [`Error::Invalid`] if the kind, version, rail count or length is wrong, or the range wraps.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
         let words = body(bytes, b'D', "descriptor", |rails| (2 + rails) * 8)?.as_chunks().0;
         let [addr, len] = [words[0], words[1]].map(u64::from_le_bytes);
@@ -140,7 +146,7 @@ fn head(kind: u8, rails: usize) -> [u8; 8] {
     [VERSION, kind, rails as u8, 0, 0, 0, 0, 0]
 }
 
-/// What follows the head, if it is as long as `len` says for that many rails.
+/// Checks the header, and returns the rest. `len` gives its expected length from the rail count.
 fn body<'a>(
     bytes: &'a [u8],
     kind: u8,

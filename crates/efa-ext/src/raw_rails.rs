@@ -22,39 +22,43 @@ use crate::{
 };
 use efa_core::internal::{Completions, Linger, Notifier, RawEndpoint};
 
-/// Several adapters as one endpoint, which borrows its buffers. [`Rails`](crate::Rails) says what
-/// it does, and is the safe form.
+/// A rail group that borrows its buffers. [`Rails`](crate::Rails) is the safe form, and describes
+/// the behaviour.
 #[derive(Debug)]
 pub struct RawRails {
     rails: Vec<RawEp>,
     domains: Vec<Domain>,
-    /// By their index on the first rail.
+    /// The peer groups, by their index on the first rail.
     peers: BTreeMap<FiAddr, PeerGroup>,
-    /// The peers with something to post, which take turns.
+    /// The peers that have a backlog, served round robin.
     busy: VecDeque<FiAddr>,
     transfers: Slab<StripedOp>,
-    /// The immediates that peers have given up, and that are not free again yet.
+    /// The immediates that peers have abandoned, and that cannot be used again yet.
     resets: Slab<Reset>,
-    /// Those of them that have something to do.
+    /// The keys of the resets that can advance.
     due_resets: Vec<usize>,
-    /// How often this group has given one up, or removed a group.
+    /// Numbers the notices: incremented when this group abandons an immediate or removes a peer.
     serial: u64,
     completions: Completions,
-    /// Where the search for the least loaded rail starts, so that equals take turns.
+    /// Where the search for the least loaded rail starts, so that ties go round robin.
     next_rail: usize,
-    /// A rail has refused a piece, and may have room again without completing one.
+    /// A rail returned `Again`, and may have room later without any completion to say so.
     is_stalled: bool,
     waiters: Vec<Notifier>,
     waiter: Waiter,
 }
 
 impl RawRails {
-    /// Opens an endpoint on each of `domains`, which [`Place::nearest`](crate::Place::nearest) gives.
+    /// Opens an endpoint on each of `domains`, such as those of
+    /// [`Place::nearest`](crate::Place::nearest). Their [`tx_size`](EpAttr::tx_size) defaults to
+    /// the largest.
     ///
-    /// Without a [`tx_size`](EpAttr::tx_size), each has the largest.
+    /// # Errors
+    /// There are not 1 to 64 domains, or an endpoint cannot be opened.
     pub fn open(domains: &[Domain], attr: &EpAttr) -> Result<Self, Error> {
         check_count(domains.len())?;
-        // Each peer's share is limited already. A few stalled ones would fill the usual queue.
+        // `WINDOW` already limits each peer. A few stalled peers would fill a queue of default
+        // size.
         let attr = &attr.clone().tx_size(attr.tx_size.unwrap_or(Settings::MAX_QUEUE));
         let avs = domains.iter().map(Av::open_with_unique_indexes);
         let rails = avs.map(|av| RawEp::open(&av, attr));
@@ -83,37 +87,40 @@ impl RawRails {
         })
     }
 
-    /// Delivers what it has accepted and closes, as dropping does.
+    /// Delivers accepted operations and closes the group, as dropping does.
     ///
     /// # Errors
-    /// As for [`RawEp::close`].
+    /// An unsignaled operation did not reach its peer: see [`RawEp::close`].
     pub fn close(mut self) -> Result<(), Error> {
         self.linger()
     }
 
-    /// The address at which other groups reach it.
+    /// Returns the address at which other groups reach this one.
     pub fn addr(&self) -> RailAddr {
         RailAddr(self.rails.iter().map(RawEp::addr).collect())
     }
 
-    /// Each rail's domain.
+    /// Returns each rail's domain.
     pub fn domains(&self) -> &[Domain] {
         &self.domains
     }
 
-    /// What [`wait`](Self::wait) sleeps on, for callers that share the group between threads.
+    /// Returns the wait object of [`wait`](Self::wait), for threads that share the group.
     pub fn waiter(&self) -> &Waiter {
         &self.waiter
     }
 
-    /// Each rail's endpoint, for its [statistics](EpOps).
+    /// Returns each rail's endpoint, for its [statistics](EpOps).
     pub fn rails(&self) -> &[RawEp] {
         &self.rails
     }
 
-    /// Writes the segments of `layout` from a buffer, which `locals` has once for each rail (see
-    /// [`RailMr::iovs`](crate::RailMr::iovs)). It heeds the flag [`COMPLETION`](Flags::COMPLETION),
-    /// is always delivery complete, and refuses a tag and other flags.
+    /// Writes the segments of `layout` from a buffer that `locals` lists once per rail, as
+    /// [`RailMr::iovs`](crate::RailMr::iovs) does. The write is always delivery complete.
+    ///
+    /// # Errors
+    /// The peer is unknown or has removed this group, a segment is out of bounds, the buffer or the
+    /// descriptor has the wrong number of rails, or there is a tag or an unsupported flag.
     pub fn write(
         &mut self,
         locals: &[Iov],
@@ -126,7 +133,10 @@ impl RawRails {
         self.start(locals, (to, layout), with_kind(msg, flags, Flags::WRITE), context)
     }
 
-    /// Reads them into such a buffer. It refuses data too.
+    /// Reads the segments of `layout` into a buffer that `locals` lists once per rail.
+    ///
+    /// # Errors
+    /// `msg` has remote CQ data, or any cause for which [`write`](Self::write) fails.
     pub fn read(
         &mut self,
         locals: &[Iov],
@@ -158,7 +168,8 @@ impl RawRails {
         }
         let transfer = StripedOp::construct(locals.into(), remote.clone(), layout, msg, context)?;
         if msg.data.is_some() {
-            // A request may have come by another way, after the word that its immediate is free.
+            // The peer may have requested this write out of band, after a notice that is still
+            // unread.
             self.drain_rails(1);
         }
         self.check_peer(msg.to).inspect_err(|_| self.post_backlogs())?;
@@ -168,21 +179,27 @@ impl RawRails {
         Ok(())
     }
 
-    /// [`RawEp::expect`], for writes on any rail. A group always counts immediates.
+    /// Completes once `count` writes with `immediate` have landed, on any rails.
+    ///
+    /// # Errors
+    /// None at present: a group always counts immediates.
     pub fn expect(&mut self, immediate: u64, count: u64, context: usize) -> Result<(), Error> {
         self.completions.expect(immediate, count, context).map(|()| self.wake_waiters())
     }
 
-    /// See [`RawEp::landed`].
+    /// Returns how many writes with `immediate` have landed and met no expectation yet.
     pub fn landed(&self, immediate: u64) -> u64 {
         self.completions.landed(immediate)
     }
 
-    /// Changes that number. Zero gives up a request: no write with `immediate` that a group has
-    /// started by the time it hears of this will count, and those that are still being posted fail.
+    /// Sets the count of `immediate`. Zero abandons a request: writes with `immediate` that a peer
+    /// started before it learns of this never count, and those not yet fully posted fail.
     ///
-    /// That takes a round trip, after which the immediate can be asked for again. Peers need not
-    /// poll for it, and one that has stopped is waited for once, for 100 ms.
+    /// That takes a round trip, after which the immediate can be used again. Peers need not poll
+    /// for it. A peer that has stopped delays the call once, by 100 ms.
+    ///
+    /// # Errors
+    /// None at present: a group always counts immediates.
     pub fn set_landed(&mut self, immediate: u64, count: u64) -> Result<(), Error> {
         if count == 0 {
             self.give_up(immediate);
@@ -190,7 +207,7 @@ impl RawRails {
         self.completions.set_landed(immediate, count).map(|()| self.post_backlogs())
     }
 
-    /// See [`RawEp::cancel`].
+    /// Cancels the unmatched receive or expectation with `context`. Returns whether there was one.
     pub fn cancel(&mut self, context: usize) -> bool {
         self.cancel_by_key(context as u64, |context| context as u64)
     }
@@ -203,7 +220,10 @@ impl RawRails {
         self.completions.pop(Side::Both)
     }
 
-    /// Returns the next completion, or [`Error::TimedOut`]. It sleeps if [`EpAttr::may_sleep`].
+    /// Waits for the next completion. It sleeps if [`EpAttr::may_sleep`].
+    ///
+    /// # Errors
+    /// [`Error::TimedOut`] if none arrives in time.
     pub fn wait(&mut self, timeout: Duration) -> Result<CqEntry, Error> {
         self.wait_for(timeout, Self::poll)
     }
@@ -223,13 +243,13 @@ impl RawRails {
         Some(PeerError::new(own, peer, Fault::RNR, Some(Linger::UNDELIVERED)).into())
     }
 
-    /// A measure of what is left of those transfers.
+    /// Returns the work left in unsignaled transfers: their unposted segments, plus one each.
     fn unsignaled_segments(&self) -> usize {
         let unsignaled = self.transfers.iter().filter(|(_, transfer)| transfer.is_unsignaled());
         unsignaled.map(|(_, transfer)| transfer.segments_left() + 1).sum()
     }
 
-    /// Its transfers and expectations, and then each rail's [dump](EpOps::dump), for people.
+    /// Describes the transfers and expectations for people, then adds each rail's [`EpOps::dump`].
     pub fn dump(&self) -> String {
         self.dump_with(|context| Some(context as u64))
     }

@@ -1,8 +1,8 @@
-//! Refuses what an operation cannot honour, rather than succeed without it.
+//! Rejects the flags and fields that an operation would otherwise have to ignore.
 
 use crate::{Error, Flags, Match, Msg};
 
-/// All transfers heed these, or do what they ask anyway.
+/// The flags that every send, write and read honours.
 const USUAL: Flags =
     Flags::COMPLETION.union(Flags::DELIVERY_COMPLETE).union(Flags::MORE).union(Flags::QUIET);
 
@@ -11,7 +11,7 @@ pub(crate) fn check_send(msg: &Msg) -> Result<(), Error> {
     check_flags("send", msg.flags, allowed)
 }
 
-/// `more` is what else this kind of write heeds.
+/// `more` has the further flags that this kind of write honours.
 pub(crate) fn check_write(msg: &Msg, more: Flags) -> Result<(), Error> {
     msg.check_write()?;
     check_flags("write", msg.flags, USUAL | more | Flags::RMA | Flags::WRITE | data(msg))

@@ -1,4 +1,4 @@
-//! What extensions build on.
+//! The trait that extensions build on.
 
 use std::time::Duration;
 
@@ -6,21 +6,27 @@ use efa_core::{Error, FiAddr};
 
 use crate::{Ep, Outstanding, RawEp};
 
-/// An [`Ep`] or a [`RawEp`], as far as neither buffers nor completions are concerned.
+/// The operations of [`Ep`] and [`RawEp`] that involve neither buffers nor completions.
 ///
 /// An extension, in any crate, is a trait with one `impl` for all `E: Endpoint`.
 pub trait Endpoint: Sealed {
-    /// It, to look at.
+    /// Returns the underlying [`RawEp`], for read-only inspection.
     fn as_raw(&self) -> &RawEp;
 
-    /// All that is unfinished, with the caller's contexts.
+    /// Returns every unfinished operation, with the caller's contexts.
     fn outstanding(&self) -> Vec<Outstanding>;
 
-    /// Starts to exchange handshakes with `peer`, unless that has begun. Both sides must then poll.
+    /// Starts the handshake with `peer`, unless it has begun. Both sides must then poll.
+    ///
+    /// # Errors
+    /// [`Error::Invalid`] if `peer` is not in the address vector.
     fn handshake(&mut self, peer: FiAddr) -> Result<(), Error>;
 
-    /// Drives it until `look` finds something, or fails with [`Error::TimedOut`]. Completions stay
-    /// to be read. It sleeps as [`RawEp::wait`] does.
+    /// Progresses the endpoint until `look` returns a value, sleeping as [`RawEp::wait`] does.
+    /// Completions stay queued.
+    ///
+    /// # Errors
+    /// [`Error::TimedOut`] if `timeout` passes first.
     fn drive_until<T>(
         &mut self,
         timeout: Duration,
@@ -28,7 +34,7 @@ pub trait Endpoint: Sealed {
     ) -> Result<T, Error>;
 }
 
-/// No other crate can name it, so [`Endpoint`] may gain methods.
+/// Seals [`Endpoint`], so that it may gain methods.
 pub trait Sealed {}
 impl Sealed for Ep {}
 impl Sealed for RawEp {}

@@ -1,7 +1,7 @@
 //! The safe endpoint.
 
-/// A closure that is always inlined. Arguments that pass through memory are reloaded in other
-/// widths, and such a load waits for every earlier store, a ring's among them.
+/// Marks a closure `#[inline(always)]`. Arguments that pass through memory are reloaded in other
+/// widths, and such a load waits for every earlier store, including those to a shared ring.
 macro_rules! hot {
     ($closure:expr) => {
         std::convert::identity(
@@ -24,17 +24,20 @@ use efa_core::{
 
 use crate::{Claim, Endpoint, Envelope, EpAttr, Outstanding, RawEp, Usage};
 
-/// A reliable datagram endpoint: messages to and from any number of peers, each peer's in order,
-/// and reads, writes and atomics on their [`Window`](crate::Window)s.
+/// A reliable datagram endpoint (`FI_EP_RDM`): messages to and from any number of peers, in order
+/// per peer, and reads, writes and atomics on their [`Window`](crate::Window)s.
 ///
-/// An operation takes its buffer and hands it back, with its [`Completion`] or in a [`PostFailed`].
-/// Its `context` is any number, and comes back too. Nothing moves unless the endpoint is
+/// An operation takes its buffer and returns it, in its [`Completion`] or in a [`PostFailed`]. Its
+/// `context` is any number, and is returned too. Progress is manual: the endpoint must be
 /// [polled](Self::poll), directly or through a [`Cq`](crate::Cq).
 #[derive(Debug)]
 pub struct Ep(SafeEp<RawEp>);
 
 impl Ep {
     /// Opens an endpoint on the domain of `av`, ready for use.
+    ///
+    /// # Errors
+    /// The device cannot create the queue pair, or its packets are shorter than 256 bytes.
     pub fn open(av: &Av, attr: &EpAttr) -> Result<Self, Error> {
         let raw = RawEp::open(av, attr)?;
         // SAFETY: `RawEp` is done with an operation's ranges when it completes. The wrapper is private,
@@ -42,30 +45,30 @@ impl Ep {
         Ok(Self(unsafe { SafeEp::new(raw, av.domain()) }))
     }
 
-    /// Delivers what it has accepted, closes, and drops the buffers that it has.
+    /// Delivers accepted operations, closes the endpoint, and drops the buffers that it still has.
     ///
     /// # Errors
-    /// An inject or a quiet operation is lost: see [`RawEp::close`].
+    /// An inject or a quiet operation did not reach its peer: see [`RawEp::close`].
     pub fn close(mut self) -> Result<(), Error> {
         self.0.raw_mut().linger()
     }
 
-    /// The address at which peers reach it.
+    /// Returns the address at which peers reach the endpoint.
     pub fn addr(&self) -> Addr {
         self.0.raw().addr()
     }
 
-    /// Its address vector.
+    /// Returns the endpoint's address vector.
     pub fn av(&self) -> &Av {
         self.0.raw().av()
     }
 
-    /// The longest payload for [`inject`](Self::inject).
+    /// Returns the longest payload for [`inject`](Self::inject).
     pub fn inject_size(&self) -> usize {
         self.0.raw().inject_size()
     }
 
-    /// What it holds now.
+    /// Returns the resources that the endpoint is using now.
     pub fn usage(&self) -> Usage {
         self.0.raw().usage()
     }
@@ -76,6 +79,9 @@ impl Ep {
     }
 
     /// Sends `buf` as one message.
+    ///
+    /// # Errors
+    /// [`Error::Again`] if the send queue is full, an unknown peer, or more than four buffers.
     #[inline(always)]
     pub fn send<B: Source>(&mut self, buf: B, msg: Msg, context: u64) -> Result<(), PostFailed<B>> {
         let post =
@@ -84,10 +90,13 @@ impl Ep {
     }
 
     /// Sends a copy of `bytes`. There is no completion unless it fails.
+    ///
+    /// # Errors
+    /// [`Error::Again`], an unknown peer, or more bytes than [`inject_size`](Self::inject_size).
     #[inline(always)]
     pub fn inject(&mut self, bytes: &[u8], msg: Msg) -> Result<(), Error> {
         let iov = self.0.inline_iov(bytes);
-        // The short way touches no other operation, so it needs no guard.
+        // The fast path touches no other operation, so a panic in it need not poison the buffers.
         if self.0.raw_mut().inject_at_once(iov, msg).is_none() {
             std::hint::cold_path();
             return self.inject_any(&[iov], &{ msg });
@@ -101,6 +110,9 @@ impl Ep {
     }
 
     /// Receives one message into `buf`. A longer one fills it, and fails with [`Error::Truncated`].
+    ///
+    /// # Errors
+    /// [`Error::Again`] if the receive queue is full, an unknown peer, or more than four buffers.
     #[inline(always)]
     pub fn recv<B: Destination>(
         &mut self,
@@ -117,11 +129,14 @@ impl Ep {
         self.0.post(buf, context, post)
     }
 
-    /// Receives untagged messages into `buf`, one after another, until less of it is left than
-    /// [`set_min_multi_recv`](Self::set_min_multi_recv) says.
+    /// Receives untagged messages into `buf`, one after another, until less room is left than
+    /// [`set_min_multi_recv`](Self::set_min_multi_recv) says (`FI_MULTI_RECV`).
     ///
     /// Each completion has its message as a [`SharedBuf`](crate::SharedBuf), and the last has
     /// [`Flags::MULTI_RECV`]. Once the others are dropped, that one's `unshare` gives `buf` back.
+    ///
+    /// # Errors
+    /// [`Error::Again`] if the receive queue is full, an unknown peer, or a tag in `wanted`.
     pub fn recv_multi(
         &mut self,
         buf: Buf,
@@ -132,22 +147,28 @@ impl Ep {
         self.0.post_multi_recv(buf, context, |raw, iovs, key| raw.recv(iovs, wanted, key, flags))
     }
 
-    /// See [`RawEp::set_min_multi_recv`].
+    /// Sets the room below which a multi-receive ends. The default is [`crate::MIN_MULTI_RECV`].
     pub fn set_min_multi_recv(&mut self, least: usize) {
         self.0.raw_mut().set_min_multi_recv(least);
     }
 
-    /// See [`RawEp::bind_cntr`].
+    /// Makes `cntr` count operations of these `kinds`, as [`RawEp::bind_cntr`] does.
+    ///
+    /// # Errors
+    /// `kinds` is empty, is not within [`Cntr::KINDS`], or overlaps another counter's.
     pub fn bind_cntr(&mut self, cntr: &Cntr, kinds: Flags) -> Result<(), Error> {
         self.0.raw_mut().bind_cntr(cntr, kinds)
     }
 
-    /// See [`RawEp::bind_eq`].
+    /// Sends errors that belong to no operation to `eq`, with `context`, instead of the log.
     pub fn bind_eq(&mut self, eq: &EventQueue, context: usize) {
         self.0.raw_mut().bind_eq(eq, context);
     }
 
-    /// See [`RawEp::wait_cntr`].
+    /// Progresses the endpoint until `cntr` reaches `threshold` (`true`) or counts a failure.
+    ///
+    /// # Errors
+    /// [`Error::TimedOut`] if neither happens in time.
     pub fn wait_cntr(
         &mut self,
         cntr: &Cntr,
@@ -157,17 +178,26 @@ impl Ep {
         self.0.call(|raw, _| raw.wait_cntr(cntr, threshold, timeout))
     }
 
-    /// Describes the message that a receive would take now.
+    /// Describes the message that a receive would match now (`FI_PEEK`).
+    ///
+    /// # Errors
+    /// `wanted` names a peer that is not in the address vector.
     pub fn peek(&mut self, wanted: Match) -> Result<Option<Envelope>, Error> {
         self.0.call(|raw, _| raw.peek(wanted))
     }
 
-    /// Sets aside the message that a receive would take now, so that a buffer can be made to fit.
+    /// Reserves the message that a receive would match now, so that a buffer can be made to fit.
+    ///
+    /// # Errors
+    /// `wanted` names a peer that is not in the address vector.
     pub fn claim(&mut self, wanted: Match) -> Result<Option<Claim>, Error> {
         self.0.call(|raw, _| raw.claim(wanted))
     }
 
-    /// Receives a claimed message, which uses up the claim if it succeeds.
+    /// Receives a claimed message. A successful post consumes the claim.
+    ///
+    /// # Errors
+    /// The claim is consumed or is another endpoint's, or there are more than four buffers.
     pub fn recv_claimed<B: Destination>(
         &mut self,
         buf: B,
@@ -180,42 +210,53 @@ impl Ep {
     }
 
     /// Drops a claimed message. Its sender sees it as received.
+    ///
+    /// # Errors
+    /// The claim is consumed or is another endpoint's.
     pub fn discard(&mut self, claim: &Claim) -> Result<(), Error> {
         self.0.call(|raw, _| raw.discard(claim))
     }
 
-    /// See [`RawEp::discard_all`].
+    /// Drops the unexpected messages that match `wanted`, and returns how many.
+    ///
+    /// # Errors
+    /// `wanted` names a peer that is not in the address vector.
     pub fn discard_all(&mut self, wanted: Match) -> Result<usize, Error> {
         self.0.call(|raw, _| raw.discard_all(wanted))
     }
 
-    /// See [`RawEp::count_immediates`].
+    /// Counts peers' writes by their remote CQ data from now on, instead of completing each.
     pub fn count_immediates(&mut self) {
         self.0.raw_mut().count_immediates();
     }
 
-    /// See [`RawEp::expect`]. Its completion has `immediate` as its data.
+    /// Completes, with `immediate` as its data, once `count` writes with `immediate` have landed.
+    ///
+    /// # Errors
+    /// [`count_immediates`](Self::count_immediates) has not been called.
     pub fn expect(&mut self, immediate: u64, count: u64, context: u64) -> Result<(), Error> {
         Ok(self.0.post((), context, |raw, _, key| raw.expect(immediate, count, key))?)
     }
 
-    /// See [`RawEp::landed`].
+    /// Returns how many writes with `immediate` have landed and met no expectation yet.
     pub fn landed(&self, immediate: u64) -> u64 {
         self.0.raw().landed(immediate)
     }
 
-    /// See [`RawEp::set_landed`].
+    /// Sets the count of `immediate`, as [`RawEp::set_landed`] does.
+    ///
+    /// # Errors
+    /// [`count_immediates`](Self::count_immediates) has not been called.
     pub fn set_landed(&mut self, immediate: u64, count: u64) -> Result<(), Error> {
         self.0.raw_mut().set_landed(immediate, count)
     }
 
-    /// Fails a receive or an expectation with this context with [`Error::Canceled`]. `false` if
-    /// there is none that is still unmatched.
+    /// Cancels the unmatched receive or expectation with `context`. Returns whether there was one.
     pub fn cancel(&mut self, context: u64) -> bool {
         self.0.cancel(context)
     }
 
-    /// Handles what has arrived and sends what is ready, leaving completions to be read later.
+    /// Handles received packets and sends pending ones, without reading a completion.
     #[inline]
     pub fn progress(&mut self) {
         self.0.call(|raw, _| raw.progress());
@@ -227,7 +268,10 @@ impl Ep {
         self.0.poll(RawEp::poll)
     }
 
-    /// Returns the next completion, or [`Error::TimedOut`]. See [`RawEp::wait`].
+    /// Waits for the next completion. It sleeps if [`EpAttr::may_sleep`].
+    ///
+    /// # Errors
+    /// [`Error::TimedOut`] if none arrives in time.
     #[inline]
     pub fn wait(&mut self, timeout: Duration) -> Result<Completion, Error> {
         self.0.call(|raw, bufs| raw.wait_for(timeout, |raw| bufs.next(raw, RawEp::poll)))

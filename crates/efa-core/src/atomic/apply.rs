@@ -1,4 +1,4 @@
-//! Changing the elements of a target, each in one step.
+//! Applying an atomic to the elements of a target range.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
@@ -11,7 +11,7 @@ use super::{AtomicOp, Element};
 use crate::internal::Iovs;
 use crate::{Desc, Fault, Iov};
 
-/// Processors have no atomics for misaligned elements, so those take turns.
+/// Serialises updates of misaligned elements, for which CPUs have no atomic instructions.
 static g_misaligned: Mutex<()> = Mutex::new(());
 
 pub(super) fn in_place<T: Element>(
@@ -25,7 +25,8 @@ pub(super) fn in_place<T: Element>(
     for offset in (0..target.size() / size).map(|index| index * size) {
         let (operand, compare) = (word(operands, size), word(compares, size));
         let at = target.as_ptr().wrapping_add(offset);
-        // SAFETY: the element is inside a region that is open to this operation.
+        // SAFETY: the element is inside `target`, which is a private copy or a region that
+        // `MrGuard` checked for this operation. No reference covers a region that peers may write.
         let was = unsafe { update(at, size, |old| next::<T>(op, old, operand, compare)) };
         if let Some(old) = &mut old {
             old.put_all(&was.to_le_bytes()[..size]);
@@ -33,7 +34,7 @@ pub(super) fn in_place<T: Element>(
     }
 }
 
-/// The next element, or 0 for an operation that takes none.
+/// Reads the next element, or returns 0 if the operation has none.
 #[inline(always)]
 fn word(from: &mut Reader<'_>, size: usize) -> u64 {
     match size {
@@ -45,7 +46,7 @@ fn word(from: &mut Reader<'_>, size: usize) -> u64 {
     .unwrap_or(0)
 }
 
-/// Returns the old bits.
+/// Atomically replaces the element at `at` with what `change` returns, and returns the old bits.
 ///
 /// # Safety
 /// `size` bytes at `at` are readable, and if `change` ever gives a value they are writable and no
@@ -54,7 +55,8 @@ fn word(from: &mut Reader<'_>, size: usize) -> u64 {
 unsafe fn update(at: *mut u8, size: usize, change: impl Fn(u64) -> Option<u64>) -> u64 {
     macro_rules! by {
         ($atomic:ty) => {{
-            // SAFETY: by the caller, and it is aligned.
+            // SAFETY: the first match arm took misaligned elements. The function's contract makes
+            // this one readable, and writable if `change` gives a value.
             let cell = unsafe { <$atomic>::from_ptr(at.cast()) };
             let (Ok(old) | Err(old)) =
                 cell.fetch_update(SeqCst, SeqCst, |old| change(old as u64).map(|new| new as _));
@@ -65,11 +67,11 @@ unsafe fn update(at: *mut u8, size: usize, change: impl Fn(u64) -> Option<u64>) 
         _ if !at.addr().is_multiple_of(size) => {
             let _lock = g_misaligned.lock().unwrap_or_else(PoisonError::into_inner);
             let mut bytes = [0; 8];
-            // SAFETY: the element is readable, by the caller.
+            // SAFETY: the function's contract makes `size` bytes at `at` readable.
             unsafe { Writer::from(&mut bytes[..]).put_shared(at, size) };
             let old = u64::from_le_bytes(bytes);
             if let Some(new) = change(old) {
-                // SAFETY: by the caller.
+                // SAFETY: `change` gave a value, so the contract makes the element writable.
                 unsafe { Reader::from(&new.to_le_bytes()[..size]).copy_to_shared(at) };
             }
             old
@@ -81,10 +83,10 @@ unsafe fn update(at: *mut u8, size: usize, change: impl Fn(u64) -> Option<u64>) 
     }
 }
 
-/// It makes them atomic among this process's endpoints, though not to the accelerator's kernels.
+/// Makes atomics on GPU memory atomic among this process's endpoints, but not to GPU kernels.
 static g_staged: Mutex<()> = Mutex::new(());
 
-/// Calls `change` with a copy of `target` in host memory.
+/// Copies `target` from GPU memory to the host, calls `change` on it, and copies it back.
 #[cold]
 #[inline(never)]
 pub(super) fn staged(target: &Iov, change: impl FnOnce(&Iov)) -> Result<(), Fault> {
@@ -94,6 +96,6 @@ pub(super) fn staged(target: &Iov, change: impl FnOnce(&Iov)) -> Result<(), Faul
     let mut after = before.clone();
     // SAFETY: nothing else uses `after` until `change` has returned.
     change(&unsafe { Iov::new(after.as_mut_ptr(), after.len(), Desc::NONE) });
-    // A read, or a comparison that fails, writes nothing.
+    // A read or a failed comparison must not write.
     if after == before { Ok(()) } else { target.copy_in(0, after[..].into()) }
 }

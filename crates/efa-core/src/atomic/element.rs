@@ -2,9 +2,9 @@
 
 use super::{AtomicOp, Datatype};
 
-/// A type that atomics work on. It has no padding, and any bytes are a value of it.
+/// A type that atomics work on. It has no padding, and every bit pattern is a valid value.
 pub trait Element: sealed::Number {
-    /// Its number.
+    /// The matching `fi_datatype`.
     const DATATYPE: Datatype;
 }
 
@@ -12,7 +12,7 @@ pub(super) mod sealed {
     pub trait Number: Copy + PartialOrd + Default {
         const ONE: Self;
 
-        /// From the low bytes.
+        /// Converts the low bytes of `word`.
         fn from_word(word: u64) -> Self;
         fn to_word(self) -> u64;
         fn sum(self, other: Self) -> Self;
@@ -70,7 +70,7 @@ elements! {
         |[a, b]: [f32; 2], [c, d]: [f32; 2]| [a * c - b * d, a * d + b * c];
 }
 
-/// The new bits of an element, or `None` if it stays.
+/// Returns the new bits of an element, or `None` if it is unchanged.
 #[inline(always)]
 pub(super) fn next<T: Element>(op: AtomicOp, old: u64, operand: u64, compare: u64) -> Option<u64> {
     let [x, b, c] = [old, operand, compare].map(T::from_word);
@@ -89,7 +89,7 @@ pub(super) fn next<T: Element>(op: AtomicOp, old: u64, operand: u64, compare: u6
         AtomicOp::BitXor => Some(old ^ operand),
         AtomicOp::Read => None,
         AtomicOp::Write => Some(operand),
-        // By bits, as the C provider does, so that a loop that swaps a NaN ends.
+        // Compares bits, as the C provider does, so that a compare-and-swap loop on a NaN ends.
         AtomicOp::SwapEq => (compare == old).then_some(operand),
         AtomicOp::SwapNe => (c != x).then_some(operand),
         AtomicOp::SwapLe => (c <= x).then_some(operand),

@@ -1,4 +1,4 @@
-//! Counting peers' writes by their immediate, in place of a completion for each.
+//! Immediate counters: counting peers' writes by their remote CQ data, with no completion for each.
 
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
@@ -11,7 +11,7 @@ use crate::{CqEntry, Error, Flags, Side};
 
 const REMOTE_WRITE_DATA: Flags = Flags::RMA.union(Flags::REMOTE_WRITE).union(Flags::REMOTE_CQ_DATA);
 
-/// By immediate. One with no writes and no expectation has no entry.
+/// The counter of each immediate that has writes or expectations.
 pub(super) type Immediates = FxHashMap<u64, ImmediateCounter>;
 
 #[derive(Debug, Default)]
@@ -20,15 +20,15 @@ pub(super) struct ImmediateCounter {
     expected: VecDeque<Expectation>,
 }
 
-/// A caller's wish to hear of `count` writes with one immediate.
+/// A request for one completion once `count` writes with `immediate` have arrived.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Expectation {
-    /// The writes' data.
+    /// The remote CQ data of the writes.
     pub immediate: u64,
-    /// How many.
+    /// The number of writes.
     pub count: u64,
-    /// For its completion.
+    /// The context of the completion.
     pub context: usize,
 }
 
@@ -40,8 +40,8 @@ impl Expectation {
 }
 
 impl Completions {
-    /// From now on, peers' writes with data are counted by that data and get no completion. So are
-    /// the earlier ones whose completions have not been read.
+    /// Counts peers' writes by their remote CQ data from now on, instead of completing each. Writes
+    /// whose completions are still unread are counted too.
     pub fn count_immediates(&mut self) {
         if self.immediates.is_some() {
             return;
@@ -61,7 +61,7 @@ impl Completions {
         }
     }
 
-    /// Ends a peer's write that has brought data.
+    /// Completes or counts a peer's write with remote CQ data.
     #[inline(always)]
     pub fn finish_write(&mut self, entry: CqEntry) {
         if self.immediates.is_none() {
@@ -78,14 +78,17 @@ impl Completions {
     }
 
     /// Completes with `context` once `count` writes with `immediate` have landed, earlier ones
-    /// included, and uses them up. Expectations of one immediate are met in order.
+    /// included, and subtracts them. Expectations on one immediate complete in order.
+    ///
+    /// # Errors
+    /// [`count_immediates`](Self::count_immediates) has not been called.
     pub fn expect(&mut self, immediate: u64, count: u64, context: usize) -> Result<(), Error> {
         self.update_counter(immediate, |counter| {
             counter.expected.push_back(Expectation { immediate, count, context })
         })
     }
 
-    /// How many writes with `immediate` have landed that no expectation has used up.
+    /// Returns how many writes with `immediate` have landed and met no expectation yet.
     pub fn landed(&self, immediate: u64) -> u64 {
         self.immediates
             .as_ref()
@@ -93,12 +96,15 @@ impl Completions {
             .map_or(0, |counter| counter.landed)
     }
 
-    /// Changes that number. Zero frees what an abandoned immediate holds.
+    /// Sets the count of `immediate`. Zero frees the counter of an immediate that is abandoned.
+    ///
+    /// # Errors
+    /// [`count_immediates`](Self::count_immediates) has not been called.
     pub fn set_landed(&mut self, immediate: u64, count: u64) -> Result<(), Error> {
         self.update_counter(immediate, |counter| counter.landed = count)
     }
 
-    /// Those that are not met yet.
+    /// Returns the expectations that are not met yet.
     pub fn expectations(&self) -> impl Iterator<Item = &Expectation> {
         self.immediates
             .iter()
@@ -106,7 +112,7 @@ impl Completions {
             .flat_map(|counter| &counter.expected)
     }
 
-    /// Fails an expectation with [`Error::Canceled`]. `false` if none has this context.
+    /// Cancels an expectation whose context `key_of` maps to `key`, if there is one.
     pub fn cancel_expectation(&mut self, name: u64, name_of: impl Fn(usize) -> u64) -> bool {
         let Some(&found) = self.expectations().find(|it| name_of(it.context) == name) else {
             return false;

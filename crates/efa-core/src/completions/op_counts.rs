@@ -1,4 +1,4 @@
-//! What an endpoint has done, for the log. It shows a user which of a job's traffic came this way.
+//! Operation counts for the log, which show a user what part of a job's traffic used efa-rs.
 
 use std::fmt;
 use std::sync::atomic::AtomicU64;
@@ -15,7 +15,7 @@ const KINDS: [(&str, Flags); 6] = [
     ("fetching_atomics", Flags::ATOMIC.union(Flags::READ)),
 ];
 
-/// How many of the caller's operations have succeeded.
+/// The number of successful operations of each kind that the program posted.
 #[derive(Debug, Default)]
 pub(super) struct OpCounts([AtomicU64; KINDS.len()]);
 

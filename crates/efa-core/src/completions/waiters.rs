@@ -1,7 +1,7 @@
-//! Threads that sleep until an endpoint has something for them.
+//! Threads that are blocked until an endpoint has a completion for them.
 //!
-//! The device wakes them, unless another thread polls it first and so uses up the wake-up. That
-//! thread then either has their completion and rings their notifier, or arms the device again.
+//! The device's CQ event wakes such a thread. If another thread polls first and consumes the event,
+//! that thread notifies the waiter or arms the device again.
 
 use std::time::Duration;
 
@@ -15,13 +15,13 @@ use crate::Side;
 pub(super) struct BlockedWaiter {
     notifier: Notifier,
     side: Side,
-    /// When it wakes by itself, by the device's clock.
+    /// When the waiter's own timer expires, by the device's clock.
     due: Duration,
 }
 
 impl Completions {
-    /// [`CqSource::arm`](crate::CqSource::arm) for an endpoint that has work at `due`, by the
-    /// clock of its `port`, even if nothing arrives.
+    /// Implements [`CqSource::arm`](crate::CqSource::arm) for an endpoint whose next timer expires
+    /// at `due`, by the clock of `port`.
     pub fn arm(
         &mut self,
         port: &mut Port,
@@ -38,7 +38,7 @@ impl Completions {
         idle
     }
 
-    /// Wakes those that have something to do now, or will have before they would wake.
+    /// Wakes each waiter that has a completion, or whose timer is later than the endpoint's `due`.
     #[cold]
     pub fn wake_waiters(&mut self, port: &mut Port, due: Duration) {
         let mut waiters = std::mem::take(&mut self.waiters);

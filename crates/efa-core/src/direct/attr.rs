@@ -1,32 +1,30 @@
-//! How a direct endpoint is opened, and what it can then do.
+//! The attributes and size limits of a direct endpoint.
 
 use efa_device::{Caps, QpKind};
 
 use super::header;
 
-/// How to open a direct endpoint. What is `None` comes from the domain's
-/// [`Settings`](crate::Settings).
+/// The attributes of a direct endpoint. `None` means the domain's [`Settings`](crate::Settings).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct DirectAttr {
-    /// Reliable, or datagrams. An endpoint talks only to others of its kind.
+    /// Reliable (SRD) or datagram (UD). An endpoint talks only to endpoints of its own kind.
     pub kind: QpKind,
     /// Each buffer of a send or a receive starts with [`DirectLimits::PREFIX_SIZE`] bytes that are
     /// not part of the message, but count in a receive's length (`FI_MSG_PREFIX`).
     pub has_prefix: bool,
-    /// For how many posted receives messages on_message while it is not polled. If this is set, it is also
-    /// how many may be posted before one is refused.
+    /// How many posted receives can be filled while the endpoint is not polled. If set, it is also
+    /// the most receives that may be posted.
     pub rx_size: Option<usize>,
-    /// How many of peers' writes with data it takes while it is not polled. It takes no fewer than the
-    /// settings say.
+    /// How many writes with remote CQ data can arrive between polls; at least `FI_EFA_CQ_SIZE`.
     pub cq_size: Option<usize>,
-    /// How often the device retries while a peer has no room, before the operation fails with
-    /// [`Fault::RNR`](crate::Fault::RNR). The default, 7, is for ever.
+    /// How often the device retries when the peer has no receive posted, before the operation fails
+    /// with [`Fault::RNR`](crate::Fault::RNR). The default, 7, retries for ever.
     pub rnr_retry: u8,
-    /// A peer's write with data uses up a receive, and completes with its context, leaving its
-    /// buffer as it was (`FI_RX_CQ_DATA`).
+    /// A peer's write with remote CQ data consumes a receive and completes with its context,
+    /// leaving its buffer unchanged (`FI_RX_CQ_DATA`).
     pub writes_take_recv: bool,
-    /// See [`Caps::unsolicited_write_recv`].
+    /// Whether writes with data consume no receive WQE, if [`Caps::unsolicited_write_recv`].
     pub unsolicited_write_recv: Option<bool>,
     /// Whether a wait sleeps rather than spins.
     pub may_sleep: bool,
@@ -58,23 +56,23 @@ efa_device::setters!(DirectAttr {
     may_sleep: bool,
 });
 
-/// The longest operations of a direct endpoint. No prefix is counted.
+/// The size limits of a direct endpoint, in bytes. They do not count the prefix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DirectLimits {
-    /// A message.
+    /// The longest message.
     pub max_msg_size: usize,
-    /// A message or a write with [`Flags::INJECT`](crate::Flags::INJECT).
+    /// The longest message or write with [`Flags::INJECT`](crate::Flags::INJECT).
     pub inject_size: usize,
-    /// A read or a write. It is 0 if there are none, as on a device that lacks either.
+    /// The longest read or write. It is 0 unless the endpoint is reliable and the device has both.
     pub max_rma_size: usize,
 }
 
 impl DirectLimits {
-    /// See [`DirectAttr::has_prefix`].
+    /// The size of the prefix that [`DirectAttr::has_prefix`] asks for.
     pub const PREFIX_SIZE: usize = 40;
 
-    /// Those of this `kind` of endpoint on a device with these capabilities.
+    /// Returns the limits of this `kind` of endpoint on a device with `caps`.
     pub fn of(caps: &Caps, kind: QpKind) -> Self {
         let max_msg_size = caps.packet_size.saturating_sub(header::len(caps));
         let has_rma = kind == QpKind::Reliable && caps.rdma_read && caps.rdma_write;

@@ -10,8 +10,8 @@ use crate::{
     RmaIov, Side, Source, WaitHandle,
 };
 
-/// An endpoint of fabric `efa-direct`, or for datagrams: untagged messages of one packet, in any
-/// order, and the device's own reads and writes. Only the low 32 bits of [`Msg::data`] travel.
+/// An `efa-direct` or datagram endpoint: untagged messages of one packet, in any order, and the
+/// device's own RDMA reads and writes. Only the low 32 bits of [`Msg::data`] are sent.
 ///
 /// An operation takes its buffer and hands it back, with its [`Completion`] or in a [`PostFailed`].
 /// To wait for one, bind the endpoint to a [`Cq`](crate::Cq).
@@ -32,7 +32,10 @@ use crate::{
 pub struct DirectEp(SafeEp<RawDirectEp>);
 
 impl DirectEp {
-    /// See [`RawDirectEp::open`].
+    /// Opens an endpoint on the domain of `av`, which then [holds handles](Av::hold_handles).
+    ///
+    /// # Errors
+    /// The device cannot create the queue pair or an address handle.
     pub fn open(av: &Av, attr: &DirectAttr) -> Result<Self, Error> {
         let raw = RawDirectEp::open(av, attr)?;
         // SAFETY: `RawDirectEp` is done with an operation's ranges when it completes. The wrapper is private,
@@ -40,41 +43,50 @@ impl DirectEp {
         Ok(Self(unsafe { SafeEp::new(raw, av.domain()) }))
     }
 
-    /// Delivers what it has accepted, closes, and drops the buffers that it has.
+    /// Delivers accepted operations, closes the endpoint, and drops the buffers that it still has.
     ///
     /// # Errors
-    /// An inject or a quiet operation is lost: see [`RawDirectEp::close`].
+    /// An inject or a quiet operation did not reach its peer: see [`RawDirectEp::close`].
     pub fn close(mut self) -> Result<(), Error> {
         self.0.raw_mut().linger()
     }
 
-    /// The address at which peers reach it.
+    /// Returns the address at which peers reach the endpoint.
     pub fn addr(&self) -> Addr {
         self.0.raw().addr()
     }
 
-    /// Its address vector.
+    /// Returns the endpoint's address vector.
     pub fn av(&self) -> &Av {
         self.0.raw().av()
     }
 
-    /// Its longest operations.
+    /// Returns the endpoint's size limits.
     pub fn limits(&self) -> DirectLimits {
         self.0.raw().limits()
     }
 
-    /// See [`RawDirectEp::bind_cntr`].
+    /// Makes `cntr` count operations of these `kinds`, as [`RawDirectEp::bind_cntr`] does.
+    ///
+    /// # Errors
+    /// `kinds` is empty, is not within [`Cntr::KINDS`], or overlaps another counter's.
     pub fn bind_cntr(&mut self, cntr: &Cntr, kinds: Flags) -> Result<(), Error> {
         self.0.raw_mut().bind_cntr(cntr, kinds)
     }
 
     /// Sends `buf` as one message.
+    ///
+    /// # Errors
+    /// [`Error::Again`], an unknown peer, a tag, or a message that is [too long](Self::limits).
     #[inline]
     pub fn send<B: Source>(&mut self, buf: B, msg: Msg, context: u64) -> Result<(), PostFailed<B>> {
         self.0.post(buf, context, |raw, iovs, key| raw.send(iovs, msg, key, Flags::COMPLETION))
     }
 
     /// Sends a copy of `bytes`. There is no completion unless it fails.
+    ///
+    /// # Errors
+    /// [`Error::Again`], an unknown peer, a tag, or a message that is [too long](Self::limits).
     #[inline]
     pub fn inject(&mut self, bytes: &[u8], msg: Msg) -> Result<(), Error> {
         let iov = self.0.inline_iov(bytes);
@@ -82,6 +94,9 @@ impl DirectEp {
     }
 
     /// Receives one message into `buf`. A longer one fills it, and fails with [`Error::Truncated`].
+    ///
+    /// # Errors
+    /// [`Error::Again`], more than four buffers, or a buffer shorter than the prefix.
     #[inline]
     pub fn recv<B: Destination>(&mut self, buf: B, context: u64) -> Result<(), PostFailed<B>> {
         let post = |raw: &mut RawDirectEp, iovs: &[Iov], key| {
@@ -90,7 +105,10 @@ impl DirectEp {
         self.0.post(buf, context, post)
     }
 
-    /// Writes `buf` to a peer's memory. See [`RawDirectEp::write`].
+    /// Writes `buf` to a peer's memory, and completes once the bytes are there.
+    ///
+    /// # Errors
+    /// `msg` has a tag, or [`RawDirectEp::write`] fails.
     #[inline]
     pub fn write<B: Source>(
         &mut self,
@@ -107,6 +125,9 @@ impl DirectEp {
     }
 
     /// Writes a copy of `bytes` to one range. There is no completion unless it fails.
+    ///
+    /// # Errors
+    /// `msg` has a tag, or [`RawDirectEp::write`] fails.
     #[inline]
     pub fn inject_write(&mut self, bytes: &[u8], to: RmaIov, msg: Msg) -> Result<(), Error> {
         msg.check_write()?;
@@ -115,6 +136,9 @@ impl DirectEp {
     }
 
     /// Reads a peer's memory into `buf`.
+    ///
+    /// # Errors
+    /// `msg` has a tag or data, or [`RawDirectEp::read`] fails.
     #[inline]
     pub fn read<B: Destination>(
         &mut self,
@@ -130,7 +154,7 @@ impl DirectEp {
         self.0.post(buf, context, post)
     }
 
-    /// Fails a receive with this context with [`Error::Canceled`]. `false` if there is none.
+    /// Fails the receive with `context` with [`Error::Canceled`]. Returns whether there was one.
     pub fn cancel(&mut self, context: u64) -> bool {
         self.0.cancel(context)
     }

@@ -2,9 +2,9 @@
 
 use efa_device::{Caps, Reader, Writer};
 
-/// Unlike the start of any packet of protocol v4, whose second byte is 4.
+/// No protocol v4 packet starts like this: its second byte is 4.
 const VERSION: u16 = 0x01d1;
-/// The version, whether there is data, and the data.
+/// The header is the version (2 bytes), a flag for data (2) and the data (4).
 const LEN: usize = 8;
 
 pub(super) fn len(caps: &Caps) -> usize {
@@ -18,7 +18,7 @@ pub(super) fn write(to: &mut Writer<'_>, data: Option<u32>) {
     to.put(data.unwrap_or(0).to_le_bytes());
 }
 
-/// The data, if any. `None` if the packet is not a direct endpoint's.
+/// Consumes the header and returns its data, if any. `None` if the header is missing.
 #[inline(always)]
 pub(super) fn read(packet: &mut Reader<'_>) -> Option<Option<u32>> {
     let (version, has_data, data) = (packet.u16()?, packet.u16()?, packet.u32()?);

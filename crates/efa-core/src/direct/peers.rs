@@ -1,11 +1,11 @@
-//! An endpoint's own copy of the address vector, in both directions, so that it takes no lock.
+//! An endpoint's lock-free cache of the address vector: index to route, and sender to index.
 
 use efa_device::internal::Port;
 use efa_device::{Gid, Origin, Route};
 
 use crate::{Addr, Av, Error, FiAddr};
 
-/// What a device says of a packet's sender.
+/// The sender of a packet, as far as the device reports it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Sender {
     gid: Gid,
@@ -20,7 +20,7 @@ impl From<&Origin<'_>> for Sender {
     }
 }
 
-/// The way to a peer.
+/// A peer's address, and the device's route to it.
 #[derive(Debug)]
 pub(super) struct PeerRoute {
     pub(super) addr: Addr,
@@ -30,10 +30,10 @@ pub(super) struct PeerRoute {
 #[derive(Debug)]
 pub(super) struct Peers {
     pub(super) av: Av,
-    /// By index, as of `removals`.
+    /// Routes by `FiAddr`, valid while the address vector's removal count equals `removals`.
     routes: Vec<Option<PeerRoute>>,
     removals: u64,
-    /// By index, as of `changes`.
+    /// Senders by `FiAddr`, valid while insertions plus removals equal `changes`.
     senders: Vec<Option<Sender>>,
     changes: u64,
 }
@@ -43,13 +43,13 @@ impl Peers {
         Self { av: av.clone(), routes: Vec::new(), removals: 0, senders: Vec::new(), changes: 0 }
     }
 
-    /// The way to `peer`, if it has been [prepared](Self::prepare) and still holds.
+    /// Returns the route to `peer`, if it was [prepared](Self::prepare) and is still valid.
     #[inline(always)]
     pub(super) fn route_to(&self, peer: FiAddr) -> Option<&PeerRoute> {
         self.routes.get(peer.0 as usize)?.as_ref().filter(|_| self.av.removals() == self.removals)
     }
 
-    /// Makes the way to `peer`. The inner error is the device's.
+    /// Creates the route to `peer`. The outer error is the lookup's, and the inner the device's.
     #[cold]
     pub(super) fn prepare(
         &mut self,
@@ -79,7 +79,7 @@ impl Peers {
         }
     }
 
-    /// What the caller knows `sender` as. `peer_hint` is a guess at that, plus one.
+    /// Returns the index of `sender`. `peer_hint` caches that index plus one.
     #[inline(always)]
     pub(super) fn source(&mut self, sender: Sender, peer_hint: &mut u32) -> FiAddr {
         let guess = peer_hint.wrapping_sub(1);

@@ -1,4 +1,4 @@
-//! All of a direct endpoint but its port: what the device's reports act on.
+//! The state of a direct endpoint apart from its port, which handles the device's completions.
 
 use efa_device::internal::Port;
 use efa_device::{Origin, PostError, Reader, Route, Sink};
@@ -16,14 +16,14 @@ pub(super) struct QpState {
     pub(super) rx: RxQueue,
     pub(super) tx: TxQueue,
     pub(super) completions: Completions,
-    /// Of finished operations, for the port to take back.
+    /// The routes of finished operations, which must be released to the port.
     pub(super) finished_routes: Vec<Route>,
 
     pub(super) local: Addr,
     pub(super) prefix: usize,
     pub(super) writes_take_recv: bool,
     pub(super) has_header: bool,
-    /// A datagram that finds too many unexpected is dropped, rather than hold up its sender.
+    /// Drop messages past [`HIGH_WATER`] instead of pausing receives, as for datagrams.
     pub(super) is_lossy: bool,
 }
 
@@ -59,7 +59,7 @@ impl QpState {
         self.completions.finish_rx(CqEntry { context: receive.context, ..entry }, true);
     }
 
-    /// Ends an operation of which the device has nothing.
+    /// Completes an operation that has no request left on the device.
     #[inline(always)]
     pub(super) fn finish(&mut self, operation: Operation, result: Result<(), Fault>) {
         let Operation { context, flags, peer, split } = operation;
@@ -70,13 +70,13 @@ impl QpState {
         self.completions.finish_op(context, flags, error);
     }
 
-    /// The peer of an unfinished send or write that the caller takes for done.
+    /// Returns the peer of an unsignaled send or write that is still in flight.
     pub(super) fn unsignaled_peer(&self) -> Option<Addr> {
         let is_one = |it: &&Operation| !it.flags.is_signaled() && !it.flags.contains(Flags::READ);
         self.tx.posted.iter().map(|(_, it)| it).find(is_one).map(|it| it.peer)
     }
 
-    /// Posts the next requests, as far as the device takes them.
+    /// Posts the next request of each split operation that is due, until the send queue is full.
     #[inline(never)]
     pub(super) fn post_next_requests(&mut self, port: &mut Port) {
         while let Some(token) = self.tx.due.pop_front() {
@@ -155,7 +155,7 @@ impl Sink for QpState {
         }
     }
 
-    /// No operation waits for a peer's answer. Later ones fail by themselves.
+    /// Does nothing: no operation waits for an answer, and the device fails later posts.
     fn gone(&mut self, _: &Addr) {}
 
     fn unread(&mut self, peer: &Addr, _: Reader<'_>) {

@@ -18,38 +18,40 @@ use crate::{
     Addr, Av, Cntr, CqEntry, CqSource, Error, EventQueue, Fault, Flags, Settings, Side, WaitHandle,
 };
 
-/// An endpoint of fabric `efa-direct`, or for datagrams, that borrows its buffers.
+/// An `efa-direct` or datagram endpoint that borrows its buffers.
 ///
-/// Messages have no tags and no order. Its buffers are [`Iov`](crate::Iov)s, and making one is the
-/// `unsafe` promise to leave it alone until the operation is over. They need no descriptor.
+/// Messages have no tags and no order. Buffers are [`Iov`](crate::Iov)s, and creating one is the
+/// `unsafe` promise not to touch it until the operation completes. They need no descriptor.
 ///
-/// A call fails only for a reason of its own, such as [`Error::Again`]. What depends on the peer
-/// is reported by a completion, even for operations that asked for none.
+/// A post fails only for a local reason, such as [`Error::Again`]. An error that depends on the
+/// peer arrives as a completion, even for an unsignaled operation.
 #[derive(Debug)]
 pub struct RawDirectEp {
-    // Declared first: the device lets go of every buffer before anything else is dropped.
+    // Declared first, so that the device stops using buffers before anything else is dropped.
     port: Port,
     state: QpState,
     limits: DirectLimits,
     caps: Caps,
     rx_size: usize,
-    /// How many messages the device has been asked to have room for.
+    /// How many receives have been reserved on the device.
     reserved: usize,
-    /// A longer registered message is fetched by the device.
+    /// A registered message longer than this is sent from the caller's buffer, without a copy.
     max_copy: usize,
     is_paused: bool,
     has_lingered: bool,
 }
 
 impl RawDirectEp {
-    /// Opens an endpoint on the domain of `av`, ready for use. From now on `av`
-    /// [holds address handles](Av::hold_handles).
+    /// Opens an endpoint on the domain of `av`, which then [holds handles](Av::hold_handles).
+    ///
+    /// # Errors
+    /// The device cannot create the queue pair or an address handle.
     pub fn open(av: &Av, attr: &DirectAttr) -> Result<Self, Error> {
         let (device, settings) = (av.domain().device(), av.domain().settings());
         let is_unsolicited =
             attr.unsolicited_write_recv.unwrap_or(settings.use_unsolicited_write_recv);
         let caps = device.attr().caps;
-        // Otherwise a write with data needs a receive of the device's that the caller has not posted.
+        // Receive WQEs can follow the caller's posts, unless a write with data could need a spare.
         let on_demand = attr.writes_take_recv
             || (is_unsolicited && caps.unsolicited_write_recv)
             || DirectLimits::of(&caps, attr.kind).max_rma_size == 0;
@@ -84,52 +86,55 @@ impl RawDirectEp {
         })
     }
 
-    /// Delivers what it has accepted, and closes. Operations that are outstanding then end without
-    /// completions. Dropping does the same, and only logs an error.
+    /// Delivers accepted operations, and closes the endpoint. Operations that are still outstanding
+    /// get no completion. Dropping does the same, but only logs an error.
     ///
-    /// It waits for as long as peers keep taking packets. For one that takes none, it waits 15 times
-    /// `FI_EFA_PEER_TIMEOUT` with an inject, and a second with an operation that was to have a completion.
+    /// It waits while peers keep accepting packets. Without progress it waits 15 times
+    /// `FI_EFA_PEER_TIMEOUT` for an inject, and one second for a signaled operation.
     ///
     /// # Errors
-    /// An operation whose success is never reported, such as an inject, has not reached its peer, and
-    /// the caller has read no completion that says so. The endpoint is closed all the same.
+    /// An unsignaled operation, such as an inject, did not reach its peer, and the caller has not
+    /// read that error from a completion. The endpoint is closed all the same.
     pub fn close(mut self) -> Result<(), Error> {
         self.linger()
     }
 
-    /// The address at which peers reach it.
+    /// Returns the address at which peers reach the endpoint.
     pub fn addr(&self) -> Addr {
         self.port.addr()
     }
 
-    /// Its address vector.
+    /// Returns the endpoint's address vector.
     #[inline]
     pub fn av(&self) -> &Av {
         &self.state.peers.av
     }
 
-    /// Its longest operations.
+    /// Returns the endpoint's size limits.
     pub fn limits(&self) -> DirectLimits {
         self.limits
     }
 
-    /// The longest payload for [`Flags::INJECT`].
+    /// Returns the longest payload for [`Flags::INJECT`].
     pub fn inject_size(&self) -> usize {
         self.limits.inject_size
     }
 
-    /// Lets `cntr` count the operations of these `kinds`, which are among [`Cntr::KINDS`]. Of a
-    /// peer's operations, it sees only writes with data.
+    /// Makes `cntr` count operations of these `kinds`. Of peers' RMA, it sees only writes with
+    /// data.
+    ///
+    /// # Errors
+    /// `kinds` is empty, is not within [`Cntr::KINDS`], or overlaps another counter's.
     pub fn bind_cntr(&mut self, cntr: &Cntr, kinds: Flags) -> Result<(), Error> {
         self.state.completions.bind_cntr(cntr, kinds)
     }
 
-    /// Sends failures that belong to no operation to `eq`, with `context`, rather than to the log.
+    /// Sends errors that belong to no operation to `eq`, with `context`, instead of the log.
     pub fn bind_eq(&mut self, eq: &EventQueue, context: usize) {
         self.state.completions.bind_eq(eq, context);
     }
 
-    /// Handles what has arrived or finished. Reading completions does this too.
+    /// Polls the device and handles its completions. Reading completions does this too.
     #[inline]
     pub fn progress(&mut self) {
         self.port.flush();
@@ -150,7 +155,7 @@ impl RawDirectEp {
         self.state.completions.pop(Side::Both)
     }
 
-    /// Ends each call that may have polled the device or completed something.
+    /// Must end each call that may have polled the device or queued a completion.
     #[inline(always)]
     fn wake_waiters(&mut self) {
         if self.state.completions.has_waiters() {
@@ -159,7 +164,7 @@ impl RawDirectEp {
         }
     }
 
-    /// When it has work even if nothing arrives.
+    /// Returns when the endpoint next needs progress even if nothing arrives.
     fn due(&self) -> Duration {
         if self.state.tx.due.is_empty() { Duration::MAX } else { Duration::ZERO }
     }
@@ -194,7 +199,7 @@ impl RawEndpoint for RawDirectEp {
         }
         let state = &mut self.state;
         state.rx.receives.clear();
-        // Dropping what arrives frees a peer that is closing too.
+        // Dropping incoming messages unblocks a peer that is closing too.
         state.is_lossy = true;
         self.port.pause_receiving(false);
         Linger::wait(&mut self.port, |port| {

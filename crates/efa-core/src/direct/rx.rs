@@ -8,10 +8,10 @@ use super::peers::Sender;
 use crate::internal::{IovList, Iovs};
 use crate::{CqEntry, Error, FiAddr, Flags};
 
-/// With this many messages unexpected, the device is told to take no more.
+/// With this many unexpected messages queued, receiving on the device is paused.
 pub(super) const HIGH_WATER: usize = 256;
 
-/// At most one of its queues has entries.
+/// Posted receives and unexpected messages. At most one of the two queues has entries.
 #[derive(Debug, Default)]
 pub(super) struct RxQueue {
     pub(super) receives: VecDeque<Receive>,
@@ -32,7 +32,7 @@ pub(super) enum Unexpected {
         data: Option<u32>,
         bytes: Vec<u8>,
     },
-    /// The completion of a write with data, but for its context.
+    /// The completion of a write with remote CQ data, which still needs a receive's context.
     Write(CqEntry),
 }
 
@@ -42,7 +42,7 @@ impl Receive {
         CqEntry::new(self.context, Flags::MSG | Flags::RECV)
     }
 
-    /// Stores a message after `prefix` bytes, and says how that went.
+    /// Copies `message` into the buffer after `prefix` bytes, and returns the completion.
     #[inline(always)]
     pub(super) fn fill(
         &self,

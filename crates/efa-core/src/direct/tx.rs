@@ -11,16 +11,16 @@ use crate::{Addr, Fault, Flags};
 
 #[derive(Debug, Default)]
 pub(super) struct TxQueue {
-    /// By token.
+    /// The operations in flight. The key is the token (`wr_id`) of their requests.
     pub(super) posted: Slab<Operation>,
-    /// The tokens of those whose next piece is to be posted.
+    /// The tokens of the split operations whose next request can be posted.
     pub(super) due: VecDeque<usize>,
 }
 
 #[derive(Debug)]
 pub(super) struct Operation {
     pub(super) context: usize,
-    /// Its kind, and [`Flags::COMPLETION`] if its success is to be reported.
+    /// The kind of operation, with the caller's `COMPLETION` and `QUIET` flags.
     pub(super) flags: Flags,
     pub(super) peer: Addr,
     pub(super) split: Option<Box<SplitRma>>,
@@ -28,16 +28,16 @@ pub(super) struct Operation {
 
 /// A read or a write that needs registrations, or more than one request.
 ///
-/// Its requests go one after another, so that a write's data reaches the target after all its bytes.
+/// Requests are posted one at a time, so that remote CQ data arrives after all the bytes.
 #[derive(Debug, Default)]
 pub(super) struct SplitRma {
     pub(super) requests: VecDeque<RdmaRequest>,
     pub(super) pins: Vec<Pinned>,
-    /// Its own, since the peer may be removed from the address vector meanwhile.
+    /// A route of its own, because the peer may be removed from the address vector meanwhile.
     pub(super) route: Option<Route>,
 }
 
-/// One RDMA request.
+/// One RDMA work request.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct RdmaRequest {
     pub(super) local: Sge,
@@ -46,7 +46,7 @@ pub(super) struct RdmaRequest {
 }
 
 impl RdmaRequest {
-    /// Posts it as a read or a write, as `flags` say.
+    /// Posts the request as a read if `flags` has `READ`, and otherwise as a write.
     #[inline(always)]
     pub(super) fn post(
         self,

@@ -7,13 +7,13 @@ use std::{fmt, slice};
 use super::region::Region;
 use crate::{Domain, Error, Iov};
 
-/// A range of registered memory that nothing else can touch: a source or a destination.
+/// An exclusively owned range of registered memory, which operations can read or write.
 ///
 /// Registering is slow, so make one large buffer and [split](Self::split_off) it, and use each
 /// piece again when its completion hands it back.
 pub struct Buf(Box<Extent>);
 
-/// Boxed, so that a buffer passes to an endpoint and back in one register.
+/// The fields of a [`Buf`], boxed so that it passes to an endpoint and back in one register.
 struct Extent {
     region: Arc<Region>,
     offset: usize,
@@ -23,30 +23,41 @@ struct Extent {
 
 impl Buf {
     /// Allocates and registers `len` zero bytes.
+    ///
+    /// # Errors
+    /// [`Error::OutOfMemory`], or the device cannot register the memory.
     pub fn new(domain: &Domain, len: usize) -> Result<Self, Error> {
         let region = Arc::new(Region::construct(domain, len)?);
         Ok(Self(Box::new(Extent { region, offset: 0, len, capacity: len })))
     }
 
     /// Allocates and registers a copy of `bytes`.
+    ///
+    /// # Errors
+    /// [`Error::OutOfMemory`], or the device cannot register the memory.
     pub fn copy_of(domain: &Domain, bytes: &[u8]) -> Result<Self, Error> {
         let mut buf = Self::new(domain, bytes.len())?;
         buf.copy_from_slice(bytes);
         Ok(buf)
     }
 
-    /// Registers the whole allocation with another domain too. Without that it still works there,
-    /// more slowly.
+    /// Registers the whole allocation with another domain, where it is otherwise slower to use.
+    ///
+    /// # Errors
+    /// The device cannot register the memory.
     pub fn register(&self, domain: &Domain) -> Result<(), Error> {
         self.0.region.register(domain)
     }
 
-    /// The most that its length can be.
+    /// Returns the greatest length that [`set_len`](Self::set_len) accepts.
     pub fn capacity(&self) -> usize {
         self.0.capacity
     }
 
-    /// Sets how many bytes a send takes from it or a receive may fill. No byte changes.
+    /// Sets how many bytes a send takes or a receive may fill. The contents do not change.
+    ///
+    /// # Errors
+    /// [`Error::TooLong`] if `len` exceeds the capacity.
     pub fn set_len(&mut self, len: usize) -> Result<(), Error> {
         if len > self.0.capacity {
             return Err(Error::TooLong { len, limit: self.0.capacity });
@@ -55,7 +66,7 @@ impl Buf {
         Ok(())
     }
 
-    /// Keeps the first `at` bytes and returns the rest. `None` if it is shorter than that.
+    /// Keeps the first `at` bytes and returns the rest, or `None` if `at` exceeds the length.
     pub fn split_off(&mut self, at: usize) -> Option<Self> {
         let len = self.0.len.checked_sub(at)?;
         let (offset, capacity) = (self.0.offset + at, self.0.capacity - at);
@@ -63,12 +74,12 @@ impl Buf {
         Some(Self(Box::new(Extent { region: Arc::clone(&self.0.region), offset, len, capacity })))
     }
 
-    /// Makes it read-only, so that any number of sends can use it at once.
+    /// Makes the buffer read-only, so that any number of sends can use it at once.
     pub fn share(self) -> SharedBuf {
         SharedBuf { range: 0..self.0.len, whole: Arc::new(self) }
     }
 
-    /// The length, without the reference to the bytes that `len` would make.
+    /// Returns the length without creating a reference to the bytes, as `len` would.
     pub(crate) fn size(&self) -> usize {
         self.0.len
     }
@@ -79,10 +90,11 @@ impl Buf {
     }
 
     /// # Safety
-    /// As for [`Iov::new`].
+    /// The buffer outlives each operation on the result, and is not otherwise used meanwhile.
     #[inline]
     pub(crate) unsafe fn iov(&self, domain: &Domain) -> Iov {
-        // SAFETY: by the caller.
+        // SAFETY: the region keeps the range mapped, and the caller keeps the buffer and leaves it
+        // alone.
         unsafe { Iov::new(self.start(), self.0.len, self.0.region.desc(domain)) }
     }
 }
@@ -100,19 +112,19 @@ impl Deref for Buf {
 impl DerefMut for Buf {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        // SAFETY: as for `deref`, and `self` is borrowed exclusively.
+        // SAFETY: the range is initialised and in no other `Buf`, and `self` is borrowed mutably.
         unsafe { slice::from_raw_parts_mut(self.start(), self.0.len) }
     }
 }
 
-/// Shows no content: an endpoint prints its buffers while a device may be writing them.
+/// Omits the contents: an endpoint prints its buffers while a device may be writing them.
 impl fmt::Debug for Buf {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Buf").field("at", &self.start()).field("len", &self.0.len).finish()
     }
 }
 
-/// A read-only range of registered memory: a source. Clones and slices share the bytes.
+/// A read-only range of registered memory, to send or write from. Clones and slices share it.
 #[derive(Clone, Debug)]
 pub struct SharedBuf {
     whole: Arc<Buf>,
@@ -120,24 +132,30 @@ pub struct SharedBuf {
 }
 
 impl SharedBuf {
-    /// A part of it. `None` if `range` is not inside it.
+    /// Returns a subrange, or `None` if `range` is out of bounds.
     pub fn slice(&self, range: Range<usize>) -> Option<Self> {
         (range.start <= range.end && range.end <= self.range.len()).then_some(())?;
         let range = self.range.start + range.start..self.range.start + range.end;
         Some(Self { whole: Arc::clone(&self.whole), range })
     }
 
-    /// See [`Buf::register`].
+    /// Registers the whole allocation with another domain, where it is otherwise slower to use.
+    ///
+    /// # Errors
+    /// The device cannot register the memory.
     pub fn register(&self, domain: &Domain) -> Result<(), Error> {
         self.whole.register(domain)
     }
 
-    /// The whole buffer that was shared, if no other clone or slice of it is left.
+    /// Returns the whole buffer that was shared.
+    ///
+    /// # Errors
+    /// Returns `self` if another clone or slice of the buffer exists.
     pub fn unshare(self) -> Result<Buf, Self> {
         Arc::try_unwrap(self.whole).map_err(|whole| Self { whole, range: self.range })
     }
 
-    /// The `len` bytes at the address `at`, or none if they are not inside it.
+    /// Returns the `len` bytes at the address `at`, or an empty slice if they are out of bounds.
     pub(crate) fn at(&self, at: usize, len: usize) -> Self {
         let start = at.wrapping_sub(self.whole.start().addr() + self.range.start);
         let none = || Self { whole: Arc::clone(&self.whole), range: 0..0 };
@@ -145,11 +163,11 @@ impl SharedBuf {
     }
 
     /// # Safety
-    /// As for [`Iov::new`], for an operation that only reads.
+    /// The buffer outlives each operation on the result, and those only read it.
     #[inline]
     pub(crate) unsafe fn iov(&self, domain: &Domain) -> Iov {
         let at = self.whole.start().wrapping_add(self.range.start);
-        // SAFETY: by the caller.
+        // SAFETY: the caller keeps the buffer alive, and nothing writes a shared range.
         unsafe { Iov::new(at, self.range.len(), self.whole.0.region.desc(domain)) }
     }
 }

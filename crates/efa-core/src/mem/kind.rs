@@ -9,15 +9,18 @@ use crate::Desc;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum MemoryKind {
-    /// The CPU can read and write it.
+    /// Host memory, which the CPU can read and write.
     #[default]
     Host,
-    /// CUDA allocated it. The CPU never touches it: an adapter does, or CUDA's copy calls.
+    /// CUDA device memory. Only an adapter or CUDA's copy calls access it, never the CPU.
     Cuda,
 }
 
 impl MemoryKind {
-    /// Fails unless this process can have such memory. For CUDA that loads the driver.
+    /// Checks that this process can use such memory. For CUDA, that loads the driver.
+    ///
+    /// # Errors
+    /// The CUDA driver cannot be loaded.
     pub fn check(self) -> Result<(), crate::Error> {
         match self {
             Self::Host => Ok(()),
@@ -26,14 +29,15 @@ impl MemoryKind {
     }
 }
 
-/// Returns whether it succeeded. Its arguments fit registers, so a caller keeps none in memory.
+/// Copies from GPU or host memory, and returns whether that succeeded. The arguments fit in
+/// registers, so that this cold call makes its caller spill nothing.
 ///
 /// # Safety
 /// `desc` describes as many readable bytes at `at` as `to` takes.
 #[cold]
 #[inline(never)]
 pub(crate) unsafe fn read_any(at: *mut u8, desc: Desc, mut to: Writer<'_>) -> bool {
-    // SAFETY: by the caller.
+    // SAFETY: the bytes are readable, and are host memory if `desc` names no GPU.
     unsafe {
         match desc.gpu() {
             Some(gpu) => return gpu.read(at.addr(), to).is_ok(),
@@ -43,14 +47,14 @@ pub(crate) unsafe fn read_any(at: *mut u8, desc: Desc, mut to: Writer<'_>) -> bo
     true
 }
 
-/// Likewise.
+/// Copies to GPU or host memory, and returns whether that succeeded.
 ///
 /// # Safety
 /// `desc` describes as many writable bytes at `at` as `from` has.
 #[cold]
 #[inline(never)]
 pub(crate) unsafe fn write_any(at: *mut u8, desc: Desc, from: Reader<'_>) -> bool {
-    // SAFETY: by the caller.
+    // SAFETY: the bytes are writable, and are host memory if `desc` names no GPU.
     unsafe {
         match desc.gpu() {
             Some(gpu) => return gpu.write(at.addr(), from).is_ok(),

@@ -1,4 +1,4 @@
-//! The registration of memory that the caller manages.
+//! The memory region (`fid_mr`), which registers memory that the caller manages.
 
 use std::env;
 
@@ -9,7 +9,7 @@ use crate::domain::Grant;
 use crate::settings::switch;
 use crate::{Desc, Domain, Error, Iov, MemoryKind};
 
-/// No adapter's key has this bit, so a peer tries no RDMA with one that does.
+/// No adapter's rkey has this bit, so a peer does not try RDMA with a key that has it.
 const NO_RDMA: u64 = 1 << 62;
 
 /// A memory region: a range registered with one domain.
@@ -21,7 +21,7 @@ pub struct Mr {
     desc: Desc,
     key: u64,
     registration: Option<Registration>,
-    /// Its key is in the domain's key table.
+    /// The key is in the domain's shared-memory key table.
     is_published: bool,
 }
 
@@ -43,8 +43,11 @@ impl Mr {
     /// }
     /// ```
     ///
+    /// # Errors
+    /// The range is not mapped for `access`, or the device or CUDA rejects it.
+    ///
     /// # Safety
-    /// They are memory of the given kind, and stay mapped until the region is closed. With
+    /// The bytes are memory of this `kind`, and stay mapped until the region is closed. With
     /// [`Access::REMOTE_WRITE`], no reference covers them until then.
     pub unsafe fn open(
         domain: &Domain,
@@ -53,15 +56,17 @@ impl Mr {
         kind: MemoryKind,
         access: Access,
     ) -> Result<Self, Error> {
-        // SAFETY: by the caller.
+        // SAFETY: without a dmabuf, the two functions have the same contract.
         unsafe { Self::open_with_dmabuf(domain, at, len, kind, access, None) }
     }
 
-    /// The same, where `dmabuf` may be the descriptor of one that has those bytes, and their offset
-    /// in it. If the adapter refuses that, the registration fails.
+    /// Registers `len` bytes at `at`, optionally by a dmabuf's descriptor and their offset in it.
+    ///
+    /// # Errors
+    /// The range is not mapped for `access`, or the device or CUDA rejects it or the dmabuf.
     ///
     /// # Safety
-    /// As for [`open`](Self::open), and the descriptor stays open during the call.
+    /// The bytes meet the contract of [`open`](Self::open), and the dmabuf is open during the call.
     pub unsafe fn open_with_dmabuf(
         domain: &Domain,
         at: *mut u8,
@@ -74,10 +79,11 @@ impl Mr {
             return Err(Error::invalid(format!("{len} bytes at {at:p} are not a range of memory")));
         }
         let caps = &domain.device().attr().caps;
-        // SAFETY: by the caller, and `self` holds the only registration.
+        // SAFETY: the range stays mapped until the region is closed, and only the region holds the
+        // registration.
         let memory = unsafe { Memory::new(at, len, rights(caps, access)) };
         let register = |dmabuf: Option<_>| {
-            // SAFETY: by the caller, or the dmabuf is CUDA's for this range.
+            // SAFETY: the dmabuf is open and covers the range: it is the caller's or CUDA's.
             let with = |(fd, offset)| unsafe { memory.with_dmabuf(fd, offset) };
             domain.mr_cache().register(&**domain.device(), dmabuf.map_or(memory, with))
         };
@@ -87,7 +93,7 @@ impl Mr {
         };
         let is_remote = access.intersects(Access::REMOTE_READ | Access::REMOTE_WRITE);
         let is_plain = gpu.is_none() && dmabuf.is_none();
-        // A peer's access would otherwise kill this process. An adapter's driver makes this check.
+        // Otherwise a peer's access would crash this process. On an adapter, the driver checks.
         if is_remote && is_plain && domain.device().attr().backend != Backend::Verbs {
             efa_os::memory::check_mapped(memory.range(), access.contains(Access::REMOTE_WRITE))
                 .map_err(efa_device::Error::os(
@@ -104,17 +110,18 @@ impl Mr {
             _ => Some(register(dmabuf)?),
         };
         let desc = Desc::new(gpu, registration.as_ref().map(Registration::lkey));
-        // A peer names the region by one key, whether the adapter or this library serves it.
+        // A peer uses one key for the region, whether its RMA is native or emulated.
         let key = match &registration {
             Some(registration) if caps.rdma_read || caps.rdma_write => registration.rkey().into(),
             _ => efa_os::host::random() >> 1 | NO_RDMA,
         };
-        // SAFETY: by the caller. The domain uses it only under a lock that `drop` waits for.
+        // SAFETY: the range stays mapped until `drop`, which revokes the grant and waits for its
+        // users.
         domain.grant(key, Grant { memory: unsafe { Iov::new(at, len, desc) }, access })?;
-        // Before anything is logged, so that a subscriber's panic revokes the grant.
+        // Built before anything is logged, so that a panic in a log subscriber revokes the grant.
         let mut mr = Self { domain: domain.clone(), desc, key, registration, is_published: false };
         if is_remote && domain.device().attr().backend != Backend::Sim {
-            // SAFETY: by the caller, and `drop` removes the key.
+            // SAFETY: the range stays mapped for `access` until `drop`, which removes the key.
             unsafe {
                 domain.key_table().insert(key, at.expose_provenance(), len, access, is_plain)
             };
@@ -123,17 +130,17 @@ impl Mr {
         Ok(mr)
     }
 
-    /// Whether a device is offered an accelerator's memory. It is if it is an adapter
-    /// with RDMA, unless libfabric's variable `FI_HMEM_DISABLE_P2P` is on.
+    /// Whether GPU memory is registered with `device`. It is for an adapter with RDMA read, unless
+    /// libfabric's `FI_HMEM_DISABLE_P2P` is set.
     pub fn may_reach_accelerators(device: &DeviceAttr) -> bool {
         device.backend == Backend::Verbs
             && device.caps.rdma_read
             && !env::var("FI_HMEM_DISABLE_P2P").is_ok_and(|text| switch(&text) == Ok(true))
     }
 
-    /// Whether the device cannot reach it, so that all its bytes go through the accelerator's copy
-    /// calls. Its key then has more than 32 bits, which makes peers use packets in place of RDMA.
-    /// A direct endpoint has no such packets.
+    /// Whether the device cannot reach the region, so that CUDA copies its bytes through host
+    /// memory. The key then has over 32 bits, which makes peers emulate RMA with packets. A direct
+    /// endpoint cannot.
     pub fn is_staged(&self) -> bool {
         self.desc.lkey().is_none()
     }
@@ -141,24 +148,24 @@ impl Mr {
     /// Revokes the key, after waiting for accesses in progress. Dropping does the same.
     pub fn close(self) {}
 
-    /// Its domain.
+    /// Returns the domain that the region is registered with.
     #[inline]
     pub fn domain(&self) -> &Domain {
         &self.domain
     }
 
-    /// What local operations name it by.
+    /// Returns the descriptor for local operations (`fi_mr_desc`).
     #[inline]
     pub fn desc(&self) -> Desc {
         self.desc
     }
 
-    /// What peers name it by.
+    /// Returns the key for peers' operations (`fi_mr_key`).
     pub fn key(&self) -> u64 {
         self.key
     }
 
-    /// The device's own view of it, unless it is [staged](Self::is_staged).
+    /// Returns the device's registration, unless the region is [staged](Self::is_staged).
     pub fn registration(&self) -> Option<&Registration> {
         self.registration.as_ref()
     }
@@ -173,7 +180,8 @@ impl Drop for Mr {
     }
 }
 
-/// An adapter refuses rights that it cannot serve. This library serves those.
+/// Returns the part of `access` to ask the device for. An adapter rejects RMA that it lacks, and
+/// the protocol emulates that.
 fn rights(caps: &Caps, access: Access) -> Access {
     let mut rights = Access::empty();
     rights.set(Access::LOCAL_WRITE, access.intersects(Access::LOCAL_WRITE | Access::REMOTE_WRITE));

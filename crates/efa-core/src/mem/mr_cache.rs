@@ -1,7 +1,7 @@
-//! Registrations of buffers without a descriptor, cached for the next operation on the same memory.
+//! The registration cache, for buffers that are posted without a descriptor.
 //!
-//! A registration holds the pages that were there when it was made. So one is used again only if
-//! an [`efa_os::memory::MemoryMonitor`] vouches for them, and without a monitor nothing is cached.
+//! A registration pins the pages that were mapped when it was made, so it is reused only if the
+//! [`MemoryMonitor`] confirms that they still are. Without a monitor nothing is cached.
 
 mod table;
 
@@ -16,11 +16,11 @@ use efa_os::process::Ticker;
 use self::table::{Limits, Table};
 use crate::Settings;
 
-/// Unless a setting or the limit on locked memory says otherwise.
+/// The cache's size, unless a setting or `RLIMIT_MEMLOCK` says otherwise.
 const DEFAULT_BYTES: usize = 2 << 30;
-/// Finding out that memory cannot be watched is slow, so this many ranges are remembered...
+/// How many ranges that cannot be monitored are remembered, because finding that out is slow.
 const MAX_UNWATCHABLE: usize = 16;
-/// ...for this long, since nothing says when other memory takes their place.
+/// How long such a range is remembered. Nothing reports when other memory replaces it.
 const UNWATCHABLE_FOR: Duration = Duration::from_secs(1);
 
 /// How long a stale registration may keep unmapped pages pinned.
@@ -30,10 +30,10 @@ const CLEANUP_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Debug)]
 pub(crate) struct MrCache {
     is_enabled: bool,
-    /// It ends first, since its thread uses the rest.
+    /// Declared first, so that its thread stops before the state that it uses is dropped.
     background: OnceLock<Background>,
     state: Arc<Mutex<State>>,
-    /// Made at first use: most programs never need its thread, or its hooks.
+    /// Created at first use: most programs never need its thread or its libc hooks.
     monitor: OnceLock<Option<Arc<MemoryMonitor>>>,
 }
 
@@ -44,7 +44,7 @@ struct State {
     unwatchable: Vec<(Range<usize>, Duration)>,
 }
 
-/// An operation shares the registration, which thus outlives its eviction.
+/// A cache entry. Operations share the registration, so it can outlive its eviction.
 #[derive(Debug)]
 struct Cached {
     registration: Arc<Registration>,
@@ -65,7 +65,7 @@ impl std::fmt::Debug for Background {
 
 impl MrCache {
     pub(crate) fn construct(device: &dyn Device, settings: &Settings) -> Self {
-        // Half, so that queues can still grow.
+        // Only half of the lockable memory, so that queues can still grow.
         let default = || {
             efa_os::memory::lockable_bytes().map_or(DEFAULT_BYTES, |all| DEFAULT_BYTES.min(all / 2))
         };
@@ -80,9 +80,9 @@ impl MrCache {
         }
     }
 
-    /// A registration that covers `memory` with the same access. `None` if it cannot be cached.
+    /// Finds or adds a registration that covers `memory` with its access. `None` if uncacheable.
     ///
-    /// It may stay registered, and open to that access, after the memory has gone.
+    /// The registration, and its access, may outlast the mapping of the memory.
     pub(crate) fn get(
         &self,
         device: &dyn Device,
@@ -92,7 +92,7 @@ impl MrCache {
         let Some(monitor) = self.is_enabled.then(|| self.monitor.get_or_init(monitor)) else {
             return Ok(None);
         };
-        // In a forked child the lock may be held by a thread that is not there.
+        // In a forked child, the lock may be held by a thread that does not exist.
         let Some(monitor) = monitor.as_ref().filter(|monitor| monitor.is_live()) else {
             return Ok(None);
         };
@@ -103,8 +103,8 @@ impl MrCache {
         if !state.table.has_room_for(range.len()) || state.is_unwatchable(&range) {
             return Ok(None);
         }
-        // Other threads' hits do not wait for this. Nor can they take a report about this range
-        // before it is in the table: its operation keeps it mapped.
+        // Unlocked so that other threads' hits do not wait. They cannot consume an unmap event for
+        // this range meanwhile, because its operation keeps it mapped.
         drop(state);
         let watched = match monitor.add(&range) {
             Ok(watched) => watched,
@@ -121,7 +121,7 @@ impl MrCache {
         Ok(Some(registration))
     }
 
-    /// Registers `memory` for the caller alone. At the limit, idle registrations make room for it.
+    /// Registers `memory` without caching it. At the device's limit, idle entries are evicted.
     pub(crate) fn register(
         &self,
         device: &dyn Device,
@@ -135,7 +135,7 @@ impl MrCache {
         }
     }
 
-    /// Ends idle registrations of about `bytes`, the stale ones first. `false` if there were none.
+    /// Evicts stale entries, or else idle ones of about `bytes`. Returns whether there were any.
     fn evict(&self, bytes: usize) -> bool {
         let Some(monitor) = self.monitor.get().and_then(Option::as_ref) else { return false };
         monitor.is_live() && {
@@ -192,7 +192,7 @@ impl State {
         let found = self.table.find(range, access);
         let mut found =
             found.map(|cached| (cached.registration.clone(), monitor.confirms(&cached.watched)));
-        // In this order: what was unmapped before the confirmation has been reported by now.
+        // Drained after `confirms`, so that every unmap before the confirmation has been reported.
         if self.forget_unmapped(monitor) {
             let now = self.table.find(range, access).map(|cached| &cached.registration);
             found.take_if(|(found, _)| !now.is_some_and(|now| Arc::ptr_eq(now, found)));
@@ -204,7 +204,7 @@ impl State {
         is_confirmed.then_some(registration)
     }
 
-    /// Returns whether there was anything.
+    /// Removes the entries whose memory was unmapped, and returns whether there were any.
     fn forget_unmapped(&mut self, monitor: &MemoryMonitor) -> bool {
         let mut has_changed = false;
         monitor.drain(&mut self.cursor, |gone| has_changed |= self.table.remove(&gone));

@@ -1,4 +1,4 @@
-//! A peer's access to registered memory, while it lasts.
+//! Checked access to registered memory on behalf of a peer, for emulated RMA and atomics.
 
 use std::sync::RwLockReadGuard;
 
@@ -9,8 +9,8 @@ use crate::domain::Grants;
 use crate::internal::{IovList, Iovs};
 use crate::{Domain, Iov, RmaIov};
 
-/// Ranges that a peer has named and may access, seen as one run of bytes. Closing any region of
-/// the domain waits until this is dropped, so keep it for one copy only.
+/// Ranges that a peer named and may access, as one run of bytes. Closing any region of the domain
+/// blocks until the guard is dropped, so hold it for one copy only.
 #[derive(Debug)]
 pub struct MrGuard<'a> {
     iovs: IovList,
@@ -20,23 +20,29 @@ pub struct MrGuard<'a> {
 
 impl<'a> MrGuard<'a> {
     /// Checks the keys, bounds and `access` of ranges that a peer has named.
+    ///
+    /// # Errors
+    /// [`Fault::BAD_REMOTE_KEY`] if any check fails.
     #[inline(always)]
     pub fn new(domain: &'a Domain, ranges: &[RmaIov], access: Access) -> Result<Self, Fault> {
         let (grants, mut iovs) = (domain.grants(), IovList::new());
-        // An adapter does not look at the key of an empty range either.
+        // Like an adapter, this ignores the key of an empty range.
         for range in ranges.iter().filter(|range| range.len > 0) {
             iovs.push(grants.part(range, access).ok_or(Fault::BAD_REMOTE_KEY)?);
         }
         Ok(Self { iovs, access, _lock: grants })
     }
 
-    /// None unless `access` is what was checked.
+    /// Returns the ranges, or none if they were not checked for `access`.
     #[inline(always)]
     fn with(&self, access: Access) -> &[Iov] {
         if self.access.contains(access) { &self.iovs } else { &[] }
     }
 
-    /// See [`Iovs::copy_in`].
+    /// Copies `from` into the ranges at `offset`, dropping what does not fit.
+    ///
+    /// # Errors
+    /// [`Fault::COPY_FAILED`] if a copy to GPU memory fails.
     #[inline(always)]
     pub fn copy_in(&self, offset: usize, mut from: Reader<'_>) -> Result<(), Fault> {
         self.with(Access::REMOTE_WRITE)
@@ -44,18 +50,21 @@ impl<'a> MrGuard<'a> {
             .try_for_each(|part| write_shared(part, &mut from))
     }
 
-    /// See [`Iovs::copy_out`].
+    /// Copies `len` bytes at `offset` out of the ranges.
+    ///
+    /// # Errors
+    /// [`Fault::COPY_FAILED`] if a copy from GPU memory fails.
     #[inline(always)]
     pub fn copy_out(&self, offset: usize, len: usize, to: &mut Writer<'_>) -> Result<(), Fault> {
         self.with(Access::REMOTE_READ).parts(offset, len).try_for_each(|part| read_shared(part, to))
     }
 
-    /// The first piece of `len` bytes from `offset`, for an RDMA read to fill. That may outlast
-    /// `self`: closing the region revokes the device's key too, which fails the read.
+    /// Returns the first contiguous part of `len` bytes at `offset`, for an RDMA read to fill. The
+    /// read may outlast the guard: closing the region deregisters it, which fails the read.
     ///
     /// # Safety
-    /// The result serves only as the destination of an RDMA read on the domain's device. Another
-    /// use need not check the key, and could reach memory that has been freed.
+    /// The result is used only as the destination of an RDMA read on the domain's device. Other
+    /// uses may skip the key check, and could reach freed memory.
     ///
     /// ```compile_fail,E0133
     /// fn outlive(granted: efa_core::internal::MrGuard<'_>) -> Option<efa_core::device::Sge> {
@@ -68,9 +77,9 @@ impl<'a> MrGuard<'a> {
 
     /// Applies `atomic` to each element, and writes the old values to `old`.
     ///
-    /// [`Fault::UNSUPPORTED`], with nothing changed, unless each range is whole elements and there
-    /// are as many `operands` and `compares` as the operation takes. After [`Fault::COPY_FAILED`] it
-    /// may have been applied.
+    /// # Errors
+    /// [`Fault::UNSUPPORTED`], with nothing changed, if a range is not whole elements or `operands`
+    /// or `compares` is short. After [`Fault::COPY_FAILED`] the atomic may have been applied.
     #[inline]
     pub fn apply(
         &self,

@@ -1,4 +1,4 @@
-//! A range that a device can reach for the length of one operation.
+//! A range that is registered for the length of one operation.
 
 use std::sync::Arc;
 
@@ -6,11 +6,11 @@ use efa_device::{Access, Memory, Registration};
 
 use crate::{Desc, Domain, Error, Iov, MemoryKind, Mr};
 
-/// An operation's range with a registration that allows an access: the caller's if it has one, or
-/// one from the domain's cache, or else one made for the purpose and revoked when this is dropped.
-/// An accelerator's memory is never cached: nothing tells a cache that it was freed.
+/// An operation's range with a registration: the caller's, else one from the domain's cache, else a
+/// new one that is closed on drop. GPU memory is never cached, because nothing reports that it was
+/// freed.
 ///
-/// For [`Iov::new`], the operation lasts until this is dropped.
+/// For the contract of [`Iov::new`], the operation lasts until this is dropped.
 #[derive(Debug)]
 pub struct Pinned {
     iov: Iov,
@@ -18,7 +18,7 @@ pub struct Pinned {
     hold: Hold,
 }
 
-/// Whose the registration is.
+/// The owner of the registration.
 #[derive(Debug)]
 enum Hold {
     Callers,
@@ -27,7 +27,10 @@ enum Hold {
 }
 
 impl Pinned {
-    /// Finds or makes the registration. `access` is not for remote writes.
+    /// Finds or creates a registration that allows `access`, without `REMOTE_WRITE`.
+    ///
+    /// # Errors
+    /// The device cannot register the range, or it is GPU memory not registered for `access`.
     pub fn construct(domain: &Domain, iov: Iov, access: Access) -> Result<Self, Error> {
         let access = access - Access::REMOTE_WRITE;
         if let Some(key) = iov.desc().lkey().and_then(|_| domain.key_of(&iov, access)) {
@@ -43,7 +46,10 @@ impl Pinned {
         Ok(Self { iov: with_desc(iov, desc), key, hold: Hold::Cached { _registration: kept } })
     }
 
-    /// Makes a registration, so that its key ends with this. `access` is not for remote writes.
+    /// Creates a registration whose key is revoked on drop. `REMOTE_WRITE` is left out of `access`.
+    ///
+    /// # Errors
+    /// The device cannot register the range, or it is GPU memory that the device cannot reach.
     pub fn construct_with_own_key(
         domain: &Domain,
         iov: Iov,
@@ -53,7 +59,8 @@ impl Pinned {
         if kind != MemoryKind::Host && iov.desc().lkey().is_none() {
             return Err(unreachable_accelerator());
         }
-        // SAFETY: by `Iov::new` the range stays mapped while this lives, and no peer may write it.
+        // SAFETY: `Iov::new` requires the range to stay mapped while `self` lives, and `access` has
+        // no `REMOTE_WRITE`.
         let mr = unsafe { Mr::open(domain, iov.as_ptr(), iov.size(), kind, access) }?;
         if mr.is_staged() {
             return Err(unreachable_accelerator());
@@ -61,25 +68,25 @@ impl Pinned {
         Ok(Self { iov: with_desc(iov, mr.desc()), key: mr.key(), hold: Hold::Own { _mr: mr } })
     }
 
-    /// The range, with the descriptor of that registration.
+    /// Returns the range, with the registration's descriptor.
     pub fn iov(&self) -> Iov {
         self.iov
     }
 
-    /// Whether the registration was made for this, and so ends with it. If not, a peer that was
-    /// told its key can go on reading.
+    /// Whether the key is revoked on drop. If not, a peer that knows it can go on reading.
     pub fn is_own(&self) -> bool {
         matches!(self.hold, Hold::Own { .. })
     }
 
-    /// What a peer names the registration by.
+    /// Returns the registration's remote key.
     pub fn key(&self) -> u64 {
         self.key
     }
 }
 
 fn with_desc(iov: Iov, desc: Desc) -> Iov {
-    // SAFETY: it is the same range under the same promise, and `desc` is that of a registration of it.
+    // SAFETY: the range and its operation are those of `iov`, and `desc` is of a registration of
+    // it.
     unsafe { Iov::new(iov.as_ptr(), iov.size(), desc) }
 }
 
@@ -88,8 +95,8 @@ fn unreachable_accelerator() -> Error {
     Error::Unsupported(why.into())
 }
 
-/// Only for what the device serves by itself. The domain grants nothing for a cached registration,
-/// so this library never follows a peer's key to memory that has gone.
+/// Returns a cached registration, for native RDMA only. The domain has no grant for its key, so
+/// emulated RMA can never follow that key to memory that was unmapped.
 fn cached(domain: &Domain, iov: Iov, access: Access) -> Result<Option<Arc<Registration>>, Error> {
     let device = &**domain.device();
     let rights = match access {
@@ -98,8 +105,8 @@ fn cached(domain: &Domain, iov: Iov, access: Access) -> Result<Option<Arc<Regist
         _ if Access::LOCAL_WRITE.contains(access) => access,
         _ => return Ok(None),
     };
-    // SAFETY: by `Iov::new` the range is mapped now, and may stay registered afterwards. The cache
-    // gives out no key once the pages have gone, and no peer may write them.
+    // SAFETY: `Iov::new` requires the range to be mapped now, and lets it stay registered. The
+    // cache returns no key once the pages are unmapped, and no peer may write them.
     let memory = unsafe { Memory::new(iov.as_ptr(), iov.size(), rights) };
     Ok(domain.mr_cache().get(device, memory)?)
 }

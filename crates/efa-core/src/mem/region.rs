@@ -13,14 +13,14 @@ use crate::{Desc, Domain, Error, MemoryKind, Mr};
 pub(crate) struct Region {
     start: NonNull<u8>,
     layout: Layout,
-    /// Apart from the others, so that the usual lookup takes no lock.
+    /// Kept outside `others`, so that the common lookup takes no lock.
     first: Option<Mr>,
     others: Mutex<Vec<Mr>>,
 }
 
 // SAFETY: the region itself never touches the bytes; its `Buf`s have disjoint ranges.
 unsafe impl Send for Region {}
-// SAFETY: as above.
+// SAFETY: `&Region` gives no access to the bytes, and its only mutable state is in a `Mutex`.
 unsafe impl Sync for Region {}
 
 impl Region {
@@ -37,8 +37,8 @@ impl Region {
 
     fn mr(&self, domain: &Domain) -> Result<Mr, Error> {
         let (at, len) = (self.start.as_ptr(), self.layout.size());
-        // SAFETY: `drop` closes every registration before it frees the memory. No peer has any access:
-        // a send that its receiver fetches makes a key for its own bytes, which ends with it.
+        // SAFETY: `drop` closes every registration before it frees the memory. Peers get no access:
+        // a long-read send registers its own bytes separately, until it completes.
         unsafe { Mr::open(domain, at, len, MemoryKind::Host, Access::LOCAL_WRITE) }
     }
 
@@ -58,7 +58,7 @@ impl Region {
         }
     }
 
-    /// Safe code has not agreed to let a peer read what the allocator puts here next.
+    /// Unregistered means `NEVER_CACHED`: a cached key would let a peer read the next allocation.
     fn other_desc(&self, domain: &Domain) -> Desc {
         let others = self.others.lock().unwrap_or_else(PoisonError::into_inner);
         others.iter().find(|mr| mr.domain() == domain).map_or(Desc::NEVER_CACHED, Mr::desc)
@@ -73,7 +73,7 @@ impl Region {
 impl Drop for Region {
     fn drop(&mut self) {
         (self.first, self.others) = Default::default();
-        // SAFETY: allocated in `construct` with this layout, and no `Buf` is left.
+        // SAFETY: `construct` allocated `start` with this layout, and no `Buf` is left.
         unsafe { alloc::dealloc(self.start.as_ptr(), self.layout) }
     }
 }

@@ -1,4 +1,4 @@
-//! Memory that peers may reach.
+//! A buffer that is registered for remote access.
 
 use std::ops::Range;
 use std::slice;
@@ -9,21 +9,28 @@ use efa_device::{Access, Reader, Writer};
 
 use crate::{Buf, Domain, Error, MemoryKind, Mr, PostFailed, RmaIov};
 
-/// A buffer that peers may read or write at any moment, and which is therefore no slice.
+/// A buffer that peers may read or write at any moment, so its bytes are copied, not borrowed.
+/// It is a memory region with a remote key, not a verbs memory window.
 #[derive(Debug)]
 pub struct Window {
-    /// One for each domain. Declared first, so that the keys are revoked before the memory is freed.
+    /// One region per domain. Declared first, so that keys are revoked before the memory is freed.
     mrs: Vec<Mr>,
     buf: Buf,
 }
 
 impl Window {
     /// Gives `buf` a key with which peers of `domain` have `access` to it, and to nothing else.
+    ///
+    /// # Errors
+    /// The device cannot register the buffer.
     pub fn open(domain: &Domain, buf: Buf, access: Access) -> Result<Self, PostFailed<Buf>> {
         Self::open_with(slice::from_ref(domain), buf, access)
     }
 
-    /// The same for several domains, in each of which it has another key.
+    /// Opens `buf` to the peers of several domains, with a different key in each.
+    ///
+    /// # Errors
+    /// `domains` is empty, or a device cannot register the buffer.
     pub fn open_with(
         domains: &[Domain],
         buf: Buf,
@@ -47,24 +54,26 @@ impl Window {
         self.buf
     }
 
-    /// What peers of its first domain name it by.
+    /// Returns the address, length and key that peers of the first domain use.
     pub fn iov(&self) -> RmaIov {
         let (addr, len) = (self.buf.start().addr() as u64, self.size() as u64);
         RmaIov { addr, len, key: self.mrs[0].key() }
     }
 
-    /// Its key in each domain.
+    /// Returns the key in each domain.
     pub fn keys(&self) -> impl Iterator<Item = u64> {
         self.mrs.iter().map(Mr::key)
     }
 
-    /// How many bytes it has.
+    /// Returns the length in bytes.
     pub fn size(&self) -> usize {
         self.buf.size()
     }
 
-    /// Copies out the bytes from `offset`, afresh at each call. A peer's write at the same time may
-    /// show in part.
+    /// Copies the current bytes at `offset` to `to`. A concurrent write by a peer may show in part.
+    ///
+    /// # Errors
+    /// [`Error::TooLong`] if the range ends beyond the window.
     pub fn read(&self, offset: usize, to: &mut [u8]) -> Result<(), Error> {
         let (at, len) = (self.locate(offset, to.len())?, to.len());
         // SAFETY: the range is inside `buf`, which `to` cannot overlap.
@@ -72,11 +81,11 @@ impl Window {
         Ok(())
     }
 
-    /// Reads the word at `offset` in one step, for a flag or a counter that peers change by atomics.
-    /// Later reads see all that was written before that value.
+    /// Atomically loads the word at `offset`, such as a flag that peers change by atomics. The load
+    /// has acquire ordering.
     ///
     /// # Errors
-    /// The word is not inside the window, or its address is no multiple of 8.
+    /// The word is not inside the window, or its address is not a multiple of 8.
     pub fn load_u64(&self, offset: usize) -> Result<u64, Error> {
         let at = self.locate(offset, size_of::<u64>())?.cast::<AtomicU64>();
         if !at.is_aligned() {
@@ -88,6 +97,9 @@ impl Window {
     }
 
     /// Copies `from` to `offset`.
+    ///
+    /// # Errors
+    /// [`Error::TooLong`] if the range ends beyond the window.
     pub fn write(&mut self, offset: usize, from: &[u8]) -> Result<(), Error> {
         let at = self.locate(offset, from.len())?;
         // SAFETY: the range is inside `buf`, which no reference covers.
@@ -97,11 +109,15 @@ impl Window {
 
     /// Borrows a range without copying it.
     ///
+    /// # Errors
+    /// [`Error::TooLong`] if the range ends beyond the window.
+    ///
     /// # Safety
     /// The caller knows from its own protocol that no peer writes `range` during the borrow.
     pub unsafe fn quiet(&self, range: Range<usize>) -> Result<&[u8], Error> {
         let at = self.locate(range.start, range.len())?;
-        // SAFETY: the range is inside `buf`. Peers leave it alone, and `write` needs `&mut self`.
+        // SAFETY: the range is inside `buf`, the caller rules out peers' writes, and `write` needs
+        // `&mut self`.
         Ok(unsafe { slice::from_raw_parts(at, range.len()) })
     }
 

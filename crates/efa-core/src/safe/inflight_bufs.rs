@@ -8,10 +8,10 @@ use crate::{Completion, CqEntry, Error, Flags, Payload, PostFailed, Source};
 /// The buffers of a safe endpoint's outstanding operations.
 #[derive(Debug, Default)]
 pub struct InflightBufs {
-    /// Not a `Slab`, whose insert is a call that copies the slot once more.
+    /// Indexed by key minus one. Not a `Slab`, whose insert costs a call and another copy.
     slots: Vec<Slot>,
     vacant: Vec<usize>,
-    /// See [`guard`](Self::guard). No slot is then vacant.
+    /// A panic has unwound through [`guard`](Self::guard). No slot is vacant after that.
     is_poisoned: bool,
 }
 
@@ -27,9 +27,9 @@ enum State {
     #[default]
     Vacant,
     Posted,
-    /// To a multi-receive, whose bytes may be read only where a completion says.
+    /// A multi-receive, whose bytes may be read only where a completion says.
     MultiRecv,
-    /// Until all inflight are dropped.
+    /// The buffer is kept until the table is dropped, and the operation fails without it.
     Poisoned,
 }
 
@@ -42,7 +42,7 @@ impl InflightBufs {
         post: impl FnOnce(usize) -> Result<(), Error>,
     ) -> Result<(), PostFailed<B>> {
         let key = self.vacant_key();
-        // A post that panics may have started, so that leaks the buffer.
+        // A post that panics may have started the operation, so a panic leaks the buffer.
         let buf = ManuallyDrop::new(buf);
         on_unwind(
             self,
@@ -54,7 +54,7 @@ impl InflightBufs {
                         error: *poisoned(),
                     });
                 };
-                // Raw context 0 is that of operations with no buffer.
+                // Key 0 is for operations without a slot, such as injects.
                 if let Err(error) = post(key + 1) {
                     return Err(PostFailed { buf: ManuallyDrop::into_inner(buf), error });
                 }
@@ -69,14 +69,14 @@ impl InflightBufs {
         )
     }
 
-    /// Makes a `call` that drives the raw endpoint. After a panic in it, that endpoint may report
-    /// an operation whose buffers it still uses. So from then on no buffer is given back or taken.
+    /// Runs a `call` that progresses the raw endpoint. After a panic in it, the endpoint may
+    /// complete an operation whose buffers it still uses, so none is returned or accepted again.
     #[inline(always)]
     pub(super) fn guard<T>(&mut self, call: impl FnOnce(&mut Self) -> T) -> T {
         on_unwind(self, call, |inflight| inflight.poison(0))
     }
 
-    /// `context` is that of the operation that was being posted.
+    /// Poisons every slot. `context` is that of the operation that was being posted.
     #[cold]
     #[inline(never)]
     fn poison(&mut self, context: u64) {
@@ -86,7 +86,7 @@ impl InflightBufs {
         self.slots.iter_mut().for_each(|slot| slot.state = State::Poisoned);
     }
 
-    /// The slot that the next slot takes. If it is poisoned, there is no such slot.
+    /// Returns the index of the next slot to fill, which is out of bounds if the table is poisoned.
     #[inline(always)]
     pub(super) fn vacant_key(&mut self) -> usize {
         self.vacant.last().copied().unwrap_or_else(|| self.grow())
@@ -110,7 +110,7 @@ impl InflightBufs {
         }
     }
 
-    /// The first completion that is wanted among the raw ones that `poll` gives.
+    /// Reads entries with `poll` until one gives a completion, skipping quiet successes.
     #[inline(always)]
     pub fn next<R>(
         &mut self,
@@ -128,8 +128,7 @@ impl InflightBufs {
         }
     }
 
-    /// Joins a raw completion with its buffers. `None`, and they are dropped, for a
-    /// [quiet](crate::Msg::quiet) success.
+    /// Joins an entry with its buffers. A quiet success drops them, and returns `None`.
     #[inline(always)]
     pub(super) fn complete(&mut self, mut entry: CqEntry) -> Option<Completion> {
         let key = entry.context.wrapping_sub(1);
@@ -156,7 +155,7 @@ impl InflightBufs {
         Some(Completion::new(entry, payload, context))
     }
 
-    /// One message's part of a multi-receive.
+    /// Returns one message of a multi-receive, and frees the slot after the last.
     #[inline(never)]
     fn take_message(&mut self, key: usize, at: usize, len: usize, flags: Flags) -> Payload {
         let message = match &self.slots[key].payload {
@@ -170,12 +169,12 @@ impl InflightBufs {
         message
     }
 
-    /// Whether it has none.
+    /// Whether no operation is in flight.
     pub fn is_empty(&self) -> bool {
         self.vacant.len() == self.slots.len()
     }
 
-    /// What the operation with this raw context was given.
+    /// Returns the program's context for the operation with this `key`.
     pub fn context(&self, key: usize) -> Option<u64> {
         let slot = self.slots.get(key.wrapping_sub(1))?;
         (slot.state != State::Vacant).then_some(slot.context)

@@ -2,25 +2,25 @@
 
 use crate::{Buf, CqEntry, Error, FiAddr, Flags, SharedBuf};
 
-/// A finished operation of the safe API, with its buffers.
+/// The completion of an operation on a safe endpoint, with its buffers.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Completion {
-    /// What the operation was given. 0 for a failed inject.
+    /// The context that the operation was posted with, or 0 for a failed inject.
     pub context: u64,
-    /// What it was.
+    /// The kind of operation.
     pub flags: Flags,
     /// How many bytes a receive stored.
     pub len: usize,
     /// The tag of a received message.
     pub tag: u64,
-    /// The data that its sender attached.
+    /// The remote CQ data that the sender attached.
     pub data: Option<u64>,
-    /// Its sender, if that is in the address vector.
+    /// The sender, if it is in the address vector.
     pub source: Option<FiAddr>,
-    /// Whether the operation worked.
+    /// Whether the operation succeeded.
     pub result: Result<(), Error>,
-    /// Its buffers, which come back even if it failed.
+    /// The operation's buffers, which are returned even if it failed.
     pub payload: Payload,
 }
 
@@ -33,7 +33,7 @@ impl Completion {
         Self { context, flags, len, tag, data, source: entry.source.known(), result, payload }
     }
 
-    /// That of an operation which was never started, for those who report all outcomes alike.
+    /// Returns a failed completion for an operation that could not be posted.
     pub fn not_posted(payload: Payload, error: Error) -> Self {
         Self::new(CqEntry::new(0, Flags::empty()).failed(error), payload, 0)
     }
@@ -44,7 +44,10 @@ impl Completion {
         self.flags.contains(Flags::RECV)
     }
 
-    /// The buffer of an operation that worked and was given one [`Buf`].
+    /// Returns the buffer of a successful operation.
+    ///
+    /// # Errors
+    /// The operation's error, or [`Error::Invalid`] if its payload is not a single [`Buf`].
     #[inline(always)]
     pub fn into_buf(self) -> Result<Buf, Error> {
         self.result?;
@@ -59,7 +62,7 @@ impl Completion {
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub enum Payload {
-    /// None: an inject, an atomic that fetches nothing, or a peer's write.
+    /// No buffer: an inject, an atomic that fetches nothing, or a peer's write.
     #[default]
     None,
     /// One exclusive range.

@@ -1,4 +1,4 @@
-//! Values as people type them. `None` asks for the default, and an error says what was expected.
+//! Parsers for settings. `Ok(None)` selects the default, and an error says what was expected.
 
 use std::ffi::OsString;
 use std::time::Duration;
@@ -9,14 +9,17 @@ use crate::{Error, Settings};
 
 pub(super) type Parsed<T> = Result<Option<T>, String>;
 
-/// The C provider's bound on a wait, in microseconds.
+/// The C provider's upper bound on an RNR backoff.
 const MAX_WAIT: Duration = Duration::from_micros(i32::MAX as u64 / 2 - 1);
 
-/// Reads a size such as `65536`, `0x10000`, `64k`, `64 KB` or `64KiB`. Units are powers of 1024.
+/// Parses a size such as `65536`, `0x10000`, `64k`, `64 KB` or `64KiB`. Units are powers of 1024.
+///
+/// # Errors
+/// The text is not one size that fits a `usize`. The message says what was expected.
 pub fn parse_size(text: &str) -> Result<usize, String> {
     let text = text.trim().to_ascii_lowercase();
     let text = text.strip_prefix('+').unwrap_or(&text);
-    // The library would join `8 64` into one number.
+    // The `parse_size` crate would join `8 64` into one number.
     let is_one = text.split_whitespace().skip(1).all(|word| word.starts_with(char::is_alphabetic));
     let size = match text.strip_prefix("0x") {
         Some(digits) => u64::from_str_radix(digits, 16).ok(),
@@ -27,7 +30,7 @@ pub fn parse_size(text: &str) -> Result<usize, String> {
         .ok_or_else(|| "expected a number such as 4096 or 64k".to_owned())
 }
 
-/// Reads a time such as `200ms`, `.5 s` or `1m 30s`. A number alone counts in `unit`.
+/// Parses a time such as `200ms`, `.5 s` or `1m 30s`. A bare number is in `unit`.
 pub fn parse_time(text: &str, unit: Duration) -> Option<Duration> {
     let text = with_zero(&text.trim().to_lowercase()).replace(['µ', 'μ'], "u");
     match text.parse::<f64>() {
@@ -46,7 +49,7 @@ fn with_zero(text: &str) -> String {
     format!("{}{text}", if text.starts_with('.') { "0" } else { "" })
 }
 
-/// The number that C's `strtol` finds at the start of `text` with base 0, and what follows it.
+/// Returns the number that `strtol` with base 0 finds at the start of `text`, and the rest.
 pub(super) fn leading_number(text: &str) -> (i64, &str) {
     let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
     let (radix, digits) = match unsigned.as_bytes() {
@@ -61,7 +64,7 @@ pub(super) fn leading_number(text: &str) -> (i64, &str) {
     (number, if rest.len() == digits.len() { text } else { rest })
 }
 
-/// A whole number as C writes it, or a size.
+/// Parses an integer in C syntax, or a size with a unit.
 fn number(text: &str) -> Result<i64, String> {
     match leading_number(text) {
         (number, "") => Ok(number),
@@ -69,28 +72,28 @@ fn number(text: &str) -> Result<i64, String> {
     }
 }
 
-/// As C makes a `size_t` of it, so that -1 is the most that there can be.
+/// Parses a `size_t` as C converts it, so -1 is the maximum.
 pub(super) fn size(text: &str) -> Parsed<usize> {
     Ok(Some(number(text)? as usize))
 }
 
-/// The C provider reads these into the lower half of a `size_t`, so -1 is 4 GiB less a byte.
+/// Parses a size that the C provider stores in the low half of a `size_t`, so -1 is `u32::MAX`.
 pub(super) fn threshold(text: &str) -> Parsed<usize> {
     let number = number(text)?;
     Ok(Some(number.try_into().unwrap_or(number as u32 as usize)))
 }
 
-/// 0 is the default.
+/// Parses a size for which 0 selects the default.
 pub(super) fn limit(text: &str) -> Parsed<usize> {
     Ok(size(text)?.filter(|&size| size > 0))
 }
 
-/// 0 is the default, and more than a queue can hold is all that it can.
+/// Parses a queue size: 0 selects the default, and larger values are capped.
 pub(super) fn queue(text: &str) -> Parsed<usize> {
     Ok(limit(text)?.map(|size| size.min(Settings::MAX_QUEUE)))
 }
 
-/// As [`queue`], where the C provider has an `int` and passes over negative ones.
+/// Parses a queue size that is an `int` in the C provider, which ignores negative values.
 pub(super) fn signed_queue(text: &str) -> Parsed<usize> {
     if number(text)? < 0 { Ok(None) } else { queue(text) }
 }
@@ -115,7 +118,7 @@ pub(super) fn backend(text: &str) -> Parsed<Option<Backend>> {
     }
 }
 
-/// A number alone counts microseconds.
+/// Parses a time in which a bare number is microseconds.
 pub(super) fn microseconds(text: &str) -> Parsed<Duration> {
     let time = match leading_number(text) {
         (count, "") => count.try_into().ok().map(Duration::from_micros),
@@ -125,24 +128,24 @@ pub(super) fn microseconds(text: &str) -> Parsed<Duration> {
     Ok(Some(time.min(Duration::from_micros(u32::MAX.into()))))
 }
 
-/// A negative one is the default.
+/// Parses the first RNR backoff. A negative value selects the default.
 pub(super) fn first_wait(text: &str) -> Parsed<Duration> {
     if matches!(leading_number(text), (..0, "")) { Ok(None) } else { microseconds(text) }
 }
 
-/// A negative one is the longest that there can be.
+/// Parses the longest RNR backoff. A negative value selects the upper bound.
 pub(super) fn longest_wait(text: &str) -> Parsed<Duration> {
     Ok(Some(first_wait(text)?.map_or(MAX_WAIT, |wait| wait.min(MAX_WAIT))))
 }
 
-/// A number alone counts seconds.
+/// Parses a time in which a bare number is seconds.
 pub(super) fn seconds(text: &str) -> Parsed<Duration> {
     let time = parse_time(text, Duration::from_secs(1));
     let time = time.filter(|time| *time >= Duration::from_millis(10));
     time.map(Some).ok_or_else(|| "expected a time of at least 10ms, such as 20, 20s or 2min".into())
 }
 
-/// Names on Windows have spaces.
+/// Parses an interface name, which on Windows may contain spaces.
 pub(super) fn interface(text: &str) -> Parsed<Option<String>> {
     if text.starts_with('-') || text.contains(',') {
         return Err("expected the name of one interface, or one IP address".to_owned());
@@ -150,7 +153,7 @@ pub(super) fn interface(text: &str) -> Parsed<Option<String>> {
     Ok(Some(Some(text.to_owned())))
 }
 
-/// The C provider takes whatever begins with `all` for all.
+/// Parses adapter names. As in the C provider, any text that begins with `all` means all.
 pub(super) fn names(text: &str) -> Parsed<Vec<String>> {
     let names = text.split(|it: char| it == ',' || it.is_whitespace());
     let names: Vec<_> = names.filter(|name| !name.is_empty()).map(str::to_owned).collect();
@@ -173,7 +176,7 @@ pub(super) fn boolean(text: &str) -> Parsed<bool> {
     switch(text).map(Some)
 }
 
-/// A switch that the C provider reads as a number.
+/// Parses a boolean that the C provider reads as a number.
 pub(super) fn nonzero(text: &str) -> Parsed<bool> {
     match leading_number(text) {
         (number, "") => Ok(Some(number != 0)),

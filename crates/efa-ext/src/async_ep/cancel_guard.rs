@@ -1,4 +1,4 @@
-//! Waiting for something that peers bring, such that giving up loses none of it.
+//! Cancellation safety: a future that is dropped loses no message and no counted write.
 
 use super::Driven;
 use super::shared::{PendingOp, Shared};
@@ -12,7 +12,7 @@ pub(super) enum Awaited {
 
 pub(super) struct CancelGuard<'a, E: Driven> {
     shared: &'a Shared<E>,
-    /// Until its completion has been taken.
+    /// The operation, until its completion has been taken.
     op: Option<PendingOp>,
     awaited: Awaited,
 }
@@ -42,7 +42,7 @@ impl<E: Driven> Drop for CancelGuard<'_, E> {
         match self.awaited {
             Awaited::Message(wanted) => {
                 state.keep_dropped(wanted, op);
-                // Another receive may be waiting for has_room.
+                // Another receive may be waiting for room in the queue.
                 self.shared.wake();
             }
             Awaited::Writes { immediate, count } => {

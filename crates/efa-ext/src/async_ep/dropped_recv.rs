@@ -1,4 +1,4 @@
-//! A message whose receive was dropped after it had matched.
+//! A receive that had matched a message when its future was dropped. Another receive adopts it.
 
 use tokio::sync::oneshot;
 
@@ -7,14 +7,14 @@ use crate::{Error, FiAddr, Match, Outstanding};
 
 #[derive(Debug)]
 pub(super) struct DroppedRecv {
-    /// That of the receive, which goes on.
+    /// The receive itself, which continues.
     pub(super) op: PendingOp,
     tag: Option<u64>,
     source: Option<FiAddr>,
 }
 
 impl DroppedRecv {
-    /// `None` if the receive has ended with no message. `unfinished` has it if it has not ended.
+    /// Returns `None` if the receive has no message. `unfinished` lists the outstanding operations.
     pub(super) fn new(
         wanted: Match,
         mut op: PendingOp,
@@ -34,7 +34,7 @@ impl DroppedRecv {
                 (found.tag.unwrap_or(0), found.peer.and_then(|(_, index)| index))
             }
         };
-        // A failure may name neither, and then stands for a message that `wanted` takes.
+        // A failed receive may have no tag or source, so use the parts that `wanted` fixes.
         let tag = wanted.tag.map(|own| own & !wanted.ignore | tag & wanted.ignore);
         Some(Self { op, tag, source: wanted.from.or(source) })
     }

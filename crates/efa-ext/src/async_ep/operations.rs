@@ -1,4 +1,4 @@
-//! The futures.
+//! The operations of an [`AsyncEp`].
 
 use std::mem::take;
 
@@ -10,7 +10,7 @@ use crate::{
     Outstanding, Payload, PostFailed, RailAddr, RailDesc, Rails, RawEp, RmaIov, Source,
 };
 
-/// What an [`AsyncEp`] can drive: an [`Ep`] or a [`Rails`].
+/// An endpoint that an [`AsyncEp`] can wrap: an [`Ep`] or a [`Rails`].
 pub trait Driven: sealed::Operations + std::fmt::Debug + Send + 'static {}
 
 mod sealed {
@@ -60,7 +60,7 @@ macro_rules! driven {
             }
 
             fn add_landed(&mut self, immediate: u64, count: u64) {
-                // Zero would give the immediate up.
+                // Setting zero would abandon the immediate.
                 if count > 0 {
                     _ = self.set_landed(immediate, self.landed(immediate).saturating_add(count));
                 }
@@ -109,7 +109,8 @@ impl<E: Driven> AsyncEp<E> {
             Ok(op) => op,
             Err(refused) => return refused,
         };
-        // The task rings the doorbell if the promised operation is dropped, or waits for this one.
+        // The task rings the doorbell, in case the next operation never comes or waits for this
+        // one.
         if msg.flags.contains(Flags::MORE) {
             self.0.wake();
         }
@@ -124,8 +125,8 @@ impl<E: Driven> AsyncEp<E> {
 
     /// Receives one message into `buf`.
     ///
-    /// Dropping the future cancels the receive. If a message has matched it by then, that goes to
-    /// any other receive that takes it, waiting or later, so it can be an arm of `select!`.
+    /// Dropping the future cancels the receive. A message that has already matched goes to another
+    /// matching receive, posted earlier or later, so this can be an arm of `select!`.
     pub async fn recv(&self, mut buf: Buf, wanted: Match) -> Completion {
         if let Err(error) = validate::check_match(&wanted) {
             return Completion::not_posted(buf.into(), error);
@@ -141,7 +142,7 @@ impl<E: Driven> AsyncEp<E> {
                 done = move_into(own, done);
             }
             match done {
-                // It is to adopt an dropped_recv, or its peer was removed, for which it is now refused.
+                // Post again: to adopt a dropped receive, or to fail because the peer was removed.
                 Completion {
                     result: Err(Error::Canceled), payload: Payload::Buf(back), ..
                 } => {
@@ -152,8 +153,11 @@ impl<E: Driven> AsyncEp<E> {
         }
     }
 
-    /// Drops the outstanding that have arrived and that such a receive would take, those of dropped
-    /// receives too, and returns how many. Their senders see them as received.
+    /// Drops the unexpected messages that match `wanted`, including those of dropped receives, and
+    /// returns how many. Their senders see them as received.
+    ///
+    /// # Errors
+    /// `wanted` names an unknown peer, or ignores tag bits without a tag.
     pub fn discard_all(&self, wanted: Match) -> Result<usize, Error> {
         validate::check_match(&wanted)?;
         let mut state = self.0.lock();
@@ -161,8 +165,11 @@ impl<E: Driven> AsyncEp<E> {
         Ok(count + state.discard_dropped(|recv| recv.is_for(&wanted)))
     }
 
-    /// Waits until `count` writes with `immediate` have landed, earlier ones included, and uses
-    /// them up. A future that is dropped uses up none.
+    /// Waits until `count` writes with `immediate` have landed, earlier ones included, and
+    /// subtracts them from the count. A future that is dropped subtracts none.
+    ///
+    /// # Errors
+    /// The runtime has shut down.
     pub async fn landed(&self, immediate: u64, count: u64) -> Result<(), Error> {
         let expect = |ep: &mut E, buf, context| {
             ep.expect(immediate, count, context).map_err(|error| PostFailed { buf, error })
@@ -174,22 +181,24 @@ impl<E: Driven> AsyncEp<E> {
         }
     }
 
-    /// Changes how many writes with `immediate` have landed. Zero forgets those of a request that
-    /// was given up. On a group no write of that request counts later either, so its immediate can
-    /// be used again: see [`Rails::set_landed`].
+    /// Sets the count of `immediate`. Zero forgets the writes of an abandoned request. On a rail
+    /// group its later writes do not count either: see [`Rails::set_landed`].
+    ///
+    /// # Errors
+    /// None at present: an `AsyncEp` always counts immediates.
     pub fn set_landed(&self, immediate: u64, count: u64) -> Result<(), Error> {
         self.0.lock().set_landed(immediate, count).map(|()| self.0.wake())
     }
 }
 
 impl AsyncEp<Ep> {
-    /// See [`Ep::write`].
+    /// Writes `buf` to a peer's memory, as [`Ep::write`] does.
     pub async fn write<B: Source>(&self, buf: B, to: RmaIov, msg: Msg) -> Completion {
         let checked = validate::check_write(&msg, Flags::INJECT);
         self.run(buf, msg, checked, |ep, buf, context| ep.write(buf, to, msg, context)).await
     }
 
-    /// See [`Ep::read`].
+    /// Reads a peer's memory into `buf`, as [`Ep::read`] does.
     pub async fn read<B: Destination>(&self, buf: B, from: RmaIov, msg: Msg) -> Completion {
         let checked = validate::check_read(&msg);
         self.run(buf, msg, checked, |ep, buf, context| ep.read(buf, from, msg, context)).await
@@ -197,12 +206,18 @@ impl AsyncEp<Ep> {
 }
 
 impl AsyncEp<Rails> {
-    /// See [`Rails::insert`].
+    /// Inserts a peer group, and returns its number.
+    ///
+    /// # Errors
+    /// The causes are those of [`Rails::insert`].
     pub fn insert(&self, addr: &RailAddr) -> Result<FiAddr, Error> {
         self.0.lock().endpoint().insert(addr)
     }
 
-    /// See [`Rails::remove`].
+    /// Removes a peer group, and the messages from it that dropped receives hold.
+    ///
+    /// # Errors
+    /// The peer is unknown, or transfers to it are outstanding.
     pub fn remove(&self, peer: FiAddr) -> Result<(), Error> {
         let mut state = self.0.lock();
         state.endpoint().remove(peer)?;
@@ -210,9 +225,9 @@ impl AsyncEp<Rails> {
         Ok(())
     }
 
-    /// See [`Rails::write`].
+    /// Writes segments of `buf` to a peer's region, as [`Rails::write`] does.
     pub async fn write<B: Source>(&self, buf: B, to: (&RailDesc, Layout), msg: Msg) -> Completion {
-        // A group always has has_room, so this is called once.
+        // A rail group never returns `Again`, so the closure runs once.
         let (to, mut layout) = to;
         self.run(buf, msg, Ok(()), |rails, buf, id| {
             rails.write(buf, (to, take(&mut layout)), msg, id)
@@ -220,7 +235,7 @@ impl AsyncEp<Rails> {
         .await
     }
 
-    /// See [`Rails::read`].
+    /// Reads segments of a peer's region into `buf`, as [`Rails::read`] does.
     pub async fn read<B: Destination>(
         &self,
         buf: B,
@@ -235,7 +250,7 @@ impl AsyncEp<Rails> {
     }
 }
 
-/// Makes `done`, a receive into another buffer, one into `buf`.
+/// Copies the message of an adopted receive into `buf`, truncating it if it does not fit.
 fn move_into(mut buf: Buf, mut done: Completion) -> Completion {
     if let Payload::Buf(other) = &done.payload {
         let len = done.len.min(buf.len());

@@ -1,4 +1,4 @@
-//! The task that drives an endpoint.
+//! The tokio task that progresses an endpoint.
 
 use std::sync::Weak;
 
@@ -8,17 +8,17 @@ use super::Driven;
 use super::shared::Shared;
 use crate::Waiter;
 
-/// It does not keep the endpoint open.
+/// The task's state. The reference is weak, so that the task does not keep the endpoint open.
 pub(super) struct ProgressTask<E: Driven>(pub(super) Weak<Shared<E>>);
 
 impl<E: Driven> ProgressTask<E> {
-    /// It keeps the waiter, whose last ring would otherwise go with its notifier.
+    /// Runs until the endpoint closes. `_waiter` keeps the notifier open for the last wake-up.
     pub(super) async fn run(self, readiness: Readiness, _waiter: Waiter) {
         while let Some(may_sleep) = self.0.upgrade().map(|shared| shared.progress()) {
             if may_sleep && readiness.wait().await.is_err() {
                 return;
             }
-            // Even after a wait, which need not have let other tasks run.
+            // Yields even after a wait, which may have returned without letting other tasks run.
             tokio::task::yield_now().await;
         }
     }

@@ -1,4 +1,4 @@
-//! What an endpoint's futures and its task share.
+//! The state that an endpoint's futures share with its progress task.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -10,13 +10,13 @@ use super::Driven;
 use super::dropped_recv::DroppedRecv;
 use crate::{Binding, Buf, Completion, Cq, Error, Flags, Match, Payload, PostFailed, Side, Waiter};
 
-/// The most completions that the task hands out before it lets other tasks run.
+/// The most completions that the task dispatches before it yields.
 const BATCH: usize = 256;
 
 #[derive(Debug)]
 pub(super) struct Shared<E: Driven> {
     state: Mutex<State<E>>,
-    /// For futures that have found a queue full.
+    /// Wakes the futures that found a queue full.
     has_room: Notify,
     waiter: Waiter,
 }
@@ -25,32 +25,32 @@ pub(super) struct Shared<E: Driven> {
 pub(super) struct State<E: Driven> {
     cq: Cq<E>,
     binding: Binding,
-    /// By context, less one.
+    /// Indexed by context minus one.
     responders: Slab<Responder>,
-    /// Receives that had matched a message when their futures were dropped, by serial.
+    /// Receives that had matched a message when their futures were dropped, sorted by serial.
     dropped_recvs: Vec<DroppedRecv>,
-    /// By serial: the immediates of the expectations that are met, and whose futures have not seen it.
+    /// The immediate of each expectation that is met but not yet seen by its future, by serial.
     met: BTreeMap<u64, u64>,
     /// How many operations were ever posted.
     posted: u64,
     is_stopped: bool,
 }
 
-/// Where an operation's completion goes.
+/// The channel that takes an operation's completion to its future.
 #[derive(Debug)]
 struct Responder {
     sender: oneshot::Sender<Completion>,
     serial: u64,
-    /// If it is a receive.
+    /// The match, if the operation is a receive.
     wanted: Option<Match>,
 }
 
 /// An operation that has been posted.
 #[derive(Debug)]
 pub(super) struct PendingOp {
-    /// It is the operation's own only while `reply` is empty.
+    /// The context, which another operation may reuse once `reply` holds the completion.
     pub(super) context: u64,
-    /// Of two equal receives, the one with the lower has the earlier message. None is used twice.
+    /// The order of posting. Of two equal receives, the lower serial has the earlier message.
     serial: u64,
     pub(super) reply: oneshot::Receiver<Completion>,
 }
@@ -79,12 +79,12 @@ impl<E: Driven> Shared<E> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Makes the task take another progress.
+    /// Wakes the progress task.
     pub(super) fn wake(&self) {
         self.waiter.wake();
     }
 
-    /// Calls `post` until it finds has_room.
+    /// Calls `post` until it no longer fails with `Again`.
     pub(super) async fn post<B: Into<Payload>, T>(
         &self,
         mut buf: B,
@@ -104,7 +104,7 @@ impl<E: Driven> Shared<E> {
         }
     }
 
-    /// Drives the endpoint once. Returns whether the task may now sleep.
+    /// Progresses the endpoint once, and returns whether the task may now sleep.
     pub(super) fn progress(&self) -> bool {
         let mut state = self.lock();
         let may_sleep = state.dispatch(BATCH) == 0 && state.cq.prepare_to_sleep();
@@ -124,7 +124,7 @@ impl<E: Driven> Shared<E> {
 }
 
 impl<E: Driven> Drop for Shared<E> {
-    /// So that the task ends.
+    /// Wakes the progress task, so that it ends.
     fn drop(&mut self) {
         self.wake();
     }
@@ -151,7 +151,7 @@ impl<E: Driven> State<E> {
         Ok(PendingOp { context, serial: self.posted, reply })
     }
 
-    /// Posts a receive, or adopts the oldest dropped_recv that it takes, in which case `buf` comes back.
+    /// Posts a receive, or adopts the oldest dropped receive that matches and returns `buf`.
     pub(super) fn recv(
         &mut self,
         buf: Buf,
@@ -159,7 +159,7 @@ impl<E: Driven> State<E> {
     ) -> Result<(PendingOp, Option<Buf>), PostFailed<Buf>> {
         if let Some(at) = self.dropped_recvs.iter().position(|recv| recv.is_for(&wanted)) {
             let adopted = self.dropped_recvs.remove(at);
-            // It may have been woken for another.
+            // `offer_dropped` may have restarted this future for a different message.
             self.offer_dropped();
             return Ok((adopted.op, Some(buf)));
         }
@@ -168,9 +168,9 @@ impl<E: Driven> State<E> {
         Ok((op, None))
     }
 
-    /// Keeps the message of a receive that is past cancelling.
+    /// Keeps the message of a dropped receive that can no longer be cancelled.
     pub(super) fn keep_dropped(&mut self, wanted: Match, op: PendingOp) {
-        // Its completion, or else the endpoint, then says which message it has.
+        // After this, either its completion or the endpoint says which message it matched.
         self.dispatch(usize::MAX);
         if let Some(recv) = DroppedRecv::new(wanted, op, || self.endpoint().outstanding_ops()) {
             let serial = recv.op.serial;
@@ -180,8 +180,8 @@ impl<E: Driven> State<E> {
         self.offer_dropped();
     }
 
-    /// Cancels the oldest receive that takes an dropped_recv and has no message yet. That makes its
-    /// future start again, and so adopt one.
+    /// Cancels the oldest unmatched receive that matches the message of a dropped one. Its future
+    /// then posts again, and so adopts the message.
     fn offer_dropped(&mut self) {
         let takes_one = |wanted| self.dropped_recvs.iter().any(|recv| recv.is_for(&wanted));
         let takers =
@@ -191,7 +191,7 @@ impl<E: Driven> State<E> {
         _ = takers.iter().any(|&(_, context)| self.endpoint().cancel(context));
     }
 
-    /// Returns how many there were.
+    /// Discards the dropped receives that satisfy `is_one`, and returns how many.
     pub(super) fn discard_dropped(&mut self, is_one: impl Fn(&DroppedRecv) -> bool) -> usize {
         self.dropped_recvs.extract_if(.., |recv| is_one(recv)).count()
     }
@@ -199,19 +199,19 @@ impl<E: Driven> State<E> {
     pub(super) fn set_landed(&mut self, immediate: u64, count: u64) -> Result<(), Error> {
         self.endpoint().set_landed(immediate, count)?;
         if count == 0 {
-            // A future that is dropped later must not give back what is forgotten now.
+            // A future that is dropped later must not add back the writes that are forgotten now.
             self.dispatch(usize::MAX);
             self.met.retain(|_, other| *other != immediate);
         }
         Ok(())
     }
 
-    /// Whether the writes that an expectation has used up are still its to give back.
+    /// Whether a met expectation may still add its writes back to the count.
     pub(super) fn take_met(&mut self, op: &PendingOp) -> bool {
         self.met.remove(&op.serial).is_some()
     }
 
-    /// Gives up to `most` completions to their futures, and returns how many there were.
+    /// Passes up to `most` completions to their futures, and returns how many.
     fn dispatch(&mut self, most: usize) -> usize {
         (0..most).map_while(|_| self.cq.poll().map(|done| self.deliver(done))).count()
     }

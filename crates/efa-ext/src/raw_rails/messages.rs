@@ -5,8 +5,11 @@ use crate::{Error, Flags, Iov, Match, Msg, validate};
 use efa_core::internal::IovList;
 
 impl RawRails {
-    /// [`RawEp::send`](crate::RawEp::send) on the first rail. A range that is given once for each
-    /// rail, as by [`RailMr::iovs`](crate::RailMr::iovs), is sent once.
+    /// Sends a message on the first rail. A range that is listed once per rail, as by
+    /// [`RailMr::iovs`](crate::RailMr::iovs), is sent once.
+    ///
+    /// # Errors
+    /// The peer has removed this group, a flag is unsupported, or [`crate::RawEp::send`] fails.
     pub fn send(
         &mut self,
         iovs: &[Iov],
@@ -19,7 +22,10 @@ impl RawRails {
         self.rails[0].send(&on_first_rail(iovs), msg, context, flags)
     }
 
-    /// [`RawEp::recv`](crate::RawEp::recv) on the first rail. It takes its ranges as a send does.
+    /// Posts a receive on the first rail. A range that is listed once per rail counts once.
+    ///
+    /// # Errors
+    /// A flag or a field of `wanted` is unsupported, or [`crate::RawEp::recv`] fails.
     pub fn recv(
         &mut self,
         iovs: &[Iov],
@@ -31,15 +37,18 @@ impl RawRails {
         self.rails[0].recv(&on_first_rail(iovs), wanted, context, flags)
     }
 
-    /// Drops the messages that have arrived and that such a receive would take, and returns how
-    /// many. Their senders see them as received.
+    /// Drops the unexpected messages that match `wanted`, and returns how many. Their senders see
+    /// them as received.
+    ///
+    /// # Errors
+    /// `wanted` names an unknown peer, or ignores tag bits without a tag.
     pub fn discard_all(&mut self, wanted: Match) -> Result<usize, Error> {
         validate::check_match(&wanted)?;
         self.rails[0].discard_all(wanted)
     }
 }
 
-/// Leaves out each range that is the one before it as another rail knows it.
+/// Removes each range that repeats the one before it with another rail's descriptor.
 fn on_first_rail(iovs: &[Iov]) -> IovList {
     let mut iovs = IovList::from(iovs);
     let range = |iov: &Iov| (iov.addr(), iov.size());

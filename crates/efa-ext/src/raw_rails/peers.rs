@@ -1,4 +1,4 @@
-//! The other groups that a group knows.
+//! Inserting and removing the peer groups of a rail group.
 
 use std::collections::VecDeque;
 
@@ -7,26 +7,29 @@ use crate::{Endpoint, Error, Fault, FiAddr, PeerError, RailAddr};
 
 pub(super) const REMOVED: &str = "the peer has removed this group";
 
-/// Another group.
+/// The state of one peer group.
 #[derive(Debug)]
 pub(super) struct PeerGroup {
     pub(super) addr: RailAddr,
-    /// For each of our rails: the peer's index there, and how many pieces for it the rail has.
+    /// For each local rail: the peer's index on it, and the pieces in flight to the peer on it.
     pub(super) links: Vec<(FiAddr, usize)>,
-    /// Its transfers that can post.
+    /// The keys of the transfers to this peer that have pieces to post.
     pub(super) backlog: VecDeque<usize>,
     pub(super) is_busy: bool,
-    /// Its keys in the group's resets.
+    /// The keys of this peer's resets in `RawRails::resets`.
     pub(super) resets: Vec<usize>,
-    /// The serials of the last that have ended. Each rail hears of a reset, and some may hear late.
+    /// The serials of recently ended resets. Every rail gets the notice, and some get it late.
     pub(super) ended: VecDeque<u64>,
-    /// Its transfers that wait for a reset to end.
+    /// The keys of the transfers that wait for a reset to end.
     pub(super) held: Vec<usize>,
 }
 
 impl RawRails {
-    /// Gives another group a number that none has had, and starts the handshakes with it. Our rail
-    /// `i` talks to its rail `i`, counted round if it has fewer.
+    /// Inserts a peer group, starts the handshakes, and returns a number that is never reused.
+    /// Local rail `i` talks to the peer's rail `i` modulo its rail count.
+    ///
+    /// # Errors
+    /// A rail's address is invalid, or belongs to another group that is already inserted.
     pub fn insert(&mut self, addr: &RailAddr) -> Result<FiAddr, Error> {
         if let Some(peer) = self.rails[0].av().find(&addr.0[0]) {
             let is_same = self.peers.get(&peer).is_some_and(|known| known.addr == *addr);
@@ -57,10 +60,14 @@ impl RawRails {
         Ok(peer)
     }
 
-    /// Ends all dealings with a group with which no transfer of ours is outstanding.
+    /// Removes a peer group.
     ///
-    /// Receives that name it are cancelled. Until it is inserted again, its unmatched messages are
-    /// dropped and its writes do not count. It is told, and its operations then fail.
+    /// Receives that name the peer are cancelled. Until it is inserted again, its unmatched
+    /// messages are dropped and its writes do not count. It is notified, and its operations then
+    /// fail.
+    ///
+    /// # Errors
+    /// The peer is unknown, or transfers to it are outstanding.
     pub fn remove(&mut self, peer: FiAddr) -> Result<(), Error> {
         if self.transfers.iter().any(|(_, transfer)| transfer.peer == peer) {
             return Err(Error::invalid(format!("transfers with peer {peer} are outstanding")));
@@ -76,11 +83,11 @@ impl RawRails {
         Ok(())
     }
 
-    /// Refuses an operation for a group that is unknown, or has removed this one.
+    /// Fails if `peer` is unknown, or has removed this group.
     pub(super) fn check_peer(&mut self, peer: FiAddr) -> Result<(), Error> {
         self.peers.get(&peer).ok_or_else(|| unknown(peer))?;
         if self.rails[0].is_removed_by(peer)? {
-            // It may have inserted us since.
+            // The peer may have inserted this group again, in a notice that is still unread.
             self.drain_rails(1);
             self.post_backlogs();
             if self.rails[0].is_removed_by(peer)? {
@@ -90,7 +97,7 @@ impl RawRails {
         Ok(())
     }
 
-    /// The failure of an operation that a group does not want.
+    /// Returns the error of an operation that `peer` has aborted.
     pub(super) fn aborted_by(&self, peer: FiAddr, why: &'static str) -> Error {
         let (ours, theirs) = (self.rails[0].addr(), self.peers[&peer].addr.0[0]);
         PeerError::new(ours, theirs, Fault::ABORTED, Some(why)).into()
@@ -101,7 +108,7 @@ impl RawRails {
     }
 }
 
-/// The rails, ours and theirs, of which either talks to the other.
+/// Returns each pair of a local and a remote rail on which either side may send.
 fn pairs(ours: usize, theirs: usize) -> impl Iterator<Item = (usize, usize)> {
     (0..ours.max(theirs)).map(move |index| (index % ours, index % theirs))
 }

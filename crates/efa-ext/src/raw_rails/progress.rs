@@ -1,4 +1,4 @@
-//! Feeding the rails from the backlog, and gathering what they complete.
+//! A rail group's progress: posting pieces from the backlogs, and handling the rails' completions.
 
 use std::collections::VecDeque;
 use std::ops::ControlFlow;
@@ -10,22 +10,22 @@ use crate::{CqEntry, CqSource, Flags, Side, WaitHandle};
 use efa_core::internal::Notifier;
 use efa_rdm::Notice;
 
-/// The most pieces that one rail has for one peer: 2 MiB of small pages, which fills 400 Gb/s for
-/// 40 us. The rest wait in the backlog, where a peer that has stalled takes nothing from others.
+/// The most pieces in flight per rail and peer: 2 MiB of small pages, which fills 400 Gb/s for 40
+/// us. The rest wait in the peer's backlog, so a stalled peer does not block the others.
 const WINDOW: usize = 512;
-/// How long a sleeper leaves a stalled rail alone.
+/// How long a waiter sleeps before it retries a stalled rail.
 const RETRY: Duration = Duration::from_millis(1);
-/// So that a flood does not keep a call from returning.
+/// The bound on one `drain_rails`, so that a flood cannot keep it from returning.
 const MAX_POLLS: usize = 1024;
 
 impl RawRails {
-    /// Drives every rail. Reading completions does this too.
+    /// Progresses every rail. Reading completions does this too.
     pub fn progress(&mut self) {
         self.poll_rails(self.rails.len());
         self.post_backlogs();
     }
 
-    /// Drives the first `count` rails until they have no more to report. It posts no piece.
+    /// Polls the first `count` rails until they have nothing more to report. It posts no piece.
     pub(super) fn drain_rails(&mut self, count: usize) {
         for _ in 0..MAX_POLLS {
             let arrivals = self.rails[0].arrivals();
@@ -35,14 +35,14 @@ impl RawRails {
         }
     }
 
-    /// Drives them once, and returns whether they had anything to report.
+    /// Polls the first `count` rails once, and returns whether they had any completion.
     fn poll_rails(&mut self, count: usize) -> bool {
-        // So that a rail's completions can be handled as they are drained.
+        // Moved out, so that `self` can handle a rail's completions while the rail is borrowed.
         let mut rails = std::mem::take(&mut self.rails);
         let (mut has_entries, mut notices) = (false, Vec::new());
         for (index, rail) in rails[..count].iter_mut().enumerate() {
             rail.progress();
-            // Pieces of one transfer come in runs, and each run is booked once.
+            // Pieces of one transfer complete in runs, and each run is counted once.
             let (mut key, mut count) = (0, 0);
             rail.drain(
                 Side::Both,
@@ -78,7 +78,7 @@ impl RawRails {
         has_entries
     }
 
-    /// A rail has finished `count` pieces of a transfer.
+    /// Records that `rail` has completed `count` pieces of the transfer `key`.
     fn count_completed(&mut self, rail: usize, key: usize, count: usize) {
         if count == 0 {
             return;
@@ -89,12 +89,12 @@ impl RawRails {
             group.links[rail].1 -= count;
         }
         if transfer.posted == 0 {
-            // What is left of it goes first, since it is older than all that waits.
+            // The rest of this transfer goes first, since it is older than the whole backlog.
             self.advance(key, VecDeque::push_front);
         }
     }
 
-    /// Any other completion of a rail is one of the group.
+    /// Queues a rail's completion of a message or a peer's write as a completion of the group.
     #[inline(always)]
     fn forward(&mut self, entry: CqEntry) {
         if entry.flags.contains(Flags::SEND) {
@@ -106,7 +106,7 @@ impl RawRails {
         }
     }
 
-    /// Ends a transfer that has nothing on the rails, or else sees that it is in its backlog.
+    /// Completes a transfer that is done, or else makes sure that it is in its peer's backlog.
     pub(super) fn advance(&mut self, key: usize, enqueue: fn(&mut VecDeque<usize>, usize)) {
         let transfer = &mut self.transfers[key];
         let (peer, is_done) = (transfer.peer, transfer.is_done());
@@ -127,7 +127,7 @@ impl RawRails {
         }
     }
 
-    /// Gives each busy group a next_rail.
+    /// Advances the due resets, and posts from each peer's backlog in turn.
     pub(super) fn post_backlogs(&mut self) {
         self.is_stalled = false;
         if !self.due_resets.is_empty() {
@@ -147,7 +147,7 @@ impl RawRails {
         self.wake_waiters();
     }
 
-    /// Posts from the head of a backlog, on the least loaded rail. `None` if that cannot be done.
+    /// Posts a batch from the head of a backlog on the least loaded rail. `None` if it cannot.
     fn post_batch(&mut self, peer: crate::FiAddr) -> Option<()> {
         let (group, count) = (self.peers.get_mut(&peer)?, self.rails.len());
         let key = *group.backlog.front()?;
@@ -175,7 +175,7 @@ impl RawRails {
         Some(())
     }
 
-    /// The rails wake waiters for what they complete. This is for what the group does by itself.
+    /// Wakes waiters for the group's own completions and retries. The rails wake them for theirs.
     pub(super) fn wake_waiters(&mut self) {
         if self.is_stalled || self.completions.ready(Side::Both) > 0 {
             self.waiters.drain(..).for_each(|notifier| notifier.notify());

@@ -1,8 +1,9 @@
-//! Requests that their target has given up.
+//! Resetting an immediate after the target has abandoned the request that used it.
 //!
-//! The target tells each sender, and counts none of its writes with that immediate for now. The
-//! sender stops those that it has, waits for their pieces to end, and says so on every rail. Newer
-//! writes wait until that has been received, so none lands under an older one or goes uncounted.
+//! The target sends each peer a notice, and stops counting that peer's writes with the immediate.
+//! The peer stops those transfers, waits for their pieces to complete, and answers "drained" on
+//! every rail. Newer writes wait for that answer to be delivered, so that none is overwritten by an
+//! older one or goes uncounted.
 
 use std::collections::VecDeque;
 
@@ -12,23 +13,23 @@ use crate::{CqEntry, Error, FiAddr, Flags, Msg};
 use efa_rdm::{Notice, NoticeKind};
 
 const GIVEN_UP: &str = "the peer has given up the request with this immediate";
-/// How many of a group's resets are remembered after their end.
+/// How many ended resets are remembered per peer.
 const MAX_ENDED: usize = 256;
 
-/// The sender's part in that.
+/// The sender's state of one reset.
 #[derive(Debug)]
 pub(super) struct Reset {
     peer: FiAddr,
     notice: Notice,
-    /// The older transfers that are not over.
+    /// The transfers from before the notice that still have pieces in flight.
     older: Vec<usize>,
     /// A bit for each rail on which the answer is still to be posted.
     unposted: u64,
-    /// Likewise, where it is on its way.
+    /// A bit for each rail on which the answer is in flight.
     posted: u64,
-    /// Likewise, where it has failed. The next write that needs it tries again.
+    /// A bit for each rail on which the answer failed. The next write that needs it retries.
     failed: u64,
-    /// Why, until the writes that waited for it have been failed.
+    /// The answer's error, until the writes that waited for it have been failed.
     error: Option<Error>,
 }
 
@@ -37,13 +38,13 @@ impl Reset {
         self.notice.immediate.is_none() || self.notice.immediate == immediate
     }
 
-    /// Returns whether `transfer` was the last that it waited for.
+    /// Records the end of `transfer`, and returns whether it was the last older one.
     pub(super) fn on_transfer_end(&mut self, transfer: usize) -> bool {
         let found = self.older.iter().position(|&other| other == transfer);
         found.map(|at| self.older.swap_remove(at)).is_some() && self.older.is_empty()
     }
 
-    /// For a dump.
+    /// Returns the reset's line of a dump.
     pub(super) fn describe(&self) -> String {
         let what = self.notice.immediate.map_or("all".into(), |it| format!("immediate {it:#x}"));
         let (peer, older) = (self.peer, self.older.len());
@@ -54,13 +55,13 @@ impl Reset {
 }
 
 impl RawRails {
-    /// The target's part.
+    /// Starts a reset at the target: notifies every sender that `immediate` is abandoned.
     pub(super) fn give_up(&mut self, immediate: u64) {
-        // So that the rails know every sender, and hold no write that is still to be counted.
+        // After this the rails know every sender, and hold no write that is still to be counted.
         self.drain_rails(self.rails.len());
         self.serial += 1;
         self.rails.iter_mut().for_each(|rail| rail.give_up(immediate, self.serial));
-        // The next request may go by another way, and must not overtake this.
+        // The next request may travel out of band, and must not overtake the notices.
         self.rails[0].deliver_notices();
     }
 
@@ -74,7 +75,7 @@ impl RawRails {
             || group.resets.iter().any(|&key| self.resets[key].notice == notice);
         match notice.kind {
             NoticeKind::GivenUp if !is_known => self.start_reset(peer, notice),
-            // The first rail's word is the one that later operations go by.
+            // Only the first rail's notice counts, because `check_peer` asks that rail.
             NoticeKind::Removed if rail == 0 => _ = self.stop(peer, None, REMOVED),
             _ => {}
         }
@@ -123,8 +124,8 @@ impl RawRails {
         if must_wait { group.held.push(key) } else { self.advance(key, VecDeque::push_back) }
     }
 
-    /// Takes the completion of a reset's answer, whose context is the complement of its key.
-    /// `false` if `entry` is that of a piece.
+    /// Handles the completion of a "drained" answer, whose context is the complement of its reset's
+    /// key. Returns `false` if `entry` is the completion of a piece.
     #[inline(always)]
     pub(super) fn on_drained_completion(&mut self, rail: usize, entry: &CqEntry) -> bool {
         let key = !entry.context;
@@ -137,7 +138,7 @@ impl RawRails {
         true
     }
 
-    /// Does whatever a reset can do now.
+    /// Posts a reset's answers once its older transfers are done, and ends it once they complete.
     #[cold]
     pub(super) fn advance_reset(&mut self, key: usize) {
         let Some(reset) = self.resets.get_mut(key) else { return };

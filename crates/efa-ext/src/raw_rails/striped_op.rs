@@ -1,11 +1,11 @@
-//! One write or read of a rail group, and cutting it into pieces.
+//! One write or read of a rail group (a *transfer*), and its division into pieces.
 
 use crate::{Error, FiAddr, Flags, Layout, Msg, RailDesc, RawEp, RmaIov, Segment};
 use efa_core::internal::{Completions, IovList};
 
-/// Less than this is not worth a rail of its own.
+/// The smallest stripe. Fewer bytes are not worth a rail of their own.
 const MIN_STRIPE: usize = 64 << 10;
-/// More than this would leave the rails unevenly loaded.
+/// The largest stripe. More would load the rails unevenly.
 const MAX_STRIPE: usize = 1 << 20;
 /// The most pieces behind one doorbell.
 pub(super) const BATCH: usize = 32;
@@ -13,23 +13,22 @@ pub(super) const BATCH: usize = 32;
 #[derive(Debug)]
 pub(super) struct StripedOp {
     pub(super) peer: FiAddr,
-    /// How many of its pieces the rails have.
+    /// How many pieces are in flight.
     pub(super) posted: usize,
     pub(super) error: Option<Box<Error>>,
-    /// It is in its peer's backlog.
+    /// The transfer is in its peer's backlog.
     pub(super) is_queued: bool,
-    /// The buffer, as each rail knows it.
+    /// The local buffer, with each rail's descriptor.
     locals: IovList,
     remote: RailDesc,
     layout: Layout,
-    /// The segment that is cut next, and how much of it has gone.
+    /// The index of the next segment to post, and how many of its bytes are posted.
     next: (usize, usize),
-    /// The most bytes of a piece.
+    /// The longest piece, in bytes.
     stripe: usize,
     pub(super) immediate: Option<u64>,
-    /// The immediate has been posted.
     has_posted_immediate: bool,
-    /// `READ` or `WRITE`, and whether success is reported.
+    /// `READ` or `WRITE`, with the caller's `COMPLETION` and `QUIET` flags.
     flags: Flags,
     pub(super) context: usize,
 }
@@ -61,14 +60,15 @@ impl StripedOp {
         })
     }
 
-    /// Pieces land in any order, so the immediate follows by itself once they all have.
+    /// Whether there is something to post. Pieces land in any order, so the immediate goes last,
+    /// alone.
     pub(super) fn can_post(&self) -> bool {
         let has_bytes = self.next.0 < self.layout.segments().len();
         let has_immediate = self.immediate.is_some() && !self.has_posted_immediate;
         self.error.is_none() && (has_bytes || (self.posted == 0 && has_immediate))
     }
 
-    /// Fails it, unless all of it has been posted, in which case it ends as it would have.
+    /// Fails the transfer with `why`, unless all of it is already posted.
     pub(super) fn stop(&mut self, why: &Error) {
         let has_posted_immediate = self.has_posted_immediate || self.immediate.is_none();
         if !has_posted_immediate || self.next.0 < self.layout.segments().len() {
@@ -84,8 +84,8 @@ impl StripedOp {
         self.posted == 0 && !self.can_post()
     }
 
-    /// Posts a batch of pieces behind one doorbell of `ep`, which is rail `index` and knows the
-    /// peer as `to`. Returns how many; none if `ep` is full. Their context is `key`.
+    /// Posts a batch of pieces with context `key` behind one doorbell of `ep`, which is rail
+    /// `index` and has the peer at `to`. Returns how many, which is 0 if `ep` is full.
     pub(super) fn post(
         &mut self,
         (index, ep): (usize, &mut RawEp),
@@ -94,7 +94,7 @@ impl StripedOp {
     ) -> usize {
         let (local, remote) = (self.locals[index], self.remote.on(index));
         let is_read = self.flags.contains(Flags::READ);
-        // Delivery complete costs an adapter's own writes nothing.
+        // Delivery complete is free for native RDMA writes.
         let flags = Flags::COMPLETION | Flags::MORE | Flags::DELIVERY_COMPLETE;
         let mut post = |Segment { local: here, remote: there, len }, data: Option<u64>| {
             let iovs = [local.part(here, len).expect("the layout was checked")];
@@ -134,17 +134,17 @@ impl StripedOp {
         count
     }
 
-    /// Whether the caller takes it for done unless it fails.
+    /// Whether the program gets no completion on success.
     pub(super) fn is_unsignaled(&self) -> bool {
         !self.flags.is_signaled()
     }
 
-    /// Reports its end.
+    /// Completes the transfer.
     pub(super) fn finish(self, completions: &mut Completions) {
         completions.finish_op(self.context, Flags::RMA | self.flags, self.error.map(|it| *it));
     }
 
-    /// For a dump.
+    /// Returns the transfer's line of a dump.
     pub(super) fn describe(&self, context: Option<u64>) -> String {
         let kind = if self.flags.contains(Flags::READ) { "read" } else { "write" };
         let (all, peer, posted) = (self.layout.segments().len(), self.peer, self.posted);

@@ -7,12 +7,12 @@ use efa_core::{
 use super::Ep;
 use crate::{AtomicIovs, RawEp};
 
-/// Each takes one to four ranges of its peer, with as many bytes as it moves.
+/// Each operation takes one to four remote ranges, whose total length is that of the local bytes.
 ///
-/// Where the adapters cannot do it by RDMA, the peer must be polling. If the peer refuses the key,
-/// the range or the access, the operation fails with [`Fault::BAD_REMOTE_KEY`](crate::Fault); but a
-/// write or an atomic that fits one packet waits for no answer, unless it is
-/// [delivery complete](Msg::delivery_complete), and then the peer gets an [`Event`](crate::Event).
+/// Where the operation is emulated with packets, the peer must be polling. If the peer rejects the
+/// key, the range or the access, it fails with [`Fault::BAD_REMOTE_KEY`](crate::Fault). But a write
+/// or an atomic that fits one packet waits for no answer unless it is [delivery
+/// complete](Msg::delivery_complete); the peer then gets an [`Event`](crate::Event) instead.
 ///
 /// ```
 /// # use efa_rdm::*;
@@ -32,6 +32,9 @@ use crate::{AtomicIovs, RawEp};
 /// ```
 impl Ep {
     /// Writes `buf` to a peer. With [`Msg::data`], the peer gets a completion once it has landed.
+    ///
+    /// # Errors
+    /// [`Error::Again`], an unknown peer, a tag, or ranges that do not match the buffer.
     #[inline]
     pub fn write<B: Source>(
         &mut self,
@@ -49,6 +52,9 @@ impl Ep {
     }
 
     /// Writes a copy of `bytes`. There is no completion unless it fails.
+    ///
+    /// # Errors
+    /// Any cause for which [`write`](Self::write) fails, or more bytes than the inject size.
     #[inline]
     pub fn inject_write(
         &mut self,
@@ -62,7 +68,10 @@ impl Ep {
         self.0.call(post)
     }
 
-    /// Fills `buf` from a peer.
+    /// Reads a peer's memory into `buf`.
+    ///
+    /// # Errors
+    /// [`Error::Again`], an unknown peer, a tag or data, or ranges that do not match the buffer.
     #[inline]
     pub fn read<B: Destination>(
         &mut self,
@@ -79,9 +88,13 @@ impl Ep {
         self.0.post(buf, context, post)
     }
 
-    /// Applies `op` to each element of `target`, with the operand at its place.
+    /// Applies `op` to each element of `target`, with the operand at the same index.
     ///
     /// Atomics and messages to one peer take effect in the order of their calls.
+    ///
+    /// # Errors
+    /// [`Error::Again`], an unknown peer, a tag, an `op` that is undefined on `T` or must fetch, or
+    /// lengths that differ or exceed [`atomic_size`](crate::atomic_size).
     pub fn atomic<T: Element>(
         &mut self,
         op: AtomicOp,
@@ -99,7 +112,11 @@ impl Ep {
             .post((), context, |raw, _, key| raw.atomic(&iovs, msg, key, Flags::COMPLETION))?)
     }
 
-    /// The same, and fills `old` with what the elements were. [`AtomicOp::Read`] takes no operands.
+    /// Applies `op`, and fills `old` with the previous values. [`AtomicOp::Read`] takes no
+    /// operands.
+    ///
+    /// # Errors
+    /// Any cause for which [`compare_atomic`](Self::compare_atomic) fails, or `op` is a swap.
     pub fn fetch_atomic<T: Element, B: Destination>(
         &mut self,
         op: AtomicOp,
@@ -112,7 +129,12 @@ impl Ep {
         self.compare_atomic(op, (operands, &[]), old, target, msg, context)
     }
 
-    /// The same for an `op` that swaps, with the operands and then the values to compare.
+    /// Applies a swap with these operands and compare values, and fills `old` with the previous
+    /// values.
+    ///
+    /// # Errors
+    /// [`Error::Again`], an unknown peer, a tag, an `op` that is undefined on `T`, or lengths that
+    /// differ or exceed [`atomic_size`](crate::atomic_size).
     pub fn compare_atomic<T: Element, B: Destination>(
         &mut self,
         op: AtomicOp,

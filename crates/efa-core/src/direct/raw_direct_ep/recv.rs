@@ -1,4 +1,4 @@
-//! Receiving.
+//! Posting and cancelling receives on a direct endpoint.
 
 use super::RawDirectEp;
 use super::send::{check_iovs, unsupported};
@@ -7,8 +7,10 @@ use crate::internal::{IovList, RawEndpoint};
 use crate::{Error, Flags, Iov, Match};
 
 impl RawDirectEp {
-    /// Receives one message, from anyone, into `iovs`. It heeds the flag
-    /// [`COMPLETION`](Flags::COMPLETION).
+    /// Posts a receive for one message from any peer. `flags` may have [`Flags::COMPLETION`].
+    ///
+    /// # Errors
+    /// [`Error::Again`], a tag, `MULTI_RECV`, over four ranges, or fewer bytes than the prefix.
     #[inline(always)]
     pub fn recv(
         &mut self,
@@ -35,14 +37,14 @@ impl RawDirectEp {
         Ok(())
     }
 
-    /// A message that has a receive must not wait for this endpoint to be polled.
+    /// Reserves receives on the device, so that posted ones are filled without a poll.
     #[cold]
     fn reserve_more(&mut self) {
         self.reserved += 32;
         self.port.reserve_receives(self.reserved);
     }
 
-    /// Fails the receive with this context with [`Error::Canceled`]. `false` if there is none.
+    /// Fails the receive with `context` with [`Error::Canceled`]. Returns whether there was one.
     pub fn cancel(&mut self, context: usize) -> bool {
         self.cancel_by_key(context as u64, |context| context as u64)
     }

@@ -1,4 +1,4 @@
-//! Reads and writes, which the device does without its target's help.
+//! RDMA reads and writes on a direct endpoint, which need no action from the target.
 
 use efa_device::{PostError, Qp, Remote, Writer};
 
@@ -12,11 +12,15 @@ const READ: Flags = Flags::RMA.union(Flags::READ);
 const WRITE: Flags = Flags::RMA.union(Flags::WRITE);
 
 impl RawDirectEp {
-    /// Writes `iovs` to a peer's ranges, which have as many bytes. It heeds the same `flags` as
-    /// [`send`](Self::send), and completes once the bytes are there.
+    /// Writes `iovs` to a peer's ranges of the same total length, and completes once the bytes are
+    /// there. It takes the same `flags` as [`send`](Self::send).
     ///
-    /// With data, the target's completion has the length of the last request: all the bytes, unless
-    /// there are several ranges.
+    /// With remote CQ data, the target's completion has the length of the last RDMA request. That
+    /// is the whole length unless there are several ranges.
+    ///
+    /// # Errors
+    /// [`Error::Again`], an unknown peer, a device without RDMA, ranges that differ in length,
+    /// exceed the [limits](Self::limits) or cannot be registered, or a key of over 32 bits.
     #[inline(always)]
     pub fn write(
         &mut self,
@@ -44,8 +48,10 @@ impl RawDirectEp {
         }
     }
 
-    /// Reads a peer's ranges into `iovs`, which have as many bytes. It heeds the `flags`
-    /// [`COMPLETION`](Flags::COMPLETION) and [`MORE`](Flags::MORE).
+    /// Reads a peer's ranges into `iovs`. `flags` may have `COMPLETION` and `MORE`.
+    ///
+    /// # Errors
+    /// The causes are those of [`write`](Self::write).
     #[inline(always)]
     pub fn read(
         &mut self,
@@ -60,7 +66,7 @@ impl RawDirectEp {
         self.post_rdma(iovs, from, msg, context, READ, flags)
     }
 
-    /// Returns how many bytes move.
+    /// Validates a read or a write, and returns its length.
     #[inline(always)]
     fn check_rma(&self, iovs: &[Iov], ranges: &[RmaIov], flags: Flags) -> Result<usize, Error> {
         if self.limits.max_rma_size == 0 {
@@ -96,7 +102,8 @@ impl RawDirectEp {
         })
     }
 
-    /// Cuts a post_rdma where either side's ranges end, and registers what has no descriptor.
+    /// Splits an operation wherever a local or remote range ends, and registers unregistered
+    /// ranges.
     #[inline(never)]
     fn split(
         &self,

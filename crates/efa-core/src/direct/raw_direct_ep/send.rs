@@ -1,4 +1,4 @@
-//! Sending, and what it shares with reads and writes.
+//! Sends on a direct endpoint, and the posting code that reads and writes share with them.
 
 use efa_device::internal::Port;
 use efa_device::{Outgoing, PostError, Qp, Route, Writer};
@@ -10,11 +10,14 @@ use crate::internal::Iovs;
 use crate::{Error, Fault, FiAddr, Flags, IOV_LIMIT, Iov, Msg};
 
 impl RawDirectEp {
-    /// Sends `iovs` as one packet. It heeds the `flags` [`COMPLETION`](Flags::COMPLETION),
-    /// [`INJECT`](Flags::INJECT) and [`MORE`](Flags::MORE).
+    /// Sends `iovs` as one packet. `flags` may have `COMPLETION`, `INJECT` and `MORE`.
     ///
     /// A reliable send completes once the message is in the peer's memory, where it may still wait
     /// for a receive.
+    ///
+    /// # Errors
+    /// [`Error::Again`], an unknown peer, a tag, over four ranges, or a length that is below the
+    /// prefix or above the [limits](Self::limits).
     #[inline(always)]
     pub fn send(
         &mut self,
@@ -62,7 +65,7 @@ impl RawDirectEp {
         if len > limit { Err(Error::TooLong { len, limit }) } else { Ok(()) }
     }
 
-    /// Starts an operation of this `kind` with the request that `request` posts, given a token.
+    /// Starts an operation of this `kind`. `request` posts its first WQE, with the given token.
     #[inline(always)]
     pub(super) fn post(
         &mut self,
@@ -110,7 +113,7 @@ impl RawDirectEp {
         Ok(())
     }
 
-    /// Ends an operation for whose peer the device has no route.
+    /// Fails an operation because the device cannot create a route to its peer.
     #[cold]
     fn fail_without_route(
         &mut self,
@@ -138,7 +141,7 @@ pub(super) fn immediate(msg: &Msg) -> Option<u32> {
     msg.data.map(|data| data as u32)
 }
 
-/// Returns how many bytes they have, which is at least `prefix`.
+/// Validates local ranges, and returns their total length, which is at least `prefix`.
 #[inline(always)]
 pub(super) fn check_iovs(iovs: &[Iov], prefix: usize) -> Result<usize, Error> {
     match iovs.total() {

@@ -1,4 +1,4 @@
-//! Ranges of addresses, found by any part of them, of which the least recently used make room.
+//! A table of address ranges with lookup by subrange and least-recently-used eviction.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -11,11 +11,11 @@ pub(super) struct Limits {
     pub(super) bytes: usize,
 }
 
-/// Ranges are never merged, so each is exactly what one operation used. But none lies inside
-/// another of the same access: of those that start early enough, the last then reaches furthest.
+/// Ranges are never merged, so each is exactly what one operation used. None lies inside another
+/// with the same access, so a lookup needs only the last range that starts early enough.
 #[derive(Debug)]
 pub(super) struct Table<T> {
-    /// By access and start.
+    /// The entries, by access and start address.
     entries: BTreeMap<(u8, usize), Entry<T>>,
     bytes: usize,
     clock: u64,
@@ -34,12 +34,12 @@ impl<T> Table<T> {
         Self { entries: BTreeMap::new(), bytes: 0, clock: 0, limits }
     }
 
-    /// Whether a range this long could be kept, if need be alone.
+    /// Whether a range of `len` bytes fits in an empty table.
     pub(super) fn has_room_for(&self, len: usize) -> bool {
         self.limits.count > 0 && (1..=self.limits.bytes).contains(&len)
     }
 
-    /// Counts as a use.
+    /// Returns the entry that covers `range`, and marks it as used.
     pub(super) fn find(&mut self, range: &Range<usize>, access: Access) -> Option<&T> {
         let mut earlier = self.entries.range_mut((access.bits(), 0)..=(access.bits(), range.start));
         let (_, entry) = earlier.next_back().filter(|(_, entry)| range.end <= entry.range.end)?;
@@ -48,7 +48,7 @@ impl<T> Table<T> {
         Some(&entry.value)
     }
 
-    /// Does nothing if the range is covered already.
+    /// Adds `range` unless it is already covered, and evicts entries to stay within the limits.
     pub(super) fn insert(&mut self, range: Range<usize>, access: Access, value: T) {
         if self.find(&range, access).is_some() {
             return;
@@ -63,12 +63,12 @@ impl<T> Table<T> {
         }
     }
 
-    /// Removes all that overlap `range`. `false` if none does.
+    /// Removes every entry that overlaps `range`, and returns whether there was one.
     pub(super) fn remove(&mut self, range: &Range<usize>) -> bool {
         self.remove_where(|(_, start), end| start < range.end && range.start < end)
     }
 
-    /// Removes the least recently used that `may_go`, until `bytes` have gone. `false` if none may.
+    /// Evicts about `bytes` of the oldest entries that `may_go`. Returns whether any went.
     pub(super) fn evict(&mut self, bytes: usize, may_go: impl Fn(&T) -> bool) -> bool {
         let before = self.bytes;
         while before - self.bytes < bytes.max(1) {
@@ -79,7 +79,7 @@ impl<T> Table<T> {
         self.bytes < before
     }
 
-    /// `goes` is given the key and the end.
+    /// Removes the entries for whose key and end address `goes` is true.
     fn remove_where(&mut self, goes: impl Fn((u8, usize), usize) -> bool) -> bool {
         let gone = self.entries.extract_if(.., |&key, entry| goes(key, entry.range.end));
         let bytes: usize = gone.map(|(_, entry)| entry.range.len()).sum();
