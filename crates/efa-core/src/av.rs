@@ -54,7 +54,7 @@ struct Table {
     addrs: Vec<Option<(Addr, u64)>>,
     vacant: BTreeSet<usize>,
     /// Maps an index to its slot in `addrs`, if indexes are unique. Otherwise the two are equal.
-    places: Option<FxHashMap<FiAddr, usize>>,
+    slots: Option<FxHashMap<FiAddr, usize>>,
     indexes: FxHashMap<(Gid, u16, u32), FiAddr>,
     /// The entries on each queue pair, oldest first. Nearly always there is one.
     by_qp: FxHashMap<(Gid, u16), SmallVec<[FiAddr; 1]>>,
@@ -77,7 +77,7 @@ impl Av {
     /// Opens an address vector that never reuses an index, so a stale index names no other peer.
     pub fn open_with_unique_indexes(domain: &Domain) -> Self {
         let av = Self::open(domain);
-        av.write().places = Some(FxHashMap::default());
+        av.write().slots = Some(FxHashMap::default());
         av
     }
 
@@ -111,9 +111,9 @@ impl Av {
         });
         let earlier = self.0.insertions.fetch_add(1, Ordering::Release);
         table.addrs[index] = Some((addr, earlier + 1));
-        let peer = FiAddr(if table.places.is_some() { earlier } else { index as u64 });
-        if let Some(places) = &mut table.places {
-            places.insert(peer, index);
+        let peer = FiAddr(if table.slots.is_some() { earlier } else { index as u64 });
+        if let Some(slots) = &mut table.slots {
+            slots.insert(peer, index);
         }
         table.indexes.insert(addr.id(), peer);
         table.by_qp.entry((addr.gid, addr.qpn)).or_default().push(peer);
@@ -145,10 +145,10 @@ impl Av {
     pub fn remove(&self, peer: FiAddr) -> Result<(), Error> {
         let mut table = self.write();
         let (addr, _) = table.lookup(peer)?;
-        let place = table.places.as_mut().and_then(|places| places.remove(&peer));
-        let place = place.unwrap_or(peer.0 as usize);
-        table.addrs[place] = None;
-        table.vacant.insert(place);
+        let slot = table.slots.as_mut().and_then(|slots| slots.remove(&peer));
+        let slot = slot.unwrap_or(peer.0 as usize);
+        table.addrs[slot] = None;
+        table.vacant.insert(slot);
         table.indexes.remove(&addr.id());
         if let Entry::Occupied(mut on_qp) = table.by_qp.entry((addr.gid, addr.qpn)) {
             on_qp.get_mut().retain(|other| *other != peer);
@@ -215,11 +215,11 @@ impl PartialEq for Av {
 
 impl Table {
     fn lookup(&self, peer: FiAddr) -> Result<(Addr, u64), Error> {
-        let place = match &self.places {
-            Some(places) => places.get(&peer).copied(),
+        let slot = match &self.slots {
+            Some(slots) => slots.get(&peer).copied(),
             None => usize::try_from(peer.0).ok(),
         };
-        let addr = place.and_then(|place| *self.addrs.get(place)?);
+        let addr = slot.and_then(|slot| *self.addrs.get(slot)?);
         addr.ok_or_else(|| Error::invalid(format!("peer {peer} is not in the address vector")))
     }
 }

@@ -68,7 +68,7 @@ impl Cntr {
         self.0.has_new_failure.load(SeqCst) && self.0.has_new_failure.swap(false, SeqCst)
     }
 
-    pub(crate) fn note_failure(&self) {
+    pub(crate) fn add_failure(&self) {
         self.0.has_new_failure.store(true, SeqCst);
         self.add_errors(1);
     }

@@ -256,7 +256,7 @@ impl Completions {
     fn add_to_cntr(&self, flags: Flags, is_ok: bool) {
         self.op_counts.iter().filter(|_| is_ok).for_each(|op_counts| op_counts.record(flags));
         for (_, cntr) in self.cntrs.iter().filter(|(kinds, _)| kinds.intersects(flags)) {
-            if is_ok { cntr.add(1) } else { cntr.note_failure() }
+            if is_ok { cntr.add(1) } else { cntr.add_failure() }
         }
     }
 

@@ -136,7 +136,7 @@ pub struct PostFailed<B> {
 }
 
 impl<B> From<PostFailed<B>> for Error {
-    fn from(refused: PostFailed<B>) -> Self {
-        refused.error
+    fn from(failed: PostFailed<B>) -> Self {
+        failed.error
     }
 }

@@ -56,23 +56,17 @@ pub trait GdaOps {
     fn target(&self, peer: FiAddr) -> Result<Target, Error>;
 }
 
-impl GdaOps for RawDirectEp {
-    fn target(&self, peer: FiAddr) -> Result<Target, Error> {
-        target(self.av(), peer)
-    }
+macro_rules! gda_ops {
+    ($($ep:ty),*) => {$(
+        impl GdaOps for $ep {
+            fn target(&self, peer: FiAddr) -> Result<Target, Error> {
+                target(self.av(), peer)
+            }
+        }
+    )*};
 }
 
-impl GdaOps for DirectEp {
-    fn target(&self, peer: FiAddr) -> Result<Target, Error> {
-        target(self.av(), peer)
-    }
-}
-
-impl GdaOps for LentEp {
-    fn target(&self, peer: FiAddr) -> Result<Target, Error> {
-        target(self.av(), peer)
-    }
-}
+gda_ops!(RawDirectEp, DirectEp, LentEp);
 
 /// A direct endpoint's address vector holds its handles, so the number outlives `handle` here.
 fn target(av: &Av, peer: FiAddr) -> Result<Target, Error> {

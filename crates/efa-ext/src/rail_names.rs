@@ -27,7 +27,7 @@ impl RailAddr {
     /// Encodes the address for a message or a file.
     pub fn to_bytes(&self) -> Vec<u8> {
         let rails = self.0.iter().flat_map(Addr::to_bytes);
-        head(b'A', self.0.len()).into_iter().chain(rails).collect()
+        header(b'A', self.0.len()).into_iter().chain(rails).collect()
     }
 
     /// Decodes the result of [`to_bytes`](Self::to_bytes).
@@ -89,7 +89,7 @@ impl RailDesc {
     /// Encodes the descriptor for a message or a file.
     pub fn to_bytes(&self) -> Vec<u8> {
         let words = [self.addr, self.len].into_iter().chain(self.keys.iter().copied());
-        head(b'D', self.keys.len()).into_iter().chain(words.flat_map(u64::to_le_bytes)).collect()
+        header(b'D', self.keys.len()).into_iter().chain(words.flat_map(u64::to_le_bytes)).collect()
     }
 
     /// Decodes the result of [`to_bytes`](Self::to_bytes).
@@ -142,7 +142,7 @@ pub(crate) fn check_count(rails: usize) -> Result<(), Error> {
     (1..=MAX_RAILS).contains(&rails).then_some(()).ok_or_else(why)
 }
 
-fn head(kind: u8, rails: usize) -> [u8; 8] {
+fn header(kind: u8, rails: usize) -> [u8; 8] {
     [VERSION, kind, rails as u8, 0, 0, 0, 0, 0]
 }
 
@@ -154,12 +154,14 @@ fn body<'a>(
     len: fn(usize) -> usize,
 ) -> Result<&'a [u8], Error> {
     let why = match bytes.split_first_chunk::<8>() {
-        Some((head, _)) if head[1] != kind => "it starts with other bytes".into(),
+        Some((header, _)) if header[1] != kind => "it starts with other bytes".into(),
         Some((&[VERSION, _, rails, ..], body)) => match len(rails.into()) {
             len if len == body.len() => return check_count(rails.into()).map(|()| body),
             len => format!("it has {} bytes, and needs {}", bytes.len(), 8 + len),
         },
-        Some((head, _)) => format!("it has version {}, and this build reads {VERSION}", head[0]),
+        Some((header, _)) => {
+            format!("it has version {}, and this build reads {VERSION}", header[0])
+        }
         None => "it is too short".into(),
     };
     Err(Error::invalid(format!("this is no rail group's {name}: {why}")))

@@ -30,8 +30,8 @@ impl Rails {
     /// There are not 1 to 64 domains, or an endpoint cannot be opened.
     pub fn open(domains: &[Domain], attr: &EpAttr) -> Result<Self, Error> {
         let raw = RawRails::open(domains, attr)?;
-        // SAFETY: `RawRails` is done with an operation's ranges when it completes. The wrapper is private,
-        // and each method of `Rails` that writes a buffer takes a `Destination`.
+        // SAFETY: `RawRails` is done with an operation's ranges when it completes. The wrapper is
+        // private, and each method of `Rails` that writes a buffer takes a `Destination`.
         let ep = unsafe { SafeEp::new(raw, &domains[0]) };
         Ok(Self { ep, domains: domains.to_vec() })
     }

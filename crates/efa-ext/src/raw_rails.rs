@@ -1,6 +1,5 @@
 //! The rail group with libfabric's contract for buffers.
 
-mod messages;
 mod peers;
 mod progress;
 mod resets;
@@ -17,10 +16,10 @@ use self::striped_op::StripedOp;
 use crate::rail_names::check_count;
 use crate::validate;
 use crate::{
-    Av, CqEntry, CqSource, Domain, EpAttr, EpOps, Error, Fault, FiAddr, Flags, Iov, Layout, Msg,
-    PeerError, RailAddr, RailDesc, RawEp, Settings, Side, Waiter,
+    Av, CqEntry, CqSource, Domain, EpAttr, EpOps, Error, Fault, FiAddr, Flags, Iov, Layout, Match,
+    Msg, PeerError, RailAddr, RailDesc, RawEp, Settings, Side, Waiter,
 };
-use efa_core::internal::{Completions, Linger, Notifier, RawEndpoint};
+use efa_core::internal::{Completions, IovList, Linger, Notifier, RawEndpoint};
 
 /// A rail group that borrows its buffers. [`Rails`](crate::Rails) is the safe form, and describes
 /// the behaviour.
@@ -115,6 +114,48 @@ impl RawRails {
         &self.rails
     }
 
+    /// Sends a message on the first rail. A range that is listed once per rail, as by
+    /// [`RailMr::iovs`](crate::RailMr::iovs), is sent once.
+    ///
+    /// # Errors
+    /// The peer has removed this group, a flag is unsupported, or [`RawEp::send`] fails.
+    pub fn send(
+        &mut self,
+        iovs: &[Iov],
+        msg: Msg,
+        context: usize,
+        flags: Flags,
+    ) -> Result<(), Error> {
+        validate::check_send(&msg.with(flags))?;
+        self.check_peer(msg.to)?;
+        self.rails[0].send(&on_first_rail(iovs), msg, context, flags)
+    }
+
+    /// Posts a receive on the first rail. A range that is listed once per rail counts once.
+    ///
+    /// # Errors
+    /// A flag or a field of `wanted` is unsupported, or [`RawEp::recv`] fails.
+    pub fn recv(
+        &mut self,
+        iovs: &[Iov],
+        wanted: Match,
+        context: usize,
+        flags: Flags,
+    ) -> Result<(), Error> {
+        validate::check_recv(&wanted, flags)?;
+        self.rails[0].recv(&on_first_rail(iovs), wanted, context, flags)
+    }
+
+    /// Drops the unexpected messages that match `wanted`, and returns how many. Their senders see
+    /// them as received.
+    ///
+    /// # Errors
+    /// `wanted` names an unknown peer, or ignores tag bits without a tag.
+    pub fn discard_all(&mut self, wanted: Match) -> Result<usize, Error> {
+        validate::check_match(&wanted)?;
+        self.rails[0].discard_all(wanted)
+    }
+
     /// Writes the segments of `layout` from a buffer that `locals` lists once per rail, as
     /// [`RailMr::iovs`](crate::RailMr::iovs) does. The write is always delivery complete.
     ///
@@ -202,7 +243,7 @@ impl RawRails {
     /// None at present: a group always counts immediates.
     pub fn set_landed(&mut self, immediate: u64, count: u64) -> Result<(), Error> {
         if count == 0 {
-            self.give_up(immediate);
+            self.abandon(immediate);
         }
         self.completions.set_landed(immediate, count).map(|()| self.post_backlogs())
     }
@@ -278,21 +319,21 @@ impl RawEndpoint for RawRails {
         let limit = Linger::Unsignaled.limit(self.domains[0].settings());
         let mut result = Ok(());
         while let (Ok(()), left @ 1..) = (&result, self.unsignaled_segments()) {
-            let shrink = |group: &mut Self| {
+            let has_advanced = |group: &mut Self| {
                 group.progress();
                 (group.unsignaled_segments() < left).then_some(())
             };
             result = self
-                .wait_for(limit, shrink)
+                .wait_for(limit, has_advanced)
                 .map_err(|error| self.undelivered_error().unwrap_or(error));
         }
         let result = self.completions.close_result(result.err());
         self.rails.iter_mut().fold(result, |result, rail| result.and(rail.linger()))
     }
 
-    fn cancel_by_key(&mut self, name: u64, name_of: impl Fn(usize) -> u64) -> bool {
-        let is_found = self.completions.cancel_expectation(name, &name_of)
-            || self.rails[0].cancel_by_key(name, name_of);
+    fn cancel_by_key(&mut self, key: u64, key_of: impl Fn(usize) -> u64) -> bool {
+        let is_found = self.completions.cancel_expectation(key, &key_of)
+            || self.rails[0].cancel_by_key(key, key_of);
         self.wake_waiters();
         is_found
     }
@@ -307,4 +348,12 @@ impl Drop for RawRails {
 fn with_kind(mut msg: Msg, flags: Flags, kind: Flags) -> Msg {
     msg.flags = (msg.flags | flags) & (Flags::COMPLETION | Flags::QUIET) | kind;
     msg
+}
+
+/// Removes each range that repeats the one before it with another rail's descriptor.
+fn on_first_rail(iovs: &[Iov]) -> IovList {
+    let mut iovs = IovList::from(iovs);
+    let range = |iov: &Iov| (iov.addr(), iov.size());
+    iovs.dedup_by(|next, kept| range(next) == range(kept) && next.desc() != kept.desc());
+    iovs
 }

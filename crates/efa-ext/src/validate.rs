@@ -3,23 +3,23 @@
 use crate::{Error, Flags, Match, Msg};
 
 /// The flags that every send, write and read honours.
-const USUAL: Flags =
+const COMMON: Flags =
     Flags::COMPLETION.union(Flags::DELIVERY_COMPLETE).union(Flags::MORE).union(Flags::QUIET);
 
 pub(crate) fn check_send(msg: &Msg) -> Result<(), Error> {
-    let allowed = USUAL | Flags::INJECT | Flags::SEND | kind(msg.tag) | data(msg);
+    let allowed = COMMON | Flags::INJECT | Flags::SEND | kind(msg.tag) | data(msg);
     check_flags("send", msg.flags, allowed)
 }
 
 /// `more` has the further flags that this kind of write honours.
 pub(crate) fn check_write(msg: &Msg, more: Flags) -> Result<(), Error> {
     msg.check_write()?;
-    check_flags("write", msg.flags, USUAL | more | Flags::RMA | Flags::WRITE | data(msg))
+    check_flags("write", msg.flags, COMMON | more | Flags::RMA | Flags::WRITE | data(msg))
 }
 
 pub(crate) fn check_read(msg: &Msg) -> Result<(), Error> {
     msg.check_read()?;
-    check_flags("read", msg.flags, USUAL | Flags::RMA | Flags::READ)
+    check_flags("read", msg.flags, COMMON | Flags::RMA | Flags::READ)
 }
 
 pub(crate) fn check_recv(wanted: &Match, flags: Flags) -> Result<(), Error> {

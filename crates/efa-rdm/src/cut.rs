@@ -177,7 +177,7 @@ impl Cut<'_> {
 
     /// One READRSP, and then CTSDATA.
     fn response(&mut self, source: &RmaIovs, until: usize) -> Result<bool, PostError> {
-        let Ok(granted) = MrGuard::new(&self.domain, source, Access::REMOTE_READ) else {
+        let Ok(granted) = MrGuard::new(self.domain, source, Access::REMOTE_READ) else {
             return Ok(false);
         };
         let (header, len, next) = self.data_header(until);

@@ -40,8 +40,8 @@ impl Ep {
     /// The device cannot create the queue pair, or its packets are shorter than 256 bytes.
     pub fn open(av: &Av, attr: &EpAttr) -> Result<Self, Error> {
         let raw = RawEp::open(av, attr)?;
-        // SAFETY: `RawEp` is done with an operation's ranges when it completes. The wrapper is private,
-        // and each method of `Ep` that writes a buffer takes a `Destination`.
+        // SAFETY: `RawEp` is done with an operation's ranges when it completes. The wrapper is
+        // private, and each method of `Ep` that writes a buffer takes a `Destination`.
         Ok(Self(unsafe { SafeEp::new(raw, av.domain()) }))
     }
 
@@ -120,12 +120,8 @@ impl Ep {
         wanted: Match,
         context: u64,
     ) -> Result<(), PostFailed<B>> {
-        let post = hot!(|raw: &mut RawEp, iovs: &[Iov], key| raw.recv(
-            iovs,
-            wanted,
-            key,
-            Flags::COMPLETION
-        ));
+        let flags = Flags::COMPLETION;
+        let post = hot!(|raw: &mut RawEp, iovs: &[Iov], key| raw.recv(iovs, wanted, key, flags));
         self.0.post(buf, context, post)
     }
 

@@ -13,7 +13,7 @@ fn pin(domain: &Domain, iovs: &[Iov], len: usize, access: Access) -> Result<Vec<
 /// Where a read puts the first piece of `len` bytes from `offset` of a write, if that is allowed.
 #[allow(unsafe_code)]
 pub(crate) fn landing(domain: &Domain, to: &[RmaIov], offset: usize, len: usize) -> Option<Sge> {
-    let granted = MrGuard::new(&domain, to, Access::REMOTE_WRITE).ok()?;
+    let granted = MrGuard::new(domain, to, Access::REMOTE_WRITE).ok()?;
     // SAFETY: the engine gives it to an RDMA read on this domain's device, and to nothing else.
     unsafe { granted.destination(offset, len) }
 }

@@ -113,8 +113,8 @@ impl Completions {
     }
 
     /// Cancels an expectation whose context `key_of` maps to `key`, if there is one.
-    pub fn cancel_expectation(&mut self, name: u64, name_of: impl Fn(usize) -> u64) -> bool {
-        let Some(&found) = self.expectations().find(|it| name_of(it.context) == name) else {
+    pub fn cancel_expectation(&mut self, key: u64, key_of: impl Fn(usize) -> u64) -> bool {
+        let Some(&found) = self.expectations().find(|it| key_of(it.context) == key) else {
             return false;
         };
         self.rx.push(found.entry().failed(Error::Canceled));
@@ -135,20 +135,20 @@ impl Completions {
         change: impl FnOnce(&mut ImmediateCounter),
     ) -> Result<(), Error> {
         let counters = self.immediates.as_mut().ok_or_else(|| {
-            Error::invalid("immediates are not counted: ask for that before any peer writes")
+            Error::invalid("immediates are not counted: call `count_immediates` first")
         })?;
-        let mut place = match counters.entry(immediate) {
-            Entry::Occupied(place) => place,
+        let mut slot = match counters.entry(immediate) {
+            Entry::Occupied(slot) => slot,
             vacant => vacant.insert_entry(ImmediateCounter::default()),
         };
-        let counter = place.get_mut();
+        let counter = slot.get_mut();
         change(counter);
         while let Some(met) = counter.expected.pop_front_if(|next| next.count <= counter.landed) {
             counter.landed -= met.count;
             self.rx.push(met.entry());
         }
         if counter.landed == 0 && counter.expected.is_empty() {
-            place.remove();
+            slot.remove();
         }
         Ok(())
     }

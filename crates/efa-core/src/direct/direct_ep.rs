@@ -38,8 +38,8 @@ impl DirectEp {
     /// The device cannot create the queue pair or an address handle.
     pub fn open(av: &Av, attr: &DirectAttr) -> Result<Self, Error> {
         let raw = RawDirectEp::open(av, attr)?;
-        // SAFETY: `RawDirectEp` is done with an operation's ranges when it completes. The wrapper is private,
-        // and each method of `DirectEp` that writes a buffer takes a `Destination`.
+        // SAFETY: `RawDirectEp` is done with an operation's ranges when it completes. The wrapper is
+        // private, and each method of `DirectEp` that writes a buffer takes a `Destination`.
         Ok(Self(unsafe { SafeEp::new(raw, av.domain()) }))
     }
 

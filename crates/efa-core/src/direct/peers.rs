@@ -58,10 +58,10 @@ impl Peers {
     ) -> Result<Result<&PeerRoute, efa_device::Error>, Error> {
         self.drop_removed(port);
         let addr = self.av.lookup(peer)?;
-        let place = place(&mut self.routes, peer);
-        Ok(match place {
+        let slot = slot(&mut self.routes, peer);
+        Ok(match slot {
             Some(peer_route) => Ok(peer_route),
-            None => port.route_alloc(&addr).map(|route| &*place.insert(PeerRoute { addr, route })),
+            None => port.route_alloc(&addr).map(|route| &*slot.insert(PeerRoute { addr, route })),
         })
     }
 
@@ -70,8 +70,8 @@ impl Peers {
         if std::mem::replace(&mut self.removals, removals) == removals {
             return;
         }
-        for (index, place) in (0..).zip(&mut self.routes) {
-            let stale = place
+        for (index, slot) in (0..).zip(&mut self.routes) {
+            let stale = slot
                 .take_if(|peer_route| self.av.lookup(FiAddr(index)).ok() != Some(peer_route.addr));
             if let Some(peer_route) = stale {
                 port.route_release(peer_route.route);
@@ -104,12 +104,12 @@ impl Peers {
             Sender { gid, qpn, connid: None } => self.av.find_qp(&gid, qpn),
         };
         let Some(source) = found else { return FiAddr::UNKNOWN };
-        *place(&mut self.senders, source) = Some(sender);
+        *slot(&mut self.senders, source) = Some(sender);
         source
     }
 }
 
-fn place<T>(table: &mut Vec<Option<T>>, peer: FiAddr) -> &mut Option<T> {
+fn slot<T>(table: &mut Vec<Option<T>>, peer: FiAddr) -> &mut Option<T> {
     let index = peer.0 as usize;
     table.resize_with(table.len().max(index + 1), || None);
     &mut table[index]

@@ -92,9 +92,9 @@ impl Mr {
             _ => None,
         };
         let is_remote = access.intersects(Access::REMOTE_READ | Access::REMOTE_WRITE);
-        let is_plain = gpu.is_none() && dmabuf.is_none();
+        let is_host_mapping = gpu.is_none() && dmabuf.is_none();
         // Otherwise a peer's access would crash this process. On an adapter, the driver checks.
-        if is_remote && is_plain && domain.device().attr().backend != Backend::Verbs {
+        if is_remote && is_host_mapping && domain.device().attr().backend != Backend::Verbs {
             efa_os::memory::check_mapped(memory.range(), access.contains(Access::REMOTE_WRITE))
                 .map_err(efa_device::Error::os(
                     "register memory that is not mapped for that access",
@@ -123,7 +123,7 @@ impl Mr {
         if is_remote && domain.device().attr().backend != Backend::Sim {
             // SAFETY: the range stays mapped for `access` until `drop`, which removes the key.
             unsafe {
-                domain.key_table().insert(key, at.expose_provenance(), len, access, is_plain)
+                domain.key_table().insert(key, at.expose_provenance(), len, access, is_host_mapping)
             };
             mr.is_published = true;
         }

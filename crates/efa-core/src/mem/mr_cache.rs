@@ -19,9 +19,9 @@ use crate::Settings;
 /// The cache's size, unless a setting or `RLIMIT_MEMLOCK` says otherwise.
 const DEFAULT_BYTES: usize = 2 << 30;
 /// How many ranges that cannot be monitored are remembered, because finding that out is slow.
-const MAX_UNWATCHABLE: usize = 16;
+const MAX_UNMONITORABLE: usize = 16;
 /// How long such a range is remembered. Nothing reports when other memory replaces it.
-const UNWATCHABLE_FOR: Duration = Duration::from_secs(1);
+const UNMONITORABLE_FOR: Duration = Duration::from_secs(1);
 
 /// How long a stale registration may keep unmapped pages pinned.
 const CLEANUP_INTERVAL: Duration = Duration::from_secs(1);
@@ -41,14 +41,14 @@ pub(crate) struct MrCache {
 struct State {
     table: Table<Cached>,
     cursor: Cursor,
-    unwatchable: Vec<(Range<usize>, Duration)>,
+    unmonitorable: Vec<(Range<usize>, Duration)>,
 }
 
 /// A cache entry. Operations share the registration, so it can outlive its eviction.
 #[derive(Debug)]
 struct Cached {
     registration: Arc<Registration>,
-    watched: MonitoredRange,
+    monitored: MonitoredRange,
 }
 
 /// The cleanup thread and the `fork` handler. Both stop when this is dropped.
@@ -74,7 +74,7 @@ impl MrCache {
         let (table, cursor) = (Table::new(limits), Cursor::default());
         Self {
             is_enabled: settings.mr_cache_enable && device.gains_from_caching(),
-            state: Arc::new(Mutex::new(State { table, cursor, unwatchable: Vec::new() })),
+            state: Arc::new(Mutex::new(State { table, cursor, unmonitorable: Vec::new() })),
             monitor: OnceLock::new(),
             background: OnceLock::new(),
         }
@@ -100,23 +100,23 @@ impl MrCache {
         if let Some(registration) = state.find(monitor, &range, access) {
             return Ok(Some(registration));
         }
-        if !state.table.has_room_for(range.len()) || state.is_unwatchable(&range) {
+        if !state.table.has_room_for(range.len()) || state.is_unmonitorable(&range) {
             return Ok(None);
         }
         // Unlocked so that other threads' hits do not wait. They cannot consume an unmap event for
         // this range meanwhile, because its operation keeps it mapped.
         drop(state);
-        let watched = match monitor.add(&range) {
-            Ok(watched) => watched,
+        let monitored = match monitor.add(&range) {
+            Ok(monitored) => monitored,
             Err(error) => {
                 tracing::debug!("not keeping the registration of {range:#x?}: {error}");
-                lock(&self.state).mark_unwatchable(range);
+                lock(&self.state).mark_unmonitorable(range);
                 return Ok(None);
             }
         };
         let registration = Arc::new(self.register(device, memory)?);
         self.background.get_or_init(|| self.start_background(monitor));
-        let cached = Cached { registration: registration.clone(), watched };
+        let cached = Cached { registration: registration.clone(), monitored };
         lock(&self.state).table.insert(range, access, cached);
         Ok(Some(registration))
     }
@@ -140,7 +140,7 @@ impl MrCache {
         let Some(monitor) = self.monitor.get().and_then(Option::as_ref) else { return false };
         monitor.is_live() && {
             let mut state = lock(&self.state);
-            state.forget_unmapped(monitor) || state.table.evict(bytes, Cached::is_idle)
+            state.remove_unmapped(monitor) || state.table.evict(bytes, Cached::is_idle)
         }
     }
 
@@ -151,7 +151,7 @@ impl MrCache {
             Arc::new(move || _ = lock(&state).table.evict(usize::MAX, Cached::is_idle));
         monitor.before_fork(Arc::downgrade(&before_fork));
         let (state, monitor) = (self.state.clone(), monitor.clone());
-        let clean = move || _ = lock(&state).forget_unmapped(&monitor);
+        let clean = move || _ = lock(&state).remove_unmapped(&monitor);
         let warn = |error: &_| tracing::warn!("unmapped pages may stay registered: {error}");
         let thread = Ticker::construct(c"efa-mr-cache", CLEANUP_INTERVAL, clean).inspect_err(warn);
         Background { _thread: thread.ok(), _before_fork: before_fork }
@@ -191,9 +191,9 @@ impl State {
     ) -> Option<Arc<Registration>> {
         let found = self.table.find(range, access);
         let mut found =
-            found.map(|cached| (cached.registration.clone(), monitor.confirms(&cached.watched)));
+            found.map(|cached| (cached.registration.clone(), monitor.confirms(&cached.monitored)));
         // Drained after `confirms`, so that every unmap before the confirmation has been reported.
-        if self.forget_unmapped(monitor) {
+        if self.remove_unmapped(monitor) {
             let now = self.table.find(range, access).map(|cached| &cached.registration);
             found.take_if(|(found, _)| !now.is_some_and(|now| Arc::ptr_eq(now, found)));
         }
@@ -205,20 +205,20 @@ impl State {
     }
 
     /// Removes the entries whose memory was unmapped, and returns whether there were any.
-    fn forget_unmapped(&mut self, monitor: &MemoryMonitor) -> bool {
+    fn remove_unmapped(&mut self, monitor: &MemoryMonitor) -> bool {
         let mut has_changed = false;
         monitor.drain(&mut self.cursor, |gone| has_changed |= self.table.remove(&gone));
         has_changed
     }
 
-    fn is_unwatchable(&mut self, range: &Range<usize>) -> bool {
-        self.unwatchable.retain(|(_, until)| efa_os::host::now() < *until);
-        self.unwatchable.iter().any(|(known, _)| known == range)
+    fn is_unmonitorable(&mut self, range: &Range<usize>) -> bool {
+        self.unmonitorable.retain(|(_, until)| efa_os::host::now() < *until);
+        self.unmonitorable.iter().any(|(known, _)| known == range)
     }
 
-    fn mark_unwatchable(&mut self, range: Range<usize>) {
-        if self.unwatchable.len() < MAX_UNWATCHABLE {
-            self.unwatchable.push((range, efa_os::host::now() + UNWATCHABLE_FOR));
+    fn mark_unmonitorable(&mut self, range: Range<usize>) {
+        if self.unmonitorable.len() < MAX_UNMONITORABLE {
+            self.unmonitorable.push((range, efa_os::host::now() + UNMONITORABLE_FOR));
         }
     }
 }

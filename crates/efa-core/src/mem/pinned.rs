@@ -15,13 +15,13 @@ use crate::{Desc, Domain, Error, Iov, MemoryKind, Mr};
 pub struct Pinned {
     iov: Iov,
     key: u64,
-    hold: Hold,
+    owner: Owner,
 }
 
 /// The owner of the registration.
 #[derive(Debug)]
-enum Hold {
-    Callers,
+enum Owner {
+    Caller,
     Cached { _registration: Arc<Registration> },
     Own { _mr: Mr },
 }
@@ -34,7 +34,7 @@ impl Pinned {
     pub fn construct(domain: &Domain, iov: Iov, access: Access) -> Result<Self, Error> {
         let access = access - Access::REMOTE_WRITE;
         if let Some(key) = iov.desc().lkey().and_then(|_| domain.key_of(&iov, access)) {
-            return Ok(Self { iov, key, hold: Hold::Callers });
+            return Ok(Self { iov, key, owner: Owner::Caller });
         }
         if iov.desc().kind() != MemoryKind::Host {
             return Err(unreachable_accelerator());
@@ -43,7 +43,7 @@ impl Pinned {
             return Self::construct_with_own_key(domain, iov, access);
         };
         let (desc, key) = (Desc::new(None, Some(kept.lkey())), kept.rkey().into());
-        Ok(Self { iov: with_desc(iov, desc), key, hold: Hold::Cached { _registration: kept } })
+        Ok(Self { iov: with_desc(iov, desc), key, owner: Owner::Cached { _registration: kept } })
     }
 
     /// Creates a registration whose key is revoked on drop. `REMOTE_WRITE` is left out of `access`.
@@ -65,7 +65,7 @@ impl Pinned {
         if mr.is_staged() {
             return Err(unreachable_accelerator());
         }
-        Ok(Self { iov: with_desc(iov, mr.desc()), key: mr.key(), hold: Hold::Own { _mr: mr } })
+        Ok(Self { iov: with_desc(iov, mr.desc()), key: mr.key(), owner: Owner::Own { _mr: mr } })
     }
 
     /// Returns the range, with the registration's descriptor.
@@ -75,7 +75,7 @@ impl Pinned {
 
     /// Whether the key is revoked on drop. If not, a peer that knows it can go on reading.
     pub fn is_own(&self) -> bool {
-        matches!(self.hold, Hold::Own { .. })
+        matches!(self.owner, Owner::Own { .. })
     }
 
     /// Returns the registration's remote key.

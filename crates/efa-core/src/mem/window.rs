@@ -37,7 +37,7 @@ impl Window {
         access: Access,
     ) -> Result<Self, PostFailed<Buf>> {
         let (at, len, access) = (buf.start(), buf.size(), access | Access::LOCAL_WRITE);
-        // SAFETY: the window keeps `buf`, and makes no reference to its bytes, while `mrs` are open.
+        // SAFETY: while `mrs` are open, the window owns `buf` and makes no reference to its bytes.
         let open = |domain| unsafe { Mr::open(domain, at, len, MemoryKind::Host, access) };
         match domains.iter().map(open).collect::<Result<Vec<_>, _>>() {
             Ok(mrs) if mrs.is_empty() => {

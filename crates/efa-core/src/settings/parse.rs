@@ -20,12 +20,13 @@ pub fn parse_size(text: &str) -> Result<usize, String> {
     let text = text.trim().to_ascii_lowercase();
     let text = text.strip_prefix('+').unwrap_or(&text);
     // The `parse_size` crate would join `8 64` into one number.
-    let is_one = text.split_whitespace().skip(1).all(|word| word.starts_with(char::is_alphabetic));
+    let is_one_number =
+        text.split_whitespace().skip(1).all(|word| word.starts_with(char::is_alphabetic));
     let size = match text.strip_prefix("0x") {
         Some(digits) => u64::from_str_radix(digits, 16).ok(),
         None => parse_size::Config::new().with_binary().parse_size(with_zero(text)).ok(),
     };
-    size.filter(|_| is_one)
+    size.filter(|_| is_one_number)
         .and_then(|size| size.try_into().ok())
         .ok_or_else(|| "expected a number such as 4096 or 64k".to_owned())
 }

@@ -15,13 +15,13 @@ const BOTH: Access = Access::REMOTE_READ.union(Access::REMOTE_WRITE);
 
 fn write(domain: &Domain, key: u64, to: u64, bytes: &[u8]) -> Result<(), Fault> {
     let range = RmaIov { addr: to, len: bytes.len() as u64, key };
-    MrGuard::new(&domain, &[range], Access::REMOTE_WRITE)?.copy_in(0, bytes.into())
+    MrGuard::new(domain, &[range], Access::REMOTE_WRITE)?.copy_in(0, bytes.into())
 }
 
 fn read(domain: &Domain, key: u64, from: u64, len: usize) -> Result<Vec<u8>, Fault> {
     let mut bytes = vec![0; len.min(64)];
     let granted =
-        MrGuard::new(&domain, &[RmaIov { addr: from, len: len as u64, key }], Access::REMOTE_READ)?;
+        MrGuard::new(domain, &[RmaIov { addr: from, len: len as u64, key }], Access::REMOTE_READ)?;
     granted.copy_out(0, len, &mut bytes.as_mut_slice().into())?;
     Ok(bytes)
 }

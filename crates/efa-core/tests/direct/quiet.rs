@@ -6,7 +6,7 @@ use efa_core::*;
 use crate::rig::{attr, pairs, until};
 
 #[test]
-fn a_quiet_send_is_counted_and_lets_go_of_its_buffer() {
+fn a_quiet_send_is_counted_and_releases_its_buffer() {
     for (mut a, mut b) in pairs(&attr(QpKind::Reliable)) {
         let (cntr, shared) = (Cntr::open(), a.buf(b"quiet").share());
         a.ep.bind_cntr(&cntr, Flags::SEND).unwrap();

@@ -53,7 +53,7 @@ fn overwrite(at: usize, code: &[u8]) -> Vec<u8> {
     }
 }
 
-/// After code has changed, the cache rests for a moment. The test's deadline ends the wait.
+/// After code has changed, the cache is off for a moment. The test's deadline ends the wait.
 fn cached_again(rig: &Rig, at: usize) -> u64 {
     while rig.pin(at, LEN, Access::SEND).unwrap().is_own() {
         thread::yield_now();

@@ -1,4 +1,4 @@
-//! What is kept, and what makes room.
+//! What is cached, and what is evicted.
 
 use efa_core::internal::{Pinned, SafeEp};
 use efa_core::*;
@@ -75,12 +75,12 @@ fn idle_ones_make_room_at_the_limit_of_locked_memory() {
 }
 
 #[test]
-fn what_this_library_would_serve_to_peers_is_not_kept() {
+fn what_this_library_would_serve_to_peers_is_not_cached() {
     assert!(Rig::open().pin(map(LEN), LEN, Access::REMOTE_READ).unwrap().is_own());
 }
 
 #[test]
-fn a_buffer_of_the_safe_api_is_not_kept() {
+fn a_buffer_of_the_safe_api_is_not_cached() {
     let rig = Rig::open();
     let raw = RawDirectEp::open(&Av::open(&rig.domain), &DirectAttr::default()).unwrap();
     let foreign = Buf::new(&Rig::open().domain, LEN).unwrap();

@@ -1,4 +1,4 @@
-//! A process for each test, a domain, and memory to play with.
+//! A process for each test, a domain, and memory to map and unmap.
 
 use std::ffi::{c_int, c_void};
 use std::fmt::Display;
@@ -16,7 +16,7 @@ pub const PAGE: usize = 64 << 10;
 pub const LEN: usize = 4 * PAGE;
 pub const ANONYMOUS: c_int = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
 
-/// Runs the calling test in two processes of its own, since all of one's watches share a source.
+/// Runs the calling test in two processes of its own, since a process's monitors share a source.
 /// The second is denied userfaultfd, as in Docker.
 pub fn alone(test: impl FnOnce()) {
     alone_as("", test);

@@ -141,7 +141,7 @@ fn the_syscall_function() {
 }
 
 #[test]
-fn pages_that_were_unmapped_are_let_go_without_another_send() {
+fn pages_that_were_unmapped_are_released_without_another_send() {
     alone(|| {
         let (rig, at, bystander) = (Rig::open(), map(LEN), map(LEN));
         _ = [at, bystander].map(|at| rig.cached_key(at));
@@ -220,7 +220,7 @@ fn watched_memory_faults_as_before_for_the_program_and_the_kernel() {
         let key = rig.cached_key(at);
         // SAFETY: the page is mapped and writable.
         unsafe { pointer(at).cast::<u8>().write_volatile(1) };
-        // SAFETY: so is this one.
+        // SAFETY: this page is mapped and writable too.
         assert_eq!(unsafe { libc::getrandom(pointer(at + PAGE), 16, 0) }, 16);
         assert_eq!(rig.key(at), key);
     });

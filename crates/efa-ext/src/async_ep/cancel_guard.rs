@@ -23,7 +23,12 @@ impl<'a, E: Driven> CancelGuard<'a, E> {
     }
 
     pub(super) async fn completion(mut self) -> Completion {
-        let done = self.op.as_mut().expect("only this takes it").completion().await;
+        let done = self
+            .op
+            .as_mut()
+            .expect("the operation is taken only after this await")
+            .completion()
+            .await;
         if let (Some(op), Awaited::Writes { .. }) = (self.op.take(), self.awaited) {
             self.shared.lock().take_met(&op);
         }

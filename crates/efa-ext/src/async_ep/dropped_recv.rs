@@ -23,14 +23,15 @@ impl DroppedRecv {
         let (tag, source) = match op.reply.try_recv() {
             Ok(done) if matches!(done.result, Err(Error::Canceled)) => return None,
             Ok(done) => {
-                let (label, (sender, reply)) = ((done.tag, done.source), oneshot::channel());
+                let (tag_and_source, (sender, reply)) =
+                    ((done.tag, done.source), oneshot::channel());
                 (op.reply, _) = (reply, sender.send(done));
-                label
+                tag_and_source
             }
             Err(_) => {
-                let is_it =
+                let is_this_recv =
                     |one: &Outstanding| one.kind == "receive" && one.context == Some(op.context);
-                let found = unfinished().into_iter().find(is_it)?;
+                let found = unfinished().into_iter().find(is_this_recv)?;
                 (found.tag.unwrap_or(0), found.peer.and_then(|(_, index)| index))
             }
         };
@@ -39,7 +40,7 @@ impl DroppedRecv {
         Some(Self { op, tag, source: wanted.from.or(source) })
     }
 
-    pub(super) fn is_for(&self, wanted: &Match) -> bool {
+    pub(super) fn matches(&self, wanted: &Match) -> bool {
         let fixed = |tag: Option<u64>| tag.map(|tag| tag & !wanted.ignore);
         fixed(self.tag) == fixed(wanted.tag) && wanted.from.is_none_or(|peer| self.is_from(peer))
     }

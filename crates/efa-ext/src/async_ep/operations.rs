@@ -107,7 +107,7 @@ impl<E: Driven> AsyncEp<E> {
         }
         let mut op = match self.0.post(buf, |state, buf| state.post(buf, &mut post)).await {
             Ok(op) => op,
-            Err(refused) => return refused,
+            Err(failed) => return failed,
         };
         // The task rings the doorbell, in case the next operation never comes or waits for this
         // one.
@@ -134,7 +134,7 @@ impl<E: Driven> AsyncEp<E> {
         loop {
             let (op, own) = match self.0.post(buf, |state, buf| state.recv(buf, wanted)).await {
                 Ok(posted) => posted,
-                Err(refused) => return refused,
+                Err(failed) => return failed,
             };
             let mut done =
                 CancelGuard::construct(&self.0, op, Awaited::Message(wanted)).completion().await;
@@ -162,7 +162,7 @@ impl<E: Driven> AsyncEp<E> {
         validate::check_match(&wanted)?;
         let mut state = self.0.lock();
         let count = state.endpoint().discard_all(wanted)?;
-        Ok(count + state.discard_dropped(|recv| recv.is_for(&wanted)))
+        Ok(count + state.discard_dropped(|recv| recv.matches(&wanted)))
     }
 
     /// Waits until `count` writes with `immediate` have landed, earlier ones included, and
@@ -177,7 +177,7 @@ impl<E: Driven> AsyncEp<E> {
         let awaited = Awaited::Writes { immediate, count };
         match self.0.post((), |state, ()| state.post((), expect)).await {
             Ok(op) => CancelGuard::construct(&self.0, op, awaited).completion().await.result,
-            Err(refused) => refused.result,
+            Err(failed) => failed.result,
         }
     }
 

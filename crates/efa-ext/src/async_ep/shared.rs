@@ -132,7 +132,7 @@ impl<E: Driven> Drop for Shared<E> {
 
 impl<E: Driven> State<E> {
     pub(super) fn endpoint(&mut self) -> &mut E {
-        self.cq.endpoint(self.binding).expect("it is never unbound")
+        self.cq.endpoint(self.binding).expect("the endpoint is never unbound")
     }
 
     pub(super) fn post<B>(
@@ -157,7 +157,7 @@ impl<E: Driven> State<E> {
         buf: Buf,
         wanted: Match,
     ) -> Result<(PendingOp, Option<Buf>), PostFailed<Buf>> {
-        if let Some(at) = self.dropped_recvs.iter().position(|recv| recv.is_for(&wanted)) {
+        if let Some(at) = self.dropped_recvs.iter().position(|recv| recv.matches(&wanted)) {
             let adopted = self.dropped_recvs.remove(at);
             // `offer_dropped` may have restarted this future for a different message.
             self.offer_dropped();
@@ -183,17 +183,21 @@ impl<E: Driven> State<E> {
     /// Cancels the oldest unmatched receive that matches the message of a dropped one. Its future
     /// then posts again, and so adopts the message.
     fn offer_dropped(&mut self) {
-        let takes_one = |wanted| self.dropped_recvs.iter().any(|recv| recv.is_for(&wanted));
-        let takers =
-            self.responders.iter().filter(|(_, reply)| reply.wanted.is_some_and(takes_one));
-        let mut takers = Vec::from_iter(takers.map(|(key, reply)| (reply.serial, key as u64 + 1)));
-        takers.sort_unstable();
-        _ = takers.iter().any(|&(_, context)| self.endpoint().cancel(context));
+        let matches_dropped = |wanted| self.dropped_recvs.iter().any(|recv| recv.matches(&wanted));
+        let candidates =
+            self.responders.iter().filter(|(_, reply)| reply.wanted.is_some_and(matches_dropped));
+        let mut candidates =
+            Vec::from_iter(candidates.map(|(key, reply)| (reply.serial, key as u64 + 1)));
+        candidates.sort_unstable();
+        _ = candidates.iter().any(|&(_, context)| self.endpoint().cancel(context));
     }
 
-    /// Discards the dropped receives that satisfy `is_one`, and returns how many.
-    pub(super) fn discard_dropped(&mut self, is_one: impl Fn(&DroppedRecv) -> bool) -> usize {
-        self.dropped_recvs.extract_if(.., |recv| is_one(recv)).count()
+    /// Discards the dropped receives that satisfy `should_discard`, and returns how many.
+    pub(super) fn discard_dropped(
+        &mut self,
+        should_discard: impl Fn(&DroppedRecv) -> bool,
+    ) -> usize {
+        self.dropped_recvs.extract_if(.., |recv| should_discard(recv)).count()
     }
 
     pub(super) fn set_landed(&mut self, immediate: u64, count: u64) -> Result<(), Error> {

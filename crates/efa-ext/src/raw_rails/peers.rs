@@ -44,8 +44,8 @@ impl RawRails {
             };
             links.push((inserted.inspect_err(|_| self.remove_links(&links))?, 0));
         }
-        let greeted = self.rails.iter_mut().zip(&links).try_for_each(|(ep, to)| ep.handshake(to.0));
-        greeted.inspect_err(|_| self.remove_links(&links))?;
+        let started = self.rails.iter_mut().zip(&links).try_for_each(|(ep, to)| ep.handshake(to.0));
+        started.inspect_err(|_| self.remove_links(&links))?;
         let mut was_removed = false;
         for (ours, theirs) in pairs(self.rails.len(), addr.0.len()) {
             was_removed |= self.rails[ours].note_inserted(addr.0[theirs]);

@@ -110,7 +110,8 @@ impl RawRails {
     pub(super) fn advance(&mut self, key: usize, enqueue: fn(&mut VecDeque<usize>, usize)) {
         let transfer = &mut self.transfers[key];
         let (peer, is_done) = (transfer.peer, transfer.is_done());
-        let group = self.peers.get_mut(&peer).expect("a group outlasts its transfers");
+        let group =
+            self.peers.get_mut(&peer).expect("a peer is not removed while it has transfers");
         if is_done {
             if transfer.is_queued {
                 group.backlog.retain(|other| *other != key);

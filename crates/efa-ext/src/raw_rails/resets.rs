@@ -12,7 +12,7 @@ use super::peers::REMOVED;
 use crate::{CqEntry, Error, FiAddr, Flags, Msg};
 use efa_rdm::{Notice, NoticeKind};
 
-const GIVEN_UP: &str = "the peer has given up the request with this immediate";
+const ABANDONED: &str = "the peer has given up the request with this immediate";
 /// How many ended resets are remembered per peer.
 const MAX_ENDED: usize = 256;
 
@@ -56,7 +56,7 @@ impl Reset {
 
 impl RawRails {
     /// Starts a reset at the target: notifies every sender that `immediate` is abandoned.
-    pub(super) fn give_up(&mut self, immediate: u64) {
+    pub(super) fn abandon(&mut self, immediate: u64) {
         // After this the rails know every sender, and hold no write that is still to be counted.
         self.drain_rails(self.rails.len());
         self.serial += 1;
@@ -82,7 +82,7 @@ impl RawRails {
     }
 
     fn start_reset(&mut self, peer: FiAddr, notice: Notice) {
-        let why = if notice.immediate.is_some() { GIVEN_UP } else { REMOVED };
+        let why = if notice.immediate.is_some() { ABANDONED } else { REMOVED };
         let older = self.stop(peer, notice.immediate, why);
         let (unposted, posted, failed) = (u64::MAX >> (64 - self.rails.len()), 0, 0);
         let reset = Reset { peer, notice, older, unposted, posted, failed, error: None };
@@ -111,7 +111,7 @@ impl RawRails {
     pub(super) fn start_or_hold(&mut self, key: usize) {
         let transfer = &self.transfers[key];
         let group = self.peers.get_mut(&transfer.peer);
-        let group = group.expect("a group outlasts its transfers");
+        let group = group.expect("a peer is not removed while it has transfers");
         let mut must_wait = false;
         for &reset_key in group.resets.iter().filter(|_| !transfer.is_done()) {
             let reset = &mut self.resets[reset_key];

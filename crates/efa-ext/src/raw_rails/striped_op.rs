@@ -148,9 +148,9 @@ impl StripedOp {
     pub(super) fn describe(&self, context: Option<u64>) -> String {
         let kind = if self.flags.contains(Flags::READ) { "read" } else { "write" };
         let (all, peer, posted) = (self.layout.segments().len(), self.peer, self.posted);
-        let (context, cut) = (context.unwrap_or(0), self.next.0.min(all));
+        let (context, next) = (context.unwrap_or(0), self.next.0.min(all));
         format!(
-            "  {kind}, context {context:#x}, peer {peer}: {cut} of {all} segments posted; \
+            "  {kind}, context {context:#x}, peer {peer}: {next} of {all} segments posted; \
              waits for {posted} pieces on the rails\n"
         )
     }

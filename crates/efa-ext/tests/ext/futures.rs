@@ -124,7 +124,7 @@ fn an_idle_endpoint_never_wakes_its_runtime() {
             sleep(Duration::from_millis(100)).await;
             parks.store(0, Ordering::Relaxed);
             sleep(Duration::from_millis(200)).await;
-            // A task that spins lets it park never, and one that wakes by the clock, often.
+            // A spinning task never lets the runtime park, and a task on a timer parks it often.
             assert!((1..10).contains(&parks.load(Ordering::Relaxed)), "{parks:?}");
             a.send(bytes(&a, b"."), Msg::to(PEER).tag(1)).await.result.unwrap();
             timeout(DEADLINE, waiting).await.unwrap().result.unwrap();
@@ -283,7 +283,7 @@ fn a_group_serves_futures_on_other_threads_while_some_are_dropped() {
 }
 
 #[test]
-fn an_immediate_that_was_given_up_can_be_used_again() {
+fn an_immediate_that_was_abandoned_can_be_used_again() {
     on_each_device(&EpAttr::sleeping(), async |a, b| {
         let (target, msg) = (b.with(|ep| window(ep, 1)), Msg::to(PEER).data(3).delivery_complete());
         a.write(bytes(&a, b"x"), target.iov(), msg).await.result.unwrap();
@@ -334,7 +334,7 @@ fn the_messages_of_dropped_receives_can_be_discarded() {
 }
 
 #[test]
-fn a_dropped_wait_does_not_bring_back_what_was_given_up() {
+fn a_dropped_wait_does_not_bring_back_what_was_abandoned() {
     on_each_device(&EpAttr::sleeping(), async |_a, b| {
         let mut waiting = Box::pin(b.landed(3, 1));
         start(waiting.as_mut());

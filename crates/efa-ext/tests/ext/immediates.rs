@@ -6,7 +6,7 @@ use crate::rig::*;
 #[test]
 fn writes_count_whether_they_land_before_or_after_they_are_expected() {
     for has_rdma in [false, true] {
-        let net = SimNet::open(stormy(1, has_rdma));
+        let net = SimNet::open(reordering(1, has_rdma));
         let mut eps = pair(|| sim_domain(&net), &EpAttr::default());
         assert!(eps[1].expect(7, 1, 0).unwrap_err().to_string().contains("not counted"));
         eps[1].count_immediates();

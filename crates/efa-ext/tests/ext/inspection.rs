@@ -8,7 +8,7 @@ use crate::rig::*;
 
 #[test]
 fn a_warm_peer_takes_the_first_write_by_rdma_without_polling() {
-    let net = SimNet::open(stormy(2, true));
+    let net = SimNet::open(reordering(2, true));
     let mut eps = pair(|| sim_domain(&net), &EpAttr::default());
     let (av, target) = (eps[0].av().clone(), window(&eps[1], 8));
     assert!(matches!(av.peer_info(&eps[0], PEER).unwrap().state, PeerState::Cold));
@@ -47,7 +47,7 @@ fn warming_up_reports_a_peer_that_has_gone_and_goes_on_with_the_others() {
 fn each_operation_is_counted_once_under_its_subprotocol() {
     use Subprotocol::*;
     for has_rdma in [false, true] {
-        let net = SimNet::open(stormy(3, has_rdma));
+        let net = SimNet::open(reordering(3, has_rdma));
         let mut eps = pair(|| sim_domain(&net), &EpAttr::default());
         let (target, to) = (window(&eps[1], 20_000), Msg::to(PEER));
         let (long, write, read) = match has_rdma {

@@ -1,9 +1,9 @@
 //! The extensions, on a simulated network and on the software devices.
 
 mod futures;
+mod gda;
 mod immediates;
 mod inspection;
-mod lent;
 mod names;
 mod rails;
 mod requests;

@@ -18,6 +18,32 @@ fn version_1_is_read_and_written() {
     assert_eq!(RailAddr::from_bytes(&bytes).unwrap().to_string(), ADDR);
 }
 
+/// Commit 4e94871 wrote these files, for a two-rail group on `udp` and a 4,096-byte window of it.
+/// The expected values are what its `Debug` output showed.
+#[test]
+fn names_that_4e94871_wrote_open() {
+    let addr_bytes = include_bytes!("4e94871/rail_addr.bin");
+    let desc_bytes = include_bytes!("4e94871/rail_desc.bin");
+    let addr = RailAddr::from_bytes(addr_bytes).unwrap();
+    let desc = RailDesc::from_bytes(desc_bytes).unwrap();
+
+    let (gid, host) =
+        ([0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 255, 255, 127, 0, 0, 1], 0x32f8_fd6c_fdae_5a68);
+    let rails = addr.rails().iter().map(|rail| (rail.gid, rail.qpn, rail.connid, rail.host));
+    assert!(rails.eq([(gid, 48633, 1_931_692_162, host), (gid, 48908, 1_897_885_517, host)]));
+    let fields =
+        "addr: 94131434131456, len: 4096, keys: [5311061035101515480, 5638023221733629852]";
+    assert_eq!(format!("{desc:?}"), format!("RailDesc {{ {fields} }}"));
+    assert_eq!((addr.to_bytes(), desc.to_bytes()), (addr_bytes.to_vec(), desc_bytes.to_vec()));
+
+    let text: Vec<_> = include_str!("4e94871/rail_names.txt").lines().collect();
+    assert_eq!(text, [addr.to_string(), desc.to_string()]);
+    let (json, names) = (include_str!("4e94871/rail_names.json").trim(), (addr, desc));
+    assert_eq!((text[0].parse().unwrap(), text[1].parse().unwrap()), names);
+    assert_eq!(serde_json::from_str::<(RailAddr, RailDesc)>(json).unwrap(), names);
+    assert_eq!(serde_json::to_string(&names).unwrap(), json);
+}
+
 #[test]
 fn anything_else_is_refused_with_its_cause() {
     let text = DESC.replace(' ', "");

@@ -41,7 +41,7 @@ fn all_pages_are_there_when_the_immediate_is_counted() {
     const PAGE: usize = 96;
     for seed in 0..12 {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let net = SimNet::open(stormy(seed, seed % 2 == 0));
+        let net = SimNet::open(reordering(seed, seed % 2 == 0));
         let attr = EpAttr::default().tx_size(rng.bool().then_some(3));
         let mut all = groups(&net, &[rng.usize(1..5), rng.usize(1..5)], &attr);
         // More than the rails take at once, on some seeds.
@@ -72,7 +72,7 @@ fn all_pages_are_there_when_the_immediate_is_counted() {
 #[test]
 fn a_long_transfer_is_striped_evenly() {
     const LEN: usize = (1 << 20) + 5;
-    let net = SimNet::open(stormy(1, true));
+    let net = SimNet::open(reordering(1, true));
     let mut all = groups(&net, &[4, 4], &EpAttr::default());
     let (_window, desc) = open_window(&all[1], LEN);
     // Not registered with the other rails yet.
@@ -95,9 +95,9 @@ fn a_long_transfer_is_striped_evenly() {
 }
 
 #[test]
-fn a_transfer_that_fails_completes_once_and_is_not_announced() {
+fn a_transfer_that_fails_completes_once_and_sends_no_immediate() {
     for (seed, has_rdma, is_killed) in (0..8).map(|seed| (seed, seed & 1 == 0, seed & 2 == 0)) {
-        let net = SimNet::open(stormy(seed, has_rdma));
+        let net = SimNet::open(reordering(seed, has_rdma));
         let mut all = groups(&net, &[3, 3], &EpAttr::default());
         let (window, desc) = open_window(&all[1], 1 << 16);
         let pages = Layout::pages(16, (0..2048).map(|page| (page, 2 * page)));
@@ -147,10 +147,10 @@ fn pass_stalled_peers(domain: impl Fn() -> Domain) {
 }
 
 #[test]
-fn a_group_that_is_dropped_at_any_moment_lets_go_of_its_buffers() {
+fn a_group_that_is_dropped_at_any_moment_releases_its_buffers() {
     const LEN: usize = 1 << 16;
     for seed in 0..16 {
-        let net = SimNet::open(stormy(seed, seed % 2 == 0));
+        let net = SimNet::open(reordering(seed, seed % 2 == 0));
         let mut all = groups(&net, &[3, 3], &EpAttr::default());
         let (window, desc) = open_window(&all[1], LEN);
         let pages = || (&desc, Layout::pages(128, (0..LEN / 128).rev().enumerate()));
@@ -260,7 +260,7 @@ fn a_region_is_sent_and_received_once() {
                 .unwrap()
         };
         let (source, sink) = (open(&mut text), open(&mut room));
-        // SAFETY: likewise, and one operation at a time uses each.
+        // SAFETY: the arrays outlast the operations, and one operation at a time uses each.
         let (from, into) = unsafe { (source.iovs(), sink.iovs()) };
         let mut group = RawRails::open(&domains, &EpAttr::default()).unwrap();
         let msg = Msg::to(group.insert(&group.addr()).unwrap());

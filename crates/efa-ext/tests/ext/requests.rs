@@ -1,4 +1,4 @@
-//! Requests that are given up, and groups that are removed.
+//! Requests that are abandoned, and groups that are removed.
 
 use std::time::Instant;
 
@@ -23,7 +23,7 @@ fn on_each_device(test: impl Fn(&mut Vec<Rails>, &dyn Fn() -> Domain)) {
         test(&mut all, domain);
     };
     for (seed, sizes) in (0..).zip([[4, 4], [3, 2], [2, 3], [1, 1]]) {
-        let net = SimNet::open(stormy(seed, seed % 2 == 0));
+        let net = SimNet::open(reordering(seed, seed % 2 == 0));
         run(&|| sim_domain(&net), sizes, EpAttr::default().tx_size((seed == 2).then_some(3)));
         assert_eq!(net.violations(), [""; 0]);
     }
@@ -32,7 +32,7 @@ fn on_each_device(test: impl Fn(&mut Vec<Rails>, &dyn Fn() -> Domain)) {
     }
 }
 
-/// Drives all, and reads no completion.
+/// Progresses every endpoint, and reads no completion.
 #[track_caller]
 fn until(all: &mut [Rails], is_done: impl Fn(&[Rails]) -> bool) {
     let start = Instant::now();
@@ -70,7 +70,7 @@ fn usage(group: &Rails) -> Usage {
 }
 
 #[test]
-fn the_writes_of_a_request_that_was_given_up_do_not_count() {
+fn the_writes_of_a_request_that_was_abandoned_do_not_count() {
     on_each_device(|all, _| {
         let (window, desc) = open_window(&all[1], LEN);
 
@@ -108,7 +108,7 @@ fn the_next_request_counts_once_and_has_its_own_bytes() {
             }
             all[1].set_landed(7, 0).unwrap();
             all[1].expect(7, 1, 9).unwrap();
-            // The sender has not been polled, and so has yet to read the word.
+            // The sender has not been polled, so it has not read the notice.
             write(&mut all[0], (PEER, &desc), new, 2, 7);
             assert_eq!(next(all, 1).context, 9);
             assert_eq!((count(&window, 1), count(&window, 2)), (0, PAGES));
@@ -123,7 +123,7 @@ fn the_next_request_counts_once_and_has_its_own_bytes() {
 }
 
 #[test]
-fn a_group_that_did_not_know_the_target_can_use_what_that_has_given_up() {
+fn a_group_that_did_not_know_the_target_can_use_what_that_has_abandoned() {
     on_each_device(|all, _| {
         let (_window, desc) = open_window(&all[0], LEN);
         all[0].set_landed(7, 0).unwrap();
@@ -136,7 +136,7 @@ fn a_group_that_did_not_know_the_target_can_use_what_that_has_given_up() {
 
 #[test]
 fn a_write_that_waits_for_a_reset_fails_if_the_target_dies() {
-    let net = SimNet::open(stormy(0, true));
+    let net = SimNet::open(reordering(0, true));
     let mut all = groups_on(|| sim_domain(&net), &[2, 2], &EpAttr::default());
     let (_window, desc) = open_window(&all[1], LEN);
     stays_quiet(&mut all, 0);
@@ -254,7 +254,7 @@ fn unmatched_messages_can_be_discarded() {
 }
 
 #[test]
-fn a_first_request_can_be_given_up_before_either_side_has_polled() {
+fn a_first_request_can_be_abandoned_before_either_side_has_polled() {
     for (backend, is_inserted) in [Backend::Shm, Backend::Udp].into_iter().flat_map(both) {
         let mut all = groups_on(|| real_domain(backend), &[2, 2], &EpAttr::default());
         let (_window, desc) = open_window(&all[1], LEN);

@@ -12,8 +12,8 @@ pub fn pattern(seed: u64, len: usize) -> Vec<u8> {
     bytes
 }
 
-/// Everything overtakes everything else.
-pub fn stormy(seed: u64, has_rdma: bool) -> SimAttr {
+/// A network that reorders packets heavily.
+pub fn reordering(seed: u64, has_rdma: bool) -> SimAttr {
     let (max_delay, rdma_read, rdma_write) = (Duration::from_micros(50), has_rdma, has_rdma);
     let (refusal_rate, rnr_rate) = (0.02, 0.02);
     SimAttr::default()
@@ -51,7 +51,7 @@ pub fn window(ep: &Ep, len: usize) -> Window {
     Window::open(ep.av().domain(), buf(ep, &vec![0; len]), BOTH).unwrap()
 }
 
-/// Drives all, and returns the next completion of the one `at`.
+/// Progresses every endpoint, and returns the next completion of the one `at`.
 #[track_caller]
 pub fn next<E: CqSource<Completion = Completion>>(all: &mut [E], at: usize) -> Completion {
     (0..500_000).find_map(|_| step(all, at)).expect("it hangs")

@@ -16,9 +16,9 @@ fn groups(net: &SimNet) -> Vec<Rails> {
 }
 
 #[test]
-fn quiet_operations_arrive_and_let_go_of_their_buffers() {
+fn quiet_operations_arrive_and_release_their_buffers() {
     for has_rdma in [false, true] {
-        let mut all = groups(&SimNet::open(stormy(1, has_rdma)));
+        let mut all = groups(&SimNet::open(reordering(1, has_rdma)));
         let (bytes, (window, desc)) = (pattern(1, LEN), open_window(&all[1], LEN));
         let (shared, sink) = (filled(&all[0], &bytes).share(), all[1].buf(LEN).unwrap());
         let quiet = Msg::to(PEER).quiet();

@@ -233,7 +233,7 @@ impl Engine {
         let (domain, fetches) = (self.av().domain(), !matches!(rta.kind, AtomicKind::Write(_)));
         let most = crate::limits::packet_size(&domain.device().attr().caps) - ATOMRSP_HEADER;
         let len = rta.target.size().filter(|&len| len <= most).ok_or(Fault::UNSUPPORTED)?;
-        let granted = MrGuard::new(&domain, &rta.target, atomic.access())?;
+        let granted = MrGuard::new(domain, &rta.target, atomic.access())?;
         old.resize(if fetches { len } else { 0 }, 0);
         let (operands, mut old) = (payload.take_at_most(len), Writer::from(&mut old[..]));
         granted.apply(atomic, operands, payload, fetches.then_some(&mut old))

@@ -141,6 +141,8 @@ impl RawDirectEp {
 #[inline(always)]
 fn remote(range: &RmaIov) -> Result<Remote, Error> {
     range.remote().ok_or_else(|| {
-        Error::invalid("the key has more than 32 bits: its region is staged, or is no adapter's")
+        Error::invalid(
+            "the key has more than 32 bits: its region is staged, or is not on an adapter",
+        )
     })
 }

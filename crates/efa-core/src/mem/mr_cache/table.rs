@@ -68,20 +68,20 @@ impl<T> Table<T> {
         self.remove_where(|(_, start), end| start < range.end && range.start < end)
     }
 
-    /// Evicts about `bytes` of the oldest entries that `may_go`. Returns whether any went.
-    pub(super) fn evict(&mut self, bytes: usize, may_go: impl Fn(&T) -> bool) -> bool {
+    /// Evicts about `bytes` of the oldest entries that `is_evictable`. Returns whether any went.
+    pub(super) fn evict(&mut self, bytes: usize, is_evictable: impl Fn(&T) -> bool) -> bool {
         let before = self.bytes;
         while before - self.bytes < bytes.max(1) {
-            let candidates = self.entries.iter().filter(|(_, entry)| may_go(&entry.value));
+            let candidates = self.entries.iter().filter(|(_, entry)| is_evictable(&entry.value));
             let Some((&key, _)) = candidates.min_by_key(|(_, entry)| entry.last_use) else { break };
             self.bytes -= self.entries.remove(&key).map_or(0, |entry| entry.range.len());
         }
         self.bytes < before
     }
 
-    /// Removes the entries for whose key and end address `goes` is true.
-    fn remove_where(&mut self, goes: impl Fn((u8, usize), usize) -> bool) -> bool {
-        let gone = self.entries.extract_if(.., |&key, entry| goes(key, entry.range.end));
+    /// Removes the entries for whose key and end address `should_remove` is true.
+    fn remove_where(&mut self, should_remove: impl Fn((u8, usize), usize) -> bool) -> bool {
+        let gone = self.entries.extract_if(.., |&key, entry| should_remove(key, entry.range.end));
         let bytes: usize = gone.map(|(_, entry)| entry.range.len()).sum();
         self.bytes -= bytes;
         bytes > 0
