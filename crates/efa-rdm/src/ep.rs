@@ -261,7 +261,7 @@ impl Ep {
     /// Returns the next completion, if there is one. It never blocks.
     #[inline(always)]
     pub fn poll(&mut self) -> Option<Completion> {
-        self.0.poll(RawEp::poll)
+        self.0.poll(hot!(|raw: &mut RawEp| raw.poll()))
     }
 
     /// Waits for the next completion. It sleeps if [`EpAttr::may_sleep`].
