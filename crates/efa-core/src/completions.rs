@@ -204,7 +204,7 @@ impl Completions {
     ///
     /// # Errors
     /// The [lost packet](Self::record_lost), an unread unsignaled error, or else `undelivered`.
-    pub fn close_result(&self, undelivered: Option<Error>) -> Result<(), Error> {
+    pub fn linger_result(&self, undelivered: Option<Error>) -> Result<(), Error> {
         self.lost
             .as_ref()
             .or(self.tx.unsignaled_error())

@@ -327,7 +327,7 @@ impl RawEndpoint for RawRails {
                 .wait_for(limit, has_advanced)
                 .map_err(|error| self.undelivered_error().unwrap_or(error));
         }
-        let result = self.completions.close_result(result.err());
+        let result = self.completions.linger_result(result.err());
         self.rails.iter_mut().fold(result, |result, rail| result.and(rail.linger()))
     }
 

@@ -400,7 +400,7 @@ impl RawEndpoint for RawEp {
             engine.debt()
         });
         engine.completions.log_op_counts();
-        engine.close_result()
+        engine.linger_result()
     }
 
     fn cancel_by_key(&mut self, name: u64, name_of: impl Fn(usize) -> u64) -> bool {

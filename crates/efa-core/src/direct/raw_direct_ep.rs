@@ -217,7 +217,7 @@ impl RawEndpoint for RawDirectEp {
         let undelivered = state
             .unsignaled_peer()
             .map(|peer| state.peer_error(peer, Fault::RNR, Some(Linger::UNDELIVERED)));
-        state.completions.close_result(undelivered)
+        state.completions.linger_result(undelivered)
     }
 
     fn cancel_by_key(&mut self, key: u64, key_of: impl Fn(usize) -> u64) -> bool {

@@ -21,14 +21,14 @@ impl Engine {
 
     /// Why an operation whose success is never reported has not reached its peer, unless the caller
     /// has read that already.
-    pub(crate) fn close_result(&self) -> Result<(), Error> {
+    pub(crate) fn linger_result(&self) -> Result<(), Error> {
         let is_unreported = |txe: &Txe| is_undelivered(txe) && txe.report.is_unreported();
         let waiting = self.txes.iter().find(|(_, txe)| is_unreported(txe)).map(|(_, txe)| txe.peer);
         let posted = || self.debts().find(|debt| debt.1 == Linger::Unsignaled).map(|debt| debt.0);
         let undelivered = waiting
             .or_else(posted)
             .map(|id| self.peer_error(id, Fault::RNR, Some(Linger::UNDELIVERED)));
-        self.completions.close_result(undelivered)
+        self.completions.linger_result(undelivered)
     }
 
     /// Each thing that is owed: to whom, how patiently, and its size.
