@@ -6,7 +6,7 @@ use efa_device::{Access, Memory};
 use efa_ext::LentCq;
 
 use crate::abi::*;
-use crate::boundary::{Out, Result, c_call, check_flags, fail, non_null, require};
+use crate::boundary::{Out, c_call, check_flags, fail, non_null, require};
 use crate::domain::Domain;
 use crate::err_data::{ErrData, strerror};
 use crate::object::{Fid, FidClass, Object, Ref, fid_class};
