@@ -32,7 +32,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
-    // What comes before a damaged record is still worth reading.
+    // Flush even after an error: the records before a damaged one are still useful.
     let outcome = print(args, &mut out);
     out.flush()?;
     outcome
@@ -44,7 +44,7 @@ fn print(args: &Args, out: &mut impl Write) -> Result<()> {
     for record in Reader::open(&args.file).with_context(unreadable)? {
         let record = record.with_context(unreadable)?;
         for addr in [record.from, record.to] {
-            if let Some(name) = legend.introduce(addr).filter(|_| !args.json) {
+            if let Some(name) = legend.insert(addr).filter(|_| !args.json) {
                 writeln!(out, "{name} is {addr}")?;
             }
         }

@@ -1,6 +1,6 @@
-//! `efa doctor`: whether this host, and the path to another, can carry a job.
+//! `efa doctor`: whether this host, and the path to another, can run a job.
 //!
-//! Each module below makes [`Finding`](finding::Finding)s. None reads anything but local files and
+//! Each submodule makes [`Finding`](finding::Finding)s. None accesses anything but local files and
 //! the peer that the user has named.
 
 mod adapters;
@@ -25,7 +25,7 @@ use anyhow::Result;
 
 pub use self::libfabric::{ProbeArgs, probe};
 use self::machine::Machine;
-use self::path::Meeting;
+use self::path::Role;
 use self::report::Report;
 use crate::{fabric, remote, units};
 
@@ -45,9 +45,9 @@ pub struct Args {
     /// The host on which `efa doctor --listen` runs, with :PORT unless that is 7473
     #[arg(value_parser = remote::parse_host)]
     host: Option<String>,
-    /// Be the other end of one `efa doctor HOST`; on every address and port 7473 unless told
+    /// Be the server of one `efa doctor HOST`; on every address and port 7473 by default
     #[arg(long, value_name = "ADDRESS:PORT", num_args = 0..=1, default_missing_value = "")]
-    #[arg(conflicts_with = "host", value_parser = remote::parse_place)]
+    #[arg(conflicts_with = "host", value_parser = remote::parse_listen)]
     listen: Option<String>,
     /// How long to wait for the other host at each step, from 1ms to 1min
     #[arg(long, value_name = "TIME", value_parser = units::parse_time, default_value = "10s")]
@@ -71,9 +71,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     report.extend(device::check(&fabric, has_adapter));
     report
         .extend(efa_os::process::HAS_PRELOAD.then(|| libfabric::check(args.libfabric.as_deref())));
-    let meeting = args.host.as_deref().map(Meeting::Call);
-    if let Some(meeting) = meeting.or(args.listen.as_deref().map(Meeting::Listen)) {
-        path::check(meeting, args.timeout, &machine, &fabric, &mut report);
+    let role = args.host.as_deref().map(Role::Connect);
+    if let Some(role) = role.or(args.listen.as_deref().map(Role::Listen)) {
+        path::check(role, args.timeout, &machine, &fabric, &mut report);
     }
     report.finish()
 }

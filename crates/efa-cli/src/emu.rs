@@ -11,7 +11,7 @@ use efa_emu::{LIBRARIES, Options, Ptracer, SYSFS};
 
 use crate::BadArgument;
 use crate::launch::{Launch, Variables};
-use crate::prefix::Part;
+use crate::prefix::LibDir;
 
 const EXAMPLES: &str = "\
 The options up to --ptracer can also be set as EFA_EMU_<OPTION>, such as EFA_EMU_HOST=1.
@@ -24,12 +24,14 @@ Examples:
 /// libibverbs keeps an adapter's sysfs path in 256 bytes, and ours begin with the directory.
 const MAX_DIRECTORY_LEN: usize = 200;
 
-const PART: Part = Part {
+const LIB_DIR: LibDir = LibDir {
     name: "the emulator",
     directory: "lib/efa-emu",
     files: &[LIBRARIES[0], LIBRARIES[1], LIBRARIES[2], SYSFS],
     // `LD_PRELOAD` has no way to quote.
-    can_be_at: |path| path.len() <= MAX_DIRECTORY_LEN && !path.iter().any(|b| b" :$".contains(b)),
+    is_valid_path: |path| {
+        path.len() <= MAX_DIRECTORY_LEN && !path.iter().any(|b| b" :$".contains(b))
+    },
 };
 
 /// Run a libibverbs or libfabric program as if this machine had EFA adapters
@@ -73,7 +75,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let mut variables = variables(args)?;
-    let directory = PART.expressible(&PART.find(args.lib.as_deref())?)?;
+    let directory = LIB_DIR.path_or_link(&LIB_DIR.find(args.lib.as_deref())?)?;
     let mut preload = env::var_os("LD_PRELOAD").unwrap_or_default();
     for library in LIBRARIES {
         preload.push(if preload.is_empty() { "" } else { ":" });
@@ -84,7 +86,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     args.launch.start(&variables)
 }
 
-/// The options as the emulator reads them, checked along with those that are inherited.
+/// Returns the options as environment variables, after validating them with the inherited ones.
 fn variables(args: &Args) -> Result<Variables> {
     let mut given = vec![
         ("profile", args.profile.clone()),

@@ -3,7 +3,7 @@
 use efa_rdm::{Error, Fabric, Settings};
 use tracing_subscriber::util::SubscriberInitExt;
 
-/// Selects the devices without the library's warning about its choice: the caller prints that.
+/// Opens the fabric without logging the library's fallback warning: the caller prints the choice.
 pub fn select() -> Result<Fabric, Error> {
     select_with(Settings::from_env()?)
 }

@@ -29,7 +29,10 @@ pub struct Args {
 #[derive(Serialize)]
 struct Info {
     selected: Option<String>,
-    /// Why that one, or why none.
+    /// Whether peers on this host are reached through shared memory, and not that device.
+    #[serde(skip)]
+    has_local_shm: bool,
+    /// Why that device is selected, or why none is.
     reason: String,
     devices: Vec<Device>,
     settings: Vec<Setting>,
@@ -88,6 +91,7 @@ impl Info {
         let devices: Vec<_> = fabric.iter().flat_map(Fabric::devices).map(Device::from).collect();
         Self {
             selected: devices.first().map(|device| device.name.clone()),
+            has_local_shm: fabric.as_ref().is_ok_and(|it| it.settings().enable_shm_transfer),
             reason: fabric.as_ref().map_or_else(Error::to_string, |it| it.reason().to_owned()),
             devices,
             settings: Settings::ALL.iter().filter_map(Setting::from_env).collect(),
@@ -96,6 +100,11 @@ impl Info {
 
     fn print(&self, out: &mut impl Write) -> io::Result<()> {
         match &self.selected {
+            Some(name) if self.has_local_shm && name != "shm" => writeln!(
+                out,
+                "Using shm within this host, and {name} between hosts: {}.\n",
+                self.reason
+            )?,
             Some(name) => writeln!(out, "Using {name}: {}.\n", self.reason)?,
             None => writeln!(out, "No device can be used.\n")?,
         }
@@ -162,7 +171,7 @@ impl Adapter {
     }
 
     fn print(&self, out: &mut impl Write) -> io::Result<()> {
-        let place = self.pci_address.as_deref().unwrap_or("no PCI address");
+        let pci = self.pci_address.as_deref().unwrap_or("no PCI address");
         let state = if self.link_up { "up" } else { "down" };
         let limits = format!(
             "{} queue pairs, {} regions, {} address handles",
@@ -170,7 +179,7 @@ impl Adapter {
         );
         for (label, value) in [
             ("GID", self.gid.to_string()),
-            ("hardware", format!("{} at {place}, firmware {}", self.id, self.firmware)),
+            ("hardware", format!("{} at {pci}, firmware {}", self.id, self.firmware)),
             ("link", format!("{state}, {} Gb/s", self.link_speed as f64 / 1e9)),
             ("limits", limits),
         ] {

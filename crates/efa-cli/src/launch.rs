@@ -1,4 +1,4 @@
-//! What `efa run` and `efa emu` do with the variables that they have worked out.
+//! The last step of `efa run` and `efa emu`: run the command with the variables, or print them.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -25,15 +25,15 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// Becomes the command, whose signals and exit status thus need no passing on.
+    /// Replaces this process with the command, so its signals and exit status need no forwarding.
     pub fn start(&self, variables: &Variables) -> Result<ExitCode> {
         let Some((program, arguments)) = self.command.split_first() else {
             if self.json { print_json(variables) } else { print_exports(variables) }?;
             return Ok(ExitCode::SUCCESS);
         };
         let error = efa_os::process::exec(Command::new(program).args(arguments).envs(variables));
-        output::remark(format_args!("error: cannot run {program:?}: {error}"));
-        // As a shell does.
+        output::stderr(format_args!("error: cannot run {program:?}: {error}"));
+        // These are the exit statuses that a shell uses.
         Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }))
     }
 }

@@ -1,12 +1,12 @@
 //! The `efa` tool.
 
+mod control_channel;
 mod decode;
 mod doctor;
 mod emu;
 mod fabric;
 mod info;
 mod launch;
-mod link;
 mod output;
 mod perf;
 mod prefix;
@@ -41,15 +41,16 @@ enum Command {
     Emu(Box<emu::Args>),
     Decode(decode::Args),
     // clap suggests even hidden commands, so these share no letter with the others.
-    /// The second process of `perf`, which takes its orders on standard input.
-    #[command(hide = true, name = "PARTNER")]
-    PerfPartner(perf::PartnerArgs),
-    /// The second process of `doctor`, which loads libfabric.
+    /// The server that `perf` starts on this host. Its control channel is standard input and
+    /// output.
+    #[command(hide = true, name = "SERVER")]
+    PerfServer(perf::ServerArgs),
+    /// The child process in which `doctor` loads libfabric.
     #[command(hide = true, name = "PROBE")]
     DoctorProbe(doctor::ProbeArgs),
 }
 
-/// A mistake in what was typed that clap cannot see. It has clap's exit status.
+/// A command-line error that clap cannot detect. It exits with clap's status, 2.
 #[derive(Debug)]
 struct BadArgument(String);
 
@@ -71,13 +72,13 @@ impl Command {
             Self::Perf(args) => perf::run(&args).map(success),
             Self::Emu(args) => emu::run(&args),
             Self::Decode(args) => decode::run(&args).map(success),
-            Self::PerfPartner(args) => Ok(perf::serve(&args)),
+            Self::PerfServer(args) => Ok(perf::run_server(&args)),
             Self::DoctorProbe(args) => doctor::probe(&args).map(success),
         }
     }
 }
 
-/// Ctrl-C needs no handler: nothing here outlives its process, and a shell sees the signal.
+/// Ctrl-C needs no handler: no resource outlives the process, and the shell should see the signal.
 fn main() -> ExitCode {
     let command = Command::parse();
     let log = tracing_subscriber::fmt().with_max_level(LevelFilter::WARN).with_writer(io::stderr);
@@ -86,7 +87,7 @@ fn main() -> ExitCode {
         if output::is_closed_pipe(&error) {
             return ExitCode::SUCCESS;
         }
-        output::remark(format_args!("error: {error:#}"));
+        output::stderr(format_args!("error: {error:#}"));
         if error.is::<BadArgument>() { ExitCode::from(2) } else { ExitCode::FAILURE }
     })
 }

@@ -1,16 +1,15 @@
 //! `efa perf`: latency, message rate and bandwidth between two processes.
 //!
-//! The leader gives each [`Batch`](batch::Batch) to a follower over a [`Link`], and both play it.
-//! The follower is a child on this host (`partner`), or listens on another (`remote`).
+//! The client sends each [`Batch`](batch::Batch) to the server over the control channel, and both
+//! run it. The server is a child process, or `efa perf --listen` on another host.
 
 mod batch;
-mod follower;
-mod leader;
-mod note;
-mod partner;
+mod client;
+mod local_server;
 mod payload;
-mod player;
 mod report;
+mod server;
+mod test_ep;
 
 use std::io::{self, ErrorKind};
 use std::process::ExitCode;
@@ -21,15 +20,15 @@ use core_affinity::CoreId;
 use efa_rdm::Domain;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use self::leader::Leader;
-use self::note::{Link, Note};
-use self::partner::Partner;
+use self::batch::{ControlChannel, Message};
+use self::client::Client;
+use self::local_server::LocalServer;
 use self::report::Report;
 use crate::{fabric, output, remote, units};
 
 const MAX_SIZE: usize = 256 << 20;
-/// How much later than the leader a listener may start.
-const GRACE: Duration = Duration::from_secs(5);
+/// How long the client retries its connection, so that the server may start later.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -47,9 +46,9 @@ pub struct Args {
     /// The host on which `efa perf --listen` runs, with :PORT unless that is 7473
     #[arg(value_parser = parse_host)]
     host: Option<String>,
-    /// Be the other end of one `efa perf HOST`; on every address and port 7473 unless told
+    /// Be the server of one `efa perf HOST`; on every address and port 7473 by default
     #[arg(long, value_name = "ADDRESS:PORT", num_args = 0..=1, default_missing_value = "")]
-    #[arg(conflicts_with_all = ["host", "sizes", "time", "json"], value_parser = remote::parse_place)]
+    #[arg(conflicts_with_all = ["host", "sizes", "time", "json"], value_parser = remote::parse_listen)]
     listen: Option<String>,
     /// Message sizes, from 1 to 256m, with commas or spaces between; k and m are powers of 1024
     #[arg(long, value_parser = parse_sizes, default_value = "8,64,512,4k,16k,64k,256k,1m")]
@@ -62,15 +61,15 @@ pub struct Args {
     json: bool,
 }
 
-/// What the leader tells the process that it starts.
+/// The arguments of the server that the client starts on this host.
 #[derive(clap::Args)]
-pub struct PartnerArgs {
+pub struct ServerArgs {
     /// The core to run on.
     #[arg(long)]
     core: Option<usize>,
 }
 
-/// What one `--sizes` lists.
+/// The sizes in one `--sizes` argument.
 #[derive(Clone)]
 struct Sizes(Vec<usize>);
 
@@ -87,7 +86,7 @@ fn parse_sizes(text: &str) -> Result<Sizes, String> {
     sizes.iter().map(|size| parse_size(size)).collect::<Result<_, _>>().map(Sizes)
 }
 
-/// `--sizes 8 64k` without quotes leaves the second size here.
+/// Rejects a size as the host, which is where `--sizes 8 64k` without quotes puts the second.
 fn parse_host(text: &str) -> Result<String> {
     let why = "expected HOST or HOST:PORT. Join sizes with commas, as in --sizes 8,64k";
     ensure!(parse_size(text).is_err(), why);
@@ -100,65 +99,65 @@ fn parse_size(text: &str) -> Result<usize, String> {
     size.ok_or_else(|| format!("expected 1 B to {}", units::size(MAX_SIZE)))
 }
 
-/// Leads the measurement, or follows one from another host.
+/// Runs the client, or with `--listen` the server.
 pub fn run(args: &Args) -> Result<()> {
     let fabric = fabric::select()?;
     let domain = Domain::open(&fabric, None)?;
     let cores = core_affinity::get_core_ids().and_then(|cores| cores.first_chunk::<2>().copied());
     let (ours, theirs) = cores.map(<(CoreId, CoreId)>::from).unzip();
-    if let Some(place) = &args.listen {
-        let (link, leader) = remote::accept(place)?;
-        output::remark(format_args!("Following {leader}, which prints the results."));
-        return follower::follow(link, pin(theirs));
+    if let Some(address) = &args.listen {
+        let (control, client) = remote::accept(address)?;
+        output::stderr(format_args!("Serving {client}, which prints the results."));
+        return server::serve(control, pin(theirs));
     }
-    // Before pinning, which a child would inherit.
-    let (partner, mut link) = match &args.host {
+    // Start the child before pinning this thread, or it would inherit the affinity.
+    let (child, mut control) = match &args.host {
         Some(host) => (None, connect(host)?),
-        None => Partner::open(theirs).map(|(partner, link)| (Some(partner), link))?,
+        None => LocalServer::open(theirs).map(|(child, control)| (Some(child), control))?,
     };
-    let measured = lead(args, &domain, fabric.reason(), &mut link, pin(ours));
+    let measured = run_client(args, &domain, fabric.reason(), &mut control, pin(ours));
     match &measured {
-        Ok(()) => _ = link.send(&Note::End),
-        Err(error) => link.fail(error),
+        Ok(()) => _ = control.send(&Message::End),
+        Err(error) => control.fail(error),
     }
-    partner.into_iter().for_each(Partner::close);
+    child.into_iter().for_each(LocalServer::close);
     measured
 }
 
-fn connect(host: &str) -> Result<Link> {
+fn connect(host: &str) -> Result<ControlChannel> {
     let advise = |error: Error| match error.downcast_ref().map(io::Error::kind) {
         Some(ErrorKind::ConnectionRefused) => {
             anyhow!("{error:#}. Is `efa perf --listen` running there?")
         }
         _ => error,
     };
-    Ok(remote::connect(host, GRACE).map_err(advise)?.0)
+    Ok(remote::connect(host, CONNECT_TIMEOUT).map_err(advise)?.0)
 }
 
-fn lead(
+fn run_client(
     args: &Args,
     domain: &Domain,
     reason: &str,
-    link: &mut Link,
+    control: &mut ControlChannel,
     core: Option<usize>,
 ) -> Result<()> {
-    let mut leader = Leader::construct(domain, link, core)?;
-    let mut report = Report::new(domain, reason, leader.player(), args.host.clone());
-    measure(args, &mut leader, &mut report)
+    let mut client = Client::construct(domain, control, core)?;
+    let mut report = Report::new(domain, reason, client.side(), args.host.clone())?;
+    measure(args, &mut client, &mut report)
 }
 
-fn measure(args: &Args, leader: &mut Leader, report: &mut Report) -> Result<()> {
+fn measure(args: &Args, client: &mut Client, report: &mut Report) -> Result<()> {
     let style = ProgressStyle::with_template("{msg:>10}  {bar:40} {pos}/{len}")?;
     let sizes = Vec::from_iter(args.sizes.iter().flat_map(|sizes| &sizes.0));
     let progress = ProgressBar::new(sizes.len() as u64).with_style(style);
     let progress = progress.with_finish(ProgressFinish::AndClear);
     let print = |text: &str| progress.suspend(|| output::line(text));
     if !args.json {
-        print(&report.heading())?;
+        print(&report.header())?;
     }
     for &size in sizes {
         progress.set_message(units::size(size));
-        let row = leader.measure(size, args.time);
+        let row = client.measure(size, args.time);
         let row = row.with_context(|| format!("cannot measure {}", units::size(size)))?;
         progress.inc(1);
         if !args.json {
@@ -167,17 +166,17 @@ fn measure(args: &Args, leader: &mut Leader, report: &mut Report) -> Result<()> 
         report.results.push(row);
     }
     progress.finish_and_clear();
-    if args.json { output::json(report) } else { print(&report.footing()) }
+    if args.json { output::json(report) } else { print(&report.footer()) }
 }
 
-/// Follows a leader on standard input and output, and leaves it to report any failure.
-pub fn serve(args: &PartnerArgs) -> ExitCode {
-    let link = Link::construct(io::stdin(), io::stdout());
+/// Runs the server on standard input and output. The client reports any failure.
+pub fn run_server(args: &ServerArgs) -> ExitCode {
+    let control = ControlChannel::construct(io::stdin(), io::stdout());
     let core = pin(args.core.map(|id| CoreId { id }));
-    if follower::follow(link, core).is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if server::serve(control, core).is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-/// Returns the core if this thread now stays on it.
+/// Pins this thread to `core`, and returns its number if that worked.
 fn pin(core: Option<CoreId>) -> Option<usize> {
     core.filter(|core| core_affinity::set_for_current(*core)).map(|core| core.id)
 }

@@ -1,24 +1,24 @@
-//! The libraries that `cargo xtask dist` lays out around this program, wherever that was copied.
+//! Finds the libraries that `cargo xtask dist` installs, relative to this program.
 
 use std::env;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-/// A directory of the prefix.
-pub struct Part {
-    /// For people.
+/// A directory of libraries in the installation prefix.
+pub struct LibDir {
+    /// Its name in messages.
     pub name: &'static str,
-    /// Its place in the prefix.
+    /// Its path relative to the prefix.
     pub directory: &'static str,
-    /// What it must have.
+    /// The files that it must contain.
     pub files: &'static [&'static str],
-    /// Whether the variable that is to name the directory can express this path.
-    pub can_be_at: fn(&[u8]) -> bool,
+    /// Whether the environment variable that names the directory can hold this path.
+    pub is_valid_path: fn(&[u8]) -> bool,
 }
 
-impl Part {
-    /// Its real path: `given`, or else beside this program.
+impl LibDir {
+    /// Returns its canonical path: `given`, or else its place in this program's prefix.
     pub fn find(&self, given: Option<&Path>) -> Result<PathBuf> {
         let Self { name, directory, files, .. } = self;
         ensure!(
@@ -40,13 +40,13 @@ impl Part {
         Ok(found.canonicalize()?)
     }
 
-    /// `directory`, or a link to it if its variable cannot express that path.
-    pub fn expressible(&self, directory: &Path) -> Result<PathBuf> {
-        let will_do = |path: &Path| (self.can_be_at)(path.as_os_str().as_encoded_bytes());
-        if will_do(directory) {
+    /// Returns `directory`, or a symbolic link to it if the variable cannot hold that path.
+    pub fn path_or_link(&self, directory: &Path) -> Result<PathBuf> {
+        let is_valid = |path: &Path| (self.is_valid_path)(path.as_os_str().as_encoded_bytes());
+        if is_valid(directory) {
             return Ok(directory.to_owned());
         }
-        let temporary = Some(path::absolute(env::temp_dir())?).filter(|path| will_do(path));
+        let temporary = Some(path::absolute(env::temp_dir())?).filter(|path| is_valid(path));
         let temporary = temporary.unwrap_or("/tmp".into());
         efa_os::process::link_privately(directory, &temporary.join("efa-rs")).with_context(|| {
             format!("cannot link to {} in {}", directory.display(), temporary.display())
@@ -54,7 +54,7 @@ impl Part {
     }
 }
 
-/// This program's own file, with every link resolved.
+/// Returns this program's executable, with symbolic links resolved.
 pub fn program() -> Result<PathBuf> {
     env::current_exe().context("cannot find this program")
 }

@@ -6,18 +6,18 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use crate::prefix::Part;
+use crate::prefix::LibDir;
 
 pub const FILE: &str = "libefa-fi.so";
 
-pub const PART: Part = Part {
+pub const LIB_DIR: LibDir = LibDir {
     name: "the libfabric provider",
     directory: "lib/libfabric",
     files: &[FILE],
-    can_be_at: |path| !path.contains(&b':'),
+    is_valid_path: |path| !path.contains(&b':'),
 };
 
-/// The directories of `FI_PROVIDER_PATH`.
+/// Returns the directories of `FI_PROVIDER_PATH`.
 pub fn search_path() -> Vec<PathBuf> {
     let value = env::var_os("FI_PROVIDER_PATH").unwrap_or_default();
     let mut directories: Vec<_> = env::split_paths(&value).collect();
@@ -28,7 +28,7 @@ pub fn search_path() -> Vec<PathBuf> {
     directories
 }
 
-/// The value of `FI_PROVIDER_PATH` that has `ours` before what it has now.
+/// Returns `FI_PROVIDER_PATH` with `ours` put first.
 pub fn search_path_from(ours: &Path) -> Result<OsString> {
     let others = search_path().into_iter().filter(|directory| directory != ours);
     let directories = env::join_paths([ours.to_owned()].into_iter().chain(others))?;
@@ -36,7 +36,7 @@ pub fn search_path_from(ours: &Path) -> Result<OsString> {
     Ok([OsStr::new("@"), &directories].into_iter().collect())
 }
 
-/// The value of `FI_PROVIDER`, if that hides any provider named `efa`.
+/// Returns `FI_PROVIDER` if it excludes providers named `efa`.
 pub fn hiding_filter() -> Option<String> {
     env::var("FI_PROVIDER").ok().filter(|filter| hides_efa(filter))
 }

@@ -1,4 +1,4 @@
-//! A side channel over TCP, to a process on another host.
+//! The control channel over TCP, to a process on another host.
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
@@ -7,57 +7,58 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::link::{Link, Protocol};
+use crate::control_channel::{ControlChannel, Protocol};
 use crate::output;
 
 const PORT: u16 = 7473;
-const RETRY: Duration = Duration::from_millis(20);
+const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Adds the port, unless `place` has one.
-fn with_port(place: &str) -> Result<String> {
-    let place = place.trim();
+/// Adds the default port, unless `address` has one.
+fn with_port(address: &str) -> Result<String> {
+    let address = address.trim();
     // The resolver would take a number for an IPv4 address.
-    let has_host = place.split(':').next().is_some_and(|it| it.contains(|c: char| !c.is_numeric()));
-    Ok(match place.trim_matches(['[', ']']).parse::<IpAddr>() {
+    let has_host =
+        address.split(':').next().is_some_and(|it| it.contains(|c: char| !c.is_numeric()));
+    Ok(match address.trim_matches(['[', ']']).parse::<IpAddr>() {
         Ok(ip) => SocketAddr::new(ip, PORT).to_string(),
         Err(_) => {
-            let port = place.rsplit_once(':').map_or(Ok(PORT), |(_, port)| port.parse());
+            let port = address.rsplit_once(':').map_or(Ok(PORT), |(_, port)| port.parse());
             let why = "is not HOST or HOST:PORT, with a port up to 65535";
-            ensure!(has_host && port.is_ok(), "{place:?} {why}");
-            if place.contains(':') { place.to_owned() } else { format!("{place}:{PORT}") }
+            ensure!(has_host && port.is_ok(), "{address:?} {why}");
+            if address.contains(':') { address.to_owned() } else { format!("{address}:{PORT}") }
         }
     })
 }
 
-/// For clap: a host to call.
+/// Validates a `HOST[:PORT]` argument.
 pub fn parse_host(text: &str) -> Result<String> {
     with_port(text).map(|_| text.trim().to_owned())
 }
 
-/// For clap: where to listen. An address, a port, both or neither.
-pub fn parse_place(text: &str) -> Result<String> {
+/// Validates the argument of `--listen`: an address, a port, both or neither.
+pub fn parse_listen(text: &str) -> Result<String> {
     let text = text.trim();
     let has_no_host = text.is_empty() || text.trim_start_matches(':').parse::<u16>().is_ok();
     if has_no_host { Ok(text.to_owned()) } else { parse_host(text) }
 }
 
-/// Waits for one caller at `place`. Without a host in it, that is every address.
-pub fn accept<N: Protocol>(place: &str) -> Result<(Link<N>, SocketAddr)> {
+/// Accepts one connection at `address`, or on every address if it names no host.
+pub fn accept<N: Protocol>(address: &str) -> Result<(ControlChannel<N>, SocketAddr)> {
     let port =
-        if place.is_empty() { Ok(PORT) } else { place.trim().trim_start_matches(':').parse() };
-    let place =
-        port.as_ref().map_or_else(|_| with_port(place), |port| Ok(format!("port {port}")))?;
+        if address.is_empty() { Ok(PORT) } else { address.trim().trim_start_matches(':').parse() };
+    let address =
+        port.as_ref().map_or_else(|_| with_port(address), |port| Ok(format!("port {port}")))?;
     let listeners = match port {
         Ok(port) => bind_both(Ipv6Addr::UNSPECIFIED, Ipv4Addr::UNSPECIFIED, port),
-        Err(_) => TcpListener::bind(&place).map(|listener| vec![listener]),
+        Err(_) => TcpListener::bind(&address).map(|listener| vec![listener]),
     };
-    let listeners = listeners.with_context(|| format!("cannot listen on {place}"))?;
-    let place = listeners[0].local_addr()?;
-    output::remark(format_args!("Waiting on {place} for `efa {} HOST`.", N::COMMAND));
-    link(accept_any(&listeners)?)
+    let listeners = listeners.with_context(|| format!("cannot listen on {address}"))?;
+    let address = listeners[0].local_addr()?;
+    output::stderr(format_args!("Waiting on {address} for `efa {} HOST`.", N::COMMAND));
+    channel_over(accept_any(&listeners)?)
 }
 
-/// One listener, or two where one for IPv6 does not take IPv4 as well, as on Windows.
+/// Binds one listener, or two where an IPv6 socket does not accept IPv4, as on Windows.
 fn bind_both(v6: Ipv6Addr, v4: Ipv4Addr, port: u16) -> io::Result<Vec<TcpListener>> {
     let Ok(first) = TcpListener::bind((v6, port)) else {
         return Ok(vec![TcpListener::bind((v4, port))?]);
@@ -68,39 +69,42 @@ fn bind_both(v6: Ipv6Addr, v4: Ipv4Addr, port: u16) -> io::Result<Vec<TcpListene
 
 fn accept_any(listeners: &[TcpListener]) -> io::Result<TcpStream> {
     listeners.iter().try_for_each(|listener| listener.set_nonblocking(true))?;
-    let is_news = |it: &io::Result<_>| !matches!(it, Err(e) if e.kind() == ErrorKind::WouldBlock);
+    let is_ready = |it: &io::Result<_>| !matches!(it, Err(e) if e.kind() == ErrorKind::WouldBlock);
     loop {
-        match listeners.iter().map(TcpListener::accept).find(is_news).transpose()? {
+        match listeners.iter().map(TcpListener::accept).find(is_ready).transpose()? {
             Some((stream, _)) => return stream.set_nonblocking(false).map(|()| stream),
-            None => thread::sleep(RETRY),
+            None => thread::sleep(RETRY_INTERVAL),
         }
     }
 }
 
-/// A refusal is tried again for `patience`, so that the two commands can start in either order.
-pub fn connect<N: Protocol>(host: &str, patience: Duration) -> Result<(Link<N>, SocketAddr)> {
-    let place = with_port(host)?;
-    let addrs = place.to_socket_addrs().with_context(|| format!("cannot find {place}"))?;
+/// Connects, and retries a refusal until `timeout`, so that either command can start first.
+pub fn connect<N: Protocol>(
+    host: &str,
+    timeout: Duration,
+) -> Result<(ControlChannel<N>, SocketAddr)> {
+    let address = with_port(host)?;
+    let addrs = address.to_socket_addrs().with_context(|| format!("cannot find {address}"))?;
     let (addrs, start) = (Vec::from_iter(addrs), Instant::now());
     loop {
         let mut attempt = Err(ErrorKind::NotFound.into());
         for addr in &addrs {
-            attempt = attempt.or_else(|_: io::Error| TcpStream::connect_timeout(addr, patience));
+            attempt = attempt.or_else(|_: io::Error| TcpStream::connect_timeout(addr, timeout));
         }
         let is_refused =
             attempt.as_ref().is_err_and(|it| it.kind() == ErrorKind::ConnectionRefused);
-        if !is_refused || start.elapsed() >= patience {
-            return link(attempt.with_context(|| format!("cannot reach {place}"))?);
+        if !is_refused || start.elapsed() >= timeout {
+            return channel_over(attempt.with_context(|| format!("cannot reach {address}"))?);
         }
-        thread::sleep(RETRY);
+        thread::sleep(RETRY_INTERVAL);
     }
 }
 
-fn link<N: Protocol>(stream: TcpStream) -> Result<(Link<N>, SocketAddr)> {
+fn channel_over<N: Protocol>(stream: TcpStream) -> Result<(ControlChannel<N>, SocketAddr)> {
     stream.set_nodelay(true)?;
     let other = stream.peer_addr().context("the other process has hung up")?;
     let other = SocketAddr::new(other.ip().to_canonical(), other.port());
-    Ok((Link::construct(stream.try_clone()?, stream), other))
+    Ok((ControlChannel::construct(stream.try_clone()?, stream), other))
 }
 
 #[test]
@@ -124,6 +128,6 @@ fn a_host_is_read_as_people_type_it() {
 fn a_listener_for_ipv6_alone_is_joined_by_one_for_ipv4() {
     let listeners = bind_both(Ipv6Addr::LOCALHOST, Ipv4Addr::LOCALHOST, 0).unwrap();
     let port = listeners[0].local_addr().unwrap().port();
-    let caller = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap();
-    assert_eq!(accept_any(&listeners).unwrap().peer_addr().unwrap(), caller.local_addr().unwrap());
+    let client = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap();
+    assert_eq!(accept_any(&listeners).unwrap().peer_addr().unwrap(), client.local_addr().unwrap());
 }

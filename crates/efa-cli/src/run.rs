@@ -18,7 +18,7 @@ Examples:
   efa run -- efa doctor               Check what such a program gets
   eval \"$(efa run --print)\"           For the rest of this shell";
 
-/// What holds unless the user says otherwise. `docs/libfabric.md` says why.
+/// The variables that are set unless the user has set them. `docs/reference/cli.md` says why.
 const DEFAULTS: [(&str, &str); 7] = [
     ("FI_PROVIDER", "efa"),
     ("OMPI_MCA_pml", "cm"),
@@ -41,10 +41,10 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let found = provider::PART.find(args.lib.as_deref())?;
-    let directory = provider::PART.expressible(&found)?;
+    let found = provider::LIB_DIR.find(args.lib.as_deref())?;
+    let directory = provider::LIB_DIR.path_or_link(&found)?;
     if directory != found {
-        output::remark(format_args!(
+        output::stderr(format_args!(
             "warning: libfabric cannot search {}, which has a colon. It gets the link {}, which \
              other hosts lack",
             found.display(),
@@ -52,7 +52,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         ));
     }
     if let Some(filter) = provider::hiding_filter() {
-        output::remark(format_args!("warning: FI_PROVIDER={filter} is kept, and hides efa-rs"));
+        output::stderr(format_args!("warning: FI_PROVIDER={filter} is kept, and hides efa-rs"));
     }
     let mut variables = Variables::from(DEFAULTS.map(|(name, default)| {
         let given = env::var_os(name).filter(|value| !value.is_empty());

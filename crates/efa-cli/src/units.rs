@@ -1,11 +1,11 @@
-//! Quantities as people read and type them.
+//! Parses and formats sizes, times and rates.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 const TIMES: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(60);
 
-/// A number alone counts seconds.
+/// Parses a time. A number without a unit counts seconds.
 pub fn parse_time(text: &str) -> Result<Duration, &'static str> {
     let time = efa_core::internal::parse_time(text, Duration::from_secs(1));
     time.filter(|time| TIMES.contains(time))
@@ -25,12 +25,12 @@ pub fn split_sizes(text: &str) -> Vec<String> {
     sizes
 }
 
-/// Such as `1 warning` or `2 warnings`.
+/// Formats a count, such as `1 warning` or `2 warnings`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// A size, exactly, in the largest unit that divides it.
+/// Formats a size exactly, in the largest unit that divides it.
 pub fn size(bytes: usize) -> String {
     let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
     let unit = units.into_iter().find(|(shift, _)| bytes > 0 && bytes.trailing_zeros() >= *shift);
@@ -38,7 +38,7 @@ pub fn size(bytes: usize) -> String {
     format!("{} {name}", bytes >> shift)
 }
 
-/// `value` to three digits, in one of `units`, each of which is a thousand of the one before.
+/// Formats `value` to three digits in one of `units`, each of which is 1000 times the last.
 pub fn scaled(mut value: f64, units: &[&str]) -> String {
     let mut unit = 0;
     while value >= 999.5 && unit + 1 < units.len() {

@@ -85,7 +85,13 @@ fn without_adapter(attr: &UdpAttr) -> Result<Selection, Error> {
     }?;
     static g_warned: Once = Once::new();
     let name = &selection.devices[0].attr().name;
-    g_warned.call_once(|| tracing::warn!("using {name}: {}", selection.reason));
+    g_warned.call_once(|| {
+        tracing::warn!(
+            "{name} stands in for EFA: {}. Within this host, RDM endpoints use shm unless it is \
+             turned off",
+            selection.reason
+        );
+    });
     Ok(selection)
 }
 

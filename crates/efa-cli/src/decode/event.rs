@@ -1,4 +1,4 @@
-//! One request of a capture, as a line of text or of JSON.
+//! One work request of a capture, as a line of text or of JSON.
 
 use std::fmt;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use super::packet::{Fields, Packet};
 
 #[derive(Serialize)]
 pub struct Event<'a> {
-    /// Processes append as they go, so it may step back a little, even to below zero.
+    /// The time since the first record. Processes append independently, so it can step backwards.
     time_ns: i128,
     from: &'a str,
     to: &'a str,

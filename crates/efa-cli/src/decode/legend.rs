@@ -9,8 +9,8 @@ use efa_rdm::device::Gid;
 pub struct Legend(HashMap<(Gid, u16, u32), String>);
 
 impl Legend {
-    /// Names `addr`, unless it has a name already.
-    pub fn introduce(&mut self, addr: Addr) -> Option<&str> {
+    /// Gives `addr` a name and returns it, unless it already has one.
+    pub fn insert(&mut self, addr: Addr) -> Option<&str> {
         let number = self.0.len();
         match self.0.entry(addr.id()) {
             Entry::Vacant(entry) => Some(entry.insert(nth_name(number))),
@@ -18,7 +18,7 @@ impl Legend {
         }
     }
 
-    /// The name of an endpoint that has been introduced.
+    /// Returns the name of an endpoint that has been inserted.
     pub fn name(&self, addr: Addr) -> &str {
         &self.0[&addr.id()]
     }

@@ -1,4 +1,4 @@
-//! What a packet says, in the words of the protocol document.
+//! A packet's fields, under the names in the protocol document.
 
 use std::fmt;
 
@@ -9,7 +9,7 @@ use efa_rdm::wire::{
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-/// Runs of type names, by the number of the first.
+/// The names of consecutive packet types, by the number of the first.
 const NAMES: &[(u8, &str)] = &[
     (3, "CTS CTSDATA READRSP"),
     (7, "EOR ATOMRSP HANDSHAKE RECEIPT READ_NACK PEER_ERROR"),
@@ -30,7 +30,7 @@ pub struct Packet {
 }
 
 impl Packet {
-    /// Reads `start`, which is as much of a packet of `len` bytes as was captured.
+    /// Parses `start`, the captured prefix of a packet of `len` bytes.
     pub fn parse(start: &[u8], len: usize) -> Self {
         let (mut rest, mut fields) = (Reader::from(start), Fields::default());
         match Header::parse(&mut rest) {
@@ -41,9 +41,9 @@ impl Packet {
                 Self { kind, fields, payload: len - (start.len() - rest.len()) }
             }
             Err(why) => {
-                let is_snapped = why == Malformed::Short && start.len() < len;
-                let snapped = || "the capture ends inside the header".to_owned();
-                fields.put("why", if is_snapped { snapped() } else { why.to_string() });
+                let is_truncated = why == Malformed::Short && start.len() < len;
+                let truncated = || "the capture ends inside the header".to_owned();
+                fields.put("why", if is_truncated { truncated() } else { why.to_string() });
                 fields.put("start", hex::encode(&start[..start.len().min(16)]));
                 Self { kind: "UNPARSED", fields, payload: len }
             }
@@ -55,7 +55,7 @@ fn name(kind: u8) -> Option<&'static str> {
     NAMES.iter().find_map(|(first, names)| names.split(' ').nth(kind.checked_sub(*first)?.into()))
 }
 
-/// Named values, in the order in which they read best.
+/// Named values, in the order in which they are printed.
 #[derive(Default)]
 pub struct Fields(Vec<(&'static str, Value)>);
 
@@ -79,7 +79,7 @@ impl Fields {
         self.put(name, is_set.then_some(true));
     }
 
-    /// As text in JSON too, where many readers would round a 64-bit number.
+    /// Adds a value as hexadecimal text, even in JSON, where many readers round 64-bit numbers.
     pub fn hex(&mut self, name: &'static str, value: Option<u64>) {
         self.put(name, value.map(|value| format!("{value:#x}")));
     }

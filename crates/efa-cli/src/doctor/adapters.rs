@@ -1,4 +1,4 @@
-//! Each adapter, from the PCI bus through its driver to the file that a process opens.
+//! Checks each adapter: its PCI function, its driver, and its file in `/dev/infiniband`.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -11,9 +11,9 @@ use super::finding::Finding;
 use super::machine::Machine;
 use crate::units;
 
-/// The first thing that keeps a process from an adapter.
+/// The first reason why a process cannot open an adapter.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Obstacle {
+enum Problem {
     NoDriver,
     OtherDriver(String),
     NoVerbs,
@@ -23,14 +23,14 @@ enum Obstacle {
 pub fn check(machine: &Machine, fabric: &Result<Fabric, Error>) -> Vec<Finding> {
     let devices = fabric.iter().flat_map(Fabric::devices);
     let opened: Vec<_> = devices.filter_map(|it| Some((&it.name, it.adapter.as_ref()?))).collect();
-    let places: Vec<_> = opened.iter().filter_map(|(name, _)| machine.place_of(name)).collect();
+    let pci_addrs: Vec<_> = opened.iter().filter_map(|(name, _)| machine.pci_addr(name)).collect();
     let mut findings = vec![presence(machine)];
-    // The first is the one that a program gets, unless it chooses.
+    // A program gets the first adapter unless it names another.
     let links = opened.iter().enumerate().map(|(at, (name, it))| link(name, it, at == 0));
     findings.extend(links.flatten());
     if !machine.adapters.is_empty() {
         // A container is often given only some of the adapters, and then a job does run.
-        findings.extend(access(machine, &places).map(|it| it.fatal_if(fabric.is_err())));
+        findings.extend(access(machine, &pci_addrs).map(|it| it.fatal_if(fabric.is_err())));
     }
     findings
 }
@@ -56,17 +56,18 @@ fn link(name: &str, adapter: &AdapterAttr, is_default: bool) -> Option<Finding> 
     (!adapter.is_link_up).then(|| down.fatal_if(is_default))
 }
 
-/// One finding for all adapters with the same obstacle. Those at `opened` have shown to have none.
+/// Makes one finding for all adapters with the same problem. Those in `opened` are known to work.
 fn access(machine: &Machine, opened: &[String]) -> impl Iterator<Item = Finding> {
     let mut blocked = BTreeMap::<_, Vec<&str>>::new();
-    for place in machine.adapters.iter().filter(|place| !opened.contains(place)) {
-        if let Err(obstacle) = reach(machine, place) {
-            blocked.entry(obstacle).or_default().push(place);
+    for pci_addr in machine.adapters.iter().filter(|pci_addr| !opened.contains(pci_addr)) {
+        if let Err(problem) = try_open(machine, pci_addr) {
+            blocked.entry(problem).or_default().push(pci_addr);
         }
     }
     let (drivers, files): (Vec<_>, Vec<_>) =
-        blocked.iter().partition(|(obstacle, _)| !matches!(obstacle, Obstacle::Unopened(_)));
-    let explain = |(obstacle, places): (&Obstacle, &Vec<_>)| obstacle.finding(&places.join(", "));
+        blocked.iter().partition(|(problem, _)| !matches!(problem, Problem::Unopened(_)));
+    let explain =
+        |(problem, pci_addrs): (&Problem, &Vec<_>)| problem.finding(&pci_addrs.join(", "));
     let version = machine.attribute("module/efa/version").map(|it| format!(" {it}"));
     let driver = Finding::ok("driver", format_args!("efa{}", version.unwrap_or_default()));
     let usable = units::count(machine.adapters.len(), "adapter");
@@ -76,48 +77,48 @@ fn access(machine: &Machine, opened: &[String]) -> impl Iterator<Item = Finding>
     findings.into_iter().chain(blocked.is_empty().then_some(permissions))
 }
 
-fn reach(machine: &Machine, place: &str) -> Result<(), Obstacle> {
-    let function = machine.sysfs.join("bus/pci/devices").join(place);
-    let driver = function.join("driver").canonicalize().map_err(|_| Obstacle::NoDriver)?;
+fn try_open(machine: &Machine, pci_addr: &str) -> Result<(), Problem> {
+    let function = machine.sysfs.join("bus/pci/devices").join(pci_addr);
+    let driver = function.join("driver").canonicalize().map_err(|_| Problem::NoDriver)?;
     let driver = driver.file_name().unwrap_or_default().to_string_lossy();
     if driver != "efa" {
-        return Err(Obstacle::OtherDriver(driver.into()));
+        return Err(Problem::OtherDriver(driver.into()));
     }
     let mut nodes = fs::read_dir(function.join("infiniband_verbs")).into_iter().flatten().flatten();
-    let node = nodes.next().ok_or(Obstacle::NoVerbs)?.file_name();
-    // Only trying shows what ACLs and a container's list of devices allow.
+    let node = nodes.next().ok_or(Problem::NoVerbs)?.file_name();
+    // Only opening the file shows what ACLs and a container's device cgroup allow.
     let file =
         File::options().read(true).write(true).open(machine.dev.join("infiniband").join(node));
-    file.map(drop).map_err(|error| Obstacle::Unopened(error.kind()))
+    file.map(drop).map_err(|error| Problem::Unopened(error.kind()))
 }
 
-impl Obstacle {
-    fn finding(&self, places: &str) -> Finding {
+impl Problem {
+    fn finding(&self, pci_addrs: &str) -> Finding {
         let (check, detail, advice) = match self {
             Self::NoDriver => (
                 "driver",
-                format!("no driver has claimed {places}"),
+                format!("no driver has claimed {pci_addrs}"),
                 "As root, run `modprobe efa`. If there is no such module, install your kernel's \
                  extra modules or AWS's EFA driver.",
             ),
             Self::OtherDriver(name) => (
                 "driver",
-                format!("the driver {name} has claimed {places}"),
+                format!("the driver {name} has claimed {pci_addrs}"),
                 "Unbind it, and then run `modprobe efa`.",
             ),
             Self::NoVerbs => (
                 "driver",
-                format!("there is no verbs interface to {places}"),
+                format!("there is no verbs interface to {pci_addrs}"),
                 "As root, run `modprobe ib_uverbs`.",
             ),
             Self::Unopened(ErrorKind::NotFound) => (
                 "permissions",
-                format!("/dev/infiniband has no file for {places}"),
+                format!("/dev/infiniband has no file for {pci_addrs}"),
                 "Start a container with `--device /dev/infiniband`; on a host, run `udevadm trigger`.",
             ),
             Self::Unopened(why) => (
                 "permissions",
-                format!("cannot open the file in /dev/infiniband for {places}: {why}"),
+                format!("cannot open the file in /dev/infiniband for {pci_addrs}: {why}"),
                 "Let this user read and write /dev/infiniband/uverbs*, as rdma-core's udev rules \
                  do. A container needs `--device /dev/infiniband`: a mount is not enough.",
             ),
@@ -140,8 +141,8 @@ mod tests {
     }
 
     /// Adds an adapter that `driver` has claimed, and returns its directory.
-    fn plug(root: &Path, place: &str, driver: Option<&str>) -> PathBuf {
-        let function = root.join("sys/bus/pci/devices").join(place);
+    fn plug(root: &Path, pci_addr: &str, driver: Option<&str>) -> PathBuf {
+        let function = root.join("sys/bus/pci/devices").join(pci_addr);
         write(&function, "vendor", "0x1d0f\n");
         write(&function, "device", "0xefa1\n");
         if let Some(driver) = driver {
@@ -156,17 +157,17 @@ mod tests {
     }
 
     #[test]
-    fn an_adapter_is_followed_to_its_first_obstacle() {
+    fn an_adapter_is_followed_to_its_first_problem() {
         let root = tempfile::tempdir().unwrap();
-        let (root, place) = (root.path(), "0000:00:06.0");
+        let (root, pci_addr) = (root.path(), "0000:00:06.0");
         let last = || access(&machine(root), &[]).last().unwrap();
-        let function = plug(root, place, None);
+        let function = plug(root, pci_addr, None);
         last().assert(Status::Warn, "modprobe efa");
-        plug(root, place, Some("efa"));
+        plug(root, pci_addr, Some("efa"));
         last().assert(Status::Warn, "modprobe ib_uverbs");
         write(&function, "infiniband_verbs/uverbs3/dev", "");
         last().assert(Status::Warn, "has no file for 0000:00:06.0");
-        // No mode would stop root.
+        // File modes do not stop root, but a directory cannot be opened for writing.
         fs::create_dir_all(root.join("dev/infiniband/uverbs3")).unwrap();
         last().assert(Status::Warn, "Let this user read and write");
         fs::remove_dir(root.join("dev/infiniband/uverbs3")).unwrap();
@@ -177,10 +178,10 @@ mod tests {
     }
 
     #[test]
-    fn adapters_with_one_obstacle_share_a_finding() {
+    fn adapters_with_one_problem_share_a_finding() {
         let root = tempfile::tempdir().unwrap();
-        for (place, driver) in [("a", None), ("b", Some("vfio-pci")), ("c", None), ("d", None)] {
-            plug(root.path(), place, driver);
+        for (pci_addr, driver) in [("a", None), ("b", Some("vfio-pci")), ("c", None), ("d", None)] {
+            plug(root.path(), pci_addr, driver);
         }
         let findings: Vec<_> = access(&machine(root.path()), &["d".into()]).collect();
         assert_eq!(findings.len(), 2);

@@ -1,4 +1,4 @@
-//! The device that a program would get, and shared memory, each tried with real messages.
+//! Checks the default device and shared memory, by sending messages over each.
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -10,8 +10,8 @@ use super::exchange::{Exchange, SIZES};
 use super::finding::Finding;
 use crate::units;
 
-/// For one message, on a machine that a hung job keeps busy.
-const PATIENCE: Duration = Duration::from_secs(20);
+/// The timeout for one message. It is long, because a hung job may be keeping the cores busy.
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 pub fn check(fabric: &Result<Fabric, Error>, has_adapter: bool) -> [Finding; 2] {
     let settings = fabric.as_ref().map(Fabric::settings).cloned().unwrap_or_default();
@@ -30,7 +30,7 @@ fn device(fabric: &Result<Fabric, Error>, has_adapter: bool) -> Finding {
         Err(error) => Finding::fail(
             CHECK,
             format_args!("{name} carries no messages within this host: {error:#}"),
-            "Mend what that names. If it names nothing, look in `dmesg`.",
+            "Fix that error. If it names no cause, look in `dmesg`.",
         ),
     }
 }
@@ -40,7 +40,7 @@ fn unopened(error: &Error, has_adapter: bool) -> &'static str {
         "This `efa` cannot try an adapter, though other programs may. Use that of `cargo xtask \
          dist`, or install it again with `--features verbs` and CMAKE=true."
     } else {
-        "No program can start. Mend any failure above first."
+        "No program can start. Fix any failure above first."
     }
 }
 
@@ -62,16 +62,16 @@ fn shared_memory(mut settings: Settings) -> Finding {
     }
 }
 
-/// Between two endpoints of this process.
+/// Exchanges messages between two endpoints of this process.
 fn loop_back(settings: &Settings) -> Result<()> {
     let (mut one, mut other) = (Exchange::construct(settings)?, Exchange::construct(settings)?);
-    let (to_other, to_one) = (one.meet(other.ep().addr())?, other.meet(one.ep().addr())?);
+    let (to_other, to_one) = (one.insert(other.ep().addr())?, other.insert(one.ep().addr())?);
     let mut swap = |size| {
         one.start(to_other, size)?;
         other.start(to_one, size)?;
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while [one.poll()?, other.poll()?] != [true; 2] {
-            ensure!(Instant::now() < deadline, "nothing came within {PATIENCE:?}");
+            ensure!(Instant::now() < deadline, "nothing came within {TIMEOUT:?}");
             thread::yield_now();
         }
         Ok(())

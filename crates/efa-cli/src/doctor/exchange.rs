@@ -1,23 +1,23 @@
-//! One side of a swap of messages, every byte of which is checked.
+//! One side of an exchange of messages, every byte of which is verified.
 
 use anyhow::{Result, ensure};
 use efa_rdm::{Addr, Av, Buf, Domain, Ep, EpAttr, Error, FiAddr, Match, Msg};
 
 use crate::fabric;
 
-/// One packet; several full ones; and one that an adapter fetches by RDMA read, if it can.
+/// Sizes for the eager, the medium and, where the adapter has RDMA read, the long-read protocol.
 pub const SIZES: [usize; 3] = [8, 64 << 10, 2 << 20];
 
 pub struct Exchange {
     ep: Ep,
-    /// Ours, until the endpoint has taken it.
+    /// This side's message, until the endpoint has accepted it.
     unsent: Option<(Buf, Msg)>,
-    /// What theirs must hold, until it has come.
+    /// The expected contents of the peer's message, until it has arrived.
     awaited: Option<Vec<u8>>,
 }
 
 impl Exchange {
-    /// On the default device of `settings`, with no shortcut to a peer on this host.
+    /// Opens an endpoint on the default device, with shared memory to local peers turned off.
     pub fn construct(settings: &efa_rdm::Settings) -> Result<Self, Error> {
         let mut settings = settings.clone();
         settings.enable_shm_transfer = false;
@@ -30,7 +30,7 @@ impl Exchange {
         &self.ep
     }
 
-    pub fn meet(&self, addr: Addr) -> Result<FiAddr, Error> {
+    pub fn insert(&self, addr: Addr) -> Result<FiAddr, Error> {
         self.ep.av().insert(addr)
     }
 
@@ -44,7 +44,7 @@ impl Exchange {
         Ok(())
     }
 
-    /// Whether the peer's message has come. It must be called until the peer has ours, too.
+    /// Returns whether the peer's message has arrived. Keep calling it until the peer has ours too.
     pub fn poll(&mut self) -> Result<bool> {
         if let Some((buf, msg)) = self.unsent.take() {
             match self.ep.send(buf, msg, 0) {

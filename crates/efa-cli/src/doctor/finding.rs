@@ -1,4 +1,4 @@
-//! What one check has to say.
+//! The result of one check.
 
 use std::fmt::{self, Display};
 
@@ -16,11 +16,11 @@ pub enum Status {
 
 #[derive(Debug, Serialize)]
 pub struct Finding {
-    /// What was looked at. Scripts go by it.
+    /// The name of the check. Scripts rely on it.
     pub check: &'static str,
     pub status: Status,
     pub detail: String,
-    /// What to do, unless all is well.
+    /// What the user should do, unless the status is `Ok`.
     pub advice: Option<String>,
 }
 

@@ -1,15 +1,15 @@
-//! What the system lets this process have. A job has the same only if it is started the same way.
+//! Checks this process's resource limits. A job has the same only if it is started the same way.
 
 use std::thread;
 
 use super::finding::Finding;
 use crate::units;
 
-/// Room for a few busy endpoints and their buffers. Defaults are 64 KiB and 8 MiB.
+/// Enough locked memory for a few busy endpoints. The usual defaults are 64 KiB and 8 MiB.
 const LOCKED: usize = 1 << 30;
 /// Shared memory takes this many descriptors for each peer on the same host.
 const PER_PEER: u64 = 3;
-/// For a program's own files and sockets.
+/// The descriptors reserved for a program's own files and sockets.
 const SPARE: u64 = 512;
 
 pub fn check(has_adapter: bool) -> Vec<Finding> {
@@ -23,7 +23,7 @@ pub fn check(has_adapter: bool) -> Vec<Finding> {
 
 fn descriptors(limit: Option<u64>, cores: u64) -> Finding {
     const CHECK: &str = "descriptors";
-    // Shared memory leaves the last quarter alone.
+    // The shm device does not use the last quarter of the limit.
     let needed = (SPARE + PER_PEER * cores) * 4 / 3;
     match limit {
         None => Finding::ok(CHECK, "no limit"),

@@ -1,4 +1,4 @@
-//! Asks libraries themselves, rather than guess what the loader and libfabric would choose.
+//! Loads libraries to see what the dynamic loader and libfabric really choose.
 
 use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
 use std::mem::ManuallyDrop;
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 /// `FI_MR_LOCAL`, `_VIRT_ADDR`, `_ALLOCATED` and `_PROV_KEY`: all that either provider asks for.
 const MR_MODE: u32 = 4 | 16 | 32 | 64;
 
-// The beginnings of libfabric's structures, which are the same in every release since 1.5.
+// Prefixes of libfabric's structures, which are the same in every release since 1.5.
 
 #[repr(C)]
 struct Info {
@@ -53,14 +53,14 @@ struct FidOps {
 }
 
 type Text = *const c_char;
-/// All of `struct fi_efa_feature_ops`.
+/// The only member of `struct fi_efa_feature_ops`.
 type Query = unsafe extern "C" fn(Text) -> bool;
 type Version = unsafe extern "C" fn() -> u32;
 type Dupinfo = unsafe extern "C" fn(*const Info) -> *mut Info;
 type Getinfo = unsafe extern "C" fn(u32, Text, Text, u64, *const Info, *mut *mut Info) -> c_int;
 type FabricOpen = unsafe extern "C" fn(*mut FabricAttr, *mut *mut Fid, *mut c_void) -> c_int;
 
-/// A libfabric, and what it gives a program that asks for `efa`.
+/// A loaded libfabric, and the provider that it gives a program that asks for `efa`.
 #[derive(Serialize, Deserialize)]
 pub struct Libfabric {
     pub version: String,
@@ -70,24 +70,24 @@ pub struct Libfabric {
 
 #[derive(Serialize, Deserialize)]
 pub struct Provider {
-    /// That which has its code: libfabric's own, if it is built in.
+    /// The file that has the provider's code, which is libfabric's own if it is built in.
     pub file: String,
     pub is_ours: bool,
 }
 
-/// It stays loaded, since what it registers with others as it loads must not dangle.
+/// Loads a library for good: its constructors may have registered callbacks with other libraries.
 pub fn load(name: impl AsRef<OsStr>) -> Result<ManuallyDrop<Library>> {
-    // SAFETY: it is a library that the user's programs load, so its constructors are sound.
+    // SAFETY: the user's own programs load this library too, so its constructors are trusted.
     Ok(ManuallyDrop::new(unsafe { Library::new(name) }?))
 }
 
-/// The file in which the library `name` has `function`.
+/// Returns the file in which the library `name` finds `function`.
 pub fn locate(name: &str, function: &str) -> Result<PathBuf> {
-    // SAFETY: only its address is used.
+    // SAFETY: the symbol is not called or dereferenced, so its type does not matter.
     file_at(unsafe { *load(name)?.get::<*const c_void>(function.as_bytes())? }.addr())
 }
 
-/// For a process that is about to exit: the hints and the list are not freed.
+/// Asks libfabric for `efa`. It leaks the hints and the list, since the process is about to exit.
 pub fn libfabric(name: &OsStr) -> Result<Libfabric> {
     let library = load(name)?;
     // SAFETY: each function has the type and the contract that libfabric's manual gives it.
@@ -111,11 +111,14 @@ pub fn libfabric(name: &OsStr) -> Result<Libfabric> {
     }
 }
 
+/// Identifies the provider of `fabric`, and closes it.
+///
 /// # Safety
-/// `fabric` is open, and is closed by this.
+/// `fabric` is an open fabric, and is not used afterwards.
 unsafe fn identify(fabric: *mut Fid) -> Result<Provider> {
     const TABLE: &CStr = c"efa feature ops";
-    // SAFETY: by the caller; and a provider that has a table of that name gives a `Query`.
+    // SAFETY: an open fabric has valid `ops`, and the table "efa feature ops" starts with a
+    // `Query`.
     unsafe {
         let (ops, mut query) = (&*(*fabric).ops, ptr::null());
         let is_ours = (ops.ops_open)(fabric, TABLE.as_ptr(), 0, &mut query, ptr::null_mut()) == 0
@@ -126,7 +129,7 @@ unsafe fn identify(fabric: *mut Fid) -> Result<Provider> {
     }
 }
 
-/// The file that is mapped at `address`, with every link resolved.
+/// Returns the file that is mapped at `address`, with symbolic links resolved.
 fn file_at(address: usize) -> Result<PathBuf> {
     let maps = fs::read("/proc/self/maps").context("cannot read /proc/self/maps")?;
     let file = String::from_utf8_lossy(&maps).lines().find_map(|line| {

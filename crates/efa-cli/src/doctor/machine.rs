@@ -21,18 +21,18 @@ impl Machine {
         Self { sysfs, dev, adapters }
     }
 
-    /// The one line of a file of sysfs.
+    /// Reads a sysfs attribute.
     pub fn attribute(&self, path: &str) -> Option<String> {
         fs::read_to_string(self.sysfs.join(path)).ok().map(|text| text.trim().to_owned())
     }
 
-    /// The PCI address of the RDMA device `name`.
-    pub fn place_of(&self, name: &str) -> Option<String> {
+    /// Returns the PCI address of the RDMA device `name`.
+    pub fn pci_addr(&self, name: &str) -> Option<String> {
         let link = self.sysfs.join("class/infiniband").join(name).join("device");
         Some(link.read_link().ok()?.file_name()?.to_str()?.to_owned())
     }
 
-    /// Its type, if its firmware says that it is an EC2 instance. The metadata service is not asked.
+    /// Returns the EC2 instance type from the firmware's DMI data, not from the metadata service.
     pub fn instance_type(&self) -> Option<String> {
         let dmi = |name| self.attribute(&format!("class/dmi/id/{name}"));
         let is_ec2 = dmi("sys_vendor").is_some_and(|vendor| vendor == "Amazon EC2");

@@ -1,7 +1,7 @@
-//! The path to another host. Both sides take the same steps, and come to the same findings.
+//! Checks the path to another host. Both sides take the same steps, and report the same findings.
 
 mod advice;
-mod side;
+mod host_info;
 
 use std::time::{Duration, Instant};
 
@@ -9,88 +9,89 @@ use anyhow::{Context, Result, anyhow, bail};
 use efa_rdm::{Error, Fabric, FiAddr};
 use serde::{Deserialize, Serialize};
 
-use self::side::Side;
+use self::host_info::HostInfo;
 use super::exchange::{Exchange, SIZES};
 use super::finding::Finding;
 use super::machine::Machine;
 use super::report::Report;
-use crate::link::{LAG, Link, Protocol};
+use crate::control_channel::{ControlChannel, EXPLANATION_DELAY, Protocol};
 use crate::{remote, units};
 
 const CONTROL: &str = "control";
 const PEER: &str = "peer";
 const PATH: &str = "path";
-/// Between polls. Nothing is timed, and a hung job may need the core.
-const NAP: Duration = Duration::from_micros(200);
+/// The sleep between polls. Nothing is timed here, and a hung job may need the core.
+const POLL_INTERVAL: Duration = Duration::from_micros(200);
 
-/// How the two sides find each other.
+/// Whether this side connects to a host or listens on an address.
 #[derive(Clone, Copy)]
-pub enum Meeting<'a> {
-    Call(&'a str),
+pub enum Role<'a> {
+    Connect(&'a str),
     Listen(&'a str),
 }
 
 #[derive(Serialize, Deserialize)]
-enum Note {
-    /// The first from each side.
-    Ready(Side),
-    /// The other side's message of this step has come, and is right.
+enum Message {
+    /// The first message from each side.
+    Ready(HostInfo),
+    /// The peer's message of this step has arrived, and is correct.
     Arrived,
-    /// This side gives up on the step: for its endpoint's error, or else for lack of time.
-    Stuck(Option<String>),
+    /// This side gives up on the step, with its endpoint's error or with `None` for a timeout.
+    #[serde(rename = "Stuck")]
+    GaveUp(Option<String>),
 }
 
-impl Protocol for Note {
+impl Protocol for Message {
     const COMMAND: &str = "doctor";
     const VERSION: u32 = 1;
 }
 
-/// Two endpoints that know each other.
+/// This side's endpoint, with the peer in its address vector.
 struct Path {
-    link: Link<Note>,
+    control: ControlChannel<Message>,
     exchange: Exchange,
     peer: FiAddr,
     timeout: Duration,
 }
 
 pub fn check(
-    meeting: Meeting,
+    role: Role,
     timeout: Duration,
     machine: &Machine,
     fabric: &Result<Fabric, Error>,
     report: &mut Report,
 ) {
     let is_ec2 = machine.instance_type().is_some();
-    let mut walk = || {
-        let link = connect(meeting, timeout, is_ec2, report)?;
-        let mut path = Path::construct(link, fabric, timeout, report)?;
+    let mut run = || {
+        let control = connect(role, timeout, is_ec2, report)?;
+        let mut path = Path::construct(control, fabric, timeout, report)?;
         SIZES.into_iter().try_for_each(|size| path.step(size, is_ec2).map(|it| report.add(it)))
     };
-    if let Err(failure) = walk() {
+    if let Err(failure) = run() {
         report.add(failure);
     }
 }
 
 fn connect(
-    meeting: Meeting,
+    role: Role,
     timeout: Duration,
     is_ec2: bool,
     report: &mut Report,
-) -> Result<Link<Note>, Finding> {
-    let (link, other) = match meeting {
-        Meeting::Call(host) => remote::connect(host, timeout)
-            .map_err(|error| Finding::fail(CONTROL, &error, advice::uncalled(&error, is_ec2)))?,
-        Meeting::Listen(place) => remote::accept(place).map_err(|error| {
+) -> Result<ControlChannel<Message>, Finding> {
+    let (control, other) = match role {
+        Role::Connect(host) => remote::connect(host, timeout)
+            .map_err(|error| Finding::fail(CONTROL, &error, advice::unreachable(&error, is_ec2)))?,
+        Role::Listen(address) => remote::accept(address).map_err(|error| {
             Finding::fail(CONTROL, error, "Give --listen a free port, or an address of this host.")
         })?,
     };
     report.add(Finding::ok(CONTROL, format_args!("connected to {other} over TCP")));
-    Ok(link)
+    Ok(control)
 }
 
 impl Path {
     fn construct(
-        mut link: Link<Note>,
+        mut control: ControlChannel<Message>,
         fabric: &Result<Fabric, Error>,
         timeout: Duration,
         report: &mut Report,
@@ -98,23 +99,24 @@ impl Path {
         let fabric = fabric.as_ref().map_err(Error::clone);
         let exchange =
             fabric.and_then(|it| Exchange::construct(it.settings())).map_err(|error| {
-                link.fail(&error.into());
-                // Leaving with its words unread would reset the connection, and lose ours.
-                _ = link.try_recv(LAG);
-                Finding::fail(PEER, "this host has no endpoint for it", "Mend the check `device`.")
+                control.fail(&error.into());
+                // Closing with unread data would reset the connection, and the peer would miss our
+                // error.
+                _ = control.try_recv(EXPLANATION_DELAY);
+                Finding::fail(PEER, "this host has no endpoint for it", "Fix the check `device`.")
             })?;
-        let ours = Side::of(&exchange);
-        let theirs = introduce(&mut link, &ours, timeout).map_err(|error| {
-            Finding::fail(PEER, error, "Run the same `efa doctor` there, and mend what it finds.")
+        let ours = HostInfo::of(&exchange);
+        let theirs = exchange_info(&mut control, &ours, timeout).map_err(|error| {
+            Finding::fail(PEER, error, "Run the same `efa doctor` there, and fix what it finds.")
         })?;
         let agreement = ours.compare(&theirs)?;
-        let addr = theirs.addr.parse().context("its address is not understood");
-        let peer = addr.and_then(|addr| Ok(exchange.meet(addr)?)).map_err(|error| {
-            link.fail(&error);
-            Finding::fail(PEER, error, "Mend what that names, on both hosts.")
+        let addr = theirs.addr.parse().context("its address cannot be parsed");
+        let peer = addr.and_then(|addr| Ok(exchange.insert(addr)?)).map_err(|error| {
+            control.fail(&error);
+            Finding::fail(PEER, error, "Fix that error, on both hosts.")
         })?;
         report.add(agreement);
-        Ok(Self { link, exchange, peer, timeout })
+        Ok(Self { control, exchange, peer, timeout })
     }
 
     fn step(&mut self, size: usize, is_ec2: bool) -> Result<Finding, Finding> {
@@ -122,8 +124,8 @@ impl Path {
         let what = format!("{} over {}", units::size(size), device.name);
         let advice = advice::blocked(size, device.backend, is_ec2);
         let swapped = self.swap(size).map_err(|error| {
-            self.link.fail(&error);
-            Finding::fail(PATH, format_args!("{what}: {error:#}"), "Mend what that names.")
+            self.control.fail(&error);
+            Finding::fail(PATH, format_args!("{what}: {error:#}"), "Fix that error.")
         })?;
         match swapped {
             Ok(()) => Ok(Finding::ok(PATH, format_args!("{what} went each way"))),
@@ -131,48 +133,57 @@ impl Path {
         }
     }
 
-    /// The inner error is the network's, and the outer one a host's.
+    /// Exchanges one message each way. The inner error is the network's, and the outer one a
+    /// host's.
     fn swap(&mut self, size: usize) -> Result<Result<(), String>> {
         self.exchange.start(self.peer, size)?;
-        let (deadline, mut has_come, mut has_gone) = (Instant::now() + self.timeout, false, false);
-        while !(has_come && has_gone) {
+        let (deadline, mut received, mut delivered) = (Instant::now() + self.timeout, false, false);
+        while !(received && delivered) {
             let polled = self.exchange.poll();
-            if matches!(polled, Ok(true)) && !has_come {
-                self.link.send(&Note::Arrived)?;
-                has_come = true;
+            if matches!(polled, Ok(true)) && !received {
+                self.control.send(&Message::Arrived)?;
+                received = true;
             }
-            // The other side closes its endpoint as it ends, and its last note says how it went.
-            match self.link.try_recv(if polled.is_ok() { NAP } else { LAG })? {
-                Some(Note::Arrived) if !has_gone => has_gone = true,
-                Some(Note::Stuck(Some(why))) => {
+            // A peer closes its endpoint when it exits, so on an error wait for its last message.
+            match self.control.try_recv(if polled.is_ok() {
+                POLL_INTERVAL
+            } else {
+                EXPLANATION_DELAY
+            })? {
+                Some(Message::Arrived) if !delivered => delivered = true,
+                Some(Message::GaveUp(Some(why))) => {
                     return Ok(Err(format!("on the other host, {why}")));
                 }
-                Some(Note::Stuck(None)) => return Ok(Err(silence(has_come, has_gone))),
-                Some(_) => bail!("the other process is out of step"),
+                Some(Message::GaveUp(None)) => return Ok(Err(timeout_text(received, delivered))),
+                Some(_) => bail!("the other process sent an unexpected message"),
                 None => {}
             }
-            if !(has_come && has_gone) && (polled.is_err() || Instant::now() > deadline) {
+            if !(received && delivered) && (polled.is_err() || Instant::now() > deadline) {
                 let error = polled.err().map(|error| format!("{error:#}"));
-                _ = self.link.send(&Note::Stuck(error.clone()));
-                return Ok(Err(error.unwrap_or_else(|| silence(has_come, has_gone))));
+                _ = self.control.send(&Message::GaveUp(error.clone()));
+                return Ok(Err(error.unwrap_or_else(|| timeout_text(received, delivered))));
             }
         }
         Ok(Ok(()))
     }
 }
 
-fn introduce(link: &mut Link<Note>, ours: &Side, timeout: Duration) -> Result<Side> {
-    link.send(&Note::Ready(ours.clone()))?;
-    match link.recv(timeout)? {
-        Note::Ready(theirs) => Ok(theirs),
+fn exchange_info(
+    control: &mut ControlChannel<Message>,
+    ours: &HostInfo,
+    timeout: Duration,
+) -> Result<HostInfo> {
+    control.send(&Message::Ready(ours.clone()))?;
+    match control.recv(timeout)? {
+        Message::Ready(theirs) => Ok(theirs),
         _ => Err(anyhow!("the other process did not begin with its address")),
     }
 }
 
-fn silence(has_come: bool, has_gone: bool) -> String {
-    let what = match (has_come, has_gone) {
-        (true, _) => "it came from the other host, but did not get there",
-        (_, true) => "it got to the other host, but did not come from there",
+fn timeout_text(received: bool, delivered: bool) -> String {
+    let what = match (received, delivered) {
+        (true, _) => "the other host's message arrived, but ours did not reach it",
+        (_, true) => "our message reached the other host, but none came back",
         _ => "nothing arrived either way",
     };
     format!("{what} in time")

@@ -1,4 +1,4 @@
-//! The findings of a run, for people and as JSON.
+//! The findings of a run, as text and as JSON.
 
 use std::process::ExitCode;
 
@@ -18,7 +18,8 @@ impl Report {
         Self { is_json, findings: Vec::new() }
     }
 
-    /// Prints it at once, since the next check may wait. If that fails, so does the last line.
+    /// Prints a finding at once, since the next check may block. `finish` reports a failure to
+    /// print.
     pub fn add(&mut self, finding: Finding) {
         if !self.is_json {
             _ = output::line(&finding);
@@ -30,7 +31,7 @@ impl Report {
         findings.into_iter().for_each(|finding| self.add(finding));
     }
 
-    /// The exit status is the verdict, even if nobody reads to the end.
+    /// Prints the summary. The exit status follows the findings, even if the output pipe is closed.
     pub fn finish(self) -> Result<ExitCode> {
         let count = |status| self.findings.iter().filter(|it| it.status == status).count();
         let (failures, warnings) = (count(Status::Fail), count(Status::Warn));

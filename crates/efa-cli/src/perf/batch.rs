@@ -1,8 +1,11 @@
-//! The unit of work on which the two sides agree.
+//! The batches of `efa perf`, and the control messages by which client and server agree on them.
+
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::payload::Check;
+use crate::control_channel::{self, Protocol};
 
 /// The most messages in flight.
 pub const WINDOW: usize = 64;
@@ -14,7 +17,7 @@ pub const WINDOW_BYTES: usize = 64 << 20;
 pub enum Test {
     /// A round is one message each way.
     PingPong,
-    /// A round is a window of messages from the leader, and an empty answer.
+    /// A round is a window of messages from the client, and an empty acknowledgement.
     Stream,
 }
 
@@ -28,7 +31,7 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// How many messages the leader sends in a round.
+    /// How many messages the client sends in a round.
     pub fn window(&self) -> usize {
         match self.test {
             Test::PingPong => 1,
@@ -36,8 +39,31 @@ impl Batch {
         }
     }
 
-    /// How many messages there are in both directions, without the empty answers.
+    /// How many messages are sent in both directions, not counting acknowledgements.
     pub fn messages(&self) -> u64 {
         self.rounds * if self.test == Test::PingPong { 2 } else { self.window() as u64 }
     }
+}
+
+/// How long to wait for a message that the peer is due to send.
+pub const TIMEOUT: Duration = Duration::from_secs(30);
+
+pub type ControlChannel = control_channel::ControlChannel<Message>;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Message {
+    /// The first message from each side: its endpoint's address, and the core that it is pinned to.
+    Ready { addr: String, core: Option<usize> },
+    /// The client asks for a batch.
+    #[serde(rename = "Play")]
+    Run(Batch),
+    /// The server has finished the batch, and all that it received was correct.
+    Done,
+    /// The client has finished without an error.
+    End,
+}
+
+impl Protocol for Message {
+    const COMMAND: &str = "perf";
+    const VERSION: u32 = 1;
 }

@@ -1,4 +1,4 @@
-//! What messages hold, and how that is checked.
+//! The contents of test messages, and their verification.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,14 +7,15 @@ const STAMP: usize = size_of::<u64>();
 /// How much of each message is written by its sender and checked by its receiver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Check {
-    /// Its number, at the start, and at the end if there is room. Cheap enough to be timed.
+    /// The message's number, at its start and, if there is room, its end. It is cheap enough to
+    /// time.
     Stamp,
-    /// Every byte, from a random sequence seeded with its number.
+    /// Every byte, from a random sequence seeded with the message's number.
     Whole,
 }
 
 impl Check {
-    /// Makes `payload` that of message `number`.
+    /// Fills `payload` for message `number`.
     #[inline]
     pub fn write(self, payload: &mut [u8], number: u64) {
         let (stamp, len) = (number.to_le_bytes(), payload.len());
@@ -52,8 +53,8 @@ fn is_whole(payload: &[u8], number: u64) -> bool {
 mod tests {
     use super::*;
 
-    /// The places at which a flipped bit is noticed.
-    fn guarded(check: Check, len: usize) -> Vec<usize> {
+    /// Returns the offsets at which a flipped bit is detected.
+    fn checked_offsets(check: Check, len: usize) -> Vec<usize> {
         let mut payload = vec![0; len];
         check.write(&mut payload, 7);
         assert!(check.passes(&payload, 7) && !check.passes(&payload, 8));
@@ -68,14 +69,14 @@ mod tests {
     #[test]
     fn a_whole_check_notices_any_byte() {
         for len in [1, 8, 13, 100] {
-            assert_eq!(guarded(Check::Whole, len), Vec::from_iter(0..len));
+            assert_eq!(checked_offsets(Check::Whole, len), Vec::from_iter(0..len));
         }
     }
 
     #[test]
     fn a_stamp_guards_both_ends() {
-        assert_eq!(guarded(Check::Stamp, 3), [0, 1, 2]);
-        assert_eq!(guarded(Check::Stamp, 15), Vec::from_iter(0..8));
-        assert_eq!(guarded(Check::Stamp, 100), Vec::from_iter((0..8).chain(92..100)));
+        assert_eq!(checked_offsets(Check::Stamp, 3), [0, 1, 2]);
+        assert_eq!(checked_offsets(Check::Stamp, 15), Vec::from_iter(0..8));
+        assert_eq!(checked_offsets(Check::Stamp, 100), Vec::from_iter((0..8).chain(92..100)));
     }
 }

@@ -1,23 +1,24 @@
-//! The results, for people and as JSON.
+//! The results of `efa perf`, as a table and as JSON.
 
 use std::fmt;
 
-use efa_rdm::Domain;
+use anyhow::Result;
+use efa_rdm::{Backend, Domain};
 use serde::Serialize;
 
 use super::batch::{WINDOW, WINDOW_BYTES};
-use super::player::Player;
+use super::test_ep::TestEp;
 use crate::units;
 
 const VERIFICATION: &str = "Every timed message carried its number at each end, checked on arrival. \
     Every byte was checked in an untimed round before and after each test.";
 
-/// A whole run.
+/// The results of a run.
 #[derive(Serialize)]
 pub struct Report {
     device: String,
     reason: String,
-    /// What carried the messages: the device, or `shm` beside it.
+    /// The device that carried the messages, which is `shm` within a host.
     path: String,
     host: Option<String>,
     cores: Option<[usize; 2]>,
@@ -37,22 +38,23 @@ pub struct Row {
 }
 
 impl Report {
-    pub fn new(domain: &Domain, reason: &str, player: &Player, host: Option<String>) -> Self {
+    pub fn new(domain: &Domain, reason: &str, side: &TestEp, host: Option<String>) -> Result<Self> {
         let device = domain.device().attr().name.clone();
-        Self {
-            path: if player.uses_shm { "shm".to_owned() } else { device.clone() },
+        let uses_shm = side.route()? == Some(Backend::Shm);
+        Ok(Self {
+            path: if uses_shm { "shm".to_owned() } else { device.clone() },
             device,
             reason: reason.to_owned(),
             host,
-            cores: player.cores,
+            cores: side.cores,
             optimized: !cfg!(debug_assertions),
             verification: VERIFICATION,
             results: Vec::new(),
-        }
+        })
     }
 
-    /// What goes above the rows.
-    pub fn heading(&self) -> String {
+    /// Returns the text above the table.
+    pub fn header(&self) -> String {
         let place = match (&self.host, self.cores) {
             (Some(host), _) => format!("on this host and on {host}"),
             (None, Some([ours, theirs])) => format!("on cores {ours} and {theirs}"),
@@ -60,17 +62,23 @@ impl Report {
         };
         let build =
             if self.optimized { "" } else { "\nThis is a slow debug build: use --release." };
+        let Self { path, device, reason, .. } = self;
+        let why = if path == device {
+            reason.clone()
+        } else {
+            format!(
+                "both processes are on this host.\nBetween hosts it would be {device}: {reason}"
+            )
+        };
+        let columns = line(["size", "latency", "message rate", "bandwidth"]);
         format!(
-            "Using {}: {}.\nTagged messages over {} between two processes {place}.{build}\n\n{}",
-            self.device,
-            self.reason,
-            self.path,
-            line(["size", "latency", "message rate", "bandwidth"]),
+            "Using {path}: {why}.\n\
+             Tagged messages over {path} between two processes {place}.{build}\n\n{columns}"
         )
     }
 
-    /// What goes below them.
-    pub fn footing(&self) -> String {
+    /// Returns the text below the table.
+    pub fn footer(&self) -> String {
         format!(
             "\nMedians over batches. Latency is half a round trip. Rate and bandwidth are one way,\n\
              with up to {WINDOW} messages or {} in flight, each in its own buffer.\n{}",

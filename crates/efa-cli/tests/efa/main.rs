@@ -4,8 +4,8 @@ mod decode;
 mod doctor;
 #[cfg(target_os = "linux")]
 mod launch;
-mod manners;
 mod perf;
 #[cfg(target_os = "linux")]
 mod processes;
 mod rig;
+mod usage;

@@ -56,22 +56,36 @@ fn the_failure_of_the_other_process_is_reported() {
 }
 
 #[test]
-fn a_listener_follows_one_leader_on_any_device() {
+fn a_listener_serves_one_client_on_any_device() {
     for backend in ["udp", "shm"] {
         let settings = [("FI_EFA_BACKEND", backend), ("FI_EFA_ENABLE_SHM_TRANSFER", "no")];
         let (listener, place) = listen(&["perf"], &settings);
-        let leader = run(&["perf", &place, "--sizes=8,128k", "--time=1ms"], &settings);
-        assert_eq!([leader.code(), finish(listener).code()], [0, 0], "{leader:?}");
+        let client = run(&["perf", &place, "--sizes=8,128k", "--time=1ms"], &settings);
+        assert_eq!([client.code(), finish(listener).code()], [0, 0], "{client:?}");
         let path = format!("over {backend} between two processes on this host and on {place}");
-        assert!(leader.out.contains(&path), "{leader:?}");
+        assert!(client.out.contains(&path), "{client:?}");
     }
 }
 
 #[test]
-fn a_listener_ends_when_it_is_not_spoken_to_by_a_leader() {
+fn a_listener_ends_when_it_is_not_spoken_to_by_a_client() {
     let (listener, place) = listen(&["perf"], &[]);
-    let mut stranger = TcpStream::connect(place).unwrap();
-    stranger.write_all(b"GET / HTTP/1.1\r\n").unwrap();
+    let mut other = TcpStream::connect(place).unwrap();
+    other.write_all(b"GET / HTTP/1.1\r\n").unwrap();
     let ended = finish(listener);
-    assert!(ended.code() == 1 && ended.errors.contains("is not understood"), "{ended:?}");
+    assert!(ended.code() == 1 && ended.errors.contains("cannot be parsed"), "{ended:?}");
+}
+
+#[test]
+fn the_device_that_is_named_is_the_one_that_carries_the_messages() {
+    for (shm, used, info) in [
+        ("yes", "shm", "Using shm within this host, and udp between hosts: "),
+        ("no", "udp", "Using udp: "),
+    ] {
+        let settings = [("FI_EFA_BACKEND", "udp"), ("FI_EFA_ENABLE_SHM_TRANSFER", shm)];
+        let text = run(&["perf", "--sizes=8", "--time=1ms"], &settings).quietly().out;
+        assert!(text.starts_with(&format!("Using {used}: ")), "{text}");
+        assert!(text.contains(&format!("Tagged messages over {used} ")), "{text}");
+        assert!(run(&["info"], &settings).quietly().out.starts_with(info));
+    }
 }

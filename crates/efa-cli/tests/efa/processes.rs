@@ -10,13 +10,13 @@ use crate::rig::{efa, finish, first_line, listen, run};
 
 /// Starts a run that would take minutes, as a shell would, and waits until the two have met.
 fn start_long_run() -> Child {
-    let mut leader = efa(&["perf", "--time=1min"], &[]).process_group(0).spawn().unwrap();
-    first_line(&mut leader.stdout);
-    leader
+    let mut client = efa(&["perf", "--time=1min"], &[]).process_group(0).spawn().unwrap();
+    first_line(&mut client.stdout);
+    client
 }
 
-fn partner_of(leader: &Child) -> Pid {
-    let parent = format!("\nPPid:\t{}\n", leader.id());
+fn server_of(client: &Child) -> Pid {
+    let parent = format!("\nPPid:\t{}\n", client.id());
     let child = fs::read_dir("/proc").unwrap().flatten().find(|entry| {
         fs::read_to_string(entry.path().join("status")).is_ok_and(|text| text.contains(&parent))
     });
@@ -24,12 +24,12 @@ fn partner_of(leader: &Child) -> Pid {
 }
 
 #[test]
-fn the_death_of_the_partner_is_reported() {
-    let leader = start_long_run();
-    kill_process(partner_of(&leader), Signal::KILL).unwrap();
-    let ended = finish(leader);
+fn the_death_of_the_server_is_reported() {
+    let client = start_long_run();
+    kill_process(server_of(&client), Signal::KILL).unwrap();
+    let ended = finish(client);
     assert_eq!(ended.code(), 1);
-    // A warning may come first, of a message that the partner never read.
+    // A warning may come first, of a message that the child never read.
     assert!(
         ended.errors.ends_with("error: cannot measure 8 B: the other process has died\n"),
         "{ended:?}"
@@ -37,10 +37,10 @@ fn the_death_of_the_partner_is_reported() {
 }
 
 #[test]
-fn the_partner_does_not_outlive_the_leader() {
-    let mut leader = start_long_run();
-    leader.kill().unwrap();
-    assert_eq!(finish(leader).errors, "");
+fn the_server_does_not_outlive_the_client() {
+    let mut client = start_long_run();
+    client.kill().unwrap();
+    assert_eq!(finish(client).errors, "");
 }
 
 #[test]
@@ -52,10 +52,10 @@ fn ctrl_c_ends_it_without_a_word() {
         u64::from_str_radix(ignored, 16).unwrap() & 1 << (Signal::INT.as_raw() - 1) != 0;
     let signal = if is_ignored { Signal::TERM } else { Signal::INT };
 
-    let (leader, listeners) = (start_long_run(), ["perf", "doctor"].map(|it| listen(&[it], &[]).0));
-    kill_process_group(Pid::from_child(&leader), signal).unwrap();
+    let (client, listeners) = (start_long_run(), ["perf", "doctor"].map(|it| listen(&[it], &[]).0));
+    kill_process_group(Pid::from_child(&client), signal).unwrap();
     listeners.iter().for_each(|it| kill_process(Pid::from_child(it), signal).unwrap());
-    for ended in listeners.into_iter().chain([leader]).map(finish) {
+    for ended in listeners.into_iter().chain([client]).map(finish) {
         assert_eq!((ended.status.signal(), &*ended.errors), (Some(signal.as_raw()), ""));
     }
 }

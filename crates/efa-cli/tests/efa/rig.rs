@@ -41,7 +41,7 @@ impl Ended {
         serde_json::from_str(&self.out).unwrap_or_else(|error| panic!("{error}: {self:?}"))
     }
 
-    /// Asserts that it ended well and had nothing to remark.
+    /// Asserts that it succeeded and printed nothing on standard error.
     #[track_caller]
     pub fn quietly(self) -> Self {
         assert!(self.status.success() && self.errors.is_empty(), "{self:?}");

@@ -7,7 +7,7 @@
  * fi_<object>_efa_*. A call returns -FI_ENOSYS if the object is another provider's, or if the
  * library is older than the call. Nothing here needs a library other than libfabric.
  *
- * It defines nothing that the C provider's <rdma/fi_ext_efa.h> does, so the two go in any order.
+ * This header shares no name with the C provider's <rdma/fi_ext_efa.h>. Include them in any order.
  */
 
 #ifndef FI_EFA_H
@@ -26,7 +26,7 @@
 extern "C" {
 #endif
 
-/* The table that `fid` offers under `name`, or NULL. Providers differ in how they say no. */
+/* Returns the ops table `name` of `fid`, or NULL. It hides how providers differ in their errors. */
 static inline const void *fi_efa_find_ops(struct fid *fid, const char *name)
 {
 	void *ops = NULL;
@@ -37,7 +37,7 @@ static inline const void *fi_efa_find_ops(struct fid *fid, const char *name)
 }
 
 /*
- * Calls `op` of a table that begins with its size, if `ops` is one and is long enough.
+ * Calls `op` of a table that begins with its size, if `ops` is not NULL and has that entry.
  * Structures that may grow are passed with the size that they had when the program was built.
  */
 #define FI_EFA_CALL(ops, type, op, ...) \
@@ -52,10 +52,10 @@ static inline const void *fi_efa_find_ops(struct fid *fid, const char *name)
 
 #define FI_EFA_HAVE_FABRIC_OPS 1
 
-/* The feature that efa-rs has and the C provider has not. */
+/* The feature name by which fi_fabric_efa_query() tells efa-rs from the C provider. */
 #define FI_EFA_FEATURE_EFA_RS "efa-rs"
 
-/* Whether the provider has this feature, by "efa feature ops". False if it has no such table. */
+/* Asks "efa feature ops" whether the provider has a feature. Returns false if it has no such table. */
 static inline bool fi_fabric_efa_query(struct fid_fabric *fabric, const char *feature)
 {
 	typedef bool (*query_t)(const char *feature);
@@ -64,15 +64,15 @@ static inline bool fi_fabric_efa_query(struct fid_fabric *fabric, const char *fe
 	return ops && (*ops)(feature);
 }
 
-/* Zero it first. Without a place or devices, a group has every device of the fabric. */
+/* The attributes of a rail group. Zero them first. With neither place nor devices, it uses every device. */
 struct fi_efa_rails_attr {
-	/* Take the devices nearest to this: a PCI address, a NUMA node's number, or "any". */
+	/* Use the devices nearest to this: a PCI address, a NUMA node's number, or "any". */
 	const char *place;
-	/* Or take these, as in "efa_0,efa_2". */
+	/* Or use the devices in this list, such as "efa_0,efa_2". */
 	const char *devices;
-	/* None is defined. */
+	/* Must be 0. */
 	uint64_t flags;
-	/* As for a completion queue. */
+	/* The wait object, as in fi_cq_attr. */
 	enum fi_wait_obj wait_obj;
 	uint32_t reserved;
 };
@@ -101,7 +101,7 @@ static inline int fi_fabric_efa_rails_open(struct fid_fabric *fabric, const stru
 
 struct fi_efa_mr_attr;
 
-/* Over which interconnects the adapter reaches a region. The C provider answers this too. */
+/* Reports the interconnects over which the adapter reaches a region. It works on the C provider too. */
 static inline int fi_domain_efa_query_mr(struct fid_domain *domain, struct fid_mr *mr,
 					 struct fi_efa_mr_attr *attr)
 {
@@ -111,20 +111,21 @@ static inline int fi_domain_efa_query_mr(struct fid_domain *domain, struct fid_m
 	return ops ? (*ops)(mr, attr) : -FI_ENOSYS;
 }
 
-/* Address vector. Handshakes are an endpoint's, so each call names an enabled one that is bound to it. */
+/* Address vector. Handshakes belong to an endpoint, so each call takes an enabled one bound to the AV. */
 
 #define FI_EFA_HAVE_AV_OPS 1
 
+/* A peer's state: no handshake started, handshake in progress, handshake received, or failed. */
 enum { FI_EFA_PEER_COLD, FI_EFA_PEER_GREETING, FI_EFA_PEER_READY, FI_EFA_PEER_FAILED };
 enum { FI_EFA_ROUTE_NONE, FI_EFA_ROUTE_ADAPTER, FI_EFA_ROUTE_SHM, FI_EFA_ROUTE_UDP };
 
 struct fi_efa_peer_info {
 	size_t size;		/* Set to the number of bytes that the library knows. The rest are zero. */
 	uint32_t state;		/* FI_EFA_PEER_* */
-	uint32_t route;		/* FI_EFA_ROUTE_*: what packets to it take, once one has been sent */
-	uint64_t features;	/* The first word of its handshake's extra_info, once that has come */
-	uint64_t rdma;		/* FI_READ and FI_WRITE, where the adapter does those by itself */
-	int err, prov_errno;	/* Why it has failed, as in an error entry */
+	uint32_t route;		/* FI_EFA_ROUTE_*: the device that reaches the peer, after the first send */
+	uint64_t features;	/* The first word of extra_info in the peer's handshake, once received */
+	uint64_t rdma;		/* FI_READ and FI_WRITE, where they use RDMA and are not emulated */
+	int err, prov_errno;	/* Why the peer has failed, as in fi_cq_err_entry */
 };
 
 #define FI_EFA_AV_OPS "efa-rs av ops"
@@ -147,7 +148,7 @@ static inline int fi_av_efa_warm_up(struct fid_av *av, struct fid_ep *ep, const 
 	FI_EFA_FIND_AND_CALL(av, FI_EFA_AV_OPS, struct fi_efa_ops_av, warm_up, av, ep, peers, count, timeout);
 }
 
-/* What the endpoint knows of a peer. */
+/* Reports the endpoint's state for a peer. */
 static inline int fi_av_efa_peer_info(struct fid_av *av, struct fid_ep *ep, fi_addr_t peer,
 				      struct fi_efa_peer_info *info)
 {
@@ -170,22 +171,22 @@ struct fi_efa_volume {
 };
 
 struct fi_efa_stats {
-	size_t size;			/* As in fi_efa_peer_info */
+	size_t size;			/* Set to the number of bytes that the library knows */
 
-	/* Since it was enabled. The caller's operations and its peers', by subprotocol: */
+	/* Totals since fi_enable(). First, this endpoint's and its peers' operations by subprotocol. */
 	struct fi_efa_volume sent[FI_EFA_MAX_SUBPROTOCOLS], received[FI_EFA_MAX_SUBPROTOCOLS];
-	uint64_t refused_calls;		/* With -FI_EAGAIN */
-	uint64_t refused_packets;	/* By a peer that had no receive posted (RNR) */
+	uint64_t refused_calls;		/* Calls that returned -FI_EAGAIN */
+	uint64_t refused_packets;	/* Packets that found no receive posted at the peer (RNR) */
 	uint64_t retransmissions;
 	uint64_t bad_packets;
 	size_t most_unexpected, most_reordered;
 
-	/* At this moment. */
+	/* Current values. */
 	size_t unexpected;		/* Messages that no receive has matched */
 	size_t reordered;		/* Messages that have overtaken an earlier one */
 	size_t posted;			/* Receives that no message has matched */
-	size_t txes, rxes, pkes;	/* Entries of the pools */
-	size_t requests;		/* That the device has not completed */
+	size_t txes, rxes, pkes;	/* Transmit, receive and packet entries in use */
+	size_t requests;		/* Work requests that the device has not completed */
 	size_t backlog;			/* Bytes that count against FI_EFA_BACKLOG_SOFT_LIMIT */
 	size_t peers;
 };
@@ -207,15 +208,15 @@ static inline int fi_ep_efa_stats(struct fid_ep *ep, struct fi_efa_stats *stats)
 	FI_EFA_FIND_AND_CALL(ep, FI_EFA_EP_OPS, struct fi_efa_ops_ep, stats, ep, stats, sizeof(*stats));
 }
 
-/* Prints, for people, all that is unfinished and what it waits for. It returns what snprintf() would. */
+/* Prints each outstanding operation and what it waits for. Returns the full length, as snprintf() does. */
 static inline ssize_t fi_ep_efa_dump(struct fid_ep *ep, char *buf, size_t len)
 {
 	FI_EFA_FIND_AND_CALL(ep, FI_EFA_EP_OPS, struct fi_efa_ops_ep, dump, ep, buf, len);
 }
 
 /*
- * From now on, peers' writes with CQ data are counted by that data, their immediate, and get no completion.
- * So are the earlier ones whose completions have not been read.
+ * From now on, peers' writes with remote CQ data (the immediate) are counted by that value, and generate
+ * no completion. Earlier writes whose completions have not been read are counted too.
  */
 static inline int fi_ep_efa_count_immediates(struct fid_ep *ep)
 {
@@ -223,21 +224,21 @@ static inline int fi_ep_efa_count_immediates(struct fid_ep *ep)
 }
 
 /*
- * Completes on the queue for FI_RECV once `count` writes with `immediate` have landed, earlier ones
- * included, and uses them up. The entry has `count` as its len. fi_cancel() cancels it.
+ * Posts an expectation: it completes on the receive CQ once `count` writes with `immediate` have arrived,
+ * earlier ones included, and consumes them. The entry has `count` as its len. fi_cancel() cancels it.
  */
 static inline int fi_ep_efa_expect(struct fid_ep *ep, uint64_t immediate, uint64_t count, void *context)
 {
 	FI_EFA_FIND_AND_CALL(ep, FI_EFA_EP_OPS, struct fi_efa_ops_ep, expect, ep, immediate, count, context);
 }
 
-/* How many writes with `immediate` have landed that no expectation has used up. */
+/* Returns in `count` how many writes with `immediate` have arrived that no expectation has consumed. */
 static inline int fi_ep_efa_landed(struct fid_ep *ep, uint64_t immediate, uint64_t *count)
 {
 	FI_EFA_FIND_AND_CALL(ep, FI_EFA_EP_OPS, struct fi_efa_ops_ep, landed, ep, immediate, count);
 }
 
-/* Changes that number. Zero frees what an abandoned immediate holds. */
+/* Sets the count that fi_ep_efa_landed() returns. Zero frees the counter of an abandoned immediate. */
 static inline int fi_ep_efa_set_landed(struct fid_ep *ep, uint64_t immediate, uint64_t count)
 {
 	FI_EFA_FIND_AND_CALL(ep, FI_EFA_EP_OPS, struct fi_efa_ops_ep, set_landed, ep, immediate, count);
@@ -258,18 +259,18 @@ struct fid_efa_rails_mr {
 	struct fid fid;
 };
 
-/* What every write and read has. Like the arrays beside it, it is free again when the call returns. */
+/* The common arguments of writes and reads. Like their arrays, it may be reused when the call returns. */
 struct fi_efa_transfer {
 	struct fid_efa_rails_mr *mr;	/* The local region */
 	fi_addr_t peer;
 	const void *desc;		/* The peer's region, from its fi_rails_efa_mr_desc() */
 	size_t desc_len;
-	uint64_t flags;			/* With FI_REMOTE_CQ_DATA, a write counts once under `data` at */
-	uint64_t data;			/* its target, when all of it has landed */
+	uint64_t flags;			/* With FI_REMOTE_CQ_DATA, the target counts a write once under */
+	uint64_t data;			/* the immediate `data`, when all its bytes have arrived */
 	void *context;
 };
 
-/* A run of bytes, by its offsets in the two regions. */
+/* A contiguous range of a transfer, by its offsets in the two regions. */
 struct fi_efa_segment {
 	size_t local, remote, len;
 };
@@ -317,19 +318,19 @@ struct fi_efa_ops_rails {
 
 #define FI_EFA_RAILS_CALL(op, ...) FI_EFA_CALL(rails->ops, struct fi_efa_ops_rails, op, __VA_ARGS__)
 
-/* How many rails it has. */
+/* Returns the number of rails. */
 static inline int fi_rails_efa_count(struct fid_efa_rails *rails)
 {
 	return FI_EFA_RAILS_CALL(count, rails);
 }
 
-/* Its address for other groups. As fi_getname(), it sets `len`, and may return -FI_ETOOSMALL. */
+/* Gets the group's address. Like fi_getname(), it sets `len`, and may return -FI_ETOOSMALL. */
 static inline int fi_rails_efa_getname(struct fid_efa_rails *rails, void *addr, size_t *len)
 {
 	return FI_EFA_RAILS_CALL(getname, rails, addr, len);
 }
 
-/* Gives another group a number that none has had, and starts the handshakes with it. */
+/* Inserts another group's address under a new fi_addr_t, never reused, and starts the handshakes. */
 static inline int fi_rails_efa_insert(struct fid_efa_rails *rails, const void *addr, size_t len,
 				      fi_addr_t *peer)
 {
@@ -337,9 +338,9 @@ static inline int fi_rails_efa_insert(struct fid_efa_rails *rails, const void *a
 }
 
 /*
- * Ends all dealings with a group with which no transfer of ours is outstanding. Receives that name it fail with
- * FI_ECANCELED. Until it is inserted again, its unmatched messages are dropped and its writes do not count. It
- * is told, and its operations then fail.
+ * Removes a peer to which no transfer is outstanding. Receives directed at it fail with FI_ECANCELED. Until it
+ * is inserted again, its unexpected messages are dropped and its writes are not counted. The peer is notified,
+ * and its operations then fail.
  */
 static inline int fi_rails_efa_remove(struct fid_efa_rails *rails, fi_addr_t peer)
 {
@@ -353,7 +354,7 @@ static inline int fi_rails_efa_mr_reg(struct fid_efa_rails *rails, void *buf, si
 	return FI_EFA_RAILS_CALL(mr_reg, rails, buf, len, access, iface, mr, context);
 }
 
-/* What peers name the region by, as for fi_rails_efa_getname(). It holds the keys. */
+/* Gets the descriptor, with the keys, by which peers access the region. `len` is as in fi_getname(). */
 static inline int fi_rails_efa_mr_desc(struct fid_efa_rails *rails, struct fid_efa_rails_mr *mr, void *desc,
 				       size_t *len)
 {
@@ -361,8 +362,8 @@ static inline int fi_rails_efa_mr_desc(struct fid_efa_rails *rails, struct fid_e
 }
 
 /*
- * Writes and reads. Each has one completion, and none returns -FI_EAGAIN. Until it completes, the bytes that
- * it names are kept as for fi_write() and fi_read(), and its region stays open unless the group is closed.
+ * Writes and reads. Each has one completion, and none returns -FI_EAGAIN. Until it completes, its local bytes
+ * follow the rules of fi_write() and fi_read(), and its region must stay open unless the group is closed.
  */
 
 static inline int fi_rails_efa_write_segments(struct fid_efa_rails *rails,
@@ -372,7 +373,7 @@ static inline int fi_rails_efa_write_segments(struct fid_efa_rails *rails,
 	return FI_EFA_RAILS_CALL(segments, rails, FI_WRITE, transfer, segments, count);
 }
 
-/* Page local[i] of this region and page remote[i] of the peer's, for each i. */
+/* Writes page local[i] of the local region to page remote[i] of the peer's, for each i. */
 static inline int fi_rails_efa_write_pages(struct fid_efa_rails *rails, const struct fi_efa_transfer *transfer,
 					   size_t page_len, const uint32_t *local, const uint32_t *remote,
 					   size_t count)
@@ -424,14 +425,14 @@ static inline int fi_rails_efa_recv(struct fid_efa_rails *rails, void *buf, size
 	return FI_EFA_RAILS_CALL(recv, rails, buf, len, mr, peer, tag, ignore, context);
 }
 
-/* Drops the messages that have arrived and that such a receive would take, and returns how many. */
+/* Drops the unexpected messages that match `peer`, `tag` and `ignore`, and returns how many. */
 static inline ssize_t fi_rails_efa_discard(struct fid_efa_rails *rails, fi_addr_t peer, uint64_t tag,
 					   uint64_t ignore)
 {
 	return FI_EFA_RAILS_CALL(discard, rails, peer, tag, ignore);
 }
 
-/* As on an endpoint, for writes on any rail. A group always counts immediates. */
+/* Like fi_ep_efa_expect(), for writes on any rail. A group always counts immediates. */
 static inline int fi_rails_efa_expect(struct fid_efa_rails *rails, uint64_t immediate, uint64_t count,
 				      void *context)
 {
@@ -444,9 +445,9 @@ static inline int fi_rails_efa_landed(struct fid_efa_rails *rails, uint64_t imme
 }
 
 /*
- * Zero gives up a request: no write with `immediate` that a group has started by the time it hears of this will
- * count, and those that are still being posted fail. That takes a round trip, after which the immediate can be
- * asked for again. Peers need not poll for it, and one that has stopped is waited for once, for 100 ms.
+ * Sets the count of `immediate`. Zero abandons it: writes that a peer started before it was notified are not
+ * counted, and those that it is still posting fail. That takes a round trip, after which the immediate can be
+ * reused. Peers need not poll for it. A peer that has stopped delays it once, by 100 ms.
  */
 static inline int fi_rails_efa_set_landed(struct fid_efa_rails *rails, uint64_t immediate, uint64_t count)
 {
@@ -460,8 +461,8 @@ static inline int fi_rails_efa_cancel(struct fid_efa_rails *rails, void *context
 }
 
 /*
- * Drives the group, and returns how many completions it has stored, failures among them, or -FI_EAGAIN. With
- * a count of 0 it only drives, and returns 0.
+ * Progresses the group, and returns the number of completions read, errors included, or -FI_EAGAIN. With a
+ * count of 0 it only progresses, and returns 0.
  */
 static inline ssize_t fi_rails_efa_poll(struct fid_efa_rails *rails, struct fi_efa_completion *entries,
 					size_t count)
@@ -469,20 +470,20 @@ static inline ssize_t fi_rails_efa_poll(struct fid_efa_rails *rails, struct fi_e
 	return FI_EFA_RAILS_CALL(wait, rails, entries, sizeof(*entries), count, 0);
 }
 
-/* The same, but it blocks as fi_cq_sread() does. FI_GETWAIT and fi_trywait() work on a group too. */
+/* A fi_rails_efa_poll() that blocks as fi_cq_sread() does. FI_GETWAIT and fi_trywait() take a group too. */
 static inline ssize_t fi_rails_efa_wait(struct fid_efa_rails *rails, struct fi_efa_completion *entries,
 					size_t count, int timeout)
 {
 	return FI_EFA_RAILS_CALL(wait, rails, entries, sizeof(*entries), count, timeout);
 }
 
-/* Those of one rail's endpoint. */
+/* Gets the statistics of one rail's endpoint. */
 static inline int fi_rails_efa_stats(struct fid_efa_rails *rails, size_t rail, struct fi_efa_stats *stats)
 {
 	return FI_EFA_RAILS_CALL(stats, rails, rail, stats, sizeof(*stats));
 }
 
-/* As on an endpoint. */
+/* Like fi_ep_efa_dump(), for the group. */
 static inline ssize_t fi_rails_efa_dump(struct fid_efa_rails *rails, char *buf, size_t len)
 {
 	return FI_EFA_RAILS_CALL(dump, rails, buf, len);

@@ -16,6 +16,17 @@ static void cause_events(void)
 	fi_freeinfo(hints);
 }
 
+/* The machine seems to have no adapter, and no backend is named. */
+static void fall_back(void)
+{
+	struct fi_info *hints = hints_for(FI_MSG), *info;
+
+	unsetenv("FI_EFA_BACKEND");
+	setenv("SYSFS_PATH", "/nonexistent", 1);
+	OK(fi_getinfo(API, NULL, NULL, 0, hints, &info));
+	fi_freeinfo(info), fi_freeinfo(hints);
+}
+
 int main(void)
 {
 	static const char *const levels[][2] = {
@@ -32,5 +43,8 @@ int main(void)
 		for (size_t level = 0; level < COUNT(levels); level++)
 			EQ(occurrences(text, levels[level][1]), level <= asked);
 	}
+	setenv("FI_LOG_LEVEL", "warn", 1);
+	const char *warning = strstr(transcript(fall_back), "<warn> udp stands in for EFA");
+	TRUE(warning && strstr(warning, "Within this host, RDM endpoints use shm"));
 	return 0;
 }

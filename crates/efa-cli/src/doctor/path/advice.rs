@@ -10,11 +10,11 @@ const SECURITY_GROUP: &str = "Both instances need a security group that allows a
     from that same group. For EFA, a rule for addresses such as 0.0.0.0/0 does not count, outbound \
     either, and the two must be in one availability zone.";
 
-/// When the control connection cannot be made.
-pub fn uncalled(error: &anyhow::Error, is_ec2: bool) -> &'static str {
+/// Returns the advice for a control connection that cannot be made.
+pub fn unreachable(error: &anyhow::Error, is_ec2: bool) -> &'static str {
     use ErrorKind::{ConnectionRefused, HostUnreachable, NetworkUnreachable, TimedOut};
     match error.downcast_ref().map(io::Error::kind) {
-        // A security group drops, and never refuses.
+        // A security group drops packets, and never refuses a connection.
         Some(ConnectionRefused) => "The host answers. Start `efa doctor --listen` there.",
         Some(TimedOut | HostUnreachable | NetworkUnreachable) if is_ec2 => SECURITY_GROUP,
         Some(TimedOut | HostUnreachable | NetworkUnreachable) => {
@@ -24,7 +24,7 @@ pub fn uncalled(error: &anyhow::Error, is_ec2: bool) -> &'static str {
     }
 }
 
-/// When a message of `size` is the first that does not get through.
+/// Returns the advice for when `size` is the smallest message that does not arrive.
 pub fn blocked(size: usize, backend: Backend, is_ec2: bool) -> &'static str {
     match (size == SIZES[0], backend) {
         (_, Backend::Shm) => {
@@ -52,7 +52,7 @@ pub fn blocked(size: usize, backend: Backend, is_ec2: bool) -> &'static str {
 fn only_silence_on_ec2_points_at_the_security_group() {
     let blames = |kind: ErrorKind, is_ec2| {
         let error = anyhow::Error::from(io::Error::from(kind)).context("cannot reach it");
-        uncalled(&error, is_ec2) == SECURITY_GROUP
+        unreachable(&error, is_ec2) == SECURITY_GROUP
     };
     assert!(blames(ErrorKind::TimedOut, true) && blames(ErrorKind::HostUnreachable, true));
     assert!(!blames(ErrorKind::TimedOut, false) && !blames(ErrorKind::ConnectionRefused, true));

@@ -1,4 +1,4 @@
-//! What every subcommand owes its user.
+//! What all subcommands have in common: help, argument errors and closed pipes.
 
 use crate::rig::{closed_pipe, complete, efa, run};
 
@@ -39,7 +39,7 @@ fn so_has_a_place_that_cannot_be_one() {
 }
 
 #[test]
-fn a_misspelt_command_is_offered_only_the_real_one() {
+fn a_misspelt_command_is_on_path_only_the_real_one() {
     for command in COMMANDS {
         let errors = run(&[&format!("{command}s")], &[]).errors;
         assert!(errors.contains(&format!("a similar subcommand exists: '{command}'")), "{errors}");

@@ -1,17 +1,18 @@
-//! One side's endpoint and buffers: the moves of which the tests are made.
+//! One side's endpoint and buffers, with the operations that the tests are made of.
 
 use std::time::{Duration, Instant};
 use std::{iter, thread};
 
 use anyhow::{Result, bail, ensure};
-use efa_rdm::{Av, Buf, Completion, Domain, Ep, EpAttr, Error, FiAddr, Match, Msg};
+use efa_rdm::{
+    Av, Backend, Buf, Completion, Domain, Endpoint, Ep, EpAttr, Error, FiAddr, Match, Msg,
+};
 
-use super::batch::Batch;
-use super::note::{Link, Note, PATIENCE};
+use super::batch::{Batch, ControlChannel, Message, TIMEOUT};
 use super::payload::Check;
-use crate::link;
+use crate::control_channel;
 
-/// The tag of measured messages. Signals are untagged and empty.
+/// The tag of measured messages. Acknowledgements are untagged and empty.
 const TAG: u64 = 1;
 const CACHE_LINE: usize = 64;
 /// How many empty polls a side that has a core to itself makes before it starts to yield.
@@ -25,53 +26,59 @@ struct Shape {
     receives: usize,
 }
 
-/// One of the two sides.
-pub struct Player<'a> {
-    pub link: &'a mut Link,
-    /// Ours and theirs, if both are pinned.
+/// The endpoint of the client or the server.
+pub struct TestEp<'a> {
+    pub control: &'a mut ControlChannel,
+    /// This side's core and the peer's, if both are pinned.
     pub cores: Option<[usize; 2]>,
-    /// The other side is on this host, and messages bypass the device.
-    pub uses_shm: bool,
     ep: Ep,
     peer: FiAddr,
     check: Check,
-    /// The buffers that the endpoint does not have.
-    sources: Vec<Buf>,
-    destinations: Vec<Buf>,
+    /// The send buffers and the receive buffers that are not posted.
+    send_bufs: Vec<Buf>,
+    recv_bufs: Vec<Buf>,
     shape: Shape,
-    /// For the next signal, unless the receive for that is posted.
-    signal: Option<Buf>,
-    /// The numbers of the last message sent, and of the last that has a receive.
+    /// The buffer for the next acknowledgement, unless its receive is posted.
+    ack_buf: Option<Buf>,
+    /// The numbers of the last message sent, and of the last one for which a receive is posted.
     sent: u64,
     posted: u64,
 }
 
-impl<'a> Player<'a> {
-    /// Opens an endpoint, and swaps addresses with the other side.
-    pub fn construct(domain: &Domain, link: &'a mut Link, core: Option<usize>) -> Result<Self> {
+impl<'a> TestEp<'a> {
+    /// Opens an endpoint, and exchanges addresses with the peer.
+    pub fn construct(
+        domain: &Domain,
+        control: &'a mut ControlChannel,
+        core: Option<usize>,
+    ) -> Result<Self> {
         let ep = Ep::open(&Av::open(domain), &EpAttr::default())?;
-        link.send(&Note::Ready { addr: ep.addr().to_string(), core })?;
-        let Note::Ready { addr, core: theirs } = link.recv(PATIENCE)? else {
+        control.send(&Message::Ready { addr: ep.addr().to_string(), core })?;
+        let Message::Ready { addr, core: theirs } = control.recv(TIMEOUT)? else {
             bail!("the other process did not begin with its address");
         };
         let addr = addr.parse()?;
         Ok(Self {
-            link,
-            uses_shm: domain.settings().enable_shm_transfer && domain.device().is_local(&addr),
+            control,
             cores: core.zip(theirs).map(Into::into),
             peer: ep.av().insert(addr)?,
             ep,
             check: Check::Whole,
-            sources: Vec::new(),
-            destinations: Vec::new(),
+            send_bufs: Vec::new(),
+            recv_bufs: Vec::new(),
             shape: Shape::default(),
-            signal: Some(Buf::new(domain, 0)?),
+            ack_buf: Some(Buf::new(domain, 0)?),
             sent: 0,
             posted: 0,
         })
     }
 
-    /// Gets ready for `batch`, with a buffer for each message that can be in flight.
+    /// Returns the backend that carries messages to the peer, once one has been sent.
+    pub fn route(&self) -> Result<Option<Backend>> {
+        Ok(self.ep.as_raw().peer_info(self.peer)?.route)
+    }
+
+    /// Allocates a buffer for each message of `batch` that can be in flight.
     pub fn prepare(&mut self, batch: &Batch, sends: usize, receives: usize) -> Result<()> {
         let domain = self.ep.av().domain();
         let limit = domain.settings().rx_size;
@@ -80,10 +87,10 @@ impl<'a> Player<'a> {
         let shape = Shape { size: batch.size, sends, receives };
         if self.shape != shape {
             self.shape = shape;
-            self.sources.clear();
-            self.destinations.clear();
-            self.sources = buffers(domain, batch.size, sends)?;
-            self.destinations = buffers(domain, batch.size, receives)?;
+            self.send_bufs.clear();
+            self.recv_bufs.clear();
+            self.send_bufs = buffers(domain, batch.size, sends)?;
+            self.recv_bufs = buffers(domain, batch.size, receives)?;
         }
         Ok(())
     }
@@ -91,17 +98,17 @@ impl<'a> Player<'a> {
     /// Sends the next message.
     #[inline]
     pub fn send(&mut self) -> Result<()> {
-        let mut buf = self.poll_until(|player| Ok(player.sources.pop()))?;
+        let mut buf = self.poll_until(|side| Ok(side.send_bufs.pop()))?;
         self.sent += 1;
         self.check.write(&mut buf, self.sent);
         let msg = Msg::to(self.peer).tag(TAG);
         if self.shape.size <= self.ep.inject_size() {
             self.inject(&buf, msg)?;
-            self.sources.push(buf);
+            self.send_bufs.push(buf);
             return Ok(());
         }
         let mut unsent = Some(buf);
-        self.poll_until(|player| match unsent.take().map(|buf| player.ep.send(buf, msg, 0)) {
+        self.poll_until(|side| match unsent.take().map(|buf| side.ep.send(buf, msg, 0)) {
             Some(Err(refused)) => {
                 unsent = Some(refused.buf);
                 accepted(Err(refused.error))
@@ -110,56 +117,54 @@ impl<'a> Player<'a> {
         })
     }
 
-    /// Posts a receive in each destination.
+    /// Posts a receive for each free receive buffer.
     #[inline(always)]
     pub fn post_receives(&mut self) -> Result<()> {
-        while let Some(buf) = self.destinations.pop() {
+        while let Some(buf) = self.recv_bufs.pop() {
             self.posted += 1;
             self.ep.recv(buf, Match::tag(TAG), self.posted).map_err(Error::from)?;
         }
         Ok(())
     }
 
-    /// Waits until all of them are complete and checked.
+    /// Waits until all posted receives are complete and verified.
     #[inline]
     pub fn await_receives(&mut self) -> Result<()> {
-        self.poll_until(|player| {
-            Ok((player.destinations.len() == player.shape.receives).then_some(()))
-        })
+        self.poll_until(|side| Ok((side.recv_bufs.len() == side.shape.receives).then_some(())))
     }
 
-    /// The same, and posts each again as it comes back.
+    /// Waits for one window of receives, and reposts each buffer as it completes.
     #[inline]
-    pub fn renew_receives(&mut self) -> Result<()> {
+    pub fn repost_receives(&mut self) -> Result<()> {
         let last = self.posted + self.shape.receives as u64;
-        self.poll_until(|player| {
-            player.post_receives()?;
-            Ok((player.posted >= last).then_some(()))
+        self.poll_until(|side| {
+            side.post_receives()?;
+            Ok((side.posted >= last).then_some(()))
         })
     }
 
-    pub fn signal(&mut self) -> Result<()> {
+    pub fn ack(&mut self) -> Result<()> {
         self.inject(&[], Msg::to(self.peer))
     }
 
-    pub fn await_signal(&mut self) -> Result<()> {
-        if let Some(buf) = self.signal.take() {
+    pub fn await_ack(&mut self) -> Result<()> {
+        if let Some(buf) = self.ack_buf.take() {
             self.ep.recv(buf, Match::untagged(), 0).map_err(Error::from)?;
         }
-        self.poll_until(|player| Ok(player.signal.is_some().then_some(())))
+        self.poll_until(|side| Ok(side.ack_buf.is_some().then_some(())))
     }
 
-    /// Waits until nothing that was sent depends on further polling.
+    /// Waits until every send has completed, so that this side may stop polling.
     pub fn await_sends(&mut self) -> Result<()> {
-        self.poll_until(|player| {
-            let (usage, are_back) = (player.ep.usage(), player.sources.len() == player.shape.sends);
+        self.poll_until(|side| {
+            let (usage, are_back) = (side.ep.usage(), side.send_bufs.len() == side.shape.sends);
             Ok((are_back && usage.txes + usage.requests == 0).then_some(()))
         })
     }
 
     #[inline]
     fn inject(&mut self, bytes: &[u8], msg: Msg) -> Result<()> {
-        self.poll_until(|player| accepted(player.ep.inject(bytes, msg)))
+        self.poll_until(|side| accepted(side.ep.inject(bytes, msg)))
     }
 
     #[inline(always)]
@@ -172,41 +177,41 @@ impl<'a> Player<'a> {
             match self.ep.poll() {
                 Some(completion) => self.complete(completion)?,
                 None if spins < SPINS && self.cores.is_some() => spins += 1,
-                None => self.rest(&mut stall)?,
+                None => self.idle(&mut stall)?,
             }
         }
     }
 
-    /// `stall` is when this wait last rested, and for how long it has done so.
+    /// Yields the core and checks the peer. `stall` has the time of the last yield, and the total.
     #[cold]
-    fn rest(&mut self, stall: &mut Option<(Instant, Duration)>) -> Result<()> {
+    fn idle(&mut self, stall: &mut Option<(Instant, Duration)>) -> Result<()> {
         let (last, total) = stall.get_or_insert_with(|| (Instant::now(), Duration::ZERO));
-        // A long gap means that this process was suspended, which is not the other's fault.
+        // A long gap means that this process was suspended, so it does not count against the peer.
         *total += last.elapsed().min(Duration::from_secs(1));
         *last = Instant::now();
-        ensure!(*total < PATIENCE, link::silent(PATIENCE));
+        ensure!(*total < TIMEOUT, control_channel::timed_out(TIMEOUT));
         thread::yield_now();
-        self.link.check()
+        self.control.check()
     }
 
     #[inline(always)]
     fn complete(&mut self, completion: Completion) -> Result<()> {
         let (is_recv, number, len) = (completion.is_recv(), completion.context, completion.len);
-        let buf = completion.into_buf().map_err(|error| self.link.explain(error.into()))?;
+        let buf = completion.into_buf().map_err(|error| self.control.explain(error.into()))?;
         if !is_recv {
-            self.sources.push(buf);
+            self.send_bufs.push(buf);
         } else if number == 0 {
-            self.signal = Some(buf);
+            self.ack_buf = Some(buf);
         } else {
             ensure!(len == self.shape.size, "message {number} arrived with {len} bytes");
             ensure!(self.check.passes(&buf, number), "message {number} arrived with wrong bytes");
-            self.destinations.push(buf);
+            self.recv_bufs.push(buf);
         }
         Ok(())
     }
 }
 
-/// `None` if the operation is to be tried again.
+/// Returns `None` if the operation must be retried.
 #[inline]
 fn accepted(posted: Result<(), Error>) -> Result<Option<()>> {
     match posted {
@@ -215,7 +220,7 @@ fn accepted(posted: Result<(), Error>) -> Result<Option<()>> {
     }
 }
 
-/// Cuts one registration into `count` buffers that share no cache line.
+/// Splits one registration into `count` buffers that share no cache line.
 fn buffers(domain: &Domain, size: usize, count: usize) -> Result<Vec<Buf>> {
     let stride = size.next_multiple_of(CACHE_LINE);
     let mut whole = Buf::new(domain, stride * count)?;

@@ -1,4 +1,4 @@
-//! The side channel between two processes of this program: one JSON value on each line.
+//! The out-of-band control channel between two `efa` processes: one JSON value on each line.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, TryRecvError};
@@ -9,60 +9,58 @@ use anyhow::{Error, Result, anyhow, bail};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
-/// No line is longer.
+/// The longest line that is read, in bytes.
 const MAX_LINE: u64 = 1 << 16;
-/// How much later than its effect on the device the other side's word may come.
-pub const LAG: Duration = Duration::from_millis(500);
+/// How long to wait for the peer's explanation after its failure has shown on the device.
+pub const EXPLANATION_DELAY: Duration = Duration::from_millis(500);
 
-/// What the two sides of one subcommand tell each other.
+/// The control messages of one subcommand.
 pub trait Protocol: Serialize + DeserializeOwned + Send + 'static {
     const COMMAND: &str;
-    /// Of the notes, and of what they ask for.
+    /// The version of the messages and their meaning. Both sides must have the same.
     const VERSION: u32;
 }
 
 #[derive(Serialize, Deserialize)]
 enum Line<N> {
-    /// Each side's first.
-    Hello {
-        command: String,
-        version: u32,
-    },
-    Note(N),
-    /// Either side's last.
+    /// The first line from each side.
+    Hello { command: String, version: u32 },
+    #[serde(rename = "Note")]
+    Message(N),
+    /// The last line from a side that has failed, with the reason.
     Failed(String),
 }
 
 /// One end of the channel.
-pub struct Link<N> {
-    notes: Receiver<Result<N>>,
-    /// Read by [`check`](Self::check) before its time.
+pub struct ControlChannel<N> {
+    messages: Receiver<Result<N>>,
+    /// A message that [`check`](Self::check) has read, and that `recv` has not yet returned.
     early: Option<N>,
     writer: Box<dyn Write>,
 }
 
-impl<N: Protocol> Link<N> {
-    /// A thread does the reading, so that a polling loop can notice the other side's death.
+impl<N: Protocol> ControlChannel<N> {
+    /// Starts a reader thread, so that a polling loop can notice the peer's death without blocking.
     pub fn construct(reader: impl Read + Send + 'static, writer: impl Write + 'static) -> Self {
-        let (sender, notes) = mpsc::sync_channel(4);
+        let (sender, messages) = mpsc::sync_channel(4);
         thread::spawn(move || {
             let mut lines = lines(reader);
             match lines.next().map(|first| check_hello::<N>(&first)) {
                 Some(Err(error)) => sender.send(Err(error)),
-                _ => lines.try_for_each(|line| sender.send(note(&line))),
+                _ => lines.try_for_each(|line| sender.send(message(&line))),
             }
         });
-        let mut link = Self { notes, early: None, writer: Box::new(writer) };
-        // If the other side has gone already, the next call says so.
-        _ = link.write(&Line::Hello { command: N::COMMAND.into(), version: N::VERSION });
-        link
+        let mut control = Self { messages, early: None, writer: Box::new(writer) };
+        // If the peer is already gone, the next call reports it.
+        _ = control.write(&Line::Hello { command: N::COMMAND.into(), version: N::VERSION });
+        control
     }
 
-    pub fn send(&mut self, note: &N) -> Result<()> {
-        self.write(&Line::Note(note)).map_err(|_| self.explain(gone()))
+    pub fn send(&mut self, message: &N) -> Result<()> {
+        self.write(&Line::Message(message)).map_err(|_| self.explain(gone()))
     }
 
-    /// Tells the other side, if it is still there, why this one stops.
+    /// Tells the peer, if it is still there, why this side stops.
     pub fn fail(&mut self, error: &Error) {
         _ = self.write(&Line::Failed(format!("{error:#}")));
     }
@@ -72,34 +70,35 @@ impl<N: Protocol> Link<N> {
         Ok(self.writer.flush()?)
     }
 
-    /// Waits for the next note.
+    /// Waits for the next message, and fails after `timeout`.
     pub fn recv(&mut self, timeout: Duration) -> Result<N> {
-        self.try_recv(timeout)?.ok_or_else(|| silent(timeout))
+        self.try_recv(timeout)?.ok_or_else(|| timed_out(timeout))
     }
 
-    /// The same, where silence is no error.
+    /// Waits for the next message, and returns `None` after `timeout`.
     pub fn try_recv(&mut self, timeout: Duration) -> Result<Option<N>> {
-        match self.early.take().map_or_else(|| self.notes.recv_timeout(timeout), |it| Ok(Ok(it))) {
-            Ok(note) => note.map(Some),
+        match self.early.take().map_or_else(|| self.messages.recv_timeout(timeout), |it| Ok(Ok(it)))
+        {
+            Ok(message) => message.map(Some),
             Err(RecvTimeoutError::Timeout) => Ok(None),
             Err(RecvTimeoutError::Disconnected) => Err(gone()),
         }
     }
 
-    /// Fails if the other side has failed or gone. It never blocks.
+    /// Fails if the peer has failed or exited. It never blocks.
     pub fn check(&mut self) -> Result<()> {
-        match self.notes.try_recv() {
-            Ok(note) => self.early = Some(note?),
+        match self.messages.try_recv() {
+            Ok(message) => self.early = Some(message?),
             Err(TryRecvError::Empty) => {}
             Err(TryRecvError::Disconnected) => return Err(gone()),
         }
         Ok(())
     }
 
-    /// Replaces `symptom` by the other side's failure or death, if that shows within a moment.
+    /// Returns the peer's failure or death if that is reported soon, and otherwise `symptom`.
     pub fn explain(&mut self, symptom: Error) -> Error {
         self.early = None;
-        self.try_recv(LAG).err().unwrap_or(symptom)
+        self.try_recv(EXPLANATION_DELAY).err().unwrap_or(symptom)
     }
 }
 
@@ -114,7 +113,7 @@ fn lines(reader: impl Read) -> impl Iterator<Item = Vec<u8>> {
 
 fn parse<N: DeserializeOwned>(line: &[u8]) -> Result<Line<N>> {
     serde_json::from_slice(line)
-        .map_err(|why| anyhow!("the other process is not understood: {why}"))
+        .map_err(|why| anyhow!("the other process's message cannot be parsed: {why}"))
 }
 
 fn check_hello<N: Protocol>(line: &[u8]) -> Result<()> {
@@ -126,13 +125,13 @@ fn check_hello<N: Protocol>(line: &[u8]) -> Result<()> {
             bail!("the other `efa {command}` speaks version {version}, and this one {}", N::VERSION)
         }
         Line::Hello { .. } => Ok(()),
-        _ => bail!("the other process did not say what it is"),
+        _ => bail!("the other process did not identify itself"),
     }
 }
 
-fn note<N: Protocol>(line: &[u8]) -> Result<N> {
+fn message<N: Protocol>(line: &[u8]) -> Result<N> {
     match parse(line)? {
-        Line::Note(note) => Ok(note),
+        Line::Message(message) => Ok(message),
         Line::Failed(why) => bail!("the other process failed: {why}"),
         Line::Hello { .. } => bail!("the other process has started again"),
     }
@@ -142,7 +141,7 @@ fn gone() -> Error {
     anyhow!("the other process has died")
 }
 
-pub fn silent(time: Duration) -> Error {
+pub fn timed_out(time: Duration) -> Error {
     anyhow!("the other process has not answered for {}", humantime::format_duration(time))
 }
 
@@ -162,9 +161,11 @@ mod tests {
             ("doctor", 1, "the other process is `efa doctor`, and this one `efa perf`"),
         ] {
             let hello = serde_json::to_vec(&Line::<()>::Hello { command: command.into(), version });
-            let mut link =
-                Link::<()>::construct(std::io::Cursor::new(hello.unwrap()), std::io::sink());
-            assert_eq!(link.recv(Duration::from_secs(60)).unwrap_err().to_string(), expected);
+            let mut control = ControlChannel::<()>::construct(
+                std::io::Cursor::new(hello.unwrap()),
+                std::io::sink(),
+            );
+            assert_eq!(control.recv(Duration::from_secs(60)).unwrap_err().to_string(), expected);
         }
     }
 }

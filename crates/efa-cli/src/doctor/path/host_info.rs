@@ -6,16 +6,16 @@ use super::PEER;
 use crate::doctor::exchange::Exchange;
 use crate::doctor::finding::Finding;
 
-/// An endpoint, and what the other must agree with.
+/// A host's endpoint address, and the properties that both hosts must share.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Side {
+pub struct HostInfo {
     pub addr: String,
     device: String,
     backend: String,
     unsolicited_writes: bool,
 }
 
-impl Side {
+impl HostInfo {
     pub fn of(exchange: &Exchange) -> Self {
         let domain = exchange.ep().av().domain();
         let (attr, settings) = (domain.device().attr(), domain.settings());
@@ -28,7 +28,7 @@ impl Side {
         }
     }
 
-    /// An error means that they cannot talk at all.
+    /// Compares the two hosts. An error means that they cannot communicate at all.
     pub fn compare(&self, theirs: &Self) -> Result<Finding, Finding> {
         if self.backend != theirs.backend {
             return Err(Finding::fail(
