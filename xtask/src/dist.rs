@@ -13,7 +13,6 @@ use walkdir::WalkDir;
 
 use crate::process::{self, BUILD, MINUTE};
 use crate::workspace::Workspace;
-use crate::{cc, install};
 
 const PROVIDERS: &str = "lib/libfabric";
 pub const PKG_CONFIG: &str = "lib/pkgconfig";
@@ -51,40 +50,19 @@ impl Dist {
     }
 }
 
-/// For checks: with the hardware backend if this machine can build it.
+/// Builds with the default features, as `cargo install` does.
 pub fn build(workspace: &Workspace) -> Result<Dist> {
-    build_with(workspace, install::verbs().is_ok())
-}
-
-pub fn build_with(workspace: &Workspace, verbs: bool) -> Result<Dist> {
-    let mut build = workspace.cargo("build --release -p efa-cli -p efa-ffi");
-    if verbs {
-        install::verbs().context("cannot build the hardware backend; --no-verbs leaves it out")?;
-        build.arg("--features=efa-cli/verbs,efa-ffi/verbs");
-    }
-    process::run(&mut build, BUILD)?;
-    // By itself, or it would share the `verbs` feature and link the library that it replaces.
-    process::run(&mut workspace.cargo("build --release -p efa-emu-verbs"), BUILD)?;
+    let mut build = workspace.cargo("build --release -p efa-cli -p efa-ffi -p efa-emu-verbs");
+    // Users do not have the CMAKE=true of .cargo/config.toml, so nothing here may rely on it.
+    process::run(build.env("CMAKE", "false"), BUILD)?;
     let (release, dist) =
         (workspace.target().join("release"), Dist(workspace.target().join("dist")));
-    tool(workspace, &release.join("efa"), &dist, verbs)?;
+    install(&release.join("efa"), &dist.tool())?;
     install(&release.join("libefa_fi.so"), &dist.0.join(PROVIDERS).join("libefa-fi.so"))?;
     mirror(&workspace.root().join("crates/efa-ffi/include/rdma"), &dist.include().join("rdma"))?;
     pkg_config(workspace, &dist.0.join(PKG_CONFIG))?;
     emulator::build(workspace, &release.join("libefa_emu_verbs.so"), &dist.0.join("lib/efa-emu"))?;
     Ok(dist)
-}
-
-/// With the hardware backend, the tool stands behind a launcher. Its source says why.
-fn tool(workspace: &Workspace, built: &Path, dist: &Dist, verbs: bool) -> Result<()> {
-    if !verbs {
-        return install(built, &dist.tool());
-    }
-    let source = workspace.root().join("xtask/src/dist/launcher.c");
-    let launcher = workspace.scratch("launcher")?.join("efa");
-    process::capture(cc::compile_alone(&source, &launcher).arg("-ldl"), MINUTE)?;
-    install(built, &dist.0.join("libexec/efa"))?;
-    install(&launcher, &dist.tool())
 }
 
 fn pkg_config(workspace: &Workspace, directory: &Path) -> Result<()> {

@@ -15,6 +15,7 @@ pub mod hosts;
 mod interop;
 pub mod mpi;
 mod peerbench;
+mod plain_install;
 pub mod rust;
 mod scale;
 pub mod soft_roce;
@@ -89,6 +90,7 @@ const LISTS: &[(&str, List)] = &[
     ("interop", interop::cases),
     ("mpi", |fixture| Ok(mpi::cases(fixture, &mpi::OPEN_MPI))),
     ("tool", tool::cases),
+    ("plain install", plain_install::cases),
     ("emulator", emulator::cases),
 ];
 

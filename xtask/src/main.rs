@@ -43,11 +43,7 @@ enum Task {
     /// Check every crate against CONVENTIONS.md
     LintNaming,
     /// Build for release, and lay out target/dist
-    Dist {
-        /// Leave out the hardware backend, and with it the need for libibverbs
-        #[arg(long)]
-        no_verbs: bool,
-    },
+    Dist,
     /// Run the multi-process suite, from Rust and from C
     Fabtest {
         /// Instead, run the hardware backend on soft-RoCE in a virtual machine (needs Debian 12)
@@ -89,9 +85,7 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Test { full, filter } => test::run(workspace, full, &filter),
         Task::LintNaming => lint::run(workspace),
-        Task::Dist { no_verbs } => {
-            dist::build_with(workspace, !no_verbs).map(|dist| println!("{}", dist.root().display()))
-        }
+        Task::Dist => dist::build(workspace).map(|dist| println!("{}", dist.root().display())),
         Task::Fabtest { soft_roce: true, .. } => fabtest::soft_roce::run(workspace),
         Task::Fabtest { hosts, upstream, arguments, .. } => {
             let cases = match upstream {

@@ -109,7 +109,7 @@ fn adapter(build: &Sanitized) -> Result<()> {
     let runner = emu(Command::new(&tool), "--profile write --adapters 3 --reorder 3 --")?;
     let words = [tool.as_os_str()].into_iter().chain(runner.get_args());
     let words = serde_json::to_string(&Vec::from_iter(words.map(|it| it.to_string_lossy())))?;
-    let mut test = build.cargo("test -p efa-device --features verbs --test adapter");
+    let mut test = build.cargo("test -p efa-device --test adapter");
     test.arg("--config").arg(format!("target.{}.runner={words}", build.host));
     run_tests(test.env_remove("EFA_TEST_DEVICE").env("FI_EFA_BACKEND", "verbs")).map(drop)
 }

@@ -44,7 +44,7 @@ impl Workspace {
         cargo
     }
 
-    /// A cargo `command` for all that the checks build for this machine, with the hardware backend
+    /// A cargo `command` for all that the checks build for this machine, with the feature `verbs`
     /// if that can be built. With other packages or features, the same crates would be built again.
     pub fn cargo_all(&self, command: &str) -> Command {
         let mut cargo = self.cargo(&format!("{command} --workspace --exclude efa-benches"));

@@ -68,7 +68,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let has_adapter = !machine.adapters.is_empty();
     report.extend(has_adapter.then(rdma_core::check));
     report.extend(limits::check(has_adapter));
-    report.extend(device::check(&fabric, has_adapter));
+    report.extend(device::check(&fabric));
     report
         .extend(efa_os::process::HAS_PRELOAD.then(|| libfabric::check(args.libfabric.as_deref())));
     let role = args.host.as_deref().map(Role::Connect);

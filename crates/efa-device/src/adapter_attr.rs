@@ -1,7 +1,6 @@
 //! What only hardware has to say about itself.
 
 use std::fmt;
-use std::path::Path;
 
 use crate::{Gid, ParseError};
 
@@ -53,13 +52,6 @@ pub struct PciAddr {
 }
 
 impl PciAddr {
-    /// The function that `link` leads to, if the kernel has it: programs look the address up.
-    #[doc(hidden)]
-    pub fn of(link: &Path) -> Option<Self> {
-        let function = link.canonicalize().ok().filter(|path| path.starts_with("/sys/devices"))?;
-        Self::parse(function.file_name()?.to_str()?)
-    }
-
     fn parse(text: &str) -> Option<Self> {
         let (domain, rest) = text.split_once(':')?;
         let (bus, rest) = rest.split_once(':')?;
@@ -98,13 +90,5 @@ mod tests {
         assert_eq!(addr, PciAddr { domain: 1, bus: 0xa0, device: 0x1b, function: 7 });
         assert_eq!(addr.to_string(), "0001:a0:1b.7");
         assert_eq!(PciAddr::parse("virtio0"), None);
-    }
-
-    #[test]
-    fn a_function_that_the_kernel_does_not_have_is_no_address() {
-        let root = tempfile::tempdir().unwrap();
-        let function = root.path().join("0000:00:06.0");
-        std::fs::create_dir(&function).unwrap();
-        assert_eq!(PciAddr::of(&function), None);
     }
 }

@@ -24,8 +24,8 @@ pub enum AnyQp {
     /// On a UDP socket.
     Udp(Box<UdpQp>),
     /// On an adapter.
-    #[cfg(all(feature = "verbs", target_os = "linux"))]
-    Verbs(Box<crate::verbs::VerbsQp>),
+    #[cfg(target_os = "linux")]
+    Verbs(Box<crate::verbs::qp::VerbsQp>),
 }
 
 macro_rules! dispatch {
@@ -35,7 +35,7 @@ macro_rules! dispatch {
             #[cfg(feature = "sim")]
             AnyQp::Sim($qp) => $call,
             AnyQp::Udp($qp) => $call,
-            #[cfg(all(feature = "verbs", target_os = "linux"))]
+            #[cfg(target_os = "linux")]
             AnyQp::Verbs($qp) => $call,
         }
     };
@@ -51,13 +51,14 @@ pub trait QpVisitor {
 }
 
 impl AnyQp {
-    #[cfg(all(feature = "verbs", target_os = "linux"))]
     #[inline(always)]
-    pub(crate) fn adapter(&mut self) -> Option<&mut crate::verbs::VerbsQp> {
+    #[cfg(target_os = "linux")]
+    pub(crate) fn adapter(&mut self) -> Option<&mut crate::verbs::qp::VerbsQp> {
         if let Self::Verbs(qp) = self { Some(qp) } else { None }
     }
 
-    #[cfg(not(all(feature = "verbs", target_os = "linux")))]
+    // lint-naming: allow(os-home) only Linux has the `verbs` backend
+    #[cfg(not(target_os = "linux"))]
     #[inline(always)]
     pub(crate) fn adapter(&mut self) -> Option<&mut Self> {
         None

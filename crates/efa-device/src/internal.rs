@@ -23,7 +23,7 @@ pub use crate::shm::qp::ShmQp;
 #[cfg(feature = "sim")]
 pub use crate::sim::qp::SimQp;
 pub use crate::udp::qp::UdpQp;
-#[cfg(all(feature = "verbs", target_os = "linux"))]
+#[cfg(target_os = "linux")]
 pub use crate::verbs::qp::VerbsQp;
 #[cfg(feature = "fuzz")]
 pub use crate::{

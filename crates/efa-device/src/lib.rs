@@ -28,7 +28,7 @@ pub mod shm;
 pub mod sim;
 mod sink;
 pub mod udp;
-#[cfg(all(feature = "verbs", target_os = "linux"))]
+#[cfg(target_os = "linux")]
 pub mod verbs;
 
 pub use adapter_attr::{AdapterAttr, PciAddr};

@@ -5,8 +5,8 @@ use std::sync::{Arc, Once};
 
 use crate::shm::ShmDevice;
 use crate::udp::{UdpAttr, UdpDevice};
-#[cfg(all(feature = "verbs", target_os = "linux"))]
-use crate::verbs::survey;
+#[cfg(target_os = "linux")]
+use crate::verbs::discover;
 use crate::{Backend, Device, Error};
 
 /// The devices to use, best first, and why.
@@ -27,7 +27,7 @@ impl Selection {
 }
 
 /// What the hardware backend finds.
-pub(crate) struct Survey {
+pub(crate) struct Discovery {
     pub(crate) devices: Vec<Arc<dyn Device>>,
     /// RDMA devices that could not be opened: the name, and why.
     pub(crate) failures: Vec<(String, String)>,
@@ -35,12 +35,12 @@ pub(crate) struct Survey {
     pub(crate) why_unlisted: fn(&Path) -> String,
 }
 
-const HAS_VERBS: bool = cfg!(all(feature = "verbs", target_os = "linux"));
-const NO_VERBS: &str = "this build lacks the cargo feature `verbs`";
+// lint-naming: allow(os-home) only Linux has the `verbs` backend
 
-#[cfg(not(all(feature = "verbs", target_os = "linux")))]
-fn survey() -> Survey {
-    Survey { devices: Vec::new(), failures: Vec::new(), why_unlisted: |_| NO_VERBS.to_owned() }
+#[cfg(not(target_os = "linux"))]
+fn discover() -> Discovery {
+    let why_unlisted = |_: &Path| "efa-rs uses adapters only on Linux".to_owned();
+    Discovery { devices: Vec::new(), failures: Vec::new(), why_unlisted }
 }
 
 /// Chooses `backend` if given; else EFA hardware if the machine has any; else UDP.
@@ -56,10 +56,8 @@ pub fn select(
         Some(Backend::Udp) => self::udp(udp, "FI_EFA_BACKEND asks for udp"),
         Some(Backend::Shm) => shm("FI_EFA_BACKEND asks for shm"),
         Some(Backend::Sim) => Err(Error::NoDevice("only a program can make a simulator".into())),
-        Some(Backend::Verbs) if !HAS_VERBS => {
-            Err(Error::NoDevice(format!("FI_EFA_BACKEND asks for verbs, but {NO_VERBS}")))
-        }
-        _ => choose(survey(), &efa_os::host::sysfs_root(), backend.is_some(), (ifaces, udp)),
+
+        _ => choose(discover(), &efa_os::host::sysfs_root(), backend.is_some(), (ifaces, udp)),
     }
 }
 
@@ -96,17 +94,17 @@ fn without_adapter(attr: &UdpAttr) -> Result<Selection, Error> {
 }
 
 fn choose(
-    survey: Survey,
+    found: Discovery,
     sysfs: &Path,
     is_demanded: bool,
     (ifaces, udp): (&[String], &UdpAttr),
 ) -> Result<Selection, Error> {
-    if !survey.devices.is_empty() {
-        return among(survey, ifaces);
+    if !found.devices.is_empty() {
+        return among(found, ifaces);
     }
-    let failure = survey.failures.first().map(|(name, why)| format!("{name}: {why}"));
+    let failure = found.failures.first().map(|(name, why)| format!("{name}: {why}"));
     if let Some(function) = efa_os::host::pci_adapters(sysfs).into_iter().min() {
-        let unlisted = || (survey.why_unlisted)(&sysfs.join("bus/pci/devices").join(&function));
+        let unlisted = || (found.why_unlisted)(&sysfs.join("bus/pci/devices").join(&function));
         return Err(Error::NoDevice(format!(
             "this machine has an EFA adapter ({function}) that cannot be used: {}. \
              FI_EFA_BACKEND=udp does without it, more slowly",
@@ -126,7 +124,7 @@ fn choose(
 
 /// Chooses among adapters that work. A container is often given only some of a machine's.
 fn among(
-    Survey { mut devices, failures, .. }: Survey,
+    Discovery { mut devices, failures, .. }: Discovery,
     ifaces: &[String],
 ) -> Result<Selection, Error> {
     let is_named = |name: &str| ifaces.iter().any(|iface| iface.eq_ignore_ascii_case(name));
@@ -174,13 +172,13 @@ mod tests {
         std::fs::write(function.join("vendor"), "0x1d0f\n").unwrap();
         std::fs::write(function.join("device"), id).unwrap();
         let net = SimNet::open(SimAttr::default());
-        let survey = Survey {
+        let found = Discovery {
             devices: (0..working).map(|_| net.device()).collect(),
             failures: has_broken.then(|| ("broken".into(), "denied".into())).into_iter().collect(),
             why_unlisted: |_| "no driver".into(),
         };
         let ifaces: Vec<_> = ifaces.iter().map(|&iface| iface.to_owned()).collect();
-        let selection = choose(survey, sysfs.path(), is_demanded, (&ifaces, &UdpAttr::default()))
+        let selection = choose(found, sysfs.path(), is_demanded, (&ifaces, &UdpAttr::default()))
             .map_err(|e| e.to_string());
         Ok(selection?.devices.iter().map(|device| device.attr().name.clone()).collect())
     }

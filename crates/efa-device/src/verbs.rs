@@ -1,34 +1,37 @@
-//! EFA hardware, through rdma-core.
+//! EFA hardware, through rdma-core's libibverbs and libefa, which are loaded at run time.
 //!
-//! It is written from rdma-core's headers and provider, and has not yet run on an adapter:
-//! `docs/devices.md` says what it has run on instead.
+//! [`select`](crate::select) finds the adapters. This backend is written from rdma-core's headers
+//! and provider, and has run only on emulated adapters and soft-RoCE.
 //!
-//! | Module | Job |
-//! |---|---|
-//! | `ibv` | owners of libibverbs objects; all the `unsafe` code |
-//! | `adapter`, `advice` | finding adapters, and what to do when one refuses |
-//! | `ah_table`, `routes`, `senders` | address handles: shared, held for sending, and read back |
-//! | `send_queue`, `recv_queue` | buffers, which grow with load |
-//! | `event`, `ledger` | what a completion means, and what it gives back |
-//! | `gda_cq`, `gda_qp` | queues whose owner posts and polls by itself |
+//! ```
+//! use efa_device::{Device, verbs::VerbsDevice};
+//!
+//! match VerbsDevice::open("efa_0", 0) {
+//!     Ok(device) => println!("packets hold {} bytes", device.attr().caps.packet_size),
+//!     Err(error) => println!("{error}"), // No such adapter, or no libibverbs.
+//! }
+//! ```
+//!
+//! With the cargo feature `verbs`, a program that uses the `ibverbs` crate can share an adapter
+//! with efa-rs, through `VerbsDevice::open_with_ibverbs` and `ibverbs_context`.
 
 mod adapter;
 mod advice;
 mod ah_table;
+mod backoff;
+#[allow(unsafe_code)]
+mod chunk;
+mod cqe;
 mod device;
-mod event;
 mod gda_cq;
 mod gda_qp;
-#[allow(unsafe_code)]
-mod ibv;
-mod ledger;
 pub(crate) mod qp;
 mod recv_queue;
 mod routes;
 mod send_queue;
 mod senders;
-mod shortage;
 
 pub use device::VerbsDevice;
-pub(crate) use device::survey;
-pub(crate) use qp::VerbsQp;
+pub(crate) use device::discover;
+#[cfg(feature = "verbs")]
+pub use {device::ibverbs_context, ibverbs};

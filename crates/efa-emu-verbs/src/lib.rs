@@ -2,7 +2,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `abi`, `verbs` | rdma-core's structures, and the C entry points that check their arguments |
+//! | `verbs` | the C entry points, which check their arguments |
 //! | `nic` | this process's queues, keys and address handles, behind one lock |
 //! | `wire` | carries out one request, which the initiator does on the target's behalf |
 //! | `shared` | what a target lays open to initiators for that |
@@ -19,8 +19,6 @@ macro_rules! report {
     }};
 }
 
-#[allow(unsafe_code)]
-mod abi;
 #[allow(unsafe_code)]
 mod firmware;
 #[allow(unsafe_code)]

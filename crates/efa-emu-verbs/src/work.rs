@@ -2,9 +2,9 @@
 
 use efa_emu::capture::Op;
 
-use crate::abi::ibv_sge;
 use crate::limits;
 use crate::node::Node;
+use efa_ibv::sys::ibv_sge;
 
 /// `slid` when the receiver has no address handle for the sender.
 pub const NO_AH: u16 = 0xffff;

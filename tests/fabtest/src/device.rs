@@ -15,7 +15,7 @@ pub const DEVICES: &[Device] = &[
     },
     Device { name: "sim", ranks: Ranks::Threads(unkind_network) },
     // The machine's adapter, or that of `efa emu`.
-    #[cfg(feature = "verbs")]
+    #[cfg(target_os = "linux")]
     Device {
         name: "verbs",
         ranks: Ranks::Processes(&[

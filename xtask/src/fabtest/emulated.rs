@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use anyhow::Result;
 
 use crate::dist::Dist;
-use crate::install;
+
 use crate::libfabric::Libfabric;
 
 /// An implementation of libfabric's `efa` provider.
@@ -39,7 +39,7 @@ impl Provider {
 /// Each call gets an emulated network of its own, since cases run in parallel.
 pub fn emu(mut efa: Command, options: &str) -> Result<Command> {
     static g_worlds: AtomicU32 = AtomicU32::new(0);
-    install::verbs()?;
+
     let world = format!("xtask-{}-{}", process::id(), g_worlds.fetch_add(1, Ordering::Relaxed));
     efa.args(["emu", "--world", &world]).args(options.split_whitespace());
     Ok(efa)

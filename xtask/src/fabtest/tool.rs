@@ -17,7 +17,7 @@ const TWO_HOSTS: &str = r#"ip link set lo up
     "$1" emu --host 2 $2 -- "$1" doctor 127.0.0.1 --timeout 1min
     caller=$?; wait $!; echo "statuses $caller $?""#;
 
-/// A script for the tool `$1`, in a directory with the broken libraries of [`damage`], and what it prints.
+/// A script for the tool `$1`, in a directory with the broken provider of [`damage`], and what it prints.
 const ON_EACH_LIBFABRIC: &[(&str, &str, &[&str])] = &[
     ("ours", r#""$1" run -- "$1" doctor"#, &["loads efa-rs from", "efa rs/lib/libfabric/"]),
     ("hidden", r#"! FI_PROVIDER=shm "$1" run -- "$1" doctor"#, &["FI_PROVIDER=shm hides it"]),
@@ -33,11 +33,9 @@ pub fn cases(Fixture { workspace, moved, libfabrics, .. }: &'static Fixture) -> 
     };
     let sh = move |text| script(Command::new("sh"), text);
     let perf = move || sh(r#""$1" perf --json --sizes 8,64k --time 20ms"#);
-    let no_verbs = move || install::verbs().and(sh(r#"! LD_LIBRARY_PATH=. "$1" info 2>&1"#));
     let mut cases = vec![
         case("info", move || sh(r#""$1" info"#), &["Using "]),
         case("perf", perf, &[r#""size": 65536"#]).exclusive(),
-        case("without libibverbs", no_verbs, &["Install rdma-core"]),
     ];
     for libfabric in libfabrics {
         for (variant, text, says) in ON_EACH_LIBFABRIC {
@@ -59,7 +57,7 @@ pub fn cases(Fixture { workspace, moved, libfabrics, .. }: &'static Fixture) -> 
         ),
     ] {
         let pair = move || {
-            let mut namespace = install::verbs().and(install::unshare())?;
+            let mut namespace = install::unshare()?;
             namespace.arg("sh");
             let mut run = script(namespace, TWO_HOSTS)?;
             run.arg(options);
@@ -71,9 +69,7 @@ pub fn cases(Fixture { workspace, moved, libfabrics, .. }: &'static Fixture) -> 
 }
 
 fn damage(directory: &Path) -> Result<()> {
-    Ok(["libefa-fi.so", "libibverbs.so.1"]
-        .iter()
-        .try_for_each(|it| fs::write(directory.join(it), ""))?)
+    Ok(fs::write(directory.join("libefa-fi.so"), "")?)
 }
 
 fn case(

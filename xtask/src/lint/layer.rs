@@ -6,15 +6,16 @@ use std::path::Path;
 use super::finding::{Finding, Rule};
 
 /// From the bottom up.
-const STACK: [&str; 6] = ["efa-os", "efa-device", "efa-cuda", "efa-core", "efa-rdm", "efa-ext"];
+const STACK: [&str; 7] =
+    ["efa-os", "efa-ibv", "efa-device", "efa-cuda", "efa-core", "efa-rdm", "efa-ext"];
 
 /// The workspace crates that `package` may use; `None` for tests and tools, which may use any.
 fn below(package: &str) -> Option<&'static [&'static str]> {
     match package {
         "efa-ffi" => Some(&STACK),
         "efa-cli" => Some(&["efa-os", "efa-device", "efa-core", "efa-rdm", "efa-ext", "efa-emu"]),
-        "efa-emu" => Some(&STACK[..2]),
-        "efa-emu-verbs" => Some(&["efa-os", "efa-device", "efa-emu"]),
+        "efa-emu" => Some(&STACK[..3]),
+        "efa-emu-verbs" => Some(&["efa-os", "efa-ibv", "efa-device", "efa-emu"]),
         _ => STACK.iter().position(|layer| *layer == package).map(|height| &STACK[..height]),
     }
 }

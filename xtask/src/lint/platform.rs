@@ -8,8 +8,9 @@ use super::finding::{Finding, Rule};
 use super::source::Source;
 
 /// A crate, and the module in it that may know the system. An empty one is the whole crate.
-const HOMES: [(&str, &str); 6] = [
+const HOMES: [(&str, &str); 7] = [
     ("efa-os", ""),
+    ("efa-ibv", ""),
     ("efa-cuda", ""),
     ("efa-device", "verbs"),
     ("efa-ffi", ""),
@@ -29,6 +30,7 @@ pub fn check(package: &str, source: &Source) -> Vec<Finding> {
         scan(source.text.parse().unwrap_or_default(), &mut uses);
     }
     uses.retain(|(line, _)| !source.test_lines.iter().any(|lines| lines.contains(line)));
+    uses.retain(|&(line, _)| !gates_verbs(&source.text, line));
     uses.dedup_by_key(|(line, _)| *line);
     let fix = "put it in `efa-os`, with a form for each system";
     let finding = |(line, what)| {
@@ -67,10 +69,16 @@ fn scan(tokens: TokenStream, uses: &mut Vec<(usize, String)>) {
     }
 }
 
-/// The gate of the Linux-only backend may stand wherever that backend is named.
+/// Only Linux has the `verbs` backend, so a line that names the backend may be gated.
+fn gates_verbs(text: &str, line: usize) -> bool {
+    let mut lines = text.lines().skip(line - 1).map(str::trim);
+    lines.next() == Some(r#"#[cfg(target_os = "linux")]"#)
+        && lines.next().is_some_and(|gated| gated.to_lowercase().contains("verbs"))
+}
+
 fn condition(words: &[String]) -> Option<String> {
     let found = words.iter().find(|word| CONDITIONS.contains(&word.as_str()))?;
-    (!words.contains(&r#""verbs""#.into())).then(|| format!("cfg({found})"))
+    Some(format!("cfg({found})"))
 }
 
 fn word(token: &TokenTree) -> String {

@@ -13,16 +13,22 @@ use crate::units;
 /// The timeout for one message. It is long, because a hung job may be keeping the cores busy.
 const TIMEOUT: Duration = Duration::from_secs(20);
 
-pub fn check(fabric: &Result<Fabric, Error>, has_adapter: bool) -> [Finding; 2] {
+pub fn check(fabric: &Result<Fabric, Error>) -> [Finding; 2] {
     let settings = fabric.as_ref().map(Fabric::settings).cloned().unwrap_or_default();
-    [device(fabric, has_adapter), shared_memory(settings)]
+    [device(fabric), shared_memory(settings)]
 }
 
-fn device(fabric: &Result<Fabric, Error>, has_adapter: bool) -> Finding {
+fn device(fabric: &Result<Fabric, Error>) -> Finding {
     const CHECK: &str = "device";
     let fabric = match fabric {
         Ok(fabric) => fabric,
-        Err(error) => return Finding::fail(CHECK, error, unopened(error, has_adapter)),
+        Err(error) => {
+            return Finding::fail(
+                CHECK,
+                error,
+                "No program can start. Fix any failure above first.",
+            );
+        }
     };
     let name = fabric.devices().next().map_or("", |device| &device.name);
     match loop_back(fabric.settings()) {
@@ -32,15 +38,6 @@ fn device(fabric: &Result<Fabric, Error>, has_adapter: bool) -> Finding {
             format_args!("{name} carries no messages within this host: {error:#}"),
             "Fix that error. If it names no cause, look in `dmesg`.",
         ),
-    }
-}
-
-fn unopened(error: &Error, has_adapter: bool) -> &'static str {
-    if has_adapter && !cfg!(feature = "verbs") && matches!(error, Error::Device(_)) {
-        "This `efa` cannot try an adapter, though other programs may. Use that of `cargo xtask \
-         dist`, or install it again with `--features verbs` and CMAKE=true."
-    } else {
-        "No program can start. Fix any failure above first."
     }
 }
 

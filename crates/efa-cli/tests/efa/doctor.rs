@@ -71,7 +71,7 @@ fn an_adapter_without_a_driver_is_a_failure_unless_it_is_done_without() {
         (&format!("{function}/vendor"), "0x1d0f"),
         (&format!("{function}/device"), "0xefa1"),
     ]);
-    let advice = if cfg!(feature = "verbs") { "No program can start" } else { "--features verbs" };
+    let advice = "No program can start";
     for (backend, driver, device, says) in [("", "fail", "fail", advice), ("udp", "warn", "ok", "")]
     {
         let ended = run(&["doctor", "--json"], &[at(&sysfs), ("FI_EFA_BACKEND", backend)]);

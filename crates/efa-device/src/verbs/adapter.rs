@@ -1,13 +1,14 @@
-//! Finding the adapters, and asking each what it is.
+//! Finding the adapters, and querying their attributes.
 
 use std::io;
+use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use ibverbs_sys::{ibv_port_attr, ibv_port_state};
+use efa_ibv::sys::*;
+use efa_ibv::{Context, QpInit};
 
 use super::advice;
-use super::ibv::{self, Context, EfaAttr, EfaCaps};
-use crate::{AdapterAttr, Backend, Caps, DeviceAttr, Error, PciAddr};
+use crate::{AdapterAttr, Addr, Backend, Caps, DeviceAttr, Error, PciAddr, QpAttr, QpKind};
 
 /// An open RDMA device. All protection domains of a process share it.
 #[derive(Debug)]
@@ -16,71 +17,56 @@ pub struct Adapter {
     pub name: String,
     pub attr: AdapterAttr,
     pub caps: Caps,
-    /// `None` for a device of another make.
-    pub efa: Option<EfaCaps>,
+    /// The `EFADV_DEVICE_ATTR_CAPS_*` flags, or `None` for another vendor's device.
+    pub efa: Option<u32>,
     pub gid_index: u8,
     pub max_cq_depth: usize,
 }
 
-/// The EFA adapters that work, and the devices that could not be asked whether they are one.
+/// The EFA adapters that work, and the RDMA devices that could not be opened or queried.
 #[derive(Clone, Debug, Default)]
-pub struct Census {
+pub struct DeviceList {
     pub adapters: Vec<Arc<Adapter>>,
-    /// The name, and what went wrong.
+    /// Each device's name and error.
     pub failures: Vec<(String, String)>,
 }
 
 /// Opening an adapter takes commands to its firmware, and programs call `fi_getinfo` many times.
-/// The number is the process: a forked child cannot use its parent's contexts.
-static g_census: Mutex<Option<(u32, Census)>> = Mutex::new(None);
+/// The number is a process id: a forked child cannot use its parent's contexts.
+static g_device_list: Mutex<Option<(u32, DeviceList)>> = Mutex::new(None);
 
-/// Opens every EFA adapter, once.
-pub fn census() -> Census {
-    let mut known = g_census.lock().unwrap_or_else(PoisonError::into_inner);
-    match known.take() {
-        Some(ours) if ours.0 == std::process::id() => return known.insert(ours).1.clone(),
-        // Closing them would act on the parent's.
-        parents => std::mem::forget(parents),
+/// Opens every EFA adapter, once for each process.
+pub fn device_list() -> DeviceList {
+    let mut cached = g_device_list.lock().unwrap_or_else(PoisonError::into_inner);
+    match cached.take() {
+        Some(ours) if ours.0 == std::process::id() => return cached.insert(ours).1.clone(),
+        // Closing an inherited context would act on the parent's.
+        inherited => std::mem::forget(inherited),
     }
-    let census = Census::take();
-    if !census.adapters.is_empty() {
-        *known = Some((std::process::id(), census.clone()));
-    }
-    census
-}
-
-impl Census {
-    fn take() -> Self {
-        let mut census = Self::default();
-        let libefa = ibv::load_libefa();
-        let names = names();
-        if names.is_empty() || libefa.is_err() {
-            return census;
+    let mut list = DeviceList::default();
+    let contexts = efa_ibv::load().and_then(|()| Context::construct_all(|_| true));
+    let contexts = contexts.inspect_err(|error| tracing::debug!("no RDMA devices: {error}"));
+    for (name, context) in contexts.unwrap_or_default() {
+        match Adapter::construct(&name, context, 0) {
+            Ok(adapter) if adapter.efa.is_some() => list.adapters.push(Arc::new(adapter)),
+            Ok(_) => tracing::debug!("{name} is not an EFA adapter"),
+            Err(error) => list.failures.push((name, error.to_string())),
         }
-        for (name, context) in names.iter().zip(Context::construct_all(&names).unwrap_or_default())
-        {
-            match Adapter::construct(name, context, 0) {
-                Ok(adapter) if adapter.efa.is_some() => census.adapters.push(Arc::new(adapter)),
-                Ok(_) => tracing::debug!("{name} is not an EFA adapter"),
-                Err(error) => census.failures.push((name.clone(), error.to_string())),
-            }
-        }
-        census
     }
-}
-
-/// A kernel without RDMA makes listing fail, which comes to the same as an empty list.
-fn names() -> Vec<String> {
-    let list = ibverbs::devices().inspect_err(|error| tracing::debug!("no RDMA devices: {error}"));
-    let names = list.iter().flatten().filter_map(|device| device.name());
-    names.map(|name| name.to_string_lossy().into_owned()).collect()
+    if !list.adapters.is_empty() {
+        *cached = Some((std::process::id(), list.clone()));
+    }
+    list
 }
 
 impl Adapter {
-    /// The device called `name`, of whatever make.
+    /// Opens the RDMA device called `name`, from any vendor.
     pub fn construct_with_name(name: &str, gid_index: u8) -> Result<Self, Error> {
-        let contexts = Context::construct_all(&[name.to_owned()]);
-        Self::construct(name, contexts.and_then(|mut only| only.swap_remove(0)), gid_index)
+        // A device of another vendor works without libefa.
+        _ = efa_ibv::load();
+        let context = Context::construct_all(|it| it == name)
+            .and_then(|mut found| found.pop().ok_or(io::ErrorKind::NotFound)?.1);
+        Self::construct(name, context, gid_index)
     }
 
     fn construct(name: &str, context: io::Result<Context>, gid_index: u8) -> Result<Self, Error> {
@@ -89,16 +75,15 @@ impl Adapter {
     }
 
     fn query(name: &str, context: Context, gid_index: u8) -> io::Result<Self> {
-        let efa = if ibv::load_libefa().is_ok() { context.efa_attr()? } else { None };
-        let ((device, firmware), port) = (context.device_attr()?, context.port_attr()?);
-        let count = |limit: i32| limit.max(0) as usize;
+        let (efa, (device, port, firmware)) = (context.efa_attr()?, context.query()?);
+        let count = |limit: u32| limit.cast_signed().max(0) as usize;
         let attr = AdapterAttr {
             gid: context.gid(gid_index)?,
             vendor_id: device.vendor_id,
             hardware_version: device.hw_ver,
             firmware,
-            pci: PciAddr::of(&context.sysfs_path().join("device")),
-            is_link_up: port.state == ibv_port_state::IBV_PORT_ACTIVE,
+            pci: pci_addr(&context.sysfs_path().join("device")),
+            is_link_up: port.state == IBV_PORT_ACTIVE,
             link_speed: link_speed(port.active_speed, port.active_width),
             max_qp: count(device.max_qp),
             max_cq: count(device.max_cq),
@@ -113,14 +98,54 @@ impl Adapter {
             name: name.to_owned(),
             attr,
             caps: Caps { version: device.vendor_part_id, send_immediate: true, ..caps(efa, &port) },
-            efa: efa.map(|efa| efa.caps),
+            efa: efa.map(|efa| efa.device_caps),
             gid_index,
             max_cq_depth: count(device.max_cqe),
         })
     }
 
-    pub fn has(&self, caps: EfaCaps) -> bool {
-        self.efa.is_some_and(|efa| efa.contains(caps))
+    /// Returns whether this is an EFA adapter with an `EFADV_DEVICE_ATTR_CAPS_*` flag.
+    pub fn has(&self, cap: u32) -> bool {
+        self.efa.is_some_and(|caps| caps & cap != 0)
+    }
+
+    /// Fits `attr` to the adapter's limits, and returns what such a queue pair can do.
+    pub fn qp_init(&self, attr: &QpAttr) -> Result<(QpInit, Caps), Error> {
+        let depth = |wanted: usize, limit: usize| {
+            // The driver rounds up to a power of two, which must not take it past a limit.
+            let limit = limit.min(self.max_cq_depth / 2).max(1);
+            wanted.clamp(1, 1 << limit.ilog2()) as u32
+        };
+        let ud = QpInit {
+            tx_depth: depth(attr.tx_depth, self.attr.max_tx_depth),
+            rx_depth: depth(attr.rx_depth, self.attr.max_rx_depth),
+            inline_size: self.attr.inline_size as u32,
+            ..QpInit::default()
+        };
+        let Caps { packet_size, version, rdma_read, rdma_write, .. } = self.caps;
+        if attr.kind == QpKind::Datagram {
+            return Ok((
+                ud,
+                Caps { packet_size, version, send_immediate: true, ..Caps::default() },
+            ));
+        } else if self.efa.is_none() {
+            let why = "is not an EFA adapter, so it has only datagram queue pairs";
+            return Err(Error::NoDevice(format!("{} {why}", self.name)));
+        }
+        let unsolicited_write_recv =
+            self.caps.unsolicited_write_recv && attr.unsolicited_write_recv;
+        // A queue key with the top bit set is privileged.
+        let qkey = ((efa_os::host::random() >> 33) as u32).max(1);
+        let rnr_retry = self.has(EFADV_DEVICE_ATTR_CAPS_RNR_RETRY).then_some(attr.rnr_retry.min(7));
+        let srd = QpInit { is_srd: true, rdma_read, rdma_write, qkey, rnr_retry, ..ud };
+        Ok((QpInit { unsolicited_write_recv, ..srd }, Caps { unsolicited_write_recv, ..self.caps }))
+    }
+
+    /// Returns the endpoint address of a queue pair on this adapter.
+    pub fn addr_of(&self, qp: &efa_ibv::Qp, init: &QpInit) -> Result<Addr, Error> {
+        let too_wide = |_| Error::NoDevice("a queue pair number does not fit an address".into());
+        let qpn = qp.number().try_into().map_err(too_wide)?;
+        Ok(Addr { gid: self.attr.gid, qpn, connid: init.qkey, host: 0 })
     }
 
     pub fn device_attr(&self) -> DeviceAttr {
@@ -129,23 +154,31 @@ impl Adapter {
     }
 }
 
-fn caps(efa: Option<EfaAttr>, port: &ibv_port_attr) -> Caps {
+/// Returns the PCI function that a sysfs link names, if the kernel has it: programs look it up.
+fn pci_addr(link: &Path) -> Option<PciAddr> {
+    let function = link.canonicalize().ok().filter(|path| path.starts_with("/sys/devices"))?;
+    function.file_name()?.to_str()?.parse().ok()
+}
+
+fn caps(efa: Option<efadv_device_attr>, port: &ibv_port_attr) -> Caps {
     let Some(efa) = efa else {
         return Caps { packet_size: 128 << port.active_mtu, ..Caps::default() };
     };
-    let has_rdma = efa.caps.intersects(EfaCaps::RDMA_READ | EfaCaps::RDMA_WRITE);
+    let rdma_read = efa.device_caps & EFADV_DEVICE_ATTR_CAPS_RDMA_READ != 0;
+    let rdma_write = efa.device_caps & EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE != 0;
     Caps {
-        // EFA's packets are longer than any that `active_mtu` can name.
+        // EFA's packets are longer than any MTU that `active_mtu` can encode.
         packet_size: port.max_msg_sz as usize,
-        rdma_read: efa.caps.contains(EfaCaps::RDMA_READ),
-        rdma_write: efa.caps.contains(EfaCaps::RDMA_WRITE),
-        unsolicited_write_recv: efa.caps.contains(EfaCaps::UNSOLICITED_WRITE_RECV),
-        max_rdma_size: if has_rdma { efa.max_rdma_size as usize } else { 0 },
+        rdma_read,
+        rdma_write,
+        unsolicited_write_recv: efa.device_caps & EFADV_DEVICE_ATTR_CAPS_UNSOLICITED_WRITE_RECV
+            != 0,
+        max_rdma_size: if rdma_read || rdma_write { efa.max_rdma_size as usize } else { 0 },
         ..Caps::default()
     }
 }
 
-/// In bits per second, from InfiniBand's codes for a lane's speed and for the number of lanes.
+/// Returns bits per second, from InfiniBand's codes for a lane's speed and for the number of lanes.
 fn link_speed(speed: u8, width: u8) -> u64 {
     const MEGABITS: [u64; 8] = [2_500, 5_000, 10_000, 10_000, 14_000, 25_000, 50_000, 100_000];
     const LANES: [u64; 5] = [1, 4, 8, 12, 2];
@@ -158,4 +191,12 @@ fn link_speeds_are_lanes_times_their_speed() {
     assert_eq!(link_speed(32, 2), 100_000_000_000);
     assert_eq!(link_speed(64, 4), 400_000_000_000);
     assert_eq!([link_speed(0, 2), link_speed(32, 0), link_speed(32, 64)], [0; 3]);
+}
+
+#[test]
+fn a_pci_function_that_the_kernel_does_not_have_has_no_address() {
+    let root = tempfile::tempdir().unwrap();
+    let function = root.path().join("0000:00:06.0");
+    std::fs::create_dir(&function).unwrap();
+    assert_eq!(pci_addr(&function), None);
 }

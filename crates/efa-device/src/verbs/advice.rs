@@ -1,4 +1,4 @@
-//! What a person can do about each refusal of the driver's.
+//! Adds the likely cause and its remedy to the driver's errors.
 
 use std::path::Path;
 use std::{fs, io};
@@ -75,7 +75,7 @@ fn memory_within(memlock: Option<u64>, source: io::Error) -> Error {
     })
 }
 
-/// For a queue of which the adapter has `limit`.
+/// Explains a failure to create a CQ or a QP, of which the adapter has `limit`.
 pub fn queue(action: &'static str, limit: usize, source: io::Error) -> Error {
     advise(action, source, |errno| match errno {
         Errno::NOMEM | Errno::NOSPC => Some(format!(
@@ -87,11 +87,11 @@ pub fn queue(action: &'static str, limit: usize, source: io::Error) -> Error {
     })
 }
 
-/// For a step of lending a queue. Its caller may have another way, so "cannot" is told from "failed".
-pub fn lending(action: &str, source: io::Error, failed: impl FnOnce(io::Error) -> Error) -> Error {
+/// Tells "unsupported" from "failed" in a GDA call, because its caller may have a fallback.
+pub fn gda(action: &str, source: io::Error, failed: impl FnOnce(io::Error) -> Error) -> Error {
     match Errno::from_io_error(&source) {
         Some(Errno::OPNOTSUPP | Errno::NOSYS) => Error::Unsupported(format!(
-            "cannot {action}: the adapter, the efa driver or rdma-core does not lend rings"
+            "cannot {action}: the adapter, the efa driver or rdma-core does not expose its rings"
         )),
         _ => failed(source),
     }
@@ -99,10 +99,10 @@ pub fn lending(action: &str, source: io::Error, failed: impl FnOnce(io::Error) -
 
 pub fn rings(source: io::Error) -> Error {
     const ACTION: &str = "ask libefa where a ring is";
-    lending(ACTION, source, Error::os(ACTION))
+    gda(ACTION, source, Error::os(ACTION))
 }
 
-/// What the driver would refuse without saying why.
+/// Explains an argument that the driver would reject with a bare `EINVAL`.
 pub fn invalid(action: &'static str, why: impl Into<String>) -> Error {
     Error::Os { action, source: io::Error::new(io::ErrorKind::InvalidInput, why.into()) }
 }
@@ -116,7 +116,7 @@ pub fn address_handle(adapter: &AdapterAttr, source: io::Error) -> Error {
     })
 }
 
-/// Why libibverbs does not list the adapter whose PCI function has the directory `function`.
+/// Explains why libibverbs does not list the adapter whose sysfs directory is `function`.
 pub fn unlisted(function: &Path, dev: &Path) -> String {
     if !function.join("driver").exists() {
         return "no driver has claimed it; run `modprobe efa`".into();
@@ -136,7 +136,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_refusal_names_its_likely_cause() {
+    fn an_error_names_its_likely_cause() {
         let says = |error: Error, text| assert!(error.to_string().contains(text), "{error}");
         says(memory_within(Some(65536), Errno::NOMEM.into()), "only 64 KiB");
         says(memory_within(None, Errno::NOMEM.into()), "limit of regions");

@@ -4,16 +4,20 @@ use std::net::Ipv6Addr;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::adapter::{Adapter, census};
-use super::ah_table::{AhTable, Sweep};
+use efa_ibv::sys::{IBV_ACCESS_LOCAL_WRITE, IBV_ACCESS_REMOTE_READ, IBV_ACCESS_REMOTE_WRITE};
+use efa_ibv::{ForkSafety, Mr, Pd, Region};
+
+use super::adapter::{Adapter, device_list};
+use super::advice;
+use super::ah_table::{AhTable, Reclaim};
+use super::chunk::Chunk;
 use super::gda_cq::VerbsGdaCq;
 use super::gda_qp::VerbsGdaQp;
-use super::ibv::{self, Chunk, ForkSafety, Mr, Pd};
-use super::{VerbsQp, advice};
-use crate::select::Survey;
+use super::qp::VerbsQp;
+use crate::select::Discovery;
 use crate::{
-    Access, Addr, AddrHandle, AnyQp, Device, DeviceAttr, Error, GdaCq, GdaQp, Gid, Interconnects,
-    Memory, QpAttr, Registration,
+    Access, Addr, AddrHandle, AnyQp, Caps, Device, DeviceAttr, Error, GdaCq, GdaQp, Gid,
+    Interconnects, Memory, QpAttr, Registration,
 };
 
 /// An EFA adapter. [`select`](crate::select) finds them.
@@ -21,44 +25,75 @@ use crate::{
 pub struct VerbsDevice {
     adapter: Arc<Adapter>,
     attr: DeviceAttr,
-    /// Of all this host's adapters.
+    /// The GIDs of all this host's adapters.
     local_gids: Vec<Gid>,
-    /// With its protection domain, made at first use: listing devices takes nothing from them.
+    /// Created with the protection domain at first use, so that listing devices allocates nothing.
     handles: Mutex<Option<Arc<AhTable>>>,
 }
 
-/// The EFA adapters of this machine, each with a protection domain of its own.
-pub(crate) fn survey() -> Survey {
-    let census = census();
-    let gids: Vec<_> = census.adapters.iter().map(|adapter| adapter.attr.gid).collect();
+/// Finds the EFA adapters of this machine, each with a protection domain of its own.
+pub(crate) fn discover() -> Discovery {
+    let list = device_list();
+    let gids: Vec<_> = list.adapters.iter().map(|adapter| adapter.attr.gid).collect();
     let device = |adapter| Arc::new(VerbsDevice::construct(adapter, gids.clone())) as _;
-    Survey {
-        devices: census.adapters.into_iter().map(device).collect(),
-        failures: census.failures,
-        why_unlisted: |function| match ibv::load_libefa() {
+    Discovery {
+        devices: list.adapters.into_iter().map(device).collect(),
+        failures: list.failures,
+        why_unlisted: |function| match efa_ibv::load() {
             Ok(()) => advice::unlisted(function, Path::new("/dev")),
             Err(error) => format!("{error}; {}", advice::INSTALL),
         },
     }
 }
 
+/// Opens the adapter that `device` describes through the `ibverbs` crate.
+///
+/// The context is the caller's own: `ibverbs` does not expose its handles, so keys and queues are
+/// not shared. The adapter, its GID and its limits are.
+///
+/// # Errors
+/// [`Error::Os`] or [`Error::Driver`] if `device` is not an RDMA device or cannot be opened.
+#[cfg(feature = "verbs")]
+pub fn ibverbs_context(device: &DeviceAttr) -> Result<ibverbs::Context, Error> {
+    let is_it = |it: &ibverbs::Device<'_>| {
+        it.name().is_some_and(|it| it.to_bytes() == device.name.as_bytes())
+    };
+    let open = |list: ibverbs::DeviceList| {
+        list.iter().find(is_it).ok_or(std::io::ErrorKind::NotFound)?.open()
+    };
+    ibverbs::devices().and_then(open).map_err(advice::device)
+}
+
 impl VerbsDevice {
     /// Opens the RDMA device `name`, with the GID at `gid_index`, which on EFA is 0.
     ///
-    /// A device of another make, such as soft-RoCE, has only [datagram](crate::QpKind::Datagram)
+    /// A device from another vendor, such as soft-RoCE, has only [datagram](crate::QpKind::Datagram)
     /// queue pairs. That is for testing without an adapter.
+    ///
+    /// # Errors
+    /// [`Error::Os`] or [`Error::Driver`] if libibverbs cannot be loaded, or the device does not
+    /// exist, cannot be opened or has no such GID.
     pub fn open(name: &str, gid_index: u8) -> Result<Self, Error> {
         let adapter = Arc::new(Adapter::construct_with_name(name, gid_index)?);
-        let others = census().adapters;
+        let others = device_list().adapters;
         let gids = others.iter().chain([&adapter]).map(|adapter| adapter.attr.gid).collect();
         Ok(Self::construct(adapter, gids))
+    }
+
+    /// Opens an adapter that the program has found with the `ibverbs` crate.
+    ///
+    /// # Errors
+    /// [`Error::Os`] or [`Error::Driver`] if the device has no name or cannot be opened.
+    #[cfg(feature = "verbs")]
+    pub fn open_with_ibverbs(device: &ibverbs::Device<'_>) -> Result<Self, Error> {
+        Self::open(&device.name().unwrap_or_default().to_string_lossy(), 0)
     }
 
     fn construct(adapter: Arc<Adapter>, local_gids: Vec<Gid>) -> Self {
         Self { attr: adapter.device_attr(), adapter, local_gids, handles: Mutex::default() }
     }
 
-    /// Closes it, as dropping does.
+    /// Closes the device, as dropping does.
     pub fn close(self) {}
 
     fn handles(&self) -> Result<Arc<AhTable>, Error> {
@@ -66,20 +101,21 @@ impl VerbsDevice {
         if let Some(handles) = &*handles {
             return Ok(handles.clone());
         }
-        ForkSafety::supply().map_err(Error::os("prepare for `fork`"))?;
+        ForkSafety::install_handlers().map_err(Error::os("prepare for `fork`"))?;
         let pd = Pd::construct(&self.adapter.context).map_err(advice::domain)?;
         Ok(handles.insert(Arc::new(AhTable::construct(self.adapter.clone(), pd))).clone())
     }
 
-    /// The driver refuses an access that the adapter cannot serve. The layers above emulate those.
-    fn servable(&self, mut access: Access) -> Access {
-        if !self.attr.caps.rdma_read {
-            access -= Access::REMOTE_READ;
-        }
-        if !self.attr.caps.rdma_write {
-            access -= Access::REMOTE_WRITE;
-        }
-        access
+    /// Returns the `IBV_ACCESS_*` flags. The driver rejects remote access that the adapter lacks,
+    /// so that is left out, and the layers above emulate it.
+    fn access_flags(&self, access: Access) -> u32 {
+        let Caps { rdma_read, rdma_write, .. } = self.attr.caps;
+        let flag = |wanted, flag| if access.contains(wanted) { flag } else { 0 };
+        // Verbs allows no remote write without a local one.
+        let write = flag(Access::REMOTE_WRITE, IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE);
+        flag(Access::LOCAL_WRITE, IBV_ACCESS_LOCAL_WRITE)
+            | if rdma_read { flag(Access::REMOTE_READ, IBV_ACCESS_REMOTE_READ) } else { 0 }
+            | if rdma_write { write } else { 0 }
     }
 }
 
@@ -95,7 +131,7 @@ impl Device for VerbsDevice {
     }
 
     fn gda_cq_open(&self, depth: usize, memory: Option<Memory>) -> Result<Arc<dyn GdaCq>, Error> {
-        Ok(Arc::new(VerbsGdaCq::construct(self.handles()?, depth, memory.as_ref())?))
+        Ok(Arc::new(VerbsGdaCq::construct(self.handles()?, depth, memory)?))
     }
 
     fn gda_qp_open(
@@ -108,14 +144,17 @@ impl Device for VerbsDevice {
     }
 
     fn register(&self, memory: Memory) -> Result<Registration, Error> {
-        let (handles, access) = (self.handles()?, self.servable(memory.access()));
+        let (handles, access) = (self.handles()?, self.access_flags(memory.access()));
         if memory.range().is_empty() {
             // The driver registers no empty range, so the keys are to a byte that nobody uses.
             let chunk = Chunk::construct(&handles.pd, 1, access).map_err(advice::memory)?;
-            let (lkey, rkey) = chunk.keys();
+            let (lkey, rkey) = chunk.mr.keys();
             return Ok(Registration::construct(lkey, rkey, chunk));
         }
-        let mr = Mr::construct(&handles.pd, &memory, access).map_err(advice::memory)?;
+        let region = Region { range: memory.range(), dmabuf: memory.dmabuf() };
+        // SAFETY: `Memory::new` allows this access until the registration, which owns `mr`, is dropped.
+        #[allow(unsafe_code)]
+        let mr = unsafe { Mr::construct(&handles.pd, region, access) }.map_err(advice::memory)?;
         let (lkey, rkey) = mr.keys();
         Ok(Registration::construct(lkey, rkey, mr))
     }
@@ -125,10 +164,16 @@ impl Device for VerbsDevice {
         let Some(mr) = registration.revoker.downcast_ref::<Mr>() else {
             return Ok(Interconnects::default());
         };
-        mr.interconnects().map_err(Error::os("query a memory region through libefa"))
+        let attr = mr.efa_attr().map_err(Error::os("query a memory region through libefa"))?;
+        let id = |bit: u16, id| (attr.ic_id_validity & bit != 0).then_some(id);
+        Ok(Interconnects {
+            recv: id(1, attr.recv_ic_id),
+            rdma_read: id(2, attr.rdma_read_ic_id),
+            rdma_recv: id(4, attr.rdma_recv_ic_id),
+        })
     }
 
-    /// A child must not find buffers missing that its parent has long finished with.
+    /// If libibverbs hides registered pages from a forked child, cached ones would be missing there.
     fn gains_from_caching(&self) -> bool {
         ForkSafety::get() != ForkSafety::Hidden
     }
@@ -141,7 +186,7 @@ impl Device for VerbsDevice {
         let handles = self.handles()?;
         let ah = match handles.handle(peer) {
             Err(error) if AhTable::has_run_out(&error) => {
-                handles.sweep(Sweep::Always, || {});
+                handles.reclaim(Reclaim::Always, || {});
                 handles.handle(peer)
             }
             result => result,

@@ -1,22 +1,24 @@
-//! A queue pair that an adapter lends.
+//! A queue pair whose rings the application drives directly (GPUDirect Async).
 
 use std::any::Any;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use efa_ibv::Qp;
+
+use super::advice;
 use super::ah_table::AhTable;
 use super::gda_cq::VerbsGdaCq;
 use super::routes::Routes;
-use super::{advice, ibv, qp};
 use crate::{Addr, Error, GdaCq, GdaQp, QpAttr, WorkRing};
 
 const ACTION: &str = "open a queue pair";
 
 #[derive(Debug)]
 pub struct VerbsGdaQp {
-    /// Declared first: it is gone before what it uses.
-    qp: Mutex<ibv::Qp>,
+    /// Declared first, so that it is destroyed before its completion queues.
+    qp: Qp,
     _cqs: [Arc<VerbsGdaCq>; 2],
-    /// It has none, but counts as a queue pair whose completions may name an address handle.
+    /// Stays empty, but counts this as a queue pair whose CQEs may name an address handle.
     _routes: Routes,
     addr: Addr,
 }
@@ -28,20 +30,16 @@ impl VerbsGdaQp {
         rx: &Arc<dyn GdaCq>,
         attr: &QpAttr,
     ) -> Result<Self, Error> {
-        let (adapter, tx, rx) = (&*table.adapter, own(table, tx)?, own(table, rx)?);
-        let (shape, routes) = (qp::shape(adapter, attr)?, Routes::construct(table));
-        let qp =
-            ibv::Qp::construct_with_bare(&table.pd, &tx.cq, &rx.cq, &shape).map_err(|error| {
-                advice::lending(ACTION, error, |error| {
-                    advice::queue(ACTION, adapter.attr.max_qp, error)
-                })
-            })?;
-        let addr = qp::addr(adapter, &qp, &shape)?;
-        Ok(Self { qp: Mutex::new(qp), _cqs: [tx, rx], _routes: routes, addr })
+        let (adapter, tx, rx) = (&*table.adapter, downcast(table, tx)?, downcast(table, rx)?);
+        let (init, routes) = (adapter.qp_init(attr)?.0, Routes::construct(table));
+        let qp = Qp::construct(&table.pd, &tx.cq, &rx.cq, &init).map_err(|error| {
+            advice::gda(ACTION, error, |error| advice::queue(ACTION, adapter.attr.max_qp, error))
+        })?;
+        Ok(Self { addr: adapter.addr_of(&qp, &init)?, qp, _cqs: [tx, rx], _routes: routes })
     }
 }
 
-fn own(table: &Arc<AhTable>, cq: &Arc<dyn GdaCq>) -> Result<Arc<VerbsGdaCq>, Error> {
+fn downcast(table: &Arc<AhTable>, cq: &Arc<dyn GdaCq>) -> Result<Arc<VerbsGdaCq>, Error> {
     let any: Arc<dyn Any + Send + Sync> = cq.clone();
     let cq = any.downcast::<VerbsGdaCq>().ok().filter(|cq| Arc::ptr_eq(&cq.table, table));
     cq.ok_or_else(|| advice::invalid(ACTION, "its completion queue is of another device"))
@@ -53,6 +51,13 @@ impl GdaQp for VerbsGdaQp {
     }
 
     fn rings(&self) -> Result<(WorkRing, WorkRing), Error> {
-        self.qp.lock().unwrap_or_else(PoisonError::into_inner).rings().map_err(advice::rings)
+        let [sq, rq] = self.qp.rings().map_err(advice::rings)?.map(|ring| WorkRing {
+            buffer: ring.buffer,
+            entry_size: ring.entry_size,
+            entries: ring.num_entries,
+            doorbell: ring.doorbell,
+            max_batch: ring.max_batch,
+        });
+        Ok((sq, rq))
     }
 }

@@ -1,72 +1,62 @@
-//! A queue pair's routes. Each holds its address handle until its last request has completed.
+//! A queue pair's routes. Each holds its address handle until its last work request has completed.
 
 use std::sync::Arc;
 
+use efa_ibv::Dest;
 use slab::Slab;
 
 use super::ah_table::AhTable;
-use super::ibv::Target;
 use crate::{Addr, Error, Route};
 
 #[derive(Debug)]
 pub struct Routes {
-    entries: Slab<Entry>,
+    /// Indexed by [`Route::index`].
+    pub entries: Slab<Entry>,
     pub table: Arc<AhTable>,
-    /// How many entries only wait for their requests. Counting requests for those alone keeps it
-    /// off the usual path.
-    retired: usize,
-    /// An address handle has lost its last user.
-    pub needs_sweep: bool,
+    /// How many routes are released but still have work requests. Only their completions are
+    /// counted, which keeps counting off the fast path.
+    pub retired: usize,
+    /// An address handle has lost its last route.
+    pub has_unused_ah: bool,
 }
 
 #[derive(Debug)]
 pub struct Entry {
-    pub target: Target,
-    /// Its requests, once its [`Route`] is released. Until then, 0.
-    awaited: usize,
+    pub dest: Dest,
+    /// The number of outstanding work requests once the route is released, and 0 before that.
+    outstanding: usize,
 }
 
 impl Routes {
     pub fn construct(table: &Arc<AhTable>) -> Self {
-        table.join();
-        Self { entries: Slab::new(), table: table.clone(), retired: 0, needs_sweep: false }
+        table.qp_attach();
+        Self { entries: Slab::new(), table: table.clone(), retired: 0, has_unused_ah: false }
     }
 
     pub fn add(&mut self, to: &Addr) -> Result<Route, Error> {
-        let target = Target { ah: self.table.handle(to)?, qpn: to.qpn.into(), qkey: to.connid };
-        Ok(Route { index: self.entries.insert(Entry { target, awaited: 0 }) as u32, is_shm: false })
+        let dest = Dest { ah: self.table.handle(to)?, qpn: to.qpn.into(), qkey: to.connid };
+        let index = self.entries.insert(Entry { dest, outstanding: 0 }) as u32;
+        Ok(Route { index, is_shm: false })
     }
 
-    #[inline(always)]
-    pub fn get(&self, route: &Route) -> Option<&Entry> {
-        self.entries.get(route.index as usize)
-    }
-
-    /// Ends a route that has this many requests with the adapter.
-    pub fn retire(&mut self, route: &Route, requests: usize) {
+    /// Removes a route once its `outstanding` work requests have completed.
+    pub fn retire(&mut self, route: &Route, outstanding: usize) {
         match self.entries.get_mut(route.index as usize) {
-            Some(entry) if requests > 0 => {
-                (entry.awaited, self.retired) = (requests, self.retired + 1)
+            Some(entry) if outstanding > 0 => {
+                (entry.outstanding, self.retired) = (outstanding, self.retired + 1)
             }
             Some(_) => self.remove(route.index),
             None => {}
         }
     }
 
-    /// A request on this route has finished.
-    #[inline(always)]
-    pub fn let_go(&mut self, index: u32) {
-        if self.retired > 0 {
-            self.count_down(index);
-        }
-    }
-
+    /// Counts a completed work request on the route at `index`, if that route is retired.
     #[cold]
     #[inline(never)]
-    fn count_down(&mut self, index: u32) {
-        if let Some(entry) = self.entries.get_mut(index as usize).filter(|it| it.awaited > 0) {
-            entry.awaited -= 1;
-            if entry.awaited == 0 {
+    pub fn count_completion(&mut self, index: u32) {
+        if let Some(entry) = self.entries.get_mut(index as usize).filter(|it| it.outstanding > 0) {
+            entry.outstanding -= 1;
+            if entry.outstanding == 0 {
                 self.retired -= 1;
                 self.remove(index);
             }
@@ -74,15 +64,15 @@ impl Routes {
     }
 
     fn remove(&mut self, index: u32) {
-        let ah = self.entries.remove(index as usize).target.ah;
-        // This reference, and the table's.
-        self.needs_sweep |= Arc::strong_count(&ah) <= 2;
+        let ah = self.entries.remove(index as usize).dest.ah;
+        // An unused handle has two references: this one and the table's.
+        self.has_unused_ah |= Arc::strong_count(&ah) <= 2;
     }
 }
 
 impl Drop for Routes {
     fn drop(&mut self) {
         self.entries.clear();
-        self.table.leave();
+        self.table.qp_detach();
     }
 }

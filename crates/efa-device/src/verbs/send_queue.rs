@@ -1,33 +1,35 @@
-//! The requests that are with the adapter, each with a buffer.
+//! The outstanding work requests of the send queue. Each has a slot, whose index is its `wr_id`.
 //!
-//! Buffers come in two sizes, so that short packets pin little memory, and the last one freed is
-//! the next one used, so that they stay in the cache.
+//! A slot's buffer has one of two sizes, so that short packets pin little memory. The last slot
+//! freed is the next one used, so that buffers stay in the cache.
 
 use std::sync::Arc;
 
-use super::advice;
-use super::ibv::{Buffer, Chunk, Pd};
-use super::shortage::Shortage;
+use efa_ibv::Pd;
+
+use super::backoff::Backoff;
+use super::chunk::{Buffer, Chunk};
 use crate::{Error, PostError};
 
-/// Ends a chain of slots.
+/// Ends a linked list of slots.
 const NONE: u32 = u32::MAX;
+/// The size of a short buffer. A long one holds any packet.
 const SHORT: usize = 256;
 /// How many short and how many long buffers there are at first.
 const FIRST: [usize; 2] = [64, 8];
-/// The most buffers to add at once, since registering them holds up the caller.
+/// The most buffers to add in one step, because registering them blocks the caller.
 const STEP: usize = 256;
 
 #[derive(Debug)]
 pub struct SendQueue {
     slots: Vec<Slot>,
     /// Short, then long.
-    classes: [Class; 2],
-    /// How many more requests the adapter takes.
-    room: u32,
-    /// The chain of requests that wait for the doorbell.
+    classes: [SizeClass; 2],
+
+    free_wqes: u32,
+    /// The list of slots whose WQEs wait for the doorbell.
     batch: u32,
-    shortage: Shortage,
+    backoff: Backoff,
     pd: Arc<Pd>,
 }
 
@@ -35,18 +37,18 @@ pub struct SendQueue {
 pub struct Slot {
     pub buffer: Buffer,
     pub token: u64,
-    /// [`NONE`] while it is vacant.
+    /// The route's index, or [`NONE`] while the slot is free.
     pub route: u32,
     /// How much of the buffer is filled.
     pub len: u32,
-    /// In the batch, or among the vacant.
+    /// The next slot in the batch or in the free list.
     next: u32,
     is_long: bool,
 }
 
 #[derive(Debug)]
-struct Class {
-    vacant: u32,
+struct SizeClass {
+    free: u32,
     size: usize,
     count: usize,
     limit: usize,
@@ -54,14 +56,14 @@ struct Class {
 
 impl SendQueue {
     pub fn construct(pd: &Arc<Pd>, depth: u32, packet_size: usize) -> Result<Self, Error> {
-        let class = |size| Class { vacant: NONE, size, count: 0, limit: depth as usize };
+        let class = |size| SizeClass { free: NONE, size, count: 0, limit: depth as usize };
         let (classes, pd) = ([SHORT, packet_size].map(class), pd.clone());
         let mut queue = Self {
             slots: Vec::new(),
             classes,
-            room: depth,
+            free_wqes: depth,
             batch: NONE,
-            shortage: Shortage::default(),
+            backoff: Backoff::default(),
             pd,
         };
         queue.grow(false)?;
@@ -83,39 +85,38 @@ impl SendQueue {
         fill: impl FnOnce(&mut Buffer) -> Result<(), PostError>,
     ) -> Option<Result<(u32, &mut Slot), PostError>> {
         let is_long = len > SHORT;
-        (self.room > 0).then_some(())?;
-        if self.classes[usize::from(is_long)].vacant == NONE {
+        (self.free_wqes > 0).then_some(())?;
+        if self.classes[usize::from(is_long)].free == NONE {
             self.try_to_grow(is_long);
         }
         let class = &mut self.classes[usize::from(is_long)];
-        let index = class.vacant;
+        let index = class.free;
         let slot = self.slots.get_mut(index as usize)?;
-        if let Err(refusal) = fill(&mut slot.buffer) {
-            return Some(Err(refusal));
+        if let Err(error) = fill(&mut slot.buffer) {
+            return Some(Err(error));
         }
-        (class.vacant, slot.next, self.batch) = (slot.next, self.batch, index);
-        self.room -= 1;
+        (class.free, slot.next, self.batch) = (slot.next, self.batch, index);
+        self.free_wqes -= 1;
         Some(Ok((index, slot)))
     }
 
-    /// Frees the slot of a finished request. Returns its route, and lends it for a last look.
+    /// Frees the slot of a completed request, and returns its route's index and its contents.
     #[inline(always)]
     pub fn slot_release(&mut self, index: u32) -> Option<(u32, &Slot)> {
         let slot = self.slots.get_mut(index as usize)?;
-        slot.next = std::mem::replace(&mut self.classes[usize::from(slot.is_long)].vacant, index);
-        self.room += 1;
+        slot.next = std::mem::replace(&mut self.classes[usize::from(slot.is_long)].free, index);
+        self.free_wqes += 1;
         Some((std::mem::replace(&mut slot.route, NONE), slot))
     }
 
-    /// How many requests use a route.
+    /// Returns how many outstanding requests use a route.
     pub fn count_on(&self, route: u32) -> usize {
         self.slots.iter().filter(|slot| slot.route == route).count()
     }
 
-    /// Gives up all slots for good, and returns those that were in use. The adapter must have let
-    /// go of them.
+    /// Gives up all slots and returns those in use. The queue pair must have been reset.
     pub fn abandon(&mut self) -> impl Iterator<Item = Slot> + use<> {
-        self.room = 0;
+        self.free_wqes = 0;
         std::mem::take(&mut self.slots).into_iter().filter(|slot| slot.route != NONE)
     }
 
@@ -131,9 +132,9 @@ impl SendQueue {
     #[cold]
     #[inline(never)]
     fn try_to_grow(&mut self, is_long: bool) {
-        if self.shortage.allows_attempt() {
+        if self.backoff.allows_attempt() {
             let attempt = self.grow(is_long);
-            self.shortage.note(attempt, "send");
+            self.backoff.record(attempt, "send");
         }
     }
 
@@ -144,8 +145,8 @@ impl SendQueue {
         if count == 0 {
             return Ok(());
         }
-        for buffer in Chunk::buffers(&self.pd, count, class.size).map_err(advice::memory)? {
-            let next = std::mem::replace(&mut class.vacant, self.slots.len() as u32);
+        for buffer in Chunk::buffers(&self.pd, count, class.size)? {
+            let next = std::mem::replace(&mut class.free, self.slots.len() as u32);
             self.slots.push(Slot { buffer, token: 0, route: NONE, len: 0, next, is_long });
         }
         class.count += count;

@@ -1,4 +1,4 @@
-//! From what a completion says of its sender to an [`Origin`], with two array lookups.
+//! A cache that turns the sender in a CQE into an [`Origin`] with two array lookups.
 
 use std::sync::Arc;
 
@@ -6,37 +6,37 @@ use super::ah_table::AhTable;
 use crate::{Gid, Origin};
 
 /// An adapter has about this many queue pairs, which differ in the low bits of their numbers.
-const MEMOS: usize = 256;
+const HINTS: usize = 256;
 
 /// The adapter that a packet came from.
 #[derive(Clone, Copy, Debug)]
 pub enum Sender {
-    /// The number of our address handle for it.
-    Numbered(u16),
-    Named(Gid),
+    /// The number of our address handle for that adapter.
+    Ahn(u16),
+    Gid(Gid),
 }
 
 #[derive(Debug)]
 pub struct Senders {
-    /// By the number of the address handle, as of `epoch`.
+    /// Indexed by AHN, and valid while the table's epoch is `epoch`.
     hosts: Vec<Option<Box<Host>>>,
     epoch: u32,
     table: Arc<AhTable>,
-    /// What the origin of a sender without a number borrows.
-    stranger: (Gid, u32),
+    /// The GID and the peer hint that the `Origin` of a sender without an AHN borrows.
+    unknown: (Gid, u32),
 }
 
 #[derive(Debug)]
 struct Host {
     gid: Gid,
-    /// Each with the queue pair that it was left for.
-    memos: [(u16, u32); MEMOS],
+    /// Each [`Origin::peer_hint`], with the queue pair number that it belongs to.
+    hints: [(u16, u32); HINTS],
 }
 
 impl Host {
     #[inline(always)]
     fn origin(&mut self, qpn: u16) -> Origin<'_> {
-        let peer_hint = &mut self.memos[usize::from(qpn) % MEMOS];
+        let peer_hint = &mut self.hints[usize::from(qpn) % HINTS];
         if peer_hint.0 != qpn {
             *peer_hint = (qpn, 0);
         }
@@ -47,53 +47,52 @@ impl Host {
 impl Senders {
     pub fn construct(table: &Arc<AhTable>) -> Self {
         let (epoch, table) = (table.epoch(), table.clone());
-        Self { hosts: Vec::new(), epoch, table, stranger: Default::default() }
+        Self { hosts: Vec::new(), epoch, table, unknown: Default::default() }
     }
 
-    /// The origin of a sender whose number [`origin`](Self::origin) has met, and is still good.
+    /// Returns the origin if [`origin`](Self::origin) has cached the AHN and it is still valid.
     #[inline(always)]
-    pub fn known(&mut self, number: u16, qpn: u16) -> Option<Origin<'_>> {
+    pub fn cached(&mut self, ahn: u16, qpn: u16) -> Option<Origin<'_>> {
         let is_current = self.epoch == self.table.epoch();
-        let host =
-            self.hosts.get_mut(usize::from(number)).filter(|_| is_current)?.as_deref_mut()?;
+        let host = self.hosts.get_mut(usize::from(ahn)).filter(|_| is_current)?.as_deref_mut()?;
         Some(host.origin(qpn))
     }
 
     pub fn origin(&mut self, sender: Sender, qpn: u16) -> Origin<'_> {
         match sender {
-            Sender::Numbered(number) => {
-                if self.known(number, qpn).is_none() {
-                    self.learn(number);
+            Sender::Ahn(ahn) => {
+                if self.cached(ahn, qpn).is_none() {
+                    self.load(ahn);
                 }
-                if let Some(Some(host)) = self.hosts.get_mut(usize::from(number)) {
+                if let Some(Some(host)) = self.hosts.get_mut(usize::from(ahn)) {
                     return host.origin(qpn);
                 }
             }
-            Sender::Named(gid) => self.stranger = (gid, 0),
+            Sender::Gid(gid) => self.unknown = (gid, 0),
         }
-        Origin { gid: &self.stranger.0, qpn, connid: None, peer_hint: &mut self.stranger.1 }
+        Origin { gid: &self.unknown.0, qpn, connid: None, peer_hint: &mut self.unknown.1 }
     }
 
-    /// A form of `sender` that stays right when numbers are reused.
-    pub fn by_name(&self, sender: Sender) -> Sender {
+    /// Returns a form of `sender` that stays correct when AHNs are reused.
+    pub fn by_gid(&self, sender: Sender) -> Sender {
         match sender {
-            Sender::Numbered(number) => Sender::Named(self.table.name(number).unwrap_or_default()),
-            named => named,
+            Sender::Ahn(ahn) => Sender::Gid(self.table.gid(ahn).unwrap_or_default()),
+            gid => gid,
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn learn(&mut self, number: u16) {
+    fn load(&mut self, ahn: u16) {
         let epoch = self.table.epoch();
         if std::mem::replace(&mut self.epoch, epoch) != epoch {
             self.hosts.clear();
         }
-        let Some(gid) = self.table.name(number) else {
-            return self.stranger = Default::default();
+        let Some(gid) = self.table.gid(ahn) else {
+            return self.unknown = Default::default();
         };
-        let index = usize::from(number);
+        let index = usize::from(ahn);
         self.hosts.resize_with(self.hosts.len().max(index + 1), || None);
-        self.hosts[index] = Some(Box::new(Host { gid, memos: [(0, 0); MEMOS] }));
+        self.hosts[index] = Some(Box::new(Host { gid, hints: [(0, 0); HINTS] }));
     }
 }

@@ -5,6 +5,8 @@
 #[macro_use]
 extern crate efa_harness;
 
+#[cfg(feature = "verbs")]
+mod ibverbs;
 mod panics;
 mod queues;
 #[macro_use]

@@ -5,12 +5,12 @@ use memmap2::MmapRaw;
 use rustix::io::Errno;
 
 use super::Nic;
-use crate::abi::{
+use crate::shared::Region;
+use crate::{Result, limits, memory};
+use efa_ibv::sys::{
     IBV_ACCESS_LOCAL_WRITE, IBV_ACCESS_OPTIONAL_RANGE, IBV_ACCESS_REMOTE_READ,
     IBV_ACCESS_REMOTE_WRITE,
 };
-use crate::shared::Region;
-use crate::{Result, limits, memory};
 
 impl Nic {
     /// The key for `region`. A `mapping` lives as long as the registration.

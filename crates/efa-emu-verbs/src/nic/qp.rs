@@ -8,13 +8,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use efa_os::ipc::{Listener, Shared};
 use rustix::io::Errno;
 
-use crate::abi::*;
 use crate::memory::Span;
 use crate::node::Node;
 use crate::shared::{Cursor, Header, Inbox, Kind, Phase, Tables};
 use crate::wire::Source;
 use crate::work::{self, Completion, Fault, QpId, Receive, Slot};
 use crate::{Result, cannot, limits, peer};
+use efa_ibv::sys::*;
 
 #[derive(Clone, Copy)]
 pub struct QpAttr {

@@ -6,11 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustix::io::Errno;
 
 use super::{Change, Cq, CqAttr, Nic, Qp, QpAttr};
-use crate::abi::{IBV_QPS_ERR, IBV_QPS_RESET};
 use crate::firmware::Firmware;
 use crate::shared::Phase;
 use crate::work::QpId;
 use crate::{Result, cannot, limits};
+use efa_ibv::sys::{IBV_QPS_ERR, IBV_QPS_RESET};
 
 impl Nic {
     pub fn cq_alloc(&mut self, attr: CqAttr) -> Result<usize> {

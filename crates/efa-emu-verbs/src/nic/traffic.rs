@@ -5,9 +5,9 @@ use rustix::io::Errno;
 
 use super::Nic;
 use crate::Result;
-use crate::abi::IBV_QPS_RTS;
 use crate::wire::Setback;
 use crate::work::{Completion, Fault, QpId, Receive, Request, Slot};
+use efa_ibv::sys::IBV_QPS_RTS;
 
 /// Something that is under way while later things overtake it.
 pub enum Flight {

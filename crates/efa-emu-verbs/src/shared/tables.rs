@@ -7,11 +7,11 @@ use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 use efa_os::ipc::Shareable;
 
 use super::lock::Lock;
-use crate::abi::{IBV_ACCESS_LOCAL_WRITE, ibv_sge};
 use crate::limits;
 use crate::memory::Span;
 use crate::node::Node;
 use crate::work::Fault;
+use efa_ibv::sys::{IBV_ACCESS_LOCAL_WRITE, ibv_sge};
 
 /// A registration: `len` bytes at `base`, which requests know as `iova`.
 #[derive(Clone, Copy)]

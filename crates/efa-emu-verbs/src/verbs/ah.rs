@@ -8,9 +8,9 @@ use rustix::io::Errno;
 use super::pd::Pd;
 use super::{code, destroy, ensure, publish, write_sized};
 use crate::Result;
-use crate::abi::*;
 use crate::node::Node;
 use crate::process::Process;
+use efa_ibv::sys::*;
 
 /// Its number is its `handle`.
 #[repr(C)]

@@ -12,8 +12,8 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use super::cq::Cq;
 use super::{destroy, ensure, or_errno, publish};
 use crate::Result;
-use crate::abi::*;
 use crate::process::Process;
+use efa_ibv::sys::*;
 
 #[repr(C)]
 pub struct Channel {

@@ -10,8 +10,8 @@ use rustix::event::{EventfdFlags, eventfd};
 use super::device::Device;
 use super::{cq, or_errno, poll, post, qp, query};
 use crate::Result;
-use crate::abi::*;
 use crate::process::Process;
+use efa_ibv::sys::*;
 
 pub const VECTORS: u32 = 4;
 

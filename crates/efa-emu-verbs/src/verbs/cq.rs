@@ -14,10 +14,10 @@ use super::context::{Context, VECTORS};
 use super::poll::{self, Polling};
 use super::session::Session;
 use super::{code, destroy, ensure, publish, read_sized};
-use crate::abi::*;
 use crate::nic::CqAttr;
 use crate::process::Process;
 use crate::{Result, limits};
+use efa_ibv::sys::*;
 
 /// An `ibv_cq` is the start of an `ibv_cq_ex`.
 #[repr(C)]
@@ -123,11 +123,11 @@ unsafe extern "C" fn efadv_create_cq(
     efa: *const efadv_cq_init_attr,
     len: u32,
 ) -> *mut ibv_cq_ex {
-    // SAFETY: the contract.
-    publish(unsafe { read_sized(efa, len) }.and_then(|efa| {
-        ensure(efa.comp_mask == 0, Errno::INVAL)?;
+    // SAFETY: the caller passes `len` bytes. There are no dmabuf rings, so all but two fields are 0.
+    publish(unsafe { read_sized(efa.cast::<[u64; 2]>(), len) }.and_then(|[comp_mask, wc_flags]| {
+        ensure(comp_mask == 0, Errno::INVAL)?;
         // SAFETY: the contract.
-        unsafe { Cq::construct(context, attr, efa.wc_flags) }
+        unsafe { Cq::construct(context, attr, wc_flags) }
     }))
 }
 

@@ -10,9 +10,9 @@ use efa_os::host::sysfs_root;
 use rustix::io::Errno;
 
 use super::or_errno;
-use crate::abi::*;
 use crate::node::Node;
 use crate::{Result, limits, process};
+use efa_ibv::sys::*;
 
 #[repr(C)]
 pub struct Device {

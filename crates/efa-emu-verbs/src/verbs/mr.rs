@@ -10,9 +10,9 @@ use rustix::io::Errno;
 use super::pd::Pd;
 use super::{code, destroy, ensure, publish, write_sized};
 use crate::Result;
-use crate::abi::*;
 use crate::process::Process;
 use crate::shared::Region;
+use efa_ibv::sys::*;
 
 #[repr(C)]
 pub struct Mr {

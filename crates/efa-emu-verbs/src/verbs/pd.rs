@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use super::context::Context;
 use super::device::Device;
 use super::{destroy, ensure, publish};
-use crate::abi::*;
+use efa_ibv::sys::*;
 
 #[repr(C)]
 pub struct Pd {

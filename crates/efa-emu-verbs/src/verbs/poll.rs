@@ -8,8 +8,8 @@ use rustix::io::Errno;
 use super::code;
 use super::cq::Cq;
 use crate::Result;
-use crate::abi::*;
 use crate::work::{Completion, NO_AH, Slot};
+use efa_ibv::sys::*;
 
 /// After this many polls in vain, a peer that shares the core gets a turn. Any sooner, and a busy
 /// machine would take the core away between two messages.

@@ -10,10 +10,10 @@ use rustix::io::Errno;
 pub use self::list::{post_recv, post_send};
 use super::qp::Qp;
 use super::{array, code, ensure};
-use crate::abi::*;
 use crate::memory::Span;
 use crate::work::{Payload, Request};
 use crate::{Result, limits};
+use efa_ibv::sys::*;
 
 #[derive(Default)]
 pub struct Batch {

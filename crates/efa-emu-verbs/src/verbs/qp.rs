@@ -15,10 +15,10 @@ use super::post::{self, Batch};
 use super::session::Session;
 use super::{code, destroy, ensure, publish, read_sized};
 use crate::Result;
-use crate::abi::*;
 use crate::nic::{Change, QpAttr};
 use crate::process::Process;
 use crate::work::QpId;
+use efa_ibv::sys::*;
 
 /// An `ibv_qp` is the start of an `ibv_qp_ex`.
 #[repr(C)]

@@ -9,8 +9,8 @@ use rustix::io::Errno;
 use super::context::Context;
 use super::device::text;
 use super::{code, ensure, or_errno, write_sized};
-use crate::abi::*;
 use crate::{Result, limits};
+use efa_ibv::sys::*;
 
 const PKEY: u16 = 0xffff;
 

@@ -5,12 +5,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use efa_emu::capture::Op;
 
 use super::{Setback, Source};
-use crate::abi::{IBV_ACCESS_REMOTE_READ, IBV_ACCESS_REMOTE_WRITE, ibv_sge};
 use crate::limits;
 use crate::memory::Span;
 use crate::peer::Peer;
 use crate::shared::{Denial, Header, Kind, Phase, Room};
 use crate::work::{Fault, NO_AH, Payload, Request};
+use efa_ibv::sys::{IBV_ACCESS_REMOTE_READ, IBV_ACCESS_REMOTE_WRITE, ibv_sge};
 
 pub struct Transfer<'a> {
     pub pid: u32,

@@ -1,4 +1,4 @@
-/* The emulator's own declarations of the ABI, listed in abi.h, agree with rdma-core's headers. */
+/* efa-ibv's declarations of the ABI, listed in abi.h, agree with rdma-core's headers. */
 
 #include <stddef.h>
 
@@ -20,7 +20,9 @@
 
 #include "abi.h"
 
-/* The emulator writes these whole. */
+/* efa-ibv or the emulator allocates or writes these whole. */
+VALUE(sizeof(struct ibv_ah_attr), 32)
+VALUE(sizeof(struct ibv_qp_attr), 144)
 VALUE(sizeof(struct ibv_device_attr), 232)
 VALUE(sizeof(struct ibv_wc), 48)
 

@@ -331,8 +331,8 @@ int main(void)
 {
 	const char *log;
 
-	EQ(occurrences(transcript(adapter_lacks_rings), "does not lend rings"), 2);
-	EQ(occurrences(transcript(libefa_lacks_queries), "does not lend rings"), 2);
+	EQ(occurrences(transcript(adapter_lacks_rings), "does not expose its rings"), 2);
+	EQ(occurrences(transcript(libefa_lacks_queries), "does not expose its rings"), 2);
 	log = transcript(has_rings);
 	EQ(occurrences(log, "open it with cq_open_ext"), 1);
 	EQ(occurrences(log, "no other kind of queue"), 4);

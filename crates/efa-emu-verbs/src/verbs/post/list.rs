@@ -5,11 +5,11 @@ use std::ffi::c_int;
 use efa_emu::capture::Op;
 
 use super::{add, complete, padded, set_inline, set_sge_list, set_ud_addr, start};
-use crate::abi::*;
 use crate::memory::Span;
 use crate::verbs::qp::Qp;
 use crate::verbs::{array, code};
 use crate::work::Receive;
+use efa_ibv::sys::*;
 
 /// Unlike a batch, a list is posted as far as its first mistake.
 pub unsafe extern "C" fn post_send(

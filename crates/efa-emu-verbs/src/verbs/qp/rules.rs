@@ -3,9 +3,9 @@
 use efa_emu::Profile;
 use rustix::io::Errno;
 
-use crate::abi::*;
 use crate::verbs::ensure;
 use crate::{Result, limits};
+use efa_ibv::sys::*;
 
 pub fn check_features(
     attr: &ibv_qp_init_attr_ex,

@@ -1,0 +1,110 @@
+//! Registered memory that this backend allocates, and the packet buffers that are cut from it.
+
+use std::sync::Arc;
+use std::{io, mem, ptr};
+
+use efa_ibv::sys::{IBV_ACCESS_LOCAL_WRITE, ibv_sge};
+use efa_ibv::{Mr, Pd, RecvList, Region};
+use efa_os::process::Owner;
+use memmap2::{Advice, MmapOptions, MmapRaw};
+
+use super::advice;
+use crate::cache::LINE;
+use crate::{Error, Reader, Sge, Writer};
+
+/// Zeroed, registered pages. A `fork` neither copies them nor takes them from the parent.
+#[derive(Debug)]
+pub struct Chunk {
+    /// Declared first, so that the device loses its access before the memory is unmapped.
+    pub mr: Mr,
+    map: Option<MmapRaw>,
+    owner: Owner,
+}
+
+impl Chunk {
+    /// Allocates `len` bytes, and registers them with the `IBV_ACCESS_*` flags `access`.
+    pub fn construct(pd: &Arc<Pd>, len: usize, access: u32) -> io::Result<Self> {
+        let map = MmapRaw::from(MmapOptions::new().len(len).map_anon()?);
+        map.advise(Advice::DontFork)?;
+        let start = map.as_mut_ptr().expose_provenance();
+        // SAFETY: the mapping outlives the region, and no reference ever covers it.
+        let mr = unsafe {
+            Mr::construct(pd, Region { range: start..start + len, dmabuf: None }, access)
+        }?;
+        Ok(Self { mr, map: Some(map), owner: Owner::default() })
+    }
+
+    /// Allocates `count` buffers of `size` bytes under one registration.
+    pub fn buffers(pd: &Arc<Pd>, count: usize, size: usize) -> Result<Vec<Buffer>, Error> {
+        let stride = size.next_multiple_of(LINE);
+        let chunk = Self::construct(pd, count * stride, IBV_ACCESS_LOCAL_WRITE);
+        let chunk = Arc::new(chunk.map_err(advice::memory)?);
+        let start = chunk.map.as_ref().map_or(ptr::null_mut(), MmapRaw::as_mut_ptr);
+        let buffer = |index| Buffer {
+            at: start.wrapping_add(index * stride),
+            size: size as u32,
+            lkey: chunk.mr.keys().0,
+            _chunk: chunk.clone(),
+        };
+        Ok((0..count).map(buffer).collect())
+    }
+}
+
+impl Drop for Chunk {
+    /// A forked child never had the mapping, and may have put other memory at its addresses.
+    fn drop(&mut self) {
+        if !self.owner.is_this_process() {
+            mem::forget(self.map.take());
+        }
+    }
+}
+
+/// Room for one packet. Lengths beyond its size are truncated.
+#[derive(Debug)]
+pub struct Buffer {
+    at: *mut u8,
+    size: u32,
+    lkey: u32,
+    _chunk: Arc<Chunk>,
+}
+
+// SAFETY: `at` points into the chunk that the buffer keeps alive, which belongs to no thread.
+unsafe impl Send for Buffer {}
+
+impl Buffer {
+    #[inline(always)]
+    pub fn writer(&mut self, len: u32) -> Writer<'_> {
+        // An assertion rather than truncation, so that the compiler knows that a header fits.
+        assert!(len <= self.size, "the buffer was chosen for the packet");
+        // SAFETY: the range is in the chunk, which no reference covers.
+        unsafe { Writer::from_raw(self.at, len as usize) }
+    }
+
+    #[inline(always)]
+    pub fn reader(&self, len: u32) -> Reader<'_> {
+        // SAFETY: the range is in the chunk, which was initialised with zeros.
+        unsafe { Reader::from_raw(self.at, len.min(self.size) as usize) }
+    }
+
+    #[inline(always)]
+    pub fn sge(&self, len: u32) -> ibv_sge {
+        let addr = self.at.expose_provenance() as u64;
+        ibv_sge { addr, length: len.min(self.size), lkey: self.lkey }
+    }
+
+    /// Copies `tail` in after the first `len` bytes, and returns one element that covers both.
+    #[cold]
+    pub fn append(&mut self, len: u32, tail: Sge) -> ibv_sge {
+        let (from, whole) = (ptr::with_exposed_provenance(tail.addr()), len + tail.size());
+        assert!(len <= whole && whole <= self.size, "the buffer was chosen for both");
+        // SAFETY: `Sge::new` keeps the tail mapped during its post, and there is room for it.
+        unsafe { Reader::from_raw(from, tail.size() as usize).copy_to(self.at.add(len as usize)) };
+        self.sge(whole)
+    }
+
+    /// Adds the buffer to those that receives are posted from.
+    pub fn add_to(self, list: &mut RecvList<Self>, wr_id: u64) {
+        // SAFETY: the lkey dies before the chunk, and readers allow for the device's writes.
+        unsafe { list.push(wr_id, self.sge(self.size), self) }
+    }
+}
