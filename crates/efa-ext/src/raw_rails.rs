@@ -8,6 +8,7 @@ mod striped_op;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
+use efa_rdm::internal::RailEp;
 use slab::Slab;
 
 use self::peers::{PeerGroup, unknown};

@@ -97,7 +97,7 @@ impl Ep {
     pub fn inject(&mut self, bytes: &[u8], msg: Msg) -> Result<(), Error> {
         let iov = self.0.inline_iov(bytes);
         // The fast path touches no other operation, so a panic in it need not poison the buffers.
-        if self.0.raw_mut().inject_at_once(iov, msg).is_none() {
+        if self.0.raw_mut().try_fast_inject(iov, msg).is_none() {
             std::hint::cold_path();
             return self.inject_any(&[iov], &{ msg });
         }

@@ -1,38 +1,35 @@
 #![doc = include_str!("../README.md")]
+#![warn(clippy::missing_errors_doc)]
 
 #[cfg(doctest)]
 #[doc = include_str!("../tests/misuse.md")]
 mod misuse {}
 
-mod cut;
+mod base_ep;
 mod endpoint;
 mod engine;
 #[allow(unsafe_code)]
 mod ep;
-mod fetch;
-mod inflow;
-mod lane;
+mod fast_path;
+pub mod internal;
 mod limits;
-mod matcher;
-mod msg;
-mod multi_recv;
-mod notice;
+mod matching;
 mod outstanding;
 mod peer;
-mod peer_table;
 mod pke_pool;
 mod pool;
+mod proto;
 mod raw_ep;
-mod rdma;
-mod recv;
-mod request;
-mod rxe;
+mod reassembly;
+mod recovery;
+mod reorder_buffer;
+mod rx;
+mod scheduler;
 mod traffic;
-mod txe;
-mod whole;
+mod tx;
 #[forbid(unsafe_code)]
-#[doc(hidden)]
 pub mod wire;
+mod work_request;
 
 pub use efa_core::{
     Access, Addr, Atomic, AtomicOp, Av, Backend, Binding, Buf, Cntr, Completion, Cq, CqEntry,
@@ -42,12 +39,12 @@ pub use efa_core::{
     Setting, Settings, SharedBuf, Side, Source, WaitHandle, Waiter, Window, device,
 };
 pub use endpoint::Endpoint;
-pub use engine::Usage;
+
 pub use ep::Ep;
 pub use limits::{MIN_MULTI_RECV, atomic_size, inject_size};
-pub use msg::{Claim, Envelope};
-pub use notice::{Notice, NoticeKind};
-pub use outstanding::{Awaited, Outstanding, PeerInfo, PeerState};
+pub use matching::{Claim, Envelope};
+
+pub use outstanding::{Awaited, Outstanding, PeerInfo, PeerState, Usage};
 pub use raw_ep::{AtomicIovs, EpAttr, Peek, RawEp};
 pub use traffic::{Subprotocol, Traffic, Volume, Volumes};
 pub use wire::Features;

@@ -6,17 +6,43 @@ use efa_core::{Addr, Backend, Error, FiAddr};
 
 use crate::wire::Features;
 
-/// Something unfinished. It prints as one line.
+/// What an endpoint holds at one moment. All but `peers` and `bad_packets` are 0 when it is idle.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Transmit entries: operations that are queued or wait for their peer, and responses to reads.
+    pub txes: usize,
+    /// Receive entries: unexpected or claimed messages, and partly received messages and writes.
+    pub rxes: usize,
+    /// Packet entries: copies of packets that came unexpected or out of order, or that met RNR.
+    pub pkes: usize,
+    /// Work requests that the device has not completed.
+    pub requests: usize,
+    /// Receives that no message has matched.
+    pub posted: usize,
+    /// Messages that no receive has matched.
+    pub unexpected: usize,
+    /// Messages that are held because they have overtaken an earlier one.
+    pub reordered: usize,
+    /// The bytes that count against [`Settings::backlog_soft_limit`](crate::Settings::backlog_soft_limit).
+    pub backlog: usize,
+    /// The peers that the endpoint keeps state for.
+    pub peers: usize,
+    /// How many packets have been dropped as malformed or unexpected.
+    pub bad_packets: u64,
+}
+
+/// An unfinished operation or an unreceived message. It prints as one line.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Outstanding {
-    /// What it is, such as `send` or `unexpected message`.
+    /// The kind of item, such as `send` or `unexpected message`.
     pub kind: &'static str,
-    /// What the caller gave it, if it is the caller's.
+    /// The operation's context, if the local caller posted it.
     pub context: Option<u64>,
-    /// Its peer, with the index in the address vector if it has one. A receive may name none.
+    /// The peer, with the index in the address vector if it has one. A receive may name none.
     pub peer: Option<(Addr, Option<FiAddr>)>,
-    /// Its tag, or the immediate that is expected.
+    /// The tag, or the immediate that is expected.
     pub tag: Option<u64>,
     /// The bits of the tag that a receive ignores.
     pub ignore: u64,
@@ -34,13 +60,13 @@ pub enum Awaited {
     Handshake,
     /// The end of a back-off: the peer had no receive posted, or could not be contacted.
     Backoff,
-    /// Room in the device, or its turn.
+    /// Room in the device's send queue, or the peer's turn to post.
     Room,
-    /// The device's completion.
+    /// The device's CQE.
     Device,
     /// The peer's CTS, which it sends once a receive has matched.
     Grant,
-    /// The peer's EOR, which it sends once it has fetched the payload.
+    /// The peer's EOR, which it sends once it has read the payload.
     Fetch,
     /// The peer's receipt, or the bytes asked for.
     Answer,
@@ -48,11 +74,11 @@ pub enum Awaited {
     Message,
     /// A receive that matches.
     Receive,
-    /// The rest of its bytes.
+    /// The rest of the payload.
     Bytes,
-    /// An earlier message from the same peer, which it has overtaken.
+    /// An earlier message from the same peer, which this one has overtaken.
     Predecessor,
-    /// Peers' writes.
+    /// Peers' writes with the expected immediate.
     Writes,
 }
 
@@ -99,17 +125,17 @@ impl fmt::Display for Outstanding {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct PeerInfo {
-    /// Its address.
+    /// The peer's raw address.
     pub addr: Addr,
-    /// How far they have come.
+    /// How far the connection has come.
     pub state: PeerState,
-    /// The kind of device that packets to it take, once one has been sent.
+    /// The kind of device that packets to the peer take, once one has been sent.
     pub route: Option<Backend>,
-    /// What its handshake has said.
+    /// The features in the peer's handshake, once that has come.
     pub features: Option<Features>,
-    /// Whether reads from it are the adapter's own.
+    /// Whether reads from the peer use the adapter's RDMA read.
     pub rdma_read: bool,
-    /// Whether writes to it are.
+    /// Whether writes to the peer use the adapter's RDMA write.
     pub rdma_write: bool,
 }
 
@@ -117,13 +143,13 @@ pub struct PeerInfo {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum PeerState {
-    /// Neither has sent the other anything.
+    /// Neither endpoint has sent the other anything.
     Cold,
     /// Handshakes are under way.
-    Greeting,
-    /// They are exchanged, and there is a route.
+    Handshaking,
+    /// Handshakes are exchanged, and there is a route.
     Ready,
-    /// It has gone, or did not answer the last attempt to reach it. One that has only been silent is
+    /// The peer has exited, or did not answer the last attempt to reach it. A peer that has only been silent is
     /// tried again with the next operation.
     Failed(Error),
 }

@@ -3,7 +3,7 @@
 use efa_device::Reader;
 use slab::Slab;
 
-/// The most that unused buffers may hold on to.
+/// The most bytes that unused buffers may take.
 const SPARE_LIMIT: usize = 8 << 20;
 const SMALLEST: usize = 64;
 
@@ -31,11 +31,11 @@ pub(crate) struct PkePool {
     /// Unused buffers by [size class](class).
     spare: Vec<Vec<Vec<u8>>>,
     spare_bytes: usize,
-    /// What the entries in use take.
+    /// The memory that the entries in use take.
     bytes: usize,
 }
 
-/// The index and size of the class for `len` bytes. Four to each doubling waste at most a fifth.
+/// Returns the index and the size of the class for `len` bytes. Four classes per doubling waste at most a fifth.
 fn class(len: usize) -> (usize, usize) {
     let last = len.max(SMALLEST) - 1;
     let shift = last.ilog2() - 2;
@@ -63,7 +63,7 @@ impl PkePool {
         list.0 = Some((list.0.map_or(index, |(first, _)| first), index));
     }
 
-    /// The first entry of `list`.
+    /// Returns the offset and the bytes of the first entry of `list`.
     #[inline]
     pub(crate) fn front(&self, list: &PkeList) -> Option<(usize, Reader<'_>)> {
         let pke = &self.entries[list.0?.0 as usize];
@@ -94,15 +94,11 @@ impl PkePool {
         }
     }
 
-    /// Empties `list`, showing each entry to `last_look`.
+    /// Empties `list`, and passes the offset and the bytes of each entry to `visit`.
     #[inline]
-    pub(crate) fn release(
-        &mut self,
-        mut list: PkeList,
-        mut last_look: impl FnMut(usize, Reader<'_>),
-    ) {
+    pub(crate) fn release(&mut self, mut list: PkeList, mut visit: impl FnMut(usize, Reader<'_>)) {
         while let Some((offset, bytes)) = self.detach(&mut list) {
-            last_look(offset, bytes[..].into());
+            visit(offset, bytes[..].into());
             self.recycle(bytes);
         }
     }
@@ -113,13 +109,13 @@ impl PkePool {
         self.entries.shrink_to_fit();
     }
 
-    /// How much memory the entries in use take.
+    /// Returns how much memory the entries in use take.
     #[inline(always)]
     pub(crate) fn bytes(&self) -> usize {
         self.bytes
     }
 
-    /// How much of that is in `list`.
+    /// Returns how much memory the entries of `list` take.
     pub(crate) fn bytes_of(&self, list: &PkeList) -> usize {
         let entry = |index: u32| &self.entries[index as usize];
         let first = list.0.map(|(first, _)| entry(first));

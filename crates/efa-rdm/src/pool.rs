@@ -1,4 +1,4 @@
-//! Entries that can be named on the wire.
+//! A pool of entries whose ids can be sent in packets or used as `wr_id`s.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -9,7 +9,7 @@ pub(crate) const POOL_LIMIT: usize = 1 << INDEX_BITS;
 
 /// An index and a generation, so that a late or forged packet finds nothing.
 ///
-/// It is `Copy` because it travels; that is safe because a stale one is only a failed lookup.
+/// An id is `Copy` because it travels in packets. A stale id only makes a lookup fail.
 pub(crate) struct Id<T>(u32, PhantomData<fn() -> T>);
 
 impl<T> Id<T> {
@@ -51,18 +51,18 @@ impl<T> fmt::Debug for Id<T> {
 
 /// A slab that starts empty and grows with load.
 ///
-/// Its vacant list is one of ids, which takes half the instructions of a `Slab` and a counter.
+/// Its free list holds ids, which takes half the instructions of a `Slab` and a counter.
 #[derive(Debug)]
 pub(crate) struct Pool<T> {
     entries: Vec<Entry<T>>,
-    /// The head of the vacant list, which ends just beyond `entries`.
+    /// The head of the free list, which ends just beyond `entries`.
     next: Id<T>,
     len: usize,
 }
 
 #[derive(Debug)]
 struct Entry<T> {
-    /// Its own while it has a value, and otherwise the next in the vacant list.
+    /// The entry's own id while it has a value, and otherwise the next id in the free list.
     id: Id<T>,
     value: Option<T>,
 }
@@ -74,18 +74,18 @@ impl<T> Default for Pool<T> {
 }
 
 impl<T> Pool<T> {
-    /// One whose ids differ from all of a default pool's, for packets that may name either.
-    pub(crate) fn apart() -> Self {
+    /// Returns a pool whose ids never equal those of a default pool, for packets that may name either.
+    pub(crate) fn with_odd_generations() -> Self {
         Self { next: Id::from_wire(1 << INDEX_BITS), ..Self::default() }
     }
 
-    /// The id that the next [`alloc`](Self::alloc) gives.
+    /// Returns the id that the next [`alloc`](Self::alloc) gives.
     #[inline(always)]
     pub(crate) fn next_id(&self) -> Id<T> {
         self.next
     }
 
-    /// The caller keeps [`len`](Self::len) below [`POOL_LIMIT`].
+    /// Adds an entry. The caller keeps [`len`](Self::len) below [`POOL_LIMIT`].
     #[inline(always)]
     pub(crate) fn alloc(&mut self, value: T) -> Id<T> {
         debug_assert!(self.len() < POOL_LIMIT);
@@ -95,7 +95,7 @@ impl<T> Pool<T> {
             None => Self::grow(&mut self.entries, id),
         };
         self.next = std::mem::replace(&mut entry.id, id);
-        // It is `None`, which dropping would first check.
+        // The old value is always `None`, and `forget` skips the drop check on the hot path.
         std::mem::forget(entry.value.replace(value));
         self.len += 1;
         id
@@ -112,7 +112,7 @@ impl<T> Pool<T> {
         self.vacate(id, Option::take)
     }
 
-    /// Drops the value where it is, which spares a large one the move.
+    /// Releases an entry and drops its value in place, which spares moving a large value.
     #[inline(always)]
     pub(crate) fn discard(&mut self, id: Id<T>) {
         self.vacate(id, |value| value.is_some().then(|| *value = None));
@@ -135,7 +135,7 @@ impl<T> Pool<T> {
     /// Undoes the last [`alloc`](Self::alloc).
     #[cold]
     #[inline(never)]
-    pub(crate) fn take_back(&mut self, id: Id<T>) {
+    pub(crate) fn undo_alloc(&mut self, id: Id<T>) {
         self.release(id);
     }
 

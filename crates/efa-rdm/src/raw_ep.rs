@@ -3,7 +3,7 @@
 mod immediates;
 mod inspect;
 mod peek;
-mod rail;
+pub(crate) mod rail;
 
 use std::ops::ControlFlow;
 use std::time::Duration;
@@ -14,12 +14,15 @@ use efa_core::{
     Settings, Side, WaitHandle,
 };
 use efa_device::internal::Port;
-pub use peek::Peek;
 use rustc_hash::FxHashMap;
 
-use crate::engine::{Engine, Usage};
+use crate::engine::Engine;
 use crate::limits::MIN_PACKET;
-use crate::msg::Claim;
+use crate::matching::Claim;
+use crate::raw_ep::rail::RailEp;
+use crate::{Usage, fast_path};
+
+pub use peek::Peek;
 
 /// How to open an endpoint. What is `None` comes from the domain's [`Settings`],
 /// or is the C provider's default. A method of its name sets each: `EpAttr::default().shm(false)`.
@@ -28,11 +31,11 @@ use crate::msg::Claim;
 pub struct EpAttr {
     /// How many sends, reads, writes and atomics may be queued before one is refused.
     pub tx_size: Option<usize>,
-    /// How many messages it takes while it is not polled. If this is set, it is also how many
+    /// How many messages the endpoint takes while it is not polled. If this is set, it is also how many
     /// receives may be posted before one is refused.
     pub rx_size: Option<usize>,
-    /// How many of peers' writes with data it takes while it is not polled. It takes no fewer than the
-    /// settings say.
+    /// How many of peers' writes with data the endpoint takes while it is not polled. The settings give
+    /// the minimum.
     pub cq_size: Option<usize>,
     /// Whether peers on this host bypass the network device.
     pub shm: Option<bool>,
@@ -45,14 +48,17 @@ pub struct EpAttr {
     pub homogeneous_peers: bool,
     /// How often the adapter itself retries a packet for which the peer has no receive; 7 is forever.
     pub rnr_retry: Option<u8>,
-    /// An operation then fails with [`Fault::RNR`](crate::Fault::RNR), and is not sent again.
+    /// Whether an operation that runs out of those retries fails with [`Fault::RNR`](crate::Fault::RNR) instead of being posted again.
     pub reports_rnr: bool,
     /// Whether peers' writes with data use up no receive of the adapter's, where it can do that.
     pub unsolicited_write_recv: Option<bool>,
+    /// Turns every fast path off, as the variable `EFA_TEST_NO_FAST_PATHS` does. Only for tests.
+    #[cfg(feature = "sim")]
+    pub no_fast_paths: bool,
 }
 
 impl EpAttr {
-    /// The default, but with [`may_sleep`](Self::may_sleep).
+    /// Returns the default attributes, but with [`may_sleep`](Self::may_sleep).
     pub fn sleeping() -> Self {
         Self { may_sleep: true, ..Self::default() }
     }
@@ -75,18 +81,18 @@ efa_device::setters!(EpAttr {
     unsolicited_write_recv: Option<bool>,
 });
 
-/// The memory of one atomic. All that it uses have as many elements.
+/// The memory of one atomic. Each list that it uses has the same number of elements.
 #[derive(Clone, Copy, Debug)]
 pub struct AtomicIovs<'a> {
-    /// What to do.
+    /// The operation and its datatype.
     pub atomic: Atomic,
     /// The operands, which are copied before the call returns.
     pub operands: &'a [Iov],
-    /// Likewise the values to compare, or none.
+    /// The values to compare, or none. They too are copied before the call returns.
     pub compares: &'a [Iov],
     /// Where the old values go, if they are wanted.
     pub results: Option<&'a [Iov]>,
-    /// What to change. Lengths are in bytes.
+    /// The remote ranges to change. Lengths are in bytes.
     pub target: &'a [RmaIov],
 }
 
@@ -99,10 +105,10 @@ pub struct AtomicIovs<'a> {
 /// is reported by a completion, even for operations that asked for none.
 #[derive(Debug)]
 pub struct RawEp {
-    // Declared first: the device lets go of every buffer before anything else is dropped.
+    // Declared first, so that the device stops using every buffer before anything else is dropped.
     port: Port,
-    engine: Engine,
-    /// By the context of the peek that made them.
+    pub(crate) engine: Engine,
+    /// The claims of `post_peek`, by context.
     claims: FxHashMap<usize, Claim>,
     may_sleep: bool,
     has_lingered: bool,
@@ -110,6 +116,9 @@ pub struct RawEp {
 
 impl RawEp {
     /// Opens an endpoint on the domain of `av`, ready for use.
+    ///
+    /// # Errors
+    /// The device cannot open a queue pair, or its packets are smaller than 256 bytes.
     pub fn open(av: &Av, attr: &EpAttr) -> Result<Self, Error> {
         let (device, settings) = (av.domain().device(), av.domain().settings());
         if device.attr().caps.packet_size < MIN_PACKET {
@@ -126,7 +135,7 @@ impl RawEp {
             av.hold_handles()?;
         }
         let mut engine = Engine::construct(av, port.addr(), attr);
-        engine.completions.start_op_counts();
+        engine.ep.completions.start_op_counts();
         Ok(Self {
             port,
             engine,
@@ -136,7 +145,7 @@ impl RawEp {
         })
     }
 
-    /// Delivers what it has accepted, and closes. Operations that are outstanding then end without
+    /// Delivers the operations that were accepted, and closes. Operations that are outstanding then end without
     /// completions. Dropping does the same, and only logs an error.
     ///
     /// It waits for as long as peers keep taking packets. For one that takes none, it waits 15 times
@@ -150,29 +159,23 @@ impl RawEp {
         self.linger()
     }
 
-    /// Whether closing still has to deliver. A forked child must not take its parent's packets.
-    #[doc(hidden)]
-    pub fn may_linger(&self) -> bool {
-        !self.has_lingered && !self.port.is_inherited()
-    }
-
-    /// The address at which peers reach it.
+    /// Returns the raw address at which peers reach this endpoint.
     pub fn addr(&self) -> Addr {
         self.port.addr()
     }
 
-    /// Its address vector.
+    /// Returns the endpoint's address vector.
     #[inline]
     pub fn av(&self) -> &Av {
-        self.engine.av()
+        self.engine.ep.peers.av()
     }
 
-    /// The longest payload for [`Flags::INJECT`].
+    /// Returns the longest payload for [`Flags::INJECT`].
     pub fn inject_size(&self) -> usize {
-        self.engine.inject_size
+        self.engine.ep.inject_size
     }
 
-    /// What it holds now.
+    /// Returns what the endpoint holds now.
     pub fn usage(&self) -> Usage {
         self.engine.usage()
     }
@@ -180,6 +183,10 @@ impl RawEp {
     /// Sends `iovs` as one message. It heeds the `flags` [`COMPLETION`](Flags::COMPLETION),
     /// [`INJECT`](Flags::INJECT), [`DELIVERY_COMPLETE`](Flags::DELIVERY_COMPLETE) and
     /// [`MORE`](Flags::MORE).
+    ///
+    /// # Errors
+    /// [`Error::Again`] if the transmit queue is full, [`Error::TooLong`] for an inject over
+    /// [`inject_size`](Self::inject_size), and [`Error::Invalid`] for an unknown peer or too many `iovs`.
     #[inline(always)]
     pub fn send(
         &mut self,
@@ -188,18 +195,27 @@ impl RawEp {
         context: usize,
         flags: Flags,
     ) -> Result<(), Error> {
-        self.engine.send(&mut self.port, iovs, msg.with(flags), context)
+        fast_path::send(&mut self.engine, &mut self.port, iovs, msg.with(flags), context)
     }
 
-    /// An inject by the short way alone. With `None` nothing has changed.
+    /// Injects by the inline fast path alone. Returns `None`, with no side effect, if that declines.
     #[inline(always)]
-    pub(crate) fn inject_at_once(&mut self, iov: Iov, msg: Msg) -> Option<()> {
-        self.engine.send_short(&mut self.port, iov, msg.with(Flags::INJECT))
+    pub(crate) fn try_fast_inject(&mut self, iov: Iov, msg: Msg) -> Option<()> {
+        fast_path::try_send::<true>(
+            &mut self.engine,
+            &mut self.port,
+            iov,
+            msg.with(Flags::INJECT),
+            0,
+        )
     }
 
     /// Writes `iovs` to ranges of a peer that have as many bytes, with the `flags` of a send.
     ///
     /// Reads and writes have no order, among themselves or with messages.
+    ///
+    /// # Errors
+    /// Those of [`send`](Self::send), and [`Error::Invalid`] if the two sides differ in length.
     #[inline(always)]
     pub fn write(
         &mut self,
@@ -209,10 +225,14 @@ impl RawEp {
         context: usize,
         flags: Flags,
     ) -> Result<(), Error> {
-        self.engine.write(&mut self.port, iovs, to, msg.with(flags), context)
+        fast_path::write(&mut self.engine, &mut self.port, iovs, to, msg.with(flags), context)
     }
 
     /// Fills `iovs` from ranges of a peer that have as many bytes.
+    ///
+    /// # Errors
+    /// [`Error::Again`] if the transmit queue is full, and [`Error::Invalid`] for an unknown peer, too
+    /// many ranges, or sides that differ in length.
     #[inline(always)]
     pub fn read(
         &mut self,
@@ -222,12 +242,16 @@ impl RawEp {
         context: usize,
         flags: Flags,
     ) -> Result<(), Error> {
-        self.engine.read(&mut self.port, iovs, from, msg.with(flags), context)
+        fast_path::read(&mut self.engine, &mut self.port, iovs, from, msg.with(flags), context)
     }
 
     /// Changes elements of a peer's memory, each in one step, with the `flags` of a send.
     ///
     /// Atomics and messages to one peer take effect in the order of their calls.
+    ///
+    /// # Errors
+    /// Those of [`read`](Self::read), [`Error::TooLong`] over [`atomic_size`](crate::atomic_size), and
+    /// [`Error::Unsupported`] for an operation that must fetch and has no `results`.
     #[inline]
     pub fn atomic(
         &mut self,
@@ -236,32 +260,40 @@ impl RawEp {
         context: usize,
         flags: Flags,
     ) -> Result<(), Error> {
-        self.engine.atomic(&mut self.port, iovs, msg.with(flags), context)
+        fast_path::atomic(&mut self.engine, &mut self.port, iovs, msg.with(flags), context)
     }
 
     /// Lets `cntr` count the operations of these `kinds`, which are among [`Cntr::KINDS`].
     ///
     /// Peers' reads and writes that the adapter serves are counted only if they bring data.
+    ///
+    /// # Errors
+    /// `kinds` has a flag that cannot be counted, or one that already has a counter.
     pub fn bind_cntr(&mut self, cntr: &Cntr, kinds: Flags) -> Result<(), Error> {
-        self.engine.completions.bind_cntr(cntr, kinds)?;
+        self.engine.ep.completions.bind_cntr(cntr, kinds)?;
         if kinds.intersects(Flags::REMOTE_READ | Flags::REMOTE_WRITE) {
             self.port.count_accesses();
         }
         Ok(())
     }
 
-    /// Sends `eq`, with `context`, the refusals that their peers cannot be told of.
+    /// Reports to `eq`, with `context`, the errors that belong to no local operation, such as a
+    /// refused access whose requester cannot be told.
     pub fn bind_eq(&mut self, eq: &EventQueue, context: usize) {
-        self.engine.completions.bind_eq(eq, context);
+        self.engine.ep.completions.bind_eq(eq, context);
     }
 
     /// Sets how little room makes a multi-receive full. See [`MIN_MULTI_RECV`](crate::MIN_MULTI_RECV).
     pub fn set_min_multi_recv(&mut self, least: usize) {
-        self.engine.min_multi_recv = least;
+        self.engine.rx.recvs.min_multi_recv = least;
     }
 
     /// Receives one message into `iovs`. It heeds the `flags` [`COMPLETION`](Flags::COMPLETION)
     /// and [`MULTI_RECV`](Flags::MULTI_RECV).
+    ///
+    /// # Errors
+    /// [`Error::Again`] if the receive queue is full, and [`Error::Invalid`] for an unknown source, too
+    /// many `iovs`, or a multi-receive that is tagged or has several.
     #[inline(always)]
     pub fn recv(
         &mut self,
@@ -270,7 +302,7 @@ impl RawEp {
         context: usize,
         flags: Flags,
     ) -> Result<(), Error> {
-        self.engine.recv(&mut self.port, iovs, wanted, context, flags)
+        fast_path::recv(&mut self.engine, &mut self.port, iovs, wanted, context, flags)
     }
 
     /// Fails the receive or the expectation with this context with [`Error::Canceled`]. `false` if
@@ -294,10 +326,10 @@ impl RawEp {
     /// Returns the next completion, if there is one. It never blocks.
     #[inline(always)]
     pub fn poll(&mut self) -> Option<CqEntry> {
-        if self.engine.completions.wants_progress(Side::Both, 1) {
+        if self.engine.ep.completions.wants_progress(Side::Both, 1) {
             self.progress_out_of_line();
         }
-        self.engine.completions.pop(Side::Both)
+        self.engine.ep.completions.pop(Side::Both)
     }
 
     #[inline(never)]
@@ -305,10 +337,13 @@ impl RawEp {
         self.engine.progress(&mut self.port);
     }
 
-    /// Returns the next completion, or [`Error::TimedOut`].
+    /// Waits for the next completion.
     ///
     /// It polls for a moment, and then sleeps if [`EpAttr::may_sleep`], or else yields the core
     /// between polls.
+    ///
+    /// # Errors
+    /// [`Error::TimedOut`] if no completion comes within `timeout`.
     #[inline]
     pub fn wait(&mut self, timeout: Duration) -> Result<CqEntry, Error> {
         self.wait_for(timeout, Self::poll)
@@ -316,6 +351,9 @@ impl RawEp {
 
     /// Drives the endpoint until `cntr` has counted `threshold` successes, or one more failure.
     /// Returns whether it was the former. Only this endpoint's counts can end a sleep.
+    ///
+    /// # Errors
+    /// [`Error::TimedOut`] if neither happens within `timeout`.
     pub fn wait_cntr(
         &mut self,
         cntr: &Cntr,
@@ -357,9 +395,16 @@ impl RawEp {
         }
     }
 
+    /// Runs `change`, and then posts the packets that it has queued.
+    fn transmit_after<T>(&mut self, change: impl FnOnce(&mut Engine) -> T) -> T {
+        let result = change(&mut self.engine);
+        self.engine.transmit(&mut self.port);
+        result
+    }
+
     /// Sleeps until progress may be possible. It must directly follow a call that made none.
     fn sleep(&mut self, timeout: Duration) {
-        let timeout = timeout.min(self.engine.due().saturating_sub(self.port.now()));
+        let timeout = timeout.min(self.engine.next_deadline().saturating_sub(self.port.now()));
         if !timeout.is_zero() {
             self.port.sleep(timeout);
         }
@@ -371,16 +416,16 @@ impl CqSource for RawEp {
 
     #[inline(always)]
     fn drain(&mut self, side: Side, max: usize, take: impl FnMut(CqEntry) -> ControlFlow<()>) {
-        if self.engine.completions.wants_progress(side, max) {
+        if self.engine.ep.completions.wants_progress(side, max) {
             self.progress();
         }
-        self.engine.completions.drain(side, max, take);
+        self.engine.ep.completions.drain(side, max, take);
     }
 
-    fn arm(&mut self, side: Side, bell: &Notifier) -> Duration {
+    fn arm(&mut self, side: Side, notifier: &Notifier) -> Duration {
         self.progress();
-        let due = self.engine.due();
-        self.engine.completions.arm(&mut self.port, due, side, bell)
+        let due = self.engine.next_deadline();
+        self.engine.ep.completions.arm(&mut self.port, due, side, notifier)
     }
 
     fn wait_handles(&mut self, each: impl FnMut(WaitHandle<'_>)) {
@@ -397,15 +442,15 @@ impl RawEndpoint for RawEp {
         let engine = &mut self.engine;
         Linger::wait(&mut self.port, |port| {
             engine.progress(port);
-            engine.debt()
+            engine.left_to_deliver()
         });
-        engine.completions.log_op_counts();
+        engine.ep.completions.log_op_counts();
         engine.linger_result()
     }
 
     fn cancel_by_key(&mut self, name: u64, name_of: impl Fn(usize) -> u64) -> bool {
-        let is_found = self.engine.cancel(name, &name_of)
-            || self.engine.completions.cancel_expectation(name, name_of);
+        let is_found = self.engine.rx.recvs.cancel(name, &name_of, &mut self.engine.ep.completions)
+            || self.engine.ep.completions.cancel_expectation(name, name_of);
         self.engine.wake_waiters(&mut self.port);
         is_found
     }

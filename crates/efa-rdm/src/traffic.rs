@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// A way in which the protocol moves an operation.
+/// A subprotocol of protocol v4: one way of moving an operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Subprotocol {
@@ -12,7 +12,7 @@ pub enum Subprotocol {
     Medium,
     /// A message in packets that its receiver asks for.
     LongCts,
-    /// A message that its receiver fetches with RDMA read.
+    /// A message that its receiver reads with RDMA read.
     LongRead,
     /// A write by the adapter. Its target sees it only if it brings data.
     RdmaWrite,
@@ -22,12 +22,12 @@ pub enum Subprotocol {
     EmulatedWrite,
     /// A read in packets.
     EmulatedRead,
-    /// An atomic.
+    /// An atomic, which is always emulated.
     Atomic,
 }
 
 impl Subprotocol {
-    /// Each of them.
+    /// Every subprotocol.
     pub const ALL: &[Self] = &[
         Self::Eager,
         Self::Medium,
@@ -47,37 +47,37 @@ impl fmt::Display for Subprotocol {
     }
 }
 
-/// So many operations, with so many bytes of payload.
+/// A count of operations and of their payload bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Volume {
-    /// How many have begun.
+    /// How many operations have started.
     pub operations: u64,
-    /// Their whole lengths.
+    /// The sum of their lengths.
     pub bytes: u64,
 }
 
 /// A [`Volume`] for each [`Subprotocol`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Volumes {
-    // Side by side, the compiler would spend six instructions on adding to both at once.
+    // Two arrays, because adding to adjacent counters is vectorised into more instructions.
     operations: [u64; Subprotocol::ALL.len()],
     bytes: [u64; Subprotocol::ALL.len()],
 }
 
 impl Volumes {
-    /// What went that way.
+    /// Returns the volume of one subprotocol.
     pub fn of(&self, how: Subprotocol) -> Volume {
         Volume { operations: self.operations[how as usize], bytes: self.bytes[how as usize] }
     }
 
-    /// What went any way.
+    /// Returns the volume of all subprotocols together.
     pub fn total(&self) -> Volume {
         let sum = |counts: &[u64]| counts.iter().copied().fold(0, u64::wrapping_add);
         Volume { operations: sum(&self.operations), bytes: sum(&self.bytes) }
     }
 
     #[inline(always)]
-    pub(crate) fn note(&mut self, how: Subprotocol, len: usize) {
+    pub(crate) fn add(&mut self, how: Subprotocol, len: usize) {
         self.operations[how as usize] += 1;
         // A peer may claim any length.
         self.bytes[how as usize] = self.bytes[how as usize].wrapping_add(len as u64);
@@ -96,7 +96,7 @@ pub struct Traffic {
     pub refused_calls: u64,
     /// Packets for which a peer had no receive posted (RNR).
     pub refused_packets: u64,
-    /// Those that were then sent again, and lost datagrams that `udp` has sent again.
+    /// Packets that were posted again after RNR, and lost datagrams that `udp` has sent again.
     pub retransmissions: u64,
     /// The highest [`Usage::unexpected`](crate::Usage::unexpected).
     pub most_unexpected: usize,

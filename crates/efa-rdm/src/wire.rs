@@ -1,28 +1,41 @@
-//! The packets of protocol v4, as libfabric 2.6.0 really sends them.
+//! Parses and writes the packets of protocol v4, for tools that decode captures and for tests.
 //!
-//! The reference is `efa_rdm_protocol_v4.md` in libfabric. Where that and the C provider disagree
-//! we follow the provider, and say so. Everything is little-endian and may be unaligned.
+//! Section numbers refer to `efa_rdm_protocol_v4.md` in libfabric 2.6.0. Where that document and the
+//! C provider disagree, this module follows the provider and says so. Fields are little-endian and
+//! may be unaligned.
 //!
-//! A [`Header`] is all that comes before the application's bytes. Parsing leaves the reader at
-//! those bytes, and checks form only: whether a packet makes sense is for the engine to say.
+//! A [`Header`] is all that comes before the payload. Parsing leaves the reader at the payload, and
+//! checks only the form of a packet, not whether an endpoint expects it.
+//!
+//! ```
+//! use efa_rdm::device::Reader;
+//! use efa_rdm::wire::{Body, Header, Rtm};
+//!
+//! // An EAGER_MSGRTM with msg_id 7.
+//! let mut packet = Reader::from(&b"\x40\x04\x04\x00\x07\x00\x00\x00ping"[..]);
+//! let header = Header::parse(&mut packet)?;
+//! assert!(matches!(header.body, Body::Rtm(Rtm { msg_id: 7, tag: None, .. })));
+//! assert_eq!(packet.to_vec(), b"ping");
+//! # Ok::<(), efa_rdm::wire::Malformed>(())
+//! ```
 
 mod control;
-mod fields;
 mod handshake;
-mod req;
+mod header;
+pub(crate) mod notice;
 mod rma;
+mod rma_iovs;
 mod rtm;
 
 pub use control::{Accessed, AtomRsp, Cts, CtsData, Ids, PeerError, ReadRsp, Receipt, Throttle};
 pub use efa_core::RmaIov;
 use efa_device::{Addr, Reader, Writer};
-use fields::{Base, Count};
-pub(crate) use fields::{Emit, Out};
 pub use handshake::{Features, Handshake, ResyncHeader};
-pub use req::RmaIovs;
+use header::Out;
+pub(crate) use header::{Base, Emit, HAS_RAW_ADDR};
+pub(crate) use rma::EAGER_RTW;
 pub use rma::{AtomicKind, Rta, Rtr, Rtw, WriteTransfer};
-pub(crate) use rma::{PlainAtomic, PlainWrite};
-pub(crate) use rtm::PlainEager;
+pub use rma_iovs::RmaIovs;
 pub use rtm::{Rtm, Runt, Transfer};
 
 /// The protocol version in every packet.
@@ -32,13 +45,13 @@ pub const VERSION: u8 = 4;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Malformed {
-    /// It ends inside its header.
+    /// The packet ends inside its header.
     #[error("the packet ends inside its header")]
     Short,
-    /// It is of another protocol version.
+    /// The packet is of another protocol version.
     #[error("the packet is of protocol version {0}, not 4")]
     Version(u8),
-    /// Its type is unknown or retired.
+    /// The packet type is unknown or retired.
     #[error("packet type {0} is unknown")]
     Type(u8),
     /// A count or size is out of range.
@@ -49,21 +62,21 @@ pub enum Malformed {
 /// How a packet says who sent it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sender {
-    /// The whole address. Only requests can carry it; other packets carry its connid.
+    /// The raw address. Only REQ packets can carry it, and other packets carry its connid.
     pub raw_addr: Option<Addr>,
     /// The connid alone.
     pub connid: Option<u32>,
 }
 
 impl Sender {
-    /// The connid, from whichever header has it.
+    /// Returns the connid, from whichever header has it.
     #[inline(always)]
     pub fn any_connid(&self) -> Option<u32> {
         self.connid.or(self.raw_addr.map(|addr| addr.connid))
     }
 }
 
-/// What a packet says.
+/// The type of a packet, with its fields.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Body {
@@ -73,23 +86,23 @@ pub enum Body {
     CtsData(CtsData),
     /// The first bytes of an emulated read.
     ReadRsp(ReadRsp),
-    /// End of read: the receiver has fetched a message.
+    /// End of read: the receiver has read a long-read transfer.
     Eor(Ids),
     /// The old values of a fetching atomic.
     AtomRsp(AtomRsp),
-    /// What an endpoint can do.
+    /// The features and requests of an endpoint.
     Handshake(Handshake),
     /// The payload is in its destination.
     Receipt(Receipt),
-    /// The receiver cannot fetch a message, and wants it sent.
+    /// The receiver cannot read a long-read transfer, and asks for it in packets.
     ReadNack(Ids),
     /// The receiver has read a buffer, and asks whether that still held the message.
     Fetched(Ids),
-    /// It did.
+    /// The answer to FETCHED: the buffer still held the message.
     Confirm(Ids),
     /// An operation has failed. Only for peers with [`Features::PEER_ERROR`].
     PeerError(PeerError),
-    /// Keep payloads until matched, or no longer. Only for peers with [`Features::THROTTLE`].
+    /// Asks the recipient to keep payloads until they are matched, or releases it. Only for peers with [`Features::THROTTLE`].
     Throttle(Throttle),
     /// A peer on this host has read or written memory by itself.
     Accessed(Accessed),
@@ -106,14 +119,17 @@ pub enum Body {
 /// All of a packet but the application's bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header {
-    /// What it says.
+    /// The packet type and its fields.
     pub body: Body,
-    /// Who says so.
+    /// The headers that identify the sender.
     pub sender: Sender,
 }
 
 impl Header {
     /// Takes a header off the front of `packet`.
+    ///
+    /// # Errors
+    /// [`Malformed`] says why the bytes are not a packet of protocol v4.
     pub fn parse(packet: &mut Reader<'_>) -> Result<Self, Malformed> {
         fn wrap<T>(body: impl FnOnce(T) -> Body) -> impl FnOnce((T, Sender)) -> Header {
             |(parsed, sender)| Header { body: body(parsed), sender }
@@ -140,9 +156,9 @@ impl Header {
         }
     }
 
-    /// How many bytes [`write`](Self::write) writes.
+    /// Returns how many bytes [`write`](Self::write) writes.
     pub fn size(&self) -> usize {
-        size(&self.body, &self.sender)
+        self.body.size(&self.sender)
     }
 
     /// Writes the header, with zeros for padding.
@@ -151,16 +167,8 @@ impl Header {
     }
 }
 
-/// Counts by emitting, so that a size cannot disagree with a layout. It folds to a few additions.
-#[inline(always)]
-pub(crate) fn size(body: &impl Emit, sender: &Sender) -> usize {
-    let mut count = Count(0);
-    body.emit(sender, &mut count);
-    count.0
-}
-
 impl Body {
-    /// Its place in the order of its sender's messages and atomics, if it has one.
+    /// Returns the packet's place in the order of its sender's messages and atomics, if it has one.
     #[inline]
     pub(crate) fn msg_id(&self) -> Option<u32> {
         match *self {

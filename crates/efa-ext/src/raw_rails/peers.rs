@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use efa_rdm::internal::RailEp;
+
 use super::RawRails;
 use crate::{Endpoint, Error, Fault, FiAddr, PeerError, RailAddr};
 
@@ -48,7 +50,7 @@ impl RawRails {
         started.inspect_err(|_| self.remove_links(&links))?;
         let mut was_removed = false;
         for (ours, theirs) in pairs(self.rails.len(), addr.0.len()) {
-            was_removed |= self.rails[ours].note_inserted(addr.0[theirs]);
+            was_removed |= self.rails[ours].insert_peer(addr.0[theirs]);
         }
         if was_removed {
             self.rails[0].deliver_notices();
@@ -76,7 +78,7 @@ impl RawRails {
         self.busy.retain(|other| *other != peer);
         self.serial += 1;
         for (ours, theirs) in pairs(self.rails.len(), group.addr.0.len()) {
-            self.rails[ours].note_removed(group.addr.0[theirs], self.serial);
+            self.rails[ours].remove_peer(group.addr.0[theirs], self.serial);
         }
         self.remove_links(&group.links);
         group.resets.into_iter().for_each(|key| self.advance_reset(key));

@@ -8,7 +8,7 @@ use super::RawRails;
 use super::striped_op::BATCH;
 use crate::{CqEntry, CqSource, Flags, Side, WaitHandle};
 use efa_core::internal::Notifier;
-use efa_rdm::Notice;
+use efa_rdm::internal::{Notice, RailEp};
 
 /// The most pieces in flight per rail and peer: 2 MiB of small pages, which fills 400 Gb/s for 40
 /// us. The rest wait in the peer's backlog, so a stalled peer does not block the others.

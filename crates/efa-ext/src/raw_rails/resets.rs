@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use super::RawRails;
 use super::peers::REMOVED;
 use crate::{CqEntry, Error, FiAddr, Flags, Msg};
-use efa_rdm::{Notice, NoticeKind};
+use efa_rdm::internal::{Notice, NoticeKind, RailEp};
 
 const ABANDONED: &str = "the peer has given up the request with this immediate";
 /// How many ended resets are remembered per peer.
@@ -60,7 +60,7 @@ impl RawRails {
         // After this the rails know every sender, and hold no write that is still to be counted.
         self.drain_rails(self.rails.len());
         self.serial += 1;
-        self.rails.iter_mut().for_each(|rail| rail.give_up(immediate, self.serial));
+        self.rails.iter_mut().for_each(|rail| rail.reset_immediate(immediate, self.serial));
         // The next request may travel out of band, and must not overtake the notices.
         self.rails[0].deliver_notices();
     }
@@ -74,7 +74,7 @@ impl RawRails {
         let is_known = group.ended.contains(&notice.serial)
             || group.resets.iter().any(|&key| self.resets[key].notice == notice);
         match notice.kind {
-            NoticeKind::GivenUp if !is_known => self.start_reset(peer, notice),
+            NoticeKind::Reset if !is_known => self.start_reset(peer, notice),
             // Only the first rail's notice counts, because `check_peer` asks that rail.
             NoticeKind::Removed if rail == 0 => _ = self.stop(peer, None, REMOVED),
             _ => {}

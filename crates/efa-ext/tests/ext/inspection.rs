@@ -13,7 +13,7 @@ fn a_warm_peer_takes_the_first_write_by_rdma_without_polling() {
     let (av, target) = (eps[0].av().clone(), window(&eps[1], 8));
     assert!(matches!(av.peer_info(&eps[0], PEER).unwrap().state, PeerState::Cold));
     assert!(matches!(av.warm_up(&mut eps[0], &[PEER], Duration::ZERO), Err(Error::TimedOut)));
-    assert!(matches!(av.peer_info(&eps[0], PEER).unwrap().state, PeerState::Greeting));
+    assert!(matches!(av.peer_info(&eps[0], PEER).unwrap().state, PeerState::Handshaking));
     stays_quiet(&mut eps, 0);
     av.warm_up(&mut eps[0], &[PEER], Duration::ZERO).unwrap();
     let info = av.peer_info(&eps[0], PEER).unwrap();

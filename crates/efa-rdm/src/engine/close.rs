@@ -1,4 +1,4 @@
-//! What an endpoint still owes when it closes.
+//! What an endpoint must still deliver when it closes.
 
 use std::time::Duration;
 
@@ -6,36 +6,40 @@ use efa_core::internal::Linger;
 use efa_core::{Error, Fault};
 use efa_device::Reader;
 
-use super::Engine;
-use crate::peer::{Control, PeerId};
-use crate::request::Owner;
-use crate::txe::{Stage, Txe};
+use crate::engine::Engine;
+use crate::peer::PeerId;
+use crate::scheduler::control::Control;
+use crate::tx::{Stage, Txe};
 use crate::wire::{AtomicKind, Body, Header, Rta, Rtm, Transfer, WriteTransfer};
+use crate::work_request::Owner;
 
 impl Engine {
-    /// How long closing may wait without progress, and how much is left to deliver. `None` if nothing.
-    pub(crate) fn debt(&self) -> Option<(Duration, usize)> {
-        let debts = self.debts().map(|(_, linger, size)| (linger.limit(&self.settings), size));
-        debts.reduce(|(limit, total), (other, size)| (limit.max(other), total.saturating_add(size)))
+    /// Returns how long closing may wait without progress, and a measure of what is left to deliver.
+    /// Returns `None` if nothing is left.
+    pub(crate) fn left_to_deliver(&self) -> Option<(Duration, usize)> {
+        let items =
+            self.undelivered().map(|(_, linger, size)| (linger.limit(&self.ep.settings), size));
+        items.reduce(|(limit, total), (other, size)| (limit.max(other), total.saturating_add(size)))
     }
 
-    /// Why an operation whose success is never reported has not reached its peer, unless the caller
-    /// has read that already.
+    /// Fails if an unsignaled operation has not reached its peer, and no completion has said so.
     pub(crate) fn linger_result(&self) -> Result<(), Error> {
-        let is_unreported = |txe: &Txe| is_undelivered(txe) && txe.report.is_unreported();
-        let waiting = self.txes.iter().find(|(_, txe)| is_unreported(txe)).map(|(_, txe)| txe.peer);
-        let posted = || self.debts().find(|debt| debt.1 == Linger::Unsignaled).map(|debt| debt.0);
-        let undelivered = waiting
+        let is_lost = |txe: &Txe| is_undelivered(txe) && !txe.info.flags.is_signaled();
+        let queued = self.tx.txes.iter().find(|(_, txe)| is_lost(txe)).map(|(_, txe)| txe.peer);
+        let posted =
+            || self.undelivered().find(|item| item.1 == Linger::Unsignaled).map(|item| item.0);
+        let error = queued
             .or_else(posted)
-            .map(|id| self.peer_error(id, Fault::RNR, Some(Linger::UNDELIVERED)));
-        self.completions.linger_result(undelivered)
+            .map(|id| self.ep.error(id, Fault::RNR, Some(Linger::UNDELIVERED)));
+        self.ep.completions.linger_result(error)
     }
 
-    /// Each thing that is owed: to whom, how patiently, and its size.
-    fn debts(&self) -> impl Iterator<Item = (PeerId, Linger, usize)> {
-        let txes = self.txes.iter().filter(|(_, txe)| is_undelivered(txe)).map(|(_, txe)| {
+    /// Returns each undelivered item: its peer, how long closing waits for it, and its size. The sizes
+    /// only have to shrink with each step of progress.
+    fn undelivered(&self) -> impl Iterator<Item = (PeerId, Linger, usize)> {
+        let txes = self.tx.txes.iter().filter(|(_, txe)| is_undelivered(txe)).map(|(_, txe)| {
             let linger = match txe.stage {
-                _ if !txe.report.is_unreported() => Linger::Signaled,
+                _ if txe.info.flags.is_signaled() => Linger::Signaled,
                 // A live peer may never post its receive.
                 Stage::AwaitingCts => Linger::Awaited,
                 _ if txe.awaits_eor => Linger::Awaited,
@@ -43,29 +47,37 @@ impl Engine {
             };
             (txe.peer, linger, txe.len - txe.sent + 2)
         });
-        let requests = self.requests.iter().filter_map(|(_, request)| {
-            let linger = match request.owner {
-                Owner::Whole(report, _) if report.is_unreported() => Linger::Unsignaled,
-                Owner::Whole(..) | Owner::Txe(_) => Linger::Signaled,
-                Owner::Answer | Owner::Abort => Linger::Awaited,
+        let wrs = self.tx.wrs.iter().filter_map(|(_, wr)| {
+            let linger = match wr.owner {
+                Owner::Operation(info, _) if !info.flags.is_signaled() => Linger::Unsignaled,
+                Owner::Operation(..) | Owner::Txe(_) => Linger::Signaled,
+                Owner::Response | Owner::Abort => Linger::Awaited,
                 _ => return None,
             };
-            Some((request.peer, linger, 1))
+            Some((wr.peer, linger, 1))
         });
         let is_awaited = |control: &Control| {
             matches!(
                 control,
-                Control::Receipt(_) | Control::Eor(_) | Control::AtomRsp(..) | Control::Error(..)
+                Control::Receipt(_)
+                    | Control::Eor(_)
+                    | Control::AtomRsp(..)
+                    | Control::PeerError(..)
             )
         };
-        let queued = self.peers.iter().filter(move |(_, peer)| peer.control.iter().any(is_awaited));
-        txes.chain(requests).chain(queued.map(|(id, _)| (id, Linger::Awaited, 2)))
+        let peers = &self.ep.peers;
+        let queued = peers
+            .scheduled
+            .iter()
+            .filter(move |&&id| peers[id].control_queue.iter().any(is_awaited));
+        txes.chain(wrs).chain(queued.map(|&id| (id, Linger::Awaited, 2)))
     }
 
-    /// A packet went into the ring of a peer that may have been dead by then, and was never read.
+    /// Handles a packet that was still unread in the shared-memory ring of a peer that died. If its
+    /// operation was reported as complete, closing reports the loss.
     #[cold]
     pub(super) fn on_unread(&mut self, id: PeerId, mut packet: Reader<'_>) {
-        let was_reported_done = match Header::parse(&mut packet).map(|header| header.body) {
+        let was_complete = match Header::parse(&mut packet).map(|header| header.body) {
             Ok(Body::Rtm(Rtm { transfer, .. })) => {
                 matches!(
                     transfer,
@@ -78,15 +90,18 @@ impl Engine {
             Ok(Body::Rta(Rta { kind, .. })) => kind == AtomicKind::Write(None),
             _ => false,
         };
-        if was_reported_done {
-            let error = self.peer_error(id, Fault::RESET, Some(Linger::UNREAD));
-            self.completions.record_lost(error);
+        if was_complete {
+            let error = self.ep.error(id, Fault::RESET, Some(Linger::UNREAD));
+            self.ep.completions.record_lost(error);
         }
     }
 }
 
-/// Whether it is the caller's, and some of its bytes are not yet with its peer.
+/// Whether a txe is a local operation with bytes that have not reached its peer.
 fn is_undelivered(txe: &Txe) -> bool {
     let has_more = txe.stage != Stage::Sent || txe.awaits_eor || txe.owes_confirm;
-    !txe.is_response() && !txe.op.fetches() && txe.error.is_none() && (has_more || txe.requests > 0)
+    !txe.is_response()
+        && !txe.op.fetches()
+        && txe.error.is_none()
+        && (has_more || txe.posted_wrs > 0)
 }

@@ -1,4 +1,4 @@
-//! What the public API would take too long to reach.
+//! States that the public API would take too long to reach.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use efa_device::{Origin, QpAttr, Sink};
 use super::*;
 use crate::wire::{Body, Header, Rtm, Sender, Transfer};
 use crate::{
-    Access, Atomic, AtomicIovs, AtomicOp, Buf, Datatype, Error, Fault, Match, Msg, Window,
+    Access, Atomic, AtomicIovs, AtomicOp, Buf, Datatype, Error, Fault, Match, Msg, Usage, Window,
 };
 
 fn join(net: &SimNet) -> (Av, Port, Engine) {
@@ -28,8 +28,8 @@ fn messages_and_atomics_stay_in_order_as_their_ids_wrap_around() {
     let net = SimNet::open(SimAttr::default().max_delay(Duration::from_micros(50)));
     let (av, mut port, mut engine) = join(&net);
     let itself = av.insert(port.addr()).unwrap();
-    let peer = engine.peers.resolve(itself).unwrap();
-    (engine.peers[peer].next_send_id, engine.peers[peer].next_recv_id) = (first_id, first_id);
+    let peer = engine.ep.resolve(itself).unwrap();
+    (engine.ep.peers[peer].next_send_id, engine.ep.peers[peer].next_recv_id) = (first_id, first_id);
 
     let buf = Buf::new(av.domain(), 8).unwrap();
     let window = Window::open(av.domain(), buf, Access::REMOTE_WRITE).unwrap();
@@ -38,25 +38,28 @@ fn messages_and_atomics_stay_in_order_as_their_ids_wrap_around() {
     for tag in 0..COUNT {
         // SAFETY: the bytes are static, and a send only reads them.
         let iov = unsafe { Iov::new(g_zeros.as_ptr(), tag % 2 * g_zeros.len(), Desc::NONE) };
-        engine.send(&mut port, &[iov], Msg::to(itself).tag(tag as u64), 0).unwrap();
-        engine.recv(&mut port, &[], Match::any_tag(), tag, Flags::COMPLETION).unwrap();
-        // SAFETY: as above.
+        fast_path::send(&mut engine, &mut port, &[iov], Msg::to(itself).tag(tag as u64), 0)
+            .unwrap();
+        fast_path::recv(&mut engine, &mut port, &[], Match::any_tag(), tag, Flags::COMPLETION)
+            .unwrap();
+        // SAFETY: the bytes are static, and an atomic only reads its operands.
         let operands = &[unsafe { Iov::new(g_zeros.as_ptr(), 8, Desc::NONE) }];
         let (atomic, target) =
             (Atomic::new(AtomicOp::Sum, Datatype::U64).unwrap(), &[window.iov()]);
         let iovs = AtomicIovs { atomic, operands, compares: &[], results: None, target };
-        engine.atomic(&mut port, &iovs, Msg::to(itself).data(tag as u64), 0).unwrap();
+        fast_path::atomic(&mut engine, &mut port, &iovs, Msg::to(itself).data(tag as u64), 0)
+            .unwrap();
     }
     (0..1000).for_each(|_| engine.progress(&mut port));
 
-    let done: Vec<_> = std::iter::from_fn(|| engine.completions.pop(Side::Rx)).collect();
+    let done: Vec<_> = std::iter::from_fn(|| engine.ep.completions.pop(Side::Rx)).collect();
     let (atomics, messages): (Vec<_>, Vec<_>) =
         done.iter().partition(|entry| entry.flags.contains(Flags::ATOMIC));
     assert!(atomics.iter().map(|entry| entry.data).eq(0..COUNT as u64));
     assert_eq!(messages.len(), COUNT);
     assert!(messages.iter().all(|entry| entry.tag == entry.context as u64));
     assert_eq!(
-        (engine.peers[peer].next_recv_id, engine.usage()),
+        (engine.ep.peers[peer].next_recv_id, engine.usage()),
         (192, Usage { peers: 1, ..Usage::default() })
     );
 }
@@ -79,7 +82,7 @@ fn a_sender_that_the_adapter_cannot_name_is_known_by_its_raw_address() {
         engine.received(Origin::new(&[0; 16], 3, &mut 0), bytes[..].into());
     }
     let wanted = Match::untagged().from(av.insert(addr).unwrap());
-    assert!(engine.peek(wanted).unwrap().is_some());
+    assert!(engine.rx.peek(&mut engine.ep, wanted).unwrap().is_some());
     assert_eq!((engine.usage().unexpected, engine.usage().bad_packets), (1, 1));
 }
 
@@ -88,11 +91,11 @@ fn an_overrun_is_reported_and_fails_what_waits() {
     let net = SimNet::open(SimAttr::default());
     let (av, mut port, mut engine) = join(&net);
     let msg = Msg::to(av.insert(port.addr()).unwrap()).delivery_complete();
-    engine.send(&mut port, &[], msg, 1).unwrap();
+    fast_path::send(&mut engine, &mut port, &[], msg, 1).unwrap();
     (0..10).for_each(|_| engine.progress(&mut port));
     engine.overrun();
     for side in [Side::Rx, Side::Tx] {
-        let error = engine.completions.pop(side).unwrap().error.unwrap();
+        let error = engine.ep.completions.pop(side).unwrap().error.unwrap();
         assert!(matches!(*error, Error::Peer(error) if error.fault == Fault::OVERRUN));
     }
 }

@@ -1,59 +1,43 @@
-//! The state of a peer, and what each state admits.
+//! The connection state of a peer.
 
 use efa_core::Error;
 
-/// Silence makes a peer unresponsive, and any sign of life brings it back. Only proof makes it gone.
+use crate::wire::Features;
+
+/// Silence makes a peer unresponsive, and any packet from it brings it back. Only proof makes it gone.
 #[derive(Debug)]
 #[repr(u8)]
 pub(crate) enum State {
-    /// No packet has come from it, so it has not been sent our handshake.
+    /// No packet has come from the peer, so it has not been sent a handshake.
     Unknown,
-    /// Its first packet has come.
+    /// The peer's first packet has come. Only in this state may a fast path take its packets.
     Connected,
-    /// A packet was lost in either direction. Nothing but a resync goes to it until both ends agree
-    /// on what is void.
+    /// A packet was lost in either direction. Only resync packets go to the peer until both ends
+    /// agree on which operations have failed.
     Unresponsive(Box<Resync>),
-    /// It has exited or closed, or has banned this endpoint. Its whole messages are still received.
+    /// The peer has exited or closed, or has banned this endpoint. Its complete messages can still
+    /// be received.
     Gone {
         error: Error,
-        /// Its last packet has come, so receives that wait for it have failed.
+        /// The peer's last packet has come, so the receives that wait for it have failed.
         is_drained: bool,
     },
-    /// It has broken the protocol or a limit. Its packets are dropped.
+    /// The peer has broken the protocol or a limit. Its packets are dropped.
     Banned {
         error: Error,
-        /// A packet that says so is to be posted.
-        must_tell: bool,
+        /// A packet that tells the peer so is still to be posted.
+        must_notify: bool,
     },
-}
-
-/// How a peer's packets are taken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Admission {
-    /// A packet changes nothing about the peer, so a fast path may handle it.
-    FastPath,
-    GeneralPath,
-    PostFailed,
 }
 
 impl State {
-    /// The one test that every arriving packet passes.
-    #[inline(always)]
-    pub(crate) fn admission(&self) -> Admission {
-        match self {
-            Self::Connected => Admission::FastPath,
-            Self::Banned { .. } => Admission::PostFailed,
-            Self::Unknown | Self::Unresponsive(_) | Self::Gone { .. } => Admission::GeneralPath,
-        }
-    }
-
-    /// Whether packets go to it as they are queued.
+    /// Whether queued packets are posted to the peer.
     pub(crate) fn is_open(&self) -> bool {
         matches!(self, Self::Unknown | Self::Connected)
     }
 
-    /// Why it has failed for good, if it has.
-    pub(crate) fn end(&self) -> Option<&Error> {
+    /// Returns why the peer has failed for good, if it has.
+    pub(crate) fn final_error(&self) -> Option<&Error> {
         match self {
             Self::Gone { error, .. } | Self::Banned { error, .. } => Some(error),
             _ => None,
@@ -68,44 +52,56 @@ impl State {
 /// How far the recovery of an unresponsive peer has come.
 #[derive(Debug)]
 pub(crate) struct Resync {
-    /// What made it unresponsive.
+    /// The failure that made the peer unresponsive.
     pub(crate) error: Error,
     pub(crate) step: ResyncStep,
-    /// Our operations are void, and the peer has not yet acknowledged that.
+    /// The local epoch has ended, and the peer has not yet acknowledged that.
     pub(crate) awaits_ack: bool,
-    /// The peer's operations are void, and answers to them may still be queued.
-    pub(crate) drops_answers: bool,
-    /// How many resync packets the device has delivered since the peer was last given up.
+    /// The peer's epoch has ended, and responses to its operations may still be queued.
+    pub(crate) drops_responses: bool,
+    /// How many resync packets the device has delivered since one last failed.
     pub(crate) deliveries: u32,
-    /// Something has asked for another attempt since the failure.
+    /// A new operation or a packet has asked for another attempt since the failure.
     pub(crate) is_retried: bool,
 }
 
 impl Resync {
-    /// Whether the latest attempt to reach the peer has failed, with none asked for since.
+    pub(crate) fn new(error: Error) -> Self {
+        let step = ResyncStep::Due;
+        Self {
+            error,
+            step,
+            awaits_ack: false,
+            drops_responses: false,
+            deliveries: 0,
+            is_retried: false,
+        }
+    }
+
+    /// Whether the latest attempt to reach the peer has failed, and no other has been asked for.
     pub(crate) fn has_failed(&self) -> bool {
         self.step == ResyncStep::Idle
             || (self.awaits_ack && self.deliveries == 0 && !self.is_retried)
     }
 }
 
-/// Where our latest resync packet is.
+/// The state of the latest resync packet to a peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ResyncStep {
-    /// The last one failed. A new operation or a sign of life starts the next.
+    /// The packet failed. A new operation, or a packet from the peer, starts the next.
     Idle,
-    /// It goes once the device has finished all other requests to the peer.
+    /// The packet is posted once the device has completed all other work requests to the peer.
     Due,
     Posted,
     Delivered,
 }
 
-/// How often each end has declared its own unfinished operations void.
+/// How often each end has failed all its unfinished operations with the other.
 #[derive(Debug, Default)]
 pub(crate) struct Epochs {
     pub(crate) ours: u32,
     pub(crate) theirs: u32,
-    /// We have dropped part of an operation of the peer's present epoch, which must therefore end.
+    /// This end has dropped part of an operation of the peer's current epoch, which must therefore end.
     pub(crate) has_lost_theirs: bool,
 }
 
@@ -116,19 +112,20 @@ pub(crate) enum Initiator {
     Remote,
 }
 
-/// What is known of a peer since the last look for silent ones.
+/// What has happened with a peer since the monitor last checked it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Liveness {
+    /// A packet has come from the peer.
     Heard,
     Silent,
-    /// A probe is queued or with the device.
+    /// A probe is queued or posted.
     Probed,
 }
 
-/// How far the peer's handshake has come.
+/// Whether the peer's handshake has been asked for, or has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum PeerHandshake {
+pub(crate) enum HandshakeState {
     NotRequested,
     Requested,
-    Received(crate::wire::Features),
+    Received(Features),
 }

@@ -1,26 +1,31 @@
-//! Looking into an endpoint.
+//! Read-only views of an endpoint, and what extensions build on.
 
 use std::time::Duration;
 
 use efa_core::{Error, FiAddr};
 
-use super::RawEp;
-use crate::{Endpoint, Outstanding, PeerInfo, Traffic};
+use crate::engine::Engine;
+use crate::proto::handshake;
+use crate::recovery::resync;
+use crate::{Endpoint, Outstanding, PeerInfo, RawEp, Traffic};
 
 impl RawEp {
-    /// See [`EpAttr::may_sleep`](crate::EpAttr::may_sleep).
+    /// Returns whether the endpoint was opened with [`EpAttr::may_sleep`](crate::EpAttr::may_sleep).
     pub fn may_sleep(&self) -> bool {
         self.may_sleep
     }
 
-    /// What it has moved.
+    /// Returns the endpoint's traffic counters.
     pub fn traffic(&self) -> Traffic {
-        let mut traffic = self.engine.traffic;
+        let mut traffic = self.engine.ep.traffic;
         traffic.retransmissions += self.port.retransmissions();
         traffic
     }
 
-    /// What it knows of a peer in its address vector.
+    /// Returns what the endpoint knows about a peer.
+    ///
+    /// # Errors
+    /// `peer` is not in the address vector.
     pub fn peer_info(&self, peer: FiAddr) -> Result<PeerInfo, Error> {
         self.engine.peer_info(&self.port, peer)
     }
@@ -36,7 +41,14 @@ impl Endpoint for RawEp {
     }
 
     fn handshake(&mut self, peer: FiAddr) -> Result<(), Error> {
-        self.engine.greet(&mut self.port, peer)
+        let id = self.engine.ep.resolve(peer)?;
+        self.transmit_after(|Engine { ep, .. }| {
+            resync::retry(&mut ep.peers, id);
+            if ep.peers[id].state.is_open() {
+                handshake::request(&mut ep.peers, id);
+            }
+        });
+        Ok(())
     }
 
     fn drive_until<T>(

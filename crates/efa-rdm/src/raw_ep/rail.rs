@@ -4,52 +4,85 @@ use std::time::Duration;
 
 use efa_core::{Addr, Error, FiAddr};
 
-use super::RawEp;
+use crate::RawEp;
+use crate::engine::Engine;
+use crate::proto::rail;
 
-/// How long a notice is waited for. A peer that has stopped costs this once.
-const PATIENCE: Duration = Duration::from_millis(100);
+/// How long the delivery of a notice is waited for. A peer that has stopped costs this once.
+const NOTICE_TIMEOUT: Duration = Duration::from_millis(100);
 
-#[doc(hidden)]
-impl RawEp {
-    /// Makes it take [`Notice`](crate::Notice)s. It must not have been used.
-    pub fn become_rail(&mut self) {
-        self.engine.become_rail();
+/// The operations of an endpoint that is a rail of a group.
+pub trait RailEp {
+    /// Makes an unused endpoint take [`Notice`](crate::internal::Notice)s.
+    fn become_rail(&mut self);
+
+    /// Stops reporting the writes with `immediate` that peers start before they hear of this reset.
+    fn reset_immediate(&mut self, immediate: u64, serial: u64);
+
+    /// Drops the writes and the unmatched messages of `peer` until [`insert_peer`](Self::insert_peer),
+    /// and cancels the receives that name it.
+    fn remove_peer(&mut self, peer: Addr, serial: u64);
+
+    /// Undoes [`remove_peer`](Self::remove_peer), and returns whether a notice was sent to `peer`.
+    fn insert_peer(&mut self, peer: Addr) -> bool;
+
+    /// Waits until the notices are in their peers' receive queues. The peers need not poll for that.
+    fn deliver_notices(&mut self);
+
+    /// Returns how many messages, writes and reads of peers this endpoint has handled.
+    fn arrivals(&self) -> u64;
+
+    /// Returns whether `peer` is known to have removed this endpoint.
+    ///
+    /// # Errors
+    /// `peer` is not in the address vector.
+    fn is_removed_by(&mut self, peer: FiAddr) -> Result<bool, Error>;
+
+    /// Returns whether closing still has to deliver: not in a forked child, and not a second time.
+    fn may_linger(&self) -> bool;
+}
+
+impl RailEp for RawEp {
+    fn become_rail(&mut self) {
+        rail::enable(&mut self.engine.ep);
     }
 
-    /// Reports no more writes with `immediate` that peers have started by the time they hear of this.
-    pub fn give_up(&mut self, immediate: u64, serial: u64) {
-        self.engine.give_up_immediate(&mut self.port, immediate, serial);
+    fn reset_immediate(&mut self, immediate: u64, serial: u64) {
+        self.transmit_after(|engine| rail::reset_immediate(&mut engine.ep, immediate, serial));
     }
 
-    /// The same for all writes of `peer`, until [`note_inserted`](Self::note_inserted). Its unmatched
-    /// messages are dropped, now and until then, and the receives that name it are cancelled.
-    pub fn note_removed(&mut self, peer: Addr, serial: u64) {
-        self.engine.note_removed(&mut self.port, peer, serial);
+    fn remove_peer(&mut self, peer: Addr, serial: u64) {
+        self.transmit_after(|Engine { ep, rx, .. }| rail::remove_peer(rx, ep, peer, serial));
     }
 
-    /// Ends that, and returns whether `peer` had been removed.
-    pub fn note_inserted(&mut self, peer: Addr) -> bool {
-        self.engine.note_inserted(&mut self.port, peer)
+    fn insert_peer(&mut self, peer: Addr) -> bool {
+        self.transmit_after(|engine| rail::insert_peer(&mut engine.ep, peer))
     }
 
-    /// Waits until its notices are in their peers' queues, for which those need not poll.
-    pub fn deliver_notices(&mut self) {
-        let delivered = self.wait_for(PATIENCE, |ep| {
-            ep.progress();
-            ep.engine.awaited_by_notices().next().is_none().then_some(())
+    fn deliver_notices(&mut self) {
+        let delivered = self.wait_for(NOTICE_TIMEOUT, |raw| {
+            raw.progress();
+            rail::undelivered_notices(&raw.engine.tx, &raw.engine.ep).next().is_none().then_some(())
         });
         if delivered.is_err() {
-            self.engine.note_late_peers();
+            rail::mark_late(&self.engine.tx, &mut self.engine.ep);
         }
     }
 
-    /// How many messages, writes and reads of peers it has handled.
-    pub fn arrivals(&self) -> u64 {
-        self.engine.traffic.received.total().operations
+    fn arrivals(&self) -> u64 {
+        self.engine.ep.traffic.received.total().operations
     }
 
-    /// Whether `peer` is known to have removed this endpoint.
-    pub fn is_removed_by(&mut self, peer: FiAddr) -> Result<bool, Error> {
-        self.engine.is_removed_by(&mut self.port, peer)
+    fn is_removed_by(&mut self, peer: FiAddr) -> Result<bool, Error> {
+        let id = self.engine.ep.resolve(peer)?;
+        let is_removed = rail::is_removed_by(&mut self.engine.ep, id);
+        if is_removed {
+            self.engine.transmit(&mut self.port);
+        }
+        Ok(is_removed)
+    }
+
+    fn may_linger(&self) -> bool {
+        !self.has_lingered && !self.port.is_inherited()
     }
 }

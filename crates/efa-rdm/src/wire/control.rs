@@ -1,17 +1,17 @@
-//! The packets that answer a request or carry on a transfer.
+//! The non-REQ packets, which answer a request or continue a transfer.
 
 use efa_device::Reader;
 
 use super::Sender;
-use super::fields::{Base, Emit, HAS_CONNID, In, Out, Parsed, flag};
+use super::header::{Base, Emit, HAS_CONNID, In, Out, Parsed, flag};
 
-/// Most of these have a word that is the connid if the flag says so, and padding otherwise.
+/// Interprets the `multiuse` field, which is the connid if CONNID_HDR is set, and padding otherwise.
 #[inline(always)]
 fn sender(base: Base, word: u32) -> Sender {
     Sender { raw_addr: None, connid: base.has(HAS_CONNID).then_some(word) }
 }
 
-/// Writes the base header and returns that word.
+/// Writes the base header and returns the value of the `multiuse` field.
 #[inline(always)]
 fn emit_base(kind: u8, flags: u16, sender: &Sender, out: &mut impl Out) -> u32 {
     let connid = sender.any_connid();
@@ -22,9 +22,9 @@ fn emit_base(kind: u8, flags: u16, sender: &Sender, out: &mut impl Out) -> u32 {
 /// CTS (section 3.2).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cts {
-    /// The sender's name for the transfer.
+    /// The sender's id for the transfer.
     pub send_id: u32,
-    /// The receiver's.
+    /// The receiver's id for the transfer.
     pub recv_id: u32,
     /// Exactly this many more bytes are to be sent. It replaces the last grant.
     pub recv_length: u64,
@@ -37,8 +37,9 @@ impl Cts {
     const FOR_READ: u16 = 0x80;
 
     pub(super) fn parse(base: Base, packet: &mut Reader<'_>) -> Parsed<Self> {
-        let sender = sender(base, packet.word()?);
-        let (send_id, recv_id, recv_length) = (packet.word()?, packet.word()?, packet.long()?);
+        let sender = sender(base, packet.get_u32()?);
+        let (send_id, recv_id, recv_length) =
+            (packet.get_u32()?, packet.get_u32()?, packet.get_u64()?);
         Ok((Self { send_id, recv_id, recv_length, for_read: base.has(Self::FOR_READ) }, sender))
     }
 }
@@ -46,19 +47,19 @@ impl Cts {
 impl Emit for Cts {
     fn emit(&self, sender: &Sender, out: &mut impl Out) {
         let connid = emit_base(Self::KIND, flag(Self::FOR_READ, self.for_read), sender, out);
-        [connid, self.send_id, self.recv_id].into_iter().for_each(|word| out.word(word));
-        out.long(self.recv_length);
+        [connid, self.send_id, self.recv_id].into_iter().for_each(|word| out.put_u32(word));
+        out.put_u64(self.recv_length);
     }
 }
 
 /// CTSDATA (section 3.2).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CtsData {
-    /// The receiver's name for the transfer.
+    /// The receiver's id for the transfer.id for the transfer.
     pub recv_id: u32,
     /// How many bytes follow.
     pub seg_length: u64,
-    /// Where in the transfer they belong.
+    /// The offset of those bytes in the transfer.
     pub seg_offset: u64,
 }
 
@@ -66,8 +67,9 @@ impl CtsData {
     pub(super) const KIND: u8 = 4;
 
     pub(super) fn parse(base: Base, packet: &mut Reader<'_>) -> Parsed<Self> {
-        let (recv_id, seg_length, seg_offset) = (packet.word()?, packet.long()?, packet.long()?);
-        let connid = if base.has(HAS_CONNID) { packet.padded_word()? } else { 0 };
+        let (recv_id, seg_length, seg_offset) =
+            (packet.get_u32()?, packet.get_u64()?, packet.get_u64()?);
+        let connid = if base.has(HAS_CONNID) { packet.get_padded_u32()? } else { 0 };
         Ok((Self { recv_id, seg_length, seg_offset }, sender(base, connid)))
     }
 }
@@ -76,21 +78,21 @@ impl Emit for CtsData {
     #[inline]
     fn emit(&self, sender: &Sender, out: &mut impl Out) {
         emit_base(Self::KIND, 0, sender, out);
-        out.word(self.recv_id);
-        out.long(self.seg_length);
-        out.long(self.seg_offset);
+        out.put_u32(self.recv_id);
+        out.put_u64(self.seg_length);
+        out.put_u64(self.seg_offset);
         if let Some(connid) = sender.any_connid() {
-            out.padded_word(connid);
+            out.put_padded_u32(connid);
         }
     }
 }
 
-/// READRSP (section 3.4). The document has the two ids the other way round.
+/// READRSP (section 3.3). The document has the two ids the other way round.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ReadRsp {
-    /// The reader's name for the transfer.
+    /// The requester's id for the transfer.
     pub recv_id: u32,
-    /// The responder's.
+    /// The responder's id for the transfer.
     pub send_id: u32,
     /// How many bytes follow.
     pub seg_length: u64,
@@ -100,8 +102,9 @@ impl ReadRsp {
     pub(super) const KIND: u8 = 5;
 
     pub(super) fn parse(base: Base, packet: &mut Reader<'_>) -> Parsed<Self> {
-        let sender = sender(base, packet.word()?);
-        let (recv_id, send_id, seg_length) = (packet.word()?, packet.word()?, packet.long()?);
+        let sender = sender(base, packet.get_u32()?);
+        let (recv_id, send_id, seg_length) =
+            (packet.get_u32()?, packet.get_u32()?, packet.get_u64()?);
         Ok((Self { recv_id, send_id, seg_length }, sender))
     }
 }
@@ -109,17 +112,17 @@ impl ReadRsp {
 impl Emit for ReadRsp {
     fn emit(&self, sender: &Sender, out: &mut impl Out) {
         let connid = emit_base(Self::KIND, 0, sender, out);
-        [connid, self.recv_id, self.send_id].into_iter().for_each(|word| out.word(word));
-        out.long(self.seg_length);
+        [connid, self.recv_id, self.send_id].into_iter().for_each(|word| out.put_u32(word));
+        out.put_u64(self.seg_length);
     }
 }
 
-/// EOR (section 4.1), READ_NACK (section 4.7), and our FETCHED and CONFIRM.
+/// EOR (section 4.1), READ_NACK (section 4.7), and the additions FETCHED and CONFIRM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ids {
-    /// The sender's name for the transfer.
+    /// The sender's id for the transfer.
     pub send_id: u32,
-    /// The receiver's.
+    /// The receiver's id for the transfer.
     pub recv_id: u32,
 }
 
@@ -131,40 +134,33 @@ impl Ids {
 
     pub(super) fn parse(base: Base, packet: &mut Reader<'_>) -> Parsed<Self> {
         Ok((
-            Self { send_id: packet.word()?, recv_id: packet.word()? },
-            sender(base, packet.word()?),
+            Self { send_id: packet.get_u32()?, recv_id: packet.get_u32()? },
+            sender(base, packet.get_u32()?),
         ))
     }
 
     pub(super) fn emit(&self, kind: u8, sender: &Sender, out: &mut impl Out) {
         let connid = emit_base(kind, 0, sender, out);
-        [self.send_id, self.recv_id, connid].into_iter().for_each(|word| out.word(word));
+        [self.send_id, self.recv_id, connid].into_iter().for_each(|word| out.put_u32(word));
     }
 }
 
-/// ATOMRSP (section 3.5).
+/// ATOMRSP (section 3.3).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AtomRsp {
-    /// The initiator's name for the operation.
+    /// The requester's id for the operation.
     pub recv_id: u32,
     /// How many bytes follow.
     pub seg_length: u64,
 }
 
 impl AtomRsp {
-    pub(super) const KIND: u8 = 8;
-
-    /// Returns it with its sender's connid. `None` for any other packet.
-    #[inline(always)]
-    pub(crate) fn parse_alone(packet: &mut Reader<'_>) -> Option<(Self, Option<u32>)> {
-        let base = Base::parse(packet).ok().filter(|base| base.kind == Self::KIND)?;
-        Self::parse(base, packet).ok().map(|(answer, sender)| (answer, sender.connid))
-    }
+    pub(crate) const KIND: u8 = 8;
 
     #[inline(always)]
-    pub(super) fn parse(base: Base, packet: &mut Reader<'_>) -> Parsed<Self> {
-        let sender = sender(base, packet.padded_word()?);
-        Ok((Self { recv_id: packet.word()?, seg_length: packet.long()? }, sender))
+    pub(crate) fn parse(base: Base, packet: &mut Reader<'_>) -> Parsed<Self> {
+        let sender = sender(base, packet.get_padded_u32()?);
+        Ok((Self { recv_id: packet.get_u32()?, seg_length: packet.get_u64()? }, sender))
     }
 }
 
@@ -172,16 +168,16 @@ impl Emit for AtomRsp {
     #[inline(always)]
     fn emit(&self, sender: &Sender, out: &mut impl Out) {
         let connid = emit_base(Self::KIND, 0, sender, out);
-        out.padded_word(connid);
-        out.word(self.recv_id);
-        out.long(self.seg_length);
+        out.put_padded_u32(connid);
+        out.put_u32(self.recv_id);
+        out.put_u64(self.seg_length);
     }
 }
 
 /// RECEIPT (section 4.2).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Receipt {
-    /// The sender's name for the operation.
+    /// The sender's id for the operation.
     pub send_id: u32,
     /// The message's id. It means nothing for a write or an atomic.
     pub msg_id: u32,
@@ -191,30 +187,33 @@ impl Receipt {
     pub(super) const KIND: u8 = 10;
 
     pub(super) fn parse(base: Base, packet: &mut Reader<'_>) -> Parsed<Self> {
-        Ok((Self { send_id: packet.word()?, msg_id: packet.word()? }, sender(base, packet.word()?)))
+        Ok((
+            Self { send_id: packet.get_u32()?, msg_id: packet.get_u32()? },
+            sender(base, packet.get_u32()?),
+        ))
     }
 }
 
 impl Emit for Receipt {
     fn emit(&self, sender: &Sender, out: &mut impl Out) {
         let connid = emit_base(Self::KIND, 0, sender, out);
-        [self.send_id, self.msg_id, connid].into_iter().for_each(|word| out.word(word));
+        [self.send_id, self.msg_id, connid].into_iter().for_each(|word| out.put_u32(word));
     }
 }
 
 /// PEER_ERROR, which libfabric has after 2.6.0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PeerError {
-    /// What has failed.
+    /// The id of the operation that has failed.
     pub op_id: u32,
-    /// What `op_id` is.
+    /// Which kind of id `op_id` is.
     pub ref_kind: u32,
     /// The provider's error number.
     pub prov_errno: u32,
 }
 
 impl PeerError {
-    /// A `ref_kind`: `op_id` is the recipient's name for an operation.
+    /// A `ref_kind`: `op_id` is the recipient's id for an operation.
     pub const OPERATION: u32 = 0;
     /// A `ref_kind`: `op_id` is the `msg_id` of a message that has partly arrived.
     pub const MESSAGE: u32 = 1;
@@ -224,19 +223,22 @@ impl PeerError {
     pub(super) const KIND: u8 = 12;
 
     pub(super) fn parse(base: Base, packet: &mut Reader<'_>) -> Parsed<Self> {
-        let (op_id, ref_kind, prov_errno) = (packet.word()?, packet.word()?, packet.word()?);
-        Ok((Self { op_id, ref_kind, prov_errno }, sender(base, packet.word()?)))
+        let (op_id, ref_kind, prov_errno) =
+            (packet.get_u32()?, packet.get_u32()?, packet.get_u32()?);
+        Ok((Self { op_id, ref_kind, prov_errno }, sender(base, packet.get_u32()?)))
     }
 }
 
 impl Emit for PeerError {
     fn emit(&self, sender: &Sender, out: &mut impl Out) {
         let connid = emit_base(Self::KIND, 0, sender, out);
-        [self.op_id, self.ref_kind, self.prov_errno, connid].into_iter().for_each(|w| out.word(w));
+        [self.op_id, self.ref_kind, self.prov_errno, connid]
+            .into_iter()
+            .for_each(|w| out.put_u32(w));
     }
 }
 
-/// THROTTLE, which is ours: it asks a sender to keep its payloads until they are matched.
+/// THROTTLE, an addition of efa-rs: it asks a sender to keep its payloads until they are matched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Throttle {
     /// Counts these packets, since they may overtake each other. Odd asks, and even releases.
@@ -247,21 +249,21 @@ impl Throttle {
     pub(super) const KIND: u8 = 63;
 
     pub(super) fn parse(base: Base, packet: &mut Reader<'_>) -> Parsed<Self> {
-        Ok((Self { epoch: packet.word()? }, sender(base, packet.word()?)))
+        Ok((Self { epoch: packet.get_u32()? }, sender(base, packet.get_u32()?)))
     }
 }
 
 impl Emit for Throttle {
     fn emit(&self, sender: &Sender, out: &mut impl Out) {
         let connid = emit_base(Self::KIND, 0, sender, out);
-        [self.epoch, connid].into_iter().for_each(|word| out.word(word));
+        [self.epoch, connid].into_iter().for_each(|word| out.put_u32(word));
     }
 }
 
-/// ACCESSED, which is ours: a peer on this host has read or written memory by itself.
+/// ACCESSED, an addition of efa-rs: a peer on this host has read or written memory by itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Accessed {
-    /// It was a write.
+    /// The access was a write.
     pub is_write: bool,
     /// How many bytes moved.
     pub len: u64,
@@ -275,7 +277,8 @@ impl Accessed {
     const HAS_CQ_DATA: u16 = 2;
 
     pub(super) fn parse(base: Base, packet: &mut Reader<'_>) -> Parsed<Self> {
-        let (sender, len, data) = (sender(base, packet.word()?), packet.long()?, packet.long()?);
+        let (sender, len, data) =
+            (sender(base, packet.get_u32()?), packet.get_u64()?, packet.get_u64()?);
         let cq_data = base.has(Self::HAS_CQ_DATA).then_some(data);
         Ok((Self { is_write: base.has(Self::IS_WRITE), len, cq_data }, sender))
     }
@@ -286,8 +289,8 @@ impl Emit for Accessed {
         let flags =
             flag(Self::IS_WRITE, self.is_write) | flag(Self::HAS_CQ_DATA, self.cq_data.is_some());
         let connid = emit_base(Self::KIND, flags, sender, out);
-        out.word(connid);
-        out.long(self.len);
-        out.long(self.cq_data.unwrap_or(0));
+        out.put_u32(connid);
+        out.put_u64(self.len);
+        out.put_u64(self.cq_data.unwrap_or(0));
     }
 }

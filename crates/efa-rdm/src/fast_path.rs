@@ -1,0 +1,601 @@
+//! Every fast path, and the entry points that try one before the general path.
+//!
+//! A fast path either handles the common case or returns `None` with no side effect. When it does
+//! handle an operation or a packet, it leaves the state that the general path would have left. The
+//! simulation checks that: it plays each seed with and without fast paths, and compares the runs.
+//!
+//! A function with the parameter `INLINE` is compiled twice. The inline copy takes only the most
+//! common inputs, for which header layouts and device capabilities are constants. The other copy
+//! is called out of line and takes the rest.
+
+use std::hint::cold_path;
+
+use efa_core::internal::{Completions, Iovs};
+use efa_core::{Error, Flags, Iov, Match, Msg, RmaIov};
+use efa_device::internal::{Port, QpVisitor};
+use efa_device::{Origin, Qp, Reader};
+
+use crate::base_ep::BaseEp;
+use crate::engine::Engine;
+use crate::matching::{Envelope, Label, Pattern, PostedIovs, Recv};
+use crate::peer::{Liveness, Path, Peer, PeerId};
+use crate::pool::{Id, Pool};
+use crate::proto::select::{Rma, RmaMethod};
+use crate::proto::{atomic, backlog, emulated_write, select};
+use crate::rx::Rxe;
+use crate::tx::{Op, Stage, Txe};
+use crate::wire::{
+    AtomRsp, AtomicKind, Base, Emit, RmaIovs, Rta, Rtm, Rtw, Transfer, WriteTransfer,
+};
+use crate::work_request::{
+    CompletionInfo, Owner, PacketPoster, PostSend, READ, RdmaOp, RdmaRequest, Segment, WRITE,
+    WorkRequest, kind_flag,
+};
+use crate::{AtomicIovs, EpAttr, Subprotocol, wire};
+
+/// The fast paths, as the simulation counts them.
+#[derive(Clone, Copy, Debug)]
+enum FastPath {
+    PostSend,
+    PostRdma,
+    PostEagerWrite,
+    PostAtomic,
+    PostRecv,
+    RecvUnexpected,
+    ReceiveEager,
+    ReceiveOneSided,
+}
+
+/// The switch that turns fast paths off in tests. Without the feature `sim` it compiles to nothing.
+#[derive(Debug, Default)]
+pub(crate) struct FastPaths {
+    #[cfg(feature = "sim")]
+    are_off: bool,
+    /// How often each [`FastPath`] was taken.
+    #[cfg(feature = "sim")]
+    pub(crate) taken: [u64; 8],
+}
+
+#[cfg(feature = "sim")]
+impl FastPaths {
+    pub(crate) fn new(attr: &EpAttr) -> Self {
+        let are_off = attr.no_fast_paths || std::env::var_os("EFA_TEST_NO_FAST_PATHS").is_some();
+        Self { are_off, ..Self::default() }
+    }
+
+    fn enter(&self) -> Option<()> {
+        (!self.are_off).then_some(())
+    }
+
+    fn count(&mut self, path: FastPath) -> Option<()> {
+        self.taken[path as usize] += 1;
+        Some(())
+    }
+}
+
+#[cfg(not(feature = "sim"))]
+impl FastPaths {
+    pub(crate) fn new(_: &EpAttr) -> Self {
+        Self::default()
+    }
+
+    fn enter(&self) -> Option<()> {
+        Some(())
+    }
+
+    fn count(&mut self, _: FastPath) -> Option<()> {
+        Some(())
+    }
+}
+
+// The fallbacks below rebuild their arguments (`&[iov]`, `&{ msg }`), so that the inline fast path
+// can keep them in registers.
+
+#[inline(always)]
+pub(crate) fn send(
+    engine: &mut Engine,
+    port: &mut Port,
+    iovs: &[Iov],
+    msg: Msg,
+    context: usize,
+) -> Result<(), Error> {
+    #[inline(never)]
+    fn out_of_line(
+        engine: &mut Engine,
+        port: &mut Port,
+        iovs: &[Iov],
+        msg: &Msg,
+        context: usize,
+    ) -> Result<(), Error> {
+        match *iovs {
+            [iov] if try_send::<false>(engine, port, iov, *msg, context).is_some() => Ok(()),
+            _ => engine.post_send(port, iovs, msg, context),
+        }
+    }
+    let &[iov] = iovs else { return out_of_line(engine, port, iovs, &{ msg }, context) };
+    if try_send::<true>(engine, port, iov, msg, context).is_none() {
+        cold_path();
+        return out_of_line(engine, port, &[iov], &{ msg }, context);
+    }
+    Ok(())
+}
+
+#[inline(always)]
+pub(crate) fn write(
+    engine: &mut Engine,
+    port: &mut Port,
+    iovs: &[Iov],
+    to: &[RmaIov],
+    msg: Msg,
+    context: usize,
+) -> Result<(), Error> {
+    #[inline(never)]
+    fn out_of_line(
+        engine: &mut Engine,
+        port: &mut Port,
+        iovs: &[Iov],
+        to: &[RmaIov],
+        msg: &Msg,
+        context: usize,
+    ) -> Result<(), Error> {
+        match (iovs, to) {
+            (&[iov], &[to])
+                if try_rma::<false>(engine, port, WRITE, iov, to, *msg, context).is_some() =>
+            {
+                Ok(())
+            }
+            _ => engine.post_rma(port, WRITE, iovs, to, msg, context),
+        }
+    }
+    let (&[iov], &[to]) = (iovs, to) else {
+        return out_of_line(engine, port, iovs, to, &{ msg }, context);
+    };
+    if try_rma::<true>(engine, port, WRITE, iov, to, msg, context).is_none() {
+        cold_path();
+        return out_of_line(engine, port, &[iov], &[to], &{ msg }, context);
+    }
+    Ok(())
+}
+
+#[inline(always)]
+pub(crate) fn read(
+    engine: &mut Engine,
+    port: &mut Port,
+    iovs: &[Iov],
+    from: &[RmaIov],
+    msg: Msg,
+    context: usize,
+) -> Result<(), Error> {
+    match (iovs, from) {
+        (&[iov], &[from])
+            if try_rma::<true>(engine, port, READ, iov, from, msg, context).is_some() =>
+        {
+            Ok(())
+        }
+        _ => engine.post_rma(port, READ, iovs, from, &{ msg }, context),
+    }
+}
+
+pub(crate) fn atomic(
+    engine: &mut Engine,
+    port: &mut Port,
+    iovs: &AtomicIovs<'_>,
+    msg: Msg,
+    context: usize,
+) -> Result<(), Error> {
+    let kind = Flags::ATOMIC | if iovs.results.is_some() { Flags::READ } else { Flags::WRITE };
+    let info = CompletionInfo::new(kind, &msg, context);
+    match try_atomic(engine, port, iovs, &msg, info) {
+        Some(()) => Ok(()),
+        None => engine.post_atomic(port, iovs, &msg, info),
+    }
+}
+
+#[inline(always)]
+pub(crate) fn recv(
+    engine: &mut Engine,
+    port: &mut Port,
+    iovs: &[Iov],
+    wanted: Match,
+    context: usize,
+    flags: Flags,
+) -> Result<(), Error> {
+    let &[iov] = iovs else { return engine.post_recv(port, iovs, &{ wanted }, context, flags) };
+    if try_recv(engine, iov, wanted, context, flags).is_none() {
+        cold_path();
+        return engine.post_recv(port, &[iov], &{ wanted }, context, flags);
+    }
+    Ok(())
+}
+
+/// Handles a packet that has arrived.
+#[inline(always)]
+pub(crate) fn receive(engine: &mut Engine, from: Origin<'_>, packet: Reader<'_>) {
+    #[inline(never)]
+    fn out_of_line(engine: &mut Engine, from: Origin<'_>, packet: Reader<'_>) {
+        if try_receive(engine, &from, packet).is_none() {
+            engine.receive(from, packet);
+        }
+    }
+    let eager = |is_tagged, has_data| Rtm::eager_base(is_tagged, has_data, from.connid.is_none());
+    let mut rest = packet;
+    // Each arm passes a constant base header, which makes every field's offset a constant.
+    let result = match rest.u32() {
+        Some(word) if word == eager(true, false).to_u32() => {
+            try_receive_eager::<true>(engine, &from, eager(true, false), rest)
+        }
+        Some(word) if word == eager(true, true).to_u32() => {
+            try_receive_eager::<true>(engine, &from, eager(true, true), rest)
+        }
+        Some(word) if word == eager(false, false).to_u32() => {
+            try_receive_eager::<true>(engine, &from, eager(false, false), rest)
+        }
+        _ => None,
+    };
+    if result.is_none() {
+        cold_path();
+        out_of_line(engine, from.rebuilt(), packet);
+    }
+}
+
+/// Returns the path to a peer if nothing is queued for that peer, so that an operation may go first.
+#[inline(always)]
+fn idle_path(peer: &Peer) -> Option<&Path> {
+    peer.path.as_ref().filter(|_| !peer.is_scheduled)
+}
+
+/// Posts an eager message that asks for no receipt, without a txe.
+#[inline(always)]
+pub(crate) fn try_send<const INLINE: bool>(
+    engine: &mut Engine,
+    port: &mut Port,
+    iov: Iov,
+    msg: Msg,
+    context: usize,
+) -> Option<()> {
+    let Engine { ep, tx, fast_paths, .. } = engine;
+    fast_paths.enter()?;
+    let payload = payload::<INLINE>(ep, std::slice::from_ref(&iov), msg.flags)?;
+    let id = ep.peers.cached(msg.to)?;
+    let peer = &mut ep.peers[id];
+    (!msg.flags.contains(Flags::DELIVERY_COMPLETE) && !peer.throttles_us).then_some(())?;
+    let (msg_id, transfer) = (peer.next_send_id, Transfer::Eager { receipt: None });
+    let rtm = Rtm { msg_id, tag: msg.tag, cq_data: msg.data, transfer };
+    let info = CompletionInfo::of_send(&msg, context);
+    let packet = EagerOp {
+        peer: id,
+        path: idle_path(peer)?,
+        header: rtm,
+        payload,
+        info,
+        msg_id: Some(msg_id),
+    };
+    packet.post::<INLINE>(port, msg.flags, &mut tx.wrs, &mut ep.completions)?;
+    peer.next_send_id = msg_id.wrapping_add(1);
+    ep.traffic.sent.add(Subprotocol::Eager, iov.size());
+    end_post::<INLINE>(engine, port, msg.flags, FastPath::PostSend)
+}
+
+/// Posts a read or a write that is one RDMA request, or a write that is one EAGER_RTW, without a txe.
+#[inline(always)]
+fn try_rma<const INLINE: bool>(
+    engine: &mut Engine,
+    port: &mut Port,
+    kind: Flags,
+    iov: Iov,
+    remote: RmaIov,
+    msg: Msg,
+    context: usize,
+) -> Option<()> {
+    let Engine { ep, tx, fast_paths, .. } = engine;
+    fast_paths.enter()?;
+    let (len, is_read, local) = (iov.size(), kind == READ, &[iov]);
+    let is_inject = !is_read && msg.flags.contains(Flags::INJECT);
+    let id = ep.peers.cached(msg.to).filter(|_| remote.len == len as u64)?;
+    let (peer, info) = (&ep.peers[id], CompletionInfo::new(kind, &msg, context));
+    let path = idle_path(peer)?;
+    let rma = Rma { is_read, local, remote: &[remote], data: msg.data, is_inject };
+    let op = match rma.method(path, &peer.rdma, &ep.features) {
+        RmaMethod::Rdma(_) if is_read => {
+            RdmaOp::Read(iov.sge().filter(|_| len <= ep.settings.read_segment_size)?)
+        }
+        RmaMethod::Rdma(immediate) => RdmaOp::Write(iov.sge()?, immediate),
+        RmaMethod::RdmaFromCopy(immediate) if !INLINE && (!is_inject || len <= ep.inject_size) => {
+            RdmaOp::WriteCopy(local, immediate)
+        }
+        // Within one host the general path first tries to copy directly.
+        RmaMethod::Emulated if !is_read && !path.caps.finished_once_posted => {
+            let needs_receipt = msg.flags.contains(Flags::DELIVERY_COMPLETE)
+                || select::write_needs_receipt(path, &peer.rdma, info, &ep.completions);
+            let payload = payload::<INLINE>(ep, local, msg.flags).filter(|_| !needs_receipt)?;
+            let transfer = WriteTransfer::Eager { receipt: None };
+            let rtw = Rtw { target: RmaIovs::one(remote), cq_data: msg.data, transfer };
+            let packet = EagerOp { peer: id, path, header: rtw, payload, info, msg_id: None };
+            packet.post::<INLINE>(port, msg.flags, &mut tx.wrs, &mut ep.completions)?;
+            ep.traffic.sent.add(Subprotocol::EmulatedWrite, len);
+            return end_post::<INLINE>(engine, port, msg.flags, FastPath::PostEagerWrite);
+        }
+        _ => return None,
+    };
+    let (route, owner) = (&path.route, Owner::Operation(info, None));
+    let request =
+        RdmaRequest { peer: id, route, op, remote: remote.remote()?, owner, wrs: &mut tx.wrs };
+    if INLINE {
+        let qp = port.adapter(route)?;
+        request.visit(qp).ok()?;
+        ring_doorbell(qp, msg.flags);
+    } else {
+        port.net(route)?.accept(request).ok()?;
+    }
+    ep.traffic.sent.add(if is_read { Subprotocol::RdmaRead } else { Subprotocol::RdmaWrite }, len);
+    end_post::<INLINE>(engine, port, msg.flags, FastPath::PostRdma)
+}
+
+/// Posts an atomic on one element. The packet goes before its txe is made, so that the txe adds
+/// nothing to the round trip.
+#[inline(always)]
+fn try_atomic(
+    engine: &mut Engine,
+    port: &mut Port,
+    iovs: &AtomicIovs<'_>,
+    msg: &Msg,
+    info: CompletionInfo,
+) -> Option<()> {
+    let Engine { ep, tx, fast_paths, .. } = engine;
+    fast_paths.enter()?;
+    let AtomicIovs { atomic, operands: &[operand], compares, results, target: &[target] } = *iovs
+    else {
+        return None;
+    };
+    let (size, fetches) = (atomic.datatype.size(), results.is_some());
+    let is_element = |iovs: &[Iov], is_used| match iovs {
+        [only] => is_used && only.size() == size,
+        other => !is_used && other.is_empty(),
+    };
+    let is_one_element = atomic.op.has_operand()
+        && (operand.size(), target.len) == (size, size as u64)
+        && is_element(compares, atomic.op.has_compare())
+        && results.map_or(!atomic.op.must_fetch(), |results| is_element(results, true));
+    let id = ep.peers.cached(msg.to).filter(|_| is_one_element && tx.has_room())?;
+    let (peer, txe_id) = (&mut ep.peers[id], tx.txes.next_id());
+    let (msg_id, awaits_response) =
+        (peer.next_send_id, fetches || msg.flags.contains(Flags::DELIVERY_COMPLETE));
+    let kind = AtomicKind::of(atomic.op, fetches, awaits_response.then_some(txe_id.to_wire()));
+    let rta = Rta::new(msg_id, RmaIovs::one(target), atomic, kind, msg.data);
+    let owner =
+        if awaits_response { Owner::Txe(txe_id) } else { Owner::Operation(info, Some(msg_id)) };
+    let mut poster = PacketPoster::new(port, id, idle_path(peer)?);
+    poster.post(rta, [&[operand][..], compares], owner, &mut tx.wrs).ok()?;
+    let gets_cqe = poster.gets_cqe;
+    peer.next_send_id = msg_id.wrapping_add(1);
+    ep.traffic.sent.add(Subprotocol::Atomic, size);
+    if awaits_response {
+        let op = Op::Atomic { atomic, fetches, request: None };
+        let txe = Txe::construct(id, results.unwrap_or_default(), op, msg, info);
+        tx.txes.alloc(Txe { stage: Stage::Sent, msg_id, posted_wrs: gets_cqe.into(), ..txe });
+        ep.monitor.add_operation();
+    } else if !gets_cqe {
+        info.complete(None, &mut ep.completions);
+    }
+    end_post::<false>(engine, port, msg.flags, FastPath::PostAtomic)
+}
+
+/// Returns the payload of an eager packet. The inline copy takes only host memory that is copied.
+#[inline(always)]
+fn payload<'a, const INLINE: bool>(
+    ep: &BaseEp,
+    iovs: &'a [Iov],
+    flags: Flags,
+) -> Option<Segment<'a>> {
+    let (len, is_inject) = (iovs[0].size(), flags.contains(Flags::INJECT));
+    let is_taken = match INLINE {
+        true => len <= ep.copy_size && !iovs[0].desc().may_be_on_gpu(),
+        false => !is_inject || len <= ep.inject_size,
+    };
+    let is_zero_copy = !INLINE && !is_inject && len > ep.settings.max_memcpy_size;
+    is_taken.then_some(Segment { iovs, offset: 0, len, is_zero_copy })
+}
+
+/// A message or a write that is one packet.
+#[derive(Clone, Copy)]
+struct EagerOp<'a, H> {
+    peer: PeerId,
+    path: &'a Path,
+    header: H,
+    payload: Segment<'a>,
+    info: CompletionInfo,
+    msg_id: Option<u32>,
+}
+
+impl<H: Emit + Copy> EagerOp<'_, H> {
+    #[inline(always)]
+    fn post<const INLINE: bool>(
+        self,
+        port: &mut Port,
+        flags: Flags,
+        wrs: &mut Pool<WorkRequest>,
+        completions: &mut Completions,
+    ) -> Option<()> {
+        let Self { peer, path, .. } = self;
+        if !INLINE {
+            self.post_with(PacketPoster::new(port, peer, path), wrs, completions)
+        } else if let Some(qp) = port.local(&path.route) {
+            self.post_with(PacketPoster::without_sender(qp, peer, path)?, wrs, completions)
+        } else {
+            let qp = port.adapter(&path.route)?;
+            self.post_with(PacketPoster::with_connid(qp, peer, path)?, wrs, completions)?;
+            ring_doorbell(qp, flags);
+            Some(())
+        }
+    }
+
+    #[inline(always)]
+    fn post_with(
+        self,
+        mut poster: PacketPoster<'_, impl PostSend>,
+        wrs: &mut Pool<WorkRequest>,
+        completions: &mut Completions,
+    ) -> Option<()> {
+        let Self { header, payload, info, msg_id, .. } = self;
+        (payload.len <= poster.max_payload(&header)).then_some(())?;
+        poster.post(header, payload, Owner::Operation(info, msg_id), wrs).ok()?;
+        if !poster.gets_cqe {
+            info.complete(None, completions);
+        }
+        Some(())
+    }
+}
+
+#[inline(always)]
+fn ring_doorbell(qp: &mut impl Qp, flags: Flags) {
+    if !flags.contains(Flags::MORE) {
+        qp.flush();
+    }
+}
+
+/// Ends a successful post. An inline copy has already rung the doorbell of its own queue pair.
+#[inline(always)]
+fn end_post<const INLINE: bool>(
+    engine: &mut Engine,
+    port: &mut Port,
+    flags: Flags,
+    path: FastPath,
+) -> Option<()> {
+    if flags.contains(Flags::MORE) {
+        engine.scheduler.doorbell_is_pending = true;
+    } else if !INLINE {
+        engine.flush(port);
+    } else if engine.scheduler.doorbell_is_pending || engine.ep.completions.has_waiters() {
+        cold_path();
+        engine.flush(port);
+    }
+    engine.fast_paths.count(path)
+}
+
+/// Posts a receive of one buffer while no unexpected message is waiting.
+#[inline(always)]
+fn try_recv(
+    engine: &mut Engine,
+    iov: Iov,
+    wanted: Match,
+    context: usize,
+    flags: Flags,
+) -> Option<()> {
+    let Engine { ep, rx, fast_paths, .. } = engine;
+    fast_paths.enter()?;
+    let source = match wanted.from {
+        Some(peer) => Some(ep.peers.cached(peer)?),
+        None => None,
+    };
+    let is_common = !flags.contains(Flags::MULTI_RECV) && rx.recvs.has_room();
+    let matcher = Some(rx.recvs.matcher(wanted.tag)).filter(|it| is_common && it.can_append())?;
+    matcher.add_posted(
+        Pattern::new(wanted, source),
+        Recv::new(PostedIovs::One([iov]), context, flags),
+    );
+    fast_paths.count(FastPath::PostRecv)
+}
+
+/// Completes a new receive with an unexpected message that is all here and needs no receipt.
+#[inline(always)]
+pub(crate) fn try_recv_unexpected(
+    engine: &mut Engine,
+    id: Id<Rxe>,
+    recv: Recv<&[Iov]>,
+) -> Option<()> {
+    let Engine { ep, rx, fast_paths, .. } = engine;
+    fast_paths.enter()?;
+    let rxe = rx.rxes.get_mut(id)?;
+    (!rxe.needs_peer() && !rxe.wants_receipt && rxe.error.is_none()).then_some(())?;
+    let (message, key) = (rxe.envelope(ep.peers.fi_addr(rxe.peer)), (rxe.peer, rxe.msg_id));
+    let is_stored = rxe.store_buffered(recv.iovs, &mut rx.pkes);
+    rx.unmap(id, key);
+    rx.rxes.discard(id);
+    if is_stored {
+        recv.complete(message, Flags::empty(), &mut ep.completions);
+    } else {
+        recv.fail(message, Flags::empty(), 0, Error::Copy, &mut ep.completions);
+    }
+    fast_paths.count(FastPath::RecvUnexpected)
+}
+
+/// Delivers an eager message that is next in order straight to a posted receive, without an rxe.
+/// The inline copy looks only at the oldest receive.
+#[inline(always)]
+fn try_receive_eager<const INLINE: bool>(
+    engine: &mut Engine,
+    from: &Origin<'_>,
+    base: Base,
+    mut packet: Reader<'_>,
+) -> Option<()> {
+    let Engine { ep, rx, fast_paths, .. } = engine;
+    fast_paths.enter()?;
+    let (Rtm { msg_id, tag, cq_data, .. }, sender) = Rtm::parse(base, &mut packet).ok()?;
+    let id = ep.peers.connected_sender(from, sender.connid)?;
+    let peer = &mut ep.peers[id];
+    peer.expects(msg_id).then_some(())?;
+    // The inline copy completes before it copies, and another thread may be watching a counter.
+    (!INLINE || !ep.completions.counts(Flags::RECV | kind_flag(tag))).then_some(())?;
+    let (source, len) = (peer.fi_addr.known(), packet.len());
+    (!INLINE || source.is_some()).then_some(())?;
+    let label = Label { tag: tag.unwrap_or(0), source: id.0 };
+    let fits = |recv: &Recv<PostedIovs>| {
+        recv.single().filter(|it| it.iovs[0].size() >= len && !it.iovs[0].desc().may_be_on_gpu())
+    };
+    let matcher = rx.recvs.matcher(tag);
+    let recv = if INLINE {
+        matcher.take_oldest_if(label, fits)?
+    } else {
+        matcher.take_posted_if(label, fits)?
+    };
+    (peer.next_recv_id, peer.liveness) = (msg_id.wrapping_add(1), Liveness::Heard);
+    ep.traffic.received.add(Subprotocol::Eager, len);
+    // A copy into host memory cannot fail. Copying last spares saving registers across `memcpy`.
+    if INLINE {
+        recv.complete(
+            Envelope { len, tag, data: cq_data, source },
+            Flags::empty(),
+            &mut ep.completions,
+        );
+        _ = recv.iovs.copy_in(0, packet);
+    } else {
+        _ = recv.iovs.copy_in(0, packet);
+        let source = ep.peers.fi_addr(id).known();
+        recv.complete(
+            Envelope { len, tag, data: cq_data, source },
+            Flags::empty(),
+            &mut ep.completions,
+        );
+    }
+    fast_paths.count(FastPath::ReceiveEager)
+}
+
+/// Passes a common packet of a connected peer straight to its handler.
+#[inline(always)]
+fn try_receive(engine: &mut Engine, from: &Origin<'_>, mut packet: Reader<'_>) -> Option<()> {
+    engine.fast_paths.enter()?;
+    let base = Base::parse(&mut packet).ok().filter(|base| !base.has(wire::HAS_RAW_ADDR))?;
+    if Rtm::is_eager(base.kind) {
+        return try_receive_eager::<false>(engine, from, base, packet);
+    }
+    let Engine { ep, tx, rx, .. } = engine;
+    // These handlers return an error only before they have changed anything.
+    let id = if base.kind == wire::EAGER_RTW {
+        let (rtw, sender) = Rtw::parse(base, &mut packet).ok()?;
+        let id = ep.peers.connected_sender(from, sender.connid)?;
+        emulated_write::on_rtw(rx, ep, id, &rtw, packet).ok().map(|()| id)?
+    } else if Rta::has_kind(base.kind) {
+        let (rta, sender) = Rta::parse(base, &mut packet).ok()?;
+        let id = ep.peers.connected_sender(from, sender.connid)?;
+        ep.peers[id].expects(rta.msg_id).then_some(())?;
+        atomic::on_rta(ep, id, &rta, packet).ok().map(|()| id)?
+    } else {
+        let (response, sender) =
+            (base.kind == AtomRsp::KIND).then(|| AtomRsp::parse(base, &mut packet))?.ok()?;
+        let id = ep.peers.connected_sender(from, sender.connid)?;
+        atomic::on_atom_rsp(tx, ep, id, &response, packet).ok().map(|()| id)?
+    };
+    ep.peers[id].liveness = Liveness::Heard;
+    backlog::limit_responses(engine, id);
+    engine.fast_paths.count(FastPath::ReceiveOneSided)
+}
