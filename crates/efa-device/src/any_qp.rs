@@ -51,14 +51,20 @@ pub trait QpVisitor {
 }
 
 impl AnyQp {
+    /// With the simulator compiled in, it counts as an adapter, so that it runs the same fast paths.
+    #[cfg(feature = "sim")]
+    pub(crate) fn adapter(&mut self) -> Option<&mut Self> {
+        Some(self).filter(|qp| !matches!(qp, Self::Shm(_) | Self::Udp(_)))
+    }
+
     #[inline(always)]
-    #[cfg(target_os = "linux")]
+    #[cfg(all(not(feature = "sim"), target_os = "linux"))]
     pub(crate) fn adapter(&mut self) -> Option<&mut crate::verbs::qp::VerbsQp> {
         if let Self::Verbs(qp) = self { Some(qp) } else { None }
     }
 
     // lint-naming: allow(os-home) only Linux has the `verbs` backend
-    #[cfg(not(target_os = "linux"))]
+    #[cfg(not(any(feature = "sim", target_os = "linux")))]
     #[inline(always)]
     pub(crate) fn adapter(&mut self) -> Option<&mut Self> {
         None

@@ -1,12 +1,12 @@
-//! One seed: random actions, each checked as it ends, and then a reckoning.
+//! One seed: random actions, each checked as it ends, and then the final checks.
 
 mod faults;
+mod final_checks;
 mod messages;
 mod nodes;
 mod outcomes;
-mod reckoning;
 mod rma;
-mod tally;
+mod stats;
 
 use std::collections::BTreeMap;
 use std::fmt::Arguments;
@@ -19,11 +19,11 @@ use efa_rdm::{Backend, Buf, Claim, Domain, Error, Fabric, Msg, Window};
 use fastrand::Rng;
 use nodes::Node;
 use rma::Target;
-pub use tally::Tally;
+pub use stats::Stats;
 
-use crate::climate::{Climate, LONGEST, MEDIUM, pick};
+use crate::fault_injector::{self, Loss};
 use crate::model::{Model, Op};
-use crate::saboteur::{self, Loss};
+use crate::scenario::{LONGEST, MEDIUM, Scenario, pick};
 
 const ACTIONS: usize = 120;
 /// What a destination holds at first.
@@ -33,7 +33,7 @@ const REUSED: u8 = 0xdd;
 
 pub struct Run {
     rng: Rng,
-    climate: Climate,
+    scenario: Scenario,
     net: SimNet,
     /// Every endpoint that there has been.
     nodes: Vec<Node>,
@@ -43,6 +43,7 @@ pub struct Run {
     foreign: Domain,
     refuses_registrations: bool,
     has_faults: bool,
+    has_fast_paths: bool,
     successors: Vec<AnyQp>,
     losses: Receiver<Loss>,
     model: Model,
@@ -57,8 +58,8 @@ pub struct Run {
     /// Buffers that have come back. They stay registered, so that a late access would show.
     returned: Vec<Buf>,
     /// Which of the network's violations are only a window that was closed under a read.
-    pardoned: Vec<Range<usize>>,
-    tally: Tally,
+    excused_violations: Vec<Range<usize>>,
+    stats: Stats,
     is_traced: bool,
 }
 
@@ -70,25 +71,26 @@ fn pattern(seed: usize, len: usize) -> Vec<u8> {
 }
 
 impl Run {
-    pub fn new(seed: u64, backend: Option<Backend>, is_traced: bool) -> Self {
+    pub fn new(seed: u64, backend: Option<Backend>, has_fast_paths: bool, is_traced: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let climate = Climate::new(&mut rng, backend);
-        let (net, settings) = (SimNet::open(climate.net.clone()), &climate.settings);
+        let scenario = Scenario::new(&mut rng, backend);
+        let (net, settings) = (SimNet::open(scenario.net.clone()), &scenario.settings);
         let simulated = || Fabric::from_device(net.device(), settings.clone());
         let fabric = || backend.map_or_else(simulated, |_| Fabric::open(settings.clone()).unwrap());
         let mut model = Model::default();
-        model.reports_rnr = climate.reports_rnr;
+        model.reports_rnr = scenario.reports_rnr;
         Self {
-            hosts: (0..climate.hosts).map(|_| Domain::open(&fabric(), None).unwrap()).collect(),
+            hosts: (0..scenario.hosts).map(|_| Domain::open(&fabric(), None).unwrap()).collect(),
             foreign: Domain::open(&simulated(), None).unwrap(),
-            losses: saboteur::start(&net, &climate, rng.fork(), is_traced),
+            losses: fault_injector::start(&net, &scenario, rng.fork(), is_traced),
             rng,
-            climate,
+            scenario,
             net,
             nodes: Vec::new(),
             live: Vec::new(),
             refuses_registrations: false,
             has_faults: true,
+            has_fast_paths,
             successors: Vec::new(),
             model,
             claims: Vec::new(),
@@ -96,19 +98,19 @@ impl Run {
             counters: BTreeMap::new(),
             delivered: Vec::new(),
             returned: Vec::new(),
-            pardoned: Vec::new(),
-            tally: Tally::default(),
+            excused_violations: Vec::new(),
+            stats: Stats::default(),
             is_traced,
         }
     }
 
     /// Panics at the first thing that is wrong.
-    pub fn play(mut self) -> Tally {
-        self.trace(format_args!("{:?}", self.climate));
-        (0..self.climate.endpoints).for_each(|index| _ = self.join(index % self.hosts.len()));
+    pub fn play(mut self) -> Stats {
+        self.trace(format_args!("fast paths: {}, {:?}", self.has_fast_paths, self.scenario));
+        (0..self.scenario.endpoints).for_each(|index| _ = self.join(index % self.hosts.len()));
         (0..ACTIONS).for_each(|_| self.act());
-        self.reckon();
-        self.tally
+        self.finish();
+        self.stats
     }
 
     fn act(&mut self) {
@@ -123,7 +125,7 @@ impl Run {
             52..60 => self.write(at),
             60..65 => self.read(at),
             65..71 => self.atomic(at),
-            71..80 => self.disturb(at),
+            71..80 => self.inject_fault(at),
             80..88 => (0..self.rng.u8(..10)).for_each(|_| self.poll(at)),
             _ => (0..self.rng.u8(..6)).for_each(|_| self.round()),
         }
@@ -140,7 +142,7 @@ impl Run {
         let sizes = [0..2, 0..97, 0..180, 175..260, 260..MEDIUM, MEDIUM - 1..MEDIUM + 2];
         let range =
             if self.rng.u8(..4) == 0 { MEDIUM..LONGEST } else { pick(&mut self.rng, sizes) };
-        self.rng.usize(range.start * self.climate.scale..range.end * self.climate.scale)
+        self.rng.usize(range.start * self.scenario.scale..range.end * self.scenario.scale)
     }
 
     /// One to four adjoining ranges, some perhaps empty.
@@ -152,7 +154,7 @@ impl Run {
     }
 
     /// Only the endpoints' own registrations are to fail.
-    fn unrefused<T>(&self, register: impl FnOnce() -> T) -> T {
+    fn with_registration_allowed<T>(&self, register: impl FnOnce() -> T) -> T {
         self.net.refuse_registrations(false);
         let registered = register();
         self.net.refuse_registrations(self.refuses_registrations);
@@ -164,7 +166,7 @@ impl Run {
         let cuts = self.cuts(bytes.len()).into_iter();
         cuts.map(|cut| {
             let domain = if self.rng.u8(..3) == 0 { &self.foreign } else { self.domain(at) };
-            self.unrefused(|| Buf::copy_of(domain, &bytes[cut]).unwrap())
+            self.with_registration_allowed(|| Buf::copy_of(domain, &bytes[cut]).unwrap())
         })
         .collect()
     }

@@ -27,6 +27,8 @@ pub struct SimQp {
     caps: Caps,
     /// How many more requests may be posted before a completion is polled.
     slots: usize,
+    /// A post was refused since the last poll. Later posts are refused too, as by a full send queue.
+    is_full: bool,
     routes: Slab<Addr>,
     peer_hints: FxHashMap<(Gid, u16), u32>,
 }
@@ -45,7 +47,15 @@ impl SimQp {
         let exhausted = || Error::NoDevice("this host has no queue pair number left".to_owned());
         let addr = net.world().add_qp(gid, attr).ok_or_else(exhausted)?;
         let slots = attr.tx_depth.min(net.world().attr.tx_depth).max(1);
-        Ok(Self { net, addr, caps, slots, routes: Slab::new(), peer_hints: FxHashMap::default() })
+        Ok(Self {
+            net,
+            addr,
+            caps,
+            slots,
+            is_full: false,
+            routes: Slab::new(),
+            peer_hints: FxHashMap::default(),
+        })
     }
 
     /// Posts what `op` makes, which is called only if the request is accepted.
@@ -57,7 +67,8 @@ impl SimQp {
     ) -> Result<(), PostError> {
         let to = self.routes.get(route.index as usize).filter(|_| !route.is_shm);
         let to = *to.ok_or(PostError::Failed(Fault::BAD_ROUTE))?;
-        if self.slots == 0 || self.net.world().refuses_post() {
+        self.is_full = self.is_full || self.slots == 0 || self.net.world().refuses_post();
+        if self.is_full {
             return Err(PostError::QueueFull);
         }
         let request = WorkRequest::new(self.addr, to, token, op()?);
@@ -222,6 +233,7 @@ impl Qp for SimQp {
     }
 
     fn poll(&mut self, sink: &mut impl Sink) {
+        self.is_full = false;
         self.net.world().tick();
         for _ in 0..BATCH {
             let Some(cqe) = self.net.world().next_cqe(&self.addr) else { break };

@@ -3,8 +3,8 @@
 use efa_rdm::{Buf, Envelope, Error, Match};
 
 use super::{Run, UNTOUCHED, is_accepted, pattern};
-use crate::climate::{LONGEST, pick};
 use crate::model::{Kind, Op, Recv, Take, Wanted};
+use crate::scenario::{LONGEST, pick};
 
 /// A receive's context is its index and this.
 pub const RECV: u64 = 1 << 32;
@@ -26,7 +26,7 @@ impl Run {
     }
 
     fn destination(&mut self, at: usize) -> Vec<Buf> {
-        let len = if self.rng.u8(..3) > 0 { LONGEST * self.climate.scale } else { self.any_len() };
+        let len = if self.rng.u8(..3) > 0 { LONGEST * self.scenario.scale } else { self.any_len() };
         self.scatter(at, &vec![UNTOUCHED; len])
     }
 
@@ -35,7 +35,7 @@ impl Run {
         self.post_send(op);
     }
 
-    pub(super) fn knock(&mut self, from: usize, to: usize) {
+    pub(super) fn inject_empty(&mut self, from: usize, to: usize) {
         self.post_send(Op { from, to, is_inject: true, ..Op::default() });
     }
 
@@ -78,8 +78,8 @@ impl Run {
 
     pub(super) fn recv_multi(&mut self, at: usize) {
         let (wanted, context) = (Wanted { tag: None, ..self.any_wanted(at) }, self.next_recv());
-        let len = self.rng.usize(..2 * LONGEST * self.climate.scale);
-        let buf = self.unrefused(|| Buf::new(self.domain(at), len).unwrap());
+        let len = self.rng.usize(..2 * LONGEST * self.scenario.scale);
+        let buf = self.with_registration_allowed(|| Buf::new(self.domain(at), len).unwrap());
         let matching = self.as_match(at, wanted);
         if is_accepted(self.ep(at).recv_multi(buf, matching, context)) {
             self.note_recv(Recv { is_multi: true, ..Recv::new(at, wanted) });

@@ -3,10 +3,11 @@
 use std::mem::ManuallyDrop;
 use std::time::Duration;
 
-use efa_rdm::{Addr, Av, Domain, Ep, EventQueue, FiAddr};
+use efa_rdm::internal::fast_path_counts;
+use efa_rdm::{Addr, Av, Domain, Endpoint, Ep, EventQueue, FiAddr};
 
 use super::Run;
-use super::tally::Count;
+use super::stats::Count;
 
 pub const MIN_MULTI_RECV: usize = 300;
 
@@ -21,7 +22,8 @@ pub struct Node {
 impl Run {
     /// A new endpoint, which knows nobody. It takes the queue pair number of one that has gone.
     pub(super) fn join(&mut self, host: usize) -> usize {
-        let attr = self.climate.ep_attr(&mut self.rng);
+        let mut attr = self.scenario.ep_attr(&mut self.rng);
+        attr.no_fast_paths = !self.has_fast_paths;
         let (mut ep, eq) =
             (Ep::open(&Av::open(&self.hosts[host]), &attr).unwrap(), EventQueue::open());
         ep.bind_eq(&eq, 0);
@@ -35,7 +37,7 @@ impl Run {
 
     pub(super) fn depart(&mut self, at: usize, is_killed: bool) {
         self.trace(format_args!("{at} {}", if is_killed { "is killed" } else { "closes" }));
-        self.tally.count(Count::Departures);
+        self.stats.count(Count::Departures);
         self.model.gone.insert(at);
         self.claims.retain(|(recv, _)| self.model.recvs[*recv].at != at);
         if is_killed {
@@ -47,6 +49,10 @@ impl Run {
 
     pub(super) fn leave(&mut self, at: usize) {
         self.live.retain(|&other| other != at);
+        let raw = self.ep(at).as_raw();
+        let (traffic, fast_paths) = (raw.traffic(), fast_path_counts(raw));
+        self.stats.mix(format_args!("{traffic:?}"));
+        self.stats.add_fast_paths(fast_paths);
         // Nobody else polls while it lingers.
         self.net.set_tick(Duration::from_millis(50));
         drop(self.nodes[at].ep.take().map(ManuallyDrop::into_inner));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use efa_rdm::{Completion, Error, Event, Fault, Flags, Payload};
 
 use super::messages::RECV;
-use super::tally::Count;
+use super::stats::Count;
 use super::{REUSED, Run, UNTOUCHED, pattern};
 use crate::model::{Kind, Op, Take};
 
@@ -13,7 +13,8 @@ impl Run {
     /// Everyone polls once, and then time passes: more of it if only a timer can bring news.
     pub(super) fn round(&mut self) {
         (0..self.live.len()).for_each(|place| self.poll(self.live[place]));
-        let (delay, interval) = (self.climate.net.max_delay, self.climate.settings.probe_interval);
+        let (delay, interval) =
+            (self.scenario.net.max_delay, self.scenario.settings.probe_interval);
         let pause = if self.net.is_quiet() { interval / 8 } else { delay / 2 };
         self.net.advance(pause + Duration::from_micros(10));
     }
@@ -42,8 +43,10 @@ impl Run {
     }
 
     /// The peer that an error names, and the cause.
-    fn blame(&self, at: usize, error: &Error) -> (usize, Fault) {
-        let Error::Peer(error) = error else { panic!("{at} has no peer to blame for: {error}") };
+    fn peer_and_fault(&self, at: usize, error: &Error) -> (usize, Fault) {
+        let Error::Peer(error) = error else {
+            panic!("{at} has an error that names no peer: {error}")
+        };
         assert_eq!(self.node_at(&error.local), at);
         (self.node_at(&error.peer), error.fault)
     }
@@ -51,9 +54,9 @@ impl Run {
     pub(super) fn check_events(&mut self, at: usize) {
         while let Some(Event::Failure { error, .. }) = self.nodes[at].eq.poll() {
             self.trace(format_args!("{at} has an event: {error}"));
-            let (peer, fault) = self.blame(at, &error);
-            if fault == Fault::OVERLOADED && self.climate.may_evict {
-                self.tally.count(Count::Evictions);
+            let (peer, fault) = self.peer_and_fault(at, &error);
+            if fault == Fault::OVERLOADED && self.scenario.may_evict {
+                self.stats.count(Count::Evictions);
                 self.model.ban(at, peer);
             } else {
                 let is_excused = self.model.between(peer, at).any(Op::may_be_refused);
@@ -68,7 +71,9 @@ impl Run {
     fn check(&mut self, at: usize, done: Completion) {
         let (context, result) = (done.context, &done.result);
         self.trace(format_args!("{at} completes {context:#x} {:?} {result:?}", done.flags));
-        self.tally.mix(context ^ (self.net.now().as_nanos() as u64) << 8);
+        let Completion { flags, len, tag, data, source, .. } = &done;
+        let fields = (self.net.now(), at, context, flags, len, tag, data, source, result);
+        self.stats.mix(format_args!("{fields:?}"));
         match context {
             0 if done.result.is_ok() => self.check_announcement(at, &done),
             0 => self.check_failed_inject(at, &done),
@@ -84,12 +89,12 @@ impl Run {
     fn check_op(&mut self, at: usize, index: usize, done: &Completion) {
         let mut op = self.model.ops[index];
         assert!(op.from == at && op.outcome.is_none(), "op {index} completed twice: {done:?}");
-        self.tally.count(Count::Operations);
-        let failure = done.result.as_ref().err().map(|error| self.blame(at, error));
+        self.stats.count(Count::Operations);
+        let failure = done.result.as_ref().err().map(|error| self.peer_and_fault(at, error));
         op.outcome = Some(failure.map_or(Ok(()), |(_, fault)| Err(fault)));
         match (failure, op.kind) {
             (Some((peer, fault)), _) => {
-                self.tally.count(Count::Failed);
+                self.stats.count(Count::Failed);
                 let is_excused = peer == op.to && self.model.excuse(&op, fault);
                 assert!(is_excused, "op {index} failed with no excuse: {op:?}");
             }
@@ -109,8 +114,8 @@ impl Run {
     }
 
     fn check_failed_inject(&mut self, at: usize, done: &Completion) {
-        let (peer, fault) = self.blame(at, done.result.as_ref().unwrap_err());
-        self.tally.count(Count::Failed);
+        let (peer, fault) = self.peer_and_fault(at, done.result.as_ref().unwrap_err());
+        self.stats.count(Count::Failed);
         let injects: Vec<_> =
             self.model.between(at, peer).filter(|op| op.is_inject).copied().collect();
         let failed = &mut self.model.way(at, peer).failed_injects;
@@ -146,7 +151,7 @@ impl Run {
             Ok(()) => (self.check_received(at, done, 0), true),
             Err(Error::Truncated { overflow }) => (self.check_received(at, done, *overflow), true),
             Err(error) => {
-                let (peer, fault) = self.blame(at, error);
+                let (peer, fault) = self.peer_and_fault(at, error);
                 let is_excused = fault == Fault::ABORTED || self.model.is_broken(at, peer);
                 assert!(is_excused && fault != Fault::BAD_RESPONSE, "no excuse for {done:?}");
                 let op = claimed.or(done.data.map(|_| self.model.identify(done.data, 0)));

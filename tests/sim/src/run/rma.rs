@@ -5,7 +5,7 @@
 
 use efa_rdm::{Access, AtomicOp, Buf, RmaIov, Window};
 
-use super::tally::Count;
+use super::stats::Count;
 use super::{Run, UNTOUCHED, pattern};
 use crate::model::{Kind, Op};
 
@@ -42,7 +42,7 @@ fn framed(bytes: &[u8]) -> Vec<u8> {
 impl Run {
     fn window(&self, at: usize, bytes: &[u8], access: Access) -> Window {
         let domain = self.domain(at);
-        self.unrefused(|| {
+        self.with_registration_allowed(|| {
             Window::open(domain, Buf::copy_of(domain, bytes).unwrap(), access).unwrap()
         })
     }
@@ -131,10 +131,10 @@ impl Run {
             }
             closed => closed,
         };
-        self.pardoned.push(before..self.net.violations().len());
+        self.excused_violations.push(before..self.net.violations().len());
         self.targets.insert(index, target);
         self.trace(format_args!("op {index}'s window closes"));
-        self.tally.count(Count::ClosedWindows);
+        self.stats.count(Count::ClosedWindows);
         self.model.ops[index].is_window_closed = true;
     }
 

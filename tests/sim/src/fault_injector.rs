@@ -7,11 +7,11 @@ use efa_rdm::wire::{Body, Header, Transfer};
 use efa_rdm::{Addr, Fault};
 use fastrand::Rng;
 
-use crate::climate::Climate;
+use crate::scenario::Scenario;
 
 /// What the failure of a packet may cost.
 #[derive(Clone, Copy, Debug)]
-pub enum Harm {
+pub enum Impact {
     /// The operation that it belongs to.
     Operation,
     /// The same, unless it answers a read.
@@ -20,18 +20,18 @@ pub enum Harm {
     Pair,
 }
 
-/// A packet's sender and receiver, and the harm.
-pub type Loss = (Addr, Addr, Harm);
+/// A packet's sender and receiver, and the impact.
+pub type Loss = (Addr, Addr, Impact);
 
-pub fn start(net: &SimNet, climate: &Climate, mut rng: Rng, is_traced: bool) -> Receiver<Loss> {
+pub fn start(net: &SimNet, scenario: &Scenario, mut rng: Rng, is_traced: bool) -> Receiver<Loss> {
     let (losses, receiver) = mpsc::channel();
-    let Climate { lone_failures, path_failures, stragglers, .. } = *climate;
-    let late = climate.settings.probe_interval * 3;
+    let Scenario { lone_failures, path_failures, late_packets, .. } = *scenario;
+    let late = scenario.settings.probe_interval * 3;
 
     net.set_filter(move |from, to, bytes| {
         let body = || Header::parse(&mut bytes.into()).expect("a packet is well formed").body;
         let verdict = match rng.f64() {
-            roll if roll < stragglers => Verdict::Delay(late.mul_f64(rng.f64())),
+            roll if roll < late_packets => Verdict::Delay(late.mul_f64(rng.f64())),
             roll if 1.0 - roll > lone_failures + path_failures => Verdict::Deliver,
 
             roll if 1.0 - roll < lone_failures => Verdict::Fail(Fault::BAD_LOCAL_KEY),
@@ -41,7 +41,7 @@ pub fn start(net: &SimNet, climate: &Climate, mut rng: Rng, is_traced: bool) -> 
             println!("        {} > {} {verdict:?} {:?}", from.connid, to.connid, body());
         }
         if let Verdict::Fail(fault) = verdict {
-            _ = losses.send((*from, *to, harm(&body(), fault)));
+            _ = losses.send((*from, *to, impact(&body(), fault)));
         }
         verdict
     });
@@ -57,15 +57,15 @@ fn may_be_probe(body: &Body) -> bool {
         || matches!(body, Body::Rtw(rtw) if rtw.target.is_empty())
 }
 
-fn harm(body: &Body, fault: Fault) -> Harm {
+fn impact(body: &Body, fault: Fault) -> Impact {
     match body {
-        _ if may_be_probe(body) => Harm::Pair,
-        _ if fault != Fault::BAD_LOCAL_KEY => Harm::Pair,
+        _ if may_be_probe(body) => Impact::Pair,
+        _ if fault != Fault::BAD_LOCAL_KEY => Impact::Pair,
         Body::Rtm(rtm) if matches!(rtm.transfer, Transfer::LongRead { runt: Some(_), .. }) => {
-            Harm::Pair
+            Impact::Pair
         }
-        Body::Rtm(_) | Body::Rtw(_) | Body::Rtr(_) | Body::Rta(_) => Harm::Operation,
-        Body::CtsData(_) => Harm::Data,
-        _ => Harm::Pair,
+        Body::Rtm(_) | Body::Rtw(_) | Body::Rtr(_) | Body::Rta(_) => Impact::Operation,
+        Body::CtsData(_) => Impact::Data,
+        _ => Impact::Pair,
     }
 }

@@ -13,7 +13,7 @@ pub const LONGEST: usize = 3000;
 
 /// Each kind of fault is missing from most runs, so that it does not excuse all the others.
 #[derive(Debug)]
-pub struct Climate {
+pub struct Scenario {
     pub net: SimAttr,
     pub settings: Settings,
     pub hosts: usize,
@@ -24,10 +24,10 @@ pub struct Climate {
     /// that come very late.
     pub lone_failures: f64,
     pub path_failures: f64,
-    pub stragglers: f64,
+    pub late_packets: f64,
     pub has_departures: bool,
-    /// So many strangers come and go that an endpoint looks for peers to forget.
-    pub has_crowd: bool,
+    /// So many peers come and go that an endpoint looks for peers to forget.
+    pub has_many_peers: bool,
     pub closes_windows: bool,
     pub reports_rnr: bool,
     pub may_evict: bool,
@@ -41,7 +41,7 @@ fn micros<const N: usize>(rng: &mut Rng, choices: [u64; N]) -> Duration {
     Duration::from_micros(pick(rng, choices))
 }
 
-impl Climate {
+impl Scenario {
     /// With a `backend` the simulated network stays empty.
     pub fn new(rng: &mut Rng, backend: Option<Backend>) -> Self {
         let scale = if backend.is_some() { 64 } else { 1 };
@@ -62,9 +62,9 @@ impl Climate {
             scale,
             lone_failures: pick(rng, [0.0, 0.0, 0.0, 0.005, 0.05]),
             path_failures: pick(rng, [0.0, 0.0, 0.0, 0.0, 0.002, 0.02]),
-            stragglers: pick(rng, [0.0, 0.0, 0.02]),
+            late_packets: pick(rng, [0.0, 0.0, 0.02]),
             has_departures: rng.u8(..3) == 0,
-            has_crowd: rng.u8(..30) == 0 && backend.is_none(),
+            has_many_peers: rng.u8(..30) == 0 && backend.is_none(),
             closes_windows: rng.u8(..3) == 0,
             reports_rnr: rng.u8(..8) == 0,
             may_evict,

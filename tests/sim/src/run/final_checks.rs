@@ -6,8 +6,8 @@ use efa_rdm::Usage;
 use efa_rdm::device::QpAttr;
 
 use super::{REUSED, Run};
+use crate::fault_injector;
 use crate::model::Wanted;
-use crate::saboteur;
 
 /// Each takes at least 10 virtual microseconds.
 const MAX_ROUNDS: usize = 20_000;
@@ -15,19 +15,19 @@ const MAX_ROUNDS: usize = 20_000;
 const MAX_TIME: Duration = Duration::from_secs(60);
 
 impl Run {
-    pub(super) fn reckon(&mut self) {
-        self.trace(format_args!("the reckoning"));
-        self.settle(|run| {
+    pub(super) fn finish(&mut self) {
+        self.trace(format_args!("the final checks"));
+        self.run_until_done(|run| {
             run.receive_all();
             run.unfinished()
         });
         self.end_faults();
-        self.settle(|run| {
+        self.run_until_done(|run| {
             run.receive_all();
-            run.unfinished().or_else(|| run.debt())
+            run.unfinished().or_else(|| run.missing_result())
         });
         (0..self.model.recvs.len()).for_each(|recv| self.cancel(recv));
-        self.settle(|run| {
+        self.run_until_done(|run| {
             run.receive_all();
             let mut recvs = run.model.recvs.iter().enumerate();
             let open = recvs.find(|(_, recv)| recv.is_open && run.live.contains(&recv.at));
@@ -36,7 +36,10 @@ impl Run {
         self.check_history();
         for at in self.live.clone() {
             let Usage { posted, bad_packets, .. } = self.ep(at).usage();
-            assert!(posted == 0 && (bad_packets == 0 || !self.tally.is_calm()), "{at} is untidy");
+            assert!(
+                posted == 0 && (bad_packets == 0 || !self.stats.had_no_faults()),
+                "{at} has receives left, or has dropped packets"
+            );
         }
         self.live.clone().into_iter().for_each(|at| self.leave(at));
         self.check_memory();
@@ -45,15 +48,15 @@ impl Run {
     /// Every pair that lives must work again.
     fn end_faults(&mut self) {
         self.trace(format_args!("the faults end"));
-        saboteur::stop(&self.net);
+        fault_injector::stop(&self.net);
         self.has_faults = false;
         // Whoever takes the number of a queue pair proves that it has died.
-        for node in self.nodes.iter().filter(|_| self.climate.settings.backend.is_none()) {
+        for node in self.nodes.iter().filter(|_| self.scenario.settings.backend.is_none()) {
             self.successors
                 .push(self.hosts[node.host].device().qp_open(&QpAttr::default()).unwrap());
         }
         // An endpoint that has dropped a peer's operation tells it so at its next probe.
-        let told = self.net.now() + 6 * self.climate.settings.probe_interval;
+        let told = self.net.now() + 6 * self.scenario.settings.probe_interval;
         while self.net.now() < told {
             self.round();
         }
@@ -66,10 +69,10 @@ impl Run {
     }
 
     /// Lets time pass until nothing is missing.
-    fn settle(&mut self, mut find_missing: impl FnMut(&mut Self) -> Option<Missing>) {
+    fn run_until_done(&mut self, mut find_missing: impl FnMut(&mut Self) -> Option<Missing>) {
         let (start, mut rounds) = (Instant::now(), 0..MAX_ROUNDS);
         while let Some(missing) = find_missing(self) {
-            let is_simulated = self.climate.settings.backend.is_none();
+            let is_simulated = self.scenario.settings.backend.is_none();
             let is_late =
                 if is_simulated { rounds.next().is_none() } else { start.elapsed() > MAX_TIME };
             assert!(!is_late, "it hangs: {}", self.describe(missing));
@@ -104,7 +107,7 @@ impl Run {
         busy.or_else(|| (!is_probing && !self.net.is_quiet()).then_some(Missing::Quiet))
     }
 
-    fn debt(&self) -> Option<Missing> {
+    fn missing_result(&self) -> Option<Missing> {
         self.model.ops.iter().enumerate().find_map(|(index, op)| {
             let is_announced = op.is_noticed || op.data.is_none();
             if op.outcome.is_none() && !op.is_inject && self.live.contains(&op.from) {
@@ -146,7 +149,10 @@ impl Run {
             "a buffer changed after its end"
         );
         for (index, violation) in self.net.violations().iter().enumerate() {
-            assert!(self.pardoned.iter().any(|range| range.contains(&index)), "{violation}");
+            assert!(
+                self.excused_violations.iter().any(|range| range.contains(&index)),
+                "{violation}"
+            );
         }
         (self.returned, self.targets, self.counters, self.successors) = Default::default();
         assert_eq!(self.net.registered_bytes(), 0, "a registration has leaked");
