@@ -8,8 +8,9 @@ use self::rdm::matcher::{Label, Matcher, Pattern};
 
 /// It is private to efa-rdm, so its source is compiled here.
 #[allow(dead_code, unused_imports)]
-#[path = "../crates/efa-rdm/src"]
+#[path = "../crates/efa-rdm/src/matching"]
 mod rdm {
+    mod chains;
     pub mod matcher;
 }
 
