@@ -53,22 +53,26 @@ pub trait Qp: Send {
     /// Posts an RDMA read into `local`. The target must hold a route to this adapter.
     fn read(
         &mut self,
-        route: &Route,
-        local: Sge,
-        from: Remote,
-        token: u64,
-    ) -> Result<(), PostError>;
+        _route: &Route,
+        _local: Sge,
+        _from: Remote,
+        _token: u64,
+    ) -> Result<(), PostError> {
+        Err(PostError::Failed(Fault::UNSUPPORTED))
+    }
 
     /// Posts an RDMA write from `local`. The target must hold a route to this adapter, and gets a
     /// [`Sink::written`] if there is an `immediate`.
     fn write(
         &mut self,
-        route: &Route,
-        local: Sge,
-        to: Remote,
-        immediate: Option<u32>,
-        token: u64,
-    ) -> Result<(), PostError>;
+        _route: &Route,
+        _local: Sge,
+        _to: Remote,
+        _immediate: Option<u32>,
+        _token: u64,
+    ) -> Result<(), PostError> {
+        Err(PostError::Failed(Fault::UNSUPPORTED))
+    }
 
     /// The same for at most a packet's length of bytes that `fill` writes, as for a
     /// [`send`](Self::send). They need no registration.

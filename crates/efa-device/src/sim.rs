@@ -1,6 +1,6 @@
 //! A simulated network: in one process, seeded, and on a virtual clock.
 //!
-//! It needs the cargo feature `sim`. It is as strict as EFA hardware, and as unreliable as its
+//! The module needs the cargo feature `sim`. It is as strict as EFA, and as unreliable as its
 //! [`SimAttr`] asks. The same seed and the same calls give the same run, so a failure can be
 //! replayed. Each poll moves the clock by a microsecond, so any polling loop makes progress, timers
 //! included.

@@ -6,7 +6,5 @@ pub mod ipc;
 pub mod memory;
 pub mod process;
 mod sys;
-#[cfg(test)]
-mod tests;
 pub mod udp;
 pub mod wait;

@@ -6,24 +6,22 @@
 
 #![cfg_attr(not(target_os = "linux"), allow(missing_docs, clippy::missing_errors_doc))]
 
+#[cfg(not(target_os = "linux"))]
+pub(crate) mod fallback;
+#[cfg(target_os = "linux")]
+pub(crate) mod linux;
+#[cfg(target_os = "macos")]
+#[allow(unsafe_code)]
+pub(crate) mod macos;
+#[cfg(unix)]
+mod unix;
+#[cfg(windows)]
+#[allow(unsafe_code)]
+pub(crate) mod windows;
+
 cfg_select! {
-    target_os = "linux" => {
-        pub(crate) mod linux;
-        mod unix;
-        pub(crate) use self::{linux as native, linux as extras};
-    }
-    target_os = "macos" => {
-        pub(crate) mod fallback;
-        #[allow(unsafe_code)]
-        pub(crate) mod macos;
-        mod unix;
-        pub(crate) use self::{macos as native, fallback as extras};
-    }
-    windows => {
-        pub(crate) mod fallback;
-        #[allow(unsafe_code)]
-        pub(crate) mod windows;
-        pub(crate) use self::{windows as native, fallback as extras};
-    }
+    target_os = "linux" => { pub(crate) use self::{linux as native, linux as extras}; }
+    target_os = "macos" => { pub(crate) use self::{macos as native, fallback as extras}; }
+    windows => { pub(crate) use self::{windows as native, fallback as extras}; }
     _ => { compile_error!("efa-os builds for Linux, macOS and Windows"); }
 }

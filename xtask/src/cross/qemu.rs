@@ -14,8 +14,7 @@ const TARGET: &str = "aarch64-unknown-linux-gnu";
 
 /// Left out are those that start an aarch64 process, which needs binfmt_misc, as those of the
 /// registration cache do.
-const TESTS: &str =
-    "--lib --test conformance --test sim --test udp --test core --test direct --test rdm";
+const TESTS: &str = "--lib --test portable --test conformance --test sim --test udp --test core --test direct --test rdm";
 
 /// The processor is Graviton2's.
 const SETTINGS: [(&str, &str); 2] =

@@ -88,11 +88,8 @@ impl Table {
         access: Access,
     ) -> Result<(), Denial> {
         let Some(entry) = self.find(key) else {
-            return if self.unlisted.load(SeqCst) == 0 {
-                Err(Denial::BadKey)
-            } else {
-                Err(Denial::Indirect)
-            };
+            let is_complete = self.unlisted.load(SeqCst) == 0;
+            return Err(if is_complete { Denial::BadKey } else { Denial::Indirect });
         };
         let [start, size, rights] =
             [&entry.address, &entry.len, &entry.rights].map(|it| it.load(SeqCst));
@@ -190,11 +187,9 @@ pub struct KeyTable {
 impl KeyTable {
     fn shared(&self) -> Option<&(Shared<Table>, Handle)> {
         let make = || {
-            let (table, handle) = Shared::<Table>::construct(LABEL)
-                .inspect_err(|error| {
-                    tracing::warn!("peers on this host cannot read and write directly: {error}")
-                })
-                .ok()?;
+            let warn =
+                |error: &_| tracing::warn!("local peers cannot access memory directly: {error}");
+            let (table, handle) = Shared::<Table>::construct(LABEL).inspect_err(warn).ok()?;
             table.nonce.store(efa_os::host::random(), SeqCst);
             table.nonce_address.store(table.nonce.as_ptr().addr() as u64, SeqCst);
             Some((table, handle))
@@ -230,9 +225,8 @@ impl KeyTable {
         };
         entry.address.store(address as u64, SeqCst);
         entry.len.store(len as u64, SeqCst);
-        entry
-            .rights
-            .store(u64::from(access.bits()) | if is_direct { IS_DIRECT } else { 0 }, SeqCst);
+        let direct = if is_direct { IS_DIRECT } else { 0 };
+        entry.rights.store(u64::from(access.bits()) | direct, SeqCst);
         entry.key.store(key | IN_USE, SeqCst);
     }
 

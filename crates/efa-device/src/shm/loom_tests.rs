@@ -1,8 +1,8 @@
 //! Models of the ring and the doorbell, checked by loom. Under loom a ring has two cells, and two
 //! lines of bulk area, so three packets wrap around both.
 //!
-//! Nothing here really sleeps. A side notes that it would, the other that it would wake it, and a
-//! lost wake-up is the first without the second.
+//! Nothing here really sleeps. One side records that it would sleep, and the other that it would
+//! wake it. A lost wake-up is the first without the second.
 
 use std::sync::Arc;
 

@@ -4,8 +4,8 @@ use std::io::ErrorKind;
 use std::sync::Once;
 use std::time::Duration;
 
-use efa_os::ipc::{Link, Shared};
-use efa_os::process::PidFd;
+use efa_os::ipc::{Link, Shared, is_near_descriptor_limit};
+use efa_os::process::{HAS_PEER_MEMORY, PidFd, descriptor_limit, is_descriptor_limit};
 
 use super::control::{self, Control, Hello};
 use super::doorbell::Doorbell;
@@ -56,16 +56,15 @@ impl Outbound {
             ErrorKind::PermissionDenied => unreachable("it belongs to another user"),
             ErrorKind::ConnectionRefused | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => {
                 unreachable(
-                    "no endpoint on this host has that address: it has closed or exited, or has another version of efa-rs",
+                    "no endpoint on this host has that address: it has closed or exited, or has \
+                     another version of efa-rs",
                 )
             }
             _ => Error::os("connect to a local peer")(error),
         };
         let link = Link::construct(&control::listener_name(to)).map_err(explain)?;
-        if hello.has_network && efa_os::ipc::is_near_descriptor_limit(&link) {
-            return Err(Error::os("spare the descriptors for a local peer")(
-                efa_os::process::descriptor_limit(),
-            ));
+        if hello.has_network && is_near_descriptor_limit(&link) {
+            return Err(Error::os("spare the descriptors for a local peer")(descriptor_limit()));
         }
         let pid_fd = PidFd::construct(&link).map_err(explain)?;
         let (ring, handle) = Shared::construct("efa-ring").map_err(Error::os("make a ring"))?;
@@ -109,11 +108,12 @@ impl Outbound {
             self.direct = match PeerMemory::construct(&self.link, &control::listener_name(&self.to))
             {
                 Ok(memory) => DirectAccess::Possible(Box::new(memory)),
-                Err(error) if efa_os::process::is_descriptor_limit(&error) => DirectAccess::Untried,
+                Err(error) if is_descriptor_limit(&error) => DirectAccess::Untried,
                 Err(error) => {
                     static g_warned: Once = Once::new();
-                    if efa_os::process::HAS_PEER_MEMORY && error.kind() != ErrorKind::NotFound {
-                        g_warned.call_once(|| tracing::warn!("reads and writes to a peer on this host need the adapter, or a peer that polls: {error}"));
+                    let what = "RMA to a local peer needs the adapter, or a peer that polls";
+                    if HAS_PEER_MEMORY && error.kind() != ErrorKind::NotFound {
+                        g_warned.call_once(|| tracing::warn!("{what}: {error}"));
                     }
                     DirectAccess::Forbidden
                 }

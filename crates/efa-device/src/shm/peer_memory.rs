@@ -88,7 +88,8 @@ impl PeerMemory {
     /// Writes `here` to `address` for [`Access::REMOTE_WRITE`], and otherwise fills it from there.
     ///
     /// # Errors
-    /// Those of [`check`](Self::check), and [`Denial::Indirect`] if the copy fails.
+    /// [`Denial::BadKey`] if `key` does not allow the access. [`Denial::Indirect`] if the copy
+    /// fails.
     pub fn copy(
         &mut self,
         here: Sge,

@@ -7,6 +7,7 @@ mod polled_set;
 #[cfg(all(test, not(loom)))]
 mod tests;
 
+use std::io;
 use std::time::Duration;
 
 use efa_os::ipc::{Handle, Link, Listener, Shared};
@@ -21,8 +22,7 @@ use super::outbound::Outbound;
 use super::ring::{MAX_OVERFLOW_PACKET, MAX_PACKET};
 use super::{CAPS, KeyTable, PeerMemory, control};
 use crate::{
-    Addr, Caps, Error, Fault, FillResult, Gid, Outgoing, PostError, Qp, QpAttr, Remote, Route, Sge,
-    Sink, Writer,
+    Addr, Caps, Error, Fault, FillResult, Gid, Outgoing, PostError, Qp, QpAttr, Route, Sink, Writer,
 };
 use connections::{NoSink, Source};
 
@@ -82,8 +82,8 @@ impl ShmQp {
     /// Listens at `addr`, with a random mask added. With `has_network`, `addr` is that of a network
     /// queue pair.
     pub(crate) fn construct(addr: Addr, attr: &QpAttr, has_network: bool) -> Result<Self, Error> {
-        let failed = || Error::os::<std::io::Error>("open a shared-memory queue pair");
-        // The C provider compares all bytes of an adapter's address with one that it builds from a packet.
+        let failed = || Error::os::<io::Error>("open a shared-memory queue pair");
+        // The C provider compares every byte of an adapter's address, so that gets no mask.
         let mask = if addr.host == 0 { 0 } else { efa_os::host::random() << 32 };
         let addr = Addr { host: mask | u64::from(addr.host_id()), ..addr };
         // A peer finds the doorbell by this name too, to learn where the keys are.
@@ -143,11 +143,8 @@ impl ShmQp {
     /// Returns the error for a route that has no ring.
     #[cold]
     fn route_fault(&self, index: usize) -> PostError {
-        PostError::Failed(if self.declined_routes.contains(&index) {
-            Fault::DECLINED
-        } else {
-            Fault::RESET
-        })
+        let is_declined = self.declined_routes.contains(&index);
+        PostError::Failed(if is_declined { Fault::DECLINED } else { Fault::RESET })
     }
 
     /// Posts a packet for which the ring has no room, if its reader has stopped polling.
@@ -226,15 +223,12 @@ impl Qp for ShmQp {
     }
 
     fn route_alloc(&mut self, to: &Addr) -> Result<Route, Error> {
-        self.routes
-            .get(&to.id())
-            .copied()
-            .into_iter()
-            .for_each(|index| _ = self.remove_if_declined(index));
+        if let Some(&index) = self.routes.get(&to.id()) {
+            self.remove_if_declined(index);
+        }
         if self.declined_peers.remove(&to.id()) {
-            return Err(Error::os("keep a ring to a local peer")(std::io::Error::other(
-                Fault::DECLINED,
-            )));
+            let declined = io::Error::other(Fault::DECLINED);
+            return Err(Error::os("keep a ring to a local peer")(declined));
         }
         let index = match self.routes.get(&to.id()) {
             Some(&index) => index,
@@ -290,21 +284,6 @@ impl Qp for ShmQp {
             out.notify();
         }
         Ok(())
-    }
-
-    fn read(&mut self, _: &Route, _: Sge, _: Remote, _: u64) -> Result<(), PostError> {
-        Err(PostError::Failed(Fault::UNSUPPORTED))
-    }
-
-    fn write(
-        &mut self,
-        _: &Route,
-        _: Sge,
-        _: Remote,
-        _: Option<u32>,
-        _: u64,
-    ) -> Result<(), PostError> {
-        Err(PostError::Failed(Fault::UNSUPPORTED))
     }
 
     #[inline]

@@ -101,12 +101,8 @@ impl RingReader {
             return Err(Corrupt);
         };
         let next = self.overflow_read.take().unwrap_or(start);
-        if ring
-            .overflow_end
-            .0
-            .compare_exchange(next as u32, OVERFLOW_CLOSED, AcqRel, Acquire)
-            .is_ok()
-        {
+        let end = &ring.overflow_end.0;
+        if end.compare_exchange(next as u32, OVERFLOW_CLOSED, AcqRel, Acquire).is_ok() {
             return ring.overflow.reader(next, 0).map(|_| Some(start..next)).ok_or(Corrupt);
         }
         let (packet, next) = ring.overflow_packet(next).ok_or(Corrupt)?;

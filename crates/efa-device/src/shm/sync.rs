@@ -19,7 +19,7 @@ pub(super) struct CachePadded<T>(pub(super) T);
 #[repr(C)]
 pub(super) struct Bytes<const N: usize> {
     bytes: UnsafeCell<[u8; N]>,
-    /// One for each cache line, so that loom sees which accesses overlap.
+    /// A marker for each cache line, so that loom sees which accesses overlap.
     #[cfg(loom)]
     lines: Vec<loom::cell::UnsafeCell<()>>,
 }

@@ -23,7 +23,7 @@ pub struct SimAttr {
     /// Each packet, RDMA request and completion takes a random time up to this, so that all of
     /// them overtake each other. With zero they keep their order.
     pub max_delay: Duration,
-    /// The share of posts that get [`PostError::QueueFull`](crate::PostError) although there is room.
+    /// The share of posts that get [`QueueFull`](crate::PostError) although there is room.
     pub refusal_rate: f64,
     /// The share of sends that get [`Fault::RNR`] although there is room.
     pub rnr_rate: f64,
@@ -130,7 +130,7 @@ impl SimNet {
         self.world().regions.is_full = refuse;
     }
 
-    /// Makes registrations fail that would take [`registered_bytes`](Self::registered_bytes) past `max`.
+    /// Makes a registration fail if it would bring the total past `max` bytes.
     pub fn limit_registered_bytes(&self, max: usize) {
         self.world().regions.max_bytes = Some(max);
     }

@@ -21,7 +21,7 @@ pub(super) use transmit::Flush;
 const MAX_ICMP_ERRORS: u8 = 3;
 
 /// The state that all peers of an endpoint share.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Common {
     pub(super) connid: u32,
     pub(super) attr: QpAttr,
@@ -100,17 +100,17 @@ pub(super) struct Peer {
     is_unresponsive: bool,
     /// The offset at which our stream resumed after the last timeout.
     skipped_to: Option<u64>,
-    pub(super) send_stream: SendStream,
+    pub(super) tx: SendStream,
     recovery: Recovery,
     epoch: u32,
-    probe_timer: ProbeTimer,
+    pto: ProbeTimer,
     /// How many RNR NAKs have come in a row, and when to retry.
     rnr_count: u32,
     resume_at: Option<Nanos>,
-    coalescing: transmit::Coalescing,
+    batch: transmit::Coalescing,
 
-    recv_stream: RecvStream,
-    pub(super) ack_state: AckState,
+    rx: RecvStream,
+    pub(super) acks: AckState,
 }
 
 impl Peer {
@@ -130,43 +130,39 @@ impl Peer {
             icmp_errors: 0,
             is_unresponsive: false,
             skipped_to: None,
-            send_stream: SendStream::default(),
+            tx: SendStream::default(),
             recovery: Recovery::default(),
             epoch: 0,
-            probe_timer: ProbeTimer::default(),
+            pto: ProbeTimer::default(),
             rnr_count: 0,
             resume_at: None,
-            coalescing: transmit::Coalescing::default(),
-            recv_stream: RecvStream::default(),
-            ack_state: AckState::default(),
+            batch: transmit::Coalescing::default(),
+            rx: RecvStream::default(),
+            acks: AckState::default(),
         }
     }
 
     /// Returns the earliest of the peer's deadlines.
     pub(super) fn due(&self) -> Nanos {
-        let held = self.resume_at.or(self.coalescing.held_until).unwrap_or(NEVER);
-        self.probe_timer.due.min(self.ack_state.due).min(held)
+        let held = self.resume_at.or(self.batch.held_until).unwrap_or(NEVER);
+        self.pto.due.min(self.acks.due).min(held)
     }
 
     pub(super) fn is_holding(&self) -> bool {
-        self.coalescing.held_until.is_some()
+        self.batch.held_until.is_some()
     }
 
     /// Schedules a ping to an idle peer, so that its death shows even if we only receive from it.
     /// Returns whether a ping is due.
     pub(super) fn schedule_keepalive(&mut self, now: Nanos, common: &Common) -> bool {
-        let quiet = self.last_heard.map_or(0, |last_heard| now.saturating_sub(last_heard));
+        let idle = self.last_heard.map_or(0, |last_heard| now.saturating_sub(last_heard));
         let is_due = self.state == PeerState::Open
             && !self.is_unresponsive
             && self.recovery.is_empty()
-            && quiet >= common.keepalive();
+            && idle >= common.keepalive();
         if is_due {
-            self.recv_stream.trim();
-            self.probe_timer = ProbeTimer {
-                due: now,
-                wait: quiet.min(2 * common.keepalive()),
-                ..self.probe_timer
-            };
+            self.rx.trim();
+            self.pto = ProbeTimer { due: now, wait: idle.min(2 * common.keepalive()), ..self.pto };
         }
         is_due
     }
@@ -197,19 +193,19 @@ impl Peer {
             && (self.last_heard.is_some() || self.recovery.last_serial > 0)
         {
             self.state = PeerState::Closing;
-            self.send_stream.take_all();
-            self.probe_timer = ProbeTimer { due: now, ..ProbeTimer::default() };
+            self.tx.take_all();
+            self.pto = ProbeTimer { due: now, ..ProbeTimer::default() };
         }
     }
 
     /// Whether the peer has sent us any data.
     pub(super) fn has_sent(&self) -> bool {
-        self.recv_stream.next() > 0
+        self.rx.next() > 0
     }
 
     /// Fails the outstanding sends. The peer may have any part of them, so the stream skips past.
     fn time_out(&mut self, common: &mut Common) {
-        let (end, has_answered) = (self.send_stream.span.end, self.last_heard.is_some());
+        let (end, has_answered) = (self.tx.span.end, self.last_heard.is_some());
         if !has_answered && !self.is_unresponsive {
             // A build of another version drops our datagrams, and one of version 1 logs nothing.
             tracing::warn!(
@@ -219,11 +215,10 @@ impl Peer {
             );
         }
         self.fail_all(if has_answered { Fault::UNRESPONSIVE } else { Fault::UNREACHABLE }, common);
-        (self.send_stream.span, self.skipped_to, self.is_unresponsive) =
-            (end..end, Some(end), true);
+        (self.tx.span, self.skipped_to, self.is_unresponsive) = (end..end, Some(end), true);
         self.recovery.restart(end);
-        self.recv_stream.drop_out_of_order(&mut common.held);
-        (self.probe_timer, self.coalescing, self.resume_at) = Default::default();
+        self.rx.drop_out_of_order(&mut common.held);
+        (self.pto, self.batch, self.resume_at) = Default::default();
     }
 
     /// Fails the outstanding sends, and keeps only the record of which packets were received.
@@ -233,15 +228,15 @@ impl Peer {
         }
         self.state = PeerState::Gone(fault);
         self.fail_all(fault, common);
-        self.recv_stream.discard(&mut common.held);
-        (self.recovery, self.probe_timer, self.coalescing, self.resume_at) = Default::default();
+        self.rx.discard(&mut common.held);
+        (self.recovery, self.pto, self.batch, self.resume_at) = Default::default();
         if self.last_heard.is_some() {
             common.backlog.push(Event::Gone(self.index));
         }
     }
 
     fn fail_all(&mut self, fault: Fault, common: &mut Common) {
-        for packet in self.send_stream.take_all() {
+        for packet in self.tx.take_all() {
             common.backlog.push(Event::Failed(packet.token, fault, packet.head));
         }
     }

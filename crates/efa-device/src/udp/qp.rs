@@ -13,8 +13,7 @@ use super::tail::Tail;
 use super::transport::Transport;
 use super::{CAPS, MILLISECOND, Nanos, UdpDevice, iface};
 use crate::{
-    Addr, Caps, Error, Fault, FillResult, Outgoing, PostError, Qp, QpAttr, Remote, Route, Sge,
-    Sink, Writer,
+    Addr, Caps, Error, Fault, FillResult, Outgoing, PostError, Qp, QpAttr, Route, Sink, Writer,
 };
 
 /// After this long without data, polls leave the socket to the progress thread.
@@ -117,21 +116,6 @@ impl Qp for UdpQp {
         self.has_unflushed = true;
         self.progress_thread.set_active(true);
         state.driver.transport.post((route.index as usize, token), (len, Tail(tail)), fill)
-    }
-
-    fn read(&mut self, _: &Route, _: Sge, _: Remote, _: u64) -> Result<(), PostError> {
-        Err(PostError::Failed(Fault::UNSUPPORTED))
-    }
-
-    fn write(
-        &mut self,
-        _: &Route,
-        _: Sge,
-        _: Remote,
-        _: Option<u32>,
-        _: u64,
-    ) -> Result<(), PostError> {
-        Err(PostError::Failed(Fault::UNSUPPORTED))
     }
 
     #[inline(always)]

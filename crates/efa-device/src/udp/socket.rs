@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::sync::Arc;
 
+use efa_os::udp::{take_datagram_error, tune_datagrams};
 use quinn_udp::{Transmit, UdpSocketState};
 use socket2::SockRef;
 
@@ -28,7 +29,7 @@ impl Socket {
         let mut socket = UdpSocket::bind((ip, 0))?;
         let offload = UdpSocketState::new((&socket).into());
         match &offload {
-            Ok(state) => efa_os::udp::tune_datagrams(&socket, state),
+            Ok(state) => tune_datagrams(&socket, state),
             Err(error) => {
                 tracing::info!("udp moves one datagram at a time: {error}");
                 // The first socket may be half configured, with GRO enabled.
@@ -60,9 +61,7 @@ impl Socket {
     #[cold]
     fn read_errors(&mut self) -> bool {
         let mut has_any = false;
-        for (error, to) in
-            std::iter::from_fn(|| efa_os::udp::take_datagram_error(&self.socket)).take(256)
-        {
+        for (error, to) in std::iter::from_fn(|| take_datagram_error(&self.socket)).take(256) {
             has_any = true;
             // An unreachable host or network may be temporary, so only a closed port counts.
             let closed = to.filter(|_| error.kind() == ErrorKind::ConnectionRefused);

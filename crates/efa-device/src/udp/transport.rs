@@ -12,7 +12,7 @@ use std::net::SocketAddr;
 
 use rustc_hash::FxHashMap;
 
-use super::backlog::{Backlog, Event};
+use super::backlog::Event;
 use super::buffers::Buffers;
 use super::burst::Wire;
 use super::header::{self, Flags, Header};
@@ -33,7 +33,7 @@ const MAX_QUEUED: u64 = 4 << 20;
 /// This many packets may be posted to each peer, even if stalled peers fill the send queue.
 const RESERVE: usize = 16;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Transport {
     peers: Vec<Peer>,
     /// The indexes in `peers` that can be reused.
@@ -61,36 +61,9 @@ pub(super) struct Transport {
 impl Transport {
     pub(super) fn construct(connid: u32, attr: &QpAttr, timeout: Nanos) -> Self {
         let (tx_depth, rx_depth) = (attr.tx_depth.max(2), attr.rx_depth.max(1));
-        let common = Common {
-            connid,
-            attr: QpAttr { tx_depth, rx_depth, ..attr.clone() },
-            timeout,
-            is_paused: false,
-            backlog: Backlog::default(),
-            buffers: Buffers::default(),
-            staging: Vec::new(),
-            held: 0,
-            outstanding: 0,
-            idle_polls: 0,
-            retransmissions: 0,
-            used_at: 0,
-        };
-        Self {
-            peers: Vec::new(),
-            vacant: Vec::new(),
-            by_addr: FxHashMap::default(),
-            recent: 0,
-            unknown_peers: 0,
-            bad_connids: (0, 0),
-            ready: Vec::new(),
-            timed: Vec::new(),
-            timers_due: NEVER,
-            keepalive_due: NEVER,
-            warned_versions: 0,
-            has_posted: false,
-            is_closing: false,
-            common,
-        }
+        let attr = QpAttr { tx_depth, rx_depth, ..attr.clone() };
+        let common = Common { connid, attr, timeout, ..Common::default() };
+        Self { timers_due: NEVER, keepalive_due: NEVER, common, ..Self::default() }
     }
 
     /// Returns the index of the peer at `socket` with `connid`, and counts a route. Nothing is
@@ -110,10 +83,9 @@ impl Transport {
 
     /// Undoes one [`route`](Self::route). A live peer's state stays, since it may send again.
     pub(super) fn unroute(&mut self, index: usize) {
-        self.peers
-            .get_mut(index)
-            .into_iter()
-            .for_each(|it| it.routes = it.routes.saturating_sub(1));
+        if let Some(peer) = self.peers.get_mut(index) {
+            peer.routes = peer.routes.saturating_sub(1);
+        }
     }
 
     fn add(&mut self, socket: SocketAddr, connid: u32) -> usize {
@@ -141,16 +113,16 @@ impl Transport {
         if let PeerState::Gone(fault) = peer.state {
             return Err(PostError::Failed(fault));
         }
-        let (count, depth) = (peer.send_stream.count(), self.common.attr.tx_depth);
+        let (count, depth) = (peer.tx.count(), self.common.attr.tx_depth);
         let limit =
             if self.common.outstanding < depth { depth / 2 } else { RESERVE.min(depth / 2) };
-        if count >= limit || peer.send_stream.span.end - peer.send_stream.span.start >= MAX_QUEUED {
+        if count >= limit || peer.tx.span.end - peer.tx.span.start >= MAX_QUEUED {
             return Err(PostError::RouteFull);
         }
         if self.common.outstanding >= depth && !self.common.backlog.is_empty() {
             return Err(PostError::QueueFull);
         }
-        peer.send_stream.push(Packet::new(token, (len, tail), fill, &mut self.common.buffers)?);
+        peer.tx.push(Packet::new(token, (len, tail), fill, &mut self.common.buffers)?);
         self.common.outstanding += 1;
         self.has_posted = true;
         self.mark_ready(index);
@@ -179,7 +151,7 @@ impl Transport {
             self.mark_ready(index);
             self.keepalive_due = self.keepalive_due.min(now + self.common.keepalive());
             self.peers[index].receive(now, (&header, bytes), &mut self.common, take);
-            is_urgent |= self.peers[index].ack_state.is_urgent();
+            is_urgent |= self.peers[index].acks.is_urgent();
         }
         if let Some(version) = header::other_version(datagrams, self.common.connid) {
             self.warn_of_version(from, version);
@@ -263,7 +235,7 @@ impl Transport {
             self.timers_due = NEVER;
             self.timed.retain(|&index| {
                 let peer = &mut self.peers[index];
-                if peer.due() <= now || (flush == Flush::Immediate && peer.ack_state.is_pending()) {
+                if peer.due() <= now || (flush == Flush::Immediate && peer.acks.is_pending()) {
                     self.ready.extend((!peer.is_ready).then_some(index));
                     peer.is_ready = true;
                 } else {

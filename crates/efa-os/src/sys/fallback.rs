@@ -1,9 +1,9 @@
 //! What macOS and Windows have in common: mostly stubs for what only Linux has or needs.
 
-mod process;
-mod pid_fd;
-mod thread;
 mod memory_monitor;
+mod pid_fd;
+mod process;
+mod thread;
 
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, UdpSocket};
@@ -11,10 +11,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-pub use process::{ProcessId, HAS_PEER_MEMORY, Process, handle_number};
-pub use pid_fd::PidFd;
-pub use thread::Thread;
 pub use memory_monitor::{Cursor, MemoryMonitor, MonitoredRange};
+pub use pid_fd::PidFd;
+pub use process::{HAS_PEER_MEMORY, Process, ProcessId, handle_number};
+pub use thread::Thread;
 
 pub const HAS_PRELOAD: bool = false;
 
@@ -39,7 +39,7 @@ pub fn lockable_bytes() -> Option<usize> {
 pub const HAS_SPARSE_MEMORY: bool = false;
 
 /// Windows has no limit that links come near.
-pub fn is_near_descriptor_limit(_: &super::Link) -> bool {
+pub fn is_near_descriptor_limit(_: &crate::ipc::Link) -> bool {
     false
 }
 

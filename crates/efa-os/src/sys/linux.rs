@@ -6,6 +6,8 @@ mod event;
 #[allow(unsafe_code)]
 mod fork;
 #[allow(unsafe_code)]
+pub(crate) mod fork_guard;
+#[allow(unsafe_code)]
 mod hooks;
 mod host;
 mod launch;
@@ -14,21 +16,19 @@ mod listener;
 mod maps;
 #[allow(unsafe_code)]
 mod memory;
-#[allow(unsafe_code)]
-mod uffd_monitor;
-#[allow(unsafe_code)]
-pub(crate) mod fork_guard;
+mod memory_monitor;
+mod pid_fd;
 mod poller;
 #[allow(unsafe_code)]
 mod process;
-mod pid_fd;
 #[allow(unsafe_code)]
 mod thread;
 mod timer;
+#[allow(unsafe_code)]
+mod uffd_monitor;
 mod unmap_log;
 #[allow(unsafe_code)]
 mod userfault;
-mod memory_monitor;
 
 pub use datagram::{take_datagram_error, tune_datagrams};
 pub(crate) use event::Event;
@@ -38,16 +38,17 @@ pub use link::Link;
 pub use link::is_near_descriptor_limit;
 pub use listener::Listener;
 pub use memory::{check_mapped, lockable_bytes, trim_heap};
-pub use poller::Poller;
-pub use process::{ProcessId, HAS_PEER_MEMORY, Process, handle_number};
+pub use memory_monitor::{Cursor, MemoryMonitor, MonitoredRange};
 pub use pid_fd::PidFd;
+pub use poller::Poller;
+pub use process::{HAS_PEER_MEMORY, Process, ProcessId, handle_number};
 pub use thread::Thread;
 pub(crate) use timer::Timer;
-pub use memory_monitor::{Cursor, MemoryMonitor, MonitoredRange};
 
 pub(crate) use super::unix::mapping::{Mapping, shared_memory};
 pub use super::unix::{
-    Handle, WaitHandle, descriptor_limit, is_descriptor_limit, max_descriptors, wait_any, wait_datagram,
+    Handle, WaitHandle, descriptor_limit, is_descriptor_limit, max_descriptors, wait_any,
+    wait_datagram,
 };
 
 /// Whether shared memory that is never touched costs only address space.

@@ -18,7 +18,8 @@ pub(crate) use timer::Timer;
 
 pub(crate) use super::unix::mapping::{Mapping, shared_memory};
 pub use super::unix::{
-    Handle, WaitHandle, descriptor_limit, is_descriptor_limit, max_descriptors, wait_any, wait_datagram,
+    Handle, WaitHandle, descriptor_limit, is_descriptor_limit, max_descriptors, wait_any,
+    wait_datagram,
 };
 
 /// Identifies this boot of the kernel.

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
-use efa_os::ipc::Shared;
+use efa_os::ipc::{Shared, is_near_descriptor_limit};
 
 use super::ShmQp;
 use crate::shm::control::{self, Control, Hello};
@@ -64,10 +64,8 @@ impl ShmQp {
         let mut known = self.inbound.iter().map(|(_, inbound)| &inbound.from);
         let to = &known.find(|from| to.host == 0 && from.id() == to.id()).copied().unwrap_or(*to);
         if to.host == 0 && self.addr.host != 0 {
-            return Err(Error::Unreachable {
-                addr: *to,
-                why: "its address does not say which host it is on",
-            });
+            let why = "its address does not say which host it is on";
+            return Err(Error::Unreachable { addr: *to, why });
         }
         let hello =
             Hello { from: self.addr, may_sleep: self.may_sleep, has_network: self.has_network };
@@ -158,8 +156,10 @@ impl ShmQp {
     fn accept_all(&mut self, mut sink: Option<&mut impl Sink>) -> Result<(), Error> {
         (0..self.pending_links.capacity())
             .try_for_each(|index| self.finish_accept(index, sink.as_deref_mut()))?;
-        while let Some(link) = self.listener.accept().map_err(Error::os("accept it"))? {
-            self.poller.watch(&link, Source::Listener.into()).map_err(Error::os("watch it"))?;
+        while let Some(link) = self.listener.accept().map_err(Error::os("accept its connection"))? {
+            self.poller
+                .watch(&link, Source::Listener.into())
+                .map_err(Error::os("watch its connection"))?;
             let index = self.pending_links.insert(link);
             self.finish_accept(index, sink.as_deref_mut())?;
         }
@@ -178,12 +178,11 @@ impl ShmQp {
                 Err(error) if error.kind() == io::ErrorKind::OutOfMemory => {
                     return Err(Error::os("map its ring")(error));
                 }
-                mapped => mapped
-                    .inspect_err(
-                        |error| tracing::warn!(peer = %hello.from, "dropping a local peer: {error}"),
-                    )
-                    .ok()
-                    .map(|ring| (hello, ring)),
+                Err(error) => {
+                    tracing::warn!(peer = %hello.from, "dropping a local peer: {error}");
+                    None
+                }
+                Ok(ring) => Some((hello, ring)),
             },
             Some(_) => None,
         };
@@ -192,9 +191,7 @@ impl ShmQp {
         if let Some((Hello { from, may_sleep, has_network }, ring)) = hello {
             control::recv(&mut link);
             let may_decline = has_network && self.has_network && self.paused.is_none();
-            if let Some(sink) =
-                sink.filter(|_| may_decline && efa_os::ipc::is_near_descriptor_limit(&link))
-            {
+            if let Some(sink) = sink.filter(|_| may_decline && is_near_descriptor_limit(&link)) {
                 let (reader, cells) = RingReader::construct_to_decline(&ring);
                 Inbound::construct(link, from, ring, reader).drain(Some(cells), sink);
                 return Ok(());
@@ -206,7 +203,7 @@ impl ShmQp {
             let registered = self.poller.watch(&link, key);
             let index = self.inbound.insert(Inbound::construct(link, from, ring, reader));
             self.start_polling(index);
-            registered.map_err(Error::os("watch it"))?;
+            registered.map_err(Error::os("watch its connection"))?;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! A queue pair with two peers, one of which writes whatever a fuzzer says to all that it has mapped.
+//! A queue pair with two peers, one of which writes a fuzzer's bytes to all that it has mapped.
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::SeqCst;
@@ -151,7 +151,7 @@ impl Sink for Inbox {
         assert!(packet.len() <= MAX_PACKET);
         let packet = packet.to_vec();
         if from.connid == Some(self.good_peer.connid) {
-            assert!(self.awaited.pop_front() == Some(packet), "a good packet is spoilt");
+            assert!(self.awaited.pop_front() == Some(packet), "a good packet is corrupt");
         }
     }
 

@@ -7,8 +7,8 @@ use crate::shm::ring::{CellHeader, LENGTH_PREFIX, Ring, overflow_size};
 use crate::{FillResult, PostError, Writer};
 
 impl RingWriter {
-    /// Adds a packet that [`reserve`](Self::reserve) has just found no room for. The area takes
-    /// `depth` packets, or as many as the reader has asked for. Returns whether to ring the doorbell.
+    /// Adds a packet for which [`reserve`](Self::reserve) has just found no room. The area takes
+    /// `depth` packets, or more if the reader asked for more. Returns whether to ring the doorbell.
     pub(in crate::shm) fn push_overflow<F: FillResult>(
         &mut self,
         ring: &Ring,
@@ -24,17 +24,13 @@ impl RingWriter {
         let end = start + overflow_size(len);
         let is_open = self.overflow.replace((end, count + 1)).is_some();
         // A reader stays at an open area's cell, and so is awake, until it has closed the area.
-        if is_open
-            && ring
-                .overflow_end
-                .0
-                .compare_exchange(start as u32, end as u32, AcqRel, Acquire)
-                .is_ok()
+        let published = &ring.overflow_end.0;
+        if is_open && published.compare_exchange(start as u32, end as u32, AcqRel, Acquire).is_ok()
         {
             return Ok(false);
         }
         // This takes the spare cell, or else the reader has just read every cell.
-        ring.overflow_end.0.store(end as u32, Relaxed);
+        published.store(end as u32, Relaxed);
         self.publish(ring, CellHeader::OVERFLOW, start as u32);
         self.cell_limit = self.written;
         Self::check_reader(ring)

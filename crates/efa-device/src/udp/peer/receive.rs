@@ -33,18 +33,18 @@ impl Peer {
         }
         if self.state != PeerState::Open {
             if !header.flags.contains(Flags::LAST) {
-                self.ack_state.ack_now();
+                self.acks.ack_now();
             }
         } else if header.flags.contains(Flags::PING) {
-            self.ack_state.record(now, header, 0);
+            self.acks.record(now, header, 0);
         } else if !bytes.is_empty() {
             common.used_at = now;
             match self.on_data(header, bytes, common, take) {
-                Ok(()) => self.ack_state.record(now, header, bytes.len()),
-                Err(Rejection::Dropped | Rejection::Rnr) => self.ack_state.ack_now(),
+                Ok(()) => self.acks.record(now, header, bytes.len()),
+                Err(Rejection::Dropped | Rejection::Rnr) => self.acks.ack_now(),
                 Err(Rejection::Malformed) => {
                     self.mark_dead(Fault::BAD_RESPONSE, common);
-                    self.ack_state.ack_now();
+                    self.acks.ack_now();
                 }
             }
         }
@@ -58,9 +58,9 @@ impl Peer {
         take: &mut impl FnMut(Origin<'_>, &[u8]) -> bool,
     ) -> Result<(), Rejection> {
         if header.flags.contains(Flags::SKIP) {
-            self.recv_stream.skip_to((header.epoch, header.offset));
+            self.rx.skip_to((header.epoch, header.offset));
         }
-        self.recv_stream.accept((header.epoch, header.offset), bytes, held, |packet| {
+        self.rx.accept((header.epoch, header.offset), bytes, held, |packet| {
             if *is_paused {
                 return false;
             }
@@ -83,19 +83,19 @@ impl Peer {
         if !is_possible || (ack.epoch != self.epoch && !is_rnr) {
             return;
         }
-        while let Some(packet) = self.send_stream.pop_before(ack.offset) {
+        while let Some(packet) = self.tx.pop_before(ack.offset) {
             common.backlog.push(Event::Delivered(packet.token));
             common.buffers.recycle(packet.head);
-            (self.rnr_count, self.probe_timer.silence) = (0, 0);
+            (self.rnr_count, self.pto.silence) = (0, 0);
         }
         if is_rnr {
             self.on_rnr(now, common);
         }
         if self.recovery.on_ack(now, ack) || is_rnr {
             // A path may carry pings but no data, and that must time out too.
-            let is_waiting = self.send_stream.count() > 0 && self.resume_at.is_none();
-            let silence = if is_waiting { self.probe_timer.silence } else { 0 };
-            self.probe_timer = ProbeTimer { silence, ..ProbeTimer::default() };
+            let is_waiting = self.tx.count() > 0 && self.resume_at.is_none();
+            let silence = if is_waiting { self.pto.silence } else { 0 };
+            self.pto = ProbeTimer { silence, ..ProbeTimer::default() };
             self.arm_probe_timer(now, common);
         }
     }
@@ -103,7 +103,7 @@ impl Peer {
     /// Handles an RNR NAK: the peer has dropped every packet that is not yet acknowledged.
     fn on_rnr(&mut self, now: Nanos, common: &mut Common) {
         self.epoch = self.epoch.wrapping_add(1);
-        self.recovery.rewind(self.send_stream.span.start);
+        self.recovery.rewind(self.tx.span.start);
         let retries = common.attr.rnr_retry;
         if retries >= 7 || self.rnr_count < retries.into() {
             self.resume_at = Some(now + (RNR_WAIT << self.rnr_count.min(RNR_DOUBLINGS)));

@@ -29,7 +29,8 @@ pub(in crate::udp) enum Flush {
 /// Detects a run of sends that follow each other closely, and are worth coalescing.
 #[derive(Debug, Default)]
 pub(super) struct Coalescing {
-    length: u32,
+    /// How many sends the run has had.
+    sends: u32,
     /// How many flushes since the last send have held their packets.
     holds: u32,
     /// When the last send ended.
@@ -48,14 +49,14 @@ impl Peer {
         wire: &mut impl Wire,
     ) {
         self.resume_at.take_if(|resume_at| *resume_at <= now);
-        self.coalescing.held_until = None;
+        self.batch.held_until = None;
         if self.state == PeerState::Open && self.resume_at.is_none() {
             self.send_data(now, flush, common, wire);
         }
-        if self.probe_timer.due <= now {
+        if self.pto.due <= now {
             self.on_probe_timeout(now, common, wire);
         }
-        if self.ack_state.due <= now || (flush == Flush::Immediate && self.ack_state.is_pending()) {
+        if self.acks.due <= now || (flush == Flush::Immediate && self.acks.is_pending()) {
             let flags = match self.state {
                 PeerState::Open => Flags::empty(),
                 PeerState::Closing => Flags::CLOSE,
@@ -67,33 +68,29 @@ impl Peer {
 
     fn send_data(&mut self, now: Nanos, flush: Flush, common: &mut Common, wire: &mut impl Wire) {
         // A hold that gathered many packets ends in a send, and must not end the run.
-        let gap = if self.coalescing.holds >= COALESCE_AFTER {
-            2 * COALESCE_DELAY
-        } else {
-            COALESCE_DELAY
-        };
-        if self.coalescing.idle_polls != common.idle_polls || now >= self.coalescing.last_at + gap {
-            self.coalescing.length = 0;
+        let gap =
+            if self.batch.holds >= COALESCE_AFTER { 2 * COALESCE_DELAY } else { COALESCE_DELAY };
+        if self.batch.idle_polls != common.idle_polls || now >= self.batch.last_at + gap {
+            self.batch.sends = 0;
         }
         let may_wait = flush == Flush::Deferrable
-            && self.coalescing.length >= COALESCE_AFTER
-            && now < self.coalescing.last_at + COALESCE_DELAY;
+            && self.batch.sends >= COALESCE_AFTER
+            && now < self.batch.last_at + COALESCE_DELAY;
         let mut sent = 0;
-        while self.recovery.next_range(&self.send_stream.span).is_some() {
-            let unsent = self.send_stream.span.end - self.recovery.next;
+        while self.recovery.next_range(&self.tx.span).is_some() {
+            let unsent = self.tx.span.end - self.recovery.next;
             if may_wait && unsent < MAX_BURST as u64 && !self.recovery.has_lost() {
-                self.coalescing.held_until = Some(self.coalescing.last_at + COALESCE_DELAY);
-                self.coalescing.holds = self.coalescing.holds.saturating_add(1);
+                self.batch.held_until = Some(self.batch.last_at + COALESCE_DELAY);
+                self.batch.holds = self.batch.holds.saturating_add(1);
                 break;
             }
             sent += self.send_burst(now, common, wire);
-            (self.coalescing.last_at, self.coalescing.idle_polls) =
+            (self.batch.last_at, self.batch.idle_polls) =
                 (now + sent as Nanos * BYTE_TIME, common.idle_polls);
         }
         if sent > 0 {
-            (self.coalescing.length, self.coalescing.holds) =
-                (self.coalescing.length.saturating_add(1), 0);
-            self.ack_state.on_reply(now);
+            (self.batch.sends, self.batch.holds) = (self.batch.sends.saturating_add(1), 0);
+            self.acks.on_reply(now);
             common.used_at = now;
             if sent > self.recovery.mtu.size() / 2 {
                 self.probe_mtu(now, common, wire);
@@ -106,26 +103,25 @@ impl Peer {
     fn send_burst(&mut self, now: Nanos, common: &mut Common, wire: &mut impl Wire) -> usize {
         let header = self.header(common);
         let mut burst = Burst::new(&mut common.staging, self.recovery.mtu.size());
-        let mut next = self.recovery.next_range(&self.send_stream.span);
+        let mut next = self.recovery.next_range(&self.tx.span);
         while let Some(mut range) = next.filter(|_| burst.has_room()) {
-            let ack =
-                self.ack_state.is_pending().then(|| self.ack_state.take(now, &self.recv_stream));
+            let ack = self.acks.is_pending().then(|| self.acks.take(now, &self.rx));
             let header_len = Header::size(ack.is_some());
             let limit = range.start + (burst.stride() - header_len) as u64;
             if range.end > limit {
                 // Whole packets need no copy at the receiver, which is worth a little room.
-                let boundary = burst.is_single().then(|| self.send_stream.boundary(limit));
+                let boundary = burst.is_single().then(|| self.tx.boundary(limit));
                 range.end =
                     boundary.filter(|boundary| limit - boundary < MAX_UNUSED).unwrap_or(limit);
             }
             let len = (range.end - range.start) as u16;
             common.retransmissions += u64::from(self.recovery.has_lost());
             let serial = self.recovery.on_data(now, range.clone(), header_len + usize::from(len));
-            next = self.recovery.next_range(&self.send_stream.span);
+            next = self.recovery.next_range(&self.tx.span);
             let mut flags = if next.is_some() { Flags::MORE } else { Flags::empty() };
             flags.set(Flags::SKIP, self.skipped_to == Some(range.start));
             burst.begin(&Header { flags, len, serial, offset: range.start, ack, ..header });
-            self.send_stream.gather(range, &mut burst);
+            self.tx.gather(range, &mut burst);
         }
         if wire.send(self.socket, &burst).is_err() {
             self.recovery.mtu = Mtu::default();
@@ -150,28 +146,26 @@ impl Peer {
 
     /// Restarts the probe timer, unless a ping is already unanswered.
     pub(super) fn arm_probe_timer(&mut self, now: Nanos, common: &Common) {
-        if self.probe_timer.pings == 0 && !self.recovery.is_empty() {
+        if self.pto.pings == 0 && !self.recovery.is_empty() {
             self.wait_from(now, common);
         }
     }
 
     fn wait_from(&mut self, now: Nanos, common: &Common) {
-        let wait =
-            self.recovery.rtt.probe_timeout().saturating_mul(1 << self.probe_timer.pings.min(20));
-        self.probe_timer.wait =
-            wait.max(self.probe_timer.silence / 8).min(MAX_WAIT).min(common.keepalive());
-        self.probe_timer.due = now + self.probe_timer.wait;
+        let wait = self.recovery.rtt.probe_timeout().saturating_mul(1 << self.pto.pings.min(20));
+        self.pto.wait = wait.max(self.pto.silence / 8).min(MAX_WAIT).min(common.keepalive());
+        self.pto.due = now + self.pto.wait;
     }
 
     /// Sends a ping, whose acknowledgement shows what was lost. So a peer that is merely slow
     /// causes no retransmission.
     fn on_probe_timeout(&mut self, now: Nanos, common: &mut Common, wire: &mut impl Wire) {
-        if self.is_unresponsive && self.state == PeerState::Open && self.send_stream.count() == 0 {
+        if self.is_unresponsive && self.state == PeerState::Open && self.tx.count() == 0 {
             return self.ping_unresponsive(now, common, wire);
         }
-        self.probe_timer.silence += self.probe_timer.wait;
-        if self.probe_timer.silence >= common.timeout {
-            if self.send_stream.count() > 0 && self.probe_timer.pings == 0 {
+        self.pto.silence += self.pto.wait;
+        if self.pto.silence >= common.timeout {
+            if self.tx.count() > 0 && self.pto.pings == 0 {
                 let peer = self.socket;
                 tracing::warn!("{peer} answers, but no data reaches it: is the MTU below 1280?");
             }
@@ -187,17 +181,17 @@ impl Peer {
         } else {
             self.send_ack(now, Flags::CLOSE, 0, common, wire);
         }
-        self.probe_timer.pings += 1;
+        self.pto.pings += 1;
         self.wait_from(now, common);
     }
 
     /// Keeps pinging a peer that has timed out. If it was stopped and is later killed, its host
     /// answers one of these pings with an ICMP error.
     fn ping_unresponsive(&mut self, now: Nanos, common: &mut Common, wire: &mut impl Wire) {
-        self.probe_timer = ProbeTimer::default();
+        self.pto = ProbeTimer::default();
         if self.routes > 0 && self.last_heard.is_some() {
             self.send_ack(now, Flags::PING, 0, common, wire);
-            self.probe_timer.due = now + common.keepalive();
+            self.pto.due = now + common.keepalive();
         }
     }
 
@@ -210,7 +204,7 @@ impl Peer {
         common: &mut Common,
         wire: &mut impl Wire,
     ) {
-        let ack = Some(self.ack_state.take(now, &self.recv_stream));
+        let ack = Some(self.acks.take(now, &self.rx));
         let header = Header { flags, serial, ack, ..self.header(common) };
         let mut burst = Burst::new(&mut common.staging, Header::MAX_LEN);
         burst.begin(&header);

@@ -13,7 +13,7 @@ fn pair() -> Testbed {
     Testbed::new(2, &QpAttr::default(), 1)
 }
 
-/// Sends `count` full packets from host 0 to host 1, and returns the share of the link that they got.
+/// Sends `count` full packets from host 0 to host 1, and returns their share of the link.
 fn stream(testbed: &mut Testbed, count: usize) -> f64 {
     testbed.send(0, 1, repeat_n(CAPS.packet_size, count));
     let time = testbed.finish();

@@ -38,8 +38,8 @@ impl MemoryMonitor {
         match self.0 {}
     }
 
-    pub fn confirms(&self, watched: &MonitoredRange) -> bool {
-        match watched.0 {}
+    pub fn confirms(&self, range: &MonitoredRange) -> bool {
+        match range.0 {}
     }
 
     pub fn drain(&self, _: &mut Cursor, _: impl FnMut(Range<usize>)) {

@@ -2,8 +2,8 @@
 
 use std::io;
 
-use crate::ipc::{Link};
-use crate::wait::{Poller};
+use crate::ipc::Link;
+use crate::wait::Poller;
 
 #[derive(Debug)]
 pub struct PidFd;

@@ -31,8 +31,13 @@ impl Process {
         match self {}
     }
 
-    #[allow(unsafe_code)]
-pub unsafe fn copy(self, _: std::ops::Range<usize>, _: &[AtomicUsize; 2], _is_write: bool) -> io::Result<usize> {
+    #[allow(unsafe_code, clippy::missing_safety_doc)]
+    pub unsafe fn copy(
+        self,
+        _: std::ops::Range<usize>,
+        _: &[AtomicUsize; 2],
+        _is_write: bool,
+    ) -> io::Result<usize> {
         match self {}
     }
 }

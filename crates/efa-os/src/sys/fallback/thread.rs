@@ -4,16 +4,13 @@ use std::ffi::CStr;
 use std::thread::{Builder, JoinHandle};
 use std::{io, mem};
 
-use crate::process::{Owner};
+use crate::process::Owner;
 
 #[derive(Debug)]
 pub struct Thread(Option<JoinHandle<()>>, Owner);
 
 impl Thread {
-    pub fn construct(
-        name: &'static CStr,
-        run: impl FnOnce() + Send + 'static,
-    ) -> io::Result<Self> {
+    pub fn construct(name: &'static CStr, run: impl FnOnce() + Send + 'static) -> io::Result<Self> {
         let thread = Builder::new().name(name.to_string_lossy().into_owned()).spawn(run)?;
         Ok(Self(Some(thread), Owner::default()))
     }

@@ -28,7 +28,8 @@ struct Guards {
     releases: Vec<Release>,
 }
 
-static g_guards: Mutex<Guards> = Mutex::new(Guards { ranges: BTreeMap::new(), releases: Vec::new() });
+static g_guards: Mutex<Guards> =
+    Mutex::new(Guards { ranges: BTreeMap::new(), releases: Vec::new() });
 static g_is_hooked: OnceLock<bool> = OnceLock::new();
 
 thread_local! {

@@ -27,7 +27,7 @@ pub(super) use self::call_log::{drain, record_heap_end};
 use self::code::Code;
 use super::fork;
 use super::thread::hold_library;
-use crate::host::{now};
+use crate::host::now;
 
 /// A program may keep generating code, so a scan is followed by a pause this many times as long.
 const BACKOFF_FACTOR: u32 = 10;

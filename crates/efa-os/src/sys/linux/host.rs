@@ -27,7 +27,10 @@ pub fn user_secret() -> &'static str {
     g_secret.get_or_init(|| {
         let fresh = format!("{:016x}{:016x}", random(), random());
         share(&fresh).unwrap_or_else(|error| {
-            tracing::warn!("other processes of this host are reached through the adapter: cannot keep a secret in /dev/shm: {error}");
+            tracing::warn!(
+                "other processes of this host are reached through the adapter: \
+                 cannot keep a secret in /dev/shm: {error}"
+            );
             fresh
         })
     })

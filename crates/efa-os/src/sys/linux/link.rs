@@ -9,7 +9,7 @@ use rustix::net::{
 };
 
 use super::Handle;
-use crate::ipc::{Message};
+use crate::ipc::Message;
 use crate::sys::unix::{recv_with_handle, send_with_handle};
 
 pub(super) const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);

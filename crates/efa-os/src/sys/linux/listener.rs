@@ -7,7 +7,7 @@ use rustix::io::Errno;
 use rustix::net::{self, SocketAddrUnix};
 
 use super::link::{self, Link};
-use crate::process::{Owner};
+use crate::process::Owner;
 
 /// Accepts [`Link`]s. The name is in no file system, and vanishes with the listener, even on
 /// SIGKILL.

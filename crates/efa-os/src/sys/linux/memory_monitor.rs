@@ -13,8 +13,8 @@ use super::uffd_monitor::{self, UffdMonitor};
 use super::unmap_log::EVERYTHING;
 use super::userfault::RangeState;
 use super::{fork_guard, maps};
-use crate::process::{Owner};
-use crate::host::{now};
+use crate::host::now;
+use crate::process::Owner;
 
 /// How long a check waits for other threads' unmapping to pause.
 const MAX_WAIT: Duration = Duration::from_millis(2);

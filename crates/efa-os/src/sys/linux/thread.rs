@@ -38,10 +38,7 @@ impl Thread {
     ///
     /// # Errors
     /// The system cannot create a thread.
-    pub fn construct(
-        name: &'static CStr,
-        run: impl FnOnce() + Send + 'static,
-    ) -> io::Result<Self> {
+    pub fn construct(name: &'static CStr, run: impl FnOnce() + Send + 'static) -> io::Result<Self> {
         static g_counts_forks: OnceLock<bool> = OnceLock::new();
         extern "C" fn count_fork() {
             g_generation.fetch_add(1, Relaxed);

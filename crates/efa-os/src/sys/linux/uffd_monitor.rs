@@ -21,7 +21,7 @@ use rustix::event::{self, EventfdFlags, PollFd, PollFlags};
 use super::fork;
 use super::unmap_log::UnmapLog;
 use super::userfault::{RangeState, Userfault};
-use crate::process::{Owner};
+use crate::process::Owner;
 
 type Locked = MutexGuard<'static, Option<Running>>;
 
@@ -178,7 +178,10 @@ impl UffdMonitor {
     fn run(&self) {
         let ready = |fd| PollFd::from_borrowed_fd(fd, PollFlags::IN);
         while self.is_live() {
-            _ = event::poll(&mut [ready(self.userfault.as_fd()), ready(self.stop_event.as_fd())], None);
+            _ = event::poll(
+                &mut [ready(self.userfault.as_fd()), ready(self.stop_event.as_fd())],
+                None,
+            );
             if self.log.count() == Some(0) {
                 let range_state = self.userfault.range_state(&self.page);
                 self.saw_changing.store(range_state == RangeState::Changing, SeqCst);
@@ -200,7 +203,9 @@ impl UffdMonitor {
         let works = (before, after) == (RangeState::Unknown, RangeState::Registered)
             && self.stable_count() == Some(2)
             && self.saw_changing.load(SeqCst);
-        works.then_some(()).ok_or_else(|| io::Error::other("it failed a self-test, as in a sandbox or an emulator"))
+        works.then_some(()).ok_or_else(|| {
+            io::Error::other("it failed a self-test, as in a sandbox or an emulator")
+        })
     }
 
     fn disconnect(&self) {

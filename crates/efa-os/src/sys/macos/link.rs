@@ -10,7 +10,7 @@ use rustix::io::{Errno, FdFlags, fcntl_setfd};
 use rustix::net::{self, RecvFlags, SendFlags};
 
 use super::{Handle, names};
-use crate::ipc::{Message};
+use crate::ipc::Message;
 use crate::sys::fallback::other_user;
 use crate::sys::unix::{recv_with_handle, send_with_handle};
 

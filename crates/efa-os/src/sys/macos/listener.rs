@@ -6,7 +6,7 @@ use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 
 use super::{Link, names};
-use crate::process::{Owner};
+use crate::process::Owner;
 
 /// If the process is killed, the user's next listener removes the socket file.
 #[derive(Debug)]

@@ -16,7 +16,7 @@ use windows_sys::Win32::System::Threading::{GetCurrentProcess, OpenProcess, PROC
 
 use super::pipe::Pipe;
 use super::{Handle, check, is, own, user};
-use crate::ipc::{Message};
+use crate::ipc::Message;
 use crate::sys::fallback::other_user;
 
 #[derive(Debug)]

@@ -15,7 +15,7 @@ use super::pipe::Pipe;
 use super::user::with_private_access;
 use super::wait::is_ready;
 use super::{Event, Link, is, wait_any};
-use crate::process::{Thread};
+use crate::process::Thread;
 
 /// How long the thread waits after the system has failed to create an instance.
 const RETRY: Duration = Duration::from_millis(100);
@@ -83,8 +83,9 @@ impl Acceptor {
             (self.must_stop.wait_handle(), self.has_changed.wait_handle());
         while !is_ready(must_stop) {
             let mut state = lock(&self.state);
-            let next =
-                self.accept_pending(&mut state).and_then(|()| state.0.wait_handle().try_clone_to_owned());
+            let next = self
+                .accept_pending(&mut state)
+                .and_then(|()| state.0.wait_handle().try_clone_to_owned());
             self.has_changed.reset();
             drop(state);
             match next {

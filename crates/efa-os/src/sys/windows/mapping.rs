@@ -27,8 +27,6 @@ impl Mapping {
         4096
     }
 
-    
-
     /// Fails if the section is shorter than `len`. No section can shrink.
     pub fn construct(handle: &Handle, len: usize) -> io::Result<Self> {
         // SAFETY: the handle is open, and the view takes addresses that are free.

@@ -76,7 +76,8 @@ impl Pipe {
         options.read(true).write(true).custom_flags(FILE_FLAG_OVERLAPPED);
         options.security_qos_flags(SECURITY_ANONYMOUS);
         // SAFETY: the path ends with a zero.
-        let await_instance = || unsafe { WaitNamedPipeW(wide(&path).as_ptr(), CONNECT_TIMEOUT_MS) } != 0;
+        let await_instance =
+            || unsafe { WaitNamedPipeW(wide(&path).as_ptr(), CONNECT_TIMEOUT_MS) } != 0;
         let mut may_retry = true;
         let file = loop {
             match options.open(&path) {

@@ -39,7 +39,9 @@ pub(super) fn is_ready(handle: WaitHandle<'_>) -> bool {
 }
 
 pub fn wait_datagram(socket: &UdpSocket, also: Option<WaitHandle<'_>>, timeout: Duration) {
-    let Ok(readable) = Event::construct() else { return wait_any(also, timeout.min(FALLBACK_SLEEP)) };
+    let Ok(readable) = Event::construct() else {
+        return wait_any(also, timeout.min(FALLBACK_SLEEP));
+    };
     // SAFETY: the socket is open, and so is the event for as long as it is selected.
     let select =
         |event, kinds| unsafe { WSAEventSelect(socket.as_raw_socket() as _, event, kinds) };

@@ -3,7 +3,7 @@
 use std::arch::naked_asm;
 use std::mem::offset_of;
 
-use super::call_log::{CAPACITY, CallLog, NUMBERS, PROTECTS, Slot, g_log, g_actions, is_logged};
+use super::call_log::{CAPACITY, CallLog, NUMBERS, PROTECTS, Slot, g_actions, g_log, is_logged};
 use super::code::Found;
 
 const SVC: u32 = 0xd400_0001;

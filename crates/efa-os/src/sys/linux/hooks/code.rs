@@ -41,12 +41,7 @@ pub(super) struct Code {
 
 impl Code {
     pub(super) const fn new() -> Self {
-        Self {
-            patchable: Vec::new(),
-            loader: Vec::new(),
-            clean: Vec::new(),
-            patched: Vec::new(),
-        }
+        Self { patchable: Vec::new(), loader: Vec::new(), clean: Vec::new(), patched: Vec::new() }
     }
 
     /// Returns the sites that are left to patch. Fails if other code could change memory unseen.

@@ -3,7 +3,7 @@
 use std::arch::naked_asm;
 use std::mem::offset_of;
 
-use super::call_log::{CAPACITY, CallLog, NUMBERS, PROTECTS, Slot, g_log, g_actions, is_logged};
+use super::call_log::{CAPACITY, CallLog, NUMBERS, PROTECTS, Slot, g_actions, g_log, is_logged};
 use super::code::Found;
 
 pub(super) const SYSTEM_CALL: &[u8] = &[0x0f, 0x05];
@@ -79,7 +79,8 @@ pub(super) fn jump(from: usize, to: usize) -> Vec<u8> {
 /// Builds a stub that runs the instruction `replaced` and enters [`trampoline`]. It may use `rcx`
 /// and `r11`, which a `syscall` clobbers anyway.
 pub(super) fn stub(_stub: usize, at: usize, replaced: &[u8]) -> Vec<u8> {
-    let [call, trampoline] = [at + JUMP_LEN, (trampoline as *const ()).addr()].map(usize::to_le_bytes);
+    let [call, trampoline] =
+        [at + JUMP_LEN, (trampoline as *const ()).addr()].map(usize::to_le_bytes);
     let (mov_r11, mov_rcx, jmp_rcx) = ([0x49, 0xbb], [0x48, 0xb9], [0xff, 0xe1]);
     [replaced, &mov_r11, &call, &mov_rcx, &trampoline, &jmp_rcx].concat()
 }

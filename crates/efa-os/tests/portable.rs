@@ -6,18 +6,18 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::host::random;
-use crate::ipc::*;
-use crate::wait::*;
+use efa_os::host::random;
+use efa_os::ipc::*;
+use efa_os::wait::*;
 
 const DEADLINE: Duration = Duration::from_secs(30);
 const LEN: usize = 200_000;
 
-struct Bytes([AtomicU8; LEN]);
+struct Bytes<const N: usize = LEN>([AtomicU8; N]);
 
 // SAFETY: it is made of atomic integers.
 #[allow(unsafe_code)]
-unsafe impl Shareable for Bytes {}
+unsafe impl<const N: usize> Shareable for Bytes<N> {}
 
 fn listener() -> (Listener, String) {
     let name = format!("efa-rs-test/{:x}", random());
@@ -187,6 +187,6 @@ fn discarding_spares_the_pages_that_a_range_only_touches() {
 
 #[test]
 fn memory_that_is_too_short_is_not_mapped() {
-    let handle = crate::sys::native::shared_memory("efa-test", LEN / 2).unwrap();
+    let (_, handle) = Shared::<Bytes<{ LEN / 2 }>>::construct("efa-test").unwrap();
     assert!(Shared::<Bytes>::map(&handle).is_err());
 }
