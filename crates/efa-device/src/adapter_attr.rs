@@ -1,4 +1,4 @@
-//! What only hardware has to say about itself.
+//! The attributes that only hardware has.
 
 use std::fmt;
 
@@ -8,7 +8,7 @@ use crate::{Gid, ParseError};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct AdapterAttr {
-    /// Its address.
+    /// The adapter's address.
     pub gid: Gid,
     /// The PCI vendor. The device id is [`Caps::version`](crate::Caps::version).
     pub vendor_id: u32,
@@ -16,38 +16,38 @@ pub struct AdapterAttr {
     pub hardware_version: u32,
     /// The version of the firmware.
     pub firmware: String,
-    /// Where it is, if the kernel has it on the PCI bus.
+    /// The PCI address, if the kernel has the adapter on that bus.
     pub pci: Option<PciAddr>,
-    /// Whether its port is active.
+    /// Whether the port is active.
     pub is_link_up: bool,
-    /// In bits per second, or 0 if unknown.
+    /// The link's speed in bits per second, or 0 if unknown.
     pub link_speed: u64,
-    /// How many queue pairs it has.
+    /// The most queue pairs.
     pub max_qp: usize,
-    /// How many completion queues.
+    /// The most completion queues.
     pub max_cq: usize,
-    /// How many registrations.
+    /// The most memory regions.
     pub max_mr: usize,
-    /// How many address handles, each of which reaches one other adapter.
+    /// The most address handles, each of which reaches one other adapter.
     pub max_ah: usize,
     /// How many requests a queue pair may have outstanding.
     pub max_tx_depth: usize,
     /// How many receives a queue pair may have posted.
     pub max_rx_depth: usize,
-    /// The longest packet that travels inside its request.
+    /// The longest packet that is copied into its WQE.
     pub inline_size: usize,
 }
 
-/// A place on the PCI bus. It prints as `lspci -D` does.
+/// A PCI address. It prints as `lspci -D` does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PciAddr {
-    /// The segment.
+    /// The PCI domain, or segment.
     pub domain: u16,
-    /// The bus in it.
+    /// The bus number.
     pub bus: u8,
-    /// The device on that.
+    /// The device number.
     pub device: u8,
-    /// The device's function.
+    /// The function number.
     pub function: u8,
 }
 

@@ -6,10 +6,10 @@ use std::str::FromStr;
 
 use crate::ParseError;
 
-/// Names an adapter. It has the form of an IPv6 address.
+/// The global identifier of an adapter. It has the form of an IPv6 address.
 pub type Gid = [u8; 16];
 
-/// Names an endpoint.
+/// The address of an endpoint.
 ///
 /// A [`Rendezvous`](crate::Rendezvous) carries it to other processes. It prints as the C provider's
 /// addresses do, with `host` appended unless that is 0. With the feature `serde` it is
@@ -22,14 +22,14 @@ pub type Gid = [u8; 16];
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Addr {
-    /// The adapter.
+    /// The adapter's GID.
     pub gid: Gid,
-    /// The queue pair. Numbers are reused.
+    /// The queue pair number. Numbers are reused.
     pub qpn: u16,
-    /// Tells apart the successive owners of a queue pair number. It is also the queue key.
+    /// The connection id, which tells apart successive owners of a QPN. It is also the queue key.
     pub connid: u32,
-    /// Its low half is the [`host_id`](Self::host_id). Its high half is random, and masks the connid
-    /// in the name on which the endpoint listens for peers of its host. On an adapter all of it is 0.
+    /// The [`host_id`](Self::host_id) in the low half. The high half is random, and masks the connid
+    /// in the name of the endpoint's shared-memory socket. On an adapter the whole field is 0.
     /// The C provider leaves these bytes undefined, so they are no part of an endpoint's [`id`](Self::id).
     pub host: u64,
 }
@@ -39,18 +39,18 @@ impl Addr {
     pub const LEN: usize = 32;
     const SCHEME: &str = "fi_addr_efa://";
 
-    /// What makes two addresses the same endpoint.
+    /// Returns the fields that identify the endpoint.
     pub fn id(&self) -> (Gid, u16, u32) {
         (self.gid, self.qpn, self.connid)
     }
 
-    /// Tells apart hosts whose software devices have the same GID. It is 0 on an adapter, and in an
-    /// address that was learnt from a packet.
+    /// Returns what tells apart hosts whose software devices have the same GID. It is 0 on an
+    /// adapter, and in an address that was learnt from a packet.
     pub fn host_id(&self) -> u32 {
         self.host as u32
     }
 
-    /// The wire form, which is also what `fi_getname` returns.
+    /// Returns the wire form, which is also what `fi_getname` returns.
     pub fn to_bytes(&self) -> [u8; Self::LEN] {
         let mut bytes = [0; Self::LEN];
         bytes[..16].copy_from_slice(&self.gid);

@@ -16,14 +16,14 @@ use crate::{
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum AnyQp {
-    /// On shared memory.
+    /// A queue pair on shared memory.
     Shm(Box<ShmQp>),
-    /// On a simulated network.
+    /// A queue pair on a simulated network.
     #[cfg(feature = "sim")]
     Sim(Box<SimQp>),
-    /// On a UDP socket.
+    /// A queue pair on a UDP socket.
     Udp(Box<UdpQp>),
-    /// On an adapter.
+    /// A queue pair on an adapter.
     #[cfg(target_os = "linux")]
     Verbs(Box<crate::verbs::qp::VerbsQp>),
 }
@@ -43,7 +43,7 @@ macro_rules! dispatch {
 
 /// Code that is compiled once for each backend, so that the choice is made once for all its calls.
 pub trait QpVisitor {
-    /// What it returns.
+    /// The result of [`visit`](Self::visit).
     type Output;
 
     /// Runs on the queue pair.

@@ -1,4 +1,4 @@
-//! What layers above ask, in place of which backend they are on.
+//! A device's capabilities. The layers above test these, never which backend they are on.
 
 /// What a device's queue pairs can do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,7 +21,7 @@ pub struct Caps {
     pub rdma_read: bool,
     /// [`Qp::write`](crate::Qp::write) works.
     pub rdma_write: bool,
-    /// A write with an immediate uses up no receive. Both ends must agree on this.
+    /// A write with immediate data consumes no posted receive. Both ends must agree on this.
     pub unsolicited_write_recv: bool,
     /// The longest RDMA request.
     pub max_rdma_size: usize,

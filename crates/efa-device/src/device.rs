@@ -1,4 +1,4 @@
-//! The control half of the device contract.
+//! The control path of every device: opening queue pairs and registering memory.
 
 use std::any::Any;
 use std::fmt;
@@ -15,18 +15,30 @@ use crate::{
 /// Queue pairs and registrations keep alive what they need, and may outlive it. Only this crate
 /// implements it: safe code above relies on a dropped [`Registration`] ending all access to its memory.
 pub trait Device: Sealed + fmt::Debug + Send + Sync {
-    /// What the device is.
+    /// Returns the device's name, kind and capabilities.
     fn attr(&self) -> &DeviceAttr;
 
     /// Opens a queue pair with an address of its own and receives posted.
+    ///
+    /// # Errors
+    /// [`Error::Os`] or [`Error::Driver`] if queues, descriptors or lockable memory have run out,
+    /// and [`Error::NoDevice`] for a kind of queue pair that the device lacks.
     fn qp_open(&self, attr: &QpAttr) -> Result<AnyQp, Error>;
 
-    /// Opens a completion queue for its owner to poll, in the dmabuf `memory` if there is one.
+    /// Opens a completion queue whose ring the caller polls, in the dmabuf `memory` if there is one.
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`] unless the adapter exposes its rings, [`Error::Os`] for a bad depth
+    /// or bad memory, and [`Error::Driver`] if the adapter has no more queues.
     fn gda_cq_open(&self, _depth: usize, _memory: Option<Memory>) -> Result<Arc<dyn GdaCq>, Error> {
         Err(gda::no_rings())
     }
 
-    /// Opens a queue pair for its owner to post on. It keeps its completion queues alive.
+    /// Opens a queue pair whose rings the caller posts to. It keeps its completion queues alive.
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`] unless the adapter exposes its rings, [`Error::Os`] for another
+    /// device's completion queue, and [`Error::Driver`] if the adapter has no more queue pairs.
     fn gda_qp_open(
         &self,
         _tx: &Arc<dyn GdaCq>,
@@ -36,42 +48,57 @@ pub trait Device: Sealed + fmt::Debug + Send + Sync {
         Err(gda::no_rings())
     }
 
-    /// Lets the device reach `memory`.
+    /// Registers `memory`, so that requests can name it by keys.
+    ///
+    /// # Errors
+    /// [`Error::Driver`] or [`Error::Os`] at a limit of locked memory or regions, or if the range
+    /// is not mapped for the access.
     fn register(&self, memory: Memory) -> Result<Registration, Error>;
 
-    /// How it reaches the memory of one of its registrations. A software device has no interconnects.
+    /// Returns how the device reaches a registration's memory. A software device has no interconnects.
+    ///
+    /// # Errors
+    /// [`Error::Os`] if libefa or the driver lacks `efadv_query_mr`.
     fn interconnects(&self, _registration: &Registration) -> Result<Interconnects, Error> {
         Ok(Interconnects::default())
     }
 
-    /// Whether registering costs enough, and holding on to it little enough, to keep
-    /// registrations for later.
+    /// Returns whether a registration cache is worthwhile and safe on this device.
     fn gains_from_caching(&self) -> bool {
         false
     }
 
-    /// Makes sure that registered memory stays this process's when it forks, even at a cost.
+    /// Makes sure that registered memory stays this process's when it forks (`ibv_fork_init`).
+    ///
+    /// # Errors
+    /// [`Error::Driver`] if the process has registered memory already, on a kernel that needs this.
     fn protect_from_fork(&self) -> Result<(), Error> {
         Ok(())
     }
 
-    /// Makes the adapter of `peer` known to this one for as long as the result is kept, as a route
-    /// does: it may then use RDMA, and its packets name their sender. `None` if that takes nothing.
+    /// Holds an address handle for the adapter of `peer`, as a route does. The peer may then use
+    /// RDMA, and its packets name their sender. A software device needs none and returns `None`.
+    ///
+    /// # Errors
+    /// [`Error::Unreachable`] for a GID that the adapter rejects, [`Error::Driver`] if it has no more.
     fn addr_handle(&self, _peer: &Addr) -> Result<Option<AddrHandle>, Error> {
         Ok(None)
     }
 
-    /// Refuses an address that this device could never reach. It asks nothing of the network.
+    /// Checks an address without sending anything.
+    ///
+    /// # Errors
+    /// [`Error::Unreachable`] if this device could never reach it.
     fn check_addr(&self, addr: &Addr) -> Result<(), Error>;
 
-    /// Whether `addr` is on this host, and so worth trying through shared memory.
+    /// Returns whether `addr` is on this host, and so worth trying through shared memory.
     fn is_local(&self, addr: &Addr) -> bool;
 }
 
-/// No other crate can name it, so none can implement [`Device`].
+/// No other crate can name this trait, so none can implement [`Device`].
 pub trait Sealed {}
 
-/// See [`Device::addr_handle`].
+/// A reference to an adapter's address handle, from [`Device::addr_handle`].
 #[derive(Debug)]
 pub struct AddrHandle {
     pub(crate) _held: Arc<dyn Any + Send + Sync>,
@@ -79,23 +106,23 @@ pub struct AddrHandle {
 }
 
 impl AddrHandle {
-    /// What an EFA adapter calls it in requests and completions.
+    /// Returns the handle's number (AHN), by which an EFA adapter's WQEs and CQEs name the peer.
     pub fn number(&self) -> Option<u16> {
         self.number
     }
 }
 
-/// What a device is.
+/// A device's name, kind and capabilities.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct DeviceAttr {
-    /// Its name, such as `efa_0` or `shm`.
+    /// The name, such as `efa_0` or `shm`.
     pub name: String,
-    /// Its kind.
+    /// The kind of device.
     pub backend: Backend,
-    /// What its queue pairs can do.
+    /// The capabilities of its queue pairs.
     pub caps: Caps,
-    /// The rest, if it is hardware.
+    /// The adapter's identity and limits, if the device is hardware.
     pub adapter: Option<AdapterAttr>,
 }
 

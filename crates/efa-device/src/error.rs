@@ -1,4 +1,4 @@
-//! The three ways a device says no: to a control call, to a post, and in a completion.
+//! A device's errors: from a control call, from a post, and in a completion.
 
 use std::{fmt, io};
 
@@ -22,10 +22,10 @@ pub enum Error {
     /// The device, or its driver, lacks what was asked for.
     #[error("{0}")]
     Unsupported(String),
-    /// The peer cannot take a first contact just now. Try again.
+    /// A peer on this host cannot accept a connection just now. Try again.
     #[error("the peer is busy")]
     Busy,
-    /// The operating system or the driver refused.
+    /// The operating system or the driver returned an error.
     #[error("cannot {action}: {source}{}", remedy(source))]
     Os {
         /// What was being done.
@@ -33,7 +33,7 @@ pub enum Error {
         /// What the system said.
         source: io::Error,
     },
-    /// The adapter's driver refused, for a likely reason.
+    /// The adapter's driver returned an error whose likely cause is known.
     #[error("cannot {action}: {source}; {remedy}")]
     Driver {
         /// What was being done.
@@ -46,20 +46,20 @@ pub enum Error {
     /// A [`Rendezvous`](crate::Rendezvous) failed.
     #[error("cannot exchange addresses at {place:?}: {source}{}", remedy(source))]
     Rendezvous {
-        /// Where it was to be.
+        /// The `HOST:PORT` of the listener.
         place: String,
-        /// Why. Its kind is `TimedOut` if a process did not come.
+        /// The cause. Its kind is `TimedOut` if a process did not connect.
         source: io::Error,
     },
 }
 
 impl Error {
-    /// For `map_err`: says what was being done.
+    /// Returns a function for `map_err` that makes an [`Error::Os`] for `action`.
     pub fn os<E: Into<io::Error>>(action: &'static str) -> impl FnOnce(E) -> Self {
         move |source| Self::Os { action, source: source.into() }
     }
 
-    /// Whether giving back memory, or the adapter's entries for it, might help.
+    /// Returns whether freeing memory or registrations might help.
     pub fn is_shortage(&self) -> bool {
         use io::ErrorKind::{OutOfMemory, StorageFull};
         matches!(self, Self::Os { source, .. } | Self::Driver { source, .. }
@@ -75,7 +75,7 @@ fn remedy(error: &io::Error) -> &'static str {
     }
 }
 
-/// Text that is not what it was read as. It says what was expected.
+/// Text that could not be parsed. The message says what was expected.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct ParseError(pub(crate) String);
@@ -91,7 +91,7 @@ pub enum PostError {
     /// This route is full until the peer polls. Other routes may have room.
     #[error("the peer has no room until it polls")]
     RouteFull,
-    /// It can never be posted.
+    /// The request can never be posted.
     #[error(transparent)]
     Failed(Fault),
 }

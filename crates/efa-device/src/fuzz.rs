@@ -11,33 +11,33 @@ impl<'a> Choices<'a> {
         Self(Unstructured::new(bytes))
     }
 
-    /// Whether any bytes are left.
+    /// Returns whether any bytes are left.
     pub fn has_more(&self) -> bool {
         !self.0.is_empty()
     }
 
-    /// Any integer, or either truth value.
+    /// Chooses any integer or Boolean.
     pub fn any<T: Arbitrary<'a> + Default>(&mut self) -> T {
         self.0.arbitrary().unwrap_or_default()
     }
 
-    /// A number from 0 to `most`.
+    /// Chooses a number from 0 to `most`.
     pub fn up_to(&mut self, most: usize) -> usize {
         self.0.int_in_range(0..=most).unwrap_or_default()
     }
 
-    /// One of `options`, which is not empty.
+    /// Chooses one of `options`, which is not empty.
     pub fn one_of<T: Copy>(&mut self, options: &[T]) -> T {
         options[self.up_to(options.len() - 1)]
     }
 
-    /// At most `most` bytes.
+    /// Takes at most `most` bytes.
     pub fn bytes(&mut self, most: usize) -> &'a [u8] {
         let len = self.up_to(most).min(self.0.len());
         self.0.bytes(len).unwrap_or_default()
     }
 
-    /// Mostly `right`, since only input that is nearly right reaches deep states.
+    /// Returns `right` most of the time, since only nearly valid input reaches deep states.
     pub fn near(&mut self, right: u64) -> u64 {
         match self.any::<u8>() {
             ..240 => right,
@@ -48,7 +48,7 @@ impl<'a> Choices<'a> {
         }
     }
 
-    /// The same for a word.
+    /// Returns a 32-bit value that is `right` most of the time.
     pub fn near_word(&mut self, right: u32) -> u32 {
         self.near(right.into()) as u32
     }

@@ -1,4 +1,4 @@
-//! Queues that an adapter lends: their owner, such as a GPU, posts and polls by itself.
+//! GPUDirect Async (GDA): queues whose rings the application, often a GPU kernel, drives directly.
 
 use std::any::Any;
 use std::fmt;
@@ -7,16 +7,22 @@ use crate::{Addr, Error};
 
 /// A completion queue that this library never polls.
 pub trait GdaCq: Any + fmt::Debug + Send + Sync {
-    /// Where its entries are.
+    /// Returns the ring of CQEs.
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`] if libefa, the driver or the adapter does not expose it.
     fn ring(&self) -> Result<CqRing, Error>;
 }
 
 /// A queue pair, ready to send, on which this library posts nothing.
 pub trait GdaQp: fmt::Debug + Send + Sync {
-    /// The address at which peers reach it.
+    /// Returns the address at which peers reach the queue pair.
     fn addr(&self) -> Addr;
 
-    /// Its send queue and its receive queue.
+    /// Returns the rings of the send queue and of the receive queue.
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`] if libefa, the driver or the adapter does not expose them.
     fn rings(&self) -> Result<(WorkRing, WorkRing), Error>;
 }
 
@@ -24,11 +30,11 @@ pub trait GdaQp: fmt::Debug + Send + Sync {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct CqRing {
-    /// Its entries. For a dmabuf that this process has not mapped, it is not to be followed.
+    /// The first CQE. Do not dereference it for a dmabuf that this process has not mapped.
     pub buffer: *mut u8,
-    /// The bytes of each.
+    /// The size of an entry in bytes.
     pub entry_size: u32,
-    /// How many there are.
+    /// The number of entries.
     pub entries: u32,
 }
 
@@ -36,18 +42,18 @@ pub struct CqRing {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct WorkRing {
-    /// Its entries.
+    /// The first WQE.
     pub buffer: *mut u8,
-    /// The bytes of each.
+    /// The size of an entry in bytes.
     pub entry_size: u32,
-    /// How many there are.
+    /// The number of entries.
     pub entries: u32,
-    /// The adapter's register for announcing new ones.
+    /// The doorbell register, which announces new WQEs to the adapter.
     pub doorbell: *mut u32,
-    /// The most that one write to it may announce.
+    /// The most WQEs that one write to the doorbell may announce.
     pub max_batch: u32,
 }
 
 pub(crate) fn no_rings() -> Error {
-    Error::Unsupported("only an EFA adapter has rings to lend".into())
+    Error::Unsupported("only an EFA adapter exposes its rings".into())
 }

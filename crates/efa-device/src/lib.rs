@@ -1,13 +1,14 @@
 #![doc = include_str!("../README.md")]
+#![warn(clippy::missing_errors_doc)]
 
 mod adapter_attr;
 mod addr;
 mod any_qp;
+mod bootstrap;
 #[allow(unsafe_code)]
 mod cache;
 mod caps;
-#[allow(unsafe_code)]
-mod copy;
+
 mod device;
 mod error;
 #[cfg(feature = "fuzz")]
@@ -20,7 +21,7 @@ mod port;
 mod qp;
 #[allow(unsafe_code)]
 mod registration;
-mod rendezvous;
+
 mod select;
 mod setters;
 pub mod shm;
@@ -34,15 +35,14 @@ pub mod verbs;
 pub use adapter_attr::{AdapterAttr, PciAddr};
 pub use addr::{Addr, Gid};
 pub use any_qp::AnyQp;
+pub use bootstrap::Rendezvous;
 pub use caps::Caps;
 pub use device::{AddrHandle, Backend, Device, DeviceAttr};
 pub use efa_os::wait::WaitHandle;
 pub use error::{Error, Fault, ParseError, PostError};
 pub use gda::{CqRing, GdaCq, GdaQp, WorkRing};
-pub use packet::{Reader, Writer};
-
-pub use qp::{FillResult, Outgoing, Qp, QpAttr, QpKind, Remote, Route};
-pub use registration::{Access, Interconnects, Memory, Registration, Sge};
-pub use rendezvous::Rendezvous;
+pub use packet::{FillResult, Outgoing, Reader, Sge, Writer};
+pub use qp::{Qp, QpAttr, QpKind, Remote, Route};
+pub use registration::{Access, Interconnects, Memory, Registration};
 pub use select::{Selection, select};
 pub use sink::{Origin, Sink};

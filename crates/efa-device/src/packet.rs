@@ -1,19 +1,24 @@
-//! Cursors over packet memory that a device lends.
+//! The payload of a request: cursors over a device's packet buffer, and registered local memory.
 //!
-//! That memory may be a ring which another process can change at any moment, so it is never a
-//! slice. A [`Reader`] fetches each header field exactly once, which leaves a hostile writer no gap
-//! between a check and a use; all it can spoil is its own payload.
+//! A packet buffer may be in a ring that another process can change at any moment, so it is never
+//! a slice. A [`Reader`] loads each header field exactly once, which leaves a hostile writer no gap
+//! between a check and a use. Such a writer can corrupt only its own payload.
 
+use std::ffi::c_void;
 use std::marker::PhantomData;
+use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::fence;
 
-use crate::copy::{TO_MEMORY_FROM, copy, copy_shared, copy_to_memory};
+use crate::cache::{NON_TEMPORAL_FROM, STREAM_FROM, copy_non_temporal, copy_stream};
+use crate::{Fault, PostError};
 
 /// The unread part of a packet.
 #[derive(Clone, Copy, Debug)]
 pub struct Reader<'a> {
     at: *const u8,
     len: usize,
-    lent: PhantomData<&'a [u8]>,
+    borrow: PhantomData<&'a [u8]>,
 }
 
 /// Lets a volatile read of an unaligned integer be one load.
@@ -33,11 +38,13 @@ macro_rules! integer_reads {
 }
 
 impl<'a> Reader<'a> {
+    /// Returns a reader of the `len` bytes at `at`.
+    ///
     /// # Safety
     /// `len` initialised bytes at `at` stay mapped and readable for `'a`.
     #[inline]
     pub unsafe fn from_raw(at: *const u8, len: usize) -> Self {
-        Self { at, len, lent: PhantomData }
+        Self { at, len, borrow: PhantomData }
     }
 
     /// Returns the address of the next byte, for a copy that a GPU driver makes.
@@ -45,13 +52,13 @@ impl<'a> Reader<'a> {
         self.at
     }
 
-    /// How many bytes are left.
+    /// Returns how many bytes are left.
     #[inline]
     pub fn len(&self) -> usize {
         self.len
     }
 
-    /// Whether no bytes are left.
+    /// Returns whether no bytes are left.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.len == 0
@@ -87,17 +94,17 @@ impl<'a> Reader<'a> {
     /// `to` is writable for [`len`](Self::len) bytes, none of which are the packet's.
     #[inline(always)]
     pub unsafe fn copy_to(self, to: *mut u8) {
-        // SAFETY: the source by this type's invariant, the rest by the caller.
+        // SAFETY: `from_raw` makes the source readable, and the caller makes `to` writable and separate.
         unsafe { copy(self.at, to, self.len, to) }
     }
 
     /// Copies all that is left to memory that peers may read or write at the same time.
     ///
     /// # Safety
-    /// As for [`copy_to`](Self::copy_to), and no reference covers those bytes.
+    /// `to` is writable for [`len`](Self::len) bytes, which are neither the packet's nor borrowed.
     #[inline]
     pub unsafe fn copy_to_shared(self, to: *mut u8) {
-        // SAFETY: the source by this type's invariant, the rest by the caller.
+        // SAFETY: `from_raw` makes the source readable, and `to` is writable and under no reference.
         unsafe { copy_shared(self.at, to, self.len) }
     }
 
@@ -140,20 +147,22 @@ impl<'a> From<&'a [u8]> for Reader<'a> {
 pub struct Writer<'a> {
     at: *mut u8,
     len: usize,
-    /// A long payload is to bypass the cache.
-    pub(crate) is_for_memory: bool,
-    lent: PhantomData<&'a mut [u8]>,
+    /// A long payload is written with non-temporal stores, which bypass the cache.
+    pub(crate) is_non_temporal: bool,
+    borrow: PhantomData<&'a mut [u8]>,
 }
 
 impl Writer<'_> {
+    /// Returns a writer of the `len` bytes at `at`.
+    ///
     /// # Safety
     /// `len` bytes at `at` stay writable while the writer lives, and no reference covers them.
     #[inline]
     pub unsafe fn from_raw(at: *mut u8, len: usize) -> Self {
-        Self { at, len, is_for_memory: false, lent: PhantomData }
+        Self { at, len, is_non_temporal: false, borrow: PhantomData }
     }
 
-    /// How many bytes are still to be written.
+    /// Returns how many bytes are still to be written.
     #[inline]
     pub fn remaining(&self) -> usize {
         self.len
@@ -188,7 +197,7 @@ impl Writer<'_> {
     /// Writes `len` bytes from memory that peers may write at the same time.
     ///
     /// # Safety
-    /// They are readable at `from`.
+    /// `len` bytes are readable at `from`.
     #[inline]
     pub unsafe fn put_shared(&mut self, from: *const u8, len: usize) {
         // SAFETY: `advance` checked that there is room, and nothing reads what a writer covers.
@@ -202,8 +211,8 @@ impl Writer<'_> {
         let to = self.advance(len);
         // SAFETY: `advance` checked that there is room, and nothing reads what a writer covers.
         unsafe {
-            if len >= TO_MEMORY_FROM && self.is_for_memory {
-                copy_to_memory(from, to, len);
+            if len >= NON_TEMPORAL_FROM && self.is_non_temporal {
+                copy_non_temporal(from, to, len);
             } else {
                 copy(from, to, len, from);
             }
@@ -216,6 +225,147 @@ impl<'a> From<&'a mut [u8]> for Writer<'a> {
     fn from(bytes: &'a mut [u8]) -> Self {
         // SAFETY: the slice is borrowed exclusively for `'a`.
         unsafe { Self::from_raw(bytes.as_mut_ptr(), bytes.len()) }
+    }
+}
+
+/// Describes a packet to post: `Outgoing::new(len).token(7)`.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Outgoing {
+    /// How many bytes `fill` writes.
+    pub len: usize,
+    /// How many of the bytes are header, so that the device can align the rest.
+    pub header_len: usize,
+    /// Registered memory that follows the written bytes, which the device reads by itself.
+    pub tail: Option<Sge>,
+    /// The value that [`Sink::completed`](crate::Sink::completed) returns.
+    pub token: u64,
+    /// The caller posts a rejected packet again immediately, so the device may skip its slow path.
+    pub will_retry: bool,
+}
+
+impl Outgoing {
+    /// Describes a packet of `len` bytes, all of which `fill` writes.
+    #[inline(always)]
+    pub fn new(len: usize) -> Self {
+        Self { len, ..Self::default() }
+    }
+}
+
+crate::setters!(Outgoing {
+    header_len: usize,
+    tail: Option<Sge>,
+    token: u64,
+    will_retry: bool,
+});
+
+/// The result of a `fill` function, which writes a packet: `()` or `Result<(), Fault>`.
+pub trait FillResult {
+    /// Returns whether the packet may be posted.
+    ///
+    /// # Errors
+    /// [`PostError::Failed`] with the fault of the `fill` function.
+    fn check(self) -> Result<(), PostError>;
+}
+
+impl FillResult for () {
+    #[inline(always)]
+    fn check(self) -> Result<(), PostError> {
+        Ok(())
+    }
+}
+
+impl FillResult for Result<(), Fault> {
+    #[inline(always)]
+    fn check(self) -> Result<(), PostError> {
+        self.map_err(PostError::Failed)
+    }
+}
+
+/// A scatter/gather element: the local memory of one request. The default has no bytes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sge {
+    addr: usize,
+    len: u32,
+    lkey: u32,
+}
+
+impl Sge {
+    /// Describes `len` bytes at `at` that are registered under `lkey`.
+    ///
+    /// # Safety
+    /// From each post that is given the result until its completion, or until its queue pair is
+    /// dropped, the range stays mapped and nothing else writes it; if the request is an RDMA read,
+    /// nothing else reads it either.
+    #[inline]
+    pub unsafe fn new(at: *mut u8, len: u32, lkey: u32) -> Self {
+        Self { addr: at.expose_provenance(), len, lkey }
+    }
+
+    /// Returns the addresses covered.
+    #[inline]
+    pub fn range(&self) -> std::ops::Range<usize> {
+        self.addr..self.addr.saturating_add(self.len as usize)
+    }
+
+    /// Returns the first address.
+    #[inline]
+    pub fn addr(&self) -> usize {
+        self.addr
+    }
+
+    /// Returns the length in bytes.
+    #[inline]
+    pub fn size(&self) -> u32 {
+        self.len
+    }
+
+    /// Returns the [`lkey`](crate::Registration::lkey) of a registration that covers the range.
+    #[inline]
+    pub fn lkey(&self) -> u32 {
+        self.lkey
+    }
+}
+
+/// Copies between a packet and the application's buffer `user`, which is `from` or `to`.
+///
+/// # Safety
+/// `len` bytes are readable at `from` and writable at `to`, and the two do not overlap.
+#[inline(always)]
+unsafe fn copy(from: *const u8, to: *mut u8, len: usize, user: *const u8) {
+    // SAFETY: every copy, and both halves of a short one, stay within the caller's `len` bytes.
+    unsafe {
+        if (8..=16).contains(&len) {
+            ptr::copy_nonoverlapping(from, to, 8);
+            ptr::copy_nonoverlapping(from.add(len - 8), to.add(len - 8), 8);
+        } else if len < STREAM_FROM {
+            ptr::copy_nonoverlapping(from, to, len);
+        } else {
+            copy_stream(from, to, len, user);
+        }
+    }
+}
+
+/// Copies memory that a peer, a device or another thread may read or write at the same time.
+///
+/// The compiler cannot see what the call does, so it acts as a relaxed atomic access to each byte:
+/// it is never left out, and may see or leave any mix of old and new bytes.
+///
+/// # Safety
+/// `len` bytes are readable at `from` and writable at `to`, and the two do not overlap. Whoever
+/// else uses them meanwhile does so atomically, or with this function, or from outside the process.
+#[inline]
+unsafe fn copy_shared(from: *const u8, to: *mut u8, len: usize) {
+    type Memcpy = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void;
+    unsafe extern "C" {
+        fn memcpy(to: *mut c_void, from: *const c_void, len: usize) -> *mut c_void;
+    }
+    static g_memcpy: Memcpy = memcpy;
+    if len > 0 {
+        fence(Release);
+        // SAFETY: the static is initialised, and the ranges are valid and do not overlap.
+        unsafe { ptr::read_volatile(&g_memcpy)(to.cast(), from.cast(), len) };
+        fence(Acquire);
     }
 }
 
@@ -236,12 +386,12 @@ mod tests {
 
     #[test]
     fn a_copy_past_the_cache_is_exact_at_every_alignment() {
-        let source: Vec<u8> = (1..=251).cycle().take(TO_MEMORY_FROM + 130).collect();
+        let source: Vec<u8> = (1..=251).cycle().take(NON_TEMPORAL_FROM + 130).collect();
         for (start, skipped) in
             (1..=64).flat_map(|start| (0..130).map(move |skipped| (start, skipped)))
         {
             let (source, mut copied) = (&source[skipped..], vec![0; source.len() + 65]);
-            Writer { is_for_memory: true, ..Writer::from(&mut copied[start..]) }.put_all(source);
+            Writer { is_non_temporal: true, ..Writer::from(&mut copied[start..]) }.put_all(source);
             assert_eq!(copied[start..][..source.len()], *source);
             assert_eq!((copied[start - 1], copied[start + source.len()]), (0, 0));
         }

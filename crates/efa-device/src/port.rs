@@ -34,6 +34,9 @@ macro_rules! post {
 
 impl Port {
     /// Opens a queue pair on `device`. With `shm`, peers on this host bypass it.
+    ///
+    /// # Errors
+    /// Those of [`Device::qp_open`], for either queue pair.
     pub fn open(device: Arc<dyn Device>, attr: &QpAttr, shm: bool) -> Result<Self, Error> {
         let qp = device.qp_open(attr)?;
         let addr = qp.addr();
@@ -51,18 +54,18 @@ impl Port {
     /// Closes both queue pairs, as dropping does.
     pub fn close(self) {}
 
-    /// Whether this is a forked child's copy. Dropping it is harmless; any other use takes the
+    /// Returns whether this is a forked child's copy. Dropping it is harmless; any other use takes the
     /// parent's packets. It costs a system call.
     pub fn is_inherited(&self) -> bool {
         !self.owner.is_this_process()
     }
 
-    /// See [`Qp::addr`].
+    /// Returns the address at which peers reach both queue pairs.
     pub fn addr(&self) -> Addr {
         self.addr
     }
 
-    /// What the queue pair behind `route` can do.
+    /// Returns the capabilities of the queue pair of `route`.
     pub fn caps(&self, route: &Route) -> &Caps {
         match (&self.shm, &self.net) {
             (Some(shm), _) if route.is_shm => shm.caps(),
@@ -71,18 +74,21 @@ impl Port {
         }
     }
 
-    /// The kind of device behind `route`.
+    /// Returns the kind of device that `route` uses.
     pub fn backend(&self, route: &Route) -> Backend {
         if route.is_shm { Backend::Shm } else { self.device.attr().backend }
     }
 
-    /// See [`Qp::retransmissions`].
+    /// Returns how many datagrams the network device has retransmitted.
     pub fn retransmissions(&self) -> u64 {
         self.net.as_ref().map_or(0, Qp::retransmissions)
     }
 
-    /// See [`Qp::route_alloc`]. A local peer is reached through the network device if it does not
+    /// Allocates a route to `to`. A local peer is reached through the network device if it does not
     /// listen on shared memory, as with the C provider, or if either end is short of descriptors.
+    ///
+    /// # Errors
+    /// Those of [`Qp::route_alloc`]: an unusable address, or a resource that has run out.
     pub fn route_alloc(&mut self, to: &Addr) -> Result<Route, Error> {
         let local = self.net.is_none() || self.device.is_local(to);
         let by_shm = self.shm.as_mut().filter(|_| local).map(|shm| shm.route_alloc(to));
@@ -98,8 +104,8 @@ impl Port {
         }
     }
 
-    /// A second route to the peer of a shared-memory `route`, if the network device has RDMA. Holding
-    /// it also lets that peer's RDMA in.
+    /// Allocates a network route to the peer of a shared-memory `route`, if the device has RDMA.
+    /// Its address handle also lets that peer's RDMA requests in.
     pub fn adapter_route(&mut self, route: &Route, to: &Addr) -> Option<(Route, Caps)> {
         let net = self.net.as_mut().filter(|net| route.is_shm && net.caps().rdma_read)?;
         Some((net.route_alloc(to).ok()?, *net.caps()))
@@ -110,12 +116,12 @@ impl Port {
         self.shm.iter_mut().for_each(|shm| shm.publish_keys(keys));
     }
 
-    /// Asks those peers to send a packet after each such access.
+    /// Asks peers on this host to send a packet after each direct read or write, for counting.
     pub fn count_accesses(&mut self) {
         self.shm.iter_mut().for_each(|shm| shm.count_accesses());
     }
 
-    /// The regions of the peer of `route`, if this process can reach them by itself.
+    /// Returns the regions of the peer of `route`, if this process can reach them by itself.
     pub fn peer_memory(&mut self, route: &Route) -> Option<&mut PeerMemory> {
         self.local(route)?.peer_memory(route)
     }
@@ -125,7 +131,7 @@ impl Port {
         self.shm.iter_mut().for_each(|shm| shm.check_peers());
     }
 
-    /// See [`Qp::route_release`].
+    /// Releases a route. Requests already posted on it still complete.
     pub fn route_release(&mut self, route: Route) {
         match (route.is_shm, &mut self.shm, &mut self.net) {
             (true, Some(shm), _) => shm.route_release(route),
@@ -134,26 +140,29 @@ impl Port {
         }
     }
 
-    /// The shared-memory queue pair, if `route` is its. Code that is written for it directly
-    /// sees its capabilities as constants.
+    /// Returns the shared-memory queue pair, if `route` uses it. Code that is compiled for this
+    /// type sees its capabilities as constants.
     #[inline(always)]
     pub fn local(&mut self, route: &Route) -> Option<&mut ShmQp> {
         self.shm.as_deref_mut().filter(|_| route.is_shm)
     }
 
-    /// The same for an adapter's.
+    /// Returns the adapter's queue pair, if `route` uses it.
     #[inline(always)]
     pub fn adapter(&mut self, route: &Route) -> Option<&mut (impl Qp + use<>)> {
         self.net(route)?.adapter()
     }
 
-    /// The network queue pair, if `route` is its.
+    /// Returns the network queue pair, if `route` uses it.
     #[inline(always)]
     pub fn net(&mut self, route: &Route) -> Option<&mut AnyQp> {
         self.net.as_mut().filter(|_| !route.is_shm)
     }
 
-    /// See [`Qp::send`].
+    /// Posts a packet on the queue pair of `route`.
+    ///
+    /// # Errors
+    /// Those of [`Qp::send`]: no room, a packet that is too long, a bad route, or a failed `fill`.
     #[inline(always)]
     pub fn send<F: FillResult>(
         &mut self,
@@ -164,7 +173,10 @@ impl Port {
         post!(self, route, qp => qp.send(route, packet, fill))
     }
 
-    /// See [`Qp::read`].
+    /// Posts an RDMA read on the queue pair of `route`.
+    ///
+    /// # Errors
+    /// Those of [`Qp::read`]: no room, no RDMA on that route, or a request that is too long.
     #[inline]
     pub fn read(
         &mut self,
@@ -176,7 +188,7 @@ impl Port {
         post!(self, route, qp => qp.read(route, local, from, token))
     }
 
-    /// See [`Qp::flush`]. Shared memory holds nothing back.
+    /// Rings the network device's doorbell. Shared memory needs none.
     #[inline(always)]
     pub fn flush(&mut self) {
         if let Some(net) = &mut self.net {
@@ -184,7 +196,7 @@ impl Port {
         }
     }
 
-    /// See [`Qp::poll`].
+    /// Polls both queue pairs.
     #[inline(always)]
     pub fn poll(&mut self, sink: &mut impl Sink) {
         if let Some(shm) = &mut self.shm {
@@ -195,29 +207,29 @@ impl Port {
         }
     }
 
-    /// See [`Qp::pause_receiving`].
+    /// Stops or resumes reposting receives, on both queue pairs.
     pub fn pause_receiving(&mut self, is_paused: bool) {
         self.shm.iter_mut().for_each(|shm| shm.pause_receiving(is_paused));
         self.net.iter_mut().for_each(|net| net.pause_receiving(is_paused));
     }
 
-    /// See [`Qp::reserve_receives`].
+    /// Posts receives on the network device for `count` packets that arrive while nobody polls.
     pub fn reserve_receives(&mut self, count: usize) {
         self.net.iter_mut().for_each(|net| net.reserve_receives(count));
     }
 
-    /// See [`Qp::arm`].
+    /// Arms both queue pairs. `false` means "do not sleep, poll again".
     pub fn arm(&mut self) -> bool {
         self.shm.as_mut().is_none_or(|shm| shm.arm()) && self.net.as_mut().is_none_or(Qp::arm)
     }
 
-    /// See [`Qp::wait_handle`].
+    /// Returns what to sleep on after [`arm`](Self::arm).
     pub fn wait_handles(&self) -> impl Iterator<Item = efa_os::wait::WaitHandle<'_>> {
         let shm = self.shm.as_ref().and_then(|shm| shm.wait_handle());
         shm.into_iter().chain(self.net.as_ref().and_then(Qp::wait_handle))
     }
 
-    /// Sleeps until there may be something to poll, for at most `timeout`. It returns at once if
+    /// Sleeps until there may be something to poll, for at most `timeout`. It only yields if
     /// the queue pairs cannot be [armed](Qp::arm).
     pub fn sleep(&mut self, timeout: Duration) {
         if self.arm() {
@@ -227,19 +239,19 @@ impl Port {
         }
     }
 
-    /// Lets a little time pass between polls that have found nothing for `waited`.
+    /// Backs off between polls that have found nothing for `waited`.
     pub fn pause(&mut self, waited: Duration) {
-        const NAP: Duration = Duration::from_millis(1);
+        const STEP: Duration = Duration::from_millis(1);
         match &self.net {
             // At a microsecond a poll, virtual seconds would take real minutes.
             #[cfg(feature = "sim")]
             Some(AnyQp::Sim(qp)) => qp.skip(waited / 1024),
-            _ if waited < 10 * NAP => self.sleep(NAP),
-            _ => std::thread::sleep(NAP),
+            _ if waited < 10 * STEP => self.sleep(STEP),
+            _ => std::thread::sleep(STEP),
         }
     }
 
-    /// See [`Qp::now`].
+    /// Returns the device's clock, which is virtual on `sim`.
     pub fn now(&self) -> Duration {
         self.net.as_ref().map_or_else(efa_os::host::now, Qp::now)
     }

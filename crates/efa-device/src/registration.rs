@@ -12,7 +12,7 @@ bitflags::bitflags! {
         const REMOTE_WRITE = 2;
         /// Let peers read it.
         const REMOTE_READ = 4;
-        /// Let the receiver of a long message fetch it. To a device this is `REMOTE_READ`.
+        /// Let the receiver of a long message read it by RDMA. To a device this is `REMOTE_READ`.
         const SEND = 8;
     }
 }
@@ -27,10 +27,12 @@ pub struct Memory {
 }
 
 impl Memory {
+    /// Describes the `len` bytes at `at`.
+    ///
     /// # Safety
     /// Until every [`Registration`] made from the result is dropped, whatever peers do to the range
     /// under `access` breaks no reference, and the range stays mapped. Only on a device that
-    /// [gains from caching](crate::Device::gains_from_caching) may it go earlier: an adapter holds
+    /// [gains from caching](crate::Device::gains_from_caching) may it be unmapped earlier: an adapter holds
     /// its pages, and on `sim` no request may then name its keys.
     pub unsafe fn new(at: *mut u8, len: usize, access: Access) -> Self {
         Self { addr: at.expose_provenance(), len, access, dmabuf: None }
@@ -46,17 +48,17 @@ impl Memory {
         Self { dmabuf: Some((fd, offset)), ..self }
     }
 
-    /// The descriptor and the offset, if it is a dmabuf.
+    /// Returns the descriptor and the offset, if the memory is a dmabuf.
     pub fn dmabuf(&self) -> Option<(i32, u64)> {
         self.dmabuf
     }
 
-    /// The addresses covered.
+    /// Returns the addresses covered.
     pub fn range(&self) -> std::ops::Range<usize> {
         self.addr..self.addr.saturating_add(self.len)
     }
 
-    /// What the device may do.
+    /// Returns what the device may do.
     pub fn access(&self) -> Access {
         self.access
     }
@@ -67,23 +69,23 @@ impl Memory {
 pub struct Registration {
     lkey: u32,
     rkey: u32,
-    /// Only an adapter looks into it.
+    /// The backend's own region, whose `Drop` revokes the keys. Only `verbs` reads it.
     #[allow(dead_code)]
-    pub(crate) revoker: Box<dyn Any + Send + Sync>,
+    pub(crate) region: Box<dyn Any + Send + Sync>,
 }
 
 impl Registration {
-    /// For backends: dropping `revoker` must end the device's use of the keys before it returns.
-    pub(crate) fn construct(lkey: u32, rkey: u32, revoker: impl Any + Send + Sync) -> Self {
-        Self { lkey, rkey, revoker: Box::new(revoker) }
+    /// For backends: dropping `region` must end the device's use of the keys before it returns.
+    pub(crate) fn construct(lkey: u32, rkey: u32, region: impl Any + Send + Sync) -> Self {
+        Self { lkey, rkey, region: Box::new(region) }
     }
 
-    /// The key for local requests.
+    /// Returns the key for local requests.
     pub fn lkey(&self) -> u32 {
         self.lkey
     }
 
-    /// The key for peers.
+    /// Returns the key for peers' RDMA requests.
     pub fn rkey(&self) -> u32 {
         self.rkey
     }
@@ -93,53 +95,10 @@ impl Registration {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Interconnects {
-    /// To store a message.
+    /// The interconnect for storing a received message.
     pub recv: Option<u16>,
-    /// For an RDMA read.
+    /// The interconnect for an RDMA read.
     pub rdma_read: Option<u16>,
-    /// To store a peer's RDMA write.
+    /// The interconnect for storing a peer's RDMA write.
     pub rdma_recv: Option<u16>,
-}
-
-/// The local memory of one request. The default has no bytes.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Sge {
-    addr: usize,
-    len: u32,
-    lkey: u32,
-}
-
-impl Sge {
-    /// # Safety
-    /// From each post that is given the result until its completion, or until its queue pair is
-    /// dropped, the range stays mapped and nothing else writes it; if the request is an RDMA read,
-    /// nothing else reads it either.
-    #[inline]
-    pub unsafe fn new(at: *mut u8, len: u32, lkey: u32) -> Self {
-        Self { addr: at.expose_provenance(), len, lkey }
-    }
-
-    /// The addresses covered.
-    #[inline]
-    pub fn range(&self) -> std::ops::Range<usize> {
-        self.addr..self.addr.saturating_add(self.len as usize)
-    }
-
-    /// Its first address.
-    #[inline]
-    pub fn addr(&self) -> usize {
-        self.addr
-    }
-
-    /// How many bytes it has.
-    #[inline]
-    pub fn size(&self) -> u32 {
-        self.len
-    }
-
-    /// The [`Registration::lkey`] of a registration that covers it.
-    #[inline]
-    pub fn lkey(&self) -> u32 {
-        self.lkey
-    }
 }

@@ -1,4 +1,4 @@
-//! Which device to use. The rule is never to slow down in silence.
+//! Choosing the device. An adapter that is present is never passed over silently for a slower one.
 
 use std::path::Path;
 use std::sync::{Arc, Once};
@@ -15,12 +15,12 @@ use crate::{Backend, Device, Error};
 pub struct Selection {
     /// At least one device.
     pub devices: Vec<Arc<dyn Device>>,
-    /// A sentence for people.
+    /// Why these devices were chosen, as a sentence.
     pub reason: String,
 }
 
 impl Selection {
-    /// Just `device`, such as a simulated one.
+    /// Selects only `device`, such as a simulated one.
     pub fn of(device: Arc<dyn Device>, reason: &str) -> Self {
         Self { devices: vec![device], reason: reason.to_owned() }
     }
@@ -31,7 +31,7 @@ pub(crate) struct Discovery {
     pub(crate) devices: Vec<Arc<dyn Device>>,
     /// RDMA devices that could not be opened: the name, and why.
     pub(crate) failures: Vec<(String, String)>,
-    /// Why an adapter is in neither list, given the directory of its PCI function.
+    /// Explains why an adapter is in neither list, given the sysfs directory of its PCI function.
     pub(crate) why_unlisted: fn(&Path) -> String,
 }
 
@@ -45,8 +45,11 @@ fn discover() -> Discovery {
 
 /// Chooses `backend` if given; else EFA hardware if the machine has any; else UDP.
 ///
-/// Unless `ifaces` is empty, only the adapters that it names are used, and one must be. An adapter
-/// that is present but cannot be used is an error, not a reason to fall back.
+/// Unless `ifaces` is empty, only the adapters that it names are used, and one must be.
+///
+/// # Errors
+/// [`Error::NoDevice`] if an adapter is present but cannot be used (libibverbs is missing, say),
+/// or if `backend` or `ifaces` asks for one that is absent. [`Error::Os`] if UDP cannot be opened.
 pub fn select(
     backend: Option<Backend>,
     ifaces: &[String],
@@ -74,7 +77,7 @@ fn udp(attr: &UdpAttr, reason: &str) -> Result<Selection, Error> {
     Ok(Selection::of(Arc::new(device), &format!("{reason}; {reach}")))
 }
 
-/// UDP; or shared memory alone, in a sandbox that has no loopback.
+/// Selects UDP, or shared memory alone in a sandbox that has no loopback.
 fn without_adapter(attr: &UdpAttr) -> Result<Selection, Error> {
     const REASON: &str = "this machine has no EFA adapter";
     let selection = match udp(attr, REASON) {
@@ -96,7 +99,7 @@ fn without_adapter(attr: &UdpAttr) -> Result<Selection, Error> {
 fn choose(
     found: Discovery,
     sysfs: &Path,
-    is_demanded: bool,
+    is_required: bool,
     (ifaces, udp): (&[String], &UdpAttr),
 ) -> Result<Selection, Error> {
     if !found.devices.is_empty() {
@@ -111,12 +114,12 @@ fn choose(
             failure.unwrap_or_else(unlisted)
         )));
     }
-    if is_demanded || !ifaces.is_empty() {
-        let demand =
-            if is_demanded { "FI_EFA_BACKEND asks for verbs" } else { "FI_EFA_IFACE is set" };
+    if is_required || !ifaces.is_empty() {
+        let request =
+            if is_required { "FI_EFA_BACKEND asks for verbs" } else { "FI_EFA_IFACE is set" };
         let failure = failure.map(|failure| format!(" ({failure})")).unwrap_or_default();
         return Err(Error::NoDevice(format!(
-            "{demand}, but this machine has no EFA adapter{failure}"
+            "{request}, but this machine has no EFA adapter{failure}"
         )));
     }
     without_adapter(udp)
@@ -163,7 +166,7 @@ mod tests {
     /// `has_broken`, one that cannot be opened.
     fn chosen(
         (id, working, has_broken): (&str, usize, bool),
-        is_demanded: bool,
+        is_required: bool,
         ifaces: &[&str],
     ) -> Result<Vec<String>, String> {
         let sysfs = tempfile::tempdir().unwrap();
@@ -178,7 +181,7 @@ mod tests {
             why_unlisted: |_| "no driver".into(),
         };
         let ifaces: Vec<_> = ifaces.iter().map(|&iface| iface.to_owned()).collect();
-        let selection = choose(found, sysfs.path(), is_demanded, (&ifaces, &UdpAttr::default()))
+        let selection = choose(found, sysfs.path(), is_required, (&ifaces, &UdpAttr::default()))
             .map_err(|e| e.to_string());
         Ok(selection?.devices.iter().map(|device| device.attr().name.clone()).collect())
     }

@@ -1,7 +1,8 @@
-//! Makes settings that may gain fields as easy to build as a literal.
+//! Builder methods for `#[non_exhaustive]` attribute structs, which no other crate can write as literals.
 
-/// Gives a type a method for each listed field, which has the field's name and sets it.
+/// Gives a struct a builder method for each listed field, as [`QpAttr::tx_depth`](crate::QpAttr).
 #[macro_export]
+#[collapse_debuginfo(yes)]
 macro_rules! setters {
     ($name:ident { $($field:ident: $outer:ident $(<$inner:ty>)?,)* }) => {
         impl $name {$(

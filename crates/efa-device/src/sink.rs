@@ -1,33 +1,33 @@
-//! What a queue pair reports, and to whom.
+//! The callbacks through which a queue pair reports completions.
 
 use crate::{Addr, Fault, Gid, Reader};
 
-/// Takes what [`Qp::poll`](crate::Qp::poll) reports.
+/// Receives what [`Qp::poll`](crate::Qp::poll) reports.
 pub trait Sink {
-    /// Whether it wants [`received_immediate`](Self::received_immediate). Looking for an immediate
-    /// costs a call for each packet.
+    /// Whether [`received_immediate`](Self::received_immediate) is called. Looking for immediate
+    /// data costs a call for each packet.
     const TAKES_IMMEDIATES: bool = false;
 
     /// A packet has arrived. Its memory goes back to the device on return.
     fn received(&mut self, from: Origin<'_>, packet: Reader<'_>);
 
-    /// The same for one from [`Qp::send_immediate`](crate::Qp::send_immediate).
+    /// A packet from [`Qp::send_immediate`](crate::Qp::send_immediate) has arrived.
     fn received_immediate(&mut self, from: Origin<'_>, packet: Reader<'_>, _immediate: u32) {
         self.received(from, packet);
     }
 
-    /// A request has finished. After [`Fault::RNR`] nothing was delivered, and `unsent` is what
+    /// A request has completed. After [`Fault::RNR`] nothing was delivered, and `unsent` is what
     /// `fill` wrote, so that the packet can be posted again. Otherwise `unsent` is empty.
     fn completed(&mut self, token: u64, result: Result<(), Fault>, unsent: Reader<'_>);
 
-    /// A peer's RDMA write of `len` bytes with an immediate has landed.
+    /// A peer's RDMA write of `len` bytes with immediate data has been stored.
     fn written(&mut self, from: Origin<'_>, len: usize, immediate: u32);
 
     /// A peer has closed or died, and all its packets have been reported. Hardware cannot tell:
     /// there it shows as a failed request.
     fn gone(&mut self, peer: &Addr);
 
-    /// The same, for a peer that is known to have closed.
+    /// A peer has closed its queue pair in order, and all its packets have been reported.
     fn closed(&mut self, peer: &Addr) {
         self.gone(peer);
     }
@@ -53,32 +53,32 @@ pub trait Sink {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Origin<'a> {
-    /// The sender's adapter. It is zero if ours cannot tell, as the oldest cannot without a route.
+    /// The sender's adapter. The oldest adapters report zero for a sender that has no route.
     pub gid: &'a Gid,
     /// The sender's queue pair.
     pub qpn: u16,
     /// The sender's connid, if [`Caps::names_sender`](crate::Caps::names_sender).
     pub connid: Option<u32>,
-    /// A word that saves the caller a lookup: 0, or what it left here for an earlier packet with
-    /// the same origin. The device may forget it at any time.
+    /// A cache that saves the sink a peer lookup: 0, or what the sink stored here for an earlier
+    /// packet from the same sender. The device may reset it at any time.
     pub peer_hint: &'a mut u32,
 }
 
 impl<'a> Origin<'a> {
-    /// For a device that does not name senders.
+    /// Returns an origin without a connid, as an adapter reports it.
     #[inline(always)]
     pub fn new(gid: &'a Gid, qpn: u16, peer_hint: &'a mut u32) -> Self {
         Self { gid, qpn, connid: None, peer_hint }
     }
 
-    /// The same, in a new place: a rare branch that takes this lets the usual one keep its own
-    /// in registers.
+    /// Copies the origin field by field. Passing the copy to a cold function lets the fast path
+    /// keep the original in registers.
     #[inline(always)]
     pub fn rebuilt(self) -> Self {
         Self { peer_hint: self.peer_hint, ..self }
     }
 
-    /// For a device that [names senders](crate::Caps::names_sender).
+    /// Returns an origin with a connid, for a device that [reports it](crate::Caps::names_sender).
     #[inline(always)]
     pub(crate) fn named(addr: &'a Addr, peer_hint: &'a mut u32) -> Self {
         Self { gid: &addr.gid, qpn: addr.qpn, connid: Some(addr.connid), peer_hint }

@@ -65,3 +65,11 @@ fn another_kind_of_file_is_refused_and_kept() {
         assert_eq!(fs::read_to_string(&file).unwrap(), text);
     }
 }
+
+/// The `Writer` of commit 4e94871 wrote the file, from these five records.
+#[test]
+fn a_file_from_an_earlier_version_opens() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/4e94871.cap");
+    let records: Vec<_> = Reader::open(path).unwrap().map(Result::unwrap).collect();
+    assert_eq!(records, [0, 1, 2, 3, 301].map(record));
+}

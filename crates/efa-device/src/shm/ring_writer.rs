@@ -11,7 +11,7 @@ use super::ring::{
     NOT_POLLED, Ring, SHORT, SPARE_CELLS,
 };
 use super::sync::fence;
-use crate::copy::TO_MEMORY_FROM;
+use crate::cache::NON_TEMPORAL_FROM;
 use crate::{Fault, FillResult, PostError, Reader, Writer, cache};
 
 /// Below this length, a cache line spent on aligning the payload costs more than it saves.
@@ -84,7 +84,7 @@ impl RingWriter {
         let bytes =
             if len <= INLINE { cell.bytes.writer(0, len) } else { ring.bulk.writer(offset, len) };
         let mut bytes = bytes.expect("a slot is inside the ring");
-        bytes.is_for_memory = len >= TO_MEMORY_FROM && self.distance.is_far();
+        bytes.is_non_temporal = len >= NON_TEMPORAL_FROM && self.distance.is_far();
         if let Err(error) = fill(bytes).check() {
             self.unreserve(len);
             return Err(error);
@@ -222,7 +222,7 @@ impl RingWriter {
         let padding = if len < ALIGN_FROM { 0 } else { header_len.wrapping_neg() % LINE };
         let size = (padding + len).next_multiple_of(LINE);
         let start = self.find_bulk(size).or_else(|| {
-            if len < TO_MEMORY_FROM {
+            if len < NON_TEMPORAL_FROM {
                 self.catch_up(ring);
             } else {
                 let consumed =

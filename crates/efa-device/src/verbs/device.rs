@@ -161,7 +161,7 @@ impl Device for VerbsDevice {
 
     fn interconnects(&self, registration: &Registration) -> Result<Interconnects, Error> {
         // The keys of an empty range are not to the caller's memory.
-        let Some(mr) = registration.revoker.downcast_ref::<Mr>() else {
+        let Some(mr) = registration.region.downcast_ref::<Mr>() else {
             return Ok(Interconnects::default());
         };
         let attr = mr.efa_attr().map_err(Error::os("query a memory region through libefa"))?;

@@ -1,8 +1,8 @@
-//! How processes learn each other's addresses, before they can talk any other way.
+//! Out-of-band bootstrap: how processes learn each other's addresses over TCP.
 
-mod guest;
-mod host;
-mod line;
+mod client;
+mod protocol;
+mod server;
 #[cfg(all(test, not(loom)))]
 mod tests;
 
@@ -12,12 +12,13 @@ use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::str::FromStr;
 use std::time::Duration;
 
-use self::line::{Deadline, Greeting};
+use self::protocol::{Deadline, Hello};
 use crate::Error;
 
 /// Exchanges addresses over TCP, with one call in each process.
 ///
-/// A place is `HOST:PORT`. The processes may start in any order. They exchange whatever prints as
+/// This is unrelated to the rendezvous protocol for long messages. A `place` is `HOST:PORT`.
+/// The processes may start in any order. They exchange whatever prints as
 /// one line and parses, such as an [`Addr`](crate::Addr). Every call blocks for its `timeout` at
 /// most, apart from looking up a name, and then fails with an [`Error::Rendezvous`] that says who
 /// was missing. Nothing is authenticated: like the fabric itself, this is for a private network.
@@ -34,7 +35,7 @@ use crate::Error;
 /// # Ok::<(), efa_device::Error>(())
 /// ```
 ///
-/// To let the system choose the port, or to meet one peer after another, [`open`](Self::open) one.
+/// To let the system choose the port, or to accept one peer after another, [`open`](Self::open) one.
 #[derive(Debug)]
 pub struct Rendezvous {
     listener: TcpListener,
@@ -42,8 +43,10 @@ pub struct Rendezvous {
 }
 
 impl Rendezvous {
-    /// Waits at `place` for one process to [`connect`](Self::connect). Gives it `ours`, and returns
-    /// what it gave.
+    /// Waits at `place` for one process to [`connect`](Self::connect). Gives it `ours`, and returns what it gave.
+    ///
+    /// # Errors
+    /// [`Error::Rendezvous`] if `place` cannot be bound, nobody connects in time, or the text does not parse.
     pub fn listen<T: FromStr<Err: Display>>(
         place: impl Display,
         ours: impl Display,
@@ -54,6 +57,9 @@ impl Rendezvous {
 
     /// Gives `ours` to the process that [listens](Self::listen) at `place`, or soon will, and
     /// returns what that gave.
+    ///
+    /// # Errors
+    /// [`Error::Rendezvous`] if nobody answers in time, the listener refuses, or the text does not parse.
     pub fn connect<T: FromStr<Err: Display>>(
         place: impl Display,
         ours: impl Display,
@@ -61,13 +67,17 @@ impl Rendezvous {
     ) -> Result<T, Error> {
         let deadline = Deadline::after(timeout);
         at(&place, || {
-            let ours = Greeting::new(1, 2, ours)?;
-            line::parse(0, &guest::visit(&resolve(&place)?, &ours, deadline)?[0])
+            let ours = Hello::new(1, 2, ours)?;
+            protocol::parse(0, &client::exchange(&resolve(&place)?, &ours, deadline)?[0])
         })
     }
 
     /// Gives `ours` to each of `size` processes, and returns all of theirs in the order of their
     /// ranks. Rank 0 listens at `place`, and the others connect to it.
+    ///
+    /// # Errors
+    /// [`Error::Rendezvous`] if a rank is missing at the timeout, the ranks disagree on `size`,
+    /// two have one rank, or a text does not parse.
     pub fn all_gather<T: Display + FromStr<Err: Display>>(
         place: impl Display,
         rank: usize,
@@ -76,14 +86,17 @@ impl Rendezvous {
         timeout: Duration,
     ) -> Result<Vec<T>, Error> {
         let deadline = Deadline::after(timeout);
-        let ours = at(&place, || Greeting::new(rank, size, ours))?;
+        let ours = at(&place, || Hello::new(rank, size, ours))?;
         if rank == 0 {
             return Self::open(place)?.gather(&ours, deadline);
         }
-        at(&place, || line::parse_all(&guest::visit(&resolve(&place)?, &ours, deadline)?))
+        at(&place, || protocol::parse_all(&client::exchange(&resolve(&place)?, &ours, deadline)?))
     }
 
     /// Starts to listen at `place`. With port 0 the system chooses one.
+    ///
+    /// # Errors
+    /// [`Error::Rendezvous`] if `place` cannot be resolved or bound.
     pub fn open(place: impl Display) -> Result<Self, Error> {
         at(&place, || {
             let listener = TcpListener::bind(&*resolve(&place)?)?;
@@ -95,36 +108,39 @@ impl Rendezvous {
     /// Stops listening, as dropping does.
     pub fn close(self) {}
 
-    /// Where it listens.
+    /// Returns the address that the listener is bound to.
     pub fn addr(&self) -> SocketAddr {
         self.addr
     }
 
-    /// Waits for the next process to [`connect`](Self::connect). Gives it `ours`, and returns what
-    /// it gave.
+    /// Waits for the next process to [`connect`](Self::connect). Gives it `ours`, and returns what it gave.
+    ///
+    /// # Errors
+    /// [`Error::Rendezvous`] if nobody connects in time, or the text does not parse.
     pub fn accept<T: FromStr<Err: Display>>(
         &self,
         ours: impl Display,
         timeout: Duration,
     ) -> Result<T, Error> {
         at(self.addr, || {
-            let (ours, deadline) = (Greeting::new(0, 2, ours)?, Deadline::after(timeout));
-            host::receive(&self.listener, &ours, deadline, |texts| line::parse(1, &texts[1]))
+            let (ours, deadline) = (Hello::new(0, 2, ours)?, Deadline::after(timeout));
+            server::exchange(&self.listener, &ours, deadline, |texts| protocol::parse(1, &texts[1]))
         })
     }
 
     fn gather<T: FromStr<Err: Display>>(
         &self,
-        ours: &Greeting,
+        ours: &Hello,
         deadline: Deadline,
     ) -> Result<Vec<T>, Error> {
-        at(self.addr, || host::receive(&self.listener, ours, deadline, line::parse_all))
+        at(self.addr, || server::exchange(&self.listener, ours, deadline, protocol::parse_all))
     }
 }
 
-/// Names the place in a failure.
-fn at<T>(place: impl Display, meet: impl FnOnce() -> io::Result<T>) -> Result<T, Error> {
-    meet().map_err(|source| Error::Rendezvous { place: place.to_string().trim().into(), source })
+/// Runs `exchange`, and adds `place` to its error.
+fn at<T>(place: impl Display, exchange: impl FnOnce() -> io::Result<T>) -> Result<T, Error> {
+    exchange()
+        .map_err(|source| Error::Rendezvous { place: place.to_string().trim().into(), source })
 }
 
 fn resolve(place: impl Display) -> io::Result<Vec<SocketAddr>> {

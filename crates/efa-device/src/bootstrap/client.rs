@@ -1,22 +1,25 @@
-//! The side of a rendezvous that connects.
+//! The side of the bootstrap exchange that connects.
 
 use std::io::{self, ErrorKind, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::thread;
 use std::time::Duration;
 
-use super::line::{Deadline, Greeting, Lines, OK, PATIENCE, PAUSE, REFUSED, unexpected};
+use super::protocol::{
+    CONNECTION_TIMEOUT, Deadline, Hello, Lines, OK, REFUSED, RETRY_DELAY, unexpected,
+};
 
-/// Returns each rank's text. It tries each of `addrs` until a host answers.
-pub(super) fn visit(
+/// Returns each rank's text. It tries each of `addrs` until a server answers.
+pub(super) fn exchange(
     addrs: &[SocketAddr],
-    ours: &Greeting,
+    ours: &Hello,
     deadline: Deadline,
 ) -> io::Result<Vec<String>> {
     let mut why = "nobody answered".to_owned();
     for addr in addrs.iter().cycle() {
         let Ok(left) = deadline.left() else { break };
-        let answer = connect(addr, left.min(PATIENCE)).map(|stream| ask(&stream, ours, deadline));
+        let answer =
+            connect(addr, left.min(CONNECTION_TIMEOUT)).map(|stream| ask(&stream, ours, deadline));
         match answer {
             Ok(Ok(texts)) => return Ok(texts),
             Ok(Err(error)) if error.kind() == ErrorKind::InvalidData => return Err(error),
@@ -24,23 +27,23 @@ pub(super) fn visit(
             Ok(Err(error)) => why = format!("connected, but had no answer ({error})"),
             Err(error) => why = format!("nobody listens there, or a firewall is between ({error})"),
         }
-        thread::sleep(PAUSE);
+        thread::sleep(RETRY_DELAY);
     }
     Err(io::Error::new(ErrorKind::TimedOut, format!("gave up after {:?}: {why}", deadline.timeout)))
 }
 
 fn connect(addr: &SocketAddr, timeout: Duration) -> io::Result<TcpStream> {
     let stream = TcpStream::connect_timeout(addr, timeout)?;
-    // Tries at a free port of this host are given that very port in the end, and reach themselves.
+    // Retrying a free port of this host ends in a TCP self-connection, from that same port.
     if stream.local_addr()? == *addr {
-        // A reset, since the usual close would keep the port from the host for a minute.
+        // Reset it, because TIME_WAIT would keep the port from the server for a minute.
         socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO))?;
         return Err(ErrorKind::ConnectionRefused.into());
     }
     Ok(stream)
 }
 
-fn ask(mut stream: &TcpStream, ours: &Greeting, deadline: Deadline) -> io::Result<Vec<String>> {
+fn ask(mut stream: &TcpStream, ours: &Hello, deadline: Deadline) -> io::Result<Vec<String>> {
     stream.set_write_timeout(Some(deadline.left()?))?;
     stream.write_all(ours.to_string().as_bytes())?;
     let mut lines = Lines::new(stream, deadline);

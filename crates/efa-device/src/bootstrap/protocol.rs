@@ -1,6 +1,6 @@
-//! What is said at a rendezvous: lines of text, under a deadline.
+//! The bootstrap protocol: lines of text, under a deadline.
 //!
-//! A guest says `efa-rs-rendezvous 1 RANK SIZE TEXT`, where 1 is the version. The host answers
+//! A client says `efa-rs-rendezvous 1 RANK SIZE TEXT`, where 1 is the version. The server answers
 //! `efa-rs-rendezvous ok` and each rank's text on a line, or `efa-rs-rendezvous refused WHY`.
 
 use std::fmt::{self, Display};
@@ -9,7 +9,7 @@ use std::net::TcpStream;
 use std::str::FromStr;
 use std::time::{Duration, Instant};
 
-const GREETING: &str = "efa-rs-rendezvous ";
+const HELLO: &str = "efa-rs-rendezvous ";
 const VERSION: &str = "1";
 pub(super) const OK: &str = "efa-rs-rendezvous ok";
 pub(super) const REFUSED: &str = "efa-rs-rendezvous refused ";
@@ -17,10 +17,10 @@ pub(super) const REFUSED: &str = "efa-rs-rendezvous refused ";
 const MAX_TEXT: usize = 64 << 10;
 const MAX_LINE: u64 = MAX_TEXT as u64 + 128;
 
-/// How long one connection may keep us from others.
-pub(super) const PATIENCE: Duration = Duration::from_secs(3);
-/// Between two tries to accept or to connect.
-pub(super) const PAUSE: Duration = Duration::from_millis(10);
+/// How long one connection may delay the others.
+pub(super) const CONNECTION_TIMEOUT: Duration = Duration::from_secs(3);
+/// The delay between two attempts to accept or to connect.
+pub(super) const RETRY_DELAY: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy)]
 pub(super) struct Deadline {
@@ -33,21 +33,21 @@ impl Deadline {
         Self { start: Instant::now(), timeout }
     }
 
-    /// Never zero, which sockets refuse.
+    /// Returns the time left, which is never zero: sockets reject a zero timeout.
     pub(super) fn left(self) -> io::Result<Duration> {
         let left = self.timeout.saturating_sub(self.start.elapsed());
         if left.is_zero() { Err(ErrorKind::TimedOut.into()) } else { Ok(left) }
     }
 }
 
-/// Who a process is, and what it gives to the others.
-pub(super) struct Greeting {
+/// A client's first line: its rank, and the text that it gives to the others.
+pub(super) struct Hello {
     pub(super) rank: usize,
     pub(super) size: usize,
     pub(super) text: String,
 }
 
-impl Greeting {
+impl Hello {
     pub(super) fn new(rank: usize, size: usize, text: impl Display) -> io::Result<Self> {
         let text = text.to_string();
         let why = if rank >= size {
@@ -60,9 +60,9 @@ impl Greeting {
         Err(io::Error::new(ErrorKind::InvalidInput, why))
     }
 
-    /// `None` for a line that is not meant for a rendezvous.
+    /// Returns `None` for a line of another protocol.
     pub(super) fn parse(line: &str) -> Option<io::Result<Self>> {
-        let (version, rest) = line.strip_prefix(GREETING)?.split_once(' ')?;
+        let (version, rest) = line.strip_prefix(HELLO)?.split_once(' ')?;
         if version != VERSION {
             let why = format!("a process speaks version {version:?}, and the listener {VERSION}");
             return Some(Err(unexpected(why)));
@@ -73,9 +73,9 @@ impl Greeting {
     }
 }
 
-impl Display for Greeting {
+impl Display for Hello {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{GREETING}{VERSION} {} {} {}", self.rank, self.size, self.text)
+        writeln!(f, "{HELLO}{VERSION} {} {} {}", self.rank, self.size, self.text)
     }
 }
 
@@ -97,7 +97,7 @@ impl<'a> Lines<'a> {
     }
 }
 
-/// A socket's own timeout would start again with each byte.
+/// Reads under a deadline. A socket's own timeout would start again with each byte.
 struct Timed<'a>(&'a TcpStream, Deadline);
 
 impl Read for Timed<'_> {
@@ -118,7 +118,7 @@ pub(super) fn parse_all<T: FromStr<Err: Display>>(texts: &[String]) -> io::Resul
     texts.iter().enumerate().map(|(rank, text)| parse(rank, text)).collect()
 }
 
-/// The other side has said something that trying again cannot mend.
+/// Returns the error for a bad message from the other side, which a retry cannot fix.
 pub(super) fn unexpected(why: impl Into<String>) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, why.into())
 }
