@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use libtest_mimic::Arguments;
 
-use crate::process::{BUILD, MINUTE, capture};
+use crate::process::{self, BUILD, MINUTE, capture};
 use crate::runner::Step::{Check, Suite};
 use crate::runner::{self, Runner, Skip, Step};
 use crate::workspace::Workspace;
@@ -34,6 +34,7 @@ const FULL: &[Step] = &[
     Suite("wine", cross::wine::cases),
     Check("loom", loom),
     Check("macos clippy", |workspace| in_background(cross::clippy(workspace, cross::MACOS)?)),
+    Check("upgrade", upgrade),
     Check("soak", |_| run_long(xtask("soak --minutes 1"))),
     Check("sim", |_| run_long(xtask("sim --seeds 5000"))),
     Suite("control hangs", fabtest::control::hanging_cases),
@@ -118,6 +119,22 @@ fn loom(workspace: &Workspace) -> Result<()> {
     // Other flags would make Cargo rebuild everything in the usual directory, twice a run.
     test.env("RUSTFLAGS", "--cfg loom").env("CARGO_TARGET_DIR", workspace.scratch("loom")?);
     run_tests(&mut test).map(drop)
+}
+
+/// The examples of the last commit before the redesign, and the code in its user docs, must build
+/// and run against today's crates.
+fn upgrade(workspace: &Workspace) -> Result<()> {
+    const COMMIT: &str = "4e94871";
+    let (root, directory) = (workspace.root(), workspace.scratch("upgrade")?);
+    let found = process::test(Command::new("git").args(["cat-file", "-e", COMMIT]).current_dir(root));
+    found.map_err(|_| Skip(format!("needs a clone that has commit {COMMIT}")))?;
+    install::debian()?;
+    let mut build = Command::new("sh");
+    build.args(["xtask/upgrade/build.sh", COMMIT]).arg(&directory).current_dir(root);
+    capture(&mut build, BUILD)?;
+    let mut run = install::unshare()?;
+    run.args(["-m", "sh"]).arg(root.join("xtask/upgrade/run.sh")).current_dir(directory);
+    process::test(run.envs([workspace.dist()?.provider_path()]))
 }
 
 fn python(workspace: &Workspace) -> Result<()> {
