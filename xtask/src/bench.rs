@@ -1,11 +1,14 @@
-//! `cargo xtask bench`: ours beside its peers and the machine's floor, under like conditions.
+//! `cargo xtask bench`: efa-rs against other implementations, under the same conditions.
+//!
+//! The *floor* is what a bare program with no protocol achieves on this machine. The *hop* is the
+//! one-way latency of a cache line between the two cores, which a hypervisor can change at any time.
 
 mod chart;
 mod comparison;
 mod page;
 mod plan;
 mod point;
-mod rig;
+mod programs;
 mod sample;
 mod target;
 
@@ -16,7 +19,7 @@ use anyhow::{Context, Result};
 
 use self::comparison::Comparison;
 use self::point::Point;
-use self::rig::Rig;
+use self::programs::Programs;
 use crate::runner::select;
 use crate::workspace::Workspace;
 
@@ -34,11 +37,11 @@ pub struct Options {
 
 pub fn run(workspace: &'static Workspace, options: &Options) -> Result<()> {
     let points = select(plan::points(), &options.filter, Point::name)?;
-    let rig = Rig::build(workspace)?;
+    let programs = Programs::build(workspace)?;
     let mut rows = Vec::new();
     println!("{}", page::HEADER);
     for point in points {
-        let (run, floor) = (|side| rig.run(side, point), || rig.floor(point));
+        let (run, floor) = (|side| programs.run(side, point), || programs.floor(point));
         let row = Comparison::measure(point, options.rounds.get(), run, floor);
         let row = row.context(point.name())?;
         println!("{}", page::row(&row));
@@ -47,7 +50,7 @@ pub fn run(workspace: &'static Workspace, options: &Options) -> Result<()> {
     if let Some(targets) = page::targets(&rows) {
         println!("\n{targets}");
     }
-    let caption = page::caption(options.rounds.get(), &rig.versions()?);
+    let caption = page::caption(options.rounds.get(), &programs.versions()?);
     println!("\n{caption}");
     if options.dry_run || options.filter.is_some() {
         return Ok(());

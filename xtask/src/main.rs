@@ -58,7 +58,7 @@ enum Task {
         #[command(flatten)]
         arguments: Arguments,
     },
-    /// Play seeded runs of every operation and fault on the simulated network, against a model
+    /// Run seeded sequences of every operation and fault on the simulated network, against a model
     Sim(sim::Options),
     /// Feed bad bytes to the parser, an endpoint, udp and the rings (needs a C++ compiler)
     Fuzz(fuzz::Options),

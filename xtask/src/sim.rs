@@ -14,7 +14,7 @@ const TIME_PER_SEED: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// How many seeds to play, or which: 5000, or 1000..2000
+    /// How many seeds to run, or which: 5000, or 1000..2000
     #[arg(long, value_name = "N|A..B", default_value = "10000", value_parser = seeds)]
     seeds: Range<u64>,
     /// Replay one seed, and print each operation, packet and completion

@@ -126,7 +126,8 @@ fn loom(workspace: &Workspace) -> Result<()> {
 fn upgrade(workspace: &Workspace) -> Result<()> {
     const COMMIT: &str = "4e94871";
     let (root, directory) = (workspace.root(), workspace.scratch("upgrade")?);
-    let found = process::test(Command::new("git").args(["cat-file", "-e", COMMIT]).current_dir(root));
+    let found =
+        process::test(Command::new("git").args(["cat-file", "-e", COMMIT]).current_dir(root));
     found.map_err(|_| Skip(format!("needs a clone that has commit {COMMIT}")))?;
     install::debian()?;
     let mut build = Command::new("sh");

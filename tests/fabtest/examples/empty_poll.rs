@@ -1,4 +1,4 @@
-//! `empty_poll PEERS POLLS`: polls an endpoint whose peers have all spoken and fallen silent.
+//! `empty_poll PEERS POLLS`: polls an endpoint whose peers have each sent a message and gone idle.
 //! `cargo xtask fabtest empty-poll` counts its instructions.
 
 use std::time::{Duration, Instant};
@@ -10,17 +10,17 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let [peers, polls] = numbers?[..] else { return Err("expected PEERS POLLS".into()) };
     let av = Av::open(&Domain::open(&Fabric::open(Settings::from_env()?)?, None)?);
     let mut ep = Ep::open(&av, &EpAttr::default())?;
-    let peers = (0..peers).map(|_| introduce(&mut ep)).collect::<Result<Vec<_>, _>>()?;
+    let peers = (0..peers).map(|_| connect_peer(&mut ep)).collect::<Result<Vec<_>, _>>()?;
     // An endpoint stops watching a ring once that has been idle for a moment.
     let start = Instant::now();
     while start.elapsed() < Duration::from_millis(500) {
         ep.progress();
     }
-    assert_eq!((poll_in_vain(&mut ep, polls), ep.usage().peers), (0, peers.len()));
+    assert_eq!((poll_idle(&mut ep, polls), ep.usage().peers), (0, peers.len()));
     Ok(())
 }
 
-fn introduce(ep: &mut Ep) -> Result<Ep, Error> {
+fn connect_peer(ep: &mut Ep) -> Result<Ep, Error> {
     let mut peer = Ep::open(ep.av(), &EpAttr::default())?;
     ep.recv(Buf::new(ep.av().domain(), 0)?, Match::untagged(), 0)?;
     peer.send((), Msg::to(ep.av().insert(ep.addr())?), 0)?;
@@ -28,6 +28,6 @@ fn introduce(ep: &mut Ep) -> Result<Ep, Error> {
 }
 
 #[inline(never)]
-fn poll_in_vain(ep: &mut Ep, polls: usize) -> usize {
+fn poll_idle(ep: &mut Ep, polls: usize) -> usize {
     (0..polls).filter_map(|_| std::hint::black_box(&mut *ep).poll()).count()
 }

@@ -2,13 +2,13 @@
 
 mod buffers;
 mod counters;
-mod crowds;
-mod departures;
+mod limits;
+mod many_ranks;
 mod matching;
 mod one_sided;
+mod peer_exit;
 mod queues;
 mod rma;
-mod strains;
 mod transfers;
 
 use anyhow::Result;
@@ -40,9 +40,9 @@ pub const CASES: &[Case] = &[
     Case::new("peek-claim-discard", 2, matching::peek_claim_discard),
     Case::new("cancel", 2, matching::cancel),
     Case::new("unknown-sender", 2, matching::unknown_sender),
-    Case::new("flood", 9, crowds::flood),
-    Case::new("incast", 9, crowds::incast),
-    Case::new("all-to-all", 8, crowds::all_to_all),
+    Case::new("flood", 9, many_ranks::flood),
+    Case::new("incast", 9, many_ranks::incast),
+    Case::new("all-to-all", 8, many_ranks::all_to_all),
     Case::new("shared-cq", 2, queues::shared_cq),
     Case::new("split-cqs", 2, queues::split_cqs),
     Case::new("blocking-wait", 2, queues::blocking_wait),
@@ -53,20 +53,20 @@ pub const CASES: &[Case] = &[
     Case::new("refusals", 2, one_sided::refusals),
     Case::new("counters", 2, counters::each_kind),
     Case::new("target-counter", 4, counters::of_the_target),
-    Case::new("immediate-flood", 2, strains::immediate_flood),
-    Case::new("first-writes", 6, strains::first_writes),
-    Case::new("first-contacts", 64, |rank| strains::swap(rank, &[8])).on(&["shm"]),
-    Case::new("shm-on-one-side", 2, strains::shm_on_one_side).on(&["udp", "verbs"]),
-    Case::new("queue-pair-limit", 1, strains::queue_pair_limit).on(&["verbs"]),
-    Case::new("reopening", 2, strains::reopening),
-    Case::new("sender-exits", 2, departures::sender_exits),
-    Case::new("receiver-closes", 4, departures::receiver_closes),
-    Case::new("sender-killed", 3, departures::sender_killed).on(PROCESSES),
-    Case::new("receiver-killed", 3, departures::receiver_killed).on(PROCESSES),
+    Case::new("immediate-flood", 2, limits::immediate_flood),
+    Case::new("first-writes", 6, limits::first_writes),
+    Case::new("first-contacts", 64, |rank| limits::swap(rank, &[8])).on(&["shm"]),
+    Case::new("shm-on-one-side", 2, limits::shm_on_one_side).on(&["udp", "verbs"]),
+    Case::new("queue-pair-limit", 1, limits::queue_pair_limit).on(&["verbs"]),
+    Case::new("reopening", 2, limits::reopening),
+    Case::new("sender-exits", 2, peer_exit::sender_exits),
+    Case::new("receiver-closes", 4, peer_exit::receiver_closes),
+    Case::new("sender-killed", 3, peer_exit::sender_killed).on(PROCESSES),
+    Case::new("receiver-killed", 3, peer_exit::receiver_killed).on(PROCESSES),
 ];
 
 /// Cases for processes on Linux, which `list` leaves out. `cargo xtask fabtest scale` runs them.
-const SCALE: &[Case] = &[Case::new("all-to-all-64", 64, crowds::all_to_all_in_little_memory)];
+const SCALE: &[Case] = &[Case::new("all-to-all-64", 64, many_ranks::all_to_all_in_little_memory)];
 
 /// A function that each of a number of ranks runs.
 pub struct Case {

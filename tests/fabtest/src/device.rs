@@ -13,7 +13,7 @@ pub const DEVICES: &[Device] = &[
         name: "udp",
         ranks: Ranks::Processes(&[("FI_EFA_BACKEND", "udp"), ("FI_EFA_ENABLE_SHM_TRANSFER", "0")]),
     },
-    Device { name: "sim", ranks: Ranks::Threads(unkind_network) },
+    Device { name: "sim", ranks: Ranks::Threads(faulty_network) },
     // The machine's adapter, or that of `efa emu`.
     #[cfg(target_os = "linux")]
     Device {
@@ -51,7 +51,7 @@ impl Device {
 }
 
 /// Threads interleave differently in each run, so a fixed seed does not make runs alike.
-fn unkind_network() -> SimAttr {
+fn faulty_network() -> SimAttr {
     SimAttr::default()
         .tx_depth(64)
         .rx_depth(64)

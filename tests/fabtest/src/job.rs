@@ -1,4 +1,4 @@
-//! Starts the ranks of a case, serves their barriers, and judges how they end.
+//! Starts the ranks of a case, serves their barriers, and checks how they end.
 
 use std::io::{self, PipeReader, PipeWriter, Write};
 use std::path::PathBuf;
@@ -12,8 +12,8 @@ use efa_rdm::device::sim::SimNet;
 use efa_rdm::{Fabric, Settings};
 
 use crate::cases::Case;
+use crate::channel::{self, GATHER, KILL, PASS};
 use crate::device::{Device, Ranks};
-use crate::link::{self, GATHER, KILL, PASS};
 use crate::rank::{self, TIME_LIMIT};
 
 /// One run of one case.
@@ -49,7 +49,7 @@ impl Job {
             let process = job.start(device, case, (id, launcher), (input, output))?;
             job.members.push(Member { answers, process, state: State::Running });
             let sender = sender.clone();
-            let mut events = link::lines(requests).map(Some).chain([None]);
+            let mut events = channel::lines(requests).map(Some).chain([None]);
             thread::spawn(move || events.try_for_each(|line| sender.send((id, line))));
         }
         Ok(job)
@@ -62,7 +62,7 @@ impl Job {
         while self.members.iter().any(|member| member.state != State::Gone) {
             let event = self.events.recv_timeout(deadline - Instant::now());
             let (id, line) = event.with_context(|| format!("ranks {:?} hang", self.running()))?;
-            self.members[id].hear(line).with_context(|| format!("rank {id}"))?;
+            self.members[id].handle_line(line).with_context(|| format!("rank {id}"))?;
             self.answer_if_gathered();
         }
         let violations = self.net.as_ref().map(SimNet::violations).unwrap_or_default();
@@ -90,7 +90,7 @@ impl Job {
             Ranks::Threads(attr) => {
                 let device = self.net.get_or_insert_with(|| SimNet::open(attr())).device();
                 let fabric = Settings::from_env().map(|it| Fabric::from_device(device, it));
-                thread::spawn(move || rank::play(case, id, fabric, input, output));
+                thread::spawn(move || rank::run_child(case, id, fabric, input, output));
                 Ok(None)
             }
         }
@@ -126,7 +126,7 @@ impl Drop for Job {
 }
 
 impl Member {
-    fn hear(&mut self, line: Option<String>) -> Result<()> {
+    fn handle_line(&mut self, line: Option<String>) -> Result<()> {
         self.state = match line.as_deref() {
             Some(PASS) => State::Leaving,
             Some(KILL) => {

@@ -5,11 +5,11 @@
 #![forbid(unsafe_code)]
 
 mod cases;
+mod channel;
 mod device;
 mod footprint;
 mod job;
-mod letter;
-mod link;
+mod message;
 mod rank;
 mod soak;
 
@@ -47,10 +47,10 @@ enum Command {
         device: &'static Device,
         seconds: u64,
     },
-    /// Be one process of a soak that is on standard input and output
+    /// Run one process of a soak, controlled through standard input and output
     #[command(hide = true)]
-    Soaker { id: u64 },
-    /// Be one rank of a job that is on standard input and output
+    Worker { id: u64 },
+    /// Run one rank of a job, controlled through standard input and output
     #[command(hide = true)]
     Rank {
         #[arg(value_parser = Case::named)]
@@ -64,10 +64,10 @@ fn main() -> ExitCode {
         Command::List => list(),
         Command::Run { device, case, launcher } => run(device, case, &launcher),
         Command::Soak { device, seconds } => soak::run(device, Duration::from_secs(seconds)),
-        Command::Soaker { id } => soak::play(id),
+        Command::Worker { id } => soak::run_child(id),
         Command::Rank { case, id } => {
             let fabric = Settings::from_env().and_then(Fabric::open);
-            rank::play(case, id, fabric, io::stdin(), io::stdout())
+            rank::run_child(case, id, fabric, io::stdin(), io::stdout())
         }
     };
     let outcome = outcome.inspect_err(|error| eprintln!("error: {error:#}"));
@@ -85,7 +85,7 @@ fn list() -> Result<()> {
 fn run(device: &Device, case: &'static Case, launcher: &str) -> Result<()> {
     ensure!(
         device.can_run(case),
-        "{} kills a process, which {} does not notice",
+        "{} kills a process, which {} cannot detect",
         case.name,
         device.name
     );

@@ -13,12 +13,12 @@ use anyhow::{Context, Result, bail, ensure};
 use efa_rdm::{Addr, Av, Completion, Domain, Ep, EpAttr, Error, Fabric, FiAddr, Flags, Usage};
 
 use crate::cases::Case;
-use crate::link::{GATHER, KILL, Link, PASS};
+use crate::channel::{Channel, GATHER, KILL, PASS};
 
 /// How long a case may take on a machine that is busy with much else.
 pub const TIME_LIMIT: Duration = Duration::from_secs(40);
-/// The context of a multi-receive, whose completions are notices.
-pub const NOTICES: u64 = u64::MAX;
+/// The context of a multi-receive, which has a completion for each message.
+pub const MULTI_RECV_CONTEXT: u64 = u64::MAX;
 
 /// What a case is given.
 pub struct Rank<'a> {
@@ -26,45 +26,45 @@ pub struct Rank<'a> {
     pub size: usize,
     pub ep: Ep,
     addrs: Vec<Addr>,
-    link: &'a mut Link,
+    channel: &'a mut Channel,
     deadline: Instant,
     /// By context: polled, and not yet asked for.
     completions: HashMap<u64, Completion>,
-    /// The same for peers' writes and a multi-receive, which have no context each.
-    notices: VecDeque<Completion>,
+    /// Completions with no context of their own: peers' writes, and a multi-receive's messages.
+    unsolicited: VecDeque<Completion>,
     last_context: u64,
     is_leaving: bool,
 }
 
 /// Runs `case` as rank `id`, and tells the job how that went.
-pub fn play(
+pub fn run_child(
     case: &Case,
     id: usize,
     fabric: Result<Fabric, Error>,
     reader: impl Read + Send + 'static,
     writer: impl Write + 'static,
 ) -> Result<()> {
-    let mut link = Link::construct(reader, writer);
-    let attempt = |link| {
-        let mut rank = Rank::open(id, case.ranks, &fabric?, link)?;
+    let mut channel = Channel::construct(reader, writer);
+    let attempt = |channel| {
+        let mut rank = Rank::open(id, case.ranks, &fabric?, channel)?;
         (case.run)(&mut rank)?;
         rank.close()
     };
-    let verdict = attempt(&mut link).map_or_else(|error| format!("{error:#}"), |()| PASS.into());
-    link.tell(&verdict)
+    let outcome = attempt(&mut channel).map_or_else(|error| format!("{error:#}"), |()| PASS.into());
+    channel.send(&outcome)
 }
 
 impl<'a> Rank<'a> {
-    fn open(id: usize, size: usize, fabric: &Fabric, link: &'a mut Link) -> Result<Self> {
+    fn open(id: usize, size: usize, fabric: &Fabric, channel: &'a mut Channel) -> Result<Self> {
         let mut rank = Self {
             id,
             size,
             ep: Ep::open(&Av::open(&Domain::open(fabric, None)?), &EpAttr::default())?,
             addrs: Vec::new(),
-            link,
+            channel,
             deadline: Instant::now() + TIME_LIMIT,
             completions: HashMap::new(),
-            notices: VecDeque::new(),
+            unsolicited: VecDeque::new(),
             last_context: 0,
             is_leaving: false,
         };
@@ -86,7 +86,11 @@ impl<'a> Rank<'a> {
         })?;
         self.barrier()?;
         ensure!(self.completions.is_empty(), "stray completions: {:?}", self.completions);
-        ensure!(self.notices.is_empty(), "stray notices: {:?}", self.notices);
+        ensure!(
+            self.unsolicited.is_empty(),
+            "stray unsolicited completions: {:?}",
+            self.unsolicited
+        );
         Ok(())
     }
 
@@ -98,19 +102,19 @@ impl<'a> Rank<'a> {
 
     /// Has this process killed, with no more polling. Later barriers wait until it has gone.
     pub fn die(&mut self) -> Result<()> {
-        self.link.tell(KILL)?;
-        self.link.answer(self.time_left()?)?;
+        self.channel.send(KILL)?;
+        self.channel.answer(self.time_left()?)?;
         bail!("it was not killed")
     }
 
     /// Gives every rank a fresh endpoint, with nobody in its address vector.
-    pub fn start_afresh(&mut self, attr: &EpAttr) -> Result<()> {
+    pub fn reopen(&mut self, attr: &EpAttr) -> Result<()> {
         self.ep = Ep::open(&Av::open(self.domain()), attr)?;
-        self.meet_again()
+        self.exchange_addrs()
     }
 
     /// Every rank learns the address that each has now.
-    pub fn meet_again(&mut self) -> Result<()> {
+    pub fn exchange_addrs(&mut self) -> Result<()> {
         self.addrs = self.gather(self.ep.addr())?;
         Ok(())
     }
@@ -139,15 +143,15 @@ impl<'a> Rank<'a> {
         self.exchange("-").map(drop)
     }
 
-    /// A barrier during which this rank's endpoint stands still.
+    /// A barrier during which this rank's endpoint is not polled.
     pub fn barrier_without_polling(&mut self) -> Result<()> {
-        self.link.tell(&format!("{GATHER}-"))?;
-        self.link.answer(self.time_left()?)?.map(drop).context("out of time at a barrier")
+        self.channel.send(&format!("{GATHER}-"))?;
+        self.channel.answer(self.time_left()?)?.map(drop).context("out of time at a barrier")
     }
 
     fn exchange(&mut self, word: &str) -> Result<String> {
-        self.link.tell(&format!("{GATHER}{word}"))?;
-        self.until("a barrier", |rank| rank.link.answer(Duration::ZERO))
+        self.channel.send(&format!("{GATHER}{word}"))?;
+        self.until("a barrier", |rank| rank.channel.answer(Duration::ZERO))
     }
 
     /// Fails once the deadline has passed.
@@ -193,15 +197,17 @@ impl<'a> Rank<'a> {
         }
     }
 
-    /// Waits for the completion of a peer's write, or of a receive with the context [`NOTICES`].
-    pub fn next_notice(&mut self) -> Result<Completion> {
-        self.until("a notice", |rank| Ok(rank.notices.pop_front()))
+    /// Waits for the completion of a peer's write, or of a message in a multi-receive.
+    pub fn next_unsolicited(&mut self) -> Result<Completion> {
+        self.until("an unsolicited completion", |rank| Ok(rank.unsolicited.pop_front()))
     }
 
     fn poll(&mut self) -> Result<()> {
         while let Some(completion) = self.ep.poll() {
-            if completion.context == NOTICES || completion.flags.contains(Flags::REMOTE_WRITE) {
-                self.notices.push_back(completion);
+            if completion.context == MULTI_RECV_CONTEXT
+                || completion.flags.contains(Flags::REMOTE_WRITE)
+            {
+                self.unsolicited.push_back(completion);
                 continue;
             }
             let earlier = self.completions.insert(completion.context, completion);

@@ -1,33 +1,33 @@
 //! Four processes exchange messages, RMA and atomics. Two of them are killed and replaced in turn.
 //!
-//! Each checks every byte and completion. This one checks that only the dead are blamed, that the
+//! Each checks every byte and completion. This process checks that only dead peers fail, that the
 //! two survivors got all of each other's messages, and that their footprints stay flat.
 
-mod contact;
-mod crew;
-mod mail;
-mod soaker;
+mod payloads;
+mod peer;
+mod supervisor;
+mod worker;
 
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-pub use soaker::play;
+pub use worker::run_child;
 
-use self::crew::Crew;
+use self::supervisor::Supervisor;
 use crate::device::{Device, Ranks};
 use crate::footprint::Footprint;
 
-/// Processes are numbered as they start. Each takes the place of an earlier one, or of none.
-const PLACES: usize = 4;
+/// Processes are numbered as they start. Each takes one of this many slots.
+const SLOTS: usize = 4;
 const SURVIVORS: usize = 2;
 /// How long anything may take on a machine that is busy with much else.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const MIN_KILLS: usize = 12;
 /// From this many kills, pools have reached their size within the first quarter.
 const LONG_RUN: usize = 400;
 
-/// A soaker's lines. Any other says why it has failed.
+/// A worker's lines. Any other says why it has failed.
 const HELLO: &str = "hello ";
 const LOST: &str = "lost ";
 const COUNTS: &str = "counts ";
@@ -36,36 +36,36 @@ const REPORT: &str = "report";
 const STOP: &str = "stop";
 const FINISH: &str = "finish ";
 
-fn place_of(id: u64) -> usize {
-    turn_of(id, PLACES)
+fn slot_of(id: u64) -> usize {
+    index_of(id, SLOTS)
 }
 
-/// Which of `count` things a process gets. The survivors keep theirs, and the rest go round.
-fn turn_of(id: u64, count: usize) -> usize {
+/// A process's index among `count`. The survivors keep theirs, and the others take the rest in turn.
+fn index_of(id: u64, count: usize) -> usize {
     let id = id as usize;
     if id < SURVIVORS { id } else { SURVIVORS + id % (count - SURVIVORS) }
 }
 
 pub fn run(device: &Device, time: Duration) -> Result<()> {
     let Ranks::Processes(settings) = device.ranks else { bail!("a soak needs processes") };
-    let (mut crew, start) = (Crew::construct(settings), Instant::now());
-    (0..PLACES).try_for_each(|_| crew.hire())?;
+    let (mut supervisor, start) = (Supervisor::construct(settings), Instant::now());
+    (0..SLOTS).try_for_each(|_| supervisor.spawn_next())?;
     let mut samples = Vec::new();
     while start.elapsed() < time || samples.len() < MIN_KILLS {
         thread::sleep(Duration::from_millis(fastrand::u64(..400)));
-        (0..SURVIVORS).try_for_each(|place| crew.ask(place, REPORT).map(drop))?;
-        samples.push([crew.footprint(0)?, crew.footprint(1)?]);
-        crew.hire()?;
+        (0..SURVIVORS).try_for_each(|slot| supervisor.request(slot, REPORT).map(drop))?;
+        samples.push([supervisor.footprint(0)?, supervisor.footprint(1)?]);
+        supervisor.spawn_next()?;
     }
-    crew.kill_victims()?;
-    let stopped = [crew.ask(0, STOP)?, crew.ask(1, STOP)?];
+    supervisor.kill_replaceable()?;
+    let stopped = [supervisor.request(0, STOP)?, supervisor.request(1, STOP)?];
     println!("{}: {} kills in {:.0?}", device.name, samples.len(), start.elapsed());
-    for place in 0..SURVIVORS {
+    for slot in 0..SURVIVORS {
         // The first count is that of the messages to the other survivor.
-        let owed = stopped[1 - place].split(' ').next().unwrap_or_default();
-        let counts = crew.ask(place, &format!("{FINISH}{owed}"))?;
-        let trend = check_flat(&Vec::from_iter(samples.iter().map(|sample| sample[place])))?;
-        println!("{} survivor {place}: {counts}; {trend}", device.name);
+        let expected = stopped[1 - slot].split(' ').next().unwrap_or_default();
+        let counts = supervisor.request(slot, &format!("{FINISH}{expected}"))?;
+        let trend = check_flat(&Vec::from_iter(samples.iter().map(|sample| sample[slot])))?;
+        println!("{} survivor {slot}: {counts}; {trend}", device.name);
     }
     Ok(())
 }

@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::point::{Point, Test};
-use super::rig::Side;
+use super::programs::Side;
 use super::sample::{Sample, alike};
 
 /// How many runs may be spent on each pair that is wanted.
 const ATTEMPTS: usize = 16;
 /// After this long for each pair that is wanted, more than half of them are enough.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIME_PER_ROUND: Duration = Duration::from_secs(1);
 
 pub struct Pair {
     pub ours: Sample,
@@ -57,7 +57,7 @@ impl Comparison {
                 Side::Peer => Pair { ours: before, peer: sample },
             });
             floors.extend(floor()?);
-            let is_late = start.elapsed().div_duration_f64(PATIENCE) > rounds as f64;
+            let is_late = start.elapsed().div_duration_f64(TIME_PER_ROUND) > rounds as f64;
             if pairs.len() == rounds || is_late && pairs.len() > rounds / 2 {
                 break;
             }

@@ -45,7 +45,7 @@ fn run(
     run.args(pair).args(scenario.option).envs(scenario.settings.iter().copied());
     process::test(run.envs([dist.provider_path()]).env_remove("FI_EFA_ENABLE_SHM_TRANSFER"))?;
     let decoded = capture(Command::new(dist.tool()).args(["decode", "--json"]).arg(file), MINUTE)?;
-    let checked = traffic::check(&decoded, &scenario.claims.concat());
+    let checked = traffic::check(&decoded, &scenario.expected.concat());
     checked.with_context(|| format!("in {}", file.display()))?;
     Ok(fs::remove_file(file)?)
 }

@@ -10,7 +10,7 @@ use crate::process::{self, CASE, capture};
 use crate::{install, soak};
 
 const POLLS: u32 = 20_000;
-const CHORES: &str = "::do_chores";
+const PERIODIC: &str = "::do_chores";
 
 pub fn cases(Fixture { workspace, .. }: &'static Fixture) -> Result<Vec<Case>> {
     let programs = workspace.debug_programs()?;
@@ -35,12 +35,12 @@ pub fn cases(Fixture { workspace, .. }: &'static Fixture) -> Result<Vec<Case>> {
     Ok(cases)
 }
 
-/// For one poll, without the chores that go by the clock: a slow run has more of those.
+/// For one poll, without the periodic work, of which a slow run has more.
 fn instructions(program: &Path, peers: u32, scratch: &Path) -> Result<f64> {
     let mut count = Command::new("valgrind");
     count.args([
         "--tool=callgrind",
-        "--toggle-collect=*::poll_in_vain",
+        "--toggle-collect=*::poll_idle",
         "--callgrind-out-file=profile",
         "--compress-strings=no",
     ]);
@@ -51,8 +51,9 @@ fn instructions(program: &Path, peers: u32, scratch: &Path) -> Result<f64> {
     let total: f64 = total.context("callgrind gave no total")?.trim().parse()?;
     // A call is three lines: the function, how often, and a position with the inclusive cost.
     let lines = Vec::from_iter(profile.lines());
-    let calls = lines.windows(3).filter(|it| it[0].starts_with("cfn=") && it[0].ends_with(CHORES));
-    let chores: f64 = calls.filter_map(|it| it[2].split(' ').nth(1)?.parse::<f64>().ok()).sum();
-    ensure!(chores > 0.0, "the profile has no call of {CHORES}");
-    Ok((total - chores) / f64::from(POLLS))
+    let calls =
+        lines.windows(3).filter(|it| it[0].starts_with("cfn=") && it[0].ends_with(PERIODIC));
+    let periodic: f64 = calls.filter_map(|it| it[2].split(' ').nth(1)?.parse::<f64>().ok()).sum();
+    ensure!(periodic > 0.0, "the profile has no call of {PERIODIC}");
+    Ok((total - periodic) / f64::from(POLLS))
 }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use efa_rdm::{AtomicOp, Cntr, Flags, Msg, RmaIov};
 
 use super::one_sided::{ALL_ACCESS, check_refused, fetch, read, write};
-use crate::letter::Letter;
+use crate::message::Message;
 use crate::rank::Rank;
 
 const KINDS: [Flags; 4] = [Flags::SEND, Flags::RECV, Flags::WRITE, Flags::READ];
@@ -17,8 +17,8 @@ pub fn each_kind(rank: &mut Rank) -> Result<()> {
     let (_window, windows) = rank.share(&vec![0; lens[lens.len() - 1]], ALL_ACCESS)?;
     let head = |len| windows[other].slice(0..len).context("the window is short");
 
-    let receives = rank.expect_all(&Letter::series(other, lens))?;
-    let mut posted = rank.post_all(&Letter::series(rank.id, lens), other)?;
+    let receives = rank.expect_all(&Message::series(other, lens))?;
+    let mut posted = rank.post_all(&Message::series(rank.id, lens), other)?;
     for len in lens {
         posted.push(write(rank, &vec![0; len], &[head(len)?], msg.delivery_complete())?);
         posted.push(read(rank, &[head(len)?], msg)?);

@@ -5,7 +5,7 @@ use efa_rdm::{
     Access, AtomicOp, Buf, Ep, Error, Event, EventQueue, Fault, Flags, Msg, RmaIov, Window,
 };
 
-use crate::letter::Letter;
+use crate::message::Message;
 use crate::rank::Rank;
 
 pub const ALL_ACCESS: Access = Access::REMOTE_READ.union(Access::REMOTE_WRITE);
@@ -53,19 +53,19 @@ fn bytes_of(window: &Window, start: usize, len: usize) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Where each letter lies in a window, with a byte after it that stays zero; then their end.
-fn places(letters: &[Letter]) -> Vec<usize> {
-    let ends = letters.iter().scan(0, |end, letter| {
-        *end += letter.len + 1;
+/// Where each message lies in a window, with a byte after it that stays zero; then their end.
+fn places(messages: &[Message]) -> Vec<usize> {
+    let ends = messages.iter().scan(0, |end, message| {
+        *end += message.len + 1;
         Some(*end)
     });
     [0].into_iter().chain(ends).collect()
 }
 
-/// Every other letter names its place as two ranges.
-fn ranges(window: RmaIov, start: usize, letter: &Letter) -> Result<Vec<RmaIov>> {
-    let cut = letter.len / 3 * (letter.number % 2) as usize;
-    let halves = [part(window, start, cut)?, part(window, start + cut, letter.len - cut)?];
+/// Every second message is written as two ranges.
+fn ranges(window: RmaIov, start: usize, message: &Message) -> Result<Vec<RmaIov>> {
+    let cut = message.len / 3 * (message.number % 2) as usize;
+    let halves = [part(window, start, cut)?, part(window, start + cut, message.len - cut)?];
     Ok(halves[usize::from(cut == 0)..].to_vec())
 }
 
@@ -74,45 +74,46 @@ pub fn write_and_read(rank: &mut Rank) -> Result<()> {
     let (id, size) = (rank.id, rank.size);
     let lens = [rank.size_boundaries(), vec![rank.size_of_many_grants(); 2]].concat();
     let [ours, from_next, from_last] =
-        [0, 1, 2].map(|i| Letter::series((id + i) % size, lens.clone()));
+        [0, 1, 2].map(|i| Message::series((id + i) % size, lens.clone()));
     let (places, [next, last]) = (places(&ours), [1, 2].map(|step| (id + step) % size));
     let (window, windows) = rank.share(&vec![0; places[lens.len()]], ALL_ACCESS)?;
 
     let (msg, mut posted) = (Msg::to(rank.peer(next)?).delivery_complete(), Vec::new());
-    for (letter, &at) in ours.iter().zip(&places) {
-        posted.push(write(rank, &letter.bytes(), &ranges(windows[next], at, letter)?, msg)?);
+    for (message, &at) in ours.iter().zip(&places) {
+        posted.push(write(rank, &message.bytes(), &ranges(windows[next], at, message)?, msg)?);
     }
     posted.drain(..).try_for_each(|context| rank.finish_as(WRITE, context).map(drop))?;
     rank.barrier()?;
-    for (letter, &at) in from_last.iter().zip(&places) {
-        letter.check_bytes(&bytes_of(&window, at, letter.len + 1)?, letter.len)?;
-        posted.push(read(rank, &ranges(windows[last], at, letter)?, Msg::to(rank.peer(last)?))?);
+    for (message, &at) in from_last.iter().zip(&places) {
+        message.check_bytes(&bytes_of(&window, at, message.len + 1)?, message.len)?;
+        posted.push(read(rank, &ranges(windows[last], at, message)?, Msg::to(rank.peer(last)?))?);
     }
-    for (letter, context) in from_next.iter().zip(posted) {
-        letter.check_bytes(&rank.finish_as(READ, context)?.into_buf()?, letter.len)?;
+    for (message, context) in from_next.iter().zip(posted) {
+        message.check_bytes(&rank.finish_as(READ, context)?.into_buf()?, message.len)?;
     }
     rank.barrier()
 }
 
-/// When rank 1 hears of a write, all of it is there.
+/// When rank 1 gets the completion of a write, all of it is there.
 pub fn write_with_data(rank: &mut Rank) -> Result<()> {
-    let letters = Letter::series(0, rank.size_classes().repeat(4));
-    let (places, peer) = (places(&letters), rank.peer(1 - rank.id)?);
-    let (window, windows) = rank.share(&vec![0; places[letters.len()]], Access::REMOTE_WRITE)?;
-    let mut heard = vec![false; letters.len()];
-    for (letter, &at) in letters.iter().zip(&places) {
-        let (to, msg) = (ranges(windows[1], at, letter)?, Msg::to(peer).data(letter.number));
+    let messages = Message::series(0, rank.size_classes().repeat(4));
+    let (places, peer) = (places(&messages), rank.peer(1 - rank.id)?);
+    let (window, windows) = rank.share(&vec![0; places[messages.len()]], Access::REMOTE_WRITE)?;
+    let mut seen = vec![false; messages.len()];
+    for (message, &at) in messages.iter().zip(&places) {
+        let (to, msg) = (ranges(windows[1], at, message)?, Msg::to(peer).data(message.number));
         if rank.id == 1 {
-            let notice = rank.next_notice()?;
-            let index = notice.data.context("a write came with no data")? as usize;
-            let letter = letters.get(index).context("a write came with wrong data")?;
-            let is_right = (notice.len, notice.source) == (letter.len, Some(peer));
-            ensure!(is_right && !std::mem::replace(&mut heard[index], true), "{notice:?}");
-            letter.check_bytes(&bytes_of(&window, places[index], letter.len + 1)?, letter.len)?;
-        } else if letter.len <= rank.ep.inject_size() && letter.number >= 14 {
-            rank.start(|ep, _| ep.inject_write(&letter.bytes(), &to, msg))?;
+            let completion = rank.next_unsolicited()?;
+            let index = completion.data.context("a write came with no data")? as usize;
+            let message = messages.get(index).context("a write came with wrong data")?;
+            let is_right = (completion.len, completion.source) == (message.len, Some(peer));
+            ensure!(is_right && !std::mem::replace(&mut seen[index], true), "{completion:?}");
+            message
+                .check_bytes(&bytes_of(&window, places[index], message.len + 1)?, message.len)?;
+        } else if message.len <= rank.ep.inject_size() && message.number >= 14 {
+            rank.start(|ep, _| ep.inject_write(&message.bytes(), &to, msg))?;
         } else {
-            let context = write(rank, &letter.bytes(), &to, msg)?;
+            let context = write(rank, &message.bytes(), &to, msg)?;
             rank.finish_as(WRITE, context)?;
         }
     }
@@ -151,15 +152,15 @@ pub fn contended_atomics(rank: &mut Rank) -> Result<()> {
 
 /// Rank 0 names what rank 1 has not given it. Each fails alone, and changes nothing.
 pub fn refusals(rank: &mut Rank) -> Result<()> {
-    let (letter, eq) = (Letter::new(1, 0, 300_000), EventQueue::open());
+    let (message, eq) = (Message::new(1, 0, 300_000), EventQueue::open());
     rank.ep.bind_eq(&eq, 0);
-    let (readable, read_only) = rank.share(&letter.bytes(), Access::REMOTE_READ)?;
-    let (writable, write_only) = rank.share(&letter.bytes(), Access::REMOTE_WRITE)?;
-    let (_, closed) = rank.share(&letter.bytes(), ALL_ACCESS)?;
+    let (readable, read_only) = rank.share(&message.bytes(), Access::REMOTE_READ)?;
+    let (writable, write_only) = rank.share(&message.bytes(), Access::REMOTE_WRITE)?;
+    let (_, closed) = rank.share(&message.bytes(), ALL_ACCESS)?;
     rank.barrier()?;
     if rank.id == 0 {
         let msg = Msg::to(rank.peer(1)?);
-        for len in [8, letter.len] {
+        for len in [8, message.len] {
             let head = |iov| part(iov, 0, len);
             let beyond =
                 |iov: RmaIov| RmaIov { addr: iov.addr + iov.len - 7, len: len as u64, ..iov };
@@ -179,7 +180,7 @@ pub fn refusals(rank: &mut Rank) -> Result<()> {
             rank.start(|ep, it| ep.atomic(AtomicOp::Write, &[0_u64], target, msg, it))?;
         rank.finish(unawaited)?.result?;
         let context = read(rank, &[read_only[1]], msg)?;
-        letter.check_bytes(&rank.finish_as(READ, context)?.into_buf()?, letter.len)?;
+        message.check_bytes(&rank.finish_as(READ, context)?.into_buf()?, message.len)?;
     } else {
         let event = rank.until("an event", |_| Ok(eq.poll()))?;
         let is_right = matches!(&event, Event::Failure { error, .. } if is_refusal(error));
@@ -187,7 +188,9 @@ pub fn refusals(rank: &mut Rank) -> Result<()> {
     }
     rank.barrier()?;
     ensure!(eq.is_empty(), "a stray event: {:?}", eq.poll());
-    [readable, writable].into_iter().try_for_each(|it| letter.check_bytes(&it.close(), letter.len))
+    [readable, writable]
+        .into_iter()
+        .try_for_each(|it| message.check_bytes(&it.close(), message.len))
 }
 
 fn is_refusal(error: &Error) -> bool {

@@ -8,24 +8,24 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use efa_rdm::{Completion, Cq, CqSource, Ep, EpAttr, Error, Side, Usage, Waiter};
 
-use crate::letter::Letter;
+use crate::message::Message;
 use crate::rank::Rank;
 
 /// Rank 1 has three more endpoints on one queue. Each gets only what is sent to it.
 pub fn shared_cq(rank: &mut Rank) -> Result<()> {
     let (lens, mut cq) = (rank.size_classes(), Cq::open());
-    let all = Letter::series(0, lens.repeat(3));
-    let all = Vec::from_iter(all.iter().map(|letter| letter.with_tag(None)));
+    let all = Message::series(0, lens.repeat(3));
+    let all = Vec::from_iter(all.iter().map(|message| message.with_tag(None)));
     let (mut bindings, mut sends) = (Vec::new(), Vec::new());
-    for letters in all.chunks(lens.len()) {
+    for messages in all.chunks(lens.len()) {
         let mut ep = Ep::open(rank.ep.av(), &EpAttr::default())?;
         let addr = rank.gather(ep.addr())?[1];
-        for &letter in letters {
+        for &message in messages {
             if rank.id == 0 {
-                let msg = letter.msg(rank.ep.av().insert(addr)?);
-                sends.push(rank.post_send(rank.source(letter)?, msg)?);
+                let msg = message.msg(rank.ep.av().insert(addr)?);
+                sends.push(rank.post_send(rank.source(message)?, msg)?);
             } else {
-                ep.recv(rank.destination(letter)?, letter.wanted(), letter.number)?;
+                ep.recv(rank.destination(message)?, message.wanted(), message.number)?;
             }
         }
         bindings.push(cq.bind(ep, Side::Both));
@@ -41,7 +41,7 @@ pub fn shared_cq(rank: &mut Rank) -> Result<()> {
 
 /// Rank 1 has one more endpoint, whose sends report to one queue and its receives to another.
 pub fn split_cqs(rank: &mut Rank) -> Result<()> {
-    let [ours, theirs] = [rank.id, 1 - rank.id].map(|id| Letter::series(id, rank.size_classes()));
+    let [ours, theirs] = [rank.id, 1 - rank.id].map(|id| Message::series(id, rank.size_classes()));
     let ep = Rc::new(RefCell::new(Ep::open(rank.ep.av(), &EpAttr::default())?));
     let addr = ep.borrow().addr();
     let addr = rank.gather(addr)?[1];
@@ -71,15 +71,15 @@ pub fn split_cqs(rank: &mut Rank) -> Result<()> {
     await_empty(rank, &mut ep.borrow_mut())
 }
 
-/// Reads one completion for each letter, whose number is its context.
-fn check_all<S>(rank: &mut Rank, cq: &mut Cq<S>, letters: &[Letter]) -> Result<()>
+/// Reads one completion for each message, whose number is its context.
+fn check_all<S>(rank: &mut Rank, cq: &mut Cq<S>, messages: &[Message]) -> Result<()>
 where
     S: CqSource<Completion = Completion>,
 {
-    let mut missing = letters.to_vec();
+    let mut missing = messages.to_vec();
     while !missing.is_empty() {
         let completion = rank.until("a receive's completion", |_| Ok(cq.poll()))?;
-        let index = missing.iter().position(|letter| letter.number == completion.context);
+        let index = missing.iter().position(|message| message.number == completion.context);
         let index = index.with_context(|| format!("nothing waits for {completion:?}"))?;
         rank.check(completion, missing.swap_remove(index))?;
     }
@@ -99,21 +99,21 @@ fn await_empty(rank: &mut Rank, ep: &mut Ep) -> Result<()> {
 pub fn blocking_wait(rank: &mut Rank) -> Result<()> {
     let mut attr = EpAttr::default();
     attr.may_sleep = true;
-    rank.start_afresh(&attr)?;
+    rank.reopen(&attr)?;
     let peer = rank.peer(1 - rank.id)?;
     let idle = rank.ep.wait(Duration::from_millis(10));
     ensure!(matches!(idle, Err(Error::TimedOut)), "an idle wait gave {idle:?}");
-    for letter in Letter::both_kinds(0, rank.size_classes()) {
-        if letter.number % 2 == rank.id as u64 {
+    for message in Message::both_kinds(0, rank.size_classes()) {
+        if message.number % 2 == rank.id as u64 {
             thread::sleep(Duration::from_millis(20));
         }
         if rank.id == 0 {
-            rank.ep.send(rank.source(letter)?, letter.msg(peer).delivery_complete(), 0)?;
+            rank.ep.send(rank.source(message)?, message.msg(peer).delivery_complete(), 0)?;
             rank.sleep(Ep::wait)?.result?;
         } else {
-            rank.ep.recv(rank.destination(letter)?, letter.wanted(), 0)?;
+            rank.ep.recv(rank.destination(message)?, message.wanted(), 0)?;
             let completion = rank.sleep(Ep::wait)?;
-            rank.check(completion, letter)?;
+            rank.check(completion, message)?;
         }
     }
     Ok(())
@@ -131,18 +131,18 @@ pub fn cq_wait(rank: &mut Rank) -> Result<()> {
     }
     let idle = cq.wait(Duration::from_millis(10));
     ensure!(matches!(idle, Err(Error::TimedOut)), "an idle wait gave {idle:?}");
-    for letter in Letter::both_kinds(0, rank.size_classes()) {
-        let (binding, addr) = bound[letter.number as usize % 2];
+    for message in Message::both_kinds(0, rank.size_classes()) {
+        let (binding, addr) = bound[message.number as usize % 2];
         if rank.id == 0 {
             thread::sleep(Duration::from_millis(10));
-            let msg = letter.msg(rank.ep.av().insert(addr)?);
-            let send = rank.post_send(rank.source(letter)?, msg)?;
+            let msg = message.msg(rank.ep.av().insert(addr)?);
+            let send = rank.post_send(rank.source(message)?, msg)?;
             rank.finish_sends([send])?;
         } else {
             let ep = cq.endpoint(binding).context("a binding is lost")?;
-            ep.recv(rank.destination(letter)?, letter.wanted(), 0)?;
+            ep.recv(rank.destination(message)?, message.wanted(), 0)?;
             let completion = rank.sleep(|_, left| cq.wait(left))?;
-            rank.check(completion, letter)?;
+            rank.check(completion, message)?;
         }
     }
     Ok(())

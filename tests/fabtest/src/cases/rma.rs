@@ -3,26 +3,26 @@
 use anyhow::{Context, Result, ensure};
 use efa_rdm::{Access, Buf, Error, Match, Msg, PostFailed, RmaIov, Window};
 
-use crate::letter::Letter;
+use crate::message::Message;
 use crate::rank::Rank;
 
-/// At each length, both ranks read a letter from the other's window and write their own there.
+/// At each length, both ranks read a message from the other's window and write their own there.
 pub fn read_and_write(rank: &mut Rank) -> Result<()> {
     let (other, peer) = (1 - rank.id, rank.peer(1 - rank.id)?);
     for len in rank.size_classes().into_iter().filter(|&len| len > 0) {
         let access = Access::REMOTE_READ | Access::REMOTE_WRITE;
-        let ours = rank.source(Letter::new(rank.id, 0, len))?;
+        let ours = rank.source(Message::new(rank.id, 0, len))?;
         let window = Window::open(rank.domain(), ours, access).map_err(Error::from)?;
         let theirs = exchange(rank, window.iov(), other)?;
 
         let into = Buf::new(rank.domain(), len)?;
         let read = complete(rank, into, |it, buf, id| it.ep.read(buf, theirs, Msg::to(peer), id))?;
-        Letter::new(other, 0, len).check_bytes(&read, len).context("reading")?;
+        Message::new(other, 0, len).check_bytes(&read, len).context("reading")?;
 
-        let (from, msg) = (rank.source(Letter::new(rank.id, 1, len))?, Msg::to(peer));
+        let (from, msg) = (rank.source(Message::new(rank.id, 1, len))?, Msg::to(peer));
         complete(rank, from, |it, buf, id| it.ep.write(buf, theirs, msg.delivery_complete(), id))?;
         rank.barrier()?;
-        Letter::new(other, 1, len).check_bytes(&window.close(), len).context("writing")?;
+        Message::new(other, 1, len).check_bytes(&window.close(), len).context("writing")?;
     }
     Ok(())
 }

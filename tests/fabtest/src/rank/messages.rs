@@ -1,10 +1,10 @@
-//! Sending and receiving letters. An operation is named by its context.
+//! Sending and receiving messages. An operation is named by its context.
 
 use anyhow::{Context, Result, ensure};
 use efa_rdm::{Buf, Completion, Destination, Envelope, Error, Flags, Match, Msg, Source};
 
 use super::Rank;
-use crate::letter::Letter;
+use crate::message::Message;
 
 impl Rank<'_> {
     /// A context that no other operation has. 0 is left to failed injects.
@@ -13,14 +13,14 @@ impl Rank<'_> {
         self.last_context
     }
 
-    /// A buffer that holds `letter`.
-    pub fn source(&self, letter: Letter) -> Result<Buf> {
-        Ok(Buf::copy_of(self.domain(), &letter.bytes())?)
+    /// A buffer that holds `message`.
+    pub fn source(&self, message: Message) -> Result<Buf> {
+        Ok(Buf::copy_of(self.domain(), &message.bytes())?)
     }
 
-    /// A zeroed buffer for `letter`. Some fit exactly, and some have room that must stay zero.
-    pub fn destination(&self, letter: Letter) -> Result<Buf> {
-        Ok(Buf::new(self.domain(), letter.len + (letter.number % 3) as usize * 9)?)
+    /// A zeroed buffer for `message`. Some fit exactly, and some have room that must stay zero.
+    pub fn destination(&self, message: Message) -> Result<Buf> {
+        Ok(Buf::new(self.domain(), message.len + (message.number % 3) as usize * 9)?)
     }
 
     /// Starts a send, polling for as long as it is refused.
@@ -45,24 +45,24 @@ impl Rank<'_> {
         Ok(context)
     }
 
-    /// Starts to send `letter`.
-    pub fn post(&mut self, letter: Letter, to: usize) -> Result<u64> {
-        self.post_send(self.source(letter)?, letter.msg(self.peer(to)?))
+    /// Starts to send `message`.
+    pub fn post(&mut self, message: Message, to: usize) -> Result<u64> {
+        self.post_send(self.source(message)?, message.msg(self.peer(to)?))
     }
 
-    /// Starts to send all `letters`, in order.
-    pub fn post_all(&mut self, letters: &[Letter], to: usize) -> Result<Vec<u64>> {
-        letters.iter().map(|&letter| self.post(letter, to)).collect()
+    /// Starts to send all `messages`, in order.
+    pub fn post_all(&mut self, messages: &[Message], to: usize) -> Result<Vec<u64>> {
+        messages.iter().map(|&message| self.post(message, to)).collect()
     }
 
-    /// Starts a receive that `letter` is to complete.
-    pub fn expect(&mut self, letter: Letter, wanted: Match) -> Result<(u64, Letter)> {
-        Ok((self.post_recv(self.destination(letter)?, wanted)?, letter))
+    /// Starts a receive that `message` is to complete.
+    pub fn expect(&mut self, message: Message, wanted: Match) -> Result<(u64, Message)> {
+        Ok((self.post_recv(self.destination(message)?, wanted)?, message))
     }
 
-    /// Starts a receive for each letter, from its sender alone.
-    pub fn expect_all(&mut self, letters: &[Letter]) -> Result<Vec<(u64, Letter)>> {
-        letters.iter().map(|&it| self.expect(it, it.wanted().from(self.peer(it.from)?))).collect()
+    /// Starts a receive for each message, from its sender alone.
+    pub fn expect_all(&mut self, messages: &[Message]) -> Result<Vec<(u64, Message)>> {
+        messages.iter().map(|&it| self.expect(it, it.wanted().from(self.peer(it.from)?))).collect()
     }
 
     /// Waits for an operation to end, well or badly.
@@ -79,22 +79,22 @@ impl Rank<'_> {
         })
     }
 
-    /// Waits for receives to complete with their letters.
-    pub fn finish_receives(&mut self, all: impl IntoIterator<Item = (u64, Letter)>) -> Result<()> {
-        all.into_iter().try_for_each(|(context, letter)| {
+    /// Waits for receives to complete with their messages.
+    pub fn finish_receives(&mut self, all: impl IntoIterator<Item = (u64, Message)>) -> Result<()> {
+        all.into_iter().try_for_each(|(context, message)| {
             let completion = self.finish(context)?;
-            self.check(completion, letter)
+            self.check(completion, message)
         })
     }
 
-    /// Sends letters, all at once, to their end.
-    pub fn send(&mut self, letters: &[Letter], to: usize) -> Result<()> {
-        self.post_all(letters, to).and_then(|sends| self.finish_sends(sends))
+    /// Sends messages, all at once, to their end.
+    pub fn send(&mut self, messages: &[Message], to: usize) -> Result<()> {
+        self.post_all(messages, to).and_then(|sends| self.finish_sends(sends))
     }
 
-    /// Receives letters, all at once, and checks them.
-    pub fn recv(&mut self, letters: &[Letter]) -> Result<()> {
-        self.expect_all(letters).and_then(|receives| self.finish_receives(receives))
+    /// Receives messages, all at once, and checks them.
+    pub fn recv(&mut self, messages: &[Message]) -> Result<()> {
+        self.expect_all(messages).and_then(|receives| self.finish_receives(receives))
     }
 
     /// Waits until a message that `wanted` takes has arrived unexpected.
@@ -118,21 +118,26 @@ impl Rank<'_> {
         Ok(())
     }
 
-    /// Fails unless `completion` has all of `letter` in one buffer.
-    pub fn check(&self, completion: Completion, letter: Letter) -> Result<()> {
-        completion.result.clone().with_context(|| format!("receiving {letter:?}"))?;
-        self.check_fields(&completion, letter, letter.len)?;
-        letter.check_bytes(&completion.into_buf()?, letter.len)
+    /// Fails unless `completion` has all of `message` in one buffer.
+    pub fn check(&self, completion: Completion, message: Message) -> Result<()> {
+        completion.result.clone().with_context(|| format!("receiving {message:?}"))?;
+        self.check_fields(&completion, message, message.len)?;
+        message.check_bytes(&completion.into_buf()?, message.len)
     }
 
-    /// Fails unless `completion` tells of `len` bytes of `letter`.
-    pub fn check_fields(&self, completion: &Completion, letter: Letter, len: usize) -> Result<()> {
-        let kind = if letter.tag.is_some() { Flags::TAGGED } else { Flags::MSG };
+    /// Fails unless `completion` tells of `len` bytes of `message`.
+    pub fn check_fields(
+        &self,
+        completion: &Completion,
+        message: Message,
+        len: usize,
+    ) -> Result<()> {
+        let kind = if message.tag.is_some() { Flags::TAGGED } else { Flags::MSG };
         let is_right = completion.flags - Flags::REMOTE_CQ_DATA == kind | Flags::RECV
-            && (completion.len, completion.data) == (len, letter.data)
-            && completion.tag == letter.tag.unwrap_or(0)
-            && completion.source == self.ep.av().find(&self.addrs[letter.from]);
-        ensure!(is_right, "{letter:?} arrived as {completion:?}");
+            && (completion.len, completion.data) == (len, message.data)
+            && completion.tag == message.tag.unwrap_or(0)
+            && completion.source == self.ep.av().find(&self.addrs[message.from]);
+        ensure!(is_right, "{message:?} arrived as {completion:?}");
         Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! The conditions under which the two providers meet, and what must then be on the wire.
 
 use crate::fabtest::emulated::Provider::{self, Ours, Stock};
-use crate::fabtest::traffic::{OVERTAKEN, RNR};
+use crate::fabtest::traffic::{REORDERED, RNR};
 
 /// The subprotocols that need no RDMA.
 const BY_PACKETS: &[&str] = &[
@@ -58,7 +58,7 @@ pub struct Scenario {
     /// The program's last argument.
     pub option: Option<&'static str>,
     /// What each side must be seen to send.
-    pub claims: &'static [&'static [&'static str]],
+    pub expected: &'static [&'static [&'static str]],
     /// Whether to leave out the system's libfabric, which may be as old as 1.17.
     pub needs_recent: bool,
 }
@@ -70,7 +70,7 @@ const PLAIN: Scenario = Scenario {
     adapter: "",
     settings: &[],
     option: None,
-    claims: &[BY_PACKETS, LONG_READ],
+    expected: &[BY_PACKETS, LONG_READ],
     needs_recent: false,
 };
 
@@ -79,21 +79,21 @@ pub const MESSAGES: &[Scenario] = &[
     Scenario {
         name: "reordered",
         adapter: "--reorder 1",
-        claims: &[BY_PACKETS, LONG_READ, &[OVERTAKEN]],
+        expected: &[BY_PACKETS, LONG_READ, &[REORDERED]],
         ..PLAIN
     },
     Scenario {
         name: "rnr",
         pairs: &[[Ours, Stock]],
         adapter: "--reorder 2 --rnr 0.02",
-        claims: &[BY_PACKETS, LONG_READ, &[RNR]],
+        expected: &[BY_PACKETS, LONG_READ, &[RNR]],
         ..PLAIN
     },
     Scenario {
         name: "no-rdma",
         pairs: &[[Stock, Ours]],
         adapter: "--reorder 3 --profile none",
-        claims: &[BY_PACKETS],
+        expected: &[BY_PACKETS],
         ..PLAIN
     },
     Scenario {
@@ -101,14 +101,14 @@ pub const MESSAGES: &[Scenario] = &[
         pairs: &[[Ours, Stock]],
         adapter: "--reorder 4 --profile read",
         settings: &[("FI_EFA_RUNT_SIZE", "100000")],
-        claims: &[BY_PACKETS, LONG_READ, RUNT],
+        expected: &[BY_PACKETS, LONG_READ, RUNT],
         ..PLAIN
     },
     Scenario {
         name: "runt-is-all",
         pairs: &[[Stock, Ours]],
         settings: &[("FI_EFA_RUNT_SIZE", "1048576")],
-        claims: &[BY_PACKETS, LONG_READ, RUNT],
+        expected: &[BY_PACKETS, LONG_READ, RUNT],
         ..PLAIN
     },
     Scenario {
@@ -117,7 +117,7 @@ pub const MESSAGES: &[Scenario] = &[
         // The C provider's cache would keep registrations from before they ran out.
         settings: &[("FI_EFA_MR_CACHE_ENABLE", "0")],
         option: Some("exhausted"),
-        claims: &[BY_PACKETS, READ_NACK],
+        expected: &[BY_PACKETS, READ_NACK],
         needs_recent: true,
         ..PLAIN
     },
@@ -127,7 +127,7 @@ pub const MESSAGES: &[Scenario] = &[
         adapter: "--reorder 5",
         settings: &[("FI_EFA_MR_CACHE_ENABLE", "0"), ("FI_EFA_RUNT_SIZE", "100000")],
         option: Some("exhausted"),
-        claims: &[BY_PACKETS, READ_NACK, &["A:RUNTREAD_*RTM"]],
+        expected: &[BY_PACKETS, READ_NACK, &["A:RUNTREAD_*RTM"]],
         needs_recent: true,
         ..PLAIN
     },
@@ -136,7 +136,7 @@ pub const MESSAGES: &[Scenario] = &[
         name: "reordered",
         pairs: &[[Ours, Ours]],
         adapter: "--reorder 6",
-        claims: &[BY_PACKETS, CONFIRMED_READ, &[OVERTAKEN]],
+        expected: &[BY_PACKETS, CONFIRMED_READ, &[REORDERED]],
         needs_recent: true,
         ..PLAIN
     },
@@ -144,21 +144,21 @@ pub const MESSAGES: &[Scenario] = &[
         name: "one-host",
         pairs: &[[Ours, Ours]],
         option: Some("one-host"),
-        claims: &[],
+        expected: &[],
         needs_recent: true,
         ..PLAIN
     },
 ];
 
 const RMA: Scenario = Scenario { program: "rma", ..PLAIN };
-const ATOMIC: Scenario = Scenario { program: "atomics", claims: &[ATOMICS], ..PLAIN };
+const ATOMIC: Scenario = Scenario { program: "atomics", expected: &[ATOMICS], ..PLAIN };
 
 pub const ONE_SIDED: &[Scenario] = &[
     Scenario {
         name: "rma none",
         pairs: &[[Ours, Stock]],
         adapter: "--profile none --reorder 7",
-        claims: &[EMULATED_WRITE, EMULATED_READ],
+        expected: &[EMULATED_WRITE, EMULATED_READ],
         ..RMA
     },
     // Until the handshake, 1.17 offers its long writes to be read, whatever the adapter.
@@ -167,7 +167,7 @@ pub const ONE_SIDED: &[Scenario] = &[
         pairs: &[[Stock, Ours]],
         adapter: "--profile none --reorder 13 --rnr 0.02",
         option: Some("read-first"),
-        claims: &[EMULATED_WRITE, EMULATED_READ, &[RNR]],
+        expected: &[EMULATED_WRITE, EMULATED_READ, &[RNR]],
         ..RMA
     },
     Scenario {
@@ -175,20 +175,20 @@ pub const ONE_SIDED: &[Scenario] = &[
         pairs: &[[Ours, Stock]],
         adapter: "--profile read --reorder 8",
         option: Some("read-first"),
-        claims: &[EMULATED_WRITE, BY_READ],
+        expected: &[EMULATED_WRITE, BY_READ],
         ..RMA
     },
     Scenario {
         name: "rma read",
         pairs: &[[Stock, Ours]],
         adapter: "--profile read --reorder 14",
-        claims: &[EMULATED_WRITE, BY_READ],
+        expected: &[EMULATED_WRITE, BY_READ],
         ..RMA
     },
     Scenario {
         name: "rma write",
         adapter: "--profile write --reorder 9",
-        claims: &[BY_WRITE],
+        expected: &[BY_WRITE],
         needs_recent: true,
         ..RMA
     },
@@ -197,7 +197,7 @@ pub const ONE_SIDED: &[Scenario] = &[
         name: "rma write in-order",
         pairs: &[[Ours, Stock]],
         adapter: "--profile write",
-        claims: &[&["RDMA_READ", "DC_EAGER_RTW+data", "LONGREAD_RTW+data"]],
+        expected: &[&["RDMA_READ", "DC_EAGER_RTW+data", "LONGREAD_RTW+data"]],
         ..RMA
     },
     Scenario {
@@ -205,7 +205,7 @@ pub const ONE_SIDED: &[Scenario] = &[
         pairs: &[[Stock, Ours]],
         adapter: "--profile write --reorder 10 --rnr 0.05",
         settings: &[("FI_EFA_USE_UNSOLICITED_WRITE_RECV", "0")],
-        claims: &[BY_WRITE, &[RNR]],
+        expected: &[BY_WRITE, &[RNR]],
         needs_recent: true,
         ..RMA
     },
@@ -213,14 +213,14 @@ pub const ONE_SIDED: &[Scenario] = &[
         name: "atomics none",
         pairs: &[[Ours, Stock]],
         adapter: "--profile none --reorder 11",
-        claims: &[ATOMICS, &[OVERTAKEN]],
+        expected: &[ATOMICS, &[REORDERED]],
         ..ATOMIC
     },
     Scenario {
         name: "atomics read",
         pairs: &[[Stock, Ours]],
         adapter: "--profile read --reorder 12 --rnr 0.02",
-        claims: &[ATOMICS, &[OVERTAKEN, RNR]],
+        expected: &[ATOMICS, &[REORDERED, RNR]],
         ..ATOMIC
     },
     Scenario {

@@ -3,11 +3,11 @@
 use anyhow::{Context, Result, ensure};
 use efa_rdm::{AtomicOp, Buf, Completion, Ep, Error, FiAddr, Msg, RmaIov};
 
-use super::mail::{MAX_LEN, Mail};
+use super::payloads::{MAX_LEN, Payloads};
 
-/// A window has a lane for each of so many successive processes: a counter, and room for a write.
-pub const LANES: usize = 32;
-pub const LANE: usize = COUNTER + MAX_WRITE;
+/// A window has a region for each of so many successive processes: a counter, and room for a write.
+pub const REGIONS: usize = 32;
+pub const REGION: usize = COUNTER + MAX_WRITE;
 const COUNTER: usize = size_of::<u64>();
 const MAX_WRITE: usize = 128 << 10;
 const MAX_SENDS: usize = 6;
@@ -20,13 +20,13 @@ pub enum Kind {
     Atomic,
 }
 
-pub struct Contact {
+pub struct Peer {
     pub fi_addr: FiAddr,
     pub sent: u64,
     pub has_failed: bool,
-    /// This process's id, and its lane in the peer's window.
+    /// This process's id, and its region in the peer's window.
     own_id: u64,
-    lane: RmaIov,
+    region: RmaIov,
     sending: usize,
     /// The next step of the round, unless one is under way.
     step: Option<Kind>,
@@ -35,17 +35,18 @@ pub struct Contact {
     counter: Option<u64>,
 }
 
-impl Contact {
+impl Peer {
     pub fn new(own_id: u64, fi_addr: FiAddr, window: RmaIov) -> Result<Self> {
-        let lane = super::turn_of(own_id, LANES);
-        let lane = window.slice(lane * LANE..(lane + 1) * LANE).context("the window is short")?;
+        let region = super::index_of(own_id, REGIONS);
+        let region =
+            window.slice(region * REGION..(region + 1) * REGION).context("the window is short")?;
         let (step, counter) = (Some(Kind::Write), None);
         Ok(Self {
             fi_addr,
             sent: 0,
             has_failed: false,
             own_id,
-            lane,
+            region,
             sending: 0,
             step,
             rounds: 0,
@@ -58,10 +59,15 @@ impl Contact {
     }
 
     /// Starts an operation, if there is room for one.
-    pub fn start(&mut self, ep: &mut Ep, mail: &Mail, context: u64) -> Result<Option<Kind>> {
+    pub fn start(
+        &mut self,
+        ep: &mut Ep,
+        payloads: &Payloads,
+        context: u64,
+    ) -> Result<Option<Kind>> {
         let kind = self.step.or((self.sending < MAX_SENDS).then_some(Kind::Send));
         let Some(kind) = kind.filter(|_| !self.has_failed) else { return Ok(None) };
-        match self.post(kind, ep, mail, context) {
+        match self.post(kind, ep, payloads, context) {
             Err(Error::Again) => return Ok(None),
             result => result?,
         }
@@ -72,19 +78,25 @@ impl Contact {
         Ok(Some(kind))
     }
 
-    fn post(&self, kind: Kind, ep: &mut Ep, mail: &Mail, context: u64) -> Result<(), Error> {
+    fn post(
+        &self,
+        kind: Kind,
+        ep: &mut Ep,
+        payloads: &Payloads,
+        context: u64,
+    ) -> Result<(), Error> {
         let (msg, written) =
-            (Msg::to(self.fi_addr), mail.payload(self.own_id, self.rounds, MAX_WRITE));
+            (Msg::to(self.fi_addr), payloads.payload(self.own_id, self.rounds, MAX_WRITE));
         let range = |start, len| RmaIov {
-            addr: self.lane.addr + start as u64,
+            addr: self.region.addr + start as u64,
             len: len as u64,
-            ..self.lane
+            ..self.region
         };
         let (len, domain) = (written.len(), ep.av().domain().clone());
         match kind {
             Kind::Send => {
                 let msg = if self.sent.is_multiple_of(5) { msg.delivery_complete() } else { msg };
-                let payload = mail.payload(self.own_id, self.sent, MAX_LEN);
+                let payload = payloads.payload(self.own_id, self.sent, MAX_LEN);
                 ep.send(payload, msg.tag(self.sent).data(self.own_id), context)?;
             }
             Kind::Write => {
@@ -99,7 +111,7 @@ impl Contact {
         Ok(())
     }
 
-    pub fn finish(&mut self, kind: Kind, done: Completion, mail: &Mail) -> Result<()> {
+    pub fn finish(&mut self, kind: Kind, done: Completion, payloads: &Payloads) -> Result<()> {
         self.has_failed |= done.result.is_err();
         match kind {
             Kind::Send => self.sending -= 1,
@@ -107,7 +119,7 @@ impl Contact {
             Kind::Write => self.step = Some(Kind::Read),
             Kind::Read => {
                 let is_right =
-                    *done.into_buf()? == *mail.payload(self.own_id, self.rounds, MAX_WRITE);
+                    *done.into_buf()? == *payloads.payload(self.own_id, self.rounds, MAX_WRITE);
                 ensure!(is_right, "read {} differs from what was written", self.rounds);
                 self.step = Some(Kind::Atomic);
             }

@@ -3,9 +3,9 @@
 use anyhow::{Result, ensure};
 use efa_rdm::{FiAddr, Match, Msg};
 
-/// Describes a message. Letters that differ in sender, number or length have unrelated bytes.
+/// Describes a message. Messages that differ in sender, number or length have unrelated bytes.
 #[derive(Clone, Copy, Debug)]
-pub struct Letter {
+pub struct Message {
     pub from: usize,
     pub number: u64,
     pub len: usize,
@@ -13,18 +13,18 @@ pub struct Letter {
     pub data: Option<u64>,
 }
 
-impl Letter {
-    /// Its tag is its number.
+impl Message {
+    /// A message whose tag is its number.
     pub fn new(from: usize, number: u64, len: usize) -> Self {
         Self { from, number, len, tag: Some(number), data: None }
     }
 
-    /// One letter of each length, numbered from 0.
+    /// One message of each length, numbered from 0.
     pub fn series(from: usize, lens: impl IntoIterator<Item = usize>) -> Vec<Self> {
         (0..).zip(lens).map(|(number, len)| Self::new(from, number, len)).collect()
     }
 
-    /// A tagged and an untagged letter of each length.
+    /// A tagged and an untagged message of each length.
     pub fn both_kinds(from: usize, lens: impl IntoIterator<Item = usize>) -> Vec<Self> {
         let series = Self::series(from, lens.into_iter().flat_map(|len| [len, len]));
         series.into_iter().map(|it| it.with_tag(it.tag.filter(|tag| tag % 2 == 0))).collect()
@@ -46,7 +46,7 @@ impl Letter {
         self.data.into_iter().fold(msg, Msg::data)
     }
 
-    /// Takes its tag, or the lack of one, from anyone.
+    /// Matches the message's tag, or its lack of one, from any source.
     pub fn wanted(&self) -> Match {
         self.tag.map_or(Match::untagged(), Match::tag)
     }

@@ -8,38 +8,40 @@ use anyhow::{Result, ensure};
 use efa_rdm::{Buf, Match, Msg};
 
 use crate::footprint::Footprint;
-use crate::letter::Letter;
+use crate::message::Message;
 use crate::rank::Rank;
 
 /// Rank 0 sleeps while the others send it more than its queues hold. Each one's order survives.
 pub fn flood(rank: &mut Rank) -> Result<()> {
     let lens = [[8, 100, 1000, 0].repeat(100), rank.size_classes().to_vec()].concat();
-    let letters = |from| {
-        Vec::from_iter(Letter::series(from, lens.clone()).iter().map(|letter| letter.with_tag(1)))
+    let messages = |from| {
+        Vec::from_iter(
+            Message::series(from, lens.clone()).iter().map(|message| message.with_tag(1)),
+        )
     };
     if rank.id != 0 {
-        let sends = rank.post_all(&letters(rank.id), 0)?;
+        let sends = rank.post_all(&messages(rank.id), 0)?;
         rank.barrier()?;
         return rank.finish_sends(sends);
     }
     rank.barrier_without_polling()?;
     thread::sleep(Duration::from_secs(1));
-    rank.recv(&Vec::from_iter(rank.others().into_iter().flat_map(letters)))
+    rank.recv(&Vec::from_iter(rank.others().into_iter().flat_map(messages)))
 }
 
 /// All others stream to rank 0 at once. Each says how long it took, for whoever wants to compare.
 pub fn incast(rank: &mut Rank) -> Result<()> {
     // Whoever is scheduled first has a start of about 1 MiB, which must not decide the comparison.
-    let letters = |from| Letter::series(from, [256 << 10; 24]);
+    let messages = |from| Message::series(from, [256 << 10; 24]);
     if rank.id == 0 {
-        let all = Vec::from_iter(rank.others().into_iter().flat_map(letters));
+        let all = Vec::from_iter(rank.others().into_iter().flat_map(messages));
         let receives = rank.expect_all(&all)?;
         rank.barrier()?;
         rank.barrier()?;
         return rank.finish_receives(receives);
     }
-    let source = |letter| Ok((rank.source(letter)?, letter.msg(rank.peer(0)?)));
-    let sources = letters(rank.id).into_iter().map(source).collect::<Result<Vec<_>>>()?;
+    let source = |message| Ok((rank.source(message)?, message.msg(rank.peer(0)?)));
+    let sources = messages(rank.id).into_iter().map(source).collect::<Result<Vec<_>>>()?;
     rank.barrier()?;
     let start = Instant::now();
     let sends = sources.into_iter().map(|(buf, msg)| rank.post_send(buf, msg));
@@ -53,23 +55,23 @@ pub fn incast(rank: &mut Rank) -> Result<()> {
 /// Everyone makes first contact with everyone at once.
 pub fn all_to_all(rank: &mut Rank) -> Result<()> {
     let (lens, size) = (rank.size_classes(), rank.size as u64);
-    let letters = |from, to: usize| {
+    let messages = |from, to: usize| {
         let numbers = (to as u64..).step_by(size as usize);
-        Vec::from_iter(numbers.zip(lens).map(|(number, len)| Letter::new(from, number, len)))
+        Vec::from_iter(numbers.zip(lens).map(|(number, len)| Message::new(from, number, len)))
     };
     let (mut sends, mut receives) = (Vec::new(), Vec::new());
     for other in rank.others() {
-        sends.extend(rank.post_all(&letters(rank.id, other), other)?);
-        receives.extend(rank.expect_all(&letters(other, rank.id))?);
+        sends.extend(rank.post_all(&messages(rank.id, other), other)?);
+        receives.extend(rank.expect_all(&messages(other, rank.id))?);
     }
     rank.finish_receives(receives)?;
     rank.finish_sends(sends)
 }
 
-/// The same with few buffers, and at no moment does a process have more than 16 MiB.
+/// All-to-all with few buffers, and at no moment does a process have more than 16 MiB.
 pub fn all_to_all_in_little_memory(rank: &mut Rank) -> Result<()> {
     const LENS: [usize; 4] = [8, 1000, 20_000, 200_000];
-    let source = rank.source(Letter::new(0, 0, LENS[3] + rank.size))?.share();
+    let source = rank.source(Message::new(0, 0, LENS[3] + rank.size))?.share();
     let part = |from: usize, len| source.slice(from..from + len).expect("it is long enough");
     let (id, size) = (rank.id, rank.size);
     let mut sends = Vec::new();

@@ -6,29 +6,29 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use efa_rdm::{Access, Ep, EpAttr, Error, Fault, Flags, Msg};
 
-use super::departures::check_failed;
 use super::one_sided::write;
-use crate::letter::Letter;
+use super::peer_exit::check_failed;
+use crate::message::Message;
 use crate::rank::Rank;
 
-/// Rank 0 stands still while rank 1 writes with data. The writer is held back, and loses nothing.
+/// Rank 0 does not poll while rank 1 writes with data. The writer is held back, and loses nothing.
 pub fn immediate_flood(rank: &mut Rank) -> Result<()> {
     // Ten times the most receives that an adapter is given.
     const COUNT: u64 = 81_920;
     let mut attr = EpAttr::default();
     attr.unsolicited_write_recv = Some(false);
-    rank.start_afresh(&attr)?;
+    rank.reopen(&attr)?;
     let (_window, windows) = rank.share(&[0; 8], Access::REMOTE_WRITE)?;
-    let (other, hello) = (1 - rank.id, |from| [Letter::new(from, 0, 8)]);
+    let (other, hello) = (1 - rank.id, |from| [Message::new(from, 0, 8)]);
     rank.send(&hello(rank.id), other)?;
     rank.recv(&hello(other))?;
     rank.barrier()?;
     if rank.id == 0 {
         rank.barrier_without_polling()?;
-        let heard = (0..COUNT).map(|_| rank.next_notice()?.data.context("a write had no data"));
-        let mut heard = heard.collect::<Result<Vec<_>>>()?;
-        heard.sort_unstable();
-        ensure!(heard.into_iter().eq(0..COUNT), "an immediate was lost or came twice");
+        let seen = (0..COUNT).map(|_| rank.next_unsolicited()?.data.context("a write had no data"));
+        let mut seen = seen.collect::<Result<Vec<_>>>()?;
+        seen.sort_unstable();
+        ensure!(seen.into_iter().eq(0..COUNT), "an immediate was lost or came twice");
     } else {
         let msg = Msg::to(rank.peer(0)?);
         let post = |ep: &mut Ep, data| ep.inject_write(&[1; 8], windows[0], msg.data(data));
@@ -56,15 +56,15 @@ pub fn first_writes(rank: &mut Rank) -> Result<()> {
     const LEN: usize = 20_000;
     let mut attr = EpAttr::default();
     (attr.tx_size, attr.rx_size) = (Some(1), Some(1));
-    rank.start_afresh(&attr)?;
+    rank.reopen(&attr)?;
     let (window, windows) = rank.share(&vec![0; rank.size * LEN], Access::REMOTE_WRITE)?;
-    let (place, letter) = (|from| from * LEN..(from + 1) * LEN, |from| Letter::new(from, 0, LEN));
+    let (place, message) = (|from| from * LEN..(from + 1) * LEN, |from| Message::new(from, 0, LEN));
     let mut writes = Vec::new();
     for (to, theirs) in windows.iter().enumerate() {
         let msg = Msg::to(rank.peer(to)?).delivery_complete();
         writes.push(write(
             rank,
-            &letter(rank.id).bytes(),
+            &message(rank.id).bytes(),
             theirs.slice(place(rank.id)).as_slice(),
             msg,
         )?);
@@ -74,24 +74,24 @@ pub fn first_writes(rank: &mut Rank) -> Result<()> {
         .try_for_each(|it| rank.finish_as(Flags::RMA | Flags::WRITE, it).map(drop))?;
     rank.barrier()?;
     let bytes = window.close();
-    (0..rank.size).try_for_each(|from| letter(from).check_bytes(&bytes[place(from)], LEN))
+    (0..rank.size).try_for_each(|from| message(from).check_bytes(&bytes[place(from)], LEN))
 }
 
 /// Only rank 0 would use shared memory.
 pub fn shm_on_one_side(rank: &mut Rank) -> Result<()> {
     let mut attr = EpAttr::default();
     attr.shm = Some(rank.id == 0);
-    rank.start_afresh(&attr)?;
+    rank.reopen(&attr)?;
     swap(rank, &rank.size_classes())
 }
 
-/// Everyone swaps letters of these lengths with everyone.
+/// Everyone swaps messages of these lengths with everyone.
 pub fn swap(rank: &mut Rank, lens: &[usize]) -> Result<()> {
-    let (letters, mut sends) = (|from| Letter::series(from, lens.to_vec()), Vec::new());
+    let (messages, mut sends) = (|from| Message::series(from, lens.to_vec()), Vec::new());
     for other in rank.others() {
-        sends.extend(rank.post_all(&letters(rank.id), other)?);
+        sends.extend(rank.post_all(&messages(rank.id), other)?);
     }
-    rank.recv(&Vec::from_iter(rank.others().into_iter().flat_map(letters)))?;
+    rank.recv(&Vec::from_iter(rank.others().into_iter().flat_map(messages)))?;
     rank.finish_sends(sends)
 }
 
@@ -107,11 +107,11 @@ pub fn reopening(rank: &mut Rank) -> Result<()> {
         }
         rank.barrier()?;
         if rank.id == 0 {
-            let late = rank.post(Letter::new(0, 0, 300_001), 1)?;
+            let late = rank.post(Message::new(0, 0, 300_001), 1)?;
             check_failed(rank, late, &[Fault::NO_QP])?;
             names.push(rank.peer(1)?);
         }
-        rank.meet_again()?;
+        rank.exchange_addrs()?;
     }
     swap(rank, &rank.size_classes())?;
     names.into_iter().rev().try_for_each(|name| av.remove(name))?;

@@ -15,19 +15,19 @@ pub const KILL: &str = "kill";
 pub const PASS: &str = "pass";
 
 /// A rank's end of the channel.
-pub struct Link {
+pub struct Channel {
     answers: Receiver<String>,
     writer: Box<dyn Write>,
 }
 
-impl Link {
+impl Channel {
     pub fn construct(reader: impl Read + Send + 'static, writer: impl Write + 'static) -> Self {
         let (sender, answers) = mpsc::channel();
         thread::spawn(move || lines(reader).try_for_each(|line| sender.send(line)));
         Self { answers, writer: Box::new(writer) }
     }
 
-    pub fn tell(&mut self, line: &str) -> Result<()> {
+    pub fn send(&mut self, line: &str) -> Result<()> {
         Ok(writeln!(self.writer, "{line}")?)
     }
 

@@ -31,28 +31,29 @@ pub enum Side {
     Peer,
 }
 
-pub struct Rig {
+pub struct Programs {
     workspace: &'static Workspace,
     dist: Dist,
     libfabric: Libfabric,
     /// Where the programs of benches/peerbench are.
-    programs: PathBuf,
+    directory: PathBuf,
     /// The prefix of Open MPI and UCX.
     conda: PathBuf,
 }
 
-impl Rig {
+impl Programs {
     pub fn build(workspace: &'static Workspace) -> Result<Self> {
         install::debian()?;
-        let (programs, conda) = (workspace.scratch("bench")?, install::OPEN_MPI.prefix(workspace)?);
+        let (directory, conda) =
+            (workspace.scratch("bench")?, install::OPEN_MPI.prefix(workspace)?);
         for name in ["peerbench", "ring", "limits"] {
             cc::benchmark(workspace, name)?;
         }
-        let mut mpi = cc::compile_benchmark(workspace, &programs.join("mpi"));
+        let mut mpi = cc::compile_benchmark(workspace, &directory.join("mpi"));
         mpi.arg("-I").arg(conda.join("include")).arg("-L").arg(conda.join("lib")).arg("-lmpi");
         capture(mpi.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(conda.join("lib")), MINUTE)?;
         let libfabric = Libfabric::conda(workspace);
-        Ok(Self { workspace, dist: dist::build(workspace)?, libfabric, programs, conda })
+        Ok(Self { workspace, dist: dist::build(workspace)?, libfabric, directory, conda })
     }
 
     /// Of the peers, as conda recorded them.
@@ -135,7 +136,7 @@ impl Rig {
         };
         // Each test heeds one of `-s` and `-n`.
         let options = format!("{options} -T {MILLISECONDS} -t {test} -s {0} -n {0}", point.size);
-        launcher.arg(self.programs.join("peerbench")).args(options.split_whitespace());
+        launcher.arg(self.directory.join("peerbench")).args(options.split_whitespace());
         let line = capture(&mut launcher, MINUTE)?;
         match point.test {
             Test::Startup => Sample::new(number(&line, "/total_us")? * 1e3),
@@ -165,7 +166,7 @@ impl Rig {
         let mut command = self.isolated(LOOPBACK_MTU)?;
         command.env_remove("LD_LIBRARY_PATH").env("FI_PROVIDER", name);
         command.arg(provider.assignment(&self.dist)).arg(self.conda.join("bin/mpiexec"));
-        command.args(MPIEXEC.split_whitespace()).arg(name).arg(self.programs.join("mpi"));
+        command.args(MPIEXEC.split_whitespace()).arg(name).arg(self.directory.join("mpi"));
         command.args([point.size, MILLISECONDS].map(|number| number.to_string()));
         number(&capture(&mut command, MINUTE)?, "/ns")
     }
@@ -180,12 +181,12 @@ impl Rig {
     }
 
     fn ring(&self, arguments: &[&str]) -> Result<String> {
-        capture(Command::new(self.programs.join("ring")).args(arguments), MINUTE)
+        capture(Command::new(self.directory.join("ring")).args(arguments), MINUTE)
     }
 
     /// The nanoseconds of a test of limits.c.
     fn limit(&self, test: &str, size: usize) -> Result<f64> {
-        let mut limits = Command::new(self.programs.join("limits"));
+        let mut limits = Command::new(self.directory.join("limits"));
         let output = capture(limits.args(["-T", "25", test]), MINUTE)?;
         let line = output.lines().find(|line| line.contains(&format!("\"size\":{size},")));
         number(line.context("limits lacks a test")?, "/ns")

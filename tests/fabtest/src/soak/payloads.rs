@@ -5,17 +5,17 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 use efa_rdm::{Buf, Domain, SharedBuf};
 
-use super::{PLACES, place_of};
+use super::{SLOTS, slot_of};
 
 pub const MAX_LEN: usize = 1 << 20;
 /// How many different places a payload can start at.
 const OFFSETS: usize = 1 << 16;
 
-pub struct Mail {
+pub struct Payloads {
     /// The same in every process. Each payload is a part of it.
-    noise: SharedBuf,
-    /// For the latest process to have sent from each place.
-    senders: [Sender; PLACES],
+    random: SharedBuf,
+    /// For the latest process to have sent from each slot.
+    senders: [Sender; SLOTS],
 }
 
 #[derive(Default)]
@@ -26,24 +26,26 @@ struct Sender {
     ahead: BTreeSet<u64>,
 }
 
-impl Mail {
+impl Payloads {
     pub fn new(domain: &Domain) -> Result<Self> {
-        let mut noise = Buf::new(domain, MAX_LEN + OFFSETS)?;
-        fastrand::Rng::with_seed(0).fill(&mut noise);
-        Ok(Self { noise: noise.share(), senders: Default::default() })
+        let mut random = Buf::new(domain, MAX_LEN + OFFSETS)?;
+        fastrand::Rng::with_seed(0).fill(&mut random);
+        Ok(Self { random: random.share(), senders: Default::default() })
     }
 
     /// The bytes of a process's message or write. Each order of length is as likely as another.
     pub fn payload(&self, from: u64, number: u64, most: usize) -> SharedBuf {
         let mut rng = fastrand::Rng::with_seed(from << 40 ^ number);
         let (start, order) = (rng.usize(..OFFSETS), rng.u32(..=most.ilog2()));
-        self.noise.slice(start..start + rng.usize(..=1 << order)).expect("the noise is long enough")
+        self.random
+            .slice(start..start + rng.usize(..=1 << order))
+            .expect("the buffer is long enough")
     }
 
     pub fn accept(&mut self, from: u64, number: u64, bytes: &[u8]) -> Result<()> {
         let is_right = *bytes == *self.payload(from, number, MAX_LEN);
         ensure!(is_right, "message {number} of process {from} has a wrong byte or length");
-        let sender = &mut self.senders[place_of(from)];
+        let sender = &mut self.senders[slot_of(from)];
         if from > sender.id {
             *sender = Sender { id: from, ..Sender::default() };
         }
@@ -57,8 +59,8 @@ impl Mail {
         Ok(())
     }
 
-    /// How many messages have come from a place, without a gap.
-    pub fn count_from(&self, place: usize) -> u64 {
-        self.senders[place].next
+    /// How many messages have come from a slot, without a gap.
+    pub fn count_from(&self, slot: usize) -> u64 {
+        self.senders[slot].next
     }
 }

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use efa_rdm::{Backend, EpAttr, Error, Fault};
 
-use crate::letter::Letter;
+use crate::message::Message;
 use crate::rank::Rank;
 
 const SURVIVOR: usize = 0;
@@ -12,8 +12,8 @@ const BYSTANDER: usize = 2;
 
 /// What a sender has seen complete can still be received after it has gone.
 pub fn sender_exits(rank: &mut Rank) -> Result<()> {
-    let short = Letter::both_kinds(0, rank.size_classes().into_iter().take(5));
-    let long = [Letter::new(0, 100, 300_001)];
+    let short = Message::both_kinds(0, rank.size_classes().into_iter().take(5));
+    let long = [Message::new(0, 100, 300_001)];
     if rank.id == 0 {
         rank.send(&[short.as_slice(), &long].concat(), 1)?;
         return rank.leave();
@@ -26,15 +26,15 @@ pub fn sender_exits(rank: &mut Rank) -> Result<()> {
 /// Each receiver closes as soon as it has its message. The sender still gets every receipt.
 pub fn receiver_closes(rank: &mut Rank) -> Result<()> {
     let [_, eager, _, _, medium, _, long] = rank.size_classes();
-    let letters = Letter::series(0, [eager, medium, long]);
+    let messages = Message::series(0, [eager, medium, long]);
     if rank.id != 0 {
-        rank.recv(&[letters[rank.id - 1]])?;
+        rank.recv(&[messages[rank.id - 1]])?;
         return rank.leave();
     }
     let mut sends = Vec::new();
-    for (to, letter) in (1..).zip(letters) {
-        let msg = letter.msg(rank.peer(to)?).delivery_complete();
-        sends.push(rank.post_send(rank.source(letter)?, msg)?);
+    for (to, message) in (1..).zip(messages) {
+        let msg = message.msg(rank.peer(to)?).delivery_complete();
+        sends.push(rank.post_send(rank.source(message)?, msg)?);
     }
     rank.finish_sends(sends)
 }
@@ -52,9 +52,9 @@ fn kill_during_message(rank: &mut Rank, from: usize, to: usize) -> Result<()> {
     // A message that is fetched has no middle that polling could stop at.
     let mut attr = EpAttr::default();
     attr.use_device_rdma = Some(false);
-    rank.start_afresh(&attr)?;
+    rank.reopen(&attr)?;
     let faults = match rank.domain().device().attr().backend {
-        // An adapter cannot tell a process that has died from one that has closed.
+        // An adapter cannot send a process that has died from one that has closed.
         Backend::Verbs => &[Fault::NO_QP, Fault::UNRESPONSIVE][..],
         // Only Linux says that a port has closed.
         Backend::Udp => &[Fault::RESET, Fault::UNRESPONSIVE],
@@ -64,28 +64,28 @@ fn kill_during_message(rank: &mut Rank, from: usize, to: usize) -> Result<()> {
     if rank.id == VICTIM {
         return rank.die();
     }
-    chat(rank)?;
+    exchange_with_bystander(rank)?;
     if let Some(operation) = operation {
         check_failed(rank, operation, faults)?;
-        let late = rank.post(Letter::new(SURVIVOR, 0, 8), VICTIM)?;
+        let late = rank.post(Message::new(SURVIVOR, 0, 8), VICTIM)?;
         check_failed(rank, late, faults)?;
     }
-    chat(rank)
+    exchange_with_bystander(rank)
 }
 
 /// Moves part of a long message: the two poll in turns, too few for all of it.
 fn begin_message(rank: &mut Rank, from: usize, to: usize) -> Result<Option<u64>> {
-    let letter = Letter::new(from, 0, 64 << 20);
+    let message = Message::new(from, 0, 64 << 20);
     let mut operation = None;
     if rank.id == from {
-        operation = Some(rank.post(letter, to)?);
+        operation = Some(rank.post(message, to)?);
     } else if rank.id == to {
-        rank.arrival(letter.wanted())?;
+        rank.arrival(message.wanted())?;
     }
     rank.barrier()?;
     rank.barrier_without_polling()?;
     if rank.id == to {
-        operation = Some(rank.expect(letter, letter.wanted())?.0);
+        operation = Some(rank.expect(message, message.wanted())?.0);
     }
     for turn in [to, from, to] {
         if let Some(operation) = operation.filter(|_| turn == rank.id) {
@@ -97,10 +97,10 @@ fn begin_message(rank: &mut Rank, from: usize, to: usize) -> Result<Option<u64>>
 }
 
 /// The survivor and the bystander swap messages of each class.
-fn chat(rank: &mut Rank) -> Result<()> {
+fn exchange_with_bystander(rank: &mut Rank) -> Result<()> {
     let other = if rank.id == SURVIVOR { BYSTANDER } else { SURVIVOR };
-    let sends = rank.post_all(&Letter::series(rank.id, rank.size_classes()), other)?;
-    rank.recv(&Letter::series(other, rank.size_classes()))?;
+    let sends = rank.post_all(&Message::series(rank.id, rank.size_classes()), other)?;
+    rank.recv(&Message::series(other, rank.size_classes()))?;
     rank.finish_sends(sends)
 }
 
