@@ -36,7 +36,7 @@ pub struct Options {
 }
 
 pub fn run(workspace: &'static Workspace, options: &Options) -> Result<()> {
-    let points = select(plan::points(), &options.filter, Point::name)?;
+    let points = select(plan::points(), options.filter.as_slice(), Point::name)?;
     let programs = Programs::build(workspace)?;
     let mut rows = Vec::new();
     println!("{}", page::HEADER);

@@ -24,7 +24,7 @@ pub struct Options {
 
 /// Corpora and findings stay under the target directory, so a run goes on from the last.
 pub fn run(workspace: &Workspace, Options { filter, minutes }: &Options) -> Result<()> {
-    let targets = select(TARGETS.into(), filter, |it| it.to_string())?;
+    let targets = select(TARGETS.into(), filter.as_slice(), |it| it.to_string())?;
     let coverage = COVERAGE.map(|it| format!("-Cllvm-args=-sanitizer-coverage-{it}")).join(" ");
     let flags = format!("--cfg fuzzing -Zsanitizer=address -Cpasses=sancov-module {coverage}");
     let build = Sanitized::new(workspace, "fuzz", &flags)?;

@@ -37,8 +37,8 @@ enum Task {
         /// Add Wine, aarch64, the sanitizers, packet loss, fuzzing, the long simulation and more
         #[arg(long)]
         full: bool,
-        /// Run only the steps whose name contains this
-        filter: Option<String>,
+        /// Run only the steps whose name contains one of these
+        filters: Vec<String>,
     },
     /// Check every crate against CONVENTIONS.md
     LintNaming,
@@ -83,7 +83,7 @@ fn main() -> ExitCode {
 fn run(task: Task) -> Result<()> {
     let workspace = Box::leak(Box::new(Workspace::locate()?));
     match task {
-        Task::Test { full, filter } => test::run(workspace, full, &filter),
+        Task::Test { full, filters } => test::run(workspace, full, &filters),
         Task::LintNaming => lint::run(workspace),
         Task::Dist => dist::build(workspace).map(|dist| println!("{}", dist.root().display())),
         Task::Fabtest { soft_roce: true, .. } => fabtest::soft_roce::run(workspace),

@@ -162,12 +162,15 @@ fn totals<'a>(outcomes: impl Iterator<Item = &'a Outcome>) -> String {
     format!("{passed} passed, {failed} failed, {skipped} skipped")
 }
 
-/// The items whose name contains `filter`, of which there must be at least one.
-pub fn select<T>(items: Vec<T>, filter: &Option<String>, name: fn(&T) -> String) -> Result<Vec<T>> {
-    let (filter, names) = (filter.as_deref().unwrap_or(""), Vec::from_iter(items.iter().map(name)));
-    let chosen = Vec::from_iter(items.into_iter().filter(|item| name(item).contains(filter)));
-    ensure!(!chosen.is_empty(), "`{filter}` is in none of:\n  {}", names.join("\n  "));
-    Ok(chosen)
+/// The items whose name contains one of `filters`, or all if there is none. Each must match.
+pub fn select<T>(items: Vec<T>, filters: &[String], name: fn(&T) -> String) -> Result<Vec<T>> {
+    let names = Vec::from_iter(items.iter().map(name));
+    for filter in filters {
+        let matches = names.iter().any(|name| name.contains(filter));
+        ensure!(matches, "`{filter}` is in none of:\n  {}", names.join("\n  "));
+    }
+    let is_chosen = |item: &T| filters.iter().any(|filter| name(item).contains(filter));
+    Ok(items.into_iter().filter(|item| filters.is_empty() || is_chosen(item)).collect())
 }
 
 #[test]

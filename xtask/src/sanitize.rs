@@ -106,7 +106,7 @@ fn tests(build: &Sanitized, sanitizer: Sanitizer) -> Result<()> {
 /// The hardware backend's tests, on the emulator.
 fn adapter(build: &Sanitized) -> Result<()> {
     let tool = build.workspace.dist()?.tool();
-    let runner = emu(Command::new(&tool), "--profile write --adapters 3 --reorder 3 --")?;
+    let runner = emu(Command::new(&tool), "--profile write --adapters 3 --reorder 3 --");
     let words = [tool.as_os_str()].into_iter().chain(runner.get_args());
     let words = serde_json::to_string(&Vec::from_iter(words.map(|it| it.to_string_lossy())))?;
     let mut test = build.cargo("test -p efa-device --test adapter");

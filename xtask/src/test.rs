@@ -46,10 +46,10 @@ const FULL: &[Step] = &[
     Check("aarch64", cross::qemu::check),
 ];
 
-pub fn run(workspace: &'static Workspace, is_full: bool, filter: &Option<String>) -> Result<()> {
+pub fn run(workspace: &'static Workspace, is_full: bool, filters: &[String]) -> Result<()> {
     let stages = [BUILDS, CASES, if is_full { FULL } else { &[] }];
     let names = stages.iter().flat_map(|steps| steps.iter().map(Step::name));
-    let chosen = runner::select(names.collect(), filter, |name| name.to_string())?;
+    let chosen = runner::select(names.collect(), filters, |name| name.to_string())?;
     let mut runner = Runner::default();
     for (steps, test_threads) in stages.into_iter().zip([Some(BUILDS.len()), None, None]) {
         let steps = steps.iter().filter(|step| chosen.contains(&step.name()));

@@ -34,7 +34,7 @@ const DIRECT_MACHINES: &[&str] = &[
 pub fn cases(Fixture { workspace, dist, .. }: &'static Fixture) -> Result<Vec<Case>> {
     let case = |test: &'static str, machine: &'static str| {
         Case::new(format!("{test} emulated {machine}"), move || {
-            let mut run = emu(Command::new(dist.tool()), machine)?;
+            let mut run = emu(Command::new(dist.tool()), machine);
             run.arg("--").arg(program(workspace, test)?);
             if !machine.contains("write") {
                 run.args(["--skip", "an_overrun_by_unsolicited_writes"]);

@@ -102,7 +102,7 @@ pub fn launcher(Fixture { dist, libfabrics, .. }: &Fixture, place: Place) -> Res
     }
     if place.has_adapter() {
         run.arg(dist.tool());
-        run = emu(run, "--")?;
+        run = emu(run, "--");
     }
     Ok(run)
 }

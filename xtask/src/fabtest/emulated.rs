@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use anyhow::Result;
 
 use crate::dist::Dist;
-
 use crate::libfabric::Libfabric;
 
 /// An implementation of libfabric's `efa` provider.
@@ -37,17 +36,16 @@ impl Provider {
 /// Makes `efa`, a command for the tool, into `efa emu`. Add `--` and a program.
 ///
 /// Each call gets an emulated network of its own, since cases run in parallel.
-pub fn emu(mut efa: Command, options: &str) -> Result<Command> {
+pub fn emu(mut efa: Command, options: &str) -> Command {
     static g_worlds: AtomicU32 = AtomicU32::new(0);
-
     let world = format!("xtask-{}-{}", process::id(), g_worlds.fetch_add(1, Ordering::Relaxed));
     efa.args(["emu", "--world", &world]).args(options.split_whitespace());
-    Ok(efa)
+    efa
 }
 
 /// As [`emu`], for a program that uses `libfabric`.
 pub fn emu_on(libfabric: &Libfabric, dist: &Dist, options: &str) -> Result<Command> {
-    let mut command = emu(libfabric.command(dist.tool())?, options)?;
+    let mut command = emu(libfabric.command(dist.tool())?, options);
     // Programs that ask for an API before 1.18 would get no RDMA from the C provider.
     if !options.contains("--profile none") {
         command.env("FI_EFA_USE_DEVICE_RDMA", "1");

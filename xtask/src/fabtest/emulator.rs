@@ -23,7 +23,7 @@ pub fn cases(Fixture { workspace, dist, .. }: &'static Fixture) -> Result<Vec<Ca
                     install::verbs()?;
                 }
                 process::test(compile.args(["-libverbs", "-lefa"]))?;
-                process::test(emu(Command::new(dist.tool()), "--")?.env_clear().arg(program))
+                process::test(emu(Command::new(dist.tool()), "--").env_clear().arg(program))
             }));
         }
     }

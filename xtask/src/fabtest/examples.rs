@@ -15,7 +15,7 @@ pub fn cases(Fixture { workspace, dist, .. }: &'static Fixture) -> Result<Vec<Ca
         Case::new(format!("example {name}"), move || process::test(&mut run))
     });
     let emulated = Case::new("example kv_cache on four adapters", move || {
-        let mut run = emu(Command::new(dist.tool()), "--adapters 4 --reorder 1 --")?;
+        let mut run = emu(Command::new(dist.tool()), "--adapters 4 --reorder 1 --");
         process::test_with(run.arg(examples.join("kv_cache")), CASE, used_four_rails)
     });
     Ok(plain.into_iter().chain([emulated]).collect())

@@ -54,7 +54,7 @@ pub(super) fn cases(fixture: &'static Fixture, mpi: &'static Mpi) -> Vec<Case> {
         run(install::unshare()?, fixture, mpi, Default::default())
     });
     let emulated = Case::new(format!("mpi {} emulated {ADAPTER}", mpi.name), || {
-        let efa = emu(Command::new(fixture.moved.tool()), ADAPTER)?;
+        let efa = emu(Command::new(fixture.moved.tool()), ADAPTER);
         let host = |host: &str| {
             let words = [efa.get_program()].into_iter().chain(efa.get_args());
             words.chain(["--host", host, "--"].map(OsStr::new)).map(OsString::from).collect()

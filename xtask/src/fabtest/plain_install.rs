@@ -44,7 +44,7 @@ fn links_no_rdma_core(Fixture { dist, .. }: &Fixture) -> Result<()> {
 }
 
 fn uses_the_adapter(Fixture { dist, .. }: &Fixture) -> Result<()> {
-    let mut run = emu(Command::new(dist.tool()), "--")?;
+    let mut run = emu(Command::new(dist.tool()), "--");
     let output = capture(run.arg(dist.tool()).arg("doctor").env_remove("FI_EFA_BACKEND"), MINUTE)?;
     ensure!(output.contains("efa_0 carries messages"), "{output}");
     Ok(())

@@ -20,7 +20,7 @@ pub(super) fn cases(Fixture { workspace, dist, .. }: &'static Fixture) -> Result
     let case = |line: String| {
         Case::new(format!("rust {line}"), move || {
             let mut run = match line.starts_with("verbs ") {
-                true => emu(Command::new(dist.tool()), "--reorder 1 --")?,
+                true => emu(Command::new(dist.tool()), "--reorder 1 --"),
                 false => Command::new("env"),
             };
             run.arg(workspace.debug_programs()?.join("efa-fabtest"));

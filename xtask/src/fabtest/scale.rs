@@ -10,7 +10,7 @@ use crate::process::{self, CASE, capture};
 use crate::{install, soak};
 
 const POLLS: u32 = 20_000;
-const PERIODIC: &str = "::do_chores";
+const PERIODIC: &str = "::housekeeping";
 
 pub fn cases(Fixture { workspace, .. }: &'static Fixture) -> Result<Vec<Case>> {
     let programs = workspace.debug_programs()?;
