@@ -51,23 +51,15 @@ pub trait QpVisitor {
 }
 
 impl AnyQp {
-    /// With the simulator compiled in, it counts as an adapter, so that it runs the same fast paths.
-    #[cfg(feature = "sim")]
-    pub(crate) fn adapter(&mut self) -> Option<&mut Self> {
-        Some(self).filter(|qp| !matches!(qp, Self::Shm(_) | Self::Udp(_)))
-    }
-
+    /// Returns the queue pair of an adapter. The simulator counts as one, to run the same fast paths.
     #[inline(always)]
-    #[cfg(all(not(feature = "sim"), target_os = "linux"))]
-    pub(crate) fn adapter(&mut self) -> Option<&mut crate::verbs::qp::VerbsQp> {
-        if let Self::Verbs(qp) = self { Some(qp) } else { None }
-    }
-
-    // lint-naming: allow(os-home) only Linux has the `verbs` backend
-    #[cfg(not(any(feature = "sim", target_os = "linux")))]
-    #[inline(always)]
-    pub(crate) fn adapter(&mut self) -> Option<&mut Self> {
-        None
+    pub(crate) fn adapter(&mut self) -> Option<&mut (impl Qp + use<>)> {
+        // lint-naming: allow(os-home) only Linux has the `verbs` backend
+        cfg_select! {
+            feature = "sim" => Some(self).filter(|qp| !matches!(qp, Self::Shm(_) | Self::Udp(_))),
+            target_os = "linux" => if let Self::Verbs(qp) = self { Some(&mut **qp) } else { None },
+            _ => None::<&mut Self>,
+        }
     }
 
     /// Runs `visitor` on the backend's own type.
@@ -77,112 +69,52 @@ impl AnyQp {
     }
 }
 
+/// Implements each listed method by calling the backend's method of the same name.
+macro_rules! forward {
+    ($(
+        $(#[$inline:meta])?
+        fn $name:ident $(<$fill:ident>)? ($any:ident: $this:ty $(, $argument:ident: $type:ty)*)
+        $(-> $result:ty)?;
+    )*) => {$(
+        $(#[$inline])?
+        fn $name $(<$fill: FillResult>)? ($any: $this $(, $argument: $type)*) $(-> $result)? {
+            dispatch!($any, qp => qp.$name($($argument),*))
+        }
+    )*};
+}
+
+type Posted = Result<(), PostError>;
+
 impl Qp for AnyQp {
-    fn addr(&self) -> Addr {
-        dispatch!(self, qp => qp.addr())
-    }
-
-    #[inline]
-    fn caps(&self) -> &Caps {
-        dispatch!(self, qp => qp.caps())
-    }
-
-    fn route_alloc(&mut self, to: &Addr) -> Result<Route, Error> {
-        dispatch!(self, qp => qp.route_alloc(to))
-    }
-
-    fn route_release(&mut self, route: Route) {
-        dispatch!(self, qp => qp.route_release(route))
-    }
-
-    #[inline]
-    fn send<F: FillResult>(
-        &mut self,
-        route: &Route,
-        packet: Outgoing,
-        fill: impl FnOnce(Writer<'_>) -> F,
-    ) -> Result<(), PostError> {
-        dispatch!(self, qp => qp.send(route, packet, fill))
-    }
-
-    #[inline]
-    fn send_immediate<F: FillResult>(
-        &mut self,
-        route: &Route,
-        packet: Outgoing,
-        immediate: u32,
-        fill: impl FnOnce(Writer<'_>) -> F,
-    ) -> Result<(), PostError> {
-        dispatch!(self, qp => qp.send_immediate(route, packet, immediate, fill))
-    }
-
-    #[inline]
-    fn read(
-        &mut self,
-        route: &Route,
-        local: Sge,
-        from: Remote,
-        token: u64,
-    ) -> Result<(), PostError> {
-        dispatch!(self, qp => qp.read(route, local, from, token))
-    }
-
-    #[inline]
-    fn write(
-        &mut self,
-        route: &Route,
-        local: Sge,
-        to: Remote,
-        immediate: Option<u32>,
-        token: u64,
-    ) -> Result<(), PostError> {
-        dispatch!(self, qp => qp.write(route, local, to, immediate, token))
-    }
-
-    #[inline]
-    fn write_copy<F: FillResult>(
-        &mut self,
-        route: &Route,
-        len: usize,
-        to: Remote,
-        immediate: Option<u32>,
-        token: u64,
-        fill: impl FnOnce(Writer<'_>) -> F,
-    ) -> Result<(), PostError> {
-        dispatch!(self, qp => qp.write_copy(route, len, to, immediate, token, fill))
-    }
-
-    #[inline(always)]
-    fn flush(&mut self) {
-        dispatch!(self, qp => qp.flush())
-    }
-
-    #[inline]
-    fn poll(&mut self, sink: &mut impl Sink) {
-        dispatch!(self, qp => qp.poll(sink))
-    }
-
-    fn pause_receiving(&mut self, is_paused: bool) {
-        dispatch!(self, qp => qp.pause_receiving(is_paused))
-    }
-
-    fn reserve_receives(&mut self, count: usize) {
-        dispatch!(self, qp => qp.reserve_receives(count))
-    }
-
-    fn arm(&mut self) -> bool {
-        dispatch!(self, qp => qp.arm())
-    }
-
-    fn wait_handle(&self) -> Option<WaitHandle<'_>> {
-        dispatch!(self, qp => qp.wait_handle())
-    }
-
-    fn retransmissions(&self) -> u64 {
-        dispatch!(self, qp => qp.retransmissions())
-    }
-
-    fn now(&self) -> Duration {
-        dispatch!(self, qp => qp.now())
+    forward! {
+        fn addr(self: &Self) -> Addr;
+        #[inline]
+        fn caps(self: &Self) -> &Caps;
+        fn route_alloc(self: &mut Self, to: &Addr) -> Result<Route, Error>;
+        fn route_release(self: &mut Self, route: Route);
+        #[inline]
+        fn send<F>(self: &mut Self, route: &Route, packet: Outgoing,
+            fill: impl FnOnce(Writer<'_>) -> F) -> Posted;
+        #[inline]
+        fn send_immediate<F>(self: &mut Self, route: &Route, packet: Outgoing, immediate: u32,
+            fill: impl FnOnce(Writer<'_>) -> F) -> Posted;
+        #[inline]
+        fn read(self: &mut Self, route: &Route, local: Sge, from: Remote, token: u64) -> Posted;
+        #[inline]
+        fn write(self: &mut Self, route: &Route, local: Sge, to: Remote, immediate: Option<u32>,
+            token: u64) -> Posted;
+        #[inline]
+        fn write_copy<F>(self: &mut Self, route: &Route, len: usize, to: Remote,
+            immediate: Option<u32>, token: u64, fill: impl FnOnce(Writer<'_>) -> F) -> Posted;
+        #[inline(always)]
+        fn flush(self: &mut Self);
+        #[inline]
+        fn poll(self: &mut Self, sink: &mut impl Sink);
+        fn pause_receiving(self: &mut Self, is_paused: bool);
+        fn reserve_receives(self: &mut Self, count: usize);
+        fn arm(self: &mut Self) -> bool;
+        fn wait_handle(self: &Self) -> Option<WaitHandle<'_>>;
+        fn retransmissions(self: &Self) -> u64;
+        fn now(self: &Self) -> Duration;
     }
 }

@@ -4,7 +4,6 @@
 mod adapter_attr;
 mod addr;
 mod any_qp;
-mod bootstrap;
 #[allow(unsafe_code)]
 mod cache;
 mod caps;
@@ -22,6 +21,7 @@ mod qp;
 #[allow(unsafe_code)]
 mod registration;
 
+mod rendezvous;
 mod select;
 mod setters;
 pub mod shm;
@@ -35,7 +35,6 @@ pub mod verbs;
 pub use adapter_attr::{AdapterAttr, PciAddr};
 pub use addr::{Addr, Gid};
 pub use any_qp::AnyQp;
-pub use bootstrap::Rendezvous;
 pub use caps::Caps;
 pub use device::{AddrHandle, Backend, Device, DeviceAttr};
 pub use efa_os::wait::WaitHandle;
@@ -44,5 +43,6 @@ pub use gda::{CqRing, GdaCq, GdaQp, WorkRing};
 pub use packet::{FillResult, Outgoing, Reader, Sge, Writer};
 pub use qp::{Qp, QpAttr, QpKind, Remote, Route};
 pub use registration::{Access, Interconnects, Memory, Registration};
+pub use rendezvous::Rendezvous;
 pub use select::{Selection, select};
 pub use sink::{Origin, Sink};

@@ -5,8 +5,6 @@ use std::sync::{Arc, Once};
 
 use crate::shm::ShmDevice;
 use crate::udp::{UdpAttr, UdpDevice};
-#[cfg(target_os = "linux")]
-use crate::verbs::discover;
 use crate::{Backend, Device, Error};
 
 /// The devices to use, best first, and why.
@@ -35,12 +33,16 @@ pub(crate) struct Discovery {
     pub(crate) why_unlisted: fn(&Path) -> String,
 }
 
-// lint-naming: allow(os-home) only Linux has the `verbs` backend
-
-#[cfg(not(target_os = "linux"))]
 fn discover() -> Discovery {
-    let why_unlisted = |_: &Path| "efa-rs uses adapters only on Linux".to_owned();
-    Discovery { devices: Vec::new(), failures: Vec::new(), why_unlisted }
+    // lint-naming: allow(os-home) only Linux has the `verbs` backend
+    cfg_select! {
+        target_os = "linux" => crate::verbs::discover(),
+        _ => Discovery {
+            devices: Vec::new(),
+            failures: Vec::new(),
+            why_unlisted: |_| "efa-rs uses adapters only on Linux".to_owned(),
+        },
+    }
 }
 
 /// Chooses `backend` if given; else EFA hardware if the machine has any; else UDP.

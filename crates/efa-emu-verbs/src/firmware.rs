@@ -25,7 +25,7 @@ const LINGER: u32 = 20;
 
 struct Signals {
     callers: Poller,
-    bell: Notifier,
+    notifier: Notifier,
     is_ticking: AtomicBool,
     is_closing: AtomicBool,
 }
@@ -45,8 +45,9 @@ impl Firmware {
             }
             None => PTracer::None,
         });
-        let (callers, bell) = (Poller::construct()?, Notifier::construct()?);
-        let signals = Signals { callers, bell, is_ticking: false.into(), is_closing: false.into() };
+        let (callers, notifier) = (Poller::construct()?, Notifier::construct()?);
+        let signals =
+            Signals { callers, notifier, is_ticking: false.into(), is_closing: false.into() };
         let signals = Arc::new(signals);
         let (theirs, (started, has_started)) = (signals.clone(), mpsc::sync_channel(1));
         let thread = with_signals_blocked(|| {
@@ -65,7 +66,7 @@ impl Firmware {
     /// The caller must not hold the process's lock.
     pub fn close(self) {
         self.signals.is_closing.store(true, SeqCst);
-        self.signals.bell.notify();
+        self.signals.notifier.notify();
         _ = self.thread.join();
     }
 
@@ -80,7 +81,7 @@ impl Firmware {
     /// Makes it tick. The caller holds the process's lock, as the thread does when it stops ticking.
     pub fn wake(&self) {
         if !self.signals.is_ticking.swap(true, SeqCst) {
-            self.signals.bell.notify();
+            self.signals.notifier.notify();
         }
     }
 }
@@ -88,12 +89,12 @@ impl Firmware {
 fn run(signals: &Signals) {
     let (mut idle_ticks, mut ready) = (0, Vec::new());
     loop {
-        signals.bell.arm();
+        signals.notifier.arm();
         if signals.is_closing.load(SeqCst) {
             return;
         }
         let is_ticking = signals.is_ticking.load(SeqCst);
-        let handles = [signals.callers.wait_handle(), signals.bell.wait_handle()];
+        let handles = [signals.callers.wait_handle(), signals.notifier.wait_handle()];
         wait_any(handles, if is_ticking { TICK } else { Duration::MAX });
         ready.clear();
         signals.callers.ready(&mut ready);

@@ -56,7 +56,7 @@ unsafe fn watching<T>(block: *mut c_void, give_back: impl FnOnce() -> T) -> T {
         let (errno, before) = unsafe { (libc::__errno_location(), *libc::__errno_location()) };
         let is_gone = |part: Range<usize>| !memory::is_mapped(part.start, part.len());
         process.tables.unmapped(block as usize..block as usize + len, is_gone);
-        // SAFETY: as above.
+        // SAFETY: `errno` is this thread's, and lives as long as the thread.
         unsafe { *errno = before };
     }
     result
@@ -77,9 +77,9 @@ unsafe extern "C" fn mmap(
     offset: i64,
 ) -> *mut c_void {
     let mapped = match next!(c"mmap" as Mmap) {
-        // SAFETY: the arguments are the caller's.
+        // SAFETY: this is libc's function that the program called, with its arguments.
         Some(next) => unsafe { next(at, len, prot, flags, fd, offset) },
-        // SAFETY: likewise.
+        // SAFETY: this is the system call that the program asked for, with its arguments.
         None => unsafe { libc::syscall(libc::SYS_mmap, at, len, prot, flags, fd, offset) as _ },
     };
     if mapped != libc::MAP_FAILED {
@@ -98,7 +98,7 @@ unsafe extern "C" fn mmap64(
     fd: c_int,
     offset: i64,
 ) -> *mut c_void {
-    // SAFETY: the arguments are the caller's.
+    // SAFETY: this is libc's function that the program called, with its arguments.
     unsafe { mmap(at, len, prot, flags, fd, offset) }
 }
 
@@ -110,9 +110,9 @@ unsafe extern "C" fn munmap(at: *mut c_void, len: usize) -> c_int {
         if (at as usize).is_multiple_of(rustix::param::page_size()) { pages(at, len) } else { 0..0 }
     });
     match next!(c"munmap" as unsafe extern "C" fn(*mut c_void, usize) -> c_int) {
-        // SAFETY: the arguments are the caller's.
+        // SAFETY: this is libc's function that the program called, with its arguments.
         Some(next) => unsafe { next(at, len) },
-        // SAFETY: likewise.
+        // SAFETY: this is the system call that the program asked for, with its arguments.
         None => unsafe { libc::syscall(libc::SYS_munmap, at, len) as _ },
     }
 }
@@ -128,9 +128,9 @@ unsafe extern "C" fn mremap(
     to: *mut c_void,
 ) -> *mut c_void {
     let moved = match next!(c"mremap" as Mremap) {
-        // SAFETY: the arguments are the caller's.
+        // SAFETY: this is libc's function that the program called, with its arguments.
         Some(next) => unsafe { next(at, len, new_len, flags, to) },
-        // SAFETY: likewise.
+        // SAFETY: this is the system call that the program asked for, with its arguments.
         None => unsafe { libc::syscall(libc::SYS_mremap, at, len, new_len, flags, to) as _ },
     };
     if moved == at {
@@ -146,7 +146,7 @@ unsafe extern "C" fn mremap(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn free(block: *mut c_void) {
     if let Some(next) = next!(c"free" as unsafe extern "C" fn(*mut c_void)) {
-        // SAFETY: the argument is the caller's.
+        // SAFETY: this is libc's function that the program called, with its arguments.
         unsafe { watching(block, || next(block)) }
     }
 }
@@ -155,6 +155,6 @@ unsafe extern "C" fn free(block: *mut c_void) {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn realloc(block: *mut c_void, len: usize) -> *mut c_void {
     let next = next!(c"realloc" as unsafe extern "C" fn(*mut c_void, usize) -> *mut c_void);
-    // SAFETY: the arguments are the caller's.
+    // SAFETY: this is libc's function that the program called, with its arguments.
     next.map_or(ptr::null_mut(), |next| unsafe { watching(block, || next(block, len)) })
 }

@@ -1,6 +1,5 @@
 //! The C entry points. Each has the contract of its manual page in rdma-core: its pointers are
-//! valid, and its objects came from this library and have not been destroyed. That is what "the
-//! contract" means in the safety comments.
+//! valid, and its objects came from this library and have not been destroyed.
 //!
 //! Each object begins with the structure that C sees, so that one pointer serves both.
 

@@ -15,7 +15,6 @@ pub const DEVICES: &[Device] = &[
     },
     Device { name: "sim", ranks: Ranks::Threads(faulty_network) },
     // The machine's adapter, or that of `efa emu`.
-    #[cfg(target_os = "linux")]
     Device {
         name: "verbs",
         ranks: Ranks::Processes(&[

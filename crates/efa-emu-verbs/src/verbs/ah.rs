@@ -47,13 +47,13 @@ extern "C" fn ibv_create_ah(pd: &Pd, attr: &ibv_ah_attr) -> *mut ibv_ah {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_destroy_ah(ah: *mut Ah) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: the program destroys an object once, and this library created it.
     unsafe { destroy(ah, |_| Ok(())) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn efadv_query_ah(ah: &Ah, attr: *mut efadv_ah_attr, len: u32) -> c_int {
     let found = efadv_ah_attr { ahn: ah.raw.handle as u16, ..Default::default() };
-    // SAFETY: the contract.
+    // SAFETY: the program passes an output structure of `len` bytes.
     code(unsafe { write_sized(found, attr, len as usize, std::mem::offset_of!(efadv_ah_attr, _a)) })
 }

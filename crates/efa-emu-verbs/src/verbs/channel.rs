@@ -51,7 +51,7 @@ extern "C" fn ibv_create_comp_channel(context: *mut ibv_context) -> *mut ibv_com
 unsafe extern "C" fn ibv_destroy_comp_channel(channel: *mut Channel) -> c_int {
     let is_unused =
         |channel: &Channel| Arc::strong_count(&channel.writer) == 1 || Process::current().is_none();
-    // SAFETY: the contract.
+    // SAFETY: the program destroys an object once, and this library created it.
     unsafe { destroy(channel, |channel| ensure(is_unused(channel), Errno::BUSY)) }
 }
 
@@ -61,7 +61,7 @@ unsafe extern "C" fn ibv_get_cq_event(
     cq: *mut *mut Cq,
     context: *mut *mut c_void,
 ) -> c_int {
-    // SAFETY: the contract, which also keeps a queue alive while its events are being fetched.
+    // SAFETY: the output pointers are valid, and a CQ stays alive while its events are fetched.
     let hand_over = |found: *mut Cq| unsafe {
         (*found).unacknowledged.fetch_add(1, Relaxed);
         cq.write(found);

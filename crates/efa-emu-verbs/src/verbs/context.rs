@@ -60,7 +60,7 @@ impl Context {
     }
 
     pub unsafe fn of<'a>(context: *mut ibv_context) -> &'a Self {
-        // SAFETY: the contract.
+        // SAFETY: the program passes a context that this library opened and has not closed.
         unsafe { &*Self::around(context) }
     }
 }
@@ -74,13 +74,13 @@ extern "C" fn ibv_open_device(device: &'static Device) -> *mut ibv_context {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_close_device(context: *mut ibv_context) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: the program destroys an object once, and this library created it.
     unsafe { super::destroy(Context::around(context), |_| Ok(())) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_get_async_event(context: *mut ibv_context, _event: *mut u8) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: the program passes a context that this library opened and has not closed.
     let events = &unsafe { Context::of(context) }.events;
     or_errno(rustix::io::read(events, &mut [0; 8]).map(|_| -1), -1)
 }

@@ -37,7 +37,7 @@ impl Cq {
         attr: &ibv_cq_init_attr_ex,
         efa_flags: u64,
     ) -> Result<Box<Self>> {
-        // SAFETY: the contract.
+        // SAFETY: the context and the channel, if any, are live objects of this library.
         let (device, channel) =
             unsafe { (Context::of(context).device, attr.channel.cast::<Channel>().as_ref()) };
         check(attr, efa_flags, device.profile)?;
@@ -67,7 +67,7 @@ impl Cq {
     }
 
     pub unsafe fn of<'a>(cq: *mut ibv_cq_ex) -> &'a Self {
-        // SAFETY: the contract.
+        // SAFETY: the pointer is a live CQ of this library, which begins with its `ibv_cq_ex`.
         unsafe { &*cq.cast() }
     }
 
@@ -99,7 +99,7 @@ pub unsafe extern "C" fn extended(
     context: *mut ibv_context,
     attr: *const ibv_cq_init_attr_ex,
 ) -> *mut ibv_cq_ex {
-    // SAFETY: the contract.
+    // SAFETY: the context, and the channel in `attr` if any, are live objects of this library.
     publish(unsafe { Cq::construct(context, &*attr, 0) })
 }
 
@@ -112,7 +112,7 @@ unsafe extern "C" fn ibv_create_cq(
     comp_vector: u32,
 ) -> *mut ibv_cq_ex {
     let attr = ibv_cq_init_attr_ex { cqe, cq_context, channel, comp_vector, ..Default::default() };
-    // SAFETY: the contract.
+    // SAFETY: the context and the channel, if any, are live objects of this library.
     unsafe { extended(context, &attr) }
 }
 
@@ -126,7 +126,7 @@ unsafe extern "C" fn efadv_create_cq(
     // SAFETY: the caller passes `len` bytes. There are no dmabuf rings, so all but two fields are 0.
     publish(unsafe { read_sized(efa.cast::<[u64; 2]>(), len) }.and_then(|[comp_mask, wc_flags]| {
         ensure(comp_mask == 0, Errno::INVAL)?;
-        // SAFETY: the contract.
+        // SAFETY: the context, and the channel in `attr` if any, are live objects of this library.
         unsafe { Cq::construct(context, attr, wc_flags) }
     }))
 }
@@ -138,12 +138,12 @@ extern "C" fn efadv_cq_from_ibv_cq_ex(cq: *mut Cq) -> *mut efadv_cq {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_destroy_cq(cq: *mut Cq) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: the program destroys an object once, and this library created it.
     unsafe { destroy(cq, Cq::end) }
 }
 
 pub unsafe extern "C" fn req_notify(cq: *mut ibv_cq_ex, solicited_only: c_int) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: the program passes a live CQ of this library, and valid arguments.
     let cq = unsafe { Cq::of(cq) };
     let nic = ensure(solicited_only == 0, Errno::OPNOTSUPP).and_then(|()| cq.process.enter());
     code(nic.map(|mut nic| nic.cq_arm(cq.index)))

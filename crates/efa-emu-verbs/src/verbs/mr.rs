@@ -104,7 +104,7 @@ extern "C" fn ibv_reg_dmabuf_mr(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_dereg_mr(mr: *mut Mr) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: the program destroys an object once, and this library created it.
     unsafe { destroy(mr, |_| Ok(())) }
 }
 
@@ -116,6 +116,6 @@ unsafe extern "C" fn efadv_query_mr(mr: &Mr, attr: *mut efadv_mr_attr, len: u32)
         found.ic_id_validity = 0b111;
         (found.recv_ic_id, found.rdma_read_ic_id, found.rdma_recv_ic_id) = (1, 2, 3);
     }
-    // SAFETY: the contract.
+    // SAFETY: the program passes an output structure of `len` bytes.
     code(unsafe { write_sized(found, attr, len as usize, size_of::<efadv_mr_attr>()) })
 }

@@ -30,13 +30,13 @@ impl Pd {
 unsafe extern "C" fn ibv_alloc_pd(context: *mut ibv_context) -> *mut ibv_pd {
     static g_next: AtomicU32 = AtomicU32::new(1);
     let raw = ibv_pd { context, handle: g_next.fetch_add(1, Relaxed) };
-    // SAFETY: the contract.
+    // SAFETY: the program passes a context that this library opened and has not closed.
     let device = unsafe { Context::of(context) }.device;
     publish(Ok(Box::new(Pd { raw, device, users: Arc::new(()) })))
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_dealloc_pd(pd: *mut Pd) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: the program destroys an object once, and this library created it.
     unsafe { destroy(pd, |pd| ensure(Arc::strong_count(&pd.users) == 1, Errno::BUSY)) }
 }

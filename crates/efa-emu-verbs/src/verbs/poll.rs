@@ -11,9 +11,9 @@ use crate::Result;
 use crate::work::{Completion, NO_AH, Slot};
 use efa_ibv::sys::*;
 
-/// After this many polls in vain, a peer that shares the core gets a turn. Any sooner, and a busy
+/// After this many empty polls, a peer that shares the core gets a turn. Any sooner, and a busy
 /// machine would take the core away between two messages.
-const PATIENCE: u32 = 8192;
+const YIELD_AFTER: u32 = 8192;
 
 #[derive(Default)]
 pub struct Polling {
@@ -62,7 +62,7 @@ unsafe fn advance(cq: &Cq, is_first: bool) -> Result<()> {
     }
     polling.current = nic.poll(cq.index, is_first)?;
     (polling.is_holding, polling.misses) = (true, 0);
-    // SAFETY: likewise.
+    // SAFETY: this thread holds the queue's session, so no other uses the fields written.
     unsafe {
         (*cq.raw.get()).wr_id = polling.current.wr_id;
         (*cq.raw.get()).status = polling.current.fault.map_or(0, |fault| fault.status());
@@ -71,7 +71,7 @@ unsafe fn advance(cq: &Cq, is_first: bool) -> Result<()> {
 }
 
 unsafe extern "C" fn start_poll(cq: *mut ibv_cq_ex, comp_mask: *const u32) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: the program passes a live CQ of this library, and valid arguments.
     let (cq, comp_mask) = unsafe { (Cq::of(cq), comp_mask.as_ref()) };
     if comp_mask.is_some_and(|&mask| mask != 0) {
         return libc::EINVAL;
@@ -80,7 +80,7 @@ unsafe extern "C" fn start_poll(cq: *mut ibv_cq_ex, comp_mask: *const u32) -> c_
     // SAFETY: this thread has the session.
     let (outcome, misses) = unsafe { (advance(cq, true), &mut (*cq.polling.state()).misses) };
     if outcome.is_err() {
-        *misses = (*misses + 1) % PATIENCE;
+        *misses = (*misses + 1) % YIELD_AFTER;
         let is_patient = *misses != 0;
         cq.polling.end();
         if !is_patient {
@@ -91,12 +91,12 @@ unsafe extern "C" fn start_poll(cq: *mut ibv_cq_ex, comp_mask: *const u32) -> c_
 }
 
 unsafe extern "C" fn next_poll(cq: *mut ibv_cq_ex) -> c_int {
-    // SAFETY: the contract, by which `start_poll` has succeeded.
+    // SAFETY: the CQ is live, and this thread's `ibv_start_poll` on it has succeeded.
     code(unsafe { advance(Cq::of(cq), false) })
 }
 
 unsafe extern "C" fn end_poll(cq: *mut ibv_cq_ex) {
-    // SAFETY: the contract, by which `start_poll` has succeeded.
+    // SAFETY: the CQ is live, and this thread's `ibv_start_poll` on it has succeeded.
     let (cq, polling) = unsafe { (Cq::of(cq), &mut *Cq::of(cq).polling.state()) };
     if std::mem::take(&mut polling.is_holding) {
         cq.process.nic().polled(&polling.current);
@@ -106,7 +106,7 @@ unsafe extern "C" fn end_poll(cq: *mut ibv_cq_ex) {
 
 pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq_ex, most: c_int, entries: *mut ibv_wc) -> c_int {
     let (mut count, mut error) = (0, 0);
-    // SAFETY: the contract, and the order of calls that it asks for.
+    // SAFETY: the queue and the arguments are valid, and the calls are in the order that verbs requires.
     unsafe {
         while count < most && error == 0 {
             error = if count == 0 { start_poll(cq, std::ptr::null()) } else { next_poll(cq) };
@@ -123,7 +123,7 @@ pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq_ex, most: c_int, entries: *mut 
 }
 
 unsafe fn entry(cq: *mut ibv_cq_ex) -> ibv_wc {
-    // SAFETY: the caller has the session.
+    // SAFETY: this thread holds the queue's session, so no other uses its state.
     unsafe {
         ibv_wc {
             wr_id: (*cq).wr_id,
@@ -142,14 +142,14 @@ unsafe fn entry(cq: *mut ibv_cq_ex) -> ibv_wc {
 }
 
 unsafe fn current<'a>(cq: *mut ibv_cq_ex) -> &'a Completion {
-    // SAFETY: the caller has the session.
+    // SAFETY: this thread holds the queue's session, so no other uses its state.
     unsafe { &(*Cq::of(cq).polling.state()).current }
 }
 
 macro_rules! readers {
     ($($name:ident($completion:ident) $value:expr;)*) => {$(
         unsafe extern "C" fn $name(cq: *mut ibv_cq_ex) -> u32 {
-            // SAFETY: the contract, by which `start_poll` has succeeded.
+            // SAFETY: the CQ is live, and this thread's `ibv_start_poll` on it has succeeded.
             let $completion = unsafe { current(cq) };
             $value
         }
@@ -178,17 +178,17 @@ extern "C" fn zero(_: *mut ibv_cq_ex) -> u8 {
 }
 
 unsafe extern "C" fn sgid(cq: *mut efadv_cq, gid: *mut Gid) -> c_int {
-    // SAFETY: the contract, by which `start_poll` has succeeded.
+    // SAFETY: the CQ is live, and this thread's `ibv_start_poll` on it has succeeded.
     let completion = unsafe { current(Cq::around(cq)) };
     if completion.slid != NO_AH {
         return -libc::ENOENT;
     }
-    // SAFETY: the contract.
+    // SAFETY: the pointers written are the program's output arguments, which are valid.
     unsafe { gid.write(completion.from.gid()) };
     0
 }
 
 unsafe extern "C" fn is_unsolicited(cq: *mut efadv_cq) -> bool {
-    // SAFETY: the contract, by which `start_poll` has succeeded.
+    // SAFETY: the CQ is live, and this thread's `ibv_start_poll` on it has succeeded.
     unsafe { current(Cq::around(cq)) }.slot == Slot::None
 }

@@ -45,7 +45,7 @@ pub fn table(ops: u64) -> ibv_qp_ex {
 
 /// Changes the batch. The caller has begun the session, as it has in all that follows `start`.
 unsafe fn edit(qp: *mut ibv_qp_ex, change: impl FnOnce(&Qp, &mut Vec<Request>) -> Result<()>) {
-    // SAFETY: the contract, and the session makes the batch this thread's.
+    // SAFETY: the QP is live, and the session makes the batch this thread's.
     let (qp, batch) = unsafe { (&*qp.cast::<Qp>(), &mut *(*qp.cast::<Qp>()).batch.state()) };
     if batch.error.is_none() {
         batch.error = change(qp, &mut batch.requests).err();
@@ -56,14 +56,14 @@ unsafe fn edit_last(
     qp: *mut ibv_qp_ex,
     change: impl FnOnce(&ibv_qp_cap, &mut Request) -> Result<()>,
 ) {
-    // SAFETY: the caller has the session.
+    // SAFETY: this thread holds the queue's session, so no other uses its state.
     unsafe {
         edit(qp, |qp, requests| change(&qp.attr.cap, requests.last_mut().ok_or(Errno::INVAL)?))
     }
 }
 
 unsafe fn add(qp: *mut ibv_qp_ex, op: Op, rkey: u32, remote: u64) {
-    // SAFETY: the caller has the session.
+    // SAFETY: this thread holds the queue's session, so no other uses its state.
     let (wr_id, flags) = unsafe { ((*qp).wr_id, (*qp).wr_flags) };
     let push = |qp: &Qp, requests: &mut Vec<Request>| {
         let is_signalled = flags & IBV_SEND_SIGNALED != 0 || qp.attr.sq_sig_all != 0;
@@ -71,14 +71,14 @@ unsafe fn add(qp: *mut ibv_qp_ex, op: Op, rkey: u32, remote: u64) {
         requests.push(Request::new(wr_id, op, rkey, remote));
         Ok(())
     };
-    // SAFETY: likewise.
+    // SAFETY: this thread holds the queue's session, so no other uses the fields written.
     unsafe { edit(qp, push) }
 }
 
 macro_rules! operations {
     ($($name:ident($($argument:ident: $type:ty),*) => ($op:expr, $rkey:expr, $remote:expr);)*) => {$(
         unsafe extern "C" fn $name(qp: *mut ibv_qp_ex, $($argument: $type),*) {
-            // SAFETY: the contract.
+            // SAFETY: this thread called `ibv_wr_start` on the live QP, and the arguments are valid.
             unsafe { add(qp, $op, $rkey, $remote) }
         }
     )*};
@@ -93,7 +93,7 @@ operations! {
 }
 
 unsafe extern "C" fn set_ud_addr(qp: *mut ibv_qp_ex, ah: *mut ibv_ah, qpn: u32, qkey: u32) {
-    // SAFETY: the contract.
+    // SAFETY: this thread called `ibv_wr_start` on the live QP, and the arguments are valid.
     unsafe {
         edit_last(qp, |_, request| {
             let ahn = ah.as_ref().ok_or(Errno::INVAL)?.handle as u16;
@@ -104,7 +104,7 @@ unsafe extern "C" fn set_ud_addr(qp: *mut ibv_qp_ex, ah: *mut ibv_ah, qpn: u32, 
 }
 
 unsafe extern "C" fn set_sge_list(qp: *mut ibv_qp_ex, count: usize, sges: *const ibv_sge) {
-    // SAFETY: the contract.
+    // SAFETY: this thread called `ibv_wr_start` on the live QP, and the arguments are valid.
     unsafe {
         edit_last(qp, |cap, request| {
             let most = if let Op::Send { .. } = request.op { cap.max_send_sge } else { 1 };
@@ -115,7 +115,7 @@ unsafe extern "C" fn set_sge_list(qp: *mut ibv_qp_ex, count: usize, sges: *const
 }
 
 unsafe extern "C" fn set_sge(qp: *mut ibv_qp_ex, lkey: u32, addr: u64, length: u32) {
-    // SAFETY: the contract.
+    // SAFETY: this thread called `ibv_wr_start` on the live QP, and the arguments are valid.
     unsafe { set_sge_list(qp, 1, &ibv_sge { addr, length, lkey }) }
 }
 
@@ -124,7 +124,7 @@ unsafe extern "C" fn set_inline_data_list(
     count: usize,
     parts: *const ibv_data_buf,
 ) {
-    // SAFETY: the contract.
+    // SAFETY: this thread called `ibv_wr_start` on the live QP, and the arguments are valid.
     unsafe {
         set_inline(
             qp,
@@ -134,7 +134,7 @@ unsafe extern "C" fn set_inline_data_list(
 }
 
 unsafe extern "C" fn set_inline_data(qp: *mut ibv_qp_ex, addr: *const u8, length: usize) {
-    // SAFETY: the contract.
+    // SAFETY: this thread called `ibv_wr_start` on the live QP, and the arguments are valid.
     unsafe { set_inline_data_list(qp, 1, &ibv_data_buf { addr, length }) }
 }
 
@@ -148,7 +148,7 @@ unsafe fn set_inline(qp: *mut ibv_qp_ex, parts: impl Iterator<Item = Span>) {
         request.payload = Payload::Inline(bytes, len as u8);
         Ok(())
     };
-    // SAFETY: the caller has the session.
+    // SAFETY: this thread holds the queue's session, so no other uses its state.
     unsafe { edit_last(qp, gather) }
 }
 
@@ -159,19 +159,19 @@ unsafe fn padded<const N: usize>(
     most: u32,
 ) -> Result<[ibv_sge; N]> {
     ensure(count <= most as usize, Errno::INVAL)?;
-    // SAFETY: the contract.
+    // SAFETY: the program passes an array of `count` elements.
     let sges = unsafe { array(first, count) };
     Ok(std::array::from_fn(|at| sges.get(at).copied().unwrap_or_default()))
 }
 
 unsafe extern "C" fn start(qp: *mut ibv_qp_ex) {
-    // SAFETY: the contract.
+    // SAFETY: the program passes a live QP of this library.
     unsafe { &*qp.cast::<Qp>() }.batch.begin();
 }
 
 /// Rings the doorbell unless there was a mistake, and empties the batch.
 unsafe fn ring(qp: *mut ibv_qp_ex) -> Result<()> {
-    // SAFETY: the caller has the session.
+    // SAFETY: this thread holds the queue's session, so no other uses its state.
     unsafe {
         edit(qp, |qp, requests| qp.process.enter()?.ring(qp.id, requests));
         clear(qp)
@@ -179,21 +179,21 @@ unsafe fn ring(qp: *mut ibv_qp_ex) -> Result<()> {
 }
 
 unsafe fn clear(qp: *mut ibv_qp_ex) -> Result<()> {
-    // SAFETY: the caller has the session.
+    // SAFETY: this thread holds the queue's session, so no other uses its state.
     let batch = unsafe { &mut *(*qp.cast::<Qp>()).batch.state() };
     batch.requests.clear();
     batch.error.take().map_or(Ok(()), Err)
 }
 
 unsafe extern "C" fn complete(qp: *mut ibv_qp_ex) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: the QP is live, and this thread called `ibv_wr_start` on it.
     let (outcome, qp) = unsafe { (ring(qp), &*qp.cast::<Qp>()) };
     qp.batch.end();
     code(outcome)
 }
 
 unsafe extern "C" fn abort(qp: *mut ibv_qp_ex) {
-    // SAFETY: the contract.
+    // SAFETY: the QP is live, and this thread called `ibv_wr_start` on it.
     let (_, qp) = unsafe { (clear(qp), &*qp.cast::<Qp>()) };
     qp.batch.end();
 }

@@ -44,7 +44,7 @@ impl Qp {
         }
         let is_whole = attr.comp_mask & IBV_QP_INIT_ATTR_PD != 0 && !attr.pd.is_null();
         ensure(is_whole && !attr.send_cq.is_null() && !attr.recv_cq.is_null(), Errno::INVAL)?;
-        // SAFETY: the contract.
+        // SAFETY: the PD and both CQs in `attr` are live objects of this library.
         let (pd, send_cq, recv_cq) =
             unsafe { (&*attr.pd.cast::<Pd>(), Cq::of(attr.send_cq), Cq::of(attr.recv_cq)) };
         let (node, process) = (pd.device.node, Process::get()?);
@@ -133,7 +133,7 @@ unsafe fn plain(
         pd,
         ..Default::default()
     };
-    // SAFETY: the contract.
+    // SAFETY: `attr` is valid, and its PD and CQs are live objects of this library.
     let qp = unsafe { Qp::construct(&mut extended, efa) };
     attr.cap = extended.cap;
     publish(qp)
@@ -143,13 +143,13 @@ pub unsafe extern "C" fn extended(
     _: *mut ibv_context,
     attr: *mut ibv_qp_init_attr_ex,
 ) -> *mut ibv_qp_ex {
-    // SAFETY: the contract.
+    // SAFETY: `attr` is valid, and its PD and CQs are live objects of this library.
     publish(unsafe { Qp::construct(&mut *attr, None) })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_create_qp(pd: *mut ibv_pd, attr: &mut ibv_qp_init_attr) -> *mut ibv_qp_ex {
-    // SAFETY: the contract.
+    // SAFETY: the PD, and the CQs in `attr`, are live objects of this library.
     unsafe { plain(pd, attr, None) }
 }
 
@@ -159,7 +159,7 @@ unsafe extern "C" fn efadv_create_driver_qp(
     attr: &mut ibv_qp_init_attr,
     driver_qp_type: u32,
 ) -> *mut ibv_qp_ex {
-    // SAFETY: the contract.
+    // SAFETY: the PD, and the CQs in `attr`, are live objects of this library.
     unsafe { plain(pd, attr, Some(efadv_qp_init_attr { driver_qp_type, ..Default::default() })) }
 }
 
@@ -170,7 +170,7 @@ unsafe extern "C" fn efadv_create_qp_ex(
     efa: *const efadv_qp_init_attr,
     len: u32,
 ) -> *mut ibv_qp_ex {
-    // SAFETY: the contract.
+    // SAFETY: the program passes `len` bytes of attributes, and objects that are live.
     publish(unsafe { read_sized(efa, len).and_then(|efa| Qp::construct(attr, Some(efa))) })
 }
 
@@ -195,7 +195,7 @@ unsafe extern "C" fn ibv_query_qp(
         qp.attr;
     code(qp.process.enter().map(|mut nic| {
         let Change { state, qkey, rnr_retry } = nic.qp_query(qp.id);
-        // SAFETY: the contract.
+        // SAFETY: the pointers written are the program's output arguments, which are valid.
         unsafe {
             attr.write(ibv_qp_attr {
                 qp_state: state,
@@ -227,6 +227,6 @@ extern "C" fn ibv_query_qp_data_in_order(_: &Qp, _op: u32, _flags: u32) -> c_int
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_destroy_qp(qp: *mut Qp) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: the program destroys an object once, and this library created it.
     unsafe { destroy(qp, |_| Ok(())) }
 }

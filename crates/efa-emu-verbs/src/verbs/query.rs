@@ -24,7 +24,7 @@ unsafe extern "C" fn ibv_query_device(
     context: *mut ibv_context,
     attr: *mut ibv_device_attr,
 ) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: the program passes a context that this library opened and has not closed.
     let device = unsafe { Context::of(context) }.device;
     let found = ibv_device_attr {
         fw_ver: text(b"emulated").unwrap_or([0; _]),
@@ -47,7 +47,7 @@ unsafe extern "C" fn ibv_query_device(
         phys_port_cnt: 1,
         ..Default::default()
     };
-    // SAFETY: the contract.
+    // SAFETY: the pointers written are the program's output arguments, which are valid.
     unsafe { attr.write(found) };
     0
 }
@@ -58,7 +58,7 @@ unsafe extern "C" fn efadv_query_device(
     attr: *mut efadv_device_attr,
     len: u32,
 ) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: the program passes a context that this library opened and has not closed.
     let device_caps = unsafe { Context::of(context) }.device.caps();
     let has_rdma = device_caps & EFADV_DEVICE_ATTR_CAPS_RDMA_READ != 0;
     let found = efadv_device_attr {
@@ -73,7 +73,7 @@ unsafe extern "C" fn efadv_query_device(
         max_rdma_size: if has_rdma { limits::RDMA_SIZE as u32 } else { 0 },
     };
     let least = offset_of!(efadv_device_attr, inline_buf_size_ex);
-    // SAFETY: the contract.
+    // SAFETY: the program passes an output structure of `len` bytes.
     code(unsafe { write_sized(found, attr, len as usize, least) })
 }
 
@@ -98,7 +98,7 @@ pub unsafe extern "C" fn port(
         phys_state: 5,
         ..Default::default()
     };
-    // SAFETY: the contract.
+    // SAFETY: the program passes an output structure of `len` bytes.
     code(only(port, 0).and_then(|()| unsafe { write_sized(found, attr, len, 0) }))
 }
 
@@ -108,7 +108,7 @@ unsafe extern "C" fn ibv_query_port(
     number: u8,
     attr: *mut ibv_port_attr,
 ) -> c_int {
-    // SAFETY: the contract. This symbol is as old as the shortest form of the structure.
+    // SAFETY: `attr` is at least the first, shortest form of the structure, which this symbol has.
     unsafe { port(context, number, attr, size_of::<ibv_port_attr>()) }
 }
 
@@ -119,7 +119,7 @@ unsafe extern "C" fn ibv_query_gid(
     index: c_int,
     gid: *mut Gid,
 ) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: `gid` is the program's output argument, and the context is open.
     let write = |()| unsafe { gid.write(Context::of(context).device.node.gid()) };
     or_errno(only(port, index).map(write).map(|()| 0), -1)
 }
@@ -131,7 +131,7 @@ unsafe extern "C" fn ibv_query_gid_type(
     index: u32,
     kind: *mut u32,
 ) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: the pointers written are the program's output arguments, which are valid.
     or_errno(only(port, index).map(|()| unsafe { kind.write(0) }).map(|()| 0), -1)
 }
 
@@ -144,10 +144,10 @@ unsafe extern "C" fn _ibv_query_gid_ex(
     _flags: u32,
     len: usize,
 ) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: the program passes a context that this library opened and has not closed.
     let gid = unsafe { Context::of(context) }.device.node.gid();
     let found = ibv_gid_entry { gid, port_num: 1, ..Default::default() };
-    // SAFETY: the contract.
+    // SAFETY: the program passes an output structure of `len` bytes.
     code(
         only(port, index)
             .and_then(|()| unsafe { write_sized(found, entry, len, size_of_val(&found)) }),
@@ -165,7 +165,7 @@ unsafe extern "C" fn _ibv_query_gid_table(
     if count == 0 {
         return -libc::EINVAL as isize;
     }
-    // SAFETY: the contract.
+    // SAFETY: the context is open, and `entries` has room for an entry of `len` bytes.
     let error = unsafe { _ibv_query_gid_ex(context, 1, 0, entries, flags, len) };
     if error == 0 { 1 } else { -error as isize }
 }
@@ -177,7 +177,7 @@ unsafe extern "C" fn ibv_query_pkey(
     index: c_int,
     pkey: *mut u16,
 ) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: the pointers written are the program's output arguments, which are valid.
     or_errno(only(port, index).map(|()| unsafe { pkey.write(PKEY) }).map(|()| 0), -1)
 }
 

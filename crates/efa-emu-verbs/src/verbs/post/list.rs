@@ -17,7 +17,7 @@ pub unsafe extern "C" fn post_send(
     mut next: *mut ibv_send_wr,
     bad: *mut *mut ibv_send_wr,
 ) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: the program passes a valid list of work requests, and this thread has the batch.
     unsafe {
         while let Some(wr) = next.as_ref() {
             if let error @ 1.. = post_one(qp, wr) {
@@ -37,7 +37,7 @@ unsafe fn post_one(qp: *mut ibv_qp_ex, wr: &ibv_send_wr) -> c_int {
         IBV_WR_SEND_WITH_IMM => Some(wr.imm_data),
         _ => return libc::EINVAL,
     };
-    // SAFETY: the contract, and the order of calls that it asks for.
+    // SAFETY: the queue and the arguments are valid, and the calls are in the order that verbs requires.
     unsafe {
         start(qp);
         ((*qp).wr_id, (*qp).wr_flags) = (wr.wr_id, wr.send_flags);
@@ -58,7 +58,7 @@ pub unsafe extern "C" fn post_recv(
     mut next: *mut ibv_recv_wr,
     bad: *mut *mut ibv_recv_wr,
 ) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: the QP is live, and the program passes a valid list of work requests.
     unsafe {
         let qp = &*qp.cast::<Qp>();
         let outcome = qp.process.enter().and_then(|mut nic| {

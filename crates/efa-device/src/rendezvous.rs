@@ -17,11 +17,11 @@ use crate::Error;
 
 /// Exchanges addresses over TCP, with one call in each process.
 ///
-/// This is unrelated to the rendezvous protocol for long messages. A `place` is `HOST:PORT`.
-/// The processes may start in any order. They exchange whatever prints as
+/// A `place` is `HOST:PORT`. The processes may start in any order. They exchange whatever prints as
 /// one line and parses, such as an [`Addr`](crate::Addr). Every call blocks for its `timeout` at
 /// most, apart from looking up a name, and then fails with an [`Error::Rendezvous`] that says who
 /// was missing. Nothing is authenticated: like the fabric itself, this is for a private network.
+/// The type is unrelated to the rendezvous protocol for long messages.
 ///
 /// ```no_run
 /// # use efa_device::{Addr, Rendezvous};
