@@ -140,33 +140,21 @@ impl<R: RawOps, const LOCKED: bool> EnabledEp<R, LOCKED> {
 
     /// Posts a send.
     #[inline(always)]
-    pub fn send(
-        &self,
-        iovs: impl AsRef<[Iov]>,
-        msg: Msg,
-        context: Context,
-        flags: Flags,
-    ) -> Result {
+    pub fn send(&self, iovs: &[Iov], msg: Msg, context: Context, flags: Flags) -> Result {
         self.call(
             #[inline(always)]
-            |raw| raw.send(iovs.as_ref(), msg, context, flags),
+            |raw| raw.send(iovs, msg, context, flags),
         )
     }
 
     /// Posts a receive.
     #[inline(always)]
-    pub fn recv(
-        &self,
-        iovs: impl AsRef<[Iov]>,
-        filter: Match,
-        context: Context,
-        flags: u64,
-    ) -> Result {
+    pub fn recv(&self, iovs: &[Iov], filter: Match, context: Context, flags: u64) -> Result {
         // The default flags may have `FI_MULTI_RECV`, which applies only to untagged receives.
         let flags = masked(flags, if filter.tag.is_none() { RX_OP_FLAGS } else { FI_COMPLETION });
         self.call(
             #[inline(always)]
-            |raw| raw.recv(iovs.as_ref(), filter, context, flags),
+            |raw| raw.recv(iovs, filter, context, flags),
         )
     }
 

@@ -22,7 +22,7 @@ calls! {
         context: Context,
     ) {
         let filter = ep.directed(Match::tag(tag).ignore(ignore), from);
-        ep.recv(Single(buf, len, desc).iovs(1)?, filter, context, ep.rx.get())
+        ep.recv(Single(buf, len, desc).iovs(1)?.as_ref(), filter, context, ep.rx.get())
     }
 
     fn recvv(
@@ -30,7 +30,7 @@ calls! {
         ignore: u64, context: Context,
     ) {
         let filter = ep.directed(Match::tag(tag).ignore(ignore), from);
-        ep.recv(Vector(iov, desc, count).iovs(1)?, filter, context, ep.rx.get())
+        ep.recv(Vector(iov, desc, count).iovs(1)?.as_ref(), filter, context, ep.rx.get())
     }
 
     fn recvmsg(ep, msg: Option<&fi_msg_tagged>, flags: u64) {
@@ -43,7 +43,7 @@ calls! {
         // A peek or a discard must not read the buffer arguments, which may be invalid.
         let peek = |action| ep.call(|raw| raw.borrow_mut().post_peek(filter, action, context));
         match [FI_PEEK, FI_CLAIM, FI_DISCARD].map(|flag| flags & flag != 0) {
-            [false, false, false] => ep.recv(buffers.iovs(1)?, filter, context, flags),
+            [false, false, false] => ep.recv(buffers.iovs(1)?.as_ref(), filter, context, flags),
             [true, false, false] => peek(Peek::Look),
             [true, true, false] => peek(Peek::Claim),
             [true, false, true] => peek(Peek::Discard),
@@ -59,25 +59,27 @@ calls! {
     fn send(
         ep, buf: *const u8, len: usize, desc: u64, to: FiAddr, tag: u64, context: Context,
     ) {
-        ep.send(Single(buf, len, desc).iovs(1)?, Msg::to(to).tag(tag), context, ep.tx.for_tx())
+        let iovs = Single(buf, len, desc).iovs(1)?;
+        ep.send(iovs.as_ref(), Msg::to(to).tag(tag), context, ep.tx.for_tx())
     }
 
     fn sendv(
         ep, iov: Array<iovec>, desc: Array<u64>, count: usize, to: FiAddr, tag: u64,
         context: Context,
     ) {
-        ep.send(Vector(iov, desc, count).iovs(1)?, Msg::to(to).tag(tag), context, ep.tx.for_tx())
+        let iovs = Vector(iov, desc, count).iovs(1)?;
+        ep.send(iovs.as_ref(), Msg::to(to).tag(tag), context, ep.tx.for_tx())
     }
 
     fn sendmsg(ep, msg: Option<&fi_msg_tagged>, flags: u64) {
         let &fi_msg_tagged { msg_iov, desc, iov_count, addr, tag, context, data, .. } =
             non_null(msg, "msg")?;
         let (msg, flags) = ep.tx.for_tx_msg(Msg::to(FiAddr(addr)).tag(tag), data, flags)?;
-        ep.send(Vector(msg_iov, desc, iov_count).iovs(1)?, msg, context, flags)
+        ep.send(Vector(msg_iov, desc, iov_count).iovs(1)?.as_ref(), msg, context, flags)
     }
 
     fn inject(ep, buf: *const u8, len: usize, to: FiAddr, tag: u64) {
-        ep.send(Single(buf, len, 0).iovs(1)?, Msg::to(to).tag(tag), 0, Flags::INJECT)
+        ep.send(Single(buf, len, 0).iovs(1)?.as_ref(), Msg::to(to).tag(tag), 0, Flags::INJECT)
     }
 
     fn senddata(
@@ -85,10 +87,11 @@ calls! {
         context: Context,
     ) {
         let msg = Msg::to(to).tag(tag).data(data);
-        ep.send(Single(buf, len, desc).iovs(1)?, msg, context, ep.tx.for_tx())
+        ep.send(Single(buf, len, desc).iovs(1)?.as_ref(), msg, context, ep.tx.for_tx())
     }
 
     fn injectdata(ep, buf: *const u8, len: usize, data: u64, to: FiAddr, tag: u64) {
-        ep.send(Single(buf, len, 0).iovs(1)?, Msg::to(to).tag(tag).data(data), 0, Flags::INJECT)
+        let iovs = Single(buf, len, 0).iovs(1)?;
+        ep.send(iovs.as_ref(), Msg::to(to).tag(tag).data(data), 0, Flags::INJECT)
     }
 }
