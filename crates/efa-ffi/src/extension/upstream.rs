@@ -102,7 +102,7 @@ extern "C" fn query_cq(cq: Fid<GdaCq>, attr: Out<fi_efa_cq_attr>) -> isize {
     const WHY: &str = "a queue from fi_cq_open has no ring: open it with cq_open_ext, whose flags \
                        are 0 for host memory";
     c_call(|| {
-        require(!cq.0.is_some_and(|it| it.cast::<Cq>().is_some()), FI_EOPNOTSUPP, WHY)?;
+        require(cq.0.and_then(AnyRef::cast::<Cq>).is_none(), FI_EOPNOTSUPP, WHY)?;
         let CqRing { buffer, entry_size, entries, .. } = cq.get("cq")?.core.ring()?;
         attr.put(|| Ok(fi_efa_cq_attr { buffer, entry_size, num_entries: entries }))
     })
