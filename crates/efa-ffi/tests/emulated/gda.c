@@ -336,6 +336,6 @@ int main(void)
 	log = transcript(has_rings);
 	EQ(occurrences(log, "open it with cq_open_ext"), 1);
 	EQ(occurrences(log, "no other kind of queue"), 4);
-	EQ(occurrences(log, "only through its rings"), 3);
+	EQ(occurrences(log, "only through its work queues"), 3);
 	return 0;
 }
