@@ -24,9 +24,7 @@ use crate::proto::select::{Rma, RmaMethod};
 use crate::proto::{atomic, backlog, emulated_write, select};
 use crate::rx::Rxe;
 use crate::tx::{Op, Stage, Txe};
-use crate::wire::{
-    AtomRsp, AtomicKind, Base, Emit, RmaIovs, Rta, Rtm, Rtw, Transfer, WriteTransfer,
-};
+use crate::wire::{AtomRsp, AtomicKind, Base, Emit, Rta, Rtm, Rtw, Transfer, WriteTransfer};
 use crate::work_request::{
     CompletionInfo, Owner, PacketPoster, PostSend, READ, RdmaOp, RdmaRequest, Segment, WRITE,
     WorkRequest, kind_flag,
@@ -309,7 +307,7 @@ fn try_rma<const INLINE: bool>(
                 || select::write_needs_receipt(path, &peer.rdma, info, &ep.completions);
             let payload = payload::<INLINE>(ep, local, msg.flags).filter(|_| !needs_receipt)?;
             let transfer = WriteTransfer::Eager { receipt: None };
-            let rtw = Rtw { target: RmaIovs::one(remote), cq_data: msg.data, transfer };
+            let rtw = Rtw { target: [remote], cq_data: msg.data, transfer };
             let packet = EagerOp { peer: id, path, header: rtw, payload, info, msg_id: None };
             packet.post::<INLINE>(port, msg.flags, &mut tx.wrs, &mut ep.completions)?;
             ep.traffic.sent.add(Subprotocol::EmulatedWrite, len);
@@ -361,7 +359,7 @@ fn try_atomic(
     let (msg_id, awaits_response) =
         (peer.next_send_id, fetches || msg.flags.contains(Flags::DELIVERY_COMPLETE));
     let kind = AtomicKind::of(atomic.op, fetches, awaits_response.then_some(txe_id.to_wire()));
-    let rta = Rta::new(msg_id, RmaIovs::one(target), atomic, kind, msg.data);
+    let rta = Rta::new(msg_id, [target], atomic, kind, msg.data);
     let owner =
         if awaits_response { Owner::Txe(txe_id) } else { Owner::Operation(info, Some(msg_id)) };
     let mut poster = PacketPoster::new(port, id, idle_path(peer)?);
@@ -578,14 +576,15 @@ fn try_receive(engine: &mut Engine, from: &Origin<'_>, mut packet: Reader<'_>) -
     if Rtm::is_eager(base.kind) {
         return try_receive_eager::<false>(engine, from, base, packet);
     }
-    let Engine { ep, tx, rx, .. } = engine;
+    let Engine { ep, tx, .. } = engine;
     // These handlers return an error only before they have changed anything.
     let id = if base.kind == wire::EAGER_RTW {
-        let (rtw, sender) = Rtw::parse(base, &mut packet).ok()?;
+        let (Rtw::<[_; 1]> { target, cq_data, .. }, sender) = Rtw::parse(base, &mut packet).ok()?;
         let id = ep.peers.connected_sender(from, sender.connid)?;
-        emulated_write::on_rtw(rx, ep, id, &rtw, packet).ok().map(|()| id)?
+        emulated_write::on_eager_rtw(ep, id, &target, cq_data, None, packet);
+        id
     } else if Rta::has_kind(base.kind) {
-        let (rta, sender) = Rta::parse(base, &mut packet).ok()?;
+        let (rta, sender) = Rta::<[_; 1]>::parse(base, &mut packet).ok()?;
         let id = ep.peers.connected_sender(from, sender.connid)?;
         ep.peers[id].expects(rta.msg_id).then_some(())?;
         atomic::on_rta(ep, id, &rta, packet).ok().map(|()| id)?

@@ -3,7 +3,7 @@
 use efa_core::{Error, IOV_LIMIT, Iov, RmaIov};
 use efa_device::Caps;
 
-use crate::wire::RmaIovs;
+use crate::wire::{RmaIovArray, RmaIovs};
 
 /// The default `FI_OPT_MIN_MULTI_RECV`: a multi-receive buffer with less room than this is full.
 pub const MIN_MULTI_RECV: usize = 16384;
@@ -44,7 +44,11 @@ pub(crate) fn check_iov_count(iovs: &[Iov]) -> Result<(), Error> {
 /// Checks the remote ranges of an operation on `len` bytes.
 #[inline]
 pub(crate) fn check_remote(iovs: &[RmaIov], len: usize) -> Result<RmaIovs, Error> {
-    let list = RmaIovs::new(iovs.iter().copied()).filter(|list| !list.is_empty());
+    let list = match iovs {
+        [] => None,
+        [only] => Some(RmaIovs::one(*only)),
+        _ => RmaIovs::new(iovs.iter().copied()),
+    };
     let list =
         list.ok_or_else(|| Error::invalid("an operation names one to four ranges of its peer"))?;
     if list.size() != Some(len) {

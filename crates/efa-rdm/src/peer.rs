@@ -14,9 +14,9 @@ pub(crate) use self::state::{HandshakeState, Initiator, Liveness, Resync, Resync
 pub(crate) use self::table::PeerTable;
 use self::{backoff::Backoff, state::Epochs};
 use crate::pool::Id;
-use crate::proto::PacketError;
 use crate::proto::peer_error::PendingPeerError;
 use crate::proto::select::RdmaSupport;
+use crate::proto::{PacketError, PacketResult};
 use crate::recovery::msg_id_sync::MsgIdSync;
 use crate::scheduler::control::Control;
 use crate::tx::Txe;
@@ -152,7 +152,7 @@ impl Peer {
 
     /// Consumes `msg_id`, which must be the peer's next.
     #[inline]
-    pub(crate) fn take_msg_id(&mut self, msg_id: u32) -> Result<(), PacketError> {
+    pub(crate) fn take_msg_id(&mut self, msg_id: u32) -> PacketResult {
         if self.next_recv_id != msg_id {
             return Err(PacketError::Stale("its message id is used up"));
         }

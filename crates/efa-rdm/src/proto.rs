@@ -46,6 +46,10 @@ use crate::pool::Id;
 use crate::proto::select::{Rma, RmaMethod};
 use crate::tx::{Op, Segmenter, Stage, Tx, Txe};
 use crate::wire::Body;
+use crate::work_request::PostResult;
+
+/// The result of handling a packet.
+pub(crate) type PacketResult<T = ()> = Result<T, PacketError>;
 
 /// Why a well-formed packet is dropped.
 #[derive(Clone, Copy)]
@@ -63,7 +67,7 @@ pub(crate) fn dispatch(
     peer: PeerId,
     body: &Body,
     payload: Reader<'_>,
-) -> Result<(), PacketError> {
+) -> PacketResult {
     let Engine { ep, tx, rx, .. } = engine;
     match body {
         Body::Rtm(rtm) => message::on_rtm(rx, ep, peer, rtm, payload)?,
@@ -93,7 +97,7 @@ pub(crate) fn post_next(
     ep: &mut BaseEp,
     port: &mut Port,
     id: Id<Txe>,
-) -> Result<bool, PostError> {
+) -> PostResult<bool> {
     let Some(txe) = tx.txes.get_mut(id).filter(|txe| txe.error.is_none()) else { return Ok(false) };
     let (peer_id, (peer, av)) = (txe.peer, ep.peers.with_av(txe.peer));
     let Some(path) = &peer.path else { return Ok(false) };
@@ -163,7 +167,7 @@ pub(crate) fn post_next(
 }
 
 /// Takes the `len` bytes that a packet's header says follow it.
-fn take_segment(mut rest: Reader<'_>, len: u64) -> Result<Reader<'_>, PacketError> {
+fn take_segment(mut rest: Reader<'_>, len: u64) -> PacketResult<Reader<'_>> {
     let payload = usize::try_from(len).ok().and_then(|len| rest.take(len));
     payload.ok_or(PacketError::Fatal("the peer sent a segment shorter than it claims"))
 }

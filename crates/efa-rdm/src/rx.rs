@@ -14,7 +14,7 @@ use crate::matching::{Claim, Envelope, Pattern, Recv, RecvQueue};
 use crate::peer::{PeerId, PeerTable};
 use crate::pke_pool::PkePool;
 use crate::pool::{Id, POOL_LIMIT, Pool};
-use crate::proto::{PacketError, emulated_write, long_read, message};
+use crate::proto::{PacketError, PacketResult, emulated_write, long_read, message};
 
 /// The messages and writes that an endpoint is receiving, and its posted receives.
 #[derive(Debug)]
@@ -37,7 +37,7 @@ impl Rx {
         Self { rxes: Pool::with_odd_generations(), rxe_map, pkes, recvs, rng }
     }
 
-    pub(crate) fn check_room(&self) -> Result<(), PacketError> {
+    pub(crate) fn check_room(&self) -> PacketResult {
         let full =
             PacketError::Fatal("4,194,304 messages are waiting for receives, which is the limit");
         if self.rxes.len() == POOL_LIMIT { Err(full) } else { Ok(()) }
@@ -50,7 +50,7 @@ impl Rx {
         id: Id<Rxe>,
         offset: u64,
         payload: Reader<'_>,
-    ) -> Result<(), PacketError> {
+    ) -> PacketResult {
         let rxe = self.rxes.get_mut(id).ok_or(PacketError::Stale("its message has failed"))?;
         let Some(offset) = rxe.reassembly.accept(offset, payload.len()) else {
             // The transfer must fail even if all its bytes were counted before.

@@ -18,6 +18,7 @@ use crate::peer::{PeerId, State};
 use crate::proto;
 use crate::recovery::{msg_id_sync, resync, teardown};
 use crate::tx::{Tx, Txe};
+use crate::work_request::PostResult;
 
 /// How many packets a peer posts in one turn, so that a stream starves neither other peers nor polling.
 const PACKETS_PER_TURN: usize = 64;
@@ -159,7 +160,7 @@ fn connect(engine: &mut Engine, port: &mut Port, id: PeerId) -> bool {
 }
 
 /// Posts a peer's most urgent packet. Returns `false` if it has none.
-fn post_next(engine: &mut Engine, port: &mut Port, id: PeerId) -> Result<bool, PostError> {
+fn post_next(engine: &mut Engine, port: &mut Port, id: PeerId) -> PostResult<bool> {
     if let Some(control) = engine.ep.peers[id].control_queue.pop_front() {
         let posted = control::post(engine, port, id, &control);
         return posted
@@ -190,7 +191,7 @@ fn post_next(engine: &mut Engine, port: &mut Port, id: PeerId) -> Result<bool, P
     Ok(true)
 }
 
-fn post_data(tx: &mut Tx, ep: &mut BaseEp, port: &mut Port, id: PeerId) -> Result<bool, PostError> {
+fn post_data(tx: &mut Tx, ep: &mut BaseEp, port: &mut Port, id: PeerId) -> PostResult<bool> {
     let Some(&txe) = ep.peers[id].data_queue.front() else { return Ok(false) };
     if !proto::post_next(tx, ep, port, txe)? {
         ep.peers[id].data_queue.pop_front_if(|first| *first == txe);

@@ -14,7 +14,7 @@ use crate::peer::{Initiator, PeerId};
 use crate::pke_pool::PkePool;
 use crate::pool::{Id, Pool};
 use crate::proto::peer_error::PendingPeerError;
-use crate::proto::{PacketError, peer_error};
+use crate::proto::{PacketError, PacketResult, peer_error};
 use crate::work_request::{Owner, WorkRequest};
 
 /// The operations that an endpoint is sending, and the work requests that its device holds.
@@ -42,14 +42,14 @@ impl Tx {
     }
 
     /// Returns the txe that a packet from `peer` names.
-    pub(crate) fn find(&mut self, peer: PeerId, id: u32) -> Result<&mut Txe, PacketError> {
+    pub(crate) fn find(&mut self, peer: PeerId, id: u32) -> PacketResult<&mut Txe> {
         let txe = self.txes.get_mut(Id::from_wire(id));
         txe.filter(|txe| txe.peer == peer && txe.error.is_none())
             .ok_or(PacketError::Stale("it names no operation"))
     }
 
     /// Returns the txe that a response from `peer` names, if that txe waits only for a response.
-    pub(crate) fn find_awaiting(&mut self, peer: PeerId, id: u32) -> Result<&mut Txe, PacketError> {
+    pub(crate) fn find_awaiting(&mut self, peer: PeerId, id: u32) -> PacketResult<&mut Txe> {
         Some(self.find(peer, id)?)
             .filter(|txe| txe.stage == Stage::Sent && txe.awaits_response && !txe.awaits_eor)
             .ok_or(PacketError::Stale("it answers an operation that awaits no answer"))

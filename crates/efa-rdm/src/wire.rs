@@ -35,6 +35,7 @@ use header::Out;
 pub(crate) use header::{Base, Emit, HAS_RAW_ADDR};
 pub(crate) use rma::EAGER_RTW;
 pub use rma::{AtomicKind, Rta, Rtr, Rtw, WriteTransfer};
+pub(crate) use rma_iovs::RmaIovArray;
 pub use rma_iovs::RmaIovs;
 pub use rtm::{Rtm, Runt, Transfer};
 

@@ -12,6 +12,9 @@ use crate::rx::Rxe;
 use crate::tx::Txe;
 use crate::wire::{Emit, Sender};
 
+/// The result of posting to the device.
+pub(crate) type PostResult<T = ()> = Result<T, PostError>;
+
 /// The completion flags of a write.
 pub(crate) const WRITE: Flags = Flags::RMA.union(Flags::WRITE);
 /// The completion flags of a read.
@@ -187,7 +190,7 @@ pub(crate) trait PostSend {
         route: &Route,
         packet: Outgoing,
         fill: impl FnOnce(Writer<'_>) -> F,
-    ) -> Result<(), PostError>;
+    ) -> PostResult;
 }
 
 impl PostSend for &mut Port {
@@ -197,7 +200,7 @@ impl PostSend for &mut Port {
         route: &Route,
         packet: Outgoing,
         fill: impl FnOnce(Writer<'_>) -> F,
-    ) -> Result<(), PostError> {
+    ) -> PostResult {
         self.send(route, packet, fill)
     }
 }
@@ -212,7 +215,7 @@ impl<Q: Qp> PostSend for TypedQp<'_, Q> {
         route: &Route,
         packet: Outgoing,
         fill: impl FnOnce(Writer<'_>) -> F,
-    ) -> Result<(), PostError> {
+    ) -> PostResult {
         // If a fast path's post fails, the general path posts the packet again.
         self.0.send(route, packet.will_retry(true), fill)
     }
@@ -298,7 +301,7 @@ impl<Q: PostSend> PacketPoster<'_, Q> {
         payload: impl PacketPayload,
         owner: Owner,
         wrs: &mut Pool<WorkRequest>,
-    ) -> Result<(), PostError> {
+    ) -> PostResult {
         let sender = self.sender;
         let in_place = if self.gets_cqe { payload.zero_copy() } else { None };
         let tail =
@@ -345,10 +348,10 @@ pub(crate) struct RdmaRequest<'a> {
 }
 
 impl QpVisitor for RdmaRequest<'_> {
-    type Output = Result<(), PostError>;
+    type Output = PostResult;
 
     #[inline(always)]
-    fn visit(self, qp: &mut impl Qp) -> Result<(), PostError> {
+    fn visit(self, qp: &mut impl Qp) -> PostResult {
         let Self { peer, route, op, remote: to, owner, wrs } = self;
         let opcode = match op {
             RdmaOp::Read(_) => Opcode::Read,

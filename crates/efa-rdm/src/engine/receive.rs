@@ -6,7 +6,7 @@ use efa_device::{Origin, Reader};
 use crate::engine::Engine;
 use crate::peer::{Liveness, PeerId, State};
 use crate::proto;
-use crate::proto::{PacketError, backlog};
+use crate::proto::{PacketError, PacketResult, backlog};
 use crate::recovery::{msg_id_sync, resync, teardown};
 use crate::scheduler::control::Control;
 use crate::wire::{Body, Handshake, Header};
@@ -81,7 +81,7 @@ impl Engine {
         body: &Body,
         packet: Reader<'_>,
         payload: Reader<'_>,
-    ) -> Result<(), PacketError> {
+    ) -> PacketResult {
         if self.ep.peers[id].distance_to(msg_id) < 0 {
             msg_id_sync::on_used_id(&mut self.rx, &mut self.ep.peers[id], id, msg_id, body);
         }
@@ -115,7 +115,7 @@ impl Engine {
     }
 
     /// Handles the held packets of the peer's next message. Returns `false` if there are none.
-    fn replay_next(&mut self, id: PeerId) -> Result<bool, PacketError> {
+    fn replay_next(&mut self, id: PeerId) -> PacketResult<bool> {
         let Some(mut packets) = self.reorder.take_next(&mut self.ep.peers[id], id) else {
             return Ok(false);
         };

@@ -2,18 +2,18 @@
 
 use efa_core::internal::{Iovs, MrGuard};
 use efa_core::{Atomic, Domain, Error, Fault, Flags, Iov, RmaIov};
-use efa_device::{Caps, PostError, Reader, Writer};
+use efa_device::{Caps, Reader, Writer};
 
 use super::take_segment;
 use crate::base_ep::BaseEp;
 use crate::limits::{check_iov_count, check_remote};
 use crate::peer::PeerId;
 use crate::pool::Id;
-use crate::proto::{PacketError, delivery_complete, responder};
+use crate::proto::{PacketError, PacketResult, delivery_complete, responder};
 use crate::scheduler::control::Control;
 use crate::tx::{AtomicBytes, Op, Segmenter, Stage, Tx, Txe};
-use crate::wire::{AtomRsp, AtomicKind, Rta};
-use crate::work_request::{PacketPayload, PacketPoster};
+use crate::wire::{AtomRsp, AtomicKind, RmaIovArray, Rta};
+use crate::work_request::{PacketPayload, PacketPoster, PostResult};
 use crate::{AtomicIovs, Subprotocol};
 
 /// The size of an ATOMRSP's header.
@@ -50,7 +50,7 @@ pub(crate) fn prepare(iovs: &AtomicIovs<'_>, caps: &Caps) -> Result<Op, Error> {
     })
 }
 
-pub(super) fn post_rta(out: &mut Segmenter<'_>, next_msg_id: &mut u32) -> Result<(), PostError> {
+pub(super) fn post_rta(out: &mut Segmenter<'_>, next_msg_id: &mut u32) -> PostResult {
     out.txe.msg_id = *next_msg_id;
     let Txe {
         op: Op::Atomic { atomic, fetches, request: Some((target, ref operands)) },
@@ -77,13 +77,13 @@ pub(super) fn post_rta(out: &mut Segmenter<'_>, next_msg_id: &mut u32) -> Result
 }
 
 /// Applies a peer's atomic, which must be next in that peer's order, and queues its response.
-#[inline]
+#[inline(always)]
 pub(crate) fn on_rta(
     ep: &mut BaseEp,
     peer: PeerId,
-    rta: &Rta,
+    rta: &Rta<impl RmaIovArray>,
     payload: Reader<'_>,
-) -> Result<(), PacketError> {
+) -> PacketResult {
     ep.peers[peer].take_msg_id(rta.msg_id)?;
     let (kind, op_id) = match rta.kind {
         AtomicKind::Write(receipt) => (Flags::REMOTE_WRITE, receipt),
@@ -101,7 +101,7 @@ pub(crate) fn on_rta(
             ep.peers.queue_control(peer, Control::AtomRsp(id, old));
         }
     }
-    let len = RmaIov::total(&rta.target) as usize;
+    let len = RmaIov::total(rta.target.as_ref()) as usize;
     ep.traffic.received.add(Subprotocol::Atomic, len);
     if let Some(entry) =
         responder::count_or_entry(ep, Flags::ATOMIC | kind, Some(peer), len, rta.cq_data)
@@ -111,10 +111,10 @@ pub(crate) fn on_rta(
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 fn apply(
     domain: &Domain,
-    rta: &Rta,
+    rta: &Rta<impl RmaIovArray>,
     mut payload: Reader<'_>,
     old: &mut AtomicBytes,
 ) -> Result<(), Fault> {
@@ -122,7 +122,7 @@ fn apply(
     let limit = crate::limits::packet_size(&domain.device().attr().caps) - ATOMRSP_HEADER;
     let len = rta.target.size().filter(|&len| len <= limit).ok_or(Fault::UNSUPPORTED)?;
     let (guard, fetches) = (
-        MrGuard::new(domain, &rta.target, atomic.access())?,
+        MrGuard::new(domain, rta.target.as_ref(), atomic.access())?,
         !matches!(rta.kind, AtomicKind::Write(_)),
     );
     if fetches {
@@ -142,7 +142,7 @@ pub(crate) fn on_atom_rsp(
     peer: PeerId,
     response: &AtomRsp,
     rest: Reader<'_>,
-) -> Result<(), PacketError> {
+) -> PacketResult {
     let txe = tx.find_awaiting(peer, response.recv_id)?;
     let old = take_segment(rest, response.seg_length)?;
     if !matches!(txe.op, Op::Atomic { fetches: true, .. }) || old.len() != txe.len {

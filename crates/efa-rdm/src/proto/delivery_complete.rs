@@ -6,7 +6,7 @@ use crate::base_ep::BaseEp;
 use crate::peer::PeerId;
 use crate::pool::Id;
 use crate::proto::peer_error::PendingPeerError;
-use crate::proto::{PacketError, peer_error};
+use crate::proto::{PacketError, PacketResult, peer_error};
 use crate::recovery::msg_id_sync;
 use crate::recovery::msg_id_sync::MsgIdSync;
 use crate::rx::Rxe;
@@ -37,7 +37,7 @@ pub(super) fn on_receipt(
     ep: &mut BaseEp,
     peer: PeerId,
     receipt: &Receipt,
-) -> Result<(), PacketError> {
+) -> PacketResult {
     if MsgIdSync::is_query_id(receipt.send_id) {
         msg_id_sync::on_query_receipt(ep, peer, receipt.send_id);
         return Ok(());

@@ -11,10 +11,10 @@ use crate::proto::select::RmaMethod;
 use crate::recovery::resync;
 use crate::tx::{Op, Segmenter, Stage, Txe};
 use crate::wire::Sender;
-use crate::work_request::{RdmaOp, RdmaRequest};
+use crate::work_request::{PostResult, RdmaOp, RdmaRequest};
 
 /// Moves a new read or write to [`Stage::Rdma`], if `method` is RDMA and its buffer can be registered.
-pub(super) fn start(txe: &mut Txe, method: RmaMethod, domain: &Domain) -> Result<(), PostError> {
+pub(super) fn start(txe: &mut Txe, method: RmaMethod, domain: &Domain) -> PostResult {
     let is_unregistered = |iov: &Iov| iov.desc().lkey().is_none();
     match method {
         RmaMethod::Rdma(_) if txe.iovs.iter().any(is_unregistered) => {
@@ -43,7 +43,7 @@ pub(super) fn start(txe: &mut Txe, method: RmaMethod, domain: &Domain) -> Result
 }
 
 /// Posts one RDMA request, as long as the current ranges of both sides and the device allow.
-pub(super) fn post(out: &mut Segmenter<'_>) -> Result<(), PostError> {
+pub(super) fn post(out: &mut Segmenter<'_>) -> PostResult {
     let (txe, bad_key) = (&*out.txe, PostError::Failed(Fault::BAD_LOCAL_KEY));
     let (Op::Write(remote) | Op::Read(remote, _)) = &txe.op else { return Err(bad_key) };
     let there = remote.rest(txe.sent).or(remote.first().copied()).ok_or(bad_key)?;

@@ -2,21 +2,21 @@
 
 use efa_core::internal::{Iovs, MrGuard};
 use efa_core::{Access, Error, Fault, FiAddr, Msg};
-use efa_device::{PostError, Reader, Writer};
+use efa_device::{Reader, Writer};
 
 use super::take_segment;
 use crate::Subprotocol;
 use crate::base_ep::BaseEp;
 use crate::peer::PeerId;
 use crate::pool::{Id, POOL_LIMIT};
-use crate::proto::{PacketError, long_cts};
+use crate::proto::{PacketError, PacketResult, long_cts};
 use crate::scheduler::control::Control;
 use crate::tx::{Op, Segmenter, Stage, Tx, Txe};
-use crate::wire::{Body, ReadRsp, RmaIovs, Rtr};
-use crate::work_request::{CompletionInfo, Owner, PacketPayload, PacketPoster};
+use crate::wire::{Body, ReadRsp, RmaIovArray, RmaIovs, Rtr};
+use crate::work_request::{CompletionInfo, Owner, PacketPayload, PacketPoster, PostResult};
 
 /// Posts the RTR that starts a read. It carries the first grant.
-pub(super) fn post_rtr(out: &mut Segmenter<'_>) -> Result<(), PostError> {
+pub(super) fn post_rtr(out: &mut Segmenter<'_>) -> PostResult {
     let Op::Read(source, reassembly) = out.txe.op else { return Ok(()) };
     let grant =
         reassembly.next_grant(&out.path.caps, out.settings.rx_window_size).min(u32::MAX as usize);
@@ -38,12 +38,7 @@ pub(super) fn post_rtr(out: &mut Segmenter<'_>) -> Result<(), PostError> {
 }
 
 /// Queues the response to a read. Its keys are checked as each packet of the response is posted.
-pub(super) fn on_rtr(
-    tx: &mut Tx,
-    ep: &mut BaseEp,
-    peer: PeerId,
-    rtr: &Rtr,
-) -> Result<(), PacketError> {
+pub(super) fn on_rtr(tx: &mut Tx, ep: &mut BaseEp, peer: PeerId, rtr: &Rtr) -> PacketResult {
     if tx.responses >= POOL_LIMIT / 2 {
         return Err(PacketError::Fatal(
             "2,097,152 reads are waiting for answers, which is the limit",
@@ -88,7 +83,7 @@ pub(super) fn post_response(
     out: &mut Segmenter<'_>,
     source: &RmaIovs,
     until: usize,
-) -> Option<Result<(), PostError>> {
+) -> Option<PostResult> {
     let guard = &MrGuard::new(out.domain, source, Access::REMOTE_READ).ok()?;
     let (data, offset, owner) =
         (long_cts::data_header(out, until), out.txe.sent, Owner::Txe(out.id));
@@ -110,7 +105,7 @@ pub(super) fn on_read_rsp(
     peer: PeerId,
     response: &ReadRsp,
     rest: Reader<'_>,
-) -> Result<(), PacketError> {
+) -> PacketResult {
     if let Op::Read(_, reassembly) = &mut tx.find_awaiting(peer, response.recv_id)?.op {
         reassembly.send_id = response.send_id;
     }
@@ -126,7 +121,7 @@ pub(super) fn store_segment(
     recv_id: u32,
     offset: u64,
     payload: Reader<'_>,
-) -> Result<(), PacketError> {
+) -> PacketResult {
     let txe = tx.find_awaiting(peer, recv_id)?;
     let Op::Read(_, reassembly) = &mut txe.op else {
         return Err(PacketError::Stale("it names no read"));

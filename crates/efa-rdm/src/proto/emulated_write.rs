@@ -2,23 +2,24 @@
 
 use efa_core::internal::MrGuard;
 use efa_core::{Access, Fault, Flags, RmaIov};
-use efa_device::{PostError, Reader};
+use efa_device::Reader;
 
 use crate::Subprotocol;
 use crate::base_ep::BaseEp;
 use crate::peer::PeerId;
 use crate::pool::Id;
 use crate::proto::long_read::{RdmaRead, ReadSource};
-use crate::proto::{PacketError, delivery_complete, long_cts, rail, responder};
+use crate::proto::{PacketResult, delivery_complete, long_cts, rail, responder};
 use crate::reassembly::Reassembly;
 use crate::rx::{Dest, Rx, Rxe};
 use crate::scheduler::control::Control;
 use crate::tx::{Segmenter, Stage};
 use crate::wire::notice::Notice;
-use crate::wire::{RmaIovs, Rtw, WriteTransfer};
+use crate::wire::{RmaIovArray, RmaIovs, Rtw, WriteTransfer};
+use crate::work_request::PostResult;
 
 /// Posts the RTW that starts a write.
-pub(super) fn post_rtw(out: &mut Segmenter<'_>, target: RmaIovs) -> Result<(), PostError> {
+pub(super) fn post_rtw(out: &mut Segmenter<'_>, target: RmaIovs) -> PostResult {
     let (len, cq_data, receipt) = (out.txe.len, out.txe.cq_data, out.response_id());
     let (msg_length, send_id) = (len as u64, out.id.to_wire());
     let rtw = |transfer| Rtw { target, cq_data, transfer };
@@ -44,17 +45,16 @@ pub(super) fn post_rtw(out: &mut Segmenter<'_>, target: RmaIovs) -> Result<(), P
     }
 }
 
-#[inline]
-pub(crate) fn on_rtw(
+pub(super) fn on_rtw(
     rx: &mut Rx,
     ep: &mut BaseEp,
     peer: PeerId,
     rtw: &Rtw,
     payload: Reader<'_>,
-) -> Result<(), PacketError> {
+) -> PacketResult {
     match rtw.transfer {
         WriteTransfer::Eager { receipt } => {
-            on_eager_rtw(ep, peer, rtw, receipt, payload);
+            on_eager_rtw(ep, peer, &rtw.target, rtw.cq_data, receipt, payload);
             Ok(())
         }
         WriteTransfer::LongCts { send_id, receipt, .. } => {
@@ -71,30 +71,30 @@ pub(crate) fn on_rtw(
     }
 }
 
-#[inline]
-fn on_eager_rtw(
+#[inline(always)]
+pub(crate) fn on_eager_rtw(
     ep: &mut BaseEp,
     peer: PeerId,
-    rtw: &Rtw,
+    target: &[RmaIov],
+    data: Option<u64>,
     receipt: Option<u32>,
     payload: Reader<'_>,
 ) {
     // A write with no target only asks for a handshake, or is a probe.
-    if rtw.target.is_empty() || (ep.rail.is_some() && rail::on_rtw(ep, peer, rtw)) {
+    if target.is_empty() || (ep.rail.is_some() && rail::on_rtw(ep, peer, target, data)) {
         return delivery_complete::acknowledge(ep, peer, receipt);
     }
     // Only a rail takes notices, which look like empty writes.
-    let is_notice = || rtw.target.iter().any(|&range| Notice::from_write(range, 0).is_some());
-    let stored = if RmaIov::total(&rtw.target) != payload.len() as u64
-        || (payload.is_empty() && is_notice())
-    {
-        Err(Fault::BAD_REMOTE_KEY)
-    } else {
-        MrGuard::new(ep.domain(), &rtw.target, Access::REMOTE_WRITE)
-            .and_then(|guard| guard.copy_in(0, payload))
-    };
+    let is_notice = || target.iter().any(|&range| Notice::from_write(range, 0).is_some());
+    let stored =
+        if RmaIov::total(target) != payload.len() as u64 || (payload.is_empty() && is_notice()) {
+            Err(Fault::BAD_REMOTE_KEY)
+        } else {
+            MrGuard::new(ep.domain(), target, Access::REMOTE_WRITE)
+                .and_then(|guard| guard.copy_in(0, payload))
+        };
     match stored {
-        Ok(()) => finish(ep, peer, payload.len(), rtw.cq_data, receipt),
+        Ok(()) => finish(ep, peer, payload.len(), data, receipt),
         Err(fault) => responder::refuse(ep, peer, Flags::REMOTE_WRITE, receipt, fault),
     }
 }
@@ -116,13 +116,13 @@ fn long_write_rxe(
     Some(Rxe { dest: Dest::Mr(rtw.target), ..rxe })
 }
 
-fn start(rx: &mut Rx, ep: &mut BaseEp, rxe: Rxe, payload: Reader<'_>) -> Result<(), PacketError> {
+fn start(rx: &mut Rx, ep: &mut BaseEp, rxe: Rxe, payload: Reader<'_>) -> PacketResult {
     rx.check_room()?;
     let id = rx.rxes.alloc(rxe);
     rx.store_segment(ep, id, 0, payload)
 }
 
-#[inline]
+#[inline(always)]
 fn finish(ep: &mut BaseEp, peer: PeerId, len: usize, data: Option<u64>, receipt: Option<u32>) {
     delivery_complete::acknowledge(ep, peer, receipt);
     responder::report_write(ep, Subprotocol::EmulatedWrite, Some(peer), len, data);

@@ -2,19 +2,19 @@
 //!
 //! The receiver grants a number of bytes with a CTS, and the sender sends them as CTSDATA.
 
+use efa_device::Reader;
 use efa_device::internal::Port;
-use efa_device::{PostError, Reader};
 
 use super::take_segment;
 use crate::base_ep::BaseEp;
 use crate::peer::PeerId;
 use crate::pool::Id;
-use crate::proto::{PacketError, emulated_read};
+use crate::proto::{PacketError, PacketResult, emulated_read};
 use crate::rx::{Dest, Rx};
 use crate::scheduler::control;
 use crate::tx::{Op, Segmenter, Stage, Tx, Txe};
 use crate::wire::{Body, Cts, CtsData, Emit};
-use crate::work_request::Owner;
+use crate::work_request::{Owner, PostResult};
 
 /// The `credit_request` that the C provider sends. No receiver heeds it.
 pub(super) const CREDIT_REQUEST: u32 = 32;
@@ -24,7 +24,7 @@ pub(super) fn post_req(
     out: &mut Segmenter<'_>,
     header: impl Emit + Copy,
     len: usize,
-) -> Result<(), PostError> {
+) -> PostResult {
     // Through shared memory, copying a payload in and out would delay the CTS by more than a round trip.
     let len = if out.path.caps.finished_once_posted { 0 } else { out.segment_len(&header, len) };
     out.post(header, len, Stage::AwaitingCts)
@@ -38,7 +38,7 @@ pub(crate) fn post_cts(
     port: &mut Port,
     peer: PeerId,
     recv_id: u32,
-) -> Result<(), PostError> {
+) -> PostResult {
     let (reassembly, owner) =
         match (tx.txes.get_mut(Id::from_wire(recv_id)), rx.rxes.get_mut(Id::from_wire(recv_id))) {
             (Some(Txe { op: Op::Read(_, reassembly), .. }), _) => (reassembly, Owner::Query),
@@ -54,12 +54,7 @@ pub(crate) fn post_cts(
     Ok(())
 }
 
-pub(super) fn on_cts(
-    tx: &mut Tx,
-    ep: &mut BaseEp,
-    peer: PeerId,
-    cts: &Cts,
-) -> Result<(), PacketError> {
+pub(super) fn on_cts(tx: &mut Tx, ep: &mut BaseEp, peer: PeerId, cts: &Cts) -> PacketResult {
     let txe = tx.find(peer, cts.send_id)?;
     if txe.stage != Stage::AwaitingCts || cts.recv_length == 0 {
         return Err(PacketError::Fatal("the peer sent a CTS that is empty or out of turn"));
@@ -82,7 +77,7 @@ pub(super) fn stage_after(txe: &Txe, len: usize, until: usize) -> Stage {
     if txe.sent + len < until { txe.stage } else { Stage::AwaitingCts }
 }
 
-pub(super) fn post_data(out: &mut Segmenter<'_>, until: usize) -> Result<(), PostError> {
+pub(super) fn post_data(out: &mut Segmenter<'_>, until: usize) -> PostResult {
     let header = data_header(out, until);
     let len = header.seg_length as usize;
     out.post(header, len, stage_after(out.txe, len, until))
@@ -95,7 +90,7 @@ pub(super) fn on_cts_data(
     peer: PeerId,
     data: &CtsData,
     rest: Reader<'_>,
-) -> Result<(), PacketError> {
+) -> PacketResult {
     let id = Id::from_wire(data.recv_id);
     let is_for_rxe = rx
         .rxes

@@ -4,7 +4,7 @@
 //! goes on in [`long_cts`] or [`long_read`].
 
 use efa_core::Error;
-use efa_device::{PostError, Reader};
+use efa_device::Reader;
 
 use crate::Subprotocol;
 use crate::base_ep::BaseEp;
@@ -12,12 +12,13 @@ use crate::matching::{Label, Recv};
 use crate::peer::PeerId;
 use crate::pool::Id;
 use crate::proto::long_read::{RdmaRead, ReadSource};
-use crate::proto::{PacketError, delivery_complete, long_cts, long_read, rail};
+use crate::proto::{PacketError, PacketResult, delivery_complete, long_cts, long_read, rail};
 use crate::reassembly::Reassembly;
 use crate::rx::{Dest, Rx, Rxe};
 use crate::scheduler::control::Control;
 use crate::tx::{Segmenter, Stage, Txe};
 use crate::wire::{Rtm, Runt, Transfer};
+use crate::work_request::PostResult;
 
 /// Posts the next RTM of a message.
 ///
@@ -28,7 +29,7 @@ pub(super) fn post_rtm(
     tag: Option<u64>,
     next_msg_id: &mut u32,
     is_throttled: bool,
-) -> Result<(), PostError> {
+) -> PostResult {
     let txe = &mut *out.txe;
     let is_new = txe.stage == Stage::New;
     let withholds_payload = is_new && is_throttled && txe.len > 0 && !txe.is_inject;
@@ -79,7 +80,7 @@ pub(super) fn post_rtm(
 }
 
 /// Posts the next of the RTMs that carry the bytes before `end` without waiting for the receiver.
-fn post_unsolicited(out: &mut Segmenter<'_>, rtm: Rtm, end: usize) -> Result<(), PostError> {
+fn post_unsolicited(out: &mut Segmenter<'_>, rtm: Rtm, end: usize) -> PostResult {
     let len = out.segment_len(&rtm, end - out.txe.sent);
     out.post(rtm, len, if out.txe.sent + len < end { Stage::Partial } else { Stage::Sent })
 }
@@ -91,7 +92,7 @@ pub(super) fn on_rtm(
     peer: PeerId,
     rtm: &Rtm,
     payload: Reader<'_>,
-) -> Result<(), PacketError> {
+) -> PacketResult {
     let key = (peer, rtm.msg_id);
     let offset = match rtm.transfer {
         Transfer::Medium { seg_offset, .. }
@@ -116,7 +117,7 @@ fn start(
     peer: PeerId,
     rtm: &Rtm,
     payload: usize,
-) -> Result<Id<Rxe>, PacketError> {
+) -> PacketResult<Id<Rxe>> {
     rx.check_room()?;
     let size = |len: u64| {
         usize::try_from(len).or(Err(PacketError::Fatal("the message is too long for this host")))

@@ -5,7 +5,7 @@ use efa_core::{Error, Fault};
 use crate::base_ep::{BaseEp, fault_of};
 use crate::peer::{Initiator, PeerId};
 use crate::pool::Id;
-use crate::proto::{PacketError, handshake};
+use crate::proto::{PacketError, PacketResult, handshake};
 use crate::recovery::msg_id_sync;
 use crate::rx::{Dest, Rx};
 use crate::scheduler::control::Control;
@@ -98,7 +98,7 @@ pub(super) fn on_peer_error(
     ep: &mut BaseEp,
     peer: PeerId,
     packet: &PeerError,
-) -> Result<(), PacketError> {
+) -> PacketResult {
     let known = [Fault::BAD_REMOTE_KEY, Fault::UNSUPPORTED, Fault::COPY_FAILED];
     let fault = known.into_iter().find(|fault| fault.0 == packet.prov_errno);
     let error = ep.error(peer, fault.unwrap_or(Fault::ABORTED), None);

@@ -4,7 +4,7 @@
 //! An immediate does not say when its write was started. So after a reset, a peer's writes with that
 //! immediate are dropped until the peer answers that its older writes have completed.
 
-use efa_core::{Addr, Error, FiAddr};
+use efa_core::{Addr, Error, FiAddr, RmaIov};
 use efa_device::Gid;
 use rustc_hash::FxHashMap;
 
@@ -14,8 +14,8 @@ use crate::peer::{Peer, PeerId, State};
 use crate::rx::Rx;
 use crate::scheduler::control::Control;
 use crate::tx::Tx;
+use crate::wire::Features;
 use crate::wire::notice::{Notice, NoticeKind};
-use crate::wire::{Features, Rtw};
 use crate::work_request::Owner;
 
 /// The smallest number of entries at which the table of peers is swept.
@@ -158,8 +158,9 @@ fn repeat(ep: &mut BaseEp, id: PeerId, is_removed: bool, resets: impl IntoIterat
 }
 
 /// Handles an eager RTW that is a notice. Returns `false` for an ordinary write.
-pub(super) fn on_rtw(ep: &mut BaseEp, id: PeerId, rtw: &Rtw) -> bool {
-    let Some(notice @ Notice { kind, immediate, serial }) = Notice::from_rtw(rtw) else {
+pub(super) fn on_rtw(ep: &mut BaseEp, id: PeerId, target: &[RmaIov], data: Option<u64>) -> bool {
+    let (&[range], Some(data)) = (target, data) else { return false };
+    let Some(notice @ Notice { kind, immediate, serial }) = Notice::from_write(range, data) else {
         return false;
     };
     let source = ep.peers.fi_addr_in_poll(id);

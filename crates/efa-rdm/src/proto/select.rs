@@ -84,22 +84,21 @@ impl<'a> Rma<'a> {
             Some(_) => return RmaMethod::Emulated,
             None => None,
         };
-        let (len, is_registered) =
-            (self.local.total(), matches!(self.local, [only] if only.sge().is_some()));
-        let is_contiguous = self.local.len() == 1 && self.remote.len() == 1;
-        // Work requests complete in any order, so an immediate can go only with all of the write.
-        let must_be_one_wr = immediate.is_some() || len == 0;
         if self.remote.iter().any(|iov| iov.remote().is_none()) {
-            RmaMethod::Emulated
-        } else if (self.is_inject || !is_registered)
-            && !self.is_read
-            && self.remote.len() == 1
-            && len <= path.caps.packet_size
-        {
-            RmaMethod::RdmaFromCopy(immediate)
-        } else if !self.is_inject
-            && ((is_contiguous && len <= path.caps.max_rdma_size) || !must_be_one_wr)
-        {
+            return RmaMethod::Emulated;
+        }
+        let len = self.local.total();
+        if self.is_inject || !matches!(self.local, [only] if only.sge().is_some()) {
+            if !self.is_read && self.remote.len() == 1 && len <= path.caps.packet_size {
+                return RmaMethod::RdmaFromCopy(immediate);
+            } else if self.is_inject {
+                return RmaMethod::Emulated;
+            }
+        }
+        let is_one_wr =
+            self.local.len() == 1 && self.remote.len() == 1 && len <= path.caps.max_rdma_size;
+        // Work requests complete in any order, so an immediate can go only with all of the write.
+        if is_one_wr || (immediate.is_none() && len > 0) {
             RmaMethod::Rdma(immediate)
         } else {
             RmaMethod::Emulated

@@ -10,7 +10,6 @@
 //! ignores that header, and counts as connected again as soon as the device delivers the packet.
 
 use efa_core::{Error, Fault};
-use efa_device::PostError;
 use efa_device::internal::Port;
 
 use crate::base_ep::{BaseEp, fault_of};
@@ -22,7 +21,7 @@ use crate::scheduler::control;
 use crate::scheduler::control::Control;
 use crate::tx::{Tx, Txe};
 use crate::wire::{Features, ResyncHeader};
-use crate::work_request::Owner;
+use crate::work_request::{Owner, PostResult};
 
 /// Handles a work request that has failed in a way that leaves open what has reached the peer.
 #[cold]
@@ -139,6 +138,7 @@ pub(crate) fn on_header(engine: &mut Engine, id: PeerId, header: &ResyncHeader) 
 }
 
 /// Schedules another resync packet to an unresponsive peer, unless one is under way.
+#[inline]
 pub(crate) fn retry(peers: &mut PeerTable, id: PeerId) {
     let Some(resync) = peers[id].state.resync() else { return };
     resync.is_retried = true;
@@ -151,7 +151,7 @@ pub(crate) fn retry(peers: &mut PeerTable, id: PeerId) {
 /// Takes the scheduler's turn of an unresponsive peer. Returns `false` while a resync packet is due
 /// and the device still holds other work requests to that peer.
 #[cold]
-pub(crate) fn serve(engine: &mut Engine, port: &mut Port, id: PeerId) -> Result<bool, PostError> {
+pub(crate) fn serve(engine: &mut Engine, port: &mut Port, id: PeerId) -> PostResult<bool> {
     let resync = engine.ep.peers[id].state.resync().filter(|resync| resync.step == ResyncStep::Due);
     let Some(resync) = resync else { return Ok(true) };
     if engine.tx.wrs.iter().any(|(_, wr)| wr.peer == id && wr.rnr_copy.is_empty()) {

@@ -10,7 +10,7 @@ use crate::peer::{PeerId, PeerTable, State};
 use crate::proto::handshake;
 use crate::scheduler::control;
 use crate::wire::ResyncHeader;
-use crate::work_request::Owner;
+use crate::work_request::{Owner, PostResult};
 
 /// Handles the device's report that the peer at `addr` has exited or closed. With `is_drained`,
 /// that peer's last packet has been reported too.
@@ -82,12 +82,7 @@ pub(crate) fn on_cq_overrun(engine: &mut Engine) {
 /// Takes the scheduler's turn of a failed peer: fails what is queued for it, notifies it if it is
 /// banned, and releases its path.
 #[cold]
-pub(crate) fn serve(
-    engine: &mut Engine,
-    port: &mut Port,
-    id: PeerId,
-    error: &Error,
-) -> Result<(), PostError> {
+pub(crate) fn serve(engine: &mut Engine, port: &mut Port, id: PeerId, error: &Error) -> PostResult {
     engine.tx.fail_peer(&mut engine.ep, id, |_| true, error);
     control::drop_queued(engine, id, |_, _| true, error);
     let peer = &mut engine.ep.peers[id];
@@ -108,12 +103,7 @@ pub(crate) fn serve(
 
 /// Posts a handshake whose resync header says why the peer is banned. The C provider sees a plain
 /// handshake, whose CQE still shows whether that peer is there.
-fn post_ban(
-    engine: &mut Engine,
-    port: &mut Port,
-    id: PeerId,
-    error: &Error,
-) -> Result<(), PostError> {
+fn post_ban(engine: &mut Engine, port: &mut Port, id: PeerId, error: &Error) -> PostResult {
     if engine.ep.peers[id].path.is_none()
         && let Err(efa_device::Error::Unreachable { .. }) = engine.ep.path_alloc(port, id)
     {

@@ -13,7 +13,7 @@ use crate::rx::Rxe;
 use crate::tx::{AtomicBytes, Tx, Txe};
 use crate::wire::notice::Notice;
 use crate::wire::{AtomRsp, Body, Ids, PeerError, Receipt, Rtw, Throttle};
-use crate::work_request::{Opcode, Owner, PacketPoster, WorkRequest};
+use crate::work_request::{Opcode, Owner, PacketPoster, PostResult, WorkRequest};
 
 /// An entry in a peer's control queue.
 #[derive(Debug)]
@@ -75,7 +75,7 @@ pub(super) fn post(
     port: &mut Port,
     peer: PeerId,
     control: &Control,
-) -> Result<(), PostError> {
+) -> PostResult {
     let Engine { ep, tx, rx, .. } = engine;
     let (body, owner) = match *control {
         Control::Handshake => (handshake::packet(ep, None), Owner::Handshake),
@@ -119,7 +119,7 @@ pub(crate) fn post_header(
     peer: PeerId,
     body: Body,
     owner: Owner,
-) -> Result<(), PostError> {
+) -> PostResult {
     let Some(path) = &ep.peers[peer].path else { return Ok(()) };
     PacketPoster::new(port, peer, path).post(body, &[][..], owner, wrs)
 }
@@ -130,7 +130,7 @@ fn repost(
     port: &mut Port,
     peer: PeerId,
     id: Id<WorkRequest>,
-) -> Result<(), PostError> {
+) -> PostResult {
     let (Some(path), Some(wr)) = (&ep.peers[peer].path, tx.wrs.get_mut(id)) else { return Ok(()) };
     let Some((_, bytes)) = tx.rnr_pkes.front(&wr.rnr_copy) else { return Ok(()) };
     let path = if matches!(wr.opcode, Opcode::Send { .. }) { path } else { path.for_rdma() };

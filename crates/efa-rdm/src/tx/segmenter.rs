@@ -8,7 +8,7 @@ use crate::peer::Path;
 use crate::pool::{Id, Pool};
 use crate::tx::{Stage, Txe};
 use crate::wire::Emit;
-use crate::work_request::{Owner, PacketPoster, Segment, WorkRequest};
+use crate::work_request::{Owner, PacketPoster, PostResult, Segment, WorkRequest};
 
 /// A txe, with all that is needed to post its next packet or RDMA request.
 pub(crate) struct Segmenter<'a> {
@@ -40,12 +40,7 @@ impl Segmenter<'_> {
     }
 
     /// Posts a packet with the next `len` bytes of the buffer. If more are left, the txe goes to `next`.
-    pub(crate) fn post(
-        &mut self,
-        header: impl Emit + Copy,
-        len: usize,
-        next: Stage,
-    ) -> Result<(), PostError> {
+    pub(crate) fn post(&mut self, header: impl Emit + Copy, len: usize, next: Stage) -> PostResult {
         let (owner, txe) = (self.owner(len)?, &*self.txe);
         let is_zero_copy = len > self.settings.max_memcpy_size && !txe.is_inject;
         let segment = Segment { iovs: &txe.iovs, offset: txe.sent, len, is_zero_copy };

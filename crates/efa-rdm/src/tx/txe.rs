@@ -8,7 +8,7 @@ use crate::Subprotocol;
 use crate::peer::PeerId;
 use crate::proto::long_read::ReadSource;
 use crate::reassembly::Reassembly;
-use crate::wire::{Accessed, RmaIovs};
+use crate::wire::{Accessed, RmaIovArray, RmaIovs};
 use crate::work_request::CompletionInfo;
 
 /// The operands or the results of an atomic. One element of each needs no allocation.

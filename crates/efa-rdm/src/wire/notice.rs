@@ -62,11 +62,6 @@ impl Notice {
         Rtw { target, cq_data: Some(data), transfer: WriteTransfer::Eager { receipt: None } }
     }
 
-    pub(crate) fn from_rtw(rtw: &Rtw) -> Option<Self> {
-        let [range] = rtw.target[..] else { return None };
-        Self::from_write(range, rtw.cq_data?)
-    }
-
     /// Returns the completion that reports this notice to the group. No other completion has empty
     /// flags. Being a completion, it wakes a thread that is blocked on the rail.
     pub(crate) fn to_entry(self, source: FiAddr) -> CqEntry {

@@ -6,7 +6,7 @@ use efa_core::{Atomic, AtomicOp};
 use efa_device::Reader;
 
 use super::header::{self, Base, Emit, In, Out, Parsed, flag};
-use super::{RmaIovs, Sender};
+use super::{RmaIovArray, RmaIovs, Sender};
 
 pub(crate) const EAGER_RTW: u8 = 70;
 const LONGCTS_RTW: u8 = 71;
@@ -24,9 +24,9 @@ const IS_ATOMIC: u16 = 0x20;
 
 /// A request to write (section 3.3). With no target it only asks for a handshake.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Rtw {
+pub struct Rtw<T = RmaIovs> {
     /// The ranges to write.
-    pub target: RmaIovs,
+    pub target: T,
     /// Data for a completion at the target.
     pub cq_data: Option<u64>,
     /// How the payload moves.
@@ -78,16 +78,21 @@ impl Rtw {
     pub(crate) fn has_kind(kind: u8) -> bool {
         matches!(kind, EAGER_RTW | LONGCTS_RTW | LONGREAD_RTW | DC_EAGER_RTW | DC_LONGCTS_RTW)
     }
+}
 
-    #[inline]
-    pub(crate) fn parse(base: Base, packet: &mut Reader<'_>) -> Parsed<Self> {
+impl<T> Rtw<T> {
+    #[inline(always)]
+    pub(crate) fn parse(base: Base, packet: &mut Reader<'_>) -> Parsed<Self>
+    where
+        T: RmaIovArray,
+    {
         let target_count = packet.get_u32()?;
         let (msg_length, send_id, word) = match base.kind {
             EAGER_RTW => (0, 0, 0),
             DC_EAGER_RTW => (0, packet.get_padded_u32()?, 0),
             _ => (packet.get_u64()?, packet.get_u32()?, packet.get_u32()?),
         };
-        let target = RmaIovs::parse(target_count, packet)?;
+        let target = T::parse(target_count, packet)?;
         let (cq_data, sender) = header::parse_options(base, packet)?;
         let receipt = matches!(base.kind, DC_EAGER_RTW | DC_LONGCTS_RTW);
         let transfer = match base.kind {
@@ -106,7 +111,7 @@ impl Rtw {
     }
 }
 
-impl Emit for Rtw {
+impl<T: RmaIovArray> Emit for Rtw<T> {
     #[inline(always)]
     fn emit(&self, sender: &Sender, out: &mut impl Out) {
         let (kind, long) = match self.transfer {
@@ -187,11 +192,11 @@ impl Emit for Rtr {
 
 /// A request to do an atomic (section 3.3). The operands follow, then any values to compare.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Rta {
+pub struct Rta<T = RmaIovs> {
     /// The atomic's place in the sequence that it shares with messages.
     pub msg_id: u32,
     /// The ranges to change, with lengths in bytes.
-    pub target: RmaIovs,
+    pub target: T,
     /// libfabric's `fi_datatype`.
     pub datatype: u32,
     /// libfabric's `fi_op`.
@@ -246,9 +251,16 @@ impl AtomicKind {
 
 impl Rta {
     #[inline(always)]
+    pub(crate) fn has_kind(kind: u8) -> bool {
+        matches!(kind, WRITE_RTA | FETCH_RTA | COMPARE_RTA | DC_WRITE_RTA)
+    }
+}
+
+impl<T> Rta<T> {
+    #[inline(always)]
     pub(crate) fn new(
         msg_id: u32,
-        target: RmaIovs,
+        target: T,
         atomic: Atomic,
         kind: AtomicKind,
         cq_data: Option<u64>,
@@ -264,28 +276,27 @@ impl Rta {
     }
 
     #[inline(always)]
-    pub(crate) fn has_kind(kind: u8) -> bool {
-        matches!(kind, WRITE_RTA | FETCH_RTA | COMPARE_RTA | DC_WRITE_RTA)
-    }
-
-    #[inline]
-    pub(crate) fn parse(base: Base, packet: &mut Reader<'_>) -> Parsed<Self> {
+    pub(crate) fn parse(base: Base, packet: &mut Reader<'_>) -> Parsed<Self>
+    where
+        T: RmaIovArray,
+    {
         let (msg_id, count) = (packet.get_u32()?, packet.get_u32()?);
         let (datatype, op) = (packet.get_u32()?, packet.get_u32()?);
         let kind = AtomicKind::from_wire(base.kind, packet.get_u32()?);
-        let target = RmaIovs::parse(count, packet)?;
+        let target = T::parse(count, packet)?;
         let (cq_data, sender) = header::parse_options(base, packet)?;
         Ok((Self { msg_id, target, datatype, op, kind, cq_data }, sender))
     }
 }
 
-impl Emit for Rta {
+impl<T: RmaIovArray> Emit for Rta<T> {
     #[inline(always)]
     fn emit(&self, sender: &Sender, out: &mut impl Out) {
         let (kind, id) = self.kind.to_wire();
         header::emit_req_base(kind, IS_ATOMIC, self.cq_data, sender, out);
-        let words = [self.msg_id, self.target.count(), self.datatype, self.op, id];
-        words.into_iter().for_each(|word| out.put_u32(word));
+        for word in &[self.msg_id, self.target.count(), self.datatype, self.op, id] {
+            out.put_u32(*word);
+        }
         self.target.emit(out);
         header::emit_options(self.cq_data, sender, out);
     }

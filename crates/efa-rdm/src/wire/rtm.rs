@@ -3,7 +3,7 @@
 use efa_device::Reader;
 
 use super::header::{self, Base, Emit, HAS_CONNID, In, Out, Parsed, flag};
-use super::{Malformed, RmaIovs, Sender};
+use super::{Malformed, RmaIovArray, RmaIovs, Sender};
 
 // The untagged types. Each tagged one is the next number.
 const EAGER: u8 = 64;

@@ -3,16 +3,16 @@
 use efa_core::internal::{IovList, Iovs, MrGuard, Pinned};
 use efa_core::{Access, Domain, Error, Fault, Iov, RmaIov};
 use efa_device::internal::Port;
-use efa_device::{PostError, Remote, Sge};
+use efa_device::{Remote, Sge};
 
 use crate::base_ep::BaseEp;
 use crate::peer::{Path, PeerId};
 use crate::pool::{Id, Pool};
-use crate::proto::PacketError;
+use crate::proto::{PacketError, PacketResult};
 use crate::rx::{Dest, Rx, Rxe};
 use crate::scheduler::control::Control;
-use crate::wire::{Features, Ids, RmaIovs};
-use crate::work_request::{Owner, RdmaOp, RdmaRequest, WorkRequest};
+use crate::wire::{Features, Ids, RmaIovArray, RmaIovs};
+use crate::work_request::{Owner, PostResult, RdmaOp, RdmaRequest, WorkRequest};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum ReadState {
@@ -54,7 +54,7 @@ impl RdmaRead {
         runt: usize,
         len: usize,
         confirms: bool,
-    ) -> Result<Box<Self>, PacketError> {
+    ) -> PacketResult<Box<Self>> {
         if source.size().is_none_or(|size| size < len) {
             return Err(PacketError::Fatal(
                 "the peer's read iovs are shorter than its message or write",
@@ -151,7 +151,7 @@ pub(crate) fn post_reads(
     ep: &mut BaseEp,
     port: &mut Port,
     id: Id<Rxe>,
-) -> Result<(), PostError> {
+) -> PostResult {
     let Some(Rxe { peer, rdma_read: Some(read), dest, reassembly, error: None, .. }) =
         rx.rxes.get_mut(id)
     else {
@@ -220,12 +220,7 @@ pub(crate) fn on_read_completion(
     }
 }
 
-pub(crate) fn on_confirm(
-    rx: &mut Rx,
-    ep: &mut BaseEp,
-    peer: PeerId,
-    ids: &Ids,
-) -> Result<(), PacketError> {
+pub(crate) fn on_confirm(rx: &mut Rx, ep: &mut BaseEp, peer: PeerId, ids: &Ids) -> PacketResult {
     let id = Id::from_wire(ids.recv_id);
     let rxe = rx.rxes.get_mut(id).filter(|rxe| rxe.peer == peer);
     let read =
@@ -242,7 +237,7 @@ pub(crate) fn resume_as_long_cts(
     key: (PeerId, u32),
     send_id: u32,
     wants_receipt: bool,
-) -> Result<(), PacketError> {
+) -> PacketResult {
     let stale = PacketError::Stale("it answers no READ_NACK");
     let &id = rx.rxe_map.get(&key).ok_or(stale)?;
     let rxe = rx.rxes.get_mut(id).ok_or(stale)?;

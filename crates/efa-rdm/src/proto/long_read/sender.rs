@@ -2,18 +2,17 @@
 
 use efa_core::internal::{Iovs, Pinned};
 use efa_core::{Access, Domain, Fault, Iov, RmaIov};
-use efa_device::PostError;
 use efa_device::internal::Port;
 
 use crate::base_ep::BaseEp;
 use crate::peer::{Initiator, PeerId};
 use crate::pool::Id;
-use crate::proto::PacketError;
+use crate::proto::{PacketError, PacketResult};
 use crate::scheduler::control;
 use crate::scheduler::control::Control;
 use crate::tx::{Stage, Tx};
 use crate::wire::{Body, Ids, PeerError, RmaIovs};
-use crate::work_request::Owner;
+use crate::work_request::{Owner, PostResult};
 
 /// A sender's buffer, registered for its peer to read.
 #[derive(Debug)]
@@ -54,12 +53,7 @@ impl ReadSource {
     }
 }
 
-pub(crate) fn on_eor(
-    tx: &mut Tx,
-    ep: &mut BaseEp,
-    peer: PeerId,
-    ids: &Ids,
-) -> Result<(), PacketError> {
+pub(crate) fn on_eor(tx: &mut Tx, ep: &mut BaseEp, peer: PeerId, ids: &Ids) -> PacketResult {
     let txe = tx.find(peer, ids.send_id)?;
     if !std::mem::take(&mut txe.awaits_eor) {
         return Err(PacketError::Stale("it is an EOR for a send that awaits none"));
@@ -69,12 +63,7 @@ pub(crate) fn on_eor(
     Ok(())
 }
 
-pub(crate) fn on_read_nack(
-    tx: &mut Tx,
-    ep: &mut BaseEp,
-    peer: PeerId,
-    ids: &Ids,
-) -> Result<(), PacketError> {
+pub(crate) fn on_read_nack(tx: &mut Tx, ep: &mut BaseEp, peer: PeerId, ids: &Ids) -> PacketResult {
     let txe = tx.find(peer, ids.send_id)?;
     if !txe.awaits_eor || txe.stage != Stage::Sent {
         return Err(PacketError::Fatal("the peer sent a READ_NACK out of turn"));
@@ -85,12 +74,7 @@ pub(crate) fn on_read_nack(
 }
 
 /// Answers FETCHED with CONFIRM, or with PEER_ERROR if the buffer has been returned to the caller.
-pub(crate) fn on_fetched(
-    tx: &mut Tx,
-    ep: &mut BaseEp,
-    peer: PeerId,
-    ids: &Ids,
-) -> Result<(), PacketError> {
+pub(crate) fn on_fetched(tx: &mut Tx, ep: &mut BaseEp, peer: PeerId, ids: &Ids) -> PacketResult {
     let Some(txe) = tx.find(peer, ids.send_id).ok().filter(|txe| txe.awaits_eor) else {
         let error = PeerError {
             op_id: ids.recv_id,
@@ -112,7 +96,7 @@ pub(crate) fn post_confirm(
     port: &mut Port,
     peer: PeerId,
     ids: Ids,
-) -> Result<(), PostError> {
+) -> PostResult {
     let id = Id::from_wire(ids.send_id);
     if tx.find(peer, ids.send_id).is_ok_and(|txe| txe.owes_confirm) {
         control::post_header(&mut tx.wrs, ep, port, peer, Body::Confirm(ids), Owner::Txe(id))?;
