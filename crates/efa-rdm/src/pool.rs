@@ -135,7 +135,7 @@ impl<T> Pool<T> {
     /// Undoes the last [`alloc`](Self::alloc).
     #[cold]
     #[inline(never)]
-    pub(crate) fn undo_alloc(&mut self, id: Id<T>) {
+    pub(crate) fn roll_back(&mut self, id: Id<T>) {
         self.release(id);
     }
 

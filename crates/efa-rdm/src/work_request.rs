@@ -322,7 +322,7 @@ impl<Q: PostSend> PacketPoster<'_, Q> {
             },
         );
         if let (Err(_), Some(id)) = (posted, id) {
-            wrs.undo_alloc(id);
+            wrs.roll_back(id);
         }
         posted
     }
@@ -371,6 +371,6 @@ impl QpVisitor for RdmaRequest<'_> {
                 })
             }
         }
-        .inspect_err(|_| wrs.undo_alloc(id))
+        .inspect_err(|_| wrs.roll_back(id))
     }
 }
