@@ -30,7 +30,8 @@ pub struct Addr {
     pub connid: u32,
     /// The [`host_id`](Self::host_id) in the low half. The high half is random, and masks the connid
     /// in the name of the endpoint's shared-memory socket. On an adapter the whole field is 0.
-    /// The C provider leaves these bytes undefined, so they are no part of an endpoint's [`id`](Self::id).
+    /// The C provider leaves these bytes undefined, so they are no part of an endpoint's
+    /// [`id`](Self::id).
     pub host: u64,
 }
 

@@ -51,7 +51,8 @@ pub trait QpVisitor {
 }
 
 impl AnyQp {
-    /// Returns the queue pair of an adapter. The simulator counts as one, to run the same fast paths.
+    /// Returns the queue pair of an adapter. The simulator counts as one, to run the same fast
+    /// paths.
     #[inline(always)]
     pub(crate) fn adapter(&mut self) -> Option<&mut (impl Qp + use<>)> {
         // lint-naming: allow(os-home) only Linux has the `verbs` backend

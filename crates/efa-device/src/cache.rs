@@ -109,8 +109,8 @@ fn with_wide_stores(run: impl FnOnce()) {
 pub(crate) unsafe fn copy_non_temporal(from: *const u8, to: *mut u8, len: usize) {
     let head = (to.addr().wrapping_neg() % LINE).min(len);
     let tail = len - (len - head) % LINE;
-    // SAFETY: every offset is within `len`. Between `head` and `tail` are whole lines of `to`, so the
-    // streaming stores are aligned, and the fence orders them before all later stores.
+    // SAFETY: every offset is within `len`. Between `head` and `tail` are whole lines of `to`, so
+    // the streaming stores are aligned, and the fence orders them before all later stores.
     unsafe {
         ptr::copy_nonoverlapping(from, to, head);
         ptr::copy_nonoverlapping(from.add(tail), to.add(tail), len - tail);

@@ -9,11 +9,13 @@ pub struct Caps {
     /// Packets on one route arrive in the order posted.
     pub ordered: bool,
     /// An accepted packet is as good as delivered, and gets no completion. Such a device takes no
-    /// [`Outgoing::tail`](crate::Outgoing::tail), and refuses a packet for which the receiver has no room.
+    /// [`Outgoing::tail`](crate::Outgoing::tail), and refuses a packet for which the receiver has
+    /// no room.
     pub finished_once_posted: bool,
     /// [`Origin::connid`](crate::Origin::connid) is known, so a packet need not say who sent it.
     pub names_sender: bool,
-    /// An [`Outgoing::tail`](crate::Outgoing::tail) may be any memory of this process, whatever its key.
+    /// An [`Outgoing::tail`](crate::Outgoing::tail) may be any memory of this process, whatever its
+    /// key.
     pub ignores_keys: bool,
     /// [`Qp::send_immediate`](crate::Qp::send_immediate) works.
     pub send_immediate: bool,

@@ -13,7 +13,8 @@ use crate::{
 /// An open device with one protection domain: its keys work on all its queue pairs.
 ///
 /// Queue pairs and registrations keep alive what they need, and may outlive it. Only this crate
-/// implements it: safe code above relies on a dropped [`Registration`] ending all access to its memory.
+/// implements it: safe code above relies on a dropped [`Registration`] ending all access to its
+/// memory.
 pub trait Device: Sealed + fmt::Debug + Send + Sync {
     /// Returns the device's name, kind and capabilities.
     fn attr(&self) -> &DeviceAttr;
@@ -55,7 +56,8 @@ pub trait Device: Sealed + fmt::Debug + Send + Sync {
     /// is not mapped for the access.
     fn register(&self, memory: Memory) -> Result<Registration, Error>;
 
-    /// Returns how the device reaches a registration's memory. A software device has no interconnects.
+    /// Returns how the device reaches a registration's memory. A software device has no
+    /// interconnects.
     ///
     /// # Errors
     /// [`Error::Os`] if libefa or the driver lacks `efadv_query_mr`.
@@ -80,7 +82,8 @@ pub trait Device: Sealed + fmt::Debug + Send + Sync {
     /// RDMA, and its packets name their sender. A software device needs none and returns `None`.
     ///
     /// # Errors
-    /// [`Error::Unreachable`] for a GID that the adapter rejects, [`Error::Driver`] if it has no more.
+    /// [`Error::Unreachable`] for a GID that the adapter rejects, [`Error::Driver`] if it has no
+    /// more.
     fn addr_handle(&self, _peer: &Addr) -> Result<Option<AddrHandle>, Error> {
         Ok(None)
     }

@@ -94,7 +94,8 @@ impl<'a> Reader<'a> {
     /// `to` is writable for [`len`](Self::len) bytes, none of which are the packet's.
     #[inline(always)]
     pub unsafe fn copy_to(self, to: *mut u8) {
-        // SAFETY: `from_raw` makes the source readable, and the caller makes `to` writable and separate.
+        // SAFETY: `from_raw` makes the source readable, and the caller makes `to` writable and
+        // separate.
         unsafe { copy(self.at, to, self.len, to) }
     }
 

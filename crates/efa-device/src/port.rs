@@ -54,8 +54,8 @@ impl Port {
     /// Closes both queue pairs, as dropping does.
     pub fn close(self) {}
 
-    /// Returns whether this is a forked child's copy. Dropping it is harmless; any other use takes the
-    /// parent's packets. It costs a system call.
+    /// Returns whether this is a forked child's copy. Dropping it is harmless; any other use takes
+    /// the parent's packets. It costs a system call.
     pub fn is_inherited(&self) -> bool {
         !self.owner.is_this_process()
     }

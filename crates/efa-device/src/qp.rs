@@ -154,7 +154,8 @@ pub struct QpAttr {
     pub tx_depth: usize,
     /// How many packets are accepted while nobody polls, as far as the device allows.
     pub rx_depth: usize,
-    /// How many writes with immediate data are accepted while nobody polls, if they consume no receive.
+    /// How many writes with immediate data are accepted while nobody polls, if they consume no
+    /// receive.
     pub cq_depth: usize,
     /// An adapter posts only a few receives, and more for each [`Qp::reserve_receives`].
     pub posts_on_demand: bool,
@@ -162,7 +163,8 @@ pub struct QpAttr {
     pub poll_batch: usize,
     /// How often the device retries a packet before it reports [`Fault::RNR`]; 7 is forever.
     pub rnr_retry: u8,
-    /// The owner will [`arm`](Qp::arm) the queue pair. On shared memory that costs each sender a fence.
+    /// The owner will [`arm`](Qp::arm) the queue pair. On shared memory that costs each sender a
+    /// fence.
     pub may_sleep: bool,
     /// Use [`Caps::unsolicited_write_recv`] if the device has it, as the C provider does.
     pub unsolicited_write_recv: bool,

@@ -32,8 +32,8 @@ impl Memory {
     /// # Safety
     /// Until every [`Registration`] made from the result is dropped, whatever peers do to the range
     /// under `access` breaks no reference, and the range stays mapped. Only on a device that
-    /// [gains from caching](crate::Device::gains_from_caching) may it be unmapped earlier: an adapter holds
-    /// its pages, and on `sim` no request may then name its keys.
+    /// [gains from caching](crate::Device::gains_from_caching) may it be unmapped earlier: an
+    /// adapter holds its pages, and on `sim` no request may then name its keys.
     pub unsafe fn new(at: *mut u8, len: usize, access: Access) -> Self {
         Self { addr: at.expose_provenance(), len, access, dmabuf: None }
     }
@@ -91,7 +91,8 @@ impl Registration {
     }
 }
 
-/// The ids of the interconnects over which an adapter reaches registered memory, where it knows them.
+/// The ids of the interconnects over which an adapter reaches registered memory, where it knows
+/// them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Interconnects {

@@ -43,10 +43,12 @@ pub struct Rendezvous {
 }
 
 impl Rendezvous {
-    /// Waits at `place` for one process to [`connect`](Self::connect). Gives it `ours`, and returns what it gave.
+    /// Waits at `place` for one process to [`connect`](Self::connect). Gives it `ours`, and returns
+    /// what it gave.
     ///
     /// # Errors
-    /// [`Error::Rendezvous`] if `place` cannot be bound, nobody connects in time, or the text does not parse.
+    /// [`Error::Rendezvous`] if `place` cannot be bound, nobody connects in time, or the text does
+    /// not parse.
     pub fn listen<T: FromStr<Err: Display>>(
         place: impl Display,
         ours: impl Display,
@@ -59,7 +61,8 @@ impl Rendezvous {
     /// returns what that gave.
     ///
     /// # Errors
-    /// [`Error::Rendezvous`] if nobody answers in time, the listener refuses, or the text does not parse.
+    /// [`Error::Rendezvous`] if nobody answers in time, the listener refuses, or the text does not
+    /// parse.
     pub fn connect<T: FromStr<Err: Display>>(
         place: impl Display,
         ours: impl Display,
@@ -113,7 +116,8 @@ impl Rendezvous {
         self.addr
     }
 
-    /// Waits for the next process to [`connect`](Self::connect). Gives it `ours`, and returns what it gave.
+    /// Waits for the next process to [`connect`](Self::connect). Gives it `ours`, and returns what
+    /// it gave.
     ///
     /// # Errors
     /// [`Error::Rendezvous`] if nobody connects in time, or the text does not parse.

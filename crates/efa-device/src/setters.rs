@@ -1,4 +1,5 @@
-//! Builder methods for `#[non_exhaustive]` attribute structs, which no other crate can write as literals.
+//! Builder methods for `#[non_exhaustive]` attribute structs, which no other crate can write as
+//! literals.
 
 /// Gives a struct a builder method for each listed field, as [`QpAttr::tx_depth`](crate::QpAttr).
 #[macro_export]

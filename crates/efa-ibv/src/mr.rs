@@ -32,11 +32,13 @@ impl Mr {
     /// Registers `region` with the `IBV_ACCESS_*` flags `access`.
     ///
     /// # Safety
-    /// While the result lives, what the device does to the memory under `access` breaks no reference.
+    /// While the result lives, what the device does to the memory under `access` breaks no
+    /// reference.
     ///
     /// # Errors
-    /// The driver's error: `ENOMEM` at a limit of locked memory or regions, `EFAULT` for a range that
-    /// is not mapped for `access`, `EOPNOTSUPP` for an access or a kind of memory that it lacks.
+    /// The driver's error: `ENOMEM` at a limit of locked memory or regions, `EFAULT` for a range
+    /// that is not mapped for `access`, `EOPNOTSUPP` for an access or a kind of memory that it
+    /// lacks.
     pub unsafe fn construct(pd: &Arc<Pd>, region: Region, access: u32) -> io::Result<Self> {
         let (verbs, Region { range, dmabuf }) = (verbs()?, region);
         let (at, len) = (ptr::with_exposed_provenance_mut(range.start), range.len());

@@ -95,7 +95,8 @@ impl Qp {
     /// Returns the ring and the doorbell of the send queue, and those of the receive queue.
     ///
     /// # Errors
-    /// `EOPNOTSUPP` if libefa lacks `efadv_query_qp_wqs`, or reports attributes unknown to this crate.
+    /// `EOPNOTSUPP` if libefa lacks `efadv_query_qp_wqs`, or reports attributes unknown to this
+    /// crate.
     pub fn rings(&self) -> io::Result<[efadv_wq_attr; 2]> {
         let query = efa()?.efadv_query_qp_wqs.ok_or_else(unsupported)?;
         let [mut sq, mut rq] = [efadv_wq_attr::default(); 2];

@@ -152,7 +152,8 @@ impl Device for VerbsDevice {
             return Ok(Registration::construct(lkey, rkey, chunk));
         }
         let region = Region { range: memory.range(), dmabuf: memory.dmabuf() };
-        // SAFETY: `Memory::new` allows this access until the registration, which owns `mr`, is dropped.
+        // SAFETY: `Memory::new` allows this access until the registration, which owns `mr`, is
+        // dropped.
         #[allow(unsafe_code)]
         let mr = unsafe { Mr::construct(&handles.pd, region, access) }.map_err(advice::memory)?;
         let (lkey, rkey) = mr.keys();

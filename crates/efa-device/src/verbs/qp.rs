@@ -34,7 +34,8 @@ pub struct VerbsQp {
     qp: efa_ibv::Qp,
     cq: Cq,
     state: QpState,
-    /// CQEs that were read, or made up for a failed batch, outside a poll. The next poll reports them.
+    /// CQEs that were read, or made up for a failed batch, outside a poll. The next poll reports
+    /// them.
     deferred: VecDeque<Cqe>,
     sender_field: SenderField,
     poll_batch: usize,
@@ -117,7 +118,10 @@ impl VerbsQp {
             |buffer| fill(buffer.writer(len)).check(),
             #[inline(always)]
             |buffer| match tail {
-                None if len <= inline_size => Payload::Inline(buffer.sge(len)),
+                // `writer` has asserted that `len` fits, so the length needs no second check.
+                None if len <= inline_size => {
+                    Payload::Inline(ibv_sge { length: len, ..buffer.sge(0) })
+                }
                 None => Payload::One(buffer.sge(len)),
                 Some(tail) if len == 0 => Payload::One(raw(tail)),
                 Some(tail) if copied_tail.is_some() => Payload::One(buffer.append(len, tail)),

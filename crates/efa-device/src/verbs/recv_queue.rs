@@ -1,4 +1,5 @@
-//! The receive buffers. All are posted from the start, because the application may not poll for long.
+//! The receive buffers. All are posted from the start, because the application may go a long time
+//! without polling.
 
 use std::sync::Arc;
 
@@ -56,7 +57,8 @@ impl RecvQueue {
         Ok(queue)
     }
 
-    /// Allocates all buffers. If `ulimit -l` is too low for that, most of it is left to the application.
+    /// Allocates all buffers. If `ulimit -l` is too low for that, most of it is left to the
+    /// application.
     fn fill(&mut self, least: usize) -> Result<(), Error> {
         let Err(error) = self.grow(self.limit) else { return Ok(()) };
         let share = efa_os::memory::lockable_bytes()

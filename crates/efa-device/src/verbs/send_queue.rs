@@ -25,7 +25,6 @@ pub struct SendQueue {
     slots: Vec<Slot>,
     /// Short, then long.
     classes: [SizeClass; 2],
-
     free_wqes: u32,
     /// The list of slots whose WQEs wait for the doorbell.
     batch: u32,

@@ -184,7 +184,7 @@ fn a_dmabuf_is_reached_through_its_descriptor() {
 
     let mut qp = device.qp_open(&QpAttr::default()).unwrap();
     let route = qp.route_alloc(&qp.addr()).unwrap();
-    // SAFETY: as above.
+    // SAFETY: the file outlives the request, and nothing writes it.
     let tail = Some(unsafe { Sge::new(name.wrapping_add(100), 1000, registration.lkey()) });
     qp.send(&route, Outgoing::default().tail(tail), |_| {}).unwrap();
     let tally = poll_until(&mut qp, |tally| tally.arrivals > 0 && !tally.results.is_empty());
