@@ -1,3 +1,4 @@
+#![cfg_attr(not(target_os = "linux"), doc = "libibverbs exists only on Linux, so this is empty.")]
 #![cfg(target_os = "linux")]
 #![doc = include_str!("../README.md")]
 #![allow(unsafe_code)]
