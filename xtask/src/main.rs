@@ -14,6 +14,8 @@ mod process;
 mod runner;
 mod sanitize;
 mod sim;
+#[path = "../../tests/harness/src/skipped.rs"]
+mod skipped;
 mod soak;
 mod test;
 mod workspace;

@@ -7,6 +7,7 @@ use std::{fmt, thread};
 use anyhow::{Result, anyhow, ensure};
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
+use crate::skipped::skipped;
 use crate::workspace::Workspace;
 
 /// The error of a case that cannot run on this machine: what is missing, and how to get it.
@@ -145,7 +146,7 @@ fn trial(step: &'static str, Case { name, run, .. }: Case, outcomes: Sender<Outc
 fn completion(result: &Result<()>) -> Result<Completion, Failed> {
     match result {
         Ok(()) => Ok(Completion::Completed),
-        Err(error) if error.is::<Skip>() => efa_harness::skipped(&format!("{error:#}")),
+        Err(error) if error.is::<Skip>() => skipped(&format!("{error:#}")),
         Err(error) => Err(format!("{error:#}").into()),
     }
 }

@@ -1,7 +1,7 @@
 //! Shared memory between real processes. Each test runs this program again, as its own child.
 
 #[macro_use]
-extern crate efa_harness;
+extern crate efa_harness_macro;
 
 mod common;
 #[cfg(target_os = "linux")]

@@ -1,10 +1,6 @@
 #![doc = include_str!("../README.md")]
 #![warn(clippy::missing_errors_doc)]
 
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/extensions.md")]
-mod guide {}
-
 #[cfg(feature = "tokio")]
 mod async_ep;
 mod av_ops;

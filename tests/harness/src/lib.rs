@@ -1,15 +1,18 @@
 //! A test harness in which a test can report that it was skipped.
 //!
 //! Rust's own harness counts a test that returns early as passed. A test program that needs root,
-//! userfaultfd or the like sets `harness = false` in its manifest, imports this crate with
+//! userfaultfd or the like sets `harness = false` in its manifest, imports efa-harness-macro with
 //! `#[macro_use]`, which replaces `#[test]`, and calls [`main`]. `tests/skip.rs` is an example.
 
-use std::panic::resume_unwind;
-use std::{env, thread};
+mod skipped;
 
-pub use efa_harness_macro::test;
+use std::panic::resume_unwind;
+use std::thread;
+
 pub use inventory::submit;
-use libtest_mimic::{Arguments, Completion, Failed, Trial};
+use libtest_mimic::{Arguments, Completion, Trial};
+
+use crate::skipped::skipped;
 
 /// What `#[test]` registers: the module path, the name and the function.
 pub struct Test(pub &'static str, pub &'static str, pub fn());
@@ -22,15 +25,6 @@ struct Skip(String);
 /// Ends the calling test, which is counted as ignored. If `CI` is set, the test fails.
 pub fn skip(reason: &str) -> ! {
     resume_unwind(Box::new(Skip(reason.into())))
-}
-
-/// The outcome of a test that cannot run on this machine.
-pub fn skipped(reason: &str) -> Result<Completion, Failed> {
-    let ci = env::var("CI").unwrap_or_default().trim().to_lowercase();
-    match ci.as_str() {
-        "" | "0" | "false" | "no" | "off" => Ok(Completion::ignored_with(reason)),
-        _ => Err(format!("CI is set, so a skip is a failure: {reason}").into()),
-    }
 }
 
 /// Runs the program's tests, with the command line and the output of Rust's own harness.

@@ -1,7 +1,7 @@
 //! The harness, tested by running one of its own tests in a child process.
 
 #[macro_use]
-extern crate efa_harness;
+extern crate efa_harness_macro;
 
 use std::process::Command;
 use std::{env, thread};

@@ -30,6 +30,8 @@ pub fn check(package: &str, dependencies: BTreeSet<&str>, manifest: &str) -> Vec
         let fix = "move what both need into the lower crate";
         Rule::Layer.at(Path::new("Cargo.toml"), line, problem, fix)
     };
-    let is_above = |name: &&str| ![package, "efa-harness"].contains(name) && !below.contains(name);
+    let is_above = |name: &&str| {
+        ![package, "efa-harness", "efa-harness-macro"].contains(name) && !below.contains(name)
+    };
     dependencies.into_iter().filter(is_above).map(finding).collect()
 }

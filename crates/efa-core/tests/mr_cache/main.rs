@@ -4,7 +4,7 @@
 
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 #[macro_use]
-extern crate efa_harness;
+extern crate efa_harness_macro;
 
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod code;

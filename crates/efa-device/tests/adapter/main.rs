@@ -3,7 +3,7 @@
 #![cfg(target_os = "linux")]
 
 #[macro_use]
-extern crate efa_harness;
+extern crate efa_harness_macro;
 
 #[cfg(feature = "verbs")]
 mod ibverbs;
