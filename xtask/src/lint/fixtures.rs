@@ -172,7 +172,8 @@ fn os_home() {
         assert_eq!(check_crate("efa-ffi", source()), []);
         assert_eq!(check_crate("efa-os", source()), []);
     }
-    passes("#[cfg(all(feature = \"verbs\", target_os = \"linux\"))] mod verbs;");
+    passes("#[cfg(target_os = \"linux\")]\nmod verbs;");
+    finds(&[("x.rs", "#[cfg(target_os = \"linux\")]\nmod shm;")], &["x.rs:1 os-home"]);
     passes("use crate::os; use std::io; #[cfg(target_arch = \"x86_64\")] fn f() { a.windows(2); }");
     passes("#[cfg(all(test, unix))]\nmod t {\nuse libc::fork;\n}");
     finds(&[("x.rs", "#[test] fn t() {}\nuse libc::fork;")], &["x.rs:2 os-home"]);
