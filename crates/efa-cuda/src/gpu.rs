@@ -145,7 +145,7 @@ impl Gpu {
             return Ok(());
         }
         let copied = self.in_context("copy a GPU's memory", || match start() {
-            // SAFETY: `start` created the stream, and it is never destroyed.
+            // SAFETY: `Gpu::start` created the stream, and it is never destroyed.
             Status::OK => unsafe { (self.cuda.stream_wait)(self.stream) },
             failure => failure,
         });

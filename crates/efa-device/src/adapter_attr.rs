@@ -51,23 +51,19 @@ pub struct PciAddr {
     pub function: u8,
 }
 
-impl PciAddr {
-    fn parse(text: &str) -> Option<Self> {
-        let (domain, rest) = text.split_once(':')?;
-        let (bus, rest) = rest.split_once(':')?;
-        let (device, function) = rest.split_once('.')?;
-        let [bus, device, function] =
-            [bus, device, function].map(|n| u8::from_str_radix(n, 16).ok());
-        let domain = u16::from_str_radix(domain, 16).ok()?;
-        Some(Self { domain, bus: bus?, device: device?, function: function? })
-    }
-}
-
 impl std::str::FromStr for PciAddr {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        Self::parse(text.trim()).ok_or_else(|| {
+        let parse = || {
+            let (domain, rest) = text.trim().split_once(':')?;
+            let (bus, rest) = rest.split_once(':')?;
+            let (device, function) = rest.split_once('.')?;
+            let hex = |text| u8::from_str_radix(text, 16).ok();
+            let domain = u16::from_str_radix(domain, 16).ok()?;
+            Some(Self { domain, bus: hex(bus)?, device: hex(device)?, function: hex(function)? })
+        };
+        parse().ok_or_else(|| {
             ParseError(format!("{text:?} is not a PCI address, which looks like 0000:10:1c.0"))
         })
     }
@@ -86,9 +82,9 @@ mod tests {
 
     #[test]
     fn an_address_is_read_in_hexadecimal() {
-        let addr = PciAddr::parse("0001:a0:1b.7").unwrap();
+        let addr: PciAddr = "0001:a0:1b.7".parse().unwrap();
         assert_eq!(addr, PciAddr { domain: 1, bus: 0xa0, device: 0x1b, function: 7 });
         assert_eq!(addr.to_string(), "0001:a0:1b.7");
-        assert_eq!(PciAddr::parse("virtio0"), None);
+        assert!("virtio0".parse::<PciAddr>().is_err());
     }
 }

@@ -49,12 +49,14 @@ pub trait Device: Sealed + fmt::Debug + Send + Sync {
         Err(gda::no_rings())
     }
 
-    /// Registers `memory`, so that requests can name it by keys.
+    /// Registers `memory`, so that requests can name it by keys. `shm` and `udp` need no keys.
     ///
     /// # Errors
     /// [`Error::Driver`] or [`Error::Os`] at a limit of locked memory or regions, or if the range
     /// is not mapped for the access.
-    fn register(&self, memory: Memory) -> Result<Registration, Error>;
+    fn register(&self, _memory: Memory) -> Result<Registration, Error> {
+        Ok(Registration::construct(0, 0, ()))
+    }
 
     /// Returns how the device reaches a registration's memory. A software device has no
     /// interconnects.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::shm::{KeyTable, PeerMemory, ShmQp};
 use crate::{
     Addr, AnyQp, Backend, Caps, Device, Error, Fault, FillResult, Outgoing, PostError, Qp, QpAttr,
-    Remote, Route, Sge, Sink, Writer,
+    Route, Sink, Writer,
 };
 
 /// A device's queue pair, with a shared-memory one beside it for peers on the same host.
@@ -19,17 +19,6 @@ pub struct Port {
     device: Arc<dyn Device>,
     addr: Addr,
     owner: efa_os::process::Owner,
-}
-
-/// Runs a post on the queue pair that `$route` belongs to.
-macro_rules! post {
-    ($port:expr, $route:expr, $qp:ident => $call:expr) => {
-        match ($route.is_shm, &mut $port.shm, &mut $port.net) {
-            (true, Some($qp), _) => $call,
-            (false, _, Some($qp)) => $call,
-            _ => Err(PostError::Failed(Fault::BAD_ROUTE)),
-        }
-    };
 }
 
 impl Port {
@@ -170,22 +159,11 @@ impl Port {
         packet: Outgoing,
         fill: impl FnOnce(Writer<'_>) -> F,
     ) -> Result<(), PostError> {
-        post!(self, route, qp => qp.send(route, packet, fill))
-    }
-
-    /// Posts an RDMA read on the queue pair of `route`.
-    ///
-    /// # Errors
-    /// Those of [`Qp::read`]: no room, no RDMA on that route, or a request that is too long.
-    #[inline]
-    pub fn read(
-        &mut self,
-        route: &Route,
-        local: Sge,
-        from: Remote,
-        token: u64,
-    ) -> Result<(), PostError> {
-        post!(self, route, qp => qp.read(route, local, from, token))
+        match (route.is_shm, &mut self.shm, &mut self.net) {
+            (true, Some(shm), _) => shm.send(route, packet, fill),
+            (false, _, Some(net)) => net.send(route, packet, fill),
+            _ => Err(PostError::Failed(Fault::BAD_ROUTE)),
+        }
     }
 
     /// Rings the network device's doorbell. Shared memory needs none.
@@ -245,7 +223,7 @@ impl Port {
         match &self.net {
             // At a microsecond a poll, virtual seconds would take real minutes.
             #[cfg(feature = "sim")]
-            Some(AnyQp::Sim(qp)) => qp.skip(waited / 1024),
+            Some(AnyQp::Sim(qp)) => qp.net.advance(waited / 1024),
             _ if waited < 10 * STEP => self.sleep(STEP),
             _ => std::thread::sleep(STEP),
         }

@@ -141,7 +141,9 @@ pub trait Qp: Send {
     }
 
     /// Returns the device's clock, from an arbitrary start. The simulator's is virtual.
-    fn now(&self) -> Duration;
+    fn now(&self) -> Duration {
+        efa_os::host::now()
+    }
 }
 
 /// How to open a queue pair.

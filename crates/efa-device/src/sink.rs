@@ -27,7 +27,7 @@ pub trait Sink {
     /// there it shows as a failed request.
     fn gone(&mut self, peer: &Addr);
 
-    /// A peer has closed its queue pair in order, and all its packets have been reported.
+    /// A peer has closed its queue pair cleanly, and all its packets have been reported.
     fn closed(&mut self, peer: &Addr) {
         self.gone(peer);
     }

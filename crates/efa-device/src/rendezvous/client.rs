@@ -1,12 +1,12 @@
 //! The side of the bootstrap exchange that connects.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, BufReader, ErrorKind, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::thread;
 use std::time::Duration;
 
 use super::protocol::{
-    CONNECTION_TIMEOUT, Deadline, Hello, Lines, OK, REFUSED, RETRY_DELAY, unexpected,
+    CONNECTION_TIMEOUT, Deadline, Hello, OK, REFUSED, RETRY_DELAY, Timed, read_line, unexpected,
 };
 
 /// Returns each rank's text. It tries each of `addrs` until a server answers.
@@ -46,11 +46,11 @@ fn connect(addr: &SocketAddr, timeout: Duration) -> io::Result<TcpStream> {
 fn ask(mut stream: &TcpStream, ours: &Hello, deadline: Deadline) -> io::Result<Vec<String>> {
     stream.set_write_timeout(Some(deadline.left()?))?;
     stream.write_all(ours.to_string().as_bytes())?;
-    let mut lines = Lines::new(stream, deadline);
-    let answer = lines.read()?.replace(char::is_control, "");
+    let mut reader = BufReader::new(Timed(stream, deadline));
+    let answer = read_line(&mut reader)?.replace(char::is_control, "");
     match answer.strip_prefix(REFUSED) {
         Some(why) => Err(unexpected(format!("the listener gave up: {why}"))),
-        None if answer == OK => (0..ours.size).map(|_| lines.read()).collect(),
+        None if answer == OK => (0..ours.size).map(|_| read_line(&mut reader)).collect(),
         None => {
             Err(unexpected(format!("another program listens there, and said \"{answer:.60}\"")))
         }

@@ -79,26 +79,17 @@ impl Display for Hello {
     }
 }
 
-/// The lines that come on a connection.
-pub(super) struct Lines<'a>(BufReader<Timed<'a>>);
-
-impl<'a> Lines<'a> {
-    pub(super) fn new(stream: &'a TcpStream, deadline: Deadline) -> Self {
-        Self(BufReader::new(Timed(stream, deadline)))
-    }
-
-    pub(super) fn read(&mut self) -> io::Result<String> {
-        let mut line = Vec::new();
-        (&mut self.0).take(MAX_LINE).read_until(b'\n', &mut line)?;
-        match line.strip_suffix(b"\n") {
-            Some(line) => Ok(String::from_utf8_lossy(line).into_owned()),
-            None => Err(io::Error::new(ErrorKind::UnexpectedEof, "the connection was closed")),
-        }
+pub(super) fn read_line(reader: &mut BufReader<Timed<'_>>) -> io::Result<String> {
+    let mut line = Vec::new();
+    reader.take(MAX_LINE).read_until(b'\n', &mut line)?;
+    match line.strip_suffix(b"\n") {
+        Some(line) => Ok(String::from_utf8_lossy(line).into_owned()),
+        None => Err(io::Error::new(ErrorKind::UnexpectedEof, "the connection was closed")),
     }
 }
 
 /// Reads under a deadline. A socket's own timeout would start again with each byte.
-struct Timed<'a>(&'a TcpStream, Deadline);
+pub(super) struct Timed<'a>(pub(super) &'a TcpStream, pub(super) Deadline);
 
 impl Read for Timed<'_> {
     fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {

@@ -1,12 +1,12 @@
 //! The side of the bootstrap exchange that listens.
 
 use std::collections::BTreeMap;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, BufReader, ErrorKind, Write};
 use std::net::{TcpListener, TcpStream};
 use std::thread;
 
 use super::protocol::{
-    CONNECTION_TIMEOUT, Deadline, Hello, Lines, OK, REFUSED, RETRY_DELAY, unexpected,
+    CONNECTION_TIMEOUT, Deadline, Hello, OK, REFUSED, RETRY_DELAY, Timed, read_line, unexpected,
 };
 
 /// The clients that wait for the answer, each with its text, by rank.
@@ -78,7 +78,7 @@ fn first_line(stream: &TcpStream, deadline: Deadline) -> io::Result<String> {
     // On some systems an accepted socket inherits the listener's non-blocking mode.
     stream.set_nonblocking(false)?;
     stream.set_write_timeout(Some(CONNECTION_TIMEOUT))?;
-    Lines::new(stream, deadline).read()
+    read_line(&mut BufReader::new(Timed(stream, deadline)))
 }
 
 /// After its hello a client is silent, so anything to read is the end of the connection.

@@ -3,7 +3,7 @@
 use std::net::Ipv6Addr;
 
 use super::{CAPS, ShmQp};
-use crate::{Addr, AnyQp, Backend, Device, DeviceAttr, Error, Memory, QpAttr, Registration};
+use crate::{Addr, AnyQp, Backend, Device, DeviceAttr, Error, QpAttr};
 
 /// The device that reaches the processes of this user on this host.
 #[derive(Debug)]
@@ -46,11 +46,6 @@ impl Device for ShmDevice {
             host: self.host.into(),
         };
         Ok(AnyQp::Shm(Box::new(ShmQp::construct(addr, attr, false)?)))
-    }
-
-    /// The device touches no memory but its rings, so there is nothing to register.
-    fn register(&self, _: Memory) -> Result<Registration, Error> {
-        Ok(Registration::construct(0, 0, ()))
     }
 
     fn check_addr(&self, addr: &Addr) -> Result<(), Error> {

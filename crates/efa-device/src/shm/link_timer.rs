@@ -13,7 +13,7 @@ const LONGEST: Duration = Duration::from_millis(1);
 #[derive(Debug, Default)]
 pub(super) struct LinkTimer {
     polls_to_skip: u32,
-    stride: u32,
+    polls_per_read: u32,
     last_clock_read: Duration,
     interval: Duration,
     due: Duration,
@@ -32,9 +32,10 @@ impl LinkTimer {
     pub(super) fn is_due(&mut self, now: Duration) -> bool {
         // A caller that polls rarely must not need many polls to notice a peer.
         let polls_rarely = now > std::mem::replace(&mut self.last_clock_read, now) + LONGEST;
-        // The stride grows gradually, since such a caller may poll several queues in a row.
-        self.stride = if polls_rarely { 0 } else { (self.stride + 1).min(POLLS_PER_CLOCK_READ) };
-        self.polls_to_skip = self.stride;
+        // The count grows gradually, since such a caller may poll several queues in a row.
+        self.polls_per_read =
+            if polls_rarely { 0 } else { (self.polls_per_read + 1).min(POLLS_PER_CLOCK_READ) };
+        self.polls_to_skip = self.polls_per_read;
         let due = now >= self.due;
         if due {
             self.interval = (self.interval * 2).clamp(SHORTEST, LONGEST);

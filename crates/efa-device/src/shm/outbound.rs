@@ -144,12 +144,7 @@ impl Outbound {
                     self.doorbell = Shared::map(&doorbell).ok().map(|doorbell| (doorbell, bit));
                 }
                 Control::Wake => {}
-                Control::Hello { .. }
-                | Control::HelloWithoutRing
-                | Control::Disconnect
-                | Control::End => {
-                    return false;
-                }
+                _ => return false,
             }
         }
         true

@@ -320,8 +320,4 @@ impl Qp for ShmQp {
     fn wait_handle(&self) -> Option<WaitHandle<'_>> {
         Some(self.poller.wait_handle())
     }
-
-    fn now(&self) -> Duration {
-        efa_os::host::now()
-    }
 }

@@ -130,7 +130,7 @@ pub(super) fn overflow_size(len: usize) -> usize {
 /// The word that announces a packet.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct CellHeader {
-    /// The packet's number, from 1. It tells a new header from that of the ring's previous lap.
+    /// The packet's number, from 1. It tells a new header from the one left in the cell before.
     pub(super) number: u16,
     pub(super) len: u16,
     /// The packet's offset in the bulk area, if it is longer than [`INLINE`].

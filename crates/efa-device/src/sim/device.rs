@@ -59,7 +59,7 @@ impl Device for SimDevice {
             return Err(Error::os("register memory")(std::io::ErrorKind::OutOfMemory));
         }
         let (lkey, rkey) = regions.insert(self.gid, memory);
-        Ok(Registration::construct(lkey, rkey, SimMr::construct(self.net.clone(), lkey)))
+        Ok(Registration::construct(lkey, rkey, SimMr { net: self.net.clone(), lkey }))
     }
 
     fn gains_from_caching(&self) -> bool {
@@ -67,11 +67,8 @@ impl Device for SimDevice {
     }
 
     fn addr_handle(&self, peer: &Addr) -> Result<Option<AddrHandle>, Error> {
-        let mut world = self.net.world();
-        Ok(Some(AddrHandle {
-            number: None,
-            _held: world.handles.entry((self.gid, peer.gid)).or_default().clone(),
-        }))
+        let _held = self.net.world().addr_handle(self.gid, peer.gid);
+        Ok(Some(AddrHandle { number: None, _held }))
     }
 
     fn check_addr(&self, _: &Addr) -> Result<(), Error> {

@@ -4,14 +4,8 @@ use super::SimNet;
 
 /// Deregisters a region when dropped.
 pub(super) struct SimMr {
-    net: SimNet,
-    lkey: u32,
-}
-
-impl SimMr {
-    pub(super) fn construct(net: SimNet, lkey: u32) -> Self {
-        Self { net, lkey }
-    }
+    pub(super) net: SimNet,
+    pub(super) lkey: u32,
 }
 
 impl Drop for SimMr {

@@ -22,7 +22,7 @@ const STALE: u8 = 0xa5;
 /// A queue pair on a simulated network.
 #[derive(Debug)]
 pub struct SimQp {
-    net: SimNet,
+    pub(crate) net: SimNet,
     addr: Addr,
     caps: Caps,
     /// How many more requests may be posted before a completion is polled.
@@ -34,10 +34,6 @@ pub struct SimQp {
 }
 
 impl SimQp {
-    pub(crate) fn skip(&self, time: Duration) {
-        self.net.advance(time);
-    }
-
     pub(super) fn construct(
         net: SimNet,
         gid: Gid,
@@ -88,12 +84,6 @@ impl SimQp {
             return Err(PostError::Failed(Fault::TOO_LONG));
         }
         self.post(route, token, || Ok(Op::Send { head: filled(len, fill)?, tail, immediate }))
-    }
-
-    fn count_routes(&self, to: &Addr, change: isize) {
-        if let Some(qp_state) = self.net.world().qp_state(&self.addr) {
-            qp_state.count_routes(to.gid, change);
-        }
     }
 
     fn origin<'a>(&'a mut self, from: &'a Addr) -> Origin<'a> {
@@ -159,14 +149,15 @@ impl Qp for SimQp {
     }
 
     fn route_alloc(&mut self, to: &Addr) -> Result<Route, Error> {
-        self.count_routes(to, 1);
-        Ok(Route { index: self.routes.insert(*to) as u32, is_shm: false })
+        let (index, mut world) = (self.routes.insert(*to) as u32, self.net.world());
+        let handle = world.addr_handle(self.addr.gid, to.gid);
+        world.qp_state(&self.addr).map(|qp_state| qp_state.handles.insert(index, handle));
+        Ok(Route { index, is_shm: false })
     }
 
     fn route_release(&mut self, route: Route) {
-        if let Some(to) = self.routes.try_remove(route.index as usize) {
-            self.count_routes(&to, -1);
-        }
+        self.routes.try_remove(route.index as usize);
+        self.net.world().qp_state(&self.addr).map(|qp_state| qp_state.handles.remove(&route.index));
     }
 
     fn send<F: FillResult>(

@@ -1,9 +1,10 @@
 //! The state that the simulated adapter keeps for a queue pair.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 use super::request::WorkRequest;
-use crate::{Addr, Fault, Gid};
+use crate::{Addr, Fault};
 
 /// A completion queue entry.
 pub(super) enum Cqe {
@@ -12,6 +13,7 @@ pub(super) enum Cqe {
     Completed(WorkRequest, Result<(), Fault>),
 }
 
+#[derive(Default)]
 pub(super) struct QpState {
     pub(super) connid: u32,
     pub(super) rnr_retry: u8,
@@ -19,25 +21,15 @@ pub(super) struct QpState {
     pub(super) receives: usize,
     /// While receiving is paused, the receives that have been consumed and not posted again.
     deferred_receives: Option<usize>,
-    /// How many routes the queue pair holds to each adapter.
-    pub(super) routes: BTreeMap<Gid, usize>,
+    /// The address handle of each route, by the route's index.
+    pub(super) handles: BTreeMap<u32, Arc<()>>,
     pub(super) unflushed: Vec<WorkRequest>,
     pub(super) cq: VecDeque<Cqe>,
 }
 
 impl QpState {
     pub(super) fn new(connid: u32, receives: usize, rnr_retry: u8) -> Self {
-        let (routes, unflushed, cq) = Default::default();
-        Self { connid, rnr_retry, receives, deferred_receives: None, routes, unflushed, cq }
-    }
-
-    pub(super) fn count_routes(&mut self, to: Gid, change: isize) {
-        let count = self.routes.entry(to).or_default();
-        *count = count.saturating_add_signed(change);
-    }
-
-    pub(super) fn has_route(&self, to: &Gid) -> bool {
-        self.routes.get(to).is_some_and(|&count| count > 0)
+        Self { connid, rnr_retry, receives, ..Self::default() }
     }
 
     /// Consumes a posted receive, and queues its completion.

@@ -44,14 +44,13 @@ pub(super) struct WorkRequest {
     pub(super) op: Op,
     /// The content of the source buffer when the request was posted.
     pub(super) snapshot: Option<Vec<u8>>,
-    /// The filter has already let this request through.
-    pub(super) is_cleared: bool,
+    pub(super) passed_filter: bool,
     /// How many RNR retries the request has had.
     pub(super) retries: u32,
 }
 
 impl WorkRequest {
     pub(super) fn new(from: Addr, to: Addr, token: u64, op: Op) -> Self {
-        Self { from, to, token, op, snapshot: None, is_cleared: false, retries: 0 }
+        Self { from, to, token, op, snapshot: None, passed_filter: false, retries: 0 }
     }
 }

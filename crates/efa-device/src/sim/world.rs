@@ -3,7 +3,6 @@
 //! Every collection is ordered and every choice comes from one generator, so that a run repeats.
 
 mod delivery;
-mod qps;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -15,7 +14,7 @@ use super::qp_state::{Cqe, QpState};
 use super::regions::Regions;
 use super::request::WorkRequest;
 use super::{SimAttr, Verdict};
-use crate::{Access, Addr, Fault, Gid};
+use crate::{Access, Addr, Fault, Gid, QpAttr};
 
 type Filter = Box<dyn FnMut(&Addr, &Addr, &[u8]) -> Verdict + Send>;
 
@@ -44,12 +43,13 @@ struct InFlight {
     result: Option<Result<(), Fault>>,
 }
 
+#[derive(Default)]
 pub(super) struct World {
     pub(super) attr: SimAttr,
     pub(super) hosts: BTreeSet<Gid>,
     /// The address handles, by owner and destination. One is in use while it has a second
     /// reference.
-    pub(super) handles: BTreeMap<(Gid, Gid), Arc<()>>,
+    handles: BTreeMap<(Gid, Gid), Arc<()>>,
     pub(super) regions: Regions,
     pub(super) filter: Option<Filter>,
     pub(super) violations: Vec<String>,
@@ -59,28 +59,71 @@ pub(super) struct World {
     random: fastrand::Rng,
     qps: BTreeMap<(Gid, u16), QpState>,
     killed: BTreeSet<(Gid, u16, u32)>,
-    /// What is in flight, by time of arrival and then by order of departure.
+    /// What is in flight, by time of arrival and then by the order in which it was sent.
     in_flight: BTreeMap<(Duration, u64), InFlight>,
-    departures: u64,
+    next_sequence: u64,
 }
 
 impl World {
     pub(super) fn new(attr: SimAttr, clock: Clock) -> Self {
-        Self {
-            random: fastrand::Rng::with_seed(attr.seed),
-            attr,
-            hosts: BTreeSet::new(),
-            handles: BTreeMap::new(),
-            regions: Regions::default(),
-            filter: None,
-            violations: Vec::new(),
-            tick: Duration::from_micros(1),
-            clock,
-            qps: BTreeMap::new(),
-            killed: BTreeSet::new(),
-            in_flight: BTreeMap::new(),
-            departures: 0,
+        let (random, tick) = (fastrand::Rng::with_seed(attr.seed), Duration::from_micros(1));
+        Self { attr, tick, clock, random, ..Self::default() }
+    }
+
+    /// Gives a queue pair the host's lowest free number, so that numbers are reused at once.
+    pub(super) fn add_qp(&mut self, gid: Gid, attr: &QpAttr) -> Option<Addr> {
+        let qpn = (0..=u16::MAX).find(|&qpn| !self.qps.contains_key(&(gid, qpn)))?;
+        let connid = self.random.u32(1..1 << 31);
+        let receives = attr.rx_depth.min(self.attr.rx_depth).max(1);
+        self.qps.insert((gid, qpn), QpState::new(connid, receives, attr.rnr_retry));
+        Some(Addr { gid, qpn, connid, host: 0 })
+    }
+
+    /// Ends a queue pair and its requests. A packet that needs no more of its memory may already
+    /// be on the wire, so half of those still arrive.
+    pub(super) fn remove_qp(&mut self, addr: &Addr) {
+        let Some(qp_state) = self.qp_state(addr) else { return };
+        let mut ended: Vec<WorkRequest> = std::mem::take(&mut qp_state.unflushed);
+        ended.extend(qp_state.cq.drain(..).filter_map(|cqe| match cqe {
+            Cqe::Completed(request, _) => Some(request),
+            _ => None,
+        }));
+        self.qps.remove(&(addr.gid, addr.qpn));
+        let lost = self.in_flight.extract_if(.., |_, flight| {
+            let may_arrive = flight.result.is_none() && flight.request.op.local().is_none();
+            flight.request.from.id() == addr.id() && !(may_arrive && self.random.bool())
+        });
+        ended.extend(lost.map(|(_, flight)| flight.request));
+        ended.iter().for_each(|request| self.count_user(request, -1));
+    }
+
+    pub(super) fn kill(&mut self, addr: &Addr) {
+        if self.qp_state(addr).is_some() {
+            self.remove_qp(addr);
+            self.killed.insert(addr.id());
         }
+    }
+
+    pub(super) fn qp_state(&mut self, addr: &Addr) -> Option<&mut QpState> {
+        self.qps.get_mut(&(addr.gid, addr.qpn)).filter(|qp_state| qp_state.connid == addr.connid)
+    }
+
+    /// Returns the queue pair at `addr`, or the fault with which a request to it fails.
+    fn target(&mut self, addr: &Addr) -> Result<&mut QpState, Fault> {
+        let is_reused = self.qps.contains_key(&(addr.gid, addr.qpn));
+        let fault = if !self.hosts.contains(&addr.gid) {
+            Fault::UNREACHABLE
+        } else if self.killed.contains(&addr.id()) && !is_reused {
+            Fault::UNRESPONSIVE
+        } else {
+            Fault::NO_QP
+        };
+        self.qp_state(addr).ok_or(fault)
+    }
+
+    /// Returns the address handle of the adapter `host` for `to`. All its queue pairs share it.
+    pub(super) fn addr_handle(&mut self, host: Gid, to: Gid) -> Arc<()> {
+        self.handles.entry((host, to)).or_default().clone()
     }
 
     pub(super) fn is_quiet(&self) -> bool {
@@ -148,8 +191,8 @@ impl World {
     }
 
     fn schedule(&mut self, delay: Duration, flight: InFlight) {
-        self.departures += 1;
-        self.in_flight.insert((self.clock.now().saturating_add(delay), self.departures), flight);
+        self.next_sequence += 1;
+        self.in_flight.insert((self.clock.now().saturating_add(delay), self.next_sequence), flight);
     }
 
     fn count_user(&mut self, request: &WorkRequest, change: isize) {

@@ -53,9 +53,9 @@ impl AckState {
         }
         self.seen |= shifted(1, self.serial - serial);
         self.unacked = (self.unacked.0 + 1, self.unacked.1 + len);
-        let is_much = self.unacked.0 >= MAX_DATAGRAMS || self.unacked.1 >= MAX_BYTES;
+        let is_at_limit = self.unacked.0 >= MAX_DATAGRAMS || self.unacked.1 >= MAX_BYTES;
         self.due = match () {
-            () if self.is_urgent() || is_much || !is_next || flags.contains(Flags::PING) => 0,
+            () if self.is_urgent() || is_at_limit || !is_next || flags.contains(Flags::PING) => 0,
             () if flags.contains(Flags::MORE) => now + STREAM_DELAY,
             () if self.expects_reply => self.due.min(now + REPLY_DELAY),
             () => self.due.min(now),

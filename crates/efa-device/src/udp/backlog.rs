@@ -31,7 +31,7 @@ impl Backlog {
     }
 
     /// Whether an event refers to the peer with this index.
-    pub(super) fn names(&self, peer: usize) -> bool {
+    pub(super) fn refers_to(&self, peer: usize) -> bool {
         self.events
             .iter()
             .any(|it| matches!(it, Event::Received(of, _) | Event::Gone(of) if *of == peer))

@@ -4,7 +4,7 @@ use std::net::{IpAddr, UdpSocket};
 use std::time::Duration;
 
 use super::{CAPS, UdpQp, iface};
-use crate::{Addr, AnyQp, Backend, Device, DeviceAttr, Error, Memory, QpAttr, Registration};
+use crate::{Addr, AnyQp, Backend, Device, DeviceAttr, Error, QpAttr};
 
 /// How to open a [`UdpDevice`].
 #[derive(Clone, Debug)]
@@ -75,11 +75,6 @@ impl Device for UdpDevice {
 
     fn qp_open(&self, attr: &QpAttr) -> Result<AnyQp, Error> {
         Ok(AnyQp::Udp(Box::new(UdpQp::construct(self, attr)?)))
-    }
-
-    /// Registers nothing, since the kernel copies from any memory.
-    fn register(&self, _: Memory) -> Result<Registration, Error> {
-        Ok(Registration::construct(0, 0, ()))
     }
 
     /// Accepts every address on this host, since shared memory may reach one that the socket

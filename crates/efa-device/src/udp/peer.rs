@@ -172,7 +172,7 @@ impl Peer {
         let is_over =
             self.has_closed && self.last_heard.is_none_or(|at| now >= at + common.timeout);
         let is_idle = self.routes == 0 && !self.is_ready && !self.is_timed;
-        is_over && is_idle && !common.backlog.names(self.index)
+        is_over && is_idle && !common.backlog.refers_to(self.index)
     }
 
     /// Handles an ICMP port-unreachable error from the peer's host.

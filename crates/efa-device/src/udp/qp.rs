@@ -1,7 +1,6 @@
 //! A queue pair on a UDP socket: the calls of the application.
 
 use std::io;
-use std::time::Duration;
 
 use efa_os::wait::{Notifier, WaitHandle};
 
@@ -73,7 +72,7 @@ impl UdpQp {
         let now = driver::now();
         state.driver.poll(now, sink);
         let transport = &state.driver.transport;
-        let is_active = transport.has_events() || now < transport.used_at() + IDLE;
+        let is_active = transport.has_events() || now < transport.common.used_at + IDLE;
         self.progress_thread.set_active(is_active);
         self.progress_thread.record_call(state, is_active.then_some(now));
     }
@@ -134,7 +133,7 @@ impl Qp for UdpQp {
 
     fn pause_receiving(&mut self, is_paused: bool) {
         if let Some(mut state) = self.progress_thread.lock() {
-            state.driver.transport.pause_receiving(is_paused);
+            state.driver.transport.common.is_paused = is_paused;
         }
     }
 
@@ -163,10 +162,6 @@ impl Qp for UdpQp {
     }
 
     fn retransmissions(&self) -> u64 {
-        self.progress_thread.lock().map_or(0, |state| state.driver.transport.retransmissions())
-    }
-
-    fn now(&self) -> Duration {
-        efa_os::host::now()
+        self.progress_thread.lock().map_or(0, |state| state.driver.transport.common.retransmissions)
     }
 }

@@ -55,7 +55,7 @@ pub(super) struct Transport {
     warned_versions: u16,
     has_posted: bool,
     is_closing: bool,
-    common: Common,
+    pub(super) common: Common,
 }
 
 impl Transport {
@@ -75,10 +75,6 @@ impl Transport {
             usize::from(!std::mem::replace(&mut self.peers[index].is_routed, true));
         self.peers[index].routes += 1;
         index
-    }
-
-    pub(super) fn retransmissions(&self) -> u64 {
-        self.common.retransmissions
     }
 
     /// Undoes one [`route`](Self::route). A live peer's state stays, since it may send again.
@@ -193,10 +189,6 @@ impl Transport {
         self.by_addr.get(&key).copied().or_else(|| may_add.then(|| self.add(from, header.from)))
     }
 
-    pub(super) fn pause_receiving(&mut self, is_paused: bool) {
-        self.common.is_paused = is_paused;
-    }
-
     /// Handles an ICMP port-unreachable error for `socket`.
     pub(super) fn on_port_unreachable(&mut self, socket: SocketAddr) {
         for &index in &self.timed {
@@ -277,11 +269,6 @@ impl Transport {
     /// Returns when [`expire`](Self::expire) must next be called.
     pub(super) fn due(&self) -> Nanos {
         self.timers_due.min(self.keepalive_due)
-    }
-
-    /// Returns when data was last sent or received.
-    pub(super) fn used_at(&self) -> Nanos {
-        self.common.used_at
     }
 
     pub(super) fn has_events(&self) -> bool {

@@ -104,7 +104,7 @@ impl Buffer {
 
     /// Adds the buffer to those that receives are posted from.
     pub fn add_to(self, list: &mut RecvList<Self>, wr_id: u64) {
-        // SAFETY: the lkey dies before the chunk, and readers allow for the device's writes.
+        // SAFETY: the chunk is deregistered before it is unmapped, and no reference covers it.
         unsafe { list.push(wr_id, self.sge(self.size), self) }
     }
 }

@@ -8,7 +8,6 @@ mod slow_path;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
 
 use efa_ibv::sys::{EFADV_DEVICE_ATTR_CAPS_CQ_WITH_SGID, ibv_sge};
 use efa_ibv::{CompChannel, Cq, CqInit, CqPoll, Opcode, Operation, Payload, QpInit};
@@ -354,10 +353,6 @@ impl Qp for VerbsQp {
 
     fn wait_handle(&self) -> Option<WaitHandle<'_>> {
         self.cq.fd()
-    }
-
-    fn now(&self) -> Duration {
-        efa_os::host::now()
     }
 }
 

@@ -26,8 +26,7 @@ pub use mapping::Handle;
 pub(crate) use mapping::{Mapping, shared_memory};
 pub use poller::Poller;
 pub(crate) use timer::Timer;
-pub use wait::wait_datagram;
-pub use wait::{WaitHandle, wait_any};
+pub use wait::{WaitHandle, wait_any, wait_datagram};
 
 /// Converts the result of a call that returns zero on failure.
 fn check(succeeded: i32) -> io::Result<()> {

@@ -26,7 +26,7 @@ struct Harness {
 
 struct Inbox {
     good_peer: Addr,
-    /// What the friend has sent, and has yet to arrive.
+    /// The packets that `good_peer` has sent, and that have not arrived yet.
     awaited: VecDeque<Vec<u8>>,
 }
 

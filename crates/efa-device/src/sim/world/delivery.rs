@@ -1,5 +1,6 @@
 //! What happens when a request reaches its target.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{InFlight, World};
@@ -88,10 +89,10 @@ impl World {
     /// Asks the filter, unless it has already let this packet through.
     fn apply_filter(&mut self, request: &mut WorkRequest, packet: &[u8]) -> Result<(), Failure> {
         let verdict = match &mut self.filter {
-            Some(filter) if !request.is_cleared => filter(&request.from, &request.to, packet),
+            Some(filter) if !request.passed_filter => filter(&request.from, &request.to, packet),
             _ => Verdict::Deliver,
         };
-        request.is_cleared = matches!(verdict, Verdict::Deliver | Verdict::Delay(_));
+        request.passed_filter = matches!(verdict, Verdict::Deliver | Verdict::Delay(_));
         match verdict {
             Verdict::Deliver => Ok(()),
             Verdict::Delay(delay) => Err(Failure::Delayed(delay)),
@@ -116,7 +117,8 @@ impl World {
 
     fn check_rdma_target(&mut self, request: &WorkRequest) -> Result<(), Fault> {
         self.target(&request.to)?;
-        let is_known = self.has_route(request.to.gid, &request.from.gid);
+        let handle = self.handles.get(&(request.to.gid, request.from.gid));
+        let is_known = handle.is_some_and(|handle| Arc::strong_count(handle) > 1);
         if is_known { Ok(()) } else { Err(Fault::UNKNOWN_TO_PEER) }
     }
 

@@ -41,7 +41,7 @@ pub fn fuzz(bytes: &[u8]) {
     }
     for host in &mut testbed.hosts {
         host.is_polling = true;
-        host.transport.pause_receiving(false);
+        host.transport.common.is_paused = false;
     }
     if forges { outlive_peers(&mut testbed) } else { _ = testbed.finish() }
 }
@@ -56,7 +56,7 @@ fn change_conditions(testbed: &mut Testbed, choices: &mut Choices<'_>) {
     let host = &mut testbed.hosts[choices.up_to(HOSTS - 1)];
     match choices.up_to(4) {
         0 => host.is_polling ^= true,
-        1 => host.transport.pause_receiving(choices.any()),
+        1 => host.transport.common.is_paused = choices.any(),
         2 => testbed.net.local_mtu = choices.one_of(&MTUS),
         3 => testbed.net.path_mtu = choices.one_of(&MTUS),
         _ => testbed.net.now += choices.one_of(&[30 * MICROSECOND, SECOND / 100, 3 * SECOND]),

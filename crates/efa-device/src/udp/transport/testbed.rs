@@ -15,7 +15,9 @@ pub(super) const TIMEOUT: Nanos = 20 * SECOND;
 
 /// The arrival time, the sending and receiving hosts, and the bytes.
 type Datagram = (Nanos, usize, usize, Vec<u8>);
+type Tamper = fn(&mut Vec<u8>, &mut fastrand::Rng);
 
+#[derive(Default)]
 pub(super) struct Net {
     pub(super) now: Nanos,
     pub(super) loss: f64,
@@ -34,7 +36,7 @@ pub(super) struct Net {
     pub(super) overflow: usize,
     pub(super) random: fastrand::Rng,
     /// Changes each datagram.
-    pub(super) tamper: fn(&mut Vec<u8>, &mut fastrand::Rng),
+    pub(super) tamper: Option<Tamper>,
     pub(super) in_flight: BinaryHeap<Reverse<Datagram>>,
     link_free_at: [Nanos; 16],
     sender: usize,
@@ -105,7 +107,7 @@ impl Net {
         for _ in 0..=usize::from(self.random.f64() < self.duplication) {
             let at = self.link_free_at[to] + self.delay + self.random.u64(0..=self.jitter);
             let mut datagram = datagram.to_vec();
-            (self.tamper)(&mut datagram, &mut self.random);
+            self.tamper.inspect(|tamper| tamper(&mut datagram, &mut self.random));
             self.in_flight.push(Reverse((at, self.sender, to, datagram)));
         }
     }
@@ -184,21 +186,13 @@ impl Testbed {
         };
         let net = Net {
             now: SECOND,
-            loss: 0.0,
-            duplication: 0.0,
             delay: 10 * MICROSECOND,
-            jitter: 0,
             local_mtu: 1472,
             path_mtu: 1472,
             rate: 1250,
             queue: 500_000,
-            sent: (0, 0),
-            overflow: 0,
             random: fastrand::Rng::with_seed(seed),
-            tamper: |_, _| {},
-            in_flight: BinaryHeap::new(),
-            link_free_at: [0; 16],
-            sender: 0,
+            ..Net::default()
         };
         Self { net, hosts: (0..hosts).map(host).collect(), count: 0 }
     }

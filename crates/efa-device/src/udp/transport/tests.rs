@@ -62,14 +62,14 @@ fn changed_bytes_cause_no_panic_and_no_second_completion() {
         println!("seed {seed}");
         let mut testbed = all_to_all(seed);
         testbed.hosts.iter_mut().for_each(|host| host.log.is_lenient = true);
-        testbed.net.tamper = |datagram, random| match random.u8(0..16) {
+        testbed.net.tamper = Some(|datagram, random| match random.u8(0..16) {
             0 => datagram.truncate(random.usize(..datagram.len())),
             1..4 => {
                 let at = random.usize(..datagram.len().min(Header::MAX_LEN + 2));
                 datagram[at] = random.u8(..);
             }
             _ => {}
-        };
+        });
         testbed.run_for(20 * MILLISECOND);
     }
 }

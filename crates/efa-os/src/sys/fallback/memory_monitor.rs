@@ -1,21 +1,19 @@
 //! A stub for the memory monitor. These systems report no unmapping, and have no adapter whose
 //! registrations would be worth caching.
 
+use std::convert::Infallible;
 use std::io;
 use std::ops::Range;
 use std::sync::Weak;
 
 #[derive(Debug)]
-pub struct MemoryMonitor(Never);
+pub struct MemoryMonitor(Infallible);
 
 #[derive(Debug, Default)]
 pub struct Cursor(());
 
 #[derive(Clone, Debug)]
-pub struct MonitoredRange(Never);
-
-#[derive(Clone, Debug)]
-enum Never {}
+pub struct MonitoredRange(Infallible);
 
 impl MemoryMonitor {
     pub fn construct() -> io::Result<Self> {

@@ -9,18 +9,18 @@ use std::cell::Cell;
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
 use std::ops::Range;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
 use std::{io, ptr, thread};
 
 use memmap2::{MmapMut, UncheckedAdvice};
-use rustix::event::{self, EventfdFlags, PollFd, PollFlags};
 
-use super::fork;
 use super::unmap_log::UnmapLog;
 use super::userfault::{RangeState, Userfault};
+use super::{Event, fork, wait_any};
 use crate::process::Owner;
 
 type Locked = MutexGuard<'static, Option<Running>>;
@@ -49,9 +49,9 @@ unsafe impl Send for Running {}
 /// The state that the reader thread shares with its users.
 #[derive(Debug)]
 pub(super) struct UffdMonitor {
-    pub(crate) userfault: Userfault,
+    pub(super) userfault: Userfault,
     pub(super) log: UnmapLog,
-    stop_event: OwnedFd,
+    stop_event: Event,
     is_live: AtomicBool,
     /// Whether the kernel answered [`RangeState::Changing`] while an event was unread.
     saw_changing: AtomicBool,
@@ -97,7 +97,7 @@ fn start() -> io::Result<Running> {
     let monitor = Arc::new(UffdMonitor {
         userfault: Userfault::construct()?,
         log: UnmapLog::new(),
-        stop_event: event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+        stop_event: Event::construct()?,
         is_live: AtomicBool::new(true),
         saw_changing: AtomicBool::new(false),
         page: map.as_ptr().addr()..map.as_ptr().addr() + rustix::param::page_size(),
@@ -128,7 +128,7 @@ fn spawn(monitor: &Arc<UffdMonitor>) -> io::Result<libc::pthread_t> {
 fn stop(Running { monitor, thread, .. }: Running) {
     monitor.disconnect();
     if monitor.owner.is_this_process() {
-        _ = rustix::io::write(&monitor.stop_event, &1_u64.to_ne_bytes());
+        monitor.stop_event.set();
         // SAFETY: the thread is this process's, and only its `Running` could join it.
         unsafe { libc::pthread_join(thread, ptr::null_mut()) };
     }
@@ -176,12 +176,9 @@ impl UffdMonitor {
     }
 
     fn run(&self) {
-        let ready = |fd| PollFd::from_borrowed_fd(fd, PollFlags::IN);
         while self.is_live() {
-            _ = event::poll(
-                &mut [ready(self.userfault.as_fd()), ready(self.stop_event.as_fd())],
-                None,
-            );
+            // `wait_any` does not allocate for two handles.
+            wait_any([self.userfault.0.as_fd(), self.stop_event.wait_handle()], Duration::MAX);
             if self.log.count() == Some(0) {
                 let range_state = self.userfault.range_state(&self.page);
                 self.saw_changing.store(range_state == RangeState::Changing, SeqCst);
@@ -210,7 +207,7 @@ impl UffdMonitor {
 
     fn disconnect(&self) {
         if self.is_live.swap(false, SeqCst) {
-            self.userfault.disconnect(self.stop_event.as_fd());
+            self.userfault.disconnect(self.stop_event.wait_handle());
         }
     }
 }

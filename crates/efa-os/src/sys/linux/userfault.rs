@@ -6,7 +6,7 @@
 use std::ffi::c_int;
 use std::io;
 use std::ops::Range;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use rustix::io::Errno;
 
@@ -40,7 +40,7 @@ pub(super) enum RangeState {
 }
 
 #[derive(Debug)]
-pub(super) struct Userfault(OwnedFd);
+pub(super) struct Userfault(pub(super) OwnedFd);
 
 impl Userfault {
     pub(super) fn construct() -> io::Result<Self> {
@@ -103,12 +103,6 @@ impl Userfault {
             0 => Ok(words),
             _ => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),
         }
-    }
-}
-
-impl AsFd for Userfault {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
     }
 }
 

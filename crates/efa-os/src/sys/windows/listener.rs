@@ -10,11 +10,10 @@ use std::{io, mem};
 
 use windows_sys::Win32::Foundation::ERROR_OPERATION_ABORTED;
 
-use super::lock;
 use super::pipe::Pipe;
 use super::user::with_private_access;
 use super::wait::is_ready;
-use super::{Event, Link, is, wait_any};
+use super::{Event, Link, is, lock, wait_any};
 use crate::process::Thread;
 
 /// How long the thread waits after the system has failed to create an instance.

@@ -6,10 +6,9 @@ use std::sync::{Arc, Mutex};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::lock;
 use super::pool_wait::PoolWait;
 use super::wait::is_ready;
-use super::{Event, WaitHandle};
+use super::{Event, WaitHandle, lock};
 
 #[derive(Debug)]
 pub struct Poller {

@@ -11,8 +11,7 @@ use windows_sys::Win32::System::Threading::{
     WaitForThreadpoolWaitCallbacks,
 };
 
-use super::WaitHandle;
-use super::lock;
+use super::{WaitHandle, lock};
 
 /// The pool is given an index, not a pointer, so that a late call cannot reach freed memory.
 static g_callbacks: Mutex<Slab<Box<dyn Fn() + Send>>> = Mutex::new(Slab::new());
