@@ -57,9 +57,15 @@ impl Pair {
 /// Returns every event of 100 sends, in order.
 fn history(attr: SimAttr) -> Vec<Event> {
     let mut pair = Pair::new(attr);
-    (0..100).for_each(|i| _ = send(&mut pair.a, &pair.route, &[i]));
+    let mut events = Vec::new();
+    for i in 0..100 {
+        // After a refusal, the send queue stays full until the next poll.
+        if send(&mut pair.a, &pair.route, &[i]).is_err() {
+            events.extend(poll(&mut pair.a));
+        }
+    }
     pair.a.flush();
-    let events = (0..1000).flat_map(|_| [poll(&mut pair.b), poll(&mut pair.a)].concat()).collect();
+    events.extend((0..1000).flat_map(|_| [poll(&mut pair.b), poll(&mut pair.a)].concat()));
     assert!(pair.net.is_quiet());
     events
 }

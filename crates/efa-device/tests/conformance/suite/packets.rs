@@ -36,9 +36,14 @@ pub fn a_failed_fill_leaves_no_trace(rig: &Rig) {
         a.send(0, bytes);
         a.post_all();
         let packet = Outgoing::new(bytes.len());
-        let mut fail = || a.qp.send(&route, packet, |_| Err(Fault::COPY_FAILED));
-        // The simulator may also refuse at random.
-        let failures = (0..2000).filter(|_| fail() == Err(PostError::Failed(Fault::COPY_FAILED)));
+        let failures = (0..2000).filter(|_| {
+            let result = a.qp.send(&route, packet, |_| Err(Fault::COPY_FAILED));
+            // The simulator may also refuse at random, and then does until the next poll.
+            if result == Err(PostError::QueueFull) {
+                a.poll();
+            }
+            result == Err(PostError::Failed(Fault::COPY_FAILED))
+        });
         assert!(failures.count() > 1000);
         quiesce(&mut [&mut a, &mut b]);
     }
