@@ -80,6 +80,10 @@ fn in_background(command: Command) -> Result<()> {
 fn tests(workspace: &Workspace) -> Result<()> {
     let passed = run_tests(&mut workspace.cargo_all("test --no-fail-fast"))?;
     println!("{passed} unit, integration and doc tests passed");
+    let mut again =
+        workspace.cargo_all("test --test rdm --test safe --test allocations --test ext");
+    let passed = run_tests(again.env("EFA_TEST_NO_FAST_PATHS", "1"))?;
+    println!("{passed} of them passed again with the fast paths off");
     Ok(())
 }
 
