@@ -1,6 +1,8 @@
 //! `cargo xtask test`: the steps of both tiers.
 
 use std::process::Command;
+use std::thread;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use libtest_mimic::Arguments;
@@ -101,10 +103,19 @@ pub fn count_passed(output: &str) -> Result<usize> {
     Ok(passed)
 }
 
+/// Installs what the feature `verbs` needs, and lets the step `tests` take Cargo's lock first. The
+/// linters then run during the tests, which leave a core idle. Only speed depends on this order.
+fn after_test_build() -> Result<()> {
+    let installed = install::verbs();
+    thread::sleep(Duration::from_secs(3));
+    installed
+}
+
 /// The first run sees the code of efa-device that its features take away.
 fn clippy(workspace: &Workspace) -> Result<()> {
+    let installed = after_test_build();
     in_background(workspace.cargo("clippy -p efa-device -- -D warnings"))?;
-    install::verbs()?;
+    installed?;
     // `--all-targets` leaves out a test that does not run by default.
     let targets = "--lib --bins --tests --benches --examples --test adapter";
     let arguments = format!("clippy --workspace {targets} --all-features -- -D warnings");
@@ -112,7 +123,7 @@ fn clippy(workspace: &Workspace) -> Result<()> {
 }
 
 fn rustdoc(workspace: &Workspace) -> Result<()> {
-    install::verbs()?;
+    after_test_build()?;
     let mut doc = workspace.cargo("doc --workspace --no-deps --all-features");
     doc.env("RUSTDOCFLAGS", "-D warnings");
     in_background(doc)

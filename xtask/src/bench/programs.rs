@@ -204,7 +204,7 @@ impl Programs {
         let mut command = install::unshare()?;
         let script = format!(r#"ip link set lo up mtu {mtu} && exec env "$@""#);
         command.args(["sh", "-c", &script, "sh"]);
-        Ok(self.libfabric.choose_for(command)?)
+        self.libfabric.choose_for(command)
     }
 }
 
