@@ -1,7 +1,6 @@
 //! The address vector (`fid_av`), which maps peers' addresses to indexes.
 
 use std::collections::BTreeSet;
-use std::collections::hash_map::Entry;
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
@@ -50,34 +49,35 @@ struct Inner {
 
 #[derive(Debug, Default)]
 struct Table {
-    /// Each address, with its [generation](Av::generation).
-    addrs: Vec<Option<(Addr, u64)>>,
-    vacant: BTreeSet<usize>,
-    /// Maps an index to its slot in `addrs`, if indexes are unique. Otherwise the two are equal.
-    slots: Option<FxHashMap<FiAddr, usize>>,
+    entries: FxHashMap<FiAddr, Entry>,
+    /// The indexes that removals have freed for reuse.
+    vacant: BTreeSet<FiAddr>,
     indexes: FxHashMap<(Gid, u16, u32), FiAddr>,
     /// The entries on each queue pair, oldest first. Nearly always there is one.
     by_qp: FxHashMap<(Gid, u16), SmallVec<[FiAddr; 1]>>,
-    /// The address handle of every entry, after [`Av::hold_handles`].
-    handles: Option<FxHashMap<FiAddr, Option<AddrHandle>>>,
+    has_unique_indexes: bool,
+    holds_handles: bool,
+}
+
+#[derive(Debug)]
+struct Entry {
+    addr: Addr,
+    generation: u64,
+    /// The adapter's address handle, after [`Av::hold_handles`].
+    handle: Option<AddrHandle>,
 }
 
 impl Av {
     /// Opens an empty address vector.
     pub fn open(domain: &Domain) -> Self {
-        let (insertions, removals) = Default::default();
-        Self(Arc::new(Inner {
-            domain: domain.clone(),
-            table: RwLock::default(),
-            insertions,
-            removals,
-        }))
+        let (table, insertions, removals) = Default::default();
+        Self(Arc::new(Inner { domain: domain.clone(), table, insertions, removals }))
     }
 
     /// Opens an address vector that never reuses an index, so a stale index names no other peer.
     pub fn open_with_unique_indexes(domain: &Domain) -> Self {
         let av = Self::open(domain);
-        av.write().slots = Some(FxHashMap::default());
+        av.write().has_unique_indexes = true;
         av
     }
 
@@ -98,28 +98,20 @@ impl Av {
         if addr.gid == Gid::default() {
             return Err(Error::invalid("the address is all zeros: was it read from its endpoint?"));
         }
-        self.domain().device().check_addr(&addr)?;
+        let device = self.domain().device();
+        device.check_addr(&addr)?;
         let mut table = self.write();
         if let Some(&known) = table.indexes.get(&addr.id()) {
             return Ok(known);
         }
-        let device = self.domain().device();
-        let handle = if table.handles.is_some() { device.addr_handle(&addr)? } else { None };
-        let index = table.vacant.pop_first().unwrap_or_else(|| {
-            table.addrs.push(None);
-            table.addrs.len() - 1
-        });
-        let earlier = self.0.insertions.fetch_add(1, Ordering::Release);
-        table.addrs[index] = Some((addr, earlier + 1));
-        let peer = FiAddr(if table.slots.is_some() { earlier } else { index as u64 });
-        if let Some(slots) = &mut table.slots {
-            slots.insert(peer, index);
-        }
+        let handle = if table.holds_handles { device.addr_handle(&addr)? } else { None };
+        let generation = self.0.insertions.fetch_add(1, Ordering::Release) + 1;
+        let unused =
+            if table.has_unique_indexes { generation - 1 } else { table.entries.len() as u64 };
+        let peer = table.vacant.pop_first().unwrap_or(FiAddr(unused));
+        table.entries.insert(peer, Entry { addr, generation, handle });
         table.indexes.insert(addr.id(), peer);
         table.by_qp.entry((addr.gid, addr.qpn)).or_default().push(peer);
-        if let Some(handles) = &mut table.handles {
-            handles.insert(peer, handle);
-        }
         Ok(peer)
     }
 
@@ -130,10 +122,11 @@ impl Av {
     /// The device cannot create an address handle.
     pub fn hold_handles(&self) -> Result<(), Error> {
         let (mut table, device) = (self.write(), self.domain().device());
-        if table.handles.is_none() {
-            let handle = |&peer| Ok((peer, device.addr_handle(&table.lookup(peer)?.0)?));
-            let handles = table.indexes.values().map(handle);
-            table.handles = Some(handles.collect::<Result<_, Error>>()?);
+        if !table.holds_handles {
+            let handles = table.entries.values().map(|entry| device.addr_handle(&entry.addr));
+            let handles: Vec<_> = handles.collect::<Result<_, _>>()?;
+            table.entries.values_mut().zip(handles).for_each(|(entry, new)| entry.handle = new);
+            table.holds_handles = true;
         }
         Ok(())
     }
@@ -144,20 +137,15 @@ impl Av {
     /// [`Error::Invalid`] if `peer` is not in the address vector.
     pub fn remove(&self, peer: FiAddr) -> Result<(), Error> {
         let mut table = self.write();
-        let (addr, _) = table.lookup(peer)?;
-        let slot = table.slots.as_mut().and_then(|slots| slots.remove(&peer));
-        let slot = slot.unwrap_or(peer.0 as usize);
-        table.addrs[slot] = None;
-        table.vacant.insert(slot);
+        let Entry { addr, .. } = table.entries.remove(&peer).ok_or_else(|| unknown(peer))?;
         table.indexes.remove(&addr.id());
-        if let Entry::Occupied(mut on_qp) = table.by_qp.entry((addr.gid, addr.qpn)) {
-            on_qp.get_mut().retain(|other| *other != peer);
-            if on_qp.get().is_empty() {
-                on_qp.remove();
-            }
+        let mut on_qp = table.by_qp.remove(&(addr.gid, addr.qpn)).unwrap_or_default();
+        on_qp.retain(|other| *other != peer);
+        if !on_qp.is_empty() {
+            table.by_qp.insert((addr.gid, addr.qpn), on_qp);
         }
-        if let Some(handles) = &mut table.handles {
-            handles.remove(&peer);
+        if !table.has_unique_indexes {
+            table.vacant.insert(peer);
         }
         self.0.removals.fetch_add(1, Ordering::Release);
         Ok(())
@@ -168,12 +156,12 @@ impl Av {
     /// # Errors
     /// [`Error::Invalid`] if `peer` is not in the address vector.
     pub fn lookup(&self, peer: FiAddr) -> Result<Addr, Error> {
-        self.read().lookup(peer).map(|(addr, _)| addr)
+        self.read().entries.get(&peer).map(|entry| entry.addr).ok_or_else(|| unknown(peer))
     }
 
     /// Returns a number that changes when `peer` is removed and inserted again.
     pub fn generation(&self, peer: FiAddr) -> Option<u64> {
-        self.read().lookup(peer).ok().map(|(_, insertion)| insertion)
+        self.read().entries.get(&peer).map(|entry| entry.generation)
     }
 
     /// Returns the index of `addr`, if it is in the address vector.
@@ -213,13 +201,6 @@ impl PartialEq for Av {
     }
 }
 
-impl Table {
-    fn lookup(&self, peer: FiAddr) -> Result<(Addr, u64), Error> {
-        let slot = match &self.slots {
-            Some(slots) => slots.get(&peer).copied(),
-            None => usize::try_from(peer.0).ok(),
-        };
-        let addr = slot.and_then(|slot| *self.addrs.get(slot)?);
-        addr.ok_or_else(|| Error::invalid(format!("peer {peer} is not in the address vector")))
-    }
+fn unknown(peer: FiAddr) -> Error {
+    Error::invalid(format!("peer {peer} is not in the address vector"))
 }

@@ -105,6 +105,7 @@ pub struct Completions {
     /// The event queue, and the context that names this endpoint in its events.
     eq: Option<(EventQueue, usize)>,
     waiters: Vec<BlockedWaiter>,
+    /// The error of the first packet that was [lost](Self::record_lost).
     lost: Option<Error>,
 }
 
@@ -151,7 +152,7 @@ impl Completions {
         }
     }
 
-    /// Counts a transmit completion, and queues it if it `is_wanted` or is an error.
+    /// Counts a transmit completion, and queues it if it `is_wanted` (`COMPLETION`) or is an error.
     #[inline(always)]
     pub fn finish_tx(&mut self, entry: CqEntry, is_wanted: bool) {
         self.count(entry.flags, entry.error.is_none());
@@ -224,7 +225,7 @@ impl Completions {
         self.counts(flags) && self.cntrs.iter().any(|(kinds, _)| kinds.intersects(flags))
     }
 
-    /// Counts a receive completion, and queues it if it `is_wanted` or is an error.
+    /// Counts a receive completion, and queues it if it `is_wanted` (`COMPLETION`) or is an error.
     #[inline(always)]
     pub fn finish_rx(&mut self, entry: CqEntry, is_wanted: bool) {
         self.count(entry.flags, entry.error.is_none());

@@ -142,22 +142,12 @@ impl<S: CqSource> Cq<S> {
     fn drain(
         bound: &mut [(Binding, Side, S)],
         first: &mut usize,
-        max: usize,
-        take: impl FnMut(S::Completion) -> ControlFlow<()>,
+        mut max: usize,
+        mut take: impl FnMut(S::Completion) -> ControlFlow<()>,
     ) {
         if let [(_, side, only)] = bound {
             return only.drain(*side, max, take);
         }
-        Self::drain_round_robin(bound, first, max, take);
-    }
-
-    #[inline(always)]
-    fn drain_round_robin(
-        bound: &mut [(Binding, Side, S)],
-        first: &mut usize,
-        mut max: usize,
-        mut take: impl FnMut(S::Completion) -> ControlFlow<()>,
-    ) {
         *first = if *first + 1 < bound.len() { *first + 1 } else { 0 };
         let mut index = *first;
         for _ in 0..bound.len() {

@@ -27,7 +27,7 @@ struct Inner {
 #[derive(Debug, Default)]
 pub(crate) struct Grants {
     by_key: FxHashMap<u64, Grant>,
-    keys: FxHashMap<Desc, u64>,
+    keys_by_desc: FxHashMap<Desc, u64>,
 }
 
 /// The memory and the access that one remote key gives.
@@ -79,7 +79,7 @@ impl Domain {
     /// Returns the key of the region of `iov`, if that is open, covers `iov` and allows `access`.
     pub(crate) fn key_of(&self, iov: &Iov, access: Access) -> Option<u64> {
         let grants = self.grants();
-        let key = *grants.keys.get(&iov.desc())?;
+        let key = *grants.keys_by_desc.get(&iov.desc())?;
         let range = RmaIov { addr: iov.addr() as u64, len: iov.size() as u64, key };
         grants.part(&range, access).map(|_| key)
     }
@@ -89,7 +89,7 @@ impl Domain {
         if grants.by_key.contains_key(&key) {
             return Err(Error::invalid("the device gave out a key twice"));
         }
-        grants.keys.insert(grant.memory.desc(), key);
+        grants.keys_by_desc.insert(grant.memory.desc(), key);
         grants.by_key.insert(key, grant);
         Ok(())
     }
@@ -97,7 +97,7 @@ impl Domain {
     pub(crate) fn revoke(&self, key: u64) {
         let mut grants = self.0.grants.write().unwrap_or_else(PoisonError::into_inner);
         if let Some(grant) = grants.by_key.remove(&key) {
-            grants.keys.remove(&grant.memory.desc());
+            grants.keys_by_desc.remove(&grant.memory.desc());
         }
     }
 }

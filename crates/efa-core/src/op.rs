@@ -38,8 +38,7 @@ bitflags::bitflags! {
         const REMOTE_READ = 1 << 12;
         /// A peer's write to this endpoint's memory. It has a completion only with remote CQ data.
         const REMOTE_WRITE = 1 << 13;
-        /// A receive takes messages until its buffer is nearly full. Its last completion has it
-        /// too.
+        /// A receive takes messages until its buffer is nearly full. Marks its last completion too.
         const MULTI_RECV = 1 << 16;
         /// The completion carries remote CQ data.
         const REMOTE_CQ_DATA = 1 << 17;
@@ -55,8 +54,7 @@ bitflags::bitflags! {
 }
 
 impl Flags {
-    /// Whether the program gets a completion on success. An inject or quiet operation is
-    /// unsignaled.
+    /// Whether success gives the program a completion. Injects and quiet operations are unsignaled.
     #[inline(always)]
     pub fn is_signaled(self) -> bool {
         self & (Self::COMPLETION | Self::QUIET) == Self::COMPLETION
@@ -211,6 +209,8 @@ pub struct Iov {
 }
 
 impl Iov {
+    /// Describes `len` bytes at `at`.
+    ///
     /// # Safety
     /// This is libfabric's contract for a buffer. From each post of the result until that operation
     /// completes, the post fails or the endpoint closes:
@@ -288,8 +288,7 @@ impl Iov {
     #[inline(always)]
     pub(crate) fn read(&self, to: &mut Writer<'_>) -> Result<(), Fault> {
         let (at, len) = (self.as_ptr(), self.len);
-        // SAFETY: `new` requires the range to be readable during its operation, and `desc` to be
-        // right.
+        // SAFETY: `new` requires a range that is readable during its operation, and its `desc`.
         unsafe {
             if self.desc.may_be_on_gpu() {
                 return read_any(at, self.desc, to.take(len))
@@ -387,7 +386,8 @@ impl Desc {
     const REGISTERED: u64 = 1;
     /// The second byte is a GPU's ordinal. No aligned pointer has this bit either.
     const ON_GPU: u64 = 4;
-    const MARKED: u64 = 8;
+    /// Set by [`alias`](Self::alias), and otherwise ignored.
+    const ALIAS: u64 = 8;
 
     pub(crate) fn new(gpu: Option<&Gpu>, lkey: Option<u32>) -> Self {
         let place = gpu.map_or(0, |gpu| u64::from(gpu.ordinal()) << 8 | Self::ON_GPU);
@@ -407,7 +407,7 @@ impl Desc {
 
     /// Returns a descriptor with the same meaning that compares unequal to the original.
     pub fn alias(self) -> Self {
-        Self(self.0 | Self::MARKED)
+        Self(self.0 | Self::ALIAS)
     }
 
     /// Returns the kind of memory.

@@ -21,8 +21,7 @@ pub trait RawEndpoint: CqSource<Completion = CqEntry> {
         }
     }
 
-    /// Cancels one receive or expectation whose context `key_of` maps to `key`. Returns whether
-    /// there was one.
+    /// Cancels one receive or expectation whose context `key_of` maps to `key`, if there is one.
     fn cancel_by_key(&mut self, key: u64, key_of: impl Fn(usize) -> u64) -> bool;
 }
 

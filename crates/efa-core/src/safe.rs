@@ -14,8 +14,7 @@ use crate::{
     Source, WaitHandle,
 };
 
-/// A raw endpoint, and the buffers of its operations in flight. `Ep`, `DirectEp` and `Rails` each
-/// wrap one.
+/// A raw endpoint and its buffers in flight. `Ep`, `DirectEp` and `Rails` each wrap one.
 ///
 /// A post moves its buffer in, and gives the raw endpoint the buffer's ranges and a *key* as the
 /// context. The entry with that key moves the buffer out again, in a [`Completion`].

@@ -119,9 +119,9 @@ settings! {
         "The memory for unexpected and out-of-order messages past which senders are asked to keep their payloads. (Default: 256m)";
     backlog_hard_limit: usize = 2 << 30, "FI_EFA_BACKLOG_HARD_LIMIT", hard_limit, Error,
         "The memory for them past which the peer that holds the most fails. (Default: 2g)";
-    timeout_interval: Duration = Duration::ZERO, "FI_EFA_TIMEOUT_INTERVAL", first_wait, Number,
+    timeout_interval: Duration = Duration::ZERO, "FI_EFA_TIMEOUT_INTERVAL", first_backoff, Number,
         "The first wait, in microseconds, after a peer had no receive posted. (Default: 0, which means 40 to 120 at random)";
-    max_timeout: Duration = Duration::from_secs(1), "FI_EFA_MAX_TIMEOUT", longest_wait, Number,
+    max_timeout: Duration = Duration::from_secs(1), "FI_EFA_MAX_TIMEOUT", max_backoff, Number,
         "The longest such wait, in microseconds. (Default: 1000000)";
 }
 
@@ -163,12 +163,8 @@ impl Settings {
         /// The protocol's own packets need receives too.
         const MIN_RX_DEPTH: usize = 64;
         let rx_depth = rx_size.unwrap_or(self.rx_size).max(MIN_RX_DEPTH);
-        self.qp_attr().rx_depth(rx_depth).cq_depth(cq_size.unwrap_or(0).max(self.cq_size))
-    }
-
-    /// Returns the queue pair attributes that the settings alone give.
-    pub fn qp_attr(&self) -> QpAttr {
-        let mut attr = QpAttr::default();
+        let cq_depth = cq_size.unwrap_or(0).max(self.cq_size);
+        let mut attr = QpAttr::default().rx_depth(rx_depth).cq_depth(cq_depth);
         if self.tx_queue_size > 0 {
             attr.tx_depth = self.tx_queue_size;
         }

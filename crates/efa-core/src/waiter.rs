@@ -51,12 +51,8 @@ impl Waiter {
         let make = || {
             let (set, notifier) = (WaitSet::construct()?, Notifier::construct()?);
             set.watch(notifier.wait_handle())?;
-            std::io::Result::Ok(Inner {
-                set,
-                notifier,
-                leader: Mutex::default(),
-                followers: Condvar::new(),
-            })
+            let (leader, followers) = Default::default();
+            std::io::Result::Ok(Inner { set, notifier, leader, followers })
         };
         Ok(Self(Arc::new(make().map_err(efa_device::Error::os("make a wait object"))?)))
     }
@@ -138,12 +134,8 @@ impl Waiter {
             // An event loop does not report when it stops sleeping, so its followers poll.
             let timeout =
                 if leader.event_loop.is_some() { timeout.min(FOLLOWER_POLL) } else { timeout };
-            drop(
-                self.0
-                    .followers
-                    .wait_timeout_while(leader, timeout, |leader| leader.round == round),
-            );
-            return;
+            let is_same_round = |leader: &mut Leader| leader.round == round;
+            return drop(self.0.followers.wait_timeout_while(leader, timeout, is_same_round));
         }
         drop(leader);
         // An event loop that prepares after this check finds the notifier armed, and notifies it.
@@ -152,8 +144,7 @@ impl Waiter {
         } else {
             std::thread::yield_now()
         }
-        // Notify, not just disarm: this thread may have prepared the handle for another to sleep
-        // on.
+        // Notify, not just disarm: another thread may sleep on the handle that this one prepared.
         self.0.notifier.notify();
         self.wake_followers(|leader| leader.is_taken = false);
     }

@@ -1,5 +1,15 @@
 //! An endpoint or a rail group that is progressed by a tokio task.
 
+/// Calls a method that both [`Ep`] and [`Rails`] have on a [`Driven`] endpoint.
+macro_rules! either {
+    ($endpoint:expr, $($call:tt)*) => {
+        match $endpoint.as_either() {
+            $crate::async_ep::Either::Ep(ep) => ep.$($call)*,
+            $crate::async_ep::Either::Rails(rails) => rails.$($call)*,
+        }
+    };
+}
+
 mod cancel_guard;
 mod dropped_recv;
 mod operations;
@@ -12,11 +22,36 @@ use efa_os::wait::Readiness;
 
 use self::progress_task::ProgressTask;
 use self::shared::Shared;
-use crate::{Ep, Error, Waiter};
+use crate::{Completion, CqSource, Endpoint, Ep, Error, Rails, Waiter};
 
-pub use self::operations::Driven;
+/// An endpoint that an [`AsyncEp`] can wrap: an [`Ep`] or a [`Rails`].
+pub trait Driven: Sealed + std::fmt::Debug + Send + 'static {}
 
-/// An [`Ep`] or a [`Rails`](crate::Rails) whose operations are futures. Clones share the endpoint.
+impl Driven for Ep {}
+impl Driven for Rails {}
+
+pub trait Sealed: CqSource<Completion = Completion> {
+    fn as_either(&mut self) -> Either<'_>;
+}
+
+pub enum Either<'a> {
+    Ep(&'a mut Ep),
+    Rails(&'a mut Rails),
+}
+
+impl Sealed for Ep {
+    fn as_either(&mut self) -> Either<'_> {
+        Either::Ep(self)
+    }
+}
+
+impl Sealed for Rails {
+    fn as_either(&mut self) -> Either<'_> {
+        Either::Rails(self)
+    }
+}
+
+/// An [`Ep`] or a [`Rails`] whose operations are futures. Clones share the endpoint.
 ///
 /// A task progresses the endpoint, and sleeps on its wait descriptor while it is idle. It closes
 /// with the last clone. A future posts its operation when first polled, waits if a queue is full,
@@ -53,7 +88,17 @@ impl<E: Driven> AsyncEp<E> {
     pub fn open(mut endpoint: E) -> Result<Self, Error> {
         let runtime = tokio::runtime::Handle::try_current();
         let runtime = runtime.map_err(|why| Error::invalid(why.to_string()))?;
-        endpoint.prepare()?;
+        let may_sleep = match endpoint.as_either() {
+            Either::Ep(ep) => {
+                ep.count_immediates();
+                ep.as_raw().may_sleep()
+            }
+            Either::Rails(group) => group.rails()[0].may_sleep(),
+        };
+        let why = "the endpoint would spin: open it with `EpAttr::sleeping()`";
+        may_sleep.then_some(()).ok_or_else(|| Error::invalid(why))?;
+        let why = "the endpoint has operations outstanding, or completions unread";
+        either!(endpoint, is_idle()).then_some(()).ok_or_else(|| Error::invalid(why))?;
         let waiter = Waiter::construct()?;
         let readiness = Readiness::construct(waiter.wait_handle())
             .map_err(crate::device::Error::os("let tokio watch an endpoint"))?;

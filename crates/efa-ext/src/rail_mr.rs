@@ -60,8 +60,7 @@ impl RailMr {
         // Two rails may have equal lkeys. Aliases let a send tell this list from a repeated range.
         let others = self.mrs[1..].iter().map(|mr| mr.desc().alias());
         let descs = [self.mrs[0].desc()].into_iter().chain(others);
-        // SAFETY: each descriptor is of a registration of this range, and the caller upholds the
-        // rest.
+        // SAFETY: each `desc` describes this range, and the caller keeps the bytes in use valid.
         descs.map(|desc| unsafe { Iov::new(at, self.len, desc) }).collect::<IovList>()
     }
 }

@@ -27,7 +27,7 @@ use efa_core::internal::{Completions, IovList, Linger, Notifier, RawEndpoint};
 #[derive(Debug)]
 pub struct RawRails {
     rails: Vec<RawEp>,
-    domains: Vec<Domain>,
+
     /// The peer groups, by their index on the first rail.
     peers: BTreeMap<FiAddr, PeerGroup>,
     /// The peers that have a backlog, served round robin.
@@ -37,7 +37,7 @@ pub struct RawRails {
     resets: Slab<Reset>,
     /// The keys of the resets that can advance.
     due_resets: Vec<usize>,
-    /// Numbers the notices: incremented when this group abandons an immediate or removes a peer.
+    /// Numbers the *notices*, which tell peers that this group abandoned an immediate or a peer.
     serial: u64,
     completions: Completions,
     /// Where the search for the least loaded rail starts, so that ties go round robin.
@@ -57,8 +57,7 @@ impl RawRails {
     /// There are not 1 to 64 domains, or an endpoint cannot be opened.
     pub fn open(domains: &[Domain], attr: &EpAttr) -> Result<Self, Error> {
         check_count(domains.len())?;
-        // `WINDOW` already limits each peer. A few stalled peers would fill a queue of default
-        // size.
+        // A few stalled peers would fill a queue of default size, and `WINDOW` limits each peer.
         let attr = &attr.clone().tx_size(attr.tx_size.unwrap_or(Settings::MAX_QUEUE));
         let avs = domains.iter().map(Av::open_with_unique_indexes);
         let rails = avs.map(|av| RawEp::open(&av, attr));
@@ -72,7 +71,7 @@ impl RawRails {
         completions.count_immediates();
         watched.map(|()| Self {
             rails,
-            domains: domains.to_vec(),
+
             peers: BTreeMap::new(),
             busy: VecDeque::new(),
             transfers: Slab::new(),
@@ -98,11 +97,6 @@ impl RawRails {
     /// Returns the address at which other groups reach this one.
     pub fn addr(&self) -> RailAddr {
         RailAddr(self.rails.iter().map(RawEp::addr).collect())
-    }
-
-    /// Returns each rail's domain.
-    pub fn domains(&self) -> &[Domain] {
-        &self.domains
     }
 
     /// Returns the wait object of [`wait`](Self::wait), for threads that share the group.
@@ -210,8 +204,7 @@ impl RawRails {
         }
         let transfer = StripedOp::construct(locals.into(), remote.clone(), layout, msg, context)?;
         if msg.data.is_some() {
-            // The peer may have requested this write out of band, after a notice that is still
-            // unread.
+            // The peer may have requested this write out of band, after a notice not yet read.
             self.drain_rails(1);
         }
         self.check_peer(msg.to).inspect_err(|_| self.post_backlogs())?;
@@ -317,7 +310,7 @@ impl RawEndpoint for RawRails {
         if !self.rails.first().is_some_and(crate::RawEp::may_linger) {
             return Ok(());
         }
-        let limit = Linger::Unsignaled.limit(self.domains[0].settings());
+        let limit = Linger::Unsignaled.limit(self.rails[0].av().domain().settings());
         let mut result = Ok(());
         while let (Ok(()), left @ 1..) = (&result, self.unsignaled_segments()) {
             let has_advanced = |group: &mut Self| {

@@ -25,12 +25,15 @@ const ONE_SIDED: u64 = FI_RMA | FI_ATOMIC;
 /// The result of checking a hint. The error says why the hint cannot be met.
 pub type HintResult<T = ()> = Result<T, String>;
 
+/// Fails with `why` unless the condition `holds`.
+pub fn ensure(holds: bool, why: impl ToString) -> HintResult {
+    if holds { Ok(()) } else { Err(why.to_string()) }
+}
+
 /// Fails if the field `name` asks for a bit that is not offered.
 pub fn subset_of(name: &str, asked: u64, offered: u64) -> HintResult {
-    match asked & !offered {
-        0 => Ok(()),
-        extra => Err(format!("{name} has the bits {extra:#x}, which are not offered")),
-    }
+    let extra = asked & !offered;
+    ensure(extra == 0, format_args!("{name} has the bits {extra:#x}, which are not offered"))
 }
 
 /// Returns the capabilities that an application gets if it asks for `asked`, by fi_getinfo(3).

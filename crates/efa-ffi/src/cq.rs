@@ -96,8 +96,7 @@ extern "C" fn signal(cq: &Cq) -> isize {
     })
 }
 
-/// Implements `fi_cq_readerr`. `out` is a raw pointer because old API versions have a shorter
-/// entry.
+/// Implements `fi_cq_readerr`. `out` is a raw pointer because old APIs have a shorter entry.
 unsafe extern "C" fn readerr(cq: &Cq, out: *mut fi_cq_err_entry, _flags: u64) -> isize {
     c_call_count(|| {
         require(!out.is_null(), FI_EINVAL, "the error entry is NULL")?;

@@ -54,8 +54,7 @@ impl Info {
 
 impl Drop for Info {
     fn drop(&mut self) {
-        // SAFETY: `self` owns the list, whose parts came from `malloc` or, for the NIC, have a
-        // `close`.
+        // SAFETY: `self` owns the list. Its NIC has a `close`, and the rest is from `malloc`.
         unsafe { (self.libfabric.freeinfo)(self.first.as_ptr()) };
     }
 }

@@ -11,8 +11,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
-/// How many consecutive acquisitions earn the bias. Each revocation takes microseconds, and doubles
-/// it.
+/// How many acquisitions in a row earn the bias. Each revocation takes microseconds and doubles it.
 const STREAK: u64 = 4096;
 /// How many threads can ever get the bias: enough for one that sets an object up, and its workers.
 const SLOTS: usize = 4;
@@ -40,8 +39,7 @@ impl<T> OptionalLock<T> {
         Self { lock: BiasedLock::default(), value: UnsafeCell::new(value) }
     }
 
-    /// Runs `action` on the value, under the lock if `locked`. Panics if this thread holds the
-    /// lock.
+    /// Runs `action` on the value, under the lock if `locked`. Panics if this thread has the lock.
     ///
     /// # Safety
     /// Two calls overlap in time, on one thread or on two, only if both are `locked`.
@@ -197,14 +195,14 @@ fn revoking_the_bias_keeps_mutual_exclusion() {
 #[test]
 fn each_of_the_first_threads_can_get_the_bias() {
     /// Every thread waits for the next, so that no two have the same id.
-    fn hand_on(lock: &BiasedLock, turn: usize) {
+    fn take_bias_in_turn(lock: &BiasedLock, turn: usize) {
         let earns = (0..STREAK << (turn + 1)).any(|_| matches!(lock.lock(), Guard::Biased(_)));
         assert_eq!(earns, *g_has_barrier && turn < SLOTS, "thread {turn}");
         if turn < SLOTS {
-            std::thread::scope(|scope| drop(scope.spawn(|| hand_on(lock, turn + 1))));
+            std::thread::scope(|scope| drop(scope.spawn(|| take_bias_in_turn(lock, turn + 1))));
         }
     }
-    hand_on(&BiasedLock::default(), 0);
+    take_bias_in_turn(&BiasedLock::default(), 0);
 }
 
 #[test]

@@ -21,33 +21,35 @@ pub struct Mr {
     _domain: Arc<Domain>,
 }
 
-/// The arguments that `fi_mr_reg`, `fi_mr_regv` and `fi_mr_regattr` have in common.
-struct MrAttr<'a> {
-    ranges: &'a [iovec],
-    kind: MemoryKind,
-    /// A dmabuf's file descriptor, and the offset of the range in it.
-    dmabuf: Option<(i32, u64)>,
-    access: u64,
-    offset: u64,
-    flags: u64,
-    context: Context,
-}
-
 impl Mr {
     /// # Safety
-    /// The range stays mapped until the region is closed.
-    unsafe fn open(domain: Ref<Domain>, attr: MrAttr<'_>) -> Result<Ref<Self>> {
-        let [range] = attr.ranges else {
-            return Err(fail(FI_EINVAL, "iov_count must be 1"));
+    /// `attr` is valid by fi_mr(3), and its range stays mapped until the region is closed.
+    unsafe fn open(domain: Ref<Domain>, attr: &fi_mr_attr, flags: u64) -> Result<Ref<Self>> {
+        let has_iface = domain.fabric.api_version() >= version(1, 10);
+        let kind = kind_of(if has_iface { attr.iface } else { FI_HMEM_SYSTEM }, domain.has_hmem())?;
+        let has_auth_key = domain.fabric.api_version() >= version(1, 5) && attr.auth_key_size != 0;
+        require(!has_auth_key, FI_EINVAL, "there are no authorization keys")?;
+        let is_dmabuf = flags & FI_MR_DMABUF != 0;
+        let why = "FI_MR_DMABUF needs a domain with FI_HMEM";
+        require(!is_dmabuf || domain.has_hmem(), FI_EBADFLAGS, why)?;
+        require(attr.iov_count == 1, FI_EINVAL, "iov_count must be 1")?;
+        let (at, len, dmabuf) = if is_dmabuf {
+            let dmabufs = attr.mr_iov.cast();
+            // SAFETY: with `FI_MR_DMABUF`, the union holds `iov_count` of `fi_mr_dmabuf`.
+            let fi_mr_dmabuf { fd, offset, len, base_addr } = unsafe { dmabufs.read(1) }?[0];
+            require(!base_addr.is_null(), FI_EINVAL, "a dmabuf needs its base_addr, for copies")?;
+            (base_addr.wrapping_add(offset as usize).cast_mut(), len, Some((fd, offset)))
+        } else {
+            // SAFETY: without `FI_MR_DMABUF`, the union holds `iov_count` iovecs.
+            let iovec { iov_base, iov_len } = unsafe { attr.mr_iov.read(1) }?[0];
+            (iov_base.cast_mut(), iov_len, None)
         };
-        check_flags(attr.flags, FI_HMEM_DEVICE_ONLY | FI_HMEM_HOST_ALLOC)?;
+        check_flags(flags, FI_MR_DMABUF | FI_HMEM_DEVICE_ONLY | FI_HMEM_HOST_ALLOC)?;
         require(attr.offset == 0, FI_EINVAL, "the offset must be 0")?;
         let access = access_of(attr.access, &domain.core)?;
-        let (at, len) = (range.iov_base.cast_mut(), range.iov_len);
         // SAFETY: the caller keeps the range mapped until the region, which owns `core`, is closed.
-        let core = unsafe {
-            efa_core::Mr::open_with_dmabuf(&domain.core, at, len, attr.kind, access, attr.dmabuf)
-        }?;
+        let core =
+            unsafe { efa_core::Mr::open_with_dmabuf(&domain.core, at, len, kind, access, dmabuf) }?;
         let is_rma = domain.caps & FI_RMA != 0 && attr.access & RMA_CAPS != 0;
         if is_rma && domain.ep_type == EpType::Direct && core.is_staged() {
             let why = "the adapter cannot reach this memory, and efa-direct has no bounce buffers";
@@ -97,19 +99,31 @@ pub unsafe extern "C" fn reg(
 
 pub unsafe extern "C" fn regv(
     domain: Ref<Domain>,
-    iov: Array<iovec>,
-    count: usize,
+    mr_iov: Array<iovec>,
+    iov_count: usize,
     access: u64,
     offset: u64,
-    _key: u64,
+    requested_key: u64,
     flags: u64,
     mr: Out<Ref<Mr>>,
     context: Context,
 ) -> isize {
-    let (kind, dmabuf) = (MemoryKind::Host, None);
-    let attr = |ranges| MrAttr { ranges, kind, dmabuf, access, offset, flags, context };
-    // SAFETY: fi_mr(3) gives `iov` `count` elements, and keeps the memory mapped until `fi_close`.
-    c_call(|| mr.put(|| unsafe { Mr::open(domain, attr(iov.read(count)?)) }))
+    let attr = fi_mr_attr {
+        mr_iov,
+        iov_count,
+        access,
+        offset,
+        requested_key,
+        context,
+        auth_key_size: 0,
+        auth_key: 0,
+        iface: FI_HMEM_SYSTEM,
+    };
+    c_call(|| {
+        check_flags(flags, !FI_MR_DMABUF)?;
+        // SAFETY: fi_mr(3) gives `mr_iov` its count, and keeps the memory mapped until `fi_close`.
+        mr.put(|| unsafe { Mr::open(domain, &attr, flags) })
+    })
 }
 
 pub unsafe extern "C" fn regattr(
@@ -118,35 +132,8 @@ pub unsafe extern "C" fn regattr(
     flags: u64,
     mr: Out<Ref<Mr>>,
 ) -> isize {
-    c_call(|| {
-        let attr = non_null(attr, "attr")?;
-        let has_iface = domain.fabric.api_version() >= version(1, 10);
-        let kind =
-            if has_iface { kind_of(attr.iface, domain.has_hmem())? } else { MemoryKind::Host };
-        let has_auth_key = domain.fabric.api_version() >= version(1, 5) && attr.auth_key_size != 0;
-        require(!has_auth_key, FI_EINVAL, "there are no authorization keys")?;
-        let fi_mr_attr { access, offset, context, .. } = *attr;
-        let open = |ranges: &[iovec], dmabuf| {
-            let flags = flags & !FI_MR_DMABUF;
-            let attr = MrAttr { ranges, kind, dmabuf, access, offset, flags, context };
-            // SAFETY: fi_mr(3) requires the memory to stay mapped until the region is closed.
-            mr.put(|| unsafe { Mr::open(domain, attr) })
-        };
-        if flags & FI_MR_DMABUF == 0 {
-            // SAFETY: without `FI_MR_DMABUF`, the union holds `iov_count` iovecs.
-            return open(unsafe { attr.mr_iov.read(attr.iov_count) }?, None);
-        }
-        require(domain.has_hmem(), FI_EBADFLAGS, "FI_MR_DMABUF needs a domain with FI_HMEM")?;
-        let dmabufs = attr.mr_iov.cast::<fi_mr_dmabuf>();
-        // SAFETY: with `FI_MR_DMABUF`, the union holds `iov_count` of `fi_mr_dmabuf`.
-        let [dmabuf] = (unsafe { dmabufs.read(attr.iov_count) })? else {
-            return Err(fail(FI_EINVAL, "iov_count must be 1"));
-        };
-        let fi_mr_dmabuf { fd, offset, len, base_addr } = *dmabuf;
-        require(!base_addr.is_null(), FI_EINVAL, "a dmabuf needs its base_addr, for copies")?;
-        let range = iovec { iov_base: base_addr.wrapping_add(offset as usize), iov_len: len };
-        open(&[range], Some((fd, offset)))
-    })
+    // SAFETY: fi_mr(3) requires a valid `attr`, and memory that stays mapped until `fi_close`.
+    c_call(|| mr.put(|| unsafe { Mr::open(domain, non_null(attr, "attr")?, flags) }))
 }
 
 pub fn kind_of(iface: u32, has_hmem: bool) -> Result<MemoryKind> {

@@ -52,8 +52,7 @@ impl Nic {
     fn close(self: Arc<Self>) {}
 }
 
-/// Returns the six strings of `fi_device_attr` and the two of `fi_link_attr`, as the C provider has
-/// them.
+/// Returns the six strings of `fi_device_attr` and two of `fi_link_attr`, as in the C provider.
 fn texts(device: &DeviceAttr) -> [String; 8] {
     let (name, id) = (device.name.clone(), format!("{:#06x}", device.caps.version));
     let Some(adapter) = &device.adapter else {
@@ -79,13 +78,8 @@ fn bus_attr(pci: Option<PciAddr>) -> fi_bus_attr {
 /// Returns the PCI bus of a `fid_nic`, which the application or any provider may have made.
 pub fn pci_bus(nic: AnyRef) -> Option<u8> {
     // SAFETY: `nic` is a `fid_nic`. The field is read as a `Ptr`, since it may be null or no `Box`.
-    let bus_attr = unsafe {
-        &*nic
-            .as_non_null()
-            .as_ptr()
-            .byte_add(offset_of!(fid_nic, bus_attr))
-            .cast::<Ptr<fi_bus_attr>>()
-    };
+    let bus_attr: &Ptr<fi_bus_attr> =
+        unsafe { nic.as_non_null().byte_add(offset_of!(fid_nic, bus_attr)).cast().as_ref() };
     bus_attr.get().filter(|bus| bus.bus_type == FI_BUS_PCI).map(|bus| bus.attr[1].to_ne_bytes()[0])
 }
 

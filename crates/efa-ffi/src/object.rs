@@ -168,8 +168,7 @@ impl AnyRef {
     }
 }
 
-/// An argument of an extension that should be a `T`. The application may pass any provider's
-/// object.
+/// An extension's argument that should be a `T`. The application may pass any provider's object.
 #[repr(transparent)]
 pub struct Fid<T>(pub Option<AnyRef>, PhantomData<T>);
 

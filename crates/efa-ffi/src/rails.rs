@@ -44,8 +44,7 @@ impl Rails {
         context: *mut c_void,
     ) -> i32 {
         c_call_int(|| {
-            // SAFETY: the header makes `size` the size of `*attr`, whose fields are pointers and
-            // integers.
+            // SAFETY: by the header `*attr` has `size` bytes, and zero is valid for each field.
             let (fabric, attr) = (fabric.get("fabric")?, unsafe { read_attr(attr, size) }?);
             check_flags(attr.flags | u64::from(attr.reserved), 0)?;
             let (domains, mut wait) = (choose(&fabric.core, &attr)?, Wait::new(attr.wait_obj)?);

@@ -64,7 +64,7 @@ impl EpAttr {
     }
 
     pub(crate) fn is_unsolicited(&self, settings: &Settings) -> bool {
-        self.unsolicited_write_recv.unwrap_or(settings.qp_attr().unsolicited_write_recv)
+        self.unsolicited_write_recv.unwrap_or(settings.use_unsolicited_write_recv)
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{DirectAttr, DirectLimits, RawDirectEp};
 use crate::internal::{Notifier, RawEndpoint, SafeEp};
 use crate::{
-    Addr, Av, Cntr, Completion, CqSource, Destination, Error, Flags, Iov, Match, Msg, PostFailed,
+    Addr, Av, Cntr, Completion, CqSource, Destination, Error, Flags, Match, Msg, PostFailed,
     RmaIov, Side, Source, WaitHandle,
 };
 
@@ -99,10 +99,9 @@ impl DirectEp {
     /// [`Error::Again`], more than four buffers, or a buffer shorter than the prefix.
     #[inline]
     pub fn recv<B: Destination>(&mut self, buf: B, context: u64) -> Result<(), PostFailed<B>> {
-        let post = |raw: &mut RawDirectEp, iovs: &[Iov], key| {
+        self.0.post(buf, context, |raw, iovs, key| {
             raw.recv(iovs, Match::untagged(), key, Flags::COMPLETION)
-        };
-        self.0.post(buf, context, post)
+        })
     }
 
     /// Writes `buf` to a peer's memory, and completes once the bytes are there.
@@ -118,10 +117,9 @@ impl DirectEp {
         context: u64,
     ) -> Result<(), PostFailed<B>> {
         let to = to.as_ref();
-        let post = |raw: &mut RawDirectEp, iovs: &[Iov], key| {
+        self.0.post(buf, context, |raw, iovs, key| {
             msg.check_write().and_then(|()| raw.write(iovs, to, msg, key, Flags::COMPLETION))
-        };
-        self.0.post(buf, context, post)
+        })
     }
 
     /// Writes a copy of `bytes` to one range. There is no completion unless it fails.
@@ -148,10 +146,9 @@ impl DirectEp {
         context: u64,
     ) -> Result<(), PostFailed<B>> {
         let from = from.as_ref();
-        let post = |raw: &mut RawDirectEp, iovs: &[Iov], key| {
+        self.0.post(buf, context, |raw, iovs, key| {
             msg.check_read().and_then(|()| raw.read(iovs, from, msg, key, Flags::COMPLETION))
-        };
-        self.0.post(buf, context, post)
+        })
     }
 
     /// Fails the receive with `context` with [`Error::Canceled`]. Returns whether there was one.

@@ -20,6 +20,7 @@ pub(super) struct QpState {
     pub(super) finished_routes: Vec<Route>,
 
     pub(super) local: Addr,
+    /// The bytes before the message in each buffer (`FI_MSG_PREFIX`).
     pub(super) prefix: usize,
     pub(super) writes_take_recv: bool,
     pub(super) has_header: bool,
@@ -52,7 +53,7 @@ impl QpState {
         data: Option<u32>,
     ) {
         let entry = receive.fill(self.prefix, message, data, self.peers.source(sender, peer_hint));
-        self.completions.finish_rx(entry, receive.is_wanted);
+        self.completions.finish_rx(entry, receive.is_signaled);
     }
 
     pub(super) fn deliver_write(&mut self, receive: &Receive, entry: CqEntry) {

@@ -37,6 +37,7 @@ pub struct RawDirectEp {
     reserved: usize,
     /// A registered message longer than this is sent from the caller's buffer, without a copy.
     max_copy: usize,
+    /// The device takes no more messages, because too many are unexpected.
     is_paused: bool,
     has_lingered: bool,
 }
@@ -115,13 +116,7 @@ impl RawDirectEp {
         self.limits
     }
 
-    /// Returns the longest payload for [`Flags::INJECT`].
-    pub fn inject_size(&self) -> usize {
-        self.limits.inject_size
-    }
-
-    /// Makes `cntr` count operations of these `kinds`. Of peers' RMA, it sees only writes with
-    /// data.
+    /// Makes `cntr` count operations of these `kinds`. Of peers' RMA, only writes with data count.
     ///
     /// # Errors
     /// `kinds` is empty, is not within [`Cntr::KINDS`], or overlaps another counter's.

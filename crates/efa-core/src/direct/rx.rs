@@ -22,7 +22,7 @@ pub(super) struct RxQueue {
 pub(super) struct Receive {
     pub(super) iovs: IovList,
     pub(super) context: usize,
-    pub(super) is_wanted: bool,
+    pub(super) is_signaled: bool,
 }
 
 #[derive(Debug)]

@@ -93,8 +93,7 @@ impl Buf {
     /// The buffer outlives each operation on the result, and is not otherwise used meanwhile.
     #[inline]
     pub(crate) unsafe fn iov(&self, domain: &Domain) -> Iov {
-        // SAFETY: the region keeps the range mapped, and the caller keeps the buffer and leaves it
-        // alone.
+        // SAFETY: the caller keeps the buffer, and so the mapping, and does not otherwise use it.
         unsafe { Iov::new(self.start(), self.0.len, self.0.region.desc(domain)) }
     }
 }

@@ -115,8 +115,7 @@ impl Mr {
             Some(registration) if caps.rdma_read || caps.rdma_write => registration.rkey().into(),
             _ => efa_os::host::random() >> 1 | NO_RDMA,
         };
-        // SAFETY: the range stays mapped until `drop`, which revokes the grant and waits for its
-        // users.
+        // SAFETY: the range stays mapped until `drop` has revoked the grant and awaited its users.
         domain.grant(key, Grant { memory: unsafe { Iov::new(at, len, desc) }, access })?;
         // Built before anything is logged, so that a panic in a log subscriber revokes the grant.
         let mut mr = Self { domain: domain.clone(), desc, key, registration, is_published: false };

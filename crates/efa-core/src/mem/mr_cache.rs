@@ -13,7 +13,7 @@ use efa_device::{Access, Device, Error, Memory, Registration};
 use efa_os::memory::{Cursor, MemoryMonitor, MonitoredRange};
 use efa_os::process::Ticker;
 
-use self::table::{Limits, Table};
+use self::table::Table;
 use crate::Settings;
 
 /// The cache's size, unless a setting or `RLIMIT_MEMLOCK` says otherwise.
@@ -29,11 +29,11 @@ const CLEANUP_INTERVAL: Duration = Duration::from_secs(1);
 /// The registration cache of one domain.
 #[derive(Debug)]
 pub(crate) struct MrCache {
-    is_enabled: bool,
     /// Declared first, so that its thread stops before the state that it uses is dropped.
     background: OnceLock<Background>,
     state: Arc<Mutex<State>>,
-    /// Created at first use: most programs never need its thread or its libc hooks.
+    /// Created at first use: most programs never need its thread or its libc hooks. `None` means
+    /// that the cache is off.
     monitor: OnceLock<Option<Arc<MemoryMonitor>>>,
 }
 
@@ -70,12 +70,11 @@ impl MrCache {
             efa_os::memory::lockable_bytes().map_or(DEFAULT_BYTES, |all| DEFAULT_BYTES.min(all / 2))
         };
         let bytes = settings.mr_max_cached_size.unwrap_or_else(default);
-        let limits = Limits { count: settings.mr_max_cached_count, bytes };
-        let (table, cursor) = (Table::new(limits), Cursor::default());
+        let (table, cursor) = (Table::new(settings.mr_max_cached_count, bytes), Cursor::default());
+        let is_enabled = settings.mr_cache_enable && device.gains_from_caching();
         Self {
-            is_enabled: settings.mr_cache_enable && device.gains_from_caching(),
             state: Arc::new(Mutex::new(State { table, cursor, unmonitorable: Vec::new() })),
-            monitor: OnceLock::new(),
+            monitor: if is_enabled { OnceLock::new() } else { OnceLock::from(None) },
             background: OnceLock::new(),
         }
     }
@@ -89,13 +88,9 @@ impl MrCache {
         memory: Memory,
     ) -> Result<Option<Arc<Registration>>, Error> {
         let (range, access) = (memory.range(), memory.access());
-        let Some(monitor) = self.is_enabled.then(|| self.monitor.get_or_init(monitor)) else {
-            return Ok(None);
-        };
+        let monitor = self.monitor.get_or_init(monitor).as_ref();
         // In a forked child, the lock may be held by a thread that does not exist.
-        let Some(monitor) = monitor.as_ref().filter(|monitor| monitor.is_live()) else {
-            return Ok(None);
-        };
+        let Some(monitor) = monitor.filter(|monitor| monitor.is_live()) else { return Ok(None) };
         let mut state = lock(&self.state);
         if let Some(registration) = state.find(monitor, &range, access) {
             return Ok(Some(registration));

@@ -39,11 +39,11 @@ impl Pinned {
         if iov.desc().kind() != MemoryKind::Host {
             return Err(unreachable_accelerator());
         }
-        let Some(kept) = cached(domain, iov, access)? else {
+        let Some(entry) = cached(domain, iov, access)? else {
             return Self::construct_with_own_key(domain, iov, access);
         };
-        let (desc, key) = (Desc::new(None, Some(kept.lkey())), kept.rkey().into());
-        Ok(Self { iov: with_desc(iov, desc), key, owner: Owner::Cached { _registration: kept } })
+        let (desc, key) = (Desc::new(None, Some(entry.lkey())), entry.rkey().into());
+        Ok(Self { iov: with_desc(iov, desc), key, owner: Owner::Cached { _registration: entry } })
     }
 
     /// Creates a registration whose key is revoked on drop. `REMOTE_WRITE` is left out of `access`.
@@ -85,8 +85,7 @@ impl Pinned {
 }
 
 fn with_desc(iov: Iov, desc: Desc) -> Iov {
-    // SAFETY: the range and its operation are those of `iov`, and `desc` is of a registration of
-    // it.
+    // SAFETY: the range and its operation are those of `iov`, and `desc` describes that range.
     unsafe { Iov::new(iov.as_ptr(), iov.size(), desc) }
 }
 

@@ -97,7 +97,7 @@ pub(crate) mod sealed {
 }
 
 macro_rules! source {
-    ($type:ty, $variant:ident, |$this:ident| $ranges:expr) => {
+    ($type:ty, $into:expr, |$this:ident| $ranges:expr) => {
         impl Source for $type {}
 
         impl sealed::Ranges for $type {
@@ -111,27 +111,14 @@ macro_rules! source {
         impl From<$type> for Payload {
             #[inline]
             fn from(source: $type) -> Self {
-                Self::$variant(source)
+                $into(source)
             }
         }
     };
 }
 
-source!(Buf, Buf, |buf| (std::slice::from_ref(buf), &[]));
-source!(SharedBuf, Shared, |buf| (&[], std::slice::from_ref(buf)));
-source!(Vec<Buf>, Bufs, |bufs| (bufs, &[]));
-source!(Vec<SharedBuf>, SharedBufs, |bufs| (&[], bufs));
-
-impl Source for () {}
-
-impl sealed::Ranges for () {
-    fn ranges(&self) -> (&[Buf], &[SharedBuf]) {
-        (&[], &[])
-    }
-}
-
-impl From<()> for Payload {
-    fn from((): ()) -> Self {
-        Self::None
-    }
-}
+source!(Buf, Payload::Buf, |buf| (std::slice::from_ref(buf), &[]));
+source!(SharedBuf, Payload::Shared, |buf| (&[], std::slice::from_ref(buf)));
+source!(Vec<Buf>, Payload::Bufs, |bufs| (bufs, &[]));
+source!(Vec<SharedBuf>, Payload::SharedBufs, |bufs| (&[], bufs));
+source!((), |()| Payload::None, |_none| (&[], &[]));

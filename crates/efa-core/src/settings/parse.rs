@@ -10,7 +10,7 @@ use crate::{Error, Settings};
 pub(super) type Parsed<T> = Result<Option<T>, String>;
 
 /// The C provider's upper bound on an RNR backoff.
-const MAX_WAIT: Duration = Duration::from_micros(i32::MAX as u64 / 2 - 1);
+const MAX_BACKOFF: Duration = Duration::from_micros(i32::MAX as u64 / 2 - 1);
 
 /// Parses a size such as `65536`, `0x10000`, `64k`, `64 KB` or `64KiB`. Units are powers of 1024.
 ///
@@ -130,13 +130,13 @@ pub(super) fn microseconds(text: &str) -> Parsed<Duration> {
 }
 
 /// Parses the first RNR backoff. A negative value selects the default.
-pub(super) fn first_wait(text: &str) -> Parsed<Duration> {
+pub(super) fn first_backoff(text: &str) -> Parsed<Duration> {
     if matches!(leading_number(text), (..0, "")) { Ok(None) } else { microseconds(text) }
 }
 
 /// Parses the longest RNR backoff. A negative value selects the upper bound.
-pub(super) fn longest_wait(text: &str) -> Parsed<Duration> {
-    Ok(Some(first_wait(text)?.map_or(MAX_WAIT, |wait| wait.min(MAX_WAIT))))
+pub(super) fn max_backoff(text: &str) -> Parsed<Duration> {
+    Ok(Some(first_backoff(text)?.map_or(MAX_BACKOFF, |wait| wait.min(MAX_BACKOFF))))
 }
 
 /// Parses a time in which a bare number is seconds.

@@ -35,7 +35,7 @@ fn values_are_read_as_people_type_them() {
 
 #[test]
 fn the_queue_pair_follows_its_variables() {
-    let attr = |variable, value| with(variable, value).unwrap().qp_attr();
+    let attr = |variable, value| with(variable, value).unwrap().qp_attr_for(None, None);
     assert_eq!(attr("FI_EFA_TX_QUEUE_SIZE", "64").tx_depth, 64);
     assert_eq!(attr("FI_EFA_TX_QUEUE_SIZE", "0").tx_depth, QpAttr::default().tx_depth);
     assert_eq!(attr("FI_EFA_EFA_CQ_READ_SIZE", "5").poll_batch, 5);

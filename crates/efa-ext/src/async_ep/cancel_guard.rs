@@ -10,30 +10,25 @@ pub(super) enum Awaited {
     Writes { immediate: u64, count: u64 },
 }
 
-pub(super) struct CancelGuard<'a, E: Driven> {
+struct CancelGuard<'a, E: Driven> {
     shared: &'a Shared<E>,
     /// The operation, until its completion has been taken.
     op: Option<PendingOp>,
     awaited: Awaited,
 }
 
-impl<'a, E: Driven> CancelGuard<'a, E> {
-    pub(super) fn construct(shared: &'a Shared<E>, op: PendingOp, awaited: Awaited) -> Self {
-        Self { shared, op: Some(op), awaited }
+/// Waits for `op`. If the future is dropped, `op` is cancelled, or its result is kept for another.
+pub(super) async fn completion(
+    shared: &Shared<impl Driven>,
+    op: PendingOp,
+    awaited: Awaited,
+) -> Completion {
+    let mut guard = CancelGuard { shared, op: None, awaited };
+    let done = guard.op.insert(op).completion().await;
+    if let (Some(op), Awaited::Writes { .. }) = (guard.op.take(), awaited) {
+        shared.lock().take_met(&op);
     }
-
-    pub(super) async fn completion(mut self) -> Completion {
-        let done = self
-            .op
-            .as_mut()
-            .expect("the operation is taken only after this await")
-            .completion()
-            .await;
-        if let (Some(op), Awaited::Writes { .. }) = (self.op.take(), self.awaited) {
-            self.shared.lock().take_met(&op);
-        }
-        done
-    }
+    done
 }
 
 impl<E: Driven> Drop for CancelGuard<'_, E> {
@@ -41,7 +36,7 @@ impl<E: Driven> Drop for CancelGuard<'_, E> {
         let Some(mut op) = self.op.take() else { return };
         let mut state = self.shared.lock();
         let is_undelivered = op.reply.is_empty();
-        if is_undelivered && state.endpoint().cancel(op.context) {
+        if is_undelivered && either!(state.endpoint(), cancel(op.context)) {
             return;
         }
         match self.awaited {
@@ -52,8 +47,10 @@ impl<E: Driven> Drop for CancelGuard<'_, E> {
             }
             Awaited::Writes { immediate, count } => {
                 op.reply.close();
-                if is_undelivered || state.take_met(&op) {
-                    state.endpoint().add_landed(immediate, count);
+                // Adds the writes back to the count. Setting zero would abandon the immediate.
+                if (is_undelivered || state.take_met(&op)) && count > 0 {
+                    let landed = either!(state.endpoint(), landed(immediate)).saturating_add(count);
+                    _ = either!(state.endpoint(), set_landed(immediate, landed));
                 }
             }
         }

@@ -2,94 +2,13 @@
 
 use std::mem::take;
 
-use super::AsyncEp;
-use super::cancel_guard::{Awaited, CancelGuard};
+use super::cancel_guard::{self, Awaited};
+use super::{AsyncEp, Driven};
 use crate::validate;
 use crate::{
-    Buf, Completion, CqSource, Destination, Endpoint, Ep, Error, FiAddr, Flags, Layout, Match, Msg,
-    Outstanding, Payload, PostFailed, RailAddr, RailDesc, Rails, RawEp, RmaIov, Source,
+    Buf, Completion, Destination, Ep, Error, FiAddr, Flags, Layout, Match, Msg, Payload,
+    PostFailed, RailAddr, RailDesc, Rails, RmaIov, Source,
 };
-
-/// An endpoint that an [`AsyncEp`] can wrap: an [`Ep`] or a [`Rails`].
-pub trait Driven: sealed::Operations + std::fmt::Debug + Send + 'static {}
-
-mod sealed {
-    use super::*;
-
-    pub trait Operations: CqSource<Completion = Completion> {
-        fn prepare(&mut self) -> Result<(), Error>;
-        fn send<B: Source>(&mut self, buf: B, msg: Msg, context: u64) -> Result<(), PostFailed<B>>;
-        fn recv(&mut self, buf: Buf, wanted: Match, context: u64) -> Result<(), PostFailed<Buf>>;
-        fn expect(&mut self, immediate: u64, count: u64, context: u64) -> Result<(), Error>;
-        fn set_landed(&mut self, immediate: u64, count: u64) -> Result<(), Error>;
-        fn add_landed(&mut self, immediate: u64, count: u64);
-        fn discard_all(&mut self, wanted: Match) -> Result<usize, Error>;
-        fn outstanding_ops(&self) -> Vec<Outstanding>;
-        fn cancel(&mut self, context: u64) -> bool;
-    }
-}
-
-macro_rules! driven {
-    ($type:ty, |$this:ident| $first_rail:expr, $outstanding:path) => {
-        impl Driven for $type {}
-
-        impl sealed::Operations for $type {
-            fn prepare(&mut self) -> Result<(), Error> {
-                let $this = self;
-                let first: &RawEp = $first_rail;
-                let why = "the endpoint would spin: open it with `EpAttr::sleeping()`";
-                first.may_sleep().then_some(()).ok_or_else(|| Error::invalid(why))?;
-                let why = "the endpoint has operations outstanding, or completions unread";
-                $this.is_idle().then_some(()).ok_or_else(|| Error::invalid(why))
-            }
-
-            fn send<B: Source>(&mut self, buf: B, msg: Msg, id: u64) -> Result<(), PostFailed<B>> {
-                Self::send(self, buf, msg, id)
-            }
-
-            fn recv(&mut self, buf: Buf, wanted: Match, id: u64) -> Result<(), PostFailed<Buf>> {
-                Self::recv(self, buf, wanted, id)
-            }
-
-            fn expect(&mut self, immediate: u64, count: u64, id: u64) -> Result<(), Error> {
-                Self::expect(self, immediate, count, id)
-            }
-
-            fn set_landed(&mut self, immediate: u64, count: u64) -> Result<(), Error> {
-                Self::set_landed(self, immediate, count)
-            }
-
-            fn add_landed(&mut self, immediate: u64, count: u64) {
-                // Setting zero would abandon the immediate.
-                if count > 0 {
-                    _ = self.set_landed(immediate, self.landed(immediate).saturating_add(count));
-                }
-            }
-
-            fn discard_all(&mut self, wanted: Match) -> Result<usize, Error> {
-                Self::discard_all(self, wanted)
-            }
-
-            fn outstanding_ops(&self) -> Vec<Outstanding> {
-                $outstanding(self)
-            }
-
-            fn cancel(&mut self, context: u64) -> bool {
-                Self::cancel(self, context)
-            }
-        }
-    };
-}
-
-driven!(
-    Ep,
-    |ep| {
-        ep.count_immediates();
-        ep.as_raw()
-    },
-    Ep::outstanding
-);
-driven!(Rails, |group| &group.rails()[0], Rails::outstanding);
 
 impl<E: Driven> AsyncEp<E> {
     async fn run<B: Into<Payload>>(
@@ -109,8 +28,7 @@ impl<E: Driven> AsyncEp<E> {
             Ok(op) => op,
             Err(failed) => return failed,
         };
-        // The task rings the doorbell, in case the next operation never comes or waits for this
-        // one.
+        // The task rings the doorbell, as the next operation may wait for this one or never come.
         if msg.flags.contains(Flags::MORE) {
             self.0.wake();
         }
@@ -120,7 +38,7 @@ impl<E: Driven> AsyncEp<E> {
     /// Sends `buf` as one message.
     pub async fn send<B: Source>(&self, buf: B, msg: Msg) -> Completion {
         let checked = validate::check_send(&msg);
-        self.run(buf, msg, checked, |ep, buf, context| ep.send(buf, msg, context)).await
+        self.run(buf, msg, checked, |ep, buf, id| either!(ep, send(buf, msg, id))).await
     }
 
     /// Receives one message into `buf`.
@@ -136,8 +54,7 @@ impl<E: Driven> AsyncEp<E> {
                 Ok(posted) => posted,
                 Err(failed) => return failed,
             };
-            let mut done =
-                CancelGuard::construct(&self.0, op, Awaited::Message(wanted)).completion().await;
+            let mut done = cancel_guard::completion(&self.0, op, Awaited::Message(wanted)).await;
             if let Some(own) = own {
                 done = move_into(own, done);
             }
@@ -161,7 +78,7 @@ impl<E: Driven> AsyncEp<E> {
     pub fn discard_all(&self, wanted: Match) -> Result<usize, Error> {
         validate::check_match(&wanted)?;
         let mut state = self.0.lock();
-        let count = state.endpoint().discard_all(wanted)?;
+        let count = either!(state.endpoint(), discard_all(wanted))?;
         Ok(count + state.discard_dropped(|recv| recv.matches(&wanted)))
     }
 
@@ -172,11 +89,12 @@ impl<E: Driven> AsyncEp<E> {
     /// The runtime has shut down.
     pub async fn landed(&self, immediate: u64, count: u64) -> Result<(), Error> {
         let expect = |ep: &mut E, buf, context| {
-            ep.expect(immediate, count, context).map_err(|error| PostFailed { buf, error })
+            either!(ep, expect(immediate, count, context))
+                .map_err(|error| PostFailed { buf, error })
         };
         let awaited = Awaited::Writes { immediate, count };
         match self.0.post((), |state, ()| state.post((), expect)).await {
-            Ok(op) => CancelGuard::construct(&self.0, op, awaited).completion().await.result,
+            Ok(op) => cancel_guard::completion(&self.0, op, awaited).await.result,
             Err(failed) => failed.result,
         }
     }

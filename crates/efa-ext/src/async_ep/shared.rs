@@ -8,7 +8,9 @@ use tokio::sync::{Notify, oneshot};
 
 use super::Driven;
 use super::dropped_recv::DroppedRecv;
-use crate::{Binding, Buf, Completion, Cq, Error, Flags, Match, Payload, PostFailed, Side, Waiter};
+use crate::{
+    Binding, Buf, Completion, Cq, Endpoint, Error, Flags, Match, Payload, PostFailed, Side, Waiter,
+};
 
 /// The most completions that the task dispatches before it yields.
 const BATCH: usize = 256;
@@ -163,7 +165,7 @@ impl<E: Driven> State<E> {
             self.offer_dropped();
             return Ok((adopted.op, Some(buf)));
         }
-        let op = self.post(buf, |ep, buf, context| ep.recv(buf, wanted, context))?;
+        let op = self.post(buf, |ep, buf, context| either!(ep, recv(buf, wanted, context)))?;
         self.responders[op.context as usize - 1].wanted = Some(wanted);
         Ok((op, None))
     }
@@ -172,7 +174,8 @@ impl<E: Driven> State<E> {
     pub(super) fn keep_dropped(&mut self, wanted: Match, op: PendingOp) {
         // After this, either its completion or the endpoint says which message it matched.
         self.dispatch(usize::MAX);
-        if let Some(recv) = DroppedRecv::new(wanted, op, || self.endpoint().outstanding_ops()) {
+        if let Some(recv) = DroppedRecv::new(wanted, op, || either!(self.endpoint(), outstanding()))
+        {
             let serial = recv.op.serial;
             let at = self.dropped_recvs.partition_point(|other| other.op.serial < serial);
             self.dropped_recvs.insert(at, recv);
@@ -189,7 +192,7 @@ impl<E: Driven> State<E> {
         let mut candidates =
             Vec::from_iter(candidates.map(|(key, reply)| (reply.serial, key as u64 + 1)));
         candidates.sort_unstable();
-        _ = candidates.iter().any(|&(_, context)| self.endpoint().cancel(context));
+        _ = candidates.iter().any(|&(_, context)| either!(self.endpoint(), cancel(context)));
     }
 
     /// Discards the dropped receives that satisfy `should_discard`, and returns how many.
@@ -201,7 +204,7 @@ impl<E: Driven> State<E> {
     }
 
     pub(super) fn set_landed(&mut self, immediate: u64, count: u64) -> Result<(), Error> {
-        self.endpoint().set_landed(immediate, count)?;
+        either!(self.endpoint(), set_landed(immediate, count))?;
         if count == 0 {
             // A future that is dropped later must not add back the writes that are forgotten now.
             self.dispatch(usize::MAX);

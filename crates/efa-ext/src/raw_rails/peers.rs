@@ -17,6 +17,7 @@ pub(super) struct PeerGroup {
     pub(super) links: Vec<(FiAddr, usize)>,
     /// The keys of the transfers to this peer that have pieces to post.
     pub(super) backlog: VecDeque<usize>,
+    /// The peer is in `RawRails::busy`.
     pub(super) is_busy: bool,
     /// The keys of this peer's resets in `RawRails::resets`.
     pub(super) resets: Vec<usize>,

@@ -60,8 +60,7 @@ impl StripedOp {
         })
     }
 
-    /// Whether there is something to post. Pieces land in any order, so the immediate goes last,
-    /// alone.
+    /// Whether a piece can be posted. Pieces land in any order, so the immediate goes last, alone.
     pub(super) fn can_post(&self) -> bool {
         let has_bytes = self.next.0 < self.layout.segments().len();
         let has_immediate = self.immediate.is_some() && !self.has_posted_immediate;

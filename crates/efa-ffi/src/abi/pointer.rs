@@ -43,8 +43,7 @@ impl<T> Ptr<T> {
 pub struct Text(*const c_char);
 
 impl Text {
-    /// Copies `text` into memory that C may `free`. Returns `None` for a NUL, or if memory runs
-    /// out.
+    /// Copies `text` into memory that C may `free`. `None` if it has a NUL, or memory runs out.
     pub fn malloc(text: &str) -> Option<Self> {
         let text = CString::new(text).ok()?;
         // SAFETY: a `CString` is NUL-terminated, and this one outlives the call.

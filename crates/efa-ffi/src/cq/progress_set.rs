@@ -19,11 +19,10 @@ pub struct ProgressSet {
 
 impl ProgressSet {
     pub fn new(ep_type: EpType, wait: Wait) -> Self {
-        let core = match (ep_type, wait.waiter()) {
-            (EpType::Rdm, waiter) => {
-                RdmOrDirect::Rdm(waiter.map_or_else(CqOf::open, CqOf::open_with))
-            }
-            (_, waiter) => RdmOrDirect::Direct(waiter.map_or_else(CqOf::open, CqOf::open_with)),
+        let waiter = wait.waiter();
+        let core = match ep_type {
+            EpType::Rdm => RdmOrDirect::Rdm(waiter.map_or_else(CqOf::open, CqOf::open_with)),
+            _ => RdmOrDirect::Direct(waiter.map_or_else(CqOf::open, CqOf::open_with)),
         };
         Self { core: OptionalLock::new(core), wait }
     }

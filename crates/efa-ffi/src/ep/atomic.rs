@@ -77,8 +77,7 @@ impl<R: RdmOps, const LOCKED: bool> EnabledEp<R, LOCKED> {
         let (msg, flags) = self.tx.for_rma_msg(Msg::to(FiAddr(args.addr)), args.data, flags)?;
         let buffers = (Vector(args.msg_iov, args.desc, args.iov_count), compares, results);
         let target = RemoteIovs(args.rma_iov, args.rma_iov_count);
-        // SAFETY: the arrays and their counts come unchanged from the application's
-        // `fi_msg_atomic`.
+        // SAFETY: the arrays and their counts are those of the application's `fi_msg_atomic`.
         unsafe {
             self.atomic(buffers, target, (args.datatype, args.op), (msg, args.context, flags))
         }

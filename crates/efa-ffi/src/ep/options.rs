@@ -52,7 +52,7 @@ fn common(domain: &Domain, info: &fi_info, caps: u64) -> Vec<Opt> {
     let (settings, device) = (domain.core.settings(), domain.device_caps());
     let (Limits { msg, rma, inject, .. }, is_rdm) =
         (domain.limits(), domain.ep_type == EpType::Rdm);
-    let rnr_retry = if is_rdm { settings.qp_attr().rnr_retry.into() } else { RNR_FOREVER };
+    let rnr_retry = if is_rdm { QpAttr::default().rnr_retry.into() } else { RNR_FOREVER };
     let rdma = boolean(
         FI_OPT_EFA_USE_DEVICE_RDMA,
         device.rdma_read && (settings.use_device_rdma || !is_rdm),

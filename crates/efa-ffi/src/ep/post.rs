@@ -35,8 +35,7 @@ macro_rules! calls {
             $crate::boundary::c_call(
                 #[inline(always)]
                 // SAFETY: a body only reads the call's arrays and posts its buffers. fi_msg(3)
-                // requires arrays of the given counts, and buffers that stay valid until
-                // completion.
+                // requires arrays of the given counts, and buffers that are valid until completion.
                 || unsafe { $body },
             )
         }

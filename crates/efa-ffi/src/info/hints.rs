@@ -8,7 +8,7 @@ use efa_core::Settings;
 use super::mr_mode;
 use super::prov_info::ProvInfo;
 use crate::abi::*;
-use crate::caps::{HintResult, *};
+use crate::caps::*;
 use crate::domain::Domain;
 use crate::ep_type::EpType;
 use crate::fabric::Fabric;
@@ -22,19 +22,11 @@ macro_rules! each {
 }
 
 fn at_most<T: PartialOrd + std::fmt::Display>(name: &str, asked: T, most: T) -> HintResult {
-    if asked <= most {
-        Ok(())
-    } else {
-        Err(format!("{name} is {asked}, but the maximum is {most}"))
-    }
+    ensure(asked <= most, format_args!("{name} is {asked}, but the maximum is {most}"))
 }
 
 fn equal_or_unspec(name: &str, asked: u32, offered: u32) -> HintResult {
-    if asked == 0 || asked == offered {
-        Ok(())
-    } else {
-        Err(format!("{name} {asked} is not offered"))
-    }
+    ensure(asked == 0 || asked == offered, format_args!("{name} {asked} is not offered"))
 }
 
 /// Adopts a nonzero hint for an enumeration whose values up to `last` are all supported.
@@ -49,7 +41,8 @@ pub fn narrow(prov: ProvInfo<'_>, info: &mut fi_info, hints: &fi_info) -> HintRe
     let declined = FI_RX_CQ_DATA & !hints.mode;
     info.mode &= !declined;
     info.rx_attr.get_mut().into_iter().for_each(|rx| rx.mode &= !declined);
-    check_mode(hints.mode, info.mode)?;
+    let missing = info.mode & !hints.mode;
+    ensure(missing == 0, format_args!("mode lacks the bits {missing:#x}"))?;
     let caps = narrow_all_caps(prov, info.caps, hints)?;
     let asked_mr_mode = mr_mode::asked(prov, hints)?;
     let mr_mode;
@@ -69,13 +62,6 @@ pub fn narrow(prov: ProvInfo<'_>, info: &mut fi_info, hints: &fi_info) -> HintRe
         info.fabric = hint.fabric;
         Ok(())
     })
-}
-
-fn check_mode(mode: u64, needed: u64) -> HintResult {
-    match needed & !mode {
-        0 => Ok(()),
-        missing => Err(format!("mode lacks the bits {missing:#x}")),
-    }
 }
 
 fn narrow_all_caps(prov: ProvInfo<'_>, mut offered: u64, hints: &fi_info) -> HintResult<u64> {
@@ -200,5 +186,5 @@ pub fn select(prov: ProvInfo<'_>, src: Option<RawAddr>, hints: Option<&fi_info>)
 }
 
 fn reject_if(what: &str, differs: bool) -> HintResult {
-    if differs { Err(format!("the hints name another {what}")) } else { Ok(()) }
+    ensure(!differs, format_args!("the hints name another {what}"))
 }

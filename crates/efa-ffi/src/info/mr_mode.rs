@@ -2,8 +2,7 @@
 
 use super::prov_info::{ProvInfo, TARGET_MR_MODE};
 use crate::abi::*;
-use crate::caps::HintResult;
-use crate::caps::TARGET_CAPS;
+use crate::caps::{HintResult, TARGET_CAPS, ensure};
 use crate::ep_type::EpType;
 
 /// `FI_LOCAL_MR`, the `mode` bit that API 1.5 replaced by `FI_MR_LOCAL`. Newer headers lack it.
@@ -18,9 +17,10 @@ pub fn asked(prov: ProvInfo<'_>, hints: &fi_info) -> HintResult<Option<u32>> {
     let Some(asked) = hints.domain_attr.get().map(|domain| domain.mr_mode) else { return Ok(None) };
     let is_old = prov.api_version < version(1, 5);
     let asked = if is_old && asked == 0 { FI_MR_BASIC } else { asked };
-    if is_old && !is_legacy(asked) {
-        return Err("before API 1.5, mr_mode is FI_MR_BASIC or FI_MR_SCALABLE".into());
-    }
+    ensure(
+        !is_old || is_legacy(asked),
+        "before API 1.5, mr_mode is FI_MR_BASIC or FI_MR_SCALABLE",
+    )?;
     let has_local = is_legacy(asked) && hints.mode & LOCAL_MR != 0 && prov.ep_type != EpType::Rdm;
     Ok(Some(asked | if has_local { FI_MR_LOCAL } else { 0 }))
 }
@@ -48,12 +48,8 @@ pub fn narrow(
     // Device memory is recognised only by its memory descriptor.
     let hmem = if prov.has_hmem { FI_MR_HMEM } else { 0 };
     let agreed = hint.unwrap_or(hmem | if needs_local { FI_MR_LOCAL } else { 0 });
-    if agreed & hmem != hmem {
-        return Err("FI_HMEM needs FI_MR_HMEM".into());
-    }
-    if needs_local && agreed & FI_MR_LOCAL == 0 {
-        return Err("mr_mode lacks FI_MR_LOCAL".into());
-    }
+    ensure(agreed & hmem == hmem, "FI_HMEM needs FI_MR_HMEM")?;
+    ensure(!needs_local || agreed & FI_MR_LOCAL != 0, "mr_mode lacks FI_MR_LOCAL")?;
     // Descriptors help only on an adapter, where they let a peer RDMA-read the payload.
     let local = if needs_local || prov.device.adapter.is_some() { FI_MR_LOCAL } else { 0 };
     // `FI_MR_BASIC` and `FI_MR_SCALABLE` are never cleared.

@@ -103,8 +103,7 @@ pub unsafe extern "C" fn segments(
     count: usize,
 ) -> i32 {
     let convert = |&fi_efa_segment { local, remote, len }: &_| Segment { local, remote, len };
-    // SAFETY: the header gives `segments` `count` elements, and keeps their memory until
-    // completion.
+    // SAFETY: by the header there are `count` segments, whose memory is valid until completion.
     c_call_int(|| unsafe {
         start(&rails, op, transfer, segments.read(count)?.iter().map(convert).collect())
     })

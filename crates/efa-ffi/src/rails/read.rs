@@ -36,8 +36,7 @@ impl Rails {
     }
 }
 
-/// Converts a completion. An error's message is stored in `err_texts`, which the result points
-/// into.
+/// Converts a completion. The result points to an error's message, which is added to `err_texts`.
 fn convert(entry: &CqEntry, err_texts: &mut Vec<CString>) -> fi_efa_completion {
     let error = entry.error.as_deref();
     let text = error.map(|error| CString::new(error.to_string()).unwrap_or_default());

@@ -112,8 +112,7 @@ impl Ep {
             .post((), context, |raw, _, key| raw.atomic(&iovs, msg, key, Flags::COMPLETION))?)
     }
 
-    /// Applies `op`, and fills `old` with the previous values. [`AtomicOp::Read`] takes no
-    /// operands.
+    /// Applies `op`, and fills `old` with the previous values. [`AtomicOp::Read`] has no operands.
     ///
     /// # Errors
     /// Any cause for which [`compare_atomic`](Self::compare_atomic) fails, or `op` is a swap.
@@ -129,8 +128,7 @@ impl Ep {
         self.compare_atomic(op, (operands, &[]), old, target, msg, context)
     }
 
-    /// Applies a swap with these operands and compare values, and fills `old` with the previous
-    /// values.
+    /// Applies a swap with `operands` and `compares`, and fills `old` with the previous values.
     ///
     /// # Errors
     /// [`Error::Again`], an unknown peer, a tag, an `op` that is undefined on `T`, or lengths that

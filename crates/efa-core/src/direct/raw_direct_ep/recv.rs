@@ -23,8 +23,8 @@ impl RawDirectEp {
             return Err(unsupported("a direct endpoint has no tags and no multi-receive"));
         }
         check_iovs(iovs, self.state.prefix)?;
-        let is_wanted = flags.contains(Flags::COMPLETION);
-        let receive = Receive { iovs: IovList::from_slice(iovs), context, is_wanted };
+        let is_signaled = flags.contains(Flags::COMPLETION);
+        let receive = Receive { iovs: IovList::from_slice(iovs), context, is_signaled };
         let rx = &mut self.state.rx;
         match rx.unexpected.pop_front() {
             Some(unexpected) => self.take_unexpected(&receive, unexpected),

@@ -102,8 +102,7 @@ impl RawDirectEp {
         })
     }
 
-    /// Splits an operation wherever a local or remote range ends, and registers unregistered
-    /// ranges.
+    /// Splits an operation wherever a local or remote range ends, and registers what has no lkey.
     #[inline(never)]
     fn split(
         &self,

@@ -5,12 +5,6 @@ use std::ops::Range;
 
 use efa_device::Access;
 
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Limits {
-    pub(super) count: usize,
-    pub(super) bytes: usize,
-}
-
 /// Ranges are never merged, so each is exactly what one operation used. None lies inside another
 /// with the same access, so a lookup needs only the last range that starts early enough.
 #[derive(Debug)]
@@ -19,7 +13,8 @@ pub(super) struct Table<T> {
     entries: BTreeMap<(u8, usize), Entry<T>>,
     bytes: usize,
     clock: u64,
-    limits: Limits,
+    max_count: usize,
+    max_bytes: usize,
 }
 
 #[derive(Debug)]
@@ -30,13 +25,13 @@ struct Entry<T> {
 }
 
 impl<T> Table<T> {
-    pub(super) fn new(limits: Limits) -> Self {
-        Self { entries: BTreeMap::new(), bytes: 0, clock: 0, limits }
+    pub(super) fn new(max_count: usize, max_bytes: usize) -> Self {
+        Self { entries: BTreeMap::new(), bytes: 0, clock: 0, max_count, max_bytes }
     }
 
     /// Whether a range of `len` bytes fits in an empty table.
     pub(super) fn has_room_for(&self, len: usize) -> bool {
-        self.limits.count > 0 && (1..=self.limits.bytes).contains(&len)
+        self.max_count > 0 && (1..=self.max_bytes).contains(&len)
     }
 
     /// Returns the entry that covers `range`, and marks it as used.
@@ -58,7 +53,7 @@ impl<T> Table<T> {
         self.clock += 1;
         self.bytes += range.len();
         self.entries.insert(key, Entry { range, last_use: self.clock, value });
-        while self.entries.len() > self.limits.count || self.bytes > self.limits.bytes {
+        while self.entries.len() > self.max_count || self.bytes > self.max_bytes {
             self.evict(1, |_| true);
         }
     }
@@ -94,7 +89,7 @@ proptest::proptest! {
     fn it_finds_what_a_scan_would(
         steps in proptest::collection::vec((0..40_usize, 1..12_usize, 0..5_u8), 1..200),
     ) {
-        let mut table = Table::new(Limits { count: 1000, bytes: 10_000 });
+        let mut table = Table::new(1000, 10_000);
         let mut model: Vec<(Range<usize>, Access)> = Vec::new();
         for (start, len, action) in steps {
             let range = start..start + len;
