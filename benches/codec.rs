@@ -12,10 +12,10 @@ fn headers() -> [(&'static str, Header); 4] {
     let medium = rtm(Transfer::Medium { msg_length: 65536, seg_offset: 8192, receipt: Some(3) });
     let data = Body::CtsData(CtsData { recv_id: 1, seg_length: 8192, seg_offset: 8192 });
     let sender = Sender { raw_addr: None, connid: Some(4) };
-    let stranger = Sender { raw_addr: Some(Addr::default()), connid: None };
+    let with_raw_addr = Sender { raw_addr: Some(Addr::default()), connid: None };
     [
         ("eager", Header { body: eager, sender }),
-        ("eager_raw_addr", Header { body: eager, sender: stranger }),
+        ("eager_raw_addr", Header { body: eager, sender: with_raw_addr }),
         ("medium", Header { body: medium, sender }),
         ("cts_data", Header { body: data, sender }),
     ]

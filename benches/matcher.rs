@@ -6,7 +6,7 @@ use criterion::{BenchmarkId, Criterion};
 
 use self::rdm::matcher::{Label, Matcher, Pattern};
 
-/// It is private to efa-rdm, so its source is compiled here.
+/// The matcher is private to efa-rdm, so its source is compiled here.
 #[allow(dead_code, unused_imports)]
 #[path = "../crates/efa-rdm/src/matching"]
 mod rdm {

@@ -1,4 +1,4 @@
-//! The same source for other systems: run under Wine and qemu, and built or linted for the rest.
+//! Checks for other systems: tests under Wine and qemu, and builds or lints for the rest.
 
 pub mod qemu;
 pub mod wine;

@@ -10,7 +10,7 @@ use crate::workspace::Workspace;
 
 const LAYERS: [&str; 5] = ["efa-device", "efa-core", "efa-rdm", "efa-ext", "efa-ffi"];
 
-/// It does not build them again, which would take minutes.
+/// Checks the crates' packages without building them again, which would take minutes.
 pub fn check(workspace: &Workspace) -> Result<()> {
     capture(&mut workspace.cargo("package --workspace --no-verify --allow-dirty"), BUILD)?;
     for name in LAYERS {

@@ -87,7 +87,7 @@ impl Runner {
                     let trials = if case.is_exclusive { &mut exclusive } else { &mut parallel };
                     trials.push(trial(step, case, sender.clone()));
                 }),
-                // It counts whatever the filter, since the step may have had a case that matches.
+                // The failure counts whatever the filter: the step may have had a matching case.
                 Err(error) => {
                     let result = completion(&Err(error));
                     self.0.push(Outcome { step, case: step.into(), time: Duration::ZERO, result });

@@ -94,7 +94,7 @@ fn tests(build: &Sanitized, sanitizer: Sanitizer) -> Result<()> {
     test.args(["--", "--skip", "threads_that_allocate_send_and_free_all_finish"]);
     test.args(["--skip", "trimming_the_heap", "--skip", "panic"]);
     if sanitizer == THREAD {
-        // It copies while a peer does, which ThreadSanitizer takes for a race between two `memcpy`s.
+        // This test copies while a peer does, which ThreadSanitizer takes for a race.
         test.args(["--skip", "a_loop_that_polls_a_window_ends"]);
     }
     run_tests(&mut test)?;

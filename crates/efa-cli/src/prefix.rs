@@ -7,9 +7,9 @@ use anyhow::{Context, Result, ensure};
 
 /// A directory of libraries in the installation prefix.
 pub struct LibDir {
-    /// Its name in messages.
+    /// The directory's name in messages.
     pub name: &'static str,
-    /// Its path relative to the prefix.
+    /// The directory's path relative to the prefix.
     pub directory: &'static str,
     /// The files that it must contain.
     pub files: &'static [&'static str],

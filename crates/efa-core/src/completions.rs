@@ -179,7 +179,7 @@ impl Completions {
         self.tx.mark_unsignaled(is_unsignaled);
     }
 
-    /// Declares that every transmit completion goes to another's [`forward_tx`](Self::forward_tx).
+    /// Declares that every transmit completion goes to another queue's [`Self::forward_tx`].
     pub fn set_forwarded(&mut self) {
         self.is_forwarded = true;
     }

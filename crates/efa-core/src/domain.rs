@@ -1,4 +1,4 @@
-//! The domain (`fid_domain`), and its table of the memory that peers may access.
+//! The domain (`fid_domain`), and its table of *grants*: the memory that each remote key opens.
 
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 

@@ -1,4 +1,5 @@
-//! The wait object, on which threads sleep until a queue or a counter changes.
+//! The wait object, on which threads sleep until a queue or a counter changes. One thread, the
+//! *leader*, blocks on the descriptors and wakes the others, the *followers*.
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};

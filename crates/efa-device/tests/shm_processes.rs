@@ -170,7 +170,7 @@ fn a_death_wakes_a_writer_that_waits_for_room() {
     let mut qp = qp();
     let mut peer = Peer::spawn(&qp, |command| command);
     let (route, addr) = (qp.route_alloc(&peer.addr).unwrap(), peer.addr);
-    // It may sleep only once the overflow area is full too.
+    // The sender may sleep only once the overflow area is full too.
     repeat(|| {
         (0..100).any(|_| send(&mut qp, &route, b"x") == Err(PostError::RouteFull)) && qp.arm()
     });

@@ -1,6 +1,6 @@
 //! The thread that does what an adapter does by itself. It sleeps unless requests are held up.
 //!
-//! It also stands for the process's life: its id is in a robust futex, which the kernel clears
+//! The thread also shows the process is alive: its id is in a robust futex, which the kernel clears
 //! when the thread ends, so initiators learn of a death from one load.
 
 use std::mem::MaybeUninit;
@@ -20,7 +20,7 @@ use crate::process::Process;
 use crate::shared::Tables;
 
 const TICK: Duration = Duration::from_millis(1);
-/// It ticks on for a while after the last work, so that steady traffic need not wake it.
+/// Ticks that the thread stays awake after its last work, so that steady traffic need not wake it.
 const LINGER: u32 = 20;
 
 struct Signals {

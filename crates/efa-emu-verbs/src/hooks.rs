@@ -102,7 +102,7 @@ unsafe extern "C" fn mmap64(
     unsafe { mmap(at, len, prot, flags, fd, offset) }
 }
 
-/// It marks first: afterwards another thread could already have registered new memory there.
+/// Marks the range first: afterwards another thread could have registered new memory there.
 // lint-naming: allow(export-name) it stands in for libc's
 #[unsafe(no_mangle)]
 unsafe extern "C" fn munmap(at: *mut c_void, len: usize) -> c_int {

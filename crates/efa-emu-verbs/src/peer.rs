@@ -1,6 +1,6 @@
 //! A queue pair as an initiator sees it, in whichever process it is.
 //!
-//! Its owner listens on a name made from its address. That claims the number, and lets an
+//! The owner listens on a name made from its address. That claims the number, and lets an
 //! initiator learn the owner's process id and open its memory through `/proc`, without its help.
 
 use std::fs::{self, File};

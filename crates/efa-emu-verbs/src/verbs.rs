@@ -44,7 +44,7 @@ fn publish<T, C>(object: Result<Box<T>>) -> *mut C {
 
 /// Frees `object` if `end` agrees.
 unsafe fn destroy<T>(object: *mut T, end: impl FnOnce(&T) -> Result<()>) -> c_int {
-    // SAFETY: it came from `publish`, and C gives it up if this succeeds.
+    // SAFETY: `publish` boxed `object`, and C does not use it again after a successful destroy.
     code(unsafe { end(&*object).map(|()| drop(Box::from_raw(object))) })
 }
 
@@ -54,14 +54,14 @@ fn ensure(condition: bool, otherwise: Errno) -> Result<()> {
 
 /// A C array, which may be null if it is empty.
 unsafe fn array<'a, T>(first: *const T, len: usize) -> &'a [T] {
-    // SAFETY: the caller has that many.
+    // SAFETY: `len` is not zero, so the caller guarantees `len` valid elements at `first`.
     if len == 0 { &[] } else { unsafe { slice::from_raw_parts(first, len) } }
 }
 
 /// Fills a structure that is `len` bytes long in the caller's headers, and needs at least `least`.
 unsafe fn write_sized<T>(value: T, to: *mut T, len: usize, least: usize) -> Result<()> {
     ensure(len >= least, Errno::INVAL)?;
-    // SAFETY: the caller has `len` bytes there.
+    // SAFETY: the caller guarantees `len` writable bytes at `to`, and neither write exceeds that.
     unsafe {
         to.cast::<u8>().write_bytes(0, len);
         to.cast::<u8>().copy_from((&raw const value).cast(), len.min(size_of::<T>()));
@@ -71,9 +71,9 @@ unsafe fn write_sized<T>(value: T, to: *mut T, len: usize, least: usize) -> Resu
 
 /// Reads a structure that is `len` bytes long in the caller's headers. What we lack must be zero.
 unsafe fn read_sized<T: Copy>(from: *const T, len: u32) -> Result<T> {
-    // SAFETY: the caller has `len` bytes there.
+    // SAFETY: the caller guarantees `len` readable bytes at `from`.
     let newer = unsafe { array(from.cast::<u8>(), len as usize) }.get(size_of::<T>()..);
     ensure(newer.ok_or(Errno::INVAL)?.iter().all(|&byte| byte == 0), Errno::OPNOTSUPP)?;
-    // SAFETY: those are at least a `T`.
+    // SAFETY: the `len` readable bytes at `from` cover a whole `T`, or `newer` would be `None`.
     Ok(unsafe { from.read() })
 }

@@ -1,6 +1,6 @@
 //! An endpoint or a rail group that is progressed by a tokio task.
 
-/// Calls a method that both [`Ep`] and [`Rails`] have on a [`Driven`] endpoint.
+/// Calls a method that both [`Ep`] and [`Rails`] have on the wrapped endpoint.
 macro_rules! either {
     ($endpoint:expr, $($call:tt)*) => {
         match $endpoint.as_either() {
@@ -24,7 +24,7 @@ use self::progress_task::ProgressTask;
 use self::shared::Shared;
 use crate::{Completion, CqSource, Endpoint, Ep, Error, Rails, Waiter};
 
-/// An endpoint that an [`AsyncEp`] can wrap: an [`Ep`] or a [`Rails`].
+/// An endpoint whose progress an [`AsyncEp`] can drive: an [`Ep`] or a [`Rails`].
 pub trait Driven: Sealed + std::fmt::Debug + Send + 'static {}
 
 impl Driven for Ep {}
@@ -53,7 +53,7 @@ impl Sealed for Rails {
 
 /// An [`Ep`] or a [`Rails`] whose operations are futures. Clones share the endpoint.
 ///
-/// A task progresses the endpoint, and sleeps on its wait descriptor while it is idle. It closes
+/// A tokio task progresses the endpoint, and sleeps while it is idle. The endpoint closes
 /// with the last clone. A future posts its operation when first polled, waits if a queue is full,
 /// and always returns a [`Completion`](crate::Completion) with the buffer.
 ///
@@ -110,10 +110,10 @@ impl<E: Driven> AsyncEp<E> {
     /// Closes this handle, as dropping does.
     pub fn close(self) {}
 
-    /// Calls `look` with the endpoint, for its address, buffers or statistics. `look` must not use
-    /// this handle or drop its futures.
-    pub fn with<T>(&self, look: impl FnOnce(&E) -> T) -> T {
-        look(self.0.lock().endpoint())
+    /// Calls `inspect` with the endpoint, for its address, buffers or statistics. `inspect` must
+    /// not use this handle or drop its futures.
+    pub fn with<T>(&self, inspect: impl FnOnce(&E) -> T) -> T {
+        inspect(self.0.lock().endpoint())
     }
 }
 

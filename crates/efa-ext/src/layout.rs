@@ -1,4 +1,4 @@
-//! Which bytes a transfer on a rail group moves.
+//! Which bytes a read or write (a *transfer*) of a multi-adapter rail group moves.
 
 use crate::Error;
 

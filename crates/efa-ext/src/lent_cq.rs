@@ -1,4 +1,4 @@
-//! A completion queue for GPUDirect Async (GDA), which the program or its GPU polls.
+//! A completion queue for GPUDirect Async (GDA), *lent* to the program or its GPU to poll.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! A queue pair for GPUDirect Async (GDA), on which the program or its GPU posts WQEs.
+//! A queue pair for GPUDirect Async (GDA), *lent* to the program or its GPU to post WQEs on.
 
 use crate::device::{GdaQp, QpAttr, WorkRing};
 use crate::{Addr, Av, Error, LentCq};

@@ -1,4 +1,4 @@
-//! One registration for all rails, of memory that the caller manages.
+//! One registration for all rails (adapters) of a rail group, of memory that the caller manages.
 
 use std::ops::Deref;
 

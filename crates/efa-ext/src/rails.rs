@@ -1,4 +1,5 @@
-//! The safe rail group.
+//! The safe rail group. A rail group uses one endpoint (a *rail*) on each of several adapters as
+//! one.
 
 use std::ops::ControlFlow;
 use std::time::Duration;

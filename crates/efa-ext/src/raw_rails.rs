@@ -1,4 +1,6 @@
-//! The rail group with libfabric's contract for buffers.
+//! The rail group with libfabric's contract for buffers. A rail group uses one endpoint (a *rail*)
+//! on each of several adapters as one. A *transfer* is one read or write, and a *piece* is one of
+//! its RDMA requests.
 
 mod peers;
 mod progress;

@@ -35,7 +35,7 @@ struct Member {
 enum State {
     Running,
     Gathering(String),
-    /// It has passed, or was killed at its own request.
+    /// The process has passed, or was killed at its own request.
     Leaving,
     Gone,
 }

@@ -1,8 +1,8 @@
 //! A live endpoint on the simulated network, whose peers send whatever a fuzzer says.
 
 mod forger;
+mod mock_peer;
 mod owner;
-mod puppet;
 
 use std::time::Duration;
 
@@ -11,8 +11,8 @@ use efa_device::internal::Choices;
 use efa_device::sim::{SimAttr, SimNet};
 use efa_rdm::{Domain, Fabric, Settings};
 
+use self::mock_peer::MockPeer;
 use self::owner::Owner;
-use self::puppet::Puppet;
 
 const PACKET_SIZE: usize = 256;
 /// Empty, eager, medium, long, and long enough to be fetched.
@@ -30,23 +30,23 @@ pub fn endpoint(bytes: &[u8]) {
         || Domain::open(&Fabric::from_device(net.device(), settings.clone()), None).unwrap();
     let mut owner = Owner::new(&net, &domain(), choices);
     let hosts = [(); 2].map(|()| domain());
-    let mut puppets = hosts.clone().map(|host| Puppet::new(host, &owner.addr()));
-    owner.befriend(puppets[0].addr());
+    let mut mocks = hosts.clone().map(|host| MockPeer::new(host, &owner.addr()));
+    owner.insert_peer(mocks[0].addr());
     while choices.has_more() {
-        let puppet = &mut puppets[choices.one_of(&[0, 0, 0, 1])];
+        let mock = &mut mocks[choices.one_of(&[0, 0, 0, 1])];
         match choices.up_to(15) {
-            0..4 => owner.start(puppet, choices),
-            4 => owner.meddle(puppet, choices),
-            5..14 => puppet.speak(&owner.windows(), choices),
+            0..4 => owner.start(mock, choices),
+            4 => owner.meddle(mock, choices),
+            5..14 => mock.speak(&owner.windows(), choices),
             14 => net.advance(Duration::from_micros(choices.one_of(&[50, 1000, 1_100_000]))),
-            _ => puppet.misbehave(&net, &owner.addr(), choices),
+            _ => mock.misbehave(&net, &owner.addr(), choices),
         }
         for _ in 0..choices.one_of(&[2, 0, 1, 4]) {
             owner.poll();
-            puppets.iter_mut().for_each(Puppet::listen);
+            mocks.iter_mut().for_each(MockPeer::listen);
         }
     }
-    puppets.iter().for_each(|puppet| net.kill(&puppet.addr()));
+    mocks.iter().for_each(|mock| net.kill(&mock.addr()));
     let run_until = |owner: &mut Owner, is_over: fn(&Owner) -> bool| {
         let is_over = (0..LAST_TURNS).any(|_| {
             net.advance(Duration::from_millis(300));

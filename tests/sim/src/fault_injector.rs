@@ -12,9 +12,9 @@ use crate::scenario::Scenario;
 /// What the failure of a packet may cost.
 #[derive(Clone, Copy, Debug)]
 pub enum Impact {
-    /// The operation that it belongs to.
+    /// The operation that the packet belongs to.
     Operation,
-    /// The same, unless it answers a read.
+    /// The packet's operation, unless the packet answers a read.
     Data,
     /// All that is in flight between its two ends.
     Pair,

@@ -19,7 +19,7 @@ pub enum Kind {
     Send,
     Write,
     Read,
-    /// It adds `bit` to the counter that its target keeps for its initiator.
+    /// An atomic that adds `bit` to the counter that its target keeps for its initiator.
     Atomic {
         bit: u64,
         fetches: bool,
@@ -37,17 +37,17 @@ pub struct Op {
     pub data: Option<u64>,
     pub is_inject: bool,
     pub is_delivery_complete: bool,
-    /// Its key, range or access is wrong.
+    /// The operation's key, range or access is wrong.
     pub is_forbidden: bool,
     pub is_window_closed: bool,
-    /// It began after the last fault, so its pair must have recovered.
+    /// The operation began after the last fault, so its pair must have recovered.
     pub is_after_faults: bool,
     /// The bits that its pair's earlier atomics add.
     pub earlier: u64,
     /// What it fetched.
     pub old: Option<u64>,
     pub outcome: Option<Result<(), Fault>>,
-    /// Its target has had a completion for it, or has claimed it.
+    /// The target has had a completion for the operation, or has claimed it.
     pub is_noticed: bool,
 }
 
@@ -75,7 +75,7 @@ impl Op {
 /// What has gone wrong on the way from one endpoint to another.
 #[derive(Debug, Default)]
 pub struct Way {
-    /// It, or the way back, has lost a packet that the protocol cannot do without, or has met the
+    /// Either direction has lost a packet that the protocol cannot do without, or has met the
     /// hard limit.
     is_cut: bool,
     /// One end has banned the other, for good.

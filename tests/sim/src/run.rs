@@ -39,7 +39,7 @@ pub struct Run {
     nodes: Vec<Node>,
     live: Vec<usize>,
     hosts: Vec<Domain>,
-    /// Its buffers have no descriptor on any endpoint.
+    /// A domain whose buffers have no descriptor on any endpoint.
     foreign: Domain,
     refuses_registrations: bool,
     has_faults: bool,

@@ -110,7 +110,7 @@ fn settings(rng: &mut Rng, scale: usize) -> Settings {
     settings.confirm_reads = rng.u8(..4) > 0;
     settings.runt_size = pick(rng, [0, 0, 100, 1500]);
     settings.backlog_soft_limit = pick(rng, [0, 3000 * scale, 1 << 28, 1 << 28]);
-    // Its thread is outside the seed's control.
+    // The registration cache's thread is outside the seed's control.
     settings.mr_cache_enable = false;
     settings
 }

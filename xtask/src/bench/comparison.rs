@@ -103,7 +103,7 @@ pub mod tests {
     }
 
     #[test]
-    fn a_hop_that_never_settles_gives_no_figure() {
+    fn a_hop_that_never_stabilises_gives_no_figure() {
         assert!(replay(LAT, 5, &[(100, 25, 140)]).median.is_none());
         let two_pairs = [&[(100, 25, 25); 4][..], &[(100, 25, 140); 5 * ATTEMPTS]].concat();
         assert!(replay(LAT, 5, &two_pairs).median.is_none());

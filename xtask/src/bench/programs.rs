@@ -76,7 +76,7 @@ impl Programs {
         if let (Test::Instructions(operation), Peer::Stock(fabric)) = (point.test, point.peer) {
             let (fabric, operation) = match (side, operation) {
                 (Side::Ours, _) => ("efa", operation),
-                // It has no paged write, and so would write each page.
+                // The peer provider has no paged write, and so would write each page.
                 (Side::Peer, "pages") => (fabric, "write"),
                 (Side::Peer, _) => (fabric, operation),
             };
@@ -107,7 +107,7 @@ impl Programs {
         self.peerbench(command, options, point)
     }
 
-    /// The same traffic with no library, where a program has it.
+    /// Measures a point's traffic with no library, if there is a program for that.
     pub fn floor(&self, Point { test, size, peer }: Point) -> Result<Option<Sample>> {
         let sample = match (test, size, peer) {
             (Test::Lat | Test::Bw | Test::Write | Test::Read, 8.., Peer::Shm | Peer::Ucx)
@@ -150,7 +150,7 @@ impl Programs {
     }
 
     fn ucx(&self, Point { test, size, .. }: Point) -> Result<f64> {
-        // It runs for a count and not for a time, so guess at 100 ns a message and 8 GB/s.
+        // UCX's test runs for a count, not a time, so guess at 100 ns a message and 8 GB/s.
         let count = MILLISECONDS * 1_000_000 / (100 + size / 8);
         let name = if test.is_stream() { "tag_bw" } else { "tag_lat" };
         let mut command = self.isolated(LOOPBACK_MTU)?;

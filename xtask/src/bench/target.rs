@@ -27,7 +27,7 @@ impl Goal {
 }
 
 impl Target {
-    /// Its worst comparison and the verdict, unless `rows` lacks one of its points.
+    /// Returns the worst comparison and the verdict, unless `rows` lacks a point of this target.
     pub fn judge<'a>(&self, rows: &'a [Comparison]) -> Option<(&'a Comparison, &'static str)> {
         let find = |point: &Point| rows.iter().find(|row| row.point == *point);
         let rows: Vec<_> = self.points.iter().map(find).collect::<Option<_>>()?;

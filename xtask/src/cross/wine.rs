@@ -47,7 +47,7 @@ impl Wine {
 }
 
 impl Drop for Wine {
-    /// Its server leaves our process group, so it is asked to end. It serves only this installation.
+    /// Stops this installation's wineserver, which has left our process group.
     fn drop(&mut self) {
         _ = capture(self.enter(Command::new("wineserver").arg("--kill")), MINUTE);
     }

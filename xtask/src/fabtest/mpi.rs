@@ -88,9 +88,11 @@ pub(super) fn run(
 /// No fallback writes our log, so it shows which operations really came to us.
 fn check(output: &str, kinds: &[&str]) -> Result<()> {
     let mut ranks = BTreeMap::<_, BTreeMap<_, u64>>::new();
-    for (place, tally) in output.lines().filter_map(|it| it.split_once("endpoint closes after ")) {
+    for (place, op_counts) in
+        output.lines().filter_map(|it| it.split_once("endpoint closes after "))
+    {
         let process = place.split(':').nth(1);
-        for (kind, count) in tally.split(' ').filter_map(|it| it.split_once('=')) {
+        for (kind, count) in op_counts.split(' ').filter_map(|it| it.split_once('=')) {
             *ranks.entry(process).or_default().entry(kind).or_default() += count.parse::<u64>()?;
         }
     }

@@ -29,7 +29,7 @@ const PAIRINGS: [Pairing; 6] = [
     Pairing::Emulated([Stock, Ours]),
     Pairing::NoAdapter,
     Pairing::Udp,
-    // It checks the emulator, and tells a fault of ours from one of a program.
+    // This pairing checks the emulator, and tells a fault of ours from one of a program.
     Pairing::Emulated([Stock, Stock]),
 ];
 

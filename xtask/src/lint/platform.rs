@@ -47,7 +47,7 @@ fn scan(tokens: TokenStream, uses: &mut Vec<(usize, String)>) {
     for (at, token) in tokens.iter().enumerate() {
         let inside = |offset| tokens.get(at + offset).map(flatten).unwrap_or_default();
         let found = match (&words[..at], &words[at..]) {
-            // It is a method, or a module of this crate.
+            // The name is a method, or a module of this crate.
             ([.., "."], _) => None,
             ([.., "crate" | "self" | "super", ":", ":"], _) => None,
             (_, [name, ":", ":", ..]) | ([.., "use" | "crate"], [name, ..])

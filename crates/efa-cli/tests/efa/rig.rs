@@ -57,7 +57,7 @@ pub fn complete(command: &mut Command) -> Ended {
     finish(command.spawn().unwrap())
 }
 
-/// Its children hold its error output open, so reading that to its end shows that none is left.
+/// Waits for `child` and its children, which all hold its error output open until they exit.
 pub fn finish(mut child: Child) -> Ended {
     let (out, errors) = (drain(child.stdout.take()), drain(child.stderr.take()));
     let status = child.wait_timeout(DEADLINE).unwrap();

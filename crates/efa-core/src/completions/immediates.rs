@@ -1,4 +1,6 @@
 //! Immediate counters: counting peers' writes by their remote CQ data, with no completion for each.
+//! A write has *landed* once its data is in memory. An *expectation* asks for one completion after
+//! a number of them.
 
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;

@@ -1,4 +1,5 @@
-//! An endpoint's lock-free cache of the address vector: index to route, and sender to index.
+//! An endpoint's lock-free cache of the address vector: index to route, and sender to index. A
+//! *route* is the device's handle for sending to one peer, such as an AH and a QPN.
 
 use efa_device::internal::Port;
 use efa_device::{Gid, Origin, Route};

@@ -1,4 +1,4 @@
-//! The state of a direct endpoint apart from its port, which handles the device's completions.
+//! The state of a direct endpoint that handles the completions of its queue pair (`Port`).
 
 use efa_device::internal::Port;
 use efa_device::{Origin, PostError, Reader, Route, Sink};

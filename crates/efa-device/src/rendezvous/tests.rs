@@ -82,9 +82,9 @@ fn all_ranks_get_all_addresses_in_order() {
 }
 
 #[test]
-fn strangers_and_clients_that_gave_up_are_passed_over() {
+fn other_protocols_and_clients_that_gave_up_are_passed_over() {
     let server = open();
-    let _stranger = say_hello(&server, "GET / HTTP/1.1\r\n\r\n");
+    let _non_client = say_hello(&server, "GET / HTTP/1.1\r\n\r\n");
     drop(say_hello(&server, ""));
     fails(Rendezvous::connect::<Addr>(server.addr(), addr(2), SHORT), ErrorKind::TimedOut, "100ms");
     let client = connect(server.addr(), addr(1));
@@ -96,10 +96,10 @@ fn strangers_and_clients_that_gave_up_are_passed_over() {
 fn a_rank_that_leaves_is_waited_for_again() {
     let server = open();
     let first = say_hello(&server, Hello::new(1, 3, addr(9)).unwrap());
-    let mut stranger = say_hello(&server, "\n");
+    let mut non_client = say_hello(&server, "\n");
     thread::scope(|scope| {
         let all = scope.spawn(|| gather(&server, 3, LONG));
-        assert_eq!(stranger.read(&mut [0]).unwrap(), 0, "the server has got past `first`");
+        assert_eq!(non_client.read(&mut [0]).unwrap(), 0, "the server has got past `first`");
         drop(first);
         let _second = say_hello(&server, Hello::new(2, 3, addr(2)).unwrap());
         let again = join(&server, 1, 3);

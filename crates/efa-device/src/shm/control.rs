@@ -1,4 +1,4 @@
-//! The control messages that the two ends of a ring exchange over their link.
+//! The control messages that the two ends of a ring exchange over their socket (`Link`).
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;

@@ -62,6 +62,7 @@ impl Doorbell {
         self.key_table.load(Acquire).checked_sub(1)
     }
 
+    /// Tells peers that this endpoint counts remote accesses, so it needs a packet after each copy.
     pub(super) fn count_accesses(&self) {
         self.counts_accesses.store(1, Release);
     }

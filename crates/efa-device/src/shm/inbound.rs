@@ -20,6 +20,7 @@ const PACKET_COST: usize = 1024;
 pub(super) struct Inbound {
     ring: Shared<Ring>,
     reader: RingReader,
+    /// A value that the layer above keeps here, to find its state for this peer without a lookup.
     peer_hint: u32,
     pub(super) from: Addr,
     pub(super) link: Link,

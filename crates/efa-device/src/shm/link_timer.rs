@@ -1,4 +1,4 @@
-//! Limits how often a poll checks the links.
+//! Limits how often a poll checks the links, which are the control sockets to peers.
 //!
 //! New and dead peers show only on sockets. Checking those costs as much as dozens of messages, so
 //! it is done on a timer, and the clock is itself read only every few polls.

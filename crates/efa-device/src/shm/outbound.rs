@@ -28,7 +28,7 @@ enum DirectAccess {
 
 /// A ring that this queue pair writes.
 ///
-/// It lasts as long as both queue pairs do, so a closed link means that one of them is gone.
+/// The ring lasts as long as both queue pairs, so a closed link means that one of them is gone.
 #[derive(Debug)]
 pub(super) struct Outbound {
     pub(super) ring: Shared<Ring>,

@@ -57,17 +57,19 @@ pub struct ShmQp {
     routes: FxHashMap<(Gid, u16, u32), usize>,
     /// How many routes share each outbound ring.
     route_counts: FxHashMap<usize, usize>,
-    /// The routes whose ring its reader has declined.
+    /// The routes whose reader has declined the ring, so that the network must be used instead.
     declined_routes: FxHashSet<usize>,
     /// The peers of those routes, until one `route_alloc` to each has failed.
     declined_peers: FxHashSet<(Gid, u16, u32)>,
     /// The outbound rings that a send has found full, until `arm` finds that they have more room.
     blocked: Vec<usize>,
+    /// The outbound rings that use their whole bulk area, until they are idle and shrink again.
     grown: Vec<usize>,
     /// Accepted links whose hello has not arrived yet.
     pending_links: Slab<Link>,
     /// Peers to report as gone.
     dead_peers: Vec<Addr>,
+    /// Scratch space for the keys of the descriptors that `poller` finds ready.
     ready_keys: Vec<u64>,
     next_scan: usize,
     /// The next outbound ring for `record_live_readers`.

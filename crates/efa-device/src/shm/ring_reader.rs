@@ -1,4 +1,5 @@
-//! The reading end of a ring.
+//! The reading end of a ring. Each packet has a one-line *cell*, unless it is in the *overflow*
+//! area, which the writer uses while this end does not poll.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};

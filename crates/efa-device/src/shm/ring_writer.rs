@@ -1,4 +1,5 @@
-//! The writing end of a ring.
+//! The writing end of a ring. Each packet takes a one-line *cell*, and a long one also space in the
+//! *bulk* area. Packets for a reader that has stopped polling go to the *overflow* area.
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};

@@ -1,4 +1,4 @@
-//! The handle by which a test steers the simulation.
+//! The handle by which a test controls the simulation, whose whole state is a [`World`].
 
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -23,7 +23,7 @@ pub struct SimAttr {
     /// Each packet, RDMA request and completion takes a random time up to this, so that all of
     /// them overtake each other. With zero they keep their order.
     pub max_delay: Duration,
-    /// The share of posts that get [`QueueFull`](crate::PostError) although there is room.
+    /// The share of posts that find the send queue [full](crate::PostError) although there is room.
     pub refusal_rate: f64,
     /// The share of sends that get [`Fault::RNR`] although there is room.
     pub rnr_rate: f64,
@@ -71,7 +71,7 @@ crate::setters!(SimAttr {
 pub enum Verdict {
     /// Delivers the packet.
     Deliver,
-    /// Answers with [`Fault::RNR`]. A sender that retries forever brings it back to the filter.
+    /// Answers "receiver not ready" ([`Fault::RNR`]). The filter sees each retry of the packet.
     Refuse,
     /// Delivers the packet after this long.
     Delay(Duration),
@@ -125,7 +125,7 @@ impl SimNet {
         self.world().kill(addr);
     }
 
-    /// Makes registrations fail from now on, as they do at the locked-memory limit, or work again.
+    /// Makes memory registration fail, as at the locked-memory limit, or with `false` work again.
     pub fn refuse_registrations(&self, refuse: bool) {
         self.world().regions.is_full = refuse;
     }
@@ -146,9 +146,9 @@ impl SimNet {
         self.world().violations.clone()
     }
 
-    /// Whether nothing is in flight: no request is outstanding, and no packet waits to be polled.
+    /// Whether the network is idle: no request is outstanding, and no packet waits to be polled.
     pub fn is_quiet(&self) -> bool {
-        self.world().is_quiet()
+        self.world().is_idle()
     }
 
     /// Shows each packet to `filter`, with its sender and receiver, as it is about to arrive.

@@ -27,7 +27,7 @@ pub struct SimQp {
     caps: Caps,
     /// How many more requests may be posted before a completion is polled.
     slots: usize,
-    /// A post was refused since the last poll. Later posts are refused too, as by a full send queue.
+    /// A post got `QueueFull` since the last poll, so later ones do too, as on an adapter.
     is_full: bool,
     routes: Slab<Addr>,
     peer_hints: FxHashMap<(Gid, u16), u32>,
@@ -63,7 +63,7 @@ impl SimQp {
     ) -> Result<(), PostError> {
         let to = self.routes.get(route.index as usize).filter(|_| !route.is_shm);
         let to = *to.ok_or(PostError::Failed(Fault::BAD_ROUTE))?;
-        self.is_full = self.is_full || self.slots == 0 || self.net.world().refuses_post();
+        self.is_full = self.is_full || self.slots == 0 || self.net.world().injects_queue_full();
         if self.is_full {
             return Err(PostError::QueueFull);
         }

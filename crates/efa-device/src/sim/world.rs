@@ -1,4 +1,4 @@
-//! All the state of a simulated network, and the passing of time in it.
+//! The [`World`]: all the state of a simulated network, and the passing of time in it.
 //!
 //! Every collection is ordered and every choice comes from one generator, so that a run repeats.
 
@@ -126,7 +126,7 @@ impl World {
         self.handles.entry((host, to)).or_default().clone()
     }
 
-    pub(super) fn is_quiet(&self) -> bool {
+    pub(super) fn is_idle(&self) -> bool {
         self.in_flight.is_empty()
             && self.qps.values().all(|s| s.unflushed.is_empty() && s.cq.is_empty())
     }
@@ -152,7 +152,7 @@ impl World {
         self.clock.set(end);
     }
 
-    pub(super) fn refuses_post(&mut self) -> bool {
+    pub(super) fn injects_queue_full(&mut self) -> bool {
         self.random.f64() < self.attr.refusal_rate
     }
 

@@ -20,7 +20,9 @@ const MAX_BYTES: usize = 256 << 10;
 
 #[derive(Debug)]
 pub(super) struct AckState {
+    /// The highest datagram sequence number that has arrived.
     serial: u64,
+    /// A bitmap of the recent sequence numbers that have arrived, counting back from `serial`.
     seen: u128,
     arrived_at: Nanos,
     /// The datagrams and bytes since the last acknowledgement.

@@ -102,6 +102,7 @@ pub(super) struct Peer {
     skipped_to: Option<u64>,
     pub(super) tx: SendStream,
     recovery: Recovery,
+    /// How many RNR NAKs the stream has had. Each restarts it, and makes earlier segments stale.
     epoch: u32,
     pto: ProbeTimer,
     /// How many RNR NAKs have come in a row, and when to retry.

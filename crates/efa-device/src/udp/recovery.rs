@@ -14,6 +14,7 @@ const REORDERING: u64 = 3;
 
 #[derive(Debug)]
 struct Sent {
+    /// The datagram's sequence number, as QUIC's packet number. A retransmission gets a new one.
     serial: u64,
     at: Nanos,
     /// The stream offsets that the datagram carries. Empty for a ping.

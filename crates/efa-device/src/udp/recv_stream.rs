@@ -23,6 +23,7 @@ pub(super) enum Rejection {
 
 #[derive(Debug, Default)]
 pub(super) struct RecvStream {
+    /// How many RNR NAKs the stream has had. Each restarts it, and makes earlier segments stale.
     pub(super) epoch: u32,
     /// Where the first packet that has not been delivered begins.
     boundary: u64,

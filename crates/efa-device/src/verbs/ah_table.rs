@@ -22,14 +22,15 @@ pub struct AhTable {
     pub adapter: Arc<Adapter>,
     pub pd: Arc<Pd>,
     /// Locked before `gids`.
-    live: Mutex<Live>,
+    open: Mutex<OpenHandles>,
     /// The GID that each AHN last stood for. The entry outlives the handle, as CQEs may.
     gids: Mutex<FxHashMap<u16, Gid>>,
+    /// Incremented before an AHN may be reused, which invalidates every cached copy of `gids`.
     epoch: AtomicU32,
 }
 
 #[derive(Debug, Default)]
-struct Live {
+struct OpenHandles {
     /// A handle is in use while there is another reference to it.
     handles: FxHashMap<Gid, Arc<Ah>>,
     qp_count: usize,
@@ -44,33 +45,33 @@ pub enum Reclaim {
 
 impl AhTable {
     pub fn construct(adapter: Arc<Adapter>, pd: Pd) -> Self {
-        let (live, gids, epoch) = Default::default();
-        Self { adapter, pd: Arc::new(pd), live, gids, epoch }
+        let (open, gids, epoch) = Default::default();
+        Self { adapter, pd: Arc::new(pd), open, gids, epoch }
     }
 
     /// Counts a queue pair, before it can receive anything.
     pub fn qp_attach(&self) {
-        lock(&self.live).qp_count += 1;
+        lock(&self.open).qp_count += 1;
     }
 
     /// Stops counting a queue pair that is gone, and has dropped its handles.
     pub fn qp_detach(&self) {
-        let mut live = lock(&self.live);
-        live.qp_count -= 1;
-        if live.qp_count == 0 {
-            live.handles.retain(|_, ah| Arc::strong_count(ah) > 1);
+        let mut open = lock(&self.open);
+        open.qp_count -= 1;
+        if open.qp_count == 0 {
+            open.handles.retain(|_, ah| Arc::strong_count(ah) > 1);
         }
     }
 
     /// Returns the handle for the adapter of `to`, creating it if necessary.
     pub fn handle(&self, to: &Addr) -> Result<Arc<Ah>, Error> {
-        let mut live = lock(&self.live);
-        if let Some(ah) = live.handles.get(&to.gid) {
+        let mut open = lock(&self.open);
+        if let Some(ah) = open.handles.get(&to.gid) {
             return Ok(ah.clone());
         }
         // Locked before the handle exists, because a CQE may carry its number immediately.
         let mut gids = lock(&self.gids);
-        if gids.len() > live.handles.len() {
+        if gids.len() > open.handles.len() {
             self.epoch.fetch_add(1, Ordering::SeqCst);
         }
         let ah = Ah::construct(&self.pd, self.adapter.gid_index, &to.gid);
@@ -78,7 +79,7 @@ impl AhTable {
         if self.adapter.efa.is_some() {
             gids.insert(ah.number().map_err(Error::os("query an address handle"))?, to.gid);
         }
-        Ok(live.handles.entry(to.gid).or_insert(Arc::new(ah)).clone())
+        Ok(open.handles.entry(to.gid).or_insert(Arc::new(ah)).clone())
     }
 
     /// Returns whether [`handle`](Self::handle) failed because the adapter has no more.
@@ -98,12 +99,12 @@ impl AhTable {
     /// Destroys unused handles. If there were any, `drain` must resolve the sender of every
     /// waiting CQE to a GID. No AHN is reused until it returns.
     pub fn reclaim(&self, when: Reclaim, drain: impl FnOnce()) {
-        let mut live = lock(&self.live);
-        let before = live.handles.len();
-        if live.qp_count == 1 || when == Reclaim::Always {
-            live.handles.retain(|_, ah| Arc::strong_count(ah) > 1);
+        let mut open = lock(&self.open);
+        let before = open.handles.len();
+        if open.qp_count == 1 || when == Reclaim::Always {
+            open.handles.retain(|_, ah| Arc::strong_count(ah) > 1);
         }
-        if live.handles.len() < before {
+        if open.handles.len() < before {
             drain();
         }
     }

@@ -223,7 +223,7 @@ impl Qp for VerbsQp {
     }
 
     fn route_release(&mut self, route: Route) {
-        self.state.routes.retire(&route, self.state.tx.count_on(route.index));
+        self.state.routes.retire(&route, self.state.tx.outstanding_on(route.index));
         if self.state.routes.has_unused_ah {
             self.reclaim_ahs(Reclaim::IfOnlyQp);
         }

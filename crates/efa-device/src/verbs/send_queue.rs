@@ -109,7 +109,7 @@ impl SendQueue {
     }
 
     /// Returns how many outstanding requests use a route.
-    pub fn count_on(&self, route: u32) -> usize {
+    pub fn outstanding_on(&self, route: u32) -> usize {
         self.slots.iter().filter(|slot| slot.route == route).count()
     }
 

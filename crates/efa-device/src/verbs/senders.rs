@@ -1,4 +1,5 @@
-//! A cache that turns the sender in a CQE into an [`Origin`] with two array lookups.
+//! A cache that turns the sender in a CQE into an [`Origin`] with two array lookups. The table's
+//! *epoch* changes when an address handle number (AHN) may be reused.
 
 use std::sync::Arc;
 

@@ -19,7 +19,7 @@ fn both_libraries_use_one_adapter_at_the_same_time() {
     let mut qp = ours.qp_open(&QpAttr::default().kind(QpKind::Datagram)).unwrap();
     let route = qp.route_alloc(&qp.addr()).unwrap();
     qp.send(&route, Outgoing::new(2), |mut to| to.put(*b"ok")).unwrap();
-    assert_eq!(poll_until(&mut qp, |tally| tally.arrivals == 1).last, b"ok");
+    assert_eq!(poll_until(&mut qp, |polled| polled.arrivals == 1).last, b"ok");
     assert!(cq.poll(&mut [ibverbs::ibv_wc::default()]).unwrap().is_empty());
 }
 

@@ -21,6 +21,6 @@ fn a_fill_that_panics_leaves_no_trace() {
         );
     }
     a.send(&route, Outgoing::new(2), |mut to| to.put(*b"ok")).unwrap();
-    assert_eq!(poll_until(&mut a, |tally| !tally.results.is_empty()).results, [Ok(())]);
-    assert_eq!(poll_until(&mut b, |tally| tally.arrivals == 1).last, b"ok");
+    assert_eq!(poll_until(&mut a, |polled| !polled.results.is_empty()).results, [Ok(())]);
+    assert_eq!(poll_until(&mut b, |polled| polled.arrivals == 1).last, b"ok");
 }

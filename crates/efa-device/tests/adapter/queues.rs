@@ -15,14 +15,14 @@ use efa_device::{
 use super::{devices, in_turn};
 
 #[derive(Default)]
-pub struct Tally {
+pub struct Polled {
     pub arrivals: usize,
     overruns: usize,
     pub last: Vec<u8>,
     pub results: Vec<Result<(), Fault>>,
 }
 
-impl Sink for Tally {
+impl Sink for Polled {
     fn received(&mut self, _: Origin<'_>, packet: Reader<'_>) {
         self.arrivals += 1;
         self.last = packet.to_vec();
@@ -43,24 +43,24 @@ impl Sink for Tally {
     }
 }
 
-pub fn poll_until(qp: &mut AnyQp, is_done: impl Fn(&Tally) -> bool) -> Tally {
-    let (start, mut tally) = (Instant::now(), Tally::default());
-    while !is_done(&tally) {
+pub fn poll_until(qp: &mut AnyQp, is_done: impl Fn(&Polled) -> bool) -> Polled {
+    let (start, mut polled) = (Instant::now(), Polled::default());
+    while !is_done(&polled) {
         assert!(start.elapsed() < Duration::from_secs(30), "the device makes no progress");
-        qp.poll(&mut tally);
+        qp.poll(&mut polled);
         std::thread::yield_now();
     }
-    tally
+    polled
 }
 
 fn outcome(qp: &mut AnyQp) -> Result<(), Fault> {
-    poll_until(qp, |tally| !tally.results.is_empty()).results[0]
+    poll_until(qp, |polled| !polled.results.is_empty()).results[0]
 }
 
 /// Sends `count` packets to a peer that does not poll, and returns how many found a receive.
 fn burst(qp: &mut AnyQp, route: &Route, count: usize) -> usize {
     (0..count).for_each(|_| qp.send(route, Outgoing::default(), |_| ()).unwrap());
-    let results = poll_until(qp, |tally| tally.results.len() == count).results;
+    let results = poll_until(qp, |polled| polled.results.len() == count).results;
     assert!(results.iter().all(|result| matches!(result, Ok(()) | Err(Fault::RNR))));
     results.iter().flatten().count()
 }
@@ -87,9 +87,9 @@ fn the_whole_depth_is_posted_before_any_poll_and_after_each() {
     for trickle in 0..40 {
         let taken = burst(&mut a, &route, 400);
         assert!((300..400).contains(&taken), "{taken}");
-        poll_until(&mut b, |tally| tally.arrivals == taken);
+        poll_until(&mut b, |polled| polled.arrivals == taken);
         assert_eq!(burst(&mut a, &route, trickle), trickle);
-        poll_until(&mut b, |tally| tally.arrivals == trickle);
+        poll_until(&mut b, |polled| polled.arrivals == trickle);
     }
 }
 
@@ -112,7 +112,7 @@ fn both_ends_must_agree_on_unsolicited_writes() {
             assert_eq!(posted.is_ok(), offered.rdma_write);
             if posted.is_ok() && a.caps() == b.caps() {
                 assert_eq!(outcome(&mut a), Ok(()));
-                poll_until(&mut b, |tally| tally.arrivals == 1);
+                poll_until(&mut b, |polled| polled.arrivals == 1);
             } else if posted.is_ok() {
                 assert_eq!(outcome(&mut a), Err(Fault::FEATURE_MISMATCH));
             }
@@ -139,14 +139,14 @@ fn an_overrun_by_unsolicited_writes_is_reported_once_and_fails_all_requests() {
     for len in [0, 1000, 8] {
         b.send(&back, Outgoing::new(len), |_| ()).unwrap();
     }
-    let mut tally = poll_until(&mut b, |tally| tally.overruns > 0);
-    b.poll(&mut tally);
-    assert_eq!((tally.overruns, tally.results), (1, vec![Err(Fault::OVERRUN); 3]));
+    let mut polled = poll_until(&mut b, |polled| polled.overruns > 0);
+    b.poll(&mut polled);
+    assert_eq!((polled.overruns, polled.results), (1, vec![Err(Fault::OVERRUN); 3]));
     assert_eq!(b.send(&back, Outgoing::default(), |_| ()), Err(PostError::Failed(Fault::OVERRUN)));
-    // Its peers must not take it for merely busy.
+    // Peers must not take the overrun queue pair for merely busy.
     a.send(&route, Outgoing::default(), |_| ()).unwrap();
     assert!(
-        poll_until(&mut a, |tally| !tally.results.is_empty()).results[0]
+        poll_until(&mut a, |polled| !polled.results.is_empty()).results[0]
             .is_err_and(|fault| fault != Fault::RNR)
     );
 }
@@ -187,8 +187,8 @@ fn a_dmabuf_is_reached_through_its_descriptor() {
     // SAFETY: the file outlives the request, and nothing writes it.
     let tail = Some(unsafe { Sge::new(name.wrapping_add(100), 1000, registration.lkey()) });
     qp.send(&route, Outgoing::default().tail(tail), |_| {}).unwrap();
-    let tally = poll_until(&mut qp, |tally| tally.arrivals > 0 && !tally.results.is_empty());
-    assert_eq!(tally.last, content[8292..9292]);
+    let polled = poll_until(&mut qp, |polled| polled.arrivals > 0 && !polled.results.is_empty());
+    assert_eq!(polled.last, content[8292..9292]);
 }
 
 /// The conformance suite also accepts a device that cannot.

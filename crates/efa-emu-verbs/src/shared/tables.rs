@@ -66,7 +66,7 @@ pub struct Tables {
     mrs: [Mr; limits::MR],
 }
 
-// SAFETY: it consists of atomics.
+// SAFETY: `Tables` holds only atomics, so any bytes are valid and any process may write them.
 unsafe impl Shareable for Tables {}
 
 impl Tables {

@@ -12,7 +12,7 @@ use crate::node::Node;
 use crate::process::Process;
 use efa_ibv::sys::*;
 
-/// Its number is its `handle`.
+/// An address handle, whose number (AHN) is its `handle`.
 #[repr(C)]
 pub struct Ah {
     raw: ibv_ah,

@@ -33,7 +33,7 @@ pub struct Qp {
 }
 
 impl Qp {
-    /// It is SRD if there are attributes for `efa`.
+    /// Creates a queue pair, which is SRD if there are attributes for `efa`.
     unsafe fn construct(
         asked: &mut ibv_qp_init_attr_ex,
         efa: Option<efadv_qp_init_attr>,

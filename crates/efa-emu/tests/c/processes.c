@@ -61,7 +61,7 @@ static struct completion sleep_for_next(void)
 	}
 }
 
-static void sleepers_never_miss_a_completion(void)
+static void blocked_threads_never_miss_a_completion(void)
 {
 	pid_t pid = partner((struct shape){ .channel = true, .patient = true });
 	for (int round = 0; round < 1000; round++) {
@@ -125,7 +125,7 @@ static void a_forked_child_cannot_harm_its_parent(void)
 int main(void)
 {
 	RUN(a_stopped_target_takes_sends_and_rdma);
-	RUN(sleepers_never_miss_a_completion);
+	RUN(blocked_threads_never_miss_a_completion);
 	RUN(a_killed_target_has_no_qp);
 	RUN(killed_initiators_keep_nothing);
 	RUN(a_forked_child_cannot_harm_its_parent);

@@ -93,7 +93,7 @@ static void without_a_receive_a_send_fails_or_waits(void)
 	open_pair(&a, &b, (struct shape){ .patient = true });
 	CHECK(!ring(&a, SEND, 5, part(&a, 0, 8)) && !usleep(50000) && is_quiet(&a));
 	CHECK(!outcome(&a, WRITE, part(&a, 0, 8)));
-	/* It arrives although the sender makes no further call. */
+	/* The message arrives although the sender makes no further call. */
 	CHECK(!post(&b, 1, part(&b, 0, 8)) && next(&b).imm == 5 && next(&a).id == 5);
 }
 

@@ -26,7 +26,7 @@ pub(super) async fn completion(
     let mut guard = CancelGuard { shared, op: None, awaited };
     let done = guard.op.insert(op).completion().await;
     if let (Some(op), Awaited::Writes { .. }) = (guard.op.take(), awaited) {
-        shared.lock().take_met(&op);
+        shared.lock().take_completed_wait(&op);
     }
     done
 }
@@ -47,8 +47,8 @@ impl<E: Driven> Drop for CancelGuard<'_, E> {
             }
             Awaited::Writes { immediate, count } => {
                 op.reply.close();
-                // Adds the writes back to the count. Setting zero would abandon the immediate.
-                if (is_undelivered || state.take_met(&op)) && count > 0 {
+                // Adds the writes back to the count. Setting zero would reset the immediate.
+                if (is_undelivered || state.take_completed_wait(&op)) && count > 0 {
                     let landed = either!(state.endpoint(), landed(immediate)).saturating_add(count);
                     _ = either!(state.endpoint(), set_landed(immediate, landed));
                 }

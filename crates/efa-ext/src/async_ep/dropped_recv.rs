@@ -1,4 +1,4 @@
-//! A receive that had matched a message when its future was dropped. Another receive adopts it.
+//! A receive that had matched a message when its future was dropped. Another receive takes it over.
 
 use tokio::sync::oneshot;
 
@@ -36,7 +36,7 @@ impl DroppedRecv {
             }
         };
         // A failed receive may have no tag or source, so use the parts that `wanted` fixes.
-        let tag = wanted.tag.map(|own| own & !wanted.ignore | tag & wanted.ignore);
+        let tag = wanted.tag.map(|asked| asked & !wanted.ignore | tag & wanted.ignore);
         Some(Self { op, tag, source: wanted.from.or(source) })
     }
 

@@ -1,4 +1,6 @@
-//! The operations of an [`AsyncEp`].
+//! The operations of an [`AsyncEp`]. [`Driven`] is the wrapped endpoint: an [`Ep`] or a [`Rails`].
+//! A *dropped receive* had matched a message when its future was dropped, and the next matching
+//! `recv` takes that message over.
 
 use std::mem::take;
 
@@ -28,7 +30,7 @@ impl<E: Driven> AsyncEp<E> {
             Ok(op) => op,
             Err(failed) => return failed,
         };
-        // The task rings the doorbell, as the next operation may wait for this one or never come.
+        // The progress task rings the doorbell: the next post may await this one, or never come.
         if msg.flags.contains(Flags::MORE) {
             self.0.wake();
         }
@@ -50,16 +52,17 @@ impl<E: Driven> AsyncEp<E> {
             return Completion::not_posted(buf.into(), error);
         }
         loop {
-            let (op, own) = match self.0.post(buf, |state, buf| state.recv(buf, wanted)).await {
-                Ok(posted) => posted,
-                Err(failed) => return failed,
-            };
+            let (op, unposted_buf) =
+                match self.0.post(buf, |state, buf| state.recv(buf, wanted)).await {
+                    Ok(posted) => posted,
+                    Err(failed) => return failed,
+                };
             let mut done = cancel_guard::completion(&self.0, op, Awaited::Message(wanted)).await;
-            if let Some(own) = own {
-                done = move_into(own, done);
+            if let Some(unposted_buf) = unposted_buf {
+                done = move_into(unposted_buf, done);
             }
             match done {
-                // Post again: to adopt a dropped receive, or to fail because the peer was removed.
+                // Post again: to take over a dropped receive, or to fail if the peer was removed.
                 Completion {
                     result: Err(Error::Canceled), payload: Payload::Buf(back), ..
                 } => {
@@ -82,7 +85,7 @@ impl<E: Driven> AsyncEp<E> {
         Ok(count + state.discard_dropped(|recv| recv.matches(&wanted)))
     }
 
-    /// Waits until `count` writes with `immediate` have landed, earlier ones included, and
+    /// Waits until `count` writes with `immediate` have arrived, earlier ones included, and
     /// subtracts them from the count. A future that is dropped subtracts none.
     ///
     /// # Errors
@@ -99,8 +102,8 @@ impl<E: Driven> AsyncEp<E> {
         }
     }
 
-    /// Sets the count of `immediate`. Zero forgets the writes of an abandoned request. On a rail
-    /// group its later writes do not count either: see [`Rails::set_landed`].
+    /// Sets how many writes with `immediate` have landed. Pass zero on giving up waiting for them:
+    /// a rail group then also ignores those still in flight, as in [`Rails::set_landed`].
     ///
     /// # Errors
     /// None at present: an `AsyncEp` always counts immediates.
@@ -168,7 +171,7 @@ impl AsyncEp<Rails> {
     }
 }
 
-/// Copies the message of an adopted receive into `buf`, truncating it if it does not fit.
+/// Copies the message of a dropped receive into `buf`, truncating it if it does not fit.
 fn move_into(mut buf: Buf, mut done: Completion) -> Completion {
     if let Payload::Buf(other) = &done.payload {
         let len = done.len.min(buf.len());

@@ -1,4 +1,4 @@
-//! The state that an endpoint's futures share with its progress task.
+//! The state that the futures of an [`Ep`](crate::Ep) or a rail group share with its progress task.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -12,7 +12,7 @@ use crate::{
     Binding, Buf, Completion, Cq, Endpoint, Error, Flags, Match, Payload, PostFailed, Side, Waiter,
 };
 
-/// The most completions that the task dispatches before it yields.
+/// The most completions that the progress task dispatches before it yields.
 const BATCH: usize = 256;
 
 #[derive(Debug)]
@@ -31,7 +31,7 @@ pub(super) struct State<E: Driven> {
     responders: Slab<Responder>,
     /// Receives that had matched a message when their futures were dropped, sorted by serial.
     dropped_recvs: Vec<DroppedRecv>,
-    /// The immediate of each expectation that is met but not yet seen by its future, by serial.
+    /// The immediate of each `landed` wait that has completed unseen by its future, by serial.
     met: BTreeMap<u64, u64>,
     /// How many operations were ever posted.
     posted: u64,
@@ -106,7 +106,7 @@ impl<E: Driven> Shared<E> {
         }
     }
 
-    /// Progresses the endpoint once, and returns whether the task may now sleep.
+    /// Progresses the endpoint once, and returns whether the progress task may now sleep.
     pub(super) fn progress(&self) -> bool {
         let mut state = self.lock();
         let may_sleep = state.dispatch(BATCH) == 0 && state.cq.prepare_to_sleep();
@@ -153,17 +153,17 @@ impl<E: Driven> State<E> {
         Ok(PendingOp { context, serial: self.posted, reply })
     }
 
-    /// Posts a receive, or adopts the oldest dropped receive that matches and returns `buf`.
+    /// Posts a receive, or takes over the oldest matching dropped one and returns `buf` unposted.
     pub(super) fn recv(
         &mut self,
         buf: Buf,
         wanted: Match,
     ) -> Result<(PendingOp, Option<Buf>), PostFailed<Buf>> {
         if let Some(at) = self.dropped_recvs.iter().position(|recv| recv.matches(&wanted)) {
-            let adopted = self.dropped_recvs.remove(at);
+            let dropped = self.dropped_recvs.remove(at);
             // `offer_dropped` may have restarted this future for a different message.
             self.offer_dropped();
-            return Ok((adopted.op, Some(buf)));
+            return Ok((dropped.op, Some(buf)));
         }
         let op = self.post(buf, |ep, buf, context| either!(ep, recv(buf, wanted, context)))?;
         self.responders[op.context as usize - 1].wanted = Some(wanted);
@@ -184,7 +184,7 @@ impl<E: Driven> State<E> {
     }
 
     /// Cancels the oldest unmatched receive that matches the message of a dropped one. Its future
-    /// then posts again, and so adopts the message.
+    /// then posts again, and so gets the message.
     fn offer_dropped(&mut self) {
         let matches_dropped = |wanted| self.dropped_recvs.iter().any(|recv| recv.matches(&wanted));
         let candidates =
@@ -213,8 +213,8 @@ impl<E: Driven> State<E> {
         Ok(())
     }
 
-    /// Whether a met expectation may still add its writes back to the count.
-    pub(super) fn take_met(&mut self, op: &PendingOp) -> bool {
+    /// Whether a completed `landed` wait may still add its writes back to the count.
+    pub(super) fn take_completed_wait(&mut self, op: &PendingOp) -> bool {
         self.met.remove(&op.serial).is_some()
     }
 

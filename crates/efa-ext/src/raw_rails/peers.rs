@@ -1,4 +1,6 @@
-//! Inserting and removing the peer groups of a rail group.
+//! Inserting and removing the peer groups of a rail group. A *transfer* is one read or write, made
+//! of RDMA requests (*pieces*). A *reset* stops the writes with one immediate, after a control
+//! message (*notice*) from their target.
 
 use std::collections::VecDeque;
 

@@ -1,4 +1,6 @@
 //! A rail group's progress: posting pieces from the backlogs, and handling the rails' completions.
+//! A *rail* is one adapter's endpoint. A *transfer* is one read or write, and a *piece* is one of
+//! its RDMA requests.
 
 use std::collections::VecDeque;
 use std::ops::ControlFlow;

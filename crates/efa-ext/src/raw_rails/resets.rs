@@ -1,9 +1,10 @@
-//! Resetting an immediate after the target has abandoned the request that used it.
+//! Resetting an immediate after the target has given up waiting for (*abandoned*) its writes.
 //!
 //! The target sends each peer a notice, and stops counting that peer's writes with the immediate.
 //! The peer stops those transfers, waits for their pieces to complete, and answers "drained" on
 //! every rail. Newer writes wait for that answer to be delivered, so that none is overwritten by an
-//! older one or goes uncounted.
+//! older one or goes uncounted. A *notice* is a control message, a *transfer* is one write of the
+//! group, and a *piece* is one of its RDMA requests.
 
 use std::collections::VecDeque;
 

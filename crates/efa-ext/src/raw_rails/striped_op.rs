@@ -1,4 +1,4 @@
-//! One write or read of a rail group (a *transfer*), and its division into pieces.
+//! One write or read of a rail group (a *transfer*), split into RDMA requests (*pieces*).
 
 use crate::{Error, FiAddr, Flags, Layout, Msg, RailDesc, RawEp, RmaIov, Segment};
 use efa_core::internal::{Completions, IovList};

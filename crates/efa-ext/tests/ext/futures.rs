@@ -370,9 +370,9 @@ fn on_groups(test: impl AsyncFn(AsyncEp<Rails>, AsyncEp<Rails>)) {
             let [a, b] = [(); 2].map(|()| AsyncEp::open(open().unwrap()).unwrap());
             a.insert(&b.with(Rails::addr)).unwrap();
             b.insert(&a.with(Rails::addr)).unwrap();
-            let greeting = (a.send((), Msg::to(PEER)), b.recv(room(&b, 0), Match::untagged()));
+            let handshake = (a.send((), Msg::to(PEER)), b.recv(room(&b, 0), Match::untagged()));
             let test = async {
-                tokio::join!(greeting.0, greeting.1).1.result.unwrap();
+                tokio::join!(handshake.0, handshake.1).1.result.unwrap();
                 test(a.clone(), b.clone()).await;
             };
             timeout(DEADLINE, test).await.expect("it hangs");

@@ -90,7 +90,7 @@ fn the_writes_of_a_request_that_was_abandoned_do_not_count() {
         for _ in 0..20 {
             write(&mut all[0], (PEER, &desc), 1, 4, 7);
             all[1].set_landed(7, 0).unwrap();
-            // It may have been posted whole by then.
+            // The write may have been posted whole by then.
             _ = next(all, 0);
             stays_quiet(all, 1);
             assert_eq!(all[1].landed(7), 0);
@@ -217,7 +217,7 @@ fn nothing_of_a_removed_peer_is_kept() {
             send(all, 8, Msg::to(target));
             send(all, 300_000, Msg::to(target).tag(1));
             until(all, |all| usage(&all[1]).unexpected == 2);
-            // It is on its way meanwhile.
+            // This message is in flight meanwhile.
             send(all, 8, Msg::to(target).tag(2));
             if is_closed {
                 all[0] = Rails::open(&[domain()], &EpAttr::default()).unwrap();

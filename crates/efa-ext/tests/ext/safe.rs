@@ -56,7 +56,7 @@ fn a_quiet_failure_is_reported_by_a_completion_or_else_by_closing() {
             assert!(done.context == 5 && done.result.is_err(), "{done:?}");
             assert!(matches!(done.payload, Payload::Buf(buf) if buf[..] == *b"unwanted"));
         } else {
-            // It is driven, as by a queue that wants only its receives.
+            // The group is progressed, as by a queue that wants only its receives.
             (0..500).for_each(|_| _ = step(&mut all, 1));
         }
         assert_eq!(all.remove(0).close().is_ok(), is_read, "a write: {is_write}");

@@ -115,7 +115,8 @@ static inline int fi_domain_efa_query_mr(struct fid_domain *domain, struct fid_m
 
 #define FI_EFA_HAVE_AV_OPS 1
 
-/* A peer's state: no handshake started, handshake in progress, handshake received, or failed. */
+/* A peer's state. COLD: no handshake has started. FI_EFA_PEER_GREETING: handshakes are under way.
+ * READY: the peer's handshake has arrived. FAILED: the peer has failed. */
 enum { FI_EFA_PEER_COLD, FI_EFA_PEER_GREETING, FI_EFA_PEER_READY, FI_EFA_PEER_FAILED };
 enum { FI_EFA_ROUTE_NONE, FI_EFA_ROUTE_ADAPTER, FI_EFA_ROUTE_SHM, FI_EFA_ROUTE_UDP };
 

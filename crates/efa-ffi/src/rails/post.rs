@@ -1,4 +1,5 @@
-//! The data transfer calls of a rail group: messages, RMA, and counting writes by immediate data.
+//! The data transfer calls of a rail group: messages, RMA, and counting writes by immediate data. A
+//! write has *landed* once its data is in memory.
 
 use std::ffi::c_void;
 

@@ -39,7 +39,7 @@ static inline void group_meet(struct group *group, const struct group *other)
 	OK(fi_rails_efa_insert(group->rails, other->name, other->name_len, &group->transfer.peer));
 }
 
-/* Its next completion. `other` is driven meanwhile. */
+/* Returns the next completion of `group`. `other` is progressed meanwhile. */
 static inline struct fi_efa_completion group_next(const struct group *group, const struct group *other)
 {
 	struct fi_efa_completion entry;

@@ -152,7 +152,7 @@ static void texts_outlast_other_threads(void)
 	free(text);
 }
 
-static void *sleeper(void *entry)
+static void *blocked_reader(void *entry)
 {
 	EQ(fi_rails_efa_wait(b.rails, entry, 1, -1), 1);
 	return NULL;
@@ -170,7 +170,7 @@ static void waits(struct rig rig)
 	/* Another thread wakes it through the group, and then through the network. */
 	counted.flags = FI_REMOTE_CQ_DATA;
 	for (counted.data = 50; counted.data < 52; counted.data++) {
-		OK(pthread_create(&thread, NULL, sleeper, &entry));
+		OK(pthread_create(&thread, NULL, blocked_reader, &entry));
 		usleep(10000);
 		OK(fi_rails_efa_expect(b.rails, counted.data, 1, NULL));
 		if (counted.data == 50) {

@@ -118,7 +118,7 @@ static inline struct fi_info *hints_for(uint64_t caps)
 	return hints;
 }
 
-/* It frees the hints. */
+/* Opens a rig that satisfies `hints`, and frees them. */
 static inline struct rig rig_open_for(uint32_t api, struct fi_info *hints)
 {
 	struct fi_av_attr av_attr = { 0 };

@@ -69,7 +69,7 @@ static void other_ways_to_say_no(void)
 	HAS_NONE(&fid);
 	g_answer = -FI_EINVAL, g_table = &ops;
 	HAS_NONE(&fid);
-	/* Its own table ends before ops_open. */
+	/* The object's fi_ops table ends before ops_open. */
 	g_answer = 0, ops.size = offsetof(struct fi_ops, ops_open);
 	HAS_NONE(&fid);
 	g_table = NULL;
@@ -96,7 +96,7 @@ static bool is_all(const void *bytes, int value, size_t len)
 	return !len || (*(const unsigned char *)bytes == value && !memcmp(bytes, (const char *)bytes + 1, len - 1));
 }
 
-/* Its header had one call in the table, and fewer fields in each structure. */
+/* An older program's header had one call in the table, and fewer fields in each structure. */
 static void older_program(struct rig rig, struct node node)
 {
 	struct old_stats { size_t size; struct fi_efa_volume sent[FI_EFA_MAX_SUBPROTOCOLS]; };
@@ -118,7 +118,7 @@ static void older_program(struct rig rig, struct node node)
 	OK(fi_close(&rails->fid));
 }
 
-/* Its header has one call more, and one field more in each structure. */
+/* A newer program's header has one call more, and one field more in each structure. */
 static void newer_program(struct rig rig, struct node node)
 {
 	struct new_ops { size_t size; void *known[sizeof(struct fi_efa_ops_ep) / sizeof(void *) - 1]; int (*new)(int); };

@@ -31,26 +31,26 @@ static void reap(struct fid_cq *cq)
 	}
 }
 
-static void post(int side, uintptr_t lane, int i)
+static void post(int side, uintptr_t tag, int i)
 {
 	struct fid_ep *ep = g_node.ep;
-	void *done = &g_done[side][lane][i];
+	void *done = &g_done[side][tag][i];
 	ssize_t rc;
 
 	do {
-		rc = side == TX ? fi_tsend(ep, &g_out[lane][i], 8, NULL, g_node.addr, lane, done) :
-				  fi_trecv(ep, &g_in[lane][i], 8, NULL, FI_ADDR_UNSPEC, lane, 0, done);
+		rc = side == TX ? fi_tsend(ep, &g_out[tag][i], 8, NULL, g_node.addr, tag, done) :
+				  fi_trecv(ep, &g_in[tag][i], 8, NULL, FI_ADDR_UNSPEC, tag, 0, done);
 		if (rc || i % 16 == 0)
 			reap(side == TX ? g_node.tx : g_node.rx);
 	} while (rc == -FI_EAGAIN);
 	OK(rc);
 }
 
-static void *both_sides(void *lane)
+static void *both_sides(void *tag)
 {
 	for (int i = 0; i < MESSAGES; i++) {
-		post(TX, (uintptr_t)lane, i);
-		post(RX, (uintptr_t)lane, i);
+		post(TX, (uintptr_t)tag, i);
+		post(RX, (uintptr_t)tag, i);
 	}
 	while (g_unread[TX] || g_unread[RX])
 		reap(g_node.tx);
@@ -68,18 +68,18 @@ static void *one_side(void *argument)
 	return NULL;
 }
 
-static void run(void *(*work)(void *), int threads, int lanes)
+static void run(void *(*work)(void *), int threads, int tags)
 {
 	pthread_t ids[THREADS];
 
 	memset(g_in, 0, sizeof(g_in));
 	memset(g_done, 0, sizeof(g_done));
-	g_unread[TX] = g_unread[RX] = lanes * MESSAGES;
+	g_unread[TX] = g_unread[RX] = tags * MESSAGES;
 	for (int i = 0; i < threads; i++)
 		OK(pthread_create(&ids[i], NULL, work, CONTEXT(i)));
 	for (int i = 0; i < threads; i++)
 		OK(pthread_join(ids[i], NULL));
-	OK(memcmp(g_in, g_out, lanes * sizeof(*g_in)));
+	OK(memcmp(g_in, g_out, tags * sizeof(*g_in)));
 }
 
 static void *wait_for_signal(void *cq)
@@ -105,9 +105,9 @@ int main(void)
 {
 	struct rig rig = rig_open(FI_THREAD_SAFE);
 
-	for (int lane = 0; lane < THREADS; lane++)
+	for (int tag = 0; tag < THREADS; tag++)
 		for (int i = 0; i < MESSAGES; i++)
-			g_out[lane][i] = lane * MESSAGES + i + 1;
+			g_out[tag][i] = tag * MESSAGES + i + 1;
 
 	g_node = node_open(rig);
 	run(both_sides, THREADS, THREADS);

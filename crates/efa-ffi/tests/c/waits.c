@@ -138,17 +138,17 @@ static void *await_entry(void *cq)
 static void woken_by_another_thread(void)
 {
 	struct node node = node_open(g_rig);
-	pthread_t sleepers[3];
+	pthread_t waiters[3];
 
-	for (size_t i = 0; i < COUNT(sleepers); i++)
-		OK(pthread_create(&sleepers[i], NULL, await_entry, node.rx));
+	for (size_t i = 0; i < COUNT(waiters); i++)
+		OK(pthread_create(&waiters[i], NULL, await_entry, node.rx));
 	IDLES(usleep(IDLE_MS * 1000));
-	for (size_t i = 0; i < COUNT(sleepers); i++) {
+	for (size_t i = 0; i < COUNT(waiters); i++) {
 		OK(fi_recv(node.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
 		POST(fi_inject(node.ep, NULL, 0, node.addr), node.tx, NULL);
 	}
-	for (size_t i = 0; i < COUNT(sleepers); i++)
-		OK(pthread_join(sleepers[i], NULL));
+	for (size_t i = 0; i < COUNT(waiters); i++)
+		OK(pthread_join(waiters[i], NULL));
 	node_close(node);
 }
 

@@ -25,7 +25,7 @@ static void memory_goes_back(void)
 		START(fi_tinject(g_node.ep, message, LEN, g_peer, 0));
 		g_job->completions++;
 	}
-	/* It follows the flood, so all of that has arrived. */
+	/* This exchange follows the flood, so all of that has arrived. */
 	pair_exchange(300);
 	if (g_rank == 1) {
 		held = resident_pages() - before;

@@ -61,7 +61,7 @@ static void all_to_all(int first, int ranks, int eps)
  * The pollers make more first contacts with ranks that compute than one user may have descriptors
  * in flight. Then they talk among themselves, and so do two bystanders, as another job would.
  */
-enum { POLLERS = 8, BYSTANDERS = 2, SLEEPERS = 2, SLEEPER_EPS = 20, CONTACTS = SLEEPERS * SLEEPER_EPS };
+enum { POLLERS = 8, BYSTANDERS = 2, WAITERS = 2, WAITER_EPS = 20, CONTACTS = WAITERS * WAITER_EPS };
 
 static void poller(void)
 {
@@ -71,7 +71,7 @@ static void poller(void)
 
 #define CONTACT(i) fi_tsend(g_node.ep, &g_rank, sizeof(g_rank), NULL, addrs[i], g_rank, &ops[i])
 	for (int i = 0; i < CONTACTS; i++) {
-		addrs[i] = rank_insert(POLLERS + BYSTANDERS + i / SLEEPER_EPS, i % SLEEPER_EPS);
+		addrs[i] = rank_insert(POLLERS + BYSTANDERS + i / WAITER_EPS, i % WAITER_EPS);
 		rcs[i] = CONTACT(i);
 		TRUE(!rcs[i] || rcs[i] == -FI_EAGAIN);
 	}
@@ -93,9 +93,9 @@ static void bystander(void)
 	barrier(progress);
 }
 
-static void sleeper(void)
+static void waiter(void)
 {
-	struct op ops[SLEEPER_EPS * POLLERS] = { 0 };
+	struct op ops[WAITER_EPS * POLLERS] = { 0 };
 	int in[COUNT(ops)];
 
 	barrier(nap);
@@ -110,12 +110,12 @@ static void sleeper(void)
 
 static void late_ranks(void)
 {
-	bool is_sleeper = g_rank >= POLLERS + BYSTANDERS;
+	bool is_waiter = g_rank >= POLLERS + BYSTANDERS;
 
-	/* A sleeper stands for many ranks. */
-	become_ordinary(is_sleeper ? 4 * LIMIT : LIMIT);
-	endpoints_open(is_sleeper ? SLEEPER_EPS : 1);
-	(is_sleeper ? sleeper : g_rank < POLLERS ? poller : bystander)();
+	/* A waiter stands for many ranks. */
+	become_ordinary(is_waiter ? 4 * LIMIT : LIMIT);
+	endpoints_open(is_waiter ? WAITER_EPS : 1);
+	(is_waiter ? waiter : g_rank < POLLERS ? poller : bystander)();
 	barrier(progress);
 }
 
@@ -133,7 +133,7 @@ static void many_endpoints(void)
 int main(int argc, char **argv)
 {
 	static const struct scenario scenarios[] = {
-		SCENARIO(late_ranks, POLLERS + BYSTANDERS + SLEEPERS, "one-host shm"),
+		SCENARIO(late_ranks, POLLERS + BYSTANDERS + WAITERS, "one-host shm"),
 		SCENARIO(many_endpoints, 4, "one-host shm"),
 	};
 

@@ -98,7 +98,7 @@ static void nixl(void)
 	OK(fi_setopt(ep, FI_OPT_ENDPOINT, FI_OPT_EFA_USE_UNSOLICITED_WRITE_RECV, &(bool){ false }, sizeof(bool)));
 	OK(fi_setopt(ep, FI_OPT_ENDPOINT, FI_OPT_EFA_RNR_RETRY, &(size_t){ 7 }, sizeof(size_t)));
 	pair_join();
-	pair_greet();
+	pair_handshake();
 	takes_writes(BURST);
 	takes_sends(BURST);
 }
@@ -148,7 +148,7 @@ static void asked_rx_size(void)
 	hints->rx_attr->size = 20000;
 	rank_bind(hints, 0);
 	pair_join();
-	pair_greet();
+	pair_handshake();
 	takes_sends(20000);
 }
 
@@ -156,7 +156,7 @@ static void asked_cq_size(void)
 {
 	rank_bind(rank_hints(FI_TAGGED | FI_RMA), LARGE_CQ);
 	pair_join();
-	pair_greet();
+	pair_handshake();
 	takes_writes(WRITES);
 }
 

@@ -12,7 +12,7 @@
 #define THERE(offset) g_peer, g_job->window.addr + (offset), g_job->window.key
 
 static const size_t g_sizes[] = { 1, 64, 4096, 8192, 65537, 1 << 20, LARGEST };
-/* It has a byte before it and one after it that no region covers. */
+/* The memory has a byte before it and one after it that no region covers. */
 static unsigned char *g_memory;
 static struct window g_mine;
 

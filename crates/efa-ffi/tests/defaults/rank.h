@@ -8,7 +8,7 @@
 #define RANK_API FI_VERSION(1, 18)
 #define ANY FI_ADDR_UNSPEC
 
-/* Its address is the operation's context. */
+/* An operation, whose address is its context. */
 struct op {
 	struct fi_context2 context;
 	bool has_ended;
@@ -141,8 +141,8 @@ static inline void pair_exchange(uint64_t tag)
 	barrier(progress);
 }
 
-/* Their handshakes are over when it returns, and neither polls any more. */
-static inline void pair_greet(void)
+/* Completes the handshakes of both ranks, after which neither polls. */
+static inline void pair_handshake(void)
 {
 	pair_exchange(100);
 	pair_exchange(200);
@@ -154,7 +154,7 @@ static inline void pair_open(uint64_t caps)
 {
 	rank_bind(rank_hints(FI_TAGGED | caps), 0);
 	pair_join();
-	pair_greet();
+	pair_handshake();
 }
 
 /* Takes `count` messages of tag 0 and `len` bytes, which must begin with 0, 1, 2 and so on. */

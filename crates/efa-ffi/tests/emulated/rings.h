@@ -46,7 +46,7 @@ int efadv_query_device(struct ibv_context *context, struct efadv_device_attr *at
 	return rc;
 }
 
-/* It notes the dmabuf, and uses none. */
+/* Records the dmabuf, and creates the queue without one. */
 struct ibv_cq_ex *efadv_create_cq(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr,
 				  struct efadv_cq_init_attr *efa, uint32_t len)
 {

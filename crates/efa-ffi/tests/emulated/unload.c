@@ -4,7 +4,7 @@
 #include <dlfcn.h>
 #include <rdma/fabric.h>
 
-/* It is not linked with libfabric, whose other calls are inline. */
+/* This program is not linked with libfabric, whose other calls are inline. */
 static void *g_libfabric;
 #define LOADED(name) ((__typeof__(name) *)dlsym(g_libfabric, #name))
 #define fi_getinfo LOADED(fi_getinfo)
@@ -38,7 +38,7 @@ static void unloads(void)
 	if (g_closes)
 		pair_close();
 	OK(dlclose(g_libfabric));
-	/* It has to stay for the thread of an open domain, and for hooks in libc. */
+	/* The provider has to stay loaded for the thread of an open domain, and for hooks in libc. */
 	EQ(is_loaded("libefa-fi.so"), g_has_hooks || !g_closes);
 	OK(munmap(g_out, LEN));
 	/* Nor is a handler left for this. */

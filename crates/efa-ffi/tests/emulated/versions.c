@@ -48,7 +48,7 @@ static int granted_mr_mode(enum fi_ep_type type, uint64_t caps, uint64_t mode, i
 	return rc;
 }
 
-/* Its error entry ends before `err_data_size`, so what follows is neither read nor written. */
+/* An old error entry ends before `err_data_size`, so what follows is neither read nor written. */
 static void an_old_program_runs(void)
 {
 	struct fi_info *hints = hints_for(FI_TAGGED | FI_DIRECTED_RECV);

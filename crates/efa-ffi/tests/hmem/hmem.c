@@ -19,7 +19,7 @@ static const size_t g_sizes[] = { 0, 8, 5000, 60000, 200000, LEN };
 /* The adapter has RDMA. */
 static bool g_has_rdma;
 
-/* It frees the hints. */
+/* Returns whether the provider satisfies `hints`, and frees them. */
 static bool is_offered(struct fi_info *hints)
 {
 	struct fi_info *info = NULL;

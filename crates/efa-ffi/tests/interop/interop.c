@@ -23,7 +23,7 @@ static void play(const char *option)
 {
 	bool is_first = g_side.is_first, is_exhausted = !strcmp(option, "exhausted");
 
-	lanes_initialize(MAX_RTM_HEADER, FI_SEND, FI_RECV);
+	directions_initialize(MAX_RTM_HEADER, FI_SEND, FI_RECV);
 	/* Before any handshake, so that requests carry the raw address. */
 	round_play((struct round){ .kind = TAGGED, .sends = is_first, .receives = !is_first });
 	if (is_exhausted && !is_first)
@@ -33,7 +33,7 @@ static void play(const char *option)
 			.kind = kind, .sends = true, .receives = true, .is_exhausted = is_exhausted });
 	if (is_exhausted)
 		return;
-	lanes_finalize();
+	directions_finalize();
 	side_close();
 }
 

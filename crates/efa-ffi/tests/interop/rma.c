@@ -5,7 +5,7 @@
 
 #include <rdma/fi_rma.h>
 
-#include "lane.h"
+#include "direction.h"
 #include "pair.h"
 
 /* Any mix of the first three is a kind of write. */
@@ -45,17 +45,17 @@ static void progress(void)
 	op->is_done = true, op->entry = entry;
 }
 
-static void maps_swap(const struct lane *lane)
+static void maps_swap(const struct direction *dir)
 {
 	static struct map map;
 
 	for (size_t i = 0; i < g_size_count; i++) {
-		const struct iovec *iovs = lane->ops[i].iovs;
+		const struct iovec *iovs = dir->ops[i].iovs;
 
-		map.counts[i] = lane->ops[i].count;
+		map.counts[i] = dir->ops[i].count;
 		for (size_t j = 0; j < map.counts[i]; j++)
 			map.iovs[i][j] = (struct fi_rma_iov){
-				(uintptr_t)iovs[j].iov_base, iovs[j].iov_len, fi_mr_key(lane->mr) };
+				(uintptr_t)iovs[j].iov_base, iovs[j].iov_len, fi_mr_key(dir->mr) };
 	}
 	side_swap(&map, &g_peers_map, sizeof(map));
 }
@@ -126,13 +126,13 @@ static void op_post(struct op *op, size_t index)
 		memset(op->iovs[i].iov_base, 0, op->iovs[i].iov_len);
 }
 
-static void lane_run(struct lane *lane)
+static void direction_run(struct direction *dir)
 {
 	uint64_t flags = FI_RMA | (g_kind & READS ? FI_READ : FI_WRITE);
 
 	for (size_t i = 0; i < g_size_count; i++)
-		op_post(&lane->ops[i], i);
-	for (struct op *op = lane->ops; op < lane->ops + g_size_count; op++) {
+		op_post(&dir->ops[i], i);
+	for (struct op *op = dir->ops; op < dir->ops + g_size_count; op++) {
 		while (!op->is_done)
 			progress();
 		EQ(op->entry.flags & flags, flags);
@@ -158,13 +158,13 @@ static void arrivals_check(void)
 static void round_play(unsigned kind, bool initiates, bool is_target)
 {
 	g_kind = kind;
-	lane_prepare(&g_in, false, 0);
-	lane_prepare(&g_out, false, 0);
+	direction_prepare(&g_in, false, 0);
+	direction_prepare(&g_out, false, 0);
 	for (size_t i = 0; i < g_size_count; i++)
 		op_fill(&g_out.ops[i]);
 	maps_swap(kind & READS ? &g_out : &g_in);
 	if (initiates)
-		lane_run(kind & READS ? &g_in : &g_out);
+		direction_run(kind & READS ? &g_in : &g_out);
 	side_barrier(progress);
 	if (kind & READS ? initiates : is_target)
 		arrivals_check();
@@ -176,13 +176,13 @@ static void play(const char *option)
 	bool starts_by_reading = !strcmp(option, "read-first");
 
 	TRUE(starts_by_reading || !*option);
-	lanes_initialize(MAX_RTW_HEADER, FI_WRITE | FI_REMOTE_READ, FI_READ | FI_REMOTE_WRITE);
+	directions_initialize(MAX_RTW_HEADER, FI_WRITE | FI_REMOTE_READ, FI_READ | FI_REMOTE_WRITE);
 	/* Before any handshake. */
 	round_play(starts_by_reading ? READS : CQ_DATA, g_side.is_first, !g_side.is_first);
 	for (unsigned kind = 0; kind <= READS; kind++)
 		round_play(kind, true, true);
 	round_play(READS, true, true);
-	lanes_finalize();
+	directions_finalize();
 	side_close();
 }
 

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "lane.h"
+#include "direction.h"
 
 enum { TAGGED = 1, UNEXPECTED = 2, CQ_DATA = 4, DELIVERY_COMPLETE = 8, KINDS = 16 };
 enum { MAX_RTM_HEADER = 96, SPARE = 100 };
@@ -61,10 +61,10 @@ static void op_post(struct op *op, bool is_send, unsigned kind)
 	OK(rc);
 }
 
-static void lane_post(struct lane *lane, unsigned kind)
+static void direction_post(struct direction *dir, unsigned kind)
 {
 	for (size_t i = 0; i < g_size_count; i++)
-		op_post(&lane->ops[i], lane == &g_out, kind);
+		op_post(&dir->ops[i], dir == &g_out, kind);
 }
 
 static void op_check_received(const struct op *op, unsigned kind)
@@ -112,19 +112,19 @@ static void round_finish(struct round round)
 static void round_play(struct round round)
 {
 	if (round.receives)
-		lane_prepare(&g_in, round.is_exhausted, SPARE);
+		direction_prepare(&g_in, round.is_exhausted, SPARE);
 	if (round.receives && !(round.kind & UNEXPECTED))
-		lane_post(&g_in, round.kind);
+		direction_post(&g_in, round.kind);
 	side_barrier(progress);
 	if (round.sends) {
-		lane_prepare(&g_out, round.is_exhausted, 0);
+		direction_prepare(&g_out, round.is_exhausted, 0);
 		for (size_t i = 0; i < g_size_count; i++)
 			op_fill(&g_out.ops[i]);
-		lane_post(&g_out, round.kind);
+		direction_post(&g_out, round.kind);
 	}
 	if (round.kind & UNEXPECTED) {
 		round_await_arrival(round);
-		lane_post(&g_in, round.kind);
+		direction_post(&g_in, round.kind);
 	}
 	round_finish(round);
 }

@@ -31,11 +31,11 @@ pub enum Payload {
 /// The remote queue pair of a work request.
 #[derive(Debug)]
 pub struct Dest {
-    /// The address handle of its adapter.
+    /// The address handle of the remote adapter.
     pub ah: Arc<Ah>,
-    /// Its number.
+    /// The remote queue pair's number.
     pub qpn: u32,
-    /// Its queue key.
+    /// The remote queue pair's queue key.
     pub qkey: u32,
 }
 

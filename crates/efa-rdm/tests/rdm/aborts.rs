@@ -4,12 +4,12 @@ use efa_device::sim::Verdict;
 use efa_rdm::wire::{Body, PeerError};
 use efa_rdm::*;
 
-use crate::puppet::{Puppet, eager, long, medium, only};
+use crate::mock_peer::{MockPeer, eager, long, medium, only};
 use crate::rig::*;
 
 #[test]
 fn the_second_of_three_messages_fails_alone() {
-    // Its length, the type and number of the packet that fails, and whether a receive has matched it.
+    // The message's length, the failing packet's type and number, and whether a receive matched.
     let cases = [
         (9, 65, 1, false),
         (MEDIUM, 67, 1, true),
@@ -53,41 +53,41 @@ fn abort(op_id: u32, ref_kind: u32) -> Body {
 
 #[test]
 fn an_aborted_message_that_nothing_has_matched_was_never_sent() {
-    let mut puppet = Puppet::greeted();
-    puppet.say(eager(3), &pattern(3, 4));
-    puppet.say(medium(2, 20, 0), &[0; 10]);
-    puppet.say(abort(2, PeerError::MESSAGE), &[]);
-    puppet.say(abort(1, PeerError::SKIP), &[]);
-    puppet.say(medium(0, 20, 0), &[0; 10]);
-    puppet.say(abort(0, PeerError::MESSAGE), &[]);
-    puppet.rig.recv(0, 4, Match::untagged(), 3);
-    puppet.rig.expect(0, 4, 3);
-    puppet.rig.finish();
-    assert_eq!(puppet.bad_packets(), 0);
+    let mut mock = MockPeer::after_handshake();
+    mock.exchange(eager(3), &pattern(3, 4));
+    mock.exchange(medium(2, 20, 0), &[0; 10]);
+    mock.exchange(abort(2, PeerError::MESSAGE), &[]);
+    mock.exchange(abort(1, PeerError::SKIP), &[]);
+    mock.exchange(medium(0, 20, 0), &[0; 10]);
+    mock.exchange(abort(0, PeerError::MESSAGE), &[]);
+    mock.rig.recv(0, 4, Match::untagged(), 3);
+    mock.rig.expect(0, 4, 3);
+    mock.rig.finish();
+    assert_eq!(mock.bad_packets(), 0);
 }
 
 #[test]
 fn an_abort_by_id_ends_that_send_or_that_receive() {
-    let mut puppet = Puppet::greeted();
-    puppet.rig.recv(0, LONG, Match::untagged(), 1);
-    let Body::Cts(cts) = only(&puppet.say(long(0, LONG as u64, 7), &[])) else { panic!() };
-    puppet.rig.send(0, LONG, Puppet::msg(), 2);
-    let send_id = crate::puppet::send_id(only(&puppet.listen())).unwrap();
+    let mut mock = MockPeer::after_handshake();
+    mock.rig.recv(0, LONG, Match::untagged(), 1);
+    let Body::Cts(cts) = only(&mock.exchange(long(0, LONG as u64, 7), &[])) else { panic!() };
+    mock.rig.send(0, LONG, MockPeer::msg(), 2);
+    let send_id = crate::mock_peer::send_id(only(&mock.listen())).unwrap();
     for (op_id, context) in [(cts.recv_id, 1), (send_id, 2)] {
-        puppet.say(abort(op_id, PeerError::OPERATION), &[]);
-        assert_eq!(puppet.rig.fault(0, context), Fault::ABORTED);
-        assert!(puppet.rig.done[0].is_empty());
+        mock.exchange(abort(op_id, PeerError::OPERATION), &[]);
+        assert_eq!(mock.rig.fault(0, context), Fault::ABORTED);
+        assert!(mock.rig.done[0].is_empty());
     }
-    puppet.rig.finish();
+    mock.rig.finish();
 }
 
 #[test]
 fn a_peer_that_cannot_be_told_gets_nothing_more() {
-    let mut puppet = Puppet::greeted();
-    let log = puppet.rig.watch(|_| Verdict::Fail(Fault::BAD_LOCAL_KEY));
+    let mut mock = MockPeer::after_handshake();
+    let log = mock.rig.watch(|_| Verdict::Fail(Fault::BAD_LOCAL_KEY));
     for context in [1, 2] {
-        puppet.rig.send(0, EAGER, Puppet::msg(), context);
-        assert_eq!(puppet.rig.fault(0, context), Fault::BAD_LOCAL_KEY);
+        mock.rig.send(0, EAGER, MockPeer::msg(), context);
+        assert_eq!(mock.rig.fault(0, context), Fault::BAD_LOCAL_KEY);
     }
     assert_eq!(log.take().iter().map(|seen| seen.kind).collect::<Vec<_>>(), [64]);
 }

@@ -3,7 +3,7 @@
 use efa_device::sim::Verdict;
 use efa_rdm::*;
 
-use crate::puppet::{Puppet, eager};
+use crate::mock_peer::{MockPeer, eager};
 use crate::rig::*;
 
 const SOFT: usize = 30_000;
@@ -56,7 +56,7 @@ fn past_the_second_the_offender_fails_and_the_others_go_on() {
     let eq = EventQueue::open();
     rig.eps[0].bind_eq(&eq, 0);
     rig.send(2, MEDIUM, to(0), 1);
-    // It does not hear the request to hold back.
+    // The THROTTLE packet reaches the offender too late.
     rig.watch(|seen| match seen.kind {
         63 => Verdict::Delay(std::time::Duration::from_millis(100)),
         _ => Verdict::Deliver,
@@ -79,12 +79,12 @@ fn past_the_second_the_offender_fails_and_the_others_go_on() {
 
 #[test]
 fn messages_behind_a_gap_count_too() {
-    let mut puppet = Puppet::open_on(open(1));
+    let mut mock = MockPeer::open_on(open(1));
     for msg_id in 1..3000 {
-        puppet.say(eager(msg_id), &[0; 200]);
-        assert!(puppet.rig.eps[0].usage().backlog <= HARD);
+        mock.exchange(eager(msg_id), &[0; 200]);
+        assert!(mock.rig.eps[0].usage().backlog <= HARD);
     }
-    assert!(is_idle(&puppet.rig.eps[0]) && puppet.bad_packets() > 0);
+    assert!(is_idle(&mock.rig.eps[0]) && mock.bad_packets() > 0);
 }
 
 #[test]

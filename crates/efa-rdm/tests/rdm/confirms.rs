@@ -13,7 +13,7 @@ const FETCHED: u8 = 61;
 const CONFIRM: u8 = 62;
 const LONGREAD: u8 = 128;
 
-/// It shares the address vector, and so the address handle, of endpoint 0.
+/// A sender that shares the address vector, and so the address handle, of endpoint 0.
 struct Sender {
     ep: RawEp,
     mr: Mr,

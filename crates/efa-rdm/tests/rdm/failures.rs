@@ -113,7 +113,7 @@ fn closing_delivers_an_owed_receipt_and_an_injected_message() {
 
 /// As the C provider does until its first poll. It has sent no handshake by then.
 #[test]
-fn closing_waits_longer_to_answer_a_stranger_that_refuses_but_not_for_ever() {
+fn closing_waits_longer_to_answer_an_unknown_peer_that_refuses_but_not_for_ever() {
     for (refusals, seconds) in [(32, 2..20), (usize::MAX, 20..21)] {
         let mut rig = Rig::open(2);
         let (closer, mut verdicts) = (rig.eps[1].addr(), repeat_n(Verdict::Refuse, refusals));
@@ -141,7 +141,7 @@ fn closing_returns_although_the_peer_is_dead_or_refuses_for_ever() {
         [EAGER, MEDIUM, LONG].into_iter().for_each(|len| rig.send(1, len, to(0), 1));
         let (ep, start) = (rig.eps.pop().unwrap(), Instant::now());
         let closing = thread::spawn(|| ep.close());
-        // Its polls alone would take a million turns to use up the second that it may wait.
+        // Closing alone would take a million polls to use up the second that it may wait.
         while !closing.is_finished() {
             assert!(start.elapsed() < Duration::from_secs(60), "closing hangs");
             rig.net.advance(Duration::from_millis(50));
@@ -188,7 +188,7 @@ fn a_peer_that_never_answered_points_to_the_security_group() {
     rig.finish();
 }
 
-/// Its peer may be waiting for it, with bad news that later messages wait behind.
+/// A peer may hold an error report until the handshake comes, and later messages wait behind that.
 #[test]
 fn a_lost_handshake_leaves_nobody_waiting() {
     let mut rig = Rig::open(2);

@@ -4,7 +4,7 @@ use efa_device::sim::SimNet;
 use efa_rdm::wire::*;
 use efa_rdm::{Access, Av, Buf, Domain, Ep, EpAttr, Fabric, FiAddr, Match, Msg, Window};
 
-use crate::puppet::{Puppet, eager, only};
+use crate::mock_peer::{MockPeer, eager, only};
 use crate::rig::*;
 
 #[test]
@@ -14,17 +14,17 @@ fn any_first_packet_gets_one_handshake() {
     let features = Features::CONNID_HEADER | Features::RMA_ERROR;
     let hello = Handshake { features, ..Handshake::default() };
     for first in [eager(0), eager(5), empty_write, Body::Handshake(hello)] {
-        let mut puppet = Puppet::open();
-        let answers = puppet.say(first, &[]);
+        let mut mock = MockPeer::open();
+        let answers = mock.exchange(first, &[]);
         let Body::Handshake(handshake) = only(&answers) else { panic!("{answers:?}") };
         assert!(handshake.device_version.is_some());
         assert!(handshake.features.contains(Features::DELIVERY_COMPLETE | Features::CONNID_HEADER));
-        assert_eq!(answers[0].0.sender.connid, Some(puppet.rig.eps[0].addr().connid));
+        assert_eq!(answers[0].0.sender.connid, Some(mock.rig.eps[0].addr().connid));
 
         for later in [eager(1), Body::Handshake(hello), empty_write, Body::Handshake(hello)] {
-            assert_eq!(puppet.say(later, &[]), []);
+            assert_eq!(mock.exchange(later, &[]), []);
         }
-        assert_eq!((puppet.bad_packets(), puppet.rig.done[0].len()), (0, 0));
+        assert_eq!((mock.bad_packets(), mock.rig.done[0].len()), (0, 0));
     }
 }
 
@@ -35,18 +35,18 @@ fn the_raw_address_is_sent_until_the_peers_handshake_says_otherwise() {
         (Features::empty(), false, false),
         (Features::CONNID_HEADER | Features::CONSTANT_HEADER_LENGTH, true, false),
     ] {
-        let mut puppet = Puppet::open();
-        let addr = puppet.rig.eps[0].addr();
-        let sender = |puppet: &mut Puppet| {
-            puppet.rig.eps[0].inject(b"hello", Puppet::msg()).unwrap();
-            puppet.listen()[0].0.sender
+        let mut mock = MockPeer::open();
+        let addr = mock.rig.eps[0].addr();
+        let sender = |mock: &mut MockPeer| {
+            mock.rig.eps[0].inject(b"hello", MockPeer::msg()).unwrap();
+            mock.listen()[0].0.sender
         };
-        assert_eq!(sender(&mut puppet), Sender { raw_addr: Some(addr), connid: None });
-        puppet.say(eager(0), &[]);
-        assert_eq!(sender(&mut puppet), Sender { raw_addr: Some(addr), connid: None });
-        puppet.say(Body::Handshake(Handshake { features, ..Handshake::default() }), &[]);
+        assert_eq!(sender(&mut mock), Sender { raw_addr: Some(addr), connid: None });
+        mock.exchange(eager(0), &[]);
+        assert_eq!(sender(&mut mock), Sender { raw_addr: Some(addr), connid: None });
+        mock.exchange(Body::Handshake(Handshake { features, ..Handshake::default() }), &[]);
         let (raw_addr, connid) = (has_raw_addr.then_some(addr), has_connid.then_some(addr.connid));
-        assert_eq!(sender(&mut puppet), Sender { raw_addr, connid });
+        assert_eq!(sender(&mut mock), Sender { raw_addr, connid });
     }
 }
 

@@ -6,7 +6,7 @@ use efa_device::sim::Verdict;
 use efa_rdm::wire::{Body, Features, Handshake, Ids, RmaIov, RmaIovs, Rtm, Transfer};
 use efa_rdm::*;
 
-use crate::puppet::{Puppet, data, only, rtm};
+use crate::mock_peer::{MockPeer, data, only, rtm};
 use crate::rig::{EAGER, LONG, Log, Rig, is_idle, kinds, pattern, settings, sim_attr, to};
 
 const CTS: u8 = 3;
@@ -122,20 +122,20 @@ fn a_receive_from_a_sender_that_died_before_the_read_fails_once() {
 }
 
 /// Offers a message to an endpoint whose device cannot read, and returns the answer.
-fn offer_to_unable(features: Features) -> (Puppet, Body) {
-    let mut puppet = Puppet::open();
-    puppet.say(Body::Handshake(Handshake { features, ..Handshake::default() }), &[]);
-    puppet.rig.recv(0, 100, Match::untagged(), 1);
+fn offer_to_unable(features: Features) -> (MockPeer, Body) {
+    let mut mock = MockPeer::open();
+    mock.exchange(Body::Handshake(Handshake { features, ..Handshake::default() }), &[]);
+    mock.rig.recv(0, 100, Match::untagged(), 1);
     let source = RmaIovs::new([RmaIov { addr: 4096, len: 100, key: 9 }]).unwrap();
     let offer =
         Transfer::LongRead { msg_length: 100, send_id: 5, source, runt: None, confirms: false };
-    let answer = only(&puppet.say(rtm(0, offer), &[]));
-    (puppet, answer)
+    let answer = only(&mock.exchange(rtm(0, offer), &[]));
+    (mock, answer)
 }
 
 #[test]
 fn after_read_nack_the_same_message_goes_on_by_cts() {
-    let (mut puppet, answer) = offer_to_unable(Features::READ_NACK);
+    let (mut mock, answer) = offer_to_unable(Features::READ_NACK);
     assert!(matches!(answer, Body::ReadNack(ids) if ids.send_id == 5), "{answer:?}");
     let transfer = Transfer::LongCts {
         msg_length: 100,
@@ -145,18 +145,18 @@ fn after_read_nack_the_same_message_goes_on_by_cts() {
         after_read_nack: true,
     };
     let again = Body::Rtm(Rtm { msg_id: 0, tag: None, cq_data: None, transfer });
-    let Body::Cts(cts) = only(&puppet.say(again, &[])) else { panic!("no CTS") };
+    let Body::Cts(cts) = only(&mock.exchange(again, &[])) else { panic!("no CTS") };
     assert_eq!((cts.send_id, cts.recv_length), (6, 100));
-    assert!(puppet.say(again, &[]).is_empty(), "the repeat got an answer");
-    puppet.say(data(cts.recv_id, 0, 100), &pattern(1, 100));
-    puppet.rig.expect(0, 100, 1);
+    assert!(mock.exchange(again, &[]).is_empty(), "the repeat got an answer");
+    mock.exchange(data(cts.recv_id, 0, 100), &pattern(1, 100));
+    mock.rig.expect(0, 100, 1);
 }
 
 #[test]
 fn a_peer_that_takes_no_read_nack_is_not_left_waiting() {
-    let (mut puppet, answer) = offer_to_unable(Features::empty());
+    let (mut mock, answer) = offer_to_unable(Features::empty());
     assert!(matches!(answer, Body::Eor(ids) if ids.send_id == 5), "{answer:?}");
-    assert!(puppet.rig.completion(0, 1).result.unwrap_err().to_string().contains("READ_NACK"));
+    assert!(mock.rig.completion(0, 1).result.unwrap_err().to_string().contains("READ_NACK"));
 }
 
 /// Fails a second message with `fault` while the first waits to be fetched.
@@ -250,8 +250,8 @@ fn neighbour(rig: &mut Rig) -> Ep {
 
 #[test]
 fn a_read_that_no_send_stands_behind_is_denied() {
-    let mut puppet = Puppet::open();
-    puppet.say(Body::Handshake(Handshake::default()), &[]);
-    let answer = only(&puppet.say(Body::Fetched(Ids { send_id: 5, recv_id: 6 }), &[]));
+    let mut mock = MockPeer::open();
+    mock.exchange(Body::Handshake(Handshake::default()), &[]);
+    let answer = only(&mock.exchange(Body::Fetched(Ids { send_id: 5, recv_id: 6 }), &[]));
     assert!(matches!(answer, Body::PeerError(news) if (news.op_id, news.ref_kind) == (6, 0)));
 }

@@ -9,7 +9,7 @@ use crate::rig::*;
 
 const LOSE: Verdict = Verdict::Fail(Fault::UNRESPONSIVE);
 
-fn greeted() -> Rig {
+fn after_handshake() -> Rig {
     let mut rig = Rig::open(2);
     both_ways(&mut rig);
     rig
@@ -35,7 +35,7 @@ fn pass(rig: &mut Rig, seconds: u32) {
 fn after_one_timeout_new_operations_work_in_both_directions() {
     for len in [EAGER, MEDIUM, LONG] {
         for (seconds, inserts_again) in [(0, false), (30, false), (0, true), (30, true)] {
-            let mut rig = greeted();
+            let mut rig = after_handshake();
             rig.watch(|_| LOSE);
             rig.send(0, len, to(1), 1);
             assert_eq!(rig.fault(0, 1), Fault::UNRESPONSIVE);
@@ -52,7 +52,7 @@ fn after_one_timeout_new_operations_work_in_both_directions() {
 
 #[test]
 fn the_peer_that_noticed_nothing_may_be_the_first_to_send() {
-    let mut rig = greeted();
+    let mut rig = after_handshake();
     rig.watch(|_| LOSE);
     rig.send(0, EAGER, to(1), 1);
     rig.fault(0, 1);
@@ -65,7 +65,7 @@ fn the_peer_that_noticed_nothing_may_be_the_first_to_send() {
 
 #[test]
 fn word_of_a_dropped_message_does_not_fail_a_later_one() {
-    let mut rig = greeted();
+    let mut rig = after_handshake();
     // Endpoint 0 hears that all has arrived, and so notices nothing.
     let late = Verdict::Delay(Duration::from_secs(8));
     let sender = rig.eps[0].addr();
@@ -93,7 +93,7 @@ fn word_of_a_dropped_message_does_not_fail_a_later_one() {
 
 #[test]
 fn a_send_that_completed_behind_a_lost_one_is_delivered() {
-    let mut rig = greeted();
+    let mut rig = after_handshake();
     let mut first = Some(LOSE);
     rig.watch(move |_| first.take().unwrap_or(Verdict::Deliver));
     (1..=2).for_each(|context| rig.send(0, EAGER, to(1), context));
@@ -108,7 +108,7 @@ fn a_send_that_completed_behind_a_lost_one_is_delivered() {
 #[test]
 fn each_operation_ends_once_wherever_the_network_fails() {
     for_each_seed(200, |seed| {
-        let (mut rig, mut random) = (greeted(), fastrand::Rng::with_seed(seed));
+        let (mut rig, mut random) = (after_handshake(), fastrand::Rng::with_seed(seed));
         let window = rig.window(1, &pattern(9, LONG), BOTH);
         let (mut count, lost) = (0, random.usize(..60));
         let lost = lost..lost + random.choice([1, 2, 5, 1000]).unwrap();
@@ -183,7 +183,7 @@ fn a_directed_receive_from_a_dead_peer_fails_and_others_stay() {
 
 #[test]
 fn a_directed_receive_waits_for_a_peer_that_has_come_back() {
-    let mut rig = greeted();
+    let mut rig = after_handshake();
     rig.watch(|_| LOSE);
     rig.send(0, EAGER, to(1), 1);
     rig.fault(0, 1);

@@ -3,7 +3,7 @@
 use efa_rdm::wire::*;
 use efa_rdm::{FiAddr, Match};
 
-use crate::puppet::{Packet, Puppet, eager, only};
+use crate::mock_peer::{MockPeer, Packet, eager, only};
 use crate::rig::*;
 
 fn hello(features: Features) -> Body {
@@ -14,31 +14,31 @@ fn hello(features: Features) -> Body {
 }
 
 /// One message has gone each way.
-fn open(features: Features) -> Puppet {
-    let mut puppet = Puppet::open();
-    puppet.say(hello(features), &[]);
-    receive(&mut puppet, 0);
-    assert_eq!(only(&inject(&mut puppet)), eager(0));
-    puppet
+fn open(features: Features) -> MockPeer {
+    let mut mock = MockPeer::open();
+    mock.exchange(hello(features), &[]);
+    receive(&mut mock, 0);
+    assert_eq!(only(&inject(&mut mock)), eager(0));
+    mock
 }
 
 #[track_caller]
-fn receive(puppet: &mut Puppet, msg_id: u32) -> Vec<Packet> {
-    puppet.rig.recv(0, EAGER, Match::untagged(), 1);
-    let answers = puppet.say(eager(msg_id), &pattern(1, EAGER));
-    assert_eq!(puppet.rig.expect(0, EAGER, 1), Some(FiAddr(1)));
+fn receive(mock: &mut MockPeer, msg_id: u32) -> Vec<Packet> {
+    mock.rig.recv(0, EAGER, Match::untagged(), 1);
+    let answers = mock.exchange(eager(msg_id), &pattern(1, EAGER));
+    assert_eq!(mock.rig.expect(0, EAGER, 1), Some(FiAddr(1)));
     answers
 }
 
-fn inject(puppet: &mut Puppet) -> Vec<Packet> {
-    puppet.rig.eps[0].inject(b"", Puppet::msg()).unwrap();
-    puppet.listen()
+fn inject(mock: &mut MockPeer) -> Vec<Packet> {
+    mock.rig.eps[0].inject(b"", MockPeer::msg()).unwrap();
+    mock.listen()
 }
 
-fn insert_again(puppet: &Puppet) {
-    let av = puppet.rig.eps[0].av();
+fn insert_again(mock: &MockPeer) {
+    let av = mock.rig.eps[0].av();
     av.remove(FiAddr(1)).unwrap();
-    av.insert(puppet.addr()).unwrap();
+    av.insert(mock.addr()).unwrap();
 }
 
 #[track_caller]
@@ -53,44 +53,44 @@ fn receipt_for(query: &[Packet]) -> Body {
 
 #[test]
 fn with_efa_rs_ids_go_on_after_a_removal() {
-    let mut puppet = open(Features::RMA_ERROR);
-    insert_again(&puppet);
-    assert_eq!(only(&inject(&mut puppet)), eager(1));
-    receive(&mut puppet, 1);
+    let mut mock = open(Features::RMA_ERROR);
+    insert_again(&mock);
+    assert_eq!(only(&inject(&mut mock)), eager(1));
+    receive(&mut mock, 1);
 }
 
 #[test]
 fn ids_go_on_if_only_this_end_has_removed_the_other() {
-    let mut puppet = open(Features::empty());
-    insert_again(&puppet);
-    let mut packets = inject(&mut puppet);
+    let mut mock = open(Features::empty());
+    insert_again(&mock);
+    let mut packets = inject(&mut mock);
     for _ in 0..2 {
-        packets = puppet.say(receipt_for(&packets), &[]);
+        packets = mock.exchange(receipt_for(&packets), &[]);
     }
     assert_eq!(only(&packets), eager(1));
-    receive(&mut puppet, 1);
-    assert_eq!(puppet.bad_packets(), 0);
+    receive(&mut mock, 1);
+    assert_eq!(mock.bad_packets(), 0);
 }
 
 /// As in upstream's `fi_av_xfer`.
 #[test]
 fn ids_start_again_if_both_ends_have() {
     for receives_first in [false, true] {
-        let mut puppet = open(Features::empty());
-        insert_again(&puppet);
+        let mut mock = open(Features::empty());
+        insert_again(&mock);
         if receives_first {
-            receive(&mut puppet, 0);
+            receive(&mut mock, 0);
         }
-        receipt_for(&inject(&mut puppet));
-        let packets = puppet.say(hello(Features::empty()), &[]);
+        receipt_for(&inject(&mut mock));
+        let packets = mock.exchange(hello(Features::empty()), &[]);
         assert!(packets.iter().any(|packet| packet.0.body == eager(0)), "{packets:?}");
-        receive(&mut puppet, receives_first.into());
+        receive(&mut mock, receives_first.into());
     }
 }
 
 #[test]
 fn a_message_is_received_from_a_peer_that_alone_has_removed_us() {
-    let mut puppet = open(Features::empty());
-    (1..5).chain(0..3).for_each(|msg_id| _ = receive(&mut puppet, msg_id));
-    assert_eq!(puppet.bad_packets(), 0);
+    let mut mock = open(Features::empty());
+    (1..5).chain(0..3).for_each(|msg_id| _ = receive(&mut mock, msg_id));
+    assert_eq!(mock.bad_packets(), 0);
 }

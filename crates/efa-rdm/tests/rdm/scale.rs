@@ -23,7 +23,7 @@ fn an_address_costs_at_most_256_bytes_until_it_is_contacted() {
     }
 }
 
-/// Its receive queue is far too short for them, and it has none of their addresses.
+/// The receive queue is far too short for the peers, and the receiver has none of their addresses.
 #[test]
 fn one_endpoint_receives_from_4096_peers_at_once() {
     const PEERS: u64 = 4096;

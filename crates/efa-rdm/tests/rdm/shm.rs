@@ -66,7 +66,7 @@ fn wait(ep: &mut Ep) -> Buf {
 }
 
 #[test]
-fn sleepers_wake_for_packets_and_for_room() {
+fn blocked_threads_wake_for_packets_and_for_room() {
     let (rig, mut attr) = (rig(), EpAttr::default());
     attr.may_sleep = true;
     let av = rig.eps[0].av();
@@ -109,7 +109,7 @@ fn receipts_outlive_a_receiver_that_closed_before_they_were_polled() {
     rig.finish();
 }
 
-/// Its packets do not carry all of its address.
+/// The peer's packets do not carry all of its address.
 #[test]
 fn a_peer_that_writes_before_it_is_inserted_is_answered_through_shared_memory() {
     let settings = Settings::default().backend(Backend::Udp);

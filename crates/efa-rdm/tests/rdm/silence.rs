@@ -80,7 +80,7 @@ fn nothing_is_probed_while_nothing_waits() {
 }
 
 #[test]
-fn strangers_that_have_gone_are_forgotten() {
+fn unknown_peers_that_have_gone_are_forgotten() {
     let mut rig = Rig::open(1);
     let fabric = Fabric::from_device(rig.net.device(), settings());
     let av = Av::open(&Domain::open(&fabric, None).unwrap());

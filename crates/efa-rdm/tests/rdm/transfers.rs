@@ -7,7 +7,7 @@ use efa_device::sim::Verdict;
 use efa_rdm::Match;
 use efa_rdm::wire::{Body, Receipt, Transfer};
 
-use crate::puppet::*;
+use crate::mock_peer::*;
 use crate::rig::*;
 
 #[test]
@@ -72,73 +72,73 @@ fn medium_segments_come_in_any_order_around_their_receive() {
     let (bytes, segments) = (pattern(1, 300), [0..7, 7..200, 200..300]);
     for order in [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]] {
         for recv_at in 0..=3 {
-            let mut puppet = Puppet::greeted();
-            let say = |puppet: &mut Puppet, indexes: &[usize]| {
+            let mut mock = MockPeer::after_handshake();
+            let exchange = |mock: &mut MockPeer, indexes: &[usize]| {
                 for segment in indexes.iter().map(|&index| segments[index].clone()) {
-                    assert!(puppet.rig.done[0].is_empty());
-                    puppet.say(medium(0, 300, segment.start as u64), &bytes[segment]);
+                    assert!(mock.rig.done[0].is_empty());
+                    mock.exchange(medium(0, 300, segment.start as u64), &bytes[segment]);
                 }
             };
-            say(&mut puppet, &order[..recv_at]);
-            puppet.rig.recv(0, 300, Match::untagged(), 1);
-            say(&mut puppet, &order[recv_at..]);
-            puppet.rig.expect(0, 300, 1);
-            puppet.rig.finish();
+            exchange(&mut mock, &order[..recv_at]);
+            mock.rig.recv(0, 300, Match::untagged(), 1);
+            exchange(&mut mock, &order[recv_at..]);
+            mock.rig.expect(0, 300, 1);
+            mock.rig.finish();
         }
     }
 }
 
 #[test]
 fn a_receiver_grants_one_window_at_a_time_and_never_too_much() {
-    let (mut puppet, bytes) = (Puppet::greeted(), pattern(1, LONG));
+    let (mut mock, bytes) = (MockPeer::after_handshake(), pattern(1, LONG));
     assert_eq!(
-        puppet.say(long(0, LONG as u64, 77), &bytes[..10]),
+        mock.exchange(long(0, LONG as u64, 77), &bytes[..10]),
         [],
         "no grant without a receive"
     );
-    puppet.rig.recv(0, LONG, Match::untagged(), 1);
-    let mut answers = puppet.listen();
+    mock.rig.recv(0, LONG, Match::untagged(), 1);
+    let mut answers = mock.listen();
     for start in (10..LONG).step_by(WINDOW) {
         let Body::Cts(cts) = only(&answers) else { panic!("{answers:?}") };
         let end = LONG.min(start + WINDOW);
         assert_eq!((cts.send_id, cts.recv_length), (77, (end - start) as u64));
         for at in (start..end).step_by(200).rev() {
             let segment = &bytes[at..end.min(at + 200)];
-            answers = puppet.say(data(cts.recv_id, at as u64, segment.len() as u64), segment);
+            answers = mock.exchange(data(cts.recv_id, at as u64, segment.len() as u64), segment);
             assert_eq!(answers.len(), usize::from(at == start && end < LONG));
         }
     }
-    puppet.rig.expect(0, LONG, 1);
-    puppet.rig.finish();
+    mock.rig.expect(0, LONG, 1);
+    mock.rig.finish();
 }
 
 #[test]
 fn a_sender_sends_exactly_what_is_granted() {
-    let mut puppet = Puppet::greeted();
-    puppet.rig.send(0, LONG, Puppet::msg(), 1);
-    let request = puppet.listen();
+    let mut mock = MockPeer::after_handshake();
+    mock.rig.send(0, LONG, MockPeer::msg(), 1);
+    let request = mock.listen();
     let (id, mut bytes) = (send_id(only(&request)).unwrap(), request[0].1.clone());
     for grant in [1, 999, 232, u64::MAX] {
-        assert!(puppet.rig.done[0].is_empty());
+        assert!(mock.rig.done[0].is_empty());
         let end = LONG.min(bytes.len().saturating_add(grant as usize));
-        for (header, payload) in puppet.say(cts(id, 55, grant), &[]) {
+        for (header, payload) in mock.exchange(cts(id, 55, grant), &[]) {
             assert_eq!(header.body, data(55, bytes.len() as u64, payload.len() as u64));
             bytes.extend(payload);
         }
         assert_eq!(bytes.len(), end);
     }
     assert_eq!(bytes, pattern(1, LONG));
-    puppet.rig.expect(0, LONG, 1);
-    puppet.rig.finish();
+    mock.rig.expect(0, LONG, 1);
+    mock.rig.finish();
 }
 
 #[test]
 fn a_receipt_waits_for_the_receive() {
-    let mut puppet = Puppet::greeted();
-    assert_eq!(puppet.say(rtm(0, Transfer::Eager { receipt: Some(77) }), &pattern(1, 9)), []);
-    puppet.rig.recv(0, 9, Match::untagged(), 1);
-    assert_eq!(only(&puppet.listen()), Body::Receipt(Receipt { send_id: 77, msg_id: 0 }));
-    puppet.rig.expect(0, 9, 1);
+    let mut mock = MockPeer::after_handshake();
+    assert_eq!(mock.exchange(rtm(0, Transfer::Eager { receipt: Some(77) }), &pattern(1, 9)), []);
+    mock.rig.recv(0, 9, Match::untagged(), 1);
+    assert_eq!(only(&mock.listen()), Body::Receipt(Receipt { send_id: 77, msg_id: 0 }));
+    mock.rig.expect(0, 9, 1);
 }
 
 /// A send that ended at its receipt would drop its buffer while the network still has it.

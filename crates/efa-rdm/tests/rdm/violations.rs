@@ -3,7 +3,7 @@
 use efa_rdm::wire::{Body, Features, Handshake, RmaIovs, Rtr, Rtw, WriteTransfer};
 use efa_rdm::*;
 
-use crate::puppet::{Puppet, only};
+use crate::mock_peer::{MockPeer, only};
 use crate::rig::*;
 use crate::rma::{GENERATIONS, open};
 
@@ -128,18 +128,17 @@ fn a_window_that_closes_in_the_middle_fails_the_operation_and_is_touched_no_more
 
 #[test]
 fn a_peer_without_our_addition_is_sent_no_error() {
-    let mut puppet = Puppet::open();
+    let mut mock = MockPeer::open();
     let features = Features::PEER_ERROR;
-    only(&puppet.say(Body::Handshake(Handshake { features, ..Handshake::default() }), &[]));
-    let (eq, source) =
-        (events(&mut puppet.rig, 0), RmaIovs::one(RmaIov { addr: 8, len: 8, key: 1 }));
+    only(&mock.exchange(Body::Handshake(Handshake { features, ..Handshake::default() }), &[]));
+    let (eq, source) = (events(&mut mock.rig, 0), RmaIovs::one(RmaIov { addr: 8, len: 8, key: 1 }));
     let read =
         Rtr { source, msg_length: 8, recv_id: 1, recv_length: 8, is_long: false, cq_data: None };
     let write =
         Rtw { target: source, cq_data: None, transfer: WriteTransfer::Eager { receipt: Some(1) } };
     for body in [Body::Rtr(read), Body::Rtw(write)] {
-        assert_eq!(puppet.say(body, &[0; 8]), []);
-        expect_event(&eq, puppet.addr());
+        assert_eq!(mock.exchange(body, &[0; 8]), []);
+        expect_event(&eq, mock.addr());
     }
-    puppet.rig.finish();
+    mock.rig.finish();
 }

@@ -105,7 +105,7 @@ fn a_quiet_operation_is_counted_and_is_reported_only_if_it_fails() {
 }
 
 /// Two endpoints on shared memory that may sleep. Each is `FiAddr(1)` to the other.
-fn sleepers() -> [Ep; 2] {
+fn sleeping_eps() -> [Ep; 2] {
     let settings = Settings::default().backend(Backend::Shm);
     let domain = Domain::open(&Fabric::open(settings).unwrap(), None).unwrap();
     let attr = EpAttr::default().may_sleep(true);
@@ -118,7 +118,7 @@ fn sleepers() -> [Ep; 2] {
 
 #[test]
 fn a_wait_for_a_counter_ends_at_its_threshold_or_at_a_failure() {
-    let ([mut ep, _other], cntr) = (sleepers(), Cntr::open());
+    let ([mut ep, _other], cntr) = (sleeping_eps(), Cntr::open());
     ep.bind_cntr(&cntr, Flags::RECV).unwrap();
     for (len, expected) in [(4, true), (1, false)] {
         ep.recv(Buf::new(ep.av().domain(), len).unwrap(), Match::untagged(), 0).unwrap();
@@ -131,30 +131,30 @@ fn a_wait_for_a_counter_ends_at_its_threshold_or_at_a_failure() {
 
 #[test]
 fn an_idle_wait_polls_only_for_a_moment() {
-    let ([mut ep, mut other], waiter) = (sleepers(), Waiter::construct().unwrap());
+    let ([mut ep, mut other], waiter) = (sleeping_eps(), Waiter::construct().unwrap());
     other.inject(b"ping", to(1)).unwrap();
     ep.recv(Buf::new(ep.av().domain(), 4).unwrap(), Match::untagged(), 0).unwrap();
     let mut cq = Cq::open_with(&waiter);
     cq.bind(ep, Side::Both);
     cq.wait(DEADLINE).unwrap();
     let mut sleeps = 0;
-    let arm = |cq: &mut Cq<Ep>, bell: &Notifier| {
+    let arm = |cq: &mut Cq<Ep>, notifier: &Notifier| {
         sleeps += 1;
-        cq.arm(bell)
+        cq.arm(notifier)
     };
     assert!(waiter.wait(Duration::from_millis(300), &mut cq, Cq::poll, arm).is_none());
     assert!(sleeps < 10, "{sleeps}");
     assert!(Cq::<Ep>::open().wait(DEADLINE).unwrap_err().to_string().contains("Waiter"));
 }
 
-/// The sleeper's wake-up is used up by a thread that polls the other side of its endpoint.
+/// A blocked thread's wake-up is used up by one that polls the other side of its endpoint.
 #[test]
-fn a_sleeper_is_woken_although_another_thread_drives_its_endpoint() {
+fn a_blocked_thread_is_woken_although_another_thread_drives_its_endpoint() {
     const COUNT: usize = 300;
-    let ([ep, mut other], received) = (sleepers(), AtomicUsize::new(0));
+    let ([ep, mut other], received) = (sleeping_eps(), AtomicUsize::new(0));
     let (domain, ep) = (ep.av().domain().clone(), Arc::new(Mutex::new(ep)));
     thread::scope(|scope| {
-        let sleeper = scope.spawn(|| {
+        let blocked = scope.spawn(|| {
             let mut cq = Cq::open_with(&Waiter::construct().unwrap());
             cq.bind(ep.clone(), Side::Rx);
             for _ in 0..COUNT {
@@ -176,7 +176,7 @@ fn a_sleeper_is_woken_although_another_thread_drives_its_endpoint() {
             other.progress();
             (0..sent % 3 * 100).for_each(|_| held.progress());
             drop(held);
-            while received.load(Ordering::SeqCst) <= sent && !sleeper.is_finished() {
+            while received.load(Ordering::SeqCst) <= sent && !blocked.is_finished() {
                 thread::yield_now();
             }
         }
@@ -214,7 +214,7 @@ fn threads_wait_for_different_values_of_one_counter() {
     });
 }
 
-/// Arming the bell silences it, so neither of the two may do that while the other sleeps.
+/// Arming the notifier resets it, so neither of the two may do that while the other sleeps.
 #[test]
 fn an_event_loop_and_a_blocked_thread_both_hear_of_a_change() {
     let waiter = Waiter::construct().unwrap();

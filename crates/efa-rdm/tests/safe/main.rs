@@ -17,19 +17,19 @@ use crate::rig::{EAGER, LONG, Rig, settings, sim_attr, to};
 fn with_rdma() -> Rig {
     let mut settings = settings();
     settings.min_read_size = LONG;
-    greeted(Rig::open_with(2, 2, sim_attr().rdma_read(true).rdma_write(true), &settings))
+    after_handshake(Rig::open_with(2, 2, sim_attr().rdma_read(true).rdma_write(true), &settings))
 }
 
 fn on_shm() -> Rig {
-    greeted(Rig::open_with(2, 2, sim_attr(), &Settings::default().backend(Backend::Shm)))
+    after_handshake(Rig::open_with(2, 2, sim_attr(), &Settings::default().backend(Backend::Shm)))
 }
 
 /// One for each way to a peer's memory: packets, an adapter, and the kernel.
 fn each_rig() -> [Rig; 3] {
-    [greeted(Rig::open(2)), with_rdma(), on_shm()]
+    [after_handshake(Rig::open(2)), with_rdma(), on_shm()]
 }
 
-fn greeted(mut rig: Rig) -> Rig {
+fn after_handshake(mut rig: Rig) -> Rig {
     rig.transfer(0, 1, EAGER, to(1));
     rig.transfer(1, 0, EAGER, to(0));
     rig

@@ -12,7 +12,7 @@ pub const MAX_LEN: usize = 1 << 20;
 const OFFSETS: usize = 1 << 16;
 
 pub struct Payloads {
-    /// The same in every process. Each payload is a part of it.
+    /// Random bytes that are equal in every process. Each payload is a part of them.
     random: SharedBuf,
     /// For the latest process to have sent from each slot.
     senders: [Sender; SLOTS],

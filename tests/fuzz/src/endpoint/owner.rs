@@ -10,7 +10,7 @@ use efa_rdm::{
     Match, Msg, Payload, RmaIov, Settings, Usage, Window,
 };
 
-use super::puppet::Puppet;
+use super::mock_peer::MockPeer;
 use super::{LENS, WINDOW_SIZE};
 
 /// What lies on both sides of each buffer and window. It must neither change nor be sent.
@@ -69,7 +69,7 @@ impl Owner {
         self.iovs
     }
 
-    pub(super) fn befriend(&self, peer: Addr) -> FiAddr {
+    pub(super) fn insert_peer(&self, peer: Addr) -> FiAddr {
         self.ep.av().insert(peer).unwrap()
     }
 
@@ -83,14 +83,14 @@ impl Owner {
     }
 
     /// Starts an operation of any kind.
-    pub(super) fn start(&mut self, puppet: &Puppet, choices: &mut Choices<'_>) {
+    pub(super) fn start(&mut self, mock: &MockPeer, choices: &mut Choices<'_>) {
         self.last_context += 1;
         let (context, len) = (self.last_context, choices.one_of(&LENS));
-        let (msg, wanted) = self.envelopes(puppet, choices);
+        let (msg, wanted) = self.envelopes(mock, choices);
         let cut = choices.one_of(&[0, len / 2]);
         let bufs: Vec<_> =
             [cut, len - cut].into_iter().filter(|&it| it > 0).map(|it| self.buf(it)).collect();
-        let (remote, untagged) = (puppet.memory(len), Msg::to(msg.to).with(msg.flags));
+        let (remote, untagged) = (mock.memory(len), Msg::to(msg.to).with(msg.flags));
         let operands = &vec![1_u64; len / 8];
         let result = match choices.up_to(9) {
             0..3 => self.ep.recv(bufs, wanted, context).map_err(Error::from),
@@ -112,8 +112,8 @@ impl Owner {
         self.outstanding.extend(result.ok().map(|()| context));
     }
 
-    fn envelopes(&self, puppet: &Puppet, choices: &mut Choices<'_>) -> (Msg, Match) {
-        let (peer, bits) = (self.befriend(puppet.addr()), choices.any::<u8>());
+    fn envelopes(&self, mock: &MockPeer, choices: &mut Choices<'_>) -> (Msg, Match) {
+        let (peer, bits) = (self.insert_peer(mock.addr()), choices.any::<u8>());
         let (mut msg, mut wanted) = (Msg::to(peer), Match::untagged());
         if bits & 1 != 0 {
             (msg, wanted) = (msg.tag(1), Match::tag(1).ignore(u64::from(bits >> 6)));
@@ -125,8 +125,8 @@ impl Owner {
     }
 
     /// Makes one of the other calls.
-    pub(super) fn meddle(&mut self, puppet: &Puppet, choices: &mut Choices<'_>) {
-        let (msg, wanted) = self.envelopes(puppet, choices);
+    pub(super) fn meddle(&mut self, mock: &MockPeer, choices: &mut Choices<'_>) {
+        let (msg, wanted) = self.envelopes(mock, choices);
         match choices.up_to(5) {
             0 => _ = self.ep.inject(&[FILLING; 8], msg),
             1 => _ = self.ep.cancel(self.last_context.saturating_sub(choices.up_to(3) as u64)),
@@ -165,11 +165,11 @@ impl Owner {
 
     pub(super) fn poll(&mut self) {
         while let Some(completion) = self.ep.poll() {
-            self.settle(completion);
+            self.check_completion(completion);
         }
     }
 
-    fn settle(&mut self, done: Completion) {
+    fn check_completion(&mut self, done: Completion) {
         if done.context == 0 {
             let is_peers = done.flags.contains(Flags::REMOTE_CQ_DATA) && !done.is_recv();
             let is_inject = done.flags.contains(Flags::SEND) && done.result.is_err();

@@ -31,7 +31,7 @@ pub struct Take {
     pub place: Option<usize>,
     /// Whether all of it came, unless it was discarded.
     pub is_whole: Option<bool>,
-    /// Its pair's counter when that was seen.
+    /// The pair's counter when the message was seen.
     pub counter: u64,
 }
 

@@ -23,7 +23,7 @@ impl Run {
         }
     }
 
-    /// It closes or dies, and mostly starts again.
+    /// Closes or kills the endpoint `at`, and usually starts it again.
     fn replace(&mut self, at: usize) {
         let is_killed = self.rng.bool();
         self.depart(at, is_killed);

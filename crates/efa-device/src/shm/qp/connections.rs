@@ -1,4 +1,6 @@
-//! Connection management: connecting, accepting, and detecting that a peer has gone.
+//! Connection management: connecting, accepting, and detecting that a peer has gone. A *link* is
+//! the control socket beside a ring. A reader may *decline* a ring, and its writer then uses the
+//! network.
 
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;

@@ -10,7 +10,7 @@ use efa_device::{Access, Device, Memory, Registration, Remote, Sge};
 /// Unregistered bytes after a buffer, so that a request may overshoot and still be in bounds.
 const SLACK: usize = 64;
 
-/// Its node keeps it until the queue pair is gone, so it outlasts that node's requests.
+/// A buffer that its node keeps until the queue pair is gone, so that it outlasts all requests.
 pub(super) struct Buffer {
     registration: Mutex<Option<Registration>>,
     lkey: u32,

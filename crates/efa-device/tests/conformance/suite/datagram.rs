@@ -27,13 +27,13 @@ pub fn datagrams_arrive_intact(rig: &Rig) {
 /// A datagram names its sender, with a route back and without one.
 pub fn datagrams_name_their_sender(rig: &Rig) {
     let (mut a, mut b) = rig.pair(&datagram());
-    a.send(0, b"stranger");
+    a.send(0, b"no route");
     quiesce(&mut [&mut a, &mut b]);
     b.connect(&a.addr());
-    a.send(0, b"friend");
+    a.send(0, b"routed");
     b.send(0, b"reply");
     quiesce(&mut [&mut a, &mut b]);
-    let from_a = [&b"stranger"[..], b"friend"].map(|bytes| (a.as_sender(), bytes.to_vec()));
+    let from_a = [&b"no route"[..], b"routed"].map(|bytes| (a.as_sender(), bytes.to_vec()));
     assert_eq!(b.log.packets, from_a);
     assert_eq!(a.log.packets, [(b.as_sender(), b"reply".to_vec())]);
 }

@@ -1,6 +1,6 @@
 //! A queue pair with a minimal protocol on top: it posts again after a full queue or an RNR.
 //!
-//! It also checks every request against the rules for `fill`, tokens and completions.
+//! The node also checks every request against the rules for `fill`, tokens and completions.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;

@@ -11,7 +11,7 @@ use super::{Link, Poller};
 /// A pidfd, which becomes readable when the peer exits. The link itself stays open for as long as a
 /// forked child of the peer holds it.
 ///
-/// It never becomes readable before Linux 5.3, for a process in another PID namespace, or if no
+/// The pidfd never fires before Linux 5.3, for a process in another PID namespace, or if no
 /// descriptor was left for it.
 #[derive(Debug)]
 pub struct PidFd(Option<OwnedFd>);

@@ -23,14 +23,14 @@ struct op {
 };
 
 /* One direction's operations, and the registered memory that they use. */
-struct lane {
+struct direction {
 	struct op ops[MAX_MESSAGES], marker;
 	unsigned char memory[ARENA];
 	struct fid_mr *mr;
 	unsigned next_number;
 };
 
-static struct lane g_out, g_in;
+static struct direction g_out, g_in;
 static size_t g_sizes[MAX_MESSAGES], g_size_count;
 static unsigned char g_noise[LARGEST + SHIFTS];
 
@@ -51,7 +51,7 @@ static void sizes_initialize(size_t max_header)
 	}
 }
 
-static void lanes_initialize(size_t max_header, uint64_t out_access, uint64_t in_access)
+static void directions_initialize(size_t max_header, uint64_t out_access, uint64_t in_access)
 {
 	struct fid_domain *domain = g_side.rig.domain;
 	uint32_t seed = 1;
@@ -67,7 +67,7 @@ static void lanes_initialize(size_t max_header, uint64_t out_access, uint64_t in
 	OK(fi_mr_reg(domain, g_in.memory, ARENA, in_access, 0, 0, 0, &g_in.mr, NULL));
 }
 
-static void lanes_finalize(void)
+static void directions_finalize(void)
 {
 	OK(fi_close(&g_out.mr->fid));
 	OK(fi_close(&g_in.mr->fid));
@@ -90,25 +90,25 @@ static unsigned char *op_place(struct op *op, unsigned char *at, size_t room, vo
  * Iov counts and descriptors vary from one operation to the next, and differently at the two ends.
  * Some get `spare` room. If `is_exhausted`, just the sources have descriptors.
  */
-static void lane_prepare(struct lane *lane, bool is_exhausted, size_t spare)
+static void direction_prepare(struct direction *dir, bool is_exhausted, size_t spare)
 {
-	unsigned char *at = lane->memory;
-	bool is_send = lane == &g_out;
+	unsigned char *at = dir->memory;
+	bool is_send = dir == &g_out;
 
-	memset(lane->memory, FILLER, ARENA);
-	lane->marker = (struct op){ 0 };
+	memset(dir->memory, FILLER, ARENA);
+	dir->marker = (struct op){ 0 };
 	for (size_t i = 0; i < g_size_count; i++) {
-		struct op *op = &lane->ops[i];
-		unsigned number = lane->next_number++, dice = g_noise[2 * number + is_send];
+		struct op *op = &dir->ops[i];
+		unsigned number = dir->next_number++, dice = g_noise[2 * number + is_send];
 		bool has_desc = is_exhausted ? is_send : dice & 1, is_split = dice & 2;
 		size_t len = g_sizes[i], room = len + (dice & 4 ? spare : 0);
 
 		*op = (struct op){ .len = len, .number = number, .count = 1 };
 		if (is_split && len >= 32)
 			op->count = 2 + (dice >> 3) % (MAX_IOVS - 1);
-		at = op_place(op, at, room, has_desc ? fi_mr_desc(lane->mr) : NULL);
+		at = op_place(op, at, room, has_desc ? fi_mr_desc(dir->mr) : NULL);
 	}
-	TRUE(at <= lane->memory + ARENA);
+	TRUE(at <= dir->memory + ARENA);
 }
 
 static void op_fill(const struct op *op)

@@ -11,7 +11,7 @@ use super::owner::GUARD;
 use super::{PACKET_SIZE, WINDOW_SIZE};
 use crate::packet::{encode, parse};
 
-pub(super) struct Puppet {
+pub(super) struct MockPeer {
     qp: AnyQp,
     route: Route,
     forger: Forger,
@@ -20,7 +20,7 @@ pub(super) struct Puppet {
     domain: Domain,
 }
 
-impl Puppet {
+impl MockPeer {
     pub(super) fn new(domain: Domain, victim: &Addr) -> Self {
         let mut qp = domain.device().qp_open(&QpAttr::default()).unwrap();
         let route = qp.route_alloc(victim).unwrap();

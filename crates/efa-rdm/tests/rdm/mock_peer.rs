@@ -9,14 +9,14 @@ use crate::rig::{Rig, decode, encode, to};
 /// A packet's header and payload.
 pub type Packet = (Header, Vec<u8>);
 
-pub struct Puppet {
-    /// Its one endpoint is the one under test.
+pub struct MockPeer {
+    /// The rig, whose only endpoint is the one under test.
     pub rig: Rig,
     qp: AnyQp,
     route: Route,
 }
 
-impl Puppet {
+impl MockPeer {
     pub fn open() -> Self {
         Self::open_on(Rig::open(1))
     }
@@ -28,7 +28,7 @@ impl Puppet {
         Self { rig, qp, route }
     }
 
-    /// A message from the endpoint to the puppet.
+    /// A message from the endpoint to the mock peer.
     pub fn msg() -> Msg {
         to(1)
     }
@@ -43,11 +43,11 @@ impl Puppet {
     }
 
     /// Sends a packet, and returns what the endpoint sends until it falls silent.
-    pub fn say(&mut self, body: Body, payload: &[u8]) -> Vec<Packet> {
-        self.say_bytes(&self.packet(body, payload))
+    pub fn exchange(&mut self, body: Body, payload: &[u8]) -> Vec<Packet> {
+        self.exchange_bytes(&self.packet(body, payload))
     }
 
-    pub fn say_bytes(&mut self, bytes: &[u8]) -> Vec<Packet> {
+    pub fn exchange_bytes(&mut self, bytes: &[u8]) -> Vec<Packet> {
         let packet = Outgoing::new(bytes.len());
         self.qp.send(&self.route, packet, |mut packet| packet.put_all(bytes)).unwrap();
         self.qp.flush();
@@ -55,10 +55,10 @@ impl Puppet {
     }
 
     /// Exchanges handshakes, so that later answers are only those that a test is about.
-    pub fn greeted() -> Self {
-        let mut puppet = Self::open();
-        assert_eq!(puppet.say(Body::Handshake(Default::default()), &[]).len(), 1);
-        puppet
+    pub fn after_handshake() -> Self {
+        let mut mock = Self::open();
+        assert_eq!(mock.exchange(Body::Handshake(Default::default()), &[]).len(), 1);
+        mock
     }
 
     pub fn listen(&mut self) -> Vec<Packet> {
