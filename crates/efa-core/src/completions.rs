@@ -184,7 +184,7 @@ impl Completions {
         self.is_forwarded = true;
     }
 
-    /// Queues a rail's entry. If it is an unsignaled error, `close` reports it until it is read.
+    /// Queues another endpoint's entry. `close` reports an unsignaled error until it is read.
     #[inline(always)]
     pub fn forward_tx(&mut self, entry: CqEntry) {
         let is_unsignaled = entry.flags.contains(UNSIGNALED);

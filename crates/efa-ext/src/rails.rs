@@ -1,5 +1,6 @@
 //! The safe rail group. A rail group uses one endpoint (a *rail*) on each of several adapters as
-//! one.
+//! one. A write has *landed* once its data is in memory, and an *expectation* waits for a number of
+//! those.
 
 use std::ops::ControlFlow;
 use std::time::Duration;

@@ -1,6 +1,7 @@
 //! The rail group with libfabric's contract for buffers. A rail group uses one endpoint (a *rail*)
 //! on each of several adapters as one. A *transfer* is one read or write, and a *piece* is one of
-//! its RDMA requests.
+//! its RDMA requests. A write has *landed* once its data is in memory, and an *expectation* waits
+//! for a number of those.
 
 mod peers;
 mod progress;

@@ -1,4 +1,5 @@
-//! The memory region (`fid_mr`), which registers memory that the caller manages.
+//! The memory region (`fid_mr`), which registers memory that the caller manages. Memory is *staged*
+//! if it is on a GPU that the device cannot reach, and so is copied through the host.
 
 use std::env;
 

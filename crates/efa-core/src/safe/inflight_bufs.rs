@@ -1,4 +1,5 @@
-//! The table that owns the buffers of operations in flight.
+//! The table that owns the buffers of operations in flight. A *quiet* operation is an unsignaled
+//! one.
 
 use std::mem::ManuallyDrop;
 

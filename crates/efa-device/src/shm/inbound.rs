@@ -1,4 +1,6 @@
-//! The receiving side of the connection from one peer.
+//! The receiving side of the connection from one peer. The connection is a ring of one-line
+//! *cells*, with a *bulk* area for long packets and an *overflow* area, and a control socket
+//! (*link*).
 
 use std::sync::atomic::Ordering::SeqCst;
 

@@ -1,4 +1,4 @@
-//! The sending side of the connection to one peer.
+//! The sending side of the connection to one peer: a ring, and a control socket (*link*).
 
 use std::io::ErrorKind;
 use std::sync::Once;

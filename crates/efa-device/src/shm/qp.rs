@@ -1,4 +1,6 @@
-//! A shared-memory queue pair: its lifecycle, send and poll.
+//! A shared-memory queue pair: its lifecycle, send and poll. Each peer has a ring in each direction
+//! and a control socket (*link*). A *route* is the handle of an outbound ring, whose *overflow*
+//! area takes packets while its reader does not poll.
 
 mod connections;
 #[cfg(feature = "fuzz")]

@@ -1,4 +1,6 @@
-//! A simulated queue pair. It never holds the network's lock while its caller's code runs.
+//! A simulated queue pair. It never holds the network's lock while its caller's code runs. A
+//! *route* is the handle for sending to one peer. A packet's *tail* is payload that stays in the
+//! caller's registered memory.
 
 use std::time::Duration;
 

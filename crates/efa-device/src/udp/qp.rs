@@ -1,4 +1,5 @@
-//! A queue pair on a UDP socket: the calls of the application.
+//! A queue pair on a UDP socket: the calls of the application. A *route* is the handle for sending
+//! to one peer. A packet's *tail* is payload that stays in the caller's memory.
 
 use std::io;
 

@@ -1,4 +1,5 @@
-//! The unacknowledged packets to a peer, as a byte stream: each packet's length, then its bytes.
+//! The unacknowledged packets to a peer, as a byte stream: each packet's length, then its bytes. A
+//! *tail* is payload that stays in the caller's memory.
 
 use std::collections::VecDeque;
 use std::ops::Range;

@@ -2,7 +2,8 @@
 //!
 //! rdma-core reports a bad work request only at the doorbell, and then drops the whole batch. So
 //! everything that it would reject is rejected here first. Nothing is posted while a poll is open,
-//! and nothing is polled while a batch is open.
+//! and nothing is polled while a batch is open. A *route* is a peer's AH, QPN and Q_Key. A send's
+//! *tail* is a second SGE, in the caller's memory.
 
 mod slow_path;
 

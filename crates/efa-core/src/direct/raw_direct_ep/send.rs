@@ -1,4 +1,5 @@
-//! Sends on a direct endpoint, and the posting code that reads and writes share with them.
+//! Sends on a direct endpoint, and the posting code that reads and writes share with them. The
+//! `Port` is the endpoint's queue pair, and a *route* is its handle for sending to one peer.
 
 use efa_device::internal::Port;
 use efa_device::{Outgoing, PostError, Qp, Route, Writer};

@@ -1,4 +1,5 @@
-//! Handling a datagram from a peer.
+//! Handling a datagram from a peer. Each RNR NAK starts a new *epoch* of the stream. The *backlog*
+//! holds events until the application polls.
 
 use super::{Common, Peer, PeerState, ProbeTimer};
 use crate::udp::backlog::Event;

@@ -1,4 +1,5 @@
-//! Sending data, acknowledgements and pings to a peer.
+//! Sending data, acknowledgements and pings to a peer. A *burst* is the datagrams of one system
+//! call, and a *serial* is a datagram's sequence number.
 
 use super::{Common, Peer, PeerState, ProbeTimer};
 use crate::Fault;
