@@ -32,6 +32,7 @@ impl Wine {
         install::wine()?;
         build_once(&mut cargo(workspace, TARGET, &format!("build {PORTABLE} --bins --tests"))?)?;
         let wine = Self(workspace.scratch(&format!("wine/{name}"))?);
+        std::fs::create_dir_all(wine.0.join("prefix"))?;
         std::fs::write(wine.0.join("prng.c"), PROCESS_PRNG)?;
         let mut cc = Command::new("x86_64-w64-mingw32-gcc");
         cc.args("-Wall -Wextra -shared prng.c -o bcryptprimitives.dll".split(' '));
@@ -70,7 +71,6 @@ pub fn cases(workspace: &'static Workspace) -> Result<Vec<Case>> {
 fn tests(workspace: &Workspace) -> Result<()> {
     let wine = Wine::construct(workspace, "tests")?;
     // A server that ends between two programs can cut off the second as it connects.
-    std::fs::create_dir_all(wine.0.join("prefix"))?;
     let mut server = Command::new("wineserver");
     wine.enter(server.arg("--persistent")).stdout(Stdio::null()).stderr(Stdio::null()).status()?;
     let test = |arguments: &[&str]| {
