@@ -15,8 +15,8 @@
 //! # Ok::<(), efa_device::Error>(())
 //! ```
 
-pub use crate::any_qp::QpVisitor;
 pub use crate::port::Port;
+pub use crate::port::QpVisitor;
 pub use crate::shm::key_table::KeyTable;
 pub use crate::shm::peer_memory::{Denial, PeerMemory};
 pub use crate::shm::qp::ShmQp;

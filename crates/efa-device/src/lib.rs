@@ -3,7 +3,6 @@
 
 mod adapter_attr;
 mod addr;
-mod any_qp;
 #[allow(unsafe_code)]
 mod cache;
 mod caps;
@@ -34,13 +33,13 @@ pub mod verbs;
 
 pub use adapter_attr::{AdapterAttr, PciAddr};
 pub use addr::{Addr, Gid};
-pub use any_qp::AnyQp;
 pub use caps::Caps;
 pub use device::{AddrHandle, Backend, Device, DeviceAttr};
 pub use efa_os::wait::WaitHandle;
 pub use error::{Error, Fault, ParseError, PostError};
 pub use gda::{CqRing, GdaCq, GdaQp, WorkRing};
 pub use packet::{FillResult, Outgoing, Reader, Sge, Writer};
+pub use port::AnyQp;
 pub use qp::{Qp, QpAttr, QpKind, Remote, Route};
 pub use registration::{Access, Interconnects, Memory, Registration};
 pub use rendezvous::Rendezvous;

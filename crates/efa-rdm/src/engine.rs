@@ -28,7 +28,7 @@ use crate::reorder_buffer::ReorderBuffer;
 use crate::rx::Rx;
 use crate::scheduler::Scheduler;
 use crate::tx::Tx;
-use crate::work_request::{Owner, WorkRequest};
+
 use crate::{EpAttr, Subprotocol, fast_path, scheduler};
 
 /// The protocol state of one endpoint.
@@ -113,16 +113,8 @@ impl Sink for Engine {
     fn completed(&mut self, wr_id: u64, result: Result<(), Fault>, unsent: Reader<'_>) {
         let id = Id::from_wire(wr_id as u32);
         match result {
-            Ok(()) => match self.tx.wrs.get_mut(id) {
-                Some(&mut WorkRequest { peer, owner: Owner::Operation(info, _), .. }) => {
-                    self.tx.wrs.release(id);
-                    if self.ep.traffic.refused_packets > 0 {
-                        self.ep.peers[peer].backoff.reset();
-                    }
-                    info.complete(None, &mut self.ep.completions);
-                }
-                _ => self.complete_wr(id, None),
-            },
+            Ok(()) if fast_path::try_complete(self, id).is_some() => {}
+            Ok(()) => self.complete_wr(id, None),
             Err(fault) => self.on_wr_error(id, fault, unsent),
         }
     }

@@ -38,6 +38,7 @@ enum FastPath {
     PostRdma,
     PostEagerWrite,
     PostAtomic,
+    Complete,
     PostRecv,
     RecvUnexpected,
     ReceiveEager,
@@ -51,7 +52,7 @@ pub(crate) struct FastPaths {
     are_off: bool,
     /// How often each [`FastPath`] was taken.
     #[cfg(feature = "sim")]
-    pub(crate) taken: [u64; 8],
+    pub(crate) taken: [u64; 9],
 }
 
 #[cfg(feature = "sim")]
@@ -468,6 +469,23 @@ fn end_post<const INLINE: bool>(
         engine.flush(port);
     }
     engine.fast_paths.count(path)
+}
+
+/// Handles the successful CQE of a work request that is a whole operation.
+#[inline(always)]
+pub(crate) fn try_complete(engine: &mut Engine, id: Id<WorkRequest>) -> Option<()> {
+    let Engine { ep, tx, scheduler, fast_paths, .. } = engine;
+    fast_paths.enter()?;
+    let &mut WorkRequest { peer, owner: Owner::Operation(info, _), .. } = tx.wrs.get_mut(id)?
+    else {
+        return None;
+    };
+    tx.wrs.release(id);
+    if scheduler.has_backed_off {
+        ep.peers[peer].backoff.reset();
+    }
+    info.complete(None, &mut ep.completions);
+    fast_paths.count(FastPath::Complete)
 }
 
 /// Posts a receive of one buffer while no unexpected message is waiting.

@@ -13,6 +13,6 @@ pub use crate::wire::notice::{Notice, NoticeKind};
 
 /// Returns how often `ep` has taken each of its fast paths.
 #[cfg(feature = "sim")]
-pub fn fast_path_counts(ep: &crate::RawEp) -> [u64; 8] {
+pub fn fast_path_counts(ep: &crate::RawEp) -> [u64; 9] {
     ep.engine.fast_paths.taken
 }

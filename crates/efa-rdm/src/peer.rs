@@ -1,4 +1,7 @@
 //! The state that an endpoint keeps for one remote endpoint.
+//!
+//! A resync is the exchange that reconnects two endpoints after a lost packet (`recovery/resync.rs`).
+//! A `msg_id` query finds out whether a C provider has restarted its ids (`recovery/msg_id_sync.rs`).
 
 mod backoff;
 mod path;
@@ -40,6 +43,7 @@ pub(crate) struct Peer {
 
     pub(crate) state: State,
     pub(crate) liveness: Liveness,
+    /// How many resyncs each end has started.
     pub(crate) epochs: Epochs,
     pub(crate) handshake: HandshakeState,
     pub(crate) rdma: RdmaSupport,
@@ -69,10 +73,10 @@ pub(crate) struct Peer {
 
     /// The peer has asked this endpoint to keep payloads until they are matched.
     pub(crate) throttles_us: bool,
-    /// The epoch of the last THROTTLE from the peer.
-    pub(crate) their_throttle_epoch: u32,
-    /// The epoch of the last THROTTLE to the peer.
-    pub(crate) our_throttle_epoch: u32,
+    /// The sequence number of the last THROTTLE packet from the peer.
+    pub(crate) their_throttle_serial: u32,
+    /// The sequence number of the last THROTTLE packet to the peer.
+    pub(crate) our_throttle_serial: u32,
 }
 
 impl Peer {
@@ -102,8 +106,8 @@ impl Peer {
             pending_errors: Vec::new(),
             response_bytes: 0,
             throttles_us: false,
-            their_throttle_epoch: 0,
-            our_throttle_epoch: 0,
+            their_throttle_serial: 0,
+            our_throttle_serial: 0,
         }
     }
 
@@ -117,16 +121,16 @@ impl Peer {
         self.features().is_none_or(|features| features.contains(feature))
     }
 
-    /// Whether the peer is known to have an addition of efa-rs. On a device that identifies senders,
+    /// Whether the peer is known to have a feature that efa-rs adds to protocol v4. On a device that identifies senders,
     /// every peer runs efa-rs.
-    pub(crate) fn has_extension(&self, addition: Features) -> bool {
+    pub(crate) fn has_addition(&self, addition: Features) -> bool {
         let is_efa_rs = || self.path.as_ref().is_some_and(|path| path.caps.names_sender);
         self.features().map_or_else(is_efa_rs, |features| features.contains(addition))
     }
 
     /// Whether the peer's `msg_id`s continue after `fi_av_remove`, as those of efa-rs do.
     pub(crate) fn keeps_msg_ids(&self) -> bool {
-        self.has_extension(Features::RMA_ERROR)
+        self.has_addition(Features::RMA_ERROR)
     }
 
     /// Whether a new operation would neither fail at once nor wait for a resync or a query.

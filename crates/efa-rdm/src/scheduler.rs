@@ -30,6 +30,8 @@ pub(crate) struct Scheduler {
     pub(crate) deadline: Option<Duration>,
     /// An operation was posted with `FI_MORE`, and the doorbell may not have been rung since.
     pub(crate) doorbell_is_pending: bool,
+    /// Some peer has backed off, so a successful CQE may have a back-off to reset.
+    pub(crate) has_backed_off: bool,
     /// Draws the first RNR back-off.
     rng: fastrand::Rng,
 }
@@ -51,6 +53,7 @@ impl Scheduler {
     pub(crate) fn construct(seed: u32) -> Self {
         Self {
             deadline: None,
+            has_backed_off: false,
             doorbell_is_pending: false,
             rng: fastrand::Rng::with_seed(seed.into()),
         }
@@ -97,12 +100,12 @@ pub(crate) fn serve_now(engine: &mut Engine, port: &mut Port, id: PeerId) {
 
 fn serve(engine: &mut Engine, port: &mut Port, id: PeerId) -> Turn {
     let peer = &mut engine.ep.peers[id];
-    if peer.backoff.is_active()
-        && peer.state.final_error().is_none()
-        && let Some(end) =
-            peer.backoff.end_time(port.now(), &engine.ep.settings, &mut engine.scheduler.rng)
-    {
-        return Turn::Later(end);
+    if peer.backoff.is_active() && peer.state.final_error().is_none() {
+        let Scheduler { has_backed_off, rng, .. } = &mut engine.scheduler;
+        *has_backed_off = true;
+        if let Some(end) = peer.backoff.end_time(port.now(), &engine.ep.settings, rng) {
+            return Turn::Later(end);
+        }
     }
     for _ in 0..PACKETS_PER_TURN {
         let peer = &engine.ep.peers[id];

@@ -137,11 +137,12 @@ impl Tx {
         }
     }
 
-    /// Marks unposted injects as failed after a panic, since their buffers are no longer valid.
+    /// After a panic in a post: fails the txes that were to be posted by that call or not at all.
     #[cold]
-    pub(crate) fn void_injects(&mut self) {
-        for txe in self.txes.values_mut().filter(|txe| txe.is_inject && txe.is_unposted()) {
-            txe.error = Some(Error::invalid("a panic has interrupted this inject"));
+    pub(crate) fn void_unposted(&mut self) {
+        for txe in self.txes.values_mut().filter(|txe| !txe.can_wait() && txe.is_unposted()) {
+            txe.error =
+                Some(Error::invalid("a panic has interrupted the call that posted this operation"));
         }
     }
 

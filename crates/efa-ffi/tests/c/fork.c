@@ -170,7 +170,7 @@ static void child_closes_objects(void)
 /* A child has none of its parent's threads, so to AddressSanitizer what they own looks leaked. */
 const char *__lsan_default_suppressions(void)
 {
-	return "leak:Keeper>::construct";
+	return "leak:ProgressThread>::construct";
 }
 
 int main(void)

@@ -65,12 +65,11 @@ impl Engine {
                     | Control::PeerError(..)
             )
         };
-        let peers = &self.ep.peers;
-        let queued = peers
-            .scheduled
-            .iter()
-            .filter(move |&&id| peers[id].control_queue.iter().any(is_awaited));
-        txes.chain(wrs).chain(queued.map(|&id| (id, Linger::Awaited, 2)))
+
+        // A peer whose resync packet is in flight is not scheduled, but may have responses queued.
+        let queued =
+            self.ep.peers.iter().filter(move |(_, peer)| peer.control_queue.iter().any(is_awaited));
+        txes.chain(wrs).chain(queued.map(|(id, _)| (id, Linger::Awaited, 2)))
     }
 
     /// Handles a packet that was still unread in the shared-memory ring of a peer that died. If its

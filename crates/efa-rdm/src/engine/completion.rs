@@ -1,4 +1,4 @@
-//! Handles the CQEs of work requests that belong to a txe or a control packet, or that have failed.
+//! The general path of a CQE: ends a work request, and handles its errors.
 
 use efa_core::{Error, Fault};
 use efa_device::Reader;

@@ -102,13 +102,12 @@ impl Engine {
         if is_inject && !peer.accepts_operations() {
             txe.copy_payload()?;
         }
-        // An inject's buffer is the caller's again on return, so it is posted now or not at all.
-        let can_wait = !txe.is_inject && !txe.is_over_limit;
+        let can_wait = txe.can_wait();
         if !can_wait && peer.has_queued_reqs() {
             return Err(self.ep.again());
         }
         let txe =
-            on_unwind(self, |engine| engine.enqueue(port, txe), |engine| engine.tx.void_injects());
+            on_unwind(self, |engine| engine.enqueue(port, txe), |engine| engine.tx.void_unposted());
         if !can_wait && self.tx.txes.get(txe).is_some_and(Txe::is_unposted) {
             let peer = &mut self.ep.peers[id];
             peer.req_queue.pop_back_if(|last| *last == txe);

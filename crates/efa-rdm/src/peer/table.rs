@@ -241,6 +241,10 @@ impl PeerTable {
         ids
     }
 
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (PeerId, &Peer)> {
+        (0..).map(PeerId).zip(&self.peers)
+    }
+
     /// Frees the slot of a peer that nothing refers to.
     pub(crate) fn remove(&mut self, id: PeerId) {
         let free = Peer::construct(Addr::default(), RdmaSupport::default(), 0);

@@ -71,9 +71,9 @@ pub(crate) fn limit_responses(engine: &mut Engine, id: PeerId) {
 #[cold]
 fn throttle_or_evict(engine: &mut Engine, id: PeerId, size: usize) {
     let peer = &engine.ep.peers[id];
-    if peer.our_throttle_epoch.is_multiple_of(2)
+    if peer.our_throttle_serial.is_multiple_of(2)
         && peer.state.final_error().is_none()
-        && peer.has_extension(Features::THROTTLE)
+        && peer.has_addition(Features::THROTTLE)
     {
         engine.backlog.throttled.push(id);
         toggle_throttle(&mut engine.ep.peers, id);
@@ -86,8 +86,8 @@ fn throttle_or_evict(engine: &mut Engine, id: PeerId, size: usize) {
 }
 
 fn toggle_throttle(peers: &mut PeerTable, id: PeerId) {
-    let epoch = peers[id].our_throttle_epoch.wrapping_add(1);
-    peers[id].our_throttle_epoch = epoch;
+    let epoch = peers[id].our_throttle_serial.wrapping_add(1);
+    peers[id].our_throttle_serial = epoch;
     peers.queue_control(id, Control::Throttle(epoch));
 }
 
@@ -101,8 +101,8 @@ pub(crate) fn end_throttling(engine: &mut Engine) {
 }
 
 pub(super) fn on_throttle(peer: &mut Peer, &Throttle { epoch }: &Throttle) {
-    if epoch.wrapping_sub(peer.their_throttle_epoch) as i32 > 0 {
-        (peer.their_throttle_epoch, peer.throttles_us) = (epoch, epoch % 2 == 1);
+    if epoch.wrapping_sub(peer.their_throttle_serial) as i32 > 0 {
+        (peer.their_throttle_serial, peer.throttles_us) = (epoch, epoch % 2 == 1);
     }
 }
 

@@ -143,7 +143,7 @@ pub(crate) fn long_read_source(ep: &BaseEp, txe: &Txe) -> Option<Box<ReadSource>
         }
         _ => return None,
     };
-    let may_confirm = settings.confirm_reads && peer.has_extension(Features::CONFIRM);
+    let may_confirm = settings.confirm_reads && peer.has_addition(Features::CONFIRM);
     (txe.len >= min_size)
         .then(|| ReadSource::new(ep.domain(), &txe.iovs, runt, may_confirm))?
         .map(Box::new)

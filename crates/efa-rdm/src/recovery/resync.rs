@@ -241,7 +241,7 @@ pub(crate) fn try_reconnect(ep: &mut BaseEp, id: PeerId) {
         return;
     }
     // A THROTTLE, a query or a notice may have been among the lost packets.
-    let epoch = peer.our_throttle_epoch;
+    let epoch = peer.our_throttle_serial;
     peer.control_queue.extend((epoch != 0).then_some(Control::Throttle(epoch)));
     peer.msg_id_sync.is_query_posted = false;
     ep.peers.set_state(id, State::Connected);

@@ -187,6 +187,11 @@ impl Txe {
         matches!(self.op, Op::ReadResponse(_))
     }
 
+    /// Whether the txe may stay queued unposted. An inject's buffer is the caller's again on return.
+    pub(crate) fn can_wait(&self) -> bool {
+        !self.is_inject && !self.is_over_limit
+    }
+
     /// Whether nothing of the operation has gone to the device.
     pub(crate) fn is_unposted(&self) -> bool {
         matches!(self.stage, Stage::New | Stage::Rdma) && self.sent == 0

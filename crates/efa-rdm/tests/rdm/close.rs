@@ -51,3 +51,25 @@ fn a_loss_that_the_caller_has_read_is_not_reported_again() {
     assert!(rig.completion(1, 0).result.is_err());
     rig.eps.pop().unwrap().close().unwrap();
 }
+
+#[test]
+fn closing_waits_for_a_receipt_that_is_queued_behind_a_resync() {
+    let mut rig = Rig::open(2);
+    rig.transfer(0, 1, EAGER, to(1));
+    rig.transfer(1, 0, EAGER, to(0));
+    rig.send(0, EAGER, to(1).delivery_complete(), 1);
+    rig.steps(50);
+    // One lost packet starts a resync, whose packets then take a while.
+    let mut verdicts = [Verdict::Fail(Fault::UNRESPONSIVE)].into_iter();
+    rig.watch(move |_| verdicts.next().unwrap_or(Verdict::Delay(Duration::from_millis(5))));
+    rig.send(1, EAGER, to(0), 2);
+    assert_eq!(rig.fault(1, 2), Fault::UNRESPONSIVE);
+    rig.recv(1, EAGER, Match::untagged(), 1);
+    rig.expect(1, EAGER, 1);
+    (0..10).for_each(|_| rig.poll(1));
+
+    // The receipt goes once the resync is acknowledged, which a sender that does not poll never does.
+    let start = rig.net.now();
+    rig.eps.pop().unwrap().close().unwrap();
+    assert!(rig.net.now() - start >= settings().peer_timeout);
+}

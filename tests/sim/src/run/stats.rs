@@ -28,7 +28,7 @@ pub struct Stats {
     /// A hash of every completion, its time and each endpoint's traffic. Equal digests mean equal runs.
     pub digest: u64,
     /// How often each fast path was taken.
-    pub fast_paths: [u64; 8],
+    pub fast_paths: [u64; 9],
 }
 
 impl Stats {
@@ -41,7 +41,7 @@ impl Stats {
             BuildHasherDefault::<DefaultHasher>::new().hash_one((self.digest, text.to_string()));
     }
 
-    pub fn add_fast_paths(&mut self, counts: [u64; 8]) {
+    pub fn add_fast_paths(&mut self, counts: [u64; 9]) {
         self.fast_paths.iter_mut().zip(counts).for_each(|(ours, theirs)| *ours += theirs);
     }
 
