@@ -165,14 +165,14 @@ pub(crate) fn read(
     msg: Msg,
     context: usize,
 ) -> Result<(), Error> {
-    match (iovs, from) {
-        (&[iov], &[from])
-            if try_rma::<true>(engine, port, READ, iov, from, msg, context).is_some() =>
-        {
-            Ok(())
-        }
-        _ => engine.post_rma(port, READ, iovs, from, &{ msg }, context),
+    let (&[iov], &[from]) = (iovs, from) else {
+        return engine.post_rma(port, READ, iovs, from, &{ msg }, context);
+    };
+    if try_rma::<true>(engine, port, READ, iov, from, msg, context).is_none() {
+        cold_path();
+        return engine.post_rma(port, READ, &[iov], &[from], &{ msg }, context);
     }
+    Ok(())
 }
 
 pub(crate) fn atomic(
@@ -552,8 +552,7 @@ fn try_receive_eager<const INLINE: bool>(
     peer.expects(msg_id).then_some(())?;
     // The inline copy completes before it copies, and another thread may be watching a counter.
     (!INLINE || !ep.completions.counts(Flags::RECV | kind_flag(tag))).then_some(())?;
-    let (source, len) = (peer.fi_addr.known(), packet.len());
-    (!INLINE || source.is_some()).then_some(())?;
+    let (source, len) = (if INLINE { Some(peer.fi_addr.known()?) } else { None }, packet.len());
     let label = Label { tag: tag.unwrap_or(0), source: id.0 };
     let fits = |recv: &Recv<PostedIovs>| {
         recv.single().filter(|it| it.iovs[0].size() >= len && !it.iovs[0].desc().may_be_on_gpu())

@@ -172,8 +172,9 @@ impl PeerTable {
     #[inline(always)]
     fn hinted_sender(&self, from: &Origin<'_>, connid: Option<u32>) -> Option<PeerId> {
         let id = (*from.peer_hint % (1 << INDEX_BITS)).wrapping_sub(1);
-        let peer = self.peers.get(id as usize).filter(|peer| peer.hint == *from.peer_hint)?;
-        connid.is_none_or(|connid| connid == peer.addr.connid).then_some(PeerId(id))
+        let peer = self.peers.get(id as usize)?;
+        (peer.hint == *from.peer_hint && connid.is_none_or(|connid| connid == peer.addr.connid))
+            .then_some(PeerId(id))
     }
 
     /// Returns the sender of a packet if a fast path may take that packet: the device has a hint for
@@ -184,7 +185,8 @@ impl PeerTable {
         from: &Origin<'_>,
         connid: Option<u32>,
     ) -> Option<PeerId> {
-        self.hinted_sender(from, connid).filter(|&id| matches!(self[id].state, State::Connected))
+        let id = self.hinted_sender(from, connid)?;
+        matches!(self[id].state, State::Connected).then_some(id)
     }
 
     /// Returns the sender of any packet. A new connid at a known QPN is a new peer (section 4.4).

@@ -90,8 +90,10 @@ pub(crate) fn on_eager_rtw(
         if RmaIov::total(target) != payload.len() as u64 || (payload.is_empty() && is_notice()) {
             Err(Fault::BAD_REMOTE_KEY)
         } else {
-            MrGuard::new(ep.domain(), target, Access::REMOTE_WRITE)
-                .and_then(|guard| guard.copy_in(0, payload))
+            match &MrGuard::new(ep.domain(), target, Access::REMOTE_WRITE) {
+                Ok(guard) => guard.copy_in(0, payload),
+                Err(fault) => Err(*fault),
+            }
         };
     match stored {
         Ok(()) => finish(ep, peer, payload.len(), data, receipt),

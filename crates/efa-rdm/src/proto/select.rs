@@ -79,15 +79,19 @@ impl<'a> Rma<'a> {
                 RmaMethod::Emulated
             };
         }
+        let (len, is_contiguous) =
+            (self.local.total(), self.local.len() == 1 && self.remote.len() == 1);
         let immediate = match self.data.filter(|_| !self.is_read).map(u32::try_from) {
-            Some(Ok(immediate)) if support.immediate => Some(immediate),
+            // Work requests complete in any order, so an immediate can go only with all of the write.
+            Some(Ok(immediate)) if support.immediate && len <= path.caps.max_rdma_size => {
+                Some(immediate)
+            }
             Some(_) => return RmaMethod::Emulated,
             None => None,
         };
         if self.remote.iter().any(|iov| iov.remote().is_none()) {
             return RmaMethod::Emulated;
         }
-        let len = self.local.total();
         if self.is_inject || !matches!(self.local, [only] if only.sge().is_some()) {
             if !self.is_read && self.remote.len() == 1 && len <= path.caps.packet_size {
                 return RmaMethod::RdmaFromCopy(immediate);
@@ -95,10 +99,7 @@ impl<'a> Rma<'a> {
                 return RmaMethod::Emulated;
             }
         }
-        let is_one_wr =
-            self.local.len() == 1 && self.remote.len() == 1 && len <= path.caps.max_rdma_size;
-        // Work requests complete in any order, so an immediate can go only with all of the write.
-        if is_one_wr || (immediate.is_none() && len > 0) {
+        if is_contiguous || (immediate.is_none() && len > 0) {
             RmaMethod::Rdma(immediate)
         } else {
             RmaMethod::Emulated
