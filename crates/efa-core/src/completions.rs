@@ -36,7 +36,7 @@ pub struct CqEntry {
 
 impl CqEntry {
     /// Returns a successful entry with no length, data, tag or source.
-    #[inline(always)]
+    #[inline]
     pub fn new(context: usize, flags: Flags) -> Self {
         Self {
             context,
@@ -71,12 +71,12 @@ pub enum Side {
 }
 
 impl Side {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn has_tx(self) -> bool {
         matches!(self, Self::Tx | Self::Both)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn has_rx(self) -> bool {
         matches!(self, Self::Rx | Self::Both)
     }
@@ -185,7 +185,7 @@ impl Completions {
     }
 
     /// Queues another endpoint's entry. `close` reports an unsignaled error until it is read.
-    #[inline(always)]
+    #[inline]
     pub fn forward_tx(&mut self, entry: CqEntry) {
         let is_unsignaled = entry.flags.contains(UNSIGNALED);
         self.finish_tx(CqEntry { flags: entry.flags.difference(UNSIGNALED), ..entry }, true);
@@ -220,7 +220,7 @@ impl Completions {
     }
 
     /// Whether a [`Cntr`] counts operations with these flags.
-    #[inline(always)]
+    #[inline]
     pub fn has_cntr(&self, flags: Flags) -> bool {
         self.counts(flags) && self.cntrs.iter().any(|(kinds, _)| kinds.intersects(flags))
     }
@@ -240,13 +240,13 @@ impl Completions {
     }
 
     /// Whether a counter or the log counts operations with these flags.
-    #[inline(always)]
+    #[inline]
     pub fn counts(&self, flags: Flags) -> bool {
         self.counted.intersects(flags)
     }
 
     /// Counts an operation. Other threads see that at once, so its bytes must be in place.
-    #[inline(always)]
+    #[inline]
     pub fn count(&self, flags: Flags, is_ok: bool) {
         if self.counts(flags) {
             self.add_to_cntr(flags, is_ok);
@@ -265,7 +265,7 @@ impl Completions {
     ///
     /// If that many are queued, only one read in 256 progresses. A flood then waits at its sender
     /// instead of piling up here as unexpected messages.
-    #[inline(always)]
+    #[inline]
     pub fn wants_progress(&mut self, side: Side, max: usize) -> bool {
         if max == 0 || self.ready(side) < max {
             return max != usize::MAX;
@@ -275,7 +275,7 @@ impl Completions {
     }
 
     /// Returns how many completions of `side` are unread.
-    #[inline(always)]
+    #[inline]
     pub fn ready(&self, side: Side) -> usize {
         let count = |queue: &Queue, is_asked| if is_asked { queue.len() } else { 0 };
         count(&self.tx, side.has_tx()) + count(&self.rx, side.has_rx())
@@ -303,7 +303,7 @@ impl Completions {
     }
 
     /// Whether each call on the endpoint must end with [`wake_waiters`](Self::wake_waiters).
-    #[inline(always)]
+    #[inline]
     pub fn has_waiters(&self) -> bool {
         !self.waiters.is_empty()
     }
@@ -347,7 +347,7 @@ struct Queue {
 const FAILED: Flags = Flags::from_bits_retain(1);
 
 impl Queue {
-    #[inline(always)]
+    #[inline]
     fn len(&self) -> usize {
         self.entries.len() - self.read
     }

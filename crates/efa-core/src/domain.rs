@@ -71,7 +71,7 @@ impl Domain {
         &self.0.mr_cache
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn grants(&self) -> RwLockReadGuard<'_, Grants> {
         self.0.grants.read().unwrap_or_else(PoisonError::into_inner)
     }
@@ -103,7 +103,7 @@ impl Domain {
 }
 
 impl Grants {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn part(&self, range: &RmaIov, access: Access) -> Option<Iov> {
         let grant = self.by_key.get(&range.key).filter(|grant| grant.access.contains(access))?;
         let offset = usize::try_from(range.addr).ok()?.checked_sub(grant.memory.addr())?;

@@ -55,7 +55,7 @@ bitflags::bitflags! {
 
 impl Flags {
     /// Whether success gives the program a completion. Injects and quiet operations are unsignaled.
-    #[inline(always)]
+    #[inline]
     pub fn is_signaled(self) -> bool {
         self & (Self::COMPLETION | Self::QUIET) == Self::COMPLETION
     }
@@ -118,7 +118,7 @@ impl Msg {
     ///
     /// # Errors
     /// [`Error::Invalid`] if there is a tag.
-    #[inline(always)]
+    #[inline]
     pub fn check_write(&self) -> Result<(), Error> {
         self.tag.map_or(Ok(()), |_| {
             Err(Error::invalid("only a message has a tag: the target of a write sees its data"))
@@ -129,7 +129,7 @@ impl Msg {
     ///
     /// # Errors
     /// [`Error::Invalid`] if there is a tag or remote CQ data.
-    #[inline(always)]
+    #[inline]
     pub fn check_read(&self) -> Result<(), Error> {
         match (self.tag, self.data) {
             (None, None) => Ok(()),
@@ -141,7 +141,7 @@ impl Msg {
     }
 
     /// Adds `flags`.
-    #[inline(always)]
+    #[inline]
     pub fn with(self, flags: Flags) -> Self {
         Self { flags: self.flags | flags, ..self }
     }
@@ -253,7 +253,7 @@ impl Iov {
     }
 
     /// Returns as much of the `len` bytes at `offset` as is in bounds.
-    #[inline(always)]
+    #[inline]
     fn clip(&self, offset: usize, len: usize) -> Self {
         let offset = offset.min(self.len);
         Self { addr: self.addr + offset, len: len.min(self.len - offset), desc: self.desc }
@@ -337,7 +337,7 @@ pub trait Iovs {
 }
 
 impl Iovs for [Iov] {
-    #[inline(always)]
+    #[inline]
     fn total(&self) -> usize {
         self.iter().fold(0, |total, iov| total.saturating_add(iov.len))
     }
@@ -421,7 +421,7 @@ impl Desc {
     }
 
     /// A one-bit test for fast paths: `false` means host memory, and `true` needs [`Self::kind`].
-    #[inline(always)]
+    #[inline]
     pub fn may_be_on_gpu(self) -> bool {
         self.0 & Self::ON_GPU != 0
     }
@@ -478,20 +478,20 @@ impl RmaIov {
     }
 
     /// Returns the address and rkey for a work request, or `None` if the key has over 32 bits.
-    #[inline(always)]
+    #[inline]
     pub fn remote(&self) -> Option<Remote> {
         Some(Remote { addr: self.addr, key: self.key.try_into().ok()? })
     }
 
     /// Returns the total length of `iovs`.
-    #[inline(always)]
+    #[inline]
     pub fn total(iovs: &[Self]) -> u64 {
         iovs.iter().fold(0, |total, iov| total.saturating_add(iov.len))
     }
 }
 
 impl AsRef<[Self]> for RmaIov {
-    #[inline(always)]
+    #[inline]
     fn as_ref(&self) -> &[Self] {
         std::slice::from_ref(self)
     }

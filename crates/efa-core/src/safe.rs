@@ -59,7 +59,7 @@ impl<R: RawEndpoint> SafeEp<R> {
     }
 
     /// Makes a `call` that may drive the raw endpoint. A panic in it poisons `bufs`.
-    #[inline(always)]
+    #[inline]
     pub fn call<T>(&mut self, call: impl FnOnce(&mut R, &mut InflightBufs) -> T) -> T {
         self.bufs.guard(
             #[inline(always)]
@@ -68,7 +68,7 @@ impl<R: RawEndpoint> SafeEp<R> {
     }
 
     /// Describes `values` as the payload of an inject or the operands of an atomic.
-    #[inline(always)]
+    #[inline]
     pub fn inline_iov<T: Element>(&self, values: &[T]) -> Iov {
         // SAFETY: an `Element` has no padding, and `new` requires that the result is only read,
         // while `values` is still borrowed.
@@ -157,7 +157,7 @@ impl<R: RawEndpoint> SafeEp<R> {
     }
 
     /// Returns the next completion among the entries that `poll` reads.
-    #[inline(always)]
+    #[inline]
     pub fn poll(&mut self, poll: impl FnMut(&mut R) -> Option<CqEntry>) -> Option<Completion> {
         self.bufs.next(&mut self.raw, poll)
     }
@@ -166,7 +166,7 @@ impl<R: RawEndpoint> SafeEp<R> {
 impl<R: RawEndpoint> CqSource for SafeEp<R> {
     type Completion = Completion;
 
-    #[inline(always)]
+    #[inline]
     fn drain(
         &mut self,
         side: Side,

@@ -16,7 +16,7 @@ struct UnwindGuard<'a, S, F: Fn(&mut S)> {
 }
 
 impl<S, F: Fn(&mut S)> Drop for UnwindGuard<'_, S, F> {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
         (self.repair)(self.state);
     }

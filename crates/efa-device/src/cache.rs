@@ -24,7 +24,7 @@ pub(crate) fn has_core_groups() -> bool {
 }
 
 /// Prefetches a cache line for reading.
-#[inline(always)]
+#[inline]
 pub(crate) fn prefetch(_at: *const u8) {
     // SAFETY: a prefetch changes nothing that a program can see, and never faults.
     #[cfg(target_arch = "x86_64")]
@@ -34,7 +34,7 @@ pub(crate) fn prefetch(_at: *const u8) {
 }
 
 /// Prefetches a cache line for writing, which takes it from the other cores' caches.
-#[inline(always)]
+#[inline]
 pub(crate) fn prefetch_to_write(_at: *const u8) {
     // SAFETY: `prefetchw` changes no memory and never faults. A processor that lacks it skips it.
     #[cfg(target_arch = "x86_64")]

@@ -92,7 +92,7 @@ impl<'a> Reader<'a> {
     ///
     /// # Safety
     /// `to` is writable for [`len`](Self::len) bytes, none of which are the packet's.
-    #[inline(always)]
+    #[inline]
     pub unsafe fn copy_to(self, to: *mut u8) {
         // SAFETY: `from_raw` makes the source readable, and the caller makes `to` writable and
         // separate.
@@ -247,7 +247,7 @@ pub struct Outgoing {
 
 impl Outgoing {
     /// Describes a packet of `len` bytes, all of which `fill` writes.
-    #[inline(always)]
+    #[inline]
     pub fn new(len: usize) -> Self {
         Self { len, ..Self::default() }
     }
@@ -270,14 +270,14 @@ pub trait FillResult {
 }
 
 impl FillResult for () {
-    #[inline(always)]
+    #[inline]
     fn check(self) -> Result<(), PostError> {
         Ok(())
     }
 }
 
 impl FillResult for Result<(), Fault> {
-    #[inline(always)]
+    #[inline]
     fn check(self) -> Result<(), PostError> {
         self.map_err(PostError::Failed)
     }

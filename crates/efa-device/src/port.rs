@@ -137,19 +137,19 @@ impl Port {
 
     /// Returns the shared-memory queue pair, if `route` uses it. Code that is compiled for this
     /// type sees its capabilities as constants.
-    #[inline(always)]
+    #[inline]
     pub fn local(&mut self, route: &Route) -> Option<&mut ShmQp> {
         self.shm.as_deref_mut().filter(|_| route.is_shm)
     }
 
     /// Returns the adapter's queue pair, if `route` uses it.
-    #[inline(always)]
+    #[inline]
     pub fn adapter(&mut self, route: &Route) -> Option<&mut (impl Qp + use<>)> {
         self.net(route)?.adapter()
     }
 
     /// Returns the network queue pair, if `route` uses it.
-    #[inline(always)]
+    #[inline]
     pub fn net(&mut self, route: &Route) -> Option<&mut AnyQp> {
         self.net.as_mut().filter(|_| !route.is_shm)
     }
@@ -173,7 +173,7 @@ impl Port {
     }
 
     /// Rings the network device's doorbell. Shared memory needs none.
-    #[inline(always)]
+    #[inline]
     pub fn flush(&mut self) {
         if let Some(net) = &mut self.net {
             net.flush();
@@ -282,7 +282,7 @@ pub trait QpVisitor {
 impl AnyQp {
     /// Returns the queue pair of an adapter. The simulator counts as one, to run the same fast
     /// paths.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn adapter(&mut self) -> Option<&mut (impl Qp + use<>)> {
         // lint-naming: allow(os-home) only Linux has the `verbs` backend
         cfg_select! {
@@ -293,7 +293,7 @@ impl AnyQp {
     }
 
     /// Runs `visitor` on the backend's own type.
-    #[inline(always)]
+    #[inline]
     pub fn accept<V: QpVisitor>(&mut self, visitor: V) -> V::Output {
         dispatch!(self, qp => visitor.visit(&mut **qp))
     }
@@ -336,7 +336,7 @@ impl Qp for AnyQp {
         #[inline]
         fn write_copy<F>(self: &mut Self, route: &Route, len: usize, to: Remote,
             immediate: Option<u32>, token: u64, fill: impl FnOnce(Writer<'_>) -> F) -> Posted;
-        #[inline(always)]
+        #[inline]
         fn flush(self: &mut Self);
         #[inline]
         fn poll(self: &mut Self, sink: &mut impl Sink);

@@ -8,7 +8,7 @@ macro_rules! setters {
     ($name:ident { $($field:ident: $outer:ident $(<$inner:ty>)?,)* }) => {
         impl $name {$(
             #[doc = concat!("Sets [`", stringify!($field), "`](#structfield.", stringify!($field), ").")]
-            #[inline(always)]
+            #[inline]
             #[must_use]
             pub fn $field(mut self, value: $crate::setters!(@takes $outer $(<$inner>)?)) -> Self {
                 self.$field = value.into();

@@ -66,20 +66,20 @@ pub struct Origin<'a> {
 
 impl<'a> Origin<'a> {
     /// Returns an origin without a connid, as an adapter reports it.
-    #[inline(always)]
+    #[inline]
     pub fn new(gid: &'a Gid, qpn: u16, peer_hint: &'a mut u32) -> Self {
         Self { gid, qpn, connid: None, peer_hint }
     }
 
     /// Copies the origin field by field. Passing the copy to a cold function lets the fast path
     /// keep the original in registers.
-    #[inline(always)]
+    #[inline]
     pub fn rebuilt(self) -> Self {
         Self { peer_hint: self.peer_hint, ..self }
     }
 
     /// Returns an origin with a connid, for a device that [reports it](crate::Caps::names_sender).
-    #[inline(always)]
+    #[inline]
     pub(crate) fn named(addr: &'a Addr, peer_hint: &'a mut u32) -> Self {
         Self { gid: &addr.gid, qpn: addr.qpn, connid: Some(addr.connid), peer_hint }
     }

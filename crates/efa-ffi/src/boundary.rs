@@ -29,19 +29,19 @@ pub fn fail(errno: i32, why: impl Display) -> Errno {
 }
 
 /// Fails with `errno` unless the condition `holds`.
-#[inline(always)]
+#[inline]
 pub fn require(holds: bool, errno: i32, why: &'static str) -> Result {
     if holds { Ok(()) } else { Err(fail(errno, why)) }
 }
 
 /// Fails with `FI_EINVAL` if the argument `name` is null.
-#[inline(always)]
+#[inline]
 pub fn non_null<T>(argument: Option<T>, name: &'static str) -> Result<T> {
     argument.ok_or_else(|| fail(FI_EINVAL, format_args!("{name} is NULL")))
 }
 
 /// Fails with `FI_EBADFLAGS` if `flags` has a bit that is not `known`.
-#[inline(always)]
+#[inline]
 pub fn check_flags(flags: u64, known: u64) -> Result {
     #[cold]
     fn bad_flags(flags: u64) -> Errno {
@@ -51,7 +51,7 @@ pub fn check_flags(flags: u64, known: u64) -> Result {
 }
 
 impl From<Error> for Errno {
-    #[inline(always)]
+    #[inline]
     fn from(error: Error) -> Self {
         #[cold]
         #[inline(never)]
@@ -84,24 +84,24 @@ pub fn c_call(call: impl FnOnce() -> Result) -> isize {
 }
 
 /// [`c_call`] for the tables of `rdma/fi_efa.h`, whose `int` return types are checked exactly.
-#[inline(always)]
+#[inline]
 pub fn c_call_int(call: impl FnOnce() -> Result) -> i32 {
     c_call(call) as i32
 }
 
 /// Runs the body of an entry point that returns a count or a negative error number.
-#[inline(always)]
+#[inline]
 pub fn c_call_count(call: impl FnOnce() -> Result<usize>) -> isize {
     catch_panic(call).map_or_else(negative, |count| count as isize)
 }
 
-#[inline(always)]
+#[inline]
 fn negative(Errno(errno): Errno) -> isize {
     -(errno as isize)
 }
 
 /// Turns a panic in `call` into `FI_EOTHER`. Without a panic it costs no instruction.
-#[inline(always)]
+#[inline]
 pub fn catch_panic<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|panic| Err(log_panic(panic)))
 }
@@ -131,7 +131,7 @@ impl<T> Out<T> {
 impl<T> Array<T> {
     pub const NULL: Self = Self(ptr::null_mut());
 
-    #[inline(always)]
+    #[inline]
     pub fn is_null(&self) -> bool {
         self.0.is_null()
     }
@@ -143,7 +143,7 @@ impl<T> Array<T> {
 
     /// # Safety
     /// Unless it is null, the array has `count` elements.
-    #[inline(always)]
+    #[inline]
     pub unsafe fn read(&self, count: usize) -> Result<&[T]> {
         // SAFETY: `start` is not null, and is dangling only if `count` is 0.
         Ok(unsafe { slice::from_raw_parts(self.start(count)?, count) })
@@ -151,13 +151,13 @@ impl<T> Array<T> {
 
     /// # Safety
     /// Unless it is null, the array has room for `count` elements, which only this call accesses.
-    #[inline(always)]
+    #[inline]
     pub unsafe fn fill(&mut self, count: usize) -> Result<&mut [MaybeUninit<T>]> {
         // SAFETY: `start` is not null, and `MaybeUninit` asks nothing of the old contents.
         Ok(unsafe { slice::from_raw_parts_mut(self.start(count)?.cast(), count) })
     }
 
-    #[inline(always)]
+    #[inline]
     fn start(&self, count: usize) -> Result<*mut T> {
         match self.0.is_null() {
             false => Ok(self.0),

@@ -88,7 +88,7 @@ enum Guard<'a> {
 }
 
 impl Drop for Guard<'_> {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
         match self {
             Self::Biased(is_locked) => is_locked.store(false, Release),
@@ -98,14 +98,14 @@ impl Drop for Guard<'_> {
 }
 
 /// Returns an identifier of the calling thread, which is never 0.
-#[inline(always)]
+#[inline]
 pub fn thread_id() -> usize {
     // SAFETY: `pthread_self` takes no arguments and cannot fail.
     unsafe { libc::pthread_self() as usize }
 }
 
 impl BiasedLock {
-    #[inline(always)]
+    #[inline]
     fn lock(&self) -> Guard<'_> {
         let thread = thread_id();
         if let Some(slot) = self.slots.iter().find(|slot| slot.holder.load(Relaxed) == thread) {

@@ -147,7 +147,7 @@ impl<T> Copy for Ref<T> {}
 impl<T> Deref for Ref<T> {
     type Target = T;
 
-    #[inline(always)]
+    #[inline]
     fn deref(&self) -> &T {
         // SAFETY: the object is open, so the application's reference keeps its `Arc` alive.
         unsafe { self.0.as_ref() }

@@ -27,7 +27,7 @@ pub struct CqPoll<'a> {
 macro_rules! fields {
     ($($name:ident = $function:ident;)*) => {$(
         #[doc = concat!("Returns `ibv_wc_", stringify!($function), "` of the current CQE.")]
-        #[inline(always)]
+        #[inline]
         pub fn $name(&self) -> u32 {
             // SAFETY: the poll is open, and `Cq::construct` checked the function pointer.
             unsafe { call!(self.raw, $function) }
@@ -37,7 +37,7 @@ macro_rules! fields {
 
 impl<'a> CqPoll<'a> {
     /// Starts a poll, unless the queue is empty or [overrun](Cq::is_overrun).
-    #[inline(always)]
+    #[inline]
     pub fn construct(cq: &'a mut Cq) -> Option<Self> {
         // SAFETY: `Cq::construct` checked the function pointer. No other poll is open, since it
         // would borrow the queue.
@@ -51,28 +51,28 @@ impl<'a> CqPoll<'a> {
     }
 
     /// Moves to the next CQE, or ends the poll.
-    #[inline(always)]
+    #[inline]
     pub fn next(self) -> Option<Self> {
         // SAFETY: the poll is open, and `Cq::construct` checked the function pointer.
         has_cqe(unsafe { call!(self.raw, next_poll) }).then_some(self)
     }
 
     /// Returns the `wr_id` of the current CQE.
-    #[inline(always)]
+    #[inline]
     pub fn wr_id(&self) -> u64 {
         // SAFETY: the queue is live, and only this poll changes the field.
         unsafe { (*self.raw).wr_id }
     }
 
     /// Returns the `ibv_wc_status` of the current CQE.
-    #[inline(always)]
+    #[inline]
     pub fn status(&self) -> u32 {
         // SAFETY: the queue is live, and only this poll changes the field.
         unsafe { (*self.raw).status }
     }
 
     /// Returns what the current CQE completes, or `None` for an error CQE, which has no opcode.
-    #[inline(always)]
+    #[inline]
     pub fn opcode(&self) -> Option<Opcode> {
         (self.status() == IBV_WC_SUCCESS).then(|| match self.raw_opcode() {
             ..IBV_WC_RECV => Opcode::Send,
@@ -92,7 +92,7 @@ impl<'a> CqPoll<'a> {
     }
 
     /// Returns the immediate data of a received packet, if it has any.
-    #[inline(always)]
+    #[inline]
     pub fn packet_immediate(&self) -> Option<u32> {
         (self.wc_flags() & IBV_WC_WITH_IMM != 0).then(|| self.imm_data())
     }
@@ -108,7 +108,7 @@ impl<'a> CqPoll<'a> {
     }
 
     /// Returns whether the CQE consumed no posted receive, so that its `wr_id` means nothing.
-    #[inline(always)]
+    #[inline]
     pub fn is_unsolicited(&self) -> bool {
         // SAFETY: the poll is open, and `Cq::construct` checked the pointer for `with_unsolicited`.
         self.cq.init.with_unsolicited && unsafe { call!(self.cq.efa, wc_is_unsolicited) }
@@ -116,14 +116,14 @@ impl<'a> CqPoll<'a> {
 }
 
 impl Drop for CqPoll<'_> {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
         // SAFETY: the poll is open, and `Cq::construct` checked the function pointer.
         unsafe { call!(self.raw, end_poll) }
     }
 }
 
-#[inline(always)]
+#[inline]
 fn has_cqe(code: c_int) -> bool {
     #[cold]
     #[inline(never)]

@@ -50,7 +50,7 @@ impl<B> RecvList<B> {
     }
 
     /// Makes the buffer of a completed receive pending again, and returns it.
-    #[inline(always)]
+    #[inline]
     pub fn recycle(&mut self, index: u32) -> Option<&B> {
         ((index as usize) < self.entries.len()).then_some(())?;
         self.pending += 1;

@@ -70,7 +70,7 @@ impl Engine {
     }
 
     /// Posts the work that is queued on peers.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn transmit(&mut self, port: &mut Port) {
         if !self.ep.peers.scheduled.is_empty() || self.scheduler.doorbell_is_pending {
             scheduler::run(self, port);
@@ -88,7 +88,7 @@ impl Engine {
 
     /// Wakes blocked threads, or re-arms the device for them. Every call that may have polled the
     /// device or produced a completion ends with this.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn wake_waiters(&mut self, port: &mut Port) {
         if self.ep.completions.has_waiters() {
             let deadline = self.next_deadline();

@@ -82,7 +82,7 @@ impl Ep {
     ///
     /// # Errors
     /// [`Error::Again`] if the send queue is full, an unknown peer, or more than four buffers.
-    #[inline(always)]
+    #[inline]
     pub fn send<B: Source>(&mut self, buf: B, msg: Msg, context: u64) -> Result<(), PostFailed<B>> {
         let post =
             hot!(|raw: &mut RawEp, iovs: &[Iov], key| raw.send(iovs, msg, key, Flags::COMPLETION));
@@ -259,7 +259,7 @@ impl Ep {
     }
 
     /// Returns the next completion, if there is one. It never blocks.
-    #[inline(always)]
+    #[inline]
     pub fn poll(&mut self) -> Option<Completion> {
         self.0.poll(hot!(|raw: &mut RawEp| raw.poll()))
     }

@@ -238,7 +238,7 @@ pub(crate) fn receive(engine: &mut Engine, from: Origin<'_>, packet: Reader<'_>)
 }
 
 /// Returns the path to a peer if nothing is queued for that peer, so that an operation may go first.
-#[inline(always)]
+#[inline]
 fn idle_path(peer: &Peer) -> Option<&Path> {
     peer.path.as_ref().filter(|_| !peer.is_scheduled)
 }

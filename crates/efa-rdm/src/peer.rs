@@ -149,7 +149,7 @@ impl Peer {
     }
 
     /// Whether `msg_id` is the peer's next message, with none in the reorder buffer behind it.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn expects(&self, msg_id: u32) -> bool {
         self.next_recv_id == msg_id && self.reordered == 0
     }

@@ -110,7 +110,7 @@ impl PkePool {
     }
 
     /// Returns how much memory the entries in use take.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn bytes(&self) -> usize {
         self.bytes
     }

@@ -13,17 +13,17 @@ pub(crate) const POOL_LIMIT: usize = 1 << INDEX_BITS;
 pub(crate) struct Id<T>(u32, PhantomData<fn() -> T>);
 
 impl<T> Id<T> {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn from_wire(word: u32) -> Self {
         Self(word, PhantomData)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn to_wire(self) -> u32 {
         self.0
     }
 
-    #[inline(always)]
+    #[inline]
     fn index(self) -> usize {
         self.0 as usize % POOL_LIMIT
     }
@@ -80,7 +80,7 @@ impl<T> Pool<T> {
     }
 
     /// Returns the id that the next [`alloc`](Self::alloc) gives.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn next_id(&self) -> Id<T> {
         self.next
     }
@@ -107,7 +107,7 @@ impl<T> Pool<T> {
         entries.push_mut(Entry { id: Id::from_wire(id.0 + 1), value: None })
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn release(&mut self, id: Id<T>) -> Option<T> {
         self.vacate(id, Option::take)
     }
@@ -139,7 +139,7 @@ impl<T> Pool<T> {
         self.release(id);
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn get_mut(&mut self, id: Id<T>) -> Option<&mut T> {
         self.entries.get_mut(id.index()).filter(|entry| entry.id == id)?.value.as_mut()
     }
@@ -160,7 +160,7 @@ impl<T> Pool<T> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn len(&self) -> usize {
         self.len
     }

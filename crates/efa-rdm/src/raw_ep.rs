@@ -368,7 +368,7 @@ impl RawEp {
         })
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn wait_for<T>(
         &mut self,
         timeout: Duration,

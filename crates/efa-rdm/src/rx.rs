@@ -137,7 +137,7 @@ impl Rx {
     }
 
     /// Removes an rxe from `rxe_map`. After its sender restarts its ids, another may have the key.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn unmap(&mut self, id: Id<Rxe>, key: (PeerId, u32)) {
         if !self.rxe_map.is_empty() && self.rxe_map.get(&key) == Some(&id) {
             self.rxe_map.remove(&key);

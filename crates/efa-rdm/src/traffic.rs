@@ -76,7 +76,7 @@ impl Volumes {
         Volume { operations: sum(&self.operations), bytes: sum(&self.bytes) }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn add(&mut self, how: Subprotocol, len: usize) {
         self.operations[how as usize] += 1;
         // A peer may claim any length.

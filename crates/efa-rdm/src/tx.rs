@@ -36,7 +36,7 @@ impl Tx {
         Self { txes, responses: 0, size, wrs, rnr_pkes }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn has_room(&self) -> bool {
         self.txes.len() - self.responses < self.size
     }

@@ -71,7 +71,7 @@ pub struct Sender {
 
 impl Sender {
     /// Returns the connid, from whichever header has it.
-    #[inline(always)]
+    #[inline]
     pub fn any_connid(&self) -> Option<u32> {
         self.connid.or(self.raw_addr.map(|addr| addr.connid))
     }

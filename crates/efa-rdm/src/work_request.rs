@@ -21,7 +21,7 @@ pub(crate) const WRITE: Flags = Flags::RMA.union(Flags::WRITE);
 pub(crate) const READ: Flags = Flags::RMA.union(Flags::READ);
 
 /// Returns the completion flag for a message with this tag.
-#[inline(always)]
+#[inline]
 pub(crate) fn kind_flag(tag: Option<u64>) -> Flags {
     if tag.is_some() { Flags::TAGGED } else { Flags::MSG }
 }
@@ -38,12 +38,12 @@ impl CompletionInfo {
     pub(crate) const NONE: Self = Self { context: 0, flags: Flags::empty() };
 
     /// `kind` holds the flags that the completion reports, such as [`WRITE`].
-    #[inline(always)]
+    #[inline]
     pub(crate) fn new(kind: Flags, msg: &Msg, context: usize) -> Self {
         Self { context, flags: kind | msg.flags & (Flags::COMPLETION | Flags::QUIET) }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn of_send(msg: &Msg, context: usize) -> Self {
         Self::new(Flags::SEND | kind_flag(msg.tag), msg, context)
     }
@@ -66,7 +66,7 @@ pub(crate) struct WorkRequest {
 }
 
 impl WorkRequest {
-    #[inline(always)]
+    #[inline]
     fn construct(peer: PeerId, owner: Owner, opcode: Opcode) -> Self {
         Self { peer, owner, opcode, rnr_copy: PkeList::default() }
     }
@@ -126,7 +126,7 @@ pub(crate) trait PacketPayload: Copy {
 }
 
 impl PacketPayload for &[u8] {
-    #[inline(always)]
+    #[inline]
     fn size(&self) -> usize {
         self.len()
     }
@@ -140,7 +140,7 @@ impl PacketPayload for &[u8] {
 
 /// An atomic's operands, and the values that it compares.
 impl PacketPayload for [&[Iov]; 2] {
-    #[inline(always)]
+    #[inline]
     fn size(&self) -> usize {
         self[0].total() + self[1].total()
     }
@@ -163,7 +163,7 @@ pub(crate) struct Segment<'a> {
 }
 
 impl PacketPayload for Segment<'_> {
-    #[inline(always)]
+    #[inline]
     fn size(&self) -> usize {
         self.len
     }
@@ -235,7 +235,7 @@ pub(crate) struct PacketPoster<'a, Q> {
 
 impl<'a> PacketPoster<'a, &'a mut Port> {
     /// Returns a poster that works on any path.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn new(port: &'a mut Port, peer: PeerId, path: &'a Path) -> Self {
         let Path { ref route, sender, ref caps, .. } = *path;
         let Caps { packet_size, ignores_keys, finished_once_posted, .. } = *caps;
@@ -253,7 +253,7 @@ impl<'a> PacketPoster<'a, &'a mut Port> {
 
 impl<'a, Q: Qp> PacketPoster<'a, TypedQp<'a, Q>> {
     /// Returns a poster for `qp` if that device identifies senders, so that packets need not.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn without_sender(qp: &'a mut Q, peer: PeerId, path: &'a Path) -> Option<Self> {
         let Caps { packet_size, names_sender, ignores_keys, finished_once_posted, .. } = *qp.caps();
         let (queue, route, sender) = (TypedQp(qp), &path.route, Sender::default());
@@ -271,7 +271,7 @@ impl<'a, Q: Qp> PacketPoster<'a, TypedQp<'a, Q>> {
 
     /// Returns a poster for an adapter's `qp` if packets carry the connid header and no raw
     /// address, as they do after the handshake (section 4.4).
-    #[inline(always)]
+    #[inline]
     pub(crate) fn with_connid(qp: &'a mut Q, peer: PeerId, path: &'a Path) -> Option<Self> {
         let sender = Sender { raw_addr: None, connid: Some(path.sender.connid?) };
         let (packet_size, route) = (qp.caps().packet_size, &path.route);
@@ -289,7 +289,7 @@ impl<'a, Q: Qp> PacketPoster<'a, TypedQp<'a, Q>> {
 
 impl<Q: PostSend> PacketPoster<'_, Q> {
     /// Returns how many bytes fit in a packet after `header`.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn max_payload(&self, header: &impl Emit) -> usize {
         self.packet_size - header.size(&self.sender)
     }

@@ -14,10 +14,10 @@ use crate::{cc, install};
 
 /// The path, an operation of cost.c, and the most instructions that it may take.
 const LIMITS: [(Path, &str, u32); 4] = [
-    (Path::Emulated, "send", 710),
-    (Path::Emulated, "write", 484),
-    (Path::Shm, "send", 515),
-    (Path::Emulated, "pages", 440),
+    (Path::Emulated, "send", 700),
+    (Path::Emulated, "write", 476),
+    (Path::Shm, "send", 505),
+    (Path::Emulated, "pages", 432),
 ];
 
 /// How the names of shared objects begin.

@@ -118,7 +118,7 @@ impl<'a> TestEp<'a> {
     }
 
     /// Posts a receive for each free receive buffer.
-    #[inline(always)]
+    #[inline]
     pub fn post_receives(&mut self) -> Result<()> {
         while let Some(buf) = self.recv_bufs.pop() {
             self.posted += 1;
@@ -167,7 +167,7 @@ impl<'a> TestEp<'a> {
         self.poll_until(|side| accepted(side.ep.inject(bytes, msg)))
     }
 
-    #[inline(always)]
+    #[inline]
     fn poll_until<T>(&mut self, mut go: impl FnMut(&mut Self) -> Result<Option<T>>) -> Result<T> {
         let (mut spins, mut stall) = (0, None);
         loop {
@@ -194,7 +194,7 @@ impl<'a> TestEp<'a> {
         self.control.check()
     }
 
-    #[inline(always)]
+    #[inline]
     fn complete(&mut self, completion: Completion) -> Result<()> {
         let (is_recv, number, len) = (completion.is_recv(), completion.context, completion.len);
         let buf = completion.into_buf().map_err(|error| self.control.explain(error.into()))?;

@@ -35,7 +35,7 @@ pub(super) fn in_place<T: Element>(
 }
 
 /// Reads the next element, or returns 0 if the operation has none.
-#[inline(always)]
+#[inline]
 fn word(from: &mut Reader<'_>, size: usize) -> u64 {
     match size {
         1 => from.array().map(|[byte]| byte.into()),
@@ -51,7 +51,7 @@ fn word(from: &mut Reader<'_>, size: usize) -> u64 {
 /// # Safety
 /// `size` bytes at `at` are readable, and if `change` ever gives a value they are writable and no
 /// reference covers them.
-#[inline(always)]
+#[inline]
 unsafe fn update(at: *mut u8, size: usize, change: impl Fn(u64) -> Option<u64>) -> u64 {
     macro_rules! by {
         ($atomic:ty) => {{

@@ -71,7 +71,7 @@ elements! {
 }
 
 /// Returns the new bits of an element, or `None` if it is unchanged.
-#[inline(always)]
+#[inline]
 pub(super) fn next<T: Element>(op: AtomicOp, old: u64, operand: u64, compare: u64) -> Option<u64> {
     let [x, b, c] = [old, operand, compare].map(T::from_word);
     let (x_is_set, b_is_set) = (x != T::default(), b != T::default());

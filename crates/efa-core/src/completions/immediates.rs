@@ -73,7 +73,7 @@ impl Completions {
         self.add_landed(entry.data);
     }
 
-    #[inline(always)]
+    #[inline]
     fn add_landed(&mut self, immediate: u64) {
         _ = self
             .update_counter(immediate, |counter| counter.landed = counter.landed.saturating_add(1));

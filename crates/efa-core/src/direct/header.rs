@@ -11,7 +11,7 @@ pub(super) fn len(caps: &Caps) -> usize {
     if caps.send_immediate { 0 } else { LEN }
 }
 
-#[inline(always)]
+#[inline]
 pub(super) fn write(to: &mut Writer<'_>, data: Option<u32>) {
     to.put(VERSION.to_le_bytes());
     to.put(u16::from(data.is_some()).to_le_bytes());
@@ -19,7 +19,7 @@ pub(super) fn write(to: &mut Writer<'_>, data: Option<u32>) {
 }
 
 /// Consumes the header and returns its data, if any. `None` if the header is missing.
-#[inline(always)]
+#[inline]
 pub(super) fn read(packet: &mut Reader<'_>) -> Option<Option<u32>> {
     let (version, has_data, data) = (packet.u16()?, packet.u16()?, packet.u32()?);
     (version == VERSION).then_some((has_data != 0).then_some(data))

@@ -15,7 +15,7 @@ pub(super) struct Sender {
 }
 
 impl From<&Origin<'_>> for Sender {
-    #[inline(always)]
+    #[inline]
     fn from(origin: &Origin<'_>) -> Self {
         Self { gid: *origin.gid, qpn: origin.qpn, connid: origin.connid }
     }
@@ -45,7 +45,7 @@ impl Peers {
     }
 
     /// Returns the route to `peer`, if it was [prepared](Self::prepare) and is still valid.
-    #[inline(always)]
+    #[inline]
     pub(super) fn route_to(&self, peer: FiAddr) -> Option<&PeerRoute> {
         self.routes.get(peer.0 as usize)?.as_ref().filter(|_| self.av.removals() == self.removals)
     }
@@ -81,7 +81,7 @@ impl Peers {
     }
 
     /// Returns the index of `sender`. `peer_hint` caches that index plus one.
-    #[inline(always)]
+    #[inline]
     pub(super) fn source(&mut self, sender: Sender, peer_hint: &mut u32) -> FiAddr {
         let guess = peer_hint.wrapping_sub(1);
         let changes = self.av.insertions() + self.av.removals();

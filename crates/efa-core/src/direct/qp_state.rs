@@ -29,7 +29,7 @@ pub(super) struct QpState {
 }
 
 impl QpState {
-    #[inline(always)]
+    #[inline]
     fn on_message(&mut self, from: Origin<'_>, message: Reader<'_>, data: Option<u32>) {
         let sender = Sender::from(&from);
         match self.rx.receives.pop_front() {
@@ -43,7 +43,7 @@ impl QpState {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn deliver(
         &mut self,
         receive: &Receive,
@@ -120,7 +120,7 @@ impl QpState {
 impl Sink for QpState {
     const TAKES_IMMEDIATES: bool = true;
 
-    #[inline(always)]
+    #[inline]
     fn received(&mut self, from: Origin<'_>, mut packet: Reader<'_>) {
         match if self.has_header { header::read(&mut packet) } else { Some(None) } {
             Some(data) => self.on_message(from, packet, data),

@@ -151,7 +151,7 @@ impl RawDirectEp {
     }
 
     /// Must end each call that may have polled the device or queued a completion.
-    #[inline(always)]
+    #[inline]
     fn wake_waiters(&mut self) {
         if self.state.completions.has_waiters() {
             let due = self.due();

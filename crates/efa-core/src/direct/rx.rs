@@ -37,13 +37,13 @@ pub(super) enum Unexpected {
 }
 
 impl Receive {
-    #[inline(always)]
+    #[inline]
     pub(super) fn entry(&self) -> CqEntry {
         CqEntry::new(self.context, Flags::MSG | Flags::RECV)
     }
 
     /// Copies `message` into the buffer after `prefix` bytes, and returns the completion.
-    #[inline(always)]
+    #[inline]
     pub(super) fn fill(
         &self,
         prefix: usize,

@@ -47,7 +47,7 @@ pub(super) struct RdmaRequest {
 
 impl RdmaRequest {
     /// Posts the request as a read if `flags` has `READ`, and otherwise as a write.
-    #[inline(always)]
+    #[inline]
     pub(super) fn post(
         self,
         port: &mut Port,

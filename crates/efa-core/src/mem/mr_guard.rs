@@ -34,7 +34,7 @@ impl<'a> MrGuard<'a> {
     }
 
     /// Returns the ranges, or none if they were not checked for `access`.
-    #[inline(always)]
+    #[inline]
     fn with(&self, access: Access) -> &[Iov] {
         if self.access.contains(access) { &self.iovs } else { &[] }
     }
@@ -54,7 +54,7 @@ impl<'a> MrGuard<'a> {
     ///
     /// # Errors
     /// [`Fault::COPY_FAILED`] if a copy from GPU memory fails.
-    #[inline(always)]
+    #[inline]
     pub fn copy_out(&self, offset: usize, len: usize, to: &mut Writer<'_>) -> Result<(), Fault> {
         self.with(Access::REMOTE_READ).parts(offset, len).try_for_each(|part| read_shared(part, to))
     }

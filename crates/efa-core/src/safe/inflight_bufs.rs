@@ -72,7 +72,7 @@ impl InflightBufs {
 
     /// Runs a `call` that progresses the raw endpoint. After a panic in it, the endpoint may
     /// complete an operation whose buffers it still uses, so none is returned or accepted again.
-    #[inline(always)]
+    #[inline]
     pub(super) fn guard<T>(&mut self, call: impl FnOnce(&mut Self) -> T) -> T {
         on_unwind(self, call, |inflight| inflight.poison(0))
     }
@@ -88,7 +88,7 @@ impl InflightBufs {
     }
 
     /// Returns the index of the next slot to fill, which is out of bounds if the table is poisoned.
-    #[inline(always)]
+    #[inline]
     pub(super) fn vacant_key(&mut self) -> usize {
         self.vacant.last().copied().unwrap_or_else(|| self.grow())
     }

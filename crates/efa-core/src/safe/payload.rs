@@ -25,7 +25,7 @@ pub struct Completion {
 }
 
 impl Completion {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn new(entry: CqEntry, payload: Payload, context: u64) -> Self {
         let CqEntry { flags, len, tag, .. } = entry;
         let data = flags.contains(Flags::REMOTE_CQ_DATA).then_some(entry.data);
@@ -48,7 +48,7 @@ impl Completion {
     ///
     /// # Errors
     /// The operation's error, or [`Error::Invalid`] if its payload is not a single [`Buf`].
-    #[inline(always)]
+    #[inline]
     pub fn into_buf(self) -> Result<Buf, Error> {
         self.result?;
         match self.payload {

@@ -18,7 +18,7 @@ pub(super) struct Distance {
 }
 
 impl Distance {
-    #[inline(always)]
+    #[inline]
     pub(super) fn is_far(&self) -> bool {
         self.score >= HYSTERESIS
     }

@@ -35,7 +35,7 @@ impl Doorbell {
         self.asleep.load(Relaxed) != 0
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn is_pending(&self) -> bool {
         self.pending.load(Relaxed) != 0
     }

@@ -54,7 +54,7 @@ impl Inbound {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn has_packet(&self) -> bool {
         self.reader.peek(&self.ring).is_some()
     }

@@ -21,7 +21,7 @@ pub(super) struct LinkTimer {
 
 impl LinkTimer {
     /// Counts a poll. Returns whether it should read the clock.
-    #[inline(always)]
+    #[inline]
     pub(super) fn tick(&mut self) -> bool {
         let run_out;
         (self.polls_to_skip, run_out) = self.polls_to_skip.overflowing_sub(1);

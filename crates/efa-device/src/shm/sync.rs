@@ -29,7 +29,7 @@ unsafe impl<const N: usize> Sync for Bytes<N> {}
 
 impl<const N: usize> Bytes<N> {
     /// Returns a reader of `len` bytes from `start`, if they are in bounds.
-    #[inline(always)]
+    #[inline]
     pub(super) fn reader(&self, start: usize, len: usize) -> Option<Reader<'_>> {
         let at = self.locate(start, len)?;
         #[cfg(loom)]
@@ -40,7 +40,7 @@ impl<const N: usize> Bytes<N> {
 
     /// Returns a writer of `len` bytes from `start`, if they are in bounds. Only the ring's writing
     /// side may call this.
-    #[inline(always)]
+    #[inline]
     pub(super) fn writer(&self, start: usize, len: usize) -> Option<Writer<'_>> {
         let at = self.locate(start, len)?;
         #[cfg(loom)]
@@ -50,7 +50,7 @@ impl<const N: usize> Bytes<N> {
         Some(unsafe { Writer::from_raw(at, len) })
     }
 
-    #[inline(always)]
+    #[inline]
     fn locate(&self, start: usize, len: usize) -> Option<*mut u8> {
         (len <= N && start <= N - len).then(|| self.bytes.get().cast::<u8>().wrapping_add(start))
     }

@@ -65,7 +65,7 @@ impl ProgressThread {
         Ok(Self { shared, thread })
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn is_active(&self) -> bool {
         self.shared.is_active.load(Relaxed)
     }

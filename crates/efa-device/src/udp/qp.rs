@@ -118,7 +118,7 @@ impl Qp for UdpQp {
         state.driver.transport.post((route.index as usize, token), (len, Tail(tail)), fill)
     }
 
-    #[inline(always)]
+    #[inline]
     fn flush(&mut self) {
         if self.has_unflushed {
             self.flush_posted();

@@ -115,7 +115,7 @@ impl AhTable {
     }
 
     /// Returns a counter that changes before an AHN can come to stand for another adapter.
-    #[inline(always)]
+    #[inline]
     pub fn epoch(&self) -> u32 {
         self.epoch.load(Ordering::Acquire)
     }

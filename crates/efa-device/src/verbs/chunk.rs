@@ -72,7 +72,7 @@ pub struct Buffer {
 unsafe impl Send for Buffer {}
 
 impl Buffer {
-    #[inline(always)]
+    #[inline]
     pub fn writer(&mut self, len: u32) -> Writer<'_> {
         // An assertion rather than truncation, so that the compiler knows that a header fits.
         assert!(len <= self.size, "the buffer was chosen for the packet");
@@ -80,13 +80,13 @@ impl Buffer {
         unsafe { Writer::from_raw(self.at, len as usize) }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn reader(&self, len: u32) -> Reader<'_> {
         // SAFETY: the range is in the chunk, which was initialised with zeros.
         unsafe { Reader::from_raw(self.at, len.min(self.size) as usize) }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn sge(&self, len: u32) -> ibv_sge {
         let addr = self.at.expose_provenance() as u64;
         ibv_sge { addr, length: len.min(self.size), lkey: self.lkey }

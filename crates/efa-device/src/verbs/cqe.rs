@@ -41,7 +41,7 @@ impl SenderField {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn sender(self, poll: &CqPoll<'_>, rx: &RecvQueue) -> Sender {
         match (self == Self::Cqe).then(|| poll.slid() as u16) {
             Some(ahn) if ahn != NO_AHN => Sender::Ahn(ahn),
@@ -64,7 +64,7 @@ impl SenderField {
 }
 
 impl Cqe {
-    #[inline(always)]
+    #[inline]
     pub fn read(poll: &CqPoll<'_>, field: SenderField, rx: &RecvQueue, with_imm: bool) -> Self {
         let index = poll.wr_id() as u32;
         match poll.opcode() {

@@ -183,7 +183,7 @@ impl VerbsQp {
     }
 
     /// Does what had to wait for the end of a poll that found something.
-    #[inline(always)]
+    #[inline]
     fn after_poll(&mut self) {
         if self.state.rx.buffers.pending >= self.state.rx.repost_batch {
             self.state.rx.repost(&mut self.qp);
@@ -418,7 +418,7 @@ impl QpState {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn raw(sge: Sge) -> ibv_sge {
     ibv_sge { addr: sge.addr() as u64, length: sge.size(), lkey: sge.lkey() }
 }

@@ -73,7 +73,7 @@ impl RecvQueue {
     }
 
     /// Queues a consumed buffer for reposting, and returns its packet of `len` bytes.
-    #[inline(always)]
+    #[inline]
     pub fn take(&mut self, index: u32, len: u32) -> Option<Reader<'_>> {
         let mut packet = self.buffers.recycle(index)?.reader(len);
         packet.take(self.header_len)?;

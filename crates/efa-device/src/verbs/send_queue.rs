@@ -70,7 +70,7 @@ impl SendQueue {
         Ok(queue)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn has_batch(&self) -> bool {
         self.batch != NONE
     }
@@ -100,7 +100,7 @@ impl SendQueue {
     }
 
     /// Frees the slot of a completed request, and returns its route's index and its contents.
-    #[inline(always)]
+    #[inline]
     pub fn slot_release(&mut self, index: u32) -> Option<(u32, &Slot)> {
         let slot = self.slots.get_mut(index as usize)?;
         slot.next = std::mem::replace(&mut self.classes[usize::from(slot.is_long)].free, index);
@@ -120,7 +120,7 @@ impl SendQueue {
     }
 
     /// Ends the batch, and returns its slots, last first.
-    #[inline(always)]
+    #[inline]
     pub fn batch_end(&mut self) -> impl Iterator<Item = u32> {
         let (mut next, slots) = (std::mem::replace(&mut self.batch, NONE), &self.slots);
         std::iter::from_fn(move || {

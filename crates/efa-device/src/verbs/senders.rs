@@ -35,7 +35,7 @@ struct Host {
 }
 
 impl Host {
-    #[inline(always)]
+    #[inline]
     fn origin(&mut self, qpn: u16) -> Origin<'_> {
         let peer_hint = &mut self.hints[usize::from(qpn) % HINTS];
         if peer_hint.0 != qpn {
@@ -52,7 +52,7 @@ impl Senders {
     }
 
     /// Returns the origin if [`origin`](Self::origin) has cached the AHN and it is still valid.
-    #[inline(always)]
+    #[inline]
     pub fn cached(&mut self, ahn: u16, qpn: u16) -> Option<Origin<'_>> {
         let is_current = self.epoch == self.table.epoch();
         let host = self.hosts.get_mut(usize::from(ahn)).filter(|_| is_current)?.as_deref_mut()?;

@@ -97,7 +97,7 @@ impl RawRails {
     }
 
     /// Queues a rail's completion of a message or a peer's write as a completion of the group.
-    #[inline(always)]
+    #[inline]
     fn forward(&mut self, entry: CqEntry) {
         if entry.flags.contains(Flags::SEND) {
             self.completions.forward_tx(entry);

@@ -127,7 +127,7 @@ impl RawRails {
 
     /// Handles the completion of a "drained" answer, whose context is the complement of its reset's
     /// key. Returns `false` if `entry` is the completion of a piece.
-    #[inline(always)]
+    #[inline]
     pub(super) fn on_drained_completion(&mut self, rail: usize, entry: &CqEntry) -> bool {
         let key = !entry.context;
         let Some(reset) = self.resets.get_mut(key) else { return false };

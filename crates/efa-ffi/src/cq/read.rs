@@ -32,14 +32,14 @@ pub trait Pollable: CqSource<Completion = CqEntry> + Sized + 'static {
 }
 
 impl Pollable for RawEp {
-    #[inline(always)]
+    #[inline]
     fn cq(any: &mut AnyCq) -> Option<&mut CqOf<Self>> {
         if let RdmOrDirect::Rdm(cq) = any { Some(cq) } else { None }
     }
 }
 
 impl Pollable for RawDirectEp {
-    #[inline(always)]
+    #[inline]
     fn cq(any: &mut AnyCq) -> Option<&mut CqOf<Self>> {
         if let RdmOrDirect::Direct(cq) = any { Some(cq) } else { None }
     }
@@ -101,7 +101,7 @@ impl<F: for<'a> From<&'a CqEntry>> Format for F {}
 macro_rules! formats {
     ($($name:ident { $($field:ident)* })*) => {$(
         impl From<&CqEntry> for $name {
-            #[inline(always)]
+            #[inline]
             fn from(entry: &CqEntry) -> Self {
                 Self { op_context: entry.context, $($field: entry.$field),* }
             }

@@ -34,7 +34,7 @@ impl<R: RdmOps, const LOCKED: bool> EnabledEp<R, LOCKED> {
     ///
     /// # Safety
     /// The arrays have their counts, and the memory stays valid until the operation completes.
-    #[inline(always)]
+    #[inline]
     unsafe fn atomic<C: Buffers, F: Buffers>(
         &self,
         (operands, compares, results): (impl Buffers, C, F),
@@ -58,7 +58,7 @@ impl<R: RdmOps, const LOCKED: bool> EnabledEp<R, LOCKED> {
             let (results, target) = (F::IS_PRESENT.then_some(results), target.as_ref());
             let iovs = AtomicIovs { atomic, operands, compares, results, target };
             self.call(
-                #[inline(always)]
+                #[inline]
                 |raw| raw.borrow_mut().atomic(&iovs, msg, context, flags),
             )
         }
@@ -66,7 +66,7 @@ impl<R: RdmOps, const LOCKED: bool> EnabledEp<R, LOCKED> {
 
     /// # Safety
     /// The arrays have their counts, and the memory stays valid until the operation completes.
-    #[inline(always)]
+    #[inline]
     unsafe fn atomic_msg(
         &self,
         args: Option<&fi_msg_atomic>,
@@ -83,7 +83,7 @@ impl<R: RdmOps, const LOCKED: bool> EnabledEp<R, LOCKED> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn defaults(&self, to: FiAddr, context: Context) -> (Msg, Context, Flags) {
         (Msg::to(to), context, self.tx.for_tx())
     }
@@ -176,7 +176,7 @@ calls! {
 }
 
 /// Whether `atomic` can be performed by a call that fetches and compares as given.
-#[inline(always)]
+#[inline]
 fn is_allowed(atomic: Atomic, fetches: bool, compares: bool) -> bool {
     atomic.op.has_compare() == compares && (fetches || !atomic.op.must_fetch())
 }

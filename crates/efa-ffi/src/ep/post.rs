@@ -81,7 +81,7 @@ macro_rules! raw_ops {
     };
     ($raw:ident, $variant:ident, $($name:ident($($argument:ident: $type:ty),*))*) => {
         impl RawOps for $raw {
-            #[inline(always)]
+            #[inline]
             fn slot(any: &RawSlot) -> Option<&OptionalLock<Option<Self>>> {
                 if let RdmOrDirect::$variant(slot) = any { Some(slot) } else { None }
             }
@@ -116,7 +116,7 @@ pub struct EnabledEp<R, const LOCKED: bool>(Ep, PhantomData<R>);
 impl<R, const LOCKED: bool> Deref for EnabledEp<R, LOCKED> {
     type Target = Ep;
 
-    #[inline(always)]
+    #[inline]
     fn deref(&self) -> &Ep {
         &self.0
     }
@@ -158,7 +158,7 @@ impl<R: RawOps, const LOCKED: bool> EnabledEp<R, LOCKED> {
     }
 
     /// Restricts `filter` to `source`, if that is a peer and the endpoint has `FI_DIRECTED_RECV`.
-    #[inline(always)]
+    #[inline]
     pub fn directed(&self, filter: Match, source: u64) -> Match {
         FiAddr(source | self.source_mask).known().map_or(filter, |peer| filter.from(peer))
     }
@@ -173,7 +173,7 @@ pub const MSG_FLAGS: u64 =
     TX_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_MORE | OP_TYPES | FI_EFA_WR_HIGH_PPS;
 
 /// Returns the `flags` that are in `mask`. [`Flags`] has libfabric's values.
-#[inline(always)]
+#[inline]
 pub fn masked(flags: u64, mask: u64) -> Flags {
     Flags::from_bits_retain(flags & mask)
 }
@@ -194,7 +194,7 @@ impl OpFlags {
         Self { default: default.into(), ..Self::default() }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn get(&self) -> u64 {
         self.default.load(Relaxed)
     }
@@ -204,7 +204,7 @@ impl OpFlags {
     }
 
     /// Returns the flags in effect for a call that was given `flags`.
-    #[inline(always)]
+    #[inline]
     pub fn with_forced(&self, flags: u64) -> u64 {
         flags | self.forced.load(Relaxed)
     }
@@ -219,19 +219,19 @@ impl OpFlags {
     }
 
     /// Returns the flags for a transmit call that has no flags argument.
-    #[inline(always)]
+    #[inline]
     pub fn for_tx(&self) -> Flags {
         masked(self.get(), FI_COMPLETION | FI_INJECT | FI_DELIVERY_COMPLETE)
     }
 
     /// Returns the flags for an injected write or atomic. MPI flushes those through their counter.
-    #[inline(always)]
+    #[inline]
     pub fn for_inject_write(&self) -> Flags {
         masked(self.get(), self.inject_level.load(Relaxed)) | Flags::INJECT
     }
 
     /// Checks the flags of a `*msg` call, and attaches `data` if they have `FI_REMOTE_CQ_DATA`.
-    #[inline(always)]
+    #[inline]
     pub fn for_tx_msg(&self, msg: Msg, data: u64, flags: u64) -> Result<(Msg, Flags)> {
         check_flags(flags, MSG_FLAGS)?;
         let mask = FI_COMPLETION | FI_INJECT | FI_DELIVERY_COMPLETE | FI_MORE;
@@ -241,7 +241,7 @@ impl OpFlags {
 
     /// [`Self::for_tx_msg`] for RMA and atomics. As in the C provider, a call that names no
     /// completion level gets the endpoint's.
-    #[inline(always)]
+    #[inline]
     pub fn for_rma_msg(&self, msg: Msg, data: u64, flags: u64) -> Result<(Msg, Flags)> {
         let level = if flags & COMPLETION_LEVELS == 0 { self.get() & COMPLETION_LEVELS } else { 0 };
         self.for_tx_msg(msg, data, flags | level)
@@ -271,20 +271,20 @@ pub struct Vector(pub Array<iovec>, pub Array<u64>, pub usize);
 #[derive(Clone, Copy)]
 pub struct NoBuffers;
 
-#[inline(always)]
+#[inline]
 pub fn bytes(count: usize, unit: usize) -> Result<usize> {
     count
         .checked_mul(unit)
         .ok_or_else(|| fail(FI_EMSGSIZE, "a count overflows when converted to bytes"))
 }
 
-#[inline(always)]
+#[inline]
 pub fn check_count(ranges: usize) -> Result {
     require(ranges <= IOV_LIMIT, FI_EINVAL, "there are more iovecs than iov_limit")
 }
 
 impl Buffers for Single {
-    #[inline(always)]
+    #[inline]
     unsafe fn iovs(self, unit: usize) -> Result<impl AsRef<[Iov]>> {
         let Self(buf, len, desc) = self;
         if buf.is_null() {
@@ -297,7 +297,7 @@ impl Buffers for Single {
 }
 
 impl Buffers for Vector {
-    #[inline(always)]
+    #[inline]
     unsafe fn iovs(self, unit: usize) -> Result<impl AsRef<[Iov]>> {
         let Self(ranges, descs, count) = self;
         check_count(count)?;
@@ -317,7 +317,7 @@ impl Buffers for Vector {
 impl Buffers for NoBuffers {
     const IS_PRESENT: bool = false;
 
-    #[inline(always)]
+    #[inline]
     unsafe fn iovs(self, _unit: usize) -> Result<impl AsRef<[Iov]>> {
         Ok([])
     }

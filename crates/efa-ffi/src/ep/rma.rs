@@ -45,7 +45,7 @@ impl<R: RawOps, const LOCKED: bool> EnabledEp<R, LOCKED> {
 
     /// # Safety
     /// The arrays have their counts, and the memory stays valid until the operation completes.
-    #[inline(always)]
+    #[inline]
     unsafe fn rma_msg<const IS_READ: bool>(&self, args: Option<&fi_msg_rma>, flags: u64) -> Result {
         let args = non_null(args, "msg")?;
         let (msg, flags) = self.tx.for_rma_msg(Msg::to(FiAddr(args.addr)), args.data, flags)?;
@@ -139,14 +139,14 @@ pub struct Remote(pub u64, pub u64);
 pub struct RemoteIovs(pub Array<fi_rma_iov>, pub usize);
 
 impl Target for Remote {
-    #[inline(always)]
+    #[inline]
     unsafe fn ranges(&self, len: usize, _unit: usize) -> Result<impl AsRef<[RmaIov]>> {
         Ok([RmaIov { addr: self.0, len: len as u64, key: self.1 }])
     }
 }
 
 impl Target for RemoteIovs {
-    #[inline(always)]
+    #[inline]
     unsafe fn ranges(&self, _len: usize, unit: usize) -> Result<impl AsRef<[RmaIov]>> {
         check_count(self.1)?;
         let mut ranges = SmallVec::<[RmaIov; IOV_LIMIT]>::new();

@@ -44,7 +44,7 @@ impl Qp {
     ///
     /// # Safety
     /// No batch is open.
-    #[inline(always)]
+    #[inline]
     pub unsafe fn wr_start(&mut self) {
         // SAFETY: `Qp::construct` checked the function pointer.
         unsafe { call!(self.handle.raw, wr_start) }
@@ -93,7 +93,7 @@ impl Qp {
     ///
     /// # Errors
     /// A request was invalid or the send queue was full. None of the batch was posted then.
-    #[inline(always)]
+    #[inline]
     pub unsafe fn wr_complete(&mut self) -> io::Result<()> {
         // SAFETY: a batch is open, and `Qp::construct` checked the function pointer.
         match unsafe { call!(self.handle.raw, wr_complete) } {

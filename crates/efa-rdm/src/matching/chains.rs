@@ -42,13 +42,13 @@ impl Chains {
     }
 
     /// Fibonacci hashing: the top bits of the product depend on every bit of the key.
-    #[inline(always)]
+    #[inline]
     fn bucket(&self, key: Key) -> usize {
         const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
         (key.0.wrapping_add(key.1.wrapping_mul(GOLDEN)).wrapping_mul(GOLDEN) >> self.shift) as usize
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn push(&mut self, entry: usize, key: Key) {
         if entry >= self.nodes.len() {
             self.grow(entry + 1);
@@ -56,7 +56,7 @@ impl Chains {
         self.link(entry, key);
     }
 
-    #[inline(always)]
+    #[inline]
     fn link(&mut self, entry: usize, key: Key) {
         let bucket = self.bucket(key);
         let bucket = &mut self.buckets[bucket];
@@ -69,13 +69,13 @@ impl Chains {
     }
 
     /// Returns the oldest entry with this key.
-    #[inline(always)]
+    #[inline]
     pub(super) fn first(&self, key: Key) -> Option<usize> {
         self.chain(self.buckets[self.bucket(key)].first).find(|&entry| self.nodes[entry].key == key)
     }
 
     /// Returns the entry's key.
-    #[inline(always)]
+    #[inline]
     pub(super) fn remove(&mut self, entry: usize) -> Key {
         let Node { key, previous, next } = self.nodes[entry];
         let bucket = self.bucket(key);
@@ -96,7 +96,7 @@ impl Chains {
         self.buckets.iter().flat_map(|bucket| self.chain(bucket.first))
     }
 
-    #[inline(always)]
+    #[inline]
     fn chain(&self, mut next: u32) -> impl Iterator<Item = usize> {
         std::iter::from_fn(move || {
             let node = self.nodes.get(next as usize)?;

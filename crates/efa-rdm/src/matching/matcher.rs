@@ -38,13 +38,13 @@ struct Shape {
 }
 
 impl Pattern {
-    #[inline(always)]
+    #[inline]
     fn matches(&self, label: Label) -> bool {
         (self.tag ^ label.tag) & !self.ignore == 0
             && self.source.is_none_or(|source| source == label.source)
     }
 
-    #[inline(always)]
+    #[inline]
     fn split(self) -> (Shape, Label) {
         let shape = Shape { ignore: self.ignore, directed: self.source.is_some() };
         (shape, Label { tag: self.tag, source: self.source.unwrap_or(0) })
@@ -53,7 +53,7 @@ impl Pattern {
 
 impl Shape {
     /// Returns the hash key: the parts of `label` that this shape compares.
-    #[inline(always)]
+    #[inline]
     fn key(self, label: Label, shape_index: usize) -> Key {
         let source = if self.directed { label.source } else { 0 };
         Key(label.tag & !self.ignore, (shape_index as u64) << 32 | u64::from(source))
@@ -105,13 +105,13 @@ impl<R, M> Default for Matcher<R, M> {
 
 impl<R, M: Copy> Matcher<R, M> {
     /// Adds a receive for which [`take_unexpected`](Self::take_unexpected) found nothing.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn add_posted(&mut self, pattern: Pattern, recv: R) {
         self.unhashed.push_back((pattern, recv));
     }
 
     /// Whether any receive could be added without a search or an allocation.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn can_append(&self) -> bool {
         self.unexpected.is_empty() && self.unhashed.len() != self.unhashed.capacity()
     }
@@ -278,7 +278,7 @@ impl<R, M: Copy> Matcher<R, M> {
     }
 
     /// Takes the oldest message that matches.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn take_unexpected(&mut self, pattern: Pattern) -> Option<M> {
         if self.unexpected.is_empty() { None } else { self.take_indexed(pattern) }
     }
@@ -331,7 +331,7 @@ impl<R, M: Copy> Matcher<R, M> {
         self.indexes.len() - 1
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn posted(&self) -> usize {
         self.unhashed.len() + self.posted.len()
     }

@@ -43,14 +43,14 @@ impl Recv {
 }
 
 impl<B> Recv<B> {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn new(iovs: B, context: usize, flags: Flags) -> Self {
         let reported =
             if flags.contains(Flags::COMPLETION) { Reported::All } else { Reported::Failure };
         Self { iovs, context, reported, multi: None }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn with<C>(&self, iovs: C) -> Recv<C> {
         Recv { iovs, context: self.context, reported: self.reported, multi: self.multi }
     }
@@ -91,7 +91,7 @@ impl<B: AsRef<[Iov]>> Recv<B> {
     }
 
     /// Writes an error completion after `len` bytes.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn fail(
         &self,
         message: Envelope,
@@ -107,7 +107,7 @@ impl<B: AsRef<[Iov]>> Recv<B> {
         self.reported == Reported::Nothing
     }
 
-    #[inline(always)]
+    #[inline]
     fn entry(&self, message: Envelope, flags: Flags) -> CqEntry {
         let entry = message.entry(self.context);
         let buf = self.iovs.as_ref().first().map_or(0, Iov::addr);
@@ -116,7 +116,7 @@ impl<B: AsRef<[Iov]>> Recv<B> {
 }
 
 impl Envelope {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn entry(&self, context: usize) -> CqEntry {
         let data_flag = if self.data.is_some() { Flags::REMOTE_CQ_DATA } else { Flags::empty() };
         CqEntry {

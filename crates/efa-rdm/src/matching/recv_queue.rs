@@ -30,7 +30,7 @@ pub(crate) struct RecvQueue {
 }
 
 impl Pattern {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn new(wanted: Match, source: Option<PeerId>) -> Self {
         Self { tag: wanted.tag.unwrap_or(0), ignore: wanted.ignore, source: source.map(|id| id.0) }
     }
@@ -49,17 +49,17 @@ impl RecvQueue {
     }
 
     /// Returns the tagged matcher if there is a `tag`, and otherwise the untagged one.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn matcher(&mut self, tag: Option<u64>) -> &mut Matcher<Recv<PostedIovs>, Id<Rxe>> {
         &mut self.matchers[usize::from(tag.is_some())]
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn has_room(&self) -> bool {
         self.posted() < self.size
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn posted(&self) -> usize {
         self.matchers[0].posted() + self.matchers[1].posted()
     }

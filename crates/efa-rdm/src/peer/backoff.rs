@@ -21,7 +21,7 @@ impl Backoff {
     }
 
     /// Makes the next back-off a short one again.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn reset(&mut self) {
         self.last = Duration::ZERO;
     }

@@ -62,24 +62,24 @@ impl PeerTable {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn av(&self) -> &Av {
         &self.av
     }
 
     /// Borrows a peer and the address vector at once.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn with_av(&mut self, id: PeerId) -> (&mut Peer, &Av) {
         (&mut self.peers[id.0 as usize], &self.av)
     }
 
     /// Returns the peer at `fi_addr` if it is in the cache.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn cached(&self, fi_addr: FiAddr) -> Option<PeerId> {
         (*self.by_fi_addr.get(fi_addr.0 as usize)?).filter(|_| self.is_cache_valid())
     }
 
-    #[inline(always)]
+    #[inline]
     fn is_cache_valid(&self) -> bool {
         self.av.removals() == self.removals_seen
     }
@@ -114,7 +114,7 @@ impl PeerTable {
     }
 
     /// Returns a peer's index in the address vector, or [`FiAddr::UNKNOWN`].
-    #[inline(always)]
+    #[inline]
     pub(crate) fn fi_addr(&mut self, id: PeerId) -> FiAddr {
         self[id]
             .fi_addr
@@ -124,7 +124,7 @@ impl PeerTable {
     }
 
     /// Returns [`fi_addr`](Self::fi_addr) during a poll, which has just checked for removals.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn fi_addr_in_poll(&mut self, id: PeerId) -> FiAddr {
         self[id].fi_addr.known().unwrap_or_else(|| self.search_av(id))
     }
@@ -144,7 +144,7 @@ impl PeerTable {
     }
 
     /// Catches up with the addresses that were removed from the address vector.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn sync_with_av(&mut self) {
         if !self.is_cache_valid() {
             self.apply_removals();
@@ -280,14 +280,14 @@ impl PeerTable {
 impl Index<PeerId> for PeerTable {
     type Output = Peer;
 
-    #[inline(always)]
+    #[inline]
     fn index(&self, id: PeerId) -> &Peer {
         &self.peers[id.0 as usize]
     }
 }
 
 impl IndexMut<PeerId> for PeerTable {
-    #[inline(always)]
+    #[inline]
     fn index_mut(&mut self, id: PeerId) -> &mut Peer {
         &mut self.peers[id.0 as usize]
     }

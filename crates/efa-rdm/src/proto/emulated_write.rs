@@ -124,7 +124,7 @@ fn start(rx: &mut Rx, ep: &mut BaseEp, rxe: Rxe, payload: Reader<'_>) -> PacketR
     rx.store_segment(ep, id, 0, payload)
 }
 
-#[inline(always)]
+#[inline]
 fn finish(ep: &mut BaseEp, peer: PeerId, len: usize, data: Option<u64>, receipt: Option<u32>) {
     delivery_complete::acknowledge(ep, peer, receipt);
     responder::report_write(ep, Subprotocol::EmulatedWrite, Some(peer), len, data);

@@ -29,7 +29,7 @@ pub(crate) fn report_write(
 }
 
 /// Returns the completion of an access that brought CQ data. An access without data is only counted.
-#[inline(always)]
+#[inline]
 pub(super) fn count_or_entry(
     ep: &mut BaseEp,
     flags: Flags,

@@ -113,7 +113,7 @@ impl<'a> Rma<'a> {
 /// Programs rely on that wherever the C provider writes directly. Between adapters with no RDMA
 /// write, a write completes on reaching the target's queue, as with the C provider, and so needs no
 /// polling target.
-#[inline(always)]
+#[inline]
 pub(crate) fn write_needs_receipt(
     path: &Path,
     support: &RdmaSupport,

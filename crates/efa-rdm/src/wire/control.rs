@@ -6,13 +6,13 @@ use super::Sender;
 use super::header::{Base, Emit, HAS_CONNID, In, Out, Parsed, flag};
 
 /// Interprets the `multiuse` field, which is the connid if CONNID_HDR is set, and padding otherwise.
-#[inline(always)]
+#[inline]
 fn sender(base: Base, word: u32) -> Sender {
     Sender { raw_addr: None, connid: base.has(HAS_CONNID).then_some(word) }
 }
 
 /// Writes the base header and returns the value of the `multiuse` field.
-#[inline(always)]
+#[inline]
 fn emit_base(kind: u8, flags: u16, sender: &Sender, out: &mut impl Out) -> u32 {
     let connid = sender.any_connid();
     Base { kind, flags: flags | flag(HAS_CONNID, connid.is_some()) }.emit(out);
@@ -157,7 +157,7 @@ pub struct AtomRsp {
 impl AtomRsp {
     pub(crate) const KIND: u8 = 8;
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn parse(base: Base, packet: &mut Reader<'_>) -> Parsed<Self> {
         let sender = sender(base, packet.get_padded_u32()?);
         Ok((Self { recv_id: packet.get_u32()?, seg_length: packet.get_u64()? }, sender))
@@ -165,7 +165,7 @@ impl AtomRsp {
 }
 
 impl Emit for AtomRsp {
-    #[inline(always)]
+    #[inline]
     fn emit(&self, sender: &Sender, out: &mut impl Out) {
         let connid = emit_base(Self::KIND, 0, sender, out);
         out.put_padded_u32(connid);

@@ -11,7 +11,7 @@ pub(crate) type Parsed<T> = Result<(T, Sender), Malformed>;
 pub(super) const HAS_CONNID: u16 = 0x8000;
 
 /// Returns `bit` if `set`, and otherwise 0.
-#[inline(always)]
+#[inline]
 pub(super) const fn flag(bit: u16, set: bool) -> u16 {
     if set { bit } else { 0 }
 }
@@ -24,7 +24,7 @@ pub(crate) struct Base {
 }
 
 impl Base {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn parse(packet: &mut Reader<'_>) -> Result<Self, Malformed> {
         let word = packet.get_u32()?;
         match (word >> 8) as u8 {
@@ -33,17 +33,17 @@ impl Base {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn emit(self, out: &mut impl Out) {
         out.put_u32(self.to_u32());
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) const fn to_u32(self) -> u32 {
         self.kind as u32 | (VERSION as u32) << 8 | (self.flags as u32) << 16
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn has(self, flag: u16) -> bool {
         self.flags & flag != 0
     }
@@ -55,19 +55,19 @@ pub(super) trait In {
     fn get_u64(&mut self) -> Result<u64, Malformed>;
 
     /// Reads a `u32` and the four bytes of padding after it.
-    #[inline(always)]
+    #[inline]
     fn get_padded_u32(&mut self) -> Result<u32, Malformed> {
         self.get_u64().map(|value| value as u32)
     }
 }
 
 impl In for Reader<'_> {
-    #[inline(always)]
+    #[inline]
     fn get_u32(&mut self) -> Result<u32, Malformed> {
         self.u32().ok_or(Malformed::Short)
     }
 
-    #[inline(always)]
+    #[inline]
     fn get_u64(&mut self) -> Result<u64, Malformed> {
         self.u64().ok_or(Malformed::Short)
     }
@@ -77,24 +77,24 @@ impl In for Reader<'_> {
 pub(crate) trait Out {
     fn bytes<const N: usize>(&mut self, bytes: [u8; N]);
 
-    #[inline(always)]
+    #[inline]
     fn put_u32(&mut self, word: u32) {
         self.bytes(word.to_le_bytes());
     }
 
-    #[inline(always)]
+    #[inline]
     fn put_u64(&mut self, value: u64) {
         self.bytes(value.to_le_bytes());
     }
 
-    #[inline(always)]
+    #[inline]
     fn put_padded_u32(&mut self, word: u32) {
         self.put_u64(word.into());
     }
 }
 
 impl Out for Writer<'_> {
-    #[inline(always)]
+    #[inline]
     fn bytes<const N: usize>(&mut self, bytes: [u8; N]) {
         self.put(bytes);
     }
@@ -103,7 +103,7 @@ impl Out for Writer<'_> {
 struct Count(usize);
 
 impl Out for Count {
-    #[inline(always)]
+    #[inline]
     fn bytes<const N: usize>(&mut self, _: [u8; N]) {
         self.0 += N;
     }
@@ -132,7 +132,7 @@ pub(super) const CONFIRMS: u16 = 0x1000;
 const RAW_ADDR_SIZE: u32 = Addr::LEN as u32 + 4;
 
 /// Writes the base header of a REQ packet, with the flags of its optional headers.
-#[inline(always)]
+#[inline]
 pub(super) fn emit_req_base(
     kind: u8,
     flags: u16,

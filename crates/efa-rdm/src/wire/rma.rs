@@ -81,7 +81,7 @@ impl Rtw {
 }
 
 impl<T> Rtw<T> {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn parse(base: Base, packet: &mut Reader<'_>) -> Parsed<Self>
     where
         T: RmaIovArray,
@@ -220,7 +220,7 @@ pub enum AtomicKind {
 
 impl AtomicKind {
     /// Returns the kind of an operation. It has an `id` only if it waits for a response.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn of(op: AtomicOp, fetches: bool, id: Option<u32>) -> Self {
         match id.filter(|_| fetches) {
             Some(id) if op.has_compare() => Self::Compare(id),
@@ -229,7 +229,7 @@ impl AtomicKind {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn from_wire(kind: u8, id: u32) -> Self {
         match kind {
             FETCH_RTA => Self::Fetch(id),
@@ -238,7 +238,7 @@ impl AtomicKind {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn to_wire(self) -> (u8, u32) {
         match self {
             Self::Write(None) => (WRITE_RTA, 0),
@@ -250,14 +250,14 @@ impl AtomicKind {
 }
 
 impl Rta {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn has_kind(kind: u8) -> bool {
         matches!(kind, WRITE_RTA | FETCH_RTA | COMPARE_RTA | DC_WRITE_RTA)
     }
 }
 
 impl<T> Rta<T> {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn new(
         msg_id: u32,
         target: T,
@@ -275,7 +275,7 @@ impl<T> Rta<T> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn parse(base: Base, packet: &mut Reader<'_>) -> Parsed<Self>
     where
         T: RmaIovArray,

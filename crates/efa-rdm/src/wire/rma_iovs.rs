@@ -37,7 +37,7 @@ pub(crate) trait RmaIovArray: AsRef<[RmaIov]> + Copy {
 }
 
 impl RmaIovArray for [RmaIov; 1] {
-    #[inline(always)]
+    #[inline]
     fn parse(count: u32, packet: &mut Reader<'_>) -> Result<Self, Malformed> {
         if count != 1 {
             return Err(Malformed::Field("iov count"));
@@ -75,7 +75,7 @@ impl RmaIovs {
     }
 
     /// Returns a list of one range.
-    #[inline(always)]
+    #[inline]
     pub fn one(iov: RmaIov) -> Self {
         let mut list = Self { count: 1, ..Self::default() };
         list.iovs[0] = iov;
@@ -95,7 +95,7 @@ impl RmaIovs {
 impl Deref for RmaIovs {
     type Target = [RmaIov];
 
-    #[inline(always)]
+    #[inline]
     fn deref(&self) -> &[RmaIov] {
         &self.iovs[..self.count as usize]
     }

@@ -90,13 +90,13 @@ pub struct Runt {
 
 impl Rtm {
     /// Whether `kind` is EAGER_MSGRTM or EAGER_TAGRTM.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn is_eager(kind: u8) -> bool {
         kind == EAGER || kind == EAGER + 1
     }
 
     /// Returns the base header of an eager message that has no raw address and asks for no receipt.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn eager_base(is_tagged: bool, has_data: bool, has_connid: bool) -> Base {
         let options = flag(header::HAS_CQ_DATA, has_data) | flag(HAS_CONNID, has_connid);
         Base {
@@ -151,7 +151,7 @@ impl Rtm {
 }
 
 impl Transfer {
-    #[inline(always)]
+    #[inline]
     fn kind(&self) -> u8 {
         match self {
             Self::Eager { receipt: None } => EAGER,

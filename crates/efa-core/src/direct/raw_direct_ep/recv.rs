@@ -63,7 +63,7 @@ impl RawDirectEp {
         self.wake_waiters();
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn pause_if_full(&mut self) {
         if self.state.rx.unexpected.len() >= HIGH_WATER && !self.is_paused && !self.state.is_lossy {
             self.set_paused(true);

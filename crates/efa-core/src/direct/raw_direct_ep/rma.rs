@@ -67,7 +67,7 @@ impl RawDirectEp {
     }
 
     /// Validates a read or a write, and returns its length.
-    #[inline(always)]
+    #[inline]
     fn check_rma(&self, iovs: &[Iov], ranges: &[RmaIov], flags: Flags) -> Result<usize, Error> {
         if self.limits.max_rma_size == 0 {
             return Err(unsupported(
@@ -137,7 +137,7 @@ impl RawDirectEp {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn remote(range: &RmaIov) -> Result<Remote, Error> {
     range.remote().ok_or_else(|| {
         Error::invalid(

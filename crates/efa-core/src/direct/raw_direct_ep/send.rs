@@ -59,7 +59,7 @@ impl RawDirectEp {
         })
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn check_len(&self, len: usize, limit: usize, flags: Flags) -> Result<(), Error> {
         let is_inject = flags.contains(Flags::INJECT);
         let limit = if is_inject { limit.min(self.limits.inject_size) } else { limit };
@@ -137,13 +137,13 @@ impl RawDirectEp {
     }
 }
 
-#[inline(always)]
+#[inline]
 pub(super) fn immediate(msg: &Msg) -> Option<u32> {
     msg.data.map(|data| data as u32)
 }
 
 /// Validates local ranges, and returns their total length, which is at least `prefix`.
-#[inline(always)]
+#[inline]
 pub(super) fn check_iovs(iovs: &[Iov], prefix: usize) -> Result<usize, Error> {
     match iovs.total() {
         _ if iovs.len() > IOV_LIMIT => Err(Error::invalid("an operation takes at most 4 ranges")),
