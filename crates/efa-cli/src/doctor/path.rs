@@ -143,6 +143,10 @@ impl Path {
             if matches!(polled, Ok(true)) && !received {
                 self.control.send(&Message::Arrived)?;
                 received = true;
+                // The peer may exit as soon as it has that message, so do not read from it again.
+                if delivered {
+                    break;
+                }
             }
             // A peer closes its endpoint when it exits, so on an error wait for its last message.
             match self.control.try_recv(if polled.is_ok() {
