@@ -1,5 +1,6 @@
 //! The memory region (`fid_mr`), which registers memory that the caller manages. Memory is *staged*
-//! if it is on a GPU that the device cannot reach, and so is copied through the host.
+//! if it is on a GPU that the device cannot reach, and so is copied through the host. A *grant* is
+//! the range and the access that one remote key allows.
 
 use std::env;
 

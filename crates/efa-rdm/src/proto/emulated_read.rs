@@ -15,7 +15,8 @@ use crate::tx::{Op, Segmenter, Stage, Tx, Txe};
 use crate::wire::{Body, ReadRsp, RmaIovArray, RmaIovs, Rtr};
 use crate::work_request::{CompletionInfo, Owner, PacketPayload, PacketPoster, PostResult};
 
-/// Posts the RTR that starts a read. It carries the first grant.
+/// Posts the RTR that starts a read. Its `recv_length` is the first grant: the bytes that the
+/// responder may send before it needs a CTS.
 pub(super) fn post_rtr(out: &mut Segmenter<'_>) -> PostResult {
     let Op::Read(source, reassembly) = out.txe.op else { return Ok(()) };
     let grant =

@@ -1,4 +1,4 @@
-//! Detecting the exit of the process at the other end of a link.
+//! Detecting the exit of the process at the other end of a [`Link`], which is a Unix socket.
 
 use std::io;
 use std::os::fd::OwnedFd;
