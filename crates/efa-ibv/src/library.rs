@@ -6,6 +6,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::io;
+use std::mem::ManuallyDrop;
 use std::sync::LazyLock;
 
 use libloading::os::unix::Library;
@@ -27,7 +28,7 @@ macro_rules! library {
 
         pub fn $get() -> io::Result<&'static $table> {
             static g_table: LazyLock<Result<$table, String>> = LazyLock::new(|| {
-                let scope = search_order($file, $interposable)?;
+                let scope = &search_order($file, $interposable)?;
                 // SAFETY: each field has the type that rdma-core's headers give its function.
                 Ok(unsafe {
                     $table {
@@ -105,21 +106,24 @@ pub fn load() -> io::Result<()> {
     verbs().and_then(|_| efa()).map(drop)
 }
 
+/// The libraries to search for a function, in order. They are never closed.
+type Scope = ManuallyDrop<[Option<Library>; 2]>;
+
 /// Opens `file` for the rest of the process, and returns where to look for its functions.
-fn search_order(file: &str, interposable: bool) -> Result<&'static [Library], String> {
+fn search_order(file: &str, interposable: bool) -> Result<Scope, String> {
     if !cfg!(target_pointer_width = "64") {
         return Err("efa-rs uses RDMA devices only in 64-bit programs".into());
     }
     // SAFETY: the constructors of rdma-core's libraries only register providers with libibverbs.
     let library = unsafe { Library::new(file) }.map_err(|error| error.to_string())?;
-    Ok(Vec::from_iter(interposable.then(Library::this).into_iter().chain([library])).leak())
+    Ok(ManuallyDrop::new([interposable.then(Library::this), Some(library)]))
 }
 
 /// # Safety
 /// `F` is the type of a pointer to the function `name`.
-unsafe fn find<F: Copy>(scope: &'static [Library], name: &str) -> Result<F, String> {
+unsafe fn find<F: Copy>(scope: &Scope, name: &str) -> Result<F, String> {
     // SAFETY: the caller gives the function's type, and the libraries are never closed.
-    let found = scope.iter().find_map(|it| unsafe { it.get::<F>(name.as_bytes()) }.ok());
+    let found = scope.iter().flatten().find_map(|it| unsafe { it.get::<F>(name.as_bytes()) }.ok());
     found.map(|symbol| *symbol).ok_or_else(|| format!("rdma-core is too old to have {name}"))
 }
 
