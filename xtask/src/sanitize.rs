@@ -94,8 +94,8 @@ fn tests(build: &Sanitized, sanitizer: Sanitizer) -> Result<()> {
     test.args(["--", "--skip", "threads_that_allocate_send_and_free_all_finish"]);
     test.args(["--skip", "trimming_the_heap", "--skip", "panic"]);
     if sanitizer == THREAD {
-        // This test copies while a peer does, which ThreadSanitizer takes for a race.
-        test.args(["--skip", "a_loop_that_polls_a_window_ends"]);
+        // These tests read a `Window` while a peer writes it, which ThreadSanitizer takes for a race.
+        test.args(["--skip", "a_loop_that_polls_a_window_ends", "--skip", "a_word_is_never_torn"]);
     }
     run_tests(&mut test)?;
     // After a panic, a buffer that may be in use is leaked on purpose.
