@@ -322,7 +322,7 @@ impl Qp for AnyQp {
         fn caps(self: &Self) -> &Caps;
         fn route_alloc(self: &mut Self, to: &Addr) -> Result<Route, Error>;
         fn route_release(self: &mut Self, route: Route);
-        #[inline(always)]
+        #[inline]
         fn send<F>(self: &mut Self, route: &Route, packet: Outgoing,
             fill: impl FnOnce(Writer<'_>) -> F) -> Posted;
         #[inline]

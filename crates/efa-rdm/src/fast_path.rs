@@ -416,15 +416,20 @@ impl<H: Emit + Copy> EagerOp<'_, H> {
         completions: &mut Completions,
     ) -> Option<()> {
         let Self { peer, path, .. } = self;
-        if !INLINE {
-            self.post_with(PacketPoster::new(port, peer, path), wrs, completions)
-        } else if let Some(qp) = port.local(&path.route) {
+        if let Some(qp) = port.local(&path.route) {
             self.post_with(PacketPoster::without_sender(qp, peer, path)?, wrs, completions)
-        } else {
-            let qp = port.adapter(&path.route)?;
-            self.post_with(PacketPoster::with_connid(qp, peer, path)?, wrs, completions)?;
-            ring_doorbell(qp, flags);
+        } else if let Some(qp) = port.adapter(&path.route)
+            && let Some(poster) = PacketPoster::with_connid(&mut *qp, peer, path)
+        {
+            self.post_with(poster, wrs, completions)?;
+            if INLINE {
+                ring_doorbell(qp, flags);
+            }
             Some(())
+        } else if INLINE {
+            None
+        } else {
+            self.post_with(PacketPoster::new(port, peer, path), wrs, completions)
         }
     }
 
