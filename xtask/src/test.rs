@@ -16,7 +16,7 @@ use crate::{cross, fabtest, install, package, sanitize};
 /// The first stage. Its steps all start at once, because most of them keep only one core busy or
 /// wait for Cargo's lock.
 const BUILDS: &[Step] = &[
-    Check("tests", tests),
+    Check("build tests", |workspace| run_long(workspace.cargo_all("test --no-run"))),
     Check("release build", |workspace| workspace.dist().map(drop)),
     Check("install", install::for_fabtest),
     Check("rustfmt", |workspace| in_background(workspace.cargo("fmt --all --check"))),
@@ -29,7 +29,8 @@ const BUILDS: &[Step] = &[
     Check("windows clippy", |workspace| in_background(cross::clippy(workspace, cross::MSVC)?)),
 ];
 
-const CASES: &[Step] = &[Suite("fabtest", fabtest::cases)];
+/// The second stage. Tests with deadlines do not share the cores with ten compilers.
+const CASES: &[Step] = &[Check("tests", tests), Suite("fabtest", fabtest::cases)];
 
 /// What `--full` adds. Steps that mostly sleep come first, next to one that compiles.
 const FULL: &[Step] = &[

@@ -40,7 +40,9 @@ fn the_death_of_the_server_is_reported() {
 fn the_server_does_not_outlive_the_client() {
     let mut client = start_long_run();
     client.kill().unwrap();
-    assert_eq!(finish(client).errors, "");
+    // The server may warn of a message that the client never read, and says nothing else.
+    let errors = finish(client).errors;
+    assert!(errors.lines().all(|line| line.contains("exited without reading")), "{errors}");
 }
 
 #[test]
