@@ -164,13 +164,16 @@ fn totals<'a>(outcomes: impl Iterator<Item = &'a Outcome>) -> String {
 }
 
 /// The items whose name contains one of `filters`, or all if there is none. Each must match.
+/// Letter case and surrounding spaces do not matter.
 pub fn select<T>(items: Vec<T>, filters: &[String], name: fn(&T) -> String) -> Result<Vec<T>> {
     let names = Vec::from_iter(items.iter().map(name));
+    let has =
+        |name: &str, filter: &str| name.to_lowercase().contains(&filter.trim().to_lowercase());
     for filter in filters {
-        let matches = names.iter().any(|name| name.contains(filter));
+        let matches = names.iter().any(|name| has(name, filter));
         ensure!(matches, "`{filter}` is in none of:\n  {}", names.join("\n  "));
     }
-    let is_chosen = |item: &T| filters.iter().any(|filter| name(item).contains(filter));
+    let is_chosen = |item: &T| filters.iter().any(|filter| has(&name(item), filter));
     Ok(items.into_iter().filter(|item| filters.is_empty() || is_chosen(item)).collect())
 }
 
@@ -186,4 +189,10 @@ fn a_panic_and_a_step_without_cases_fail_and_a_filter_must_match() {
     assert_eq!(run("good", cases()), ("1 passed, 0 failed, 0 skipped".into(), true));
     assert_eq!(run("d", cases()), ("1 passed, 1 failed, 0 skipped".into(), false));
     assert!(!run("absent", cases()).1 && !run("good", vec![]).1);
+}
+
+#[test]
+fn a_filter_ignores_letter_case_and_spaces() {
+    let chosen = select(vec!["8 vs UCX", "8 vs shm"], &[" ucx ".into()], |name| name.to_string());
+    assert_eq!(chosen.unwrap(), ["8 vs UCX"]);
 }
