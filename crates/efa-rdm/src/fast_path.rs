@@ -1,4 +1,5 @@
-//! Every fast path, and the entry points that try one before the general path.
+//! The fast paths, and the entry points that try one before the general path. This file has those
+//! of the transmit side, and [`rx`] those of the receive side.
 //!
 //! A fast path either handles the common case or returns `None` with no side effect. When it does
 //! handle an operation or a packet, it leaves the state that the general path would have left. The
@@ -8,28 +9,29 @@
 //! common inputs, for which header layouts and device capabilities are constants. The other copy
 //! is called out of line and takes the rest.
 
+mod rx;
+
 use std::hint::cold_path;
 
-use efa_core::internal::{Completions, Iovs};
-use efa_core::{Error, Flags, Iov, Match, Msg, RmaIov};
+use efa_core::internal::Completions;
+use efa_core::{Error, Flags, Iov, Msg, RmaIov};
+use efa_device::Qp;
 use efa_device::internal::{Port, QpVisitor};
-use efa_device::{Origin, Qp, Reader};
 
+pub(crate) use self::rx::{receive, recv, try_recv_unexpected};
 use crate::base_ep::BaseEp;
 use crate::engine::Engine;
-use crate::matching::{Envelope, Label, Pattern, PostedIovs, Recv};
-use crate::peer::{Liveness, Path, Peer, PeerId};
+use crate::peer::{Path, Peer, PeerId};
 use crate::pool::{Id, Pool};
+use crate::proto::select;
 use crate::proto::select::{Rma, RmaMethod};
-use crate::proto::{atomic, backlog, emulated_write, select};
-use crate::rx::Rxe;
 use crate::tx::{Op, Stage, Txe};
-use crate::wire::{AtomRsp, AtomicKind, Base, Emit, Rta, Rtm, Rtw, Transfer, WriteTransfer};
+use crate::wire::{AtomicKind, Emit, Rta, Rtm, Rtw, Transfer, WriteTransfer};
 use crate::work_request::{
     CompletionInfo, Owner, PacketPoster, PostSend, READ, RdmaOp, RdmaRequest, Segment, WRITE,
-    WorkRequest, kind_flag,
+    WorkRequest,
 };
-use crate::{AtomicIovs, EpAttr, Subprotocol, wire};
+use crate::{AtomicIovs, EpAttr, Subprotocol};
 
 /// The fast paths, as the simulation counts them.
 #[derive(Clone, Copy, Debug)]
@@ -187,53 +189,6 @@ pub(crate) fn atomic(
     match try_atomic(engine, port, iovs, &msg, info) {
         Some(()) => Ok(()),
         None => engine.post_atomic(port, iovs, &msg, info),
-    }
-}
-
-#[inline(always)]
-pub(crate) fn recv(
-    engine: &mut Engine,
-    port: &mut Port,
-    iovs: &[Iov],
-    wanted: Match,
-    context: usize,
-    flags: Flags,
-) -> Result<(), Error> {
-    let &[iov] = iovs else { return engine.post_recv(port, iovs, &{ wanted }, context, flags) };
-    if try_recv(engine, iov, wanted, context, flags).is_none() {
-        cold_path();
-        return engine.post_recv(port, &[iov], &{ wanted }, context, flags);
-    }
-    Ok(())
-}
-
-/// Handles a packet that has arrived.
-#[inline(always)]
-pub(crate) fn receive(engine: &mut Engine, from: Origin<'_>, packet: Reader<'_>) {
-    #[inline(never)]
-    fn out_of_line(engine: &mut Engine, from: Origin<'_>, packet: Reader<'_>) {
-        if try_receive(engine, &from, packet).is_none() {
-            engine.receive(from, packet);
-        }
-    }
-    let eager = |is_tagged, has_data| Rtm::eager_base(is_tagged, has_data, from.connid.is_none());
-    let mut rest = packet;
-    // Each arm passes a constant base header, which makes every field's offset a constant.
-    let result = match rest.u32() {
-        Some(word) if word == eager(true, false).to_u32() => {
-            try_receive_eager::<true>(engine, &from, eager(true, false), rest)
-        }
-        Some(word) if word == eager(true, true).to_u32() => {
-            try_receive_eager::<true>(engine, &from, eager(true, true), rest)
-        }
-        Some(word) if word == eager(false, false).to_u32() => {
-            try_receive_eager::<true>(engine, &from, eager(false, false), rest)
-        }
-        _ => None,
-    };
-    if result.is_none() {
-        cold_path();
-        out_of_line(engine, from.rebuilt(), packet);
     }
 }
 
@@ -491,132 +446,4 @@ pub(crate) fn try_complete(engine: &mut Engine, id: Id<WorkRequest>) -> Option<(
     }
     info.complete(None, &mut ep.completions);
     fast_paths.count(FastPath::Complete)
-}
-
-/// Posts a receive of one buffer while no unexpected message is waiting.
-#[inline(always)]
-fn try_recv(
-    engine: &mut Engine,
-    iov: Iov,
-    wanted: Match,
-    context: usize,
-    flags: Flags,
-) -> Option<()> {
-    let Engine { ep, rx, fast_paths, .. } = engine;
-    fast_paths.enter()?;
-    let source = match wanted.from {
-        Some(peer) => Some(ep.peers.cached(peer)?),
-        None => None,
-    };
-    let is_common = !flags.contains(Flags::MULTI_RECV) && rx.recvs.has_room();
-    let matcher = Some(rx.recvs.matcher(wanted.tag)).filter(|it| is_common && it.can_append())?;
-    matcher.add_posted(
-        Pattern::new(wanted, source),
-        Recv::new(PostedIovs::One([iov]), context, flags),
-    );
-    fast_paths.count(FastPath::PostRecv)
-}
-
-/// Completes a new receive with an unexpected message that is all here and needs no receipt.
-#[inline(always)]
-pub(crate) fn try_recv_unexpected(
-    engine: &mut Engine,
-    id: Id<Rxe>,
-    recv: Recv<&[Iov]>,
-) -> Option<()> {
-    let Engine { ep, rx, fast_paths, .. } = engine;
-    fast_paths.enter()?;
-    let rxe = rx.rxes.get_mut(id)?;
-    (!rxe.needs_peer() && !rxe.wants_receipt && rxe.error.is_none()).then_some(())?;
-    let (message, key) = (rxe.envelope(ep.peers.fi_addr(rxe.peer)), (rxe.peer, rxe.msg_id));
-    let is_stored = rxe.store_buffered(recv.iovs, &mut rx.pkes);
-    rx.unmap(id, key);
-    rx.rxes.discard(id);
-    if is_stored {
-        recv.complete(message, Flags::empty(), &mut ep.completions);
-    } else {
-        recv.fail(message, Flags::empty(), 0, Error::Copy, &mut ep.completions);
-    }
-    fast_paths.count(FastPath::RecvUnexpected)
-}
-
-/// Delivers an eager message that is next in order straight to a posted receive, without an rxe.
-/// The inline copy looks only at the oldest receive.
-#[inline(always)]
-fn try_receive_eager<const INLINE: bool>(
-    engine: &mut Engine,
-    from: &Origin<'_>,
-    base: Base,
-    mut packet: Reader<'_>,
-) -> Option<()> {
-    let Engine { ep, rx, fast_paths, .. } = engine;
-    fast_paths.enter()?;
-    let (Rtm { msg_id, tag, cq_data, .. }, sender) = Rtm::parse(base, &mut packet).ok()?;
-    let id = ep.peers.connected_sender(from, sender.connid)?;
-    let peer = &mut ep.peers[id];
-    peer.expects(msg_id).then_some(())?;
-    // The inline copy completes before it copies, and another thread may be watching a counter.
-    (!INLINE || !ep.completions.counts(Flags::RECV | kind_flag(tag))).then_some(())?;
-    let (source, len) = (if INLINE { Some(peer.fi_addr.known()?) } else { None }, packet.len());
-    let label = Label { tag: tag.unwrap_or(0), source: id.0 };
-    let fits = |recv: &Recv<PostedIovs>| {
-        recv.single().filter(|it| it.iovs[0].size() >= len && !it.iovs[0].desc().may_be_on_gpu())
-    };
-    let matcher = rx.recvs.matcher(tag);
-    let recv = if INLINE {
-        matcher.take_oldest_if(label, fits)?
-    } else {
-        matcher.take_posted_if(label, fits)?
-    };
-    (peer.next_recv_id, peer.liveness) = (msg_id.wrapping_add(1), Liveness::Heard);
-    ep.traffic.received.add(Subprotocol::Eager, len);
-    // A copy into host memory cannot fail. Copying last spares saving registers across `memcpy`.
-    if INLINE {
-        recv.complete(
-            Envelope { len, tag, data: cq_data, source },
-            Flags::empty(),
-            &mut ep.completions,
-        );
-        _ = recv.iovs.copy_in(0, packet);
-    } else {
-        _ = recv.iovs.copy_in(0, packet);
-        let source = ep.peers.fi_addr(id).known();
-        recv.complete(
-            Envelope { len, tag, data: cq_data, source },
-            Flags::empty(),
-            &mut ep.completions,
-        );
-    }
-    fast_paths.count(FastPath::ReceiveEager)
-}
-
-/// Passes a common packet of a connected peer straight to its handler.
-#[inline(always)]
-fn try_receive(engine: &mut Engine, from: &Origin<'_>, mut packet: Reader<'_>) -> Option<()> {
-    engine.fast_paths.enter()?;
-    let base = Base::parse(&mut packet).ok().filter(|base| !base.has(wire::HAS_RAW_ADDR))?;
-    if Rtm::is_eager(base.kind) {
-        return try_receive_eager::<false>(engine, from, base, packet);
-    }
-    let Engine { ep, tx, .. } = engine;
-    // These handlers return an error only before they have changed anything.
-    let id = if base.kind == wire::EAGER_RTW {
-        let (Rtw::<[_; 1]> { target, cq_data, .. }, sender) = Rtw::parse(base, &mut packet).ok()?;
-        let id = ep.peers.connected_sender(from, sender.connid)?;
-        emulated_write::on_eager_rtw(ep, id, &target, cq_data, None, packet);
-        id
-    } else if Rta::has_kind(base.kind) {
-        let (rta, sender) = Rta::<[_; 1]>::parse(base, &mut packet).ok()?;
-        let id = ep.peers.connected_sender(from, sender.connid)?;
-        ep.peers[id].expects(rta.msg_id).then_some(())?;
-        atomic::on_rta(ep, id, &rta, packet).ok().map(|()| id)?
-    } else {
-        let (response, sender) =
-            (base.kind == AtomRsp::KIND).then(|| AtomRsp::parse(base, &mut packet))?.ok()?;
-        let id = ep.peers.connected_sender(from, sender.connid)?;
-        atomic::on_atom_rsp(tx, ep, id, &response, packet).ok().map(|()| id)?
-    };
-    ep.peers[id].liveness = Liveness::Heard;
-    backlog::limit_responses(engine, id);
-    engine.fast_paths.count(FastPath::ReceiveOneSided)
 }
