@@ -38,10 +38,11 @@ const LIB_DIR: LibDir = LibDir {
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The adapters' RDMA: none (0xefa0), read (0xefa1) or write (0xefa2) [default: write]
+    /// An instance (p4d, p5, p5en, p6, hpc7a), or a plain machine whose adapters' RDMA is none
+    /// (0xefa0), read (0xefa1) or write (0xefa2) [default: write]
     #[arg(long)]
     profile: Option<OsString>,
-    /// How many adapters there are [default: 1]
+    /// How many adapters there are [default: as many as the instance has, or 1]
     #[arg(long, value_name = "N")]
     adapters: Option<OsString>,
     /// The emulated host to be on; a peer on another one is not local [default: 0]

@@ -5,8 +5,10 @@
 
 pub mod capture;
 mod options;
+mod profile;
 
-pub use options::{OptionError, Options, Profile, Ptracer};
+pub use options::{OptionError, Options, Ptracer};
+pub use profile::{AdapterSpec, Profile};
 
 /// The files of `lib/efa-emu` that a program preloads: the emulator, and the names it goes by.
 pub const LIBRARIES: [&str; 3] = ["libefa-emu.so", "libibverbs.so.1", "libefa.so.1"];

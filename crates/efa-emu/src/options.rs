@@ -4,23 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-/// A generation of adapters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Profile {
-    /// 0xefa0: no RDMA.
-    None,
-    /// 0xefa1: RDMA read.
-    Read,
-    /// 0xefa2: RDMA read and write, and unsolicited write receive.
-    Write,
-}
-
-impl Profile {
-    /// The PCI device id, which is also `vendor_part_id`.
-    pub fn part_id(self) -> u32 {
-        0xefa0 + self as u32
-    }
-}
+use crate::Profile;
 
 /// Who may reach a process's memory, as emulated RDMA must, where the kernel has Yama.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +29,7 @@ impl Ptracer {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Options {
-    /// The adapters' generation.
+    /// The kind of machine.
     pub profile: Profile,
     /// How many adapters there are.
     pub adapters: u8,
@@ -97,9 +81,10 @@ impl Options {
     pub fn from_lookup(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Self, OptionError> {
         let adapters = |text: &str| number(text, 1..=Self::MAX_ADAPTERS.into());
         let host = |text: &str| number(text, 0..=u32::MAX.into());
+        let profile = read(&lookup, "profile", profile)?.unwrap_or(Profile::Write);
         Ok(Self {
-            profile: read(&lookup, "profile", profile)?.unwrap_or(Profile::Write),
-            adapters: read(&lookup, "adapters", adapters)?.unwrap_or(1) as u8,
+            profile,
+            adapters: read(&lookup, "adapters", adapters)?.map_or(profile.adapters(), |n| n as u8),
             host: read(&lookup, "host", host)?.unwrap_or(0) as u32,
             reorder: read(&lookup, "reorder", |text| number(text, 0..=u64::MAX))?,
             rnr: read(&lookup, "rnr", rate)?.unwrap_or(0.0),
@@ -123,12 +108,15 @@ fn read<T>(
 }
 
 fn profile(text: &str) -> Result<Profile, String> {
-    match text.to_ascii_lowercase().trim_start_matches("0x") {
-        "none" | "efa0" => Ok(Profile::None),
-        "read" | "efa1" => Ok(Profile::Read),
-        "write" | "efa2" => Ok(Profile::Write),
-        _ => Err("none, read or write".into()),
-    }
+    let text = text.to_ascii_lowercase();
+    let name = match text.trim_start_matches("0x") {
+        "efa0" => "none",
+        "efa1" => "read",
+        "efa2" => "write",
+        name => name,
+    };
+    let named = Profile::ALL.into_iter().find(|profile| profile.name() == name);
+    named.ok_or_else(|| format!("one of {}", Profile::ALL.map(Profile::name).join(", ")))
 }
 
 fn number(text: &str, range: RangeInclusive<u64>) -> Result<u64, String> {
@@ -181,6 +169,7 @@ mod tests {
         assert_eq!(with("profile", " READ\n").unwrap().profile, Profile::Read);
         assert_eq!(with("profile", "").unwrap().profile, Profile::Write);
         assert_eq!(with("profile", "EFA1").unwrap().profile, Profile::Read);
+        assert_eq!(with("profile", "P5en").unwrap().adapters, 16);
         assert_eq!(with("reorder", "0xFF").unwrap().reorder, Some(255));
         assert_eq!(with("rnr", "25 %").unwrap().rnr, 0.25);
         assert_eq!(with("ptracer", "ANY").unwrap().ptracer, Some(Ptracer::Any));

@@ -18,8 +18,8 @@ impl Nic {
         let has = |access| region.access & access != 0;
         let remote = match self.options.profile {
             Profile::None => 0,
-            Profile::Read => IBV_ACCESS_REMOTE_READ,
-            Profile::Write => IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
+            Profile::Read | Profile::P4d => IBV_ACCESS_REMOTE_READ,
+            _ => IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
         };
         let is_range = region.len > 0 && region.base.checked_add(region.len).is_some();
         if !is_range || has(IBV_ACCESS_REMOTE_WRITE) && !has(IBV_ACCESS_LOCAL_WRITE) {

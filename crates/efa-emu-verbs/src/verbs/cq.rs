@@ -86,7 +86,8 @@ impl Cq {
 }
 
 fn check(attr: &ibv_cq_init_attr_ex, efa_flags: u64, profile: Profile) -> Result<()> {
-    let unsolicited = if profile == Profile::Write { EFADV_WC_EX_WITH_IS_UNSOLICITED } else { 0 };
+    let unsolicited =
+        if profile.adapter().rdma_write { EFADV_WC_EX_WITH_IS_UNSOLICITED } else { 0 };
     let is_supported = attr.comp_mask & !IBV_CQ_INIT_ATTR_MASK_FLAGS == 0
         && (attr.comp_mask == 0 || attr.flags & !IBV_CREATE_CQ_ATTR_SINGLE_THREADED == 0)
         && attr.wc_flags & !IBV_WC_STANDARD_FLAGS == 0

@@ -44,8 +44,8 @@ impl Device {
             EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE | EFADV_DEVICE_ATTR_CAPS_UNSOLICITED_WRITE_RECV;
         let rdma = match self.profile {
             Profile::None => 0,
-            Profile::Read => EFADV_DEVICE_ATTR_CAPS_RDMA_READ,
-            Profile::Write => EFADV_DEVICE_ATTR_CAPS_RDMA_READ | write,
+            Profile::Read | Profile::P4d => EFADV_DEVICE_ATTR_CAPS_RDMA_READ,
+            _ => EFADV_DEVICE_ATTR_CAPS_RDMA_READ | write,
         };
         EFADV_DEVICE_ATTR_CAPS_RNR_RETRY | EFADV_DEVICE_ATTR_CAPS_CQ_WITH_SGID | rdma
     }

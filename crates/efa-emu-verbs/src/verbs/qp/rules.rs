@@ -15,8 +15,8 @@ pub fn check_features(
     let write = IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
     let (rdma, flags) = match if efa.is_some() { profile } else { Profile::None } {
         Profile::None => (0, 0),
-        Profile::Read => (IBV_QP_EX_WITH_RDMA_READ, 0),
-        Profile::Write => (IBV_QP_EX_WITH_RDMA_READ | write, EFADV_QP_FLAGS_UNSOLICITED_WRITE_RECV),
+        Profile::Read | Profile::P4d => (IBV_QP_EX_WITH_RDMA_READ, 0),
+        _ => (IBV_QP_EX_WITH_RDMA_READ | write, EFADV_QP_FLAGS_UNSOLICITED_WRITE_RECV),
     };
     let is_known = |efa: efadv_qp_init_attr| {
         efa.comp_mask == 0
