@@ -20,3 +20,14 @@ pub const SYSFS: &str = "sys";
 pub fn adapter_name(adapter: u8) -> String {
     format!("efa_{adapter}")
 }
+
+/// An adapter's GID, which is `fe80::efa:HOST:HOST:ADAPTER`.
+pub fn gid(host: u32, adapter: u8) -> efa_device::Gid {
+    (0xfe80 << 112 | 0x0efa << 48 | u128::from(host) << 16 | u128::from(adapter)).to_be_bytes()
+}
+
+/// An adapter's GUID, in the layout by which NCCL's plug-in tells cards apart: 32 bits of a MAC
+/// address, the card's PCI domain and bus, and the index of the function on the card.
+pub fn node_guid(host: u32, adapter: u8) -> u64 {
+    u64::from(host) << 32 | 0x0efa << 16 | u64::from(adapter) << 8
+}

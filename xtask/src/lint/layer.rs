@@ -15,7 +15,7 @@ fn below(package: &str) -> Option<&'static [&'static str]> {
         "efa-ffi" => Some(&STACK),
         "efa-cli" => Some(&["efa-os", "efa-device", "efa-core", "efa-rdm", "efa-ext", "efa-emu"]),
         "efa-emu" => Some(&STACK[..3]),
-        "efa-emu-verbs" => Some(&["efa-os", "efa-ibv", "efa-device", "efa-emu"]),
+        "efa-emu-verbs" | "efa-emu-kernel" => Some(&["efa-os", "efa-ibv", "efa-device", "efa-emu"]),
         _ => STACK.iter().position(|layer| *layer == package).map(|height| &STACK[..height]),
     }
 }

@@ -8,12 +8,13 @@ use super::finding::{Finding, Rule};
 use super::source::Source;
 
 /// A crate, and the module in it that may know the system. An empty one is the whole crate.
-const HOMES: [(&str, &str); 7] = [
+const HOMES: [(&str, &str); 8] = [
     ("efa-os", ""),
     ("efa-ibv", ""),
     ("efa-cuda", ""),
     ("efa-device", "verbs"),
     ("efa-ffi", ""),
+    ("efa-emu-kernel", ""),
     ("efa-emu-verbs", ""),
     ("xtask", ""),
 ];

@@ -1,0 +1,38 @@
+//! The kernel's interface to emulated EFA adapters. `efa emu` preloads it, under the real rdma-core.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `hooks` | the libc functions that this library stands in front of |
+//! | `netlink` | lists the adapters |
+//! | `sysfs` | the files that describe the adapters and the PCI tree |
+//! | `uverbs` | the commands on an adapter's character device |
+
+#![cfg(all(target_os = "linux", target_pointer_width = "64"))]
+
+use std::sync::LazyLock;
+
+use efa_emu::{OptionError, Options};
+use rustix::io::Errno;
+
+/// Tells the user of something that an error number cannot explain.
+macro_rules! report {
+    ($($message:tt)*) => {{
+        let line = format!("efa-emu[{}]: {}\n", std::process::id(), format_args!($($message)*));
+        _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
+    }};
+}
+
+#[allow(unsafe_code)]
+mod hooks;
+mod netlink;
+mod sysfs;
+mod uverbs;
+
+type Result<T, E = Errno> = std::result::Result<T, E>;
+
+/// Reads the environment at first use, so that a program may still change it in `main`.
+fn options() -> Result<&'static Options> {
+    static g_options: LazyLock<Result<Options, OptionError>> =
+        LazyLock::new(|| Options::from_env().inspect_err(|error| report!("{error}")));
+    g_options.as_ref().map_err(|_| Errno::INVAL)
+}
