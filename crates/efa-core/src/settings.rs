@@ -93,6 +93,8 @@ settings! {
         "Use the adapter's RDMA where it has it. (Default: yes)";
     use_unsolicited_write_recv: bool = true, "FI_EFA_USE_UNSOLICITED_WRITE_RECV", boolean, Unset,
         "Let a write with CQ data use up no receive, where the adapter can. Peers must agree. (Default: yes)";
+    use_data_path_direct: bool = true, "FI_EFA_USE_DATA_PATH_DIRECT", boolean, Unset,
+        "Write and read the adapter's rings without libibverbs, where libefa describes them. (Default: yes)";
     read_segment_size: usize = 1 << 30, "FI_EFA_INTER_READ_SEGMENT_SIZE", limit, Number,
         "The longest RDMA read; a longer fetch is cut into several. (Default: 1g)";
     min_read_size: usize = 1 << 20, "FI_EFA_INTER_MIN_READ_MESSAGE_SIZE", threshold, Number,
@@ -168,6 +170,7 @@ impl Settings {
         if self.tx_queue_size > 0 {
             attr.tx_depth = self.tx_queue_size;
         }
+        attr.data_path_direct = self.use_data_path_direct;
         attr.poll_batch(self.cq_read_size).unsolicited_write_recv(self.use_unsolicited_write_recv)
     }
 }

@@ -170,6 +170,8 @@ pub struct QpAttr {
     pub may_sleep: bool,
     /// Use [`Caps::unsolicited_write_recv`] if the device has it, as the C provider does.
     pub unsolicited_write_recv: bool,
+    /// Write and read an adapter's rings without libibverbs, where that is possible.
+    pub data_path_direct: bool,
 }
 
 impl Default for QpAttr {
@@ -184,6 +186,7 @@ impl Default for QpAttr {
             rnr_retry: 3,
             may_sleep: false,
             unsolicited_write_recv: true,
+            data_path_direct: true,
         }
     }
 }
@@ -198,6 +201,7 @@ crate::setters!(QpAttr {
     rnr_retry: u8,
     may_sleep: bool,
     unsolicited_write_recv: bool,
+    data_path_direct: bool,
 });
 
 /// The transport service of a queue pair. Only queue pairs of one kind can talk to each other.

@@ -5,7 +5,7 @@ use crate::{Addr, Fault, Gid, Reader};
 /// Receives what [`Qp::poll`](crate::Qp::poll) reports.
 pub trait Sink {
     /// Whether [`received_immediate`](Self::received_immediate) is called. Looking for immediate
-    /// data costs a call for each packet.
+    /// data costs a test for each packet.
     const TAKES_IMMEDIATES: bool = false;
 
     /// A packet has arrived. Its memory goes back to the device on return.

@@ -38,15 +38,18 @@ impl CompChannel {
         unsafe { BorrowedFd::borrow_raw((*self.handle.raw).fd) }
     }
 
-    /// Reads and acknowledges all events. A queue with unacknowledged events cannot be destroyed.
-    pub(crate) fn drain(&self) {
-        let Ok(verbs) = verbs() else { return };
+    /// Reads, acknowledges and counts all events. A queue with unacknowledged events cannot be
+    /// destroyed.
+    pub(crate) fn drain(&self) -> u32 {
+        let (Ok(verbs), mut count) = (verbs(), 0) else { return 0 };
         let (mut cq, mut cq_context) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: the channel is live, and its events name only the queue that owns it.
         unsafe {
             while (verbs.ibv_get_cq_event)(self.handle.raw, &mut cq, &mut cq_context) == 0 {
                 (verbs.ibv_ack_cq_events)(cq, 1);
+                count += 1;
             }
         }
+        count
     }
 }

@@ -7,9 +7,9 @@ use std::path::PathBuf;
 use std::{io, slice};
 
 use crate::handle::Handle;
-use crate::library::{efa, verbs};
+use crate::library::{Efa, efa, verbs};
 use crate::sys::*;
-use crate::{PORT, inlen, status, unsupported};
+use crate::{DataPath, PORT, inlen, mmio, status, unsupported};
 
 /// An `ibv_context`.
 #[derive(Debug)]
@@ -98,6 +98,40 @@ impl Context {
             libc::EOPNOTSUPP => Ok(None),
             code => status(code).map(|()| Some(attr)),
         }
+    }
+
+    /// Returns the data path that the device, libefa and the processor allow.
+    ///
+    /// # Errors
+    /// The error of `efadv_query_device` or `ibv_query_device`.
+    pub fn data_path(&self) -> io::Result<DataPath> {
+        /// Its completion queue is several rings, and libefa describes only the first.
+        const WITH_SUB_CQS: u32 = 0xefa0;
+        let has_queries = |efa: &Efa| efa.efadv_query_cq.and(efa.efadv_query_qp_wqs).is_some();
+        Ok(DataPath::Libibverbs(if self.efa_attr()?.is_none() {
+            "the device is not an EFA adapter"
+        } else if self.query()?.0.vendor_part_id == WITH_SUB_CQS {
+            "the completion queues of a first-generation adapter are not single rings"
+        } else if !efa().is_ok_and(has_queries) {
+            "libefa is too old to describe the rings, which needs rdma-core 59"
+        } else if !mmio::IS_SUPPORTED {
+            "the processor is neither x86-64 nor little-endian AArch64"
+        } else {
+            return Ok(DataPath::Direct);
+        }))
+    }
+
+    /// Returns the depth that a send queue with inline writes can have, if there can be one.
+    pub fn max_wide_tx_depth(&self) -> Option<u32> {
+        let (limits, query) = (self.efa_attr().ok()??, efa().ok()?.efadv_get_max_sq_depth?);
+        let mut attr = efadv_sq_depth_attr {
+            flags: EFADV_SQ_DEPTH_ATTR_INLINE_WRITE,
+            max_inline_data: limits.inline_buf_size_ex.into(),
+            ..Default::default()
+        };
+        // SAFETY: the context is open, and libefa reads at most `inlen` bytes.
+        let depth = unsafe { query(self.0.raw, &raw mut attr, inlen(&attr)) };
+        depth.try_into().ok().filter(|_| limits.inline_buf_size_ex > limits.inline_buf_size)
     }
 }
 

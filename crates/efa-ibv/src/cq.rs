@@ -1,13 +1,18 @@
 //! An extended completion queue.
 
+mod libibverbs;
+mod poll;
+
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::{io, ptr};
 
+use self::libibverbs::Copies;
+use crate::cq_ring::CqRing;
 use crate::handle::Handle;
 use crate::library::{efa, verbs};
 use crate::sys::*;
-use crate::{CompChannel, Context, Region, inlen, status, unsupported};
+use crate::{CompChannel, Context, DataPath, Region, inlen, status, unsupported};
 
 /// How to create a completion queue.
 #[derive(Clone, Copy, Debug)]
@@ -18,26 +23,34 @@ pub struct CqInit {
     pub with_sgid: bool,
     /// CQEs say whether they consumed a posted receive. EFA only.
     pub with_unsolicited: bool,
+    /// The queue and its queue pairs use the [direct](DataPath::Direct) data path, if they can.
+    pub is_direct: bool,
 }
 
-/// An `ibv_cq_ex`. [`CqPoll`](crate::CqPoll) reads it.
+/// An `ibv_cq_ex`, which any number of queue pairs may share.
 #[derive(Debug)]
 pub struct Cq {
+    /// What polls read: the adapter's ring, or the one in `copies`.
+    ring: CqRing,
+    /// Exists if libibverbs reads the adapter's ring.
+    copies: Option<Box<Copies>>,
+    /// Null unless this crate reads the ring of a queue that has a channel.
+    doorbell: *mut u32,
+    /// How many events have been read from the channel.
+    events: u32,
+    is_overrun: bool,
+    data_path: DataPath,
     pub(crate) handle: Handle<ibv_cq_ex>,
     /// EFA's function table, which is valid if `init` asks for anything that only EFA has.
-    pub(crate) efa: *mut efadv_cq,
-    pub(crate) init: CqInit,
-    /// The `ibv_poll_cq_attr`, whose only field is an empty mask.
-    pub(crate) poll_attr: u32,
-    /// A poll has found that the queue overflowed.
-    pub is_overrun: bool,
+    efa: *mut efadv_cq,
+    init: CqInit,
     channel: Option<CompChannel>,
     _context: Arc<Context>,
 }
 
-// SAFETY: `efa` points into the queue that `handle` owns, which belongs to no thread.
+// SAFETY: the pointers lead into the queue that `handle` owns, which belongs to no thread.
 unsafe impl Send for Cq {}
-// SAFETY: only a poll follows `efa`, and a poll borrows the queue exclusively.
+// SAFETY: only a poll follows them, and a poll borrows the queue exclusively.
 unsafe impl Sync for Cq {}
 
 impl Cq {
@@ -53,6 +66,7 @@ impl Cq {
         let locked = ibv_cq_init_attr_ex {
             channel: channel.as_ref().map_or(ptr::null_mut(), |channel| channel.handle.raw),
             wc_flags: IBV_WC_EX_WITH_BYTE_LEN
+                | IBV_WC_EX_WITH_QP_NUM
                 | IBV_WC_EX_WITH_IMM
                 | IBV_WC_EX_WITH_SRC_QP
                 | IBV_WC_EX_WITH_SLID,
@@ -60,19 +74,55 @@ impl Cq {
         };
         let (comp_mask, flags) = (IBV_CQ_INIT_ATTR_MASK_FLAGS, IBV_CREATE_CQ_ATTR_SINGLE_THREADED);
         let efa_attr = (init.with_sgid || init.with_unsolicited).then(Default::default);
+        // A full ring cannot be told from one that was overrun, so it needs a spare entry.
+        let init = CqInit { depth: init.depth.saturating_add(1), ..init };
         let make = |attr| Self::make(context, init, attr, efa_attr);
         // Older releases of rdma-core reject `SINGLE_THREADED`.
         let mut cq =
             make(ibv_cq_init_attr_ex { comp_mask, flags, ..locked }).or_else(|_| make(locked))?;
         cq.channel = channel;
-        if cq.has_poll_functions() { Ok(cq) } else { Err(unsupported()) }
+        if !cq.has_poll_functions() {
+            return Err(unsupported());
+        }
+        cq.choose_data_path(context)?;
+        Ok(cq)
+    }
+
+    fn choose_data_path(&mut self, context: &Context) -> io::Result<()> {
+        let offered = context.data_path()?;
+        let attr = (offered == DataPath::Direct).then(|| self.ring().ok()).flatten();
+        // SAFETY: the ring is mapped for as long as the queue lives.
+        let ring = attr.and_then(|attr| unsafe { CqRing::new(&attr) });
+        let doorbell = attr.map_or(ptr::null_mut(), |attr| attr.doorbell);
+        let why = match offered {
+            _ if !self.init.is_direct => "FI_EFA_USE_DATA_PATH_DIRECT is off",
+            DataPath::Libibverbs(why) => why,
+            _ if self.channel.is_some() && doorbell.is_null() => {
+                "libefa does not give the doorbell that a blocking wait needs"
+            }
+            _ => match ring {
+                Some(ring) => {
+                    (self.ring, self.doorbell, self.data_path) = (ring, doorbell, offered);
+                    return Ok(());
+                }
+                None => "libefa describes a completion queue of an unknown layout",
+            },
+        };
+        self.copies = Some(Box::new(Copies::new(context.efa_attr()?.is_some(), ring)));
+        self.data_path = DataPath::Libibverbs(why);
+        Ok(())
+    }
+
+    /// Returns which code reads the ring, and writes those of the queue pairs.
+    pub fn data_path(&self) -> DataPath {
+        self.data_path
     }
 
     /// Creates a queue whose ring the application polls directly (GDA). The ring is in `dmabuf`, or
-    /// else in the driver's memory.
+    /// else in the driver's memory. To this crate's polls it is always empty.
     ///
     /// # Safety
-    /// The device may write `dmabuf` while the queue lives, and no `CqPoll` is opened on the queue.
+    /// The device may write `dmabuf` while the queue lives.
     ///
     /// # Errors
     /// `ENOMEM` if the adapter has no more queues, `EOPNOTSUPP` if it or rdma-core lacks a feature.
@@ -116,33 +166,19 @@ impl Cq {
                 Handle::construct(create(context.0.raw, &raw mut attr), destroy)?
             }
         };
-        let (efa, _context) = (table, context.clone());
-        Ok(Self { handle, efa, init, poll_attr: 0, is_overrun: false, channel: None, _context })
-    }
-
-    /// Checks each function pointer that a poll calls, so that polls need not.
-    fn has_poll_functions(&self) -> bool {
-        let (cq, efa) = (self.handle.raw, self.efa);
-        // SAFETY: the queue is live, and an entry of `efa` is read only if its flag was requested.
-        unsafe {
-            [(*cq).read_opcode, (*cq).read_vendor_err, (*cq).read_byte_len, (*cq).read_imm_data]
-                .iter()
-                .chain(&[(*cq).read_src_qp, (*cq).read_slid, (*cq).read_wc_flags])
-                .all(Option::is_some)
-                && ((*cq).start_poll.is_some() && (*cq).next_poll.is_some())
-                && (*cq).end_poll.is_some()
-                && (!self.init.with_sgid || (*efa).wc_read_sgid.is_some())
-                && (!self.init.with_unsolicited || (*efa).wc_is_unsolicited.is_some())
-        }
-    }
-
-    /// Requests an event for the next CQE, and returns whether one will come. CQEs that are in the
-    /// queue already may cause none.
-    pub fn arm(&mut self) -> bool {
-        let (Some(channel), cq) = (&self.channel, self.handle.raw) else { return false };
-        channel.drain();
-        // SAFETY: the queue is live, and keeps its context open.
-        unsafe { (*(*cq).context).ops.req_notify_cq.is_some_and(|notify| notify(cq, 0) == 0) }
+        Ok(Self {
+            ring: CqRing::empty(),
+            copies: None,
+            doorbell: ptr::null_mut(),
+            events: 0,
+            is_overrun: false,
+            data_path: DataPath::Libibverbs("the application polls the ring"),
+            handle,
+            efa: table,
+            init,
+            channel: None,
+            _context: context.clone(),
+        })
     }
 
     /// Returns the descriptor of the completion channel, if there is one.
@@ -150,7 +186,7 @@ impl Cq {
         self.channel.as_ref().map(CompChannel::fd)
     }
 
-    /// Returns the address and geometry of the ring.
+    /// Returns the address and geometry of the ring. An older libefa leaves the doorbell null.
     ///
     /// # Errors
     /// `EOPNOTSUPP` if libefa lacks `efadv_query_cq`, or reports attributes unknown to this crate.

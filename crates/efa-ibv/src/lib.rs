@@ -17,15 +17,20 @@ mod ah;
 mod comp_channel;
 mod context;
 mod cq;
-mod cq_poll;
+mod cq_ring;
+mod cqe;
+mod data_path;
 mod fork;
 mod handle;
 mod library;
+mod mmio;
 mod mr;
 mod pd;
 mod qp;
-mod recv_list;
+mod recv_ring;
+mod send_ring;
 pub mod sys;
+mod wqe;
 
 use std::ffi::c_int;
 use std::io;
@@ -34,14 +39,15 @@ pub use ah::Ah;
 pub use comp_channel::CompChannel;
 pub use context::Context;
 pub use cq::{Cq, CqInit};
-pub use cq_poll::{CqPoll, Opcode};
+pub use cqe::{Cqe, NO_AHN, Opcode};
+pub use data_path::DataPath;
 pub use fork::ForkSafety;
 pub use library::load;
 pub use mr::{Mr, Region};
 pub use pd::Pd;
-pub use qp::post::{Dest, Operation, Payload};
+
 pub use qp::{Qp, QpInit};
-pub use recv_list::RecvList;
+pub use wqe::{Dest, Hint, NARROW_INLINE, Operation, Payload, RecvWqe, Refused, WIDE_INLINE};
 
 /// The number of an EFA adapter's only port.
 const PORT: u8 = 1;

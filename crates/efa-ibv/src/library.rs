@@ -79,7 +79,9 @@ library! {
         "IBVERBS_1.1" ibv_modify_qp(Qp, *mut ibv_qp_attr, u32) -> c_int;
         "IBVERBS_1.1" ibv_destroy_qp(Qp) -> c_int;
     }
-    optional {}
+    optional {
+        ibv_query_qp_data_in_order(Qp, u32, u32) -> c_int;
+    }
 }
 
 library! {
@@ -95,6 +97,8 @@ library! {
         efadv_query_mr(*mut ibv_mr, *mut efadv_mr_attr, u32) -> c_int;
         efadv_query_cq(Cq, *mut efadv_cq_attr, u32) -> c_int;
         efadv_query_qp_wqs(Qp, *mut efadv_wq_attr, *mut efadv_wq_attr, u32) -> c_int;
+        efadv_get_max_sq_depth(Context, *mut efadv_sq_depth_attr, u32) -> c_int;
+        efadv_qp_from_ibv_qp_ex(Qp) -> *mut efadv_qp;
     }
 }
 

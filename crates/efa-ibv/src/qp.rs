@@ -1,14 +1,18 @@
 //! An extended queue pair, SRD or UD.
 
-pub mod post;
+mod libibverbs;
+mod post;
 
 use std::io;
 use std::sync::Arc;
 
+use self::libibverbs::Batches;
 use crate::handle::Handle;
 use crate::library::{efa, verbs};
+use crate::recv_ring::RecvRing;
+use crate::send_ring::SendRing;
 use crate::sys::*;
-use crate::{Cq, PORT, Pd, inlen, status, unsupported};
+use crate::{Cq, DataPath, NARROW_INLINE, PORT, Pd, inlen, status, unsupported};
 
 /// How to create a queue pair.
 #[derive(Clone, Copy, Debug, Default)]
@@ -25,8 +29,13 @@ pub struct QpInit {
     pub tx_depth: u32,
     /// The number of WQEs in the receive queue.
     pub rx_depth: u32,
-    /// The most payload bytes in a WQE.
+    /// The most buffers in one receive. 0 counts as 1.
+    pub rx_sges: u32,
+    /// The most payload bytes in a WQE. Above [`NARROW_INLINE`], WQEs have 128 bytes, and a write
+    /// may be inline too.
     pub inline_size: u32,
+    /// SRD's service level.
+    pub service_level: u8,
     /// The queue key that senders must give.
     pub qkey: u32,
     /// The number of RNR retries, if the adapter lets it be set.
@@ -38,21 +47,54 @@ pub struct QpInit {
 pub struct Qp {
     /// The structure's length depends on the release of rdma-core, so no reference to it is made.
     pub(crate) handle: Handle<ibv_qp_ex>,
+    send_ring: SendRing,
+    recv_ring: RecvRing,
+    recv_pending: u32,
+    batches: Batches,
     _pd: Arc<Pd>,
 }
 
+// SAFETY: the pointers lead into the queue pair that `handle` owns, which belongs to no thread.
+unsafe impl Send for Qp {}
+// SAFETY: only a post follows them, and a post borrows the queue pair exclusively.
+unsafe impl Sync for Qp {}
+
 impl Qp {
-    /// Creates a queue pair, and takes it through INIT and RTR to RTS.
+    /// Creates a queue pair, and takes it through INIT and RTR to RTS. It has the data path of its
+    /// completion queues.
     ///
     /// # Errors
     /// `ENOMEM` if the adapter has no more queue pairs, `EOPNOTSUPP` if it or rdma-core lacks a
-    /// feature, `EINVAL` for a depth beyond its limits.
+    /// feature, `EINVAL` for a depth beyond its limits or for queues on different data paths.
     pub fn construct(pd: &Arc<Pd>, send_cq: &Cq, recv_cq: &Cq, init: &QpInit) -> io::Result<Self> {
-        let mut qp = Self { handle: make(pd, send_cq, recv_cq, init)?, _pd: pd.clone() };
+        let [is_direct, other] = [send_cq, recv_cq].map(|cq| cq.data_path() == DataPath::Direct);
+        if is_direct != other {
+            return Err(io::Error::from_raw_os_error(libc::EINVAL));
+        }
+        let mut qp = Self {
+            handle: make(pd, send_cq, recv_cq, init)?,
+            send_ring: SendRing::NONE,
+            recv_ring: RecvRing::NONE,
+            recv_pending: 0,
+            batches: Batches::default(),
+            _pd: pd.clone(),
+        };
         // SAFETY: the queue pair is live.
         let is_extended = unsafe { (verbs()?.ibv_qp_to_qp_ex)(qp.handle.raw) } == qp.handle.raw;
         if !is_extended || !qp.has_post_functions() {
             return Err(unsupported());
+        }
+        if is_direct {
+            let [sq, rq] = qp.rings()?;
+            (qp.send_ring, qp.recv_ring) =
+                SendRing::new(&sq).zip(RecvRing::new(&rq)).ok_or_else(unsupported)?;
+        } else if init.is_srd
+            && let Some(table_of) = efa()?.efadv_qp_from_ibv_qp_ex
+        {
+            // SAFETY: libefa has made the queue pair, and its table lives as long.
+            qp.batches.hints = unsafe {
+                Some(table_of(qp.handle.raw)).filter(|&it| (*it).wr_set_processing_hints.is_some())
+            };
         }
         let (qkey, rnr_retry) = (init.qkey, init.rnr_retry.unwrap_or(0));
         let attr = ibv_qp_attr { port_num: PORT, qkey, rnr_retry, ..Default::default() };
@@ -72,16 +114,14 @@ impl Qp {
         status(unsafe { (verbs()?.ibv_modify_qp)(self.handle.raw, &mut attr, mask | IBV_QP_STATE) })
     }
 
-    /// Checks each function pointer that a send calls, so that sends need not.
-    fn has_post_functions(&self) -> bool {
-        let qp = self.handle.raw;
-        // SAFETY: the queue pair is live and extended, and every release has these fields.
-        unsafe {
-            ((*qp).wr_start.is_some() && (*qp).wr_complete.is_some())
-                && ((*qp).wr_send.is_some() && (*qp).wr_send_imm.is_some())
-                && ((*qp).wr_set_sge.is_some() && (*qp).wr_set_sge_list.is_some())
-                && ((*qp).wr_set_inline_data.is_some() && (*qp).wr_set_ud_addr.is_some())
-        }
+    /// Returns whether each aligned 128 bytes of a peer's `IBV_WR_*` operation become visible to
+    /// the processor in order.
+    pub fn is_in_order_aligned_128(&self, opcode: u32) -> bool {
+        let Ok(Some(query)) = verbs().map(|it| it.ibv_query_qp_data_in_order) else { return false };
+        // SAFETY: the queue pair is live.
+        let caps =
+            unsafe { query(self.handle.raw, opcode, IBV_QUERY_QP_DATA_IN_ORDER_RETURN_CAPS) };
+        caps.cast_unsigned() & IBV_QUERY_QP_DATA_IN_ORDER_ALIGNED_128_BYTES != 0
     }
 
     /// Moves to the state RESET, which drops all WQEs without CQEs and accepts no more packets.
@@ -126,7 +166,7 @@ fn make(pd: &Pd, send_cq: &Cq, recv_cq: &Cq, init: &QpInit) -> io::Result<Handle
             max_send_wr: init.tx_depth,
             max_recv_wr: init.rx_depth,
             max_send_sge: 2,
-            max_recv_sge: 1,
+            max_recv_sge: init.rx_sges.max(1),
             max_inline_data: init.inline_size,
         },
         qp_type: if init.is_srd { IBV_QPT_DRIVER } else { IBV_QPT_UD },
@@ -139,9 +179,15 @@ fn make(pd: &Pd, send_cq: &Cq, recv_cq: &Cq, init: &QpInit) -> io::Result<Handle
             | if init.rdma_write { writes } else { 0 },
         ..Default::default()
     };
+    let has_inline_write = init.rdma_write && init.inline_size as usize > NARROW_INLINE;
+    // An older libefa rejects the flag.
+    let has_hints = efa().is_ok_and(|efa| efa.efadv_qp_from_ibv_qp_ex.is_some());
     let mut srd = efadv_qp_init_attr {
         driver_qp_type: EFADV_QP_DRIVER_TYPE_SRD,
-        flags: if init.unsolicited_write_recv { EFADV_QP_FLAGS_UNSOLICITED_WRITE_RECV } else { 0 },
+        flags: u16::from(init.unsolicited_write_recv) * EFADV_QP_FLAGS_UNSOLICITED_WRITE_RECV
+            + u16::from(has_inline_write) * EFADV_QP_FLAGS_INLINE_WRITE,
+        sl: init.service_level,
+        wr_flags: u64::from(has_hints) * EFADV_WR_EX_WITH_PROCESSING_HINTS,
         ..Default::default()
     };
     let (context, destroy) = (&pd.context, verbs()?.ibv_destroy_qp);

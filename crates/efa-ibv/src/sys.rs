@@ -120,6 +120,9 @@ constants! {
     IBV_QP_QKEY: u32 = 1 << 6,
     IBV_QP_RNR_RETRY: u32 = 1 << 11,
     IBV_QP_SQ_PSN: u32 = 1 << 16,
+    IBV_QUERY_QP_DATA_IN_ORDER_RETURN_CAPS: u32 = 1,
+    IBV_QUERY_QP_DATA_IN_ORDER_ALIGNED_128_BYTES: u32 = 2,
+    IBV_WR_RDMA_WRITE: u32 = 0,
     IBV_WR_SEND: u32 = 2,
     IBV_WR_SEND_WITH_IMM: u32 = 3,
     IBV_SEND_SIGNALED: u32 = 2,
@@ -133,6 +136,10 @@ constants! {
     EFADV_CQ_INIT_FLAGS_EXT_MEM_DMABUF: u64 = 1,
     EFADV_QP_DRIVER_TYPE_SRD: u32 = 0,
     EFADV_QP_FLAGS_UNSOLICITED_WRITE_RECV: u16 = 1,
+    EFADV_QP_FLAGS_INLINE_WRITE: u16 = 2,
+    EFADV_SQ_DEPTH_ATTR_INLINE_WRITE: u32 = 1,
+    EFADV_WR_EX_WITH_PROCESSING_HINTS: u64 = 1,
+    EFADV_WR_PROCESSING_HINT_BURST_PPS_SENSITIVE: u32 = 1,
     EFADV_WC_EX_WITH_SGID: u64 = 1,
     EFADV_WC_EX_WITH_IS_UNSOLICITED: u64 = 2,
 }
@@ -229,10 +236,16 @@ structs! {
         comp_mask: u64, wc_flags: u64, flags: u64, buffer: *mut u8, length: u64, offset: u64,
         fd: c_int, .._a: [u8; 4]
     }
-    efadv_cq_attr { comp_mask: u64, buffer: *mut u8, entry_size: u32, num_entries: u32, }
+    efadv_cq_attr {
+        comp_mask: u64, buffer: *mut u8, entry_size: u32, num_entries: u32, doorbell: *mut u32,
+    }
+    efadv_sq_depth_attr {
+        comp_mask: u64, flags: u32, max_send_sge: u32, max_rdma_sge: u32, max_inline_data: u32,
+    }
+    efadv_qp { comp_mask: u64, wr_set_processing_hints: function!((*mut efadv_qp, u32)), }
     efadv_wq_attr {
         comp_mask: u64, buffer: *mut u8, entry_size: u32, num_entries: u32, doorbell: *mut u32,
-        max_batch: u32, .._a: [u8; 4]
+        max_batch: u32, caps: u16, .._a: [u8; 2]
     }
     efadv_cq {
         comp_mask: u64,
@@ -252,7 +265,9 @@ structs! {
         qp_type: u32, sq_sig_all: c_int, comp_mask: u32, pd: *mut ibv_pd, (_a: [usize; 7]),
         send_ops_flags: u64,
     }
-    efadv_qp_init_attr { comp_mask: u64, driver_qp_type: u32, flags: u16, sl: u8, .._a: u8 }
+    efadv_qp_init_attr {
+        comp_mask: u64, driver_qp_type: u32, flags: u16, sl: u8, (_a: u8), wr_flags: u64,
+    }
     ibv_qp_attr {
         qp_state: u32, cur_qp_state: u32, (_a: [u32; 2]), qkey: u32, (_b: [u32; 4]), cap: ibv_qp_cap,
         (_c: [u64; 8]), pkey_index: u16, (_d: [u8; 7]), port_num: u8, (_e: [u8; 2]), rnr_retry: u8,

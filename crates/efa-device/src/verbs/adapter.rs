@@ -5,9 +5,9 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use efa_ibv::sys::*;
-use efa_ibv::{Context, QpInit};
+use efa_ibv::{Context, NARROW_INLINE, QpInit};
 
-use super::advice;
+use super::{advice, recv_queue, send_queue};
 use crate::{AdapterAttr, Addr, Backend, Caps, DeviceAttr, Error, PciAddr, QpAttr, QpKind};
 
 /// An open RDMA device. All protection domains of a process share it.
@@ -91,7 +91,7 @@ impl Adapter {
             max_ah: count(device.max_ah),
             max_tx_depth: efa.map_or(count(device.max_qp_wr), |efa| efa.max_sq_wr as usize),
             max_rx_depth: efa.map_or(count(device.max_qp_wr), |efa| efa.max_rq_wr as usize),
-            inline_size: efa.map_or(0, |efa| efa.inline_buf_size.into()),
+            inline_size: efa.map_or(0, |efa| NARROW_INLINE.min(efa.inline_buf_size.into())),
         };
         Ok(Self {
             context: Arc::new(context),
@@ -113,12 +113,14 @@ impl Adapter {
     pub fn qp_init(&self, attr: &QpAttr) -> Result<(QpInit, Caps), Error> {
         let depth = |wanted: usize, limit: usize| {
             // The driver rounds up to a power of two, which must not take it past a limit.
-            let limit = limit.min(self.max_cq_depth / 2).max(1);
-            wanted.clamp(1, 1 << limit.ilog2()) as u32
+            wanted.clamp(1, 1 << limit.max(1).ilog2()) as u32
         };
+        // One completion queue takes the CQEs of both queues, and must never be full.
+        let max_tx = self.attr.max_tx_depth.min(self.max_cq_depth / 4).min(send_queue::MAX_DEPTH);
+        let max_rx = self.attr.max_rx_depth.min(self.max_cq_depth / 2).min(recv_queue::MAX_DEPTH);
         let ud = QpInit {
-            tx_depth: depth(attr.tx_depth, self.attr.max_tx_depth),
-            rx_depth: depth(attr.rx_depth, self.attr.max_rx_depth),
+            tx_depth: depth(attr.tx_depth, max_tx),
+            rx_depth: depth(attr.rx_depth, max_rx),
             inline_size: self.attr.inline_size as u32,
             ..QpInit::default()
         };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::{io, mem, ptr};
 
 use efa_ibv::sys::{IBV_ACCESS_LOCAL_WRITE, ibv_sge};
-use efa_ibv::{Mr, Pd, RecvList, Region};
+use efa_ibv::{Mr, NARROW_INLINE, Payload, Pd, Region};
 use efa_os::process::Owner;
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
@@ -34,7 +34,7 @@ impl Chunk {
         Ok(Self { mr, map: Some(map), owner: Owner::default() })
     }
 
-    /// Allocates `count` buffers of `size` bytes under one registration.
+    /// Allocates `count` buffers of `size` bytes under one registration.  Each starts a whole line.
     pub fn buffers(pd: &Arc<Pd>, count: usize, size: usize) -> Result<Vec<Buffer>, Error> {
         let stride = size.next_multiple_of(LINE);
         let chunk = Self::construct(pd, count * stride, IBV_ACCESS_LOCAL_WRITE);
@@ -102,9 +102,26 @@ impl Buffer {
         self.sge(whole)
     }
 
-    /// Adds the buffer to those that receives are posted from.
-    pub fn add_to(self, list: &mut RecvList<Self>, wr_id: u64) {
-        // SAFETY: the chunk is deregistered before it is unmapped, and no reference covers it.
-        unsafe { list.push(wr_id, self.sge(self.size), self) }
+    /// Zeroes the bytes that a WQE of 64 bytes takes along with a shorter inline payload.
+    #[inline(always)]
+    pub fn clear_inline(&mut self) {
+        // SAFETY: the buffer starts a whole line of the chunk, which no reference covers.
+        unsafe { self.at.cast::<[u8; NARROW_INLINE]>().write([0; _]) }
+    }
+
+    /// Returns the first `len` bytes, for a WQE to hold.
+    #[inline(always)]
+    pub fn inline(&self, len: u32) -> Payload {
+        Payload::Inline(self.at, len)
+    }
+
+    /// Returns a buffer of no bytes, with this one's lkey.
+    pub fn emptied(&self) -> Self {
+        Self { size: 0, _chunk: self._chunk.clone(), ..*self }
+    }
+
+    /// Returns an element that covers the whole buffer.
+    pub fn whole(&self) -> ibv_sge {
+        self.sge(self.size)
     }
 }

@@ -43,6 +43,7 @@ impl VerbsGdaCq {
             depth: depth as u32,
             with_sgid: adapter.has(EFADV_DEVICE_ATTR_CAPS_CQ_WITH_SGID),
             with_unsolicited: adapter.caps.unsolicited_write_recv,
+            is_direct: false,
         };
         let dmabuf = memory.map(|it| Region { range: it.range(), dmabuf: it.dmabuf() });
         // SAFETY: `Memory::with_dmabuf` lets the device write the ring, and nothing here polls it.

@@ -1,9 +1,9 @@
 //! A queue pair on an adapter, with a completion queue of its own: posting WQEs and polling CQEs.
 //!
-//! rdma-core reports a bad work request only at the doorbell, and then drops the whole batch. So
-//! everything that it would reject is rejected here first. Nothing is posted while a poll is open,
-//! and nothing is polled while a batch is open. A *route* is a peer's AH, QPN and Q_Key. A send's
-//! *tail* is a second SGE, in the caller's memory.
+//! libibverbs reports a bad work request only at the doorbell, and then drops the whole batch, and
+//! on the direct data path a bad one may stop the queue pair. So all that libibverbs would reject is
+//! rejected here first. Nothing is polled while a batch is open. A *route* is a peer's AH, QPN and
+//! Q_Key. A send's *tail* is a second SGE, in the caller's memory.
 
 mod slow_path;
 
@@ -11,7 +11,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use efa_ibv::sys::{EFADV_DEVICE_ATTR_CAPS_CQ_WITH_SGID, ibv_sge};
-use efa_ibv::{CompChannel, Cq, CqInit, CqPoll, Opcode, Operation, Payload, QpInit};
+use efa_ibv::{CompChannel, Cq, CqInit, DataPath, Hint, Opcode, Operation, Payload, QpInit};
 
 use super::adapter::Adapter;
 use super::advice;
@@ -20,7 +20,7 @@ use super::chunk::Buffer;
 use super::cqe::{Cqe, SenderField};
 use super::recv_queue::{REPOST_BATCH, RecvQueue};
 use super::routes::Routes;
-use super::send_queue::SendQueue;
+use super::send_queue::{Class, SendQueue};
 use super::senders::Senders;
 use crate::{
     Addr, Caps, Error, Fault, FillResult, Outgoing, PostError, Qp, QpAttr, Remote, Route, Sge,
@@ -30,14 +30,14 @@ use crate::{
 /// An SRD or UD queue pair on an adapter.
 #[derive(Debug)]
 pub struct VerbsQp {
-    /// `qp`, `cq` and `state` are dropped in this order: the adapter stops before its buffers go.
-    qp: efa_ibv::Qp,
-    cq: Cq,
+    /// Declared first, so that the queue pair is destroyed before its completion queue.
     state: QpState,
+    cq: Cq,
     /// CQEs that were read, or made up for a failed batch, outside a poll. The next poll reports
     /// them.
     deferred: VecDeque<Cqe>,
-    sender_field: SenderField,
+    /// Soft-RoCE, at least up to rdma-core 55, adds up the lengths of an SGE list wrongly.
+    copies_tails: bool,
     poll_batch: usize,
     cq_depth: u32,
     /// The completion queue was overrun, and that has been reported.
@@ -47,13 +47,16 @@ pub struct VerbsQp {
     addr: Addr,
 }
 
-/// What a CQE updates. It is a struct of its own because an open poll borrows the CQ.
+/// What a CQE updates. It is a struct of its own because a CQE borrows the CQ.
 #[derive(Debug)]
 struct QpState {
+    /// Declared first, so that the adapter stops before its buffers go.
+    qp: efa_ibv::Qp,
     tx: SendQueue,
     rx: RecvQueue,
     routes: Routes,
     senders: Senders,
+    sender_field: SenderField,
 }
 
 impl VerbsQp {
@@ -74,22 +77,27 @@ impl VerbsQp {
         let mut qp = efa_ibv::Qp::construct(pd, &cq, &cq, &init)
             .map_err(|error| advice::queue("open a queue pair", adapter.attr.max_qp, error))?;
         let addr = adapter.addr_of(&qp, &init)?;
+        tracing::info!("the data path of queue pair {} is {}", addr.qpn, cq.data_path());
         let tx = SendQueue::construct(pd, init.tx_depth, caps.packet_size)?;
         let rx = RecvQueue::construct(pd, &mut qp, &init, caps.packet_size, attr.posts_on_demand)?;
+        let (senders, sender_field) = (Senders::construct(table), SenderField::of(adapter));
         Ok(Self {
-            qp,
+            state: QpState { qp, tx, rx, routes, senders, sender_field },
             cq,
-            state: QpState { tx, rx, routes, senders: Senders::construct(table) },
             deferred: VecDeque::new(),
-            sender_field: SenderField::of(is_efa, &adapter.attr.gid),
-            // Older soft-RoCE unlocks twice when a poll goes past the last CQE.
-            poll_batch: if is_efa { attr.poll_batch.max(1) } else { 1 },
+            copies_tails: !is_efa,
+            poll_batch: attr.poll_batch.max(1),
             cq_depth,
             is_broken: false,
             inline_size: init.inline_size,
             caps,
             addr,
         })
+    }
+
+    /// Returns whether the queue pair writes and reads the adapter's rings itself, or else why not.
+    pub fn data_path(&self) -> DataPath {
+        self.cq.data_path()
     }
 
     #[inline(always)]
@@ -105,23 +113,22 @@ impl VerbsQp {
             return Err(PostError::Failed(Fault::TOO_LONG));
         }
         let (len, inline_size) = (len as u32, self.inline_size);
-        // Soft-RoCE, at least up to rdma-core 55, adds up the lengths of an SGE list wrongly.
-        let copied_tail = tail.filter(|_| len > 0 && self.sender_field != SenderField::Cqe);
+        let copied_tail = tail.filter(|_| len > 0 && self.copies_tails);
         let room = len + copied_tail.map_or(0, |tail| tail.size());
         // An inline packet is written to a buffer too, from which it is returned after RNR.
         self.post(
             route,
             Operation::Send(immediate),
-            room,
+            (Class::of(room), room),
             token,
             #[inline(always)]
-            |buffer| fill(buffer.writer(len)).check(),
+            |buffer| {
+                buffer.clear_inline();
+                fill(buffer.writer(len)).check()
+            },
             #[inline(always)]
             |buffer| match tail {
-                // `writer` has asserted that `len` fits, so the length needs no second check.
-                None if len <= inline_size => {
-                    Payload::Inline(ibv_sge { length: len, ..buffer.sge(0) })
-                }
+                None if len <= inline_size => buffer.inline(len),
                 None => Payload::One(buffer.sge(len)),
                 Some(tail) if len == 0 => Payload::One(raw(tail)),
                 Some(tail) if copied_tail.is_some() => Payload::One(buffer.append(len, tail)),
@@ -147,46 +154,61 @@ impl VerbsQp {
         }
         // The adapter wants a valid lkey even for zero bytes, and an empty range may have none.
         let sge = |buffer: &Buffer| if local.size() == 0 { buffer.sge(0) } else { raw(local) };
-        self.post(route, operation, 0, token, |_| Ok(()), |buffer| Payload::One(sge(buffer)))
+        self.post(
+            route,
+            operation,
+            (Class::Empty, 0),
+            token,
+            |_| Ok(()),
+            |buffer| Payload::One(sge(buffer)),
+        )
     }
 
-    /// Takes a slot whose buffer holds `len` bytes, lets `fill` write that, and adds a WQE.
+    /// Takes a slot of `class`, lets `fill` write `len` bytes to its buffer, and adds a WQE.
     #[inline(always)]
     #[allow(unsafe_code)]
     fn post(
         &mut self,
         route: &Route,
         operation: Operation,
-        len: u32,
+        (class, len): (Class, u32),
         token: u64,
         fill: impl FnOnce(&mut Buffer) -> Result<(), PostError>,
         payload: impl FnOnce(&mut Buffer) -> Payload,
     ) -> Result<(), PostError> {
         let entry = self.state.routes.entries.get(route.index as usize);
         let entry = entry.ok_or(PostError::Failed(Fault::BAD_ROUTE))?;
-        let is_first = !self.state.tx.has_batch();
-        let Some(filled) = self.state.tx.slot_alloc(len as usize, fill) else {
+
+        let Some(filled) = self.state.tx.slot_alloc(class, fill) else {
             let overrun = PostError::Failed(Fault::OVERRUN);
             return Err(if self.is_broken { overrun } else { PostError::QueueFull });
         };
         let (index, slot) = filled?;
         (slot.token, slot.route, slot.len) = (token, route.index, len);
-        // SAFETY: rdma-core's batch is open exactly while the send queue has one. The payload is the
-        // slot's buffer, which is held until the CQE, or an `Sge`, which `Sge::new` keeps as long.
-        unsafe {
-            if is_first {
-                self.qp.wr_start();
-            }
-            self.qp.wr_add(index.into(), operation, payload(&mut slot.buffer), &entry.dest);
-        }
+        // SAFETY: the payload is the slot's buffer, which is held until the CQE, or an `Sge`, which
+        // `Sge::new` keeps as long. The callers have checked the request, and the slot is its room.
+        unsafe { self.state.qp.send_add(index, operation, payload(&mut slot.buffer), &entry.dest) };
         Ok(())
+    }
+
+    /// Reports a batch of CQEs.
+    #[inline(never)]
+    fn report(&mut self, sink: &mut impl Sink) {
+        for _ in 0..self.poll_batch {
+            let Some(cqe) = self.cq.next_poll() else { break };
+            if self.state.try_fast_complete(cqe, sink).is_none() {
+                self.state.complete_slowly(cqe, sink);
+            }
+        }
+        self.cq.end_poll();
+        self.after_poll();
     }
 
     /// Does what had to wait for the end of a poll that found something.
     #[inline]
     fn after_poll(&mut self) {
-        if self.state.rx.buffers.pending >= self.state.rx.repost_batch {
-            self.state.rx.repost(&mut self.qp);
+        if self.state.qp.recv_pending() >= self.state.rx.repost_batch {
+            self.state.rx.repost(&mut self.state.qp);
         }
         if self.state.routes.has_unused_ah {
             self.reclaim_ahs(Reclaim::IfOnlyQp);
@@ -195,10 +217,10 @@ impl VerbsQp {
 }
 
 impl Drop for VerbsQp {
-    /// rdma-core must be left with no open batch, and no CQE that names a destroyed queue pair.
+    /// Requests that were posted go out, and libibverbs is left with no open batch.
     fn drop(&mut self) {
-        if !self.qp.is_inherited() {
-            self.defer_all();
+        if !self.state.qp.is_inherited() {
+            self.flush();
         }
     }
 }
@@ -277,7 +299,7 @@ impl Qp for VerbsQp {
         immediate: Option<u32>,
         token: u64,
     ) -> Result<(), PostError> {
-        let write = Operation::Write(to.key, to.addr, immediate);
+        let write = Operation::Write(to.key, to.addr, immediate, Hint::None);
         self.post_rdma(self.caps.rdma_write, route, write, local, token)
     }
 
@@ -297,20 +319,17 @@ impl Qp for VerbsQp {
         if len > self.caps.packet_size {
             return Err(PostError::Failed(Fault::TOO_LONG));
         }
-        let (write, len) = (Operation::Write(to.key, to.addr, immediate), len as u32);
+        let (write, len) = (Operation::Write(to.key, to.addr, immediate, Hint::None), len as u32);
         let fill = |buffer: &mut Buffer| fill(buffer.writer(len)).check();
-        self.post(route, write, len, token, fill, |buffer| Payload::One(buffer.sge(len)))
+        self.post(route, write, (Class::of(len), len), token, fill, |buffer| {
+            Payload::One(buffer.sge(len))
+        })
     }
 
     #[inline(always)]
-    #[allow(unsafe_code)]
     fn flush(&mut self) {
-        if self.state.tx.has_batch() {
-            // SAFETY: `post` opened rdma-core's batch when it began the send queue's.
-            match unsafe { self.qp.wr_complete() } {
-                Ok(()) => _ = self.state.tx.batch_end(),
-                Err(error) => self.fail_batch(error),
-            }
+        if let Err(batch) = self.state.qp.send_flush() {
+            self.fail_batch(batch);
         }
     }
 
@@ -320,25 +339,22 @@ impl Qp for VerbsQp {
         if !self.deferred.is_empty() {
             return self.report_deferred(sink);
         }
-        let Some(poll) = CqPoll::construct(&mut self.cq) else {
-            if self.cq.is_overrun && !self.is_broken {
-                self.handle_overrun(sink);
-            }
-            return;
-        };
-        self.state.report(poll, self.poll_batch - 1, self.sender_field, sink);
-        self.after_poll();
+        if !self.cq.is_empty() {
+            self.report(sink);
+        } else if self.cq.is_overrun() && !self.is_broken {
+            self.handle_overrun(sink);
+        }
     }
 
     fn reserve_receives(&mut self, count: usize) {
         self.flush();
-        self.state.rx.reserve(&mut self.qp, count);
+        self.state.rx.reserve(&mut self.state.qp, count);
     }
 
     fn pause_receiving(&mut self, is_paused: bool) {
         self.flush();
         self.state.rx.is_paused = is_paused || self.is_broken;
-        self.state.rx.repost(&mut self.qp);
+        self.state.rx.repost(&mut self.state.qp);
     }
 
     fn arm(&mut self) -> bool {
@@ -346,10 +362,9 @@ impl Qp for VerbsQp {
         if !self.deferred.is_empty() || !self.cq.arm() {
             return false;
         }
-        self.state.rx.repost(&mut self.qp);
-        // A CQE from before the CQ was armed may cause no event.
-        self.defer(1);
-        self.deferred.is_empty()
+        self.state.rx.repost(&mut self.state.qp);
+        // A CQE from before the CQ was armed may cause no event, nor does an overrun.
+        self.cq.is_empty() && self.cq.is_overrun() == self.is_broken
     }
 
     fn wait_handle(&self) -> Option<WaitHandle<'_>> {
@@ -358,57 +373,34 @@ impl Qp for VerbsQp {
 }
 
 impl QpState {
-    /// Reports the current CQE of `poll`, and at most `more` further ones.
-    #[inline(never)]
-    fn report(
-        &mut self,
-        mut poll: CqPoll<'_>,
-        mut more: usize,
-        field: SenderField,
-        sink: &mut impl Sink,
-    ) {
-        loop {
-            if self.try_fast_complete(&poll, sink).is_none() {
-                poll = self.complete_slowly(poll, field, sink);
-            }
-            let Some(left) = more.checked_sub(1) else { return };
-            more = left;
-            let Some(next) = poll.next() else { return };
-            poll = next;
-        }
-    }
-
     /// The fast path: a successful CQE whose sender, if it has one, is cached. With `None`, nothing
     /// has changed.
     #[inline(always)]
-    fn try_fast_complete<S: Sink>(&mut self, poll: &CqPoll<'_>, sink: &mut S) -> Option<()> {
-        match poll.opcode()? {
-            Opcode::Send => self.complete_send(poll.wr_id() as u32, Ok(()), sink),
+    fn try_fast_complete<S: Sink>(&mut self, cqe: efa_ibv::Cqe<'_>, sink: &mut S) -> Option<()> {
+        match cqe.opcode()? {
+            Opcode::Send => self.complete_send(cqe.id(), Ok(()), sink),
             Opcode::Recv => {
-                let immediate = if S::TAKES_IMMEDIATES { poll.packet_immediate() } else { None };
-                let (len, qpn, ahn) = (poll.byte_len(), poll.src_qp() as u16, poll.slid() as u16);
-                let from = self.senders.cached(ahn, qpn)?;
-                match (self.rx.take(poll.wr_id() as u32, len), immediate) {
+                let immediate = if S::TAKES_IMMEDIATES { cqe.packet_immediate() } else { None };
+                let from = self.senders.cached(cqe.ahn(), cqe.src_qp())?;
+                match (self.rx.take(&mut self.qp, cqe.id(), cqe.byte_len()), immediate) {
                     (Some(packet), None) => sink.received(from, packet),
                     (Some(packet), Some(data)) => sink.received_immediate(from, packet, data),
                     (None, _) => {}
                 }
             }
             Opcode::RecvRdmaWithImm => {
-                let (len, immediate) = (poll.byte_len(), poll.imm_data());
-                let consumed_receive = !poll.is_unsolicited();
-                let from = self.senders.cached(poll.slid() as u16, poll.src_qp() as u16)?;
-                if consumed_receive {
-                    self.rx.take(poll.wr_id() as u32, 0);
+                let from = self.senders.cached(cqe.ahn(), cqe.src_qp())?;
+                if !cqe.is_unsolicited() {
+                    self.rx.take(&mut self.qp, cqe.id(), 0);
                 }
-                sink.written(from, len as usize, immediate);
+                sink.written(from, cqe.byte_len() as usize, cqe.imm_data());
             }
         }
         Some(())
     }
 
     #[inline(always)]
-    fn complete_send(&mut self, slot: u32, result: Result<(), Fault>, sink: &mut impl Sink) {
+    fn complete_send(&mut self, slot: u16, result: Result<(), Fault>, sink: &mut impl Sink) {
         let Some((route, slot)) = self.tx.slot_release(slot) else { return };
         if self.routes.retired > 0 {
             self.routes.count_completion(route);
@@ -429,10 +421,10 @@ fn completion_queue(adapter: &Adapter, qp: &QpInit, attr: &QpAttr) -> Result<(Cq
     // Unsolicited writes take CQEs, and no flow control limits them.
     let unsolicited = if with_unsolicited { attr.cq_depth.max(qp.rx_depth as usize) } else { 0 };
     let wanted = unsolicited.saturating_add((qp.tx_depth + qp.rx_depth) as usize);
-    let depth = wanted.min(1 << adapter.max_cq_depth.max(1).ilog2()) as u32;
+    let depth = wanted.min((1 << adapter.max_cq_depth.max(2).ilog2()) - 1) as u32;
     let with_sgid = adapter.has(EFADV_DEVICE_ATTR_CAPS_CQ_WITH_SGID);
-    let make =
-        |channel| Cq::construct(context, CqInit { depth, with_sgid, with_unsolicited }, channel);
+    let init = CqInit { depth, with_sgid, with_unsolicited, is_direct: attr.data_path_direct };
+    let make = |channel| Cq::construct(context, init, channel);
     if attr.may_sleep {
         let channel =
             CompChannel::construct(context).map_err(Error::os("open a completion channel"))?;

@@ -34,7 +34,7 @@ impl Routes {
     }
 
     pub fn add(&mut self, to: &Addr) -> Result<Route, Error> {
-        let dest = Dest { ah: self.table.handle(to)?, qpn: to.qpn.into(), qkey: to.connid };
+        let dest = Dest::new(self.table.handle(to)?, to.qpn, to.connid);
         let index = self.entries.insert(Entry { dest, outstanding: 0 }) as u32;
         Ok(Route { index, is_shm: false })
     }
@@ -64,9 +64,9 @@ impl Routes {
     }
 
     fn remove(&mut self, index: u32) {
-        let ah = self.entries.remove(index as usize).dest.ah;
+        let dest = self.entries.remove(index as usize).dest;
         // An unused handle has two references: this one and the table's.
-        self.has_unused_ah |= Arc::strong_count(&ah) <= 2;
+        self.has_unused_ah |= Arc::strong_count(dest.ah()) <= 2;
     }
 }
 

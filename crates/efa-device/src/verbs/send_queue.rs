@@ -1,7 +1,7 @@
-//! The outstanding work requests of the send queue. Each has a slot, whose index is its `wr_id`.
+//! The outstanding work requests of the send queue. Each has a slot, whose index is its request id.
 //!
-//! A slot's buffer has one of two sizes, so that short packets pin little memory. The last slot
-//! freed is the next one used, so that buffers stay in the cache.
+//! A slot has no buffer, a short one or a long one, so that RDMA and short packets pin little
+//! memory. The last slot freed is the next one used, so that buffers stay in the cache.
 
 use std::sync::Arc;
 
@@ -11,23 +11,26 @@ use super::backoff::Backoff;
 use super::chunk::{Buffer, Chunk};
 use crate::{Error, PostError};
 
+/// With this many slots of each class, every index fits a request id.
+pub const MAX_DEPTH: usize = 1 << 14;
 /// Ends a linked list of slots.
 const NONE: u32 = u32::MAX;
 /// The size of a short buffer. A long one holds any packet.
 const SHORT: usize = 256;
-/// How many short and how many long buffers there are at first.
-const FIRST: [usize; 2] = [64, 8];
+/// How many slots of each class there are at first.
+const FIRST: [usize; 3] = [256, 64, 8];
 /// The most buffers to add in one step, because registering them blocks the caller.
 const STEP: usize = 256;
 
 #[derive(Debug)]
 pub struct SendQueue {
     slots: Vec<Slot>,
-    /// Short, then long.
-    classes: [SizeClass; 2],
+    /// The list of free slots of each class.
+    free: [u32; 3],
     free_wqes: u32,
-    /// The list of slots whose WQEs wait for the doorbell.
-    batch: u32,
+    counts: [usize; 3],
+    depth: usize,
+    packet_size: usize,
     backoff: Backoff,
     pd: Arc<Pd>,
 }
@@ -40,70 +43,70 @@ pub struct Slot {
     pub route: u32,
     /// How much of the buffer is filled.
     pub len: u32,
-    /// The next slot in the batch or in the free list.
+    /// The next slot in the free list.
     next: u32,
-    is_long: bool,
+    class: Class,
 }
 
-#[derive(Debug)]
-struct SizeClass {
-    free: u32,
-    size: usize,
-    count: usize,
-    limit: usize,
+/// The size of a slot's buffer.
+#[derive(Clone, Copy, Debug)]
+pub enum Class {
+    /// No bytes, but a valid lkey.
+    Empty,
+    Short,
+    Long,
+}
+
+impl Class {
+    /// Returns the class for a packet of `len` bytes.
+    #[inline(always)]
+    pub fn of(len: u32) -> Self {
+        if len as usize > SHORT { Self::Long } else { Self::Short }
+    }
 }
 
 impl SendQueue {
     pub fn construct(pd: &Arc<Pd>, depth: u32, packet_size: usize) -> Result<Self, Error> {
-        let class = |size| SizeClass { free: NONE, size, count: 0, limit: depth as usize };
-        let (classes, pd) = ([SHORT, packet_size].map(class), pd.clone());
         let mut queue = Self {
             slots: Vec::new(),
-            classes,
+            free: [NONE; 3],
             free_wqes: depth,
-            batch: NONE,
+            counts: [0; 3],
+            depth: depth as usize,
+            packet_size,
             backoff: Backoff::default(),
-            pd,
+            pd: pd.clone(),
         };
-        queue.grow(false)?;
-        queue.grow(true)?;
+        [Class::Short, Class::Long, Class::Empty].into_iter().try_for_each(|it| queue.grow(it))?;
         Ok(queue)
     }
 
-    #[inline]
-    pub fn has_batch(&self) -> bool {
-        self.batch != NONE
-    }
-
-    /// Adds a slot with room for `len` bytes to the batch, unless the queue is full. Nothing changes
-    /// until `fill` has succeeded: it is the caller's code, and may panic.
+    /// Takes a slot, unless the queue is full. Nothing changes until `fill` has succeeded: it is the
+    /// caller's code, and may panic.
     #[inline(always)]
     pub fn slot_alloc(
         &mut self,
-        len: usize,
+        class: Class,
         fill: impl FnOnce(&mut Buffer) -> Result<(), PostError>,
-    ) -> Option<Result<(u32, &mut Slot), PostError>> {
-        let is_long = len > SHORT;
-        (self.free_wqes > 0).then_some(())?;
-        if self.classes[usize::from(is_long)].free == NONE {
-            self.try_to_grow(is_long);
+    ) -> Option<Result<(u16, &mut Slot), PostError>> {
+        let free_wqes = self.free_wqes.checked_sub(1)?;
+        let mut index = self.free[class as usize];
+        if index as usize >= self.slots.len() {
+            index = self.try_to_grow(class);
         }
-        let class = &mut self.classes[usize::from(is_long)];
-        let index = class.free;
         let slot = self.slots.get_mut(index as usize)?;
         if let Err(error) = fill(&mut slot.buffer) {
             return Some(Err(error));
         }
-        (class.free, slot.next, self.batch) = (slot.next, self.batch, index);
-        self.free_wqes -= 1;
-        Some(Ok((index, slot)))
+        (self.free[class as usize], self.free_wqes) = (slot.next, free_wqes);
+        Some(Ok((index as u16, slot)))
     }
 
     /// Frees the slot of a completed request, and returns its route's index and its contents.
-    #[inline]
-    pub fn slot_release(&mut self, index: u32) -> Option<(u32, &Slot)> {
-        let slot = self.slots.get_mut(index as usize)?;
-        slot.next = std::mem::replace(&mut self.classes[usize::from(slot.is_long)].free, index);
+    #[inline(always)]
+    pub fn slot_release(&mut self, index: u16) -> Option<(u32, &Slot)> {
+        let slot = self.slots.get_mut(usize::from(index))?;
+        slot.next = std::mem::replace(&mut self.free[slot.class as usize], index.into());
         self.free_wqes += 1;
         Some((std::mem::replace(&mut slot.route, NONE), slot))
     }
@@ -119,36 +122,32 @@ impl SendQueue {
         std::mem::take(&mut self.slots).into_iter().filter(|slot| slot.route != NONE)
     }
 
-    /// Ends the batch, and returns its slots, last first.
-    #[inline]
-    pub fn batch_end(&mut self) -> impl Iterator<Item = u32> {
-        let (mut next, slots) = (std::mem::replace(&mut self.batch, NONE), &self.slots);
-        std::iter::from_fn(move || {
-            slots.get(next as usize).map(|slot| std::mem::replace(&mut next, slot.next))
-        })
-    }
-
+    /// Returns the first free slot of `class`, after adding some if it can.
     #[cold]
     #[inline(never)]
-    fn try_to_grow(&mut self, is_long: bool) {
+    fn try_to_grow(&mut self, class: Class) -> u32 {
         if self.backoff.allows_attempt() {
-            let attempt = self.grow(is_long);
+            let attempt = self.grow(class);
             self.backoff.record(attempt, "send");
         }
+        self.free[class as usize]
     }
 
-    fn grow(&mut self, is_long: bool) -> Result<(), Error> {
-        let class = &mut self.classes[usize::from(is_long)];
-        let count =
-            class.count.clamp(FIRST[usize::from(is_long)], STEP).min(class.limit - class.count);
-        if count == 0 {
-            return Ok(());
+    fn grow(&mut self, class: Class) -> Result<(), Error> {
+        let have = self.counts[class as usize];
+        let count = have.clamp(FIRST[class as usize], STEP).min(self.depth - have);
+        let buffers = match class {
+            _ if count == 0 => return Ok(()),
+            // The first slot has a short buffer, whose registration these share.
+            Class::Empty => (0..count).map(|_| self.slots[0].buffer.emptied()).collect(),
+            Class::Short => Chunk::buffers(&self.pd, count, SHORT)?,
+            Class::Long => Chunk::buffers(&self.pd, count, self.packet_size)?,
+        };
+        for buffer in buffers {
+            let next = std::mem::replace(&mut self.free[class as usize], self.slots.len() as u32);
+            self.slots.push(Slot { buffer, token: 0, route: NONE, len: 0, next, class });
         }
-        for buffer in Chunk::buffers(&self.pd, count, class.size)? {
-            let next = std::mem::replace(&mut class.free, self.slots.len() as u32);
-            self.slots.push(Slot { buffer, token: 0, route: NONE, len: 0, next, is_long });
-        }
-        class.count += count;
+        self.counts[class as usize] += count;
         Ok(())
     }
 }

@@ -1,104 +1,120 @@
-//! Writing WQEs to the send queue, from `ibv_wr_start` to `ibv_wr_complete`.
+//! Posting work requests, on either data path. A batch of them is added, and then flushed.
 
-use std::sync::Arc;
-use std::{io, ptr};
+use std::hint::cold_path;
+use std::io;
 
 use crate::sys::ibv_sge;
-use crate::{Ah, Qp, failure};
-
-/// What a work request does. Immediate data is passed in host order, as the C provider passes it.
-#[derive(Clone, Copy)]
-pub enum Operation {
-    /// A send, with optional immediate data.
-    Send(Option<u32>),
-    /// An RDMA read, with the rkey and the remote address.
-    Read(u32, u64),
-    /// An RDMA write, with the rkey, the remote address and optional immediate data.
-    Write(u32, u64, Option<u32>),
-}
-
-/// The local memory of a work request.
-#[derive(Clone, Copy)]
-pub enum Payload {
-    /// Bytes that are copied into the WQE, so that the adapter need not fetch them.
-    Inline(ibv_sge),
-    /// One scatter/gather element.
-    One(ibv_sge),
-    /// Two scatter/gather elements.
-    Two(ibv_sge, ibv_sge),
-}
-
-/// The remote queue pair of a work request.
-#[derive(Debug)]
-pub struct Dest {
-    /// The address handle of the remote adapter.
-    pub ah: Arc<Ah>,
-    /// The remote queue pair's number.
-    pub qpn: u32,
-    /// The remote queue pair's queue key.
-    pub qkey: u32,
-}
+use crate::{Dest, Operation, Payload, Qp, RecvWqe, Refused};
 
 impl Qp {
-    /// Opens a batch of work requests, which holds the send queue's lock until it is completed.
+    /// Adds a work request to the send queue's batch. Its CQE will have `id`.
+    ///
+    /// libibverbs holds a lock while it has a batch, so the batch must be flushed before the send
+    /// queue's completion queue is polled.
     ///
     /// # Safety
-    /// No batch is open.
-    #[inline]
-    pub unsafe fn wr_start(&mut self) {
-        // SAFETY: `Qp::construct` checked the function pointer.
-        unsafe { call!(self.handle.raw, wr_start) }
-    }
-
-    /// Writes one WQE. An error shows only in [`wr_complete`](Self::wr_complete).
-    ///
-    /// # Safety
-    /// A batch is open. The memory of `payload` is readable now, and the device may access it until
-    /// the request completes. Its provenance has been exposed.
+    /// The memory of `payload` is readable now, and the device may access it until the request
+    /// completes. The queue pair was created for the operation, for an inline payload of this kind
+    /// and length, and for this many outstanding requests. It has not been reset.
     #[inline(always)]
-    pub unsafe fn wr_add(&mut self, wr_id: u64, operation: Operation, payload: Payload, to: &Dest) {
-        const ENABLED: &str = "RDMA is posted only on a queue pair that was created for it";
-        let qp = self.handle.raw;
-        // SAFETY: a batch is open, and `Qp::construct` checked the pointers that `call!` uses. Each
-        // function has read its arguments when it returns.
+    pub unsafe fn send_add(&mut self, id: u16, operation: Operation, payload: Payload, to: &Dest) {
+        // SAFETY: the caller vouches for the request.
         unsafe {
-            (*qp).wr_id = wr_id;
-            match operation {
-                Operation::Send(None) => call!(qp, wr_send),
-                Operation::Send(Some(data)) => call!(qp, wr_send_imm, data),
-                Operation::Read(rkey, at) => (*qp).wr_rdma_read.expect(ENABLED)(qp, rkey, at),
-                Operation::Write(rkey, at, None) => {
-                    (*qp).wr_rdma_write.expect(ENABLED)(qp, rkey, at)
-                }
-                Operation::Write(rkey, at, Some(data)) => {
-                    (*qp).wr_rdma_write_imm.expect(ENABLED)(qp, rkey, at, data);
-                }
+            if self.send_ring.can_add() {
+                self.send_ring.add(id, operation, payload, to);
+            } else {
+                cold_path();
+                // The copies let the branch above keep the originals in registers.
+                self.send_add_out_of_line(id, &{ operation }, &{ payload }, to);
             }
-            match payload {
-                Payload::Inline(sge) => {
-                    let at = ptr::with_exposed_provenance(sge.addr as usize);
-                    call!(qp, wr_set_inline_data, at, sge.length as usize);
-                }
-                Payload::One(sge) => call!(qp, wr_set_sge, sge.lkey, sge.addr, sge.length),
-                Payload::Two(head, tail) => call!(qp, wr_set_sge_list, 2, [head, tail].as_ptr()),
-            }
-            call!(qp, wr_set_ud_addr, to.ah.handle.raw, to.qpn, to.qkey);
         }
     }
 
-    /// Closes the batch and rings the doorbell.
-    ///
     /// # Safety
-    /// A batch is open.
+    /// As for [`send_add`](Self::send_add).
+    #[inline(never)]
+    unsafe fn send_add_out_of_line(
+        &mut self,
+        id: u16,
+        operation: &Operation,
+        payload: &Payload,
+        to: &Dest,
+    ) {
+        // SAFETY: the caller vouches for the request.
+        unsafe {
+            if self.send_ring.exists() {
+                return self.send_ring.add_any(id, *operation, *payload, to);
+            }
+            self.wr_add(id, operation, payload, to);
+        }
+        self.send_ring.pending += 1;
+    }
+
+    /// Rings the send queue's doorbell, if there is a batch.
     ///
     /// # Errors
-    /// A request was invalid or the send queue was full. None of the batch was posted then.
-    #[inline]
-    pub unsafe fn wr_complete(&mut self) -> io::Result<()> {
-        // SAFETY: a batch is open, and `Qp::construct` checked the function pointer.
-        match unsafe { call!(self.handle.raw, wr_complete) } {
-            0 => Ok(()),
-            code => Err(failure(code)),
+    /// libibverbs has found a request invalid, and has posted none of the batch.
+    #[inline(always)]
+    pub fn send_flush(&mut self) -> Result<(), Box<Refused>> {
+        if self.send_ring.pending == 0 {
+            Ok(())
+        } else if self.send_ring.exists() {
+            // SAFETY: the ring exists.
+            unsafe { self.send_ring.ring_doorbell() };
+            Ok(())
+        } else {
+            cold_path();
+            self.send_ring.pending = 0;
+            self.wr_complete()
+        }
+    }
+
+    /// Adds a receive into one buffer to the receive queue's batch.
+    ///
+    /// # Safety
+    /// The device may write the buffer from the next flush until the receive completes. The queue
+    /// pair was created for this many outstanding receives.
+    #[inline(always)]
+    pub unsafe fn recv_add(&mut self, wqe: &RecvWqe) {
+        if self.recv_ring.add(wqe).is_none() {
+            self.post_recv_add(wqe);
+        }
+        self.recv_pending += 1;
+    }
+
+    /// Adds a receive into a list of buffers to the receive queue's batch. Its CQE will have `id`.
+    ///
+    /// # Safety
+    /// As for [`recv_add`](Self::recv_add). The list has from one to `rx_sges` elements.
+    #[inline(always)]
+    pub unsafe fn recv_add_list(&mut self, id: u16, sges: &[ibv_sge]) {
+        for (index, &sge) in sges.iter().enumerate() {
+            // SAFETY: the caller vouches for each buffer.
+            unsafe { self.recv_add(&RecvWqe::part(id, sge, index == 0, index + 1 == sges.len())) }
+        }
+    }
+
+    /// Returns how many buffers wait for [`recv_flush`](Self::recv_flush).
+    #[inline(always)]
+    pub fn recv_pending(&self) -> u32 {
+        self.recv_pending
+    }
+
+    /// Rings the receive queue's doorbell, if there is a batch.
+    ///
+    /// # Errors
+    /// The error of `ibv_post_recv`. The receives that were not posted stay in the batch.
+    #[inline(always)]
+    pub fn recv_flush(&mut self) -> io::Result<()> {
+        if self.recv_pending == 0 {
+            Ok(())
+        } else if self.recv_ring.exists() {
+            // SAFETY: the ring exists, and `recv_add` has counted its descriptors.
+            unsafe { self.recv_ring.ring_doorbell(std::mem::take(&mut self.recv_pending)) };
+            Ok(())
+        } else {
+            cold_path();
+            self.post_recv()
         }
     }
 }

@@ -66,10 +66,13 @@ pub mod theirs {
         EFADV_DEVICE_ATTR_CAPS_CQ_WITH_SGID, EFADV_DEVICE_ATTR_CAPS_RDMA_READ,
         EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE, EFADV_DEVICE_ATTR_CAPS_RNR_RETRY,
         EFADV_DEVICE_ATTR_CAPS_UNSOLICITED_WRITE_RECV, EFADV_QP_DRIVER_TYPE_SRD,
-        EFADV_QP_FLAGS_UNSOLICITED_WRITE_RECV, EFADV_WC_EX_WITH_IS_UNSOLICITED,
-        EFADV_WC_EX_WITH_SGID, IBV_ACCESS_OPTIONAL_RANGE, IBV_WC_STANDARD_FLAGS, efadv_ah_attr,
-        efadv_cq, efadv_cq_attr, efadv_cq_init_attr, efadv_device_attr, efadv_mr_attr,
-        efadv_qp_init_attr, efadv_wq_attr, ibv_send_wr, ibv_wc, verbs_context,
+        EFADV_QP_FLAGS_INLINE_WRITE, EFADV_QP_FLAGS_UNSOLICITED_WRITE_RECV,
+        EFADV_SQ_DEPTH_ATTR_INLINE_WRITE, EFADV_WC_EX_WITH_IS_UNSOLICITED, EFADV_WC_EX_WITH_SGID,
+        EFADV_WR_EX_WITH_PROCESSING_HINTS, EFADV_WR_PROCESSING_HINT_BURST_PPS_SENSITIVE,
+        IBV_ACCESS_OPTIONAL_RANGE, IBV_QUERY_QP_DATA_IN_ORDER_ALIGNED_128_BYTES,
+        IBV_QUERY_QP_DATA_IN_ORDER_RETURN_CAPS, IBV_WC_STANDARD_FLAGS, efadv_ah_attr, efadv_cq,
+        efadv_cq_attr, efadv_cq_init_attr, efadv_device_attr, efadv_mr_attr, efadv_qp,
+        efadv_qp_init_attr, efadv_sq_depth_attr, efadv_wq_attr, ibv_send_wr, ibv_wc, verbs_context,
     };
 }
 
@@ -88,7 +91,8 @@ fn the_declarations_agree_with_ibverbs_sys() {
 
 /// Parts of the lines that the headers of rdma-core 44 cannot check.
 const NEWER: &str = "unsolicited;caps_rdma_write;size_ex;efadv_mr_attr;efadv_qp_init_attr, flags;\
-    efadv_qp_init_attr, sl;dmabuf;efadv_cq_init_attr, flags;efadv_cq_attr;efadv_wq_attr";
+    efadv_qp_init_attr, sl;dmabuf;efadv_cq_init_attr, flags;efadv_cq_attr;efadv_wq_attr;\
+    inline_write;processing_hint;in_order;efadv_qp,;sq_depth_attr;efadv_qp_init_attr, wr_flags";
 
 fn field(name: &str, &(field, offset, size): &(&str, usize, usize)) -> String {
     let parent = match (name, field) {
