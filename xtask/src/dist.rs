@@ -1,7 +1,5 @@
 //! `cargo xtask dist`: the tool, the provider, its headers and the emulator, laid out as a prefix.
 
-mod emulator;
-
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -52,7 +50,8 @@ impl Dist {
 
 /// Builds with the default features, as `cargo install` does.
 pub fn build(workspace: &Workspace) -> Result<Dist> {
-    let mut build = workspace.cargo("build --release -p efa-cli -p efa-ffi -p efa-emu-verbs");
+    let mut build = workspace
+        .cargo("build --release -p efa-cli -p efa-ffi -p efa-emu-kernel -p efa-emu-device");
     // Users do not have the CMAKE=true of .cargo/config.toml, so nothing here may rely on it.
     process::run(build.env("CMAKE", "false"), BUILD)?;
     let (release, dist) =
@@ -61,7 +60,9 @@ pub fn build(workspace: &Workspace) -> Result<Dist> {
     install(&release.join("libefa_fi.so"), &dist.0.join(PROVIDERS).join("libefa-fi.so"))?;
     mirror(&workspace.root().join("crates/efa-ffi/include/rdma"), &dist.include().join("rdma"))?;
     pkg_config(workspace, &dist.0.join(PKG_CONFIG))?;
-    emulator::build(workspace, &release.join("libefa_emu_verbs.so"), &dist.0.join("lib/efa-emu"))?;
+    let emulator = dist.0.join("lib/efa-emu");
+    install(&release.join("libefa_emu_kernel.so"), &emulator.join(efa_emu::LIBRARY))?;
+    install(&release.join(efa_emu::DEVICE), &emulator.join(efa_emu::DEVICE))?;
     Ok(dist)
 }
 

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use efa_emu::capture::Writer;
-use efa_emu::{LIBRARIES, Options, Ptracer, SYSFS};
+use efa_emu::{DEVICE, LIBRARY, Options};
 
 use crate::BadArgument;
 use crate::launch::{Launch, Variables};
@@ -21,17 +21,12 @@ Examples:
   efa emu -- efa run -- fi_info -p efa   efa-rs
   efa emu --host 1 --reorder 7 --capture run.cap -- ./server";
 
-/// libibverbs keeps an adapter's sysfs path in 256 bytes, and ours begin with the directory.
-const MAX_DIRECTORY_LEN: usize = 200;
-
 const LIB_DIR: LibDir = LibDir {
     name: "the emulator",
     directory: "lib/efa-emu",
-    files: &[LIBRARIES[0], LIBRARIES[1], LIBRARIES[2], SYSFS],
+    files: &[LIBRARY, DEVICE],
     // `LD_PRELOAD` has no way to quote.
-    is_valid_path: |path| {
-        path.len() <= MAX_DIRECTORY_LEN && !path.iter().any(|b| b" :$".contains(b))
-    },
+    is_valid_path: |path| !path.iter().any(|b| b" :$".contains(b)),
 };
 
 /// Run a libibverbs or libfabric program as if this machine had EFA adapters
@@ -54,6 +49,12 @@ pub struct Args {
     /// Refuse this share of sends, such as 0.05 or 5%, as if no receive were posted
     #[arg(long, value_name = "RATE")]
     rnr: Option<OsString>,
+    /// Fail requests with this completion status: all, or a share, as in 13:5%
+    #[arg(long, value_name = "STATUS[:RATE]")]
+    fail: Option<OsString>,
+    /// When the host's last process has ended, let its adapters stop answering
+    #[arg(long)]
+    power_off: bool,
     /// Append every request to this file
     #[arg(long, value_name = "FILE")]
     capture: Option<PathBuf>,
@@ -63,8 +64,8 @@ pub struct Args {
     /// Reach only the processes that give the same name
     #[arg(long, value_name = "NAME")]
     world: Option<OsString>,
-    /// Who may reach the command's memory for RDMA: a process and its descendants, or any
-    /// [default: the leader of this session]
+    /// Who may reach the command's memory for copies within a host, under Yama: a process and its
+    /// descendants, or any
     #[arg(long, value_name = "PID")]
     ptracer: Option<OsString>,
     /// Where the emulator's libraries are [default: ../lib/efa-emu from this program]
@@ -78,12 +79,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let mut variables = variables(args)?;
     let directory = LIB_DIR.path_or_link(&LIB_DIR.find(args.lib.as_deref())?)?;
     let mut preload = env::var_os("LD_PRELOAD").unwrap_or_default();
-    for library in LIBRARIES {
-        preload.push(if preload.is_empty() { "" } else { ":" });
-        preload.push(directory.join(library));
-    }
+    preload.push(if preload.is_empty() { "" } else { ":" });
+    preload.push(directory.join(LIBRARY));
     variables.insert("LD_PRELOAD".into(), preload);
-    variables.insert("SYSFS_PATH".into(), directory.join(SYSFS).into());
+
     args.launch.start(&variables)
 }
 
@@ -95,6 +94,8 @@ fn variables(args: &Args) -> Result<Variables> {
         ("host", args.host.clone()),
         ("reorder", args.reorder.clone()),
         ("rnr", args.rnr.clone()),
+        ("fail", args.fail.clone()),
+        ("power-off", args.power_off.then(|| "1".into())),
         ("capture", args.capture.clone().map(Into::into)),
         ("stats", args.stats.then(|| "1".into())),
         ("world", args.world.clone()),
@@ -108,10 +109,7 @@ fn variables(args: &Args) -> Result<Variables> {
             None => error.to_string(),
         })
     })?;
-    // Some launchers give each rank a session of its own.
-    if options.ptracer.is_none() {
-        given.push(("ptracer", Ptracer::session_leader().map(|pid| pid.to_string().into())));
-    }
+
     if let Some(file) = options.capture {
         Writer::open(&file).with_context(|| format!("cannot capture to {}", file.display()))?;
         // The command may change its directory.

@@ -5,6 +5,8 @@
 mod next;
 mod netlink;
 mod paths;
+mod unmap;
+mod uverbs;
 
 use rustix::io::Errno;
 

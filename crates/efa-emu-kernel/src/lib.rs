@@ -4,6 +4,8 @@
 //! |---|---|
 //! | `hooks` | the libc functions that this library stands in front of |
 //! | `netlink` | lists the adapters |
+//! | `process` | the connection to the device, `efa-emu-device` |
+//! | `memory` | does to pages what pinning would |
 //! | `sysfs` | the files that describe the adapters and the PCI tree |
 //! | `uverbs` | the commands on an adapter's character device |
 
@@ -24,7 +26,11 @@ macro_rules! report {
 
 #[allow(unsafe_code)]
 mod hooks;
+#[allow(unsafe_code)]
+mod memory;
 mod netlink;
+#[allow(unsafe_code)]
+mod process;
 mod sysfs;
 mod uverbs;
 
@@ -35,4 +41,10 @@ fn options() -> Result<&'static Options> {
     static g_options: LazyLock<Result<Options, OptionError>> =
         LazyLock::new(|| Options::from_env().inspect_err(|error| report!("{error}")));
     g_options.as_ref().map_err(|_| Errno::INVAL)
+}
+
+/// Reports an error of the operating system, which the caller would take for the adapter's.
+fn cannot(what: &str, error: std::io::Error) -> Errno {
+    report!("cannot {what}: {error}");
+    efa_emu_device::errno(error)
 }

@@ -4,9 +4,11 @@ use std::ffi::{OsStr, OsString};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
+
 use crate::Profile;
 
-/// Who may reach a process's memory, as emulated RDMA must, where the kernel has Yama.
+/// Who may reach a process's memory for the copies of `shm`, where the kernel has Yama.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ptracer {
     /// This process and its descendants.
@@ -15,14 +17,13 @@ pub enum Ptracer {
     Any,
 }
 
-impl Ptracer {
-    /// That of this process, or its parent if the leader is outside this namespace.
-    pub fn session_leader() -> Option<i32> {
-        let stat = std::fs::read_to_string("/proc/self/stat").ok()?;
-        let fields = Vec::from_iter(stat.rsplit_once(") ")?.1.split(' '));
-        let (parent, leader) = (fields.get(1)?, fields.get(3)?);
-        [leader, parent].iter().filter_map(|pid| pid.parse().ok()).find(|&pid| pid > 0)
-    }
+/// Requests that are to fail, without being carried out.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    /// The `vendor_err` of their completions.
+    pub status: u8,
+    /// Their share of all requests.
+    pub rate: f64,
 }
 
 /// What the emulated machine is like.
@@ -39,13 +40,17 @@ pub struct Options {
     pub reorder: Option<u64>,
     /// The share of sends that are refused although a receive is posted.
     pub rnr: f64,
+    /// The requests that fail for no reason.
+    pub fail: Option<Failure>,
+    /// The host stops answering when its last process has ended.
+    pub power_off: bool,
     /// The file to which every request is appended.
     pub capture: Option<PathBuf>,
     /// Whether the process prints its counts when it exits.
     pub stats: bool,
     /// Only processes of the same world reach each other.
     pub world: String,
-    /// `None` is the tree of the session's leader.
+    /// Who may trace this process, besides those whom the kernel allows.
     pub ptracer: Option<Ptracer>,
 }
 
@@ -69,7 +74,7 @@ impl Options {
 
     /// The environment variable that carries `option`.
     pub fn variable(option: &str) -> String {
-        format!("EFA_EMU_{}", option.to_ascii_uppercase())
+        format!("EFA_EMU_{}", option.to_ascii_uppercase().replace('-', "_"))
     }
 
     /// Reads the environment. A variable that is empty counts as unset.
@@ -88,6 +93,8 @@ impl Options {
             host: read(&lookup, "host", host)?.unwrap_or(0) as u32,
             reorder: read(&lookup, "reorder", |text| number(text, 0..=u64::MAX))?,
             rnr: read(&lookup, "rnr", rate)?.unwrap_or(0.0),
+            fail: read(&lookup, "fail", failure)?,
+            power_off: read(&lookup, "power-off", switch)?.unwrap_or(false),
             capture: lookup("capture").filter(|path| !path.is_empty()).map(PathBuf::from),
             stats: read(&lookup, "stats", switch)?.unwrap_or(false),
             world: read(&lookup, "world", world)?.unwrap_or_default(),
@@ -143,6 +150,13 @@ fn rate(text: &str) -> Result<f64, String> {
     rate.filter(|rate| (0.0..=1.0).contains(rate)).ok_or_else(expected)
 }
 
+fn failure(text: &str) -> Result<Failure, String> {
+    let (status, share) = text.split_once(':').unwrap_or((text, "1"));
+    let parsed = number(status.trim(), 1..=u8::MAX.into()).ok().zip(rate(share.trim()).ok());
+    let expected = || "a status from 1 to 255 and perhaps a share, such as 13 or 13:5%".into();
+    parsed.map(|(status, rate)| Failure { status: status as u8, rate }).ok_or_else(expected)
+}
+
 fn switch(text: &str) -> Result<bool, String> {
     match text.to_ascii_lowercase().as_str() {
         "1" | "y" | "yes" | "on" | "true" => Ok(true),
@@ -174,6 +188,8 @@ mod tests {
         assert_eq!(with("rnr", "25 %").unwrap().rnr, 0.25);
         assert_eq!(with("ptracer", "ANY").unwrap().ptracer, Some(Ptracer::Any));
         assert!(with("stats", "On").unwrap().stats);
+        assert_eq!(with("fail", "13 : 5%").unwrap().fail, Some(Failure { status: 13, rate: 0.05 }));
+        assert_eq!(with("fail", "8").unwrap().fail, Some(Failure { status: 8, rate: 1.0 }));
     }
 
     #[test]
@@ -188,6 +204,9 @@ mod tests {
             ("rnr", "NaN"),
             ("rnr", "2"),
             ("stats", "2"),
+            ("fail", "0:1"),
+            ("fail", "13:"),
+            ("power-off", "soon"),
             ("ptracer", "0"),
             ("world", &long),
         ] {

@@ -61,7 +61,7 @@ fn without_libibverbs(Fixture { workspace, dist, .. }: &Fixture) -> Result<()> {
     };
     let output = info(r#""$0" info"#, directory.clone())?;
     ensure!(output.contains("udp") && output.contains("no EFA adapter"), "{output}");
-    let output = info(r#"! "$0" info 2>&1"#, dist.root().join("lib/efa-emu/sys"))?;
+    let output = info(r#"! "$0" emu -- "$0" info 2>&1"#, "/sys".into())?;
     let says = ["cannot be used", "libibverbs.so.1: file too short", "install rdma-core"];
     ensure!(says.iter().all(|it| output.contains(it)), "{output}");
     Ok(())

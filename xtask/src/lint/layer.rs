@@ -15,7 +15,9 @@ fn below(package: &str) -> Option<&'static [&'static str]> {
         "efa-ffi" => Some(&STACK),
         "efa-cli" => Some(&["efa-os", "efa-device", "efa-core", "efa-rdm", "efa-ext", "efa-emu"]),
         "efa-emu" => Some(&STACK[..3]),
-        "efa-emu-verbs" | "efa-emu-kernel" => Some(&["efa-os", "efa-ibv", "efa-device", "efa-emu"]),
+        // Without efa-ibv, so that the emulator shares none of its assumptions.
+        "efa-emu-device" => Some(&["efa-os", "efa-device", "efa-emu"]),
+        "efa-emu-kernel" => Some(&["efa-os", "efa-emu", "efa-emu-device"]),
         _ => STACK.iter().position(|layer| *layer == package).map(|height| &STACK[..height]),
     }
 }

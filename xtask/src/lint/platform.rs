@@ -15,7 +15,7 @@ const HOMES: [(&str, &str); 8] = [
     ("efa-device", "verbs"),
     ("efa-ffi", ""),
     ("efa-emu-kernel", ""),
-    ("efa-emu-verbs", ""),
+    ("efa-emu-device", ""),
     ("xtask", ""),
 ];
 const CRATES: [&str; 6] = ["libc", "nix", "rustix", "winapi", "windows", "windows_sys"];

@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use efa_emu::{LIBRARIES, SYSFS};
+use efa_emu::{DEVICE, LIBRARY};
 use tempfile::TempDir;
 
 use crate::rig::{self, Ended, complete};
@@ -14,8 +14,8 @@ use crate::rig::{self, Ended, complete};
 fn home(lib: &str) -> TempDir {
     let home = tempfile::tempdir().unwrap();
     let lib = home.path().join(lib);
-    fs::create_dir_all(lib.join(SYSFS)).unwrap();
-    for library in LIBRARIES.into_iter().chain(["libefa-fi.so"]) {
+    fs::create_dir_all(&lib).unwrap();
+    for library in [LIBRARY, DEVICE, "libefa-fi.so"] {
         fs::write(lib.join(library), "").unwrap();
     }
     home
@@ -78,23 +78,22 @@ fn what_is_printed_stays_text_in_a_shell() {
 #[test]
 fn a_directory_that_a_variable_cannot_name_is_linked() {
     let (home, lib) = (home("my lib:1"), "--lib=my lib:1");
-    for (launcher, variable, least) in [("emu", "LD_PRELOAD", 3), ("run", "FI_PROVIDER_PATH", 1)] {
+    for (launcher, variable) in [("emu", "LD_PRELOAD"), ("run", "FI_PROVIDER_PATH")] {
         let output = efa(&home, &[launcher, lib, "printenv", variable], &[]);
         let value = output.out.trim().trim_start_matches('@');
-        let files: Vec<_> = value.split([' ', ':']).collect();
-        assert!(files.len() >= least && files.iter().all(|file| Path::new(file).exists()));
+        assert!(value.split([' ', ':']).all(|file| Path::new(file).exists()));
     }
 }
 
 #[test]
 fn the_options_of_emu_become_variables() {
     let home = home("lib");
-    let args = ["emu", "--lib=lib", "--host=3", "--stats", "--capture=run.cap", "printenv"];
+    let args =
+        ["emu", "--lib=lib", "--host=3", "--stats", "--power-off", "--capture=run.cap", "printenv"];
     let output = efa(&home, &args, &[("EFA_EMU_HOST", "overridden"), ("EFA_EMU_RNR", "5%")]);
     let capture = format!("CAPTURE={}", real(&home, "run.cap"));
-    let ptracer = output.out.lines().find_map(|line| line.strip_prefix("EFA_EMU_PTRACER="));
-    assert_eq!(ptracer.is_some_and(|pid| pid.parse::<u32>().is_ok()), cfg!(target_os = "linux"));
-    for variable in ["HOST=3", "STATS=1", "RNR=5%", &capture] {
+
+    for variable in ["HOST=3", "STATS=1", "POWER_OFF=1", "RNR=5%", &capture] {
         assert!(output.out.lines().any(|line| line == format!("EFA_EMU_{variable}")));
     }
 }

@@ -37,3 +37,17 @@ impl Writer {
     /// Closes the file, as dropping does.
     pub fn close(self) {}
 }
+
+/// Lets another process append to the capture.
+impl From<Writer> for File {
+    fn from(writer: Writer) -> Self {
+        writer.0
+    }
+}
+
+/// Takes over the file of a writer.
+impl From<File> for Writer {
+    fn from(file: File) -> Self {
+        Self(file)
+    }
+}

@@ -40,7 +40,7 @@ static void local_keys_are_checked(void)
 	CHECK(outcome(&a, SEND, part(&a, -1, 8)) == BAD_LKEY);
 	CHECK(outcome(&a, SEND, part(&b, 0, 8)) == BAD_LKEY);
 	CHECK(outcome(&a, READ, read_only) == BAD_LKEY && !outcome(&a, WRITE, read_only));
-	CHECK(!post(&a, 1, read_only) && !ring(&b, SEND, 1, part(&b, 0, 8)) && next(&a).error == BAD_LKEY);
+	CHECK(!post(&a, 1, read_only) && outcome(&b, SEND, part(&b, 0, 8)) == BAD_STATUS && next(&a).error == BAD_LKEY);
 	CHECK(!ibv_dereg_mr(mr) && ibv_reg_mr(a.pd, a.buffer, 8, 0));
 	CHECK(outcome(&a, WRITE, read_only) == BAD_LKEY);
 }
@@ -85,6 +85,7 @@ static void a_write_with_immediate_takes_a_receive_unless_unsolicited(void)
 	CHECK(got.opcode == IBV_WC_RECV_RDMA_WITH_IMM && got.id == 5 && got.len == 20000 && got.imm == 77);
 	CHECK(b.buffer[19999] && !b.buffer[20000] && !b.buffer[30000]);
 
+#ifdef HEADERS_ARE_NEW
 	struct end solicited = b;
 	open_pair(&a, &b, (struct shape){ .unsolicited = true });
 	CHECK(!post(&b, 6, part(&b, 0, 8)) && !outcome(&a, WRITE_IMM, part(&a, 0, 8)) && next(&b).unsolicited);
@@ -93,6 +94,7 @@ static void a_write_with_immediate_takes_a_receive_unless_unsolicited(void)
 	CHECK(got.id == 6 && !got.unsolicited);
 	a.peer = solicited.self;
 	CHECK(outcome(&a, WRITE_IMM, part(&a, 0, 8)) == MISMATCH);
+#endif
 }
 
 static void a_dmabuf_is_reached_by_its_iova(void)
@@ -165,14 +167,31 @@ static void so_is_memory_that_free_unmaps(void)
 	CHECK(!is_stale(mr));
 }
 
+static void a_long_request_is_moved_whole(void)
+{
+	enum { LEN = (3 << 20) + 5 };
+	setenv("EFA_EMU_REORDER", "2", 1);
+	open_pair(&a, &b, (struct shape){ 0 });
+	char *from = pages(NULL, LEN), *to = pages(NULL, LEN);
+	for (int i = 0; i < LEN; i++)
+		from[i] = i % 251 + 1;
+	struct ibv_sge local = { (uintptr_t)from, LEN, ibv_reg_mr(a.pd, from, LEN, ALL_ACCESS)->lkey };
+	aim_at(ibv_reg_mr(b.pd, to, LEN, ALL_ACCESS));
+	CHECK(!post(&b, 1, part(&b, 0, 8)) && !ring(&a, WRITE_IMM, 1, local));
+	CHECK(next(&b).len == LEN && !memcmp(from, to, LEN) && !next(&a).error);
+	memset(from, 0, LEN);
+	CHECK(!outcome(&a, READ, local) && !memcmp(from, to, LEN));
+}
+
 int main(void)
 {
 	RUN(registration_needs_memory_that_allows_the_access);
-	RUN(local_keys_are_checked);
-	RUN(remote_keys_are_checked);
-	RUN(rdma_needs_an_ah_at_the_target);
-	RUN(a_write_with_immediate_takes_a_receive_unless_unsolicited);
-	RUN(a_dmabuf_is_reached_by_its_iova);
-	RUN(unmapped_memory_is_reported);
-	RUN(so_is_memory_that_free_unmaps);
+	RUN_WITH_WRITE(local_keys_are_checked);
+	RUN_WITH_WRITE(remote_keys_are_checked);
+	RUN_WITH_WRITE(rdma_needs_an_ah_at_the_target);
+	RUN_WITH_WRITE(a_write_with_immediate_takes_a_receive_unless_unsolicited);
+	RUN_WITH_WRITE(a_long_request_is_moved_whole);
+	RUN_WITH_WRITE(a_dmabuf_is_reached_by_its_iova);
+	RUN_WITH_WRITE(unmapped_memory_is_reported);
+	RUN_WITH_WRITE(so_is_memory_that_free_unmaps);
 }

@@ -79,13 +79,27 @@ static void a_killed_target_has_no_qp(void)
 	if (!pid)
 		pause();
 	CHECK(!outcome(&end, READ, part(&end, 0, 8)) && !ring(&end, SEND, 1, part(&end, 0, 8)));
-	CHECK(is_quiet(&end) && !kill(pid, SIGKILL) && next(&end).error == NO_QP);
+	CHECK(is_quiet(&end) && !kill(pid, SIGKILL) && next(&end).error == ABORTED);
 	await(pid, WEXITED);
 	for (enum op op = SEND; op <= WRITE_IMM; op++)
 		CHECK(outcome(&end, op, part(&end, 0, 8)) == NO_QP);
 }
 
-/* They spend most of their time holding the target's locks. */
+static void a_host_that_is_powered_off_stops_answering(void)
+{
+	setenv("EFA_EMU_POWER_OFF", "1", 1);
+	setenv("EFA_EMU_ADAPTERS", "2", 1);
+	pid_t pid = partner((struct shape){ 0 });
+	if (!pid)
+		pause();
+	CHECK(!outcome(&end, READ, part(&end, 0, 8)) && !kill(pid, SIGKILL));
+	await(pid, WEXITED);
+	CHECK(outcome(&end, READ, part(&end, 0, 8)) == UNRESPONSIVE);
+	struct end other = open_end((struct shape){ .adapter = 1 });
+	aim(&other, end.peer);
+	CHECK(outcome(&other, SEND, part(&other, 0, 8)) == UNREACHABLE);
+}
+
 static void killed_initiators_keep_nothing(void)
 {
 	struct shape shape = { .patient = true, .depth = 64 };
@@ -114,8 +128,9 @@ static void a_forked_child_cannot_harm_its_parent(void)
 	aim(&end, end.self);
 	pid_t pid = child();
 	if (!pid) {
-		CHECK(ring(&end, WRITE, 1, part(&end, 0, 8)) == EACCES);
-		CHECK(!ibv_destroy_qp(end.qp) && !ibv_dereg_mr(end.mr) && !munmap(end.buffer, SIZE));
+		CHECK(ibv_is_fork_initialized() == IBV_FORK_UNNEEDED);
+		CHECK(ibv_destroy_qp(end.qp) == EACCES && ibv_dereg_mr(end.mr) == EACCES);
+		CHECK(!ibv_close_device(end.context) && !munmap(end.buffer, SIZE));
 		return;
 	}
 	join(pid);
@@ -124,9 +139,10 @@ static void a_forked_child_cannot_harm_its_parent(void)
 
 int main(void)
 {
-	RUN(a_stopped_target_takes_sends_and_rdma);
+	RUN_WITH_WRITE(a_stopped_target_takes_sends_and_rdma);
 	RUN(blocked_threads_never_miss_a_completion);
-	RUN(a_killed_target_has_no_qp);
-	RUN(killed_initiators_keep_nothing);
-	RUN(a_forked_child_cannot_harm_its_parent);
+	RUN_WITH_WRITE(a_killed_target_has_no_qp);
+	RUN(a_host_that_is_powered_off_stops_answering);
+	RUN_WITH_WRITE(killed_initiators_keep_nothing);
+	RUN_WITH_WRITE(a_forked_child_cannot_harm_its_parent);
 }

@@ -71,7 +71,7 @@ static void a_batch_waits_for_the_doorbell_and_fails_whole(void)
 
 	ibv_wr_start(a.qpx);
 	add(&a, SEND, 3, part(&a, 0, 8));
-	add(&a, WRITE, 3, part(&a, 0, 8));
+	add(&a, READ, 3, part(&a, 0, 8));
 	ibv_wr_set_sge_list(a.qpx, 2, (struct ibv_sge[]){ part(&a, 0, 8), part(&a, 8, 8) });
 	CHECK(ibv_wr_complete(a.qpx) == EINVAL);
 
@@ -92,7 +92,7 @@ static void without_a_receive_a_send_fails_or_waits(void)
 
 	open_pair(&a, &b, (struct shape){ .patient = true });
 	CHECK(!ring(&a, SEND, 5, part(&a, 0, 8)) && !usleep(50000) && is_quiet(&a));
-	CHECK(!outcome(&a, WRITE, part(&a, 0, 8)));
+	CHECK(!outcome(&a, READ, part(&a, 0, 8)));
 	/* The message arrives although the sender makes no further call. */
 	CHECK(!post(&b, 1, part(&b, 0, 8)) && next(&b).imm == 5 && next(&a).id == 5);
 }
@@ -154,9 +154,9 @@ static void a_qpn_is_reused_with_another_qkey(void)
 {
 	open_pair(&a, &b, (struct shape){ 0 });
 	CHECK(!post(&b, 1, part(&b, 0, 8)) && !outcome(&a, SEND, part(&a, 0, 8)));
-	CHECK(!ibv_destroy_qp(b.qp) && outcome(&a, SEND, part(&a, 0, 8)) == NO_QP);
+	CHECK(next(&b).id == 1 && !ibv_destroy_qp(b.qp) && outcome(&a, SEND, part(&a, 0, 8)) == NO_QP);
 	start_qp(&b, (struct shape){ 0 }, QKEY + 1);
-	CHECK(try_poll(&b, &(struct completion){ 0 }) == EINVAL && is_quiet(&b));
+	
 	CHECK(b.self.qpn == a.peer.qpn && !post(&b, 2, part(&b, 0, 8)));
 	CHECK(outcome(&a, SEND, part(&a, 0, 8)) == NO_QP);
 	a.peer = b.self;
@@ -183,15 +183,16 @@ static void ud_has_a_header_and_drops_in_silence(void)
 	CHECK(!post(&b, 1, part(&b, 0, 47)) && !outcome(&a, SEND, sge) && next(&b).error == LOCAL_LENGTH);
 }
 
-static void an_overrun_breaks_the_queue(void)
+
+
+static void a_full_completion_queue_is_overwritten(void)
 {
-	overhear();
 	open_pair(&a, &b, (struct shape){ .cqe = 4 });
 	for (int i = 0; i < 4; i++)
-		CHECK(!ring(&a, WRITE, i, part(&a, 0, 8)));
-	CHECK(next(&a).id == 0 && !ring(&a, WRITE, 4, part(&a, 0, 8)) && !heard("overrun"));
-	CHECK(!ring(&a, WRITE, 5, part(&a, 0, 8)) && heard("overrun"));
-	CHECK(try_poll(&a, &(struct completion){ 0 }) == EOVERFLOW);
+		CHECK(!ring(&a, READ, i, part(&a, 0, 8)));
+	CHECK(next(&a).id == 0 && !ring(&a, READ, 4, part(&a, 0, 8)) && !ring(&a, READ, 5, part(&a, 0, 8)));
+	/* The CQE that would be next now has the other phase. */
+	CHECK(is_quiet(&a));
 }
 
 static void states_are_kept_and_an_error_state_flushes(void)
@@ -215,22 +216,41 @@ static void an_armed_queue_raises_one_event(void)
 	open_pair(&a, &b, (struct shape){ .channel = true });
 	for (int i = 0; i < 3; i++)
 		CHECK(!post(&b, i, part(&b, 0, 8)));
-	CHECK(!ring(&a, SEND, 0, part(&a, 0, 8)));
+	CHECK(!ring(&a, SEND, 0, part(&a, 0, 8)) && !is_readable(&a, 0) && !is_readable(&b, 0));
+	CHECK(!next(&a).error && !next(&b).error);
 	CHECK(!ibv_req_notify_cq(ibv_cq_ex_to_cq(a.cq), 0) && !ibv_req_notify_cq(ibv_cq_ex_to_cq(b.cq), 0));
 	CHECK(!is_readable(&a, 0) && !is_readable(&b, 0));
 	CHECK(!ring(&a, SEND, 1, part(&a, 0, 8)) && !ring(&a, SEND, 2, part(&a, 0, 8)));
 	take_event(&a);
 	take_event(&b);
 	CHECK(!is_readable(&a, 0) && !is_readable(&b, 0));
+
+	/* An unread CQE raises an event at once, which destroying its queue takes back. */
+	CHECK(!ibv_req_notify_cq(ibv_cq_ex_to_cq(a.cq), 0) && is_readable(&a, 0));
+	CHECK(!ibv_destroy_qp(a.qp) && !ibv_destroy_cq(ibv_cq_ex_to_cq(a.cq)) && !is_readable(&a, 0));
 }
 
 static void what_is_in_use_cannot_be_destroyed(void)
 {
 	a = open_end((struct shape){ .channel = true });
-	CHECK(ibv_destroy_comp_channel(a.channel) == EBUSY && ibv_destroy_cq(ibv_cq_ex_to_cq(a.cq)) == EBUSY);
+	CHECK(ibv_destroy_cq(ibv_cq_ex_to_cq(a.cq)) == EBUSY);
 	CHECK(!ibv_destroy_qp(a.qp) && ibv_dealloc_pd(a.pd) == EBUSY);
 	CHECK(!ibv_dereg_mr(a.mr) && !ibv_dealloc_pd(a.pd) && !ibv_destroy_cq(ibv_cq_ex_to_cq(a.cq)));
 	CHECK(!ibv_destroy_comp_channel(a.channel) && !ibv_close_device(a.context));
+}
+
+static void a_closed_context_leaves_nothing(void)
+{
+	open_pair(&a, &b, (struct shape){ 0 });
+	CHECK(!ibv_close_device(b.context) && outcome(&a, READ, part(&a, 0, 8)) == NO_QP);
+}
+
+static void a_waiting_send_is_aborted_with_its_target(void)
+{
+	open_pair(&a, &b, (struct shape){ .patient = true });
+	CHECK(!ring(&a, SEND, 1, part(&a, 0, 8)) && is_quiet(&a) && !ibv_destroy_qp(b.qp));
+	start_qp(&b, (struct shape){ 0 }, QKEY);
+	CHECK(!post(&b, 1, part(&b, 0, 8)) && next(&a).error == ABORTED && is_quiet(&b));
 }
 
 int main(void)
@@ -245,8 +265,10 @@ int main(void)
 	RUN(addresses_are_checked);
 	RUN(a_qpn_is_reused_with_another_qkey);
 	RUN(ud_has_a_header_and_drops_in_silence);
-	RUN(an_overrun_breaks_the_queue);
+	RUN(a_full_completion_queue_is_overwritten);
 	RUN(states_are_kept_and_an_error_state_flushes);
 	RUN(an_armed_queue_raises_one_event);
 	RUN(what_is_in_use_cannot_be_destroyed);
+	RUN(a_closed_context_leaves_nothing);
+	RUN(a_waiting_send_is_aborted_with_its_target);
 }

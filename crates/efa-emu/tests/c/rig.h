@@ -1,6 +1,7 @@
-/* What the emulator's tests share. They use only libibverbs and libefa, as of rdma-core 44. */
+/* What the emulator's tests share. They run on rdma-core 44, and with HEADERS_ARE_NEW on 65. */
 
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -26,13 +27,22 @@
 #define FAILS(object, error) CHECK(!(object) && errno == (error))
 #define RUN(test) run(#test, test)
 
+/* rdma-core 44 has no RDMA write. */
+#ifdef HEADERS_ARE_NEW
+enum { HAS_WRITE = true };
+#else
+enum { HAS_WRITE = false };
+#endif
+#define RUN_WITH_WRITE(test) (HAS_WRITE ? RUN(test) : (void)0)
+
 enum { SIZE = 64 << 10, DEPTH = 16, MTU = 8928, QKEY = 0x1234 };
 enum { ALL_ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE };
 
 /* vendor_err */
 enum {
-	FLUSHED = 1, BAD_AH = 4, BAD_LKEY = 5, LOCAL_LENGTH = 6, BAD_RKEY = 7, NO_QP = 9, RNR = 10,
-	REMOTE_LENGTH = 11, UNKNOWN_PEER = 14, UNREACHABLE = 15, MISMATCH = 18,
+	FLUSHED = 1, QP_ERROR = 2, UNSUPPORTED = 3, BAD_AH = 4, BAD_LKEY = 5, LOCAL_LENGTH = 6, BAD_RKEY = 7,
+	ABORTED = 8, NO_QP = 9, RNR = 10, REMOTE_LENGTH = 11, BAD_STATUS = 12, UNRESPONSIVE = 13,
+	UNKNOWN_PEER = 14, UNREACHABLE = 15, MISMATCH = 18,
 };
 
 /* How to open an end. Zeros give an SRD queue pair with RDMA and three RNR retries. */
@@ -150,16 +160,17 @@ static inline struct ibv_qp *new_qp(struct end *end, struct shape shape)
 	if (shape.ud)
 		return ibv_create_qp_ex(end->context, &attr);
 	if (!shape.no_rdma)
-		attr.send_ops_flags |= IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_RDMA_WRITE |
-				       IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
-	/* An efadv_qp_init_attr, whose flags old headers lack. */
-	struct { uint64_t mask; uint32_t type; uint16_t flags, rest; } efa = { .flags = shape.unsolicited };
-	return efadv_create_qp_ex(end->context, &attr, (void *)&efa, sizeof(efa));
+		attr.send_ops_flags |= IBV_QP_EX_WITH_RDMA_READ |
+				       HAS_WRITE * (IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM);
+	struct efadv_qp_init_attr efa = { 0 };
+#ifdef HEADERS_ARE_NEW
+	efa.flags = shape.unsolicited * EFADV_QP_FLAGS_UNSOLICITED_WRITE_RECV ;
+#endif
+	return efadv_create_qp_ex(end->context, &attr, &efa, sizeof(efa));
 }
 
-static inline void start_qp(struct end *end, struct shape shape, uint32_t qkey)
+static inline void bring_up(struct end *end, struct shape shape, uint32_t qkey)
 {
-	CHECK(end->qp = new_qp(end, shape));
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT, .port_num = 1, .qkey = qkey };
 	CHECK(!ibv_modify_qp(end->qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY));
 	attr.qp_state = IBV_QPS_RTR;
@@ -172,6 +183,12 @@ static inline void start_qp(struct end *end, struct shape shape, uint32_t qkey)
 	end->self.qkey = qkey;
 }
 
+static inline void start_qp(struct end *end, struct shape shape, uint32_t qkey)
+{
+	CHECK(end->qp = new_qp(end, shape));
+	bring_up(end, shape, qkey);
+}
+
 static inline struct end open_end(struct shape shape)
 {
 	struct end end = { .context = adapter(shape.adapter), .buffer = pages(NULL, SIZE) };
@@ -179,7 +196,7 @@ static inline struct end open_end(struct shape shape)
 	if (shape.channel)
 		CHECK(end.channel = ibv_create_comp_channel(end.context));
 	struct ibv_cq_init_attr_ex attr = {
-		.cqe = shape.cqe ?: 8192, .channel = end.channel, .cq_context = end.buffer,
+		.cqe = shape.cqe ?: 8192, .channel = end.channel,
 		.wc_flags = IBV_WC_STANDARD_FLAGS,
 	};
 	struct efadv_cq_init_attr efa = { .wc_flags = EFADV_WC_EX_WITH_SGID | shape.unsolicited << 1 };
@@ -257,17 +274,23 @@ static inline int try_poll(struct end *end, struct completion *found)
 	};
 	struct efadv_cq *efa = efadv_cq_from_ibv_cq_ex(cq);
 	found->sgid_result = efadv_wc_read_sgid(efa, &found->sgid);
-	/* wc_is_unsolicited, which old headers lack, is the next slot. */
-	bool (*is_unsolicited)(struct efadv_cq *);
-	memcpy(&is_unsolicited, (char *)efa + 2 * sizeof(void *), sizeof(void *));
-	found->unsolicited = is_unsolicited && is_unsolicited(efa);
+#ifdef HEADERS_ARE_NEW
+	found->unsolicited = efa->wc_is_unsolicited && efadv_wc_is_unsolicited(efa);
+#endif
 	ibv_end_poll(cq);
 	CHECK(!found->status == !found->error);
 	return 0;
 }
 
+/* Returns when the device has done all that it can. */
+static inline void quiesce(void)
+{
+	((void (*)(void))dlsym(RTLD_DEFAULT, "efa_emu_quiesce"))();
+}
+
 static inline bool is_quiet(struct end *end)
 {
+	quiesce();
 	return try_poll(end, &(struct completion){ 0 }) == ENOENT;
 }
 
@@ -292,6 +315,7 @@ static inline uint32_t outcome(struct end *end, enum op op, struct ibv_sge sge)
 
 static inline bool is_readable(struct end *end, int milliseconds)
 {
+	quiesce();
 	return poll(&(struct pollfd){ end->channel->fd, POLLIN, 0 }, 1, milliseconds) == 1;
 }
 
@@ -300,6 +324,6 @@ static inline void take_event(struct end *end)
 	struct ibv_cq *cq;
 	void *context;
 	CHECK(!ibv_get_cq_event(end->channel, &cq, &context));
-	CHECK(cq == ibv_cq_ex_to_cq(end->cq) && context == end->buffer);
+	CHECK(cq == ibv_cq_ex_to_cq(end->cq));
 	ibv_ack_cq_events(cq, 1);
 }
