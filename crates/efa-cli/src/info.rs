@@ -61,6 +61,10 @@ struct Adapter {
     link_up: bool,
     /// In bits per second.
     link_speed: u64,
+    /// `direct`, or `libibverbs`.
+    data_path: &'static str,
+    /// Why the data path is not direct.
+    data_path_reason: Option<&'static str>,
     max_queue_pairs: usize,
     max_regions: usize,
     max_address_handles: usize,
@@ -88,7 +92,9 @@ pub fn run(args: &Args) -> Result<()> {
 
 impl Info {
     fn new(fabric: &Result<Fabric, Error>) -> Self {
-        let devices: Vec<_> = fabric.iter().flat_map(Fabric::devices).map(Device::from).collect();
+        let wants_direct = fabric.as_ref().is_ok_and(|it| it.settings().use_data_path_direct);
+        let devices = fabric.iter().flat_map(Fabric::devices);
+        let devices: Vec<_> = devices.map(|attr| Device::new(attr, wants_direct)).collect();
         Self {
             selected: devices.first().map(|device| device.name.clone()),
             has_local_shm: fabric.as_ref().is_ok_and(|it| it.settings().enable_shm_transfer),
@@ -119,8 +125,11 @@ impl Info {
     }
 }
 
-impl From<&DeviceAttr> for Device {
-    fn from(DeviceAttr { name, backend, caps, adapter, .. }: &DeviceAttr) -> Self {
+impl Device {
+    fn new(
+        DeviceAttr { name, backend, caps, adapter, .. }: &DeviceAttr,
+        wants_direct: bool,
+    ) -> Self {
         Self {
             name: name.clone(),
             backend: backend.to_string(),
@@ -130,12 +139,10 @@ impl From<&DeviceAttr> for Device {
             rdma_read: caps.rdma_read,
             rdma_write: caps.rdma_write,
             max_rdma_size: caps.max_rdma_size,
-            adapter: adapter.as_ref().map(|adapter| Adapter::new(adapter, caps)),
+            adapter: adapter.as_ref().map(|adapter| Adapter::new(adapter, caps, wants_direct)),
         }
     }
-}
 
-impl Device {
     fn print(&self, out: &mut impl Write) -> io::Result<()> {
         let limit = format!("up to {}", units::size(self.max_rdma_size));
         let rdma = |works| if works { limit.as_str() } else { "no" };
@@ -156,7 +163,12 @@ impl Device {
 }
 
 impl Adapter {
-    fn new(attr: &AdapterAttr, caps: &Caps) -> Self {
+    fn new(attr: &AdapterAttr, caps: &Caps, wants_direct: bool) -> Self {
+        let why = if wants_direct {
+            attr.why_not_direct
+        } else {
+            Some("FI_EFA_USE_DATA_PATH_DIRECT is off")
+        };
         Self {
             gid: attr.gid.into(),
             id: format!("{:04x}:{:04x}", attr.vendor_id, caps.version),
@@ -164,6 +176,8 @@ impl Adapter {
             pci_address: attr.pci.map(|pci| pci.to_string()),
             link_up: attr.is_link_up,
             link_speed: attr.link_speed,
+            data_path: if why.is_none() { "direct" } else { "libibverbs" },
+            data_path_reason: why,
             max_queue_pairs: attr.max_qp,
             max_regions: attr.max_mr,
             max_address_handles: attr.max_ah,
@@ -173,6 +187,8 @@ impl Adapter {
     fn print(&self, out: &mut impl Write) -> io::Result<()> {
         let pci = self.pci_address.as_deref().unwrap_or("no PCI address");
         let state = if self.link_up { "up" } else { "down" };
+        let because =
+            self.data_path_reason.map(|why| format!(", because {why}")).unwrap_or_default();
         let limits = format!(
             "{} queue pairs, {} regions, {} address handles",
             self.max_queue_pairs, self.max_regions, self.max_address_handles
@@ -181,6 +197,7 @@ impl Adapter {
             ("GID", self.gid.to_string()),
             ("hardware", format!("{} at {pci}, firmware {}", self.id, self.firmware)),
             ("link", format!("{state}, {} Gb/s", self.link_speed as f64 / 1e9)),
+            ("data path", format!("{}{because}", self.data_path)),
             ("limits", limits),
         ] {
             writeln!(out, "  {label:14}{value}")?;

@@ -50,6 +50,8 @@ bitflags::bitflags! {
         const INJECT = 1 << 25;
         /// Complete only once the payload is in the receiver's buffer.
         const DELIVERY_COMPLETE = 1 << 28;
+        /// Tell the adapter that a write's packet rate matters more than its latency.
+        const HIGH_PPS = 1 << 60;
     }
 }
 
@@ -112,6 +114,13 @@ impl Msg {
     #[inline]
     pub fn more(self) -> Self {
         self.with(Flags::MORE)
+    }
+
+    /// Tells the adapter that this write is one of a burst, whose packet rate matters more than its
+    /// latency (`FI_EFA_WR_HIGH_PPS`). It is only a hint.
+    #[inline]
+    pub fn high_pps(self) -> Self {
+        self.with(Flags::HIGH_PPS)
     }
 
     /// Checks that a write or an atomic can honour every field.

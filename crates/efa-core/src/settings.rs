@@ -95,6 +95,8 @@ settings! {
         "Let a write with CQ data use up no receive, where the adapter can. Peers must agree. (Default: yes)";
     use_data_path_direct: bool = true, "FI_EFA_USE_DATA_PATH_DIRECT", boolean, Unset,
         "Write and read the adapter's rings without libibverbs, where libefa describes them. (Default: yes)";
+    use_huge_page: bool = true, "FI_EFA_USE_HUGE_PAGE", boolean, Unset,
+        "Put an adapter's packet buffers in huge pages while the system has free ones, unless libibverbs hides memory from forked children. (Default: yes)";
     read_segment_size: usize = 1 << 30, "FI_EFA_INTER_READ_SEGMENT_SIZE", limit, Number,
         "The longest RDMA read; a longer fetch is cut into several. (Default: 1g)";
     min_read_size: usize = 1 << 20, "FI_EFA_INTER_MIN_READ_MESSAGE_SIZE", threshold, Number,
@@ -170,7 +172,7 @@ impl Settings {
         if self.tx_queue_size > 0 {
             attr.tx_depth = self.tx_queue_size;
         }
-        attr.data_path_direct = self.use_data_path_direct;
+        (attr.data_path_direct, attr.huge_pages) = (self.use_data_path_direct, self.use_huge_page);
         attr.poll_batch(self.cq_read_size).unsolicited_write_recv(self.use_unsolicited_write_recv)
     }
 }

@@ -36,6 +36,12 @@ pub struct AdapterAttr {
     pub max_rx_depth: usize,
     /// The longest packet that is copied into its WQE.
     pub inline_size: usize,
+    /// The longest packet or write that is copied into a WQE of 128 bytes, or 0 without those.
+    pub wide_inline_size: usize,
+    /// How many requests a queue pair with such WQEs may have outstanding.
+    pub max_wide_tx_depth: usize,
+    /// Why requests must go through libibverbs, if the rings cannot be used directly.
+    pub why_not_direct: Option<&'static str>,
 }
 
 /// A PCI address. It prints as `lspci -D` does.

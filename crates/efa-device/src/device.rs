@@ -67,6 +67,15 @@ pub trait Device: Sealed + fmt::Debug + Send + Sync {
         Ok(Interconnects::default())
     }
 
+    /// Returns whether the device stores each aligned 128 bytes of an `operation` in order, and only
+    /// once. A reader that sees the last byte of such a block then sees all of it.
+    ///
+    /// # Errors
+    /// [`Error::Os`] or [`Error::Driver`] if the queue pair that is needed to ask cannot be opened.
+    fn is_in_order_aligned_128(&self, _operation: InOrder) -> Result<bool, Error> {
+        Ok(false)
+    }
+
     /// Returns whether a registration cache is worthwhile and safe on this device.
     fn gains_from_caching(&self) -> bool {
         false
@@ -98,6 +107,16 @@ pub trait Device: Sealed + fmt::Debug + Send + Sync {
 
     /// Returns whether `addr` is on this host, and so worth trying through shared memory.
     fn is_local(&self, addr: &Addr) -> bool;
+}
+
+/// An operation that [`Device::is_in_order_aligned_128`] is asked about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum InOrder {
+    /// A packet, as it is stored in the buffer of its receive WQE.
+    Send,
+    /// An RDMA write.
+    Write,
 }
 
 /// No other crate can name this trait, so none can implement [`Device`].

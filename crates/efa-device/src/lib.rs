@@ -34,7 +34,7 @@ pub mod verbs;
 pub use adapter_attr::{AdapterAttr, PciAddr};
 pub use addr::{Addr, Gid};
 pub use caps::Caps;
-pub use device::{AddrHandle, Backend, Device, DeviceAttr};
+pub use device::{AddrHandle, Backend, Device, DeviceAttr, InOrder};
 pub use efa_os::wait::WaitHandle;
 pub use error::{Error, Fault, ParseError, PostError};
 pub use gda::{CqRing, GdaCq, GdaQp, WorkRing};

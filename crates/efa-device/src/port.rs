@@ -334,6 +334,9 @@ impl Qp for AnyQp {
         fn write(self: &mut Self, route: &Route, local: Sge, to: Remote, immediate: Option<u32>,
             token: u64) -> Posted;
         #[inline]
+        fn write_with_hint(self: &mut Self, route: &Route, local: Sge, to: Remote,
+            immediate: Option<u32>, token: u64, is_high_pps: bool) -> Posted;
+        #[inline]
         fn write_copy<F>(self: &mut Self, route: &Route, len: usize, to: Remote,
             immediate: Option<u32>, token: u64, fill: impl FnOnce(Writer<'_>) -> F) -> Posted;
         #[inline]

@@ -92,6 +92,24 @@ pub trait Qp: Send {
         Err(PostError::Failed(Fault::UNSUPPORTED))
     }
 
+    /// Posts an RDMA write. With `is_high_pps`, an adapter is told that packet rate matters more
+    /// than latency.
+    ///
+    /// # Errors
+    /// Those of [`write`](Self::write).
+    #[inline]
+    fn write_with_hint(
+        &mut self,
+        route: &Route,
+        local: Sge,
+        to: Remote,
+        immediate: Option<u32>,
+        token: u64,
+        _is_high_pps: bool,
+    ) -> Result<(), PostError> {
+        self.write(route, local, to, immediate, token)
+    }
+
     /// Posts an RDMA write of `len` bytes that `fill` writes to a packet buffer, so that the source
     /// needs no registration.
     ///
@@ -172,6 +190,12 @@ pub struct QpAttr {
     pub unsolicited_write_recv: bool,
     /// Write and read an adapter's rings without libibverbs, where that is possible.
     pub data_path_direct: bool,
+    /// Use the adapter's service level for low latency, if it has one.
+    pub low_latency: bool,
+    /// Use WQEs of 128 bytes, if the adapter has them: see [`AdapterAttr::wide_inline_size`](crate::AdapterAttr::wide_inline_size).
+    pub wide_wqes: bool,
+    /// Put an adapter's packet buffers in huge pages, as far as the system has free ones.
+    pub huge_pages: bool,
 }
 
 impl Default for QpAttr {
@@ -187,6 +211,9 @@ impl Default for QpAttr {
             may_sleep: false,
             unsolicited_write_recv: true,
             data_path_direct: true,
+            low_latency: false,
+            wide_wqes: false,
+            huge_pages: true,
         }
     }
 }
@@ -202,6 +229,9 @@ crate::setters!(QpAttr {
     may_sleep: bool,
     unsolicited_write_recv: bool,
     data_path_direct: bool,
+    low_latency: bool,
+    wide_wqes: bool,
+    huge_pages: bool,
 });
 
 /// The transport service of a queue pair. Only queue pairs of one kind can talk to each other.

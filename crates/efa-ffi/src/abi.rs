@@ -56,6 +56,8 @@ constants! {
         FI_LOCAL_COMM = 1 << 51, FI_REMOTE_COMM = 1 << 52, FI_PROV_ATTR_ONLY = 1 << 54,
         FI_HMEM = 1 << 47, FI_SOURCE = 1 << 57, FI_DIRECTED_RECV = 1 << 59,
     }
+    // Traffic classes.
+    u32 { FI_TC_UNSPEC = 0, FI_TC_BEST_EFFORT = 0x200, FI_TC_LOW_LATENCY = 0x201, }
     // Flags whose bits mean other things in other calls.
     u64 {
         FI_DISCARD = 1 << 58, FI_CLAIM = 1 << 59, FI_SYNC_ERR = 1 << 58, FI_SYMMETRIC = 1 << 59,

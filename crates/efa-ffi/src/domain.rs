@@ -20,6 +20,8 @@ pub struct Domain {
     pub ep_type: EpType,
     /// The capabilities in the `fi_info` that the domain was opened with.
     pub caps: u64,
+    /// The traffic class of endpoints that name none.
+    pub tclass: u32,
     eq: OnceLock<Arc<Eq>>,
 }
 
@@ -46,6 +48,7 @@ impl Domain {
             threading: attr.threading,
             ep_type,
             caps: info.caps,
+            tclass: attr.tclass,
             eq: OnceLock::new(),
         })
     }

@@ -4,7 +4,7 @@ mod libibverbs;
 mod poll;
 
 use std::os::fd::BorrowedFd;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::{io, ptr};
 
 use self::libibverbs::Copies;
@@ -85,7 +85,7 @@ impl Cq {
             return Err(unsupported());
         }
         cq.choose_data_path(context)?;
-        Ok(cq)
+        cq.data_path.check_expected().map(|()| cq)
     }
 
     fn choose_data_path(&mut self, context: &Context) -> io::Result<()> {
@@ -108,6 +108,10 @@ impl Cq {
                 None => "libefa describes a completion queue of an unknown layout",
             },
         };
+        if self.init.with_unsolicited && ring.is_none() {
+            static g_warned: Once = Once::new();
+            g_warned.call_once(|| tracing::warn!("an overrun of a completion queue by peers' writes would go unnoticed: update rdma-core to 59, or set FI_EFA_USE_UNSOLICITED_WRITE_RECV=0"));
+        }
         self.copies = Some(Box::new(Copies::new(context.efa_attr()?.is_some(), ring)));
         self.data_path = DataPath::Libibverbs(why);
         Ok(())
@@ -116,6 +120,15 @@ impl Cq {
     /// Returns which code reads the ring, and writes those of the queue pairs.
     pub fn data_path(&self) -> DataPath {
         self.data_path
+    }
+
+    /// Creates a queue for a queue pair on which nothing will be posted.
+    ///
+    /// # Errors
+    /// `ENOMEM` if the adapter has no more queues.
+    pub fn construct_idle(context: &Arc<Context>) -> io::Result<Self> {
+        let init = CqInit { depth: 2, with_sgid: false, with_unsolicited: false, is_direct: false };
+        Self::make(context, init, ibv_cq_init_attr_ex::default(), None)
     }
 
     /// Creates a queue whose ring the application polls directly (GDA). The ring is in `dmabuf`, or

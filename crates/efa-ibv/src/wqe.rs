@@ -59,7 +59,7 @@ pub enum Hint {
 #[derive(Clone, Copy, Debug)]
 pub enum Payload {
     /// The address and the number of bytes that are copied into the WQE, so that the adapter need
-    /// not fetch them. Fewer than [`NARROW_INLINE`] must be followed by zeros, up to that length.
+    /// not fetch them. For a WQE of 64 bytes, zeros must follow them up to [`NARROW_INLINE`].
     Inline(*const u8, u32),
     /// One scatter/gather element.
     One(ibv_sge),

@@ -24,6 +24,8 @@ pub(crate) struct BaseEp {
     pub(crate) copy_size: usize,
     /// An operation that meets RNR fails, and is not posted again.
     pub(crate) reports_rnr: bool,
+    /// Each aligned 128 bytes of a write must be in one RDMA request.
+    pub(crate) writes_in_order: bool,
     pub(crate) peers: PeerTable,
     pub(crate) monitor: Monitor,
     pub(crate) completions: Completions,
@@ -51,6 +53,7 @@ impl BaseEp {
             copy_size: crate::inject_size(caps).min(settings.max_memcpy_size),
             settings,
             reports_rnr: attr.reports_rnr,
+            writes_in_order: attr.writes_in_order_aligned_128,
             peers: PeerTable::construct(av, addr, assumed.unwrap_or_default()),
             monitor: Monitor::default(),
             completions: Completions::default(),

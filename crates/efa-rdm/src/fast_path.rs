@@ -253,12 +253,16 @@ fn try_rma<const INLINE: bool>(
         RmaMethod::Rdma(_) if is_read => {
             RdmaOp::Read(iov.sge().filter(|_| len <= ep.settings.read_segment_size)?)
         }
-        RmaMethod::Rdma(immediate) => RdmaOp::Write(iov.sge()?, immediate),
+        RmaMethod::Rdma(immediate) => {
+            RdmaOp::Write(iov.sge()?, immediate, msg.flags.contains(Flags::HIGH_PPS))
+        }
         RmaMethod::RdmaFromCopy(immediate) if !INLINE && (!is_inject || len <= ep.inject_size) => {
             RdmaOp::WriteCopy(local, immediate)
         }
         // Within one host the general path first tries to copy directly.
-        RmaMethod::Emulated if !is_read && !path.caps.finished_once_posted => {
+        RmaMethod::Emulated
+            if !is_read && !path.caps.finished_once_posted && !ep.writes_in_order =>
+        {
             let needs_receipt = msg.flags.contains(Flags::DELIVERY_COMPLETE)
                 || select::write_needs_receipt(path, &peer.rdma, info, &ep.completions);
             let payload = payload::<INLINE>(ep, local, msg.flags).filter(|_| !needs_receipt)?;

@@ -14,6 +14,7 @@
 //! | [`long_read`] | long-read and runting-read transfers, READ_NACK | 4.1, 4.5, 4.7 |
 //! | [`delivery_complete`] | RECEIPT | 4.2 |
 //! | [`direct_rma`] | reads and writes by the device's RDMA | 4.1, 4.6 |
+//! | [`in_order`] | writes that keep aligned 128 bytes in order | |
 //! | [`peer_error`] | PEER_ERROR | libfabric after 2.6.0 |
 //! | [`local_rma`] | reads and writes within one host, ACCESSED | addition |
 //! | [`backlog`] | limits on buffered data, THROTTLE | addition |
@@ -26,6 +27,7 @@ pub(crate) mod direct_rma;
 pub(crate) mod emulated_read;
 pub(crate) mod emulated_write;
 pub(crate) mod handshake;
+mod in_order;
 pub(crate) mod local_rma;
 pub(crate) mod long_cts;
 pub(crate) mod long_read;
@@ -101,8 +103,12 @@ pub(crate) fn post_next(
     let Some(txe) = tx.txes.get_mut(id).filter(|txe| txe.error.is_none()) else { return Ok(false) };
     let (peer_id, (peer, av)) = (txe.peer, ep.peers.with_av(txe.peer));
     let Some(path) = &peer.path else { return Ok(false) };
+    let is_in_order = ep.writes_in_order && in_order::applies_to(txe);
     if txe.stage == Stage::New {
-        match Rma::of(txe).map(|rma| rma.method(path.for_rdma(), &peer.rdma, &ep.features)) {
+        let method = Rma::of(txe).map(|rma| rma.method(path.for_rdma(), &peer.rdma, &ep.features));
+        // Otherwise an inject would be emulated until the handshake has come.
+        let must_wait = is_in_order && !peer.rdma.is_known;
+        match if must_wait { Some(RmaMethod::AwaitHandshake) } else { method } {
             Some(RmaMethod::AwaitHandshake) => {
                 peer.handshake_queue.push(id);
                 handshake::request(&mut ep.peers, peer_id);
@@ -110,6 +116,10 @@ pub(crate) fn post_next(
             }
             Some(method) => direct_rma::start(txe, method, av.domain())?,
             None => {}
+        }
+        if is_in_order && let Err(error) = in_order::check(txe) {
+            tx.fail(ep, id, &error);
+            return Ok(false);
         }
         txe.awaits_response |= txe.stage == Stage::New
             && matches!(txe.op, Op::Write(_))
@@ -131,7 +141,7 @@ pub(crate) fn post_next(
             }
         }
         (Stage::Granted { until }, _) => long_cts::post_data(out, until),
-        (Stage::Rdma, _) => direct_rma::post(out),
+        (Stage::Rdma, _) => direct_rma::post(out, is_in_order),
         (_, &Op::Send(tag)) => {
             message::post_rtm(out, tag, &mut peer.next_send_id, peer.throttles_us)
         }

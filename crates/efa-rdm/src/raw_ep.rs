@@ -13,6 +13,7 @@ use efa_core::{
     Addr, Atomic, Av, Cntr, CqEntry, CqSource, Error, EventQueue, Flags, Iov, Match, Msg, RmaIov,
     Settings, Side, WaitHandle,
 };
+use efa_device::InOrder;
 use efa_device::internal::Port;
 use rustc_hash::FxHashMap;
 
@@ -52,6 +53,12 @@ pub struct EpAttr {
     pub reports_rnr: bool,
     /// Whether peers' writes with data use up no receive of the adapter's, where it can do that.
     pub unsolicited_write_recv: Option<bool>,
+    /// Whether to use the adapter's service level for low latency, if it has one.
+    pub low_latency: bool,
+    /// Promises that each aligned 128 bytes of a write are stored in order, and only once. Only the
+    /// adapter's RDMA does that, so the endpoint uses no shared memory, and a write that RDMA cannot
+    /// carry fails. Opening fails if the adapter lacks the ability.
+    pub writes_in_order_aligned_128: bool,
     /// Turns every fast path off, as the variable `EFA_TEST_NO_FAST_PATHS` does. Only for tests.
     #[cfg(feature = "sim")]
     pub no_fast_paths: bool,
@@ -79,6 +86,8 @@ efa_device::setters!(EpAttr {
     rnr_retry: Option<u8>,
     reports_rnr: bool,
     unsolicited_write_recv: Option<bool>,
+    low_latency: bool,
+    writes_in_order_aligned_128: bool,
 });
 
 /// The memory of one atomic. Each list that it uses has the same number of elements.
@@ -118,7 +127,8 @@ impl RawEp {
     /// Opens an endpoint on the domain of `av`, ready for use.
     ///
     /// # Errors
-    /// The device cannot open a queue pair, or its packets are smaller than 256 bytes.
+    /// The device cannot open a queue pair, its packets are smaller than 256 bytes, or it cannot
+    /// keep writes in order as `attr` asks.
     pub fn open(av: &Av, attr: &EpAttr) -> Result<Self, Error> {
         let (device, settings) = (av.domain().device(), av.domain().settings());
         if device.attr().caps.packet_size < MIN_PACKET {
@@ -128,7 +138,17 @@ impl RawEp {
         qp_attr.may_sleep = attr.may_sleep;
         qp_attr.rnr_retry = attr.rnr_retry.unwrap_or(qp_attr.rnr_retry);
         qp_attr.unsolicited_write_recv = attr.is_unsolicited(settings);
-        let shm = attr.shm.unwrap_or(settings.enable_shm_transfer);
+        qp_attr.low_latency = attr.low_latency;
+        let uses_rdma = attr.use_device_rdma.unwrap_or(settings.use_device_rdma);
+        if attr.writes_in_order_aligned_128
+            && !(uses_rdma && device.is_in_order_aligned_128(InOrder::Write)?)
+        {
+            return Err(Error::invalid(
+                "writes in order need the RDMA of an adapter that stores aligned 128 bytes in order",
+            ));
+        }
+        let shm =
+            attr.shm.unwrap_or(settings.enable_shm_transfer) && !attr.writes_in_order_aligned_128;
         let mut port = Port::open(device.clone(), &qp_attr, shm)?;
         port.publish_keys(efa_core::internal::key_table(av.domain()));
         if attr.homogeneous_peers {

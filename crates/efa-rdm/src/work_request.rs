@@ -332,7 +332,8 @@ impl<Q: PostSend> PacketPoster<'_, Q> {
 #[derive(Clone, Copy)]
 pub(crate) enum RdmaOp<'a> {
     Read(Sge),
-    Write(Sge, Option<u32>),
+    /// The flag asks for a high packet rate.
+    Write(Sge, Option<u32>, bool),
     /// A write from a copy in a device buffer, for an inject or for unregistered memory.
     WriteCopy(&'a [Iov], Option<u32>),
 }
@@ -355,7 +356,7 @@ impl QpVisitor for RdmaRequest<'_> {
         let Self { peer, route, op, remote: to, owner, wrs } = self;
         let opcode = match op {
             RdmaOp::Read(_) => Opcode::Read,
-            RdmaOp::Write(sge, immediate) => Opcode::Write { local: Some(sge), to, immediate },
+            RdmaOp::Write(sge, immediate, _) => Opcode::Write { local: Some(sge), to, immediate },
             RdmaOp::WriteCopy(_, immediate) => Opcode::Write { local: None, to, immediate },
         };
         // Recorded before the post, so that its fields need not be kept across calls into the device.
@@ -363,7 +364,9 @@ impl QpVisitor for RdmaRequest<'_> {
         let token = id.to_wire().into();
         match op {
             RdmaOp::Read(sge) => qp.read(route, sge, to, token),
-            RdmaOp::Write(sge, immediate) => qp.write(route, sge, to, immediate, token),
+            RdmaOp::Write(sge, immediate, hint) => {
+                qp.write_with_hint(route, sge, to, immediate, token, hint)
+            }
             RdmaOp::WriteCopy(iovs, immediate) => {
                 let len = iovs.total();
                 qp.write_copy(route, len, to, immediate, token, |mut to| {

@@ -5,10 +5,13 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use efa_ibv::sys::*;
-use efa_ibv::{Context, NARROW_INLINE, QpInit};
+use efa_ibv::{Context, Cq, DataPath, NARROW_INLINE, Pd, Qp, QpInit, WIDE_INLINE};
 
 use super::{advice, recv_queue, send_queue};
 use crate::{AdapterAttr, Addr, Backend, Caps, DeviceAttr, Error, PciAddr, QpAttr, QpKind};
+
+/// The service level of `FI_TC_LOW_LATENCY`.
+const LOW_LATENCY: u8 = 8;
 
 /// An open RDMA device. All protection domains of a process share it.
 #[derive(Debug)]
@@ -77,6 +80,7 @@ impl Adapter {
     fn query(name: &str, context: Context, gid_index: u8) -> io::Result<Self> {
         let (efa, (device, port, firmware)) = (context.efa_attr()?, context.query()?);
         let count = |limit: u32| limit.cast_signed().max(0) as usize;
+        let wide = efa.zip(context.max_wide_tx_depth());
         let attr = AdapterAttr {
             gid: context.gid(gid_index)?,
             vendor_id: device.vendor_id,
@@ -92,6 +96,13 @@ impl Adapter {
             max_tx_depth: efa.map_or(count(device.max_qp_wr), |efa| efa.max_sq_wr as usize),
             max_rx_depth: efa.map_or(count(device.max_qp_wr), |efa| efa.max_rq_wr as usize),
             inline_size: efa.map_or(0, |efa| NARROW_INLINE.min(efa.inline_buf_size.into())),
+            wide_inline_size: wide
+                .map_or(0, |(efa, _)| WIDE_INLINE.min(efa.inline_buf_size_ex.into())),
+            max_wide_tx_depth: wide.map_or(0, |(_, depth)| depth as usize),
+            why_not_direct: match context.data_path()? {
+                DataPath::Direct => None,
+                DataPath::Libibverbs(why) => Some(why),
+            },
         };
         Ok(Self {
             context: Arc::new(context),
@@ -139,12 +150,50 @@ impl Adapter {
         // A queue key with the top bit set is privileged.
         let qkey = ((efa_os::host::random() >> 33) as u32).max(1);
         let rnr_retry = self.has(EFADV_DEVICE_ATTR_CAPS_RNR_RETRY).then_some(attr.rnr_retry.min(7));
-        let srd = QpInit { is_srd: true, rdma_read, rdma_write, qkey, rnr_retry, ..ud };
+        let service_level = if attr.low_latency { LOW_LATENCY } else { 0 };
+        let mut srd =
+            QpInit { is_srd: true, rdma_read, rdma_write, qkey, rnr_retry, service_level, ..ud };
+        if attr.wide_wqes && self.attr.wide_inline_size > NARROW_INLINE {
+            srd.inline_size = self.attr.wide_inline_size as u32;
+            srd.tx_depth = depth(attr.tx_depth, max_tx.min(self.attr.max_wide_tx_depth));
+        }
         Ok((QpInit { unsolicited_write_recv, ..srd }, Caps { unsolicited_write_recv, ..self.caps }))
     }
 
+    /// Creates a queue pair. Nothing says whether an adapter or its driver has service levels, so
+    /// one that is refused is dropped.
+    pub fn qp_open(
+        &self,
+        pd: &Arc<Pd>,
+        send_cq: &Cq,
+        recv_cq: &Cq,
+        init: &QpInit,
+    ) -> Result<Qp, Error> {
+        let qp = Qp::construct(pd, send_cq, recv_cq, init).or_else(|error| {
+            if init.service_level == 0 {
+                return Err(error);
+            }
+            tracing::info!("using the default service level, not that for low latency: {error}");
+            Qp::construct(pd, send_cq, recv_cq, &QpInit { service_level: 0, ..*init })
+        });
+        let qp = qp.map_err(|error| advice::queue("open a queue pair", self.attr.max_qp, error))?;
+        tracing::info!("the data path of queue pair {} is {}", qp.number(), send_cq.data_path());
+        Ok(qp)
+    }
+
+    /// Returns whether an `IBV_WR_*` operation stores aligned 128 bytes in order. libibverbs answers
+    /// only for a queue pair.
+    pub fn is_in_order(&self, pd: &Arc<Pd>, opcode: u32) -> Result<bool, Error> {
+        let attr = QpAttr::default().tx_depth(1).rx_depth(1).unsolicited_write_recv(false);
+        let cq = Cq::construct_idle(&self.context)
+            .map_err(|error| advice::queue("open a completion queue", self.attr.max_cq, error))?;
+        let qp = Qp::construct(pd, &cq, &cq, &self.qp_init(&attr)?.0)
+            .map_err(|error| advice::queue("open a queue pair", self.attr.max_qp, error))?;
+        Ok(qp.is_in_order_aligned_128(opcode))
+    }
+
     /// Returns the endpoint address of a queue pair on this adapter.
-    pub fn addr_of(&self, qp: &efa_ibv::Qp, init: &QpInit) -> Result<Addr, Error> {
+    pub fn addr_of(&self, qp: &Qp, init: &QpInit) -> Result<Addr, Error> {
         let too_wide = |_| Error::NoDevice("a queue pair number does not fit an address".into());
         let qpn = qp.number().try_into().map_err(too_wide)?;
         Ok(Addr { gid: self.attr.gid, qpn, connid: init.qkey, host: 0 })

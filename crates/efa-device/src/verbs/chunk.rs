@@ -4,13 +4,16 @@ use std::sync::Arc;
 use std::{io, mem, ptr};
 
 use efa_ibv::sys::{IBV_ACCESS_LOCAL_WRITE, ibv_sge};
-use efa_ibv::{Mr, NARROW_INLINE, Payload, Pd, Region};
+use efa_ibv::{ForkSafety, Mr, NARROW_INLINE, Payload, Pd, Region};
 use efa_os::process::Owner;
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
 use super::advice;
 use crate::cache::LINE;
 use crate::{Error, Reader, Sge, Writer};
+
+/// The size of the huge pages that are asked for.
+const HUGE_PAGE: usize = 2 << 20;
 
 /// Zeroed, registered pages. A `fork` neither copies them nor takes them from the parent.
 #[derive(Debug)]
@@ -24,20 +27,51 @@ pub struct Chunk {
 impl Chunk {
     /// Allocates `len` bytes, and registers them with the `IBV_ACCESS_*` flags `access`.
     pub fn construct(pd: &Arc<Pd>, len: usize, access: u32) -> io::Result<Self> {
-        let map = MmapRaw::from(MmapOptions::new().len(len).map_anon()?);
+        Self::register(pd, MmapOptions::new().len(len), access)
+    }
+
+    /// Allocates at least `len` bytes in huge pages, unless more than an eighth would be wasted.
+    fn in_huge_pages(pd: &Arc<Pd>, len: usize, access: u32) -> Option<Self> {
+        let whole = len.next_multiple_of(HUGE_PAGE);
+        // libibverbs hides memory from forked children in units of small pages.
+        (whole - len <= whole / 8 && ForkSafety::get() != ForkSafety::Hidden).then_some(())?;
+        Self::register(
+            pd,
+            MmapOptions::new().len(whole).huge(Some(HUGE_PAGE.ilog2() as u8)),
+            access,
+        )
+        .inspect_err(|error| tracing::debug!("no huge pages for {whole} bytes: {error}"))
+        .ok()
+    }
+
+    fn register(pd: &Arc<Pd>, options: &MmapOptions, access: u32) -> io::Result<Self> {
+        let map = MmapRaw::from(options.map_anon()?);
         map.advise(Advice::DontFork)?;
         let start = map.as_mut_ptr().expose_provenance();
         // SAFETY: the mapping outlives the region, and no reference ever covers it.
         let mr = unsafe {
-            Mr::construct(pd, Region { range: start..start + len, dmabuf: None }, access)
+            Mr::construct(pd, Region { range: start..start + map.len(), dmabuf: None }, access)
         }?;
         Ok(Self { mr, map: Some(map), owner: Owner::default() })
     }
 
+    /// Returns how many buffers of `size` bytes to add to a queue at a time, at most. Registering
+    /// them blocks the caller, and they should not spill over a huge page.
+    pub fn step(size: usize) -> usize {
+        (HUGE_PAGE / size.next_multiple_of(LINE).max(1)).clamp(1, 256)
+    }
+
     /// Allocates `count` buffers of `size` bytes under one registration.  Each starts a whole line.
-    pub fn buffers(pd: &Arc<Pd>, count: usize, size: usize) -> Result<Vec<Buffer>, Error> {
+    pub fn buffers(
+        pd: &Arc<Pd>,
+        count: usize,
+        size: usize,
+        huge_pages: bool,
+    ) -> Result<Vec<Buffer>, Error> {
         let stride = size.next_multiple_of(LINE);
-        let chunk = Self::construct(pd, count * stride, IBV_ACCESS_LOCAL_WRITE);
+        let (len, access) = (count * stride, IBV_ACCESS_LOCAL_WRITE);
+        let huge = huge_pages.then(|| Self::in_huge_pages(pd, len, access)).flatten();
+        let chunk = huge.map_or_else(|| Self::construct(pd, len, access), Ok);
         let chunk = Arc::new(chunk.map_err(advice::memory)?);
         let start = chunk.map.as_ref().map_or(ptr::null_mut(), MmapRaw::as_mut_ptr);
         let buffer = |index| Buffer {

@@ -4,7 +4,10 @@ use std::net::Ipv6Addr;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use efa_ibv::sys::{IBV_ACCESS_LOCAL_WRITE, IBV_ACCESS_REMOTE_READ, IBV_ACCESS_REMOTE_WRITE};
+use efa_ibv::sys::{
+    IBV_ACCESS_LOCAL_WRITE, IBV_ACCESS_REMOTE_READ, IBV_ACCESS_REMOTE_WRITE, IBV_WR_RDMA_WRITE,
+    IBV_WR_SEND,
+};
 use efa_ibv::{ForkSafety, Mr, Pd, Region};
 
 use super::adapter::{Adapter, device_list};
@@ -16,7 +19,7 @@ use super::gda_qp::VerbsGdaQp;
 use super::qp::VerbsQp;
 use crate::select::Discovery;
 use crate::{
-    Access, Addr, AddrHandle, AnyQp, Caps, Device, DeviceAttr, Error, GdaCq, GdaQp, Gid,
+    Access, Addr, AddrHandle, AnyQp, Caps, Device, DeviceAttr, Error, GdaCq, GdaQp, Gid, InOrder,
     Interconnects, Memory, QpAttr, Registration,
 };
 
@@ -172,6 +175,15 @@ impl Device for VerbsDevice {
             rdma_read: id(2, attr.rdma_read_ic_id),
             rdma_recv: id(4, attr.rdma_recv_ic_id),
         })
+    }
+
+    fn is_in_order_aligned_128(&self, operation: InOrder) -> Result<bool, Error> {
+        match operation {
+            _ if self.adapter.efa.is_none() => Ok(false),
+            InOrder::Write if !self.attr.caps.rdma_write => Ok(false),
+            InOrder::Write => self.adapter.is_in_order(&self.handles()?.pd, IBV_WR_RDMA_WRITE),
+            InOrder::Send => self.adapter.is_in_order(&self.handles()?.pd, IBV_WR_SEND),
+        }
     }
 
     /// If libibverbs hides registered pages from a forked child, cached ones would be missing there.

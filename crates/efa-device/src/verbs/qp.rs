@@ -11,7 +11,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use efa_ibv::sys::{EFADV_DEVICE_ATTR_CAPS_CQ_WITH_SGID, ibv_sge};
-use efa_ibv::{CompChannel, Cq, CqInit, DataPath, Hint, Opcode, Operation, Payload, QpInit};
+use efa_ibv::{
+    CompChannel, Cq, CqInit, DataPath, Hint, NARROW_INLINE, Opcode, Operation, Payload, QpInit,
+};
 
 use super::adapter::Adapter;
 use super::advice;
@@ -74,12 +76,11 @@ impl VerbsQp {
             );
         }
         let (cq, cq_depth) = completion_queue(adapter, &init, attr)?;
-        let mut qp = efa_ibv::Qp::construct(pd, &cq, &cq, &init)
-            .map_err(|error| advice::queue("open a queue pair", adapter.attr.max_qp, error))?;
+        let mut qp = adapter.qp_open(pd, &cq, &cq, &init)?;
         let addr = adapter.addr_of(&qp, &init)?;
-        tracing::info!("the data path of queue pair {} is {}", addr.qpn, cq.data_path());
-        let tx = SendQueue::construct(pd, init.tx_depth, caps.packet_size)?;
-        let rx = RecvQueue::construct(pd, &mut qp, &init, caps.packet_size, attr.posts_on_demand)?;
+
+        let tx = SendQueue::construct(pd, init.tx_depth, caps.packet_size, attr.huge_pages)?;
+        let rx = RecvQueue::construct(pd, &mut qp, &init, caps.packet_size, attr)?;
         let (senders, sender_field) = (Senders::construct(table), SenderField::of(adapter));
         Ok(Self {
             state: QpState { qp, tx, rx, routes, senders, sender_field },
@@ -299,7 +300,21 @@ impl Qp for VerbsQp {
         immediate: Option<u32>,
         token: u64,
     ) -> Result<(), PostError> {
-        let write = Operation::Write(to.key, to.addr, immediate, Hint::None);
+        self.write_with_hint(route, local, to, immediate, token, false)
+    }
+
+    #[inline(always)]
+    fn write_with_hint(
+        &mut self,
+        route: &Route,
+        local: Sge,
+        to: Remote,
+        immediate: Option<u32>,
+        token: u64,
+        is_high_pps: bool,
+    ) -> Result<(), PostError> {
+        let hint = if is_high_pps { Hint::HighPps } else { Hint::None };
+        let write = Operation::Write(to.key, to.addr, immediate, hint);
         self.post_rdma(self.caps.rdma_write, route, write, local, token)
     }
 
@@ -320,9 +335,11 @@ impl Qp for VerbsQp {
             return Err(PostError::Failed(Fault::TOO_LONG));
         }
         let (write, len) = (Operation::Write(to.key, to.addr, immediate, Hint::None), len as u32);
+        let is_inline =
+            self.inline_size as usize > NARROW_INLINE && (1..=self.inline_size).contains(&len);
         let fill = |buffer: &mut Buffer| fill(buffer.writer(len)).check();
         self.post(route, write, (Class::of(len), len), token, fill, |buffer| {
-            Payload::One(buffer.sge(len))
+            if is_inline { buffer.inline(len) } else { Payload::One(buffer.sge(len)) }
         })
     }
 

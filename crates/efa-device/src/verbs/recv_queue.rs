@@ -7,14 +7,13 @@ use efa_ibv::{Pd, Qp, QpInit, RecvWqe};
 
 use super::backoff::Backoff;
 use super::chunk::{Buffer, Chunk};
-use crate::{Error, Reader};
+use crate::{Error, QpAttr, Reader};
 
 /// The most buffers. Each index fits a request id, and the 16-bit producer counter.
 pub const MAX_DEPTH: usize = 1 << 15;
 /// The length of the global routing header, which precedes a UD datagram in its buffer.
 const GRH_LEN: usize = 40;
-/// The most buffers to add in one step, because registering them blocks the caller.
-const STEP: usize = 256;
+
 /// The most consumed buffers that wait to be reposted with one doorbell.
 pub const REPOST_BATCH: usize = 16;
 
@@ -29,6 +28,7 @@ pub struct RecvQueue {
     limit: usize,
     header_len: usize,
     size: usize,
+    huge_pages: bool,
     backoff: Backoff,
     pd: Arc<Pd>,
 }
@@ -39,21 +39,22 @@ impl RecvQueue {
         qp: &mut Qp,
         init: &QpInit,
         packet_size: usize,
-        on_demand: bool,
+        attr: &QpAttr,
     ) -> Result<Self, Error> {
         // A datagram that finds no receive is lost, not sent again.
-        let (header_len, first) = if init.is_srd { (0, 64) } else { (GRH_LEN, STEP) };
+        let (header_len, first) = if init.is_srd { (0, 64) } else { (GRH_LEN, 256) };
         let mut queue = Self {
             buffers: Vec::new(),
             repost_batch: 1,
             limit: init.rx_depth as usize,
             header_len,
             size: header_len + packet_size,
+            huge_pages: attr.huge_pages,
             is_paused: false,
             backoff: Backoff::default(),
             pd: pd.clone(),
         };
-        if on_demand { queue.grow(qp, first) } else { queue.fill(qp, first) }?;
+        if attr.posts_on_demand { queue.grow(qp, first) } else { queue.fill(qp, first) }?;
         qp.recv_flush().map_err(Error::os("post receives"))?;
         Ok(queue)
     }
@@ -106,7 +107,7 @@ impl RecvQueue {
         let have = self.buffers.len();
         let missing = count.saturating_add(REPOST_BATCH).min(self.limit).saturating_sub(have);
         if missing > 0 && self.backoff.allows_attempt() {
-            let attempt = self.grow(qp, missing.max(have.min(STEP)));
+            let attempt = self.grow(qp, missing.max(have.min(Chunk::step(self.size))));
             self.backoff.record(attempt, "receive");
             self.repost(qp);
         }
@@ -116,7 +117,7 @@ impl RecvQueue {
     #[allow(unsafe_code)]
     fn grow(&mut self, qp: &mut Qp, count: usize) -> Result<(), Error> {
         let count = count.min(self.limit - self.buffers.len());
-        for buffer in Chunk::buffers(&self.pd, count, self.size)? {
+        for buffer in Chunk::buffers(&self.pd, count, self.size, self.huge_pages)? {
             let wqe = RecvWqe::new(self.buffers.len() as u16, buffer.whole());
             self.buffers.push((wqe, buffer));
             // SAFETY: the buffer outlives the queue pair, whose depth is `limit`.

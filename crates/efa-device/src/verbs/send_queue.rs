@@ -19,8 +19,6 @@ const NONE: u32 = u32::MAX;
 const SHORT: usize = 256;
 /// How many slots of each class there are at first.
 const FIRST: [usize; 3] = [256, 64, 8];
-/// The most buffers to add in one step, because registering them blocks the caller.
-const STEP: usize = 256;
 
 #[derive(Debug)]
 pub struct SendQueue {
@@ -31,6 +29,7 @@ pub struct SendQueue {
     counts: [usize; 3],
     depth: usize,
     packet_size: usize,
+    huge_pages: bool,
     backoff: Backoff,
     pd: Arc<Pd>,
 }
@@ -66,7 +65,12 @@ impl Class {
 }
 
 impl SendQueue {
-    pub fn construct(pd: &Arc<Pd>, depth: u32, packet_size: usize) -> Result<Self, Error> {
+    pub fn construct(
+        pd: &Arc<Pd>,
+        depth: u32,
+        packet_size: usize,
+        huge_pages: bool,
+    ) -> Result<Self, Error> {
         let mut queue = Self {
             slots: Vec::new(),
             free: [NONE; 3],
@@ -74,6 +78,7 @@ impl SendQueue {
             counts: [0; 3],
             depth: depth as usize,
             packet_size,
+            huge_pages,
             backoff: Backoff::default(),
             pd: pd.clone(),
         };
@@ -135,13 +140,13 @@ impl SendQueue {
 
     fn grow(&mut self, class: Class) -> Result<(), Error> {
         let have = self.counts[class as usize];
-        let count = have.clamp(FIRST[class as usize], STEP).min(self.depth - have);
+        let size = [0, SHORT, self.packet_size][class as usize];
+        let count = have.max(FIRST[class as usize]).min(Chunk::step(size)).min(self.depth - have);
         let buffers = match class {
             _ if count == 0 => return Ok(()),
             // The first slot has a short buffer, whose registration these share.
             Class::Empty => (0..count).map(|_| self.slots[0].buffer.emptied()).collect(),
-            Class::Short => Chunk::buffers(&self.pd, count, SHORT)?,
-            Class::Long => Chunk::buffers(&self.pd, count, self.packet_size)?,
+            Class::Short | Class::Long => Chunk::buffers(&self.pd, count, size, self.huge_pages)?,
         };
         for buffer in buffers {
             let next = std::mem::replace(&mut self.free[class as usize], self.slots.len() as u32);

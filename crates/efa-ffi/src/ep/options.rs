@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use efa_core::{DirectAttr, Mr, Settings};
-use efa_device::QpAttr;
+use efa_device::{InOrder, QpAttr};
 use efa_rdm::EpAttr;
 
 use self::Settable::{Always, Never, UntilEnabled};
@@ -24,6 +24,8 @@ pub struct Options {
     reports_rnr: bool,
     /// `FI_RX_CQ_DATA`: a write with immediate data consumes a posted receive.
     writes_take_recv: bool,
+    /// `FI_TC_LOW_LATENCY`, of the endpoint or else of its domain.
+    low_latency: bool,
     /// The receive queue size that `fi_getinfo` reports without a hint.
     default_rx_size: usize,
 }
@@ -59,7 +61,7 @@ fn common(domain: &Domain, info: &fi_info, caps: u64) -> Vec<Opt> {
         UntilEnabled,
     );
     let needs_rdma = !is_rdm && caps & FI_RMA != 0;
-    let unordered = |name| Opt { values: 0..=0, ..boolean(name, false, Always) };
+    let in_order = |name| boolean(name, false, if is_rdm { UntilEnabled } else { Always });
     vec![
         depth(FI_OPT_TX_SIZE, info.tx_attr.get().map_or(0, |tx| tx.size), settings.tx_size),
         depth(FI_OPT_RX_SIZE, info.rx_attr.get().map_or(0, |rx| rx.size), settings.rx_size),
@@ -82,8 +84,8 @@ fn common(domain: &Domain, info: &fi_info, caps: u64) -> Vec<Opt> {
         ),
         boolean(FI_OPT_EFA_EMULATED_READ, false, Never),
         boolean(FI_OPT_EFA_EMULATED_WRITE, false, Never),
-        unordered(FI_OPT_EFA_SENDRECV_IN_ORDER_ALIGNED_128_BYTES),
-        unordered(FI_OPT_EFA_WRITE_IN_ORDER_ALIGNED_128_BYTES),
+        in_order(FI_OPT_EFA_SENDRECV_IN_ORDER_ALIGNED_128_BYTES),
+        in_order(FI_OPT_EFA_WRITE_IN_ORDER_ALIGNED_128_BYTES),
         Opt { values: needs_rdma.into()..=(device.rdma_read || !is_rdm).into(), ..rdma },
     ]
 }
@@ -121,6 +123,19 @@ fn check_hmem(domain: &Domain, name: i32, value: usize) -> Result {
     }
 }
 
+/// Fails unless the endpoint stores each aligned 128 bytes of `operation` in order, and only once.
+fn check_in_order(domain: &Domain, operation: InOrder) -> Result {
+    let device = domain.core.device();
+    let is_by_adapter = match (domain.ep_type, operation) {
+        // The processor copies a message out of the adapter's packet buffers.
+        (EpType::Rdm, InOrder::Send) | (EpType::Dgram | EpType::Direct, _) => false,
+        _ => !domain.has_hmem() || Mr::may_reach_accelerators(device.attr()),
+    };
+    let is_kept = is_by_adapter
+        && device.is_in_order_aligned_128(operation).map_err(efa_core::Error::from)?;
+    require(is_kept, FI_EOPNOTSUPP, "this endpoint cannot keep aligned 128 bytes in order")
+}
+
 impl Options {
     pub fn new(domain: &Domain, info: &fi_info, caps: u64) -> Self {
         let mut all = common(domain, info, caps);
@@ -131,7 +146,9 @@ impl Options {
             info.domain_attr.get().is_some_and(|it| it.resource_mgmt == FI_RM_DISABLED);
         let (writes_take_recv, default_rx_size) =
             (info.mode & FI_RX_CQ_DATA != 0, domain.core.settings().rx_size);
-        let mut options = Self { all, reports_rnr, writes_take_recv, default_rx_size };
+        let tclass = info.tx_attr.get().map(|tx| tx.tclass).filter(|&it| it != FI_TC_UNSPEC);
+        let low_latency = tclass.unwrap_or(domain.tclass) == FI_TC_LOW_LATENCY;
+        let mut options = Self { all, reports_rnr, low_latency, writes_take_recv, default_rx_size };
         options.update_read_only(domain);
         options
     }
@@ -150,7 +167,21 @@ impl Options {
             let agrees = is_unset || domain.core.settings().use_device_rdma == (value != 0);
             require(agrees, FI_EINVAL, "FI_EFA_USE_DEVICE_RDMA is set to the opposite value")?;
         }
-        check_hmem(domain, name, value)?;
+        let becomes = |option| if name == option { value != 0 } else { self.is_on(option) };
+        let writes_in_order = becomes(FI_OPT_EFA_WRITE_IN_ORDER_ALIGNED_128_BYTES);
+        let conflicts = domain.ep_type == EpType::Rdm
+            && writes_in_order
+            && !becomes(FI_OPT_EFA_USE_DEVICE_RDMA);
+        require(!conflicts, FI_EOPNOTSUPP, "only the adapter's RDMA keeps a write in order")?;
+        match (name, value) {
+            (FI_OPT_EFA_SENDRECV_IN_ORDER_ALIGNED_128_BYTES, 1) => {
+                check_in_order(domain, InOrder::Send)?
+            }
+            (FI_OPT_EFA_WRITE_IN_ORDER_ALIGNED_128_BYTES, 1) => {
+                check_in_order(domain, InOrder::Write)?
+            }
+            _ => check_hmem(domain, name, value)?,
+        }
         self.store(name, value);
         self.update_read_only(domain);
         Ok(())
@@ -177,6 +208,8 @@ impl Options {
             .unsolicited_write_recv(self.is_on(FI_OPT_EFA_USE_UNSOLICITED_WRITE_RECV))
             .may_sleep(may_sleep)
             .reports_rnr(self.reports_rnr)
+            .low_latency(self.low_latency)
+            .writes_in_order_aligned_128(self.is_on(FI_OPT_EFA_WRITE_IN_ORDER_ALIGNED_128_BYTES))
     }
 
     pub fn direct_attr(&self, ep_type: EpType, may_sleep: bool) -> DirectAttr {

@@ -167,8 +167,8 @@ impl<R: RawOps, const LOCKED: bool> EnabledEp<R, LOCKED> {
 /// Flags that only repeat what the call is, which some applications pass.
 const OP_TYPES: u64 =
     FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_SEND | FI_RECV | FI_READ | FI_WRITE;
-/// The flags that a `*msg` call may have. `FI_EFA_WR_HIGH_PPS` is a hint, and is ignored. Receives
-/// accept them all too, because some applications pass the flags of their sends.
+/// The flags that a `*msg` call may have. Receives accept them all too, because
+/// some applications pass the flags of their sends.
 pub const MSG_FLAGS: u64 =
     TX_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_MORE | OP_TYPES | FI_EFA_WR_HIGH_PPS;
 
@@ -234,7 +234,7 @@ impl OpFlags {
     #[inline]
     pub fn for_tx_msg(&self, msg: Msg, data: u64, flags: u64) -> Result<(Msg, Flags)> {
         check_flags(flags, MSG_FLAGS)?;
-        let mask = FI_COMPLETION | FI_INJECT | FI_DELIVERY_COMPLETE | FI_MORE;
+        let mask = FI_COMPLETION | FI_INJECT | FI_DELIVERY_COMPLETE | FI_MORE | FI_EFA_WR_HIGH_PPS;
         let msg = if flags & FI_REMOTE_CQ_DATA == 0 { msg } else { msg.data(data) };
         Ok((msg, masked(self.with_forced(flags), mask)))
     }

@@ -113,9 +113,14 @@ fn narrow_tx(info: &mut fi_tx_attr, hint: &fi_tx_attr) -> HintResult {
     each!(subset_of(info, hint): msg_order comp_order);
     each!(at_most(info, hint): inject_size iov_limit rma_iov_limit);
     at_most("size", hint.size, Settings::MAX_QUEUE)?;
-    info.msg_order = hint.msg_order;
+    (info.msg_order, info.tclass) = (hint.msg_order, offered_tclass(hint.tclass));
     (info.op_flags, info.size) = (hint.op_flags, info.size.max(hint.size));
     Ok(())
+}
+
+/// A traffic class is only a preference, so one that no adapter has is dropped.
+fn offered_tclass(asked: u32) -> u32 {
+    if matches!(asked, FI_TC_BEST_EFFORT | FI_TC_LOW_LATENCY) { asked } else { FI_TC_UNSPEC }
 }
 
 fn narrow_rx(info: &mut fi_rx_attr, hint: &fi_rx_attr) -> HintResult {
@@ -158,7 +163,7 @@ fn narrow_domain(info: &mut fi_domain_attr, hint: &fi_domain_attr) -> HintResult
     each!(at_most(info, hint): resource_mgmt);
     choose("resource_mgmt", &mut info.resource_mgmt, hint.resource_mgmt, FI_RM_ENABLED)?;
     choose("av_type", &mut info.av_type, hint.av_type, FI_AV_TABLE)?;
-    info.domain = hint.domain;
+    (info.domain, info.tclass) = (hint.domain, offered_tclass(hint.tclass));
     Ok(())
 }
 

@@ -6,8 +6,8 @@ use efa_device::{Origin, PostError};
 
 use crate::Subprotocol;
 use crate::base_ep::BaseEp;
-use crate::proto::responder;
 use crate::proto::select::RmaMethod;
+use crate::proto::{in_order, responder};
 use crate::recovery::resync;
 use crate::tx::{Op, Segmenter, Stage, Txe};
 use crate::wire::Sender;
@@ -43,7 +43,7 @@ pub(super) fn start(txe: &mut Txe, method: RmaMethod, domain: &Domain) -> PostRe
 }
 
 /// Posts one RDMA request, as long as the current ranges of both sides and the device allow.
-pub(super) fn post(out: &mut Segmenter<'_>) -> PostResult {
+pub(super) fn post(out: &mut Segmenter<'_>, is_in_order: bool) -> PostResult {
     let (txe, bad_key) = (&*out.txe, PostError::Failed(Fault::BAD_LOCAL_KEY));
     let (Op::Write(remote) | Op::Read(remote, _)) = &txe.op else { return Err(bad_key) };
     let there = remote.rest(txe.sent).or(remote.first().copied()).ok_or(bad_key)?;
@@ -52,11 +52,18 @@ pub(super) fn post(out: &mut Segmenter<'_>) -> PostResult {
         (RdmaOp::WriteCopy(&txe.iovs, immediate), txe.len)
     } else {
         let limit = if txe.op.fetches() { out.settings.read_segment_size } else { usize::MAX };
-        let len = (there.len as usize).min(out.path.caps.max_rdma_size).min(limit);
+        let mut len = (there.len as usize).min(out.path.caps.max_rdma_size).min(limit);
+        if is_in_order && len < there.len as usize {
+            len = in_order::whole_blocks(there.addr, len);
+        }
         let here = txe.iovs.parts(txe.sent, len).next().or(txe.iovs.first().copied());
         let sge = here.and_then(|iov| iov.sge()).ok_or(bad_key)?;
         (
-            if txe.op.fetches() { RdmaOp::Read(sge) } else { RdmaOp::Write(sge, immediate) },
+            if txe.op.fetches() {
+                RdmaOp::Read(sge)
+            } else {
+                RdmaOp::Write(sge, immediate, txe.is_high_pps)
+            },
             sge.size() as usize,
         )
     };

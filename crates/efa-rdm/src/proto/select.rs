@@ -19,7 +19,7 @@ pub(crate) struct RdmaSupport {
     /// A write may carry an immediate. Both ends must agree on unsolicited write receive (section 4.9).
     immediate: bool,
     /// The peer's handshake has come, or the caller has promised homogeneous peers.
-    is_known: bool,
+    pub(crate) is_known: bool,
 }
 
 impl RdmaSupport {

@@ -100,6 +100,7 @@ pub(crate) struct Txe {
     /// The RDMA write goes from a copy in a device buffer.
     pub(crate) writes_from_copy: bool,
     pub(crate) is_inject: bool,
+    pub(crate) is_high_pps: bool,
     /// The transmit queue was full. The operation is accepted only if it can be posted at once as
     /// one work request, which then needs no txe.
     pub(crate) is_over_limit: bool,
@@ -127,6 +128,7 @@ impl Txe {
             len: iovs.total(),
             awaits_response: op.fetches() || msg.flags.contains(Flags::DELIVERY_COMPLETE),
             is_inject: op.is_inject(msg),
+            is_high_pps: msg.flags.contains(Flags::HIGH_PPS),
             op,
             cq_data: msg.data,
             info,
