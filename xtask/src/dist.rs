@@ -15,6 +15,7 @@ use crate::workspace::Workspace;
 const PROVIDERS: &str = "lib/libfabric";
 pub const PKG_CONFIG: &str = "lib/pkgconfig";
 
+#[derive(Clone)]
 pub struct Dist(PathBuf);
 
 impl Dist {

@@ -14,6 +14,7 @@ mod hosting;
 pub mod hosts;
 mod interop;
 pub mod mpi;
+mod options;
 mod peerbench;
 mod plain_install;
 pub mod rust;
@@ -29,6 +30,7 @@ use std::sync::OnceLock;
 use anyhow::{Context, Result, ensure};
 
 use crate::cc;
+use crate::data_path::DataPath;
 use crate::dist::Dist;
 use crate::libfabric::Libfabric;
 use crate::process::build_once;
@@ -55,6 +57,14 @@ impl Fixture {
             (workspace.dist()?, [Libfabric::system(), Libfabric::conda(workspace)]);
         let fixture = Self { workspace, dist, moved: dist.moved(workspace)?, libfabrics };
         Ok(g_fixture.get_or_init(|| fixture))
+    }
+
+    /// The same, but that the recent libfabric runs with the direct data path off.
+    fn with_libibverbs(&self) -> &'static Self {
+        let mut recent = Libfabric::conda(self.workspace);
+        recent.data_path = DataPath::Libibverbs;
+        let (libfabrics, moved) = ([Libfabric::system(), recent], self.moved.clone());
+        Box::leak(Box::new(Self { libfabrics, moved, ..*self }))
     }
 
     /// A path under crates/efa-ffi/tests.
@@ -92,7 +102,33 @@ const LISTS: &[(&str, List)] = &[
     ("tool", tool::cases),
     ("plain install", plain_install::cases),
     ("emulator", emulator::cases),
+    ("options", options::cases),
+    ("libibverbs", |fixture| {
+        on_libibverbs(fixture, &[(c::cases, "c emulated"), (options::cases, "ours")])
+    }),
 ];
+
+/// The rest of the C cases on emulated adapters, with the direct data path off.
+pub fn slow_libibverbs_cases(workspace: &'static Workspace) -> Result<Vec<Case>> {
+    let lists: [(List, _); _] = [
+        (defaults::cases, "-host"),
+        (hmem::cases, "emulated"),
+        (hosting::cases, "libfabric-2.6"),
+        (interop::cases, "libfabric-2.6"),
+    ];
+    on_libibverbs(Fixture::get(workspace)?, &lists)
+}
+
+/// The cases of each list that have the given text in their names, with the direct data path off.
+fn on_libibverbs(fixture: &Fixture, lists: &[(List, &str)]) -> Result<Vec<Case>> {
+    let (fixture, mut all) = (fixture.with_libibverbs(), Vec::new());
+    for (list, text) in lists {
+        let (before, cases) = (all.len(), list(fixture)?.into_iter());
+        all.extend(cases.filter(|it| it.name().contains(text)).map(|it| it.prefixed("libibverbs")));
+        ensure!(all.len() > before, "no case has `{text}` in its name");
+    }
+    Ok(all)
+}
 
 pub fn cases(workspace: &'static Workspace) -> Result<Vec<Case>> {
     let (fixture, mut all) = (Fixture::get(workspace)?, Vec::new());

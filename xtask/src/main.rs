@@ -3,6 +3,7 @@
 mod bench;
 mod cc;
 mod cross;
+mod data_path;
 mod dist;
 mod fabtest;
 mod fuzz;

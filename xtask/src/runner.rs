@@ -34,6 +34,15 @@ impl Case {
         Self { name: name.to_string(), is_exclusive: false, run: Box::new(run) }
     }
 
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Puts `prefix` before the name.
+    pub fn prefixed(self, prefix: &str) -> Self {
+        Self { name: format!("{prefix} {}", self.name), ..self }
+    }
+
     /// Makes the case run alone, because it measures something or needs two cores.
     pub fn exclusive(self) -> Self {
         Self { is_exclusive: true, ..self }

@@ -1,11 +1,13 @@
 //! `cargo xtask sanitize`: the Rust suites and the C programs, under each sanitizer.
 
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use crate::data_path::DataPath;
 use crate::fabtest::emulated::emu;
 use crate::process::{MINUTE, build_once, capture};
 use crate::runner::Case;
@@ -107,10 +109,15 @@ fn tests(build: &Sanitized, sanitizer: Sanitizer) -> Result<()> {
 fn adapter(build: &Sanitized) -> Result<()> {
     let tool = build.workspace.dist()?.tool();
     let runner = emu(Command::new(&tool), "--profile write --adapters 3 --reorder 3 --");
-    let words = [tool.as_os_str()].into_iter().chain(runner.get_args());
+    // Only the tests get conda's libraries, which Cargo must not load.
+    let mut libraries = OsString::from("LD_LIBRARY_PATH=");
+    libraries.push(install::PEERS.prefix(build.workspace)?.join("lib"));
+    let words =
+        ["env".as_ref(), &*libraries, tool.as_os_str()].into_iter().chain(runner.get_args());
     let words = serde_json::to_string(&Vec::from_iter(words.map(|it| it.to_string_lossy())))?;
     let mut test = build.cargo("test -p efa-device --test adapter");
     test.arg("--config").arg(format!("target.{}.runner={words}", build.host));
+    DataPath::Rings.expect_in(&mut test, "");
     run_tests(test.env_remove("EFA_TEST_DEVICE").env("FI_EFA_BACKEND", "verbs")).map(drop)
 }
 

@@ -41,6 +41,7 @@ const FULL: &[Step] = &[
     Check("soak", |_| run_long(xtask("soak --minutes 1"))),
     Check("sim", |_| run_long(xtask("sim --seeds 5000"))),
     Suite("control hangs", fabtest::control::hanging_cases),
+    Suite("libibverbs", fabtest::slow_libibverbs_cases),
     Suite("mpich", fabtest::mpi::mpich_cases),
     Suite("hosts", fabtest::hosts::cases),
     Suite("address sanitizer", |workspace| sanitize::cases(workspace, sanitize::ADDRESS)),
@@ -118,7 +119,7 @@ fn clippy(workspace: &Workspace) -> Result<()> {
     in_background(workspace.cargo("clippy -p efa-device -- -D warnings"))?;
     installed?;
     // `--all-targets` leaves out a test that does not run by default.
-    let targets = "--lib --bins --tests --benches --examples --test adapter";
+    let targets = "--lib --bins --tests --benches --examples --test adapter --test rings";
     let arguments = format!("clippy --workspace {targets} --all-features -- -D warnings");
     in_background(workspace.cargo(&arguments))
 }

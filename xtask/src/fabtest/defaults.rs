@@ -102,6 +102,7 @@ pub fn launcher(Fixture { dist, libfabrics, .. }: &Fixture, place: Place) -> Res
     }
     if place.has_adapter() {
         run.arg(dist.tool());
+        libfabrics[1].data_path.expect_in(&mut run, "");
         run = emu(run, "--");
     }
     Ok(run)

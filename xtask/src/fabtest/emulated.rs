@@ -6,8 +6,10 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::Result;
 
+use crate::data_path::DataPath;
 use crate::dist::Dist;
 use crate::libfabric::Libfabric;
+use crate::workspace::Workspace;
 
 /// An implementation of libfabric's `efa` provider.
 #[derive(Clone, Copy)]
@@ -46,9 +48,18 @@ pub fn emu(mut efa: Command, options: &str) -> Command {
 /// As [`emu`], for a program that uses `libfabric`.
 pub fn emu_on(libfabric: &Libfabric, dist: &Dist, options: &str) -> Result<Command> {
     let mut command = emu(libfabric.command(dist.tool())?, options);
+    libfabric.data_path.expect_in(&mut command, options);
     // Programs that ask for an API before 1.18 would get no RDMA from the C provider.
     if !options.contains("--profile none") {
         command.env("FI_EFA_USE_DEVICE_RDMA", "1");
     }
+    Ok(command)
+}
+
+/// As [`emu`], for a Rust program, which takes `path` to the adapter.
+pub fn emu_through(path: DataPath, workspace: &Workspace, options: &str) -> Result<Command> {
+    let mut command = emu(Command::new(workspace.dist()?.tool()), options);
+    path.choose_for(workspace, &mut command)?;
+    path.expect_in(&mut command, options);
     Ok(command)
 }

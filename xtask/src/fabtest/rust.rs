@@ -4,8 +4,9 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::emulated::emu;
+use super::emulated::emu_through;
 use super::{Case, Fixture};
+use crate::data_path::DataPath;
 use crate::process::{self, MINUTE};
 use crate::workspace::Workspace;
 
@@ -16,16 +17,21 @@ pub fn list(workspace: &Workspace) -> Result<Vec<String>> {
     Ok(listed.lines().map(str::to_owned).collect())
 }
 
-pub(super) fn cases(Fixture { workspace, dist, .. }: &'static Fixture) -> Result<Vec<Case>> {
-    let case = |line: String| {
-        Case::new(format!("rust {line}"), move || {
-            let mut run = match line.starts_with("verbs ") {
-                true => emu(Command::new(dist.tool()), "--reorder 1 --"),
-                false => Command::new("env"),
+pub(super) fn cases(Fixture { workspace, .. }: &'static Fixture) -> Result<Vec<Case>> {
+    let case = |line: String, path: Option<DataPath>| {
+        let name = format!("rust {line} {}", path.map_or("", DataPath::name));
+        Case::new(name.trim_end(), move || {
+            let mut run = match path {
+                Some(path) => emu_through(path, workspace, "--reorder 1 --")?,
+                None => Command::new("env"),
             };
             run.arg(workspace.debug_programs()?.join("efa-fabtest"));
             process::test(run.arg("run").args(line.split(' ')))
         })
     };
-    Ok(list(workspace)?.into_iter().map(case).collect())
+    let cases = list(workspace)?.into_iter().flat_map(|line| match line.starts_with("verbs ") {
+        true => DataPath::ALL.map(|path| case(line.clone(), Some(path))).into(),
+        false => vec![case(line, None)],
+    });
+    Ok(cases.collect())
 }

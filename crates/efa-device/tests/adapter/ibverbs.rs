@@ -1,10 +1,11 @@
 //! A program that uses the `ibverbs` crate shares an adapter with efa-rs.
 
 use efa_device::verbs::{VerbsDevice, ibverbs, ibverbs_context};
-use efa_device::{Device, Outgoing, Qp, QpAttr, QpKind};
+use efa_device::{Device, Outgoing, Qp, QpKind};
 
 use crate::devices;
 use crate::queues::poll_until;
+use crate::suite::default_attr;
 
 #[test]
 fn both_libraries_use_one_adapter_at_the_same_time() {
@@ -16,7 +17,7 @@ fn both_libraries_use_one_adapter_at_the_same_time() {
     assert!(theirs.gid_table().iter().any(|entry| halves(entry.gid) == u128::from_be_bytes(gid)));
     let (_pd, cq) = (theirs.alloc_pd().unwrap(), theirs.create_cq(16, 0).unwrap());
 
-    let mut qp = ours.qp_open(&QpAttr::default().kind(QpKind::Datagram)).unwrap();
+    let mut qp = ours.qp_open(&default_attr().kind(QpKind::Datagram)).unwrap();
     let route = qp.route_alloc(&qp.addr()).unwrap();
     qp.send(&route, Outgoing::new(2), |mut to| to.put(*b"ok")).unwrap();
     assert_eq!(poll_until(&mut qp, |polled| polled.arrivals == 1).last, b"ok");

@@ -3,15 +3,16 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use efa_device::{Outgoing, Qp, QpAttr, QpKind, Writer};
+use efa_device::{Outgoing, Qp, QpKind, Writer};
 
 use crate::in_turn;
 use crate::queues::poll_until;
+use crate::suite::default_attr;
 
 /// Otherwise rdma-core would be given requests, and a doorbell, for a batch that never began.
 #[test]
 fn a_fill_that_panics_leaves_no_trace() {
-    let (device, attr) = (in_turn(), QpAttr::default().kind(QpKind::Datagram).tx_depth(4));
+    let (device, attr) = (in_turn(), default_attr().kind(QpKind::Datagram).tx_depth(4));
     let [mut a, mut b] = [0; 2].map(|_| device().qp_open(&attr).unwrap());
     let route = a.route_alloc(&b.addr()).unwrap();
     for _ in 0..8 {

@@ -8,11 +8,12 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use efa_device::{
-    Access, Addr, AnyQp, Device, Error, Fault, Memory, Origin, Outgoing, PostError, Qp, QpAttr,
-    QpKind, Reader, Registration, Remote, Route, Sge, Sink,
+    Access, Addr, AnyQp, Device, Error, Fault, Memory, Origin, Outgoing, PostError, Qp, QpKind,
+    Reader, Registration, Remote, Route, Sge, Sink,
 };
 
 use super::{devices, in_turn};
+use crate::suite::default_attr;
 
 #[derive(Default)]
 pub struct Polled {
@@ -80,7 +81,7 @@ fn word(device: &Arc<dyn Device>) -> (Sge, Remote, Registration) {
 
 #[test]
 fn the_whole_depth_is_posted_before_any_poll_and_after_each() {
-    let (device, mut attr) = (in_turn(), QpAttr::default());
+    let (device, mut attr) = (in_turn(), default_attr());
     (attr.rx_depth, attr.rnr_retry) = (300, 0);
     let [mut a, mut b] = [0; 2].map(|_| device().qp_open(&attr).unwrap());
     let route = a.route_alloc(&b.addr()).unwrap();
@@ -99,7 +100,7 @@ fn both_ends_must_agree_on_unsolicited_writes() {
         let device = in_turn();
         let devices = [device(), device()];
         let [mut a, mut b] = [0, 1].map(|end| {
-            let attr = QpAttr::default().unsolicited_write_recv(switches[end]);
+            let attr = default_attr().unsolicited_write_recv(switches[end]);
             devices[end].qp_open(&attr).unwrap()
         });
         let offered = devices[0].attr().caps;
@@ -122,7 +123,7 @@ fn both_ends_must_agree_on_unsolicited_writes() {
 
 #[test]
 fn an_overrun_by_unsolicited_writes_is_reported_once_and_fails_all_requests() {
-    let (device, mut attr) = (in_turn(), QpAttr::default());
+    let (device, mut attr) = (in_turn(), default_attr());
     (attr.tx_depth, attr.rx_depth, attr.unsolicited_write_recv) = (8, 8, true);
     attr.cq_depth = 8;
     let devices = [device(), device()];
@@ -132,7 +133,8 @@ fn an_overrun_by_unsolicited_writes_is_reported_once_and_fails_all_requests() {
     }
     let (route, back) = (a.route_alloc(&b.addr()).unwrap(), b.route_alloc(&a.addr()).unwrap());
     let ((local, _, _here), (_, to, _there)) = (word(&devices[0]), word(&devices[1]));
-    for _ in 0..320 {
+    // The 32 entries are left in a phase in which none looks ready.
+    for _ in 0..300 {
         a.write(&route, local, to, Some(1), 0).unwrap();
         assert_eq!(outcome(&mut a), Ok(()));
     }
@@ -151,11 +153,42 @@ fn an_overrun_by_unsolicited_writes_is_reported_once_and_fails_all_requests() {
     );
 }
 
+/// Only a WQE of 128 bytes takes the bytes of a write along, and there are half as many of those.
+#[test]
+#[allow(unsafe_code)]
+fn wide_wqes_halve_the_depth_and_carry_every_length() {
+    let device = in_turn()();
+    let adapter = device.attr().adapter.clone().unwrap();
+    let has_wide = adapter.wide_inline_size > 0;
+    let mut qp = device.qp_open(&default_attr().wide_wqes(true)).unwrap();
+    let route = qp.route_alloc(&qp.addr()).unwrap();
+    let bytes = Vec::from_iter(1..=100);
+    let target = vec![0_u8; bytes.len() + 1].leak().as_mut_ptr();
+    // SAFETY: the memory is leaked, and is read only between writes.
+    let keys = device.register(unsafe { Memory::new(target, 101, Access::REMOTE_WRITE) }).unwrap();
+    let to = Remote { addr: target.addr() as u64, key: keys.rkey() };
+    for len in 0..=bytes.len() {
+        qp.send(&route, Outgoing::new(len), |mut to| to.put_all(&bytes[..len])).unwrap();
+        let polled = poll_until(&mut qp, |polled| polled.arrivals + polled.results.len() == 2);
+        assert_eq!(polled.last, bytes[..len]);
+        if qp.caps().rdma_write {
+            qp.write_copy(&route, len, to, None, 0, |mut to| to.put_all(&bytes[..len])).unwrap();
+            assert_eq!(outcome(&mut qp), Ok(()));
+            // SAFETY: the write has completed.
+            let written = unsafe { Reader::from_raw(target, len + 1) }.to_vec();
+            assert_eq!(written, [&bytes[..len], &[0]].concat());
+        }
+    }
+    let posts = std::iter::repeat_with(|| qp.send(&route, Outgoing::default(), |_| ()));
+    let depth = posts.take_while(Result::is_ok).count();
+    assert_eq!(depth, adapter.max_tx_depth / if has_wide { 2 } else { 1 });
+}
+
 #[test]
 fn every_adapter_of_this_host_is_local() {
     let devices = devices();
     for other in &devices {
-        let addr = other.qp_open(&QpAttr::default()).unwrap().addr();
+        let addr = other.qp_open(&default_attr()).unwrap().addr();
         assert_eq!(addr.gid, other.attr().adapter.as_ref().unwrap().gid);
         assert!(devices[0].is_local(&addr) && !devices[0].is_local(&Addr { gid: [9; 16], ..addr }));
     }
@@ -182,7 +215,7 @@ fn a_dmabuf_is_reached_through_its_descriptor() {
     );
     let Ok(registration) = registration else { return };
 
-    let mut qp = device.qp_open(&QpAttr::default()).unwrap();
+    let mut qp = device.qp_open(&default_attr()).unwrap();
     let route = qp.route_alloc(&qp.addr()).unwrap();
     // SAFETY: the file outlives the request, and nothing writes it.
     let tail = Some(unsafe { Sge::new(name.wrapping_add(100), 1000, registration.lkey()) });
@@ -194,7 +227,7 @@ fn a_dmabuf_is_reached_through_its_descriptor() {
 /// The conformance suite also accepts a device that cannot.
 #[test]
 fn a_datagram_queue_pair_can_sleep() {
-    let attr = QpAttr::default().kind(QpKind::Datagram).may_sleep(true);
+    let attr = default_attr().kind(QpKind::Datagram).may_sleep(true);
     let mut qp = in_turn()().qp_open(&attr).unwrap();
     assert!(qp.arm() && qp.wait_handle().is_some());
 }

@@ -1,12 +1,13 @@
 //! Datagram queue pairs. These checks never outrun the posted receives, so nothing is lost.
 
+use super::default_attr;
 use super::node::{Job, Node};
 use super::rig::{Rig, assert_received, pattern, quiesce};
 use super::sleep::wake_a_reader;
 use efa_device::{Access, Fault, QpAttr, QpKind};
 
 fn datagram() -> QpAttr {
-    QpAttr::default().kind(QpKind::Datagram).tx_depth(16).rx_depth(64)
+    default_attr().kind(QpKind::Datagram).tx_depth(16).rx_depth(64)
 }
 
 /// Every length arrives without the device's own header, and one byte more is refused.

@@ -1,9 +1,10 @@
 //! Opening and closing devices, queue pairs and routes.
 
+use super::default_attr;
 use super::node::Node;
 use super::queues::flood;
 use super::rig::{Rig, assert_received, linger, quiesce, repeat, shallow, until};
-use efa_device::{Access, Error, Fault, Qp, QpAttr};
+use efa_device::{Access, Error, Fault, Qp};
 
 /// Capabilities agree and are coherent, addresses are distinct, and the clock moves.
 pub fn it_describes_itself(rig: &Rig) {
@@ -36,7 +37,7 @@ pub fn it_outlives_its_device(rig: &Rig) {
 
 /// What was posted goes out after the release, and the peer can be routed to again.
 pub fn a_released_route_still_delivers(rig: &Rig) {
-    let attr = QpAttr::default().rnr_retry(7);
+    let attr = default_attr().rnr_retry(7);
     let (mut a, mut b, mut other) = (rig.node(&attr), rig.node(&attr), rig.node(&attr));
     let sent: Vec<_> = (0..20).map(|round| [round]).collect();
     for bytes in &sent {
@@ -70,7 +71,7 @@ pub fn routes_to_one_peer_are_independent(rig: &Rig) {
 
 /// A closed peer's packets still arrive, sends to it fail, and other peers are not affected.
 pub fn a_closed_peer_is_noticed(rig: &Rig) {
-    let (mut a, mut b) = rig.pair(&QpAttr::default());
+    let (mut a, mut b) = rig.pair(&default_attr());
     let closed = b.addr();
     b.connect(&a.addr());
     b.send(0, b"last words");

@@ -16,7 +16,7 @@ pub mod rdma;
 mod rig;
 pub mod sleep;
 
-pub use rig::Rig;
+pub use rig::{Rig, default_attr};
 
 /// Makes a module `$name` with one `#[test]` for each check.
 ///

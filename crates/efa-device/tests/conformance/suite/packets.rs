@@ -1,12 +1,13 @@
 //! A packet arrives whole, and says where it came from.
 
+use super::default_attr;
 use super::node::{Job, Node};
 use super::rig::{Rig, assert_received, pattern, quiesce, shallow};
 use efa_device::{Access, Fault, Outgoing, PostError, Qp, QpAttr};
 
 /// Every length from none to the longest, with headers of many lengths.
 pub fn every_size_arrives_intact(rig: &Rig) {
-    let (mut a, mut b) = rig.pair(&QpAttr::default());
+    let (mut a, mut b) = rig.pair(&default_attr());
     let source = pattern(0, a.caps.packet_size + 251);
     let sent: Vec<_> = (0..=a.caps.packet_size).map(|len| &source[len % 251..][..len]).collect();
     for batch in sent.chunks(2048) {
@@ -19,7 +20,7 @@ pub fn every_size_arrives_intact(rig: &Rig) {
 
 /// A packet past `packet_size` fails, and the next one does not.
 pub fn one_byte_too_many_is_refused(rig: &Rig) {
-    let (mut a, mut b) = rig.pair(&QpAttr::default());
+    let (mut a, mut b) = rig.pair(&default_attr());
     let token = a.send(0, &pattern(0, a.caps.packet_size + 1));
     a.send(0, b"next");
     quiesce(&mut [&mut a, &mut b]);
@@ -110,7 +111,7 @@ pub fn it_reaches_itself(rig: &Rig) {
 /// Each packet names its sender, whether or not the receiver has a route back. The log checks that
 /// a peer_hint is only ever shown to the sender that it was left for.
 pub fn origins_and_peer_hints_tell_peers_apart(rig: &Rig) {
-    let (shared, attr) = (rig.device(), QpAttr::default());
+    let (shared, attr) = (rig.device(), default_attr());
     let mut hub = rig.node(&attr);
     let sibling = || Node::construct(&*shared, &attr);
     let mut peers = [sibling(), sibling(), rig.node(&attr)];
@@ -148,7 +149,7 @@ pub fn many_peers_all_talk(rig: &Rig) {
 
 /// Immediate data arrives even if it is 0 or the packet is empty. A plain packet has none.
 pub fn an_immediate_travels_with_its_packet(rig: &Rig) {
-    send_immediates(rig, &QpAttr::default());
+    send_immediates(rig, &default_attr());
 }
 
 pub(super) fn send_immediates(rig: &Rig, attr: &QpAttr) {

@@ -1,8 +1,9 @@
 //! Full queues slow a sender down, and lose nothing.
 
+use super::default_attr;
 use super::node::Node;
 use super::rig::{Rig, assert_received, linger, pattern, quiesce, repeat, shallow, until};
-use efa_device::{Qp, QpAttr};
+use efa_device::Qp;
 
 /// Queues more packets than any shallow queue holds, mostly short ones.
 pub(super) fn flood(node: &mut Node, seed: u64) -> Vec<Vec<u8>> {
@@ -67,7 +68,7 @@ pub fn a_full_route_holds_up_no_other(rig: &Rig) {
 
 /// A send finishes, under its own token, although its receiver has not polled.
 pub fn tokens_come_back(rig: &Rig) {
-    let (mut a, mut b) = rig.pair(&QpAttr::default());
+    let (mut a, mut b) = rig.pair(&default_attr());
     let mut tokens = [0; 8].map(|_| a.send(0, b"same"));
     until(&mut [&mut a], |a| a[0].is_idle());
     tokens.sort_unstable();
@@ -78,7 +79,7 @@ pub fn tokens_come_back(rig: &Rig) {
 /// One poll does not take a whole backlog, and the next ones go on with it.
 pub fn a_poll_is_bounded(rig: &Rig) {
     const SENT: usize = 250;
-    let (mut a, mut b) = rig.pair(&QpAttr::default());
+    let (mut a, mut b) = rig.pair(&default_attr());
     (0..SENT).for_each(|_| _ = a.send(0, b"x"));
     until(&mut [&mut a], |a| a[0].is_idle() || a[0].rnrs > 10 * SENT);
     repeat(|| {

@@ -39,9 +39,15 @@ impl Rig {
     }
 }
 
+/// The default attributes, but for the data path, which a run chooses as a program's user would.
+pub fn default_attr() -> QpAttr {
+    let is_off = std::env::var("FI_EFA_USE_DATA_PATH_DIRECT").is_ok_and(|value| value == "0");
+    QpAttr::default().data_path_direct(!is_off)
+}
+
 /// Queues short enough to fill.
 pub(super) fn shallow() -> QpAttr {
-    QpAttr::default().tx_depth(16).rx_depth(16)
+    default_attr().tx_depth(16).rx_depth(16)
 }
 
 /// `len` bytes that differ from those of any other `seed`.

@@ -4,6 +4,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::default_attr;
 use super::node::Node;
 use super::queues::flood;
 use super::rig::{DEADLINE, Rig, assert_received, repeat, shallow, until};
@@ -60,7 +61,7 @@ pub fn arming_needs_may_sleep(rig: &Rig) {
 
 /// A new peer and later packets wake a reader, which is not woken repeatedly with nothing to poll.
 pub fn a_reader_is_woken(rig: &Rig) {
-    wake_a_reader(rig, &QpAttr::default());
+    wake_a_reader(rig, &default_attr());
 }
 
 pub(super) fn wake_a_reader(rig: &Rig, attr: &QpAttr) {
