@@ -75,10 +75,10 @@ impl Programs {
         };
         if let (Test::Instructions(operation), Peer::Stock(fabric)) = (point.test, point.peer) {
             let (fabric, operation) = match (side, operation) {
-                (Side::Ours, _) => ("efa", operation),
+                (Side::Ours, "pages") => ("efa", operation),
                 // The peer provider has no paged write, and so would write each page.
                 (Side::Peer, "pages") => (fabric, "write"),
-                (Side::Peer, _) => (fabric, operation),
+                _ => (fabric, operation),
             };
             let count = Count { provider, fabric, path: Path::Emulated, operation };
             return Sample::new(count.take(self.workspace, &self.dist, &self.libfabric)?.into());

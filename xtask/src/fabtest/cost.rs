@@ -12,17 +12,21 @@ use crate::process::{CASE, capture};
 use crate::workspace::Workspace;
 use crate::{cc, install};
 
-/// The path, an operation of cost.c, and the most instructions that it may take.
-const LIMITS: [(Path, &str, u32); 4] = [
-    (Path::Emulated, "send", 700),
-    (Path::Emulated, "write", 476),
-    (Path::Shm, "send", 505),
-    (Path::Emulated, "pages", 432),
+/// The path, the fabric, an operation of cost.c, and the most instructions that it may take.
+const LIMITS: [(Path, &str, &str, u32); 5] = [
+    (Path::Emulated, "efa", "send", 700),
+    (Path::Emulated, "efa", "write", 476),
+    (Path::Emulated, "efa-direct", "write", 600),
+    (Path::Shm, "efa", "send", 505),
+    (Path::Emulated, "efa", "pages", 432),
 ];
 
+/// How many operations cost.py counts.
+const OPERATIONS: u32 = 8192;
+
 /// How the names of shared objects begin.
-const EMULATOR: &str = "libefa-emu";
 const OURS: &str = "libefa-fi";
+const RDMA_CORE: [&str; 2] = ["libefa.so", "libibverbs.so"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Path {
@@ -41,9 +45,9 @@ pub struct Count {
 
 pub(super) fn cases(fixture: &'static Fixture) -> Result<Vec<Case>> {
     let Fixture { workspace, dist, libfabrics: [_, recent], .. } = fixture;
-    let case = |(path, operation, limit)| {
-        let count = Count { provider: Provider::Ours, fabric: "efa", path, operation };
-        let name = format!("cost {path:?} {operation}").to_lowercase();
+    let case = |(path, fabric, operation, limit)| {
+        let count = Count { provider: Provider::Ours, fabric, path, operation };
+        let name = format!("cost {path:?} {fabric} {operation}").to_lowercase();
         // Work that goes by the clock would weigh more in a run that shares its core.
         Case::exclusive(Case::new(name, move || {
             let total = count.take(workspace, dist, recent)?;
@@ -63,35 +67,44 @@ impl Count {
             Path::Shm => on.command("env")?,
             Path::Emulated => {
                 let rails = if self.operation == "pages" { 4 } else { 1 };
-                let mut emu = emu_on(on, dist, &format!("--adapters {rails} -- env"))?;
+                let mut emu = emu_on(on, dist, &format!("--adapters {rails} --stats -- env"))?;
                 emu.arg("FI_EFA_ENABLE_SHM_TRANSFER=0");
                 emu
             }
         };
         run.arg(self.provider.assignment(dist));
-        run.arg("python3").arg(workspace.root().join("benches/peerbench/cost.py"));
+        run.args(["sh", "-c", r#""$@" 2>&1"#, "sh", "python3"])
+            .arg(workspace.root().join("benches/peerbench/cost.py"));
         run.arg(cc::benchmark(workspace, "cost")?).args(["efa", self.fabric, self.operation]);
         self.total(&capture(&mut run, CASE)?)
     }
 
-    /// Of cost.py's figures, all but the program's own and the emulator's.
+    /// Adds up cost.py's figures but for the program's own. The emulator's counts precede them.
     fn total(self, output: &str) -> Result<u32> {
-        let mut objects: BTreeMap<String, u32> = serde_json::from_str(output)?;
+        let figures = output.lines().last().unwrap_or_default();
+        let mut objects: BTreeMap<String, u32> = serde_json::from_str(figures)?;
         let ran = |name| objects.keys().any(|object| object.starts_with(name));
         ensure!(ran(OURS) == matches!(self.provider, Provider::Ours), "another provider ran");
-        ensure!(ran(EMULATOR) == (self.path == Path::Emulated), "it took another path");
-        objects.retain(|name, _| name != "cost" && !name.starts_with(EMULATOR));
+        ensure!(!RDMA_CORE.into_iter().any(ran), "it did not use the direct data path");
+        let counter = if self.operation == "send" { "sends=" } else { "writes=" };
+        let requests = output.split(' ').find_map(|it| it.strip_prefix(counter)?.parse().ok());
+        let used_adapter = requests.is_some_and(|count: u32| count >= OPERATIONS);
+        ensure!(used_adapter == (self.path == Path::Emulated), "it took another path");
+        objects.remove("cost");
         Ok(objects.values().sum())
     }
 }
 
 #[test]
 fn the_total_is_the_providers_and_libcs_on_the_path_that_was_meant() {
-    let output = r#"{"cost":50,"libefa-fi.so":600,"libc.so.6":40,"libefa-emu.so":900}"#;
+    let output = r#"efa-emu[7]: stats sends=24576 reads=0 writes=0 bytes=0
+{"cost":50,"libefa-fi.so":600,"libc.so.6":40}"#;
     let count =
         Count { provider: Provider::Ours, fabric: "efa", path: Path::Emulated, operation: "send" };
     assert_eq!(count.total(output).unwrap(), 640);
     assert!(Count { path: Path::Shm, ..count }.total(output).is_err());
     assert!(Count { provider: Provider::Stock, ..count }.total(output).is_err());
+    assert!(Count { operation: "write", ..count }.total(output).is_err());
+    assert!(count.total(&output.replace("libc.so", "libefa.so")).is_err());
     assert!(count.total("{}").is_err());
 }

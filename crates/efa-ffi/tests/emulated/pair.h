@@ -18,7 +18,7 @@ static int g_out_registrations, g_in_registrations;
 
 void *ibv_reg_mr_iova2(void *pd, void *at, size_t len, uint64_t iova, unsigned access)
 {
-	__typeof__(ibv_reg_mr_iova2) *real = dlsym(RTLD_NEXT, __func__);
+	__typeof__(ibv_reg_mr_iova2) *real = dlsym(dlopen("libibverbs.so.1", RTLD_LAZY), __func__);
 
 	g_out_registrations += at == g_out;
 	g_in_registrations += at == g_in;

@@ -8,15 +8,23 @@
 #include "pair.h"
 #include "round.h"
 
-/* Registers until the adapter refuses. The regions last as long as the process. */
-static void exhaust_registrations(void)
-{
-	static char byte;
-	struct fid_mr *mr;
-	int count = 0;
+#include <dlfcn.h>
+#include <errno.h>
 
-	while (!fi_mr_reg(g_side.rig.domain, &byte, 1, FI_SEND, 0, 0, 0, &mr, NULL))
-		TRUE(++count < 1 << 20);
+static bool g_is_exhausted;
+
+/* Either provider registers through one of these. Really using up the adapter's keys is slow. */
+void *ibv_reg_mr_iova2(void *pd, void *at, size_t len, uint64_t iova, unsigned access)
+{
+	__typeof__(ibv_reg_mr_iova2) *real = dlsym(dlopen("libibverbs.so.1", RTLD_LAZY), __func__);
+
+	errno = ENOMEM;
+	return g_is_exhausted ? NULL : real(pd, at, len, iova, access);
+}
+
+void *ibv_reg_mr(void *pd, void *at, size_t len, int access)
+{
+	return ibv_reg_mr_iova2(pd, at, len, (uintptr_t)at, access);
 }
 
 static void play(const char *option)
@@ -26,8 +34,7 @@ static void play(const char *option)
 	directions_initialize(MAX_RTM_HEADER, FI_SEND, FI_RECV);
 	/* Before any handshake, so that requests carry the raw address. */
 	round_play((struct round){ .kind = TAGGED, .sends = is_first, .receives = !is_first });
-	if (is_exhausted && !is_first)
-		exhaust_registrations();
+	g_is_exhausted = is_exhausted && !is_first;
 	for (unsigned kind = 0; kind < KINDS; kind++)
 		round_play((struct round){
 			.kind = kind, .sends = true, .receives = true, .is_exhausted = is_exhausted });
