@@ -16,7 +16,9 @@ mod interop;
 pub mod mpi;
 mod options;
 mod peerbench;
+mod perftest;
 mod plain_install;
+mod profiles;
 pub mod rust;
 mod scale;
 pub mod soft_roce;
@@ -106,6 +108,8 @@ const LISTS: &[(&str, List)] = &[
     ("libibverbs", |fixture| {
         on_libibverbs(fixture, &[(c::cases, "c emulated"), (options::cases, "ours")])
     }),
+    ("profiles", profiles::cases),
+    ("perftest", perftest::cases),
 ];
 
 /// The rest of the C cases on emulated adapters, with the direct data path off.

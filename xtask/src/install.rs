@@ -47,7 +47,8 @@ pub const MPICH: Conda =
 /// Installs ahead of time what the cases of `cargo xtask fabtest` would install one by one.
 pub fn for_fabtest(workspace: &Workspace) -> Result<()> {
     let conda = [PEERS, OPEN_MPI].map(|conda| conda.prefix(workspace).map(drop));
-    [debian(), autoconf(), valgrind(), unshare().map(drop)].into_iter().chain(conda).collect()
+    let system = [debian(), autoconf(), valgrind(), adapter_tools(), unshare().map(drop)];
+    system.into_iter().chain(conda).collect()
 }
 
 pub fn debian() -> Result<()> {
@@ -61,6 +62,16 @@ pub fn autoconf() -> Result<()> {
         ("pkgconf", &["pkg-config", "--version"]),
         ("make", &["make", "--version"]),
         ("g++", &["c++", "--version"]),
+    ])
+}
+
+/// What people inspect and measure an adapter with.
+pub fn adapter_tools() -> Result<()> {
+    install(&[
+        ("ibverbs-utils", &["sh", "-c", "command -v ibv_devinfo"]),
+        ("ibverbs-providers", &["sh", "-c", "/sbin/ldconfig -p | grep libefa.so"]),
+        ("hwloc-nox", &["lstopo-no-graphics", "--version"]),
+        ("perftest", &["sh", "-c", "command -v ib_send_bw"]),
     ])
 }
 

@@ -116,12 +116,9 @@ impl Profile {
             Self::Write => write,
             Self::P4d => AdapterSpec { rdma_read: true, ..none },
             Self::P5 => AdapterSpec { part_id: 0xefa1, data_polling_128: true, ..write },
-            Self::P5en => AdapterSpec {
-                cq_with_ext_mem: true,
-                data_polling_128: true,
-                link_gbps: 200,
-                ..write
-            },
+            Self::P5en => {
+                AdapterSpec { cq_with_ext_mem: true, comp_cntr: true, link_gbps: 200, ..write }
+            }
             Self::P6 => AdapterSpec {
                 part_id: 0xefa3,
                 cq_with_ext_mem: true,
@@ -132,7 +129,7 @@ impl Profile {
                 link_gbps: 400,
                 ..write
             },
-            Self::Hpc7a => AdapterSpec { part_id: 0xefa1, link_gbps: 200, ..write },
+            Self::Hpc7a => AdapterSpec { part_id: 0xefa1, link_gbps: 150, ..write },
         }
     }
 }

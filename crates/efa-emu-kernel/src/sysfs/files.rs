@@ -103,10 +103,12 @@ fn add_adapter(tree: &mut Tree, function: &Function, adapter: u8, link_gbps: u32
         tree.link(format!("{member}/device"), &directory);
         tree.link(format!("sys/class/{class}/{name}"), &member);
     };
-    let lanes = match link_gbps {
-        400.. => "8X HDR",
-        200.. => "4X HDR",
-        _ => "4X EDR",
+    // The driver rounds down to a rate that InfiniBand has.
+    let rate = match link_gbps {
+        400.. => "400 Gb/sec (8X HDR)",
+        200.. => "200 Gb/sec (4X HDR)",
+        120.. => "120 Gb/sec (12X FDR10)",
+        _ => "100 Gb/sec (4X EDR)",
     };
     let device: [(_, &str); _] = [
         ("node_type", &format!("{NODE_TYPE}: unspecified")),
@@ -115,7 +117,7 @@ fn add_adapter(tree: &mut Tree, function: &Function, adapter: u8, link_gbps: u32
         ("ports/1/state", "4: ACTIVE"),
         ("ports/1/phys_state", "5: LinkUp"),
         ("ports/1/link_layer", "Unknown"),
-        ("ports/1/rate", &format!("{link_gbps} Gb/sec ({lanes})")),
+        ("ports/1/rate", rate),
         ("ports/1/lid", "0x0"),
         ("ports/1/lid_mask_count", "1"),
         ("ports/1/gids/0", ""),
