@@ -123,6 +123,8 @@ pub struct Memory {
 pub struct CqAttr {
     /// The number of entries in each of its rings.
     pub entries: u32,
+    /// The bytes of a CQE.
+    pub entry_len: u32,
     /// CQEs give the GID of a sender that has no address handle.
     pub with_sgid: bool,
     /// What an event on the completion channel consists of, if there is a channel.

@@ -21,6 +21,7 @@ const CMD_SN_SHIFT: u32 = 29;
 pub struct Cq {
     memory: CqMemory,
     entries: u32,
+    entry_len: usize,
     with_sgid: bool,
     /// How many CQEs each sub-CQ has been given.
     produced: Vec<Cell<u32>>,
@@ -48,8 +49,11 @@ impl Cq {
             && (spec.cq_with_ext_mem || attr.memory.is_none());
         ensure(is_supported, Errno::OPNOTSUPP)?;
         ensure(attr.entries.is_power_of_two() && attr.entries <= limits::CQE, Errno::INVAL)?;
+        // Without room for a GID, a CQE may be its first half alone.
+        let entry_len = attr.entry_len as usize;
+        ensure(entry_len == CQE_LEN || entry_len == CQE_LEN / 2 && !attr.with_sgid, Errno::INVAL)?;
         let produced = vec![Cell::new(0); limits::sub_cqs(spec).into()];
-        let len = attr.entries as usize * CQE_LEN * produced.len();
+        let len = attr.entries as usize * entry_len * produced.len();
         let memory = match attr.memory {
             Some(memory) => {
                 let pages = len.next_multiple_of(rustix::param::page_size()) as u64;
@@ -71,7 +75,8 @@ impl Cq {
             })
         };
         let channel = attr.event.map(channel).transpose()?;
-        Ok(Self { memory, entries: attr.entries, with_sgid: attr.with_sgid, produced, channel })
+        let CqAttr { entries, with_sgid, .. } = *attr;
+        Ok(Self { memory, entries, entry_len, with_sgid, produced, channel })
     }
 
     pub fn info(&self, handle: u32) -> CqInfo {
@@ -93,7 +98,8 @@ impl Cq {
         let index = self.produced[sub_cq].replace(self.produced[sub_cq].get().wrapping_add(1));
         // The first pass through the zeroed ring has the phase 1.
         let bytes = cqe.to_bytes(qpn, index & self.entries == 0, self.with_sgid);
-        let at = (sub_cq * self.entries as usize + (index % self.entries) as usize) * CQE_LEN;
+        let bytes = &bytes[..self.entry_len];
+        let at = (sub_cq * self.entries as usize + (index % self.entries) as usize) * bytes.len();
         match &self.memory {
             CqMemory::Driver(ring) => {
                 for (word, bytes) in ring.words()[at / 4..].iter().zip(bytes.as_chunks().0).rev() {

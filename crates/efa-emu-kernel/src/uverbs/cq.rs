@@ -63,7 +63,7 @@ pub fn create(call: &mut Call<'_>) -> Result<()> {
     let (attrs, efa) = (&call.attrs, call.attrs.input::<EfaCreateCq>(UHW_IN)?);
     ensure(!attrs.has(FLAGS) && !attrs.has(BUFFER_VA), Errno::OPNOTSUPP)?;
     let sub_cqs = limits::sub_cqs(&call.options.profile.adapter());
-    ensure((efa.comp_mask, efa.entry_size, efa.num_sub_cqs) == (0, 32, sub_cqs), Errno::INVAL)?;
+    ensure((efa.comp_mask, efa.num_sub_cqs) == (0, sub_cqs), Errno::INVAL)?;
     let fd = |id| attrs.handle(id).ok().map(|number| attrs.fd(number)).transpose();
     let dmabuf = fd(BUFFER_FD)?;
     let pipe = fd(COMP_CHANNEL)?.map(|channel| reopen(channel, libc::O_NONBLOCK)).transpose()?;
@@ -77,6 +77,7 @@ pub fn create(call: &mut Call<'_>) -> Result<()> {
     let entries: u32 = attrs.input(CQE)?;
     let attr = CqAttr {
         entries,
+        entry_len: efa.entry_size,
         with_sgid: efa.flags & WITH_SGID != 0,
         event: pipe.as_ref().map(|_| attrs.input(USER_HANDLE)).transpose()?,
         memory: dmabuf.map(memory).transpose()?,
