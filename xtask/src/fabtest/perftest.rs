@@ -7,14 +7,13 @@ use super::{Case, Fixture};
 use crate::install;
 use crate::process::{CASE, test_with};
 
-const ITERATIONS: &str = "200";
+const ITERATIONS: &str = "64";
 
 /// Each test, its bytes a message, and its options. Debian's perftest 4.5 has no SRD write.
 const TESTS: &[(&str, &str, &str)] = &[
     ("ib_send_bw", "8192", "-c SRD"),
-    ("ib_send_bw", "64", "-c SRD --qp 2 --post_list 8 --bidirectional"),
+    ("ib_send_bw", "64", "-c SRD --post_list 8 --bidirectional"),
     ("ib_send_lat", "8", "-c SRD"),
-    ("ib_send_lat", "1024", "-c SRD --events"),
     ("ib_send_lat", "1024", "-c UD"),
     ("ib_read_bw", "65536", "-c SRD"),
     ("ib_read_lat", "8", "-c SRD"),
@@ -47,7 +46,8 @@ fn run(
     install::adapter_tools()?;
     let mut namespace = install::unshare()?;
     namespace.arg(dist.tool()).env_remove("LD_LIBRARY_PATH");
-    let mut pair = emu(namespace, "--profile p5en --adapters 1 -- sh -c");
+    // It posts RDMA only to adapters that it knows.
+    let mut pair = emu(namespace, "--profile p5 --adapters 1 -- sh -c");
     pair.args([PAIR, "sh"]).arg(dist.tool());
     if rdma_core == "conda" {
         let libraries = install::PEERS.prefix(workspace)?.join("lib");

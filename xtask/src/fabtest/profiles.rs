@@ -143,9 +143,9 @@ fn builds(fixture: &Fixture, conda: Conda, program: &str) -> Result<[PathBuf; 2]
     Ok([program.into(), conda.prefix(fixture.workspace)?.join("bin").join(program)])
 }
 
-fn files(Fixture { moved, .. }: &Fixture) -> Result<()> {
-    let mut shell = emu(Command::new(moved.tool()), "--profile p6 --host 5 -- sh -c");
-    shell.args([FILES, "sh"]).arg(moved.tool()).env("TMPDIR", "/nonexistent");
+fn files(Fixture { dist, .. }: &Fixture) -> Result<()> {
+    let mut shell = emu(Command::new(dist.tool()), "--profile p6 --host 5 -- sh -c");
+    shell.args([FILES, "sh"]).arg(dist.tool()).env("TMPDIR", "/nonexistent");
     test_with(&mut shell, CASE, |output| {
         ensure!(output == FILES_SAY, "it should say\n{FILES_SAY}");
         Ok(())
@@ -253,12 +253,11 @@ fn fi_info(Fixture { dist, libfabrics, .. }: &Fixture, machine: &Machine) -> Res
 }
 
 fn name_and_address(nic: &str) -> Option<(String, String)> {
-    let text = |name: &str| nic.split_once(&format!(" {name}: "))?.1.lines().next();
-    let number = |name| u16::from_str_radix(text(name)?, 16).ok();
+    let value = |text: &str, name: &str| Some(text.split_once(name)?.1.lines().next()?.to_owned());
+    let pci = nic.split_once("fi_pci_attr:")?.1;
+    let number = |name| value(pci, name)?.parse::<u16>().ok();
     let [domain, bus, device, function] =
-        ["domain_id", "bus_id", "device_id", "function_id"].map(number);
-    Some((
-        text("name")?.into(),
-        format!("{:04x}:{:02x}:{:02x}.{}", domain?, bus?, device?, function?),
-    ))
+        ["domain_id: ", "bus_id: ", "device_id: ", "function_id: "].map(number);
+    let address = format!("{:04x}:{:02x}:{:02x}.{}", domain?, bus?, device?, function?);
+    Some((value(nic, "name: ")?, address))
 }
