@@ -8,6 +8,7 @@ mod defaults;
 pub mod emulated;
 mod emulator;
 mod examples;
+mod gda;
 mod header;
 mod hmem;
 mod hosting;
@@ -94,6 +95,7 @@ const LISTS: &[(&str, List)] = &[
     ("c", c::cases),
     ("defaults", defaults::cases),
     ("control", |fixture| control::cases(fixture, false)),
+    ("gda", gda::cases),
     ("header", header::cases),
     ("hosting", hosting::cases),
     ("hmem", hmem::cases),

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use crate::{Flags, Waiter};
+use efa_device::CntrOps;
+
+use crate::{Error, Flags, Waiter};
 
 /// Counts the successes and failures of any number of endpoints. Clones share one counter.
 ///
@@ -29,6 +31,25 @@ impl Cntr {
         .union(Flags::WRITE)
         .union(Flags::REMOTE_READ)
         .union(Flags::REMOTE_WRITE);
+
+    /// Returns the work requests that a hardware counter of these `kinds` counts.
+    ///
+    /// # Errors
+    /// `kinds` is not within [`KINDS`](Self::KINDS).
+    pub fn ops_of(kinds: Flags) -> Result<CntrOps, Error> {
+        if !Self::KINDS.contains(kinds) {
+            return Err(Error::invalid(format!("{:?} cannot be counted", kinds - Self::KINDS)));
+        }
+        let pairs = [
+            (Flags::SEND, CntrOps::SEND),
+            (Flags::RECV, CntrOps::RECV),
+            (Flags::READ, CntrOps::READ),
+            (Flags::WRITE, CntrOps::WRITE),
+            (Flags::REMOTE_READ, CntrOps::REMOTE_READ),
+            (Flags::REMOTE_WRITE, CntrOps::REMOTE_WRITE),
+        ];
+        Ok(pairs.into_iter().filter(|&(kind, _)| kinds.contains(kind)).map(|(_, op)| op).collect())
+    }
 
     /// Opens a counter at zero.
     pub fn open() -> Self {

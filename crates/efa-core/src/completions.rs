@@ -274,6 +274,13 @@ impl Completions {
         self.reads_since_progress == 0
     }
 
+    /// Whether a success of `side` may go straight to its reader: no entry is ahead of it, and no
+    /// counter or blocked thread needs to see it.
+    #[inline]
+    pub fn can_be_bypassed(&self, side: Side) -> bool {
+        self.ready(side) == 0 && self.counted.is_empty() && self.waiters.is_empty()
+    }
+
     /// Returns how many completions of `side` are unread.
     #[inline]
     pub fn ready(&self, side: Side) -> usize {

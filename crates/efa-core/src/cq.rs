@@ -197,10 +197,12 @@ impl<S: CqSource<Completion = CqEntry>> Cq<S> {
         let ([(_, side, only)], true) = (&mut self.bound[..], self.pending.is_empty()) else {
             return self.read_any(entries, sources);
         };
+        let wants_source = !sources.is_empty();
         let (room, mut output) = (entries.len(), Output { entries, sources, count: 0 });
-        only.drain(
+        only.drain_with(
             *side,
             room,
+            wants_source,
             #[inline(always)]
             |entry| output.take(entry, &mut self.pending),
         );
@@ -270,6 +272,18 @@ pub trait CqSource {
         max: usize,
         take: impl FnMut(Self::Completion) -> ControlFlow<()>,
     );
+
+    /// [`drain`](Self::drain), which may leave out each completion's source unless `wants_source`.
+    #[inline(always)]
+    fn drain_with(
+        &mut self,
+        side: Side,
+        max: usize,
+        _wants_source: bool,
+        take: impl FnMut(Self::Completion) -> ControlFlow<()>,
+    ) {
+        self.drain(side, max, take);
+    }
 
     /// Arms the endpoint, and returns how long the caller may sleep on its wait handles and
     /// `notifier` without missing a completion of `side` or a timer. Zero means "poll again".

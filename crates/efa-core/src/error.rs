@@ -31,9 +31,10 @@ pub enum Error {
         limit: usize,
     },
     /// The receive buffer was filled, and the rest of the message dropped.
-    #[error("the message is {overflow} bytes longer than the receive buffer")]
+    #[error("the message is {}longer than the receive buffer", by_bytes(*overflow))]
     Truncated {
-        /// How many bytes were dropped.
+        /// How many bytes were dropped. It is 0 if an adapter refused the whole message, because
+        /// the adapter does not report its length. The buffer's contents are then undefined.
         overflow: usize,
     },
     /// The receive was cancelled before a message matched it.
@@ -57,6 +58,10 @@ pub enum Error {
     /// The device or the operating system returned an error.
     #[error(transparent)]
     Device(Arc<efa_device::Error>),
+}
+
+fn by_bytes(count: usize) -> String {
+    if count == 0 { String::new() } else { format!("{count} bytes ") }
 }
 
 impl Error {

@@ -17,7 +17,7 @@ pub use crate::completions::{Completions, Expectation};
 pub use crate::mem::mr_guard::MrGuard;
 pub use crate::mem::pinned::Pinned;
 pub use crate::op::{IovList, Iovs};
-pub use crate::raw_endpoint::{Linger, RawEndpoint};
+pub use crate::raw_endpoint::{Linger, PortWait, RawEndpoint};
 pub use crate::safe::SafeEp;
 pub use crate::safe::inflight_bufs::InflightBufs;
 pub use crate::settings::{parse_size, parse_time};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use efa_device::internal::Port;
+use efa_device::internal::{DirectPort, Port};
 
 use crate::{CqEntry, CqSource, Error, Settings};
 
@@ -24,6 +24,42 @@ pub trait RawEndpoint: CqSource<Completion = CqEntry> {
     /// Cancels one receive or expectation whose context `key_of` maps to `key`, if there is one.
     fn cancel_by_key(&mut self, key: u64, key_of: impl Fn(usize) -> u64) -> bool;
 }
+
+/// The calls by which an endpoint waits for its queue pair, which both kinds of port have.
+pub trait PortWait {
+    /// Returns the device's clock.
+    fn now(&self) -> Duration;
+    /// Arms the port. `false` means "do not sleep, poll again".
+    fn arm(&mut self) -> bool;
+    /// Backs off between polls that have found nothing for `waited`.
+    fn pause(&mut self, waited: Duration);
+    /// Makes the next poll look for peers on this host that have come or gone.
+    fn check_peers(&mut self);
+}
+
+macro_rules! port_wait {
+    ($($port:ident),*) => {$(
+        impl PortWait for $port {
+            fn now(&self) -> Duration {
+                $port::now(self)
+            }
+
+            fn arm(&mut self) -> bool {
+                $port::arm(self)
+            }
+
+            fn pause(&mut self, waited: Duration) {
+                $port::pause(self, waited);
+            }
+
+            fn check_peers(&mut self) {
+                $port::check_peers(self);
+            }
+        }
+    )*};
+}
+
+port_wait!(Port, DirectPort);
 
 /// The kind of operation that a closing endpoint waits for, which sets how long it waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +91,10 @@ impl Linger {
 
     /// Calls `step` until it returns `None`, or makes no progress for its time limit. `step`
     /// progresses the endpoint, and returns that limit and the amount of work left.
-    pub fn wait(port: &mut Port, mut step: impl FnMut(&mut Port) -> Option<(Duration, usize)>) {
+    pub fn wait<P: PortWait>(
+        port: &mut P,
+        mut step: impl FnMut(&mut P) -> Option<(Duration, usize)>,
+    ) {
         const LONG: Duration = Duration::from_secs(5);
         let (mut least, mut since, mut has_warned) = (usize::MAX, port.now(), false);
         port.check_peers();

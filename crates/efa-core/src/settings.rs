@@ -97,6 +97,8 @@ settings! {
         "Write and read the adapter's rings without libibverbs, where libefa describes them. (Default: yes)";
     use_huge_page: bool = true, "FI_EFA_USE_HUGE_PAGE", boolean, Unset,
         "Put an adapter's packet buffers in huge pages while the system has free ones, unless libibverbs hides memory from forked children. (Default: yes)";
+    use_hw_cntr: bool = true, "FI_EFA_USE_HW_CNTR", nonzero, Number,
+        "Offer the adapter's hardware counters, where it has them. (Default: yes)";
     read_segment_size: usize = 1 << 30, "FI_EFA_INTER_READ_SEGMENT_SIZE", limit, Number,
         "The longest RDMA read; a longer fetch is cut into several. (Default: 1g)";
     min_read_size: usize = 1 << 20, "FI_EFA_INTER_MIN_READ_MESSAGE_SIZE", threshold, Number,

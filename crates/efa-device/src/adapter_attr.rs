@@ -30,6 +30,10 @@ pub struct AdapterAttr {
     pub max_mr: usize,
     /// The most address handles, each of which reaches one other adapter.
     pub max_ah: usize,
+    /// The most hardware counters: 0 if the adapter, its driver or rdma-core has none.
+    pub max_cntr: usize,
+    /// The value after which a hardware counter wraps to 0.
+    pub max_cntr_value: u64,
     /// How many requests a queue pair may have outstanding.
     pub max_tx_depth: usize,
     /// How many receives a queue pair may have posted.

@@ -25,6 +25,9 @@ pub struct Caps {
     pub rdma_write: bool,
     /// A write with immediate data consumes no posted receive. Both ends must agree on this.
     pub unsolicited_write_recv: bool,
+    /// [`Device::direct_qp_open`](crate::Device::direct_qp_open) works, so that a receive can name
+    /// the caller's memory.
+    pub direct_qp: bool,
     /// The longest RDMA request.
     pub max_rdma_size: usize,
     /// The adapter's generation (`0xefa0` and up), or 0 for a software device.

@@ -5,9 +5,10 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use crate::internal::DirectPort;
 use crate::{
-    AdapterAttr, Addr, AnyQp, Caps, Error, GdaCq, GdaQp, Interconnects, Memory, ParseError, QpAttr,
-    Registration, gda,
+    AdapterAttr, AdapterCntr, AdapterCq, Addr, AnyQp, Caps, CntrAttr, CqAttr, DirectQueues, Error,
+    Interconnects, Memory, ParseError, QpAttr, Registration, gda,
 };
 
 /// An open device with one protection domain: its keys work on all its queue pairs.
@@ -26,26 +27,30 @@ pub trait Device: Sealed + fmt::Debug + Send + Sync {
     /// and [`Error::NoDevice`] for a kind of queue pair that the device lacks.
     fn qp_open(&self, attr: &QpAttr) -> Result<AnyQp, Error>;
 
-    /// Opens a completion queue whose ring the caller polls, in the dmabuf `memory` if there is one.
+    /// Opens a completion queue for direct queue pairs.
     ///
     /// # Errors
-    /// [`Error::Unsupported`] unless the adapter exposes its rings, [`Error::Os`] for a bad depth
-    /// or bad memory, and [`Error::Driver`] if the adapter has no more queues.
-    fn gda_cq_open(&self, _depth: usize, _memory: Option<Memory>) -> Result<Arc<dyn GdaCq>, Error> {
+    /// [`Error::Unsupported`] without [`Caps::direct_qp`], [`Error::Os`] for a bad depth or bad
+    /// memory, and [`Error::Driver`] if the adapter has no more queues.
+    fn cq_open(&self, _attr: &CqAttr) -> Result<Arc<dyn AdapterCq>, Error> {
         Err(gda::no_rings())
     }
 
-    /// Opens a queue pair whose rings the caller posts to. It keeps its completion queues alive.
+    /// Opens a hardware counter at zero, for direct queue pairs.
     ///
     /// # Errors
-    /// [`Error::Unsupported`] unless the adapter exposes its rings, [`Error::Os`] for another
-    /// device's completion queue, and [`Error::Driver`] if the adapter has no more queue pairs.
-    fn gda_qp_open(
-        &self,
-        _tx: &Arc<dyn GdaCq>,
-        _rx: &Arc<dyn GdaCq>,
-        _attr: &QpAttr,
-    ) -> Result<Box<dyn GdaQp>, Error> {
+    /// [`Error::Unsupported`] if the device has none, [`Error::Os`] for bad memory, and
+    /// [`Error::Driver`] if the adapter has no more.
+    fn cntr_open(&self, _attr: &CntrAttr) -> Result<Arc<dyn AdapterCntr>, Error> {
+        Err(Error::Unsupported("only an EFA adapter has hardware counters".into()))
+    }
+
+    /// Opens a queue pair on which only its owner posts, receives too. It keeps `queues` alive.
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`] without [`Caps::direct_qp`], [`Error::Os`] for another device's queue
+    /// or counter, and [`Error::Driver`] if the adapter has no more queue pairs.
+    fn direct_qp_open(&self, _attr: &QpAttr, _queues: &DirectQueues) -> Result<DirectPort, Error> {
         Err(gda::no_rings())
     }
 

@@ -15,6 +15,8 @@
 //! # Ok::<(), efa_device::Error>(())
 //! ```
 
+pub use crate::direct::{Arrival, DirectSink, Done, Reading, Report, Request, Work};
+pub use crate::direct_port::DirectPort;
 pub use crate::port::Port;
 pub use crate::port::QpVisitor;
 pub use crate::shm::key_table::KeyTable;
@@ -24,7 +26,7 @@ pub use crate::shm::qp::ShmQp;
 pub use crate::sim::qp::SimQp;
 pub use crate::udp::qp::UdpQp;
 #[cfg(target_os = "linux")]
-pub use crate::verbs::qp::VerbsQp;
+pub use crate::verbs::{direct_qp::DirectQp, qp::VerbsQp};
 #[cfg(feature = "fuzz")]
 pub use crate::{
     fuzz::Choices, shm::qp::fuzz::fuzz as shm_fuzz, udp::transport::fuzz::fuzz as udp_fuzz,

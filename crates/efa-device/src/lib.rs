@@ -8,6 +8,8 @@ mod cache;
 mod caps;
 
 mod device;
+mod direct;
+mod direct_port;
 mod error;
 #[cfg(feature = "fuzz")]
 mod fuzz;
@@ -37,7 +39,9 @@ pub use caps::Caps;
 pub use device::{AddrHandle, Backend, Device, DeviceAttr, InOrder};
 pub use efa_os::wait::WaitHandle;
 pub use error::{Error, Fault, ParseError, PostError};
-pub use gda::{CqRing, GdaCq, GdaQp, WorkRing};
+pub use gda::{
+    AdapterCntr, AdapterCq, CntrAttr, CntrOps, Count, CqAttr, CqRing, DirectQueues, WorkRing,
+};
 pub use packet::{FillResult, Outgoing, Reader, Sge, Writer};
 pub use port::AnyQp;
 pub use qp::{Qp, QpAttr, QpKind, Remote, Route};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use efa_os::wait::WaitHandle;
 
-use crate::{Addr, Caps, Error, Fault, FillResult, Outgoing, PostError, Sge, Sink, Writer};
+use crate::{Addr, Caps, CqAttr, Error, Fault, FillResult, Outgoing, PostError, Sge, Sink, Writer};
 
 /// A queue pair: it moves packets to and from any number of peers.
 ///
@@ -233,6 +233,14 @@ crate::setters!(QpAttr {
     wide_wqes: bool,
     huge_pages: bool,
 });
+
+impl QpAttr {
+    /// Returns the attributes of a completion queue for both directions of such a queue pair.
+    pub fn cq_attr(&self) -> CqAttr {
+        let depth = self.cq_depth.saturating_add(self.tx_depth).saturating_add(self.rx_depth);
+        CqAttr::new(depth).may_sleep(self.may_sleep).data_path_direct(self.data_path_direct)
+    }
+}
 
 /// The transport service of a queue pair. Only queue pairs of one kind can talk to each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

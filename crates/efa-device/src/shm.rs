@@ -56,6 +56,7 @@ const CAPS: Caps = Caps {
     rdma_read: false,
     rdma_write: false,
     unsolicited_write_recv: false,
+    direct_qp: false,
     max_rdma_size: 0,
     version: 0,
 };

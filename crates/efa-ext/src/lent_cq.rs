@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use crate::device::{self, CqRing, Memory};
+use crate::device::{AdapterCq, CqAttr, CqRing, Memory};
 use crate::{Domain, Error};
 
 /// An adapter's completion queue, which this library never polls (`cq_open_ext`). It serves
 /// [`LentEp`](crate::LentEp)s, which keep it alive.
 #[derive(Debug)]
-pub struct LentCq(pub(crate) Arc<dyn device::GdaCq>);
+pub struct LentCq(pub(crate) Arc<dyn AdapterCq>);
 
 impl LentCq {
     /// Opens a queue of at least `depth` entries in host memory. Nothing prevents an overrun.
@@ -16,7 +16,7 @@ impl LentCq {
     /// # Errors
     /// [`Error::Unsupported`] on a software device, or the adapter cannot create the queue.
     pub fn open(domain: &Domain, depth: usize) -> Result<Self, Error> {
-        Ok(Self(domain.device().gda_cq_open(depth, None)?))
+        Ok(Self(domain.device().cq_open(&CqAttr::new(depth).is_exported(true))?))
     }
 
     /// Opens a queue with its entries in a [dmabuf](Memory::with_dmabuf), which the adapter writes
@@ -25,7 +25,7 @@ impl LentCq {
     /// # Errors
     /// [`Error::Unsupported`] on a software device, or the adapter rejects the dmabuf.
     pub fn open_with(domain: &Domain, depth: usize, memory: Memory) -> Result<Self, Error> {
-        Ok(Self(domain.device().gda_cq_open(depth, Some(memory))?))
+        Ok(Self(domain.device().cq_open(&CqAttr::new(depth).is_exported(true).memory(memory))?))
     }
 
     /// Closes this handle, as dropping does.
@@ -36,6 +36,6 @@ impl LentCq {
     /// # Errors
     /// [`Error::Unsupported`] if libefa cannot report them.
     pub fn ring(&self) -> Result<CqRing, Error> {
-        Ok(self.0.ring()?)
+        Ok(self.0.export()?)
     }
 }

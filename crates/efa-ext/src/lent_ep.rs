@@ -1,7 +1,10 @@
 //! A queue pair for GPUDirect Async (GDA), *lent* to the program or its GPU to post WQEs on.
 
-use crate::device::{GdaQp, QpAttr, WorkRing};
-use crate::{Addr, Av, Error, LentCq};
+use std::sync::{Mutex, PoisonError};
+
+use crate::device::internal::DirectPort;
+use crate::device::{DirectQueues, QpAttr, WorkRing};
+use crate::{Addr, Av, Error, Flags, HwCntr, LentCq};
 
 /// An adapter's queue pair, ready to send, on which this library never posts or polls. Peers see it
 /// as a [`DirectEp`](crate::DirectEp). [`GdaOps`](crate::GdaOps) addresses them in WQEs.
@@ -22,7 +25,8 @@ use crate::{Addr, Av, Error, LentCq};
 #[derive(Debug)]
 pub struct LentEp {
     // Declared first, so that the queue pair is destroyed before its address handles.
-    qp: Box<dyn GdaQp>,
+    port: Mutex<DirectPort>,
+    addr: Addr,
     av: Av,
 }
 
@@ -33,9 +37,26 @@ impl LentEp {
     /// # Errors
     /// A queue belongs to another device, or the adapter cannot create the queue pair or a handle.
     pub fn open(av: &Av, tx: &LentCq, rx: &LentCq, attr: &QpAttr) -> Result<Self, Error> {
-        let qp = av.domain().device().gda_qp_open(&tx.0, &rx.0, attr)?;
+        Self::open_with(av, tx, rx, attr, &[])
+    }
+
+    /// Opens a queue pair with hardware counters, each of which counts its kinds of operation.
+    ///
+    /// # Errors
+    /// Those of [`open`](Self::open), or a kind cannot be counted or has two counters.
+    pub fn open_with(
+        av: &Av,
+        tx: &LentCq,
+        rx: &LentCq,
+        attr: &QpAttr,
+        cntrs: &[(&HwCntr, Flags)],
+    ) -> Result<Self, Error> {
+        let mut queues = DirectQueues::default();
+        (queues.tx_cq, queues.rx_cq) = (Some(tx.0.clone()), Some(rx.0.clone()));
+        cntrs.iter().try_for_each(|(cntr, kinds)| cntr.add_to(&mut queues, *kinds))?;
+        let port = av.domain().device().direct_qp_open(attr, &queues)?;
         av.hold_handles()?;
-        Ok(Self { qp, av: av.clone() })
+        Ok(Self { addr: port.addr(), port: Mutex::new(port), av: av.clone() })
     }
 
     /// Closes the queue pair, as dropping does. Its rings are unmapped, so their user must be done.
@@ -43,7 +64,7 @@ impl LentEp {
 
     /// Returns the address at which peers reach the queue pair.
     pub fn addr(&self) -> Addr {
-        self.qp.addr()
+        self.addr
     }
 
     /// Returns the address vector.
@@ -56,6 +77,6 @@ impl LentEp {
     /// # Errors
     /// [`Error::Unsupported`] if libefa cannot report them.
     pub fn rings(&self) -> Result<(WorkRing, WorkRing), Error> {
-        Ok(self.qp.rings()?)
+        Ok(self.port.lock().unwrap_or_else(PoisonError::into_inner).export()?)
     }
 }

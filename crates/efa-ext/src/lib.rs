@@ -5,6 +5,7 @@
 mod async_ep;
 mod av_ops;
 mod ep_ops;
+mod hw_cntr;
 mod layout;
 mod lent_cq;
 mod lent_ep;
@@ -32,6 +33,7 @@ pub use efa_rdm::{
     inject_size,
 };
 pub use ep_ops::{EpOps, Stats};
+pub use hw_cntr::HwCntr;
 pub use layout::{Layout, Segment};
 pub use lent_cq::LentCq;
 pub use lent_ep::LentEp;

@@ -86,6 +86,8 @@ constants! {
     }
     u32 {
         FI_WAIT_NONE = 0, FI_WAIT_UNSPEC = 1, FI_WAIT_FD = 3, FI_WAIT_YIELD = 5,
+        FI_EFA_COMP_CNTR_INIT_WITH_COMP_EXTERNAL_MEM = 1, FI_EFA_COMP_CNTR_INIT_WITH_ERR_EXTERNAL_MEM = 2,
+        FI_EFA_MEMORY_LOCATION_VA = 0, FI_EFA_MEMORY_LOCATION_DMABUF = 1,
         FI_CNTR_EVENTS_COMP = 0, FI_HMEM_SYSTEM = 0, FI_HMEM_CUDA = 1,
         FI_LOG_WARN = 0, FI_LOG_INFO = 2, FI_LOG_DEBUG = 3, FI_LOG_CORE = 0, FI_PARAM_STRING = 0,
     }
@@ -95,7 +97,7 @@ constants! {
     }
     u16 {
         FI_EFA_MR_ATTR_RECV_IC_ID = 1, FI_EFA_MR_ATTR_RDMA_READ_IC_ID = 2,
-        FI_EFA_MR_ATTR_RDMA_RECV_IC_ID = 4,
+        FI_EFA_MR_ATTR_RDMA_RECV_IC_ID = 4, FI_EFA_WQ_CAPS_64_BIT_REQ_ID = 1,
     }
     // Commands of `fi_control`, and options.
     i32 {
@@ -255,10 +257,18 @@ structs! {
     }
     fi_efa_wq_attr {
         buffer: *mut u8, entry_size: u32, num_entries: u32, doorbell: *mut u32, max_batch: u32,
+        // Newer than libfabric 2.6. It is in what was padding, so every caller has room for it.
+        caps: u16,
     }
     fi_efa_cq_attr { buffer: *mut u8, entry_size: u32, num_entries: u32 }
     // In C, the fields after `flags` are in the nested structure `ext_mem_dmabuf`.
     fi_efa_cq_init_attr { flags: u64, buffer: *mut u8, length: u64, offset: u64, fd: u32 }
+    // In C, `offset`, `fd` and the padding after them are in the nested structure `dmabuf`.
+    fi_efa_memory_location { ptr: *mut u8, offset: u64, fd: i32, reserved: u32, r#type: u8 }
+    fi_efa_comp_cntr_init_attr {
+        comp_mask: u64, flags: u32, comp_cntr_ext_mem: fi_efa_memory_location,
+        err_cntr_ext_mem: fi_efa_memory_location,
+    }
     fi_efa_mr_attr {
         ic_id_validity: u16, recv_ic_id: u16, rdma_read_ic_id: u16, rdma_recv_ic_id: u16,
     }

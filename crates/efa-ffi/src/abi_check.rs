@@ -29,6 +29,8 @@ const NEWER: &[&str] = &[
 ];
 /// The only endpoint options that libfabric 1.17 has, each without its `FI_OPT_`.
 const OLD_OPTIONS: &[&str] = &["ENDPOINT", "MIN_MULTI_RECV", "TX_SIZE", "RX_SIZE", "FI_HMEM_P2P"];
+/// The declarations that the C provider's header has only after libfabric 2.6.
+const NEWEST: &[&str] = &["FI_EFA_WQ_CAPS_64_BIT_REQ_ID", "caps of fi_efa_wq_attr"];
 /// The declarations that libfabric 2 deprecates.
 const OLDER: &[&str] = &["FI_MR_BASIC", "FI_MR_SCALABLE"];
 
@@ -38,6 +40,7 @@ fn listing() -> String {
     let mut line = |name: &str, check: String| {
         let is_newer_option = name.starts_with("FI_OPT_") && !OLD_OPTIONS.contains(&&name[7..]);
         _ = match (is_newer_option || NEWER.contains(&name), OLDER.contains(&name)) {
+            _ if NEWEST.contains(&name) => writeln!(text, "WITH_WQ_CAPS({check})"),
             (true, _) => writeln!(text, "IN_V2({check})"),
             (_, true) => writeln!(text, "IN_V1({check})"),
             _ => writeln!(text, "{check}"),
@@ -54,8 +57,11 @@ fn listing() -> String {
     for (name, fields) in abi::STRUCTS.iter().chain(abi::TABLES).chain(extensions::STRUCTS) {
         for (field, offset, size) in *fields {
             let field = field.trim_start_matches("r#");
-            let is_nested = *name == "fi_efa_cq_init_attr" && field != "flags";
-            let outer = if is_nested { "ext_mem_dmabuf." } else { "" };
+            let outer = match (*name, field) {
+                ("fi_efa_cq_init_attr", "buffer" | "length" | "offset" | "fd") => "ext_mem_dmabuf.",
+                ("fi_efa_memory_location", "offset" | "fd" | "reserved") => "dmabuf.",
+                _ => "",
+            };
             line(
                 &format!("{field} of {name}"),
                 format!("FIELD({name}, {outer}{field}, {offset}, {size})"),
@@ -73,6 +79,7 @@ fn listing() -> String {
         ("fi_efa_wq_attr", size_of::<abi::fi_efa_wq_attr>()),
         ("fi_efa_cq_attr", size_of::<abi::fi_efa_cq_attr>()),
         ("fi_efa_cq_init_attr", size_of::<abi::fi_efa_cq_init_attr>()),
+        ("fi_efa_comp_cntr_init_attr", size_of::<abi::fi_efa_comp_cntr_init_attr>()),
     ] {
         line(name, format!("VALUE(sizeof(struct {name}), {size})"));
     }

@@ -18,7 +18,7 @@ use std::sync::{Arc, Mutex};
 
 use efa_core::internal::RawEndpoint;
 use efa_core::{Binding, RawDirectEp, Settings};
-use efa_ext::LentEp;
+
 use efa_rdm::RawEp;
 
 pub use self::atomic::query_atomic;
@@ -56,8 +56,7 @@ type RawMut<'a> = RdmOrDirect<&'a mut RawEp, &'a mut RawDirectEp>;
 struct Setup {
     caps: u64,
     options: Options,
-    /// Replaces `raw` on queues from `cq_open_ext`. It is declared first so that it closes first.
-    gda: Option<LentEp>,
+
     bound: BoundObjects,
     /// The endpoint's place in each of [`BoundObjects::progress_sets`], once it is enabled.
     bindings: Vec<Binding>,
@@ -89,7 +88,7 @@ impl Ep {
                 EpType::Rdm => RdmOrDirect::Rdm(OptionalLock::new(None)),
                 _ => RdmOrDirect::Direct(OptionalLock::new(None)),
             },
-            setup: Mutex::new(Setup { caps, options, gda: None, bound, bindings }),
+            setup: Mutex::new(Setup { caps, options, bound, bindings }),
             domain: domain.to_arc(),
         })
     }
@@ -127,8 +126,7 @@ impl Ep {
 
     /// Runs `action` on the raw endpoint, under the lock. The data path uses `post.rs` instead.
     pub fn with<T>(&self, action: impl FnOnce(RawMut<'_>) -> T) -> Result<T> {
-        let why = "the endpoint is not enabled, or is bound to a queue from cq_open_ext";
-        self.try_with(action).ok_or_else(|| fail(FI_EOPBADSTATE, why))
+        self.try_with(action).ok_or_else(|| fail(FI_EOPBADSTATE, "the endpoint is not enabled"))
     }
 
     fn try_with<T>(&self, action: impl FnOnce(RawMut<'_>) -> T) -> Option<T> {
@@ -178,7 +176,7 @@ impl Object for Ep {
         let is_enabled = setup.is_enabled();
         require(!is_enabled || is_eq, FI_EOPBADSTATE, "the endpoint is already enabled")?;
         this.bind_any(&mut setup.bound, other, flags)?;
-        if let Some(eq) = setup.bound.eq.as_ref().filter(|_| is_enabled && setup.gda.is_none()) {
+        if let Some(eq) = setup.bound.eq.as_ref().filter(|_| is_enabled) {
             let context = eq.attach(this.as_any());
             this.with(|raw| either!(raw, |raw| raw.bind_eq(&eq.core, context)))?;
         }
@@ -200,7 +198,7 @@ impl Object for Ep {
 
 impl Setup {
     fn is_enabled(&self) -> bool {
-        !self.bindings.is_empty() || self.gda.is_some()
+        !self.bindings.is_empty()
     }
 }
 
@@ -211,10 +209,7 @@ extern "C" fn cancel(ep: &Ep, context: Context) -> isize {
 
 unsafe extern "C" fn getname(ep: &Ep, addr: Array<u8>, len: Option<&mut usize>) -> isize {
     c_call(|| {
-        let name = match ep.with_gda(LentEp::addr) {
-            Some(name) => name,
-            None => ep.with(|raw| either!(raw, |raw| raw.addr()))?,
-        };
+        let name = ep.with(|raw| either!(raw, |raw| raw.addr()))?;
         // SAFETY: fi_cm(3) makes `*len` the size of `addr`.
         unsafe { text::put_name(addr, len, &name.to_bytes()) }
     })

@@ -93,6 +93,13 @@ impl EpType {
     }
 }
 
+/// Whether an `efa-direct` endpoint with this `inject_size` gets WQEs of 128 bytes. As in the C
+/// provider, it does if only those hold that many bytes.
+pub fn wants_wide_wqes(device: &DeviceAttr, inject_size: usize) -> bool {
+    let sizes = device.adapter.as_ref().map(|it| it.inline_size + 1..=it.wide_inline_size);
+    sizes.is_some_and(|sizes| sizes.contains(&inject_size))
+}
+
 /// One value for `Rdm` endpoints, or another for the types that post straight to the device.
 pub enum RdmOrDirect<R, D> {
     Rdm(R),

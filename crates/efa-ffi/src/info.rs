@@ -37,13 +37,22 @@ impl Info {
         unsafe { self.first.as_mut() }
     }
 
-    /// Reports 64-bit counters, in the two fields that libfabric 2.5 added to `fi_domain_attr`.
-    fn set_cntr_limits(&mut self, api_version: u32) {
+    /// Fills the two fields that libfabric 2.5 added to `fi_domain_attr`. As in the C provider, they
+    /// have the limit of hardware counters, unless there are none or the hints ask for more.
+    fn set_cntr_limits(&mut self, prov: ProvInfo<'_>, hints: Option<&fi_info>) {
         const OFFSET: usize = 208;
         let attr = self.first().domain_attr.as_ptr();
-        if api_version >= version(2, 5) && !attr.is_null() {
-            // SAFETY: libfabric allocated `attr`, and accepts API 2.5 only if it has these fields.
-            unsafe { attr.byte_add(OFFSET).cast::<[u64; 2]>().write([u64::MAX; 2]) };
+        if prov.api_version < version(2, 5) || attr.is_null() {
+            return;
+        }
+        let hint = hints.map(|hints| hints.domain_attr.as_ptr()).filter(|hint| !hint.is_null());
+        // SAFETY: libfabric accepts API 2.5 only if it has these fields, and it allocated `attr`.
+        // Hints of that API have them too.
+        unsafe {
+            let asked = hint.map_or([0; 2], |hint| hint.byte_add(OFFSET).cast::<[u64; 2]>().read());
+            let limit = prov.hw_cntrs().map(|adapter| adapter.max_cntr_value);
+            let limit = limit.filter(|&limit| asked[0].max(asked[1]) <= limit).unwrap_or(u64::MAX);
+            attr.byte_add(OFFSET).cast::<[u64; 2]>().write([limit; 2]);
         }
     }
 
@@ -105,7 +114,7 @@ fn matching(
         let prov = ProvInfo { ep_type, device, settings, api_version, has_hmem };
         let mut info = Info::construct()?;
         prov.fill(info.first(), addresses.dest)?;
-        info.set_cntr_limits(api_version);
+        info.set_cntr_limits(prov, hints);
         let narrow = |hints| hints::narrow(prov, info.first(), hints);
         match hints::select(prov, addresses.src, hints).and_then(|()| hints.map_or(Ok(()), narrow))
         {

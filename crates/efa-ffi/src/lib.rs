@@ -49,7 +49,7 @@ mod errno;
 mod extensible;
 mod extension;
 mod fabric;
-mod gda_cq;
+mod hw_cntr;
 mod info;
 mod libfabric;
 mod lock;

@@ -131,11 +131,12 @@ impl Cq {
         Self::make(context, init, ibv_cq_init_attr_ex::default(), None)
     }
 
-    /// Creates a queue whose ring the application polls directly (GDA). The ring is in `dmabuf`, or
-    /// else in the driver's memory. To this crate's polls it is always empty.
+    /// Creates a queue of exactly `depth` entries, rounded up to a power of two, whose ring the
+    /// application may poll directly (GDA). The ring is in `dmabuf`, or else in the driver's memory.
+    /// If the dmabuf's address is 0, this crate's polls find the queue empty.
     ///
     /// # Safety
-    /// The device may write `dmabuf` while the queue lives.
+    /// The device may write `dmabuf` while the queue lives, and it stays mapped at any other address.
     ///
     /// # Errors
     /// `ENOMEM` if the adapter has no more queues, `EOPNOTSUPP` if it or rdma-core lacks a feature.
@@ -151,7 +152,14 @@ impl Cq {
             efa.buffer = ptr::with_exposed_provenance_mut(range.start);
             (efa.length, efa.offset, efa.fd) = (range.len() as u64, offset, fd);
         }
-        Self::make(context, init, attr, Some(efa))
+        let mut cq = Self::make(context, init, attr, Some(efa))?;
+        if efa.flags != 0 && efa.buffer.is_null() {
+            // Its queue pairs must have the data path of their other completion queue.
+            cq.data_path = if init.is_direct { context.data_path()? } else { cq.data_path };
+        } else if cq.has_poll_functions() {
+            cq.choose_data_path(context)?;
+        }
+        Ok(cq)
     }
 
     /// Creates the queue through libefa if there is an `efa_attr`, and else through libibverbs.

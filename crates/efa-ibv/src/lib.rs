@@ -15,6 +15,7 @@ macro_rules! call {
 
 mod ah;
 mod comp_channel;
+mod comp_cntr;
 mod context;
 mod cq;
 mod cq_ring;
@@ -37,6 +38,7 @@ use std::io;
 
 pub use ah::Ah;
 pub use comp_channel::CompChannel;
+pub use comp_cntr::CompCntr;
 pub use context::Context;
 pub use cq::{Cq, CqInit};
 pub use cqe::{Cqe, NO_AHN, Opcode};

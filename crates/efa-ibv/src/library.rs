@@ -48,6 +48,7 @@ macro_rules! library {
 }
 
 type Context = *mut ibv_context;
+type Cntr = *mut ibv_comp_cntr;
 type Cq = *mut ibv_cq_ex;
 type Qp = *mut ibv_qp_ex;
 
@@ -81,6 +82,15 @@ library! {
     }
     optional {
         ibv_query_qp_data_in_order(Qp, u32, u32) -> c_int;
+        _ibv_query_comp_cntr_caps(Context, *mut ibv_comp_cntr_caps, usize) -> c_int;
+        ibv_destroy_comp_cntr(Cntr) -> c_int;
+        ibv_read_comp_cntr(Cntr, *mut u64) -> c_int;
+        ibv_read_err_comp_cntr(Cntr, *mut u64) -> c_int;
+        ibv_set_comp_cntr(Cntr, u64) -> c_int;
+        ibv_set_err_comp_cntr(Cntr, u64) -> c_int;
+        ibv_inc_comp_cntr(Cntr, u64) -> c_int;
+        ibv_inc_err_comp_cntr(Cntr, u64) -> c_int;
+        ibv_qp_attach_comp_cntr(Qp, Cntr, *mut ibv_qp_attach_comp_cntr_attr) -> c_int;
     }
 }
 
@@ -99,6 +109,7 @@ library! {
         efadv_query_qp_wqs(Qp, *mut efadv_wq_attr, *mut efadv_wq_attr, u32) -> c_int;
         efadv_get_max_sq_depth(Context, *mut efadv_sq_depth_attr, u32) -> c_int;
         efadv_qp_from_ibv_qp_ex(Qp) -> *mut efadv_qp;
+        efadv_create_comp_cntr(Context, *mut ibv_comp_cntr_init_attr, *mut efadv_comp_cntr_init_attr, u32) -> Cntr;
     }
 }
 

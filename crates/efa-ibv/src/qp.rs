@@ -12,7 +12,7 @@ use crate::library::{efa, verbs};
 use crate::recv_ring::RecvRing;
 use crate::send_ring::SendRing;
 use crate::sys::*;
-use crate::{Cq, DataPath, NARROW_INLINE, PORT, Pd, inlen, status, unsupported};
+use crate::{CompCntr, Cq, DataPath, NARROW_INLINE, PORT, Pd, inlen, status, unsupported};
 
 /// How to create a queue pair.
 #[derive(Clone, Copy, Debug, Default)]
@@ -67,6 +67,20 @@ impl Qp {
     /// `ENOMEM` if the adapter has no more queue pairs, `EOPNOTSUPP` if it or rdma-core lacks a
     /// feature, `EINVAL` for a depth beyond its limits or for queues on different data paths.
     pub fn construct(pd: &Arc<Pd>, send_cq: &Cq, recv_cq: &Cq, init: &QpInit) -> io::Result<Self> {
+        Self::construct_with_cntrs(pd, send_cq, recv_cq, init, &[])
+    }
+
+    /// Creates a queue pair with counters, each with the `IBV_QP_ATTACH_COMP_CNTR_OP_*` that it counts.
+    ///
+    /// # Errors
+    /// Those of [`construct`](Self::construct), and of `ibv_qp_attach_comp_cntr`.
+    pub fn construct_with_cntrs(
+        pd: &Arc<Pd>,
+        send_cq: &Cq,
+        recv_cq: &Cq,
+        init: &QpInit,
+        cntrs: &[(&CompCntr, u32)],
+    ) -> io::Result<Self> {
         let [is_direct, other] = [send_cq, recv_cq].map(|cq| cq.data_path() == DataPath::Direct);
         if is_direct != other {
             return Err(io::Error::from_raw_os_error(libc::EINVAL));
@@ -96,6 +110,7 @@ impl Qp {
                 Some(table_of(qp.handle.raw)).filter(|&it| (*it).wr_set_processing_hints.is_some())
             };
         }
+        cntrs.iter().try_for_each(|&(cntr, op_mask)| cntr.attach(&qp.handle, op_mask))?;
         let (qkey, rnr_retry) = (init.qkey, init.rnr_retry.unwrap_or(0));
         let attr = ibv_qp_attr { port_num: PORT, qkey, rnr_retry, ..Default::default() };
         qp.modify(IBV_QPS_INIT, attr, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY)?;

@@ -134,6 +134,11 @@ constants! {
     EFADV_DEVICE_ATTR_CAPS_UNSOLICITED_WRITE_RECV: u32 = 16,
     EFADV_DEVICE_ATTR_CAPS_CQ_WITH_EXT_MEM_DMABUF: u32 = 32,
     EFADV_CQ_INIT_FLAGS_EXT_MEM_DMABUF: u64 = 1,
+    EFADV_COMP_CNTR_INIT_WITH_COMP_EXTERNAL_MEM: u32 = 1,
+    EFADV_COMP_CNTR_INIT_WITH_ERR_EXTERNAL_MEM: u32 = 2,
+    EFADV_MEMORY_LOCATION_VA: u8 = 0,
+    EFADV_MEMORY_LOCATION_DMABUF: u8 = 1,
+    EFADV_WQ_CAPS_64_BIT_REQ_ID: u16 = 1,
     EFADV_QP_DRIVER_TYPE_SRD: u32 = 0,
     EFADV_QP_FLAGS_UNSOLICITED_WRITE_RECV: u16 = 1,
     EFADV_QP_FLAGS_INLINE_WRITE: u16 = 2,
@@ -251,6 +256,15 @@ structs! {
         comp_mask: u64,
         wc_read_sgid: function!((*mut efadv_cq, *mut [u8; 16]) -> c_int),
         wc_is_unsolicited: function!((*mut efadv_cq) -> bool),
+    }
+    ibv_comp_cntr { context: *mut ibv_context, handle: u32, }
+    ibv_comp_cntr_caps { max_value: u64, max_counters: u32, supported_qp_attach_ops: u32, }
+    ibv_comp_cntr_init_attr { comp_mask: u32, r#type: u32, flags: u32, }
+    ibv_qp_attach_comp_cntr_attr { comp_mask: u32, op_mask: u32, }
+    efadv_memory_location { ptr: *mut u8, offset: u64, fd: c_int, (_a: u32), r#type: u8, .._b: [u8; 7] }
+    efadv_comp_cntr_init_attr {
+        comp_mask: u64, flags: u32, (_a: u32), comp_cntr_ext_mem: efadv_memory_location,
+        err_cntr_ext_mem: efadv_memory_location,
     }
     ibv_qp_cap {
         max_send_wr: u32, max_recv_wr: u32, max_send_sge: u32, max_recv_sge: u32,

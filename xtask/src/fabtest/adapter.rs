@@ -42,6 +42,7 @@ pub fn cases(Fixture { workspace, .. }: &'static Fixture) -> Result<Vec<Case>> {
                 move || {
                     let mut run = emu_through(path, workspace, machine)?;
                     run.arg("--").arg(program(workspace, test)?);
+                    run.args((test == "direct").then_some("--include-ignored"));
                     if machine.contains("none") || machine.contains("read") {
                         run.args(["--skip", "an_overrun_by_unsolicited_writes"]);
                     }

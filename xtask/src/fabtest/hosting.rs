@@ -6,13 +6,12 @@ use efa_core::Settings;
 
 use super::emulated::emu_on;
 use super::{Case, Fixture};
+use crate::cc;
 use crate::process::{self, CASE, build_once};
-use crate::{cc, install};
 
 /// A program of efa-ffi's tests, the emulator's options, and FI_EFA_ENABLE_SHM_TRANSFER.
 const EMULATED: &[(&str, &str, &str)] = &[
     ("emulated/cache", "--stats", "no"),
-    ("emulated/gda", "", "no"),
     ("emulated/old_kernel", "", "no"),
     ("emulated/settings", "--stats", "no"),
     ("emulated/unload", "", "no"),
@@ -33,10 +32,7 @@ pub fn cases(fixture: &'static Fixture) -> Result<Vec<Case>> {
                 let program = workspace.scratch("hosting")?.join(name.replace('/', "-"));
                 let mut cc = cc::compile_alone(&fixture.c_tests(&format!("{name}.c")), &program);
                 cc.arg("-I").arg(dist.include());
-                if *name == "emulated/gda" {
-                    // Debian's efadv.h is older than the calls that the program replaces.
-                    cc.arg("-I").arg(install::PEERS.prefix(workspace)?.join("include"));
-                }
+
                 build_once(cc.args(["-rdynamic", "-Wl,--as-needed", "-lfabric", "-ldl"]))?;
                 run.envs([dist.provider_path()]).env("FI_EFA_ENABLE_SHM_TRANSFER", shm);
                 process::test(run.arg("--").arg(program))

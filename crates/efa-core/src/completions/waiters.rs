@@ -5,11 +5,11 @@
 
 use std::time::Duration;
 
-use efa_device::internal::Port;
 use efa_os::wait::Notifier;
 
 use super::Completions;
 use crate::Side;
+use crate::internal::PortWait;
 
 #[derive(Debug)]
 pub(super) struct BlockedWaiter {
@@ -24,7 +24,7 @@ impl Completions {
     /// at `due`, by the clock of `port`.
     pub fn arm(
         &mut self,
-        port: &mut Port,
+        port: &mut impl PortWait,
         due: Duration,
         side: Side,
         notifier: &Notifier,
@@ -40,7 +40,7 @@ impl Completions {
 
     /// Wakes each waiter that has a completion, or whose timer is later than the endpoint's `due`.
     #[cold]
-    pub fn wake_waiters(&mut self, port: &mut Port, due: Duration) {
+    pub fn wake_waiters(&mut self, port: &mut impl PortWait, due: Duration) {
         let mut waiters = std::mem::take(&mut self.waiters);
         let mut is_armed = None;
         waiters.retain(|waiter| {

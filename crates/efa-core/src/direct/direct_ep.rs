@@ -93,7 +93,10 @@ impl DirectEp {
         self.0.call(|raw, _| raw.send(&[iov], msg, 0, Flags::INJECT))
     }
 
-    /// Receives one message into `buf`. A longer one fills it, and fails with [`Error::Truncated`].
+    /// Receives one message into `buf`. A longer one fails it with [`Error::Truncated`].
+    ///
+    /// On a [zero-copy](DirectAttr::is_zero_copy) endpoint the adapter writes `buf` itself, and
+    /// senders wait until a receive is posted.
     ///
     /// # Errors
     /// [`Error::Again`], more than four buffers, or a buffer shorter than the prefix.
@@ -151,7 +154,10 @@ impl DirectEp {
         })
     }
 
-    /// Fails the receive with `context` with [`Error::Canceled`]. Returns whether there was one.
+    /// Fails the receive with `context` with [`Error::Canceled`]. Returns whether it did.
+    ///
+    /// An adapter cannot give back a posted buffer, so on a [zero-copy](DirectAttr::is_zero_copy)
+    /// endpoint the receive usually stays posted: see [`RawDirectEp::cancel`].
     pub fn cancel(&mut self, context: u64) -> bool {
         self.0.cancel(context)
     }

@@ -1,7 +1,7 @@
 //! An endpoint's lock-free cache of the address vector: index to route, and sender to index. A
 //! *route* is the device's handle for sending to one peer, such as an AH and a QPN.
 
-use efa_device::internal::Port;
+use efa_device::internal::DirectPort;
 use efa_device::{Gid, Origin, Route};
 
 use crate::{Addr, Av, Error, FiAddr};
@@ -54,7 +54,7 @@ impl Peers {
     #[cold]
     pub(super) fn prepare(
         &mut self,
-        port: &mut Port,
+        port: &mut DirectPort,
         peer: FiAddr,
     ) -> Result<Result<&PeerRoute, efa_device::Error>, Error> {
         self.drop_removed(port);
@@ -66,7 +66,7 @@ impl Peers {
         })
     }
 
-    fn drop_removed(&mut self, port: &mut Port) {
+    fn drop_removed(&mut self, port: &mut DirectPort) {
         let removals = self.av.removals();
         if std::mem::replace(&mut self.removals, removals) == removals {
             return;

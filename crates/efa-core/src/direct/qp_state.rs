@@ -1,6 +1,6 @@
-//! The state of a direct endpoint that handles the completions of its queue pair (`Port`).
+//! The state of a direct endpoint that handles the completions of its queue pair (`DirectPort`).
 
-use efa_device::internal::Port;
+use efa_device::internal::{Arrival, DirectPort, DirectSink, Done, Report, Request};
 use efa_device::{Origin, PostError, Reader, Route, Sink};
 
 use super::header;
@@ -8,7 +8,9 @@ use super::peers::{Peers, Sender};
 use super::rx::{HIGH_WATER, Receive, RxQueue, Unexpected};
 use super::tx::{Operation, SplitRma, TxQueue};
 use crate::internal::{Completions, Linger};
-use crate::{Addr, CqEntry, Error, Fault, Flags, PeerError};
+use crate::{Addr, CqEntry, Error, Fault, FiAddr, Flags, PeerError};
+
+const WRITTEN: Flags = Flags::RMA.union(Flags::REMOTE_WRITE).union(Flags::REMOTE_CQ_DATA);
 
 #[derive(Debug)]
 pub(super) struct QpState {
@@ -26,6 +28,8 @@ pub(super) struct QpState {
     pub(super) has_header: bool,
     /// Drop messages past [`HIGH_WATER`] instead of pausing receives, as for datagrams.
     pub(super) is_lossy: bool,
+    /// The adapter's completion queue was overrun, so nothing more arrives.
+    pub(super) is_overrun: bool,
 }
 
 impl QpState {
@@ -71,15 +75,53 @@ impl QpState {
         self.completions.finish_op(context, flags, error);
     }
 
-    /// Returns the peer of an unsignaled send or write that is still in flight.
-    pub(super) fn unsignaled_peer(&self) -> Option<Addr> {
-        let is_one = |it: &&Operation| !it.flags.is_signaled() && !it.flags.contains(Flags::READ);
-        self.tx.posted.iter().map(|(_, it)| it).find(is_one).map(|it| it.peer)
+    /// Returns how many operations are in flight, and the peer of an unsignaled send or write.
+    pub(super) fn in_flight(&self, port: &DirectPort) -> (usize, Option<Addr>) {
+        let (mut count, mut unsignaled) = (0, None);
+        let mut add = |flags: Flags, peer: &Addr| {
+            count += 1;
+            if !flags.is_signaled() && !flags.contains(Flags::READ) {
+                unsignaled = Some(*peer);
+            }
+        };
+        self.tx.posted.iter().for_each(|(_, it)| add(it.flags, &it.peer));
+        port.requests(|request, peer| add(Flags::from_bits_retain(request.detail), peer));
+        (count, unsignaled)
+    }
+
+    /// Whether anything waits for a poll to make room on the device.
+    #[inline]
+    pub(super) fn has_queued_work(&self) -> bool {
+        !self.tx.due.is_empty() || !self.finished_routes.is_empty() || !self.rx.backlog.is_empty()
+    }
+
+    /// Returns the entry for a success. The `detail` of a send, a read or a write is its flags, and
+    /// that of a receive is its buffer's address.
+    #[inline(always)]
+    pub(super) fn entry_of(&mut self, done: Done<'_>) -> CqEntry {
+        let (entry, Arrival { len, immediate, from }) = match done {
+            Done::Sent(Request { context, detail, .. }) => {
+                return CqEntry::new(context, Flags::from_bits_retain(detail) - Flags::COMPLETION);
+            }
+            Done::Received(Request { context, detail, .. }, arrival) => {
+                let mut flags = Flags::MSG | Flags::RECV;
+                flags.set(Flags::REMOTE_CQ_DATA, arrival.immediate.is_some());
+                (CqEntry { buf: detail as usize, ..CqEntry::new(context, flags) }, arrival)
+            }
+            Done::Written(receive, arrival) => {
+                (CqEntry::new(receive.map_or(0, |it| it.context), WRITTEN), arrival)
+            }
+        };
+        let source = match from {
+            Some(from) => self.peers.source(Sender::from(&from), from.peer_hint),
+            None => FiAddr::UNKNOWN,
+        };
+        CqEntry { len, data: immediate.unwrap_or(0).into(), source, ..entry }
     }
 
     /// Posts the next request of each split operation that is due, until the send queue is full.
     #[inline(never)]
-    pub(super) fn post_next_requests(&mut self, port: &mut Port) {
+    pub(super) fn post_next_requests(&mut self, port: &mut DirectPort) {
         while let Some(token) = self.tx.due.pop_front() {
             let operation = &mut self.tx.posted[token];
             let Some(SplitRma { requests, route: Some(route), .. }) =
@@ -145,8 +187,8 @@ impl Sink for QpState {
 
     fn written(&mut self, from: Origin<'_>, len: usize, immediate: u32) {
         let source = self.peers.source(Sender::from(&from), from.peer_hint);
-        let flags = Flags::RMA | Flags::REMOTE_WRITE | Flags::REMOTE_CQ_DATA;
-        let entry = CqEntry { len, data: immediate.into(), source, ..CqEntry::new(0, flags) };
+
+        let entry = CqEntry { len, data: immediate.into(), source, ..CqEntry::new(0, WRITTEN) };
         if !self.writes_take_recv {
             return self.completions.finish_rx(entry, true);
         }
@@ -164,9 +206,55 @@ impl Sink for QpState {
     }
 
     fn overrun(&mut self) {
-        let (action, source) = ("poll the adapter", std::io::Error::other(Fault::OVERRUN));
-        let error = efa_device::Error::Os { action, source };
+        self.is_overrun = true;
         let entry = CqEntry::new(0, Flags::RMA | Flags::REMOTE_WRITE);
-        self.completions.finish_rx(entry.failed(error.into()), true);
+        self.completions.finish_rx(entry.failed(overrun_error()), true);
     }
+}
+
+impl DirectSink for QpState {
+    #[inline]
+    fn done(&mut self, done: Done<'_>) {
+        let (is_tx, report) = match &done {
+            Done::Sent(request) => (true, request.report),
+            Done::Received(request, _) => (false, request.report),
+            Done::Written(..) => (false, Report::Signaled),
+        };
+        let (entry, is_wanted) = (self.entry_of(done), report == Report::Signaled);
+        if is_tx {
+            self.completions.finish_tx(entry, is_wanted);
+        } else {
+            self.completions.finish_rx(entry, is_wanted);
+        }
+    }
+
+    fn send_failed(&mut self, Request { context, detail, .. }: Request, peer: Addr, fault: Fault) {
+        let error = self.peer_error(peer, fault, None);
+        self.completions.finish_op(context, Flags::from_bits_retain(detail), Some(error));
+    }
+
+    fn recv_failed(&mut self, Request { context, detail, .. }: Request, fault: Fault) {
+        let error = match fault {
+            Fault::TOO_LONG => Error::Truncated { overflow: 0 },
+            // An error CQE names no sender.
+            _ => self.peer_error(Addr::default(), fault, None),
+        };
+        let entry =
+            CqEntry { buf: detail as usize, ..CqEntry::new(context, Flags::MSG | Flags::RECV) };
+        self.completions.finish_rx(entry.failed(error), true);
+    }
+
+    fn staged_ended(&mut self, result: Result<(), Fault>) {
+        self.rx.staged -= 1;
+        if let Err(fault) = result
+            && self.rx.receives.len() > self.rx.staged
+            && let Some(Receive { context, .. }) = self.rx.receives.pop_front()
+        {
+            self.recv_failed(Request { context, ..Request::default() }, fault);
+        }
+    }
+}
+
+pub(super) fn overrun_error() -> Error {
+    efa_device::Error::os("poll the adapter")(std::io::Error::other(Fault::OVERRUN)).into()
 }

@@ -1,34 +1,42 @@
 //! The direct endpoint with libfabric's contract for buffers.
 
+mod fast_path;
 mod recv;
 mod rma;
 mod send;
 
+use std::collections::VecDeque;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use efa_device::internal::Port;
-use efa_device::{Caps, QpKind};
+use efa_device::internal::{DirectPort, Port, Reading};
+use efa_device::{Caps, CntrOps, DirectQueues, QpKind, WorkRing};
 
 use super::peers::Peers;
 use super::qp_state::QpState;
+use super::rx::Receive;
 use super::{DirectAttr, DirectLimits};
 use crate::internal::{Linger, Notifier, RawEndpoint};
 use crate::{
     Addr, Av, Cntr, CqEntry, CqSource, Error, EventQueue, Fault, Flags, Settings, Side, WaitHandle,
 };
 
+const NOT_ZERO_COPY: &str = "this endpoint keeps receives of its own posted, so it cannot export its \
+    rings or have hardware counters: that takes an EFA adapter, and either FI_RX_CQ_DATA or \
+    unsolicited write receive";
+
 /// An `efa-direct` or datagram endpoint that borrows its buffers.
 ///
 /// Messages have no tags and no order. Buffers are [`Iov`](crate::Iov)s, and creating one is the
-/// `unsafe` promise not to touch it until the operation completes. They need no descriptor.
+/// `unsafe` promise not to touch it until the operation completes. They need no descriptor, but
+/// with one, an adapter [writes a message straight into its receive](DirectAttr::is_zero_copy).
 ///
 /// A post fails only for a local reason, such as [`Error::Again`]. An error that depends on the
 /// peer arrives as a completion, even for an unsignaled operation.
 #[derive(Debug)]
 pub struct RawDirectEp {
     // Declared first, so that the device stops using buffers before anything else is dropped.
-    port: Port,
+    port: DirectPort,
     state: QpState,
     limits: DirectLimits,
     caps: Caps,
@@ -37,6 +45,11 @@ pub struct RawDirectEp {
     reserved: usize,
     /// A registered message longer than this is sent from the caller's buffer, without a copy.
     max_copy: usize,
+    /// The most bytes in the WQE of a send, and of a write.
+    inline_sizes: (usize, usize),
+    /// The operations that must each be one request on the caller's own buffers, because a hardware
+    /// counter counts them or their bytes must arrive in order.
+    undivided: CntrOps,
     /// The device takes no more messages, because too many are unexpected.
     is_paused: bool,
     has_lingered: bool,
@@ -48,18 +61,28 @@ impl RawDirectEp {
     /// # Errors
     /// The device cannot create the queue pair or an address handle.
     pub fn open(av: &Av, attr: &DirectAttr) -> Result<Self, Error> {
-        let (device, settings) = (av.domain().device(), av.domain().settings());
-        let is_unsolicited =
-            attr.unsolicited_write_recv.unwrap_or(settings.use_unsolicited_write_recv);
+        Self::open_with(av, attr, &DirectQueues::default())
+    }
+
+    /// Opens an endpoint on an adapter's completion queues and hardware counters. Its completions
+    /// are read as any endpoint's are, unless the program takes over the [rings](Self::rings).
+    ///
+    /// # Errors
+    /// Those of [`open`](Self::open), and [`Error::Unsupported`] if there is a queue or a counter
+    /// but the endpoint is not [zero-copy](DirectAttr::is_zero_copy).
+    pub fn open_with(av: &Av, attr: &DirectAttr, queues: &DirectQueues) -> Result<Self, Error> {
+        let (domain, qp_attr) = (av.domain(), attr.qp_attr(av.domain()));
+        let (device, settings) = (domain.device(), domain.settings());
         let caps = device.attr().caps;
-        // Receive WQEs can follow the caller's posts, unless a write with data could need a spare.
-        let on_demand = attr.writes_take_recv
-            || (is_unsolicited && caps.unsolicited_write_recv)
-            || DirectLimits::of(&caps, attr.kind).max_rma_size == 0;
-        let qp_attr = settings.qp_attr_for(attr.rx_size, attr.cq_size).posts_on_demand(on_demand);
-        let qp_attr = qp_attr.kind(attr.kind).rnr_retry(attr.rnr_retry);
-        let qp_attr = qp_attr.may_sleep(attr.may_sleep).unsolicited_write_recv(is_unsolicited);
-        let port = Port::open(device.clone(), &qp_attr, false)?;
+        let undivided =
+            queues.cntrs.iter().fold(attr.in_order_ops(domain)?, |all, (_, ops)| all | *ops);
+        let port = match attr.is_zero_copy(domain) {
+            true => device.direct_qp_open(&qp_attr, queues)?,
+            false if queues.is_empty() => {
+                DirectPort::Buffered(Port::open(device.clone(), &qp_attr, false)?)
+            }
+            false => return Err(send::unsupported(NOT_ZERO_COPY)),
+        };
         av.hold_handles()?;
         let state = QpState {
             peers: Peers::construct(av),
@@ -73,8 +96,11 @@ impl RawDirectEp {
             writes_take_recv: attr.writes_take_recv,
             has_header: !caps.send_immediate,
             is_lossy: attr.kind == QpKind::Datagram,
+            is_overrun: false,
         };
         Ok(Self {
+            inline_sizes: port.inline_sizes(),
+            undivided,
             port,
             state,
             limits: DirectLimits::of(&caps, attr.kind),
@@ -116,6 +142,20 @@ impl RawDirectEp {
         self.limits
     }
 
+    /// Returns the send queue and the receive queue (`query_qp_wqs`), for the program or its GPU to
+    /// post on. It must then post nothing through the endpoint, before or after. The library no
+    /// longer polls the completion queues by itself.
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`] unless the endpoint is [zero-copy](DirectAttr::is_zero_copy) and
+    /// libefa reports the rings.
+    pub fn rings(&self) -> Result<(WorkRing, WorkRing), Error> {
+        if !self.port.takes_receives() {
+            return Err(send::unsupported(NOT_ZERO_COPY));
+        }
+        Ok(self.port.export()?)
+    }
+
     /// Makes `cntr` count operations of these `kinds`. Of peers' RMA, only writes with data count.
     ///
     /// # Errors
@@ -130,11 +170,16 @@ impl RawDirectEp {
     }
 
     /// Polls the device and handles its completions. Reading completions does this too.
-    #[inline]
     pub fn progress(&mut self) {
-        self.port.flush();
-        self.port.poll(&mut self.state);
-        if !self.state.tx.due.is_empty() || !self.state.finished_routes.is_empty() {
+        self.progress_for(Side::Neither);
+    }
+
+    /// Makes progress for a caller that is reading the completions of `side`.
+    #[inline(never)]
+    fn progress_for(&mut self, side: Side) {
+        self.port.poll(reading(side), &mut self.state);
+        if self.state.has_queued_work() {
+            self.post_backlog();
             self.state.post_next_requests(&mut self.port);
         }
         self.pause_if_full();
@@ -144,10 +189,12 @@ impl RawDirectEp {
     /// Returns the next completion, if there is one. It never blocks.
     #[inline]
     pub fn poll(&mut self) -> Option<CqEntry> {
-        if self.state.completions.wants_progress(Side::Both, 1) {
-            self.progress();
-        }
-        self.state.completions.pop(Side::Both)
+        let mut next = None;
+        self.drain(Side::Both, 1, |entry| {
+            next = Some(entry);
+            ControlFlow::Continue(())
+        });
+        next
     }
 
     /// Must end each call that may have polled the device or queued a completion.
@@ -165,25 +212,43 @@ impl RawDirectEp {
     }
 }
 
+#[inline]
+fn reading(side: Side) -> Reading {
+    Reading { tx: side.has_tx(), rx: side.has_rx() }
+}
+
 impl CqSource for RawDirectEp {
     type Completion = CqEntry;
 
     #[inline(always)]
     fn drain(&mut self, side: Side, max: usize, take: impl FnMut(CqEntry) -> ControlFlow<()>) {
+        self.drain_with(side, max, true, take);
+    }
+
+    #[inline(always)]
+    fn drain_with(
+        &mut self,
+        side: Side,
+        max: usize,
+        wants_source: bool,
+        mut take: impl FnMut(CqEntry) -> ControlFlow<()>,
+    ) {
+        let Some(max) = self.try_drain(side, max, wants_source, &mut take) else { return };
         if self.state.completions.wants_progress(side, max) {
-            self.progress();
+            self.progress_for(side);
         }
         self.state.completions.drain(side, max, take);
     }
 
     fn arm(&mut self, side: Side, notifier: &Notifier) -> Duration {
-        self.progress();
+        self.port.watch(notifier);
+        self.progress_for(side);
         let due = self.due();
         self.state.completions.arm(&mut self.port, due, side, notifier)
     }
 
     fn wait_handles(&mut self, each: impl FnMut(WaitHandle<'_>)) {
-        self.port.wait_handles().for_each(each);
+        self.port.wait_handles(each);
     }
 }
 
@@ -192,35 +257,42 @@ impl RawEndpoint for RawDirectEp {
         if std::mem::replace(&mut self.has_lingered, true) || self.port.is_inherited() {
             return Ok(());
         }
+        /// How many receives a closing endpoint posts on an adapter, to drop messages.
+        const DISCARDS: usize = 8;
         let state = &mut self.state;
+        if self.port.is_tx_exported() {
+            return state.completions.linger_result(None);
+        }
         state.rx.receives.clear();
         // Dropping incoming messages unblocks a peer that is closing too.
         state.is_lossy = true;
         self.port.pause_receiving(false);
         Linger::wait(&mut self.port, |port| {
-            port.flush();
-            port.poll(state);
+            port.poll(Reading::default(), state);
             state.post_next_requests(port);
-            let linger = if state.unsignaled_peer().is_some() {
-                Linger::Unsignaled
-            } else {
-                Linger::Signaled
-            };
-            let left = state.tx.posted.len();
+            let (left, unsignaled) = state.in_flight(port);
+            while left > 0 && state.rx.staged < DISCARDS && matches!(port.recv_staged(), Ok(true)) {
+                state.rx.staged += 1;
+            }
+            let linger = if unsignaled.is_some() { Linger::Unsignaled } else { Linger::Signaled };
             (left > 0).then(|| (linger.limit(state.peers.av.domain().settings()), left))
         });
-        let undelivered = state
-            .unsignaled_peer()
-            .map(|peer| state.peer_error(peer, Fault::RNR, Some(Linger::UNDELIVERED)));
-        state.completions.linger_result(undelivered)
+        let undelivered = state.in_flight(&self.port).1;
+        let error = |peer| state.peer_error(peer, Fault::RNR, Some(Linger::UNDELIVERED));
+        state.completions.linger_result(undelivered.map(error))
     }
 
     fn cancel_by_key(&mut self, key: u64, key_of: impl Fn(usize) -> u64) -> bool {
-        let receives = &mut self.state.rx.receives;
-        let mut indexes =
-            (0..receives.len().div_ceil(2)).flat_map(|step| [step, receives.len() - 1 - step]);
-        let index = indexes.find(|&index| key_of(receives[index].context) == key);
-        let Some(receive) = index.and_then(|index| receives.remove(index)) else { return false };
+        let remove = |receives: &mut VecDeque<Receive>| {
+            let mut indexes =
+                (0..receives.len().div_ceil(2)).flat_map(|step| [step, receives.len() - 1 - step]);
+            let index = indexes.find(|&index| key_of(receives[index].context) == key);
+            index.and_then(|index| receives.remove(index))
+        };
+        // The spare staged receive could take a message that a receive on the adapter waits for.
+        let (rx, port) = (&mut self.state.rx, &self.port);
+        let staged = || if port.holds_callers_buffers() { None } else { remove(&mut rx.receives) };
+        let Some(receive) = remove(&mut rx.backlog).or_else(staged) else { return false };
         self.state.completions.finish_rx(receive.entry().failed(Error::Canceled), true);
         self.wake_waiters();
         true

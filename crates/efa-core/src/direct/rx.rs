@@ -11,14 +11,20 @@ use crate::{CqEntry, Error, FiAddr, Flags};
 /// With this many unexpected messages queued, receiving on the device is paused.
 pub(super) const HIGH_WATER: usize = 256;
 
-/// Posted receives and unexpected messages. At most one of the two queues has entries.
+/// The receives that a poll fills by copying, and unexpected messages. At most one of those two
+/// queues has entries. A receive whose own buffers are on an adapter is in neither.
 #[derive(Debug, Default)]
 pub(super) struct RxQueue {
     pub(super) receives: VecDeque<Receive>,
     pub(super) unexpected: VecDeque<Unexpected>,
+    /// How many staged receives are on an adapter. Each of `receives` has one, and each receive
+    /// that was cancelled leaves a spare.
+    pub(super) staged: usize,
+    /// The receives for which an adapter's receive queue had no room.
+    pub(super) backlog: VecDeque<Receive>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Receive {
     pub(super) iovs: IovList,
     pub(super) context: usize,

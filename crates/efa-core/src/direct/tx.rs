@@ -2,16 +2,16 @@
 
 use std::collections::VecDeque;
 
-use efa_device::internal::Port;
-use efa_device::{PostError, Qp, Remote, Route, Sge};
+use efa_device::internal::{DirectPort, Work};
+use efa_device::{PostError, Remote, Route, Sge};
 use slab::Slab;
 
 use crate::internal::Pinned;
-use crate::{Addr, Fault, Flags};
+use crate::{Addr, Flags};
 
 #[derive(Debug, Default)]
 pub(super) struct TxQueue {
-    /// The operations in flight. The key is the token (`wr_id`) of their requests.
+    /// The operations in flight, apart from those of the fast path. The key is the token (`wr_id`) of their requests.
     pub(super) posted: Slab<Operation>,
     /// The tokens of the split operations whose next request can be posted.
     pub(super) due: VecDeque<usize>,
@@ -50,16 +50,21 @@ impl RdmaRequest {
     #[inline]
     pub(super) fn post(
         self,
-        port: &mut Port,
+        port: &mut DirectPort,
         route: &Route,
         flags: Flags,
         token: u64,
     ) -> Result<(), PostError> {
-        let qp = port.net(route).ok_or(PostError::Failed(Fault::UNSUPPORTED))?;
-        if flags.contains(Flags::READ) {
-            qp.read(route, self.local, self.remote, token)
-        } else {
-            qp.write(route, self.local, self.remote, self.immediate, token)
-        }
+        let Self { local, remote, immediate } = self;
+        let work = match flags.contains(Flags::READ) {
+            true => Work::Read { from: remote },
+            false => write_work(remote, immediate, flags),
+        };
+        port.rdma(route, work, local, token)
     }
+}
+
+#[inline(always)]
+pub(super) fn write_work(to: Remote, immediate: Option<u32>, flags: Flags) -> Work {
+    Work::Write { to, immediate, is_high_pps: flags.contains(Flags::HIGH_PPS) }
 }

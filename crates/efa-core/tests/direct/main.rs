@@ -5,3 +5,4 @@ mod messages;
 mod quiet;
 mod rig;
 mod rma;
+mod zero_copy;

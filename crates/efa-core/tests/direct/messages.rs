@@ -36,8 +36,8 @@ fn a_prefix_is_not_sent_and_is_left_as_it_was() {
     for (mut a, mut b) in pairs(&attr) {
         for len in [0, 9, a.ep.limits().max_msg_size] {
             let sent = pattern(2, PREFIX + len);
-            a.post(|a| Ok(a.ep.send(a.buf(&sent), a.to_peer(), 0)?));
             b.ep.recv(b.buf(&vec![7; PREFIX + len]), 0).unwrap();
+            a.post(|a| Ok(a.ep.send(a.buf(&sent), a.to_peer(), 0)?));
             let got = b.next(Some(&mut a));
             assert_eq!(got.len, PREFIX + len);
             assert_eq!(got.into_buf().unwrap()[..], [&[7; PREFIX], &sent[PREFIX..]].concat());
@@ -48,7 +48,7 @@ fn a_prefix_is_not_sent_and_is_left_as_it_was() {
 
 #[test]
 fn a_receive_may_be_too_short_or_cancelled_and_both_are_counted() {
-    for (mut a, mut b) in pairs_of_both_kinds() {
+    for (mut a, mut b) in pairs_of_both_kinds().filter(|(a, _)| !a.is_zero_copy()) {
         let cntr = Cntr::open();
         b.ep.bind_cntr(&cntr, Flags::RECV).unwrap();
         (1..=3).for_each(|context| b.ep.recv(b.buf(&[0; 4]), context).unwrap());
@@ -115,8 +115,10 @@ fn a_receiver_without_receives_holds_its_sender_back_and_loses_nothing() {
     for (mut a, mut b) in pairs(&attr(QpKind::Reliable)) {
         let sent = flood(&mut a, &mut b, 20_000);
         assert!(sent < 20_000, "the receiver keeps all that it is sent");
+        a.ep.recv(a.buf(&[0; 17]), 0).unwrap();
         b.post(|b| Ok(b.ep.send(b.buf(b"it can still send"), b.to_peer(), 0)?));
         b.next(Some(&mut a)).result.unwrap();
+        a.next(Some(&mut b)).result.unwrap();
         let mut buf = Some(b.buf(&[0; 4]));
         let mut receive = |_| {
             b.ep.recv(buf.take().unwrap(), 0).unwrap();
@@ -151,9 +153,14 @@ fn a_send_to_a_closed_peer_fails_in_its_completion() {
 #[test]
 fn closing_delivers_what_was_injected() {
     for (mut a, mut b) in pairs(&attr(QpKind::Reliable)) {
+        // An adapter takes a message only for a receive.
+        let recv = |b: &mut Node| b.ep.recv(b.buf(&[0; 4]), 0).unwrap();
+        let is_early = b.is_zero_copy().then(|| recv(&mut b)).is_some();
         a.post(|a| a.ep.inject(b"last", a.to_peer().more()));
         drop(a);
-        b.ep.recv(b.buf(&[0; 4]), 0).unwrap();
+        if !is_early {
+            recv(&mut b);
+        }
         assert_eq!(b.next(None).into_buf().unwrap()[..], *b"last");
     }
 }

@@ -11,6 +11,7 @@ pub const DEADLINE: Duration = Duration::from_secs(60);
 pub struct Node {
     pub ep: DirectEp,
     pub domain: Domain,
+    attr: DirectAttr,
     /// The other one.
     pub peer: FiAddr,
     pub done: VecDeque<Completion>,
@@ -19,11 +20,22 @@ pub struct Node {
 impl Node {
     pub fn new(domain: &Domain, attr: &DirectAttr) -> Self {
         let ep = DirectEp::open(&Av::open(domain), attr).unwrap();
-        Self { ep, domain: domain.clone(), peer: FiAddr::UNKNOWN, done: VecDeque::new() }
+        Self {
+            ep,
+            domain: domain.clone(),
+            attr: attr.clone(),
+            peer: FiAddr::UNKNOWN,
+            done: VecDeque::new(),
+        }
     }
 
     pub fn buf(&self, bytes: &[u8]) -> Buf {
         Buf::copy_of(&self.domain, bytes).unwrap()
+    }
+
+    /// Whether the adapter receives straight into this endpoint's buffers.
+    pub fn is_zero_copy(&self) -> bool {
+        self.attr.is_zero_copy(&self.domain)
     }
 
     pub fn to_peer(&self) -> Msg {

@@ -91,7 +91,9 @@ fn data_follows_all_the_pieces_of_a_write_and_uses_up_no_receive() {
         a.next(None).result.unwrap();
         a.post(|a| Ok(a.ep.read(b.buf(&[0; LEN]), ranges, a.to_peer(), 0)?));
         assert_eq!(a.next(None).into_buf().unwrap()[..], bytes);
-        assert!(b.ep.cancel(9) && a.ep.poll().is_none());
+        assert!(a.ep.poll().is_none());
+        a.post(|a| a.ep.inject(b"x", a.to_peer()));
+        assert_eq!(b.next(Some(&mut a)).context, 9);
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use efa_ibv::sys::*;
-use efa_ibv::{Context, Cq, DataPath, NARROW_INLINE, Pd, Qp, QpInit, WIDE_INLINE};
+use efa_ibv::{CompCntr, Context, Cq, DataPath, NARROW_INLINE, Pd, Qp, QpInit, WIDE_INLINE};
 
 use super::{advice, recv_queue, send_queue};
 use crate::{AdapterAttr, Addr, Backend, Caps, DeviceAttr, Error, PciAddr, QpAttr, QpKind};
@@ -24,6 +24,7 @@ pub struct Adapter {
     pub efa: Option<u32>,
     pub gid_index: u8,
     pub max_cq_depth: usize,
+    pub max_rx_sges: usize,
 }
 
 /// The EFA adapters that work, and the RDMA devices that could not be opened or queried.
@@ -81,6 +82,7 @@ impl Adapter {
         let (efa, (device, port, firmware)) = (context.efa_attr()?, context.query()?);
         let count = |limit: u32| limit.cast_signed().max(0) as usize;
         let wide = efa.zip(context.max_wide_tx_depth());
+        let cntrs = efa.map(|_| CompCntr::caps(&context)).unwrap_or_default();
         let attr = AdapterAttr {
             gid: context.gid(gid_index)?,
             vendor_id: device.vendor_id,
@@ -93,6 +95,8 @@ impl Adapter {
             max_cq: count(device.max_cq),
             max_mr: count(device.max_mr),
             max_ah: count(device.max_ah),
+            max_cntr: cntrs.max_counters as usize,
+            max_cntr_value: cntrs.max_value,
             max_tx_depth: efa.map_or(count(device.max_qp_wr), |efa| efa.max_sq_wr as usize),
             max_rx_depth: efa.map_or(count(device.max_qp_wr), |efa| efa.max_rq_wr as usize),
             inline_size: efa.map_or(0, |efa| NARROW_INLINE.min(efa.inline_buf_size.into())),
@@ -112,6 +116,7 @@ impl Adapter {
             efa: efa.map(|efa| efa.device_caps),
             gid_index,
             max_cq_depth: count(device.max_cqe),
+            max_rx_sges: efa.map_or(1, |efa| efa.max_rq_sge.into()),
         })
     }
 
@@ -168,13 +173,15 @@ impl Adapter {
         send_cq: &Cq,
         recv_cq: &Cq,
         init: &QpInit,
+        cntrs: &[(&CompCntr, u32)],
     ) -> Result<Qp, Error> {
-        let qp = Qp::construct(pd, send_cq, recv_cq, init).or_else(|error| {
+        let make = |init| Qp::construct_with_cntrs(pd, send_cq, recv_cq, &init, cntrs);
+        let qp = make(*init).or_else(|error| {
             if init.service_level == 0 {
                 return Err(error);
             }
             tracing::info!("using the default service level, not that for low latency: {error}");
-            Qp::construct(pd, send_cq, recv_cq, &QpInit { service_level: 0, ..*init })
+            make(QpInit { service_level: 0, ..*init })
         });
         let qp = qp.map_err(|error| advice::queue("open a queue pair", self.attr.max_qp, error))?;
         tracing::info!("the data path of queue pair {} is {}", qp.number(), send_cq.data_path());
@@ -224,6 +231,7 @@ fn caps(efa: Option<efadv_device_attr>, port: &ibv_port_attr) -> Caps {
         rdma_write,
         unsolicited_write_recv: efa.device_caps & EFADV_DEVICE_ATTR_CAPS_UNSOLICITED_WRITE_RECV
             != 0,
+        direct_qp: true,
         max_rdma_size: if rdma_read || rdma_write { efa.max_rdma_size as usize } else { 0 },
         ..Caps::default()
     }

@@ -87,6 +87,19 @@ pub fn queue(action: &'static str, limit: usize, source: io::Error) -> Error {
     })
 }
 
+/// Explains a failure to create a hardware counter, of which the adapter has `limit`.
+pub fn cntr(action: &'static str, limit: usize, source: io::Error) -> Error {
+    advise(action, source, |errno| match errno {
+        Errno::NOMEM | Errno::NOSPC => {
+            Some(format!("the adapter has {limit} for all processes together"))
+        }
+        Errno::FAULT | Errno::BADF | Errno::INVAL => {
+            Some("a count must be in writable memory, or within an open dmabuf".into())
+        }
+        _ => None,
+    })
+}
+
 /// Tells "unsupported" from "failed" in a GDA call, because its caller may have a fallback.
 pub fn gda(action: &str, source: io::Error, failed: impl FnOnce(io::Error) -> Error) -> Error {
     match Errno::from_io_error(&source) {

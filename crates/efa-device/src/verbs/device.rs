@@ -14,13 +14,15 @@ use super::adapter::{Adapter, device_list};
 use super::advice;
 use super::ah_table::{AhTable, Reclaim};
 use super::chunk::Chunk;
-use super::gda_cq::VerbsGdaCq;
-use super::gda_qp::VerbsGdaQp;
+use super::direct_cq::DirectCq;
+use super::direct_qp::DirectQp;
+use super::hw_cntr::HwCntr;
 use super::qp::VerbsQp;
+use crate::internal::DirectPort;
 use crate::select::Discovery;
 use crate::{
-    Access, Addr, AddrHandle, AnyQp, Caps, Device, DeviceAttr, Error, GdaCq, GdaQp, Gid, InOrder,
-    Interconnects, Memory, QpAttr, Registration,
+    Access, AdapterCntr, AdapterCq, Addr, AddrHandle, AnyQp, Caps, CntrAttr, CqAttr, Device,
+    DeviceAttr, DirectQueues, Error, Gid, InOrder, Interconnects, Memory, QpAttr, Registration,
 };
 
 /// An EFA adapter. [`select`](crate::select) finds them.
@@ -133,17 +135,17 @@ impl Device for VerbsDevice {
         Ok(AnyQp::Verbs(Box::new(VerbsQp::construct(&self.handles()?, attr)?)))
     }
 
-    fn gda_cq_open(&self, depth: usize, memory: Option<Memory>) -> Result<Arc<dyn GdaCq>, Error> {
-        Ok(Arc::new(VerbsGdaCq::construct(self.handles()?, depth, memory)?))
+    fn cq_open(&self, attr: &CqAttr) -> Result<Arc<dyn AdapterCq>, Error> {
+        Ok(Arc::new(DirectCq::construct(self.handles()?, attr)?))
     }
 
-    fn gda_qp_open(
-        &self,
-        tx: &Arc<dyn GdaCq>,
-        rx: &Arc<dyn GdaCq>,
-        attr: &QpAttr,
-    ) -> Result<Box<dyn GdaQp>, Error> {
-        Ok(Box::new(VerbsGdaQp::construct(&self.handles()?, tx, rx, attr)?))
+    fn cntr_open(&self, attr: &CntrAttr) -> Result<Arc<dyn AdapterCntr>, Error> {
+        // The counter's memory is pinned, so `fork` must be prepared for as for a region.
+        Ok(Arc::new(HwCntr::construct(&self.handles()?.adapter, attr)?))
+    }
+
+    fn direct_qp_open(&self, attr: &QpAttr, queues: &DirectQueues) -> Result<DirectPort, Error> {
+        Ok(DirectPort::Verbs(Box::new(DirectQp::construct(&self.handles()?, attr, queues)?)))
     }
 
     fn register(&self, memory: Memory) -> Result<Registration, Error> {

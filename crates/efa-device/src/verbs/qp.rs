@@ -76,7 +76,7 @@ impl VerbsQp {
             );
         }
         let (cq, cq_depth) = completion_queue(adapter, &init, attr)?;
-        let mut qp = adapter.qp_open(pd, &cq, &cq, &init)?;
+        let mut qp = adapter.qp_open(pd, &cq, &cq, &init, &[])?;
         let addr = adapter.addr_of(&qp, &init)?;
 
         let tx = SendQueue::construct(pd, init.tx_depth, caps.packet_size, attr.huge_pages)?;
@@ -428,7 +428,7 @@ impl QpState {
 }
 
 #[inline]
-fn raw(sge: Sge) -> ibv_sge {
+pub(super) fn raw(sge: Sge) -> ibv_sge {
     ibv_sge { addr: sge.addr() as u64, length: sge.size(), lkey: sge.lkey() }
 }
 

@@ -12,7 +12,7 @@ use crate::{Error, QpAttr, Reader};
 /// The most buffers. Each index fits a request id, and the 16-bit producer counter.
 pub const MAX_DEPTH: usize = 1 << 15;
 /// The length of the global routing header, which precedes a UD datagram in its buffer.
-const GRH_LEN: usize = 40;
+pub const GRH_LEN: usize = 40;
 
 /// The most consumed buffers that wait to be reposted with one doorbell.
 pub const REPOST_BATCH: usize = 16;

@@ -84,6 +84,20 @@ impl<R: Pollable> CqSource for BoundEp<R> {
         );
     }
 
+    #[inline(always)]
+    fn drain_with(
+        &mut self,
+        side: Side,
+        max: usize,
+        wants_source: bool,
+        take: impl FnMut(CqEntry) -> ControlFlow<()>,
+    ) {
+        self.with(
+            #[inline(always)]
+            |raw| raw.drain_with(side, max, wants_source, take),
+        );
+    }
+
     fn arm(&mut self, side: Side, notifier: &Notifier) -> Duration {
         self.with(|raw| raw.arm(side, notifier))
     }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use efa_core::{Flags, Side};
+use efa_core::{DirectAttr, Flags, Side};
+use efa_device::DirectQueues;
 
 use super::Ep;
 use crate::abi::*;
@@ -12,21 +13,18 @@ use crate::cntr::Cntr;
 use crate::cq::{Cq, ProgressSet};
 use crate::domain::Domain;
 use crate::eq::Eq;
-use crate::gda_cq::GdaCq;
+use crate::hw_cntr::HwCntr;
 use crate::lock::lock;
 
 const TX_CNTR_FLAGS: u64 = FI_SEND | FI_READ | FI_WRITE;
-const MIXED: &str = "an endpoint with a queue from cq_open_ext can have no other kind of queue, \
-                     and no counter: the library sees none of its completions";
 
 #[derive(Default)]
 pub struct BoundObjects {
     av: Option<Arc<Av>>,
     tx_cq: Option<Arc<Cq>>,
     rx_cq: Option<Arc<Cq>>,
-    /// Queues from `cq_open_ext`. An endpoint with one has no other kind of queue or counter.
-    gda_tx_cq: Option<Arc<GdaCq>>,
-    gda_rx_cq: Option<Arc<GdaCq>>,
+    /// They progress nothing, so they do not stand in for a queue.
+    hw_cntrs: Vec<(Arc<HwCntr>, Flags)>,
     /// Each counter once, with the flags of all the operations that it counts.
     pub cntrs: Vec<(Arc<Cntr>, Flags)>,
     pub eq: Option<Arc<Eq>>,
@@ -53,14 +51,19 @@ impl BoundObjects {
         let missing = |kinds, direction| caps & kinds != 0 && self.directions() & direction == 0;
         require(!missing(TX_CNTR_FLAGS, FI_SEND), FI_ENOCQ, "sends have no CQ or counter")?;
         require(!missing(FI_RECV, FI_RECV), FI_ENOCQ, "receives have no CQ or counter")?;
-        let has_any = !self.progress_sets().is_empty() || self.gda_cqs().is_some();
-        require(has_any, FI_ENOCQ, "the endpoint has no queue or counter")
+        require(!self.progress_sets().is_empty(), FI_ENOCQ, "the endpoint has no queue or counter")
     }
 
-    /// Returns the send and the receive CQ. A queue pair needs both, so one may serve as both.
-    pub fn gda_cqs(&self) -> Option<(&GdaCq, &GdaCq)> {
-        let (tx, rx) = (self.gda_tx_cq.as_deref(), self.gda_rx_cq.as_deref());
-        tx.or(rx).zip(rx.or(tx))
+    /// Returns the adapter's queues and counters for a direct endpoint with `attr`.
+    pub fn direct_queues(&self, attr: &DirectAttr) -> Result<DirectQueues> {
+        let adapter_cq =
+            |cq: &Option<Arc<Cq>>| cq.as_ref().map_or(Ok(None), |it| it.adapter_cq(attr));
+        let mut queues = DirectQueues::default();
+        (queues.tx_cq, queues.rx_cq) = (adapter_cq(&self.tx_cq)?, adapter_cq(&self.rx_cq)?);
+        for (cntr, kinds) in self.hw_cntrs.iter().filter(|(_, kinds)| !kinds.is_empty()) {
+            cntr.core.add_to(&mut queues, *kinds)?;
+        }
+        Ok(queues)
     }
 
     /// Returns each queue and counter once, with the side whose completions it reads. Counters read
@@ -84,8 +87,8 @@ impl BoundObjects {
     }
 
     fn cq_directions(&self) -> u64 {
-        let tx = if self.tx_cq.is_some() || self.gda_tx_cq.is_some() { FI_SEND } else { 0 };
-        tx | if self.rx_cq.is_some() || self.gda_rx_cq.is_some() { FI_RECV } else { 0 }
+        let tx = if self.tx_cq.is_some() { FI_SEND } else { 0 };
+        tx | if self.rx_cq.is_some() { FI_RECV } else { 0 }
     }
 
     /// Fails unless a queue can be bound with `flags`.
@@ -93,6 +96,15 @@ impl BoundObjects {
         check_flags(flags, FI_SEND | FI_RECV | FI_SELECTIVE_COMPLETION)?;
         require(flags & (FI_SEND | FI_RECV) != 0, FI_EBADFLAGS, "no direction is given")?;
         require(flags & self.cq_directions() == 0, FI_EINVAL, "that direction already has a queue")
+    }
+
+    /// Returns `flags` as kinds of operation, if they can be counted and have no counter yet.
+    fn uncounted(&self, flags: u64) -> Result<Flags> {
+        check_flags(flags, efa_core::Cntr::KINDS.bits())?;
+        let taken =
+            self.hw_cntrs.iter().fold(self.cntr_flags(), |all, (_, kinds)| all | kinds.bits());
+        require(flags & taken == 0, FI_EINVAL, "a counter has these flags already")?;
+        Ok(Flags::from_bits_retain(flags))
     }
 
     fn cntr_flags(&self) -> u64 {
@@ -108,8 +120,11 @@ impl Ep {
     pub(super) fn bind_any(&self, bound: &mut BoundObjects, other: AnyRef, flags: u64) -> Result {
         if let Some(cq) = other.downcast::<Cq>() {
             self.bind_cq(bound, &cq, flags)
-        } else if let Some(cq) = other.downcast::<GdaCq>() {
-            self.bind_gda_cq(bound, &cq, flags)
+        } else if let Some(cntr) = other.downcast::<HwCntr>() {
+            self.check_domain(&cntr.domain)?;
+            let kinds = bound.uncounted(flags)?;
+            bound.hw_cntrs.push((cntr, kinds));
+            Ok(())
         } else if let Some(cntr) = other.downcast::<Cntr>() {
             self.bind_cntr(bound, cntr, flags)
         } else if let Some(av) = other.downcast::<Av>() {
@@ -129,7 +144,7 @@ impl Ep {
     fn bind_cq(&self, bound: &mut BoundObjects, cq: &Arc<Cq>, flags: u64) -> Result {
         self.check_domain(&cq.domain)?;
         bound.check_sides(flags)?;
-        require(bound.gda_cqs().is_none(), FI_EINVAL, MIXED)?;
+
         let sides = [(FI_SEND, &mut bound.tx_cq, &self.tx), (FI_RECV, &mut bound.rx_cq, &self.rx)];
         for (_, slot, op_flags) in sides.into_iter().filter(|(side, ..)| flags & side != 0) {
             *slot = Some(cq.clone());
@@ -140,24 +155,11 @@ impl Ep {
         Ok(())
     }
 
-    fn bind_gda_cq(&self, bound: &mut BoundObjects, cq: &Arc<GdaCq>, flags: u64) -> Result {
-        self.check_domain(&cq.domain)?;
-        bound.check_sides(flags)?;
-        require(bound.progress_sets().is_empty(), FI_EINVAL, MIXED)?;
-        let sides = [(FI_SEND, &mut bound.gda_tx_cq), (FI_RECV, &mut bound.gda_rx_cq)];
-        for (_, slot) in sides.into_iter().filter(|(side, _)| flags & side != 0) {
-            *slot = Some(cq.clone());
-        }
-        Ok(())
-    }
-
     /// Binds a counter. With no flags it counts nothing, and only progresses the endpoint.
     fn bind_cntr(&self, bound: &mut BoundObjects, cntr: Arc<Cntr>, flags: u64) -> Result {
         self.check_domain(&cntr.domain)?;
-        require(bound.gda_cqs().is_none(), FI_EINVAL, MIXED)?;
-        check_flags(flags, efa_core::Cntr::KINDS.bits())?;
-        require(flags & bound.cntr_flags() == 0, FI_EINVAL, "a counter has these flags already")?;
-        let kinds = Flags::from_bits_retain(flags);
+
+        let kinds = bound.uncounted(flags)?;
         match bound.cntrs.iter_mut().find(|(known, _)| Arc::ptr_eq(known, &cntr)) {
             Some((_, counted)) => *counted |= kinds,
             None => bound.cntrs.push((cntr, kinds)),

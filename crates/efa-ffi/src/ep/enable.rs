@@ -1,22 +1,18 @@
 //! `fi_enable`: opens the raw endpoint, attaches it to its queues and counters, and installs the
 //! data path's ops tables.
 
-use efa_core::{Av, RawDirectEp};
-use efa_ext::LentEp;
+use efa_core::RawDirectEp;
 use efa_rdm::RawEp;
 
-use super::options::Options;
 use super::post::RawOps;
 use super::{Ep, Setup, atomic, msg, rma, tagged};
-use crate::abi::*;
-use crate::boundary::{Result, c_call, fail};
+
+use crate::boundary::Result;
 use crate::cq::BoundEp;
 use crate::ep_type::{EpType, RdmOrDirect, either};
-use crate::gda_cq::GdaCq;
+
 use crate::lock::lock;
 use crate::object::Ref;
-
-const REJECT: Slot = table!(@slot reject_post);
 
 impl Ep {
     pub(super) fn enable(this: Ref<Self>) -> Result {
@@ -27,18 +23,15 @@ impl Ep {
         let Setup { caps, options, bound, .. } = &mut *setup;
         let av = &bound.av()?.core;
         bound.check(*caps)?;
-        if let Some((tx, rx)) = bound.gda_cqs() {
-            setup.gda = Some(this.enable_gda(av, options, tx, rx)?);
-            return Ok(());
-        }
+
         let may_sleep = bound.progress_sets().iter().any(|(set, _)| set.wait.waiter().is_some());
         let mut raw = if this.domain.ep_type == EpType::Rdm {
             let mut raw = RawEp::open(av, &options.rdm_attr(may_sleep).cq_size(bound.cq_size()))?;
             raw.set_min_multi_recv(options.min_multi_recv());
             RdmOrDirect::Rdm(raw)
         } else {
-            let attr = options.direct_attr(this.domain.ep_type, may_sleep).cq_size(bound.cq_size());
-            RdmOrDirect::Direct(RawDirectEp::open(av, &attr)?)
+            let attr = options.direct_attr(&this.domain, may_sleep).cq_size(bound.cq_size());
+            RdmOrDirect::Direct(RawDirectEp::open_with(av, &attr, &bound.direct_queues(&attr)?)?)
         };
         for (cntr, kinds) in bound.cntrs.iter().filter(|(_, kinds)| !kinds.is_empty()) {
             either!(&mut raw, |raw| raw.bind_cntr(&cntr.core, *kinds))?;
@@ -75,23 +68,4 @@ impl Ep {
             self.base.atomic.set(atomic::ops::<RawEp, LOCKED>(directions));
         }
     }
-
-    /// Opens a GPUDirect Async queue pair, on which the application posts by itself.
-    fn enable_gda(&self, av: &Av, options: &Options, tx: &GdaCq, rx: &GdaCq) -> Result<LentEp> {
-        let gda = LentEp::open(av, &tx.core, &rx.core, &options.gda_attr())?;
-        self.base.msg.set(const { &fi_ops_msg::filled(REJECT) });
-        self.base.rma.set(const { &fi_ops_rma::filled(REJECT) });
-        Ok(gda)
-    }
-
-    /// Runs `action` on the GPUDirect Async queue pair, if the endpoint has one.
-    pub fn with_gda<R>(&self, action: impl FnOnce(&LentEp) -> R) -> Option<R> {
-        lock(&self.setup).gda.as_ref().map(action)
-    }
-}
-
-extern "C" fn reject_post() -> isize {
-    const WHY: &str = "an endpoint on queues from cq_open_ext takes work requests only through its \
-                       work queues, which query_qp_wqs returns";
-    c_call(|| Err(fail(FI_EOPNOTSUPP, WHY)))
 }

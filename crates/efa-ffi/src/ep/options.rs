@@ -11,7 +11,7 @@ use super::Ep;
 use crate::abi::*;
 use crate::boundary::{Errno, Result, c_call, fail, non_null, require};
 use crate::domain::Domain;
-use crate::ep_type::{EpType, Limits, RdmOrDirect};
+use crate::ep_type::{EpType, Limits, RdmOrDirect, wants_wide_wqes};
 use crate::lock::lock;
 use crate::text;
 
@@ -26,6 +26,10 @@ pub struct Options {
     writes_take_recv: bool,
     /// `FI_TC_LOW_LATENCY`, of the endpoint or else of its domain.
     low_latency: bool,
+    /// The capabilities let peers write this endpoint's memory.
+    is_write_target: bool,
+    /// The inject size asks for WQEs of 128 bytes.
+    wide_wqes: bool,
     /// The receive queue size that `fi_getinfo` reports without a hint.
     default_rx_size: usize,
 }
@@ -61,7 +65,7 @@ fn common(domain: &Domain, info: &fi_info, caps: u64) -> Vec<Opt> {
         UntilEnabled,
     );
     let needs_rdma = !is_rdm && caps & FI_RMA != 0;
-    let in_order = |name| boolean(name, false, if is_rdm { UntilEnabled } else { Always });
+    let in_order = |name| boolean(name, false, UntilEnabled);
     vec![
         depth(FI_OPT_TX_SIZE, info.tx_attr.get().map_or(0, |tx| tx.size), settings.tx_size),
         depth(FI_OPT_RX_SIZE, info.rx_attr.get().map_or(0, |rx| rx.size), settings.rx_size),
@@ -128,7 +132,7 @@ fn check_in_order(domain: &Domain, operation: InOrder) -> Result {
     let device = domain.core.device();
     let is_by_adapter = match (domain.ep_type, operation) {
         // The processor copies a message out of the adapter's packet buffers.
-        (EpType::Rdm, InOrder::Send) | (EpType::Dgram | EpType::Direct, _) => false,
+        (EpType::Rdm, InOrder::Send) | (EpType::Dgram, _) => false,
         _ => !domain.has_hmem() || Mr::may_reach_accelerators(device.attr()),
     };
     let is_kept = is_by_adapter
@@ -146,9 +150,22 @@ impl Options {
             info.domain_attr.get().is_some_and(|it| it.resource_mgmt == FI_RM_DISABLED);
         let (writes_take_recv, default_rx_size) =
             (info.mode & FI_RX_CQ_DATA != 0, domain.core.settings().rx_size);
+        let is_write_target = caps & FI_REMOTE_WRITE != 0;
         let tclass = info.tx_attr.get().map(|tx| tx.tclass).filter(|&it| it != FI_TC_UNSPEC);
         let low_latency = tclass.unwrap_or(domain.tclass) == FI_TC_LOW_LATENCY;
-        let mut options = Self { all, reports_rnr, low_latency, writes_take_recv, default_rx_size };
+        let wide_wqes = info
+            .tx_attr
+            .get()
+            .is_some_and(|tx| wants_wide_wqes(domain.core.device().attr(), tx.inject_size));
+        let mut options = Self {
+            all,
+            reports_rnr,
+            low_latency,
+            wide_wqes,
+            is_write_target,
+            writes_take_recv,
+            default_rx_size,
+        };
         options.update_read_only(domain);
         options
     }
@@ -212,25 +229,25 @@ impl Options {
             .writes_in_order_aligned_128(self.is_on(FI_OPT_EFA_WRITE_IN_ORDER_ALIGNED_128_BYTES))
     }
 
-    pub fn direct_attr(&self, ep_type: EpType, may_sleep: bool) -> DirectAttr {
+    pub fn direct_attr(&self, domain: &Domain, may_sleep: bool) -> DirectAttr {
+        let (ep_type, device) = (domain.ep_type, domain.device_caps());
         let is_unsolicited = self.is_on(FI_OPT_EFA_USE_UNSOLICITED_WRITE_RECV);
+        // An endpoint that is no target of writes needs no spare receives for them.
+        let writes_take_recv = self.writes_take_recv
+            || !(self.is_write_target || (is_unsolicited && device.unsolicited_write_recv));
         DirectAttr::default()
             .kind(ep_type.qp_kind())
             .has_prefix(ep_type == EpType::Dgram)
             .rx_size(self.rx_size())
             .rnr_retry(self.get(FI_OPT_EFA_RNR_RETRY) as u8)
-            .unsolicited_write_recv(is_unsolicited && !self.writes_take_recv)
+            .tx_size(self.get(FI_OPT_TX_SIZE))
+            .unsolicited_write_recv(is_unsolicited)
             .may_sleep(may_sleep)
-            .writes_take_recv(self.writes_take_recv)
-    }
-
-    pub fn gda_attr(&self) -> QpAttr {
-        let direct = self.direct_attr(EpType::Direct, false);
-        QpAttr::default()
-            .tx_depth(self.get(FI_OPT_TX_SIZE))
-            .rx_depth(self.get(FI_OPT_RX_SIZE))
-            .rnr_retry(direct.rnr_retry)
-            .unsolicited_write_recv(direct.unsolicited_write_recv == Some(true))
+            .writes_take_recv(writes_take_recv)
+            .low_latency(self.low_latency)
+            .wide_wqes(self.wide_wqes)
+            .sends_in_order_aligned_128(self.is_on(FI_OPT_EFA_SENDRECV_IN_ORDER_ALIGNED_128_BYTES))
+            .writes_in_order_aligned_128(self.is_on(FI_OPT_EFA_WRITE_IN_ORDER_ALIGNED_128_BYTES))
     }
 
     /// Recomputes the read-only options from the others.

@@ -150,7 +150,8 @@ impl<R: RawOps, const LOCKED: bool> EnabledEp<R, LOCKED> {
     #[inline(always)]
     pub fn recv(&self, iovs: &[Iov], filter: Match, context: Context, flags: u64) -> Result {
         // The default flags may have `FI_MULTI_RECV`, which applies only to untagged receives.
-        let flags = masked(flags, if filter.tag.is_none() { RX_OP_FLAGS } else { FI_COMPLETION });
+        let mask = if filter.tag.is_none() { RX_OP_FLAGS | FI_MORE } else { FI_COMPLETION };
+        let flags = masked(flags, mask);
         self.call(
             #[inline(always)]
             |raw| raw.recv(iovs, filter, context, flags),

@@ -1,16 +1,16 @@
 //! The three tables of the C provider's `rdma/fi_ext_efa.h`.
 
-use efa_core::{Fabric, FiAddr};
+use efa_core::{DirectAttr, Error, Fabric, FiAddr, RawDirectEp};
 use efa_device::{CqRing, WorkRing};
-use efa_ext::{FeatureOps, GdaOps, LentEp, MrOps};
+use efa_ext::{FeatureOps, GdaOps, MrOps};
 
 use crate::abi::*;
-use crate::boundary::{Out, c_call, catch_panic, fail, require};
+use crate::boundary::{Out, Result, c_call, catch_panic, fail};
 use crate::cq::Cq;
 use crate::domain::GDA_OPS_NAME;
 use crate::ep::Ep;
 use crate::ep_type::RdmOrDirect;
-use crate::gda_cq::GdaCq;
+use crate::hw_cntr::HwCntr;
 use crate::mr::Mr;
 use crate::object::{Extension, Fid};
 
@@ -26,9 +26,9 @@ pub const GDA_OPS: Extension = Extension::new(
         query_addr: table!(@slot query_addr),
         query_qp_wqs: table!(@slot query_qp_wqs),
         query_cq: table!(@slot query_cq),
-        cq_open_ext: table!(@slot cq_open_ext GdaCq::open),
+        cq_open_ext: table!(@slot cq_open_ext Cq::open_with_ring),
         get_mr_lkey: table!(@slot get_mr_lkey),
-        cntr_open_ext: table!(@slot reject_cntr_open),
+        cntr_open_ext: table!(@slot cntr_open_ext HwCntr::open),
     },
 );
 
@@ -53,6 +53,17 @@ extern "C" fn query_mr(mr: Fid<Mr>, attr: Out<fi_efa_mr_attr>) -> isize {
     })
 }
 
+/// Runs `action` on an enabled direct endpoint.
+fn with_direct<T>(
+    ep: &Fid<Ep>,
+    action: impl FnOnce(&RawDirectEp) -> std::result::Result<T, Error>,
+) -> Result<T> {
+    ep.get("ep")?.with(|raw| match raw {
+        RdmOrDirect::Direct(raw) => Ok(action(raw)?),
+        RdmOrDirect::Rdm(_) => Err(fail(FI_EINVAL, "the endpoint is not of efa-direct")),
+    })?
+}
+
 extern "C" fn query_addr(
     ep: Fid<Ep>,
     peer: FiAddr,
@@ -61,14 +72,7 @@ extern "C" fn query_addr(
     qkey: Out<u32>,
 ) -> isize {
     c_call(|| {
-        let ep = ep.get("ep")?;
-        let target = match ep.with_gda(|gda| gda.target(peer)) {
-            Some(target) => target?,
-            None => ep.with(|raw| match raw {
-                RdmOrDirect::Direct(raw) => Ok(raw.target(peer)?),
-                RdmOrDirect::Rdm(_) => Err(fail(FI_EINVAL, "the endpoint is not of efa-direct")),
-            })??,
-        };
+        let target = with_direct(&ep, |raw| raw.target(peer))?;
         ahn.put(|| Ok(target.ahn))?;
         qpn.put(|| Ok(target.qpn))?;
         qkey.put(|| Ok(target.qkey))
@@ -82,33 +86,35 @@ extern "C" fn get_mr_lkey(mr: Fid<Mr>) -> u64 {
 }
 
 extern "C" fn query_qp_wqs(ep: Fid<Ep>, sq: Out<fi_efa_wq_attr>, rq: Out<fi_efa_wq_attr>) -> isize {
-    const WHY: &str = "the library posts on this endpoint: to use the work queues, bind one to \
-                       queues from cq_open_ext";
     c_call(|| {
-        let ep = ep.get("ep")?;
-        let Some(rings) = ep.with_gda(LentEp::rings) else {
-            return ep.with(|_| Err(fail(FI_EOPNOTSUPP, WHY)))?;
-        };
-        let (sends, receives) = rings?;
-        let attr = |WorkRing { buffer, entry_size, entries, doorbell, max_batch, .. }| {
-            Ok(fi_efa_wq_attr { buffer, entry_size, num_entries: entries, doorbell, max_batch })
+        let (sends, receives) = with_direct(&ep, RawDirectEp::rings)?;
+        let attr = |ring: WorkRing| {
+            let WorkRing { buffer, entry_size, entries, doorbell, max_batch, .. } = ring;
+            let caps = if ring.has_64_bit_req_id { FI_EFA_WQ_CAPS_64_BIT_REQ_ID } else { 0 };
+            Ok(fi_efa_wq_attr {
+                buffer,
+                entry_size,
+                num_entries: entries,
+                doorbell,
+                max_batch,
+                caps,
+            })
         };
         sq.put(|| attr(sends))?;
         rq.put(|| attr(receives))
     })
 }
 
-extern "C" fn query_cq(cq: Fid<GdaCq>, attr: Out<fi_efa_cq_attr>) -> isize {
-    const WHY: &str = "a queue from fi_cq_open has no ring: open it with cq_open_ext, whose flags \
-                       are 0 for host memory";
+extern "C" fn query_cq(cq: Fid<Cq>, attr: Out<fi_efa_cq_attr>) -> isize {
     c_call(|| {
-        require(cq.0.and_then(AnyRef::cast::<Cq>).is_none(), FI_EOPNOTSUPP, WHY)?;
-        let CqRing { buffer, entry_size, entries, .. } = cq.get("cq")?.core.ring()?;
-        attr.put(|| Ok(fi_efa_cq_attr { buffer, entry_size, num_entries: entries }))
+        let cq = cq.get("cq")?;
+        cq.domain.check_gda()?;
+        attr.put(|| {
+            let any_endpoint = DirectAttr::default().writes_take_recv(true);
+            let no_ring = || fail(FI_EOPNOTSUPP, "only an EFA adapter exposes its rings");
+            let ring = cq.adapter_cq(&any_endpoint)?.ok_or_else(no_ring)?.export();
+            let CqRing { buffer, entry_size, entries, .. } = ring.map_err(Error::from)?;
+            Ok(fi_efa_cq_attr { buffer, entry_size, num_entries: entries })
+        })
     })
-}
-
-/// Fails as [`Slot::failing`] does, and logs why.
-extern "C" fn reject_cntr_open() -> isize {
-    c_call(|| Err(fail(FI_EOPNOTSUPP, "hardware counters are not supported")))
 }

@@ -10,7 +10,7 @@ use super::prov_info::ProvInfo;
 use crate::abi::*;
 use crate::caps::*;
 use crate::domain::Domain;
-use crate::ep_type::EpType;
+use crate::ep_type::{EpType, wants_wide_wqes};
 use crate::fabric::Fabric;
 use crate::nic;
 
@@ -55,6 +55,12 @@ pub fn narrow(prov: ProvInfo<'_>, info: &mut fi_info, hints: &fi_info) -> HintRe
         narrow_sizes(prov, ep, caps, hints);
     }
     narrow_attr("tx_attr", &mut info.tx_attr, &hints.tx_attr, narrow_tx)?;
+    if let Some((tx, hint)) = info.tx_attr.get_mut().zip(hints.tx_attr.get())
+        && prov.ep_type == EpType::Direct
+        && wants_wide_wqes(prov.device, hint.inject_size)
+    {
+        tx.inject_size = hint.inject_size;
+    }
     narrow_attr("rx_attr", &mut info.rx_attr, &hints.rx_attr, narrow_rx)?;
     narrow_attr("ep_attr", &mut info.ep_attr, &hints.ep_attr, narrow_ep)?;
     narrow_attr("domain_attr", &mut info.domain_attr, &hints.domain_attr, narrow_domain)?;

@@ -1,7 +1,7 @@
 //! The `fi_info` of one endpoint type on one device, before any hints narrow it.
 
 use efa_core::{IOV_LIMIT, Settings};
-use efa_device::{Addr, DeviceAttr};
+use efa_device::{AdapterAttr, Addr, DeviceAttr};
 
 use crate::abi::*;
 use crate::boundary::{Errno, Result};
@@ -31,7 +31,13 @@ pub struct ProvInfo<'a> {
     pub has_hmem: bool,
 }
 
-impl ProvInfo<'_> {
+impl<'a> ProvInfo<'a> {
+    /// Returns the adapter, if this entry offers its hardware counters.
+    pub fn hw_cntrs(self) -> Option<&'a AdapterAttr> {
+        let is_offered = self.ep_type == EpType::Direct && self.settings.use_hw_cntr;
+        self.device.adapter.as_ref().filter(|adapter| is_offered && adapter.max_cntr > 0)
+    }
+
     pub fn domain_name(self) -> String {
         format!("{}{}", self.device.name, self.ep_type.domain_suffix())
     }
@@ -102,7 +108,8 @@ impl ProvInfo<'_> {
         // A software device reports an adapter's usual limits, so applications behave the same.
         (attr.ep_cnt, attr.cq_cnt, attr.mr_cnt) =
             adapter.map_or((256, 512, 262_144), |it| (it.max_qp, it.max_cq, it.max_mr));
-        (attr.tx_ctx_cnt, attr.rx_ctx_cnt, attr.cntr_cnt) = (attr.ep_cnt, attr.ep_cnt, attr.cq_cnt);
+        (attr.tx_ctx_cnt, attr.rx_ctx_cnt) = (attr.ep_cnt, attr.ep_cnt);
+        attr.cntr_cnt = self.hw_cntrs().map_or(attr.cq_cnt, |adapter| adapter.max_cntr);
         (attr.max_ep_tx_ctx, attr.max_ep_rx_ctx) = (1, 1);
         Ok(())
     }

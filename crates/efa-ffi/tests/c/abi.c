@@ -17,6 +17,12 @@
 
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
+#if defined(HAS_WQ_CAPS) || FI_VERSION_GE(FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION), FI_VERSION(2, 7))
+#define WITH_WQ_CAPS(check) check
+#else
+#define WITH_WQ_CAPS(check)
+#endif
+
 #define VALUE(name, value) _Static_assert((name) == (value), #name);
 #define FIELD(type, field, offset, size)                         \
 	_Static_assert(offsetof(struct type, field) == (offset) &&  \

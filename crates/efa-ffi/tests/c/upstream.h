@@ -28,11 +28,25 @@ struct fi_efa_ops_domain { int (*query_mr)(struct fid_mr *, struct fi_efa_mr_att
 #ifndef FI_EFA_GDA_OPS
 #define FI_EFA_GDA_OPS "efa gda ops"
 enum { FI_EFA_CQ_INIT_FLAGS_EXT_MEM_DMABUF = 1 };
-struct fi_efa_wq_attr { uint8_t *buffer; uint32_t entry_size, num_entries, *doorbell, max_batch; };
+#define HAS_WQ_CAPS
+enum { FI_EFA_WQ_CAPS_64_BIT_REQ_ID = 1 };
+struct fi_efa_wq_attr { uint8_t *buffer; uint32_t entry_size, num_entries, *doorbell, max_batch; uint16_t caps; };
 struct fi_efa_cq_attr { uint8_t *buffer; uint32_t entry_size, num_entries; };
 struct fi_efa_cq_init_attr {
 	uint64_t flags;
 	struct { uint8_t *buffer; uint64_t length, offset; uint32_t fd; } ext_mem_dmabuf;
+};
+enum { FI_EFA_MEMORY_LOCATION_VA, FI_EFA_MEMORY_LOCATION_DMABUF };
+enum { FI_EFA_COMP_CNTR_INIT_WITH_COMP_EXTERNAL_MEM = 1, FI_EFA_COMP_CNTR_INIT_WITH_ERR_EXTERNAL_MEM = 2 };
+struct fi_efa_memory_location {
+	uint8_t *ptr;
+	struct { uint64_t offset; int32_t fd; uint32_t reserved; } dmabuf;
+	uint8_t type, reserved[7];
+};
+struct fi_efa_comp_cntr_init_attr {
+	uint64_t comp_mask;
+	uint32_t flags, reserved;
+	struct fi_efa_memory_location comp_cntr_ext_mem, err_cntr_ext_mem;
 };
 struct fi_efa_ops_gda {
 	int (*query_addr)(struct fid_ep *, fi_addr_t, uint16_t *, uint16_t *, uint32_t *);
@@ -41,7 +55,8 @@ struct fi_efa_ops_gda {
 	int (*cq_open_ext)(struct fid_domain *, struct fi_cq_attr *, struct fi_efa_cq_init_attr *,
 			   struct fid_cq **, void *);
 	uint64_t (*get_mr_lkey)(struct fid_mr *);
-	int (*cntr_open_ext)(struct fid_domain *, struct fi_cntr_attr *, struct fid_cntr **, void *, void *);
+	int (*cntr_open_ext)(struct fid_domain *, struct fi_cntr_attr *, struct fid_cntr **, void *,
+			     struct fi_efa_comp_cntr_init_attr *);
 };
 #endif
 

@@ -106,7 +106,7 @@ static void nixl(void)
 static void direct(void)
 {
 	struct fi_info *hints = hints_for(FI_MSG);
-	uint64_t *messages = g_rank == 0 ? numbered(BURST) : calloc(BURST, LEN);
+	uint64_t *sent = numbered(BURST), *messages = g_rank == 0 ? sent : memset(malloc(BURST * LEN), 0xff, BURST * LEN);
 	struct op *ops = ops_alloc(BURST);
 	bool seen[BURST] = { 0 };
 	void *desc;
@@ -126,12 +126,14 @@ static void direct(void)
 		all_succeed(ops, BURST);
 	}
 	barrier(nap);
-	all_succeed(ops, BURST);
-	/* This fabric keeps no order. */
+	/* The receiver has made no call since it posted, and has every byte. This fabric keeps no order. */
 	for (long i = 0; i < BURST; i++) {
-		TRUE(messages[i * WORDS] < BURST && !seen[messages[i * WORDS]]);
-		seen[messages[i * WORDS]] = true;
+		uint64_t number = messages[i * WORDS];
+
+		TRUE(number < BURST && !seen[number] && !memcmp(messages + i * WORDS, sent + number * WORDS, LEN));
+		seen[number] = true;
 	}
+	all_succeed(ops, BURST);
 	barrier(progress);
 }
 

@@ -1,218 +1,508 @@
-/* "efa gda ops" gives what libibverbs and libefa gave the provider, and refuses what they lack. */
+/*
+ * "efa gda ops", with the processor in the place of a GPU. The arguments say what the adapter and
+ * rdma-core have: rings, dmabuf, cntrs, id64, wide. It runs on the C provider too.
+ */
 
-#include "rings.h"
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <endian.h>
+#include <sys/mman.h>
 
-#include "../c/window.h"
+#include "../c/transcript.h"
+#include "gpu.h"
 
-enum { TX_SIZE = 64, RX_SIZE = 256 };
+enum { DEPTH = 64, SLOT = 256, PAGE = 4096, CNTR_MAX = INT32_MAX };
 
+static char **g_features;
 static struct rig g_rig;
 static struct fi_efa_ops_gda *g_ops;
-static char g_memory[64];
-static struct ibv_ah *g_last_ah;
-static struct ibv_mr *g_last_mr;
+static struct { uint8_t out[BATCH][SLOT], in[BATCH][SLOT]; } g_memory;
+static struct window g_window;
+static uint32_t g_lkey;
+static struct fi_context2 g_context;
 
-struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
+static bool has(const char *feature)
 {
-	return g_last_ah = REAL(ibv_create_ah)(pd, attr);
+	for (char **it = g_features; *it; it++)
+		if (!strcmp(*it, feature))
+			return true;
+	return false;
 }
 
-struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *at, size_t len, uint64_t iova, unsigned access)
+static struct fi_info *direct_hints(uint64_t mode)
 {
-	return g_last_mr = REAL(ibv_reg_mr_iova2)(pd, at, len, iova, access);
+	struct fi_info *hints = hints_for(0);
+
+	hints->mode = FI_CONTEXT2 | mode;
+	hints->fabric_attr->name = strdup("efa-direct");
+	hints->domain_attr->mr_mode = FI_MR_LOCAL;
+	return hints;
 }
 
-static void start(int libefa)
+static void start_with(struct fi_info *hints)
 {
-	g_libefa = libefa;
-	setenv("FI_LOG_LEVEL", "warn", 1);
-	g_rig = rig_of("efa-direct", FI_EP_RDM, FI_THREAD_SAFE);
-	g_rig.info->tx_attr->size = TX_SIZE, g_rig.info->rx_attr->size = RX_SIZE;
+	g_rig = rig_open_for(fi_version(), hints);
+	g_rig.info->tx_attr->size = g_rig.info->rx_attr->size = DEPTH;
 	OK(fi_open_ops(&g_rig.domain->fid, FI_EFA_GDA_OPS, 0, (void **)&g_ops, NULL));
+	g_window = window_open(g_rig, &g_memory, sizeof(g_memory), FI_SEND | FI_RECV | FI_READ | FI_WRITE |
+			       (g_rig.info->caps & FI_RMA ? REMOTE : 0));
+	g_lkey = g_ops->get_mr_lkey(g_window.mr);
 }
+
+static void start(uint64_t mode)
+{
+	start_with(direct_hints(mode));
+}
+
+static void stop(void)
+{
+	window_close(g_window), rig_close(g_rig);
+}
+
+static struct fid_cq *ordinary_cq(void)
+{
+	struct fid_cq *cq;
+
+	OK(fi_cq_open(g_rig.domain, &(struct fi_cq_attr){ .size = DEPTH, .format = FI_CQ_FORMAT_DATA }, &cq, NULL));
+	return cq;
+}
+
+static struct cq_ring ring_of(struct fid_cq *cq)
+{
+	struct cq_ring ring = { 0 };
+
+	OK(g_ops->query_cq(cq, &ring.attr));
+	TRUE(ring.attr.entry_size == sizeof(struct cqe) && ring.attr.num_entries >= DEPTH);
+	return ring;
+}
+
+static struct target target_of(struct node from, struct node to)
+{
+	struct target target;
+
+	OK(g_ops->query_addr(from.ep, to.addr, &target.ahn, &target.qpn, &target.qkey));
+	return target;
+}
+
+static struct gpu gpu_of(struct node node, struct cq_ring *tx, struct cq_ring *rx)
+{
+	struct gpu gpu = { .node = node, .self = target_of(node, node), .tx = tx, .rx = rx };
+	/* In libfabric 2.6 `caps` is padding. Nothing may be written after it. */
+	union { struct fi_efa_wq_attr attr; uint16_t words[20]; } sq, rq;
+
+	memset(&sq, 0xee, sizeof(sq)), memset(&rq, 0xee, sizeof(rq));
+	OK(g_ops->query_qp_wqs(node.ep, &sq.attr, &rq.attr));
+	TRUE(sq.words[16] == 0xeeee && rq.words[16] == 0xeeee);
+	TRUE(sq.words[14] == (has("id64") && !is_stock()) && rq.words[14] == 0);
+	TRUE(sq.attr.num_entries == DEPTH && sq.attr.max_batch >= BATCH);
+	TRUE(rq.attr.entry_size == sizeof(struct recv_wqe) && rq.attr.num_entries >= 3 * DEPTH);
+	gpu.sq.attr = sq.attr, gpu.rq.attr = rq.attr;
+	return gpu;
+}
+
+static struct range local(void *at, uint32_t len)
+{
+	return (struct range){ len, g_lkey, (uintptr_t)at };
+}
+
+static struct range remote(void *at, uint32_t len)
+{
+	return (struct range){ len, g_window.key, (uintptr_t)at };
+}
+
+static void new_bytes(void)
+{
+	static unsigned round;
+
+	round++;
+	for (size_t i = 0; i < sizeof(g_memory.out); i++)
+		g_memory.out[i / SLOT][i % SLOT] = 1 + (i + round) % 251;
+	memset(g_memory.in, 0, sizeof(g_memory.in));
+}
+
+static void arrived(int from, int to, size_t len)
+{
+	OK(memcmp(g_memory.out[from], g_memory.in[to], len));
+	for (size_t i = len; i < SLOT; i++)
+		OK(g_memory.in[to][i]);
+}
+
+/* The length of request `index` of a batch. The first three sends are inline. */
+static uint32_t len_of(int index)
+{
+	return index < 3 ? 32 >> index : SLOT - index;
+}
+
+/* Posts a batch of one operation from `a` to `b`, and checks its CQEs and bytes. */
+static void batch(struct gpu *a, struct gpu *b, int op)
+{
+	static uint64_t serial;
+	uint64_t id = ++serial * 0x0101010101010108 & (has("id64") ? ~7ULL : 0xfff8);
+	bool takes_receive = op == OP_SEND || (op == OP_WRITE && g_rig.info->mode & FI_RX_CQ_DATA);
+	int sent = 0, received = 0;
+
+	new_bytes();
+	for (int i = 0; i < BATCH && takes_receive; i++)
+		post_recv(b, id + i, (struct range[]){ local(g_memory.in[i], 5), local(g_memory.in[i] + 5, SLOT - 5) }, 2);
+	doorbell(&b->rq);
+	for (int i = 0; i < BATCH; i++) {
+		struct send_wqe wqe = { .op = op | (op == OP_READ ? 0 : HAS_IMM), .count = 1, .imm = op == OP_READ ? 0 : i };
+		void *out = g_memory.out[i], *in = g_memory.in[i];
+
+		if (op == OP_SEND && i < 3)
+			wqe.op |= INLINE, memcpy(wqe.bytes, out, wqe.count = len_of(i));
+		else if (op == OP_SEND)
+			wqe.ranges[0] = local(out, len_of(i));
+		else
+			wqe.ranges[0] = remote(op == OP_READ ? out : in, len_of(i)),
+			wqe.ranges[1] = local(op == OP_READ ? in : out, len_of(i));
+		post(a, b->self, id + i, wqe);
+	}
+	doorbell(&a->sq);
+	complete(a, BATCH, b, op == OP_READ ? 0 : BATCH);
+	for (int i = 0; i < BATCH; i++) {
+		struct cqe *tx = &a->sent[i], *rx = &b->received[i];
+
+		TRUE(!tx->status && (tx->flags >> 4 & 7) == op);
+		EQ((has("id64") ? send_id(tx) : tx->id) & ~7ULL, id);
+		sent |= 1 << tx->id % BATCH;
+		if (op == OP_READ) {
+			arrived(i, i, len_of(i));
+			continue;
+		}
+		TRUE(!rx->status && (rx->flags >> 4 & 7) == op && rx->flags & CQE_HAS_IMM && rx->imm < BATCH);
+		TRUE(rx->len == len_of(rx->imm) && rx->ahn == a->self.ahn && rx->src_qpn == a->self.qpn);
+		TRUE(takes_receive ? (rx->id & ~7) == (uint16_t)id : rx->flags & UNSOLICITED);
+		arrived(rx->imm, op == OP_SEND ? rx->id % BATCH : rx->imm, rx->len);
+		received |= 1 << rx->imm;
+	}
+	TRUE(sent == 0xff && received == (op == OP_READ ? 0 : 0xff));
+}
+
+/* Goes on until every ring has wrapped twice, so that it has had both phases and is back at the first. */
+static void exchange(struct gpu *a, struct gpu *b)
+{
+	while (a->sq.produced <= 2 * DEPTH || b->rq.produced <= 2 * b->rq.attr.num_entries ||
+	       a->tx->consumed <= 2 * a->tx->attr.num_entries || b->rx->consumed <= 2 * b->rx->attr.num_entries)
+		for (int op = OP_SEND; op <= OP_WRITE; op++)
+			batch(a, b, op);
+	batch(b, a, OP_SEND);
+}
+
+/* As NCCL's plug-in does it: an ordinary queue for each endpoint, which it asks about last. */
+static void one_queue_each(uint64_t mode, size_t inject_size)
+{
+	struct fi_info *hints = direct_hints(mode);
+	struct cq_ring rings[2];
+	struct gpu gpus[2];
+
+	hints->tx_attr->inject_size = inject_size;
+	start_with(hints);
+	for (int i = 0; i < 2; i++) {
+		struct node node = node_bind(g_rig, ordinary_cq());
+
+		node_enable(g_rig, &node);
+		gpus[i] = gpu_of(node, &rings[i], &rings[i]);
+		EQ(gpus[i].sq.attr.entry_size, inject_size > 32 ? 128 : 64);
+		rings[i] = ring_of(node.tx);
+	}
+	exchange(&gpus[0], &gpus[1]);
+	node_close(gpus[0].node), node_close(gpus[1].node);
+	stop();
+}
+
+/* Both endpoints send on one queue and receive on another. The rings are known before they exist. */
+static void shared_queues(struct fid_cq *tx, struct fid_cq *rx, struct cq_ring sends, struct cq_ring receives)
+{
+	struct gpu a = gpu_of(node_open_with(g_rig, tx, rx, 0), &sends, &receives);
+	struct gpu b = gpu_of(node_open_with(g_rig, tx, rx, 0), &sends, &receives);
+
+	exchange(&a, &b);
+	/* Closing is safe with a receive posted, and leaves the others' rings as they were. */
+	post_recv(&b, 1, (struct range[]){ local(g_memory.in, SLOT) }, 1), doorbell(&b.rq);
+	OK(fi_close(&b.node.ep->fid));
+	EQ(fi_close(&tx->fid), -FI_EBUSY);
+	b = gpu_of(node_open_with(g_rig, tx, rx, 0), &sends, &receives);
+	batch(&a, &b, OP_SEND);
+	OK(fi_close(&b.node.ep->fid));
+	node_close(a.node);
+}
+
+static void ordinary_shared_queues(void)
+{
+	struct fid_cq *tx, *rx;
+
+	start(FI_RX_CQ_DATA);
+	tx = ordinary_cq(), rx = ordinary_cq();
+	shared_queues(tx, rx, ring_of(tx), ring_of(rx));
+	stop();
+}
+
+/* A memfd plays a GPU's memory. */
+static uint8_t *dmabuf_open(int *fd)
+{
+	void *at;
+
+	TRUE((*fd = memfd_create("gpu", 0)) >= 0 && !ftruncate(*fd, 2 * PAGE));
+	TRUE((at = mmap(NULL, 2 * PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, *fd, 0)) != MAP_FAILED);
+	return at;
+}
+
+#define SIZED(entries) ((struct fi_cq_attr){ .size = (entries), .format = FI_CQ_FORMAT_DATA })
+#define IN_HOST ((struct fi_efa_cq_init_attr){ 0 })
+#define IN_DMABUF(...) ((struct fi_efa_cq_init_attr){ FI_EFA_CQ_INIT_FLAGS_EXT_MEM_DMABUF, { __VA_ARGS__ } })
 
 static int try_cq(struct fi_cq_attr attr, struct fi_efa_cq_init_attr efa, struct fid_cq **cq)
 {
 	return g_ops->cq_open_ext(g_rig.domain, &attr, &efa, cq, CONTEXT(9));
 }
 
-#define SIZED(entries) ((struct fi_cq_attr){ .size = (entries), .format = FI_CQ_FORMAT_MSG })
-#define IN_HOST ((struct fi_efa_cq_init_attr){ 0 })
-#define IN_DMABUF(...) ((struct fi_efa_cq_init_attr){ FI_EFA_CQ_INIT_FLAGS_EXT_MEM_DMABUF, { __VA_ARGS__ } })
+/* As libfabric's efa_gda test does it. The library is not told where the GPU has the ring. */
+static void queues_in_a_dmabuf(void)
+{
+	struct cq_ring rings[2];
+	struct fid_cq *cqs[2];
+	uint8_t *at;
+	int fd;
 
-static struct fid_cq *lent_cq(size_t size)
+	start(0);
+	at = dmabuf_open(&fd);
+	for (int i = 0; i < 2; i++) {
+		OK(try_cq(SIZED(DEPTH), IN_DMABUF(NULL, PAGE, i * PAGE, fd), &cqs[i]));
+		rings[i] = ring_of(cqs[i]);
+		TRUE(!rings[i].attr.buffer && rings[i].attr.num_entries == DEPTH && cqs[i]->fid.context == CONTEXT(9));
+		rings[i].attr.buffer = at + i * PAGE;
+		EQ(fi_cq_read(cqs[i], g_memory.in, 1), -FI_ENOSYS);
+	}
+	shared_queues(cqs[0], cqs[1], rings[0], rings[1]);
+	stop();
+}
+
+static struct fi_cq_data_entry read_one(struct fid_cq *cq)
+{
+	struct fi_cq_data_entry entry;
+	ssize_t rc;
+
+	while ((rc = fi_cq_read(cq, &entry, 1)) == -FI_EAGAIN)
+		sched_yield();
+	EQ(rc, 1);
+	return entry;
+}
+
+/* The peer uses libfabric's calls, on `cq`. Their immediate data is big-endian in a descriptor. */
+static void ordinary_peer(struct fid_cq *cq)
+{
+	struct node node = node_bind(g_rig, ordinary_cq()), peer = node_open_with(g_rig, cq, cq, 0);
+	struct cq_ring ring = ring_of(node.tx);
+	struct fi_cq_data_entry entry;
+	struct gpu gpu;
+
+	node_enable(g_rig, &node);
+	gpu = gpu_of(node, &ring, &ring);
+	new_bytes();
+	post_recv(&gpu, 5, (struct range[]){ local(g_memory.in[0], SLOT) }, 1), doorbell(&gpu.rq);
+	OK(fi_senddata(peer.ep, g_memory.out[0], 100, g_window.desc, 0x01020304, node.addr, &g_context));
+	complete(&gpu, 0, &gpu, 1);
+	TRUE(gpu.received->id == 5 && gpu.received->len == 100 && htobe32(gpu.received->imm) == 0x01020304);
+	TRUE(read_one(cq).op_context == &g_context);
+	arrived(0, 0, 100);
+
+	OK(fi_recv(peer.ep, g_memory.in[1], SLOT, g_window.desc, FI_ADDR_UNSPEC, &g_context));
+	post(&gpu, target_of(node, peer), 6, (struct send_wqe){ .count = 1, .ranges = { local(g_memory.out[1], 200) } });
+	doorbell(&gpu.sq);
+	complete(&gpu, 1, &gpu, 0);
+	entry = read_one(cq);
+	TRUE(gpu.sent->id == 6 && !gpu.sent->status && entry.op_context == &g_context && entry.len == 200);
+	arrived(1, 1, 200);
+	node_close(node), node_close(peer);
+}
+
+static void ordinary_peers(void)
 {
 	struct fid_cq *cq;
+	uint8_t *at;
+	int fd;
 
-	OK(try_cq(SIZED(size), IN_HOST, &cq));
-	return cq;
-}
-
-static void query_addr(struct rig rig, struct fi_efa_ops_gda *ops, struct node node)
-{
-	struct { uint8_t gid[16]; uint16_t qpn, pad; uint32_t qkey; uint64_t reserved; } name;
-	struct rig other = rig_open(FI_THREAD_SAFE);
-	struct node rdm = node_open(other), idle = node_bind(rig, NULL);
-	size_t len = sizeof(name);
-	static int host;
-	uint16_t ahn, qpn;
-	uint32_t qkey;
-	fi_addr_t peer;
-
-	OK(fi_getname(&node.ep->fid, &name, &len));
-	for (int i = 0; i < 3; i++) {
-		name.gid[13] = ++host, name.qpn = 100 + host, name.qkey = 0x10000 + host;
-		EQ(fi_av_insert(rig.av, &name, 1, &peer, 0, NULL), 1);
-		OK(ops->query_addr(node.ep, peer, &ahn, &qpn, &qkey));
-		/* The emulator keeps a handle's number there. */
-		TRUE(ahn == g_last_ah->handle && qpn == name.qpn && qkey == name.qkey);
+	start(0);
+	ordinary_peer(ordinary_cq());
+	/* Asking for a ring does not stop fi_cq_read. */
+	ring_of(cq = ordinary_cq());
+	ordinary_peer(cq);
+	if (has("dmabuf")) {
+		at = dmabuf_open(&fd);
+		OK(try_cq(SIZED(DEPTH), IN_DMABUF(at, PAGE, 0, fd), &cq));
+		TRUE(ring_of(cq).attr.buffer == at);
+		ordinary_peer(cq);
 	}
-	EQ(ops->query_addr(node.ep, peer + 1, &ahn, &qpn, &qkey), -FI_EINVAL);
-	EQ(ops->query_addr(node.ep, peer, NULL, &qpn, &qkey), -FI_EINVAL);
-	EQ(ops->query_addr(NULL, peer, &ahn, &qpn, &qkey), -FI_EINVAL);
-	EQ(ops->query_addr(rdm.ep, rdm.addr, &ahn, &qpn, &qkey), -FI_EINVAL);
-	EQ(ops->query_addr(idle.ep, peer, &ahn, &qpn, &qkey), -FI_EOPBADSTATE);
-	node_close(idle), node_close(rdm);
-	rig_close(other);
+	stop();
 }
 
-static void ordinary_objects(void)
+/* Only a read of the queue itself takes CQEs from a ring that the program has. */
+static void exported_ring_is_left_alone(void)
 {
-	struct node node = node_open(g_rig);
-	struct window window = window_open(g_rig, g_memory, sizeof(g_memory), FI_SEND);
-	struct fid_cntr *cntr = NULL;
-	void *attr = g_memory;
+	struct fid_cntr *sent;
+	struct cq_ring ring;
+	struct node node;
+	struct gpu gpu;
 
-	EQ(g_ops->get_mr_lkey(window.mr), g_last_mr->lkey);
-	EQ(g_ops->get_mr_lkey(NULL), FI_KEY_NOTAVAIL);
-	query_addr(g_rig, g_ops, node);
-	EQ(g_ops->query_qp_wqs(node.ep, attr, attr), -FI_EOPNOTSUPP);
-	EQ(g_ops->query_cq(node.tx, attr), -FI_EOPNOTSUPP);
-	EQ(g_ops->cntr_open_ext(g_rig.domain, attr, &cntr, NULL, attr), -FI_EOPNOTSUPP);
-	TRUE(!cntr);
-	window_close(window), node_close(node);
+	start(0);
+	node = node_bind(g_rig, ordinary_cq()), sent = cntr_open(g_rig, FI_WAIT_UNSPEC);
+	OK(fi_ep_bind(node.ep, &sent->fid, FI_WRITE));
+	node_enable(g_rig, &node);
+	ring = ring_of(node.tx), gpu = gpu_of(node, &ring, &ring);
+	OK(fi_write(node.ep, g_memory.out, 8, g_window.desc, node.addr, g_window.addr + SLOT, g_window.key, &g_context));
+	complete(&gpu, 1, &gpu, 0);
+	EQ(fi_cntr_wait(sent, 1, 5), -FI_ETIMEDOUT);
+	TRUE(read_one(node.tx).op_context == &g_context);
+	EQ(fi_cntr_read(sent), 1);
+	node_close(node);
+	OK(fi_close(&sent->fid));
+	stop();
 }
 
-static void lacks_rings(int libefa)
+#define CNTR_IN(...) ((struct fi_efa_comp_cntr_init_attr){ __VA_ARGS__ })
+enum { COMPLETIONS = FI_EFA_COMP_CNTR_INIT_WITH_COMP_EXTERNAL_MEM, ERRORS = FI_EFA_COMP_CNTR_INIT_WITH_ERR_EXTERNAL_MEM };
+
+static int try_cntr(enum fi_wait_obj wait_obj, struct fi_efa_comp_cntr_init_attr efa, struct fid_cntr **cntr)
 {
-	struct fi_efa_wq_attr sq, rq;
-	struct fi_efa_cq_attr ring;
-	struct fid_cq *cq = NULL;
+	return g_ops->cntr_open_ext(g_rig.domain, &(struct fi_cntr_attr){ .wait_obj = wait_obj }, cntr, NULL, &efa);
+}
+
+static struct fi_efa_memory_location in_dmabuf(void *at, int fd, uint64_t offset)
+{
+	return (struct fi_efa_memory_location){ .ptr = at, .dmabuf = { offset, fd, 0 }, .type = FI_EFA_MEMORY_LOCATION_DMABUF };
+}
+
+#define BECOMES(count, value) do {                                 \
+	while (__atomic_load_n(&(count), __ATOMIC_ACQUIRE) < (value)) \
+		sched_yield();                                      \
+	EQ(count, value);                                           \
+} while (0)
+
+static void counters(void)
+{
+	static uint64_t writes[2] = { 7, 7 };
+	struct fid_cntr *messages, *written, *remote_writes, *reads;
+	struct cq_ring rings[2];
+	struct node nodes[2];
+	struct gpu a, b;
+	uint64_t *on_gpu;
+	int fd;
+
+	start(0);
+	on_gpu = (uint64_t *)dmabuf_open(&fd);
+	OK(try_cntr(FI_WAIT_UNSPEC, CNTR_IN(0), &messages));
+	OK(try_cntr(FI_WAIT_NONE, CNTR_IN(.flags = COMPLETIONS | ERRORS, .comp_cntr_ext_mem.ptr = (void *)&writes[0],
+					  .err_cntr_ext_mem.ptr = (void *)&writes[1]), &written));
+	OK(try_cntr(FI_WAIT_UNSPEC, CNTR_IN(.flags = COMPLETIONS, .comp_cntr_ext_mem = in_dmabuf(NULL, fd, 8)), &remote_writes));
+	OK(try_cntr(FI_WAIT_UNSPEC, CNTR_IN(.flags = COMPLETIONS, .comp_cntr_ext_mem = in_dmabuf(&on_gpu[2], fd, 16)), &reads));
+	for (int i = 0; i < 2; i++)
+		nodes[i] = node_bind(g_rig, ordinary_cq());
+	OK(fi_ep_bind(nodes[0].ep, &messages->fid, FI_SEND) | fi_ep_bind(nodes[1].ep, &messages->fid, FI_RECV));
+	OK(fi_ep_bind(nodes[0].ep, &written->fid, FI_WRITE) | fi_ep_bind(nodes[1].ep, &remote_writes->fid, FI_REMOTE_WRITE));
+	OK(fi_ep_bind(nodes[0].ep, &reads->fid, FI_READ) | fi_ep_bind(nodes[1].ep, &reads->fid, FI_REMOTE_READ));
+	EQ(fi_ep_bind(nodes[0].ep, &reads->fid, FI_WRITE), -FI_EINVAL);
+	for (int i = 0; i < 2; i++)
+		node_enable(g_rig, &nodes[i]), rings[i] = ring_of(nodes[i].tx);
+	a = gpu_of(nodes[0], &rings[0], &rings[0]), b = gpu_of(nodes[1], &rings[1], &rings[1]);
+	for (int op = OP_SEND; op <= OP_WRITE; op++)
+		for (int i = 0; i <= op; i++)
+			batch(&a, &b, op);
+	OK(fi_cntr_wait(messages, 2 * BATCH, -1) | fi_cntr_wait(reads, 4 * BATCH, -1));
+	BECOMES(writes[0], 3 * BATCH);
+	BECOMES(on_gpu[1], 3 * BATCH);
+	TRUE(fi_cntr_read(messages) == 2 * BATCH && on_gpu[2] == 4 * BATCH && fi_cntr_read(written) == 3 * BATCH);
+
+	post(&a, b.self, 1, (struct send_wqe){ .op = OP_WRITE, .count = 1, .ranges = { remote(NULL, 8), local(&g_memory, 8) } });
+	doorbell(&a.sq);
+	complete(&a, 1, &b, 0);
+	EQ(a.sent->status, BAD_REMOTE_KEY);
+	BECOMES(writes[1], 1);
+	TRUE(fi_cntr_readerr(written) == 1 && !fi_cntr_readerr(messages));
+
+	OK(fi_cntr_set(remote_writes, 100) | fi_cntr_add(remote_writes, 11));
+	OK(fi_cntr_seterr(written, 20) | fi_cntr_adderr(written, 2));
+	TRUE(on_gpu[1] == 111 && writes[1] == 22 && writes[0] == 3 * BATCH);
+	EQ(fi_cntr_wait(messages, 2 * BATCH + 1, 3), -FI_ETIMEDOUT);
+	EQ(fi_cntr_wait(written, 0, 0), -FI_EINVAL);
+	EQ(fi_cntr_wait(remote_writes, 0, 0), -FI_EOPNOTSUPP);
+	EQ(fi_cntr_read(remote_writes), 0);
+	EQ(fi_close(&written->fid), -FI_EBUSY);
+	node_close(nodes[0]), node_close(nodes[1]);
+	OK(fi_close(&messages->fid) | fi_close(&written->fid) | fi_close(&remote_writes->fid) | fi_close(&reads->fid));
+	stop();
+}
+
+/* A counter follows libfabric's calls too, with no poll, so none may leave work for a poll. */
+static void counted_calls(void)
+{
+	struct iovec halves[] = { { g_memory.in[0], 8 }, { g_memory.in[1], 8 } };
+	struct fid_cntr *cntr;
 	struct node node;
 
-	start(libefa);
-	EQ(try_cq(SIZED(8), IN_DMABUF(.length = 4096), &cq), -FI_EOPNOTSUPP);
-	TRUE(!cq);
-	cq = lent_cq(8);
-	node = node_open_with(g_rig, cq, cq, 0);
-	EQ(g_ops->query_cq(cq, &ring), -FI_EOPNOTSUPP);
-	EQ(g_ops->query_qp_wqs(node.ep, &sq, &rq), -FI_EOPNOTSUPP);
-	node_close(node), rig_close(g_rig);
+	start(0);
+	OK(try_cntr(FI_WAIT_UNSPEC, CNTR_IN(0), &cntr));
+	node = node_bind(g_rig, ordinary_cq());
+	OK(fi_ep_bind(node.ep, &cntr->fid, FI_RECV | FI_READ));
+	node_enable(g_rig, &node);
+	new_bytes();
+	EQ(fi_recv(node.ep, g_memory.in, SLOT, NULL, FI_ADDR_UNSPEC, NULL), -FI_EINVAL);
+	EQ(fi_readv(node.ep, halves, NULL, 2, node.addr, g_window.addr, g_window.key, NULL), -FI_EOPNOTSUPP);
+	OK(fi_recv(node.ep, g_memory.in, SLOT, g_window.desc, FI_ADDR_UNSPEC, NULL));
+	OK(fi_inject(node.ep, g_memory.out, 100, node.addr));
+	OK(fi_cntr_wait(cntr, 1, -1));
+	arrived(0, 0, 100);
+	node_close(node);
+	OK(fi_close(&cntr->fid));
+	stop();
 }
 
-static void adapter_lacks_rings(void)
+/* max_cntr_value and max_err_cntr_value, which are newer than the headers that this is built with. */
+#define CNTR_LIMITS(info) ((uint64_t *)((char *)(info)->domain_attr + 208))
+
+static void cntr_limits(void)
 {
-	lacks_rings(EMULATOR);
+	__typeof__(fi_getinfo) *getinfo = dlsym(RTLD_DEFAULT, "fi_getinfo");
+	__typeof__(fi_dupinfo) *dupinfo = dlsym(RTLD_DEFAULT, "fi_dupinfo");
+	struct fi_info *hints = dupinfo(NULL), *info;
+
+	hints->mode = FI_CONTEXT2, hints->domain_attr->mr_mode = FI_MR_LOCAL | TARGET_MR_MODE;
+	hints->fabric_attr->name = strdup("efa-direct");
+	for (int i = 0; i < 2; i++) {
+		OK(getinfo(FI_VERSION(2, 5), NULL, NULL, 0, hints, &info));
+		EQ(CNTR_LIMITS(info)[0], has("cntrs") && !i ? CNTR_MAX : UINT64_MAX);
+		EQ(CNTR_LIMITS(info)[1], CNTR_LIMITS(info)[0]);
+		CNTR_LIMITS(hints)[0] = CNTR_MAX + 1ULL;
+	}
 }
 
-static void libefa_lacks_queries(void)
-{
-	lacks_rings(WITHOUT_QUERIES);
-}
-
-static struct ibv_cq *cq_behind(struct fid_cq *cq, uint32_t entries)
-{
-	struct fi_efa_cq_attr ring;
-
-	OK(g_ops->query_cq(cq, &ring));
-	TRUE(ring.entry_size == 32 && ring.num_entries == entries);
-	return INSIDE(ring.buffer, -CQ_BUFFER);
-}
-
-static struct ibv_qp *qp_behind(struct fid_ep *ep)
-{
-	struct fi_efa_wq_attr sq, rq;
-	struct ibv_qp *qp;
-
-	OK(g_ops->query_qp_wqs(ep, &sq, &rq));
-	qp = INSIDE(sq.buffer, -SQ_BUFFER);
-	TRUE(sq.doorbell == INSIDE(qp, SQ_DOORBELL) && rq.doorbell == INSIDE(qp, RQ_DOORBELL));
-	TRUE(rq.buffer == INSIDE(qp, RQ_BUFFER));
-	TRUE(sq.entry_size == 64 && sq.num_entries == TX_SIZE && sq.max_batch == 13);
-	TRUE(rq.entry_size == 16 && rq.num_entries == RX_SIZE && rq.max_batch == 17);
-	return qp;
-}
-
-static struct ibv_wc polled(struct ibv_cq *cq, struct fid_cq *other)
-{
-	struct ibv_wc wc;
-
-	while (!ibv_poll_cq(cq, 1, &wc))
-		drive(other);
-	return wc;
-}
-
-/* In the order of libfabric's fabtests/prov/efa/src/efa_gda.c, with verbs in place of a GPU. */
-static void exchange(void)
-{
-	struct node peer = node_open(g_rig), lent;
-	struct ibv_ah *ah = g_last_ah;
-	struct window window = window_open(g_rig, g_memory, sizeof(g_memory), FI_SEND | FI_RECV);
-	struct ibv_sge sge = { window.addr, sizeof(g_memory), g_ops->get_mr_lkey(window.mr) };
-	struct ibv_recv_wr recv = { .wr_id = 5, .sg_list = &sge, .num_sge = 1 }, *bad_recv;
-	struct ibv_send_wr send = { .wr_id = 6, .sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND }, *bad_send;
-	struct fid_cq *tx, *rx = lent_cq(RX_SIZE);
-	struct ibv_cq *sends, *receives = cq_behind(rx, RX_SIZE);
-	struct fi_cq_tagged_entry entry;
-	struct ibv_qp_init_attr init;
-	struct ibv_qp_attr attr;
-	struct ibv_qp *qp;
-	struct ibv_wc wc;
-	uint16_t ahn, qpn;
-	fi_addr_t from;
-	char echo[8];
-
-	TRUE(!g_cq_init.flags && !g_cq_init.ext_mem_dmabuf.length);
-	OK(try_cq(SIZED(TX_SIZE), IN_DMABUF((uint8_t *)g_memory, 5ULL << 32, 7ULL << 32, 42), &tx));
-	EQ(g_cq_init.flags, EFADV_CQ_INIT_FLAGS_EXT_MEM_DMABUF);
-	EQ(g_cq_init.wc_flags, EFADV_WC_EX_WITH_SGID | EFADV_WC_EX_WITH_IS_UNSOLICITED);
-	TRUE(g_cq_init.ext_mem_dmabuf.buffer == (uint8_t *)g_memory && g_cq_init.ext_mem_dmabuf.fd == 42);
-	TRUE(g_cq_init.ext_mem_dmabuf.length == 5ULL << 32 && g_cq_init.ext_mem_dmabuf.offset == 7ULL << 32);
-	TRUE(tx->fid.fclass == FI_CLASS_CQ && tx->fid.context == CONTEXT(9));
-	sends = cq_behind(tx, TX_SIZE);
-
-	lent = node_open_with(g_rig, tx, rx, 0);
-	qp = qp_behind(lent.ep);
-	OK(REAL(ibv_query_qp)(qp, &attr, IBV_QP_STATE | IBV_QP_RNR_RETRY, &init));
-	TRUE(attr.qp_state == IBV_QPS_RTS && attr.rnr_retry == 7 && init.qp_type == IBV_QPT_DRIVER);
-	TRUE(init.send_cq == sends && init.recv_cq == receives);
-
-	/* Had the library posted a receive, this one would not be the first. */
-	OK(ibv_post_recv(qp, &recv, &bad_recv));
-	OK(fi_recv(peer.ep, echo, sizeof(echo), NULL, FI_ADDR_UNSPEC, NULL));
-	POST(fi_send(peer.ep, "ping", 5, NULL, lent.addr, NULL), peer.tx, NULL);
-	next(peer.tx, NULL);
-	wc = polled(receives, peer.tx);
-	TRUE(wc.status == IBV_WC_SUCCESS && wc.wr_id == 5 && wc.byte_len == 5 && !strcmp(g_memory, "ping"));
-
-	OK(g_ops->query_addr(lent.ep, peer.addr, &ahn, &qpn, &send.wr.ud.remote_qkey));
-	TRUE(ahn == ah->handle && ahn == wc.slid && qpn == wc.src_qp);
-	send.wr.ud.ah = ah, send.wr.ud.remote_qpn = qpn;
-	strcpy(g_memory, "pong!"), sge.length = 6;
-	OK(ibv_post_send(qp, &send, &bad_send));
-	wc = polled(sends, peer.rx);
-	TRUE(wc.status == IBV_WC_SUCCESS && wc.wr_id == 6);
-	EQ(await(peer.rx, NULL, &entry, &from), 1);
-	TRUE(entry.len == 6 && from == lent.addr && !strcmp(echo, "pong!"));
-	window_close(window), node_close(lent), node_close(peer);
-}
-
-static void bad_queues(void)
+static void bad_arguments(void)
 {
 	struct fi_cq_attr attr = SIZED(8);
-	struct rig other = rig_open(FI_THREAD_SAFE);
 	struct fi_efa_cq_attr ring;
+	struct fi_efa_wq_attr wq;
+	struct fid_cntr *cntr = NULL;
 	struct fid_cq *cq = NULL;
+	struct node node, idle, rdm;
+	struct target to;
+	struct rig other;
+
+	start(0);
+	other = rig_open(FI_THREAD_SAFE), rdm = node_open(other);
+	node = node_open(g_rig), idle = node_bind(g_rig, NULL);
+	EQ(g_ops->get_mr_lkey(NULL), FI_KEY_NOTAVAIL);
+	EQ(g_ops->query_addr(node.ep, node.addr + 1, &to.ahn, &to.qpn, &to.qkey), -FI_EINVAL);
+	EQ(g_ops->query_addr(node.ep, node.addr, NULL, &to.qpn, &to.qkey), -FI_EINVAL);
+	EQ(g_ops->query_addr(NULL, node.addr, &to.ahn, &to.qpn, &to.qkey), -FI_EINVAL);
+	EQ(g_ops->query_addr(rdm.ep, rdm.addr, &to.ahn, &to.qpn, &to.qkey), -FI_EINVAL);
+	EQ(g_ops->query_addr(idle.ep, node.addr, &to.ahn, &to.qpn, &to.qkey), -FI_EOPBADSTATE);
+	EQ(g_ops->query_qp_wqs(idle.ep, &wq, &wq), -FI_EOPBADSTATE);
+	EQ(g_ops->query_qp_wqs(rdm.ep, &wq, &wq), -FI_EINVAL);
+	EQ(g_ops->query_qp_wqs(node.ep, &wq, NULL), has("rings") ? -FI_EINVAL : -FI_EOPNOTSUPP);
+	EQ(g_ops->query_cq(node.tx, &ring), has("rings") ? 0 : -FI_EOPNOTSUPP);
+	EQ(g_ops->query_cq(node.tx, NULL), -FI_EINVAL);
+	EQ(g_ops->query_cq(NULL, &ring), -FI_EINVAL);
+	EQ(g_ops->query_cq(rdm.tx, &ring), -FI_EOPNOTSUPP);
 
 	EQ(g_ops->cq_open_ext(NULL, &attr, &IN_HOST, &cq, NULL), -FI_EINVAL);
 	EQ(g_ops->cq_open_ext(other.domain, &attr, &IN_HOST, &cq, NULL), -FI_EOPNOTSUPP);
@@ -220,122 +510,95 @@ static void bad_queues(void)
 	EQ(g_ops->cq_open_ext(g_rig.domain, &attr, NULL, &cq, NULL), -FI_EINVAL);
 	EQ(try_cq(attr, IN_HOST, NULL), -FI_EINVAL);
 	EQ(try_cq(attr, (struct fi_efa_cq_init_attr){ .flags = 2 }, &cq), -FI_EBADFLAGS);
-	EQ(try_cq(attr, IN_DMABUF(.length = 0), &cq), -FI_EINVAL);
-	EQ(try_cq(attr, IN_DMABUF(.length = 4096, .fd = -1), &cq), -FI_EINVAL);
+	EQ(try_cq(attr, IN_DMABUF(.length = 0), &cq), has("dmabuf") ? -FI_EINVAL : -FI_EOPNOTSUPP);
+	EQ(try_cq(attr, IN_DMABUF(.length = PAGE, .fd = -1), &cq), -FI_EINVAL);
 	EQ(try_cq(SIZED((1ULL << 32) + 8), IN_HOST, &cq), -FI_EINVAL);
 	EQ(try_cq((struct fi_cq_attr){ .wait_obj = FI_WAIT_FD }, IN_HOST, &cq), -FI_ENOSYS);
-	TRUE(!cq);
 
-	/* As for a GPU's memory, which the process has not mapped. */
-	OK(try_cq(SIZED(0), IN_DMABUF(.length = 1 << 20), &cq));
-	TRUE(g_cq_init.flags && !g_cq_init.ext_mem_dmabuf.buffer);
-	cq_behind(cq, 16384);
-	EQ(g_ops->query_cq(cq, NULL), -FI_EINVAL);
-	EQ(g_ops->query_cq(NULL, &ring), -FI_EINVAL);
-	EQ(fi_cq_read(cq, g_memory, 1), -FI_ENOSYS);
-	EQ(fi_cq_readerr(cq, &(struct fi_cq_err_entry){ 0 }, 0), -FI_ENOSYS);
-	TRUE(strstr(fi_cq_strerror(cq, 10, NULL, NULL, 0), "no receive"));
-	OK(fi_close(&cq->fid));
-	rig_close(other);
+	EQ(g_ops->cntr_open_ext(g_rig.domain, NULL, &cntr, NULL, NULL), -FI_EINVAL);
+	EQ(g_ops->cntr_open_ext(other.domain, NULL, &cntr, NULL, &CNTR_IN(0)), -FI_EOPNOTSUPP);
+	EQ(try_cntr(FI_WAIT_FD, CNTR_IN(0), &cntr), -FI_EOPNOTSUPP);
+	EQ(try_cntr(FI_WAIT_NONE, CNTR_IN(.comp_mask = 1), &cntr), -FI_EINVAL);
+	EQ(try_cntr(FI_WAIT_NONE, CNTR_IN(.flags = 4), &cntr), -FI_EINVAL);
+	EQ(try_cntr(FI_WAIT_NONE, CNTR_IN(.flags = ERRORS, .err_cntr_ext_mem.type = 2), &cntr), -FI_EINVAL);
+	for (uintptr_t at = 0; at < 2; at++)
+		EQ(try_cntr(FI_WAIT_NONE, CNTR_IN(.flags = ERRORS, .err_cntr_ext_mem.ptr = (void *)at), &cntr),
+		   has("cntrs") ? -FI_EINVAL : -FI_EOPNOTSUPP);
+	TRUE(!cq && !cntr);
+	node_close(node), node_close(idle), node_close(rdm);
+	rig_close(other), stop();
 }
 
-static void mixed_queues(void)
+/* With spare receives for peers' writes, the receive queue is not the program's to drive. */
+static void spare_receives(void)
 {
-	struct rig other = rig_of("efa-direct", FI_EP_RDM, FI_THREAD_SAFE);
-	struct fid_cq *lent = lent_cq(8), *ordinary = cq_open(g_rig, FI_CQ_FORMAT_MSG);
-	struct fid_cntr *cntr = cntr_open(g_rig, FI_WAIT_NONE);
-	struct fid *pairs[][2] = {
-		{ &lent->fid, &ordinary->fid }, { &ordinary->fid, &lent->fid },
-		{ &lent->fid, &cntr->fid }, { &cntr->fid, &lent->fid },
-	};
+	struct fi_efa_wq_attr wq;
 	struct node node;
 
-	for (size_t i = 0; i < COUNT(pairs); i++) {
-		node = node_bind(g_rig, NULL);
-		OK(fi_ep_bind(node.ep, pairs[i][0], FI_SEND));
-		EQ(fi_ep_bind(node.ep, pairs[i][1], FI_RECV), -FI_EINVAL);
-		EQ(fi_ep_bind(node.ep, pairs[i][0], FI_SEND), -FI_EINVAL);
-		EQ(fi_enable(node.ep), -FI_ENOCQ);
-		node_close(node);
-	}
-	node = node_bind(other, NULL);
-	EQ(fi_ep_bind(node.ep, &lent->fid, FI_SEND), -FI_EDOMAIN);
-	node_close(node), rig_close(other);
-	OK(fi_close(&lent->fid) | fi_close(&ordinary->fid) | fi_close(&cntr->fid));
+	setenv("FI_EFA_USE_UNSOLICITED_WRITE_RECV", "0", 1);
+	start(0);
+	node = node_open(g_rig);
+	EQ(g_ops->query_qp_wqs(node.ep, &wq, &wq), -FI_EOPNOTSUPP);
+	ring_of(node.tx);
+	EQ(fi_enable(node_bind(g_rig, node.tx).ep), -FI_EOPNOTSUPP);
 }
 
-static void life_of_an_endpoint(void)
+static void counters_turned_off(void)
 {
-	struct fid_cq *cq = lent_cq(8), *none = NULL;
-	struct node node, sender;
-	struct fi_efa_wq_attr sq, rq;
-	struct fi_efa_cq_attr ring;
-	struct fid_eq *eq;
-	struct ibv_qp *qp;
+	struct fid_cntr *cntr;
 
-	g_rig.info->mode &= ~FI_RX_CQ_DATA;
-	node = node_bind(g_rig, cq);
-	EQ(g_ops->query_qp_wqs(node.ep, &sq, &rq), -FI_EOPBADSTATE);
-	g_errno = EOPNOTSUPP;
-	EQ(fi_enable(node.ep), -FI_EOPNOTSUPP);
-	EQ(try_cq(SIZED(8), IN_HOST, &none), -FI_EOPNOTSUPP);
-	g_errno = ENOMEM;
-	EQ(fi_enable(node.ep), -FI_ENOMEM);
-	g_errno = 0;
-	node_enable(g_rig, &node);
-	EQ(g_qp_init.flags, EFADV_QP_FLAGS_UNSOLICITED_WRITE_RECV);
-	qp = qp_behind(node.ep);
-	OK(fi_enable(node.ep));
-	TRUE(qp == qp_behind(node.ep));
-	query_addr(g_rig, g_ops, node);
-
-	g_comp_mask = 1;
-	EQ(g_ops->query_qp_wqs(node.ep, &sq, &rq), -FI_EOPNOTSUPP);
-	EQ(g_ops->query_cq(cq, &ring), -FI_EOPNOTSUPP);
-	g_comp_mask = 0;
-	EQ(g_ops->query_qp_wqs(node.ep, &sq, NULL), -FI_EINVAL);
-	EQ(fi_inject(node.ep, "x", 1, node.addr), -FI_EOPNOTSUPP);
-	EQ(fi_recv(node.ep, g_memory, 1, NULL, FI_ADDR_UNSPEC, NULL), -FI_EOPNOTSUPP);
-	EQ(fi_inject_write(node.ep, "x", 1, node.addr, 0, 0), -FI_EOPNOTSUPP);
-	EQ(fi_cancel(&node.ep->fid, NULL), -FI_EOPBADSTATE);
-	EQ(fi_ep_bind(node.ep, &cq->fid, FI_SEND), -FI_EOPBADSTATE);
-	OK(fi_eq_open(g_rig.fabric, &(struct fi_eq_attr){ 0 }, &eq, NULL));
-	OK(fi_ep_bind(node.ep, &eq->fid, 0));
-
-	/* One that only sends needs one queue, which it may share. */
-	g_rig.info->caps = FI_MSG | FI_SEND, g_rig.info->mode |= FI_RX_CQ_DATA;
-	sender = node_open_with(g_rig, cq, NULL, FI_SELECTIVE_COMPLETION);
-	TRUE(qp_behind(sender.ep)->send_cq == qp->send_cq && sender.addr != node.addr);
-	EQ(g_qp_init.flags, 0);
-
-	EQ(fi_close(&g_rig.av->fid), -FI_EBUSY);
-	OK(fi_close(&node.ep->fid) | fi_close(&eq->fid));
-	EQ(fi_close(&cq->fid), -FI_EBUSY);
-	OK(fi_close(&sender.ep->fid) | fi_close(&g_rig.av->fid));
-	EQ(fi_close(&g_rig.domain->fid), -FI_EBUSY);
-	OK(fi_close(&cq->fid) | fi_close(&g_rig.domain->fid) | fi_close(&g_rig.fabric->fid));
+	setenv("FI_EFA_USE_HW_CNTR", "0", 1);
+	start(0);
+	EQ(try_cntr(FI_WAIT_NONE, CNTR_IN(0), &cntr), -FI_EOPNOTSUPP);
 }
 
-static void has_rings(void)
-{
-	start(WITH_RINGS);
-	exchange();
-	ordinary_objects();
-	bad_queues();
-	mixed_queues();
-	life_of_an_endpoint();
-	EQ(g_queues, 0);
-}
-
-int main(void)
+static void reasons_are_logged(void)
 {
 	const char *log;
 
-	EQ(occurrences(transcript(adapter_lacks_rings), "does not expose its rings"), 2);
-	EQ(occurrences(transcript(libefa_lacks_queries), "does not expose its rings"), 2);
-	log = transcript(has_rings);
-	EQ(occurrences(log, "open it with cq_open_ext"), 1);
-	EQ(occurrences(log, "no other kind of queue"), 4);
-	EQ(occurrences(log, "only through its work queues"), 3);
+	setenv("FI_LOG_LEVEL", "warn", 1);
+	log = transcript(bad_arguments);
+	EQ(occurrences(log, "does not expose its rings"), has("rings") ? 0 : 2);
+	EQ(occurrences(log, "need rdma-core 65"), has("rings") ? 0 : 2);
+	EQ(occurrences(log, "has no hardware counters"), has("rings") && !has("cntrs") ? 2 : 0);
+	EQ(occurrences(transcript(counters_turned_off), "FI_EFA_USE_HW_CNTR has turned"), 1);
+	if (has("rings"))
+		EQ(occurrences(transcript(spare_receives), "keeps receives of its own"), 2);
+	unsetenv("FI_LOG_LEVEL");
+}
+
+static void host_queues(void)
+{
+	struct fid_cq *tx, *rx;
+
+	start(0);
+	OK(try_cq(SIZED(DEPTH), IN_HOST, &tx) | try_cq(SIZED(DEPTH), IN_HOST, &rx));
+	shared_queues(tx, rx, ring_of(tx), ring_of(rx));
+	stop();
+}
+
+int main(int argc, char **argv)
+{
+	(void)argc, g_features = argv + 1;
+	if (!is_stock()) {
+		/* Our queues also hold what these ask for, and the test goes round them. */
+		setenv("FI_EFA_CQ_SIZE", "64", 1), setenv("FI_EFA_RX_SIZE", "64", 1), setenv("FI_EFA_TX_QUEUE_SIZE", "64", 1);
+		reasons_are_logged();
+		if (fi_version() >= FI_VERSION(2, 5))
+			cntr_limits();
+	}
+	if (!has("rings"))
+		return 0;
+	one_queue_each(0, 0), one_queue_each(FI_RX_CQ_DATA, 0);
+	if (has("wide"))
+		one_queue_each(0, 64);
+	ordinary_shared_queues();
+	ordinary_peers();
+	if (has("dmabuf"))
+		queues_in_a_dmabuf();
+	if (has("cntrs"))
+		counters(), counted_calls();
+	if (!is_stock())
+		host_queues(), exported_ring_is_left_alone();
 	return 0;
 }

@@ -212,11 +212,16 @@ static void direct(void)
 		message(&g_out[1], &g_in[1], len, 0, true), message(&g_out[1], &g_in[1], len, 0, false);
 	several_ranges(10), several_ranges(1500);
 	fail_after(0);
-	post_send(&g_out[1], 8, 0);
-	FAILS(a, b);
-	post_recv(&g_in[1], 8), post_send(&g_out[0], 8, 0);
-	FAILS(b, a);
-	next(a.tx, b.rx);
+	if (g_has_rdma) {
+		/* The adapter reads and writes the GPU's memory, so no copy can fail. */
+		message(&g_out[1], &g_in[1], 8, 0, true), message(&g_out[1], &g_in[1], 5000, 0, false);
+	} else {
+		post_send(&g_out[1], 8, 0);
+		FAILS(a, b);
+		post_recv(&g_in[1], 8), post_send(&g_out[0], 8, 0);
+		FAILS(b, a);
+		next(a.tx, b.rx);
+	}
 	recover();
 	if (has_rma) {
 		write_and_read(&g_out[1], &g_in[1], 8), write_and_read(&g_out[1], &g_in[1], LEN);

@@ -62,17 +62,21 @@ pub mod theirs {
 
     // `ibverbs-sys` lacks these, or hides their fields, so only the C headers check them.
     pub use crate::sys::{
+        EFADV_COMP_CNTR_INIT_WITH_COMP_EXTERNAL_MEM, EFADV_COMP_CNTR_INIT_WITH_ERR_EXTERNAL_MEM,
         EFADV_CQ_INIT_FLAGS_EXT_MEM_DMABUF, EFADV_DEVICE_ATTR_CAPS_CQ_WITH_EXT_MEM_DMABUF,
         EFADV_DEVICE_ATTR_CAPS_CQ_WITH_SGID, EFADV_DEVICE_ATTR_CAPS_RDMA_READ,
         EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE, EFADV_DEVICE_ATTR_CAPS_RNR_RETRY,
-        EFADV_DEVICE_ATTR_CAPS_UNSOLICITED_WRITE_RECV, EFADV_QP_DRIVER_TYPE_SRD,
-        EFADV_QP_FLAGS_INLINE_WRITE, EFADV_QP_FLAGS_UNSOLICITED_WRITE_RECV,
-        EFADV_SQ_DEPTH_ATTR_INLINE_WRITE, EFADV_WC_EX_WITH_IS_UNSOLICITED, EFADV_WC_EX_WITH_SGID,
+        EFADV_DEVICE_ATTR_CAPS_UNSOLICITED_WRITE_RECV, EFADV_MEMORY_LOCATION_DMABUF,
+        EFADV_MEMORY_LOCATION_VA, EFADV_QP_DRIVER_TYPE_SRD, EFADV_QP_FLAGS_INLINE_WRITE,
+        EFADV_QP_FLAGS_UNSOLICITED_WRITE_RECV, EFADV_SQ_DEPTH_ATTR_INLINE_WRITE,
+        EFADV_WC_EX_WITH_IS_UNSOLICITED, EFADV_WC_EX_WITH_SGID, EFADV_WQ_CAPS_64_BIT_REQ_ID,
         EFADV_WR_EX_WITH_PROCESSING_HINTS, EFADV_WR_PROCESSING_HINT_BURST_PPS_SENSITIVE,
         IBV_ACCESS_OPTIONAL_RANGE, IBV_QUERY_QP_DATA_IN_ORDER_ALIGNED_128_BYTES,
-        IBV_QUERY_QP_DATA_IN_ORDER_RETURN_CAPS, IBV_WC_STANDARD_FLAGS, efadv_ah_attr, efadv_cq,
-        efadv_cq_attr, efadv_cq_init_attr, efadv_device_attr, efadv_mr_attr, efadv_qp,
-        efadv_qp_init_attr, efadv_sq_depth_attr, efadv_wq_attr, ibv_send_wr, ibv_wc, verbs_context,
+        IBV_QUERY_QP_DATA_IN_ORDER_RETURN_CAPS, IBV_WC_STANDARD_FLAGS, efadv_ah_attr,
+        efadv_comp_cntr_init_attr, efadv_cq, efadv_cq_attr, efadv_cq_init_attr, efadv_device_attr,
+        efadv_memory_location, efadv_mr_attr, efadv_qp, efadv_qp_init_attr, efadv_sq_depth_attr,
+        efadv_wq_attr, ibv_comp_cntr, ibv_comp_cntr_caps, ibv_comp_cntr_init_attr,
+        ibv_qp_attach_comp_cntr_attr, ibv_send_wr, ibv_wc, verbs_context,
     };
 }
 
@@ -92,9 +96,11 @@ fn the_declarations_agree_with_ibverbs_sys() {
 /// Parts of the lines that the headers of rdma-core 44 cannot check.
 const NEWER: &str = "unsolicited;caps_rdma_write;size_ex;efadv_mr_attr;efadv_qp_init_attr, flags;\
     efadv_qp_init_attr, sl;dmabuf;efadv_cq_init_attr, flags;efadv_cq_attr;efadv_wq_attr;\
-    inline_write;processing_hint;in_order;efadv_qp,;sq_depth_attr;efadv_qp_init_attr, wr_flags";
+    inline_write;processing_hint;in_order;efadv_qp,;sq_depth_attr;efadv_qp_init_attr, wr_flags;\
+    comp_cntr;memory_location;wq_caps";
 
 fn field(name: &str, &(field, offset, size): &(&str, usize, usize)) -> String {
+    let field = field.trim_start_matches("r#");
     let parent = match (name, field) {
         // This structure grows at its start.
         ("verbs_context", _) => {
@@ -103,6 +109,7 @@ fn field(name: &str, &(field, offset, size): &(&str, usize, usize)) -> String {
         }
         ("ibv_send_wr", "ah" | "remote_qpn" | "remote_qkey") => "wr.ud.",
         ("efadv_cq_init_attr", "buffer" | "length" | "offset" | "fd") => "ext_mem_dmabuf.",
+        ("efadv_memory_location", "offset" | "fd") => "dmabuf.",
         _ => "",
     };
     format!("FIELD({name}, {parent}{field}, {offset}, {size})")

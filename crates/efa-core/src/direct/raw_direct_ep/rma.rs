@@ -1,12 +1,12 @@
 //! RDMA reads and writes on a direct endpoint, which need no action from the target.
 
-use efa_device::{PostError, Qp, Remote, Writer};
+use efa_device::{CntrOps, Remote, Writer};
 
 use super::RawDirectEp;
 use super::send::{check_iovs, immediate, unsupported};
-use crate::direct::tx::{RdmaRequest, SplitRma};
+use crate::direct::tx::{RdmaRequest, SplitRma, write_work};
 use crate::internal::{Iovs, Pinned};
-use crate::{Access, Error, Fault, Flags, IOV_LIMIT, Iov, Msg, RmaIov};
+use crate::{Access, Error, Flags, IOV_LIMIT, Iov, Msg, RmaIov};
 
 const READ: Flags = Flags::RMA.union(Flags::READ);
 const WRITE: Flags = Flags::RMA.union(Flags::WRITE);
@@ -30,17 +30,35 @@ impl RawDirectEp {
         context: usize,
         flags: Flags,
     ) -> Result<(), Error> {
+        match (iovs, to) {
+            (&[iov], &[range]) if self.try_write(iov, range, msg, context, flags).is_some() => {
+                Ok(())
+            }
+            // The copies keep the fast path's ranges out of memory.
+            (&[iov], &[range]) => self.write_any(&[iov], &[range], msg, context, flags),
+            _ => self.write_any(iovs, to, msg, context, flags),
+        }
+    }
+
+    #[inline(never)]
+    fn write_any(
+        &mut self,
+        iovs: &[Iov],
+        to: &[RmaIov],
+        msg: Msg,
+        context: usize,
+        flags: Flags,
+    ) -> Result<(), Error> {
         let flags = msg.flags | flags;
         let len = self.check_rma(iovs, to, flags)?;
         let is_inject = flags.contains(Flags::INJECT);
         let is_registered = !is_inject && matches!(iovs, [only] if only.sge().is_some());
         match to {
             [only] if !is_registered && len <= self.limits.max_msg_size => {
-                let remote = remote(only)?;
+                let work = write_work(remote(only)?, immediate(&msg), flags);
                 let fill = |mut copy: Writer<'_>| iovs.copy_out(0, len, &mut copy);
                 self.post(msg.to, context, WRITE, flags, None, |port, route, token| {
-                    let qp = port.net(route).ok_or(PostError::Failed(Fault::UNSUPPORTED))?;
-                    qp.write_copy(route, len, remote, immediate(&msg), token, fill)
+                    port.write_copy(route, work, len, token, fill)
                 })
             }
             _ if is_inject => Err(unsupported("a direct endpoint injects into one range only")),
@@ -54,6 +72,25 @@ impl RawDirectEp {
     /// The causes are those of [`write`](Self::write).
     #[inline(always)]
     pub fn read(
+        &mut self,
+        iovs: &[Iov],
+        from: &[RmaIov],
+        msg: Msg,
+        context: usize,
+        flags: Flags,
+    ) -> Result<(), Error> {
+        match (iovs, from) {
+            (&[iov], &[range]) if self.try_read(iov, range, msg, context, flags).is_some() => {
+                Ok(())
+            }
+            // The copies keep the fast path's ranges out of memory.
+            (&[iov], &[range]) => self.read_any(&[iov], &[range], msg, context, flags),
+            _ => self.read_any(iovs, from, msg, context, flags),
+        }
+    }
+
+    #[inline(never)]
+    fn read_any(
         &mut self,
         iovs: &[Iov],
         from: &[RmaIov],
@@ -98,7 +135,7 @@ impl RawDirectEp {
             _ => self.split(iovs, ranges, &msg, kind).map(|(first, split)| (first, Some(split)))?,
         };
         self.post(msg.to, context, kind, flags, split, |port, route, token| {
-            first.post(port, route, kind, token)
+            first.post(port, route, kind | (flags & Flags::HIGH_PPS), token)
         })
     }
 
@@ -127,6 +164,12 @@ impl RawDirectEp {
                 remote.addr = remote.addr.wrapping_add(part.size() as u64);
             }
             offset += range.len as usize;
+        }
+        let op = if kind == READ { CntrOps::READ } else { CntrOps::WRITE };
+        if split.requests.len() > 1 && self.undivided.contains(op) {
+            return Err(unsupported(
+                "with a hardware counter or in-order 128 bytes, give one local and one remote range",
+            ));
         }
         let empty =
             RdmaRequest { local: Default::default(), remote: remote(&ranges[0])?, immediate: None };

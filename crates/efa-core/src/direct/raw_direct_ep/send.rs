@@ -1,8 +1,8 @@
 //! Sends on a direct endpoint, and the posting code that reads and writes share with them. The
-//! `Port` is the endpoint's queue pair, and a *route* is its handle for sending to one peer.
+//! `DirectPort` is the endpoint's queue pair, and a *route* is its handle for sending to one peer.
 
-use efa_device::internal::Port;
-use efa_device::{Outgoing, PostError, Qp, Route, Writer};
+use efa_device::internal::DirectPort;
+use efa_device::{Outgoing, PostError, Route, Writer};
 
 use super::RawDirectEp;
 use crate::direct::header;
@@ -13,14 +13,31 @@ use crate::{Error, Fault, FiAddr, Flags, IOV_LIMIT, Iov, Msg};
 impl RawDirectEp {
     /// Sends `iovs` as one packet. `flags` may have `COMPLETION`, `INJECT` and `MORE`.
     ///
-    /// A reliable send completes once the message is in the peer's memory, where it may still wait
-    /// for a receive.
+    /// A reliable send completes once the message is in the peer's memory. If the peer is
+    /// [zero-copy](crate::DirectAttr::is_zero_copy), it waits for a posted receive, and fails if
+    /// that is too short.
     ///
     /// # Errors
     /// [`Error::Again`], an unknown peer, a tag, over four ranges, or a length that is below the
     /// prefix or above the [limits](Self::limits).
     #[inline(always)]
     pub fn send(
+        &mut self,
+        iovs: &[Iov],
+        msg: Msg,
+        context: usize,
+        flags: Flags,
+    ) -> Result<(), Error> {
+        match *iovs {
+            [iov] if self.try_send(iov, msg, context, flags).is_some() => Ok(()),
+            // The copy keeps the fast path's range out of memory.
+            [iov] => self.send_any(&[iov], msg, context, flags),
+            _ => self.send_any(iovs, msg, context, flags),
+        }
+    }
+
+    #[inline(never)]
+    fn send_any(
         &mut self,
         iovs: &[Iov],
         msg: Msg,
@@ -50,12 +67,7 @@ impl RawDirectEp {
         self.post(msg.to, context, kind, flags, None, |port, route, token| {
             let packet =
                 Outgoing::new(header_len + copied).header_len(header_len).tail(tail).token(token);
-            if let (Some(data), 0) = (data, header_len)
-                && let Some(qp) = port.net(route)
-            {
-                return qp.send_immediate(route, packet, data, fill);
-            }
-            port.send(route, packet, fill)
+            port.send(route, packet, data.filter(|_| header_len == 0), fill)
         })
     }
 
@@ -75,7 +87,7 @@ impl RawDirectEp {
         kind: Flags,
         flags: Flags,
         mut split: Option<Box<SplitRma>>,
-        request: impl FnOnce(&mut Port, &Route, u64) -> Result<(), PostError>,
+        request: impl FnOnce(&mut DirectPort, &Route, u64) -> Result<(), PostError>,
     ) -> Result<(), Error> {
         let (port, state) = (&mut self.port, &mut self.state);
         let peer_route = match state.peers.route_to(to) {
