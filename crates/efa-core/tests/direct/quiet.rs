@@ -22,6 +22,7 @@ fn a_quiet_send_is_counted_and_releases_its_buffer() {
         });
         assert_eq!((a.done.len(), cntr.value()), (0, 1));
 
+        b.ep.recv(b.buf(&[0; 4]), 0).unwrap();
         a.post(|a| Ok(a.ep.send(a.buf(b"loud"), a.to_peer(), u64::MAX)?));
         assert_eq!(a.next(Some(&mut b)).context, u64::MAX);
     }

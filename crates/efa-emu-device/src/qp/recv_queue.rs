@@ -70,7 +70,8 @@ impl RecvQueue {
             if is_first {
                 receive.req_id = id_and_len as u16;
             }
-            ensure((ctrl & FIRST != 0) == is_first, "a descriptor's first bit is wrong")?;
+            // libfabric's direct data path sets the bit in every descriptor of a receive.
+            ensure(ctrl & FIRST != 0 || !is_first, "a descriptor's first bit is wrong")?;
             ensure(ctrl & !(LKEY | FIRST | LAST) == 0, "a reserved bit is set")?;
             let addr = u64::from(high) << 32 | u64::from(low);
             receive.sges.push(Sge { len: id_and_len >> 16, key: ctrl & LKEY, addr });
