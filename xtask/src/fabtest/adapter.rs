@@ -65,7 +65,7 @@ pub fn cases(Fixture { workspace, .. }: &'static Fixture) -> Result<Vec<Case>> {
 
 /// Builds the tests, and returns the program of those called `test`.
 pub fn program(workspace: &Workspace, test: &str) -> Result<PathBuf> {
-    let build = "test --test adapter --test direct --test rings --no-run --message-format json-render-diagnostics";
+    let build = "test --test adapter --test direct --test ext --test rings --no-run --message-format json-render-diagnostics";
     let messages = build_once(&mut workspace.cargo_all(build))?;
     let program = Message::parse_stream(messages.as_bytes()).find_map(|message| match message {
         Ok(Message::CompilerArtifact(built)) if built.target.name == test => built.executable,

@@ -3,9 +3,10 @@
 use anyhow::Result;
 
 use super::emulated::{Provider, emu_through};
-use super::{Case, Fixture};
+use super::{Case, Fixture, adapter};
 use crate::data_path::DataPath::{self, Libibverbs, Rings, System};
-use crate::process;
+use crate::process::{self, CASE, capture};
+use crate::test::count_passed;
 
 /// A profile, a provider, its own data path, and what the program then finds. conda's C provider is
 /// built without hardware counters and WQEs of 128 bytes.
@@ -29,5 +30,10 @@ pub fn cases(fixture: &'static Fixture) -> Result<Vec<Case>> {
             process::test(&mut run)
         })
     };
-    Ok(RUNS.iter().map(case).collect())
+    let rust = Case::new("gda rust p6", || {
+        let mut run = emu_through(Rings, fixture.workspace, "--profile p6 --adapters 1 --")?;
+        run.arg(adapter::program(fixture.workspace, "ext")?).args(["--ignored", "gda"]);
+        count_passed(&capture(&mut run, CASE)?).map(drop)
+    });
+    Ok(RUNS.iter().map(case).chain([rust]).collect())
 }
