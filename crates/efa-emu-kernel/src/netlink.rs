@@ -1,6 +1,6 @@
-//! Answers the RDMA netlink requests that libibverbs needs (`rdma/rdma_netlink.h`).
+//! Answers the RDMA netlink requests of libibverbs and UCX (`rdma/rdma_netlink.h`).
 //!
-//! It could find adapters in sysfs alone. But it would list them in the order of a directory, skip
+//! libibverbs could find adapters in sysfs alone. But it would list them in the order of a directory, skip
 //! those that are newer than itself, and take `fork` to be unsafe.
 
 use efa_emu::{adapter_name, node_guid};
@@ -44,8 +44,11 @@ pub fn answer(request: &[u8]) -> Result<Vec<u8>> {
             devices.chain([part(libc::NLMSG_DONE as u16, &[0; 4])]).flatten().collect()
         }
         CMD_SYS_GET => message(header, kind, 0, &attribute(ATTR_COPY_ON_FORK, &[1])),
-        CMD_GET_CHARDEV => match adapter(&request[header.len()..]) {
-            Some(adapter) => message(header, kind, 0, &character_device(adapter)),
+        CMD_GET | CMD_GET_CHARDEV => match adapter(&request[header.len()..]) {
+            Some(it) if kind == CMD_GET => {
+                message(header, kind, 0, &device(crate::options()?.host, it))
+            }
+            Some(it) => message(header, kind, 0, &character_device(it)),
             None => refusal(header, Errno::INVAL),
         },
         _ => refusal(header, Errno::OPNOTSUPP),
@@ -74,7 +77,7 @@ fn character_device(adapter: u8) -> Vec<u8> {
     .concat()
 }
 
-/// The adapter that a request names. libibverbs puts it first.
+/// The adapter that a request names. Its senders put it first.
 fn adapter(attributes: &[u8]) -> Option<u8> {
     let mut adapters = 0..crate::options().ok()?.adapters;
     adapters.find(|&it| attributes.starts_with(&index(it)))

@@ -4,6 +4,7 @@
 //! emulated PCI functions have a domain of their own, so they stand beside the machine's real ones.
 
 mod files;
+mod hydra;
 mod instance;
 mod pci;
 mod tree;
@@ -55,6 +56,9 @@ pub struct Redirect {
 
 /// Returns `None` if `path` is not emulated.
 pub fn redirect(path: &[u8], access: Access) -> Result<Option<Redirect>> {
+    if access == Access::Read && hydra::is_of_another_machine(path) {
+        return Err(Errno::NOENT);
+    }
     if !is_emulated(path) {
         return Ok(None);
     }

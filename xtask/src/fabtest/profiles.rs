@@ -111,7 +111,10 @@ fe80:0000:0000:0000:0efa:0000:0006:0002
 pub fn cases(fixture: &'static Fixture) -> Result<Vec<Case>> {
     let checks: [(_, fn(_, _) -> _); _] =
         [("ibv_devinfo", devinfo), ("hwloc", hwloc), ("fi_info", fi_info)];
-    let mut cases = vec![Case::new("profiles files", || files(fixture))];
+    let mut cases = vec![
+        Case::new("profiles files", || files(fixture)),
+        Case::new("profiles ucx_info", || ucx_info(fixture)),
+    ];
     for machine in MACHINES {
         cases.extend(checks.map(|(program, check)| {
             let name = format!("profiles {program} --profile {}", machine.profile);
@@ -148,6 +151,23 @@ fn files(Fixture { dist, .. }: &Fixture) -> Result<()> {
     shell.args([FILES, "sh"]).arg(dist.tool()).env("TMPDIR", "/nonexistent");
     test_with(&mut shell, CASE, |output| {
         ensure!(output == FILES_SAY, "it should say\n{FILES_SAY}");
+        Ok(())
+    })
+}
+
+/// UCX asks RDMA netlink about each adapter, in another way than libibverbs does.
+fn ucx_info(Fixture { workspace, dist, .. }: &Fixture) -> Result<()> {
+    // It opens listening sockets.
+    let mut namespace = install::unshare()?;
+    namespace.arg(dist.tool());
+    let mut run = emu(namespace, "--profile hpc7a --");
+    run.arg(install::OPEN_MPI.prefix(workspace)?.join("bin/ucx_info")).arg("-d");
+    test_with(run.env_remove("LD_LIBRARY_PATH"), CASE, |output| {
+        ensure!(!output.contains("UCX  ERROR"), "UCX reports an error");
+        ensure!(
+            output.matches("Transport: srd").count() == 2,
+            "it should have SRD on two adapters"
+        );
         Ok(())
     })
 }

@@ -9,7 +9,7 @@ use std::slice;
 
 use rustix::io::Errno;
 use rustix::net::netlink::{SocketAddrNetlink, USERSOCK};
-use rustix::net::{SendFlags, getsockname, sendto, sockopt};
+use rustix::net::{AddressFamily, SendFlags, getsockname, sendto, sockopt};
 
 use super::fail;
 use crate::{Result, netlink};
@@ -28,13 +28,15 @@ unsafe extern "C" fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_in
 #[unsafe(no_mangle)]
 unsafe extern "C" fn sendmsg(fd: c_int, message: *const libc::msghdr, flags: c_int) -> isize {
     // SAFETY: the program passes a valid message.
-    if let Some(request) = unsafe { message.as_ref().and_then(|it| request_to_kernel(it)) }
+    if let Some(pieces) = unsafe { message.as_ref().and_then(|it| pieces_to_kernel(it)) }
         && fd >= 0
         // SAFETY: the descriptor is the program's, and is used only during its call.
         && let socket = unsafe { BorrowedFd::borrow_raw(fd) }
+        && sockopt::socket_domain(socket) == Ok(AddressFamily::NETLINK)
         && sockopt::socket_protocol(socket) == Ok(Some(USERSOCK))
     {
-        return reply(socket, request).map_or_else(fail, |()| request.len() as isize);
+        let request = Vec::from_iter(pieces.flatten().copied());
+        return reply(socket, &request).map_or_else(fail, |()| request.len() as isize);
     }
     match next!(sendmsg as unsafe extern "C" fn(c_int, *const libc::msghdr, c_int) -> isize) {
         // SAFETY: this is libc's function that the program called, with its arguments.
@@ -43,21 +45,21 @@ unsafe extern "C" fn sendmsg(fd: c_int, message: *const libc::msghdr, flags: c_i
     }
 }
 
-/// The bytes of `message`, if it goes to the kernel's netlink address in one piece.
-unsafe fn request_to_kernel(message: &libc::msghdr) -> Option<&[u8]> {
-    let is_sized = message.msg_namelen as usize == size_of::<libc::sockaddr_nl>();
-    if !is_sized || message.msg_name.is_null() || message.msg_iovlen != 1 {
+/// The pieces of `message`, if it has the kernel's netlink address or none.
+unsafe fn pieces_to_kernel(message: &libc::msghdr) -> Option<impl Iterator<Item = &[u8]>> {
+    let to = message.msg_name.cast::<libc::sockaddr_nl>();
+    let is_to_kernel = to.is_null()
+        || message.msg_namelen as usize == size_of::<libc::sockaddr_nl>()
+            // SAFETY: the message has an address of this size.
+            && matches!(unsafe { to.read_unaligned() }, libc::sockaddr_nl { nl_pid: 0, nl_groups: 0, .. });
+    if !is_to_kernel || message.msg_iov.is_null() {
         return None;
     }
-    // SAFETY: the message has an address of this size, and one piece.
-    let (to, piece) = unsafe {
-        (message.msg_name.cast::<libc::sockaddr_nl>().read_unaligned(), *message.msg_iov)
-    };
-    let is_to_kernel =
-        (c_int::from(to.nl_family), to.nl_pid, to.nl_groups) == (libc::AF_NETLINK, 0, 0);
-    // SAFETY: the piece is readable while the message is.
-    (is_to_kernel && !piece.iov_base.is_null())
-        .then(|| unsafe { slice::from_raw_parts(piece.iov_base.cast(), piece.iov_len) })
+    // SAFETY: the message has that many pieces.
+    let pieces = unsafe { slice::from_raw_parts(message.msg_iov, message.msg_iovlen as _) };
+    let pieces = pieces.iter().filter(|piece| !piece.iov_base.is_null());
+    // SAFETY: a piece is readable while the message is.
+    Some(pieces.map(|piece| unsafe { slice::from_raw_parts(piece.iov_base.cast(), piece.iov_len) }))
 }
 
 fn reply(socket: BorrowedFd, request: &[u8]) -> Result<()> {
