@@ -19,8 +19,6 @@ pub enum DataPath {
 }
 
 impl DataPath {
-    pub const ALL: [Self; 3] = [Self::Rings, Self::Libibverbs, Self::System];
-
     pub fn name(self) -> &'static str {
         match self {
             Self::Rings => "rings",

@@ -114,13 +114,14 @@ const LISTS: &[(&str, List)] = &[
     ("perftest", perftest::cases),
 ];
 
-/// The rest of the C cases on emulated adapters, with the direct data path off.
+/// The rest of the cases on emulated adapters, through libibverbs.
 pub fn slow_libibverbs_cases(workspace: &'static Workspace) -> Result<Vec<Case>> {
     let lists: [(List, _); _] = [
         (defaults::cases, "-host"),
         (hmem::cases, "emulated"),
         (hosting::cases, "libfabric-2.6"),
         (interop::cases, "libfabric-2.6"),
+        (|it| rust::cases_through(it.workspace, &[DataPath::System]), "rust verbs"),
     ];
     on_libibverbs(Fixture::get(workspace)?, &lists)
 }

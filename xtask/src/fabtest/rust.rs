@@ -18,6 +18,14 @@ pub fn list(workspace: &Workspace) -> Result<Vec<String>> {
 }
 
 pub(super) fn cases(Fixture { workspace, .. }: &'static Fixture) -> Result<Vec<Case>> {
+    cases_through(workspace, &[DataPath::Rings, DataPath::Libibverbs])
+}
+
+/// Those on an adapter take each of `paths`.
+pub(super) fn cases_through(
+    workspace: &'static Workspace,
+    paths: &[DataPath],
+) -> Result<Vec<Case>> {
     let case = |line: String, path: Option<DataPath>| {
         let name = format!("rust {line} {}", path.map_or("", DataPath::name));
         Case::new(name.trim_end(), move || {
@@ -30,7 +38,7 @@ pub(super) fn cases(Fixture { workspace, .. }: &'static Fixture) -> Result<Vec<C
         })
     };
     let cases = list(workspace)?.into_iter().flat_map(|line| match line.starts_with("verbs ") {
-        true => DataPath::ALL.map(|path| case(line.clone(), Some(path))).into(),
+        true => paths.iter().map(|&path| case(line.clone(), Some(path))).collect(),
         false => vec![case(line, None)],
     });
     Ok(cases.collect())
