@@ -108,7 +108,7 @@ const LISTS: &[(&str, List)] = &[
     ("emulator", emulator::cases),
     ("options", options::cases),
     ("libibverbs", |fixture| {
-        on_libibverbs(fixture, &[(c::cases, "c emulated"), (options::cases, "ours")])
+        on_libibverbs(fixture, &[(c::cases, "c emulated"), (options::cases, "options ours")])
     }),
     ("profiles", profiles::cases),
     ("perftest", perftest::cases),

@@ -11,9 +11,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use efa_ibv::sys::{EFADV_DEVICE_ATTR_CAPS_CQ_WITH_SGID, ibv_sge};
-use efa_ibv::{
-    CompChannel, Cq, CqInit, DataPath, Hint, NARROW_INLINE, Opcode, Operation, Payload, QpInit,
-};
+use efa_ibv::{CompChannel, Cq, CqInit, Hint, NARROW_INLINE, Opcode, Operation, Payload, QpInit};
 
 use super::adapter::Adapter;
 use super::advice;
@@ -94,11 +92,6 @@ impl VerbsQp {
             caps,
             addr,
         })
-    }
-
-    /// Returns whether the queue pair writes and reads the adapter's rings itself, or else why not.
-    pub fn data_path(&self) -> DataPath {
-        self.cq.data_path()
     }
 
     #[inline(always)]

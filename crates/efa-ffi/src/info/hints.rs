@@ -58,8 +58,11 @@ pub fn narrow(prov: ProvInfo<'_>, info: &mut fi_info, hints: &fi_info) -> HintRe
     if let Some((tx, hint)) = info.tx_attr.get_mut().zip(hints.tx_attr.get())
         && prov.ep_type == EpType::Direct
         && wants_wide_wqes(prov.device, hint.inject_size)
+        && let Some(depth) = prov.device.adapter.as_ref().map(|it| it.max_wide_tx_depth)
+        // A deeper queue has WQEs of 64 bytes, and injects from packet buffers.
+        && hint.size <= depth
     {
-        tx.inject_size = hint.inject_size;
+        (tx.inject_size, tx.size) = (hint.inject_size, tx.size.min(depth));
     }
     narrow_attr("rx_attr", &mut info.rx_attr, &hints.rx_attr, narrow_rx)?;
     narrow_attr("ep_attr", &mut info.ep_attr, &hints.ep_attr, narrow_ep)?;

@@ -15,6 +15,7 @@
 /* What the next transcript's body is to do. */
 static const char *g_fabric;
 static uint32_t g_domain_tclass, g_tx_tclass;
+static size_t g_inject_size, g_tx_size;
 static bool g_has_huge_pages, g_fails_one_qp, g_needs_fork_init;
 
 static struct window g_source, g_target;
@@ -226,8 +227,8 @@ static void writes_in_order(void)
 	write_lands(0, 0, LEN, 0);
 	write_lands(0, 0, 256, FI_REMOTE_CQ_DATA);
 	EQ(next(g_b.rx, g_a.tx).data, 7);
-	/* The C provider's efa-direct takes one local range. */
-	if (is_stock() && is_direct()) {
+	/* On efa-direct such a write has one local range. */
+	if (is_direct()) {
 		write_lands(0, 0, 1, 0);
 		write_lands(0, 0, 1, 0);
 	} else {
@@ -267,6 +268,45 @@ static void in_order(void)
 	setenv("FI_EFA_ENABLE_SHM_TRANSFER", "0", 1);
 }
 
+/* Four sends and four writes, around the limits of both sizes of WQE. */
+static void posts_around_the_inline_limits(void)
+{
+	static const size_t lens[] = { 32, 33, 80, 81 };
+	struct fi_info *hints = hints_of_fabric();
+	bool is_wide = g_inject_size > 32 && g_tx_size <= 2048;
+
+	hints->tx_attr->inject_size = g_inject_size;
+	hints->tx_attr->size = g_tx_size;
+	nodes_bind(hints);
+	node_enable(g_rig, &g_a);
+	EQ(g_rig.info->tx_attr->size, is_wide ? 2048 : 4096);
+	for (size_t i = 0; i < COUNT(lens); i++) {
+		write_lands(0, 0, lens[i], FI_INJECT);
+		OK(g_in[lens[i]]);
+		memset(g_in, 0, LEN);
+		OK(fi_recv(g_b.ep, g_in, 100, g_target.desc, FI_ADDR_UNSPEC, &g_context));
+		POST(fi_inject(g_a.ep, g_out, lens[i], g_b.addr), g_a.tx, NULL);
+		EQ(next(g_b.rx, g_a.tx).len, lens[i]);
+		OK(memcmp(g_in, g_out, lens[i]));
+	}
+}
+
+static long inline_wqes(size_t inject_size, size_t tx_size)
+{
+	g_inject_size = inject_size;
+	g_tx_size = tx_size;
+	return count(transcript(posts_around_the_inline_limits), " inline=");
+}
+
+/* libfabric has these only after 2.6. */
+static void wide_wqes(void)
+{
+	g_fabric = "efa-direct";
+	EQ(inline_wqes(32, 0), 1);
+	EQ(inline_wqes(80, 0), 6);
+	EQ(inline_wqes(80, 4096), 1);
+}
+
 static void the_log_names_the_data_path(void)
 {
 	char line[200];
@@ -279,7 +319,7 @@ static void the_log_names_the_data_path(void)
 
 int main(void)
 {
-	static const char *const fabrics[] = { "efa" };
+	static const char *const fabrics[] = { "efa", "efa-direct" };
 
 	setenv("FI_EFA_ENABLE_SHM_TRANSFER", "0", 1);
 	for (size_t i = 0; i < COUNT(fabrics); i++) {
@@ -290,6 +330,8 @@ int main(void)
 		if (!is_stock())
 			the_log_names_the_data_path();
 	}
+	if (!is_stock())
+		wide_wqes();
 	huge_pages();
 	return 0;
 }
