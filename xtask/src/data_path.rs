@@ -41,14 +41,18 @@ impl DataPath {
 
     /// Makes efa-rs refuse to open a queue on another path, under the emulator's `options`.
     pub fn expect_in(self, command: &mut Command, options: &str) {
+        command.env("EFA_TEST_DATA_PATH", self.description(options));
+    }
+
+    /// The start of what efa-rs says of its path, under the emulator's `options`.
+    pub fn description(self, options: &str) -> &'static str {
         let has_sub_cqs = ["--profile none", "--profile p4d"].iter().any(|it| options.contains(it));
-        let expected = match self {
+        match self {
             Self::Libibverbs => "libibverbs, because FI_EFA_USE_DATA_PATH_DIRECT is off",
             _ if has_sub_cqs => "libibverbs, because the completion queues of a first-generation",
             Self::System if !system_describes_rings() => "libibverbs, because libefa is too old",
             _ => "direct",
-        };
-        command.env("EFA_TEST_DATA_PATH", expected);
+        }
     }
 }
 

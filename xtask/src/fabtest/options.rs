@@ -1,11 +1,11 @@
 //! The options that reach an adapter, with efa-rs and with the C provider.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::emulated::{Provider, emu_on};
 use super::{Case, Fixture};
 use crate::cc;
-use crate::process::{self, build_once};
+use crate::process::{self, CASE, build_once};
 
 pub fn cases(fixture: &'static Fixture) -> Result<Vec<Case>> {
     let Fixture { workspace, dist, libfabrics: [_, recent], .. } = fixture;
@@ -18,5 +18,13 @@ pub fn cases(fixture: &'static Fixture) -> Result<Vec<Case>> {
             process::test(run.arg(provider.assignment(dist)).arg(program))
         })
     };
-    Ok([Provider::Ours, Provider::Stock].map(case).into())
+    let info = Case::new("options ours info", move || {
+        let mut run = emu_on(recent, dist, "--")?;
+        process::test_with(run.arg(dist.tool()).arg("info"), CASE, |output| {
+            let line = format!("data path     {}\n", recent.data_path.description(""));
+            ensure!(output.contains(&line), "it lacks {line}");
+            Ok(())
+        })
+    });
+    Ok(vec![case(Provider::Ours), case(Provider::Stock), info])
 }

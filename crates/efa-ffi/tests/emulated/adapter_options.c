@@ -86,10 +86,11 @@ static void nodes_bind(struct fi_info *hints)
 		out[i] = i % 251 + 1;
 	g_source = window_open(g_rig, g_out = out, LEN, FI_WRITE | FI_SEND);
 	g_target = window_open(g_rig, g_in = in, LEN, FI_REMOTE_WRITE | FI_RECV);
-	g_b = node_open(g_rig);
+	g_b = node_bind(g_rig, cq_open(g_rig, FI_CQ_FORMAT_DATA));
+	node_enable(g_rig, &g_b);
 	/* As NCCL's plug-in sets it. */
 	g_rig.info->tx_attr->tclass = g_tx_tclass;
-	g_a = node_bind(g_rig, cq_open(g_rig, FI_CQ_FORMAT_TAGGED));
+	g_a = node_bind(g_rig, cq_open(g_rig, FI_CQ_FORMAT_DATA));
 }
 
 static int set(struct node node, int option, bool value)
@@ -249,7 +250,7 @@ static void writes_that_cannot_be_in_order(void)
 	write_fails(g_b, 0, 16484, 50000, 0);
 	write_fails(g_b, 0, 16384, 50000, FI_REMOTE_CQ_DATA);
 
-	without_rdma = node_bind(g_rig, cq_open(g_rig, FI_CQ_FORMAT_TAGGED));
+	without_rdma = node_bind(g_rig, cq_open(g_rig, FI_CQ_FORMAT_DATA));
 	OK(set(without_rdma, FI_OPT_EFA_USE_DEVICE_RDMA, false));
 	EQ(set(without_rdma, WRITE_IN_ORDER, true), -FI_EOPNOTSUPP);
 	node_enable(g_rig, &without_rdma);
