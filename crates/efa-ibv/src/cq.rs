@@ -126,7 +126,7 @@ impl Cq {
     ///
     /// # Errors
     /// `ENOMEM` if the adapter has no more queues.
-    pub fn construct_idle(context: &Arc<Context>) -> io::Result<Self> {
+    pub fn construct_with_defaults(context: &Arc<Context>) -> io::Result<Self> {
         let init = CqInit { depth: 2, with_sgid: false, with_unsolicited: false, is_direct: false };
         Self::make(context, init, ibv_cq_init_attr_ex::default(), None)
     }

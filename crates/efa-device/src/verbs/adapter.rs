@@ -192,7 +192,7 @@ impl Adapter {
     /// only for a queue pair.
     pub fn is_in_order(&self, pd: &Arc<Pd>, opcode: u32) -> Result<bool, Error> {
         let attr = QpAttr::default().tx_depth(1).rx_depth(1).unsolicited_write_recv(false);
-        let cq = Cq::construct_idle(&self.context)
+        let cq = Cq::construct_with_defaults(&self.context)
             .map_err(|error| advice::queue("open a completion queue", self.attr.max_cq, error))?;
         let qp = Qp::construct(pd, &cq, &cq, &self.qp_init(&attr)?.0)
             .map_err(|error| advice::queue("open a queue pair", self.attr.max_qp, error))?;
