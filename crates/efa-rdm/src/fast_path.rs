@@ -195,7 +195,11 @@ pub(crate) fn atomic(
 /// Returns the path to a peer if nothing is queued for that peer, so that an operation may go first.
 #[inline]
 fn idle_path(peer: &Peer) -> Option<&Path> {
-    peer.path.as_ref().filter(|_| !peer.is_scheduled)
+    if peer.is_scheduled {
+        cold_path();
+        return None;
+    }
+    peer.path.as_ref()
 }
 
 /// Posts an eager message that asks for no receipt, without a txe.
@@ -275,6 +279,7 @@ fn try_rma<const INLINE: bool>(
         }
         _ => return None,
     };
+    (!INLINE || tx.wrs.has_spare()).then_some(())?;
     let (route, owner) = (&path.route, Owner::Operation(info, None));
     let request =
         RdmaRequest { peer: id, route, op, remote: remote.remote()?, owner, wrs: &mut tx.wrs };

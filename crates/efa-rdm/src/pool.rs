@@ -85,6 +85,12 @@ impl<T> Pool<T> {
         self.next
     }
 
+    /// Returns whether the next [`alloc`](Self::alloc) needs no more memory.
+    #[inline]
+    pub(crate) fn has_spare(&self) -> bool {
+        self.next.index() < self.entries.len()
+    }
+
     /// Adds an entry. The caller keeps [`len`](Self::len) below [`POOL_LIMIT`].
     #[inline(always)]
     pub(crate) fn alloc(&mut self, value: T) -> Id<T> {
@@ -124,7 +130,8 @@ impl<T> Pool<T> {
         id: Id<T>,
         take: impl FnOnce(&mut Option<T>) -> Option<R>,
     ) -> Option<R> {
-        let entry = self.entries.get_mut(id.index()).filter(|entry| entry.id == id)?;
+        let entry = self.entries.get_mut(id.index())?;
+        (entry.id == id).then_some(())?;
         let value = take(&mut entry.value)?;
         let successor = Id::from_wire(id.0.wrapping_add(2 << INDEX_BITS));
         entry.id = std::mem::replace(&mut self.next, successor);
@@ -141,7 +148,8 @@ impl<T> Pool<T> {
 
     #[inline]
     pub(crate) fn get_mut(&mut self, id: Id<T>) -> Option<&mut T> {
-        self.entries.get_mut(id.index()).filter(|entry| entry.id == id)?.value.as_mut()
+        let entry = self.entries.get_mut(id.index())?;
+        if entry.id == id { entry.value.as_mut() } else { None }
     }
 
     pub(crate) fn get(&self, id: Id<T>) -> Option<&T> {

@@ -43,6 +43,8 @@ pub struct VerbsQp {
     /// The completion queue was overrun, and that has been reported.
     is_broken: bool,
     inline_size: u32,
+    /// The longest write and the longest read, or 0 where the queue pair has none.
+    max_rdma_size: [u32; 2],
     caps: Caps,
     addr: Addr,
 }
@@ -89,6 +91,8 @@ impl VerbsQp {
             cq_depth,
             is_broken: false,
             inline_size: init.inline_size,
+            max_rdma_size: [caps.rdma_write, caps.rdma_read]
+                .map(|has| u32::from(has) * caps.max_rdma_size as u32),
             caps,
             addr,
         })
@@ -131,16 +135,41 @@ impl VerbsQp {
         )
     }
 
+    /// Nothing is called on the way to the ring, so the request stays in registers.
     #[inline(always)]
+    #[allow(unsafe_code)]
     fn post_rdma(
         &mut self,
-        is_supported: bool,
         route: &Route,
         operation: Operation,
         local: Sge,
         token: u64,
     ) -> Result<(), PostError> {
-        if !is_supported {
+        let QpState { qp, tx, routes, .. } = &mut self.state;
+        let is_read = matches!(operation, Operation::Read(..));
+        if local.size().wrapping_sub(1) < self.max_rdma_size[usize::from(is_read)]
+            && let Some(entry) = routes.entries.get(route.index as usize)
+            && qp.has_room_in_batch()
+            && let Some(index) = tx.slot_alloc_empty(route.index, token)
+        {
+            // SAFETY: `Sge::new` keeps the memory until the CQE. The operation and its length have
+            // been checked, the batch has room, and the slot is the request's room in the queue.
+            unsafe { qp.send_add_to_ring(index, operation, Payload::One(raw(local)), &entry.dest) };
+            return Ok(());
+        }
+        std::hint::cold_path();
+        self.post_any_rdma(route, &{ operation }, &{ local }, token)
+    }
+
+    #[inline(never)]
+    fn post_any_rdma(
+        &mut self,
+        route: &Route,
+        &operation: &Operation,
+        &local: &Sge,
+        token: u64,
+    ) -> Result<(), PostError> {
+        if self.max_rdma_size[usize::from(matches!(operation, Operation::Read(..)))] == 0 {
             return Err(PostError::Failed(Fault::UNSUPPORTED));
         }
         if local.size() as usize > self.caps.max_rdma_size {
@@ -275,13 +304,7 @@ impl Qp for VerbsQp {
         from: Remote,
         token: u64,
     ) -> Result<(), PostError> {
-        self.post_rdma(
-            self.caps.rdma_read,
-            route,
-            Operation::Read(from.key, from.addr),
-            local,
-            token,
-        )
+        self.post_rdma(route, Operation::Read(from.key, from.addr), local, token)
     }
 
     #[inline(always)]
@@ -308,7 +331,7 @@ impl Qp for VerbsQp {
     ) -> Result<(), PostError> {
         let hint = if is_high_pps { Hint::HighPps } else { Hint::None };
         let write = Operation::Write(to.key, to.addr, immediate, hint);
-        self.post_rdma(self.caps.rdma_write, route, write, local, token)
+        self.post_rdma(route, write, local, token)
     }
 
     #[inline]

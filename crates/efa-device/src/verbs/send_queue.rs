@@ -107,6 +107,17 @@ impl SendQueue {
         Some(Ok((index as u16, slot)))
     }
 
+    /// Takes a slot without a buffer, if one is free already and the queue is not full.
+    #[inline(always)]
+    pub fn slot_alloc_empty(&mut self, route: u32, token: u64) -> Option<u16> {
+        (self.free_wqes > 0).then_some(())?;
+        let index = self.free[Class::Empty as usize];
+        let slot = self.slots.get_mut(index as usize)?;
+        (self.free[Class::Empty as usize], self.free_wqes) = (slot.next, self.free_wqes - 1);
+        (slot.token, slot.route) = (token, route);
+        Some(index as u16)
+    }
+
     /// Frees the slot of a completed request, and returns its route's index and its contents.
     #[inline(always)]
     pub fn slot_release(&mut self, index: u16) -> Option<(u32, &Slot)> {

@@ -30,6 +30,28 @@ impl Qp {
         }
     }
 
+    /// Returns whether the next request can go straight to a ring of 64-byte WQEs.
+    #[inline(always)]
+    pub fn has_room_in_batch(&self) -> bool {
+        self.send_ring.can_add()
+    }
+
+    /// Adds a work request as [`send_add`](Self::send_add) does, without any call.
+    ///
+    /// # Safety
+    /// As for `send_add`, and [`has_room_in_batch`](Self::has_room_in_batch) is true.
+    #[inline(always)]
+    pub unsafe fn send_add_to_ring(
+        &mut self,
+        id: u16,
+        operation: Operation,
+        payload: Payload,
+        to: &Dest,
+    ) {
+        // SAFETY: the caller vouches for the request and for the room.
+        unsafe { self.send_ring.add(id, operation, payload, to) }
+    }
+
     /// # Safety
     /// As for [`send_add`](Self::send_add).
     #[inline(never)]
