@@ -21,12 +21,12 @@ use efa_device::internal::{Port, QpVisitor};
 pub(crate) use self::rx::{receive, recv, try_recv_unexpected};
 use crate::base_ep::BaseEp;
 use crate::engine::Engine;
-use crate::peer::{Path, Peer, PeerId};
+use crate::peer::{Path, Peer, PeerId, PeerTable};
 use crate::pool::{Id, Pool};
 use crate::proto::select;
 use crate::proto::select::{Rma, RmaMethod};
 use crate::tx::{Op, Stage, Txe};
-use crate::wire::{AtomicKind, Emit, Rta, Rtm, Rtw, Transfer, WriteTransfer};
+use crate::wire::{AtomicKind, Emit, Features, Rta, Rtm, Rtw, Transfer, WriteTransfer};
 use crate::work_request::{
     CompletionInfo, Owner, PacketPoster, PostSend, READ, RdmaOp, RdmaRequest, Segment, WRITE,
     WorkRequest,
@@ -139,21 +139,19 @@ pub(crate) fn write(
         msg: &Msg,
         context: usize,
     ) -> Result<(), Error> {
-        match (iovs, to) {
-            (&[iov], &[to])
-                if try_rma::<false>(engine, port, WRITE, iov, to, *msg, context).is_some() =>
-            {
-                Ok(())
-            }
-            _ => engine.post_rma(port, WRITE, iovs, to, msg, context),
-        }
+        let is_posted = matches!((iovs, to), (&[iov], &[to])
+            if try_rdma::<false>(engine, port, WRITE, iov, to, *msg, context).is_some()
+                || try_eager_write::<false>(engine, port, iov, to, *msg, context).is_some());
+        if is_posted { Ok(()) } else { engine.post_rma(port, WRITE, iovs, to, msg, context) }
     }
     let (&[iov], &[to]) = (iovs, to) else {
         return out_of_line(engine, port, iovs, to, &{ msg }, context);
     };
-    if try_rma::<true>(engine, port, WRITE, iov, to, msg, context).is_none() {
+    if try_rdma::<true>(engine, port, WRITE, iov, to, msg, context).is_none() {
         cold_path();
-        return out_of_line(engine, port, &[iov], &[to], &{ msg }, context);
+        if try_eager_write::<true>(engine, port, iov, to, msg, context).is_none() {
+            return out_of_line(engine, port, &[iov], &[to], &{ msg }, context);
+        }
     }
     Ok(())
 }
@@ -170,7 +168,7 @@ pub(crate) fn read(
     let (&[iov], &[from]) = (iovs, from) else {
         return engine.post_rma(port, READ, iovs, from, &{ msg }, context);
     };
-    if try_rma::<true>(engine, port, READ, iov, from, msg, context).is_none() {
+    if try_rdma::<true>(engine, port, READ, iov, from, msg, context).is_none() {
         cold_path();
         return engine.post_rma(port, READ, &[iov], &[from], &{ msg }, context);
     }
@@ -234,9 +232,24 @@ pub(crate) fn try_send<const INLINE: bool>(
     end_post::<INLINE>(engine, port, msg.flags, FastPath::PostSend)
 }
 
-/// Posts a read or a write that is one RDMA request, or a write that is one EAGER_RTW, without a txe.
+/// Returns how a read or a write of one range moves, if nothing is queued for its peer.
 #[inline(always)]
-fn try_rma<const INLINE: bool>(
+fn rma_method<'a>(
+    peers: &'a PeerTable,
+    features: &Features,
+    is_read: bool,
+    (iov, remote): (Iov, RmaIov),
+    msg: &Msg,
+) -> Option<(PeerId, &'a Path, RmaMethod)> {
+    let id = peers.cached(msg.to).filter(|_| remote.len == iov.size() as u64)?;
+    let (path, is_inject) = (idle_path(&peers[id])?, !is_read && msg.flags.contains(Flags::INJECT));
+    let rma = Rma { is_read, local: &[iov], remote: &[remote], data: msg.data, is_inject };
+    Some((id, path, rma.method(path, &peers[id].rdma, features)))
+}
+
+/// Posts a read or a write that is one RDMA request, without a txe.
+#[inline(always)]
+fn try_rdma<const INLINE: bool>(
     engine: &mut Engine,
     port: &mut Port,
     kind: Flags,
@@ -248,39 +261,24 @@ fn try_rma<const INLINE: bool>(
     let Engine { ep, tx, fast_paths, .. } = engine;
     fast_paths.enter()?;
     let (len, is_read, local) = (iov.size(), kind == READ, &[iov]);
-    let is_inject = !is_read && msg.flags.contains(Flags::INJECT);
-    let id = ep.peers.cached(msg.to).filter(|_| remote.len == len as u64)?;
-    let (peer, info) = (&ep.peers[id], CompletionInfo::new(kind, &msg, context));
-    let path = idle_path(peer)?;
-    let rma = Rma { is_read, local, remote: &[remote], data: msg.data, is_inject };
-    let op = match rma.method(path, &peer.rdma, &ep.features) {
+    let (id, path, method) = rma_method(&ep.peers, &ep.features, is_read, (iov, remote), &msg)?;
+    let fits_inject = !msg.flags.contains(Flags::INJECT) || len <= ep.inject_size;
+    let op = match method {
         RmaMethod::Rdma(_) if is_read => {
             RdmaOp::Read(iov.sge().filter(|_| len <= ep.settings.read_segment_size)?)
         }
         RmaMethod::Rdma(immediate) => {
             RdmaOp::Write(iov.sge()?, immediate, msg.flags.contains(Flags::HIGH_PPS))
         }
-        RmaMethod::RdmaFromCopy(immediate) if !INLINE && (!is_inject || len <= ep.inject_size) => {
+        RmaMethod::RdmaFromCopy(immediate) if !INLINE && fits_inject => {
             RdmaOp::WriteCopy(local, immediate)
         }
-        // Within one host the general path first tries to copy directly.
-        RmaMethod::Emulated
-            if !is_read && !path.caps.finished_once_posted && !ep.writes_in_order =>
-        {
-            let needs_receipt = msg.flags.contains(Flags::DELIVERY_COMPLETE)
-                || select::write_needs_receipt(path, &peer.rdma, info, &ep.completions);
-            let payload = payload::<INLINE>(ep, local, msg.flags).filter(|_| !needs_receipt)?;
-            let transfer = WriteTransfer::Eager { receipt: None };
-            let rtw = Rtw { target: [remote], cq_data: msg.data, transfer };
-            let packet = EagerOp { peer: id, path, header: rtw, payload, info, msg_id: None };
-            packet.post::<INLINE>(port, msg.flags, &mut tx.wrs, &mut ep.completions)?;
-            ep.traffic.sent.add(Subprotocol::EmulatedWrite, len);
-            return end_post::<INLINE>(engine, port, msg.flags, FastPath::PostEagerWrite);
-        }
+
         _ => return None,
     };
     (!INLINE || tx.wrs.has_spare()).then_some(())?;
-    let (route, owner) = (&path.route, Owner::Operation(info, None));
+    let (route, owner) =
+        (&path.route, Owner::Operation(CompletionInfo::new(kind, &msg, context), None));
     let request =
         RdmaRequest { peer: id, route, op, remote: remote.remote()?, owner, wrs: &mut tx.wrs };
     if INLINE {
@@ -292,6 +290,34 @@ fn try_rma<const INLINE: bool>(
     }
     ep.traffic.sent.add(if is_read { Subprotocol::RdmaRead } else { Subprotocol::RdmaWrite }, len);
     end_post::<INLINE>(engine, port, msg.flags, FastPath::PostRdma)
+}
+
+/// Posts a write that is one EAGER_RTW, without a txe.
+#[inline(always)]
+fn try_eager_write<const INLINE: bool>(
+    engine: &mut Engine,
+    port: &mut Port,
+    iov: Iov,
+    remote: RmaIov,
+    msg: Msg,
+    context: usize,
+) -> Option<()> {
+    let Engine { ep, tx, fast_paths, .. } = engine;
+    fast_paths.enter()?;
+    let (id, path, method) = rma_method(&ep.peers, &ep.features, false, (iov, remote), &msg)?;
+    // Within one host the general path first tries to copy directly.
+    (method == RmaMethod::Emulated && !path.caps.finished_once_posted && !ep.writes_in_order)
+        .then_some(())?;
+    let (info, local) = (CompletionInfo::new(WRITE, &msg, context), &[iov]);
+    let needs_receipt = msg.flags.contains(Flags::DELIVERY_COMPLETE)
+        || select::write_needs_receipt(path, &ep.peers[id].rdma, info, &ep.completions);
+    let payload = payload::<INLINE>(ep, local, msg.flags).filter(|_| !needs_receipt)?;
+    let transfer = WriteTransfer::Eager { receipt: None };
+    let rtw = Rtw { target: [remote], cq_data: msg.data, transfer };
+    let packet = EagerOp { peer: id, path, header: rtw, payload, info, msg_id: None };
+    packet.post::<INLINE>(port, msg.flags, &mut tx.wrs, &mut ep.completions)?;
+    ep.traffic.sent.add(Subprotocol::EmulatedWrite, iov.size());
+    end_post::<INLINE>(engine, port, msg.flags, FastPath::PostEagerWrite)
 }
 
 /// Posts an atomic on one element. The packet goes before its txe is made, so that the txe adds
