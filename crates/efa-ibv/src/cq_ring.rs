@@ -86,6 +86,40 @@ impl CqRing {
     #[inline(always)]
     pub fn skip(&mut self) {
         self.next = self.next.wrapping_add(1);
+        self.wrap();
+    }
+
+    /// Gives `each` up to `max` CQEs, as far as the end of the ring. One comparison for each CQE
+    /// serves both limits.
+    #[inline(always)]
+    pub fn take_batch(&mut self, max: usize, mut each: impl FnMut(Cqe<'_>)) {
+        /// `next` must not stay at the end, even if `each` panics.
+        // lint-naming: allow(file-name) it is private to this function
+        struct WrapOnDrop<'a>(&'a mut CqRing);
+
+        impl Drop for WrapOnDrop<'_> {
+            #[inline(always)]
+            fn drop(&mut self) {
+                self.0.wrap();
+            }
+        }
+
+        let left = (self.end.addr() - self.next.addr()) / size_of::<Entry>();
+        let (stop, guard) = (self.next.wrapping_add(max.min(left)), WrapOnDrop(self));
+        let ring = &mut *guard.0;
+        while ring.next != stop
+            && let Some(head) = ring.head()
+        {
+            let at = ring.next;
+            mmio::from_device_barrier();
+            ring.next = at.wrapping_add(1);
+            // SAFETY: the ring is mapped while it is used, and the CQE does not outlive the call.
+            each(unsafe { Cqe::new(head, at) });
+        }
+    }
+
+    #[inline(always)]
+    fn wrap(&mut self) {
         if self.next == self.end {
             std::hint::cold_path();
             (self.lap_start, self.phase) = (self.consumer_counter(), self.phase ^ PHASE);
@@ -152,6 +186,25 @@ mod tests {
             }
             self.count.set(self.count.get() + count);
         }
+    }
+
+    #[test]
+    fn a_batch_ends_at_its_limit_or_at_the_end_of_the_ring_even_after_a_panic() {
+        let producer = Producer::default();
+        let mut ring = producer.ring();
+        let batch = |ring: &mut CqRing, max| {
+            let mut serials = Vec::new();
+            ring.take_batch(max, |cqe| serials.push(cqe.imm_data()));
+            serials
+        };
+        producer.produce(6);
+        assert_eq!([batch(&mut ring, 4), batch(&mut ring, 4)], [vec![0, 1, 2, 3], vec![4, 5]]);
+        producer.produce(4);
+        assert_eq!([batch(&mut ring, 4), batch(&mut ring, 4)], [[6, 7], [8, 9]]);
+        producer.produce(7);
+        let panics = || ring.take_batch(SIZE, |cqe| assert_ne!(cqe.imm_data(), 15));
+        assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(panics)).is_err());
+        assert_eq!(batch(&mut ring, 4), [16]);
     }
 
     fn drain(ring: &mut CqRing) -> Vec<u32> {

@@ -217,12 +217,15 @@ impl VerbsQp {
     /// Reports a batch of CQEs.
     #[inline(never)]
     fn report(&mut self, sink: &mut impl Sink) {
-        for _ in 0..self.poll_batch {
-            let Some(cqe) = self.cq.next_poll() else { break };
-            if self.state.try_fast_complete(cqe, sink).is_none() {
-                self.state.complete_slowly(cqe, sink);
-            }
-        }
+        self.cq.poll_batch(
+            self.poll_batch,
+            #[inline(always)]
+            |cqe| {
+                if self.state.try_fast_complete(cqe, sink).is_none() {
+                    self.state.complete_slowly(cqe, sink);
+                }
+            },
+        );
         self.cq.end_poll();
         self.after_poll();
     }

@@ -41,6 +41,13 @@ impl Cq {
         self.ring.take()
     }
 
+    /// Gives `each` up to `max` CQEs, in fewer instructions than [`next_poll`](Self::next_poll).
+    /// It gives at least one if the queue is not empty, and may leave others for the next poll.
+    #[inline(always)]
+    pub fn poll_batch(&mut self, max: usize, each: impl FnMut(Cqe<'_>)) {
+        self.ring.take_batch(max, each);
+    }
+
     /// Ends a poll. Until then, its CQEs still count against the queue's depth.
     #[inline(always)]
     pub fn end_poll(&mut self) {
