@@ -47,6 +47,7 @@ const CORE_OUT: u16 = 1;
 const HANDLE: u16 = 0;
 
 /// Opens `/dev/infiniband/uverbsN`.
+// lint-naming: allow(half-pair) the program closes the descriptor
 pub fn open(adapter: u8, flags: c_int) -> Result<OwnedFd> {
     let file = Process::get()?.call::<()>(&Command::Open(adapter), &[])?.1.ok_or(Errno::PROTO)?;
     if flags & libc::O_CLOEXEC == 0 {
@@ -115,7 +116,7 @@ fn invoke_write(call: &mut Call<'_>) -> Result<()> {
         }
         5 => ah::create(call),
         9 => mr::register(call),
-        17 => cq::create_channel(call),
+        17 => cq::channel_create(call),
         25 => qp::query(call),
         26 => qp::modify(call),
         _ => Err(Errno::OPNOTSUPP),

@@ -14,11 +14,11 @@ use crate::{cc, install};
 
 /// The path, the fabric, an operation of cost.c, and the most instructions that it may take.
 const LIMITS: [(Path, &str, &str, u32); 5] = [
-    (Path::Emulated, "efa", "send", 700),
-    (Path::Emulated, "efa", "write", 476),
-    (Path::Emulated, "efa-direct", "write", 600),
+    (Path::Emulated, "efa", "send", 710),
+    (Path::Emulated, "efa", "write", 441),
+    (Path::Emulated, "efa-direct", "write", 280),
     (Path::Shm, "efa", "send", 505),
-    (Path::Emulated, "efa", "pages", 432),
+    (Path::Emulated, "efa", "pages", 428),
 ];
 
 /// How many operations cost.py counts.

@@ -44,7 +44,7 @@ fn reopen(pipe: impl AsFd, flags: i32) -> Result<File> {
     File::options().read(true).write(true).custom_flags(flags).open(path).map_err(errno)
 }
 
-pub fn create_channel(call: &mut Call<'_>) -> Result<()> {
+pub fn channel_create(call: &mut Call<'_>) -> Result<()> {
     let (reader, _writer) = std::io::pipe().map_err(errno)?;
     call.attrs.output(CORE_OUT, &reopen(reader, 0)?.into_raw_fd())
 }
