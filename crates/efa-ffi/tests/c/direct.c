@@ -54,11 +54,11 @@ static void receiver_that_does_not_poll(size_t prefix)
 		EQ(next(b.rx, NULL).len, prefix + 8);
 }
 
-/* The adapter scatters a message, and holds a sender back until the last of a batch is posted. */
+/* The adapter scatters a message, and holds a sender back until a receive is posted. */
 static void straight_into_the_buffers(size_t prefix, void *desc)
 {
-	struct iovec parts[] = { { g_in, prefix + 3 }, { g_in + 100, 500 }, { g_in + 1000, 1000 } };
-	struct fi_msg msg = { parts, (void *[]){ desc, desc, desc }, 3, FI_ADDR_UNSPEC, CONTEXT(1), 0 };
+	struct iovec parts[] = { { g_in, prefix + 3 }, { g_in + 100, 2000 } };
+	struct fi_msg msg = { parts, (void *[]){ desc, desc }, 2, FI_ADDR_UNSPEC, CONTEXT(1), 0 };
 	struct fi_cq_tagged_entry entry;
 
 	memset(g_in, 0, 4000);
@@ -71,8 +71,8 @@ static void straight_into_the_buffers(size_t prefix, void *desc)
 	if (prefix)
 		OK(fi_senddata(a.ep, g_out, prefix + 1003, g_out_desc, 9, b.addr, CONTEXT(2)));
 	next(a.tx, NULL);
-	OK(memcmp(g_in + prefix, g_out + prefix, 3) | memcmp(g_in + 100, g_out + prefix + 3, 500));
-	OK(memcmp(g_in + 1000, g_out + prefix + 503, 500) | g_in[99] | g_in[600] | g_in[1500]);
+	OK(memcmp(g_in + prefix, g_out + prefix, 3) | memcmp(g_in + 100, g_out + prefix + 3, 1000));
+	OK(g_in[99] | g_in[1100]);
 	FINISH(fi_send(a.ep, g_out, prefix + 8, g_out_desc, b.addr, CONTEXT(2)), a, a, FI_MSG | FI_SEND);
 	OK(memcmp(g_in + 3000 + prefix, g_out + prefix, 8));
 	for (int i = 0; i < 2; i++) {
@@ -125,10 +125,13 @@ static void run(struct rig rig, const char *suffix, size_t prefix)
 	node_enable(rig, &b);
 	OK(fi_ep_bind(a.ep, &sent->fid, FI_SEND));
 	node_enable(rig, &a);
+	if (is_adapter(rig))
+		straight_into_the_buffers(prefix, in.desc);
+	OK(fi_cntr_set(sent, 0));
 	messages(rig);
 	OK(fi_cntr_wait(sent, 2, -1));
 	if (rig.info->domain_attr->data_progress == FI_PROGRESS_AUTO)
-		receiver_that_does_not_poll(prefix), straight_into_the_buffers(prefix, in.desc);
+		receiver_that_does_not_poll(prefix);
 	rma(rig);
 	refusals(rig);
 	rig.info->ep_attr->type = prefix ? FI_EP_RDM : FI_EP_DGRAM;
