@@ -50,8 +50,9 @@ fn listing() -> String {
         let value = if *value < 0 { value.to_string() } else { format!("{value:#x}") };
         line(name, format!("VALUE({name}, {value})"));
     }
-    // `QUIET` is not a libfabric flag, and never crosses the ABI.
-    for (name, flag) in (Flags::all() - Flags::QUIET).iter_names() {
+    // `QUIET` is not a libfabric flag, and never crosses the ABI. `HIGH_PPS` has a longer name.
+    assert_eq!(Flags::HIGH_PPS.bits(), abi::FI_EFA_WR_HIGH_PPS);
+    for (name, flag) in (Flags::all() - Flags::QUIET - Flags::HIGH_PPS).iter_names() {
         line(name, format!("VALUE(FI_{name}, {:#x})", flag.bits()));
     }
     for (name, fields) in abi::STRUCTS.iter().chain(abi::TABLES).chain(extensions::STRUCTS) {

@@ -80,8 +80,8 @@ unsafe fn memory(location: &fi_efa_memory_location) -> Result<Memory> {
     let memory = unsafe { Memory::new(location.ptr, size_of::<u64>(), Access::LOCAL_WRITE) };
     match location.r#type.into() {
         FI_EFA_MEMORY_LOCATION_VA => Ok(memory),
-        // SAFETY: the descriptor is open during the call, and the caller gives the adapter its bytes.
         FI_EFA_MEMORY_LOCATION_DMABUF => {
+            // SAFETY: the descriptor is open during the call, and the caller gives these bytes.
             Ok(unsafe { memory.with_dmabuf(location.fd, location.offset) })
         }
         other => Err(fail(FI_EINVAL, format_args!("{other} is not a type of memory location"))),

@@ -175,7 +175,7 @@ impl DirectQp {
     #[inline(always)]
     fn flush_sends(&mut self) {
         if let Err(refused) = self.qp.send_flush() {
-            self.fail_batch(refused);
+            self.fail_batch(*refused);
         }
     }
 
@@ -194,8 +194,7 @@ impl DirectQp {
     /// Fails each work request of a batch that rdma-core has dropped.
     #[cold]
     #[inline(never)]
-    fn fail_batch(&mut self, refused: Box<Refused>) {
-        let Refused { error, ids } = *refused;
+    fn fail_batch(&mut self, Refused { error, ids }: Refused) {
         let fail = |id| DecodedCqe::Send { id, result: Err(Fault::QP_INTERNAL) };
         self.ready.extend(ids.into_iter().map(fail));
         tracing::warn!("the adapter refused a batch of requests: {error}");
