@@ -97,3 +97,12 @@ fn a_window_of_no_packets_counts_as_one() {
     let mut rig = Rig::open_with(2, 2, sim_attr(), &settings);
     rig.transfer(0, 1, 5000, to(1));
 }
+
+#[test]
+fn writes_in_order_are_refused_on_a_device_that_cannot_promise_them() {
+    let net = device::sim::SimNet::open(device::sim::SimAttr::default().rdma_write(true));
+    let domain = Domain::open(&Fabric::from_device(net.device(), Settings::default()), None);
+    let attr = EpAttr::default().writes_in_order_aligned_128(true);
+    let error = RawEp::open(&Av::open(&domain.unwrap()), &attr).unwrap_err();
+    assert!(error.to_string().contains("aligned 128 bytes"), "{error}");
+}
