@@ -3,9 +3,10 @@
 use std::ffi::{CString, c_void};
 use std::mem::offset_of;
 use std::net::Ipv6Addr;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use efa_device::{DeviceAttr, PciAddr};
+use efa_os::host;
 
 use crate::abi::*;
 use crate::boundary::{Errno, Result, non_null};
@@ -22,7 +23,7 @@ pub struct Nic {
 impl Nic {
     /// Describes `device`. No pointer is null, because applications use them without checking.
     pub fn open(device: &DeviceAttr) -> Ref<Self> {
-        Self::open_at(device, bus_attr(device.adapter.as_ref().and_then(|adapter| adapter.pci)))
+        Self::open_at(device, bus_attr(pci_addr(device)))
     }
 
     fn open_at(device: &DeviceAttr, bus_attr: fi_bus_attr) -> Ref<Self> {
@@ -66,6 +67,17 @@ fn texts(device: &DeviceAttr) -> [String; 8] {
     [name, id, version, vendor, "efa".into(), firmware, address, "Ethernet".into()]
 }
 
+/// Returns the PCI address that `device` is reported at.
+///
+/// A software device gives that of the machine's first network controller. The protocol RDMA of
+/// NCCL's plug-in does not start unless hwloc finds a function at each NIC's address.
+pub fn pci_addr(device: &DeviceAttr) -> Option<PciAddr> {
+    static g_controller: LazyLock<Option<PciAddr>> = LazyLock::new(|| {
+        host::pci_network_controllers(&host::sysfs_root()).into_iter().min()?.parse().ok()
+    });
+    device.adapter.as_ref().map_or_else(|| *g_controller, |adapter| adapter.pci)
+}
+
 /// Packs a `fi_pci_attr`: a 16-bit domain, then a byte each for bus, device and function.
 fn bus_attr(pci: Option<PciAddr>) -> fi_bus_attr {
     let Some(PciAddr { domain, bus, device, function }) = pci else {
@@ -105,7 +117,7 @@ impl Object for Nic {
             texts(&self.device);
         let fi_link_attr { mtu, speed, state, .. } = *self.base.link_attr;
         let state = if state == FI_LINK_UP { "FI_LINK_UP" } else { "FI_LINK_DOWN" };
-        let bus = match self.device.adapter.as_ref().and_then(|adapter| adapter.pci) {
+        let bus = match pci_addr(&self.device) {
             None => "FI_BUS_UNKNOWN".to_owned(),
             Some(PciAddr { domain, bus, device, function }) => format!(
                 "FI_BUS_PCI

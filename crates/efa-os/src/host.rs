@@ -35,12 +35,20 @@ pub fn sysfs_root() -> PathBuf {
 
 /// Returns the PCI addresses of the EFA adapters, whether or not a driver is bound to them.
 pub fn pci_adapters(sysfs: &Path) -> Vec<String> {
+    pci_functions(sysfs, &[("device", "0xefa"), ("vendor", "0x1d0f")])
+}
+
+/// Returns the PCI addresses of the network controllers of every kind.
+pub fn pci_network_controllers(sysfs: &Path) -> Vec<String> {
+    pci_functions(sysfs, &[("class", "0x02")])
+}
+
+/// Returns the functions in which each named file starts with its text.
+fn pci_functions(sysfs: &Path, files: &[(&str, &str)]) -> Vec<String> {
     let says = |file: PathBuf, id| fs::read_to_string(file).is_ok_and(|text| text.starts_with(id));
     let functions = fs::read_dir(sysfs.join("bus/pci/devices")).into_iter().flatten().flatten();
     functions
-        .filter(|f| {
-            says(f.path().join("device"), "0xefa") && says(f.path().join("vendor"), "0x1d0f")
-        })
+        .filter(|function| files.iter().all(|&(name, id)| says(function.path().join(name), id)))
         .map(|function| function.file_name().to_string_lossy().into_owned())
         .collect()
 }

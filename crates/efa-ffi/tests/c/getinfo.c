@@ -56,7 +56,7 @@ static void nic_survives_copies(void)
 	copy = fi_dupinfo(g_info);
 	OK(ASK(caps, 0));
 	OK(strcmp(copy->nic->device_attr->name, "shm"));
-	EQ(copy->nic->bus_attr->bus_type, FI_BUS_UNKNOWN);
+	EQ(copy->nic->bus_attr->bus_type, g_info->nic->bus_attr->bus_type);
 	EQ(copy->nic->link_attr->state, FI_LINK_UP);
 	TRUE(strstr(fi_tostr(copy, FI_TYPE_INFO), "driver: efa-rs"));
 	memset(small, 'x', sizeof(small));
@@ -168,13 +168,34 @@ static void counter_limits(void)
 	fi_freeinfo(info), fi_freeinfo(hints);
 }
 
+/* The first function of the class "network controller", or an empty string. */
+static const char *network_controller(void)
+{
+	static char addr[32];
+	FILE *found = popen("cd /sys/bus/pci/devices 2>/dev/null && grep -ls ^0x02 */class", "r");
+
+	TRUE(found);
+	if (fscanf(found, "%31[^/]", addr) != 1)
+		*addr = 0;
+	pclose(found);
+	return addr;
+}
+
+/* NCCL's plug-in looks a NIC up in hwloc, so a software device names a function that exists. */
 static void pci_bus(void)
 {
 	struct fi_info *hints;
+	struct fi_bus_attr *bus;
+	char addr[32] = "";
 
 	OK(ASK(caps, 0));
-	hints = fi_dupinfo(g_info);
-	hints->nic->bus_attr->bus_type = FI_BUS_PCI;
+	hints = fi_dupinfo(g_info), bus = hints->nic->bus_attr;
+	if (bus->bus_type == FI_BUS_PCI)
+		sprintf(addr, "%04x:%02x:%02x.%x", bus->attr.pci.domain_id, bus->attr.pci.bus_id,
+			bus->attr.pci.device_id, bus->attr.pci.function_id);
+	OK(strcmp(addr, network_controller()));
+	OK(ask(fi_dupinfo(hints), NULL, 0));
+	bus->bus_type = FI_BUS_PCI, bus->attr.pci.bus_id++;
 	EQ(ask(hints, NULL, 0), -FI_ENODATA);
 }
 
