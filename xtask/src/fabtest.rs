@@ -2,6 +2,7 @@
 
 mod adapter;
 mod c;
+pub mod clients;
 pub mod control;
 pub mod cost;
 mod defaults;

@@ -1,5 +1,7 @@
 //! What the checks need beyond Rust. It is installed where we may, and otherwise named.
 
+pub mod pypi;
+
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;

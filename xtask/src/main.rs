@@ -55,6 +55,9 @@ enum Task {
         /// Instead, run udp between network namespaces, with loss, duplicates and a partition
         #[arg(long, group = "instead")]
         hosts: bool,
+        /// Instead, run NIXL, Mooncake, Intel MPI and mpi4py's tests, from PyPI and conda-forge
+        #[arg(long, group = "instead")]
+        clients: bool,
         /// Instead, run libfabric's own fabtests, whose programs are in DIR
         #[arg(long, group = "instead", value_name = "DIR")]
         upstream: Option<PathBuf>,
@@ -90,10 +93,11 @@ fn run(task: Task) -> Result<()> {
         Task::LintNaming => lint::run(workspace),
         Task::Dist => dist::build(workspace).map(|dist| println!("{}", dist.root().display())),
         Task::Fabtest { soft_roce: true, .. } => fabtest::soft_roce::run(workspace),
-        Task::Fabtest { hosts, upstream, arguments, .. } => {
+        Task::Fabtest { hosts, clients, upstream, arguments, .. } => {
             let cases = match upstream {
                 Some(directory) => fabtest::upstream::cases(workspace, &directory),
                 None if hosts => fabtest::hosts::cases(workspace),
+                None if clients => fabtest::clients::cases(workspace),
                 None => fabtest::cases(workspace),
             };
             run_cases("fabtest", cases?, &arguments)

@@ -43,6 +43,7 @@ const FULL: &[Step] = &[
     Suite("control hangs", fabtest::control::hanging_cases),
     Suite("libibverbs", fabtest::slow_libibverbs_cases),
     Suite("mpich", fabtest::mpi::mpich_cases),
+    Suite("clients", fabtest::clients::cases),
     Suite("hosts", fabtest::hosts::cases),
     Suite("address sanitizer", |workspace| sanitize::cases(workspace, sanitize::ADDRESS)),
     Suite("thread sanitizer", |workspace| sanitize::cases(workspace, sanitize::THREAD)),
@@ -162,7 +163,8 @@ fn python(workspace: &Workspace) -> Result<()> {
     for (tool, arguments) in [("ruff", "check"), ("ruff", "format --check"), ("mypy", "--strict")] {
         let mut check = Command::new(tools.join(tool));
         check.args(arguments.split(' ')).arg(workspace.root().join("benches/peerbench"));
-        check.arg(workspace.root().join(fabtest::mpi::PROGRAM));
+        let programs = [fabtest::mpi::PROGRAM, fabtest::clients::PROGRAMS];
+        check.args(programs.map(|path| workspace.root().join(path)));
         if tool == "mypy" {
             check.arg("--python-executable").arg(&python);
         }

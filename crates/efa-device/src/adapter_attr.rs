@@ -14,6 +14,8 @@ pub struct AdapterAttr {
     pub vendor_id: u32,
     /// The revision of the hardware.
     pub hardware_version: u32,
+    /// The version of the kernel's verbs ABI, if sysfs has it.
+    pub verbs_abi: Option<u32>,
     /// The version of the firmware.
     pub firmware: String,
     /// The PCI address, if the kernel has the adapter on that bus.

@@ -60,8 +60,8 @@ fn texts(device: &DeviceAttr) -> [String; 8] {
         let (none, network) = (String::new, device.backend.to_string());
         return [name, id, none(), "0x0000".into(), "efa-rs".into(), none(), none(), network];
     };
-    let (version, vendor) =
-        (adapter.hardware_version.to_string(), format!("{:#06x}", adapter.vendor_id));
+    let version = adapter.verbs_abi.map(|abi| abi.to_string()).unwrap_or_default();
+    let vendor = format!("{:#x}", adapter.vendor_id);
     let (firmware, address) =
         (adapter.firmware.clone(), format!("EFA-{}", Ipv6Addr::from(adapter.gid)));
     [name, id, version, vendor, "efa".into(), firmware, address, "Ethernet".into()]

@@ -17,10 +17,10 @@ const RANKS: usize = 4;
 
 /// An MPI library.
 pub struct Mpi {
-    name: &'static str,
-    conda: Conda<'static>,
+    pub(super) name: &'static str,
+    pub(super) conda: Conda<'static>,
     /// What it needs beyond `efa run` to send everything through libfabric, on one small machine.
-    settings: &'static str,
+    pub(super) settings: &'static str,
     /// What every rank must have done through us.
     kinds: &'static [&'static str],
 }
@@ -28,7 +28,7 @@ pub struct Mpi {
 pub const OPEN_MPI: Mpi = Mpi {
     name: "openmpi",
     conda: install::OPEN_MPI,
-    settings: "OMPI_MCA_osc=rdma OMPI_MCA_coll=basic,tuned,libnbc,self \
+    settings: "OMPI_MCA_osc=rdma OMPI_MCA_coll=basic,tuned,libnbc,self,inter \
                OMPI_MCA_mpi_yield_when_idle=1 \
                PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe \
                PRTE_MCA_hwloc_default_binding_policy=none \

@@ -252,13 +252,14 @@ fn emulated_objects(xml: &str) -> Vec<String> {
     objects
 }
 
-/// Both providers must place each adapter where sysfs has it.
+/// Both providers must place each adapter where sysfs has it, and describe it in the same words.
 fn fi_info(Fixture { dist, libfabrics, .. }: &Fixture, machine: &Machine) -> Result<()> {
     let command = || emu_on(&libfabrics[1], dist, &machine.options());
     let links = machine.names().map(|name| format!("/sys/class/infiniband/{name}/device"));
     let links = capture(command()?.arg("readlink").args(links), CASE)?;
     let addresses = links.lines().filter_map(|link| link.rsplit('/').next().map(String::from));
     let expected = BTreeSet::from_iter(machine.names().zip(addresses));
+    let mut nics = Vec::new();
     for provider in [Provider::Ours, Provider::Stock] {
         let mut run = command()?;
         run.arg("env").arg(provider.assignment(dist)).args(["fi_info", "-v", "-p", "efa"]);
@@ -266,9 +267,14 @@ fn fi_info(Fixture { dist, libfabrics, .. }: &Fixture, machine: &Machine) -> Res
             let found = output.split("fi_device_attr:").skip(1).map(name_and_address);
             let found = BTreeSet::from_iter(found.map(Option::unwrap_or_default));
             ensure!(found == expected, "{} has {found:?}, not {expected:?}", provider.name());
+            let lines =
+                |nic: &str| Vec::from_iter(nic.lines().take_while(|it| *it != "---")).join("\n");
+            nics.push(BTreeSet::from_iter(output.split("    nic:\n").skip(1).map(lines)));
             Ok(())
         })?;
     }
+    let different = Vec::from_iter(nics[0].symmetric_difference(&nics[1]).cloned());
+    ensure!(different.is_empty(), "only one provider has each of\n{}", different.join("\n\n"));
     Ok(())
 }
 

@@ -87,6 +87,7 @@ impl Adapter {
             gid: context.gid(gid_index)?,
             vendor_id: device.vendor_id,
             hardware_version: device.hw_ver,
+            verbs_abi: verbs_abi(),
             firmware,
             pci: pci_addr(&context.sysfs_path().join("device")),
             is_link_up: port.state == IBV_PORT_ACTIVE,
@@ -210,6 +211,10 @@ impl Adapter {
         let (name, adapter) = (self.name.clone(), Some(self.attr.clone()));
         DeviceAttr { name, backend: Backend::Verbs, caps: self.caps, adapter }
     }
+}
+
+fn verbs_abi() -> Option<u32> {
+    std::fs::read_to_string("/sys/class/infiniband_verbs/abi_version").ok()?.trim().parse().ok()
 }
 
 /// Returns the PCI function that a sysfs link names, if the kernel has it: programs look it up.
