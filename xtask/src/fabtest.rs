@@ -24,6 +24,7 @@ mod profiles;
 pub mod rust;
 mod scale;
 pub mod soft_roce;
+mod standins;
 mod tool;
 mod traffic;
 pub mod upstream;

@@ -17,7 +17,7 @@ pub use direct_ep::DirectEp;
 use efa_device::{Caps, CntrOps, CqAttr, InOrder, QpAttr, QpKind};
 pub use raw_direct_ep::RawDirectEp;
 
-use crate::{Domain, Error};
+use crate::{Domain, Error, HmemP2p};
 
 /// The attributes of a direct endpoint. `None` means the domain's [`Settings`](crate::Settings).
 #[derive(Clone, Debug)]
@@ -57,6 +57,11 @@ pub struct DirectAttr {
     /// Each aligned 128 bytes of a write are stored in order. Opening fails if the adapter cannot
     /// promise that, and so does a write of several ranges.
     pub writes_in_order_aligned_128: bool,
+    /// Whether operations may call CUDA (`FI_OPT_CUDA_API_PERMITTED`). If not, one that only such a
+    /// call could carry out fails. It is on by default.
+    pub cuda_api_permitted: bool,
+    /// Whether the adapter accesses accelerator memory itself.
+    pub hmem_p2p: HmemP2p,
 }
 
 impl Default for DirectAttr {
@@ -75,6 +80,8 @@ impl Default for DirectAttr {
             wide_wqes: false,
             sends_in_order_aligned_128: false,
             writes_in_order_aligned_128: false,
+            cuda_api_permitted: true,
+            hmem_p2p: HmemP2p::Enabled,
         }
     }
 }
@@ -93,6 +100,8 @@ efa_device::setters!(DirectAttr {
     wide_wqes: bool,
     sends_in_order_aligned_128: bool,
     writes_in_order_aligned_128: bool,
+    cuda_api_permitted: bool,
+    hmem_p2p: HmemP2p,
 });
 
 impl DirectAttr {

@@ -16,6 +16,7 @@ use crate::Domain;
 pub use crate::completions::{Completions, Expectation};
 pub use crate::mem::mr_guard::MrGuard;
 pub use crate::mem::pinned::Pinned;
+pub use crate::mem::stager::Stager;
 pub use crate::op::{IovList, Iovs};
 pub use crate::raw_endpoint::{Linger, PortWait, RawEndpoint};
 pub use crate::safe::SafeEp;

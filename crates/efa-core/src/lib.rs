@@ -37,6 +37,7 @@ pub use error::{Error, PeerError, PostFailed};
 pub use event_queue::{Event, EventQueue};
 pub use fabric::Fabric;
 pub use mem::buf::{Buf, SharedBuf};
+pub use mem::hmem::{HmemP2p, HmemPath};
 pub use mem::kind::MemoryKind;
 pub use mem::mr::Mr;
 pub use mem::window::Window;

@@ -1,6 +1,7 @@
 //! Registered memory: regions, the buffers and windows that own them, and the registration cache.
 
 pub(crate) mod buf;
+pub(crate) mod hmem;
 pub(crate) mod kind;
 pub(crate) mod mr;
 #[deny(unsafe_code)]
@@ -8,4 +9,5 @@ pub(crate) mod mr_cache;
 pub(crate) mod mr_guard;
 pub(crate) mod pinned;
 mod region;
+pub(crate) mod stager;
 pub(crate) mod window;

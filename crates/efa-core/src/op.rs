@@ -4,8 +4,8 @@
 use std::ops::Range;
 use std::ptr;
 
-use efa_cuda::Gpu;
 use efa_device::{Fault, Reader, Remote, Sge, Writer};
+use efa_hmem::{Accelerator, GdrMapping};
 use smallvec::SmallVec;
 
 use crate::mem::kind::{read_any, write_any};
@@ -393,14 +393,19 @@ impl Desc {
     /// The high half is an lkey. No aligned pointer has this bit, so a `fid_mr *` passed as a
     /// descriptor, which happens to work with the C provider, counts as no descriptor.
     const REGISTERED: u64 = 1;
-    /// The second byte is a GPU's ordinal. No aligned pointer has this bit either.
+    /// The second byte is an accelerator's id, and the next two are 0 or the id of a GDRCopy
+    /// mapping. No aligned pointer has this bit either.
     const ON_GPU: u64 = 4;
     /// Set by [`alias`](Self::alias), and otherwise ignored.
     const ALIAS: u64 = 8;
 
-    pub(crate) fn new(gpu: Option<&Gpu>, lkey: Option<u32>) -> Self {
-        let place = gpu.map_or(0, |gpu| u64::from(gpu.ordinal()) << 8 | Self::ON_GPU);
+    pub(crate) fn new(accelerator: Option<&Accelerator>, lkey: Option<u32>) -> Self {
+        let place = accelerator.map_or(0, |it| u64::from(it.id()) << 8 | Self::ON_GPU);
         Self(place | lkey.map_or(0, |lkey| u64::from(lkey) << 32 | Self::REGISTERED))
+    }
+
+    pub(crate) fn with_mapping(self, mapping: Option<&GdrMapping>) -> Self {
+        Self(self.0 | mapping.map_or(0, |it| u64::from(it.id()) << 16))
     }
 
     /// Converts the `void *desc` of a C program, in which null means [`NONE`](Self::NONE).
@@ -422,11 +427,14 @@ impl Desc {
     /// Returns the kind of memory.
     #[inline]
     pub fn kind(self) -> MemoryKind {
-        if self.may_be_on_gpu() && self.gpu().is_some() {
-            MemoryKind::Cuda
-        } else {
-            MemoryKind::Host
-        }
+        if self.may_be_on_gpu() { MemoryKind::of(self) } else { MemoryKind::Host }
+    }
+
+    /// Whether a copy to or from the memory calls the accelerator's runtime. It does not for host
+    /// memory, or for a region that GDRCopy has mapped.
+    #[inline]
+    pub fn needs_runtime(self) -> bool {
+        self.kind() != MemoryKind::Host && self.mapping().is_none()
     }
 
     /// A one-bit test for fast paths: `false` means host memory, and `true` needs [`Self::kind`].
@@ -435,11 +443,16 @@ impl Desc {
         self.0 & Self::ON_GPU != 0
     }
 
-    /// Returns the GPU, if it is in use. A C program that needs no descriptors may pass any bits.
-    #[cold]
-    #[inline(never)]
-    pub(crate) fn gpu(self) -> Option<&'static Gpu> {
-        Gpu::prepared((self.0 >> 8) as u8).filter(|_| self.may_be_on_gpu())
+    /// Returns the accelerator, if it is in use. A C program that needs no descriptors may pass any
+    /// bits.
+    pub(crate) fn accelerator(self) -> Option<&'static Accelerator> {
+        Accelerator::by_id((self.0 >> 8) as u8).filter(|_| self.may_be_on_gpu())
+    }
+
+    /// Returns the id of the GDRCopy mapping of accelerator memory.
+    #[inline]
+    pub(crate) fn mapping(self) -> Option<u16> {
+        Some((self.0 >> 16) as u16).filter(|&id| id != 0)
     }
 
     /// Returns the local key, if the memory is registered with the device.

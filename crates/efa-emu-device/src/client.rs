@@ -59,8 +59,10 @@ impl Client {
             return Ok(Span { file: self.memory.clone(), at, len });
         }
         let file = File::from(fds.next().ok_or(Errno::BADF)?);
-        ensure(end <= file.metadata().map_err(errno)?.len(), Errno::INVAL)?;
-        Ok(Span { file: Rc::new(file), at, len })
+        // A dmabuf starts at its descriptor's position, so that one file can stand for many.
+        let start = rustix::fs::tell(&file)?;
+        ensure(end <= file.metadata().map_err(errno)?.len().saturating_sub(start), Errno::INVAL)?;
+        Ok(Span { file: Rc::new(file), at: start + at, len })
     }
 
     /// Tells the user of something that a completion's status cannot explain.

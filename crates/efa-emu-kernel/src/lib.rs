@@ -6,6 +6,7 @@
 //! | `netlink` | lists the adapters |
 //! | `process` | the connection to the device, `efa-emu-device` |
 //! | `memory` | does to pages what pinning would |
+//! | `peer_memory` | asks a stand-in for an accelerator's driver about an address |
 //! | `sysfs` | the files that describe the adapters and the PCI tree |
 //! | `uverbs` | the commands on an adapter's character device |
 
@@ -29,6 +30,8 @@ mod hooks;
 #[allow(unsafe_code)]
 mod memory;
 mod netlink;
+#[allow(unsafe_code)]
+mod peer_memory;
 #[allow(unsafe_code)]
 mod process;
 mod sysfs;

@@ -26,11 +26,11 @@ pub use efa_rdm::{
     Access, Addr, Atomic, AtomicIovs, AtomicOp, Av, Awaited, Backend, Binding, Buf, Claim, Cntr,
     Completion, Cq, CqEntry, CqSource, Datatype, Desc, Destination, DirectAttr, DirectEp,
     DirectLimits, Domain, Element, Endpoint, Envelope, Ep, EpAttr, Error, Event, EventQueue,
-    Fabric, Fault, Features, FiAddr, Flags, IOV_LIMIT, Iov, MIN_MULTI_RECV, Match, MemoryKind, Mr,
-    Msg, Outstanding, ParseError, Payload, Peek, PeerError, PeerInfo, PeerState, PostFailed,
-    QpKind, RawDirectEp, RawEp, Rendezvous, RmaIov, Setting, Settings, SharedBuf, Side, Source,
-    Subprotocol, Traffic, Usage, Volume, Volumes, WaitHandle, Waiter, Window, atomic_size, device,
-    inject_size,
+    Fabric, Fault, Features, FiAddr, Flags, HmemP2p, HmemPath, IOV_LIMIT, Iov, MIN_MULTI_RECV,
+    Match, MemoryKind, Mr, Msg, Outstanding, ParseError, Payload, Peek, PeerError, PeerInfo,
+    PeerState, PostFailed, QpKind, RawDirectEp, RawEp, Rendezvous, RmaIov, Setting, Settings,
+    SharedBuf, Side, Source, Subprotocol, Traffic, Usage, Volume, Volumes, WaitHandle, Waiter,
+    Window, atomic_size, device, inject_size,
 };
 pub use ep_ops::{EpOps, Stats};
 pub use hw_cntr::HwCntr;

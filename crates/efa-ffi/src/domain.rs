@@ -1,7 +1,8 @@
 //! `fid_domain`: one device, opened for one endpoint type under one threading model.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
+use efa_core::{MemoryKind, Mr};
 use efa_device::Caps;
 
 use crate::abi::*;
@@ -9,6 +10,7 @@ use crate::boundary::{Result, check_flags, fail, non_null, require};
 use crate::ep_type::{EpType, Limits};
 use crate::eq::Eq;
 use crate::fabric::{Fabric, Tables};
+use crate::lock::lock;
 use crate::object::{Extension, FidClass, Object, Ref, fid_class};
 
 #[repr(C)]
@@ -28,11 +30,18 @@ pub struct Domain {
 /// The name of the GPUDirect Async (GDA) extension, which only some domains serve.
 pub const GDA_OPS_NAME: &str = "efa gda ops";
 
+/// Fails unless some accelerator's runtime is available, and then says why each is not.
+pub fn check_accelerators() -> std::result::Result<(), efa_core::Error> {
+    let causes: Option<Vec<_>> =
+        MemoryKind::ACCELERATORS.iter().map(|kind| Some(kind.check().err()?.to_string())).collect();
+    causes.map_or(Ok(()), |causes| Err(efa_device::Error::NoDevice(causes.join("; ")).into()))
+}
+
 impl Domain {
     pub fn open(fabric: Ref<Fabric>, info: Option<&fi_info>, context: Context) -> Result<Self> {
         let info = non_null(info, "info")?;
         if info.caps & FI_HMEM != 0 {
-            efa_core::MemoryKind::Cuda.check()?;
+            check_accelerators()?;
         }
         let attr = non_null(info.domain_attr.get(), "info->domain_attr")?;
         let name = non_null(attr.name.get(), "info->domain_attr->name")?;
@@ -76,6 +85,19 @@ impl Domain {
 
     pub fn has_hmem(&self) -> bool {
         self.caps & FI_HMEM != 0
+    }
+
+    /// Fails unless the adapter reaches memory of this `kind`.
+    pub fn check_p2p(&self, kind: MemoryKind) -> Result {
+        /// Finding out is slow, and the adapters of one machine share their driver.
+        static g_reached: Mutex<Vec<MemoryKind>> = Mutex::new(Vec::new());
+        let mut reached = lock(&g_reached);
+        if !reached.contains(&kind) || !Mr::may_reach_accelerators(self.core.device().attr()) {
+            let refuse = |why| fail(FI_EOPNOTSUPP, format_args!("no P2P for {kind} memory: {why}"));
+            kind.probe(&self.core).map_err(refuse)?;
+            reached.push(kind);
+        }
+        Ok(())
     }
 
     pub fn device_caps(&self) -> &Caps {

@@ -26,7 +26,7 @@ impl Mr {
     /// `attr` is valid by fi_mr(3), and its range stays mapped until the region is closed.
     unsafe fn open(domain: Ref<Domain>, attr: &fi_mr_attr, flags: u64) -> Result<Ref<Self>> {
         let has_iface = domain.fabric.api_version() >= version(1, 10);
-        let kind = kind_of(if has_iface { attr.iface } else { FI_HMEM_SYSTEM }, domain.has_hmem())?;
+        let kind = kind_of(if has_iface { attr.iface } else { FI_HMEM_SYSTEM })?;
         let has_auth_key = domain.fabric.api_version() >= version(1, 5) && attr.auth_key_size != 0;
         require(!has_auth_key, FI_EINVAL, "there are no authorization keys")?;
         let is_dmabuf = flags & FI_MR_DMABUF != 0;
@@ -136,16 +136,15 @@ pub unsafe extern "C" fn regattr(
     c_call(|| mr.put(|| unsafe { Mr::open(domain, non_null(attr, "attr")?, flags) }))
 }
 
-pub fn kind_of(iface: u32, has_hmem: bool) -> Result<MemoryKind> {
-    /// The names of the interfaces that follow `FI_HMEM_CUDA`.
-    const OTHERS: [&str; 4] = ["ROCR", "ZE", "NEURON", "SYNAPSEAI"];
-    match iface {
-        FI_HMEM_SYSTEM => Ok(MemoryKind::Host),
-        FI_HMEM_CUDA if has_hmem => Ok(MemoryKind::Cuda),
-        FI_HMEM_CUDA => Err(fail(FI_ENOSYS, "FI_HMEM_CUDA needs a domain with FI_HMEM")),
-        _ => Err(match OTHERS.get((iface - FI_HMEM_CUDA - 1) as usize) {
-            Some(name) => fail(FI_ENOSYS, format_args!("FI_HMEM_{name} is not supported")),
-            None => fail(FI_EINVAL, format_args!("there is no iface {iface}")),
-        }),
-    }
+pub fn kind_of(iface: u32) -> Result<MemoryKind> {
+    let kind = match iface {
+        FI_HMEM_SYSTEM => MemoryKind::Host,
+        FI_HMEM_CUDA => MemoryKind::Cuda,
+        FI_HMEM_ROCR => MemoryKind::Rocr,
+        FI_HMEM_NEURON => MemoryKind::Neuron,
+        FI_HMEM_ZE => return Err(fail(FI_ENOSYS, "FI_HMEM_ZE is not supported")),
+        FI_HMEM_SYNAPSEAI => return Err(fail(FI_ENOSYS, "FI_HMEM_SYNAPSEAI is not supported")),
+        _ => return Err(fail(FI_EINVAL, format_args!("there is no iface {iface}"))),
+    };
+    kind.check().map(|()| kind).map_err(|why| fail(FI_ENOSYS, why))
 }

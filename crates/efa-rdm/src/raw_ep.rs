@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use efa_core::internal::{Linger, Notifier, RawEndpoint};
 use efa_core::{
-    Addr, Atomic, Av, Cntr, CqEntry, CqSource, Error, EventQueue, Flags, Iov, Match, Msg, RmaIov,
-    Settings, Side, WaitHandle,
+    Addr, Atomic, Av, Cntr, CqEntry, CqSource, Error, EventQueue, Flags, HmemP2p, Iov, Match, Msg,
+    RmaIov, Settings, Side, WaitHandle,
 };
 use efa_device::InOrder;
 use efa_device::internal::Port;
@@ -27,7 +27,7 @@ pub use peek::Peek;
 
 /// How to open an endpoint. What is `None` comes from the domain's [`Settings`],
 /// or is the C provider's default. A method of its name sets each: `EpAttr::default().shm(false)`.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct EpAttr {
     /// How many sends, reads, writes and atomics may be queued before one is refused.
@@ -59,9 +59,37 @@ pub struct EpAttr {
     /// adapter's RDMA does that, so the endpoint uses no shared memory, and a write that RDMA cannot
     /// carry fails. Opening fails if the adapter lacks the ability.
     pub writes_in_order_aligned_128: bool,
+    /// Whether operations may call CUDA (`FI_OPT_CUDA_API_PERMITTED`). If not, one that only such a
+    /// call could carry out fails. It is on by default.
+    pub cuda_api_permitted: bool,
+    /// Whether the adapter accesses accelerator memory itself.
+    pub hmem_p2p: HmemP2p,
     /// Turns every fast path off, as the variable `EFA_TEST_NO_FAST_PATHS` does. Only for tests.
     #[cfg(feature = "sim")]
     pub no_fast_paths: bool,
+}
+
+impl Default for EpAttr {
+    fn default() -> Self {
+        Self {
+            tx_size: None,
+            rx_size: None,
+            cq_size: None,
+            shm: None,
+            may_sleep: false,
+            use_device_rdma: None,
+            homogeneous_peers: false,
+            rnr_retry: None,
+            reports_rnr: false,
+            unsolicited_write_recv: None,
+            low_latency: false,
+            writes_in_order_aligned_128: false,
+            cuda_api_permitted: true,
+            hmem_p2p: HmemP2p::Enabled,
+            #[cfg(feature = "sim")]
+            no_fast_paths: false,
+        }
+    }
 }
 
 impl EpAttr {
@@ -88,6 +116,8 @@ efa_device::setters!(EpAttr {
     unsolicited_write_recv: Option<bool>,
     low_latency: bool,
     writes_in_order_aligned_128: bool,
+    cuda_api_permitted: bool,
+    hmem_p2p: HmemP2p,
 });
 
 /// The memory of one atomic. Each list that it uses has the same number of elements.

@@ -5,9 +5,8 @@ use std::process::Command;
 use anyhow::Result;
 
 use super::emulated::emu_on;
-use super::{Case, Fixture};
-use crate::cc;
-use crate::process::{self, build_once};
+use super::{Case, Fixture, standins};
+use crate::process;
 
 const EMULATED: &[&str] = &["--profile none", "--profile read", "--profile write --reorder 1"];
 
@@ -27,16 +26,7 @@ pub fn cases(fixture @ Fixture { dist, libfabrics, .. }: &'static Fixture) -> Re
 }
 
 /// Runs the test program as the last argument of `launcher`.
-fn run(fixture @ Fixture { workspace, dist, .. }: &Fixture, launcher: &mut Command) -> Result<()> {
-    let directory = workspace.scratch("hmem")?;
-    let (driver, program) = (directory.join("libcuda.so.1"), directory.join("hmem"));
-    let mut compile = cc::compile_alone(&fixture.c_tests("hmem/driver.c"), &driver);
-    build_once(compile.args(["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]))?;
-    // DT_RPATH, unlike DT_RUNPATH, serves the provider too, and comes before any real driver.
-    let mut compile = cc::compile(&fixture.c_tests("hmem/hmem.c"), &program);
-    build_once(
-        compile.arg("-I").arg(dist.include()).arg("-Wl,--disable-new-dtags,-rpath,$ORIGIN"),
-    )?;
-    launcher.arg(program).envs([dist.provider_path()]).env("FI_EFA_ENABLE_SHM_TRANSFER", "no");
-    process::test(launcher.env_remove("CUDA_VISIBLE_DEVICES").env_remove("FI_HMEM_DISABLE_P2P"))
+fn run(fixture: &Fixture, launcher: &mut Command) -> Result<()> {
+    launcher.arg(standins::compile(fixture, "hmem/hmem.c")?).envs([fixture.dist.provider_path()]);
+    process::test(standins::isolate(launcher).env("FI_EFA_ENABLE_SHM_TRANSFER", "no"))
 }

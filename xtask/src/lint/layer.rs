@@ -7,7 +7,7 @@ use super::finding::{Finding, Rule};
 
 /// From the bottom up.
 const STACK: [&str; 7] =
-    ["efa-os", "efa-ibv", "efa-device", "efa-cuda", "efa-core", "efa-rdm", "efa-ext"];
+    ["efa-os", "efa-ibv", "efa-device", "efa-hmem", "efa-core", "efa-rdm", "efa-ext"];
 
 /// The workspace crates that `package` may use; `None` for tests and tools, which may use any.
 fn below(package: &str) -> Option<&'static [&'static str]> {

@@ -11,7 +11,7 @@ use super::source::Source;
 const HOMES: [(&str, &str); 8] = [
     ("efa-os", ""),
     ("efa-ibv", ""),
-    ("efa-cuda", ""),
+    ("efa-hmem", ""),
     ("efa-device", "verbs"),
     ("efa-ffi", ""),
     ("efa-emu-kernel", ""),

@@ -1,9 +1,11 @@
-//! Host and GPU memory, and copying to or from memory that may be either.
+//! Host and accelerator memory, and copying to or from memory that may be either.
 
-use efa_cuda::Gpu;
+use std::{env, fmt};
+
 use efa_device::{Reader, Writer};
+use efa_hmem::{GdrMapping, Iface};
 
-use crate::Desc;
+use crate::{Desc, Error};
 
 /// Where memory is, which decides how it is copied.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -12,24 +14,75 @@ pub enum MemoryKind {
     /// Host memory, which the CPU can read and write.
     #[default]
     Host,
-    /// CUDA device memory. Only an adapter or CUDA's copy calls access it, never the CPU.
+    /// CUDA device memory. An adapter, GDRCopy or CUDA's copy calls access it.
     Cuda,
+    /// The memory of an AMD GPU. An adapter or ROCr's copy calls access it.
+    Rocr,
+    /// The memory of AWS Trainium or Inferentia. The Neuron runtime writes it, but only an adapter
+    /// reads it.
+    Neuron,
+    /// A dmabuf that has no address in this process. Only an adapter accesses it.
+    Dmabuf,
 }
 
 impl MemoryKind {
-    /// Checks that this process can use such memory. For CUDA, that loads the driver.
+    /// The kinds that an accelerator's runtime allocates.
+    pub const ACCELERATORS: [Self; 3] = [Self::Cuda, Self::Rocr, Self::Neuron];
+
+    /// Checks that this process can use such memory. For an accelerator, that loads its runtime.
     ///
     /// # Errors
-    /// The CUDA driver cannot be loaded.
-    pub fn check(self) -> Result<(), crate::Error> {
-        match self {
-            Self::Host => Ok(()),
-            Self::Cuda => Ok(Gpu::check_driver()?),
+    /// The runtime cannot be loaded or has no accelerator, or libfabric's `FI_HMEM` leaves it out.
+    pub fn check(self) -> Result<(), Error> {
+        let Some(iface) = self.iface() else { return Ok(()) };
+        let (name, list) = (self.to_string(), env::var("FI_HMEM").unwrap_or_default());
+        let is_named = |word: &str| word.trim().eq_ignore_ascii_case(&name);
+        if !list.trim().is_empty() && !list.split([';', ',']).any(is_named) {
+            let why = format!("{name} is not available: FI_HMEM={list} leaves it out");
+            return Err(efa_device::Error::NoDevice(why).into());
         }
+        Ok(iface.check()?)
+    }
+
+    /// Whether such memory can be copied to the host and back without an adapter.
+    pub fn can_be_staged(self) -> bool {
+        !matches!(self, Self::Neuron | Self::Dmabuf)
+    }
+
+    pub(crate) fn iface(self) -> Option<Iface> {
+        match self {
+            Self::Cuda => Some(Iface::Cuda),
+            Self::Rocr => Some(Iface::Rocr),
+            Self::Neuron => Some(Iface::Neuron),
+            Self::Host | Self::Dmabuf => None,
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn of(desc: Desc) -> Self {
+        desc.accelerator().map_or(Self::Host, |accelerator| match accelerator.iface() {
+            Some(Iface::Cuda) => Self::Cuda,
+            Some(Iface::Rocr) => Self::Rocr,
+            Some(Iface::Neuron) => Self::Neuron,
+            None => Self::Dmabuf,
+        })
     }
 }
 
-/// Copies from GPU or host memory, and returns whether that succeeded. The arguments fit in
+impl fmt::Display for MemoryKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Host => "host",
+            Self::Cuda => "CUDA",
+            Self::Rocr => "ROCr",
+            Self::Neuron => "Neuron",
+            Self::Dmabuf => "dmabuf",
+        })
+    }
+}
+
+/// Copies from any kind of memory, and returns whether that succeeded. The arguments fit in
 /// registers, so that this cold call makes its caller spill nothing.
 ///
 /// # Safety
@@ -37,28 +90,30 @@ impl MemoryKind {
 #[cold]
 #[inline(never)]
 pub(crate) unsafe fn read_any(at: *mut u8, desc: Desc, mut to: Writer<'_>) -> bool {
-    // SAFETY: the bytes are readable, and are host memory if `desc` names no GPU.
+    // SAFETY: the bytes are readable, and are host memory if `desc` names no accelerator.
     unsafe {
-        match desc.gpu() {
-            Some(gpu) => return gpu.read(at.addr(), to).is_ok(),
-            None => to.put_all(Reader::from_raw(at, to.remaining())),
+        match (desc.accelerator(), desc.mapping()) {
+            (Some(_), Some(mapping)) => return GdrMapping::read(mapping, at.addr(), to).is_ok(),
+            (Some(accelerator), None) => return accelerator.read(at.addr(), to).is_ok(),
+            (None, _) => to.put_all(Reader::from_raw(at, to.remaining())),
         }
     }
     true
 }
 
-/// Copies to GPU or host memory, and returns whether that succeeded.
+/// Copies to any kind of memory, and returns whether that succeeded.
 ///
 /// # Safety
 /// `desc` describes as many writable bytes at `at` as `from` has.
 #[cold]
 #[inline(never)]
 pub(crate) unsafe fn write_any(at: *mut u8, desc: Desc, from: Reader<'_>) -> bool {
-    // SAFETY: the bytes are writable, and are host memory if `desc` names no GPU.
+    // SAFETY: the bytes are writable, and are host memory if `desc` names no accelerator.
     unsafe {
-        match desc.gpu() {
-            Some(gpu) => return gpu.write(at.addr(), from).is_ok(),
-            None => from.copy_to(at),
+        match (desc.accelerator(), desc.mapping()) {
+            (Some(_), Some(mapping)) => return GdrMapping::write(mapping, at.addr(), from).is_ok(),
+            (Some(accelerator), None) => return accelerator.write(at.addr(), from).is_ok(),
+            (None, _) => from.copy_to(at),
         }
     }
     true

@@ -1,14 +1,12 @@
 //! The memory region (`fid_mr`), which registers memory that the caller manages. Memory is *staged*
-//! if it is on a GPU that the device cannot reach, and so is copied through the host. A *grant* is
+//! if it is on an accelerator that the device cannot reach, and so is copied through the host. A *grant* is
 //! the range and the access that one remote key allows.
 
-use std::env;
-
-use efa_cuda::Gpu;
 use efa_device::{Access, Backend, Caps, DeviceAttr, Memory, Registration};
+use efa_hmem::{Accelerator, GdrMapping};
 
 use crate::domain::Grant;
-use crate::settings::switch;
+use crate::mem::hmem;
 use crate::{Desc, Domain, Error, Iov, MemoryKind};
 
 /// No adapter's rkey has this bit, so a peer does not try RDMA with a key that has it.
@@ -23,6 +21,7 @@ pub struct Mr {
     desc: Desc,
     key: u64,
     registration: Option<Registration>,
+    _mapping: Option<GdrMapping>,
     /// The key is in the domain's shared-memory key table.
     is_published: bool,
 }
@@ -30,8 +29,8 @@ pub struct Mr {
 impl Mr {
     /// Registers `len` bytes at `at`.
     ///
-    /// An adapter with RDMA reaches [`MemoryKind::Cuda`] through a dmabuf that CUDA exports. Where
-    /// that is not possible the region is [staged](Self::is_staged).
+    /// An adapter with RDMA reaches an accelerator's memory through a dmabuf that the runtime exports,
+    /// or else as peer memory. Where neither is possible the region is [staged](Self::is_staged).
     ///
     /// ```no_run
     /// use efa_core::{Access, Domain, Error, Iov, MemoryKind, Mr};
@@ -46,7 +45,8 @@ impl Mr {
     /// ```
     ///
     /// # Errors
-    /// The range is not mapped for `access`, or the device or CUDA rejects it.
+    /// The range is not mapped for `access`, or the device or the runtime rejects it.
+    /// [`Error::Unsupported`] if the device cannot reach memory that cannot be staged.
     ///
     /// # Safety
     /// The bytes are memory of this `kind`, and stay mapped until the region is closed. With
@@ -63,9 +63,11 @@ impl Mr {
     }
 
     /// Registers `len` bytes at `at`, optionally by a dmabuf's descriptor and their offset in it.
+    /// For [`MemoryKind::Dmabuf`], `at` is only the number by which operations name the first byte.
     ///
     /// # Errors
-    /// The range is not mapped for `access`, or the device or CUDA rejects it or the dmabuf.
+    /// The range is not mapped for `access`, or the device or the runtime rejects it or the
+    /// dmabuf. [`Error::Unsupported`] if the device cannot reach memory that cannot be staged.
     ///
     /// # Safety
     /// The bytes meet the contract of [`open`](Self::open), and the dmabuf is open during the call.
@@ -77,41 +79,38 @@ impl Mr {
         access: Access,
         dmabuf: Option<(i32, u64)>,
     ) -> Result<Self, Error> {
-        if at.addr().checked_add(len).is_none() || (at.is_null() && len > 0) {
+        let is_null = at.is_null() && len > 0 && kind != MemoryKind::Dmabuf;
+        if at.addr().checked_add(len).is_none() || is_null {
             return Err(Error::invalid(format!("{len} bytes at {at:p} are not a range of memory")));
         }
-        let caps = &domain.device().attr().caps;
-        // SAFETY: the range stays mapped until the region is closed, and only the region holds the
-        // registration.
-        let memory = unsafe { Memory::new(at, len, rights(caps, access)) };
-        let register = |dmabuf: Option<_>| {
-            // SAFETY: the dmabuf is open and covers the range: it is the caller's or CUDA's.
-            let with = |(fd, offset)| unsafe { memory.with_dmabuf(fd, offset) };
-            domain.mr_cache().register(&**domain.device(), dmabuf.map_or(memory, with))
-        };
-        let gpu = match kind {
-            MemoryKind::Cuda if len > 0 => Gpu::prepare(memory.range())?,
+        let (attr, range) = (domain.device().attr(), at.addr()..at.addr() + len);
+        let accelerator = match kind.iface() {
+            _ if kind == MemoryKind::Dmabuf => Some(Accelerator::without_runtime()),
+            Some(iface) if len > 0 => {
+                kind.check().and_then(|()| Ok(Accelerator::prepare(iface, &range)?))?
+            }
             _ => None,
         };
+        let (caps, access) = (&attr.caps, implied(access, accelerator.is_some()));
+        // SAFETY: the range stays mapped until the region is closed, and only the region holds the
+        // registration. The caller's dmabuf is open, and covers the range.
+        let memory = unsafe {
+            let memory = Memory::new(at, len, rights(caps, access));
+            dmabuf.map_or(memory, |(fd, offset)| memory.with_dmabuf(fd, offset))
+        };
         let is_remote = access.intersects(Access::REMOTE_READ | Access::REMOTE_WRITE);
-        let is_host_mapping = gpu.is_none() && dmabuf.is_none();
+        let is_host_mapping = accelerator.is_none() && dmabuf.is_none();
         // Otherwise a peer's access would crash this process. On an adapter, the driver checks.
-        if is_remote && is_host_mapping && domain.device().attr().backend != Backend::Verbs {
+        if is_remote && is_host_mapping && attr.backend != Backend::Verbs {
             efa_os::memory::check_mapped(memory.range(), access.contains(Access::REMOTE_WRITE))
                 .map_err(efa_device::Error::os(
                     "register memory that is not mapped for that access",
                 ))?;
         }
-        let registration = match gpu {
-            Some(_) if !Self::may_reach_accelerators(domain.device().attr()) => None,
-            Some(gpu) if dmabuf.is_none() => gpu
-                .export(memory.range())
-                .and_then(|exported| register(Some((exported.fd, exported.offset))))
-                .inspect_err(|error| tracing::warn!("staging the region at {at:p}: {error}"))
-                .ok(),
-            _ => Some(register(dmabuf)?),
-        };
-        let desc = Desc::new(gpu, registration.as_ref().map(Registration::lkey));
+        let registration = register(domain, kind, accelerator, memory)?;
+        let _mapping = accelerator.and_then(|_| hmem::map(kind, &range));
+        let desc = Desc::new(accelerator, registration.as_ref().map(Registration::lkey))
+            .with_mapping(_mapping.as_ref());
         // A peer uses one key for the region, whether its RMA is native or emulated.
         let key = match &registration {
             Some(registration) if caps.rdma_read || caps.rdma_write => registration.rkey().into(),
@@ -120,8 +119,9 @@ impl Mr {
         // SAFETY: the range stays mapped until `drop` has revoked the grant and awaited its users.
         domain.grant(key, Grant { memory: unsafe { Iov::new(at, len, desc) }, access })?;
         // Built before anything is logged, so that a panic in a log subscriber revokes the grant.
-        let mut mr = Self { domain: domain.clone(), desc, key, registration, is_published: false };
-        if is_remote && domain.device().attr().backend != Backend::Sim {
+        let mut mr =
+            Self { domain: domain.clone(), desc, key, registration, _mapping, is_published: false };
+        if is_remote && attr.backend != Backend::Sim {
             // SAFETY: the range stays mapped for `access` until `drop`, which removes the key.
             unsafe {
                 domain.key_table().insert(key, at.expose_provenance(), len, access, is_host_mapping)
@@ -131,15 +131,13 @@ impl Mr {
         Ok(mr)
     }
 
-    /// Whether GPU memory is registered with `device`. It is for an adapter with RDMA read, unless
-    /// libfabric's `FI_HMEM_DISABLE_P2P` is set.
+    /// Whether accelerator memory is registered with `device`. It is for an adapter with RDMA read,
+    /// unless libfabric's `FI_HMEM_DISABLE_P2P` is set.
     pub fn may_reach_accelerators(device: &DeviceAttr) -> bool {
-        device.backend == Backend::Verbs
-            && device.caps.rdma_read
-            && !env::var("FI_HMEM_DISABLE_P2P").is_ok_and(|text| switch(&text) == Ok(true))
+        hmem::check_device(device).is_ok()
     }
 
-    /// Whether the device cannot reach the region, so that CUDA copies its bytes through host
+    /// Whether the device cannot reach the region, so that its bytes are copied through host
     /// memory. The key then has over 32 bits, which makes peers emulate RMA with packets. A direct
     /// endpoint cannot.
     pub fn is_staged(&self) -> bool {
@@ -178,18 +176,50 @@ impl Drop for Mr {
             self.domain.key_table().remove(self.key);
         }
         self.domain.revoke(self.key);
+        // A stager may still be copying for a peer, and the caller may free the memory next.
+        if let Some(accelerator) = self.desc.accelerator() {
+            accelerator.wait_for_copies();
+        }
     }
+}
+
+/// Registers `memory` with the device, unless it has to be staged.
+fn register(
+    domain: &Domain,
+    kind: MemoryKind,
+    accelerator: Option<&Accelerator>,
+    memory: Memory,
+) -> Result<Option<Registration>, Error> {
+    let device = &**domain.device();
+    let registered = match accelerator.map(|it| (it, hmem::check_device(device.attr()))) {
+        Some((_, Err(why))) => Err(why),
+        Some((accelerator, Ok(()))) if memory.dmabuf().is_none() => {
+            let export = || accelerator.export(&memory.range());
+            hmem::register(domain, kind, memory, export).map(|(registration, _)| registration)
+        }
+        _ => Ok(domain.mr_cache().register(device, memory)?),
+    };
+    registered.map(Some).or_else(|why| hmem::stage(device.attr(), kind, why).map(|()| None))
+}
+
+/// Adds the local uses that give peers nothing more. Programs register with remote access alone and
+/// then send from and read into the region, and accelerator memory is not registered a second time.
+fn implied(mut access: Access, is_on_accelerator: bool) -> Access {
+    if access.contains(Access::REMOTE_READ) {
+        access |= Access::SEND;
+    }
+    if access.contains(Access::REMOTE_WRITE) || is_on_accelerator {
+        access |= Access::LOCAL_WRITE;
+    }
+    access
 }
 
 /// Returns the part of `access` to ask the device for. An adapter rejects RMA that it lacks, and
 /// the protocol emulates that.
 fn rights(caps: &Caps, access: Access) -> Access {
     let mut rights = Access::empty();
-    rights.set(Access::LOCAL_WRITE, access.intersects(Access::LOCAL_WRITE | Access::REMOTE_WRITE));
-    rights.set(
-        Access::REMOTE_READ,
-        caps.rdma_read && access.intersects(Access::REMOTE_READ | Access::SEND),
-    );
+    rights.set(Access::LOCAL_WRITE, access.contains(Access::LOCAL_WRITE));
+    rights.set(Access::REMOTE_READ, caps.rdma_read && access.contains(Access::SEND));
     rights.set(Access::REMOTE_WRITE, caps.rdma_write && access.contains(Access::REMOTE_WRITE));
     rights
 }

@@ -35,7 +35,7 @@ impl<'a> MrGuard<'a> {
 
     /// Returns the ranges, or none if they were not checked for `access`.
     #[inline]
-    fn with(&self, access: Access) -> &[Iov] {
+    pub(super) fn with(&self, access: Access) -> &[Iov] {
         if self.access.contains(access) { &self.iovs } else { &[] }
     }
 
@@ -105,8 +105,8 @@ impl<'a> MrGuard<'a> {
     }
 }
 
-/// Copies out of a range of an [`MrGuard`], which other peers may be using at the same time.
-fn read_shared(part: Iov, to: &mut Writer<'_>) -> Result<(), Fault> {
+/// Copies out of a range of an [`MrGuard`] or a stager, which other peers may be using at the same time.
+pub(super) fn read_shared(part: Iov, to: &mut Writer<'_>) -> Result<(), Fault> {
     if part.desc().may_be_on_gpu() {
         return part.read(to);
     }
@@ -115,8 +115,8 @@ fn read_shared(part: Iov, to: &mut Writer<'_>) -> Result<(), Fault> {
     Ok(())
 }
 
-/// Copies into a range of an [`MrGuard`] that was checked for [`Access::REMOTE_WRITE`].
-fn write_shared(part: Iov, from: &mut Reader<'_>) -> Result<(), Fault> {
+/// Copies into a range of an [`MrGuard`] or a stager that was checked for [`Access::REMOTE_WRITE`].
+pub(super) fn write_shared(part: Iov, from: &mut Reader<'_>) -> Result<(), Fault> {
     if part.desc().may_be_on_gpu() {
         return part.write(from);
     }

@@ -90,7 +90,8 @@ fn with_desc(iov: Iov, desc: Desc) -> Iov {
 }
 
 fn unreachable_accelerator() -> Error {
-    let why = "RDMA needs an accelerator's memory to be registered by dmabuf, for that access";
+    let why =
+        "RDMA needs an accelerator's memory to be registered with the adapter, for that access";
     Error::Unsupported(why.into())
 }
 

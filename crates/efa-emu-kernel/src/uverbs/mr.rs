@@ -1,10 +1,12 @@
 //! Registering memory.
 
+use std::os::fd::AsFd;
+
 use bytemuck::{Pod, Zeroable};
 use efa_emu_device::admin::{ACCESS_LOCAL_WRITE, Memory, Verb};
 
 use super::{CORE_IN, CORE_OUT, Call, DRIVER, HANDLE};
-use crate::{Result, memory};
+use crate::{Result, memory, peer_memory};
 
 /// `ib_uverbs_reg_mr`.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -20,11 +22,14 @@ struct RegMr {
 
 pub fn register(call: &mut Call<'_>) -> Result<()> {
     let RegMr { at, len, iova, pd, access, .. } = call.attrs.input(CORE_IN)?;
-    if len > 0 {
+    let peer = peer_memory::find(at, len);
+    if len > 0 && peer.is_none() {
         memory::populate(at as usize, len as usize, access & ACCESS_LOCAL_WRITE != 0)?;
     }
-    let memory = Memory { is_dmabuf: false, at, len };
-    let key: u32 = call.verb(Verb::MrAlloc { pd, access, iova, memory }, &[])?;
+    // The device reaches peer memory as it does a dmabuf.
+    let (fd, at) = peer.as_ref().map_or((None, at), |(fd, offset)| (Some(fd.as_fd()), *offset));
+    let memory = Memory { is_dmabuf: fd.is_some(), at, len };
+    let key: u32 = call.verb(Verb::MrAlloc { pd, access, iova, memory }, fd.as_slice())?;
     call.attrs.output(CORE_OUT, &[key; 3])
 }
 

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use efa_core::{DirectAttr, Mr, Settings};
+use efa_core::{DirectAttr, HmemP2p, MemoryKind, Mr, Settings};
 use efa_device::{InOrder, QpAttr};
 use efa_rdm::EpAttr;
 
@@ -28,6 +28,8 @@ pub struct Options {
     low_latency: bool,
     /// The capabilities let peers write this endpoint's memory.
     is_write_target: bool,
+    /// Without `FI_HMEM`, the options for accelerator memory have no effect.
+    has_hmem: bool,
     /// The inject size asks for WQEs of 128 bytes.
     wide_wqes: bool,
     /// The receive queue size that `fi_getinfo` reports without a hint.
@@ -65,6 +67,7 @@ fn common(domain: &Domain, info: &fi_info, caps: u64) -> Vec<Opt> {
         UntilEnabled,
     );
     let needs_rdma = !is_rdm && caps & FI_RMA != 0;
+    let hmem = if domain.has_hmem() { UntilEnabled } else { Always };
     let in_order = |name| boolean(name, false, UntilEnabled);
     vec![
         depth(FI_OPT_TX_SIZE, info.tx_attr.get().map_or(0, |tx| tx.size), settings.tx_size),
@@ -75,10 +78,10 @@ fn common(domain: &Domain, info: &fi_info, caps: u64) -> Vec<Opt> {
         limit(FI_OPT_INJECT_RMA_SIZE, inject.min(rma)),
         size(FI_OPT_EFA_RNR_RETRY, rnr_retry, RNR_FOREVER, UntilEnabled),
         boolean(FI_OPT_SHARED_MEMORY_PERMITTED, caps & FI_LOCAL_COMM != 0, UntilEnabled),
-        boolean(FI_OPT_CUDA_API_PERMITTED, domain.has_hmem(), Always),
+        boolean(FI_OPT_CUDA_API_PERMITTED, domain.has_hmem(), hmem),
         Opt {
             r#type: Type::Int,
-            ..size(FI_OPT_FI_HMEM_P2P, FI_HMEM_P2P_ENABLED, FI_HMEM_P2P_DISABLED, Always)
+            ..size(FI_OPT_FI_HMEM_P2P, FI_HMEM_P2P_ENABLED, FI_HMEM_P2P_DISABLED, hmem)
         },
         boolean(FI_OPT_EFA_HOMOGENEOUS_PEERS, false, Always),
         boolean(
@@ -108,21 +111,30 @@ fn rdm_only(domain: &Domain) -> [Opt; 6] {
     ]
 }
 
-/// Rejects the settings for device memory (HMEM) that the endpoint cannot honour.
+/// Rejects the settings for accelerator memory (HMEM) that the endpoint cannot honour.
 fn check_hmem(domain: &Domain, name: i32, value: usize) -> Result {
+    let is_rdm = domain.ep_type == EpType::Rdm;
+    if name == FI_OPT_CUDA_API_PERMITTED && is_rdm {
+        MemoryKind::Cuda.check().map_err(|why| fail(FI_EINVAL, why))?;
+    }
+    let present = || MemoryKind::ACCELERATORS.into_iter().filter(|kind| kind.check().is_ok());
     match (name, value) {
-        (FI_OPT_CUDA_API_PERMITTED, _) if !domain.has_hmem() => {
-            Err(fail(FI_EINVAL, "CUDA is not available to a domain without FI_HMEM"))
-        }
         _ if !domain.has_hmem() => Ok(()),
-        (FI_OPT_CUDA_API_PERMITTED, 0) | (FI_OPT_FI_HMEM_P2P, FI_HMEM_P2P_REQUIRED) => {
-            Err(fail(FI_EOPNOTSUPP, "short messages to a GPU need CUDA copies"))
+        // NCCL's plug-in takes success to mean that the adapter reaches GPU memory.
+        (FI_OPT_CUDA_API_PERMITTED, 0) => present()
+            .filter(|&kind| kind == MemoryKind::Cuda)
+            .try_for_each(|kind| domain.check_p2p(kind)),
+        (FI_OPT_FI_HMEM_P2P, FI_HMEM_P2P_REQUIRED) => {
+            present().try_for_each(|kind| domain.check_p2p(kind))
         }
-        (FI_OPT_FI_HMEM_P2P, FI_HMEM_P2P_DISABLED) => require(
-            !Mr::may_reach_accelerators(domain.core.device().attr()),
-            FI_EOPNOTSUPP,
-            "memory regions belong to the domain, so only FI_HMEM_DISABLE_P2P=1 disables P2P",
-        ),
+        (FI_OPT_FI_HMEM_P2P, FI_HMEM_P2P_DISABLED) if is_rdm => {
+            let why = "only the adapter can read this accelerator's memory";
+            require(present().all(MemoryKind::can_be_staged), FI_EOPNOTSUPP, why)
+        }
+        (FI_OPT_FI_HMEM_P2P, FI_HMEM_P2P_DISABLED) => {
+            let is_p2p = Mr::may_reach_accelerators(domain.core.device().attr());
+            require(!is_p2p, FI_EOPNOTSUPP, "efa-direct gives the caller's buffers to the adapter")
+        }
         _ => Ok(()),
     }
 }
@@ -162,6 +174,7 @@ impl Options {
             reports_rnr,
             low_latency,
             wide_wqes,
+            has_hmem: domain.has_hmem(),
             is_write_target,
             writes_take_recv,
             default_rx_size,
@@ -190,6 +203,11 @@ impl Options {
             && writes_in_order
             && !becomes(FI_OPT_EFA_USE_DEVICE_RDMA);
         require(!conflicts, FI_EOPNOTSUPP, "only the adapter's RDMA keeps a write in order")?;
+        let p2p = if name == FI_OPT_FI_HMEM_P2P { value } else { self.get(FI_OPT_FI_HMEM_P2P) };
+        let needs_p2p = !becomes(FI_OPT_CUDA_API_PERMITTED) || writes_in_order;
+        let conflicts = self.has_hmem && p2p == FI_HMEM_P2P_DISABLED && needs_p2p;
+        let why = "without P2P, only CUDA calls move a GPU's bytes, and in no fixed order";
+        require(!conflicts, FI_EOPNOTSUPP, why)?;
         match (name, value) {
             (FI_OPT_EFA_SENDRECV_IN_ORDER_ALIGNED_128_BYTES, 1) => {
                 check_in_order(domain, InOrder::Send)?
@@ -213,6 +231,20 @@ impl Options {
         Some(self.get(FI_OPT_RX_SIZE)).filter(|&size| size != self.default_rx_size)
     }
 
+    fn is_cuda_api_permitted(&self) -> bool {
+        !self.has_hmem || self.is_on(FI_OPT_CUDA_API_PERMITTED)
+    }
+
+    fn hmem_p2p(&self) -> HmemP2p {
+        match self.get(FI_OPT_FI_HMEM_P2P) {
+            _ if !self.has_hmem => HmemP2p::Enabled,
+            FI_HMEM_P2P_REQUIRED => HmemP2p::Required,
+            FI_HMEM_P2P_PREFERRED => HmemP2p::Preferred,
+            FI_HMEM_P2P_DISABLED => HmemP2p::Disabled,
+            _ => HmemP2p::Enabled,
+        }
+    }
+
     pub fn rdm_attr(&self, may_sleep: bool) -> EpAttr {
         EpAttr::default()
             .tx_size(self.get(FI_OPT_TX_SIZE))
@@ -227,6 +259,8 @@ impl Options {
             .reports_rnr(self.reports_rnr)
             .low_latency(self.low_latency)
             .writes_in_order_aligned_128(self.is_on(FI_OPT_EFA_WRITE_IN_ORDER_ALIGNED_128_BYTES))
+            .cuda_api_permitted(self.is_cuda_api_permitted())
+            .hmem_p2p(self.hmem_p2p())
     }
 
     pub fn direct_attr(&self, domain: &Domain, may_sleep: bool) -> DirectAttr {
@@ -248,6 +282,8 @@ impl Options {
             .wide_wqes(self.wide_wqes)
             .sends_in_order_aligned_128(self.is_on(FI_OPT_EFA_SENDRECV_IN_ORDER_ALIGNED_128_BYTES))
             .writes_in_order_aligned_128(self.is_on(FI_OPT_EFA_WRITE_IN_ORDER_ALIGNED_128_BYTES))
+            .cuda_api_permitted(self.is_cuda_api_permitted())
+            .hmem_p2p(self.hmem_p2p())
     }
 
     /// Recomputes the read-only options from the others.

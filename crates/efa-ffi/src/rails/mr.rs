@@ -33,7 +33,7 @@ impl RailsMr {
     ) -> i32 {
         c_call_int(|| {
             let access = mr::access_of(access, &rails.domains[0])?;
-            let kind = mr::kind_of(iface, true)?;
+            let kind = mr::kind_of(iface)?;
             // SAFETY: the header requires the memory to stay mapped until the region is closed.
             let core = unsafe { RailMr::open(&rails.domains, buf, len, kind, access) }?;
             let base = fid_efa_rails_mr { fid: Self::fid(context as Context) };

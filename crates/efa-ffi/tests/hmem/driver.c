@@ -1,60 +1,77 @@
 /*
  * A stand-in for libcuda.so.1 with two GPUs. It is as strict as CUDA may be: a copy needs its
- * GPU's context on the calling thread, and moves no byte until its stream is waited for.
+ * GPU's context on the calling thread, and moves no byte until it is waited for.
  */
 
-#define _GNU_SOURCE
-#include <stdint.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
-#include "driver.h"
+#include "accelerator.h"
 
 enum { SUCCESS, INVALID_VALUE, NO_DEVICE = 100, INVALID_CONTEXT = 201, ILLEGAL_ADDRESS = 700, NOT_SUPPORTED = 801 };
-enum { MEMORY_TYPE = 2, SYNC_MEMOPS = 6, DEVICE_ORDINAL = 9, TYPE_DEVICE = 2, RELAXED = 2 };
+enum { MEMORY_TYPE = 2, SYNC_MEMOPS = 6, DEVICE_ORDINAL = 9, TYPE_HOST = 1, TYPE_DEVICE = 2, RELAXED = 2 };
+enum { CTX_MAP_HOST = 8, CTX_SYNC_MEMOPS = 0x80 };
 
-static struct allocation {
-	uint64_t at;
+struct context {
+	int gpu;
+	unsigned flags;
+	/* Its one allocation, unless it is a primary context. */
+	char *memory;
+};
+
+struct copy {
+	struct copy *next;
+	struct allocation *allocation;
+	void *to;
+	const void *from;
 	size_t len;
-	char *view;
-	int gpu, fd;
-	bool is_synced;
-} g_allocations[16];
-static int g_count;
-/* Their addresses are the handles. */
-static char g_contexts[2], g_streams[2];
-static __thread void *g_context;
-static __thread unsigned g_capture_mode;
-static __thread struct { void *to; const void *from; size_t len; int status; } g_pending;
+	/* The event that was recorded next, which reports the status. */
+	struct event *event;
+	int status;
+};
 
-static struct allocation *find(uint64_t at, size_t len)
+/* `started` and `ended` count its copies. */
+struct stream { struct context *context; struct copy *first, **last; long started, ended; int status; };
+struct event { struct context *context; struct stream *stream; long after; int status; };
+struct pinned { struct pinned *next; char *at; size_t len; };
+
+static struct context g_primary[2] = { { 0, CTX_MAP_HOST, NULL }, { 1, CTX_MAP_HOST, NULL } };
+static struct pinned *g_pinned;
+static __thread struct context *g_stack[8];
+static __thread int g_depth;
+static __thread unsigned g_capture_mode;
+
+static struct context *current(void) { return g_depth ? g_stack[g_depth - 1] : NULL; }
+
+static bool is_pinned(const char *at, size_t len)
 {
-	for (struct allocation *it = g_allocations; it < g_allocations + g_count; it++)
+	for (struct pinned *it = g_pinned; it; it = it->next)
 		if (at >= it->at && at + len <= it->at + it->len)
-			return it;
-	return NULL;
+			return true;
+	return false;
 }
 
-static char *alloc(size_t len, int gpu, char **view, int *fd)
+static char *alloc_vmm(size_t len, int gpu, char **view, int *fd)
 {
-	char *at = mmap(NULL, len + getpagesize(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	LOCK;
+	char *at = alloc(len, gpu, view, fd);
 
-	if (ftruncate(*fd = memfd_create("gpu", 0), len))
-		abort();
-	*view = mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_SHARED, *fd, 0);
-	g_allocations[g_count++] = (struct allocation){ (uintptr_t)at, len, *view, gpu, *fd, false };
+	g_allocations->is_vmm = true;
 	return at;
 }
 
-static bool is_synced(const char *at) { return find((uintptr_t)at, 1)->is_synced; }
-static bool is_thread_changed(void) { return g_context || g_capture_mode; }
+static bool is_synced(const char *at)
+{
+	LOCK;
+	struct allocation *it = find((uintptr_t)at, 1);
 
-struct standin g_standin = { .alloc = alloc, .is_synced = is_synced, .is_thread_changed = is_thread_changed };
+	return it->is_synced || g_primary[it->gpu].flags == (CTX_MAP_HOST | CTX_SYNC_MEMOPS);
+}
+
+static bool is_thread_changed(void) { return g_depth || g_capture_mode; }
+
+struct standin g_standin = { .alloc_vmm = alloc_vmm, .is_synced = is_synced, .is_thread_changed = is_thread_changed };
 
 int cuInit(unsigned flags)
 {
+	CALL;
 	const char *visible = getenv("CUDA_VISIBLE_DEVICES");
 
 	return flags ? INVALID_VALUE : visible && !*visible ? NO_DEVICE : SUCCESS;
@@ -62,39 +79,78 @@ int cuInit(unsigned flags)
 
 int cuGetErrorName(int status, const char **name)
 {
-	*name = status == NO_DEVICE ? "CUDA_ERROR_NO_DEVICE" : NULL;
+	CALL;
+	*name = status == NO_DEVICE ? "CUDA_ERROR_NO_DEVICE" : status == NOT_SUPPORTED ? "CUDA_ERROR_NOT_SUPPORTED" : NULL;
 	return *name ? SUCCESS : INVALID_VALUE;
 }
 
-int cuDeviceGetCount(int *count) { return *count = 2, SUCCESS; }
-int cuDeviceGet(int *device, int ordinal) { return *device = ordinal, SUCCESS; }
-int cuDevicePrimaryCtxRetain(void **context, int device) { return *context = g_contexts + device, SUCCESS; }
-int cuCtxPushCurrent_v2(void *context) { return g_context = context, SUCCESS; }
-int cuCtxPopCurrent_v2(void **context) { return *context = g_context, g_context = NULL, SUCCESS; }
+int cuDeviceGetCount(int *count) { CALL; return *count = 2, SUCCESS; }
+int cuDeviceGet(int *device, int ordinal) { CALL; return *device = ordinal, SUCCESS; }
+int cuDevicePrimaryCtxRetain(struct context **context, int device) { CALL; return *context = g_primary + device, SUCCESS; }
+int cuCtxPushCurrent_v2(struct context *context) { CALL; return g_stack[g_depth++] = context, SUCCESS; }
+int cuCtxPopCurrent_v2(struct context **context) { CALL; return g_depth ? *context = g_stack[--g_depth], SUCCESS : INVALID_CONTEXT; }
+int cuCtxGetFlags(unsigned *flags) { CALL; return current() ? *flags = current()->flags, SUCCESS : INVALID_CONTEXT; }
+int cuCtxSetFlags(unsigned flags) { CALL; return current() ? current()->flags = flags, SUCCESS : INVALID_CONTEXT; }
+
+int cuCtxCreate_v2(struct context **context, unsigned flags, int device)
+{
+	CALL;
+	*context = g_stack[g_depth++] = malloc(sizeof **context);
+	**context = (struct context){ device, flags, NULL };
+	return SUCCESS;
+}
+
+int cuCtxDestroy_v2(struct context *context)
+{
+	CALL;
+	g_depth -= context == current();
+	if (context->memory)
+		release(context->memory);
+	free(context);
+	return SUCCESS;
+}
+
+int cuMemAlloc_v2(char **at, size_t len)
+{
+	CALL;
+	char *view;
+	int fd;
+
+	if (!current())
+		return INVALID_CONTEXT;
+	*at = current()->memory = alloc(len, current()->gpu, &view, &fd);
+	return SUCCESS;
+}
+
+int cuMemHostAlloc(void **at, size_t len, unsigned flags)
+{
+	CALL;
+	struct pinned *it;
+
+	if (!current() || flags)
+		return INVALID_CONTEXT;
+	*(it = malloc(sizeof *it)) = (struct pinned){ g_pinned, *at = malloc(len), len };
+	g_pinned = it, g_standin.pinned++;
+	return SUCCESS;
+}
 
 int cuThreadExchangeStreamCaptureMode(unsigned *mode)
 {
+	CALL;
 	unsigned old = g_capture_mode;
 
 	g_capture_mode = *mode, *mode = old;
 	return SUCCESS;
 }
 
-int cuStreamCreate(void **stream, unsigned flags)
-{
-	if (!g_context || flags != 1)
-		return INVALID_CONTEXT;
-	*stream = g_streams + ((char *)g_context - g_contexts);
-	return SUCCESS;
-}
-
 int cuPointerGetAttributes(unsigned count, unsigned *names, void **values, uint64_t at)
 {
+	CALL;
 	struct allocation *it = find(at, 1);
 
 	while (count--) {
 		if (names[count] == MEMORY_TYPE)
-			*(unsigned *)values[count] = it ? TYPE_DEVICE : 0;
+			*(unsigned *)values[count] = it ? TYPE_DEVICE : is_pinned((char *)at, 1) ? TYPE_HOST : 0;
 		else if (names[count] == DEVICE_ORDINAL)
 			*(int *)values[count] = it ? it->gpu : -2;
 		else
@@ -105,52 +161,113 @@ int cuPointerGetAttributes(unsigned count, unsigned *names, void **values, uint6
 
 int cuPointerSetAttribute(const void *value, unsigned name, uint64_t at)
 {
-	if (name != SYNC_MEMOPS || !find(at, 1))
+	CALL;
+	struct allocation *it = find(at, 1);
+
+	if (name != SYNC_MEMOPS || !it)
 		return INVALID_VALUE;
-	find(at, 1)->is_synced = *(const unsigned *)value;
+	if (it->is_vmm)
+		return NOT_SUPPORTED;
+	it->is_synced = *(const unsigned *)value;
 	return SUCCESS;
 }
 
-/* A memfd cannot start in the middle, so only a range from an allocation's start is exported. */
+/* For the emulator, a dmabuf starts at its descriptor's position. */
 int cuMemGetHandleForAddressRange(int *fd, uint64_t at, size_t len, unsigned type, unsigned long long flags)
 {
-	struct allocation *it = find(at, len);
+	CALL;
+	uint64_t offset;
 
-	if (!it || it->at != at || len % getpagesize() || type != 1 || flags)
+	if (!current())
+		return INVALID_CONTEXT;
+	if (!find_in(at, len, GPU_PAGE) || (at | len) % getpagesize() || type != 1 || flags)
 		return INVALID_VALUE;
 	if (!g_standin.exports_dmabuf)
 		return NOT_SUPPORTED;
-	*fd = dup(it->fd);
+	*fd = open_range(at, len, &offset);
+	return lseek(*fd, offset, SEEK_SET) < 0 ? INVALID_VALUE : SUCCESS;
+}
+
+int cuStreamCreate(struct stream **stream, unsigned flags)
+{
+	CALL;
+	if (!current() || flags != 1)
+		return INVALID_CONTEXT;
+	*stream = malloc(sizeof **stream);
+	**stream = (struct stream){ .context = current(), .last = &(*stream)->first };
 	return SUCCESS;
 }
 
-static int start(uint64_t at, void *host, size_t len, void *stream, bool is_to_host)
+int cuEventCreate(struct event **event, unsigned flags)
 {
+	CALL;
+	if (!current() || flags != 2)
+		return INVALID_CONTEXT;
+	*(*event = malloc(sizeof **event)) = (struct event){ .context = current() };
+	return SUCCESS;
+}
+
+static int start(uint64_t at, void *host, size_t len, struct stream *stream, bool is_to_host)
+{
+	CALL;
 	struct allocation *it = find(at, len);
-	long number = g_standin.copies++;
-	bool fails = number >= g_standin.fail_from && number < g_standin.fail_until;
+	bool fails = count_copy();
 
 	if (!it)
 		return INVALID_VALUE;
-	if (g_context != g_contexts + it->gpu || stream != g_streams + it->gpu)
+	if (current() != g_primary + it->gpu || stream->context != current())
 		return INVALID_CONTEXT;
 	if (fails && !g_standin.fails_late)
 		return ILLEGAL_ADDRESS;
 	char *view = it->view + (at - it->at);
+	struct copy *copy = malloc(sizeof *copy);
 
-	g_pending.to = is_to_host ? host : view, g_pending.from = is_to_host ? view : host;
-	g_pending.len = len, g_pending.status = fails ? ILLEGAL_ADDRESS : SUCCESS;
+	*copy = (struct copy){
+		NULL, it, is_to_host ? host : view, is_to_host ? view : host, len, NULL, fails ? ILLEGAL_ADDRESS : SUCCESS,
+	};
+	*stream->last = copy, stream->last = &copy->next, stream->started++, it->queued++;
+	g_standin.pageable_copies += !is_pinned(host, len);
+	if (++g_standin.queued > g_standin.most_queued)
+		g_standin.most_queued = g_standin.queued;
 	return SUCCESS;
 }
 
-int cuMemcpyHtoDAsync_v2(uint64_t to, void *from, size_t len, void *stream) { return start(to, from, len, stream, false); }
-int cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t len, void *stream) { return start(from, to, len, stream, true); }
+int cuMemcpyHtoDAsync_v2(uint64_t to, void *from, size_t len, struct stream *stream) { return start(to, from, len, stream, false); }
+int cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t len, struct stream *stream) { return start(from, to, len, stream, true); }
 
-int cuStreamSynchronize(void *stream)
+int cuEventRecord(struct event *event, struct stream *stream)
 {
-	if (!stream || g_capture_mode != RELAXED)
-		return INVALID_VALUE;
-	memcpy(g_pending.to, g_pending.from, g_pending.len);
-	g_pending.len = 0;
-	return g_pending.status;
+	CALL;
+	if (event->context != stream->context)
+		return INVALID_CONTEXT;
+	event->stream = stream, event->after = stream->started;
+	for (struct copy *it = stream->first; it; it = it->next)
+		if (!it->next)
+			it->event = event;
+	return SUCCESS;
 }
+
+/* Carries out the stream's copies up to number `until`, and takes the `status` that they leave. */
+static int wait_for(struct stream *stream, long until, int *status)
+{
+	int result;
+
+	if (g_capture_mode != RELAXED)
+		return INVALID_VALUE;
+	g_standin.waits++;
+	for (; stream && stream->ended < until; stream->ended++) {
+		struct copy *it = stream->first;
+
+		memcpy(it->to, it->from, it->len);
+		*(it->event ? &it->event->status : &stream->status) |= it->status;
+		if (!(stream->first = it->next))
+			stream->last = &stream->first;
+		it->allocation->queued--, g_standin.queued--;
+		free(it);
+	}
+	result = *status, *status = SUCCESS;
+	return result;
+}
+
+int cuStreamSynchronize(struct stream *stream) { CALL; return wait_for(stream, stream->started, &stream->status); }
+int cuEventSynchronize(struct event *event) { CALL; return wait_for(event->stream, event->after, &event->status); }

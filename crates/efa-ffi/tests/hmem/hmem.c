@@ -195,10 +195,7 @@ static void regions_and_options(void)
 	EQ(try_register(g_in[1].at, 8, 99, FI_RECV, &none.mr), -FI_EINVAL);
 
 	OK(SET(FI_OPT_CUDA_API_PERMITTED, bool, true));
-	EQ(SET(FI_OPT_CUDA_API_PERMITTED, bool, false), -FI_EOPNOTSUPP);
-	OK(SET(FI_OPT_FI_HMEM_P2P, int, FI_HMEM_P2P_PREFERRED));
-	EQ(SET(FI_OPT_FI_HMEM_P2P, int, FI_HMEM_P2P_REQUIRED), -FI_EOPNOTSUPP);
-	EQ(SET(FI_OPT_FI_HMEM_P2P, int, FI_HMEM_P2P_DISABLED), g_has_rdma ? -FI_EOPNOTSUPP : 0);
+	EQ(SET(FI_OPT_CUDA_API_PERMITTED, bool, false), -FI_EOPBADSTATE);
 	all_close();
 }
 
@@ -243,7 +240,6 @@ int main(void)
 		setenv("FI_HMEM_DISABLE_P2P", "1", 1);
 		TRUE(!is_offered(hmem_hints(FI_MSG | FI_RMA, "efa-direct")));
 		all_open(hmem_hints(CAPS, "efa"), ALL_ACCESS);
-		OK(SET(FI_OPT_FI_HMEM_P2P, int, FI_HMEM_P2P_DISABLED));
 		long_transfers(true);
 		all_close();
 		unsetenv("FI_HMEM_DISABLE_P2P");
