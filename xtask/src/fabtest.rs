@@ -21,6 +21,7 @@ mod peerbench;
 mod perftest;
 mod plain_install;
 mod profiles;
+mod replays;
 pub mod rust;
 mod scale;
 pub mod soft_roce;
@@ -101,6 +102,7 @@ const LISTS: &[(&str, List)] = &[
     ("header", header::cases),
     ("hosting", hosting::cases),
     ("hmem", hmem::cases),
+    ("replay", replays::cases),
     ("peerbench", peerbench::cases),
     ("cost", cost::cases),
     ("interop", interop::cases),

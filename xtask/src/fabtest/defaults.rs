@@ -89,7 +89,13 @@ fn scenarios(source: &str) -> Result<Vec<(&str, &str)>> {
 }
 
 /// Add a program, which gets libfabric 2.6, and a network namespace and a /dev/shm of its own.
-pub fn launcher(Fixture { dist, libfabrics, .. }: &Fixture, place: Place) -> Result<Command> {
+pub fn launcher(fixture: &Fixture, place: Place) -> Result<Command> {
+    launcher_with(fixture, place, "")
+}
+
+/// As [`launcher`], with `options` for the emulator.
+pub fn launcher_with(fixture: &Fixture, place: Place, options: &str) -> Result<Command> {
+    let Fixture { dist, libfabrics, .. } = fixture;
     let mut run = libfabrics[1].choose_for(install::unshare()?)?;
     run.args(["-m", "sh", "-c", PREPARE, "sh"]);
     for (name, _) in std::env::vars_os() {
@@ -102,8 +108,8 @@ pub fn launcher(Fixture { dist, libfabrics, .. }: &Fixture, place: Place) -> Res
     }
     if place.has_adapter() {
         run.arg(dist.tool());
-        libfabrics[1].data_path.expect_in(&mut run, "");
-        run = emu(run, "--");
+        libfabrics[1].data_path.expect_in(&mut run, options);
+        run = emu(run, &format!("{options} --"));
     }
     Ok(run)
 }
