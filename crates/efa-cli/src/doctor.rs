@@ -3,6 +3,7 @@
 //! Each submodule makes [`Finding`](finding::Finding)s. None accesses anything but local files and
 //! the peer that the user has named.
 
+mod accelerators;
 mod adapters;
 mod device;
 mod exchange;
@@ -69,6 +70,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     report.extend(has_adapter.then(rdma_core::check));
     report.extend(limits::check(has_adapter));
     report.extend(device::check(&fabric));
+    report.extend(accelerators::check(&fabric));
     report
         .extend(efa_os::process::HAS_PRELOAD.then(|| libfabric::check(args.libfabric.as_deref())));
     let role = args.host.as_deref().map(Role::Connect);

@@ -103,20 +103,25 @@ impl DirectPort {
 
     /// Posts a packet, with immediate data if the device [has it](crate::Caps::send_immediate).
     ///
+    /// On a port that [takes receives](Self::takes_receives), the registered `head` may come before
+    /// either the written bytes or the tail.
+    ///
     /// # Errors
     /// Those of [`Qp::send`]: no room, a packet that is too long, a bad route, or a failed `fill`.
     #[inline(always)]
     pub fn send<F: FillResult>(
         &mut self,
         route: &Route,
+        head: Option<Sge>,
         packet: Outgoing,
         immediate: Option<u32>,
         fill: impl FnOnce(Writer<'_>) -> F,
     ) -> Result<(), PostError> {
         dispatch!(
             self,
-            qp => qp.post(route, Work::Send { immediate }, packet, fill),
+            qp => qp.post(route, Work::Send { immediate }, head, packet, fill),
             port => match immediate {
+                _ if head.is_some() => Err(UNSUPPORTED),
                 None => port.send(route, packet, fill),
                 Some(data) => port.net(route).ok_or(UNSUPPORTED)?.send_immediate(route, packet, data, fill),
             }
@@ -137,7 +142,7 @@ impl DirectPort {
     ) -> Result<(), PostError> {
         dispatch!(
             self,
-            qp => qp.post(route, work, Outgoing::new(len).token(token), fill),
+            qp => qp.post(route, work, None, Outgoing::new(len).token(token), fill),
             port => match (port.net(route), work) {
                 (Some(qp), Work::Write { to, immediate, .. }) => {
                     qp.write_copy(route, len, to, immediate, token, fill)
@@ -160,7 +165,7 @@ impl DirectPort {
     ) -> Result<(), PostError> {
         dispatch!(
             self,
-            qp => qp.post(route, work, Outgoing::new(0).tail(local).token(token), |_| {}),
+            qp => qp.post(route, work, None, Outgoing::new(0).tail(local).token(token), |_| {}),
             port => match (port.net(route), work) {
                 (Some(qp), Work::Read { from }) => qp.read(route, local, from, token),
                 (Some(qp), Work::Write { to, immediate, is_high_pps }) => {

@@ -30,19 +30,10 @@ pub struct Domain {
 /// The name of the GPUDirect Async (GDA) extension, which only some domains serve.
 pub const GDA_OPS_NAME: &str = "efa gda ops";
 
-/// Fails unless some accelerator's runtime is available, and then says why each is not.
-pub fn check_accelerators() -> std::result::Result<(), efa_core::Error> {
-    let causes: Option<Vec<_>> =
-        MemoryKind::ACCELERATORS.iter().map(|kind| Some(kind.check().err()?.to_string())).collect();
-    causes.map_or(Ok(()), |causes| Err(efa_device::Error::NoDevice(causes.join("; ")).into()))
-}
-
 impl Domain {
     pub fn open(fabric: Ref<Fabric>, info: Option<&fi_info>, context: Context) -> Result<Self> {
         let info = non_null(info, "info")?;
-        if info.caps & FI_HMEM != 0 {
-            check_accelerators()?;
-        }
+
         let attr = non_null(info.domain_attr.get(), "info->domain_attr")?;
         let name = non_null(attr.name.get(), "info->domain_attr->name")?;
         let unknown = || fail(FI_EINVAL, format_args!("no domain is named {name:?}"));
@@ -50,9 +41,13 @@ impl Domain {
         let mut named = types.filter_map(|it| Some((it, name.strip_suffix(it.domain_suffix())?)));
         let (ep_type, device) = named.next().ok_or_else(unknown)?;
         let Tables { domain: ops, mr, .. } = fabric.tables;
+        let core = efa_core::Domain::open(&fabric.core, Some(device))?;
+        if info.caps & FI_HMEM != 0 && core.device().attr().adapter.is_some() {
+            MemoryKind::accelerators()?;
+        }
         Ok(Self {
             base: fid_domain { fid: Self::fid(context), ops, mr },
-            core: efa_core::Domain::open(&fabric.core, Some(device))?,
+            core,
             fabric: fabric.to_arc(),
             threading: attr.threading,
             ep_type,

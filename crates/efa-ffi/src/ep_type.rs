@@ -55,7 +55,7 @@ impl EpType {
         }
     }
 
-    /// Returns the capabilities, apart from `FI_HMEM`, which is granted only on request.
+    /// Returns the capabilities, apart from `FI_HMEM`, which depends on the hints.
     pub fn caps(self, device: &Caps) -> u64 {
         let rma = if self.limits(device).rma > 0 { RMA_CAPS } else { 0 };
         let more = if self == Self::Rdm { (TX_CAPS | RX_CAPS) & !FI_HMEM } else { rma };

@@ -100,17 +100,19 @@ fn matching(
     addresses: &Addresses,
 ) -> Result<Info> {
     let settings = fabric.settings();
-    // Only an application that asks for `FI_HMEM` pays for loading the CUDA driver.
-    let has_cuda = hints.is_some_and(|hints| (hints.caps | hints::side_caps(hints)) & FI_HMEM != 0);
-    if has_cuda {
-        MemoryKind::Cuda.check().map_err(|why| mismatch(why.to_string()))?;
-    }
+    // Only an application that asks for `FI_HMEM`, or for everything, pays for loading the runtimes.
+    let asks = |hints: &fi_info| (hints.caps | hints::side_caps(hints)) & FI_HMEM != 0;
+    let explain = |why: &_| tracing::info!("there is no accelerator: {why}");
+    let has_accelerator =
+        hints.is_none_or(asks) && MemoryKind::accelerators().inspect_err(explain).is_ok();
     let all =
         EpType::ALL.into_iter().flat_map(|it| fabric.devices().map(move |device| (it, device)));
     let mut list = None::<Info>;
     // Each entry goes to the front of the list.
     for (ep_type, device) in Vec::from_iter(all).into_iter().rev() {
-        let has_hmem = has_cuda && ep_type.supports_hmem(device);
+        // Programs that always ask, such as NCCL's plug-in, can still start on a software device.
+        let is_granted = has_accelerator || (hints.is_some_and(asks) && device.adapter.is_none());
+        let has_hmem = is_granted && ep_type.supports_hmem(device);
         let prov = ProvInfo { ep_type, device, settings, api_version, has_hmem };
         let mut info = Info::construct()?;
         prov.fill(info.first(), addresses.dest)?;

@@ -25,19 +25,19 @@ impl Mr {
     /// # Safety
     /// `attr` is valid by fi_mr(3), and its range stays mapped until the region is closed.
     unsafe fn open(domain: Ref<Domain>, attr: &fi_mr_attr, flags: u64) -> Result<Ref<Self>> {
-        let has_iface = domain.fabric.api_version() >= version(1, 10);
-        let kind = kind_of(if has_iface { attr.iface } else { FI_HMEM_SYSTEM })?;
+        // NVSHMEM asks for API 1.5, which had no `iface`, and for `FI_HMEM`, which needs it.
+        let has_iface = domain.has_hmem() || domain.fabric.api_version() >= version(1, 10);
+        let mut kind = kind_of(if has_iface { attr.iface } else { FI_HMEM_SYSTEM })?;
         let has_auth_key = domain.fabric.api_version() >= version(1, 5) && attr.auth_key_size != 0;
         require(!has_auth_key, FI_EINVAL, "there are no authorization keys")?;
         let is_dmabuf = flags & FI_MR_DMABUF != 0;
-        let why = "FI_MR_DMABUF needs a domain with FI_HMEM";
-        require(!is_dmabuf || domain.has_hmem(), FI_EBADFLAGS, why)?;
+
         require(attr.iov_count == 1, FI_EINVAL, "iov_count must be 1")?;
         let (at, len, dmabuf) = if is_dmabuf {
             let dmabufs = attr.mr_iov.cast();
             // SAFETY: with `FI_MR_DMABUF`, the union holds `iov_count` of `fi_mr_dmabuf`.
             let fi_mr_dmabuf { fd, offset, len, base_addr } = unsafe { dmabufs.read(1) }?[0];
-            require(!base_addr.is_null(), FI_EINVAL, "a dmabuf needs its base_addr, for copies")?;
+            kind = if base_addr.is_null() { MemoryKind::Dmabuf } else { kind };
             (base_addr.wrapping_add(offset as usize).cast_mut(), len, Some((fd, offset)))
         } else {
             // SAFETY: without `FI_MR_DMABUF`, the union holds `iov_count` iovecs.
@@ -46,10 +46,21 @@ impl Mr {
         };
         check_flags(flags, FI_MR_DMABUF | FI_HMEM_DEVICE_ONLY | FI_HMEM_HOST_ALLOC)?;
         require(attr.offset == 0, FI_EINVAL, "the offset must be 0")?;
-        let access = access_of(attr.access, &domain.core)?;
+        // As in the C provider, unknown bits stand for `FI_SEND | FI_RECV`.
+        let unknown = if attr.access & !ACCESS == 0 { 0 } else { FI_SEND | FI_RECV };
+        let access = access_of(attr.access & ACCESS | unknown, &domain.core)?;
         // SAFETY: the caller keeps the range mapped until the region, which owns `core`, is closed.
-        let core =
-            unsafe { efa_core::Mr::open_with_dmabuf(&domain.core, at, len, kind, access, dmabuf) }?;
+        let open = |kind| unsafe {
+            efa_core::Mr::open_with_dmabuf(&domain.core, at, len, kind, access, dmabuf)
+        };
+        // Without `FI_HMEM`, `iface` may be uninitialised. It counts only if the runtime confirms it.
+        let core = match kind {
+            MemoryKind::Cuda | MemoryKind::Rocr if !domain.has_hmem() => {
+                open(kind).or_else(|_| open(MemoryKind::Host))
+            }
+            MemoryKind::Neuron if !domain.has_hmem() => open(MemoryKind::Host),
+            _ => open(kind),
+        }?;
         let is_rma = domain.caps & FI_RMA != 0 && attr.access & RMA_CAPS != 0;
         if is_rma && domain.ep_type == EpType::Direct && core.is_staged() {
             let why = "the adapter cannot reach this memory, and efa-direct has no bounce buffers";

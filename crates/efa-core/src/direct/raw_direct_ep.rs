@@ -1,6 +1,7 @@
 //! The direct endpoint with libfabric's contract for buffers.
 
 mod fast_path;
+mod hmem;
 mod recv;
 mod rma;
 mod send;
@@ -18,7 +19,8 @@ use super::rx::Receive;
 use super::{DirectAttr, DirectLimits};
 use crate::internal::{Linger, Notifier, RawEndpoint};
 use crate::{
-    Addr, Av, Cntr, CqEntry, CqSource, Error, EventQueue, Fault, Flags, Settings, Side, WaitHandle,
+    Addr, Av, Cntr, CqEntry, CqSource, Error, EventQueue, Fault, Flags, HmemP2p, Mr, Settings,
+    Side, WaitHandle,
 };
 
 const NOT_ZERO_COPY: &str = "this endpoint keeps receives of its own posted, so it cannot export its \
@@ -50,6 +52,8 @@ pub struct RawDirectEp {
     /// The operations that must each be one request on the caller's own buffers, because a hardware
     /// counter counts them or their bytes must arrive in order.
     undivided: CntrOps,
+    cuda_api_permitted: bool,
+    hmem_p2p: HmemP2p,
     /// The device takes no more messages, because too many are unexpected.
     is_paused: bool,
     has_lingered: bool,
@@ -59,7 +63,7 @@ impl RawDirectEp {
     /// Opens an endpoint on the domain of `av`, which then [holds handles](Av::hold_handles).
     ///
     /// # Errors
-    /// The device cannot create the queue pair or an address handle.
+    /// The device cannot create the queue pair or an address handle, or cannot honour `attr`.
     pub fn open(av: &Av, attr: &DirectAttr) -> Result<Self, Error> {
         Self::open_with(av, attr, &DirectQueues::default())
     }
@@ -74,6 +78,11 @@ impl RawDirectEp {
         let (domain, qp_attr) = (av.domain(), attr.qp_attr(av.domain()));
         let (device, settings) = (domain.device(), domain.settings());
         let caps = device.attr().caps;
+        if attr.hmem_p2p == HmemP2p::Disabled && Mr::may_reach_accelerators(device.attr()) {
+            return Err(send::unsupported(
+                "a direct endpoint on this adapter cannot do without P2P",
+            ));
+        }
         let undivided =
             queues.cntrs.iter().fold(attr.in_order_ops(domain)?, |all, (_, ops)| all | *ops);
         let port = match attr.is_zero_copy(domain) {
@@ -101,6 +110,8 @@ impl RawDirectEp {
         Ok(Self {
             inline_sizes: port.inline_sizes(),
             undivided,
+            cuda_api_permitted: attr.cuda_api_permitted,
+            hmem_p2p: attr.hmem_p2p,
             port,
             state,
             limits: DirectLimits::of(&caps, attr.kind),
@@ -289,9 +300,12 @@ impl RawEndpoint for RawDirectEp {
             let index = indexes.find(|&index| key_of(receives[index].context) == key);
             index.and_then(|index| receives.remove(index))
         };
-        // The spare staged receive could take a message that a receive on the adapter waits for.
+        // The spare staged receive could take a message that a receive on the adapter waits for, or
+        // one for a later receive that only CUDA could copy it to.
         let (rx, port) = (&mut self.state.rx, &self.port);
-        let staged = || if port.holds_callers_buffers() { None } else { remove(&mut rx.receives) };
+        let is_final =
+            port.holds_callers_buffers() || (port.takes_receives() && !self.cuda_api_permitted);
+        let staged = || if is_final { None } else { remove(&mut rx.receives) };
         let Some(receive) = remove(&mut rx.backlog).or_else(staged) else { return false };
         self.state.completions.finish_rx(receive.entry().failed(Error::Canceled), true);
         self.wake_waiters();

@@ -26,8 +26,21 @@ pub enum MemoryKind {
 }
 
 impl MemoryKind {
-    /// The kinds that an accelerator's runtime allocates.
-    pub const ACCELERATORS: [Self; 3] = [Self::Cuda, Self::Rocr, Self::Neuron];
+    /// Returns the kinds of accelerator memory that this process can use, after loading their runtimes.
+    ///
+    /// # Errors
+    /// There is none. The error says why of each.
+    pub fn accelerators() -> Result<Vec<Self>, Error> {
+        let (mut kinds, mut causes) = (Vec::new(), Vec::new());
+        for kind in [Self::Cuda, Self::Rocr, Self::Neuron] {
+            match kind.check() {
+                Ok(()) => kinds.push(kind),
+                Err(why) => causes.push(why.to_string()),
+            }
+        }
+        let none = || efa_device::Error::NoDevice(causes.join("; ")).into();
+        if kinds.is_empty() { Err(none()) } else { Ok(kinds) }
+    }
 
     /// Checks that this process can use such memory. For an accelerator, that loads its runtime.
     ///

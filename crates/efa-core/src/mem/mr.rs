@@ -87,7 +87,8 @@ impl Mr {
         let accelerator = match kind.iface() {
             _ if kind == MemoryKind::Dmabuf => Some(Accelerator::without_runtime()),
             Some(iface) if len > 0 => {
-                kind.check().and_then(|()| Ok(Accelerator::prepare(iface, &range)?))?
+                kind.check()?;
+                Accelerator::prepare(iface, &range)?
             }
             _ => None,
         };

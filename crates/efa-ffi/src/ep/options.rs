@@ -117,7 +117,7 @@ fn check_hmem(domain: &Domain, name: i32, value: usize) -> Result {
     if name == FI_OPT_CUDA_API_PERMITTED && is_rdm {
         MemoryKind::Cuda.check().map_err(|why| fail(FI_EINVAL, why))?;
     }
-    let present = || MemoryKind::ACCELERATORS.into_iter().filter(|kind| kind.check().is_ok());
+    let present = || MemoryKind::accelerators().into_iter().flatten();
     match (name, value) {
         _ if !domain.has_hmem() => Ok(()),
         // NCCL's plug-in takes success to mean that the adapter reaches GPU memory.

@@ -27,7 +27,7 @@ pub struct ProvInfo<'a> {
     pub device: &'a DeviceAttr,
     pub settings: &'a Settings,
     pub api_version: u32,
-    /// Whether the hints ask for `FI_HMEM`, and the entry supports it.
+    /// Whether the entry supports `FI_HMEM`, and there are no hints or they ask for it.
     pub has_hmem: bool,
 }
 
@@ -99,7 +99,8 @@ impl<'a> ProvInfo<'a> {
         attr.data_progress = if is_auto { FI_PROGRESS_AUTO } else { FI_PROGRESS_MANUAL };
         attr.resource_mgmt =
             if self.ep_type == EpType::Dgram { FI_RM_DISABLED } else { FI_RM_ENABLED };
-        attr.mr_mode = TARGET_MR_MODE | if is_rdm { 0 } else { FI_MR_LOCAL };
+        let hmem = if self.has_hmem { FI_MR_HMEM } else { 0 };
+        attr.mr_mode = TARGET_MR_MODE | hmem | if is_rdm { 0 } else { FI_MR_LOCAL };
         // An adapter with RDMA makes 32-bit keys, unless device memory may need bounce buffers.
         let has_device_keys =
             adapter.is_some() && self.device.caps.rdma_read && !(self.has_hmem && is_rdm);

@@ -85,14 +85,17 @@ static void narrowing(void)
 	OK(ASK(domain_attr->name, strdup("shm-rdm")));
 }
 
-/* With no CUDA driver, or else one that is shown no GPU. */
+/* With no accelerator, only a software device grants FI_HMEM. */
 static void no_hmem(void)
 {
 	struct fi_info *hints = hints_for(FI_TAGGED | FI_HMEM);
 
-	setenv("CUDA_VISIBLE_DEVICES", "", 1);
+	setenv("CUDA_VISIBLE_DEVICES", "", 1), setenv("FI_HMEM", "cuda", 1);
+	struct rig rig = rig_open(FI_THREAD_SAFE);
+
 	hints->domain_attr->mr_mode = FI_MR_HMEM;
-	EQ(ask(hints, NULL, 0), -FI_ENODATA);
+	EQ(ask(hints, NULL, 0), is_adapter(rig) ? -FI_ENODATA : 0);
+	rig_close(rig);
 }
 
 static void refusals(void)

@@ -7,11 +7,6 @@
 
 #include "../c/transcript.h"
 
-#ifndef FI_MR_DMABUF
-#define FI_MR_DMABUF (1ULL << 40)
-struct fi_mr_dmabuf { int fd; uint64_t offset; size_t len; void *base_addr; };
-#endif
-
 #define CAPS (FI_MSG | FI_RMA | FI_ATOMIC | FI_MULTI_RECV)
 #define SET(name, type, value) fi_setopt(&a.ep->fid, FI_OPT_ENDPOINT, name, &(type){ value }, sizeof(type))
 
@@ -35,7 +30,7 @@ static bool is_offered(struct fi_info *hints)
 static void without_a_gpu(void)
 {
 	setenv("CUDA_VISIBLE_DEVICES", "", 1), setenv("FI_LOG_LEVEL", "info", 1);
-	TRUE(!is_offered(hmem_hints(CAPS, "efa")));
+	EQ(is_offered(hmem_hints(CAPS, "efa")), !is_adapter(rig_open(FI_THREAD_SAFE)));
 }
 
 static void offers(void)
@@ -186,7 +181,8 @@ static void regions_and_options(void)
 	}
 	message(&g_out[1], &g_in[1], 8, 0, true), linger();
 	long_transfers(!g_has_rdma);
-	EQ(register_dmabuf(&none, g_in[1].fd, NULL), -FI_EINVAL);
+	if (!g_has_rdma)
+		EQ(register_dmabuf(&none, g_in[1].fd, NULL), -FI_EOPNOTSUPP);
 	if (g_has_rdma)
 		EQ(register_dmabuf(&none, -1, g_in[1].at - SKEW), -FI_EBADF);
 	EQ(try_register(g_in[0].at, 8, FI_HMEM_CUDA, FI_RECV, &none.mr), -FI_EINVAL);

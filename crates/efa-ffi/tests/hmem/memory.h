@@ -9,6 +9,11 @@
 #include "../c/window.h"
 #include "driver.h"
 
+#ifndef FI_MR_DMABUF
+#define FI_MR_DMABUF (1ULL << 40)
+struct fi_mr_dmabuf { int fd; uint64_t offset; size_t len; void *base_addr; };
+#endif
+
 /* Long enough for its receiver to fetch it, even from the host. */
 #define LEN ((1 << 20) + 4000)
 /* Where a region starts in its allocation, so that it is on no page boundary. */

@@ -5,6 +5,7 @@ use efa_device::{CntrOps, Sge};
 use smallvec::SmallVec;
 
 use super::RawDirectEp;
+use super::hmem::may_be_on_gpu;
 use super::send::{check_iovs, unsupported};
 use crate::direct::qp_state::overrun_error;
 use crate::direct::rx::{HIGH_WATER, Receive, Unexpected};
@@ -19,6 +20,7 @@ impl RawDirectEp {
     ///
     /// # Errors
     /// [`Error::Again`], a tag, `MULTI_RECV`, over four ranges, or fewer bytes than the prefix.
+    /// [`Error::Unsupported`] if the copy is to accelerator memory, and the attributes rule that out.
     #[inline(always)]
     pub fn recv(
         &mut self,
@@ -50,6 +52,9 @@ impl RawDirectEp {
         check_iovs(iovs, self.state.prefix)?;
         let is_signaled = flags.contains(Flags::COMPLETION);
         let receive = Receive { iovs: IovList::from_slice(iovs), context, is_signaled };
+        if may_be_on_gpu(iovs) && !(self.port.takes_receives() && self.sges(&receive).is_some()) {
+            self.check_copy(iovs, false)?;
+        }
         if let Some(unexpected) = self.state.rx.unexpected.pop_front() {
             self.take_unexpected(&receive, unexpected);
             return Ok(());
@@ -145,7 +150,8 @@ impl RawDirectEp {
     /// Fails the receive with `context` with [`Error::Canceled`]. Returns whether it did.
     ///
     /// An adapter cannot give back a posted buffer. So while it holds any of the caller's, only a
-    /// receive that waits for room on the adapter can be cancelled. Closing ends the others.
+    /// receive that waits for room on the adapter can be cancelled. The same holds at all times if
+    /// CUDA calls are not permitted. Closing ends the others.
     pub fn cancel(&mut self, context: usize) -> bool {
         self.cancel_by_key(context as u64, |context| context as u64)
     }

@@ -3,6 +3,7 @@
 use efa_device::{CntrOps, Remote, Writer};
 
 use super::RawDirectEp;
+use super::hmem::may_be_on_gpu;
 use super::send::{check_iovs, immediate, unsupported};
 use crate::direct::tx::{RdmaRequest, SplitRma, write_work};
 use crate::internal::{Iovs, Pinned};
@@ -53,8 +54,13 @@ impl RawDirectEp {
         let len = self.check_rma(iovs, to, flags)?;
         let is_inject = flags.contains(Flags::INJECT);
         let is_registered = !is_inject && matches!(iovs, [only] if only.sge().is_some());
+        let may_copy = match is_registered || !may_be_on_gpu(iovs) {
+            true => !is_registered,
+            false if is_inject => self.check_copy(iovs, true).map(|()| true)?,
+            false => self.check_copy(iovs, true).is_ok(),
+        };
         match to {
-            [only] if !is_registered && len <= self.limits.max_msg_size => {
+            [only] if may_copy && len <= self.limits.max_msg_size => {
                 let work = write_work(remote(only)?, immediate(&msg), flags);
                 let fill = |mut copy: Writer<'_>| iovs.copy_out(0, len, &mut copy);
                 self.post(msg.to, context, WRITE, flags, None, |port, route, token| {

@@ -5,6 +5,7 @@ use efa_device::internal::DirectPort;
 use efa_device::{Outgoing, PostError, Route, Writer};
 
 use super::RawDirectEp;
+use super::hmem::{Gather, may_be_on_gpu};
 use crate::direct::header;
 use crate::direct::tx::{Operation, SplitRma};
 use crate::internal::Iovs;
@@ -19,7 +20,8 @@ impl RawDirectEp {
     ///
     /// # Errors
     /// [`Error::Again`], an unknown peer, a tag, over four ranges, or a length that is below the
-    /// prefix or above the [limits](Self::limits).
+    /// prefix or above the [limits](Self::limits). [`Error::Unsupported`] if accelerator memory
+    /// would have to be copied, and the attributes or its kind rule that out.
     #[inline(always)]
     pub fn send(
         &mut self,
@@ -50,24 +52,27 @@ impl RawDirectEp {
         let (flags, prefix, data) = (msg.flags | flags, self.state.prefix, immediate(&msg));
         let len = check_iovs(iovs, prefix)? - prefix;
         self.check_len(len, self.limits.max_msg_size, flags)?;
-        let tail = match iovs {
-            [only] if len > self.max_copy && !flags.contains(Flags::INJECT) => {
-                only.part(prefix, len).and_then(|message| message.sge())
-            }
-            _ => None,
+        let is_inject = flags.contains(Flags::INJECT);
+        let gather @ Gather { head, tail } = match iovs {
+            _ if may_be_on_gpu(iovs) => self.gather(iovs, is_inject)?,
+            [only] if len > self.max_copy && !is_inject => Gather {
+                head: None,
+                tail: only.part(prefix, len).and_then(|message| message.sge()),
+            },
+            _ => Gather::default(),
         };
-        let (header_len, copied) = (header::len(&self.caps), if tail.is_some() { 0 } else { len });
+        let (header_len, (offset, copied)) = (header::len(&self.caps), gather.copied(prefix, len));
         let fill = |mut to: Writer<'_>| {
             if header_len > 0 {
                 header::write(&mut to, data);
             }
-            iovs.copy_out(prefix, copied, &mut to)
+            iovs.copy_out(offset, copied, &mut to)
         };
         let kind = Flags::MSG | Flags::SEND;
         self.post(msg.to, context, kind, flags, None, |port, route, token| {
             let packet =
                 Outgoing::new(header_len + copied).header_len(header_len).tail(tail).token(token);
-            port.send(route, packet, data.filter(|_| header_len == 0), fill)
+            port.send(route, head, packet, data.filter(|_| header_len == 0), fill)
         })
     }
 

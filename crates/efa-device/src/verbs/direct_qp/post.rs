@@ -47,11 +47,13 @@ impl DirectQp {
         true
     }
 
-    /// Posts a request with a token. Its payload is the tail of `packet`, or else what `fill` writes.
+    /// Posts a request with a token. Its payload is `head`, what `fill` writes, and the tail of
+    /// `packet`. A send has up to two of those, and RDMA has one.
     pub(crate) fn post<F: FillResult>(
         &mut self,
         route: &Route,
         work: Work,
+        head: Option<Sge>,
         Outgoing { len, tail, token, .. }: Outgoing,
         fill: impl FnOnce(Writer<'_>) -> F,
     ) -> Result<(), PostError> {
@@ -62,10 +64,12 @@ impl DirectQp {
                 (self.caps.rdma_write, self.caps.max_rdma_size, self.inline_sizes.1)
             }
         };
-        let tail = tail.filter(|tail| tail.size() > 0);
-        if !is_supported || (len > 0 && tail.is_some()) {
+        let [head, tail] = [head, tail].map(|sge| sge.filter(|sge| sge.size() > 0));
+        let in_place = [head, tail].into_iter().flatten().map(|sge| sge.size() as usize);
+        let most_sges = if matches!(work, Work::Send { .. }) { 2 } else { 1 };
+        if !is_supported || in_place.clone().count() + usize::from(len > 0) > most_sges {
             return Err(PostError::Failed(Fault::UNSUPPORTED));
-        } else if len > self.caps.packet_size || tail.is_some_and(|it| it.size() as usize > limit) {
+        } else if len > self.caps.packet_size || len + in_place.sum::<usize>() > limit {
             return Err(PostError::Failed(Fault::TOO_LONG));
         }
         let state = &mut self.state;
@@ -79,14 +83,15 @@ impl DirectQp {
             });
         }
         let mut padded = [0; WIDE_INLINE];
-        let (index, payload) = match tail {
-            Some(tail) => (NONE, Payload::One(raw(tail))),
-            None if (1..=inline_size).contains(&len) => {
+        let (index, payload) = match (head, tail) {
+            (Some(head), Some(tail)) => (NONE, Payload::Two(raw(head), raw(tail))),
+            (Some(only), None) | (None, Some(only)) if len == 0 => (NONE, Payload::One(raw(only))),
+            (None, None) if (1..=inline_size).contains(&len) => {
                 fill(Writer::from(&mut padded[..len])).check()?;
                 (NONE, Payload::Inline(padded.as_ptr(), len as u32))
             }
             // The adapter wants a valid lkey even for zero bytes, so they get a buffer too.
-            None => {
+            _ => {
                 let index = match state.staging.buffer_alloc(len) {
                     Ok(index) => index,
                     // Completions will free buffers.
@@ -102,7 +107,12 @@ impl DirectQp {
                 let (filled, sge) =
                     (fill(buffer.writer(len as u32)).check(), buffer.sge(len as u32));
                 filled.inspect_err(|_| state.staging.buffer_release(index))?;
-                (index, Payload::One(sge))
+                let payload = match (head, tail) {
+                    (Some(head), _) => Payload::Two(raw(head), sge),
+                    (_, Some(tail)) => Payload::Two(sge, raw(tail)),
+                    _ => Payload::One(sge),
+                };
+                (index, payload)
             }
         };
         let slot = Slot {

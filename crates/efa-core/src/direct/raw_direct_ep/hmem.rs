@@ -1,0 +1,84 @@
+//! Accelerator memory on a direct endpoint: the adapter accesses it wherever a WQE can name it.
+
+use efa_device::Sge;
+
+use super::RawDirectEp;
+use super::send::unsupported;
+use crate::internal::{IovList, Iovs};
+use crate::{Error, HmemP2p, Iov, MemoryKind};
+
+/// The ends of a message that the adapter reads from the caller's memory. What lies between them is
+/// copied. A WQE has two SGEs, so at least one of those three is missing.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Gather {
+    pub(super) head: Option<Sge>,
+    pub(super) tail: Option<Sge>,
+}
+
+impl Gather {
+    /// Returns the offset and the length of the bytes to copy, for the `len` bytes at `offset`.
+    #[inline]
+    pub(super) fn copied(&self, offset: usize, len: usize) -> (usize, usize) {
+        let [head, tail] = [self.head, self.tail].map(|it| it.map_or(0, |it| it.size() as usize));
+        (offset + head, len - head - tail)
+    }
+}
+
+/// A cheap test, which [`RawDirectEp::check_copy`] refines.
+#[inline]
+pub(super) fn may_be_on_gpu(iovs: &[Iov]) -> bool {
+    iovs.iter().any(|iov| iov.desc().may_be_on_gpu())
+}
+
+impl RawDirectEp {
+    /// Leaves the first and the last range of a message to the adapter, if they are on an
+    /// accelerator, and checks that the rest can be copied.
+    #[cold]
+    pub(super) fn gather(&self, iovs: &[Iov], is_inject: bool) -> Result<Gather, Error> {
+        let parts: IovList = iovs.parts(self.state.prefix, usize::MAX).collect();
+        let in_place = |iov: &Iov| iov.sge().filter(|_| !is_inject && iov.desc().may_be_on_gpu());
+        let (mut gather, mut copied) = (Gather::default(), &parts[..]);
+        if let Some((last, rest)) = copied.split_last()
+            && let Some(tail) = in_place(last)
+        {
+            (gather.tail, copied) = (Some(tail), rest);
+        }
+        if let Some((first, rest)) = copied.split_first()
+            && let Some(head) = in_place(first)
+            && self.port.takes_receives()
+            && (rest.is_empty() || gather.tail.is_none())
+        {
+            (gather.head, copied) = (Some(head), rest);
+        }
+        self.check_copy(copied, true).map(|()| gather)
+    }
+
+    /// Fails unless this endpoint may copy `iovs` to the host, if `is_source`, or else from it.
+    #[cold]
+    pub(super) fn check_copy(&self, iovs: &[Iov], is_source: bool) -> Result<(), Error> {
+        for desc in iovs.iter().filter(|iov| iov.size() > 0).map(Iov::desc) {
+            let why = match desc.kind() {
+                MemoryKind::Host => continue,
+                MemoryKind::Dmabuf => "only the adapter reaches a dmabuf that has no address",
+                kind if is_source && !kind.can_be_staged() => "only the adapter reads this memory",
+                _ if desc.lkey().is_none() && self.hmem_p2p == HmemP2p::Required => {
+                    return Err(unsupported("P2P is required, but the region is staged"));
+                }
+                MemoryKind::Cuda if desc.needs_runtime() && !self.cuda_api_permitted => {
+                    "CUDA calls are not permitted, and GDRCopy has not mapped the region"
+                }
+                _ => continue,
+            };
+            let cause = match desc.lkey() {
+                None => "its region is staged",
+                Some(_) if is_source => "it is an inject, or has too many ranges for one request",
+                Some(_) => {
+                    "one request cannot name all its ranges, or the endpoint is not zero-copy"
+                }
+            };
+            let text = format!("the operation needs a copy, because {cause}; but {why}");
+            return Err(Error::Unsupported(text.into()));
+        }
+        Ok(())
+    }
+}
