@@ -78,7 +78,7 @@ impl MemoryKind {
 /// Reads one of libfabric's own switches.
 fn variable(name: &str) -> Option<bool> {
     let text = env::var(name).ok().filter(|text| !text.trim().is_empty())?;
-    switch(&text).inspect_err(|why| tracing::warn!("ignoring {name}={text}: {why}")).ok()
+    switch(text.trim()).inspect_err(|why| tracing::warn!("ignoring {name}={text}: {why}")).ok()
 }
 
 /// Fails if `device` is given no accelerator memory.
