@@ -195,7 +195,7 @@ pub fn select(prov: ProvInfo<'_>, src: Option<RawAddr>, hints: Option<&fi_info>)
         let differs = attr.domain.is_some_and(|it| !it.downcast().is_some_and(is_same));
         reject_if("open domain", differs)?;
     }
-    let bus = nic::pci_addr(&prov.device).map(|pci| pci.bus);
+    let bus = nic::pci_addr(prov.device).map(|pci| pci.bus);
     reject_if("PCI bus", hints.nic.and_then(nic::pci_bus).is_some_and(|asked| Some(asked) != bus))
 }
 
