@@ -23,6 +23,7 @@ pub struct Tables {
     pub domain: fi_ops_domain,
     pub mr: fi_ops_mr,
     pub fabric_extensions: &'static [Extension],
+    pub direct_fabric_extensions: &'static [Extension],
     pub domain_extensions: &'static [Extension],
     pub av_extensions: &'static [Extension],
     pub ep_extensions: &'static [Extension],
@@ -56,6 +57,7 @@ fid_class!(Fabric, FI_CLASS_FABRIC);
 
 impl Object for Fabric {
     fn extensions(&self) -> &[Extension] {
-        self.tables.fabric_extensions
+        let is_direct = self.name == EpType::Direct.fabric_name();
+        if is_direct { self.tables.direct_fabric_extensions } else { self.tables.fabric_extensions }
     }
 }

@@ -48,6 +48,7 @@ pub const TABLES: Tables = Tables {
     }),
     mr: table!(fi_ops_mr { reg: mr::reg, regv: mr::regv, regattr: mr::regattr }),
     fabric_extensions: &[upstream::FEATURE_OPS, tables::FI_EFA_FABRIC_OPS],
+    direct_fabric_extensions: &[upstream::DIRECT_FEATURE_OPS, tables::FI_EFA_FABRIC_OPS],
     domain_extensions: &[upstream::DOMAIN_OPS, upstream::GDA_OPS],
     av_extensions: &[tables::FI_EFA_AV_OPS],
     ep_extensions: &[tables::FI_EFA_EP_OPS],

@@ -16,6 +16,8 @@ use crate::object::{Extension, Fid};
 
 pub const FEATURE_OPS: Extension =
     Extension::new("efa feature ops", &fi_efa_feature_ops { query: table!(@slot query) });
+pub const DIRECT_FEATURE_OPS: Extension =
+    Extension::new("efa feature ops", &fi_efa_feature_ops { query: table!(@slot query_direct) });
 
 pub const DOMAIN_OPS: Extension =
     Extension::new("efa domain ops", &fi_efa_ops_domain { query_mr: table!(@slot query_mr) });
@@ -32,9 +34,18 @@ pub const GDA_OPS: Extension = Extension::new(
     },
 );
 
+/// The fabric `efa` takes mixed ranges too, but like the C provider it does not say so. NCCL's
+/// plug-in would then send eagerly, which under manual progress gives two messages one number.
 extern "C" fn query(feature: Text) -> bool {
-    catch_panic(|| Ok(feature.get().is_some_and(|feature| Fabric::query(&feature))))
-        .unwrap_or(false)
+    has_feature(feature, |feature| feature != "mixed_hmem_iov" && Fabric::query(feature))
+}
+
+extern "C" fn query_direct(feature: Text) -> bool {
+    has_feature(feature, Fabric::query)
+}
+
+fn has_feature(feature: Text, query: fn(&str) -> bool) -> bool {
+    catch_panic(|| Ok(feature.get().is_some_and(|feature| query(&feature)))).unwrap_or(false)
 }
 
 extern "C" fn query_mr(mr: Fid<Mr>, attr: Out<fi_efa_mr_attr>) -> isize {

@@ -6,13 +6,14 @@ static char g_memory[4096];
 
 #define OPEN(object, name, ops) fi_open_ops(&(object)->fid, name, 0, (void **)&(ops), NULL)
 
-static void features(struct rig rig)
+static void features(struct rig rig, bool is_direct)
 {
 	struct fi_efa_feature_ops *ops;
 
 	OK(OPEN(rig.fabric, FI_EFA_FEATURE_OPS, ops));
 	TRUE(ops->query("efa-rs") && !ops->query("no such feature") && !ops->query(NULL));
-	TRUE(ops->query("mixed_hmem_iov"));
+	/* It turns on the eager messages of NCCL's plug-in, which go wrong under manual progress. */
+	EQ(ops->query("mixed_hmem_iov"), is_direct);
 	EQ(OPEN(rig.fabric, FI_EFA_GDA_OPS, ops), -FI_EINVAL);
 	CRASHES_STOCK(EQ(OPEN(rig.fabric, NULL, ops), -FI_EINVAL));
 	EQ(OPEN(rig.domain, FI_EFA_FEATURE_OPS, ops), -FI_EINVAL);
@@ -53,7 +54,7 @@ int main(void)
 	for (int is_direct = 0; is_direct < 2; is_direct++) {
 		struct rig rig = rig_of(is_direct ? "efa-direct" : "efa", FI_EP_RDM, FI_THREAD_SAFE);
 
-		PART(features(rig));
+		PART(features(rig, is_direct));
 		PART(query_mr(rig, sizeof(g_memory)));
 		PART(empty_region(rig));
 		PART(gda_is_for_adapters(rig, is_direct));
