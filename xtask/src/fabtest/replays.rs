@@ -14,6 +14,7 @@ const EITHER: &[&str] = &["dmabuf", "peer-memory"];
 /// A program of efa-ffi's tests/clients, a profile that its client runs on, and the stand-in's
 /// features for each run.
 const RUNS: &[(&str, &str, &[&str])] = &[
+    ("nccl_rdma", "p5", EITHER),
     ("nccl_gin", "p5en", EITHER),
     ("nccl_gdaki", "p5en", &["dmabuf"]),
     ("nvshmem", "p5", &["dmabuf peer-memory", "peer-memory"]),
