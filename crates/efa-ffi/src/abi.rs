@@ -53,6 +53,7 @@ constants! {
         FI_REMOTE_CQ_DATA = 1 << 17, FI_MORE = 1 << 18, FI_PEEK = 1 << 19,
         FI_COMPLETION = 1 << 24, FI_INJECT = 1 << 25, FI_INJECT_COMPLETE = 1 << 26,
         FI_TRANSMIT_COMPLETE = 1 << 27, FI_DELIVERY_COMPLETE = 1 << 28, FI_AFFINITY = 1 << 29,
+        FI_MATCH_COMPLETE = 1 << 31,
         FI_LOCAL_COMM = 1 << 51, FI_REMOTE_COMM = 1 << 52, FI_PROV_ATTR_ONLY = 1 << 54,
         FI_HMEM = 1 << 47, FI_SOURCE = 1 << 57, FI_DIRECTED_RECV = 1 << 59,
     }

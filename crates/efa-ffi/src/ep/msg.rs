@@ -48,7 +48,7 @@ calls! {
 
     fn sendmsg(ep, msg: Option<&fi_msg>, flags: u64) {
         let &fi_msg { msg_iov, desc, iov_count, addr, context, data } = non_null(msg, "msg")?;
-        let (msg, flags) = ep.tx.for_tx_msg(Msg::to(FiAddr(addr)), data, flags)?;
+        let (msg, flags) = ep.tx.for_send_msg::<R>(Msg::to(FiAddr(addr)), data, flags)?;
         ep.send(Vector(msg_iov, desc, iov_count).iovs(1)?.as_ref(), msg, context, flags)
     }
 

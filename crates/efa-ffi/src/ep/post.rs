@@ -71,6 +71,9 @@ macro_rules! raw_ops {
     ($(fn $name:ident($($argument:ident: $type:ty),*);)*) => {
         /// The operations that both raw endpoints have. The entry points are generic over it.
         pub trait RawOps: Pollable {
+            /// Whether a delivery-complete send waits until a receive has taken its message.
+            const HAS_RECEIPTS: bool;
+
             /// Returns the slot, if it is for an endpoint of this type.
             fn slot(any: &RawSlot) -> Option<&OptionalLock<Option<Self>>>;
             $(fn $name(&mut self, $($argument: $type),*) -> Posted;)*
@@ -81,6 +84,8 @@ macro_rules! raw_ops {
     };
     ($raw:ident, $variant:ident, $($name:ident($($argument:ident: $type:ty),*))*) => {
         impl RawOps for $raw {
+            const HAS_RECEIPTS: bool = matches!(RdmOrDirect::<(), ()>::$variant(()), RdmOrDirect::Rdm(()));
+
             #[inline]
             fn slot(any: &RawSlot) -> Option<&OptionalLock<Option<Self>>> {
                 if let RdmOrDirect::$variant(slot) = any { Some(slot) } else { None }
@@ -238,6 +243,16 @@ impl OpFlags {
         let mask = FI_COMPLETION | FI_INJECT | FI_DELIVERY_COMPLETE | FI_MORE | FI_EFA_WR_HIGH_PPS;
         let msg = if flags & FI_REMOTE_CQ_DATA == 0 { msg } else { msg.data(data) };
         Ok((msg, masked(self.with_forced(flags), mask)))
+    }
+
+    /// [`Self::for_tx_msg`] for a send on an `R`. MPICH limits its unexpected messages with
+    /// `FI_MATCH_COMPLETE`, which a receipt proves.
+    #[inline]
+    pub fn for_send_msg<R: RawOps>(&self, msg: Msg, data: u64, flags: u64) -> Result<(Msg, Flags)> {
+        let awaits_match = R::HAS_RECEIPTS && flags & FI_MATCH_COMPLETE != 0;
+        let flags =
+            if awaits_match { flags & !FI_MATCH_COMPLETE | FI_DELIVERY_COMPLETE } else { flags };
+        self.for_tx_msg(msg, data, flags)
     }
 
     /// [`Self::for_tx_msg`] for RMA and atomics. As in the C provider, a call that names no

@@ -74,7 +74,7 @@ calls! {
     fn sendmsg(ep, msg: Option<&fi_msg_tagged>, flags: u64) {
         let &fi_msg_tagged { msg_iov, desc, iov_count, addr, tag, context, data, .. } =
             non_null(msg, "msg")?;
-        let (msg, flags) = ep.tx.for_tx_msg(Msg::to(FiAddr(addr)).tag(tag), data, flags)?;
+        let (msg, flags) = ep.tx.for_send_msg::<R>(Msg::to(FiAddr(addr)).tag(tag), data, flags)?;
         ep.send(Vector(msg_iov, desc, iov_count).iovs(1)?.as_ref(), msg, context, flags)
     }
 

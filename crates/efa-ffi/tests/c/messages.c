@@ -151,6 +151,30 @@ static void directed_receive_waits_for_its_peer(void)
 	TRUE(is_empty(b.rx));
 }
 
+/* MPICH's pipeline sends each chunk in this way. */
+static void match_complete(void)
+{
+	struct fi_msg_tagged out = { g_outv, NULL, 4, b.addr, TAG, 0, CONTEXT(1), 0 };
+	struct fi_msg plain = { g_outv, NULL, 4, b.addr, CONTEXT(1), 0 };
+
+	SEND(fi_sendmsg(a.ep, &plain, FI_MATCH_COMPLETE));
+	SEND(fi_tsendmsg(a.ep, &out, FI_MATCH_COMPLETE));
+	/* Messages arrive in order, so both wait at the receiver once this one is there. */
+	OK(fi_trecv(b.ep, NULL, 0, NULL, ANY, ~TAG, 0, CONTEXT(3)));
+	SEND(fi_tinject(a.ep, NULL, 0, b.addr, ~TAG));
+	TRUE(next(b.rx, a.tx).op_context == CONTEXT(3));
+	bool is_early = !is_empty(a.tx);
+
+	TRUE(!is_early);
+	/* The control goes on after a failure, and would wait for the completion that was just read. */
+	if (is_early)
+		return;
+	OK(RECV);
+	received(FI_MSG), sent(FI_MSG);
+	OK(TRECV);
+	received(FI_TAGGED), sent(FI_TAGGED);
+}
+
 static void default_flags(void)
 {
 	struct fi_msg_tagged msg = { .addr = ANY, .tag = TAG, .context = CONTEXT(3) };
@@ -226,6 +250,7 @@ int main(void)
 		PART(more_is_a_hint());
 		PART(peek_claim_discard());
 		PART(directed_receive_waits_for_its_peer());
+		PART(match_complete());
 		PART(bad_arguments(rig));
 		PART(default_flags());
 		node_close(a), node_close(b);

@@ -6,7 +6,7 @@
 #include "accelerator.h"
 
 enum { SUCCESS, INVALID_VALUE, NO_DEVICE = 100, INVALID_CONTEXT = 201, ILLEGAL_ADDRESS = 700, NOT_SUPPORTED = 801 };
-enum { MEMORY_TYPE = 2, SYNC_MEMOPS = 6, DEVICE_ORDINAL = 9, TYPE_HOST = 1, TYPE_DEVICE = 2, RELAXED = 2 };
+enum { CONTEXT = 1, MEMORY_TYPE = 2, SYNC_MEMOPS = 6, IS_MANAGED = 8, DEVICE_ORDINAL = 9, TYPE_HOST = 1, TYPE_DEVICE = 2, RELAXED = 2 };
 enum { CTX_MAP_HOST = 8, CTX_SYNC_MEMOPS = 0x80 };
 
 struct context {
@@ -153,6 +153,10 @@ int cuPointerGetAttributes(unsigned count, unsigned *names, void **values, uint6
 			*(unsigned *)values[count] = it ? TYPE_DEVICE : is_pinned((char *)at, 1) ? TYPE_HOST : 0;
 		else if (names[count] == DEVICE_ORDINAL)
 			*(int *)values[count] = it ? it->gpu : -2;
+		else if (names[count] == CONTEXT)
+			*(struct context **)values[count] = it ? g_primary + it->gpu : NULL;
+		else if (names[count] == IS_MANAGED)
+			*(unsigned *)values[count] = 0;
 		else
 			return INVALID_VALUE;
 	}

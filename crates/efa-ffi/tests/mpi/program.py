@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import sys
 from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -230,7 +231,9 @@ def main() -> None:
     expect("the number of ranks", SIZE, 4)
     two_sided = [ring, wildcards, probes, cancel, collectives]
     atomic = [accumulate, fetch_and_op, compare_and_swap]
-    for part in [*two_sided, put_and_get, *atomic, exclusive_lock]:
+    parts = [*two_sided, put_and_get, *atomic, exclusive_lock]
+    by_name = {part.__name__: part for part in parts}
+    for part in [by_name[name] for name in sys.argv[1:]] or parts:
         part()
         WORLD.Barrier()
         if RANK == 0:

@@ -20,7 +20,9 @@ class Mooncake:
         self.engine, self.address = engine.TransferEngine(), region.address
         status = self.engine.initialize("127.0.0.1", "P2PHANDSHAKE", "efa", "")
         check("initialize", status)
-        check("register_memory", self.engine.register_memory(self.address, pages.REGION))
+        check(
+            "register_memory", self.engine.register_memory(self.address, pages.REGION)
+        )
 
     def name(self) -> bytes:
         return f"127.0.0.1:{self.engine.get_rpc_port()}".encode()

@@ -11,11 +11,13 @@ from nixl_cu12 import nixl_agent, nixl_agent_config  # type: ignore[import-not-f
 
 class Nixl:
     def __init__(self, options: argparse.Namespace, region: pages.Region) -> None:
-        config = nixl_agent_config(enable_prog_thread=not options.no_thread, backends=[])
+        config = nixl_agent_config(
+            enable_prog_thread=not options.no_thread, backends=[]
+        )
         self.agent = nixl_agent(f"rank {pages.RANK}", config)
         # In Gb/s. By default, host memory gets only some rails of its NUMA node.
         self.agent.create_backend("LIBFABRIC", {"max_bw_per_dram_seg": "3200"})
-        self.kind, self.address = "DRAM", region.address
+        self.kind, self.address = "VRAM" if options.gpu else "DRAM", region.address
         segment = (region.address, pages.REGION, 0, "")
         self.registration = self.agent.register_memory([segment], self.kind)
 
@@ -51,7 +53,9 @@ class Nixl:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--no-thread", action="store_true", help="no progress thread")
-    options, region = parser.parse_args(), pages.HostRegion()
+    parser.add_argument("--gpu", action="store_true", help="use GPU memory")
+    options = parser.parse_args()
+    region: pages.Region = pages.GpuRegion() if options.gpu else pages.HostRegion()
     pages.run(lambda: (Nixl(options, region), region))
 
 

@@ -10,13 +10,21 @@ import random
 import time
 from collections.abc import Callable, Sequence
 from multiprocessing import connection
+from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
 RANK = int(os.environ["JOB_RANK"])
 DEADLINE_S = 240
 REGION = 24 << 20
 # The length of a page, and how many one transfer has. Clients stripe long ones over all rails.
-TRANSFERS = [(1, 16), (4096, 512), (8929, 64), (65536, 128), (1 << 20, 8), (16 << 20, 1)]
+TRANSFERS = [
+    (1, 16),
+    (4096, 512),
+    (8929, 64),
+    (65536, 128),
+    (1 << 20, 8),
+    (16 << 20, 1),
+]
 NOTIFICATIONS = 100
 # An abstract socket, which belongs to the network namespace of this run.
 RENDEZVOUS = "\0efa-rs-pages"
@@ -50,6 +58,27 @@ class HostRegion:
 
     def load(self) -> bytes:
         return self.memory[:]
+
+
+class GpuRegion:
+    """Memory of gpu.c's driver, which the CPU can touch only through a second mapping."""
+
+    def __init__(self) -> None:
+        functions = sorted(Path("/sys/bus/pci/devices").iterdir())
+        gpus = [it for it in functions if (it / "vendor").read_text() == "0x10de\n"]
+        os.environ["EFA_TEST_GPU_PCI"] = gpus[0].name
+        self.driver, self.view = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+        alloc = self.driver.standin_alloc
+        alloc.restype = ctypes.c_void_p
+        self.address: int = alloc(ctypes.c_size_t(REGION), ctypes.byref(self.view))
+
+    def store(self, content: bytes) -> None:
+        ctypes.memmove(self.view, content, REGION)
+
+    def load(self) -> bytes:
+        if copies := self.driver.standin_copies():
+            raise AssertionError(f"the provider made {copies} copies through CUDA")
+        return ctypes.string_at(self.view, REGION)
 
 
 class Client(Protocol):

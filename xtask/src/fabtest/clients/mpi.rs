@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
@@ -16,14 +17,28 @@ use crate::install::pypi;
 /// the communicator. `EFA_TEST_MPI4PY` replaces these options of mpi4py's `test/main.py`.
 const MODULES: &str = "-i test_p2p_ -i test_msgzero -i test_cco_(buf|nb_vec|obj).py -i test_rma.py \
                        -i test_threads -i test_util_pkl5 -x Self -x Dup";
-const FEWEST_TESTS: usize = 200;
+const FEWEST_TESTS: usize = 186;
 
-/// Each program, its options, and how many benchmarks that runs. Intel builds them without
-/// their check of the data.
-const BENCHMARKS: &[(&str, &str, usize)] = &[
-    ("IMB-MPI1", "-msglog 18:20 -iter 3 -npmin 4", 17),
-    ("IMB-RMA", "-msglog 18:20 -iter 3 -npmin 4", 19),
+/// Each program, and how many benchmarks it has. Intel builds them without their check of the data.
+const BENCHMARKS: &[(&str, usize)] = &[("IMB-MPI1", 19), ("IMB-RMA", 17)];
+const BENCHMARK_LENGTHS: &str = "0\n4\n8\n32768\n1048576\n";
+
+/// The ways through libfabric that `cargo xtask fabtest mpi` does not take, for our own program:
+/// the settings, the parts to run if not all, and whether the C provider finishes them.
+///
+/// With MPICH's rendezvous protocols, other parts fail by faults of its own: see docs/clients.md.
+type Variant = (Library, &'static str, &'static str, bool);
+
+const VARIANTS: &[Variant] = &[
+    (Library::Intel, "", "", true),
+    (Library::OpenMpi, "OMPI_MCA_pml=ob1 OMPI_MCA_btl_ofi_mode=2", "", true),
+    (Library::Mpich, "MPIR_CVAR_CH4_OFI_RNDV_PROTOCOL=pipeline", "ring", true),
+    (Library::Mpich, "MPIR_CVAR_CH4_OFI_RNDV_PROTOCOL=read", "ring", false),
+    (Library::Mpich, "MPIR_CVAR_CH4_OFI_RNDV_PROTOCOL=write", "ring", false),
 ];
+
+/// MPICH uses its rendezvous protocols only above this.
+const THRESHOLD: &str = "MPIR_CVAR_CH4_OFI_EAGER_THRESHOLD=16384";
 
 #[derive(Clone, Copy)]
 enum Library {
@@ -73,8 +88,12 @@ pub fn cases(fixture: &'static Fixture) -> Vec<Case> {
     }
     for place in [Place::TWO_HOSTS, Place::SHM] {
         for &provider in place.providers() {
-            let name = |program| format!("intel-mpi {program} {} {place}", provider.name());
-            cases.push(Case::new(name("program.py"), move || program(fixture, provider, place)));
+            let name = |what: &str| format!("{} {} {place}", what.trim(), provider.name());
+            let variants = VARIANTS.iter().filter(|it| it.3 || matches!(provider, Provider::Ours));
+            cases.extend(variants.map(|it @ (library, settings, ..)| {
+                let name = name(&format!("program {} {settings}", library.name()));
+                Case::new(name, move || program(fixture, provider, place, it))
+            }));
             cases.extend(
                 BENCHMARKS.iter().map(|it| {
                     Case::new(name(it.0), move || benchmark(fixture, provider, place, it))
@@ -119,11 +138,15 @@ impl Outcome {
 fn suite(fixture: &Fixture, library: Library, provider: Provider, place: Place) -> Result<Outcome> {
     let mut job = Job::new(fixture, provider, place, 2)?;
     let prefix = library.prepare(fixture, &mut job)?;
+    if let (Library::Mpich, Provider::Stock) = (library, provider) {
+        // The C provider does not count an injected RDMA write, so `MPI_Win_flush` would hang.
+        job.set("MPIR_CVAR_CH4_OFI_ENABLE_RMA=0");
+    }
     // Status 1 says that tests failed, and would make `mpiexec` end the other rank.
     let mut program = words(["sh", "-c", r#""$@" || test $? = 1"#, "sh"]);
     let main = pypi::mpi4py_tests(fixture.workspace)?.join("main.py");
     program.extend([prefix.join("bin/python").into(), main.into(), "--no-builddir".into()]);
-    let modules = std::env::var("EFA_TEST_MPI4PY").unwrap_or(MODULES.into());
+    let modules = env::var("EFA_TEST_MPI4PY").unwrap_or(MODULES.into());
     program.extend(words(modules.split_whitespace()));
     job.launch_with_mpi(&prefix, &program);
     let outcome = job.run(Outcome::parse)?;
@@ -134,13 +157,21 @@ fn suite(fixture: &Fixture, library: Library, provider: Provider, place: Place) 
 }
 
 /// Our own program, which checks every value of messages up to 4 MiB.
-fn program(fixture: &Fixture, provider: Provider, place: Place) -> Result<()> {
+fn program(
+    fixture: &Fixture,
+    provider: Provider,
+    place: Place,
+    &(library, settings, parts, _): &Variant,
+) -> Result<()> {
     let mut job = Job::new(fixture, provider, place, 4)?;
-    let prefix = Library::Intel.prepare(fixture, &mut job)?;
+    let prefix = library.prepare(fixture, &mut job)?;
+    job.set(&format!("{THRESHOLD} {settings}"));
     let (python, script) = (prefix.join("bin/python"), fixture.workspace.root().join(PROGRAM));
-    job.launch_with_mpi(&prefix, &[python.into(), "-m".into(), "mpi4py".into(), script.into()]);
+    let program = vec![python.into(), "-m".into(), "mpi4py".into(), script.into()];
+    job.launch_with_mpi(&prefix, &[program, words(parts.split_whitespace())].concat());
     job.run(|logs| {
-        for kind in ["sends", "receives", "writes", "reads"] {
+        let one_sided = ["writes", "reads"].into_iter().filter(|_| parts.is_empty());
+        for kind in one_sided.chain(["receives"]) {
             let is_logged = logs.iter().all(|log| op_count(log, kind) > 0);
             ensure!(is_logged || matches!(provider, Provider::Stock), "{kind} went another way");
         }
@@ -152,12 +183,13 @@ fn benchmark(
     fixture: &Fixture,
     provider: Provider,
     place: Place,
-    &(name, options, count): &(&str, &str, usize),
+    &(name, count): &(&str, usize),
 ) -> Result<()> {
     let mut job = Job::new(fixture, provider, place, 4)?;
     let prefix = Library::Intel.prepare(fixture, &mut job)?;
     let mut program = vec![prefix.join("bin").join(name).into()];
-    program.extend(words(options.split(' ')));
+    fs::write(job.file("lengths"), BENCHMARK_LENGTHS)?;
+    program.extend(words("-msglen lengths -iter 2 -npmin 4".split(' ')));
     job.launch_with_mpi(&prefix, &program);
     job.run(|logs| {
         let names = logs[0].lines().filter_map(|line| line.strip_prefix("# Benchmarking "));

@@ -9,7 +9,7 @@ use efa_emu::capture::{Op, Reader};
 
 use super::job::{Job, Place};
 use crate::fabtest::emulated::Provider;
-use crate::fabtest::{Case, Fixture};
+use crate::fabtest::{Case, Fixture, standins};
 use crate::install::pypi::NIXL_AND_MOONCAKE;
 use crate::process::build_once;
 use crate::{cc, install};
@@ -29,20 +29,38 @@ const RUNS: &[(&str, &[Place])] = &[
     ("mooncake", &[P5, P4D, Place::TWO_HOSTS, Place::ONE_HOST]),
 ];
 
+/// Where NIXL runs on GPU memory, and what the stand-in for CUDA offers. NIXL needs a GPU in the PCI
+/// tree, and conda-forge's C provider is built without CUDA.
+const GPU_RUNS: &[(Place, &str)] = &[
+    (Place::Emulated("--profile p5 --adapters 4", 2), "dmabuf"),
+    (Place::Emulated("--profile p5 --adapters 4", 2), "peer-memory"),
+    (Place::Emulated("--profile p5 --adapters 4", 1), "dmabuf"),
+];
+
 pub fn cases(fixture: &'static Fixture) -> Vec<Case> {
     let mut cases = Vec::new();
     for &(client, places) in RUNS {
         for &place in places {
             cases.extend(place.providers().iter().map(|&provider| {
                 let name = format!("{client} {} {place}", provider.name());
-                Case::new(name, move || run(fixture, client, provider, place))
+                Case::new(name, move || run(fixture, client, provider, place, None))
             }));
         }
     }
+    cases.extend(GPU_RUNS.iter().map(|&(place, standin)| {
+        let name = format!("nixl --gpu ours {place} {standin}");
+        Case::new(name, move || run(fixture, "nixl --gpu", Provider::Ours, place, Some(standin)))
+    }));
     cases
 }
 
-fn run(fixture: &Fixture, client: &str, provider: Provider, place: Place) -> Result<()> {
+fn run(
+    fixture: &Fixture,
+    client: &str,
+    provider: Provider,
+    place: Place,
+    standin: Option<&str>,
+) -> Result<()> {
     let prefix = NIXL_AND_MOONCAKE.prefix(fixture.workspace)?;
     let (name, options) = client.split_once(' ').unwrap_or((client, ""));
     let script = fixture.workspace.root().join(PROGRAMS).join(format!("{name}_pages.py"));
@@ -51,8 +69,10 @@ fn run(fixture: &Fixture, client: &str, provider: Provider, place: Place) -> Res
 
     let mut job = Job::new(fixture, provider, place, 2)?;
     let runtime = prefix.join("lib/python3.11/site-packages/nvidia/cuda_runtime/lib");
-    let libraries = [driver_without_gpu(fixture)?, prefix.join("lib"), runtime];
+    let driver = driver(fixture, if standin.is_some() { "gpu" } else { "no_gpu" })?;
+    let libraries = [driver, prefix.join("lib"), runtime];
     job.launcher.env("LD_LIBRARY_PATH", env::join_paths(libraries)?);
+    standins::isolate(&mut job.launcher).env("EFA_TEST_STANDIN", standin.unwrap_or_default());
     if place == P5 {
         // With the default, the 64 endpoints alone would pin over 4 GiB.
         job.set("FI_EFA_RX_SIZE=1024");
@@ -65,12 +85,13 @@ fn run(fixture: &Fixture, client: &str, provider: Provider, place: Place) -> Res
     if place == P5 { check_rails(&job.file("capture")) } else { Ok(()) }
 }
 
-/// The directory of a `libcuda.so.1` that only lets NIXL's wheel load.
-fn driver_without_gpu(Fixture { workspace, .. }: &Fixture) -> Result<PathBuf> {
+/// Builds `name.c` as `libcuda.so.1`, without which NIXL's wheel does not load. Returns its directory.
+fn driver(Fixture { workspace, .. }: &Fixture, name: &str) -> Result<PathBuf> {
     install::debian()?;
-    let (source, directory) = (workspace.root().join(PROGRAMS), workspace.scratch("no-gpu")?);
-    let mut cc = cc::compile_alone(&source.join("no_gpu.c"), &directory.join("libcuda.so.1"));
-    build_once(cc.args(["-shared", "-fPIC"]))?;
+    let source = workspace.root().join(PROGRAMS).join(name).with_extension("c");
+    let directory = workspace.scratch(&format!("pages/{name}"))?;
+    let mut cc = cc::compile_alone(&source, &directory.join("libcuda.so.1"));
+    build_once(cc.args(["-shared", "-fPIC", "-lpthread", "-ldl", "-Wl,-z,nodelete"]))?;
     Ok(directory)
 }
 
