@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 from collections.abc import Sequence
 
 import pages
@@ -52,8 +53,10 @@ class Mooncake:
 
 
 def main() -> None:
-    region = pages.HostRegion()
-    pages.run(lambda: (Mooncake(region), region))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--late-writes", action="store_true", help="without RDMA write")
+    options, region = parser.parse_args(), pages.HostRegion()
+    pages.run(lambda: (Mooncake(region), region), options.late_writes)
 
 
 main()

@@ -125,8 +125,8 @@ def expect(what: str, got: bytes, want: bytes | bytearray) -> None:
 
 
 class Side:
-    def __init__(self, client: Client, region: Region) -> None:
-        self.client, self.region = client, region
+    def __init__(self, client: Client, region: Region, late_writes: bool) -> None:
+        self.client, self.region, self.late_writes = client, region, late_writes
         self.contents = [random.Random(seed).randbytes(REGION) for seed in (0, 1)]
         self.notes: list[str] = []
         self.link = meet()
@@ -159,6 +159,7 @@ class Side:
             self.client.transfer(operation, pages, note)
         else:
             wait(self.poll)
+            wait(lambda: not self.late_writes or self.region.load() == want)
         # At once: a completion or a notification promises that the bytes are there.
         expect(note, self.region.load(), want)
         self.expect_notes([] if is_initiator else [note])
@@ -178,9 +179,12 @@ class Side:
         self.barrier()
 
 
-def run(construct: Callable[[], tuple[Client, Region]]) -> None:
+def run(
+    construct: Callable[[], tuple[Client, Region]], late_writes: bool = False
+) -> None:
+    """With `late_writes`, a write's bytes may arrive after its notification."""
     faulthandler.dump_traceback_later(DEADLINE_S, exit=True)
-    side = Side(*construct())
+    side = Side(*construct(), late_writes)
     for turn, (length, count) in enumerate(TRANSFERS):
         side.transfer(turn % 2, "WRITE", scatter(length, count))
         side.transfer(1 - turn % 2, "READ", scatter(length, count))

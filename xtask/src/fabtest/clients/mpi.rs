@@ -19,8 +19,9 @@ const MODULES: &str = "-i test_p2p_ -i test_msgzero -i test_cco_(buf|nb_vec|obj)
                        -i test_threads -i test_util_pkl5 -x Self -x Dup";
 const FEWEST_TESTS: usize = 186;
 
-/// Each program, and how many benchmarks it has. Intel builds them without their check of the data.
-const BENCHMARKS: &[(&str, usize)] = &[("IMB-MPI1", 19), ("IMB-RMA", 17)];
+/// Each program, its ranks, and how many benchmarks it has. `IMB-RMA` leaves two out on more ranks.
+/// Intel builds them without their check of the data.
+const BENCHMARKS: &[(&str, usize, usize)] = &[("IMB-MPI1", 4, 19), ("IMB-RMA", 2, 17)];
 const BENCHMARK_LENGTHS: &str = "0\n4\n8\n32768\n1048576\n";
 
 /// The ways through libfabric that `cargo xtask fabtest mpi` does not take, for our own program:
@@ -183,9 +184,9 @@ fn benchmark(
     fixture: &Fixture,
     provider: Provider,
     place: Place,
-    &(name, count): &(&str, usize),
+    &(name, ranks, count): &(&str, usize, usize),
 ) -> Result<()> {
-    let mut job = Job::new(fixture, provider, place, 4)?;
+    let mut job = Job::new(fixture, provider, place, ranks)?;
     let prefix = Library::Intel.prepare(fixture, &mut job)?;
     let mut program = vec![prefix.join("bin").join(name).into()];
     fs::write(job.file("lengths"), BENCHMARK_LENGTHS)?;

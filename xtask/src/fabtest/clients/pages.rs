@@ -26,7 +26,8 @@ const P4D: Place = Place::Emulated("--profile p4d", 2);
 const RUNS: &[(&str, &[Place])] = &[
     ("nixl", &[P5, P4D, Place::TWO_HOSTS, Place::ONE_HOST, Place::SHM, Place::UDP]),
     ("nixl --no-thread", &[Place::TWO_HOSTS, Place::ONE_HOST, Place::SHM]),
-    ("mooncake", &[P5, P4D, Place::TWO_HOSTS, Place::ONE_HOST]),
+    ("mooncake", &[P5, Place::TWO_HOSTS, Place::ONE_HOST]),
+    ("mooncake --late-writes", &[P4D]),
 ];
 
 /// Where NIXL runs on GPU memory, and what the stand-in for CUDA offers. NIXL needs a GPU in the PCI
