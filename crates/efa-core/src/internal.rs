@@ -14,6 +14,7 @@ pub use efa_os::wait::Notifier;
 
 use crate::Domain;
 pub use crate::completions::{Completions, Expectation};
+pub use crate::mem::hmem::HmemPolicy;
 pub use crate::mem::mr_guard::MrGuard;
 pub use crate::mem::pinned::Pinned;
 pub use crate::mem::stager::Stager;

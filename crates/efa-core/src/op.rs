@@ -329,6 +329,9 @@ pub trait Iovs {
     /// Returns the total length.
     fn total(&self) -> usize;
 
+    /// A cheap test: `false` means that every range is host memory.
+    fn may_be_on_gpu(&self) -> bool;
+
     /// Returns the non-empty contiguous parts of the `len` bytes at `offset` that are in bounds.
     fn parts(&self, offset: usize, len: usize) -> impl Iterator<Item = Iov>;
 
@@ -349,6 +352,11 @@ impl Iovs for [Iov] {
     #[inline]
     fn total(&self) -> usize {
         self.iter().fold(0, |total, iov| total.saturating_add(iov.len))
+    }
+
+    #[inline]
+    fn may_be_on_gpu(&self) -> bool {
+        self.iter().any(|iov| iov.desc.may_be_on_gpu())
     }
 
     #[inline]

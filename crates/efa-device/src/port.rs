@@ -106,6 +106,15 @@ impl Port {
         Some((net.route_alloc(to).ok()?, *net.caps()))
     }
 
+    /// Allocates a network route to this port itself, for RDMA reads within its own memory.
+    ///
+    /// # Errors
+    /// Those of [`Qp::route_alloc`], and [`Error::Unsupported`] if there is no network device.
+    pub fn loopback_route(&mut self) -> Result<Route, Error> {
+        let no_net = || Error::Unsupported("shared memory has no RDMA".into());
+        self.net.as_mut().ok_or_else(no_net)?.route_alloc(&self.addr)
+    }
+
     /// Lets peers on this host read and write the regions in `keys` by themselves.
     pub fn publish_keys(&mut self, keys: &KeyTable) {
         self.shm.iter_mut().for_each(|shm| shm.publish_keys(keys));

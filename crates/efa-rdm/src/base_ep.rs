@@ -1,9 +1,10 @@
 //! The state that every subprotocol uses: the endpoint's options, its peers and its completions.
 
-use efa_core::internal::Completions;
+use efa_core::internal::{Completions, HmemPolicy};
 use efa_core::{Addr, Av, Domain, Error, Fault, FiAddr, Settings};
 use efa_device::internal::Port;
 
+use crate::hmem::local_read::LocalReads;
 use crate::peer::{Path, PeerId, PeerTable};
 use crate::proto::handshake;
 use crate::proto::rail::Rail;
@@ -26,6 +27,8 @@ pub(crate) struct BaseEp {
     pub(crate) reports_rnr: bool,
     /// Each aligned 128 bytes of a write must be in one RDMA request.
     pub(crate) writes_in_order: bool,
+    pub(crate) hmem: HmemPolicy,
+    pub(crate) local_reads: LocalReads,
     pub(crate) peers: PeerTable,
     pub(crate) monitor: Monitor,
     pub(crate) completions: Completions,
@@ -54,6 +57,8 @@ impl BaseEp {
             settings,
             reports_rnr: attr.reports_rnr,
             writes_in_order: attr.writes_in_order_aligned_128,
+            hmem: HmemPolicy { cuda_api_permitted: attr.cuda_api_permitted, p2p: attr.hmem_p2p },
+            local_reads: LocalReads::default(),
             peers: PeerTable::construct(av, addr, assumed.unwrap_or_default()),
             monitor: Monitor::default(),
             completions: Completions::default(),

@@ -13,8 +13,8 @@ mod rx;
 
 use std::hint::cold_path;
 
-use efa_core::internal::Completions;
-use efa_core::{Error, Flags, Iov, Msg, RmaIov};
+use efa_core::internal::{Completions, Iovs};
+use efa_core::{Error, Flags, HmemP2p, Iov, Msg, RmaIov};
 use efa_device::Qp;
 use efa_device::internal::{Port, QpVisitor};
 
@@ -270,7 +270,7 @@ fn try_rdma<const INLINE: bool>(
         RmaMethod::Rdma(immediate) => {
             RdmaOp::Write(iov.sge()?, immediate, msg.flags.contains(Flags::HIGH_PPS))
         }
-        RmaMethod::RdmaFromCopy(immediate) if !INLINE && fits_inject => {
+        RmaMethod::RdmaFromCopy(immediate) if !INLINE && fits_inject && !local.may_be_on_gpu() => {
             RdmaOp::WriteCopy(local, immediate)
         }
 
@@ -345,7 +345,10 @@ fn try_atomic(
         && (operand.size(), target.len) == (size, size as u64)
         && is_element(compares, atomic.op.has_compare())
         && results.map_or(!atomic.op.must_fetch(), |results| is_element(results, true));
-    let id = ep.peers.cached(msg.to).filter(|_| is_one_element && tx.has_room())?;
+    let is_on_host = !operand.desc().may_be_on_gpu()
+        && !compares.may_be_on_gpu()
+        && !results.is_some_and(Iovs::may_be_on_gpu);
+    let id = ep.peers.cached(msg.to).filter(|_| is_one_element && is_on_host && tx.has_room())?;
     let (peer, txe_id) = (&mut ep.peers[id], tx.txes.next_id());
     let (msg_id, awaits_response) =
         (peer.next_send_id, fetches || msg.flags.contains(Flags::DELIVERY_COMPLETE));
@@ -377,11 +380,14 @@ fn payload<'a, const INLINE: bool>(
     flags: Flags,
 ) -> Option<Segment<'a>> {
     let (len, is_inject) = (iovs[0].size(), flags.contains(Flags::INJECT));
+    let (desc, has_p2p) = (iovs[0].desc(), ep.hmem.p2p != HmemP2p::Disabled);
     let is_taken = match INLINE {
-        true => len <= ep.copy_size && !iovs[0].desc().may_be_on_gpu(),
+        true => len <= ep.copy_size && !desc.may_be_on_gpu(),
+        false if desc.may_be_on_gpu() => !is_inject && has_p2p && desc.lkey().is_some(),
         false => !is_inject || len <= ep.inject_size,
     };
-    let is_zero_copy = !INLINE && !is_inject && len > ep.settings.max_memcpy_size;
+    let is_long = len > ep.settings.max_memcpy_size;
+    let is_zero_copy = !INLINE && !is_inject && (is_long || (desc.may_be_on_gpu() && len > 0));
     is_taken.then_some(Segment { iovs, offset: 0, len, is_zero_copy })
 }
 

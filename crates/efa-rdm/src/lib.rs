@@ -11,6 +11,7 @@ mod engine;
 #[allow(unsafe_code)]
 mod ep;
 mod fast_path;
+mod hmem;
 pub mod internal;
 mod limits;
 mod matching;

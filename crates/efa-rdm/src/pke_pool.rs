@@ -63,11 +63,10 @@ impl PkePool {
         list.0 = Some((list.0.map_or(index, |(first, _)| first), index));
     }
 
-    /// Returns the offset and the bytes of the first entry of `list`.
+    /// Returns the bytes of the first entry of `list`.
     #[inline]
-    pub(crate) fn front(&self, list: &PkeList) -> Option<(usize, Reader<'_>)> {
-        let pke = &self.entries[list.0?.0 as usize];
-        Some((pke.offset, pke.bytes[..].into()))
+    pub(crate) fn front(&self, list: &PkeList) -> Option<&[u8]> {
+        Some(&self.entries[list.0?.0 as usize].bytes)
     }
 
     /// Takes the first entry out of `list` and out of the pool, for a caller that needs the pool

@@ -37,12 +37,14 @@ pub(crate) mod rail;
 pub(crate) mod responder;
 pub(crate) mod select;
 
+use efa_core::internal::Iovs;
 use efa_core::{Error, Fault};
 use efa_device::internal::Port;
 use efa_device::{PostError, Reader};
 
 use crate::base_ep::BaseEp;
 use crate::engine::Engine;
+use crate::hmem::Mover;
 use crate::peer::PeerId;
 use crate::pool::Id;
 use crate::proto::select::{Rma, RmaMethod};
@@ -128,16 +130,37 @@ pub(crate) fn post_next(
     let (is_first, is_rdma) = (txe.is_unposted(), txe.stage == Stage::Rdma);
     let (path, wrs) = (if is_rdma { path.for_rdma() } else { path }, &mut tx.wrs);
     let (settings, domain) = (&ep.settings, av.domain());
-    let out = &mut Segmenter { port, path, id, txe, wrs, settings, domain, is_handed_over: false };
+    let out = &mut Segmenter {
+        port,
+        path,
+        id,
+        txe,
+        wrs,
+        settings,
+        domain,
+        hmem: ep.hmem,
+        mover: Mover::Processor,
+        gather_limit: usize::MAX,
+        is_handed_over: false,
+    };
+    // The peer reads a long-read transfer by itself.
+    let fills_packets = !is_rdma && !out.txe.op.fetches() && out.txe.read_source.is_none();
+    if fills_packets
+        && out.txe.iovs.may_be_on_gpu()
+        && let Err(error) = out.select_mover(&out.txe.iovs.clone())
+    {
+        tx.stop(ep, id, error, is_first);
+        return Ok(false);
+    }
     let posted = match (out.txe.stage, &out.txe.op) {
         (Stage::Granted { until }, &Op::ReadResponse(source)) => {
             match emulated_read::post_response(out, &source, until) {
-                Some(posted) => posted,
-                None => {
+                Err(PostError::Failed(Fault::BAD_REMOTE_KEY)) => {
                     let error = responder::access_error(ep, peer_id, Fault::BAD_REMOTE_KEY);
                     tx.abort(ep, id, error);
                     return Ok(false);
                 }
+                posted => posted,
             }
         }
         (Stage::Granted { until }, _) => long_cts::post_data(out, until),
@@ -153,12 +176,7 @@ pub(crate) fn post_next(
         }
     };
     if let Err(PostError::Failed(Fault::COPY_FAILED)) = posted {
-        // Before its first packet the operation has no `msg_id`, and the peer has nothing to hear.
-        if is_first {
-            tx.fail(ep, id, &Error::Copy)
-        } else {
-            tx.abort(ep, id, Error::Copy)
-        }
+        tx.stop(ep, id, Error::Copy, is_first);
         return Ok(false);
     }
     posted?;

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use efa_core::internal::{Linger, Notifier, RawEndpoint};
 use efa_core::{
-    Addr, Atomic, Av, Cntr, CqEntry, CqSource, Error, EventQueue, Flags, HmemP2p, Iov, Match, Msg,
-    RmaIov, Settings, Side, WaitHandle,
+    Addr, Atomic, Av, Cntr, CqEntry, CqSource, Error, EventQueue, Flags, HmemP2p, Iov, Match, Mr,
+    Msg, RmaIov, Settings, Side, WaitHandle,
 };
 use efa_device::InOrder;
 use efa_device::internal::Port;
@@ -60,9 +60,11 @@ pub struct EpAttr {
     /// carry fails. Opening fails if the adapter lacks the ability.
     pub writes_in_order_aligned_128: bool,
     /// Whether operations may call CUDA (`FI_OPT_CUDA_API_PERMITTED`). If not, one that only such a
-    /// call could carry out fails. It is on by default.
+    /// call could carry out fails, and peers on this host are reached through the adapter. It is on
+    /// by default.
     pub cuda_api_permitted: bool,
-    /// Whether the adapter accesses accelerator memory itself.
+    /// Whether the adapter accesses accelerator memory itself. With [`HmemP2p::Disabled`] the endpoint
+    /// uses no RDMA, since a peer cannot tell where a region is.
     pub hmem_p2p: HmemP2p,
     /// Turns every fast path off, as the variable `EFA_TEST_NO_FAST_PATHS` does. Only for tests.
     #[cfg(feature = "sim")]
@@ -96,6 +98,11 @@ impl EpAttr {
     /// Returns the default attributes, but with [`may_sleep`](Self::may_sleep).
     pub fn sleeping() -> Self {
         Self { may_sleep: true, ..Self::default() }
+    }
+
+    pub(crate) fn uses_rdma(&self, settings: &Settings) -> bool {
+        self.use_device_rdma.unwrap_or(settings.use_device_rdma)
+            && self.hmem_p2p != HmemP2p::Disabled
     }
 
     pub(crate) fn is_unsolicited(&self, settings: &Settings) -> bool {
@@ -169,16 +176,18 @@ impl RawEp {
         qp_attr.rnr_retry = attr.rnr_retry.unwrap_or(qp_attr.rnr_retry);
         qp_attr.unsolicited_write_recv = attr.is_unsolicited(settings);
         qp_attr.low_latency = attr.low_latency;
-        let uses_rdma = attr.use_device_rdma.unwrap_or(settings.use_device_rdma);
+
         if attr.writes_in_order_aligned_128
-            && !(uses_rdma && device.is_in_order_aligned_128(InOrder::Write)?)
+            && !(attr.uses_rdma(settings) && device.is_in_order_aligned_128(InOrder::Write)?)
         {
             return Err(Error::invalid(
                 "writes in order need the RDMA of an adapter that stores aligned 128 bytes in order",
             ));
         }
-        let shm =
-            attr.shm.unwrap_or(settings.enable_shm_transfer) && !attr.writes_in_order_aligned_128;
+        // A packet in shared memory is filled by a copy, which for GPU memory is a call to CUDA.
+        let needs_adapter = attr.writes_in_order_aligned_128
+            || (!attr.cuda_api_permitted && Mr::may_reach_accelerators(device.attr()));
+        let shm = attr.shm.unwrap_or(settings.enable_shm_transfer) && !needs_adapter;
         let mut port = Port::open(device.clone(), &qp_attr, shm)?;
         port.publish_keys(efa_core::internal::key_table(av.domain()));
         if attr.homogeneous_peers {

@@ -2,13 +2,13 @@
 
 mod rxe;
 
-use efa_core::internal::{Iovs, MrGuard};
-use efa_core::{Access, Error, Iov, Match};
+use efa_core::{Error, Iov, Match};
 use efa_device::Reader;
 use rustc_hash::FxHashMap;
 
 pub(crate) use self::rxe::{Dest, Rxe};
 use crate::base_ep::BaseEp;
+use crate::hmem;
 use crate::limits::check_iov_count;
 use crate::matching::{Claim, Envelope, Pattern, Recv, RecvQueue};
 use crate::peer::{PeerId, PeerTable};
@@ -57,17 +57,11 @@ impl Rx {
             rxe.reassembly.len = rxe.reassembly.len.max(rxe.reassembly.received + 1);
             return Err(PacketError::Fatal("the peer sent bytes outside its message or its grant"));
         };
-        match &rxe.dest {
-            _ if rxe.copy_failed => {}
-            Dest::Recv(recv) => rxe.copy_failed = recv.iovs.copy_in(offset, payload).is_err(),
-            Dest::Mr(target) => match MrGuard::new(ep.domain(), target, Access::REMOTE_WRITE) {
-                Ok(guard) => rxe.copy_failed = guard.copy_in(offset, payload).is_err(),
-                Err(_) => rxe.dest = Dest::ClosedMr,
-            },
+        match rxe.dest {
             Dest::Unexpected if !payload.is_empty() => {
                 self.pkes.alloc(&mut rxe.buffered, offset, payload)
             }
-            Dest::Unexpected | Dest::ClosedMr => {}
+            _ => rxe.store(ep, id, offset, payload),
         }
         self.try_complete(ep, id);
         Ok(())
@@ -76,8 +70,9 @@ impl Rx {
     /// Gives an unexpected message the receive that has matched it.
     pub(crate) fn bind_recv(&mut self, ep: &mut BaseEp, id: Id<Rxe>, recv: Recv) {
         let Some(rxe) = self.rxes.get_mut(id) else { return };
-        rxe.copy_failed = !rxe.store_buffered(&recv.iovs, &mut self.pkes);
         rxe.dest = Dest::Recv(recv);
+        let buffered = std::mem::take(&mut rxe.buffered);
+        self.pkes.release(buffered, |offset, bytes| rxe.store(ep, id, offset, bytes));
         self.try_complete(ep, id);
     }
 
@@ -88,10 +83,16 @@ impl Rx {
         {
             return;
         }
-        match self.rxes.get(id).map(|rxe| &rxe.dest) {
-            Some(Dest::Recv(_)) => message::try_complete(self, ep, id),
-            Some(Dest::Mr(_) | Dest::ClosedMr) => emulated_write::try_complete(self, ep, id),
-            Some(Dest::Unexpected) | None => {}
+        // A CTS waits too, which bounds the payloads that are queued for local reads.
+        let Some(rxe) = self.rxes.get_mut(id).filter(|rxe| rxe.local_reads == 0) else { return };
+        if rxe.stager.is_some() && !rxe.awaits_peer() {
+            let result = hmem::finish(&mut rxe.stager);
+            rxe.record(result);
+        }
+        match rxe.dest {
+            Dest::Recv(_) => message::try_complete(self, ep, id),
+            Dest::Mr(_) | Dest::ClosedMr => emulated_write::try_complete(self, ep, id),
+            Dest::Unexpected => {}
         }
     }
 

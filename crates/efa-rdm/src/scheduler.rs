@@ -14,6 +14,7 @@ use efa_device::internal::Port;
 
 use crate::base_ep::BaseEp;
 use crate::engine::Engine;
+use crate::hmem::local_read;
 use crate::peer::{PeerId, State};
 use crate::proto;
 use crate::recovery::{msg_id_sync, resync, teardown};
@@ -99,6 +100,9 @@ pub(crate) fn serve_now(engine: &mut Engine, port: &mut Port, id: PeerId) {
 }
 
 fn serve(engine: &mut Engine, port: &mut Port, id: PeerId) -> Turn {
+    if engine.ep.local_reads.is_ready() && local_read::post(engine, port).is_err() {
+        return Turn::QueueFull;
+    }
     let peer = &mut engine.ep.peers[id];
     if peer.backoff.is_active() && peer.state.final_error().is_none() {
         let Scheduler { has_backed_off, rng, .. } = &mut engine.scheduler;

@@ -58,8 +58,9 @@ impl Tx {
     /// Completes an operation if it waits for neither the device nor its peer.
     #[inline]
     pub(crate) fn try_complete(&mut self, ep: &mut BaseEp, id: Id<Txe>) {
-        let is_done =
-            |txe: &&mut Txe| txe.posted_wrs == 0 && (!txe.needs_peer() || txe.error.is_some());
+        let is_done = |txe: &&mut Txe| {
+            txe.posted_wrs + txe.local_reads == 0 && (!txe.needs_peer() || txe.error.is_some())
+        };
         let Some(txe) = self.txes.get_mut(id).filter(is_done) else { return };
         let (peer, info, is_response) = (txe.peer, txe.info, txe.is_response());
         let (pending, error) = (PendingPeerError::of_aborted(txe), txe.error.take());
@@ -91,6 +92,12 @@ impl Tx {
             txe.is_aborted |= txe.error.is_none() || !ep.peers[txe.peer].state.is_open();
         }
         self.fail(ep, id, &error);
+    }
+
+    /// Fails an operation whose next packet cannot be filled. Before its first packet it has no
+    /// `msg_id`, and the peer has nothing to hear.
+    pub(crate) fn stop(&mut self, ep: &mut BaseEp, id: Id<Txe>, error: Error, is_first: bool) {
+        if is_first { self.fail(ep, id, &error) } else { self.abort(ep, id, error) }
     }
 
     /// Fails the txes of a peer that `select` picks and that need more from it. A txe that only
@@ -154,7 +161,7 @@ impl Tx {
                 Some(Initiator::Local)
             }
             Owner::Rxe(_) | Owner::LongRead(_) | Owner::Response => Some(Initiator::Remote),
-            Owner::Probe | Owner::Handshake | Owner::Resync => None,
+            Owner::Probe | Owner::Handshake | Owner::Resync | Owner::LocalRead(..) => None,
         }
     }
 }

@@ -1,10 +1,12 @@
 //! Posts a packet or an RDMA request to the device, and records it until its CQE arrives.
 
-use efa_core::internal::{Completions, Iovs};
+use efa_core::internal::{Completions, Iovs, Stager};
 use efa_core::{Error, Fault, Flags, Iov, Msg};
 use efa_device::internal::{Port, QpVisitor};
 use efa_device::{Caps, FillResult, Outgoing, PostError, Qp, Remote, Route, Sge, Writer};
 
+use crate::hmem::is_on_accelerator;
+use crate::hmem::local_read::Waiter;
 use crate::peer::{Path, PeerId};
 use crate::pke_pool::PkeList;
 use crate::pool::{Id, Pool};
@@ -82,6 +84,8 @@ pub(crate) enum Owner {
     Rxe(Id<Rxe>),
     /// An RDMA read of part of an incoming long-read transfer.
     LongRead(Id<Rxe>),
+    /// An RDMA read from this slot of host memory into accelerator memory.
+    LocalRead(u8, Waiter),
     /// A response that a peer's operation waits for. Closing waits for its delivery.
     Response,
     /// A PEER_ERROR about a local operation. Closing waits for its delivery.
@@ -113,12 +117,13 @@ pub(crate) enum Opcode {
 }
 
 /// The bytes that follow the header in a packet.
-pub(crate) trait PacketPayload: Copy {
+pub(crate) trait PacketPayload {
     fn size(&self) -> usize;
 
-    fn copy_out(self, to: &mut Writer<'_>) -> Result<(), Fault>;
+    /// Copies all but the last `tail` bytes, which [`zero_copy`](Self::zero_copy) has returned.
+    fn copy_out(self, tail: usize, to: &mut Writer<'_>) -> Result<(), Fault>;
 
-    /// Returns the payload as one range, if the device may read it in place.
+    /// Returns the end of the payload, or all of it, if the device may read that in place.
     #[inline(always)]
     fn zero_copy(&self) -> Option<Iov> {
         None
@@ -132,7 +137,7 @@ impl PacketPayload for &[u8] {
     }
 
     #[inline(always)]
-    fn copy_out(self, to: &mut Writer<'_>) -> Result<(), Fault> {
+    fn copy_out(self, _: usize, to: &mut Writer<'_>) -> Result<(), Fault> {
         to.put_all(self);
         Ok(())
     }
@@ -146,7 +151,7 @@ impl PacketPayload for [&[Iov]; 2] {
     }
 
     #[inline(always)]
-    fn copy_out(self, to: &mut Writer<'_>) -> Result<(), Fault> {
+    fn copy_out(self, _: usize, to: &mut Writer<'_>) -> Result<(), Fault> {
         self[0].copy_out(0, usize::MAX, to)?;
         if self[1].is_empty() { Ok(()) } else { self[1].copy_out(0, usize::MAX, to) }
     }
@@ -169,8 +174,8 @@ impl PacketPayload for Segment<'_> {
     }
 
     #[inline(always)]
-    fn copy_out(self, to: &mut Writer<'_>) -> Result<(), Fault> {
-        self.iovs.copy_out(self.offset, self.len, to)
+    fn copy_out(self, tail: usize, to: &mut Writer<'_>) -> Result<(), Fault> {
+        self.iovs.copy_out(self.offset, self.len - tail, to)
     }
 
     #[inline(always)]
@@ -178,8 +183,28 @@ impl PacketPayload for Segment<'_> {
         match self.iovs {
             _ if !self.is_zero_copy => None,
             [only] => only.part(self.offset, self.len),
-            many => many.parts(self.offset, self.len).next().filter(|iov| iov.size() == self.len),
+            many => {
+                let last = many.parts(self.offset, self.len).last();
+                last.filter(|iov| iov.size() == self.len || is_on_accelerator(iov))
+            }
         }
+    }
+}
+
+/// A part of a buffer that the accelerator's runtime copies.
+pub(crate) struct StagedSegment<'a> {
+    pub(crate) stager: &'a mut Stager,
+    pub(crate) offset: usize,
+    pub(crate) len: usize,
+}
+
+impl PacketPayload for StagedSegment<'_> {
+    fn size(&self) -> usize {
+        self.len
+    }
+
+    fn copy_out(self, _: usize, to: &mut Writer<'_>) -> Result<(), Fault> {
+        self.stager.copy_out(self.offset, self.len, to)
     }
 }
 
@@ -306,7 +331,8 @@ impl<Q: PostSend> PacketPoster<'_, Q> {
         let in_place = if self.gets_cqe { payload.zero_copy() } else { None };
         let tail =
             in_place.and_then(|iov| if self.ignores_keys { iov.keyless_sge() } else { iov.sge() });
-        let copied = if tail.is_some() { 0 } else { payload.size() };
+        let tail_len = tail.map_or(0, |tail| tail.size() as usize);
+        let copied = payload.size() - tail_len;
         let header_len = header.size(&sender);
         // Recorded before the post, so that its fields need not be kept across calls into the device.
         let wr = WorkRequest::construct(self.peer, owner, Opcode::Send { tail });
@@ -318,7 +344,11 @@ impl<Q: PostSend> PacketPoster<'_, Q> {
             #[inline(always)]
             move |mut packet| {
                 header.emit(&sender, &mut packet);
-                if tail.is_none() { payload.copy_out(&mut packet) } else { Ok(()) }
+                if tail.is_some() && copied == 0 {
+                    Ok(())
+                } else {
+                    payload.copy_out(tail_len, &mut packet)
+                }
             },
         );
         if let (Err(_), Some(id)) = (posted, id) {

@@ -10,6 +10,24 @@ use crate::process::{self, CASE};
 
 const EMULATED: &[&str] = &["--profile none", "--profile read", "--profile write --reorder 1"];
 
+/// A case of `rdm.c`, the emulator's options and the variables, and the hosts of its second process.
+const RDM: &[(&str, &str, &[&str])] = &[
+    ("forbidden", "--profile read --", &["1", "2"]),
+    ("forbidden", "--profile write --reorder 1 --", &["1", "2"]),
+    (
+        "forbidden",
+        "--profile read --reorder 2 -- env FI_EFA_USE_DEVICE_RDMA=0 FI_EFA_TX_SIZE=16",
+        &["2"],
+    ),
+    ("gdrcopy", "--profile read --", &["2"]),
+    ("permitted", "--profile read --", &["1"]),
+    ("permitted", "--profile write --", &["1"]),
+    ("staged", "--profile write --", &["1", "2"]),
+    ("p2p_disabled", "--profile write --", &["2"]),
+    ("p2p_required", "--profile write --", &["2"]),
+    ("closed_region", "--profile read --", &["2"]),
+];
+
 const ADAPTER: Option<&str> = Some("--profile read -- env");
 
 /// A machine's name, the emulator's options and the variables, and what `efa doctor` says there.
@@ -82,6 +100,17 @@ pub fn cases(fixture @ Fixture { dist, libfabrics, .. }: &'static Fixture) -> Re
             let mut launcher = emu("--profile write --")?;
             run(fixture, "hmem/direct.c", launcher.env("EFA_TEST_SECOND_HOST", host))
         }));
+    }
+    for &(case, options, hosts) in RDM {
+        for &host in hosts {
+            cases.push(Case::new(
+                format!("hmem emulated efa {case} {options} host {host}"),
+                move || {
+                    let variables = [("EFA_TEST_CASE", case), ("EFA_TEST_SECOND_HOST", host)];
+                    run(fixture, "hmem/rdm.c", emu(options)?.envs(variables))
+                },
+            ));
+        }
     }
     for &(name, options, variables, says) in DOCTOR {
         cases.push(Case::new(format!("hmem doctor {name}"), move || {

@@ -122,13 +122,14 @@ impl Fields {
 
     fn handshake(
         &mut self,
-        Handshake { features, host_id, device_version, resync, .. }: &Handshake,
+        Handshake { features, host_id, device_version, hmem_p2p, resync, .. }: &Handshake,
     ) {
         let known = features.iter_names().map(|(name, _)| name.to_lowercase());
         self.put("features", known.collect::<Vec<_>>().join(","));
         self.hex("extra_info", Some(features.bits()));
         self.hex("device_version", device_version.map(u64::from));
         self.hex("host_id", *host_id);
+        self.flag("no_hmem_p2p", *hmem_p2p == Some(false));
         if let Some(resync) = resync {
             put!(self, resync: epoch next_msg_id seen has_lost prov_errno);
         }

@@ -17,7 +17,7 @@ use super::peers::Peers;
 use super::qp_state::QpState;
 use super::rx::Receive;
 use super::{DirectAttr, DirectLimits};
-use crate::internal::{Linger, Notifier, RawEndpoint};
+use crate::internal::{HmemPolicy, Linger, Notifier, RawEndpoint};
 use crate::{
     Addr, Av, Cntr, CqEntry, CqSource, Error, EventQueue, Fault, Flags, HmemP2p, Mr, Settings,
     Side, WaitHandle,
@@ -52,8 +52,7 @@ pub struct RawDirectEp {
     /// The operations that must each be one request on the caller's own buffers, because a hardware
     /// counter counts them or their bytes must arrive in order.
     undivided: CntrOps,
-    cuda_api_permitted: bool,
-    hmem_p2p: HmemP2p,
+    hmem: HmemPolicy,
     /// The device takes no more messages, because too many are unexpected.
     is_paused: bool,
     has_lingered: bool,
@@ -110,8 +109,7 @@ impl RawDirectEp {
         Ok(Self {
             inline_sizes: port.inline_sizes(),
             undivided,
-            cuda_api_permitted: attr.cuda_api_permitted,
-            hmem_p2p: attr.hmem_p2p,
+            hmem: HmemPolicy { cuda_api_permitted: attr.cuda_api_permitted, p2p: attr.hmem_p2p },
             port,
             state,
             limits: DirectLimits::of(&caps, attr.kind),
@@ -303,8 +301,8 @@ impl RawEndpoint for RawDirectEp {
         // The spare staged receive could take a message that a receive on the adapter waits for, or
         // one for a later receive that only CUDA could copy it to.
         let (rx, port) = (&mut self.state.rx, &self.port);
-        let is_final =
-            port.holds_callers_buffers() || (port.takes_receives() && !self.cuda_api_permitted);
+        let is_final = port.holds_callers_buffers()
+            || (port.takes_receives() && !self.hmem.cuda_api_permitted);
         let staged = || if is_final { None } else { remove(&mut rx.receives) };
         let Some(receive) = remove(&mut rx.backlog).or_else(staged) else { return false };
         self.state.completions.finish_rx(receive.entry().failed(Error::Canceled), true);

@@ -9,7 +9,7 @@ use efa_device::{Access, Backend, DeviceAttr, Memory, Registration};
 use efa_hmem::{Dmabuf, GdrMapping, Sample};
 
 use crate::settings::switch;
-use crate::{Domain, Error, MemoryKind};
+use crate::{Domain, Error, Iov, MemoryKind};
 
 /// Whether an endpoint's adapter accesses accelerator memory itself, peer to peer
 /// (`FI_OPT_FI_HMEM_P2P`).
@@ -24,6 +24,42 @@ pub enum HmemP2p {
     Preferred,
     /// The accelerator's runtime copies every byte.
     Disabled,
+}
+
+/// What an endpoint's options let it do with accelerator memory.
+#[derive(Clone, Copy, Debug)]
+pub struct HmemPolicy {
+    /// Whether operations may call CUDA.
+    pub cuda_api_permitted: bool,
+    /// Whether the adapter accesses accelerator memory itself.
+    pub p2p: HmemP2p,
+}
+
+impl HmemPolicy {
+    /// Checks that `iovs` may be copied without the adapter: to the host if `is_source`, else from it.
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`] says why not. It gives `cause` as the reason why a registered range
+    /// needs a copy.
+    #[cold]
+    pub fn check_copy(self, iovs: &[Iov], is_source: bool, cause: &str) -> Result<(), Error> {
+        for desc in iovs.iter().filter(|iov| iov.size() > 0).map(Iov::desc) {
+            let why = match desc.kind() {
+                MemoryKind::Host => continue,
+                MemoryKind::Dmabuf => "only the adapter reaches a dmabuf that has no address",
+                kind if is_source && !kind.can_be_staged() => "only the adapter reads this memory",
+                _ if desc.lkey().is_none() && self.p2p == HmemP2p::Required => "P2P is required",
+                MemoryKind::Cuda if desc.needs_runtime() && !self.cuda_api_permitted => {
+                    "CUDA calls are not permitted, and GDRCopy has not mapped the region"
+                }
+                _ => continue,
+            };
+            let cause = if desc.lkey().is_none() { "its region is staged" } else { cause };
+            let text = format!("the operation needs a copy, because {cause}; but {why}");
+            return Err(Error::Unsupported(text.into()));
+        }
+        Ok(())
+    }
 }
 
 /// How an adapter reaches an accelerator's memory.

@@ -106,6 +106,7 @@ pub(crate) unsafe fn read_any(at: *mut u8, desc: Desc, mut to: Writer<'_>) -> bo
     // SAFETY: the bytes are readable, and are host memory if `desc` names no accelerator.
     unsafe {
         match (desc.accelerator(), desc.mapping()) {
+            _ if to.remaining() == 0 => {}
             (Some(_), Some(mapping)) => return GdrMapping::read(mapping, at.addr(), to).is_ok(),
             (Some(accelerator), None) => return accelerator.read(at.addr(), to).is_ok(),
             (None, _) => to.put_all(Reader::from_raw(at, to.remaining())),
@@ -124,6 +125,7 @@ pub(crate) unsafe fn write_any(at: *mut u8, desc: Desc, from: Reader<'_>) -> boo
     // SAFETY: the bytes are writable, and are host memory if `desc` names no accelerator.
     unsafe {
         match (desc.accelerator(), desc.mapping()) {
+            _ if from.is_empty() => {}
             (Some(_), Some(mapping)) => return GdrMapping::write(mapping, at.addr(), from).is_ok(),
             (Some(accelerator), None) => return accelerator.write(at.addr(), from).is_ok(),
             (None, _) => from.copy_to(at),

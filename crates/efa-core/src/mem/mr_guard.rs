@@ -2,7 +2,7 @@
 
 use std::sync::RwLockReadGuard;
 
-use efa_device::{Access, Fault, Reader, Sge, Writer};
+use efa_device::{Access, Fault, Reader, Writer};
 
 use crate::atomic::Atomic;
 use crate::domain::Grants;
@@ -59,20 +59,26 @@ impl<'a> MrGuard<'a> {
         self.with(Access::REMOTE_READ).parts(offset, len).try_for_each(|part| read_shared(part, to))
     }
 
-    /// Returns the first contiguous part of `len` bytes at `offset`, for an RDMA read to fill. The
-    /// read may outlast the guard: closing the region deregisters it, which fails the read.
+    /// A cheap test: `false` means that every range is host memory.
+    #[inline]
+    pub fn may_be_on_gpu(&self) -> bool {
+        self.iovs.may_be_on_gpu()
+    }
+
+    /// Returns the ranges, for the adapter to access as they were checked. Its request may outlast
+    /// the guard: closing the region deregisters it, which fails the request.
     ///
     /// # Safety
-    /// The result is used only as the destination of an RDMA read on the domain's device. Other
-    /// uses may skip the key check, and could reach freed memory.
+    /// The bytes of the result are accessed only by work requests of an adapter or a simulator on the
+    /// domain, which check the lkey. Other uses could reach freed memory.
     ///
     /// ```compile_fail,E0133
-    /// fn outlive(granted: efa_core::internal::MrGuard<'_>) -> Option<efa_core::device::Sge> {
-    ///     granted.destination(0, 1)
+    /// fn outlive(granted: efa_core::internal::MrGuard<'_>) -> efa_core::Iov {
+    ///     granted.ranges()[0]
     /// }
     /// ```
-    pub unsafe fn destination(&self, offset: usize, len: usize) -> Option<Sge> {
-        self.with(Access::REMOTE_WRITE).parts(offset, len).next()?.sge()
+    pub unsafe fn ranges(&self) -> &[Iov] {
+        &self.iovs
     }
 
     /// Applies `atomic` to each element, and writes the old values to `old`.

@@ -246,11 +246,14 @@ impl Options {
     }
 
     pub fn rdm_attr(&self, may_sleep: bool) -> EpAttr {
+        // Only the adapter can read Neuron memory.
+        let may_use_shm = self.is_on(FI_OPT_SHARED_MEMORY_PERMITTED)
+            && !(self.has_hmem && MemoryKind::Neuron.check().is_ok());
         EpAttr::default()
             .tx_size(self.get(FI_OPT_TX_SIZE))
             .rx_size(self.rx_size())
             // Permitting shared memory does not override FI_EFA_ENABLE_SHM_TRANSFER=no.
-            .shm((!self.is_on(FI_OPT_SHARED_MEMORY_PERMITTED)).then_some(false))
+            .shm((!may_use_shm).then_some(false))
             .use_device_rdma(self.is_on(FI_OPT_EFA_USE_DEVICE_RDMA))
             .homogeneous_peers(self.is_on(FI_OPT_EFA_HOMOGENEOUS_PEERS))
             .rnr_retry(self.get(FI_OPT_EFA_RNR_RETRY) as u8)
@@ -289,7 +292,8 @@ impl Options {
     /// Recomputes the read-only options from the others.
     fn update_read_only(&mut self, domain: &Domain) {
         let device = domain.device_caps();
-        let uses_rdma = self.is_on(FI_OPT_EFA_USE_DEVICE_RDMA);
+        let uses_rdma =
+            self.is_on(FI_OPT_EFA_USE_DEVICE_RDMA) && self.hmem_p2p() != HmemP2p::Disabled;
         let emulates =
             |has: bool| usize::from(domain.ep_type == EpType::Rdm && !(uses_rdma && has));
         self.store(FI_OPT_EFA_EMULATED_READ, emulates(device.rdma_read));

@@ -31,7 +31,7 @@ static void failing_messages(size_t len, long good)
 		linger(), OK(fi_cancel(&b.ep->fid, CONTEXT(1)));
 	int err = next_error(b.rx, a.tx).err;
 
-	/* On shared memory, a long message begins with a packet that needs no copy. */
+	/* A long message begins with a packet that needs no copy. */
 	TRUE(((good || len == LEN) && err == FI_EIO) || (may_skip && err == FI_ECANCELED));
 	recover();
 
@@ -70,14 +70,17 @@ static ssize_t add(struct buffer *operand, struct buffer *result, struct buffer 
 			       target->addr, target->key, FI_UINT64, FI_SUM, NULL);
 }
 
-static void failing_atomics(void)
+static void failing_atomics(bool is_staged)
 {
 	uint64_t *operand = (uint64_t *)g_out[0].view, *target = (uint64_t *)g_in[1].view;
 
 	fail_after(0);
 	EQ(add(&g_out[1], &g_out[0], &g_in[0]), -FI_EIO);
 	OK(add(&g_out[0], &g_out[1], &g_in[0]));
-	FAILS(a, b);
+	if (is_staged)
+		FAILS(a, b);
+	else
+		next(a.tx, b.rx);
 	OK(add(&g_out[0], &g_out[0], &g_in[1]));
 	FAILS(a, b);
 
@@ -94,15 +97,14 @@ static void failing_atomics(void)
 
 static void failures(bool is_staged)
 {
-	failing_messages(8, 0);
-	failing_atomics();
+	failing_atomics(is_staged);
 	if (!is_staged)
 		return;
-	failing_rma(8, 0);
+	failing_messages(8, 0), failing_rma(8, 0), failing_messages(60000, 0), failing_rma(60000, 0);
+	/* LEN takes two copies. */
 	for (long good = 0; good < 2; good++) {
 		g_cuda->fails_late = good;
-		failing_messages(60000, good), failing_messages(LEN, good);
-		failing_rma(60000, good), failing_rma(LEN, good);
+		failing_messages(LEN, good), failing_rma(LEN, good);
 	}
 	g_cuda->fails_late = false;
 }

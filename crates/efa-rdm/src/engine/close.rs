@@ -51,7 +51,7 @@ impl Engine {
             let linger = match wr.owner {
                 Owner::Operation(info, _) if !info.flags.is_signaled() => Linger::Unsignaled,
                 Owner::Operation(..) | Owner::Txe(_) => Linger::Signaled,
-                Owner::Response | Owner::Abort => Linger::Awaited,
+                Owner::Response | Owner::Abort | Owner::LocalRead(..) => Linger::Awaited,
                 _ => return None,
             };
             Some((wr.peer, linger, 1))
@@ -69,7 +69,8 @@ impl Engine {
         // A peer whose resync packet is in flight is not scheduled, but may have responses queued.
         let queued =
             self.ep.peers.iter().filter(move |(_, peer)| peer.control_queue.iter().any(is_awaited));
-        txes.chain(wrs).chain(queued.map(|(id, _)| (id, Linger::Awaited, 2)))
+        let queued = queued.map(|(id, _)| id).chain(self.ep.local_reads.queued());
+        txes.chain(wrs).chain(queued.map(|id| (id, Linger::Awaited, 2)))
     }
 
     /// Handles a packet that was still unread in the shared-memory ring of a peer that died. If its

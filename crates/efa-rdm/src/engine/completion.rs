@@ -5,6 +5,7 @@ use efa_device::Reader;
 
 use crate::base_ep::{BaseEp, fault_of};
 use crate::engine::Engine;
+use crate::hmem::local_read;
 use crate::peer::{Initiator, PeerId, State};
 use crate::pool::Id;
 use crate::proto::peer_error::PendingPeerError;
@@ -20,6 +21,8 @@ impl Engine {
         let Self { ep, tx, rx, .. } = self;
         let Some(WorkRequest { peer, owner, rnr_copy, .. }) = tx.wrs.release(id) else { return };
         match error {
+            // A local read says nothing about the peer.
+            None if matches!(owner, Owner::LocalRead(..)) => {}
             None => ep.peers[peer].backoff.reset(),
             Some(_) => tx.rnr_pkes.release(rnr_copy, |_, _| {}),
         }
@@ -40,6 +43,9 @@ impl Engine {
                 }
             }
             (Owner::LongRead(rxe), _) => long_read::on_read_completion(rx, ep, rxe, Ok(())),
+            (Owner::LocalRead(slot, waiter), _) => {
+                local_read::on_completion(self, slot, waiter, Ok(()))
+            }
             (Owner::Rxe(rxe), Some(error)) => rx.fail(ep, rxe, &error),
             (Owner::Probe, _) => ep.peers[peer].end_probe(),
             (Owner::Resync, _) => resync::on_delivered(ep, peer),
@@ -61,6 +67,10 @@ impl Engine {
             Owner::LongRead(rxe) => {
                 tx.wrs.release(id);
                 return long_read::on_read_completion(rx, ep, rxe, Err(fault));
+            }
+            Owner::LocalRead(slot, waiter) => {
+                tx.wrs.release(id);
+                return local_read::on_completion(self, slot, waiter, Err(fault));
             }
             Owner::Probe | Owner::Resync => {
                 tx.wrs.release(id);

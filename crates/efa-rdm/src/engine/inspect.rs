@@ -25,7 +25,10 @@ impl Engine {
         Usage {
             txes: tx.txes.len(),
             rxes: rx.rxes.len(),
-            pkes: rx.pkes.len() + reorder.pkes.len() + tx.rnr_pkes.len(),
+            pkes: rx.pkes.len()
+                + reorder.pkes.len()
+                + tx.rnr_pkes.len()
+                + ep.local_reads.pkes.len(),
             requests: tx.wrs.len(),
             posted: rx.recvs.posted(),
             unexpected: rx.recvs.unexpected(),
@@ -61,7 +64,7 @@ impl Engine {
     fn describe_txe(&self, id: Id<Txe>, txe: &Txe) -> Outstanding {
         let peer = &self.ep.peers[txe.peer];
         let awaits = match txe.stage {
-            _ if txe.error.is_some() => Awaited::Device,
+            _ if txe.error.is_some() || txe.local_reads > 0 => Awaited::Device,
             _ if peer.handshake_queue.contains(&id) || !peer.accepts_operations() => {
                 Awaited::Handshake
             }
@@ -119,7 +122,8 @@ impl Engine {
     }
 
     fn describe_rxe(&self, rxe: &Rxe) -> Outstanding {
-        let is_reading = rxe.rdma_read.as_ref().is_some_and(|read| read.posted_wrs > 0);
+        let is_reading =
+            rxe.local_reads > 0 || rxe.rdma_read.as_ref().is_some_and(|read| read.posted_wrs > 0);
         let rest = if is_reading { Awaited::Device } else { Awaited::Bytes };
         let (kind, context, awaits) = match &rxe.dest {
             Dest::Unexpected if rxe.claim_token.is_some() => {

@@ -5,6 +5,7 @@ use efa_core::{Error, Flags, Iov, Match, Msg, RmaIov};
 use efa_device::internal::Port;
 
 use crate::engine::Engine;
+use crate::hmem::Mover;
 use crate::limits::{check_iov_count, check_remote};
 use crate::matching::{Pattern, Recv};
 use crate::peer::{PeerId, State};
@@ -54,7 +55,7 @@ impl Engine {
         msg: &Msg,
         info: CompletionInfo,
     ) -> Result<(), Error> {
-        let op = atomic::prepare(iovs, &self.ep.domain().device().attr().caps);
+        let op = atomic::prepare(iovs, &self.ep);
         self.post(port, iovs.results.unwrap_or_default(), op, msg, info)
     }
 
@@ -97,6 +98,7 @@ impl Engine {
             return Ok(());
         }
         let (mut txe, peer) = (Txe::construct(id, iovs, op, msg, info), &self.ep.peers[id]);
+        Mover::select(self.ep.hmem, iovs, !txe.op.fetches(), txe.no_adapter())?;
         txe.is_over_limit = !self.tx.has_room();
         // `FI_EAGAIN` would leave the caller retrying for ever if the peer never answers.
         if is_inject && !peer.accepts_operations() {

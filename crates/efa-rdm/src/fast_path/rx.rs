@@ -100,15 +100,12 @@ pub(crate) fn try_recv_unexpected(
     fast_paths.enter()?;
     let rxe = rx.rxes.get_mut(id)?;
     (!rxe.needs_peer() && !rxe.wants_receipt && rxe.error.is_none()).then_some(())?;
+    (!recv.iovs.may_be_on_gpu()).then_some(())?;
     let (message, key) = (rxe.envelope(ep.peers.fi_addr(rxe.peer)), (rxe.peer, rxe.msg_id));
-    let is_stored = rxe.store_buffered(recv.iovs, &mut rx.pkes);
+    rxe.store_buffered(recv.iovs, &mut rx.pkes);
     rx.unmap(id, key);
     rx.rxes.discard(id);
-    if is_stored {
-        recv.complete(message, Flags::empty(), &mut ep.completions);
-    } else {
-        recv.fail(message, Flags::empty(), 0, Error::Copy, &mut ep.completions);
-    }
+    recv.complete(message, Flags::empty(), &mut ep.completions);
     fast_paths.count(FastPath::RecvUnexpected)
 }
 
@@ -175,8 +172,7 @@ fn try_receive(engine: &mut Engine, from: &Origin<'_>, mut packet: Reader<'_>) -
     let id = if base.kind == wire::EAGER_RTW {
         let (Rtw::<[_; 1]> { target, cq_data, .. }, sender) = Rtw::parse(base, &mut packet).ok()?;
         let id = ep.peers.connected_sender(from, sender.connid)?;
-        emulated_write::on_eager_rtw(ep, id, &target, cq_data, None, packet);
-        id
+        emulated_write::try_eager_rtw(ep, id, &target, cq_data, None, packet).map(|()| id)?
     } else if Rta::has_kind(base.kind) {
         let (rta, sender) = Rta::<[_; 1]>::parse(base, &mut packet).ok()?;
         let id = ep.peers.connected_sender(from, sender.connid)?;

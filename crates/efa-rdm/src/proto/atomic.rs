@@ -1,26 +1,26 @@
 //! Emulated write, fetch and compare atomics (section 3.3): an RTA, and for a fetch an ATOMRSP.
 
 use efa_core::internal::{Iovs, MrGuard};
-use efa_core::{Atomic, Domain, Error, Fault, Flags, Iov, RmaIov};
-use efa_device::{Caps, Reader, Writer};
+use efa_core::{Atomic, Error, Fault, Flags, Iov, RmaIov};
+use efa_device::{Reader, Writer};
 
 use super::take_segment;
 use crate::base_ep::BaseEp;
 use crate::limits::{check_iov_count, check_remote};
 use crate::peer::PeerId;
 use crate::pool::Id;
-use crate::proto::{PacketError, PacketResult, delivery_complete, responder};
+use crate::proto::{PacketError, PacketResult, delivery_complete, emulated_read, responder};
 use crate::scheduler::control::Control;
 use crate::tx::{AtomicBytes, Op, Segmenter, Stage, Tx, Txe};
 use crate::wire::{AtomRsp, AtomicKind, RmaIovArray, Rta};
 use crate::work_request::{PacketPayload, PacketPoster, PostResult};
-use crate::{AtomicIovs, Subprotocol};
+use crate::{AtomicIovs, Subprotocol, hmem};
 
 /// The size of an ATOMRSP's header.
 const ATOMRSP_HEADER: usize = 24;
 
 /// Checks an atomic and copies its operands, so that it can wait even if it is an inject.
-pub(crate) fn prepare(iovs: &AtomicIovs<'_>, caps: &Caps) -> Result<Op, Error> {
+pub(crate) fn prepare(iovs: &AtomicIovs<'_>, ep: &BaseEp) -> Result<Op, Error> {
     let AtomicIovs { atomic, operands, compares, results, target } = *iovs;
     let operands = if atomic.op.has_operand() { operands } else { &[] };
     let len = results.unwrap_or(operands).total();
@@ -37,17 +37,25 @@ pub(crate) fn prepare(iovs: &AtomicIovs<'_>, caps: &Caps) -> Result<Op, Error> {
     } else if target.iter().any(|iov| iov.len % atomic.datatype.size() as u64 != 0) {
         return Err(Error::invalid("each range of an atomic's target must be whole elements"));
     }
+    let caps = &ep.domain().device().attr().caps;
     let (size, limit) = (len.saturating_add(compares.total()), crate::atomic_size(caps));
     if size > limit {
         return Err(Error::TooLong { len: size, limit });
     }
+    check_copy(ep, operands).and_then(|()| check_copy(ep, compares))?;
     let mut bytes = AtomicBytes::from_elem(0, operands.total() + compares.total());
-    [operands, compares].copy_out(&mut Writer::from(&mut bytes[..])).or(Err(Error::Copy))?;
+    [operands, compares].copy_out(0, &mut Writer::from(&mut bytes[..])).or(Err(Error::Copy))?;
     Ok(Op::Atomic {
         atomic,
         fetches: results.is_some(),
         request: Some((check_remote(target, len)?, bytes)),
     })
+}
+
+/// Fails unless the processor may read `iovs`.
+#[inline]
+fn check_copy(ep: &BaseEp, iovs: &[Iov]) -> Result<(), Error> {
+    if iovs.may_be_on_gpu() { ep.hmem.check_copy(iovs, true, "it is an atomic") } else { Ok(()) }
 }
 
 pub(super) fn post_rta(out: &mut Segmenter<'_>, next_msg_id: &mut u32) -> PostResult {
@@ -90,7 +98,7 @@ pub(crate) fn on_rta(
         AtomicKind::Fetch(id) | AtomicKind::Compare(id) => (Flags::REMOTE_READ, Some(id)),
     };
     let mut old = AtomicBytes::new();
-    match (apply(ep.domain(), rta, payload, &mut old), rta.kind) {
+    match (apply(ep, rta, payload, &mut old), rta.kind) {
         (Err(fault), _) => {
             responder::refuse(ep, peer, kind, op_id, fault);
             return Ok(());
@@ -113,11 +121,12 @@ pub(crate) fn on_rta(
 
 #[inline(always)]
 fn apply(
-    domain: &Domain,
+    ep: &BaseEp,
     rta: &Rta<impl RmaIovArray>,
     mut payload: Reader<'_>,
     old: &mut AtomicBytes,
 ) -> Result<(), Fault> {
+    let domain = ep.domain();
     let atomic = Atomic::from_numbers(rta.op, rta.datatype).or(Err(Fault::UNSUPPORTED))?;
     let limit = crate::limits::packet_size(&domain.device().attr().caps) - ATOMRSP_HEADER;
     let len = rta.target.size().filter(|&len| len <= limit).ok_or(Fault::UNSUPPORTED)?;
@@ -125,6 +134,7 @@ fn apply(
         MrGuard::new(domain, rta.target.as_ref(), atomic.access())?,
         !matches!(rta.kind, AtomicKind::Write(_)),
     );
+    check_copy(ep, hmem::ranges_for_adapter(&guard)).map_err(|why| hmem::refuse(&why))?;
     if fetches {
         *old = if len <= old.inline_size() {
             AtomicBytes::from_buf_and_len([0; _], len)
@@ -148,10 +158,7 @@ pub(crate) fn on_atom_rsp(
     if !matches!(txe.op, Op::Atomic { fetches: true, .. }) || old.len() != txe.len {
         return Err(PacketError::Fatal("the peer sent old values that no atomic asked for"));
     }
-    if txe.iovs.copy_in(0, old).is_err() {
-        txe.error = Some(Error::Copy);
-    }
     txe.awaits_response = false;
-    tx.try_complete(ep, Id::from_wire(response.recv_id));
+    emulated_read::store(tx, ep, Id::from_wire(response.recv_id), 0, old);
     Ok(())
 }

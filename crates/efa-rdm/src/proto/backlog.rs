@@ -40,10 +40,10 @@ impl Backlog {
 
 /// Returns the size of the backlog.
 #[inline]
-pub(crate) fn bytes(Engine { tx, rx, reorder, .. }: &Engine) -> usize {
+pub(crate) fn bytes(Engine { ep, tx, rx, reorder, .. }: &Engine) -> usize {
     let entries =
         rx.rxes.len() * RXE_COST + tx.responses * size_of::<Txe>() + reorder.len() * REORDER_COST;
-    entries + rx.pkes.bytes() + reorder.pkes.bytes()
+    entries + rx.pkes.bytes() + reorder.pkes.bytes() + ep.local_reads.pkes.bytes()
 }
 
 /// Applies the limits after a packet from `id`. `before` is the size of the backlog before it.

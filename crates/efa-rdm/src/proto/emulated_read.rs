@@ -1,19 +1,23 @@
 //! Emulated short read and long-CTS read (section 3.3): an RTR, answered by READRSP and then CTSDATA.
 
-use efa_core::internal::{Iovs, MrGuard};
-use efa_core::{Access, Error, Fault, FiAddr, Msg};
-use efa_device::{Reader, Writer};
+use efa_core::internal::MrGuard;
+use efa_core::{Access, Error, Fault, FiAddr, Iov, Msg};
+use efa_device::{PostError, Reader, Writer};
 
 use super::take_segment;
 use crate::Subprotocol;
 use crate::base_ep::BaseEp;
+use crate::hmem::local_read::Waiter;
+use crate::hmem::{self, Mover, Scatter};
 use crate::peer::PeerId;
 use crate::pool::{Id, POOL_LIMIT};
 use crate::proto::{PacketError, PacketResult, long_cts};
 use crate::scheduler::control::Control;
 use crate::tx::{Op, Segmenter, Stage, Tx, Txe};
 use crate::wire::{Body, ReadRsp, RmaIovArray, RmaIovs, Rtr};
-use crate::work_request::{CompletionInfo, Owner, PacketPayload, PacketPoster, PostResult};
+use crate::work_request::{
+    CompletionInfo, Owner, PacketPayload, PacketPoster, PostResult, Segment, StagedSegment,
+};
 
 /// Posts the RTR that starts a read. Its `recv_length` is the first grant: the bytes that the
 /// responder may send before it needs a CTS.
@@ -62,30 +66,33 @@ pub(super) fn on_rtr(tx: &mut Tx, ep: &mut BaseEp, peer: PeerId, rtr: &Rtr) -> P
 }
 
 /// A segment of the registered memory that a peer reads.
-#[derive(Clone, Copy)]
 struct MrSegment<'a> {
     guard: &'a MrGuard<'a>,
-    offset: usize,
-    len: usize,
+    /// The same bytes, for the adapter.
+    segment: Segment<'a>,
 }
 
 impl PacketPayload for MrSegment<'_> {
     fn size(&self) -> usize {
-        self.len
+        self.segment.len
     }
 
-    fn copy_out(self, to: &mut Writer<'_>) -> Result<(), Fault> {
-        self.guard.copy_out(self.offset, self.len, to)
+    fn copy_out(self, tail: usize, to: &mut Writer<'_>) -> Result<(), Fault> {
+        self.guard.copy_out(self.segment.offset, self.segment.len - tail, to)
+    }
+
+    fn zero_copy(&self) -> Option<Iov> {
+        self.segment.zero_copy().filter(hmem::is_on_accelerator)
     }
 }
 
-/// Posts the next packet of a response. Returns `None` if the keys do not, or no longer, allow the read.
-pub(super) fn post_response(
-    out: &mut Segmenter<'_>,
-    source: &RmaIovs,
-    until: usize,
-) -> Option<PostResult> {
-    let guard = &MrGuard::new(out.domain, source, Access::REMOTE_READ).ok()?;
+/// Posts the next packet of a response. It fails with [`Fault::BAD_REMOTE_KEY`] if the keys do not,
+/// or no longer, allow the read.
+pub(super) fn post_response(out: &mut Segmenter<'_>, source: &RmaIovs, until: usize) -> PostResult {
+    let (domain, access) = (out.domain, Access::REMOTE_READ);
+    let guard = MrGuard::new(domain, source, access).map_err(PostError::Failed)?;
+    let iovs = hmem::ranges_for_adapter(&guard);
+    out.select_mover(iovs).map_err(|why| PostError::Failed(hmem::refuse(&why)))?;
     let (data, offset, owner) =
         (long_cts::data_header(out, until), out.txe.sent, Owner::Txe(out.id));
     let (header, len) = if offset > 0 {
@@ -96,8 +103,18 @@ pub(super) fn post_response(
         (Body::ReadRsp(ReadRsp { seg_length: len as u64, ..header }), len)
     };
     let mut poster = PacketPoster::new(out.port, out.txe.peer, out.path);
-    let posted = poster.post(header, MrSegment { guard, offset, len }, owner, out.wrs);
-    Some(posted.map(|()| out.advance(owner, len, long_cts::stage_after(out.txe, len, until))))
+    if out.mover == Mover::Runtime {
+        // The stager takes the lock itself.
+        drop(guard);
+        let stager = hmem::peer_stager(&mut out.txe.stager, domain, source, access);
+        let stager = stager.map_err(PostError::Failed)?;
+        poster.post(header, StagedSegment { stager, offset, len }, owner, out.wrs)?;
+    } else {
+        let segment = Segment { iovs, offset, len, is_zero_copy: out.mover == Mover::Adapter };
+        poster.post(header, MrSegment { guard: &guard, segment }, owner, out.wrs)?;
+    }
+    out.advance(owner, len, long_cts::stage_after(out.txe, len, until));
+    Ok(())
 }
 
 pub(super) fn on_read_rsp(
@@ -130,12 +147,36 @@ pub(super) fn store_segment(
     let offset = reassembly.accept(offset, payload.len());
     let offset =
         offset.ok_or(PacketError::Fatal("the peer sent bytes outside a read or its grant"))?;
-    txe.copy_failed = txe.copy_failed || txe.iovs.copy_in(offset, payload).is_err();
-    if reassembly.is_complete() {
-        (txe.awaits_response, txe.error) = (false, txe.copy_failed.then_some(Error::Copy));
-        tx.try_complete(ep, Id::from_wire(recv_id));
-    } else if reassembly.take_cts_due() {
-        ep.peers.queue_control(peer, Control::ReadCts(Id::from_wire(recv_id)));
-    }
+    txe.awaits_response = !reassembly.is_complete();
+    store(tx, ep, Id::from_wire(recv_id), offset, payload);
     Ok(())
+}
+
+/// Stores what a read or an atomic has fetched.
+#[inline]
+pub(super) fn store(tx: &mut Tx, ep: &mut BaseEp, id: Id<Txe>, offset: usize, payload: Reader<'_>) {
+    let Some(Txe { peer, iovs, stager, local_reads, copy_failed, .. }) = tx.txes.get_mut(id) else {
+        return;
+    };
+    let mut scatter = Scatter { peer: *peer, waiter: Waiter::Txe(id), stager, local_reads };
+    *copy_failed = *copy_failed || scatter.store(ep, iovs, offset, payload).is_err();
+    advance(tx, ep, id);
+}
+
+/// Once all that has arrived has landed, completes a read or an atomic, or asks for more of a read.
+#[inline]
+pub(crate) fn advance(tx: &mut Tx, ep: &mut BaseEp, id: Id<Txe>) {
+    let Some(txe) = tx.txes.get_mut(id).filter(|txe| txe.local_reads == 0) else { return };
+    if txe.awaits_response && txe.error.is_none() {
+        if let Op::Read(_, reassembly) = &mut txe.op
+            && reassembly.take_cts_due()
+        {
+            ep.peers.queue_control(txe.peer, Control::ReadCts(id));
+        }
+        return;
+    }
+    if hmem::finish(&mut txe.stager).is_err() || txe.copy_failed {
+        txe.error.get_or_insert(Error::Copy);
+    }
+    tx.try_complete(ep, id);
 }

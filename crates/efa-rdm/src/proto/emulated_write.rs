@@ -54,35 +54,41 @@ pub(super) fn on_rtw(
 ) -> PacketResult {
     match rtw.transfer {
         WriteTransfer::Eager { receipt } => {
-            on_eager_rtw(ep, peer, &rtw.target, rtw.cq_data, receipt, payload);
-            Ok(())
+            if try_eager_rtw(ep, peer, &rtw.target, rtw.cq_data, receipt, payload).is_some() {
+                return Ok(());
+            }
+            let Some(rxe) = write_rxe(ep, peer, rtw, receipt, payload.len()) else { return Ok(()) };
+            start(rx, ep, Rxe { wants_receipt: receipt.is_some(), ..rxe }, payload)
         }
         WriteTransfer::LongCts { send_id, receipt, .. } => {
-            let Some(rxe) = long_write_rxe(ep, peer, rtw, send_id, payload.len()) else {
+            let Some(rxe) = write_rxe(ep, peer, rtw, Some(send_id), payload.len()) else {
                 return Ok(());
             };
             start(rx, ep, Rxe { wants_receipt: receipt, ..rxe }, payload)
         }
         WriteTransfer::LongRead { send_id, source, confirms, .. } => {
-            let Some(rxe) = long_write_rxe(ep, peer, rtw, send_id, 0) else { return Ok(()) };
+            let Some(rxe) = write_rxe(ep, peer, rtw, Some(send_id), 0) else { return Ok(()) };
             let rdma_read = Some(RdmaRead::new(source, 0, rxe.reassembly.len, confirms)?);
             start(rx, ep, Rxe { rdma_read, ..rxe }, Reader::default())
         }
     }
 }
 
+/// Handles an EAGER_RTW. Returns `None`, with no side effect, if its target may be on an accelerator,
+/// where a write lands later and so needs an rxe.
 #[inline(always)]
-pub(crate) fn on_eager_rtw(
+pub(crate) fn try_eager_rtw(
     ep: &mut BaseEp,
     peer: PeerId,
     target: &[RmaIov],
     data: Option<u64>,
     receipt: Option<u32>,
     payload: Reader<'_>,
-) {
+) -> Option<()> {
     // A write with no target only asks for a handshake, or is a probe.
     if target.is_empty() || (ep.rail.is_some() && rail::on_rtw(ep, peer, target, data)) {
-        return delivery_complete::acknowledge(ep, peer, receipt);
+        delivery_complete::acknowledge(ep, peer, receipt);
+        return Some(());
     }
     // Only a rail takes notices, which look like empty writes.
     let is_notice = || target.iter().any(|&range| Notice::from_write(range, 0).is_some());
@@ -91,6 +97,7 @@ pub(crate) fn on_eager_rtw(
             Err(Fault::BAD_REMOTE_KEY)
         } else {
             match &MrGuard::new(ep.domain(), target, Access::REMOTE_WRITE) {
+                Ok(guard) if guard.may_be_on_gpu() => return None,
                 Ok(guard) => guard.copy_in(0, payload),
                 Err(fault) => Err(*fault),
             }
@@ -99,22 +106,24 @@ pub(crate) fn on_eager_rtw(
         Ok(()) => finish(ep, peer, payload.len(), data, receipt),
         Err(fault) => responder::refuse(ep, peer, Flags::REMOTE_WRITE, receipt, fault),
     }
+    Some(())
 }
 
-/// Returns the rxe for a write of several packets, or refuses the write if its keys do not allow it.
-fn long_write_rxe(
+/// Returns the rxe for a write, or refuses the write if its keys do not allow it.
+fn write_rxe(
     ep: &mut BaseEp,
     peer: PeerId,
     rtw: &Rtw,
-    send_id: u32,
+    send_id: Option<u32>,
     granted: usize,
 ) -> Option<Rxe> {
     let is_allowed = MrGuard::new(ep.domain(), &rtw.target, Access::REMOTE_WRITE).is_ok();
     let Some(len) = rtw.target.size().filter(|_| is_allowed) else {
-        responder::refuse(ep, peer, Flags::REMOTE_WRITE, Some(send_id), Fault::BAD_REMOTE_KEY);
+        responder::refuse(ep, peer, Flags::REMOTE_WRITE, send_id, Fault::BAD_REMOTE_KEY);
         return None;
     };
-    let rxe = Rxe::construct(peer, Reassembly::new(len, granted, send_id), rtw.cq_data);
+    let rxe =
+        Rxe::construct(peer, Reassembly::new(len, granted, send_id.unwrap_or(0)), rtw.cq_data);
     Some(Rxe { dest: Dest::Mr(rtw.target), ..rxe })
 }
 
@@ -130,7 +139,7 @@ fn finish(ep: &mut BaseEp, peer: PeerId, len: usize, data: Option<u64>, receipt:
     responder::report_write(ep, Subprotocol::EmulatedWrite, Some(peer), len, data);
 }
 
-/// Completes a write of several packets, or queues a CTS once the last grant has all arrived.
+/// Completes a write that has an rxe, or queues a CTS once the last grant has all arrived.
 ///
 /// A write whose region has closed, or whose copy has failed, ends only when its grant has all
 /// arrived. The error then takes the place of a CTS or a RECEIPT, and no later packet names either entry.

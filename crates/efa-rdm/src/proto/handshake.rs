@@ -1,6 +1,6 @@
 //! The handshake subprotocol (section 2).
 
-use efa_core::Settings;
+use efa_core::{HmemP2p, Settings};
 use efa_device::Caps;
 
 use crate::EpAttr;
@@ -27,7 +27,7 @@ pub(crate) fn local_features(caps: &Caps, attr: &EpAttr, settings: &Settings) ->
         | Features::RESYNC
         | Features::CONFIRM
         | Features::THROTTLE;
-    let uses_rdma = attr.use_device_rdma.unwrap_or(settings.use_device_rdma);
+    let uses_rdma = attr.uses_rdma(settings);
     features.set(Features::RDMA_READ, uses_rdma && caps.rdma_read);
     features.set(Features::RDMA_WRITE, uses_rdma && caps.rdma_write);
     let is_unsolicited = caps.unsolicited_write_recv && attr.is_unsolicited(settings);
@@ -41,6 +41,8 @@ pub(crate) fn packet(ep: &BaseEp, resync: Option<ResyncHeader>) -> Body {
     Body::Handshake(Handshake {
         features: ep.features,
         device_version,
+        // Builds that do not know this header would take it for the start of the resync header.
+        hmem_p2p: resync.is_none().then_some(ep.hmem.p2p != HmemP2p::Disabled),
         resync,
         ..Handshake::default()
     })
@@ -65,9 +67,10 @@ pub(super) fn on_handshake(engine: &mut Engine, id: PeerId, handshake: &Handshak
     let are_compatible = handshake
         .device_version
         .is_none_or(|theirs| (theirs == FIRST_GENERATION) == is_first_generation);
+    let may_use_rdma = are_compatible && handshake.hmem_p2p != Some(false);
     let peer = &mut ep.peers[id];
     let is_repeated = peer.features().is_some();
-    peer.rdma = RdmaSupport::between(ep.features, handshake.features, are_compatible);
+    peer.rdma = RdmaSupport::between(ep.features, handshake.features, may_use_rdma);
     peer.handshake = HandshakeState::Received(handshake.features);
     if peer.keeps_msg_ids() {
         peer.msg_id_sync.queries_left = 0;

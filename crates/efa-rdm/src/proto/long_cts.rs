@@ -7,6 +7,7 @@ use efa_device::internal::Port;
 
 use super::take_segment;
 use crate::base_ep::BaseEp;
+use crate::hmem::Mover;
 use crate::peer::PeerId;
 use crate::pool::Id;
 use crate::proto::{PacketError, PacketResult, emulated_read};
@@ -26,7 +27,9 @@ pub(super) fn post_req(
     len: usize,
 ) -> PostResult {
     // Through shared memory, copying a payload in and out would delay the CTS by more than a round trip.
-    let len = if out.path.caps.finished_once_posted { 0 } else { out.segment_len(&header, len) };
+    // A stager would hold its buffers until the receive is posted.
+    let is_empty = out.path.caps.finished_once_posted || out.mover == Mover::Runtime;
+    let len = if is_empty { 0 } else { out.segment_len(&header, len) };
     out.post(header, len, Stage::AwaitingCts)
 }
 

@@ -2,9 +2,10 @@
 //! path both ask here.
 
 use efa_core::internal::{Completions, Iovs};
-use efa_core::{Flags, Iov, MemoryKind, RmaIov};
+use efa_core::{Flags, Iov, RmaIov};
 
 use crate::base_ep::BaseEp;
+use crate::hmem;
 use crate::peer::Path;
 use crate::proto::long_read::ReadSource;
 use crate::tx::{Op, Txe};
@@ -93,7 +94,10 @@ impl<'a> Rma<'a> {
             return RmaMethod::Emulated;
         }
         if self.is_inject || !matches!(self.local, [only] if only.sge().is_some()) {
-            if !self.is_read && self.remote.len() == 1 && len <= path.caps.packet_size {
+            // A copy out of accelerator memory costs more than a second request or a header.
+            let is_in_place = |iov: &Iov| iov.desc().may_be_on_gpu() && iov.desc().lkey().is_some();
+            let may_copy = self.is_inject || !self.local.iter().any(is_in_place);
+            if may_copy && !self.is_read && self.remote.len() == 1 && len <= path.caps.packet_size {
                 return RmaMethod::RdmaFromCopy(immediate);
             } else if self.is_inject {
                 return RmaMethod::Emulated;
@@ -127,11 +131,15 @@ pub(crate) fn write_needs_receipt(
 /// Registers a new message or emulated write for its peer to read, if long-read suits it (section 4.1).
 pub(crate) fn long_read_source(ep: &BaseEp, txe: &Txe) -> Option<Box<ReadSource>> {
     let (peer, settings) = (&ep.peers[txe.peer], &ep.settings);
-    let path = peer.path.as_ref().filter(|path| path.caps.rdma_read && peer.rdma.read)?;
+    let (path, is_on_accelerator) =
+        (peer.path.as_ref()?, txe.iovs.iter().any(hmem::is_on_accelerator));
     (txe.len >= path.caps.packet_size && !txe.is_over_limit).then_some(())?;
+    // Within one host, shared memory is faster only for what the processor can copy.
+    let path = if is_on_accelerator { path.for_rdma() } else { path };
+    (path.caps.rdma_read && peer.rdma.read).then_some(())?;
     let (min_size, runt) = match txe.op {
-        // Each packet would cost a call to the accelerator's driver, at both ends.
-        Op::Send(_) if txe.iovs.iter().any(|iov| iov.desc().kind() != MemoryKind::Host) => (0, 0),
+        // Each packet would cost the receiver a local read, or a call to the accelerator's runtime.
+        Op::Send(_) if is_on_accelerator => (0, 0),
         // If the runt were the whole message, there would be no EOR to stand in for a RECEIPT.
         Op::Send(_) if !txe.awaits_response && peer.may_have(Features::RUNT) => {
             (settings.min_read_size, settings.runt_size.min(txe.len))
@@ -140,7 +148,7 @@ pub(crate) fn long_read_source(ep: &BaseEp, txe: &Txe) -> Option<Box<ReadSource>
         Op::Write(_)
             if Rma::of(txe)?.method(path, &peer.rdma, &ep.features) == RmaMethod::Emulated =>
         {
-            (settings.min_read_write_size, 0)
+            (if is_on_accelerator { 0 } else { settings.min_read_write_size }, 0)
         }
         _ => return None,
     };

@@ -1,11 +1,16 @@
 //! The receive entry: an unexpected message, or a message or a write of more than one packet.
 
-use efa_core::internal::Iovs;
-use efa_core::{Error, FiAddr, Iov};
+use efa_core::internal::{Iovs, Stager};
+use efa_core::{Error, Fault, FiAddr, Iov};
+use efa_device::Reader;
 
+use crate::base_ep::BaseEp;
+use crate::hmem::Scatter;
+use crate::hmem::local_read::Waiter;
 use crate::matching::{Envelope, Recv};
 use crate::peer::PeerId;
 use crate::pke_pool::{PkeList, PkePool};
+use crate::pool::Id;
 use crate::proto::long_read::RdmaRead;
 use crate::reassembly::Reassembly;
 use crate::wire::RmaIovs;
@@ -38,6 +43,10 @@ pub(crate) struct Rxe {
     pub(crate) rdma_read: Option<Box<RdmaRead>>,
     /// Present while the message is claimed.
     pub(crate) claim_token: Option<u64>,
+    /// Present while the accelerator's runtime copies to the destination.
+    pub(crate) stager: Option<Box<Stager>>,
+    /// How many local reads into the destination are queued or posted.
+    pub(crate) local_reads: u32,
     /// A copy to the destination has failed. The rest is still accepted, so that the sender finishes.
     pub(crate) copy_failed: bool,
     pub(crate) error: Option<Error>,
@@ -57,19 +66,50 @@ impl Rxe {
             dest: Dest::Unexpected,
             rdma_read: None,
             claim_token: None,
+            stager: None,
+            local_reads: 0,
             copy_failed: false,
             error: None,
         }
     }
 
-    /// Moves the buffered segments into `iovs`. Returns `false` if a copy fails.
+    /// Stores a segment at the destination, if there is one and nothing has failed.
+    #[inline]
+    pub(super) fn store(
+        &mut self,
+        ep: &mut BaseEp,
+        id: Id<Self>,
+        offset: usize,
+        payload: Reader<'_>,
+    ) {
+        let Self { peer, stager, local_reads, .. } = self;
+        let mut scatter = Scatter { peer: *peer, waiter: Waiter::Rxe(id), stager, local_reads };
+        let result = match &self.dest {
+            _ if self.copy_failed || self.error.is_some() => Ok(()),
+            Dest::Recv(recv) => scatter.store(ep, &recv.iovs, offset, payload),
+            Dest::Mr(target) => scatter.store_for_peer(ep, target, offset, payload),
+            Dest::Unexpected | Dest::ClosedMr => Ok(()),
+        };
+        self.record(result);
+    }
+
+    /// Records the result of a copy to the destination.
+    #[inline]
+    pub(super) fn record(&mut self, result: Result<(), Fault>) {
+        match result {
+            Ok(()) => {}
+            Err(Fault::BAD_REMOTE_KEY) => self.dest = Dest::ClosedMr,
+            Err(_) => self.copy_failed = true,
+        }
+    }
+
+    /// Moves the buffered segments into `iovs`, which are host memory.
     #[inline(always)]
-    pub(crate) fn store_buffered(&mut self, iovs: &[Iov], pkes: &mut PkePool) -> bool {
-        let mut is_stored = true;
+    pub(crate) fn store_buffered(&mut self, iovs: &[Iov], pkes: &mut PkePool) {
+        // A copy into host memory cannot fail.
         pkes.release(std::mem::take(&mut self.buffered), |offset, bytes| {
-            is_stored = is_stored && iovs.copy_in(offset, bytes).is_ok();
+            _ = iovs.copy_in(offset, bytes)
         });
-        is_stored
     }
 
     /// Whether the transfer cannot succeed without more from its peer. Even an empty long-read

@@ -132,7 +132,7 @@ fn repost(
     id: Id<WorkRequest>,
 ) -> PostResult {
     let (Some(path), Some(wr)) = (&ep.peers[peer].path, tx.wrs.get_mut(id)) else { return Ok(()) };
-    let Some((_, bytes)) = tx.rnr_pkes.front(&wr.rnr_copy) else { return Ok(()) };
+    let Some(bytes) = tx.rnr_pkes.front(&wr.rnr_copy) else { return Ok(()) };
     let path = if matches!(wr.opcode, Opcode::Send { .. }) { path } else { path.for_rdma() };
     let (route, len, token) = (&path.route, bytes.len(), id.to_wire().into());
     // Only a network device reports RNR.

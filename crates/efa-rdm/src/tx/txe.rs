@@ -1,6 +1,6 @@
 //! The transmit entry: an operation that is queued, takes several work requests, or awaits its peer.
 
-use efa_core::internal::{IovList, Iovs, Pinned};
+use efa_core::internal::{IovList, Iovs, Pinned, Stager};
 use efa_core::{Atomic, Desc, Error, Flags, Iov, Msg};
 use smallvec::SmallVec;
 
@@ -106,6 +106,10 @@ pub(crate) struct Txe {
     pub(crate) is_over_limit: bool,
     /// The payload of an inject that has to wait. `iovs` then points here.
     pub(crate) inject_copy: Vec<u8>,
+    /// Present while the accelerator's runtime copies to or from the buffer.
+    pub(crate) stager: Option<Box<Stager>>,
+    /// How many local reads into the buffer are queued or posted.
+    pub(crate) local_reads: u32,
     /// A copy into a read's buffer has failed. The rest of the data is still accepted.
     pub(crate) copy_failed: bool,
     pub(crate) error: Option<Error>,
@@ -145,6 +149,8 @@ impl Txe {
             writes_from_copy: false,
             is_over_limit: false,
             inject_copy: Vec::new(),
+            stager: None,
+            local_reads: 0,
             copy_failed: false,
             error: None,
             is_aborted: false,
@@ -183,6 +189,11 @@ impl Txe {
             }
         };
         (subprotocol, self.len)
+    }
+
+    /// Returns why the adapter cannot access the buffer for this operation, if that is so.
+    pub(crate) fn no_adapter(&self) -> Option<&'static str> {
+        self.is_inject.then_some("it is an inject")
     }
 
     pub(crate) fn is_response(&self) -> bool {

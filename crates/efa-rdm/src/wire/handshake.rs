@@ -53,6 +53,8 @@ pub struct Handshake {
     pub device_version: Option<u32>,
     /// The QPN and connid for [`Features::USER_RECV_QP`].
     pub user_recv_qp: Option<(u32, u32)>,
+    /// Whether the adapter may access the endpoint's accelerator memory. Without the header, it may.
+    pub hmem_p2p: Option<bool>,
     /// An addition of efa-rs. It comes last, where the C provider does not look.
     pub resync: Option<ResyncHeader>,
 }
@@ -75,6 +77,7 @@ pub struct ResyncHeader {
 const HAS_HOST_ID: u16 = 1;
 const HAS_DEVICE_VERSION: u16 = 2;
 const HAS_USER_RECV_QP: u16 = 4;
+const HAS_HMEM_P2P: u16 = 8;
 const HAS_LOST: u16 = 0x2000;
 const HAS_RESYNC: u16 = 0x4000;
 
@@ -93,6 +96,7 @@ impl Handshake {
             device_version: optional(HAS_DEVICE_VERSION)?.map(|value| value as u32),
             user_recv_qp: optional(HAS_USER_RECV_QP)?
                 .map(|value| (value as u32, (value >> 32) as u32)),
+            hmem_p2p: optional(HAS_HMEM_P2P)?.map(|value| value as u8 != 0),
             resync: base.has(HAS_RESYNC).then(|| ResyncHeader::parse(base, packet)).transpose()?,
         };
         Ok((handshake, Sender { raw_addr: None, connid }))
@@ -119,6 +123,7 @@ impl Emit for Handshake {
             (HAS_HOST_ID, self.host_id),
             (HAS_DEVICE_VERSION, self.device_version.map(u64::from)),
             (HAS_USER_RECV_QP, user_recv_qp),
+            (HAS_HMEM_P2P, self.hmem_p2p.map(u64::from)),
         ];
         let flags =
             optional.iter().fold(0, |flags, (bit, value)| flags | flag(*bit, value.is_some()));

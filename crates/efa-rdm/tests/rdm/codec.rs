@@ -105,6 +105,7 @@ impl Fields<'_> {
                 host_id: self.optional("host_id"),
                 device_version: Some(word("device_version")),
                 user_recv_qp: None,
+                hmem_p2p: None,
                 resync: None,
             }),
             "SHORT_RTR" | "LONGCTS_RTR" => Body::Rtr(Rtr {
@@ -219,6 +220,7 @@ fn packets_that_libfabric_never_sent_follow_their_layouts() {
         host_id: None,
         device_version: Some(0xefa1),
         user_recv_qp: Some((2, 3)),
+        hmem_p2p: Some(true),
         resync: None,
     };
     let error = PeerError { op_id: 1, ref_kind: 2, prov_errno: 3 };
@@ -229,7 +231,7 @@ fn packets_that_libfabric_never_sent_follow_their_layouts() {
         (
             Body::Handshake(handshake),
             None,
-            "09040600 04000000 8000000000000000 a1ef000000000000 02000000 03000000",
+            "09040e00 04000000 8000000000000000 a1ef000000000000 02000000 03000000 0100000000000000",
         ),
     ] {
         let (header, bytes) =

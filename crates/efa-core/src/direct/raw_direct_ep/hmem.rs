@@ -3,9 +3,9 @@
 use efa_device::Sge;
 
 use super::RawDirectEp;
-use super::send::unsupported;
+
 use crate::internal::{IovList, Iovs};
-use crate::{Error, HmemP2p, Iov, MemoryKind};
+use crate::{Error, Iov};
 
 /// The ends of a message that the adapter reads from the caller's memory. What lies between them is
 /// copied. A WQE has two SGEs, so at least one of those three is missing.
@@ -22,12 +22,6 @@ impl Gather {
         let [head, tail] = [self.head, self.tail].map(|it| it.map_or(0, |it| it.size() as usize));
         (offset + head, len - head - tail)
     }
-}
-
-/// A cheap test, which [`RawDirectEp::check_copy`] refines.
-#[inline]
-pub(super) fn may_be_on_gpu(iovs: &[Iov]) -> bool {
-    iovs.iter().any(|iov| iov.desc().may_be_on_gpu())
 }
 
 impl RawDirectEp {
@@ -56,29 +50,10 @@ impl RawDirectEp {
     /// Fails unless this endpoint may copy `iovs` to the host, if `is_source`, or else from it.
     #[cold]
     pub(super) fn check_copy(&self, iovs: &[Iov], is_source: bool) -> Result<(), Error> {
-        for desc in iovs.iter().filter(|iov| iov.size() > 0).map(Iov::desc) {
-            let why = match desc.kind() {
-                MemoryKind::Host => continue,
-                MemoryKind::Dmabuf => "only the adapter reaches a dmabuf that has no address",
-                kind if is_source && !kind.can_be_staged() => "only the adapter reads this memory",
-                _ if desc.lkey().is_none() && self.hmem_p2p == HmemP2p::Required => {
-                    return Err(unsupported("P2P is required, but the region is staged"));
-                }
-                MemoryKind::Cuda if desc.needs_runtime() && !self.cuda_api_permitted => {
-                    "CUDA calls are not permitted, and GDRCopy has not mapped the region"
-                }
-                _ => continue,
-            };
-            let cause = match desc.lkey() {
-                None => "its region is staged",
-                Some(_) if is_source => "it is an inject, or has too many ranges for one request",
-                Some(_) => {
-                    "one request cannot name all its ranges, or the endpoint is not zero-copy"
-                }
-            };
-            let text = format!("the operation needs a copy, because {cause}; but {why}");
-            return Err(Error::Unsupported(text.into()));
-        }
-        Ok(())
+        let cause = match is_source {
+            true => "it is an inject, or has too many ranges for one request",
+            false => "one request cannot name all its ranges, or the endpoint is not zero-copy",
+        };
+        self.hmem.check_copy(iovs, is_source, cause)
     }
 }

@@ -5,10 +5,10 @@ use efa_device::{CntrOps, Sge};
 use smallvec::SmallVec;
 
 use super::RawDirectEp;
-use super::hmem::may_be_on_gpu;
 use super::send::{check_iovs, unsupported};
 use crate::direct::qp_state::overrun_error;
 use crate::direct::rx::{HIGH_WATER, Receive, Unexpected};
+use crate::internal::Iovs;
 use crate::internal::{IovList, RawEndpoint};
 use crate::{Error, Flags, IOV_LIMIT, Iov, Match};
 
@@ -52,7 +52,7 @@ impl RawDirectEp {
         check_iovs(iovs, self.state.prefix)?;
         let is_signaled = flags.contains(Flags::COMPLETION);
         let receive = Receive { iovs: IovList::from_slice(iovs), context, is_signaled };
-        if may_be_on_gpu(iovs) && !(self.port.takes_receives() && self.sges(&receive).is_some()) {
+        if iovs.may_be_on_gpu() && !(self.port.takes_receives() && self.sges(&receive).is_some()) {
             self.check_copy(iovs, false)?;
         }
         if let Some(unexpected) = self.state.rx.unexpected.pop_front() {

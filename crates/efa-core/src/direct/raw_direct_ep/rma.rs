@@ -3,7 +3,6 @@
 use efa_device::{CntrOps, Remote, Writer};
 
 use super::RawDirectEp;
-use super::hmem::may_be_on_gpu;
 use super::send::{check_iovs, immediate, unsupported};
 use crate::direct::tx::{RdmaRequest, SplitRma, write_work};
 use crate::internal::{Iovs, Pinned};
@@ -54,7 +53,7 @@ impl RawDirectEp {
         let len = self.check_rma(iovs, to, flags)?;
         let is_inject = flags.contains(Flags::INJECT);
         let is_registered = !is_inject && matches!(iovs, [only] if only.sge().is_some());
-        let may_copy = match is_registered || !may_be_on_gpu(iovs) {
+        let may_copy = match is_registered || !iovs.may_be_on_gpu() {
             true => !is_registered,
             false if is_inject => self.check_copy(iovs, true).map(|()| true)?,
             false => self.check_copy(iovs, true).is_ok(),

@@ -5,7 +5,7 @@ use efa_device::internal::DirectPort;
 use efa_device::{Outgoing, PostError, Route, Writer};
 
 use super::RawDirectEp;
-use super::hmem::{Gather, may_be_on_gpu};
+use super::hmem::Gather;
 use crate::direct::header;
 use crate::direct::tx::{Operation, SplitRma};
 use crate::internal::Iovs;
@@ -54,7 +54,7 @@ impl RawDirectEp {
         self.check_len(len, self.limits.max_msg_size, flags)?;
         let is_inject = flags.contains(Flags::INJECT);
         let gather @ Gather { head, tail } = match iovs {
-            _ if may_be_on_gpu(iovs) => self.gather(iovs, is_inject)?,
+            _ if iovs.may_be_on_gpu() => self.gather(iovs, is_inject)?,
             [only] if len > self.max_copy && !is_inject => Gather {
                 head: None,
                 tail: only.part(prefix, len).and_then(|message| message.sge()),

@@ -6,6 +6,7 @@ use efa_device::internal::Port;
 use efa_device::{Remote, Sge};
 
 use crate::base_ep::BaseEp;
+use crate::hmem;
 use crate::peer::{Path, PeerId};
 use crate::pool::{Id, Pool};
 use crate::proto::{PacketError, PacketResult};
@@ -157,7 +158,8 @@ pub(crate) fn post_reads(
     else {
         return Ok(());
     };
-    let Some(Path { route, caps, .. }) = &ep.peers[*peer].path else { return Ok(()) };
+    let Some(path) = &ep.peers[*peer].path else { return Ok(()) };
+    let Path { route, caps, .. } = path.for_rdma();
     let can_read = caps.rdma_read && ep.features.contains(Features::RDMA_READ);
     let max_len = caps.max_rdma_size.min(ep.settings.read_segment_size);
     while read.state == ReadState::Posting {
@@ -196,11 +198,9 @@ pub(crate) fn post_reads(
 }
 
 /// Returns the first SGE for `len` bytes at `offset` of a peer's write, if its keys allow that write.
-#[allow(unsafe_code)]
 fn write_destination(domain: &Domain, to: &[RmaIov], offset: usize, len: usize) -> Option<Sge> {
     let guard = MrGuard::new(domain, to, Access::REMOTE_WRITE).ok()?;
-    // SAFETY: the SGE is only used for an RDMA read on this domain's device, which checks its lkey.
-    unsafe { guard.destination(offset, len) }
+    hmem::ranges_for_adapter(&guard).parts(offset, len).next()?.sge()
 }
 
 /// Handles the CQE of an RDMA read. After a failed read, the payload is asked for in packets.

@@ -5,6 +5,7 @@ use efa_core::{Access, Domain, Fault, Iov, RmaIov};
 use efa_device::internal::Port;
 
 use crate::base_ep::BaseEp;
+use crate::hmem;
 use crate::peer::{Initiator, PeerId};
 use crate::pool::Id;
 use crate::proto::{PacketError, PacketResult};
@@ -26,16 +27,19 @@ pub(crate) struct ReadSource {
 }
 
 impl ReadSource {
-    /// Registers `iovs`. Unless the receiver `may_confirm`, every key is new and ends with the send.
+    /// Registers `iovs`. Unless the receiver `may_confirm`, host memory gets new keys that end with
+    /// the send. Accelerator memory keeps the caller's, since registering it calls its runtime.
     pub(crate) fn new(
         domain: &Domain,
         iovs: &[Iov],
         runt: usize,
         may_confirm: bool,
     ) -> Option<Self> {
-        let register = if may_confirm { Pinned::construct } else { Pinned::construct_with_own_key };
-        let regions: Result<Vec<_>, _> =
-            iovs.parts(0, usize::MAX).map(|iov| register(domain, iov, Access::SEND)).collect();
+        let register = |iov| match may_confirm || hmem::is_on_accelerator(&iov) {
+            true => Pinned::construct(domain, iov, Access::SEND),
+            false => Pinned::construct_with_own_key(domain, iov, Access::SEND),
+        };
+        let regions: Result<Vec<_>, _> = iovs.parts(0, usize::MAX).map(register).collect();
         let regions =
             regions.inspect_err(|error| tracing::debug!("sending by copy: {error}")).ok()?;
         let rma_iov = |it: &Pinned| RmaIov {
@@ -47,7 +51,7 @@ impl ReadSource {
         Some(Self {
             iovs,
             runt,
-            confirms: !regions.iter().all(Pinned::is_own),
+            confirms: may_confirm && !regions.iter().all(Pinned::is_own),
             _registrations: regions,
         })
     }
@@ -92,7 +96,7 @@ pub(crate) fn on_fetched(tx: &mut Tx, ep: &mut BaseEp, peer: PeerId, ids: &Ids) 
 /// Posts a CONFIRM as a work request of its txe, so that a sender may stop polling once that completes.
 pub(crate) fn post_confirm(
     tx: &mut Tx,
-    ep: &BaseEp,
+    ep: &mut BaseEp,
     port: &mut Port,
     peer: PeerId,
     ids: Ids,
@@ -100,10 +104,11 @@ pub(crate) fn post_confirm(
     let id = Id::from_wire(ids.send_id);
     if tx.find(peer, ids.send_id).is_ok_and(|txe| txe.owes_confirm) {
         control::post_header(&mut tx.wrs, ep, port, peer, Body::Confirm(ids), Owner::Txe(id))?;
+        let gets_cqe = ep.peers[peer].path.as_ref().is_some_and(|it| !it.caps.finished_once_posted);
         if let Some(txe) = tx.txes.get_mut(id) {
-            // Every device with RDMA read reports a CQE for each packet.
-            (txe.owes_confirm, txe.posted_wrs) = (false, txe.posted_wrs + 1);
+            (txe.owes_confirm, txe.posted_wrs) = (false, txe.posted_wrs + u32::from(gets_cqe));
         }
+        tx.try_complete(ep, id);
     }
     Ok(())
 }
