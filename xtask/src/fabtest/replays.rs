@@ -14,11 +14,14 @@ const EITHER: &[&str] = &["dmabuf", "peer-memory"];
 /// A program of efa-ffi's tests/clients, a profile that its client runs on, and the stand-in's
 /// features for each run.
 const RUNS: &[(&str, &str, &[&str])] = &[
+    ("nccl_sendrecv", "p4d", &["dmabuf", "peer-memory", "dmabuf gdrcopy"]),
+    ("nccl_sendrecv", "p5", &["dmabuf"]),
     ("nccl_rdma", "p5", EITHER),
     ("nccl_gin", "p5en", EITHER),
     ("nccl_gdaki", "p5en", &["dmabuf"]),
     ("nvshmem", "p5", &["dmabuf peer-memory", "peer-memory"]),
     ("pplx", "p5en", EITHER),
+    ("pplx", "p4d", &["dmabuf"]),
     ("nixl", "p5", EITHER),
     ("mooncake", "p5", EITHER),
 ];
