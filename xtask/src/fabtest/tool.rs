@@ -57,7 +57,8 @@ pub fn cases(Fixture { workspace, moved, libfabrics, .. }: &'static Fixture) -> 
         ),
     ] {
         let pair = move || {
-            let mut namespace = install::unshare()?;
+            // Debian's rdma-core has no unsolicited write receive, in which the hosts could differ.
+            let mut namespace = libfabrics[1].choose_for(install::unshare()?)?;
             namespace.arg("sh");
             let mut run = script(namespace, TWO_HOSTS)?;
             run.arg(options);

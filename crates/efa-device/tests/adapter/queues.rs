@@ -1,6 +1,6 @@
 //! What this backend promises beyond the contract.
 
-use std::io::Write;
+use std::io::{Seek, Write};
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -203,6 +203,8 @@ fn a_dmabuf_is_reached_through_its_descriptor() {
     let (device, mut file) = (in_turn()(), tempfile::tempfile().unwrap());
     let content: Vec<u8> = (0..251).cycle().take(3 * 4096).collect();
     file.write_all(&content).unwrap();
+    // On the emulator, a dmabuf starts at its descriptor's position.
+    file.rewind().unwrap();
     // Nothing is mapped there: the addresses only name the range.
     let name = std::ptr::without_provenance_mut(0x10_0000_0000);
     // SAFETY: the file outlives the registrations and the request, and nothing writes it.

@@ -3,6 +3,7 @@
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
 
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
@@ -16,6 +17,9 @@ use serde::de::DeserializeOwned;
 use crate::{Result, ensure};
 
 const MAX_LEN: usize = 1024;
+/// How long to wait while the user's other processes have more descriptors in flight than `ulimit -n`
+/// allows. A real driver passes none, so a verb must not fail for that.
+const IN_FLIGHT_TIMEOUT: Duration = Duration::from_secs(30);
 const FDS_LEN: usize = rustix::cmsg_space!(ScmRights(4));
 
 /// Returns where this user's device for `world` listens. The name ends with its process.
@@ -41,7 +45,15 @@ impl Channel {
         let mut control = SendAncillaryBuffer::new(&mut space);
         ensure(fds.is_empty() || control.push(SendAncillaryMessage::ScmRights(fds)), Errno::PROTO)?;
         let parts = [IoSlice::new(&bytes)];
-        retry_on_intr(|| sendmsg(&self.0, &parts, &mut control, SendFlags::NOSIGNAL)).map(drop)
+        let deadline = Instant::now() + IN_FLIGHT_TIMEOUT;
+        loop {
+            match retry_on_intr(|| sendmsg(&self.0, &parts, &mut control, SendFlags::NOSIGNAL)) {
+                Err(Errno::TOOMANYREFS) if Instant::now() < deadline => {
+                    std::thread::sleep(Duration::from_millis(1));
+                }
+                result => return result.map(drop),
+            }
+        }
     }
 
     /// Waits for one message. `ECONNRESET` means that the other end is closed, and `EMFILE` that
