@@ -45,9 +45,10 @@ impl<'a> MrGuard<'a> {
     /// [`Fault::COPY_FAILED`] if a copy to GPU memory fails.
     #[inline(always)]
     pub fn copy_in(&self, offset: usize, mut from: Reader<'_>) -> Result<(), Fault> {
-        self.with(Access::REMOTE_WRITE)
-            .parts(offset, from.len())
-            .try_for_each(|part| write_shared(part, &mut from))
+        for part in self.with(Access::REMOTE_WRITE).parts(offset, from.len()) {
+            write_shared(part, &mut from)?;
+        }
+        Ok(())
     }
 
     /// Copies `len` bytes at `offset` out of the ranges.

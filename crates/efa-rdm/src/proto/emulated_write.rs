@@ -94,15 +94,15 @@ pub(crate) fn try_eager_rtw(
     let is_notice = || target.iter().any(|&range| Notice::from_write(range, 0).is_some());
     let stored =
         if RmaIov::total(target) != payload.len() as u64 || (payload.is_empty() && is_notice()) {
-            Err(Fault::BAD_REMOTE_KEY)
+            Some(Err(Fault::BAD_REMOTE_KEY))
         } else {
             match &MrGuard::new(ep.domain(), target, Access::REMOTE_WRITE) {
-                Ok(guard) if guard.may_be_on_gpu() => return None,
-                Ok(guard) => guard.copy_in(0, payload),
-                Err(fault) => Err(*fault),
+                Ok(guard) if guard.may_be_on_gpu() => None,
+                Ok(guard) => Some(guard.copy_in(0, payload)),
+                Err(fault) => Some(Err(*fault)),
             }
         };
-    match stored {
+    match stored? {
         Ok(()) => finish(ep, peer, payload.len(), data, receipt),
         Err(fault) => responder::refuse(ep, peer, Flags::REMOTE_WRITE, receipt, fault),
     }
