@@ -1,11 +1,13 @@
 //! The domain (`fid_domain`), and its table of *grants*: the memory that each remote key opens.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 use efa_device::internal::KeyTable;
 use efa_device::{Access, Device};
 use rustc_hash::FxHashMap;
 
+use crate::mem::hmem;
 use crate::mem::mr_cache::MrCache;
 use crate::{Desc, Error, Fabric, Iov, RmaIov, Settings};
 
@@ -22,6 +24,8 @@ struct Inner {
     /// A copy of the grants in shared memory, for peers on this host that do their own RMA.
     key_table: KeyTable,
     mr_cache: MrCache,
+    /// A region has been staged.
+    has_staged: AtomicBool,
 }
 
 #[derive(Debug, Default)]
@@ -46,8 +50,8 @@ impl Domain {
         fabric.settings().check()?;
         let (device, settings) = (fabric.device(name)?, fabric.settings().clone());
         let mr_cache = MrCache::construct(&*device, &settings);
-        let (grants, key_table) = Default::default();
-        Ok(Self(Arc::new(Inner { device, settings, grants, key_table, mr_cache })))
+        let (grants, key_table, has_staged) = Default::default();
+        Ok(Self(Arc::new(Inner { device, settings, grants, key_table, mr_cache, has_staged })))
     }
 
     /// Closes this handle, as dropping does. Objects opened on the domain keep it alive.
@@ -61,6 +65,16 @@ impl Domain {
     /// Returns the settings of the domain's fabric.
     pub fn settings(&self) -> &Settings {
         &self.0.settings
+    }
+
+    /// Whether accelerator memory is known to be staged: a region has been, or `FI_HMEM_DISABLE_P2P`
+    /// is set.
+    pub fn stages_memory(&self) -> bool {
+        self.0.has_staged.load(Relaxed) || hmem::is_p2p_disabled()
+    }
+
+    pub(crate) fn record_staged_region(&self) {
+        self.0.has_staged.store(true, Relaxed);
     }
 
     pub(crate) fn key_table(&self) -> &KeyTable {

@@ -113,6 +113,12 @@ impl BaseEp {
         Ok(())
     }
 
+    /// Opens the route to a peer early, if that has not been done. Returns whether there is one.
+    pub(crate) fn try_path_alloc(&mut self, port: &mut Port, id: PeerId) -> bool {
+        let peer = &self.peers[id];
+        peer.state.is_open() && (peer.path.is_some() || self.path_alloc(port, id).is_ok())
+    }
+
     pub(crate) fn path_release(&mut self, port: &mut Port, id: PeerId) {
         if let Some(Path { route, adapter, .. }) = self.peers[id].path.take() {
             port.route_release(route);

@@ -26,6 +26,8 @@ const RDM: &[(&str, &str, &[&str])] = &[
     ("p2p_disabled", "--profile write --", &["2"]),
     ("p2p_required", "--profile write --", &["2"]),
     ("closed_region", "--profile read --", &["2"]),
+    ("closed_region", "--profile read -- env FI_EFA_USE_DEVICE_RDMA=0", &["2"]),
+    ("closing", "--profile read --", &["2"]),
 ];
 
 const ADAPTER: Option<&str> = Some("--profile read -- env");

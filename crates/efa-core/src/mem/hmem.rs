@@ -117,13 +117,17 @@ fn variable(name: &str) -> Option<bool> {
     switch(text.trim()).inspect_err(|why| tracing::warn!("ignoring {name}={text}: {why}")).ok()
 }
 
+pub(crate) fn is_p2p_disabled() -> bool {
+    variable("FI_HMEM_DISABLE_P2P") == Some(true)
+}
+
 /// Fails if `device` is given no accelerator memory.
 pub(crate) fn check_device(device: &DeviceAttr) -> Result<(), Error> {
     let why = if device.backend != Backend::Verbs {
         "a software device cannot reach an accelerator"
     } else if !device.caps.rdma_read {
         "the adapter has no RDMA read"
-    } else if variable("FI_HMEM_DISABLE_P2P") == Some(true) {
+    } else if is_p2p_disabled() {
         "FI_HMEM_DISABLE_P2P is set"
     } else {
         return Ok(());
@@ -158,13 +162,14 @@ pub(crate) fn register(
 }
 
 /// Accepts that the device does not reach a region, if its `kind` can be staged. Logs that once.
-pub(crate) fn stage(device: &DeviceAttr, kind: MemoryKind, why: Error) -> Result<(), Error> {
+pub(crate) fn stage(domain: &Domain, kind: MemoryKind, why: Error) -> Result<(), Error> {
     static g_logged: [Once; 2] = [const { Once::new() }; 2];
     if !kind.can_be_staged() {
         let why = format!("{kind} memory needs an adapter that reaches it: {why}");
         return Err(Error::Unsupported(why.into()));
     }
-    let is_expected = check_device(device).is_err();
+    domain.record_staged_region();
+    let is_expected = check_device(domain.device().attr()).is_err();
     g_logged[usize::from(is_expected)].call_once(|| match is_expected {
         true => tracing::info!("{kind} memory is staged through the host: {why}"),
         false => tracing::warn!("{kind} memory is staged through the host: {why}"),

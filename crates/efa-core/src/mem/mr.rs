@@ -200,7 +200,7 @@ fn register(
         }
         _ => Ok(domain.mr_cache().register(device, memory)?),
     };
-    registered.map(Some).or_else(|why| hmem::stage(device.attr(), kind, why).map(|()| None))
+    registered.map(Some).or_else(|why| hmem::stage(domain, kind, why).map(|()| None))
 }
 
 /// Adds the local uses that give peers nothing more. Programs register with remote access alone and

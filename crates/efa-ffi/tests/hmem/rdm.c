@@ -160,6 +160,9 @@ static void gdrcopy(void)
 static void permitted(void)
 {
 	start();
+	/* The first transfer goes before the handshake. */
+	send_message("g", "g", 2 * MIB, 0);
+	EQ(g_cuda->copies, 0);
 	every_shape(), burst();
 	TRUE(g_is_parent || !g_cuda->copies);
 	g_cuda->copies = 0;
@@ -225,29 +228,35 @@ static void p2p_required(void)
 	EQ(g_cuda->calls, calls);
 }
 
-/* Whether or not a write has landed when its region closes, it ends once, and the pair goes on. */
+/* Wherever a read or a write is when its region closes, it ends once, and a message behind it arrives. */
 static void closed_region(void)
 {
 	start();
-	for (int round = 0; round < 20; round++) {
+	for (int round = 0; round < 40; round++) {
 		struct fi_cq_err_entry error = { 0 };
 		struct fi_cq_tagged_entry entry;
 		ssize_t rc;
 
 		send_message("h", "g", 8, 0);
 		if (g_is_parent) {
-			OK(try_rma(ranges("h", 60000), 60000, FI_DELIVERY_COMPLETE));
-			while ((rc = fi_cq_read(a.tx, &entry, 1)) == -FI_EAGAIN)
-				sched_yield();
-			TRUE(rc == 1 || fi_cq_readerr(a.tx, &error, 0) == 1);
+			OK(try_rma(ranges("h", 600000), 600000, round % 2 ? FI_READ : FI_DELIVERY_COMPLETE));
+			OK(fi_sendmsg(a.ep, &(struct fi_msg){ .addr = g_peer, .context = CONTEXT(2) }, FI_DELIVERY_COMPLETE | FI_COMPLETION));
+			for (int ended = 0; ended < 2; ended++) {
+				while ((rc = fi_cq_read(a.tx, &entry, 1)) == -FI_EAGAIN)
+					sched_yield();
+				TRUE(rc == 1 || (fi_cq_readerr(a.tx, &error, 0) == 1 && !error.op_context));
+			}
 		} else {
-			for (int i = 0; i < round; i++)
+			for (int i = 0; i < round / 2; i++)
 				drive(a.tx), usleep(50);
 			OK(fi_close(&g_gpu.mr->fid));
-			memset(g_gpu.view, 0, 60000);
+			memset(g_gpu.view, 0, 600000);
+			usleep(2000);
+			OK(try_recv(ranges("h", 0)));
+			next(a.tx, NULL);
 		}
 		meet();
-		for (size_t i = 0; !g_is_parent && i < 60000; i++)
+		for (size_t i = 0; !g_is_parent && i < 600000; i++)
 			EQ(g_gpu.view[i], 0);
 		if (g_is_parent)
 			OK(fi_close(&g_gpu.mr->fid));
@@ -255,10 +264,37 @@ static void closed_region(void)
 	}
 }
 
+/* Local reads need neither their sender, which has exited, nor a poll: closing waits for them. */
+static void closing(void)
+{
+	enum { MESSAGES = 300, EACH = 3000 };
+	struct ranges all;
+	int status;
+
+	start();
+	all = ranges("g", MESSAGES * EACH);
+	pattern(&all, 1 + g_is_parent, false);
+	for (int i = 0; !g_is_parent && i < MESSAGES; i++) {
+		POST(fi_send(a.ep, g_gpu.at + i * EACH, EACH, g_gpu.desc, g_peer, NULL), a.tx, NULL);
+		next(a.tx, NULL);
+	}
+	meet();
+	if (!g_is_parent)
+		_exit(0);
+	TRUE(wait(&status) > 0 && !status);
+	for (int i = 0; i < MESSAGES; i++)
+		drive(a.tx);
+	OK(SET(FI_OPT_MIN_MULTI_RECV, size_t, 1));
+	OK(fi_recvmsg(a.ep, &(struct fi_msg){ all.iov, all.desc, 1, FI_ADDR_UNSPEC, NULL, 0 }, FI_MULTI_RECV));
+	OK(fi_close(&a.ep->fid));
+	pattern(&all, 1, true);
+	exit(0);
+}
+
 static const struct { const char *name; void (*run)(void); } g_cases[] = {
 	{ "forbidden", forbidden },	  { "gdrcopy", gdrcopy },	    { "permitted", permitted },
 	{ "staged", staged },		  { "p2p_disabled", p2p_disabled }, { "p2p_required", p2p_required },
-	{ "closed_region", closed_region },
+	{ "closed_region", closed_region }, { "closing", closing },
 };
 
 int main(void)

@@ -69,7 +69,7 @@ impl Engine {
         // A peer whose resync packet is in flight is not scheduled, but may have responses queued.
         let queued =
             self.ep.peers.iter().filter(move |(_, peer)| peer.control_queue.iter().any(is_awaited));
-        let queued = queued.map(|(id, _)| id).chain(self.ep.local_reads.queued());
+        let queued = queued.map(|(id, _)| id).chain(self.ep.local_reads.queued().map(|(id, _)| id));
         txes.chain(wrs).chain(queued.map(|id| (id, Linger::Awaited, 2)))
     }
 

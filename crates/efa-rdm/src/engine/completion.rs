@@ -12,6 +12,7 @@ use crate::proto::peer_error::PendingPeerError;
 use crate::proto::{long_read, peer_error};
 use crate::recovery::resync;
 use crate::scheduler::control::Control;
+use crate::tx::Txe;
 use crate::work_request::{Opcode, Owner, WorkRequest};
 
 impl Engine {
@@ -92,7 +93,10 @@ impl Engine {
             return tx.fail_sends_behind_rnr(ep, peer);
         }
         let error = path_error(ep, peer, fault);
-        if !(can_fail_alone && affects_one_request(fault, opcode)) {
+        // A region that closes under a response fails only the peer's read of it.
+        let is_closed_region = fault == Fault::BAD_LOCAL_KEY
+            && matches!(owner, Owner::Txe(id) if tx.txes.get(id).is_some_and(Txe::is_response));
+        if !(is_closed_region || (can_fail_alone && affects_one_request(fault, opcode))) {
             ep.peers[peer].epochs.has_lost_theirs |=
                 tx.initiator_of(owner) == Some(Initiator::Remote);
             resync::on_path_error(self, peer, error.clone());

@@ -6,6 +6,7 @@
 
 use std::collections::VecDeque;
 
+use efa_core::internal::MrGuard;
 use efa_core::{Access, Buf, Domain, Error, Fault, Window};
 use efa_device::internal::Port;
 use efa_device::{PostError, Reader, Route, Sge};
@@ -16,7 +17,7 @@ use crate::peer::PeerId;
 use crate::pke_pool::{PkeList, PkePool};
 use crate::pool::Id;
 use crate::proto::emulated_read;
-use crate::rx::Rxe;
+use crate::rx::{Dest, Rxe};
 use crate::tx::Txe;
 use crate::work_request::{Owner, PostResult, RdmaOp, RdmaRequest};
 
@@ -70,9 +71,15 @@ impl LocalReads {
         }
     }
 
-    /// Returns the peer of each read that is not yet posted.
-    pub(crate) fn queued(&self) -> impl Iterator<Item = PeerId> {
-        self.queue.iter().map(|read| read.peer)
+    /// Returns the peer and the length of each read that is not yet posted.
+    pub(crate) fn queued(&self) -> impl Iterator<Item = (PeerId, usize)> {
+        self.queue.iter().map(|read| (read.peer, read.to.size() as usize))
+    }
+
+    /// Frees the memory that no read uses.
+    pub(crate) fn shrink(&mut self) {
+        self.queue.shrink_to_fit();
+        self.pkes.shrink();
     }
 
     /// Whether a read is queued, and does not have to wait for a slot.
@@ -92,7 +99,7 @@ impl Source {
 
 /// Makes the scheduler run if a read is ready. It posts local reads at the start of any peer's turn.
 pub(super) fn schedule(ep: &mut BaseEp) {
-    if let Some(peer) = ep.local_reads.queued().next().filter(|_| ep.local_reads.is_ready()) {
+    if let Some((peer, _)) = ep.local_reads.queued().next().filter(|_| ep.local_reads.is_ready()) {
         ep.peers.schedule(peer);
     }
 }
@@ -114,7 +121,17 @@ pub(crate) fn post(engine: &mut Engine, port: &mut Port) -> PostResult {
     Ok(())
 }
 
-fn post_one(Engine { ep, tx, .. }: &mut Engine, port: &mut Port, read: Queued) -> PostResult {
+fn post_one(Engine { ep, tx, rx, .. }: &mut Engine, port: &mut Port, read: Queued) -> PostResult {
+    // While the read was queued, its region may have closed and another have taken its lkey.
+    if let Waiter::Rxe(id) = read.waiter {
+        let is_open = match rx.rxes.get(id).map(|rxe| &rxe.dest) {
+            Some(Dest::Mr(target)) => {
+                MrGuard::new(ep.domain(), target, Access::REMOTE_WRITE).is_ok()
+            }
+            dest => matches!(dest, Some(Dest::Recv(_))),
+        };
+        is_open.then_some(()).ok_or(PostError::Failed(Fault::BAD_REMOTE_KEY))?;
+    }
     let (LocalReads { payloads, pkes, source, .. }, failed) =
         (&mut ep.local_reads, PostError::Failed(Fault::COPY_FAILED));
     if source.is_none() {

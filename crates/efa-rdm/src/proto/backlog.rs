@@ -112,20 +112,23 @@ pub(crate) fn trim(engine: &mut Engine) {
         engine.backlog.peak = bytes(engine);
         engine.rx.shrink();
         engine.reorder.shrink();
+        engine.ep.local_reads.shrink();
         engine.ep.completions.shrink();
         efa_os::memory::trim_heap();
     }
 }
 
 /// Returns the peer whose eviction would free the most.
-fn largest_user(Engine { tx, rx, reorder, .. }: &Engine) -> Option<PeerId> {
+fn largest_user(Engine { ep, tx, rx, reorder, .. }: &Engine) -> Option<PeerId> {
     let rxes = rx.rxes.iter().filter(|(_, rxe)| rxe.claim_token.is_none());
     let rxes = rxes.map(|(_, rxe)| (rxe.peer, RXE_COST + rx.pkes.bytes_of(&rxe.buffered)));
     let reordered = reorder.iter().map(|(peer, bytes)| (peer, REORDER_COST + bytes));
     let responses = tx.txes.iter().filter(|(_, txe)| txe.is_response());
     let mut usage = FxHashMap::<_, usize>::default();
-    for (peer, bytes) in
-        rxes.chain(reordered).chain(responses.map(|(_, txe)| (txe.peer, size_of::<Txe>())))
+    for (peer, bytes) in rxes
+        .chain(reordered)
+        .chain(ep.local_reads.queued())
+        .chain(responses.map(|(_, txe)| (txe.peer, size_of::<Txe>())))
     {
         *usage.entry(peer).or_default() += bytes;
     }

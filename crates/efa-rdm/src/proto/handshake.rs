@@ -42,7 +42,9 @@ pub(crate) fn packet(ep: &BaseEp, resync: Option<ResyncHeader>) -> Body {
         features: ep.features,
         device_version,
         // Builds that do not know this header would take it for the start of the resync header.
-        hmem_p2p: resync.is_none().then_some(ep.hmem.p2p != HmemP2p::Disabled),
+        hmem_p2p: resync
+            .is_none()
+            .then(|| ep.hmem.p2p != HmemP2p::Disabled && !ep.domain().stages_memory()),
         resync,
         ..Handshake::default()
     })
@@ -67,7 +69,9 @@ pub(super) fn on_handshake(engine: &mut Engine, id: PeerId, handshake: &Handshak
     let are_compatible = handshake
         .device_version
         .is_none_or(|theirs| (theirs == FIRST_GENERATION) == is_first_generation);
-    let may_use_rdma = are_compatible && handshake.hmem_p2p != Some(false);
+    // efa-rs marks each staged region in its key, so its other regions can still be reached.
+    let is_efa_rs = handshake.features.contains(Features::RMA_ERROR);
+    let may_use_rdma = are_compatible && (is_efa_rs || handshake.hmem_p2p != Some(false));
     let peer = &mut ep.peers[id];
     let is_repeated = peer.features().is_some();
     peer.rdma = RdmaSupport::between(ep.features, handshake.features, may_use_rdma);

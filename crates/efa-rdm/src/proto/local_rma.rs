@@ -39,9 +39,7 @@ pub(crate) fn try_copy(
         _ => return Ok(false),
     };
     // If the route cannot be opened, that happens again, and is reported, once the operation is queued.
-    if !ep.peers[id].state.is_open()
-        || (ep.peers[id].path.is_none() && ep.path_alloc(port, id).is_err())
-    {
+    if !ep.try_path_alloc(port, id) {
         return Ok(false);
     }
     let memory = ep.peers[id].path.as_ref().and_then(|path| port.peer_memory(&path.route));

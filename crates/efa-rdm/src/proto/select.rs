@@ -135,8 +135,14 @@ pub(crate) fn long_read_source(ep: &BaseEp, txe: &Txe) -> Option<Box<ReadSource>
         (peer.path.as_ref()?, txe.iovs.iter().any(hmem::is_on_accelerator));
     (txe.len >= path.caps.packet_size && !txe.is_over_limit).then_some(())?;
     // Within one host, shared memory is faster only for what the processor can copy.
-    let path = if is_on_accelerator { path.for_rdma() } else { path };
-    (path.caps.rdma_read && peer.rdma.read).then_some(())?;
+    let (is_local, path) =
+        (path.adapter.is_some(), if is_on_accelerator { path.for_rdma() } else { path });
+    let can_read = match peer.features() {
+        // A peer on this host runs efa-rs, and answers READ_NACK if it cannot read.
+        None if is_on_accelerator => is_local && ep.features.contains(Features::RDMA_READ),
+        _ => peer.rdma.read,
+    };
+    (path.caps.rdma_read && can_read).then_some(())?;
     let (min_size, runt) = match txe.op {
         // Each packet would cost the receiver a local read, or a call to the accelerator's runtime.
         Op::Send(_) if is_on_accelerator => (0, 0),
@@ -152,7 +158,8 @@ pub(crate) fn long_read_source(ep: &BaseEp, txe: &Txe) -> Option<Box<ReadSource>
         }
         _ => return None,
     };
-    let may_confirm = settings.confirm_reads && peer.has_addition(Features::CONFIRM);
+    let may_confirm =
+        (settings.confirm_reads || is_on_accelerator) && peer.has_addition(Features::CONFIRM);
     (txe.len >= min_size)
         .then(|| ReadSource::new(ep.domain(), &txe.iovs, runt, may_confirm))?
         .map(Box::new)

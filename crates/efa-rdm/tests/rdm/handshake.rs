@@ -2,7 +2,7 @@
 
 use efa_device::sim::SimNet;
 use efa_rdm::wire::*;
-use efa_rdm::{Access, Av, Buf, Domain, Ep, EpAttr, Fabric, FiAddr, Match, Msg, Window};
+use efa_rdm::{Access, Av, Buf, Domain, Endpoint, Ep, EpAttr, Fabric, FiAddr, Match, Msg, Window};
 
 use crate::mock_peer::{MockPeer, eager, only};
 use crate::rig::*;
@@ -100,4 +100,22 @@ fn with_homogeneous_peers_a_target_that_never_polls_is_read() {
     a.read(Buf::new(&here, 6).unwrap(), window.iov(), Msg::to(peer), 0).unwrap();
     let done = a.wait(std::time::Duration::from_millis(10)).unwrap();
     assert_eq!(done.into_buf().unwrap()[..], *b"asleep");
+}
+
+#[test]
+fn a_c_provider_without_hmem_p2p_gets_no_rdma() {
+    let (c_provider, efa_rs) = (Features::RDMA_READ, Features::RDMA_READ | Features::RMA_ERROR);
+    for (features, hmem_p2p, uses_rdma) in [
+        (c_provider, None, true),
+        (c_provider, Some(true), true),
+        (c_provider, Some(false), false),
+        (efa_rs, Some(false), true),
+    ] {
+        let mut mock = MockPeer::open();
+        let hello = Handshake { features, hmem_p2p, ..Handshake::default() };
+        let answers = mock.exchange(Body::Handshake(hello), &[]);
+        assert!(matches!(only(&answers), Body::Handshake(Handshake { hmem_p2p: Some(true), .. })));
+        let peer = mock.rig.eps[0].as_raw().peer_info(MockPeer::msg().to).unwrap();
+        assert_eq!(peer.rdma_read, uses_rdma, "{hello:?}");
+    }
 }
