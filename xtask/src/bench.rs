@@ -25,8 +25,8 @@ use crate::workspace::Workspace;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Measure only the rows whose name contains this, such as `bw 64k` or `ucx`; implies --dry-run
-    filter: Option<String>,
+    /// Measure only the rows whose name contains one of these, such as `bw 64k` or `ucx`; implies --dry-run
+    filters: Vec<String>,
     /// Comparable pairs of runs to take for each row
     #[arg(long, default_value = "5")]
     rounds: NonZeroUsize,
@@ -36,7 +36,7 @@ pub struct Options {
 }
 
 pub fn run(workspace: &'static Workspace, options: &Options) -> Result<()> {
-    let points = select(plan::points(), options.filter.as_slice(), Point::name)?;
+    let points = select(plan::points(), &options.filters, Point::name)?;
     let programs = Programs::build(workspace)?;
     let mut rows = Vec::new();
     println!("{}", page::HEADER);
@@ -52,7 +52,7 @@ pub fn run(workspace: &'static Workspace, options: &Options) -> Result<()> {
     }
     let caption = page::caption(options.rounds.get(), &programs.versions()?);
     println!("\n{caption}");
-    if options.dry_run || options.filter.is_some() {
+    if options.dry_run || !options.filters.is_empty() {
         return Ok(());
     }
     let path = workspace.root().join("docs/reference/performance.md");

@@ -133,6 +133,25 @@ impl AtomicOp {
     }
 }
 
+/// Picks the instance of a generic function for the [`Element`] of a datatype.
+macro_rules! for_datatype {
+    ($datatype:expr, $function:ident) => {
+        match $datatype {
+            Datatype::I8 => $function::<i8>,
+            Datatype::U8 => $function::<u8>,
+            Datatype::I16 => $function::<i16>,
+            Datatype::U16 => $function::<u16>,
+            Datatype::I32 => $function::<i32>,
+            Datatype::U32 => $function::<u32>,
+            Datatype::I64 => $function::<i64>,
+            Datatype::U64 => $function::<u64>,
+            Datatype::F32 => $function::<f32>,
+            Datatype::F64 => $function::<f64>,
+            Datatype::ComplexF32 => $function::<[f32; 2]>,
+        }
+    };
+}
+
 /// An operation together with a datatype on which it is defined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -185,6 +204,13 @@ impl Atomic {
         if self.op.has_operand() { Access::REMOTE_WRITE } else { Access::REMOTE_READ }
     }
 
+    /// Returns what the operation makes of an element, or `None` if it leaves that alone. Each value is
+    /// in the low bytes of its word.
+    pub fn next(self, old: u64, operand: u64, compare: u64) -> Option<u64> {
+        use element::next;
+        for_datatype!(self.datatype, next)(self.op, old, operand, compare)
+    }
+
     /// Applies the operation to `target`, which an `MrGuard` with [`access`](Self::access) covers.
     #[inline]
     pub(crate) fn apply(
@@ -194,19 +220,8 @@ impl Atomic {
         compares: &mut Reader<'_>,
         old: Option<&mut Writer<'_>>,
     ) -> Result<(), Fault> {
-        let apply = match self.datatype {
-            Datatype::I8 => apply::in_place::<i8>,
-            Datatype::U8 => apply::in_place::<u8>,
-            Datatype::I16 => apply::in_place::<i16>,
-            Datatype::U16 => apply::in_place::<u16>,
-            Datatype::I32 => apply::in_place::<i32>,
-            Datatype::U32 => apply::in_place::<u32>,
-            Datatype::I64 => apply::in_place::<i64>,
-            Datatype::U64 => apply::in_place::<u64>,
-            Datatype::F32 => apply::in_place::<f32>,
-            Datatype::F64 => apply::in_place::<f64>,
-            Datatype::ComplexF32 => apply::in_place::<[f32; 2]>,
-        };
+        use apply::in_place;
+        let apply = for_datatype!(self.datatype, in_place);
         if target.desc().kind() != MemoryKind::Host {
             return apply::staged(target, |copy| apply(self.op, copy, operands, compares, old));
         }

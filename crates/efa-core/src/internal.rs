@@ -14,10 +14,12 @@ pub use efa_os::wait::Notifier;
 
 use crate::Domain;
 pub use crate::completions::{Completions, Expectation};
+pub use crate::mem::allocation::Allocation;
 pub use crate::mem::hmem::HmemPolicy;
 pub use crate::mem::mr_guard::MrGuard;
 pub use crate::mem::pinned::Pinned;
 pub use crate::mem::stager::Stager;
+pub use crate::mem::transfer_key::TransferKey;
 pub use crate::op::{IovList, Iovs};
 pub use crate::raw_endpoint::{Linger, PortWait, RawEndpoint};
 pub use crate::safe::SafeEp;

@@ -1,5 +1,6 @@
 //! Registered memory: regions, the buffers and windows that own them, and the registration cache.
 
+pub(crate) mod allocation;
 pub(crate) mod buf;
 pub(crate) mod hmem;
 pub(crate) mod kind;
@@ -10,4 +11,5 @@ pub(crate) mod mr_guard;
 pub(crate) mod pinned;
 mod region;
 pub(crate) mod stager;
+pub(crate) mod transfer_key;
 pub(crate) mod window;

@@ -20,8 +20,9 @@ pub use crate::direct_port::DirectPort;
 pub use crate::port::Port;
 pub use crate::port::QpVisitor;
 pub use crate::shm::key_table::KeyTable;
-pub use crate::shm::peer_memory::{Denial, PeerMemory};
+pub use crate::shm::peer_memory::{Denial, Mapped, PeerMemory};
 pub use crate::shm::qp::ShmQp;
+pub use crate::shm::ring_writer::RingState;
 #[cfg(feature = "sim")]
 pub use crate::sim::qp::SimQp;
 pub use crate::udp::qp::UdpQp;

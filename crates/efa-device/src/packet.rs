@@ -339,6 +339,9 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize, user: *const u8) {
         if (8..=16).contains(&len) {
             ptr::copy_nonoverlapping(from, to, 8);
             ptr::copy_nonoverlapping(from.add(len - 8), to.add(len - 8), 8);
+        } else if (17..=32).contains(&len) {
+            ptr::copy_nonoverlapping(from, to, 16);
+            ptr::copy_nonoverlapping(from.add(len - 16), to.add(len - 16), 16);
         } else if len < STREAM_FROM {
             ptr::copy_nonoverlapping(from, to, len);
         } else {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use efa_os::wait::WaitHandle;
 
-use crate::shm::{KeyTable, PeerMemory, ShmQp};
+use crate::shm::{KeyTable, PeerMemory, RingState, ShmQp};
 #[cfg(feature = "sim")]
 use crate::sim::SimQp;
 use crate::udp::UdpQp;
@@ -126,7 +126,17 @@ impl Port {
     }
 
     /// Returns the regions of the peer of `route`, if this process can reach them by itself.
+    #[inline(always)]
     pub fn peer_memory(&mut self, route: &Route) -> Option<&mut PeerMemory> {
+        Some(self.peer_memory_and_ring(route)?.0)
+    }
+
+    /// Returns the same, with the ring that carries packets to that peer.
+    #[inline(always)]
+    pub fn peer_memory_and_ring(
+        &mut self,
+        route: &Route,
+    ) -> Option<(&mut PeerMemory, RingState<'_>)> {
         self.local(route)?.peer_memory(route)
     }
 

@@ -35,7 +35,7 @@ mod ring;
 mod ring_reader;
 #[cfg(all(test, not(loom)))]
 mod ring_tests;
-mod ring_writer;
+pub(crate) mod ring_writer;
 #[allow(unsafe_code)]
 mod sync;
 
@@ -43,6 +43,7 @@ pub use device::ShmDevice;
 pub(crate) use key_table::KeyTable;
 pub(crate) use peer_memory::PeerMemory;
 pub(crate) use qp::ShmQp;
+pub(crate) use ring_writer::RingState;
 
 use crate::Caps;
 

@@ -2,5 +2,6 @@
 
 mod av;
 mod ep;
+mod memory;
 pub mod tables;
 pub mod upstream;

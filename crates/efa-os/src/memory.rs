@@ -8,7 +8,16 @@
 //! ```
 
 pub use crate::sys::extras::{
-    Cursor, MemoryMonitor, MonitoredRange, check_mapped, lockable_bytes, trim_heap,
+    Cursor, MappablePages, MemoryMonitor, MonitoredRange, check_mapped, lockable_bytes, trim_heap,
 };
 #[cfg(target_os = "linux")]
 pub use crate::sys::linux::fork_guard::ForkGuard;
+
+/// Where a peer finds bytes of [`MappablePages`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FileRange {
+    /// The number of their owner's descriptor.
+    pub number: u32,
+    /// The offset of the first byte in that file.
+    pub offset: u64,
+}

@@ -13,7 +13,8 @@ mod ticker;
 pub use ticker::Ticker;
 
 pub use crate::sys::extras::{
-    HAS_PEER_MEMORY, HAS_PRELOAD, PidFd, Process, ProcessId, Thread, exec, link_privately,
+    HAS_PEER_MEMORY, HAS_PRELOAD, MemoryFile, PeerMapping, PidFd, Process, ProcessId, Restartable,
+    Thread, exec, link_privately,
 };
 pub use crate::sys::native::{descriptor_limit, is_descriptor_limit, max_descriptors};
 

@@ -14,17 +14,17 @@ mod rx;
 use std::hint::cold_path;
 
 use efa_core::internal::{Completions, Iovs};
-use efa_core::{Error, Flags, HmemP2p, Iov, Msg, RmaIov};
+use efa_core::{Access, Error, Flags, HmemP2p, Iov, Msg, RmaIov};
 use efa_device::Qp;
-use efa_device::internal::{Port, QpVisitor};
+use efa_device::internal::{PeerMemory, Port, QpVisitor};
 
 pub(crate) use self::rx::{receive, recv, try_recv_unexpected};
 use crate::base_ep::BaseEp;
 use crate::engine::Engine;
 use crate::peer::{Path, Peer, PeerId, PeerTable};
 use crate::pool::{Id, Pool};
-use crate::proto::select;
 use crate::proto::select::{Rma, RmaMethod};
+use crate::proto::{local_rma, select};
 use crate::tx::{Op, Stage, Txe};
 use crate::wire::{AtomicKind, Emit, Features, Rta, Rtm, Rtw, Transfer, WriteTransfer};
 use crate::work_request::{
@@ -149,7 +149,9 @@ pub(crate) fn write(
     };
     if try_rdma::<true>(engine, port, WRITE, iov, to, msg, context).is_none() {
         cold_path();
-        if try_eager_write::<true>(engine, port, iov, to, msg, context).is_none() {
+        if try_local(engine, port, WRITE, iov, to, msg, context).is_none()
+            && try_eager_write::<true>(engine, port, iov, to, msg, context).is_none()
+        {
             return out_of_line(engine, port, &[iov], &[to], &{ msg }, context);
         }
     }
@@ -170,7 +172,9 @@ pub(crate) fn read(
     };
     if try_rdma::<true>(engine, port, READ, iov, from, msg, context).is_none() {
         cold_path();
-        return engine.post_rma(port, READ, &[iov], &[from], &{ msg }, context);
+        if try_local(engine, port, READ, iov, from, msg, context).is_none() {
+            return engine.post_rma(port, READ, &[iov], &[from], &{ msg }, context);
+        }
     }
     Ok(())
 }
@@ -184,6 +188,10 @@ pub(crate) fn atomic(
 ) -> Result<(), Error> {
     let kind = Flags::ATOMIC | if iovs.results.is_some() { Flags::READ } else { Flags::WRITE };
     let info = CompletionInfo::new(kind, &msg, context);
+    if local_rma::try_atomic(&mut engine.ep, port, iovs, &msg, info).is_some() {
+        end_local(engine, port, msg.flags);
+        return Ok(());
+    }
     match try_atomic(engine, port, iovs, &msg, info) {
         Some(()) => Ok(()),
         None => engine.post_atomic(port, iovs, &msg, info),
@@ -290,6 +298,52 @@ fn try_rdma<const INLINE: bool>(
     }
     ep.traffic.sent.add(if is_read { Subprotocol::RdmaRead } else { Subprotocol::RdmaWrite }, len);
     end_post::<INLINE>(engine, port, msg.flags, FastPath::PostRdma)
+}
+
+/// Carries out a read or a write of one range on this host, if its target needs no packet for it.
+#[inline(always)]
+fn try_local(
+    engine: &mut Engine,
+    port: &mut Port,
+    kind: Flags,
+    iov: Iov,
+    remote: RmaIov,
+    msg: Msg,
+    context: usize,
+) -> Option<()> {
+    let Engine { ep, fast_paths, .. } = engine;
+    fast_paths.enter()?;
+    let (len, is_read) = (iov.size(), kind == READ);
+    let route = &idle_path(&ep.peers[ep.peers.cached(msg.to)?])?.route;
+    let memory =
+        port.peer_memory(route).filter(|it| !it.counts_accesses() && msg.data.is_none())?;
+    let limit =
+        if msg.flags.contains(Flags::INJECT) { ep.inject_size } else { PeerMemory::MAX_COPY };
+    (remote.len == len as u64 && (1..=limit).contains(&len) && !iov.desc().may_be_on_gpu())
+        .then_some(())?;
+    let (here, access) =
+        (iov.keyless_sge()?, if is_read { Access::REMOTE_READ } else { Access::REMOTE_WRITE });
+    // Doing a failed access again, on the general path, changes nothing more.
+    match memory.mapped(remote.key, remote.addr, len, access) {
+        Some(mapped) if is_read => mapped.read(here),
+        Some(mapped) => mapped.write(here),
+        None => memory.copy(here, remote.key, remote.addr, access),
+    }
+    .ok()?;
+    ep.traffic.sent.add(if is_read { Subprotocol::RdmaRead } else { Subprotocol::RdmaWrite }, len);
+    CompletionInfo::new(kind, &msg, context).complete(None, &mut ep.completions);
+    end_local(engine, port, msg.flags);
+    Some(())
+}
+
+/// Ends an operation that needed no packet. It may still end a batch, or a wait.
+#[inline(always)]
+fn end_local(engine: &mut Engine, port: &mut Port, flags: Flags) {
+    let ends_batch = engine.scheduler.doorbell_is_pending && !flags.contains(Flags::MORE);
+    if ends_batch || engine.ep.completions.has_waiters() {
+        cold_path();
+        engine.flush(port);
+    }
 }
 
 /// Posts a write that is one EAGER_RTW, without a txe.

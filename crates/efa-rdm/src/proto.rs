@@ -16,7 +16,8 @@
 //! | [`direct_rma`] | reads and writes by the device's RDMA | 4.1, 4.6 |
 //! | [`in_order`] | writes that keep aligned 128 bytes in order | |
 //! | [`peer_error`] | PEER_ERROR | libfabric after 2.6.0 |
-//! | [`local_rma`] | reads and writes within one host, ACCESSED | addition |
+//! | [`local_rma`] | reads, writes and atomics within one host, ACCESSED | addition |
+//! | [`local_copy`] | long messages within one host, PUSH | addition |
 //! | [`backlog`] | limits on buffered data, THROTTLE | addition |
 //! | [`rail`] | notices between the rails of groups | addition |
 
@@ -28,6 +29,7 @@ pub(crate) mod emulated_read;
 pub(crate) mod emulated_write;
 pub(crate) mod handshake;
 mod in_order;
+pub(crate) mod local_copy;
 pub(crate) mod local_rma;
 pub(crate) mod long_cts;
 pub(crate) mod long_read;
@@ -89,6 +91,8 @@ pub(crate) fn dispatch(
         Body::Confirm(ids) => long_read::on_confirm(rx, ep, peer, ids)?,
         Body::PeerError(error) => peer_error::on_peer_error(tx, rx, ep, peer, error)?,
         Body::Accessed(accessed) => local_rma::on_accessed(ep, peer, accessed),
+        Body::Push(push) => local_copy::on_push(tx, ep, peer, push)?,
+        Body::Pushed(pushed) => local_copy::on_pushed(rx, ep, peer, pushed)?,
         Body::Throttle(throttle) => backlog::on_throttle(&mut ep.peers[peer], throttle),
         Body::Handshake(handshake) => handshake::on_handshake(engine, peer, handshake),
     }

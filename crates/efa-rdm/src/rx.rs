@@ -14,6 +14,7 @@ use crate::matching::{Claim, Envelope, Pattern, Recv, RecvQueue};
 use crate::peer::{PeerId, PeerTable};
 use crate::pke_pool::PkePool;
 use crate::pool::{Id, POOL_LIMIT, Pool};
+use crate::proto::local_copy::Choosers;
 use crate::proto::{PacketError, PacketResult, emulated_write, long_read, message};
 
 /// The messages and writes that an endpoint is receiving, and its posted receives.
@@ -25,6 +26,7 @@ pub(crate) struct Rx {
     /// The payloads of unexpected messages.
     pub(crate) pkes: PkePool,
     pub(crate) recvs: RecvQueue,
+    pub(crate) choosers: Choosers,
     /// Makes the tokens of claims.
     rng: fastrand::Rng,
 }
@@ -33,8 +35,8 @@ impl Rx {
     /// `size` is how many receives may be posted.
     pub(crate) fn construct(size: usize, seed: u32) -> Self {
         let (recvs, rng) = (RecvQueue::construct(size), fastrand::Rng::with_seed(seed.into()));
-        let (rxe_map, pkes) = Default::default();
-        Self { rxes: Pool::with_odd_generations(), rxe_map, pkes, recvs, rng }
+        let (rxe_map, pkes, choosers) = Default::default();
+        Self { rxes: Pool::with_odd_generations(), rxe_map, pkes, recvs, choosers, rng }
     }
 
     pub(crate) fn check_room(&self) -> PacketResult {
@@ -147,6 +149,7 @@ impl Rx {
 
     pub(crate) fn unmap_peer(&mut self, id: PeerId) {
         self.rxe_map.retain(|(peer, _), _| *peer != id);
+        self.choosers.forget(id);
     }
 
     /// Posts an `FI_MULTI_RECV` buffer, which first takes the unexpected messages that match.

@@ -27,7 +27,9 @@ mod rma;
 mod rma_iovs;
 mod rtm;
 
-pub use control::{Accessed, AtomRsp, Cts, CtsData, Ids, PeerError, ReadRsp, Receipt, Throttle};
+pub use control::{
+    Accessed, AtomRsp, Cts, CtsData, Ids, PeerError, Push, Pushed, ReadRsp, Receipt, Throttle,
+};
 pub use efa_core::RmaIov;
 use efa_device::{Addr, Reader, Writer};
 pub use handshake::{Features, Handshake, ResyncHeader};
@@ -107,6 +109,10 @@ pub enum Body {
     Throttle(Throttle),
     /// A peer on this host has read or written memory by itself.
     Accessed(Accessed),
+    /// Asks a sender on this host to copy part of its message by itself.
+    Push(Push),
+    /// The answer to PUSH.
+    Pushed(Pushed),
     /// Request to message.
     Rtm(Rtm),
     /// Request to write.
@@ -150,6 +156,8 @@ impl Header {
             PeerError::KIND => PeerError::parse(base, packet).map(wrap(Body::PeerError)),
             Throttle::KIND => Throttle::parse(base, packet).map(wrap(Body::Throttle)),
             Accessed::KIND => Accessed::parse(base, packet).map(wrap(Body::Accessed)),
+            Push::KIND => Push::parse(base, packet).map(wrap(Body::Push)),
+            Pushed::KIND => Pushed::parse(base, packet).map(wrap(Body::Pushed)),
             kind if Rtw::has_kind(kind) => Rtw::parse(base, packet).map(wrap(Body::Rtw)),
             kind if Rtr::has_kind(kind) => Rtr::parse(base, packet).map(wrap(Body::Rtr)),
             kind if Rta::has_kind(kind) => Rta::parse(base, packet).map(wrap(Body::Rta)),
@@ -198,6 +206,8 @@ impl Emit for Body {
             Self::PeerError(body) => body.emit(sender, out),
             Self::Throttle(body) => body.emit(sender, out),
             Self::Accessed(body) => body.emit(sender, out),
+            Self::Push(body) => body.emit(sender, out),
+            Self::Pushed(body) => body.emit(sender, out),
             Self::Rtm(body) => body.emit(sender, out),
             Self::Rtw(body) => body.emit(sender, out),
             Self::Rtr(body) => body.emit(sender, out),

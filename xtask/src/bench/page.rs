@@ -29,11 +29,18 @@ pub fn targets(rows: &[Comparison]) -> Option<String> {
     let line = |target: &Target| {
         let (worst, verdict) = target.judge(rows)?;
         let mut measure = target.measure.to_owned();
+        if let Goal::Mean(least) = target.goal {
+            let mean = (target.mean(rows) * 100.0).floor() / 100.0;
+            let peers = "the better of UCX and libfabric shm";
+            return Some(format!(
+                "\n| {measure} | | {peers} | | | {mean:.2} | mean ≥ {least} | {verdict} |"
+            ));
+        }
         if target.points.iter().any(|point| point.label() != worst.point.label()) {
             measure += &format!(": `{}`", worst.point.label());
         }
         let goal = match target.goal {
-            Goal::Ratio(least) => format!("ratio ≥ {least}"),
+            Goal::Ratio(least) | Goal::Mean(least) => format!("ratio ≥ {least}"),
             Goal::AtMost(most) => format!("≤ {most}"),
         };
         Some(format!("\n| {measure} | {} | {goal} | {verdict} |", cells(worst)))
@@ -103,8 +110,8 @@ fn every_row_is_written_and_only_between_the_markers() {
     let rows: Vec<_> = plan::points().into_iter().map(measure).collect();
     let page = rewrite(&format!("a\n{START}\nstale\n{END}\nz"), &rows, "caption").unwrap();
     assert!(page.starts_with("a\n") && page.ends_with("\nz") && !page.contains("stale"));
-    let line = "| 64 KiB bandwidth | 8.0 GB/s | 3.2 GB/s, libfabric shm | 16.0 GB/s | 25 | 2.50 | \
-                ratio ≥ 3 | **missed** |";
+    let line = "| `udp`, 64 KiB bandwidth | 8.0 GB/s | 3.2 GB/s, libfabric tcp, MTU 65536 | 16.0 GB/s | 25 | 2.50 | \
+                ratio ≥ 1.5 | met |";
     assert!(page.contains(line), "{page}");
     assert_eq!(page.matches("\n| ").count(), plan::targets().len() + plan::others().len() + 4);
     assert_eq!(rewrite(&page, &rows, "caption").unwrap(), page);

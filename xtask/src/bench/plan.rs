@@ -1,14 +1,13 @@
 //! The rows of the page, and the target of each.
 
-use std::collections::BTreeSet;
-
 use super::point::Peer::*;
 use super::point::Test::*;
 use super::point::{K, M, Point, Test};
-use super::target::Goal::{AtMost, Ratio};
+use super::target::Goal::{AtMost, Mean, Ratio};
 use super::target::Target;
 
-const SIZES: [usize; 10] = [1, 8, 256, K, 4 * K, 16 * K, 64 * K, 256 * K, M, 4 * M];
+const SIZES: [usize; 11] = [8, 16, 64, 256, K, 4 * K, 16 * K, 64 * K, 256 * K, M, 4 * M];
+const MAPPED_SIZES: [usize; 4] = [64 * K, 256 * K, M, 4 * M];
 /// Either side of where a message outgrows a ring's cell, an inject, a packet and a medium message.
 const THRESHOLDS: [[usize; 2]; 4] =
     [[32, 48], [4 * K, 4 * K + 1], [16 * K, 16 * K + 64], [64 * K, 64 * K + 1]];
@@ -22,22 +21,30 @@ pub fn targets() -> Vec<Target> {
     let steps = |test: Test| THRESHOLDS.map(|[below, above]| test.at(above, Size(below)));
     let (efa, direct) = (Stock("efa"), Stock("efa-direct"));
     vec![
-        row("8 B latency", Ratio(1.0), &[Lat.at(8, Ucx)]),
-        row("8 B rate", Ratio(2.0), &[Bw.at(8, Ucx)]),
-        row("64 KiB latency, best peer", Ratio(3.0), &[Lat.at(64 * K, Ucx), Lat.at(64 * K, Shm)]),
-        row("1 MiB latency, best peer", Ratio(3.0), &[Lat.at(M, Ucx), Lat.at(M, Shm)]),
-        row("64 KiB bandwidth", Ratio(3.0), &[Bw.at(64 * K, Shm)]),
-        row("64 KiB bandwidth, buffers touched", Ratio(3.0), &[Touched.at(64 * K, Shm)]),
-        row("8 B write rate", Ratio(40.0), &[Write.at(8, Shm)]),
+        row("Latency, worst size", Ratio(1.0), &sweep(Lat)),
+        row("Latency, all sizes", Mean(1.3), &sweep(Lat)),
+        row("Rate, worst size", Ratio(1.0), &sweep(Bw)),
+        row("Rate, all sizes", Mean(1.3), &sweep(Bw)),
+        row("8 B rate", Ratio(1.5), &[Bw.at(8, Ucx)]),
+        row("24 B rate", Ratio(1.5), &[Bw.at(24, Ucx)]),
+        row("Mapped memory, long write", Ratio(0.9), &MAPPED_SIZES.map(|size| Write.at(size, Memcpy))),
+        row("Mapped memory, long read", Ratio(0.9), &MAPPED_SIZES.map(|size| Read.at(size, Memcpy))),
+        row("Mapped memory, 8 B write", Ratio(1.0), &[Write.at(8, UcxMapped)]),
+        row("Mapped memory, 8 B read", Ratio(1.0), &[Read.at(8, UcxMapped)]),
+        row("Mapped memory, fetch-add", Ratio(1.0), &[Fadd.at(8, UcxMapped)]),
+        row("`malloc` memory, 8 B write", Ratio(1.2), &[Write.at(8, Shm)]),
+        row("`malloc` memory, 8 B read", Ratio(1.2), &[Read.at(8, Shm)]),
+        row("`malloc` memory, fetch-add", Ratio(1.2), &[Fadd.at(8, Shm)]),
         row("Match among 16,384 receives", Ratio(0.5), &[Posted.at(16 * K, Size(16))]),
         row("Match among 16,384 messages", Ratio(0.5), &[Unexpected.at(16 * K, Size(16))]),
-        row("Latency, worst size", Ratio(1.0), &sweep(Lat)),
-        row("Bandwidth, worst size", Ratio(1.0), &sweep(Bw)),
+        
         row("Largest step at a threshold", Ratio(0.67), &[steps(Lat), steps(Bw)].concat()),
         row("Open MPI, 8 B latency", Ratio(1.0), &[Lat.at(8, Mpi)]),
         row("Open MPI, 1 MiB latency", Ratio(1.0), &[Lat.at(M, Mpi)]),
-        row("Safe Rust API", Ratio(0.91), &[Lat.at(8, CAbi), Bw.at(8, CAbi)]),
+        row("Safe Rust API, 8 B rate", Ratio(0.97), &[Bw.at(8, CAbi)]),
         row("`FI_THREAD_SAFE`", Ratio(0.8), &[Lat.at(8, ThreadDomain), Bw.at(8, ThreadDomain)]),
+        row("`udp`, 64 KiB latency", Ratio(1.0), &[Lat.at(64 * K, Tcp(ETHERNET))]),
+        row("`udp`, 1 MiB bandwidth", Ratio(1.0), &[Bw.at(M, Tcp(ETHERNET))]),
         row("`udp`, 8 B latency", Ratio(1.25), &[Lat.at(8, Tcp(LOOPBACK))]),
         row("`udp`, 64 KiB bandwidth", Ratio(1.5), &[Bw.at(64 * K, Tcp(LOOPBACK))]),
         row("Emulated, 8 B tagged message", Ratio(5.0), &[Instructions("send").at(8, efa)]),
@@ -52,17 +59,19 @@ pub fn targets() -> Vec<Target> {
 /// The rows that have no target.
 pub fn others() -> Vec<Point> {
     let groups: [(_, &[_], _); _] = [
+        (Lat, &[8, M], Ucx),
         (Bw, &[64 * K, M], Ucx),
+        (Bw, &[64 * K], Shm),
+        (Touched, &[64 * K], Shm),
         (Write, &[64 * K, M], Shm),
-        (Read, &[8, 64 * K, M], Shm),
-        (Fadd, &[8], Shm),
+        (Read, &[64 * K, M], Shm),
         (Posted, &[16 * K], Shm),
         (Unexpected, &[16 * K], Shm),
         (Startup, &[1], Shm),
         (Memory, &[1], Shm),
         (Lat, &[64 * K], Tcp(LOOPBACK)),
         (Bw, &[8, M], Tcp(LOOPBACK)),
-        (Lat, &[8, 64 * K], Tcp(ETHERNET)),
+        (Lat, &[8], Tcp(ETHERNET)),
         (Bw, &[64 * K], Tcp(ETHERNET)),
     ];
     let points = groups.map(|(test, sizes, peer)| sizes.iter().map(move |&it| test.at(it, peer)));
@@ -82,7 +91,7 @@ pub fn points() -> Vec<Point> {
     points
 }
 
+/// Each size beside both peers.
 fn sweep(test: Test) -> Vec<Point> {
-    let sizes = BTreeSet::from_iter(SIZES.into_iter().chain(THRESHOLDS.concat()));
-    sizes.into_iter().map(|size| test.at(size, Shm)).collect()
+    SIZES.into_iter().flat_map(|size| [Shm, Ucx].map(|peer| test.at(size, peer))).collect()
 }

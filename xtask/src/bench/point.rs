@@ -27,6 +27,10 @@ pub enum Peer {
     /// libfabric's `shm` provider.
     Shm,
     Ucx,
+    /// UCX on memory that it has allocated, against efa-rs on a memfd.
+    UcxMapped,
+    /// `memcpy` within a memfd, against efa-rs between two.
+    Memcpy,
     /// Open MPI on `Shm`, against Open MPI on efa-rs.
     Mpi,
     /// libfabric's `tcp` provider against our `udp`, on a loopback with this MTU.
@@ -64,6 +68,8 @@ impl Peer {
         match self {
             Self::Shm => "libfabric shm".into(),
             Self::Ucx => "UCX".into(),
+            Self::UcxMapped => "UCX on its own memory".into(),
+            Self::Memcpy => "memcpy".into(),
             Self::Mpi => "Open MPI on libfabric shm".into(),
             Self::Tcp(mtu) => format!("libfabric tcp, MTU {mtu}"),
             Self::Stock(fabric) => format!("C provider's {fabric}"),

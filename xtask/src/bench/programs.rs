@@ -6,18 +6,20 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::point::{K, Peer, Point, Test};
+use super::point::{K, M, Peer, Point, Test};
 use super::sample::Sample;
 use crate::dist::{self, Dist};
 use crate::fabtest::cost::{Count, Path};
 use crate::fabtest::emulated::{Provider, emu_on};
 use crate::libfabric::Libfabric;
-use crate::process::{MINUTE, capture};
+use crate::process::{BUILD, MINUTE, capture};
 use crate::workspace::Workspace;
 use crate::{cc, install};
 
 /// Runs are short, so that a pair often fits between two changes of the hop.
 const MILLISECONDS: usize = 100;
+/// peerbench's default.
+const WINDOW: usize = 64;
 const LOOPBACK_MTU: u32 = 65536;
 const MAX_DATAGRAM: usize = 65507;
 /// Every message goes through libfabric, and the ranks pin themselves.
@@ -52,6 +54,7 @@ impl Programs {
         let mut mpi = cc::compile_benchmark(workspace, &directory.join("mpi"));
         mpi.arg("-I").arg(conda.join("include")).arg("-L").arg(conda.join("lib")).arg("-lmpi");
         capture(mpi.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(conda.join("lib")), MINUTE)?;
+        capture(&mut workspace.cargo("build --release -p efa-benches --bin safe-stream"), BUILD)?;
         let libfabric = Libfabric::conda(workspace);
         Ok(Self { workspace, dist: dist::build(workspace)?, libfabric, directory, conda })
     }
@@ -84,10 +87,16 @@ impl Programs {
             return Sample::new(count.take(self.workspace, &self.dist, &self.libfabric)?.into());
         }
         let plain = || self.libfabric.command("env");
+        // UCX's stream reuses one buffer, and never stops for an acknowledgement.
+        let like_ucx = format!("-p efa -f efa -1 -w {}", (4 * M / point.size).clamp(16, 1024));
         let (mut command, options) = match (point.peer, side) {
-            (Peer::Ucx, Side::Peer) => return self.between_hops(|| self.ucx(point)),
+            (Peer::Ucx | Peer::UcxMapped, Side::Peer) => {
+                return self.between_hops(|| self.ucx(point));
+            }
             (Peer::Mpi, _) => return self.between_hops(|| self.mpi(side, point)),
             (Peer::CAbi, Side::Ours) => return self.between_hops(|| self.rust(point)),
+            (Peer::Ucx, Side::Ours) => (plain()?, like_ucx.as_str()),
+            (Peer::UcxMapped | Peer::Memcpy, _) => (plain()?, "-p efa -f efa -m"),
             (Peer::ThreadDomain, Side::Ours) => (plain()?, "-p efa -f efa -S"),
             (Peer::Shm, Side::Peer) => (plain()?, "-p shm"),
             (Peer::Tcp(mtu), Side::Peer) => (self.isolated(mtu)?, "-p tcp"),
@@ -102,15 +111,16 @@ impl Programs {
             ),
             _ => (plain()?, "-p efa -f efa"),
         };
-        let is_itself = matches!(point.peer, Peer::Size(_) | Peer::CAbi | Peer::ThreadDomain);
+        let is_itself =
+            matches!(point.peer, Peer::Size(_) | Peer::CAbi | Peer::ThreadDomain | Peer::Memcpy);
         command.arg(if is_itself { Provider::Ours } else { provider }.assignment(&self.dist));
-        self.peerbench(command, options, point)
+        self.peerbench(command, options, point, side)
     }
 
     /// Measures a point's traffic with no library, if there is a program for that.
     pub fn floor(&self, Point { test, size, peer }: Point) -> Result<Option<Sample>> {
         let sample = match (test, size, peer) {
-            (Test::Lat | Test::Bw | Test::Write | Test::Read, 8.., Peer::Shm | Peer::Ucx)
+            (Test::Lat | Test::Bw | Test::Write | Test::Read, 8.., Peer::Shm)
                 if size.is_power_of_two() =>
             {
                 let test = if test.is_stream() { "bw" } else { "lat" };
@@ -128,8 +138,15 @@ impl Programs {
     }
 
     /// `launcher` runs the program that is added to it.
-    fn peerbench(&self, mut launcher: Command, options: &str, point: Point) -> Result<Sample> {
+    fn peerbench(
+        &self,
+        mut launcher: Command,
+        options: &str,
+        point: Point,
+        side: Side,
+    ) -> Result<Sample> {
         let test = match point.test {
+            _ if (point.peer, side) == (Peer::Memcpy, Side::Peer) => "memcpy".into(),
             Test::Touched => "bw -c".into(),
             Test::Memory => "startup".into(),
             test => format!("{test:?}").to_lowercase(),
@@ -142,19 +159,28 @@ impl Programs {
             Test::Startup => Sample::new(number(&line, "/total_us")? * 1e3),
             Test::Memory => Sample::new(number(&line, "/rss_first_kib")?),
             // UCX gives only a mean rate, in which every stall counts.
-            test if test.is_stream() && point.peer == Peer::Ucx => {
+            test if test != Test::Lat && matches!(point.peer, Peer::Ucx | Peer::UcxMapped) => {
                 Ok(Sample { cost: number(&line, "/mean_ns")?, ..Sample::parse(&line)? })
             }
             _ => Sample::parse(&line),
         }
     }
 
-    fn ucx(&self, Point { test, size, .. }: Point) -> Result<f64> {
+    fn ucx(&self, Point { test, size, peer }: Point) -> Result<f64> {
         // UCX's test runs for a count, not a time, so guess at 100 ns a message and 8 GB/s.
         let count = MILLISECONDS * 1_000_000 / (100 + size / 8);
-        let name = if test.is_stream() { "tag_bw" } else { "tag_lat" };
+        let name = match test {
+            Test::Lat => "tag_lat",
+            Test::Write => "ucp_put_bw",
+            Test::Read => "ucp_get",
+            Test::Fadd => "ucp_fadd",
+            _ => "tag_bw",
+        };
+        // With all its transports of shared memory, UCX reads and writes its own memory more slowly.
+        let transports =
+            if peer == Peer::UcxMapped { "UCX_TLS=posix,self" } else { "UCX_TLS=sm,self" };
         let mut command = self.isolated(LOOPBACK_MTU)?;
-        command.args(["UCX_TLS=sm,self", "sh", "-c", include_str!("ucx.sh"), "ucx.sh"]);
+        command.args([transports, "sh", "-c", include_str!("ucx.sh"), "ucx.sh"]);
         command.arg(self.conda.join("bin/ucx_perftest")).env_remove("LD_LIBRARY_PATH");
         command.args(format!("-t {name} -s {size} -n {count} -w {}", count / 4).split(' '));
         ucx_ns(&capture(&mut command, MINUTE)?, test)
@@ -171,13 +197,10 @@ impl Programs {
         number(&capture(&mut command, MINUTE)?, "/ns")
     }
 
-    fn rust(&self, Point { test, size, .. }: Point) -> Result<f64> {
-        let arguments = format!("perf --json --sizes {size} --time {MILLISECONDS}ms");
-        let json = capture(Command::new(self.dist.tool()).args(arguments.split(' ')), MINUTE)?;
-        if test.is_stream() {
-            return Ok(1e9 / number(&json, "/results/0/messages_per_second")?);
-        }
-        number(&json, "/results/0/latency_ns")
+    fn rust(&self, point: Point) -> Result<f64> {
+        let mut stream = Command::new(self.workspace.target().join("release/safe-stream"));
+        stream.args([point.size, WINDOW, MILLISECONDS].map(|number| number.to_string()));
+        number(&capture(&mut stream, MINUTE)?, "/ns")
     }
 
     fn ring(&self, arguments: &[&str]) -> Result<String> {
@@ -223,7 +246,7 @@ fn ucx_ns(csv: &str, test: Test) -> Result<f64> {
         value.and_then(|it| it.1.parse::<f64>().ok()).with_context(|| format!("no {wanted}: {csv}"))
     };
     let mean = 1e9 / column("overall_mr")?;
-    Ok(if test.is_stream() { mean } else { mean.min(column("50.0_percentile_lat")? * 1e3) })
+    Ok(if test != Test::Lat { mean } else { mean.min(column("50.0_percentile_lat")? * 1e3) })
 }
 
 #[test]

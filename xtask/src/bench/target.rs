@@ -7,6 +7,8 @@ use super::point::Point;
 pub enum Goal {
     /// The least that the peer's cost over ours may be.
     Ratio(f64),
+    /// The least that the geometric mean may be, over the sizes, of the ratio to the best peer at each.
+    Mean(f64),
     /// The most that our cost may be.
     AtMost(f64),
 }
@@ -18,23 +20,40 @@ pub struct Target {
 }
 
 impl Goal {
-    fn is_met(self, pair: &Pair) -> bool {
+    fn is_met(self, worst: &Pair, mean: f64) -> bool {
         match self {
-            Self::Ratio(least) => pair.ratio() >= least,
-            Self::AtMost(most) => pair.ours.cost <= most,
+            Self::Ratio(least) => worst.ratio() >= least,
+            Self::Mean(least) => mean >= least,
+            Self::AtMost(most) => worst.ours.cost <= most,
         }
     }
 }
 
+fn ratio(row: &Comparison) -> f64 {
+    row.median.as_ref().map_or(f64::INFINITY, Pair::ratio)
+}
+
 impl Target {
+    fn rows<'a>(&self, rows: &'a [Comparison]) -> Option<Vec<&'a Comparison>> {
+        self.points.iter().map(|point| rows.iter().find(|row| row.point == *point)).collect()
+    }
+
+    /// Returns the geometric mean, over the sizes that have figures, of the ratio to the best peer.
+    pub fn mean(&self, rows: &[Comparison]) -> f64 {
+        let rows = self.rows(rows).unwrap_or_default();
+        let sizes = rows.chunk_by(|a, b| a.point.size == b.point.size);
+        let least =
+            sizes.map(|peers| peers.iter().map(|row| ratio(row)).fold(f64::INFINITY, f64::min));
+        let logs: Vec<_> = least.filter(|it| it.is_finite()).map(f64::ln).collect();
+        (logs.iter().sum::<f64>() / logs.len() as f64).exp()
+    }
+
     /// Returns the worst comparison and the verdict, unless `rows` lacks a point of this target.
     pub fn judge<'a>(&self, rows: &'a [Comparison]) -> Option<(&'a Comparison, &'static str)> {
-        let find = |point: &Point| rows.iter().find(|row| row.point == *point);
-        let rows: Vec<_> = self.points.iter().map(find).collect::<Option<_>>()?;
-        let ratio = |row: &Comparison| row.median.as_ref().map_or(f64::INFINITY, Pair::ratio);
+        let (mean, rows) = (self.mean(rows), self.rows(rows)?);
         let worst = *rows.iter().min_by(|a, b| ratio(a).total_cmp(&ratio(b)))?;
         let verdict = match &worst.median {
-            Some(pair) if !self.goal.is_met(pair) => "**missed**",
+            Some(pair) if !self.goal.is_met(pair, mean) => "**missed**",
             _ if rows.iter().any(|row| row.median.is_none()) => "unknown",
             _ => "met",
         };
@@ -60,6 +79,8 @@ fn the_worst_comparison_decides_and_a_gap_is_no_success() {
     assert_eq!(judge(Goal::Ratio(2.0), 2, &rows), Some((16, "met")));
     assert_eq!(judge(Goal::Ratio(2.0), 3, &rows), Some((16, "unknown")));
     assert_eq!(judge(Goal::Ratio(3.0), 3, &rows), Some((16, "**missed**")));
+    assert_eq!(judge(Goal::Mean(2.8), 2, &rows), Some((16, "met")));
+    assert_eq!(judge(Goal::Mean(2.9), 2, &rows), Some((16, "**missed**")));
     assert_eq!(judge(Goal::AtMost(100.0), 1, &rows), Some((8, "met")));
     assert_eq!(judge(Goal::AtMost(99.0), 1, &rows), Some((8, "**missed**")));
     assert_eq!(judge(Goal::Ratio(2.0), 2, &rows[..1]), None);

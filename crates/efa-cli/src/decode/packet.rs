@@ -4,7 +4,8 @@ use std::fmt;
 
 use efa_rdm::device::Reader;
 use efa_rdm::wire::{
-    AtomicKind, Body, Handshake, Header, Malformed, RmaIovs, Rta, Rtm, Rtw, Transfer, WriteTransfer,
+    AtomicKind, Body, Handshake, Header, Malformed, Push, RmaIovs, Rta, Rtm, Rtw, Transfer,
+    WriteTransfer,
 };
 use serde::{Serialize, Serializer};
 use serde_json::Value;
@@ -13,7 +14,7 @@ use serde_json::Value;
 const NAMES: &[(u8, &str)] = &[
     (3, "CTS CTSDATA READRSP"),
     (7, "EOR ATOMRSP HANDSHAKE RECEIPT READ_NACK PEER_ERROR"),
-    (60, "ACCESSED FETCHED CONFIRM THROTTLE"),
+    (58, "PUSH PUSHED ACCESSED FETCHED CONFIRM THROTTLE"),
     (64, "EAGER_MSGRTM EAGER_TAGRTM MEDIUM_MSGRTM MEDIUM_TAGRTM LONGCTS_MSGRTM LONGCTS_TAGRTM"),
     (70, "EAGER_RTW LONGCTS_RTW SHORT_RTR LONGCTS_RTR WRITE_RTA FETCH_RTA COMPARE_RTA"),
     (128, "LONGREAD_MSGRTM LONGREAD_TAGRTM LONGREAD_RTW"),
@@ -109,6 +110,11 @@ impl Fields {
                 put!(self, accessed: is_write len);
                 self.hex("cq_data", accessed.cq_data);
             }
+            Body::Push(Push { ids, offset, .. }) => {
+                put!(self, ids: send_id recv_id);
+                put!(self, offset);
+            }
+            Body::Pushed(pushed) => put!(self, pushed: recv_id is_done),
             Body::Rtm(rtm) => self.rtm(rtm),
             Body::Rtw(rtw) => self.rtw(rtw),
             Body::Rtr(rtr) => {

@@ -79,6 +79,17 @@ impl Buf {
         SharedBuf { range: 0..self.0.len, whole: Arc::new(self) }
     }
 
+    /// Moves the bytes to memory that peers can map, if no other buffer shares their allocation.
+    pub(crate) fn make_mappable(&mut self) {
+        let (from, capacity) = (self.start(), self.0.capacity);
+        let only = Arc::get_mut(&mut self.0.region);
+        if let Some(region) = only.and_then(|region| region.mappable_replacement(capacity)) {
+            // SAFETY: both ranges have `capacity` bytes, and only this buffer reaches either.
+            unsafe { from.copy_to_nonoverlapping(region.start(), capacity) };
+            (self.0.region, self.0.offset) = (Arc::new(region), 0);
+        }
+    }
+
     /// Returns the length without creating a reference to the bytes, as `len` would.
     pub(crate) fn size(&self) -> usize {
         self.0.len

@@ -12,6 +12,10 @@ use crate::{Desc, Domain, Error, Iov, MemoryKind};
 /// No adapter's rkey has this bit, so a peer does not try RDMA with a key that has it.
 const NO_RDMA: u64 = 1 << 62;
 
+/// The shortest region that peers on this host are told of without remote access, so that they can
+/// map it for long messages.
+pub(super) const MIN_MAPPED_MESSAGE: usize = 64 << 10;
+
 /// A memory region: a range registered with one domain.
 ///
 /// [`Buf`](crate::Buf) and [`Window`](crate::Window) are the safe ways to have one.
@@ -122,10 +126,16 @@ impl Mr {
         // Built before anything is logged, so that a panic in a log subscriber revokes the grant.
         let mut mr =
             Self { domain: domain.clone(), desc, key, registration, _mapping, is_published: false };
-        if is_remote && attr.backend != Backend::Sim {
+        let may_be_mapped = is_host_mapping && len >= MIN_MAPPED_MESSAGE;
+        if (is_remote || may_be_mapped) && attr.backend != Backend::Sim {
             // SAFETY: the range stays mapped for `access` until `drop`, which removes the key.
             unsafe {
-                domain.key_table().insert(key, at.expose_provenance(), len, access, is_host_mapping)
+                domain.key_table().insert(
+                    key,
+                    at.expose_provenance()..range.end,
+                    access,
+                    is_host_mapping,
+                )
             };
             mr.is_published = true;
         }

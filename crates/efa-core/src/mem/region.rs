@@ -1,50 +1,46 @@
 //! An allocation that this library owns and registers.
 
-use std::alloc::{self, Layout};
-use std::ptr::NonNull;
 use std::sync::{Mutex, PoisonError};
 
-use efa_device::Access;
+use efa_device::{Access, Backend};
 
+use super::allocation::Allocation;
+use super::mr::MIN_MAPPED_MESSAGE;
 use crate::{Desc, Domain, Error, MemoryKind, Mr};
 
 /// Zeroed host memory, registered with one or more domains. [`Buf`](crate::Buf)s divide it up.
 #[derive(Debug)]
 pub(crate) struct Region {
-    start: NonNull<u8>,
-    layout: Layout,
     /// Kept outside `others`, so that the common lookup takes no lock.
-    first: Option<Mr>,
+    first: Mr,
     others: Mutex<Vec<Mr>>,
+    /// Declared last, so that it is freed after the registrations are closed.
+    memory: Allocation,
 }
 
-// SAFETY: the region itself never touches the bytes; its `Buf`s have disjoint ranges.
-unsafe impl Send for Region {}
-// SAFETY: `&Region` gives no access to the bytes, and its only mutable state is in a `Mutex`.
-unsafe impl Sync for Region {}
-
 impl Region {
+    /// Only what can hold a long message is worth the system calls that let peers map it.
     pub(crate) fn construct(domain: &Domain, len: usize) -> Result<Self, Error> {
-        let align = if len < 4096 { 64 } else { 4096 };
-        let layout = Layout::from_size_align(len.max(1), align).or(Err(Error::OutOfMemory(len)))?;
-        // SAFETY: the layout is not empty.
-        let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) });
-        let start = start.ok_or(Error::OutOfMemory(len))?;
-        let mut region = Self { start, layout, first: None, others: Mutex::default() };
-        region.first = Some(region.mr(domain)?);
-        Ok(region)
+        let is_mappable = len >= MIN_MAPPED_MESSAGE && has_local_peers(domain);
+        Self::with(domain, Allocation::construct(len, is_mappable)?)
     }
 
-    fn mr(&self, domain: &Domain) -> Result<Mr, Error> {
-        let (at, len) = (self.start.as_ptr(), self.layout.size());
-        // SAFETY: `drop` closes every registration before it frees the memory. Peers get no access:
-        // a long-read send registers its own bytes separately, until it completes.
-        unsafe { Mr::open(domain, at, len, MemoryKind::Host, Access::LOCAL_WRITE) }
+    fn with(domain: &Domain, memory: Allocation) -> Result<Self, Error> {
+        Ok(Self { first: mr(&memory, domain)?, others: Mutex::default(), memory })
+    }
+
+    /// Returns a region of `len` bytes that peers can map, if this one could be replaced by it.
+    pub(crate) fn mappable_replacement(&mut self, len: usize) -> Option<Self> {
+        let has_one_domain = self.others.get_mut().is_ok_and(|others| others.is_empty());
+        let domain = self.first.domain();
+        (has_one_domain && !self.memory.is_mappable() && has_local_peers(domain)).then_some(())?;
+        let memory = Allocation::construct(len, true).ok().filter(Allocation::is_mappable)?;
+        Self::with(domain, memory).ok()
     }
 
     pub(crate) fn register(&self, domain: &Domain) -> Result<(), Error> {
         if self.desc(domain).lkey().is_none() {
-            let mr = self.mr(domain)?;
+            let mr = mr(&self.memory, domain)?;
             self.others.lock().unwrap_or_else(PoisonError::into_inner).push(mr);
         }
         Ok(())
@@ -52,10 +48,7 @@ impl Region {
 
     #[inline]
     pub(crate) fn desc(&self, domain: &Domain) -> Desc {
-        match &self.first {
-            Some(mr) if mr.domain() == domain => mr.desc(),
-            _ => self.other_desc(domain),
-        }
+        if self.first.domain() == domain { self.first.desc() } else { self.other_desc(domain) }
     }
 
     /// Unregistered means `NEVER_CACHED`: a cached key would let a peer read the next allocation.
@@ -66,14 +59,22 @@ impl Region {
 
     #[inline]
     pub(crate) fn start(&self) -> *mut u8 {
-        self.start.as_ptr()
+        self.memory.start()
     }
 }
 
-impl Drop for Region {
-    fn drop(&mut self) {
-        (self.first, self.others) = Default::default();
-        // SAFETY: `construct` allocated `start` with this layout, and no `Buf` is left.
-        unsafe { alloc::dealloc(self.start.as_ptr(), self.layout) }
+fn mr(memory: &Allocation, domain: &Domain) -> Result<Mr, Error> {
+    // SAFETY: a region closes every registration before it frees the memory. Peers get no access: a
+    // long send gives its own bytes a key, until it completes.
+    unsafe {
+        Mr::open(domain, memory.start(), memory.size(), MemoryKind::Host, Access::LOCAL_WRITE)
+    }
+}
+
+fn has_local_peers(domain: &Domain) -> bool {
+    match domain.device().attr().backend {
+        Backend::Shm => true,
+        Backend::Sim => false,
+        _ => domain.settings().enable_shm_transfer,
     }
 }

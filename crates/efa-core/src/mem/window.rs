@@ -33,9 +33,10 @@ impl Window {
     /// `domains` is empty, or a device cannot register the buffer.
     pub fn open_with(
         domains: &[Domain],
-        buf: Buf,
+        mut buf: Buf,
         access: Access,
     ) -> Result<Self, PostFailed<Buf>> {
+        buf.make_mappable();
         let (at, len, access) = (buf.start(), buf.size(), access | Access::LOCAL_WRITE);
         // SAFETY: while `mrs` are open, the window owns `buf` and makes no reference to its bytes.
         let open = |domain| unsafe { Mr::open(domain, at, len, MemoryKind::Host, access) };

@@ -67,6 +67,7 @@ impl Doorbell {
         self.counts_accesses.store(1, Release);
     }
 
+    #[inline]
     pub(super) fn counts_accesses(&self) -> bool {
         self.counts_accesses.load(Acquire) != 0
     }

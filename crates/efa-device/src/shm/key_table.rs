@@ -1,187 +1,42 @@
-//! The table of a domain's registrations, which peers on its host map to check their RMA.
+//! The table of a domain's keys, which peers on its host map to check their own accesses.
 //!
-//! An initiator announces its copy in a slot here, then checks the key, and then copies. The owner
-//! removes the key, and then waits for the slots that name it. So no byte moves once a region is
-//! closed.
+//! An initiator announces an access in its slot here, then checks the key, and then copies. The owner
+//! removes the key, and then waits for the slots that name it. So no byte changes once a region is
+//! closed. A *transfer's* key opens the buffer of one message, until that has been copied.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
-use std::sync::{Mutex, OnceLock, PoisonError};
-use std::time::Duration;
+pub(super) mod copy_slot;
+pub(super) mod table;
 
-use efa_os::ipc::{Handle, Shareable, Shared};
-use efa_os::process::ProcessId;
+use std::ops::Range;
+use std::sync::atomic::Ordering::{Release, SeqCst};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use super::peer_memory::Denial;
+use efa_os::ipc::{Handle, Shared};
+use efa_os::memory::MappablePages;
+
+use self::table::{Entry, IS_TRANSFER, Listing, TRANSFERS, Table};
 use crate::Access;
 
 pub(super) const LABEL: &str = "efa-keys";
 
-/// As many entries as an adapter has registrations. Only the pages in use take memory.
-const ENTRIES: usize = 1 << 18;
-/// The length of the linear probe from the entry that a key hashes to.
-const PROBES: usize = 32;
-/// How many copies can be in progress at once.
-const SLOTS: usize = 256;
-
-/// Set in every stored key, so that 0 means an empty entry. No real key has this bit.
-const IN_USE: u64 = 1 << 63;
-/// In [`Entry::rights`]: the kernel can copy to and from the region.
-const IS_DIRECT: u64 = 1 << 8;
-
-#[derive(Debug)]
-#[repr(C)]
-pub(super) struct Table {
-    /// A random value, and its address in the owner. A peer that reads the value from that address
-    /// knows that the process id is still the owner's.
-    pub(super) nonce: AtomicU64,
-    pub(super) nonce_address: AtomicU64,
-    /// How many open regions found no free entry. While there are any, a missing key may be valid.
-    unlisted: AtomicU64,
-    /// Written by initiators.
-    slots: [CopySlot; SLOTS],
-    /// Written by the owner.
-    entries: [Entry; ENTRIES],
-}
-
-// SAFETY: `Table` consists of atomic integers, and needs no more alignment than a cache line.
-unsafe impl Shareable for Table {}
-
-#[derive(Debug)]
-#[repr(C)]
-struct Entry {
-    key: AtomicU64,
-    address: AtomicU64,
-    len: AtomicU64,
-    rights: AtomicU64,
-}
-
-/// A cross-memory copy that is in progress.
-#[derive(Debug)]
-#[repr(C, align(64))]
-pub(super) struct CopySlot {
-    /// The initiator's [`ProcessId`], or 0 while the slot is free.
-    initiator: AtomicU64,
-    key: AtomicU64,
-    /// The address and length, which the initiator's system call reads from here. The owner clears
-    /// the length, so it need not wait for an initiator that was stopped before that call.
-    pub(super) range: [AtomicUsize; 2],
-    thread: AtomicU32,
-}
-
-impl Table {
-    fn candidates(&self, key: u64) -> impl Iterator<Item = &Entry> {
-        let first =
-            (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - ENTRIES.ilog2())) as usize;
-        (first..first + PROBES).map(|index| &self.entries[index % ENTRIES])
-    }
-
-    fn find(&self, key: u64) -> Option<&Entry> {
-        self.candidates(key).find(|entry| key < IN_USE && entry.key.load(SeqCst) == key | IN_USE)
-    }
-
-    pub(super) fn check(
-        &self,
-        key: u64,
-        address: u64,
-        len: u64,
-        access: Access,
-    ) -> Result<(), Denial> {
-        let Some(entry) = self.find(key) else {
-            let is_complete = self.unlisted.load(SeqCst) == 0;
-            return Err(if is_complete { Denial::BadKey } else { Denial::Indirect });
-        };
-        let [start, size, rights] =
-            [&entry.address, &entry.len, &entry.rights].map(|it| it.load(SeqCst));
-        let is_inside = address
-            .checked_sub(start)
-            .and_then(|offset| offset.checked_add(len))
-            .is_some_and(|end| end <= size);
-        // The entry may have been reused for another region meanwhile.
-        let is_current = entry.key.load(SeqCst) == key | IN_USE;
-        match is_current && is_inside && Access::from_bits_truncate(rights as u8).contains(access) {
-            true if rights & IS_DIRECT != 0 => Ok(()),
-            true => Err(Denial::Indirect),
-            false => Err(Denial::BadKey),
-        }
-    }
-
-    /// Claims a slot for a copy of `len` bytes at `address`. `None` if live threads hold every
-    /// slot.
-    pub(super) fn slot_alloc(
-        &self,
-        initiator: ProcessId,
-        key: u64,
-        address: usize,
-        len: usize,
-    ) -> Option<&CopySlot> {
-        let thread = ProcessId::this_thread();
-        let mut slots = (0..SLOTS).map(|step| &self.slots[(thread as usize + step) % SLOTS]);
-        let claim = |slot: &&CopySlot| {
-            slot.initiator.compare_exchange(0, initiator.0, SeqCst, Relaxed).is_ok()
-        };
-        let slot = slots
-            .clone()
-            .find(claim)
-            .or_else(|| slots.find(|slot| slot.free_if_abandoned() && claim(slot)))?;
-        slot.thread.store(thread, SeqCst);
-        slot.range[0].store(address, SeqCst);
-        slot.range[1].store(len, SeqCst);
-        slot.key.store(key | IN_USE, SeqCst);
-        Some(slot)
-    }
-
-    pub(super) fn slot_release(&self, slot: &CopySlot) {
-        slot.key.store(0, SeqCst);
-        slot.initiator.store(0, SeqCst);
-    }
-}
-
-impl CopySlot {
-    /// Frees the slot if both its thread and its process's main thread have exited. Returns whether
-    /// the slot is free.
-    fn free_if_abandoned(&self) -> bool {
-        let initiator = self.initiator.load(SeqCst);
-        let has_ended = |thread| ProcessId(initiator).has_ended(thread);
-        initiator == 0
-            || (has_ended((initiator >> 32) as u32)
-                && has_ended(self.thread.load(SeqCst))
-                && self.initiator.compare_exchange(initiator, 0, SeqCst, Relaxed).is_ok())
-    }
-
-    /// Blocks until this slot can move no more bytes under `key`, which has left the table.
-    fn wait_for_copy(&self, key: u64) {
-        const YIELDS: u32 = 100;
-        for round in 0.. {
-            let (is_for_key, initiator) =
-                (self.key.load(SeqCst) == key | IN_USE, ProcessId(self.initiator.load(SeqCst)));
-            if !is_for_key || initiator.0 == 0 {
-                return;
-            }
-            self.range[1].store(0, SeqCst);
-            if round < YIELDS {
-                std::thread::yield_now();
-                continue;
-            }
-            let thread = self.thread.load(SeqCst);
-            if initiator.is_blocked(thread) || initiator.has_ended(thread) {
-                return;
-            }
-            std::thread::sleep(Duration::from_micros(100));
-        }
-    }
-}
-
-/// The registrations of a domain that peers on this host may read and write directly. The table
+/// The keys of a domain with which peers on this host may access memory by themselves. The table
 /// takes memory and a descriptor from its first use.
 #[derive(Debug, Default)]
 pub struct KeyTable {
     /// `None` on a system without cross-memory attach, or if the table could not be created.
     shared: OnceLock<Option<(Shared<Table>, Handle)>>,
-    /// Held while an entry is chosen.
-    writing: Mutex<()>,
+    writer: Mutex<Writer>,
     /// A forked child has the same mapping, and must leave it alone.
     owner: efa_os::process::Owner,
+}
+
+/// What is needed to choose an entry.
+#[derive(Debug, Default)]
+struct Writer {
+    last_serial: u64,
+    /// How many entries for transfers have been used, and those of them that are free again.
+    transfers_used: usize,
+    free_transfers: Vec<usize>,
 }
 
 impl KeyTable {
@@ -198,46 +53,94 @@ impl KeyTable {
         self.shared.get_or_init(make).as_ref()
     }
 
+    /// Returns the table to an endpoint that is in use, which a forked child's copy is not. That
+    /// spares the system call that would tell.
+    fn in_use(&self) -> Option<&Table> {
+        Some(&self.shared.get()?.as_ref()?.0)
+    }
+
+    fn writer(&self) -> MutexGuard<'_, Writer> {
+        let mut writer = self.writer.lock().unwrap_or_else(PoisonError::into_inner);
+        writer.last_serial += 1;
+        writer
+    }
+
     /// Returns the descriptor number by which a peer opens the table.
     pub(super) fn handle_number(&self) -> Option<u32> {
         self.shared().map(|(_, handle)| efa_os::ipc::handle_number(handle))
     }
 
-    /// Exposes `len` bytes at `address` to peers that have `key`. Unless `is_direct`, the kernel
-    /// cannot copy this memory, and peers only learn that the key is valid.
+    /// Exposes a region to peers that have `key`. Unless `is_direct`, only this process can copy its
+    /// memory, and peers only learn that the key is valid.
     ///
     /// # Safety
     /// Until `key` is [removed](Self::remove), the range stays mapped, and whatever peers do to it
     /// under `access` breaks no reference.
-    pub unsafe fn insert(
-        &self,
-        key: u64,
-        address: usize,
-        len: usize,
-        access: Access,
-        is_direct: bool,
-    ) {
+    pub unsafe fn insert(&self, key: u64, range: Range<usize>, access: Access, is_direct: bool) {
         let Some((table, _)) = self.shared() else { return };
-        let _writing = self.writing.lock().unwrap_or_else(PoisonError::into_inner);
-        let Some(entry) = table.candidates(key).find(|entry| entry.key.load(Relaxed) == 0) else {
-            table.unlisted.fetch_add(1, SeqCst);
-            return;
-        };
-        entry.address.store(address as u64, SeqCst);
-        entry.len.store(len as u64, SeqCst);
-        let direct = if is_direct { IS_DIRECT } else { 0 };
-        entry.rights.store(u64::from(access.bits()) | direct, SeqCst);
-        entry.key.store(key | IN_USE, SeqCst);
+        let (file, range) =
+            (MappablePages::locate(range.clone()), range.start as u64..range.end as u64);
+        let writer = self.writer();
+        let listing =
+            Listing { serial: writer.last_serial, range, access, is_direct, file, region: None };
+        match Table::candidates(key).find(|&index| table.is_free(index)) {
+            Some(index) => table.entry(index).store(key, &listing),
+            None => _ = table.unlisted.fetch_add(1, SeqCst),
+        }
     }
 
-    /// Revokes a key that was inserted, and waits for the copies in progress with it. It does not
+    /// Revokes a key that was inserted, and waits for the accesses in progress with it. It does not
     /// wait for a peer that is dead or stopped.
     pub fn remove(&self, key: u64) {
         let Some((table, _)) = self.shared() else { return };
         match table.find(key) {
-            Some(entry) => entry.key.store(0, SeqCst),
+            Some((index, _)) => revoke(table, table.entry(index)),
             None => _ = table.unlisted.fetch_sub(1, SeqCst),
         }
-        table.slots.iter().for_each(|slot| slot.wait_for_copy(key));
+        table.removals.fetch_add(1, SeqCst);
     }
+
+    /// Exposes the buffer of one transfer, and returns its key. `region` is the key of a region
+    /// that has the buffer, which the peer may map. `None` if too many transfers have keys.
+    ///
+    /// # Safety
+    /// Until the key is [removed](Self::remove_transfer), the range stays mapped as host memory, and
+    /// whatever a peer does to it under `access` breaks no reference.
+    pub unsafe fn insert_transfer(
+        &self,
+        range: Range<usize>,
+        access: Access,
+        region: Option<u64>,
+    ) -> Option<u64> {
+        let (table, mut writer) = (self.in_use()?, self.writer());
+        let index = writer.free_transfers.pop().or_else(|| {
+            (writer.transfers_used < TRANSFERS).then(|| writer.transfers_used += 1)?;
+            Some(writer.transfers_used - 1)
+        })?;
+        let (serial, range) = (writer.last_serial, range.start as u64..range.end as u64);
+        let key = IS_TRANSFER | (serial.wrapping_mul(TRANSFERS as u64) + index as u64);
+        let listing = Listing { serial, range, access, is_direct: true, file: None, region };
+        table.transfer(key).store(key, &listing);
+        Some(key)
+    }
+
+    /// Revokes a transfer's key. It waits as [`remove`](Self::remove) does, unless the peer has said
+    /// that it `is_done` with the key.
+    pub fn remove_transfer(&self, key: u64, is_done: bool) {
+        let table = if is_done { self.in_use() } else { self.shared().map(|(table, _)| &**table) };
+        let Some(table) = table.filter(|table| table.transfer(key).load(key).is_some()) else {
+            return;
+        };
+        if is_done {
+            table.transfer(key).serial.store(0, Release);
+        } else {
+            revoke(table, table.transfer(key));
+        }
+        self.writer().free_transfers.push(key as usize % TRANSFERS);
+    }
+}
+
+fn revoke(table: &Table, entry: &Entry) {
+    let serial = entry.serial.swap(0, SeqCst);
+    table.used_slots().iter().for_each(|slot| slot.wait_for_copy(serial));
 }

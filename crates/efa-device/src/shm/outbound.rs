@@ -11,7 +11,7 @@ use super::control::{self, Control, Hello};
 use super::doorbell::Doorbell;
 use super::peer_memory::PeerMemory;
 use super::ring::{BULK, BULK_SMALL, Ring};
-use super::ring_writer::RingWriter;
+use super::ring_writer::{RingState, RingWriter};
 use crate::{Addr, Error};
 
 /// A reader that leaves its ring full for this long has stopped polling. One that is merely slower
@@ -103,26 +103,39 @@ impl Outbound {
     }
 
     /// Returns the peer's regions, unless it has closed or the kernel forbids the access.
-    pub(super) fn peer_memory(&mut self) -> Option<&mut PeerMemory> {
+    #[inline(always)]
+    pub(super) fn peer_memory(&mut self) -> Option<(&mut PeerMemory, RingState<'_>)> {
         if let DirectAccess::Untried = self.direct {
-            self.direct = match PeerMemory::construct(&self.link, &control::listener_name(&self.to))
-            {
-                Ok(memory) => DirectAccess::Possible(Box::new(memory)),
-                Err(error) if is_descriptor_limit(&error) => DirectAccess::Untried,
-                Err(error) => {
-                    static g_warned: Once = Once::new();
-                    let what = "RMA to a local peer needs the adapter, or a peer that polls";
-                    if HAS_PEER_MEMORY && error.kind() != ErrorKind::NotFound {
-                        g_warned.call_once(|| tracing::warn!("{what}: {error}"));
-                    }
-                    DirectAccess::Forbidden
-                }
-            };
+            self.try_direct_access();
         }
         match &mut self.direct {
-            DirectAccess::Possible(memory) if !self.writer.is_closed(&self.ring) => Some(memory),
+            DirectAccess::Possible(memory) if !self.writer.is_closed(&self.ring) => {
+                Some((memory, self.writer.state(&self.ring)))
+            }
             _ => None,
         }
+    }
+
+    pub(super) fn drop_closed_mappings(&mut self) {
+        if let DirectAccess::Possible(memory) = &mut self.direct {
+            memory.sweep();
+        }
+    }
+
+    #[cold]
+    fn try_direct_access(&mut self) {
+        self.direct = match PeerMemory::construct(&self.link, &control::listener_name(&self.to)) {
+            Ok(memory) => DirectAccess::Possible(Box::new(memory)),
+            Err(error) if is_descriptor_limit(&error) => DirectAccess::Untried,
+            Err(error) => {
+                static g_warned: Once = Once::new();
+                let what = "RMA to a local peer needs the adapter, or a peer that polls";
+                if HAS_PEER_MEMORY && error.kind() != ErrorKind::NotFound {
+                    g_warned.call_once(|| tracing::warn!("{what}: {error}"));
+                }
+                DirectAccess::Forbidden
+            }
+        };
     }
 
     /// Tells a reader that is not polling the ring that it has a packet.

@@ -22,7 +22,7 @@ use super::inbound::Inbound;
 use super::link_timer::LinkTimer;
 use super::outbound::Outbound;
 use super::ring::{MAX_OVERFLOW_PACKET, MAX_PACKET};
-use super::{CAPS, KeyTable, PeerMemory, control};
+use super::{CAPS, KeyTable, PeerMemory, RingState, control};
 use crate::{
     Addr, Caps, Error, Fault, FillResult, Gid, Outgoing, PostError, Qp, QpAttr, Route, Sink, Writer,
 };
@@ -136,7 +136,11 @@ impl ShmQp {
         self.doorbell.count_accesses();
     }
 
-    pub(crate) fn peer_memory(&mut self, route: &Route) -> Option<&mut PeerMemory> {
+    #[inline(always)]
+    pub(crate) fn peer_memory(
+        &mut self,
+        route: &Route,
+    ) -> Option<(&mut PeerMemory, RingState<'_>)> {
         self.outbound.get_mut(route.index as usize)?.as_mut()?.peer_memory()
     }
 

@@ -67,7 +67,7 @@ pub(super) struct Ring {
     pub(super) reader_mode: CachePadded<AtomicU32>,
     /// Set by a writer that sleeps until `consumed` moves, and cleared by the reader that wakes it.
     pub(super) writer_asleep: CachePadded<AtomicU32>,
-    /// Written by the reader after each packet. The writer reads it once the reader is dead.
+    /// Written by the reader after each packet. The writer reads it rarely.
     pub(super) taken: CachePadded<AtomicU32>,
     /// Advanced by the writer, and set to [`OVERFLOW_CLOSED`] by a reader that has reached it.
     pub(super) overflow_end: CachePadded<AtomicU32>,

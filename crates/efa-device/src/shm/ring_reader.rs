@@ -116,7 +116,7 @@ impl RingReader {
     #[inline(always)]
     pub(super) fn leave_cell(&mut self, ring: &Ring, must_publish: bool) -> bool {
         self.read = self.read.wrapping_add(1);
-        ring.taken.0.store(self.read, Relaxed);
+        ring.taken.0.store(self.read, Release);
         if !must_publish && !self.read.is_multiple_of(PUBLISH_EVERY) {
             return false;
         }

@@ -40,6 +40,21 @@ pub(super) struct RingWriter {
     distance: Distance,
 }
 
+/// A ring, as far as it has been written.
+#[derive(Clone, Copy, Debug)]
+pub struct RingState<'a> {
+    ring: &'a Ring,
+    written: u32,
+}
+
+impl RingState<'_> {
+    /// Whether the reader has handled every packet. Asking takes a cache line from it.
+    #[inline]
+    pub fn is_drained(self) -> bool {
+        self.ring.taken.0.load(Acquire) == self.written
+    }
+}
+
 /// Room for one packet.
 #[derive(Debug)]
 pub(super) struct Slot {
@@ -195,6 +210,11 @@ impl RingWriter {
     #[inline(always)]
     pub(super) fn is_closed(&self, ring: &Ring) -> bool {
         ring.reader_mode.0.load(Acquire) == CLOSED
+    }
+
+    #[inline]
+    pub(super) fn state<'a>(&self, ring: &'a Ring) -> RingState<'a> {
+        RingState { ring, written: self.written }
     }
 
     pub(super) fn consumed(&self) -> u32 {

@@ -85,6 +85,8 @@ struct fi_efa_ops_fabric {
 	size_t size;
 	int (*rails_open)(struct fid_fabric *fabric, const struct fi_efa_rails_attr *attr, size_t size,
 			  struct fid_efa_rails **rails, void *context);
+	int (*mem_alloc)(struct fid_fabric *fabric, size_t len, void **buf);
+	int (*mem_free)(struct fid_fabric *fabric, void *buf);
 };
 
 /* Opens a rail group, which fi_close() closes. `attr` may be NULL. */
@@ -93,6 +95,19 @@ static inline int fi_fabric_efa_rails_open(struct fid_fabric *fabric, const stru
 {
 	FI_EFA_FIND_AND_CALL(fabric, FI_EFA_FABRIC_OPS, struct fi_efa_ops_fabric, rails_open,
 			     fabric, attr, sizeof(*attr), rails, context);
+}
+
+/* Allocates `len` zero bytes that peers on this host map, once they are registered. A read, a write or
+ * an atomic on them then needs no system call, and a long message from them is copied once. */
+static inline int fi_fabric_efa_mem_alloc(struct fid_fabric *fabric, size_t len, void **buf)
+{
+	FI_EFA_FIND_AND_CALL(fabric, FI_EFA_FABRIC_OPS, struct fi_efa_ops_fabric, mem_alloc, fabric, len, buf);
+}
+
+/* Frees them, through any fabric of efa-rs. Close their regions first. `buf` may be NULL. */
+static inline int fi_fabric_efa_mem_free(struct fid_fabric *fabric, void *buf)
+{
+	FI_EFA_FIND_AND_CALL(fabric, FI_EFA_FABRIC_OPS, struct fi_efa_ops_fabric, mem_free, fabric, buf);
 }
 
 /* Domain: the C provider's "efa domain ops" and "efa gda ops", which its header declares. */

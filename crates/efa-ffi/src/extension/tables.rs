@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use super::{av, ep};
+use super::{av, ep, memory};
 use crate::abi::Slot;
 use crate::object::Extension;
 use crate::rails::mr::RailsMr;
@@ -42,6 +42,8 @@ type Signatures = (&'static str, Extension, &'static str, Vec<(&'static str, Str
 extensions! {
     FI_EFA_FABRIC_OPS = "efa-rs fabric ops", fi_efa_ops_fabric {
         rails_open: Rails::open(fabric, attr, size, rails, context),
+        mem_alloc: memory::alloc(fabric, len, buf),
+        mem_free: memory::free(fabric, buf),
     }
     FI_EFA_AV_OPS = "efa-rs av ops", fi_efa_ops_av {
         warm_up: av::warm_up(av, ep, peers, count, timeout),

@@ -1,5 +1,6 @@
 //! What macOS and Windows have in common: mostly stubs for what only Linux has or needs.
 
+mod mapped;
 mod memory_monitor;
 mod pid_fd;
 mod process;
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+pub use mapped::{MappablePages, MemoryFile, PeerMapping, Restartable};
 pub use memory_monitor::{Cursor, MemoryMonitor, MonitoredRange};
 pub use pid_fd::PidFd;
 pub use process::{HAS_PEER_MEMORY, Process, ProcessId, handle_number};

@@ -13,14 +13,21 @@ mod host;
 mod launch;
 mod link;
 mod listener;
+#[allow(unsafe_code)]
+mod mappable;
 mod maps;
 #[allow(unsafe_code)]
 mod memory;
+#[allow(unsafe_code)]
+mod memory_file;
 mod memory_monitor;
+mod peer_mapping;
 mod pid_fd;
 mod poller;
 #[allow(unsafe_code)]
 mod process;
+#[allow(unsafe_code)]
+mod restartable;
 #[allow(unsafe_code)]
 mod thread;
 mod timer;
@@ -36,11 +43,15 @@ pub use host::{host_id, user_secret};
 pub use launch::{HAS_PRELOAD, exec, link_privately};
 pub use link::{Link, is_near_descriptor_limit};
 pub use listener::Listener;
+pub use mappable::MappablePages;
 pub use memory::{check_mapped, lockable_bytes, trim_heap};
+pub use memory_file::MemoryFile;
 pub use memory_monitor::{Cursor, MemoryMonitor, MonitoredRange};
+pub use peer_mapping::PeerMapping;
 pub use pid_fd::PidFd;
 pub use poller::Poller;
 pub use process::{HAS_PEER_MEMORY, Process, ProcessId, handle_number};
+pub use restartable::Restartable;
 pub use thread::Thread;
 pub(crate) use timer::Timer;
 

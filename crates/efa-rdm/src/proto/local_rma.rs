@@ -1,12 +1,13 @@
-//! Reads and writes between processes of one host, which the requester carries out with a system
-//! call. An ACCESSED packet follows if the target needs a completion or a count. This is an
-//! addition to protocol v4, used only on shared memory.
+//! Reads, writes and atomics between processes of one host, which the requester carries out itself:
+//! through a mapping, or else with a system call. An ACCESSED packet follows if the target needs a
+//! completion or a count. This is an addition to protocol v4, used only on shared memory.
 
 use efa_core::internal::Iovs;
-use efa_core::{Access, Error, Fault, Flags, Iov, Msg};
+use efa_core::{Access, AtomicOp, Datatype, Error, Fault, Flags, Iov, Msg};
 use efa_device::internal::{Denial, PeerMemory, Port};
 
-use crate::Subprotocol;
+use efa_device::{Reader, Writer};
+
 use crate::base_ep::BaseEp;
 use crate::engine::Engine;
 use crate::peer::PeerId;
@@ -15,9 +16,7 @@ use crate::tx::{Op, Stage, Txe};
 use crate::wire::notice::Notice;
 use crate::wire::{Accessed, RmaIovs};
 use crate::work_request::CompletionInfo;
-
-/// The most bytes that one system call moves, and so the most that closing a region waits for.
-const MAX_COPY: usize = 4 << 20;
+use crate::{AtomicIovs, Subprotocol};
 
 /// Carries out a read or a write now, if its peer is on this host and the kernel allows that.
 /// Returns `false` if the operation is still to be done, by the adapter or in packets.
@@ -74,7 +73,10 @@ fn copy(
     remote: &RmaIovs,
     access: Access,
 ) -> Result<(), Denial> {
-    memory.check_owner()?;
+    // No copy would show that the target has exited.
+    if iovs.total() == 0 {
+        memory.check_owner()?;
+    }
     // An adapter does not check the key of an empty range either.
     let mut ranges = remote.iter().filter(|range| range.len > 0);
     ranges.try_for_each(|range| memory.check(range.key, range.addr, range.len, access))?;
@@ -83,12 +85,67 @@ fn copy(
         .ok_or(Denial::Indirect)?;
     let mut done = 0;
     while let Some(there) = remote.rest(done) {
-        let here = iovs.parts(done, (there.len as usize).min(MAX_COPY)).next();
+        let here = iovs.parts(done, (there.len as usize).min(PeerMemory::MAX_COPY)).next();
         let here = here.and_then(|iov| iov.keyless_sge()).ok_or(Denial::Indirect)?;
         memory.copy(here, there.key, there.addr, access)?;
         done += here.size() as usize;
     }
     Ok(())
+}
+
+/// Carries out an atomic on one element now, if that is mapped and nothing that was posted earlier is
+/// still to take effect. Returns `None`, with no side effect, if it must go in a packet.
+#[inline(always)]
+pub(crate) fn try_atomic(
+    ep: &mut BaseEp,
+    port: &mut Port,
+    iovs: &AtomicIovs<'_>,
+    msg: &Msg,
+    info: CompletionInfo,
+) -> Option<()> {
+    let AtomicIovs { atomic, operands, compares, results, target: &[target] } = *iovs else {
+        return None;
+    };
+    let (peer, size) = (&ep.peers[ep.peers.cached(msg.to)?], atomic.datatype.size());
+    let route = &peer.path.as_ref().filter(|_| !peer.is_scheduled && msg.data.is_none())?.route;
+    let (memory, ring) = port.peer_memory_and_ring(route).filter(|it| !it.0.counts_accesses())?;
+    let mapped = memory.mapped(target.key, target.addr, size, atomic.access())?;
+    (target.len == size as u64 && ring.is_drained()).then_some(())?;
+    let result = match results {
+        Some(&[result]) if is_element(result, size) => Some(result),
+        None if !atomic.op.must_fetch() => None,
+        _ => return None,
+    };
+    let operand = if atomic.op.has_operand() { element(operands, size)? } else { 0 };
+    let compare = if atomic.op.has_compare() {
+        element(compares, size)?
+    } else {
+        compares.is_empty().then_some(0)?
+    };
+    let old = match (atomic.op, atomic.datatype) {
+        (AtomicOp::Sum, Datatype::I64 | Datatype::U64) => mapped.fetch_add(operand),
+        _ => mapped.update(move |old| atomic.next(old, operand, compare)),
+    };
+    let old = old.ok()?.to_le_bytes();
+    // A copy into host memory cannot fail, and takes as many bytes as the element has.
+    _ = result.map(|result| [result].copy_in(0, Reader::from(&old[..])));
+    ep.traffic.sent.add(Subprotocol::Atomic, size);
+    info.complete(None, &mut ep.completions);
+    Some(())
+}
+
+#[inline(always)]
+fn is_element(iov: Iov, size: usize) -> bool {
+    iov.size() == size && !iov.desc().may_be_on_gpu()
+}
+
+/// Reads `iovs` as the low bytes of a word, if they are one element in host memory.
+#[inline(always)]
+fn element(iovs: &[Iov], size: usize) -> Option<u64> {
+    let (&[iov], mut bytes) = (iovs, [0; size_of::<u64>()]) else { return None };
+    is_element(iov, size).then_some(())?;
+    [iov].copy_out(0, bytes.len(), &mut Writer::from(&mut bytes[..])).ok()?;
+    Some(u64::from_le_bytes(bytes))
 }
 
 pub(super) fn on_accessed(ep: &mut BaseEp, peer: PeerId, accessed: &Accessed) {

@@ -2,6 +2,7 @@
 //!
 //! The receiver grants a number of bytes with a CTS, and the sender sends them as CTSDATA.
 
+use efa_core::internal::TransferKey;
 use efa_device::Reader;
 use efa_device::internal::Port;
 
@@ -63,6 +64,8 @@ pub(super) fn on_cts(tx: &mut Tx, ep: &mut BaseEp, peer: PeerId, cts: &Cts) -> P
         return Err(PacketError::Fatal("the peer sent a CTS that is empty or out of turn"));
     }
     let until = txe.sent + cts.recv_length.min((txe.len - txe.sent) as u64) as usize;
+    // The receiver of an offered message asks for packets only when it has stopped copying.
+    txe.transfer_key.take().into_iter().for_each(TransferKey::end_after_use);
     (txe.stage, txe.recv_id) = (Stage::Granted { until }, Some(cts.recv_id));
     ep.peers.schedule(peer).data_queue.push_back(Id::from_wire(cts.send_id));
     Ok(())

@@ -4,6 +4,7 @@
 //! goes on in [`long_cts`] or [`long_read`].
 
 use efa_core::Error;
+use efa_core::internal::TransferKey;
 use efa_device::Reader;
 
 use crate::Subprotocol;
@@ -11,8 +12,11 @@ use crate::base_ep::BaseEp;
 use crate::matching::{Label, Recv};
 use crate::peer::PeerId;
 use crate::pool::Id;
+use crate::proto::local_copy::LocalCopy;
 use crate::proto::long_read::{RdmaRead, ReadSource};
-use crate::proto::{PacketError, PacketResult, delivery_complete, long_cts, long_read, rail};
+use crate::proto::{
+    PacketError, PacketResult, delivery_complete, local_copy, long_cts, long_read, rail,
+};
 use crate::reassembly::Reassembly;
 use crate::rx::{Dest, Rx, Rxe};
 use crate::scheduler::control::Control;
@@ -63,7 +67,9 @@ pub(super) fn post_rtm(
         post_unsolicited(out, rtm(Transfer::Medium { msg_length, seg_offset, receipt }), len)?;
     } else {
         let (credit_request, receipt) = (long_cts::CREDIT_REQUEST, receipt.is_some());
+        let key = if is_new { local_copy::offer(out) } else { None };
         let rtm = rtm(Transfer::LongCts {
+            source: key.as_ref().map(TransferKey::iov),
             msg_length,
             send_id,
             credit_request,
@@ -71,6 +77,7 @@ pub(super) fn post_rtm(
             after_read_nack,
         });
         long_cts::post_req(out, rtm, if has_payload { len } else { 0 })?;
+        out.txe.transfer_key = key;
     }
     // The id is spent only now, so a send that never starts leaves no gap.
     if is_new {
@@ -122,7 +129,7 @@ fn start(
     let size = |len: u64| {
         usize::try_from(len).or(Err(PacketError::Fatal("the message is too long for this host")))
     };
-    let mut rdma_read = None;
+    let (mut rdma_read, mut local_copy) = (None, None);
     let (subprotocol, len, granted, send_id, wants_receipt) = match rtm.transfer {
         Transfer::Eager { receipt } => {
             (Subprotocol::Eager, payload, payload, receipt, receipt.is_some())
@@ -130,7 +137,8 @@ fn start(
         Transfer::Medium { msg_length, receipt, .. } => {
             (Subprotocol::Medium, size(msg_length)?, size(msg_length)?, receipt, receipt.is_some())
         }
-        Transfer::LongCts { msg_length, send_id, receipt, .. } => {
+        Transfer::LongCts { msg_length, send_id, receipt, source, .. } => {
+            local_copy = source.map(LocalCopy::offered);
             (Subprotocol::LongCts, size(msg_length)?, payload, Some(send_id), receipt)
         }
         Transfer::LongRead { msg_length, send_id, source, runt, confirms } => {
@@ -165,6 +173,7 @@ fn start(
         wants_receipt,
         dest,
         rdma_read,
+        local_copy,
         ..rxe
     }))
 }
@@ -176,9 +185,14 @@ pub(crate) fn try_complete(rx: &mut Rx, ep: &mut BaseEp, id: Id<Rxe>) {
     let Some(rxe) = rx.rxes.get_mut(id) else { return };
     if !rxe.reassembly.is_complete() && rxe.error.is_none() {
         if rxe.reassembly.take_cts_due() {
-            ep.peers.queue_control(rxe.peer, Control::Cts(id));
+            let is_offered = rxe.local_copy.as_ref().is_some_and(|it| !it.has_started);
+            let next = if is_offered { Control::LocalCopy } else { Control::Cts };
+            ep.peers.queue_control(rxe.peer, next(id));
         }
         return;
+    }
+    if let Some(local_copy) = rxe.local_copy.take() {
+        local_copy.finish(&mut rx.choosers, rxe.peer);
     }
     let message = rxe.envelope(ep.peers.fi_addr(rxe.peer));
     if rxe.wants_receipt && rxe.error.is_none() {

@@ -11,6 +11,7 @@ use crate::matching::{Envelope, Recv};
 use crate::peer::PeerId;
 use crate::pke_pool::{PkeList, PkePool};
 use crate::pool::Id;
+use crate::proto::local_copy::LocalCopy;
 use crate::proto::long_read::RdmaRead;
 use crate::reassembly::Reassembly;
 use crate::wire::RmaIovs;
@@ -41,6 +42,8 @@ pub(crate) struct Rxe {
     pub(crate) dest: Dest,
     /// Present while part of a long-read transfer is still to be read from the sender.
     pub(crate) rdma_read: Option<Box<RdmaRead>>,
+    /// Present while a message from this host may be copied from its sender's buffer.
+    pub(crate) local_copy: Option<Box<LocalCopy>>,
     /// Present while the message is claimed.
     pub(crate) claim_token: Option<u64>,
     /// Present while the accelerator's runtime copies to the destination.
@@ -65,6 +68,7 @@ impl Rxe {
             buffered: PkeList::default(),
             dest: Dest::Unexpected,
             rdma_read: None,
+            local_copy: None,
             claim_token: None,
             stager: None,
             local_reads: 0,

@@ -8,11 +8,11 @@ use crate::base_ep::BaseEp;
 use crate::engine::Engine;
 use crate::peer::{Initiator, Liveness, PeerId};
 use crate::pool::{Id, Pool};
-use crate::proto::{handshake, long_cts, long_read};
+use crate::proto::{handshake, local_copy, long_cts, long_read};
 use crate::rx::Rxe;
 use crate::tx::{AtomicBytes, Tx, Txe};
 use crate::wire::notice::Notice;
-use crate::wire::{AtomRsp, Body, Ids, PeerError, Receipt, Rtw, Throttle};
+use crate::wire::{AtomRsp, Body, Ids, PeerError, Push, Pushed, Receipt, Rtw, Throttle};
 use crate::work_request::{Opcode, Owner, PacketPoster, PostResult, WorkRequest};
 
 /// An entry in a peer's control queue.
@@ -35,6 +35,11 @@ pub(crate) enum Control {
     Receipt(Receipt),
     /// The RDMA reads of an incoming long-read transfer.
     RdmaRead(Id<Rxe>),
+    /// The copy of an incoming message from its sender's buffer.
+    LocalCopy(Id<Rxe>),
+    /// The copy that the receiver of a message has asked for.
+    Push(Box<Push>),
+    Pushed(Pushed),
     Eor(Ids),
     ReadNack(Ids),
     Fetched(Ids),
@@ -50,10 +55,13 @@ impl Control {
     /// Returns which end began the operation that this entry belongs to.
     pub(crate) fn initiator(&self, tx: &Tx) -> Option<Initiator> {
         match self {
-            Self::ReadCts(_) | Self::Confirm(_) => Some(Initiator::Local),
+            Self::ReadCts(_) | Self::Confirm(_) | Self::Push(_) | Self::Pushed(_) => {
+                Some(Initiator::Local)
+            }
             Self::Cts(_)
             | Self::Receipt(_)
             | Self::RdmaRead(_)
+            | Self::LocalCopy(_)
             | Self::Eor(_)
             | Self::ReadNack(_)
             | Self::Fetched(_)
@@ -94,6 +102,12 @@ pub(super) fn post(
         Control::Cts(rxe) => return long_cts::post_cts(tx, rx, ep, port, peer, rxe.to_wire()),
         Control::ReadCts(txe) => return long_cts::post_cts(tx, rx, ep, port, peer, txe.to_wire()),
         Control::RdmaRead(rxe) => return long_read::post_reads(&mut tx.wrs, rx, ep, port, rxe),
+        Control::LocalCopy(rxe) => return local_copy::start(tx, rx, ep, port, rxe),
+        Control::Push(ref push) => {
+            local_copy::push(tx, ep, port, peer, push);
+            return Ok(());
+        }
+        Control::Pushed(pushed) => (Body::Pushed(pushed), Owner::Query),
         Control::Repost(wr) => return repost(tx, ep, port, peer, wr),
         Control::AtomRsp(recv_id, ref old) => {
             let Some(path) = &ep.peers[peer].path else { return Ok(()) };
@@ -166,7 +180,9 @@ pub(crate) fn drop_queued(
     for control in dropped {
         let Engine { ep, tx, rx, .. } = engine;
         match control {
-            Control::Cts(rxe) | Control::RdmaRead(rxe) => rx.fail(ep, rxe, error),
+            Control::Cts(rxe) | Control::RdmaRead(rxe) | Control::LocalCopy(rxe) => {
+                rx.fail(ep, rxe, error)
+            }
             Control::ReadNack(ids) | Control::Fetched(ids) => {
                 rx.fail(ep, Id::from_wire(ids.recv_id), error)
             }

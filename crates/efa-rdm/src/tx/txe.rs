@@ -1,6 +1,6 @@
 //! The transmit entry: an operation that is queued, takes several work requests, or awaits its peer.
 
-use efa_core::internal::{IovList, Iovs, Pinned, Stager};
+use efa_core::internal::{IovList, Iovs, Pinned, Stager, TransferKey};
 use efa_core::{Atomic, Desc, Error, Flags, Iov, Msg};
 use smallvec::SmallVec;
 
@@ -95,6 +95,8 @@ pub(crate) struct Txe {
     pub(crate) owes_confirm: bool,
     /// The buffer as the peer reads it, in a long-read transfer.
     pub(crate) read_source: Option<Box<ReadSource>>,
+    /// The key with which a receiver on this host may copy the buffer.
+    pub(crate) transfer_key: Option<TransferKey>,
     /// The registrations that were made for this operation's RDMA requests.
     pub(crate) registrations: Vec<Pinned>,
     /// The RDMA write goes from a copy in a device buffer.
@@ -145,6 +147,7 @@ impl Txe {
             awaits_eor: false,
             owes_confirm: false,
             read_source: None,
+            transfer_key: None,
             registrations: Vec::new(),
             writes_from_copy: false,
             is_over_limit: false,

@@ -2,8 +2,8 @@
 
 use efa_device::Reader;
 
-use super::Sender;
 use super::header::{Base, Emit, HAS_CONNID, In, Out, Parsed, flag};
+use super::{RmaIov, RmaIovArray, Sender};
 
 /// Interprets the `multiuse` field, which is the connid if CONNID_HDR is set, and padding otherwise.
 #[inline]
@@ -292,5 +292,60 @@ impl Emit for Accessed {
         out.put_u32(connid);
         out.put_u64(self.len);
         out.put_u64(self.cq_data.unwrap_or(0));
+    }
+}
+
+/// PUSH, an addition of efa-rs: the receiver of a message asks its sender to copy the end of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Push {
+    /// The two ids of the transfer.
+    pub ids: Ids,
+    /// The offset in the message of the first byte to copy.
+    pub offset: u64,
+    /// Where the bytes belong.
+    pub to: RmaIov,
+}
+
+impl Push {
+    pub(super) const KIND: u8 = 58;
+
+    pub(super) fn parse(base: Base, packet: &mut Reader<'_>) -> Parsed<Self> {
+        let (ids, sender) = Ids::parse(base, packet)?;
+        let (offset, [to]) = (packet.get_u64()?, RmaIovArray::parse(1, packet)?);
+        Ok((Self { ids, offset, to }, sender))
+    }
+}
+
+impl Emit for Push {
+    fn emit(&self, sender: &Sender, out: &mut impl Out) {
+        self.ids.emit(Self::KIND, sender, out);
+        out.put_u64(self.offset);
+        [self.to].emit(out);
+    }
+}
+
+/// PUSHED, the answer to PUSH.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pushed {
+    /// The receiver's id for the transfer.
+    pub recv_id: u32,
+    /// All the bytes were copied.
+    pub is_done: bool,
+}
+
+impl Pushed {
+    pub(super) const KIND: u8 = 59;
+    const IS_DONE: u16 = 1;
+
+    pub(super) fn parse(base: Base, packet: &mut Reader<'_>) -> Parsed<Self> {
+        let (sender, recv_id) = (sender(base, packet.get_u32()?), packet.get_u32()?);
+        Ok((Self { recv_id, is_done: base.has(Self::IS_DONE) }, sender))
+    }
+}
+
+impl Emit for Pushed {
+    fn emit(&self, sender: &Sender, out: &mut impl Out) {
+        let connid = emit_base(Self::KIND, flag(Self::IS_DONE, self.is_done), sender, out);
+        [connid, self.recv_id].into_iter().for_each(|word| out.put_u32(word));
     }
 }

@@ -3,7 +3,7 @@
 use efa_device::Reader;
 
 use super::header::{self, Base, Emit, HAS_CONNID, In, Out, Parsed, flag};
-use super::{Malformed, RmaIovArray, RmaIovs, Sender};
+use super::{Malformed, RmaIov, RmaIovArray, RmaIovs, Sender};
 
 // The untagged types. Each tagged one is the next number.
 const EAGER: u8 = 64;
@@ -20,6 +20,9 @@ const IS_MSG: u16 = 4;
 const IS_TAGGED: u16 = 8;
 /// Marks the LONGCTS_RTM that follows a READ_NACK. The document does not have this flag.
 const AFTER_READ_NACK: u16 = 0x2000;
+
+/// Marks a LONGCTS_RTM that has the range of its payload. An addition of efa-rs.
+const HAS_SOURCE: u16 = 0x0800;
 
 /// A request to message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,6 +66,8 @@ pub enum Transfer {
         receipt: bool,
         /// The packet answers a READ_NACK, and continues a message that has begun (section 4.7).
         after_read_nack: bool,
+        /// An addition of efa-rs, on shared memory: the receiver may copy the message from here.
+        source: Option<RmaIov>,
     },
     /// The receiver reads the payload by RDMA (sections 4.1 and 4.5).
     LongRead {
@@ -126,6 +131,11 @@ impl Rtm {
                 credit_request: packet.get_u32()?,
                 receipt: kind == DC_LONGCTS,
                 after_read_nack: base.has(AFTER_READ_NACK),
+                source: if base.has(HAS_SOURCE) {
+                    Some(<[RmaIov; 1]>::parse(1, packet)?[0])
+                } else {
+                    None
+                },
             },
             LONGREAD | RUNTREAD => {
                 let (msg_length, send_id) = (packet.get_u64()?, packet.get_u32()?);
@@ -176,10 +186,13 @@ impl Transfer {
                 out.put_u64(msg_length);
                 out.put_u64(seg_offset);
             }
-            Self::LongCts { msg_length, send_id, credit_request, .. } => {
+            Self::LongCts { msg_length, send_id, credit_request, source, .. } => {
                 out.put_u64(msg_length);
                 out.put_u32(send_id);
                 out.put_u32(credit_request);
+                if let Some(source) = source {
+                    [source].emit(out);
+                }
             }
             Self::LongRead { msg_length, send_id, ref source, runt, .. } => {
                 out.put_u64(msg_length);
@@ -200,7 +213,9 @@ impl Emit for Rtm {
         let tagged = self.tag.is_some();
         let after_nack = matches!(self.transfer, Transfer::LongCts { after_read_nack: true, .. });
         let confirms = matches!(self.transfer, Transfer::LongRead { confirms: true, .. });
+        let has_source = matches!(self.transfer, Transfer::LongCts { source: Some(_), .. });
         let flags = IS_MSG
+            | flag(HAS_SOURCE, has_source)
             | flag(IS_TAGGED, tagged)
             | flag(AFTER_READ_NACK, after_nack)
             | flag(header::CONFIRMS, confirms);

@@ -151,6 +151,7 @@ impl Fields<'_> {
                 receipt,
             },
             "LONGCTS" => Transfer::LongCts {
+                source: None,
                 msg_length: long("msg_length"),
                 send_id: word("send_id"),
                 credit_request: word("credit_request"),

@@ -90,7 +90,17 @@ pub fn medium(msg_id: u32, msg_length: u64, seg_offset: u64) -> Body {
 
 pub fn long(msg_id: u32, msg_length: u64, send_id: u32) -> Body {
     let (credit_request, receipt, after_read_nack) = (1, false, false);
-    rtm(msg_id, Transfer::LongCts { msg_length, send_id, credit_request, receipt, after_read_nack })
+    rtm(
+        msg_id,
+        Transfer::LongCts {
+            msg_length,
+            send_id,
+            credit_request,
+            receipt,
+            after_read_nack,
+            source: None,
+        },
+    )
 }
 
 pub fn cts(send_id: u32, recv_id: u32, recv_length: u64) -> Body {

@@ -138,6 +138,7 @@ fn after_read_nack_the_same_message_goes_on_by_cts() {
     let (mut mock, answer) = offer_to_unable(Features::READ_NACK);
     assert!(matches!(answer, Body::ReadNack(ids) if ids.send_id == 5), "{answer:?}");
     let transfer = Transfer::LongCts {
+        source: None,
         msg_length: 100,
         send_id: 6,
         credit_request: 1,

@@ -82,7 +82,14 @@ impl Forger {
             ((bits & 4 != 0).then_some(send_id), ranges(self.memory, msg_length, choices));
         let long = |after_read_nack| {
             let (credit_request, receipt) = (1, receipt.is_some());
-            Transfer::LongCts { msg_length, send_id, credit_request, receipt, after_read_nack }
+            Transfer::LongCts {
+                msg_length,
+                send_id,
+                credit_request,
+                receipt,
+                after_read_nack,
+                source: None,
+            }
         };
         let confirms = bits & 8 != 0;
         let fetched = |runt| Transfer::LongRead { msg_length, send_id, source, runt, confirms };

@@ -130,6 +130,7 @@ impl ShmQp {
             self.next_live = (self.next_live + 1) % count;
             if let Some(Some(out)) = self.outbound.get_mut(self.next_live) {
                 out.writer.record_live_reader();
+                out.drop_closed_mappings();
             }
         }
     }

@@ -23,6 +23,10 @@ impl Process {
         match self {}
     }
 
+    pub fn inode(self, _number: u32) -> io::Result<u64> {
+        match self {}
+    }
+
     pub fn find_shared_memory(self, _label: &str) -> io::Result<Handle> {
         match self {}
     }
@@ -52,6 +56,10 @@ impl ProcessId {
 
     pub fn this_thread() -> u32 {
         0
+    }
+
+    pub fn has_exited(self) -> bool {
+        true
     }
 
     pub fn has_ended(self, _thread: u32) -> bool {

@@ -1,5 +1,6 @@
-//! This process's mappings, as `/proc` lists them.
+//! A process's mappings, as `/proc` lists them.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::ops::Range;
@@ -19,7 +20,14 @@ pub(super) struct Vma {
 
 /// Lists the mappings in address order.
 pub(super) fn list() -> io::Result<impl Iterator<Item = io::Result<Vma>>> {
-    let lines = BufReader::new(File::open("/proc/self/maps")?).split(b'\n');
+    list_of("self")
+}
+
+/// Lists those of the process with this id.
+pub(super) fn list_of<P: Display>(
+    process: P,
+) -> io::Result<impl Iterator<Item = io::Result<Vma>> + use<P>> {
+    let lines = BufReader::new(File::open(format!("/proc/{process}/maps"))?).split(b'\n');
     Ok(lines.map(|line| Ok(Vma::parse(&line?).ok_or(io::ErrorKind::InvalidData)?)))
 }
 

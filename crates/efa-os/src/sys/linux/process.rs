@@ -42,6 +42,18 @@ impl Process {
         }
     }
 
+    pub(super) fn id(self) -> i32 {
+        self.0
+    }
+
+    /// Returns the inode of the process's descriptor `number`, by which a file can be recognised.
+    ///
+    /// # Errors
+    /// The process has no such descriptor, or the kernel forbids the access.
+    pub fn inode(self, number: u32) -> io::Result<u64> {
+        Ok(rustix::fs::stat(format!("/proc/{}/fd/{number}", self.0))?.st_ino)
+    }
+
     /// Opens the process's descriptor `number`, which must be shared memory with this `label`.
     ///
     /// # Errors
@@ -134,6 +146,16 @@ impl ProcessId {
         Ok(Self(u64::from(pid) << 32 | start & u64::from(u32::MAX)))
     }
 
+    /// Whether all threads of this process are known to have exited. The first may exit before the others.
+    pub fn has_exited(self) -> bool {
+        const THREADS: usize = 17;
+        let pid = (self.0 >> 32) as u32;
+        self.state(pid).is_none_or(|state| {
+            "ZX".contains(&state)
+                && stat(&format!("/proc/{pid}"), THREADS).is_ok_and(|it| it == "1")
+        })
+    }
+
     /// Whether `thread` of this process is known to have exited.
     pub fn has_ended(self, thread: u32) -> bool {
         self.state(thread).is_none_or(|state| "ZX".contains(&state))
@@ -142,10 +164,16 @@ impl ProcessId {
     /// Whether `thread` of this process is stopped, or is blocked in a system call other than a
     /// cross-memory copy, as it may be in a signal handler.
     pub fn is_blocked(self, thread: u32) -> bool {
-        const COPIES: [libc::c_long; 2] = [libc::SYS_process_vm_readv, libc::SYS_process_vm_writev];
+        const COPIES: [libc::c_long; 4] = [
+            libc::SYS_process_vm_readv,
+            libc::SYS_process_vm_writev,
+            libc::SYS_preadv,
+            libc::SYS_pwritev,
+        ];
         // For a thread that is not blocked, the file says `running` in place of a number.
         let call = fs::read_to_string(format!("/proc/{}/task/{thread}/syscall", self.0 >> 32));
         let call = call.ok().and_then(|line| line.split(' ').next()?.parse().ok());
+        // A thread that waits in a page fault shows -1, and will restart its sequence too.
         call.is_some_and(|call| !COPIES.contains(&call))
             || self.state(thread).is_some_and(|state| "Tt".contains(&state))
     }

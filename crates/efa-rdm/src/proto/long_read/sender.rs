@@ -8,7 +8,7 @@ use crate::base_ep::BaseEp;
 use crate::hmem;
 use crate::peer::{Initiator, PeerId};
 use crate::pool::Id;
-use crate::proto::{PacketError, PacketResult};
+use crate::proto::{PacketError, PacketResult, local_copy};
 use crate::scheduler::control;
 use crate::scheduler::control::Control;
 use crate::tx::{Stage, Tx};
@@ -59,7 +59,7 @@ impl ReadSource {
 
 pub(crate) fn on_eor(tx: &mut Tx, ep: &mut BaseEp, peer: PeerId, ids: &Ids) -> PacketResult {
     let txe = tx.find(peer, ids.send_id)?;
-    if !std::mem::take(&mut txe.awaits_eor) {
+    if !std::mem::take(&mut txe.awaits_eor) && !local_copy::on_eor(txe) {
         return Err(PacketError::Stale("it is an EOR for a send that awaits none"));
     }
     txe.awaits_response = false;
