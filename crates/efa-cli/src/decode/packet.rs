@@ -112,7 +112,7 @@ impl Fields {
             }
             Body::Push(Push { ids, offset, .. }) => {
                 put!(self, ids: send_id recv_id);
-                put!(self, offset);
+                self.put("offset", *offset);
             }
             Body::Pushed(pushed) => put!(self, pushed: recv_id is_done),
             Body::Rtm(rtm) => self.rtm(rtm),
