@@ -59,9 +59,9 @@ impl Inbound {
         self.reader.peek(&self.ring).is_some()
     }
 
-    /// Reports a batch of packets.
+    /// Reports a batch of packets. Returns whether there were any.
     #[inline(always)]
-    pub(super) fn poll(&mut self, sink: &mut impl Sink) -> Result<(), Corrupt> {
+    pub(super) fn poll(&mut self, sink: &mut impl Sink) -> Result<bool, Corrupt> {
         let ring = &*self.ring;
         let mut spent = 0;
         while spent < BATCH_BYTES
@@ -79,7 +79,7 @@ impl Inbound {
                 control::send_wake(&self.link);
             }
         }
-        Ok(())
+        Ok(spent > 0)
     }
 
     /// Reports a batch of packets from the overflow area, after [`poll`](Self::poll) has failed.

@@ -41,6 +41,8 @@ pub struct ShmQp {
     polled: Vec<usize>,
     doorbell: Shared<Doorbell>,
     link_timer: LinkTimer,
+    /// The outbound ring of the last send, which is likely to take the answer to the next packet.
+    last_route: usize,
 
     addr: Addr,
     /// Holds the polled set while receiving is paused. `polled` is then empty.
@@ -102,6 +104,7 @@ impl ShmQp {
             polled: Vec::new(),
             doorbell,
             link_timer: LinkTimer::default(),
+            last_route: 0,
             addr,
             paused: None,
             may_sleep: attr.may_sleep,
@@ -288,6 +291,7 @@ impl Qp for ShmQp {
                 self.send_overflow(index, packet.len, fill)
             };
         };
+        self.last_route = index;
         if out.writer.push(&out.ring, slot, fill)? {
             out.notify();
         }
@@ -307,7 +311,12 @@ impl Qp for ShmQp {
         }
         for &index in &self.polled {
             let inbound = &mut self.inbound[index];
-            if inbound.poll(sink).is_err() && inbound.poll_overflow(sink).is_err() {
+            let polled = inbound.poll(sink);
+            if matches!(polled, Ok(true)) {
+                if let Some(Some(out)) = self.outbound.get(self.last_route) {
+                    out.writer.prefetch_for_answer(&out.ring);
+                }
+            } else if polled.is_err() && inbound.poll_overflow(sink).is_err() {
                 tracing::warn!(peer = %inbound.from, "dropping a peer whose ring is corrupt");
                 self.dead_peers.push(inbound.from);
                 self.link_timer.expire();

@@ -15,6 +15,10 @@ use crate::{Reader, cache};
 /// How many small packets are read before the writer is told.
 const PUBLISH_EVERY: u32 = CELLS.div_ceil(4);
 
+/// The longest packet whose lines are prefetched: a page after a header. The copy of a longer one
+/// keeps as many lines in flight as the core can.
+const MAX_PREFETCHED: usize = 4096 + LINE;
+
 /// The reader's private state.
 #[derive(Debug)]
 pub(super) struct RingReader {
@@ -78,6 +82,9 @@ impl RingReader {
             ..=INLINE => ring.cell(self.read).bytes.reader(0, len),
             _ if len <= MAX_PACKET => {
                 let offset = header.offset as usize;
+                if (SHORT + 1..=MAX_PREFETCHED).contains(&len) {
+                    self.prefetch_packets(ring, header);
+                }
                 self.expected =
                     if len <= SHORT { (offset + len).next_multiple_of(LINE) } else { 0 };
                 ring.bulk.reader(offset, len)
@@ -86,6 +93,23 @@ impl RingReader {
         };
         take(packet.ok_or(Corrupt)?);
         Ok(self.leave_cell(ring, len > INLINE))
+    }
+
+    /// Asks for all lines of a packet at once, and for those of the next if that is there. Otherwise
+    /// the payload would be fetched only after the header has come.
+    #[inline(never)]
+    fn prefetch_packets(&self, ring: &Ring, header: CellHeader) {
+        let prefetch = |CellHeader { offset, len, .. }| {
+            let (start, len) = (offset as usize, MAX_PREFETCHED.min(len.into()));
+            (start / LINE * LINE..start.saturating_add(len))
+                .step_by(LINE)
+                .for_each(|at| cache::prefetch(ring.bulk_line(at)));
+        };
+        prefetch(header);
+        let next = CellHeader::from(ring.cell(self.read.wrapping_add(1)).header.load(Relaxed));
+        if next.number == header.number.wrapping_add(1) && usize::from(next.len) > SHORT {
+            prefetch(next);
+        }
     }
 
     /// Passes the next packet of the overflow area to `take`. If there is none, this closes the

@@ -37,6 +37,8 @@ pub(super) struct RingWriter {
     spans: VecDeque<(u32, u32)>,
     bulk_next: usize,
     bulk_limit: usize,
+    /// What `written` was after the last packet that was short but did not fit its cell.
+    after_short: u32,
     distance: Distance,
 }
 
@@ -104,6 +106,9 @@ impl RingWriter {
             return Err(error);
         }
         self.publish(ring, len as u16, offset as u32);
+        if (SHORT + 1..NON_TEMPORAL_FROM).contains(&len) {
+            self.prefetch_next_span(ring, len);
+        }
         // A fence here would wait for the cell's cache line, and so end all overlap between sends.
         // Without one the writer may miss that the reader has stopped polling this ring. Only a
         // reader that never sleeps allows that, and it still scans every ring in turn.
@@ -127,6 +132,17 @@ impl RingWriter {
             return Err(PostError::Failed(Fault::DECLINED));
         }
         Ok(mode & NOT_POLLED != 0)
+    }
+
+    /// Starts to take the lines of the next packet from the reader, who is polling them. Called when
+    /// a packet has come, this overlaps with the caller's work on its answer.
+    #[inline(always)]
+    pub(super) fn prefetch_for_answer(&self, ring: &Ring) {
+        if self.after_short == self.written {
+            cache::prefetch_to_write(ring.bulk_line(self.bulk_next));
+            cache::prefetch_to_write(ring.bulk_line(self.bulk_next + LINE));
+        }
+        cache::prefetch_to_write(ring.cell_line(self.written));
     }
 
     /// Adds a packet to the overflow area, once [`reserve`](Self::reserve) has found no room. The
@@ -281,12 +297,22 @@ impl RingWriter {
         })?;
         if len <= SHORT {
             let ahead = start + AHEAD as usize * size;
+            self.after_short = self.written.wrapping_add(1);
             cache::prefetch_to_write(ring.bulk_line(ahead));
             cache::prefetch_to_write(ring.bulk_line(ahead + size - LINE));
         }
         self.spans.push_back((self.written, start as u32));
         self.bulk_next = start + size;
         Some(start + padding)
+    }
+
+    /// Takes the lines of another packet of `len` bytes from the reader's cache, if they are free.
+    #[inline(never)]
+    fn prefetch_next_span(&self, ring: &Ring, len: usize) {
+        let size = len + LINE;
+        let lines =
+            self.find_bulk(size).into_iter().flat_map(|start| (start..start + size).step_by(LINE));
+        lines.for_each(|at| cache::prefetch_to_write(ring.bulk_line(at)));
     }
 
     fn find_bulk(&self, size: usize) -> Option<usize> {
