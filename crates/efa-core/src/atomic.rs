@@ -187,7 +187,7 @@ impl Atomic {
     ///
     /// # Errors
     /// [`Error::Unsupported`] if either value is unknown or [`new`](Self::new) rejects the pair.
-    #[inline]
+    #[inline(always)]
     pub fn from_numbers(op: u32, datatype: u32) -> Result<Self, Error> {
         let unknown = |what: &str, number| {
             Error::Unsupported(format!("atomic {what} {number} is not offered").into())

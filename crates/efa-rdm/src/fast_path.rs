@@ -179,6 +179,7 @@ pub(crate) fn read(
     Ok(())
 }
 
+#[inline(always)]
 pub(crate) fn atomic(
     engine: &mut Engine,
     port: &mut Port,
@@ -186,16 +187,34 @@ pub(crate) fn atomic(
     msg: Msg,
     context: usize,
 ) -> Result<(), Error> {
+    #[inline(never)]
+    fn out_of_line(
+        engine: &mut Engine,
+        port: &mut Port,
+        iovs: &AtomicIovs<'_>,
+        msg: &Msg,
+        info: CompletionInfo,
+    ) -> Result<(), Error> {
+        if !local_rma::is_word_sum(iovs.atomic)
+            && local_rma::try_atomic::<false>(&mut engine.ep, port, iovs, msg, info).is_some()
+        {
+            end_local(engine, port, msg.flags);
+            return Ok(());
+        }
+        match try_atomic(engine, port, iovs, msg, info) {
+            Some(()) => Ok(()),
+            None => engine.post_atomic(port, iovs, msg, info),
+        }
+    }
     let kind = Flags::ATOMIC | if iovs.results.is_some() { Flags::READ } else { Flags::WRITE };
     let info = CompletionInfo::new(kind, &msg, context);
-    if local_rma::try_atomic(&mut engine.ep, port, iovs, &msg, info).is_some() {
+    if local_rma::is_word_sum(iovs.atomic)
+        && local_rma::try_atomic::<true>(&mut engine.ep, port, iovs, &msg, info).is_some()
+    {
         end_local(engine, port, msg.flags);
         return Ok(());
     }
-    match try_atomic(engine, port, iovs, &msg, info) {
-        Some(()) => Ok(()),
-        None => engine.post_atomic(port, iovs, &msg, info),
-    }
+    out_of_line(engine, port, iovs, &{ msg }, info)
 }
 
 /// Returns the path to a peer if nothing is queued for that peer, so that an operation may go first.

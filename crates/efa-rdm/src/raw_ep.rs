@@ -311,7 +311,7 @@ impl RawEp {
     /// # Errors
     /// Those of [`read`](Self::read), [`Error::TooLong`] over [`atomic_size`](crate::atomic_size), and
     /// [`Error::Unsupported`] for an operation that must fetch and has no `results`.
-    #[inline]
+    #[inline(always)]
     pub fn atomic(
         &mut self,
         iovs: &AtomicIovs<'_>,

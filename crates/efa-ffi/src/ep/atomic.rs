@@ -34,7 +34,7 @@ impl<R: RdmOps, const LOCKED: bool> EnabledEp<R, LOCKED> {
     ///
     /// # Safety
     /// The arrays have their counts, and the memory stays valid until the operation completes.
-    #[inline]
+    #[inline(always)]
     unsafe fn atomic<C: Buffers, F: Buffers>(
         &self,
         (operands, compares, results): (impl Buffers, C, F),
@@ -58,7 +58,7 @@ impl<R: RdmOps, const LOCKED: bool> EnabledEp<R, LOCKED> {
             let (results, target) = (F::IS_PRESENT.then_some(results), target.as_ref());
             let iovs = AtomicIovs { atomic, operands, compares, results, target };
             self.call(
-                #[inline]
+                #[inline(always)]
                 |raw| raw.borrow_mut().atomic(&iovs, msg, context, flags),
             )
         }

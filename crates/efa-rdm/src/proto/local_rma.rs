@@ -3,7 +3,7 @@
 //! completion or a count. This is an addition to protocol v4, used only on shared memory.
 
 use efa_core::internal::Iovs;
-use efa_core::{Access, AtomicOp, Datatype, Error, Fault, Flags, Iov, Msg};
+use efa_core::{Access, Atomic, AtomicOp, Datatype, Error, Fault, Flags, Iov, Msg};
 use efa_device::internal::{Denial, PeerMemory, Port};
 
 use efa_device::{Reader, Writer};
@@ -93,10 +93,16 @@ fn copy(
     Ok(())
 }
 
+/// Whether `atomic` is the one that a single instruction does.
+#[inline(always)]
+pub(crate) fn is_word_sum(atomic: Atomic) -> bool {
+    atomic.op == AtomicOp::Sum && matches!(atomic.datatype, Datatype::I64 | Datatype::U64)
+}
+
 /// Carries out an atomic on one element now, if that is mapped and nothing that was posted earlier is
 /// still to take effect. Returns `None`, with no side effect, if it must go in a packet.
 #[inline(always)]
-pub(crate) fn try_atomic(
+pub(crate) fn try_atomic<const IS_WORD_SUM: bool>(
     ep: &mut BaseEp,
     port: &mut Port,
     iovs: &AtomicIovs<'_>,
@@ -106,25 +112,32 @@ pub(crate) fn try_atomic(
     let AtomicIovs { atomic, operands, compares, results, target: &[target] } = *iovs else {
         return None;
     };
-    let (peer, size) = (&ep.peers[ep.peers.cached(msg.to)?], atomic.datatype.size());
+    let peer = &ep.peers[ep.peers.cached(msg.to)?];
+    let (op, size) = if IS_WORD_SUM {
+        (AtomicOp::Sum, size_of::<u64>())
+    } else {
+        (atomic.op, atomic.datatype.size())
+    };
+    let access = if IS_WORD_SUM { Access::REMOTE_WRITE } else { atomic.access() };
     let route = &peer.path.as_ref().filter(|_| !peer.is_scheduled && msg.data.is_none())?.route;
     let (memory, ring) = port.peer_memory_and_ring(route).filter(|it| !it.0.counts_accesses())?;
-    let mapped = memory.mapped(target.key, target.addr, size, atomic.access())?;
+    let mapped = memory.mapped(target.key, target.addr, size, access)?;
     (target.len == size as u64 && ring.is_drained()).then_some(())?;
     let result = match results {
         Some(&[result]) if is_element(result, size) => Some(result),
-        None if !atomic.op.must_fetch() => None,
+        None if !op.must_fetch() => None,
         _ => return None,
     };
-    let operand = if atomic.op.has_operand() { element(operands, size)? } else { 0 };
-    let compare = if atomic.op.has_compare() {
+    let operand = if op.has_operand() { element(operands, size)? } else { 0 };
+    let compare = if op.has_compare() {
         element(compares, size)?
     } else {
         compares.is_empty().then_some(0)?
     };
-    let old = match (atomic.op, atomic.datatype) {
-        (AtomicOp::Sum, Datatype::I64 | Datatype::U64) => mapped.fetch_add(operand),
-        _ => mapped.update(move |old| atomic.next(old, operand, compare)),
+    let old = if IS_WORD_SUM {
+        mapped.fetch_add(operand)
+    } else {
+        mapped.update(move |old| atomic.next(old, operand, compare))
     };
     let old = old.ok()?.to_le_bytes();
     // A copy into host memory cannot fail, and takes as many bytes as the element has.
