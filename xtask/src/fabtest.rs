@@ -122,7 +122,10 @@ const LISTS: &[(&str, List)] = &[
 pub fn slow_libibverbs_cases(workspace: &'static Workspace) -> Result<Vec<Case>> {
     let lists: [(List, _); _] = [
         (defaults::cases, "-host"),
+        (gda::cases, "gda rust"),
         (hmem::cases, "emulated"),
+        (replays::cases, "replay ours"),
+        (|it| Ok(mpi::cases(it, &mpi::OPEN_MPI)), "emulated"),
         (hosting::cases, "libfabric-2.6"),
         (interop::cases, "libfabric-2.6"),
         (|it| rust::cases_through(it.workspace, &[DataPath::System]), "rust verbs"),

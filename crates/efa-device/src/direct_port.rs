@@ -196,9 +196,10 @@ impl DirectPort {
         dispatch!(self, qp => qp.recv_staged(), _ => Ok(false))
     }
 
-    /// Returns how many receives are posted, if the receive queue is full.
-    pub fn recv_capacity(&self) -> usize {
-        dispatch!(self, qp => qp.recv_capacity(), _ => 0)
+    /// Returns how many receives are posted, after one has found no room. With `None` there are none,
+    /// and other queue pairs' receives have all the room of the completion queue.
+    pub fn recv_capacity(&self) -> Option<usize> {
+        dispatch!(self, qp => qp.recv_capacity(), _ => Some(0))
     }
 
     /// Whether a receive from [`try_recv`](Self::try_recv) is outstanding.

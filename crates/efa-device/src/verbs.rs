@@ -28,6 +28,7 @@ pub(crate) mod direct_qp;
 mod hw_cntr;
 pub(crate) mod qp;
 mod recv_queue;
+mod reservations;
 mod routes;
 mod send_queue;
 mod senders;

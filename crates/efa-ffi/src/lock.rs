@@ -130,10 +130,13 @@ impl BiasedLock {
         let mut history = lock(&self.mutex);
         if let Some(slot) = history.biased.map(|index| &self.slots[index]) {
             slot.holder.store(0, SeqCst);
-            assert!(barrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED), "membarrier is now forbidden");
+            fence_all_threads();
             while slot.is_locked.load(Acquire) {
                 std::thread::yield_now();
             }
+            // It may have left WQEs of an open batch in its core's write-combining buffers. A plain
+            // store of the flag does not drain them, and nor does the fence before our doorbell.
+            fence_all_threads();
             (history.biased, history.revocations) = (None, (history.revocations + 1).min(32));
         }
         history.streak = if history.last_thread == thread { history.streak + 1 } else { 0 };
@@ -151,6 +154,10 @@ impl BiasedLock {
         self.mutex_holder.store(thread, Relaxed);
         Guard::Mutex { _held: history, holder: &self.mutex_holder }
     }
+}
+
+fn fence_all_threads() {
+    assert!(barrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED), "membarrier is now forbidden");
 }
 
 fn barrier(command: libc::c_int) -> bool {

@@ -32,7 +32,7 @@ pub struct CqInit {
 pub struct Cq {
     /// What polls read: the adapter's ring, or the one in `copies`.
     ring: CqRing,
-    /// Exists if libibverbs reads the adapter's ring.
+    /// Exists if libibverbs reads the adapter's ring, or if that is in a dmabuf.
     copies: Option<Box<Copies>>,
     /// Null unless this crate reads the ring of a queue that has a channel.
     doorbell: *mut u32,
@@ -158,6 +158,10 @@ impl Cq {
             cq.data_path = if init.is_direct { context.data_path()? } else { cq.data_path };
         } else if cq.has_poll_functions() {
             cq.choose_data_path(context)?;
+            if efa.flags != 0 && cq.data_path == DataPath::Direct {
+                let ring = std::mem::replace(&mut cq.ring, CqRing::empty());
+                cq.copies = Some(Box::new(Copies::from_dmabuf(ring)));
+            }
         }
         Ok(cq)
     }

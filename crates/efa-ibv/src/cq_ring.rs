@@ -82,6 +82,20 @@ impl CqRing {
         Some(unsafe { Cqe::new(head, at) })
     }
 
+    /// Consumes up to `max` CQEs of a ring in a dmabuf as one poll, and appends them to `copies` with
+    /// the phase of a first lap. Returns whether the ring was overrun.
+    pub fn copy_from_dmabuf(&mut self, max: usize, copies: &mut Vec<Entry>) -> bool {
+        while copies.len() < max && self.has_cqe() {
+            mmio::from_dmabuf_barrier();
+            // SAFETY: `next` is an entry of the ring.
+            let mut entry = unsafe { self.next.read_volatile() };
+            entry[0] |= u64::from(PHASE);
+            copies.push(entry);
+            self.skip();
+        }
+        self.end_poll_with(mmio::from_dmabuf_barrier)
+    }
+
     /// Moves past an entry.
     #[inline(always)]
     pub fn skip(&mut self) {
@@ -145,12 +159,17 @@ impl CqRing {
     /// Ends a poll, and returns whether the ring was overrun before or during it.
     #[inline(always)]
     pub fn end_poll(&mut self) -> bool {
+        self.end_poll_with(mmio::from_device_barrier)
+    }
+
+    #[inline(always)]
+    fn end_poll_with(&mut self, barrier: impl FnOnce()) -> bool {
         let after = if self.next == self.start { self.end } else { self.next };
         let last = after.wrapping_sub(1).cast::<[u64; 2]>();
         // SAFETY: `last` is an entry of the ring.
         let words = unsafe { ptr::read_volatile(last) };
         // The adapter reaches the old entry first. So if that is intact now, `words` were too.
-        mmio::from_device_barrier();
+        barrier();
         let is_overrun = self.is_overrun();
         (self.last, self.last_words) = (last, words);
         is_overrun
@@ -205,6 +224,24 @@ mod tests {
         let panics = || ring.take_batch(SIZE, |cqe| assert_ne!(cqe.imm_data(), 15));
         assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(panics)).is_err());
         assert_eq!(batch(&mut ring, 4), [16]);
+    }
+
+    #[test]
+    fn copies_from_a_dmabuf_have_one_phase_in_every_lap_until_an_overrun() {
+        let producer = Producer::default();
+        let mut ring = producer.ring();
+        for first in (0..40).step_by(5) {
+            let mut copies = Vec::new();
+            producer.produce(5);
+            assert!(!ring.copy_from_dmabuf(3, &mut copies) && copies.len() == 3);
+            assert!(!ring.copy_from_dmabuf(SIZE, &mut copies));
+            copies.push([0; 4]);
+            // SAFETY: the copies outlive the ring over them.
+            let mut private = unsafe { CqRing::over(copies.as_ptr(), copies.len()) };
+            assert_eq!(drain(&mut private), Vec::from_iter(first..first + 5));
+        }
+        producer.produce(SIZE);
+        assert!(ring.copy_from_dmabuf(SIZE, &mut Vec::new()));
     }
 
     fn drain(ring: &mut CqRing) -> Vec<u32> {

@@ -38,11 +38,18 @@ pub fn to_device_barrier() {
     barrier!(x86_64: "", aarch64: "dmb osh");
 }
 
-/// Orders earlier loads from memory that the adapter writes before all later accesses. x86-64 never
-/// reorders those, so this is what Linux's `dma_rmb` is there.
+/// Orders earlier loads from ordinary memory that the adapter writes before all later accesses.
+/// x86-64 never reorders those, so this is what Linux's `dma_rmb` is there.
 #[inline(always)]
 pub fn from_device_barrier() {
     barrier!(x86_64: "", aarch64: "dmb oshld");
+}
+
+/// [`from_device_barrier`] for a dmabuf, which may be write-combined: x86-64 does reorder loads from
+/// such memory. rdma-core uses this barrier for every ring.
+#[inline(always)]
+pub fn from_dmabuf_barrier() {
+    barrier!(x86_64: "lfence", aarch64: "dmb oshld");
 }
 
 /// Orders an earlier store to a doorbell before later loads.

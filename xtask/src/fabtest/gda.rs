@@ -31,7 +31,8 @@ pub fn cases(fixture: &'static Fixture) -> Result<Vec<Case>> {
         })
     };
     let rust = Case::new("gda rust p6", || {
-        let mut run = emu_through(Rings, fixture.workspace, "--profile p6 --adapters 1 --")?;
+        let path = fixture.libfabrics[1].data_path;
+        let mut run = emu_through(path, fixture.workspace, "--profile p6 --adapters 1 --")?;
         run.arg(adapter::program(fixture.workspace, "ext")?).args(["--ignored", "gda"]);
         count_passed(&capture(&mut run, CASE)?).map(drop)
     });

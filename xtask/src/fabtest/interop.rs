@@ -8,7 +8,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use self::scenario::{MESSAGES, ONE_SIDED, Scenario};
+use self::scenario::{DIRECT, MESSAGES, ONE_SIDED, Scenario};
 use super::emulated::{Provider, emu_on};
 use super::{Case, Fixture, traffic};
 use crate::libfabric::Libfabric;
@@ -18,7 +18,7 @@ pub fn cases(fixture: &'static Fixture) -> Result<Vec<Case>> {
     let [system, recent] = &fixture.libfabrics;
     let mut cases = Vec::new();
     for (libfabric, is_recent) in [(recent, true), (system, false)] {
-        let scenarios = MESSAGES.iter().chain(ONE_SIDED);
+        let scenarios = MESSAGES.iter().chain(ONE_SIDED).chain(DIRECT);
         for scenario in scenarios.filter(|scenario| is_recent || !scenario.needs_recent) {
             for pair in scenario.pairs.iter().map(|pair| pair.map(Provider::name)) {
                 let name = ["interop", &libfabric.name, &pair.join("-"), scenario.name].join(" ");
@@ -44,8 +44,11 @@ fn run(
     run.arg("--capture").arg(file).arg("--").arg(fixture.c_program("interop", scenario.program)?);
     run.args(pair).args(scenario.option).envs(scenario.settings.iter().copied());
     process::test(run.envs([dist.provider_path()]).env_remove("FI_EFA_ENABLE_SHM_TRANSFER"))?;
-    let decoded = capture(Command::new(dist.tool()).args(["decode", "--json"]).arg(file), MINUTE)?;
-    let checked = traffic::check(&decoded, &scenario.expected.concat());
-    checked.with_context(|| format!("in {}", file.display()))?;
+    if scenario.has_protocol {
+        let decoded =
+            capture(Command::new(dist.tool()).args(["decode", "--json"]).arg(file), MINUTE)?;
+        let checked = traffic::check(&decoded, &scenario.expected.concat());
+        checked.with_context(|| format!("in {}", file.display()))?;
+    }
     Ok(fs::remove_file(file)?)
 }

@@ -59,7 +59,10 @@ pub(super) fn cases(fixture: &'static Fixture, mpi: &'static Mpi) -> Vec<Case> {
             let words = [efa.get_program()].into_iter().chain(efa.get_args());
             words.chain(["--host", host, "--"].map(OsStr::new)).map(OsString::from).collect()
         };
-        run(install::unshare()?, fixture, mpi, ["1", "2"].map(host))
+        let (mut namespace, path) = (install::unshare()?, fixture.libfabrics[1].data_path);
+        path.choose_for(fixture.workspace, &mut namespace)?;
+        path.expect_in(&mut namespace, ADAPTER);
+        run(namespace, fixture, mpi, ["1", "2"].map(host))
     });
     vec![plain, emulated]
 }

@@ -129,18 +129,149 @@ fn two_endpoints_that_close_with_injects_to_each_other_do_not_wait_for_each_othe
     assert!(results.iter().any(Result::is_ok), "{results:?}");
 }
 
-/// Endpoints on one completion queue of the adapter, each with its index in one address vector.
-fn sharing<const N: usize>(depth: usize, may_sleep: bool) -> [(RawDirectEp, FiAddr); N] {
-    let (av, mut queues) = (Av::open(&own_domains()[0]), DirectQueues::default());
-    let attr = DirectAttr::default().may_sleep(may_sleep);
-    let mut cq_attr: CqAttr = attr.cq_attr(av.domain());
-    cq_attr.depth = depth;
-    queues.tx_cq = Some(av.domain().device().cq_open(&cq_attr).unwrap());
-    [(); N].map(|()| {
-        let ep = RawDirectEp::open_with(&av, &attr, &queues).unwrap();
-        let addr = av.insert(ep.addr()).unwrap();
+/// A completion queue of the adapter, and an address vector for the endpoints that share it.
+struct Shared {
+    av: Av,
+    attr: DirectAttr,
+    queues: DirectQueues,
+}
+
+impl Shared {
+    fn new(may_sleep: bool, change: impl FnOnce(&mut CqAttr)) -> Self {
+        let (av, mut queues) = (Av::open(&own_domains()[0]), DirectQueues::default());
+        let attr = DirectAttr::default().may_sleep(may_sleep);
+        let mut cq_attr = attr.cq_attr(av.domain());
+        change(&mut cq_attr);
+        queues.tx_cq = Some(av.domain().device().cq_open(&cq_attr).unwrap());
+        Self { av, attr, queues }
+    }
+
+    /// As `cq_open_ext` opens it.
+    fn exported(entries: usize) -> Self {
+        Self::new(false, |attr| (attr.depth, attr.is_exported) = (entries, true))
+    }
+
+    fn ep(&self) -> (RawDirectEp, FiAddr) {
+        let ep = RawDirectEp::open_with(&self.av, &self.attr, &self.queues).unwrap();
+        let addr = self.av.insert(ep.addr()).unwrap();
         (ep, addr)
-    })
+    }
+
+    /// Sends from another queue. Each message must find a receive on the adapter at once.
+    fn deliver(&self, to: &RawDirectEp, count: usize) {
+        let mut sender = Node::new(self.av.domain(), &DirectAttr::default().rnr_retry(0));
+        sender.peer = sender.ep.av().insert(to.addr()).unwrap();
+        (0..count).for_each(|_| send(&mut sender, b"").unwrap());
+    }
+}
+
+fn sharing<const N: usize>(depth: usize, may_sleep: bool) -> [(RawDirectEp, FiAddr); N] {
+    let shared = Shared::new(may_sleep, |attr| attr.depth = depth);
+    [(); N].map(|()| shared.ep())
+}
+
+fn recv(ep: &mut RawDirectEp, context: usize) -> Result<(), Error> {
+    ep.recv(&[], Match::untagged(), context, Flags::COMPLETION)
+}
+
+/// Sends until the endpoint refuses, and returns how many it took.
+fn send_all(ep: &mut RawDirectEp, to: FiAddr) -> usize {
+    let is_taken = |_: &usize| match ep.send(&[], Msg::to(to), 0, Flags::COMPLETION) {
+        Err(Error::Again) => false,
+        result => result.map(|()| true).unwrap(),
+    };
+    (0..).take_while(is_taken).count()
+}
+
+fn succeed(ep: &mut RawDirectEp, count: usize) {
+    for entry in (0..count).map(|_| until(|| ep.poll())) {
+        assert!(entry.error.is_none(), "{entry:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs an adapter"]
+fn an_unread_cqe_of_an_exported_queue_completes_nothing_of_the_next_endpoint() {
+    let shared = Shared::exported(64);
+    // Another test may take the number in between.
+    until(|| {
+        let (mut closed, _) = shared.ep();
+        recv(&mut closed, 1).unwrap();
+        shared.deliver(&closed, 1);
+        let qpn = closed.addr().qpn;
+        drop(closed);
+        let (mut next, _) = shared.ep();
+        recv(&mut next, 2).unwrap();
+        let early = next.poll();
+        assert!(early.is_none(), "{early:?}");
+        shared.deliver(&next, 1);
+        assert_eq!(until(|| next.poll()).context, 2);
+        (next.addr().qpn == qpn).then_some(())
+    });
+}
+
+#[test]
+#[ignore = "needs an adapter"]
+fn requests_never_fill_an_exported_queue() {
+    let shared = Shared::exported(64);
+    let mut eps = [(); 16].map(|()| shared.ep());
+    let receiver = &mut eps[0].0;
+    (0..48).for_each(|context| recv(receiver, context).unwrap());
+    shared.deliver(receiver, 48);
+
+    let mut sink = Node::new(shared.av.domain(), &DirectAttr::default());
+    (0..64).for_each(|context| sink.ep.recv(sink.buf(&[0]), context).unwrap());
+    let sink_addr = shared.av.insert(sink.ep.addr()).unwrap();
+
+    let sent = eps.each_mut().map(|(ep, _)| send_all(ep, sink_addr));
+    assert_eq!(sent.iter().sum::<usize>(), 15);
+    (0..15).for_each(|_| sink.next(None).result.unwrap());
+    succeed(&mut eps[0].0, 48);
+    eps.iter_mut().zip(sent).for_each(|((ep, _), count)| succeed(ep, count));
+}
+
+#[test]
+#[ignore = "needs an adapter"]
+fn a_receive_that_can_never_reach_the_adapter_is_refused_and_sends_go_on() {
+    let shared = Shared::exported(8);
+    let mut eps = [(); 6].map(|()| shared.ep());
+    eps.iter_mut().for_each(|(ep, _)| recv(ep, 0).unwrap());
+    let (mut late, _) = shared.ep();
+    let error = recv(&mut late, 0).unwrap_err();
+    assert!(error.to_string().contains("open a larger queue"), "{error}");
+    assert_eq!(send_all(&mut late, eps[0].1), 1);
+    succeed(&mut late, 1);
+    succeed(&mut eps[0].0, 1);
+    recv(&mut late, 0).unwrap();
+}
+
+#[test]
+#[ignore = "needs an adapter"]
+fn receives_get_the_entries_of_endpoints_that_make_no_more_calls() {
+    let mut idle = Vec::new();
+    let shared = Shared::new(false, |attr| attr.depth = 255);
+    for _ in 0..5 {
+        let (mut ep, _) = shared.ep();
+        (0..150).for_each(|context| recv(&mut ep, context).unwrap());
+        shared.deliver(&ep, 150);
+        succeed(&mut ep, 150);
+        idle.push(ep);
+    }
+}
+
+#[test]
+#[ignore = "needs an adapter"]
+fn an_idle_send_queue_gives_up_its_entries_at_its_next_poll() {
+    let [(mut first, _), (mut second, _)] = sharing(255, false);
+    let mut sink = Node::new(first.av().domain(), &DirectAttr::default());
+    (0..200).for_each(|context| sink.ep.recv(sink.buf(&[0]), context).unwrap());
+    let to = first.av().insert(sink.ep.addr()).unwrap();
+    assert_eq!(send_all(&mut first, to), 64);
+    succeed(&mut first, 64);
+    let early = send_all(&mut second, to);
+    assert!(first.poll().is_none());
+    assert_eq!((early, early + send_all(&mut second, to)), (16, 64));
+    succeed(&mut second, 64);
 }
 
 #[test]

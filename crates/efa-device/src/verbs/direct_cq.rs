@@ -2,7 +2,7 @@
 //! application.
 //!
 //! Whichever queue pair polls takes all CQEs, and leaves those of the others in their *mailboxes*.
-//! The adapter overwrites a full queue, so a queue pair reserves an entry for each of its slots.
+//! The adapter overwrites a full queue, so each request has an entry [reserved](Reservations).
 
 use std::any::Any;
 use std::collections::VecDeque;
@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use efa_ibv::sys::{
     EFADV_DEVICE_ATTR_CAPS_CQ_WITH_EXT_MEM_DMABUF, EFADV_DEVICE_ATTR_CAPS_CQ_WITH_SGID,
 };
-use efa_ibv::{CompChannel, Cq, CqInit, Cqe, NO_AHN, Opcode, Region};
+use efa_ibv::{CompChannel, Cq, CqInit, Cqe, DataPath, NO_AHN, Opcode, Region};
 use efa_os::wait::Notifier;
 use rustc_hash::FxHashMap;
 use slab::Slab;
@@ -20,6 +20,7 @@ use slab::Slab;
 use super::advice;
 use super::ah_table::AhTable;
 
+use super::reservations::{RX, Reservations, TX, Unused};
 use super::senders::Sender;
 use crate::{AdapterCq, CqAttr, CqRing, Error, Fault, gda};
 
@@ -41,10 +42,11 @@ pub struct CqState {
     pub mailboxes: Slab<Mailbox>,
     /// The keys of `mailboxes`, by queue pair number.
     keys: FxHashMap<u16, usize>,
-    depth: usize,
-    /// How many entries are reserved. A quarter of all is left for unsolicited writes, and for the
-    /// first slots of queue pairs that come late.
-    reserved: usize,
+    pub reservations: Reservations,
+    /// Some request has been posted through the library, so the library reads the ring.
+    has_posted: bool,
+    /// The ring may still have CQEs of a destroyed queue pair.
+    has_stale_cqes: bool,
     /// The application may be reading the ring.
     pub is_exported: bool,
     pub has_sgid: bool,
@@ -55,6 +57,10 @@ pub struct Mailbox {
     pub cqes: VecDeque<DecodedCqe>,
     /// Those who have waited for this queue pair. Another's poll may consume their event.
     pub notifiers: Vec<Notifier>,
+    /// How many entries its send queue and its receive queue have reserved.
+    pub held: [usize; 2],
+    /// Exists if its receives complete here.
+    unused: Option<Arc<Unused>>,
 }
 
 /// A CQE that can be handled after its poll has ended.
@@ -77,6 +83,8 @@ pub enum DecodedCqe {
         id: Option<u16>,
         fault: Fault,
     },
+    /// Not from the adapter: another queue needs the entries of this send queue, if it is idle.
+    Reclaim,
 }
 
 impl DecodedCqe {
@@ -150,8 +158,9 @@ impl DirectCq {
             cq,
             mailboxes: Slab::new(),
             keys: FxHashMap::default(),
-            depth: depth.next_power_of_two(),
-            reserved: 0,
+            reservations: Reservations::new((depth + usize::from(!is_exact)).next_power_of_two()),
+            has_posted: false,
+            has_stale_cqes: false,
             is_exported: attr.is_exported,
             has_sgid: init.with_sgid,
         };
@@ -201,9 +210,11 @@ impl AdapterCq for DirectCq {
 }
 
 impl CqState {
-    /// Adds a new queue pair's mailbox, and returns its key.
-    pub fn attach(&mut self, qpn: u16) -> usize {
-        let key = self.mailboxes.insert(Mailbox::default());
+    /// Adds a new queue pair's mailbox, and returns its key. If its receives complete here, `unused`
+    /// is their count.
+    pub fn attach(&mut self, qpn: u16, unused: Option<&Arc<Unused>>) -> usize {
+        self.reservations.has_receivers |= unused.is_some();
+        let key = self.mailboxes.insert(Mailbox { unused: unused.cloned(), ..Mailbox::default() });
         self.keys.insert(qpn, key);
         key
     }
@@ -211,23 +222,72 @@ impl CqState {
     /// Removes a destroyed queue pair, and its CQEs, which its number's next owner would get.
     pub fn detach(&mut self, qpn: u16) {
         if let Some(key) = self.keys.remove(&qpn) {
+            [TX, RX].into_iter().for_each(|side| self.unreserve(key, side));
             self.mailboxes.remove(key);
         }
-        if !self.is_exported {
-            self.fetch_all();
+        if !self.fetch_all_if_ours() {
+            // libefa must not be shown the application's request ids, which index its own tables.
+            self.has_stale_cqes = self.cq.data_path() == DataPath::Direct;
         }
     }
 
-    /// Reserves up to `count` entries, and returns how many. The first ones are always granted.
-    pub fn reserve(&mut self, count: usize, is_first: bool) -> usize {
-        let left = (self.depth - self.depth / 4).saturating_sub(self.reserved);
-        let granted = count.min(left.max(if is_first { self.depth.div_ceil(4) } else { 0 }));
-        self.reserved += granted;
+    /// Empties the ring and returns `true`, unless so far only the application has used it.
+    pub fn fetch_all_if_ours(&mut self) -> bool {
+        let is_ours = self.has_posted || !self.is_exported;
+        if is_ours {
+            self.fetch_all();
+        }
+        is_ours
+    }
+
+    /// Reserves more entries for one work queue of `depth`, and returns how many.
+    pub fn reserve(&mut self, key: usize, side: usize, depth: usize) -> usize {
+        if !std::mem::replace(&mut self.has_posted, true) && self.has_stale_cqes {
+            self.drop_foreign_cqes();
+        }
+        let held = self.mailboxes[key].held[side];
+        let mut granted = self.reservations.grant(side, held, depth);
+        if granted == 0 && held < depth {
+            self.reclaim(key, side, held == 0);
+            granted = self.reservations.grant(side, held, depth);
+        }
+        self.mailboxes[key].held[side] += granted;
         granted
     }
 
-    pub fn unreserve(&mut self, count: usize) {
-        self.reserved -= count;
+    /// Releases all entries of one work queue, which has no request outstanding.
+    pub fn unreserve(&mut self, key: usize, side: usize) {
+        self.reservations.revoke(side, std::mem::take(&mut self.mailboxes[key].held[side]));
+    }
+
+    /// Takes the entries that receive queues are not using, and asks for those of send queues. Unless
+    /// the work queue that needs them `has_none`, each receive queue keeps one and nobody is woken.
+    fn reclaim(&mut self, key: usize, side: usize, has_none: bool) {
+        for (other, mailbox) in &mut self.mailboxes {
+            if let Some(unused) = &mailbox.unused {
+                let count = unused.take_all_but(usize::from(!has_none));
+                mailbox.held[RX] -= count;
+                self.reservations.revoke(RX, count);
+            }
+            if mailbox.held[TX] == 0 || (other, TX) == (key, side) {
+                continue;
+            }
+            if mailbox.cqes.is_empty() {
+                mailbox.cqes.push_back(DecodedCqe::Reclaim);
+            }
+            if has_none && other != key {
+                mailbox.notifiers.iter().for_each(Notifier::notify);
+            }
+        }
+    }
+
+    /// Before the library's first request, every CQE with a request id is somebody else's.
+    #[cold]
+    fn drop_foreign_cqes(&mut self) {
+        self.fetch_all();
+        for (_, mailbox) in &mut self.mailboxes {
+            mailbox.cqes.retain(|cqe| matches!(cqe, DecodedCqe::Recv { id: None, .. }));
+        }
     }
 
     /// Moves up to `count` CQEs from the ring to their mailboxes. The caller has that of `own`.
@@ -246,7 +306,7 @@ impl CqState {
 
     /// Empties the ring, unless peers refill it as fast.
     pub fn fetch_all(&mut self) {
-        self.fetch(self.depth, None);
+        self.fetch(self.reservations.entries, None);
     }
 
     /// Puts `cqe` in its queue pair's mailbox, and wakes that one's waiters unless it is `own`.

@@ -4,6 +4,7 @@
 mod poll;
 #[allow(unsafe_code)]
 mod post;
+mod room;
 mod slots;
 mod staging;
 
@@ -21,21 +22,20 @@ use super::ah_table::AhTable;
 use super::direct_cq::{DecodedCqe, DirectCq};
 use super::hw_cntr::HwCntr;
 use super::recv_queue::GRH_LEN;
+use super::reservations::{RX, TX, Unused};
 use super::routes::Routes;
 use super::senders::Senders;
 use crate::internal::Request;
 use crate::{Addr, Caps, DirectQueues, Error, QpAttr, Route, WorkRing};
 
 const ACTION: &str = "open a queue pair";
-/// The indexes of the send CQ and of the receive CQ.
-const TX: usize = 0;
-const RX: usize = 1;
 
 /// An SRD or UD queue pair whose receives are the caller's buffers.
 #[derive(Debug)]
 pub struct DirectQp {
     /// Destroyed first, so that the adapter stops before its buffers go.
     qp: ManuallyDrop<Qp>,
+    /// The send CQ and the receive CQ.
     cqs: [Arc<DirectCq>; 2],
     /// The key of this queue pair's mailbox in each of `cqs`.
     mailboxes: [usize; 2],
@@ -59,8 +59,11 @@ pub struct DirectQp {
 /// What a CQE updates.
 #[derive(Debug)]
 struct QpState {
+    /// Each of these has an entry of the send CQ reserved, so that a send need not count.
     tx: Slots,
     rx: Slots,
+    /// The entries of the receive CQ for further receives.
+    unused: Arc<Unused>,
     staging: Staging,
     /// The bytes that precede a message in its buffer.
     header_len: usize,
@@ -99,6 +102,7 @@ impl DirectQp {
         let state = QpState {
             tx: Slots::new(init.tx_depth),
             rx: Slots::new(init.rx_depth),
+            unused: Arc::default(),
             staging: Staging::construct(&table.pd, header_len + caps.packet_size, attr.huge_pages)?,
             header_len,
             routes: Routes::construct(table),
@@ -118,9 +122,9 @@ impl DirectQp {
         }
         let qp = adapter.qp_open(&table.pd, &tx.cq, rx_cq, &init, &Vec::from_iter(attached))?;
         let addr = adapter.addr_of(&qp, &init)?;
-        let key = tx.attach(addr.qpn);
-        let mailboxes = [key, rx.as_mut().map_or(key, |rx| rx.attach(addr.qpn))];
-        let has_one_cq = rx.is_none();
+        let (has_one_cq, unused) = (rx.is_none(), Some(&state.unused));
+        let key = tx.attach(addr.qpn, unused.filter(|_| has_one_cq));
+        let mailboxes = [key, rx.as_mut().map_or(key, |rx| rx.attach(addr.qpn, unused))];
         drop((tx, rx));
         let inline_size = init.inline_size as usize;
         let has_inline_write = init.rdma_write && inline_size > NARROW_INLINE;
@@ -156,10 +160,6 @@ impl DirectQp {
 
     pub(crate) fn recv_sges(&self) -> usize {
         self.recv_sges
-    }
-
-    pub(crate) fn recv_capacity(&self) -> usize {
-        self.state.rx.all.len()
     }
 
     pub(crate) fn export(&self) -> Result<(WorkRing, WorkRing), Error> {
@@ -209,12 +209,15 @@ impl Drop for DirectQp {
     #[allow(unsafe_code)]
     fn drop(&mut self) {
         // In a forked child, a thread that no longer exists may hold the locks.
-        let cqs = (!self.is_inherited()).then(|| DirectCq::lock_both(&self.cqs[TX], &self.cqs[RX]));
+        let mut cqs =
+            (!self.is_inherited()).then(|| DirectCq::lock_both(&self.cqs[TX], &self.cqs[RX]));
+        // An older libefa, such as 44, skips a ring that has no queue pair left.
+        if let Some((tx, rx)) = &mut cqs {
+            [tx].into_iter().chain(rx).for_each(|cq| _ = cq.fetch_all_if_ours());
+        }
         // SAFETY: nothing uses the queue pair after this.
         unsafe { ManuallyDrop::drop(&mut self.qp) };
-        let Some((mut tx, mut rx)) = cqs else { return };
-        tx.unreserve(self.state.tx.all.len());
-        rx.as_mut().unwrap_or(&mut tx).unreserve(self.state.rx.all.len());
+        let Some((tx, rx)) = cqs else { return };
         [tx].into_iter().chain(rx).for_each(|mut cq| cq.detach(self.addr.qpn));
     }
 }

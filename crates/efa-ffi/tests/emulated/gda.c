@@ -360,6 +360,31 @@ static void exported_ring_is_left_alone(void)
 	stop();
 }
 
+/* The next endpoint gets the queue pair's number, and its request ids are among the GPU's. */
+static void cqes_of_a_gpu_complete_no_later_receive(void)
+{
+	struct cq_ring ring;
+	struct node node;
+	struct gpu gpu;
+
+	start(0);
+	node = node_bind(g_rig, ordinary_cq()), node_enable(g_rig, &node);
+	ring = ring_of(node.tx), gpu = gpu_of(node, &ring, &ring);
+	for (int id = 0; id < 16; id++) {
+		post_recv(&gpu, id, (struct range[]){ local(g_memory.in, SLOT) }, 1), doorbell(&gpu.rq);
+		post(&gpu, gpu.self, id, (struct send_wqe){ .count = 1, .ranges = { local(g_memory.out, 8) } });
+		doorbell(&gpu.sq);
+		complete(&gpu, 1, &gpu, 1);
+	}
+	OK(fi_close(&node.ep->fid));
+	node = node_open_with(g_rig, node.tx, node.tx, 0);
+	EQ(target_of(node, node).qpn, gpu.self.qpn);
+	OK(fi_recv(node.ep, g_memory.in, SLOT, g_window.desc, FI_ADDR_UNSPEC, &g_context));
+	TRUE(is_empty(node.rx));
+	node_close(node);
+	stop();
+}
+
 #define CNTR_IN(...) ((struct fi_efa_comp_cntr_init_attr){ __VA_ARGS__ })
 enum { COMPLETIONS = FI_EFA_COMP_CNTR_INIT_WITH_COMP_EXTERNAL_MEM, ERRORS = FI_EFA_COMP_CNTR_INIT_WITH_ERR_EXTERNAL_MEM };
 
@@ -600,5 +625,8 @@ int main(int argc, char **argv)
 		counters(), counted_calls();
 	if (!is_stock())
 		host_queues(), exported_ring_is_left_alone();
+	/* libefa cannot parse a GPU's request ids. */
+	if (!is_stock() && !getenv("FI_EFA_USE_DATA_PATH_DIRECT"))
+		cqes_of_a_gpu_complete_no_later_receive();
 	return 0;
 }

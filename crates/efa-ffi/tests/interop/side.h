@@ -17,6 +17,8 @@ static struct {
 	bool is_ours, is_first;
 	/* The C provider of libfabric 1.x. */
 	bool is_old_stock;
+	/* Changes the hints, for an endpoint of another kind. */
+	void (*adjust)(struct fi_info *hints);
 } g_side;
 
 static struct fi_info *side_info(uint64_t caps)
@@ -28,6 +30,8 @@ static struct fi_info *side_info(uint64_t caps)
 	hints->domain_attr->threading = FI_THREAD_DOMAIN;
 	hints->tx_attr->msg_order = hints->rx_attr->msg_order =
 		caps & FI_ATOMIC ? FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAW : FI_ORDER_SAS;
+	if (g_side.adjust)
+		g_side.adjust(hints);
 	OK(fi_getinfo(API, NULL, NULL, 0, hints, &info));
 	fi_freeinfo(hints);
 	return info;
@@ -68,6 +72,9 @@ static void side_open(uint64_t caps, bool is_ours, bool is_first, int socket)
 	EQ(fi_fabric_efa_query(rig->fabric, FI_EFA_FEATURE_EFA_RS), is_ours);
 	OK(fi_domain(rig->fabric, rig->info, &rig->domain, NULL));
 	OK(fi_av_open(rig->domain, &av_attr, &rig->av, NULL));
+	/* The C provider's efa-direct and datagram queues have no format with tags. */
+	if (g_side.adjust)
+		cq_attr.format = FI_CQ_FORMAT_DATA;
 	OK(fi_cq_open(rig->domain, &cq_attr, &cq, NULL));
 	g_side.node = node_open_with(*rig, cq, cq, 0);
 	side_meet();

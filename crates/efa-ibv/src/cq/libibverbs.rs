@@ -1,5 +1,7 @@
 //! Polling through libibverbs, where the ring is not ours to read. A batch of CQEs is copied into a
 //! private ring in the adapter's format, so that the rest of a poll is the same on both paths.
+//!
+//! The direct path copies a ring in a dmabuf too, so that only such a ring pays for its barrier.
 
 use std::ffi::c_int;
 
@@ -17,11 +19,17 @@ pub struct Copies {
     is_efa: bool,
     /// Follows libefa through the adapter's ring, only to notice an overrun.
     follower: Option<CqRing>,
+    /// The CQEs come from `follower` itself, which is in a dmabuf, and not from libibverbs.
+    is_from_dmabuf: bool,
 }
 
 impl Copies {
     pub fn new(is_efa: bool, follower: Option<CqRing>) -> Self {
-        Self { entries: Vec::with_capacity(BATCH + 1), is_efa, follower }
+        Self { entries: Vec::with_capacity(BATCH + 1), is_efa, follower, is_from_dmabuf: false }
+    }
+
+    pub fn from_dmabuf(ring: CqRing) -> Self {
+        Self { is_from_dmabuf: true, ..Self::new(true, Some(ring)) }
     }
 }
 
@@ -51,9 +59,18 @@ impl Cq {
     #[inline(always)]
     pub(super) fn copy_cqes(&mut self) -> bool {
         let (cq, efa, init, poll_attr) = (self.handle.raw, self.efa, self.init, 0);
-        let Some(Copies { entries, is_efa, follower }) = self.copies.as_deref_mut() else {
+        let Some(Copies { entries, is_efa, follower, is_from_dmabuf }) = self.copies.as_deref_mut()
+        else {
             return false;
         };
+        if *is_from_dmabuf && let Some(ring) = follower {
+            entries.clear();
+            let is_overrun = ring.copy_from_dmabuf(BATCH, entries);
+            entries.push([0; 4]);
+            // SAFETY: the entries stay as they are until this replaces the ring again.
+            self.ring = unsafe { CqRing::over(entries.as_ptr(), entries.len()) };
+            return is_overrun;
+        }
         let mut consumed = |code: c_int| {
             // libefa consumes a CQE of a destroyed queue pair, and reports `EINVAL` for it.
             let is_consumed = code == 0 || code == libc::EINVAL && *is_efa;

@@ -50,6 +50,30 @@ fn each_arming_gives_an_event_for_the_next_cqe_and_none_before() {
     }
 }
 
+/// The emulator ignores the arm bit, so only this comparison checks it.
+#[test]
+fn the_doorbell_equals_libefas_after_arming_and_after_a_poll() {
+    /// libefa rings only if a poll ends on a CQE, and one through libibverbs stops after this many.
+    const BATCH: u32 = 32;
+    let rig = Rig::new();
+    let [ours, libefas] = BOTH_PATHS.map(|is_direct| {
+        let (mut from, mut to) = (rig.node(true, &srd(16)), rig.node(is_direct, &srd(BATCH)));
+        let doorbell = to.cq.ring().unwrap().doorbell;
+        // SAFETY: the emulator maps a doorbell as ordinary memory.
+        let word = || unsafe { doorbell.read_volatile() };
+        Vec::from_iter((0..6).map(|round| {
+            assert!(to.cq.arm());
+            let armed = word();
+            writes(&rig, &mut from, &to.dest, 0..BATCH);
+            assert!(has_event(&to.cq, DEADLINE.as_millis() as i32), "{round}");
+            (0..BATCH).for_each(|_| next(&mut to.cq, |_| ()));
+            [armed, word()]
+        }))
+    });
+    assert_eq!(ours, libefas);
+    assert!(ours.iter().all(|[armed, polled]| armed >> 16 != polled >> 16), "{ours:x?}");
+}
+
 #[test]
 fn a_queue_holds_its_depth_and_reports_an_overrun_by_any_number_of_laps() {
     const DEPTH: u32 = 15;

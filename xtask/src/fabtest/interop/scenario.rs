@@ -59,6 +59,8 @@ pub struct Scenario {
     pub option: Option<&'static str>,
     /// What each side must be seen to send.
     pub expected: &'static [&'static [&'static str]],
+    /// Whether the packets are those of protocol v4. If not, only the program judges the run.
+    pub has_protocol: bool,
     /// Whether to leave out the system's libfabric, which may be as old as 1.17.
     pub needs_recent: bool,
 }
@@ -71,6 +73,7 @@ const PLAIN: Scenario = Scenario {
     settings: &[],
     option: None,
     expected: &[BY_PACKETS, LONG_READ],
+    has_protocol: true,
     needs_recent: false,
 };
 
@@ -229,4 +232,20 @@ pub const ONE_SIDED: &[Scenario] = &[
         adapter: "--profile write",
         ..ATOMIC
     },
+];
+
+const EFA_DIRECT: Scenario = Scenario {
+    name: "efa-direct",
+    program: "direct",
+    adapter: "--profile write",
+    expected: &[],
+    has_protocol: false,
+    needs_recent: true,
+    ..PLAIN
+};
+
+pub const DIRECT: &[Scenario] = &[
+    EFA_DIRECT,
+    Scenario { name: "efa-direct rx-cq-data", option: Some("rx-cq-data"), ..EFA_DIRECT },
+    Scenario { name: "datagram", option: Some("datagram"), ..EFA_DIRECT },
 ];

@@ -20,7 +20,8 @@ impl RawDirectEp {
     ///
     /// # Errors
     /// [`Error::Again`], a tag, `MULTI_RECV`, over four ranges, or fewer bytes than the prefix.
-    /// [`Error::Unsupported`] if the copy is to accelerator memory, and the attributes rule that out.
+    /// [`Error::Unsupported`] if the copy is to accelerator memory, and the attributes rule that out;
+    /// or if other endpoints' receives fill a shared completion queue, so that not even one fits.
     #[inline(always)]
     pub fn recv(
         &mut self,
@@ -87,7 +88,14 @@ impl RawDirectEp {
         if self.state.rx.backlog.is_empty() && self.post_receive(&receive)? {
             return Ok(());
         }
-        if self.port.recv_capacity() + self.state.rx.backlog.len() >= self.rx_size {
+        let posted = self.port.recv_capacity().ok_or_else(|| {
+            unsupported(
+                "posted receives fill the adapter's completion queue, and this endpoint has none of \
+                 them: open a larger queue, or bind fewer endpoints to it",
+            )
+        })?;
+        // With none on the adapter, no completion would tell the caller to poll.
+        if posted == 0 || posted + self.state.rx.backlog.len() >= self.rx_size {
             return Err(Error::Again);
         }
         self.state.rx.backlog.push_back(receive);

@@ -86,8 +86,13 @@ impl DirectQp {
             self.ready.append(&mut shared.mailboxes[key].cqes);
             is_overrun |= shared.cq.is_overrun();
         }
+        let mut is_asked = false;
         while let Some(cqe) = self.ready.pop_front() {
+            is_asked |= matches!(cqe, DecodedCqe::Reclaim);
             self.state.complete(cqe, sink);
+        }
+        if is_asked {
+            self.unreserve_sends();
         }
         if is_overrun && !self.is_broken {
             self.handle_overrun(sink);
@@ -146,7 +151,7 @@ impl DirectQp {
                 // A CQE from before the queue was armed may cause no event.
                 shared.cq.arm() && {
                     shared.fetch_all();
-                    shared.mailboxes[key].cqes.is_empty()
+                    shared.mailboxes[key].cqes.iter().all(|cqe| matches!(cqe, DecodedCqe::Reclaim))
                         && (self.is_broken || !shared.cq.is_overrun())
                 }
             })
@@ -159,7 +164,8 @@ impl DirectQp {
 
 impl QpState {
     /// The fast path: the success of a [`Request`](crate::internal::Request), or an unsolicited
-    /// write, whose sender is cached. With `None`, nothing has changed.
+    /// write, whose sender is cached. With `None`, nothing has changed. The caller has locked the
+    /// completion queue.
     #[inline(always)]
     fn try_complete(
         &mut self,
@@ -177,20 +183,26 @@ impl QpState {
         }
         let from =
             if wants_origin { Some(self.senders.cached(cqe.ahn(), cqe.src_qp())?) } else { None };
+        let mut take_receive =
+            || self.rx.remove_request(cqe.id()).inspect(|_| self.unused.add_one_locked());
         if opcode == Opcode::RecvRdmaWithImm {
-            let receive =
-                if cqe.is_unsolicited() { None } else { Some(self.rx.remove_request(cqe.id())?) };
+            let receive = if cqe.is_unsolicited() { None } else { Some(take_receive()?) };
             let arrival =
                 Arrival { len: cqe.byte_len() as usize, immediate: Some(cqe.imm_data()), from };
             return Some(Step::Taken(take(Done::Written(receive, arrival))));
         }
-        let receive = self.rx.remove_request(cqe.id())?;
+        let receive = take_receive()?;
         let arrival =
             Arrival { len: cqe.byte_len() as usize, immediate: cqe.packet_immediate(), from };
         Some(match receive.report {
             Report::Signaled => Step::Taken(take(Done::Received(receive, arrival))),
             Report::Unsignaled => Step::Unsignaled,
         })
+    }
+
+    /// Frees the slot and the entry of a receive whose poll has ended.
+    fn remove_receive(&mut self, id: Option<u16>) -> Option<Slot> {
+        self.rx.remove(id?).inspect(|_| self.unused.add(1))
     }
 
     /// Frees the slot of `cqe`, and reports it.
@@ -212,8 +224,7 @@ impl QpState {
                 }
             }
             DecodedCqe::Recv { id, is_write, len, immediate, from, qpn } => {
-                let (slot, from) =
-                    (id.and_then(|id| self.rx.remove(id)), self.senders.origin(from, qpn));
+                let (slot, from) = (self.remove_receive(id), self.senders.origin(from, qpn));
                 let arrival = |from| Arrival { len: len as usize, immediate, from: Some(from) };
                 match (slot, slot.as_ref().and_then(Slot::request)) {
                     (None, _) if id.is_some() => {}
@@ -236,7 +247,7 @@ impl QpState {
                     }
                 }
             }
-            DecodedCqe::RecvError { id, fault } => match id.and_then(|id| self.rx.remove(id)) {
+            DecodedCqe::RecvError { id, fault } => match self.remove_receive(id) {
                 Some(slot) if let Some(receive) = slot.request() => {
                     sink.recv_failed(receive, fault)
                 }
@@ -246,6 +257,7 @@ impl QpState {
                 }
                 None => tracing::warn!("a peer's write with data failed: {fault}"),
             },
+            DecodedCqe::Reclaim => {}
         }
     }
 }

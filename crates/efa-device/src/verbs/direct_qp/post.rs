@@ -5,8 +5,8 @@ use std::ptr;
 use efa_ibv::sys::ibv_sge;
 use efa_ibv::{Hint, Operation, Payload, RecvWqe, Refused, WIDE_INLINE};
 
+use super::DirectQp;
 use super::slots::{Holder, NONE, Slot};
-use super::{DirectQp, RX, TX};
 use crate::internal::{Request, Work};
 use crate::verbs::direct_cq::DecodedCqe;
 use crate::verbs::qp::raw;
@@ -72,16 +72,10 @@ impl DirectQp {
         } else if len > self.caps.packet_size || len + in_place.sum::<usize>() > limit {
             return Err(PostError::Failed(Fault::TOO_LONG));
         }
+        self.make_send_room()?;
         let state = &mut self.state;
         let entry = state.routes.entries.get(route.index as usize);
         let entry = entry.ok_or(PostError::Failed(Fault::BAD_ROUTE))?;
-        if !state.tx.make_room(&self.cqs[TX]) {
-            return Err(if self.is_broken {
-                PostError::Failed(Fault::OVERRUN)
-            } else {
-                PostError::QueueFull
-            });
-        }
         let mut padded = [0; WIDE_INLINE];
         let (index, payload) = match (head, tail) {
             (Some(head), Some(tail)) => (NONE, Payload::Two(raw(head), raw(tail))),
@@ -133,10 +127,7 @@ impl DirectQp {
 
     #[inline(always)]
     pub(crate) fn try_recv(&mut self, sges: &[Sge], request: Request, has_more: bool) -> bool {
-        let slot = Slot::of(request, NONE);
-        let Some(id) = self.state.rx.insert(slot).or_else(|| self.insert_receive(slot)) else {
-            return false;
-        };
+        let Some(id) = self.insert_receive(Slot::of(request, NONE)) else { return false };
         // SAFETY: the slot shows that the queue has room, and `Sge::new` keeps the memory until the
         // receive completes or the queue pair is destroyed. An empty element is never written.
         unsafe {
@@ -156,21 +147,14 @@ impl DirectQp {
         true
     }
 
-    #[cold]
-    #[inline(never)]
-    fn insert_receive(&mut self, slot: Slot) -> Option<u16> {
-        self.state.rx.make_room(&self.cqs[RX]);
-        self.state.rx.insert(slot)
-    }
-
     pub(crate) fn recv_staged(&mut self) -> Result<bool, Error> {
-        let state = &mut self.state;
-        if !state.rx.make_room(&self.cqs[RX]) {
-            return Ok(false);
-        }
-        let index = state.staging.buffer_alloc(state.staging.long_size)?;
+        let index = self.state.staging.buffer_alloc(self.state.staging.long_size)?;
         let slot = Slot { context: 0, detail: index.into(), link: NONE, holder: Holder::General };
-        let id = state.rx.insert(slot).expect("room was made");
+        let Some(id) = self.insert_receive(slot) else {
+            self.state.staging.buffer_release(index);
+            return Ok(false);
+        };
+        let state = &mut self.state;
         // SAFETY: the slot shows that the queue has room, and holds the buffer until the CQE.
         unsafe { self.qp.recv_add(&RecvWqe::new(id, state.staging.buffer(index).whole())) };
         Ok(true)

@@ -1,21 +1,16 @@
 //! The outstanding requests of one work queue. A slot's index is the request id of its WQE.
 
 use crate::internal::{Report, Request};
-use crate::verbs::direct_cq::DirectCq;
 
 /// Ends the free list, and stands for no staging buffer.
 pub const NONE: u32 = u32::MAX;
-/// How many slots a queue gets however many others have reserved.
-const FIRST: usize = 16;
-/// The most slots that are added at once.
-const STEP: usize = 256;
 
 #[derive(Debug)]
 pub struct Slots {
     pub all: Vec<Slot>,
     /// The slot that was freed last.
     free: u32,
-    limit: usize,
+    pub limit: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -56,18 +51,26 @@ impl Slots {
         Self { all: Vec::new(), free: NONE, limit: (depth as usize).min(1 << u16::BITS) }
     }
 
-    /// Whether a slot is free, after adding some if `cq` has room for their CQEs.
-    pub fn make_room(&mut self, cq: &DirectCq) -> bool {
-        let have = self.all.len();
-        if self.free == NONE && have < self.limit {
-            let count =
-                cq.lock().reserve(have.clamp(FIRST, STEP).min(self.limit - have), have == 0);
-            for _ in 0..count {
-                let link = std::mem::replace(&mut self.free, self.all.len() as u32);
-                self.all.push(Slot { context: 0, detail: 0, link, holder: Holder::Free });
-            }
+    pub fn is_full(&self) -> bool {
+        self.free == NONE
+    }
+
+    /// Adds `count` free slots, as far as the limit allows.
+    pub fn grow(&mut self, count: usize) {
+        for _ in 0..count.min(self.limit.saturating_sub(self.all.len())) {
+            let link = std::mem::replace(&mut self.free, self.all.len() as u32);
+            self.all.push(Slot { context: 0, detail: 0, link, holder: Holder::Free });
         }
-        self.free != NONE
+    }
+
+    /// Removes all slots, unless one is in use. Returns whether it did.
+    pub fn clear_if_idle(&mut self) -> bool {
+        let is_idle = self.all.iter().rev().all(|slot| slot.holder == Holder::Free);
+        if is_idle {
+            self.all.clear();
+            self.free = NONE;
+        }
+        is_idle
     }
 
     /// Stores `slot` in a free one, and returns its index.
