@@ -16,8 +16,8 @@
 //! ```
 
 // `transport` and `peer` are the protocol, with no I/O and no clock. They send with `send_stream`,
-// `recovery`, `window`, `rtt` and `mtu`, and receive with `recv_stream`, `ack_state` and `backlog`.
-// `driver` joins them to a `socket`, and is called by `qp` and by `progress_thread`.
+// `recovery`, `window`, `rtt` and `mtu`, and receive with `run`, `recv_stream`, `ack_state` and
+// `backlog`. `driver` joins them to a `socket`, and is called by `qp` and by `progress_thread`.
 mod ack_state;
 mod backlog;
 mod buffers;
@@ -33,6 +33,7 @@ pub(crate) mod qp;
 mod recovery;
 mod recv_stream;
 mod rtt;
+mod run;
 mod send_stream;
 mod socket;
 #[allow(unsafe_code)]

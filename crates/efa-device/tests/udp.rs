@@ -106,24 +106,24 @@ fn builds_with_different_versions_warn_at_both_ends() {
     post(&mut a, &relayed, 1);
     assert_eq!(events(&mut a, 1), [Event::Completed(0, Err(Fault::UNREACHABLE))]);
     assert_eq!(warnings(&format!("{at_relay} has never answered")), 1);
-    assert!(warnings("does not have version 2 of the udp protocol") > 0);
+    assert!(warnings("does not have version 3 of the udp protocol") > 0);
 
     let mut datagram = [0; 2000];
     let len = relay.recv(&mut datagram).unwrap();
-    assert_eq!(datagram[0], 0xe2);
+    assert_eq!(datagram[0], 0xe3);
     let connid = datagram[4];
     // Version 4 is for another connid, and 1 is sent twice.
-    for (first, connid) in [(0xe4, !connid), (0xe1, connid), (0xe1, connid), (0xe3, connid)] {
+    for (first, connid) in [(0xe4, !connid), (0xe1, connid), (0xe1, connid), (0xe2, connid)] {
         (datagram[0], datagram[4]) = (first, connid);
         relay.send_to(&datagram[..len], (Ipv4Addr::LOCALHOST, b.addr().qpn)).unwrap();
     }
     let about = |version| warnings(&format!("from {at_relay}: it has version {version} of"));
     let start = Instant::now();
-    while about(3) == 0 {
+    while about(2) == 0 {
         assert!(start.elapsed() < DEADLINE && poll(&mut b).is_empty());
         thread::yield_now();
     }
-    assert_eq!(([1, 3, 4].map(about), poll(&mut b)), ([1, 1, 0], vec![]));
+    assert_eq!(([1, 2, 4].map(about), poll(&mut b)), ([1, 1, 0], vec![]));
 }
 
 #[test]

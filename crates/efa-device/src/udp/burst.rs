@@ -6,11 +6,15 @@ use std::net::SocketAddr;
 use smallvec::SmallVec;
 
 use super::header::Header;
+use crate::cache::{LINE, prefetch};
 
 /// The most bytes that one call takes, in IPv4 and in IPv6.
 pub(super) const MAX_BURST: usize = 65_487;
 /// From this length, copying a piece costs more than giving it an iovec of its own.
 const MIN_BORROWED: usize = 2048;
+/// How far ahead to prefetch what is copied. The hardware's prefetcher stops at each page, and a
+/// copy from memory then takes twice as long.
+const AHEAD: usize = 4096;
 
 /// Sends datagrams, and may lose them: a socket, or the network of a test.
 pub(super) trait Wire {
@@ -28,12 +32,19 @@ pub(super) struct Burst<'a> {
     borrowed: SmallVec<[(usize, &'a [u8]); 8]>,
     len: usize,
     stride: usize,
+    /// The pieces are part of a long stream, and so unlikely to be in the cache.
+    pub(super) is_uncached: bool,
+}
+
+/// Returns how many bytes of a stream fit a burst that begins with an acknowledgement.
+pub(super) fn capacity(stride: usize) -> usize {
+    MAX_BURST / stride * (stride - Header::size(false)) - (Header::size(true) - Header::size(false))
 }
 
 impl<'a> Burst<'a> {
     pub(super) fn new(staging: &'a mut Vec<u8>, stride: usize) -> Self {
         staging.clear();
-        Self { copied: staging, borrowed: SmallVec::new(), len: 0, stride }
+        Self { copied: staging, borrowed: SmallVec::new(), len: 0, stride, is_uncached: false }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -49,20 +60,27 @@ impl<'a> Burst<'a> {
         self.stride > MAX_BURST / 2
     }
 
-    /// Whether another datagram may follow.
-    pub(super) fn has_room(&self) -> bool {
-        self.len.is_multiple_of(self.stride) && self.len + self.stride <= MAX_BURST
+    /// Returns how many more datagrams may follow.
+    pub(super) fn room(&self) -> usize {
+        if self.len.is_multiple_of(self.stride) { (MAX_BURST - self.len) / self.stride } else { 0 }
     }
 
+    #[inline]
     pub(super) fn begin(&mut self, header: &Header) {
         header.emit(self.copied);
         self.len += Header::size(header.ack.is_some());
     }
 
+    #[inline]
     pub(super) fn put(&mut self, piece: &'a [u8]) {
         if piece.len() >= MIN_BORROWED && self.is_single() {
             self.borrowed.push((self.copied.len(), piece));
         } else {
+            if self.is_uncached {
+                let ahead = piece.as_ptr().wrapping_add(AHEAD);
+                (0..piece.len().div_ceil(LINE))
+                    .for_each(|line| prefetch(ahead.wrapping_add(line * LINE)));
+            }
             self.copied.extend_from_slice(piece);
         }
         self.len += piece.len();

@@ -48,9 +48,8 @@ impl Driver {
                     true
                 })
             };
-            // After an idle period a datagram is likely to be alone, and its latency matters.
-            let reads = if self.is_busy { POLL_READS } else { 1 };
-            let now = self.read(now, reads, &mut take);
+            // After an idle period a message is likely to be alone, and its latency matters.
+            let now = self.read(now, POLL_READS, self.is_busy, &mut take);
             self.service(now, Flush::Deferrable);
             self.transport.report(sink, &mut budget);
         } else {
@@ -64,7 +63,7 @@ impl Driver {
 
     /// Does the work of a poll, but leaves the events in the backlog for a later one.
     pub(super) fn progress(&mut self, now: Nanos, flush: Flush) {
-        let now = self.read(now, PROGRESS_READS, &mut |_, _| false);
+        let now = self.read(now, PROGRESS_READS, true, &mut |_, _| false);
         self.service(now, flush);
     }
 
@@ -78,12 +77,14 @@ impl Driver {
             .for_each(|socket| self.transport.on_port_unreachable(socket));
     }
 
-    /// Reads the socket at most `reads` times, and returns the time.
+    /// Reads the socket at most `reads` times, and returns the time. Unless it `drains` the socket,
+    /// it reads again only for datagrams that were announced.
     #[inline]
     fn read(
         &mut self,
         mut now: Nanos,
         reads: usize,
+        drains: bool,
         take: &mut impl FnMut(Origin<'_>, &[u8]) -> bool,
     ) -> Nanos {
         self.buffer.resize(MAX_READ, 0);
@@ -92,8 +93,12 @@ impl Driver {
             self.is_busy = datagrams.is_some();
             let Some((from, datagrams)) = datagrams else { break };
             now = if read == 0 { now } else { self::now() };
-            if self.transport.receive(now, (from, datagrams), take) {
+            let received = self.transport.receive(now, (from, datagrams), take);
+            if received.needs_ack {
                 self.transport.transmit(now, Flush::Deferrable, &mut self.socket);
+            }
+            if !drains && !received.has_more {
+                break;
             }
         }
         self.read_at = now;

@@ -2,8 +2,8 @@
 
 use crate::{Reader, Writer};
 
-/// The version of the protocol. Version 2 added [`Flags::SKIP`].
-pub(super) const VERSION: u8 = 2;
+/// The version of the protocol. Version 2 added [`Flags::SKIP`], and 3 [`Flags::IMMEDIATE`].
+pub(super) const VERSION: u8 = 3;
 /// The high four bits of the first byte. The low four are the version.
 const MAGIC: u8 = 0xe0;
 /// No real counter reaches this value, and below it no sum overflows.
@@ -24,6 +24,8 @@ bitflags::bitflags! {
         const LAST = 16;
         /// The sender has abandoned all earlier bytes. This datagram begins a packet.
         const SKIP = 32;
+        /// Acknowledge immediately, even if more datagrams follow.
+        const IMMEDIATE = 64;
     }
 }
 
@@ -68,6 +70,7 @@ impl Header {
         if has_ack { Self::MAX_LEN } else { 32 }
     }
 
+    #[inline]
     pub(super) fn emit(&self, to: &mut Vec<u8>) {
         let mut bytes = [0; Self::MAX_LEN];
         let mut out = Writer::from(&mut bytes[..]);
@@ -85,6 +88,7 @@ impl Header {
     }
 
     /// Takes the first datagram from `datagrams`, and returns its header and payload.
+    #[inline]
     pub(super) fn parse<'a>(datagrams: &mut &'a [u8]) -> Option<(Self, &'a [u8])> {
         let mut bytes = Reader::from(*datagrams);
         let [version, flags] = bytes.u16()?.to_le_bytes();
@@ -128,6 +132,7 @@ impl Ack {
     }
 }
 
+#[inline]
 fn count(bytes: &mut Reader<'_>) -> Option<u64> {
     bytes.u64().filter(|&count| count < MAX_COUNT)
 }
@@ -137,7 +142,7 @@ fn the_layout_is_fixed() {
     let ack = Ack { epoch: 6, delay: 7, offset: 8, serial: 9, seen: 10 | 11 << 64 };
     let (flags, ack) = (Flags::MORE, Some(ack));
     let header = Header { flags, len: 1, to: 1, from: 2, epoch: 3, serial: 4, offset: 5, ack };
-    let words = [0x0001_05e2_u32, 1, 2, 3, 4, 0, 5, 0, 6, 7, 8, 0, 9, 0, 10, 0, 11, 0];
+    let words = [0x0001_05e3_u32, 1, 2, 3, 4, 0, 5, 0, 6, 7, 8, 0, 9, 0, 10, 0, 11, 0];
     let mut bytes = Vec::new();
     header.emit(&mut bytes);
     assert_eq!(bytes, words.map(u32::to_le_bytes).concat());

@@ -39,8 +39,14 @@ impl RecvStream {
         self.boundary + self.partial.len() as u64
     }
 
+    /// Whether bytes have arrived beyond the first that is missing.
+    pub(super) fn has_gap(&self) -> bool {
+        !self.out_of_order.is_empty()
+    }
+
     /// Takes a segment, and gives each packet that it completes to `deliver`, which returns `false`
     /// for RNR. `held` counts the out-of-order bytes of all streams.
+    #[inline]
     pub(super) fn accept(
         &mut self,
         (epoch, offset): (u32, u64),
@@ -53,6 +59,12 @@ impl RecvStream {
         }
         if offset > self.next() {
             return self.hold(offset, bytes, held);
+        }
+        // Most segments of a long packet neither begin nor end it.
+        let is_inside = self.partial.len() + bytes.len() < extent(&self.partial)?;
+        if is_inside && offset == self.next() && self.partial.len() >= PREFIX && !self.has_gap() {
+            self.partial.extend_from_slice(bytes);
+            return Ok(());
         }
         let mut result = self.consume(offset, bytes, &mut deliver);
         while result.is_ok()
@@ -79,7 +91,7 @@ impl RecvStream {
 
     /// Frees the out-of-order segments. If the sender returns, it sees an RNR NAK and resends them.
     pub(super) fn drop_out_of_order(&mut self, held: &mut usize) {
-        if !self.out_of_order.is_empty() {
+        if self.has_gap() {
             self.epoch = self.epoch.wrapping_add(1);
             self.discard(held);
         }
@@ -142,6 +154,7 @@ impl RecvStream {
 
 /// Returns the length, prefix included, of the packet at the start of `bytes`. If the prefix is
 /// incomplete, that is the length of the prefix.
+#[inline]
 fn extent(bytes: &[u8]) -> Result<usize, Rejection> {
     let len = bytes.first_chunk().map_or(0, |prefix| u16::from_le_bytes(*prefix).into());
     if len <= CAPS.packet_size { Ok(PREFIX + len) } else { Err(Rejection::Malformed) }

@@ -1,11 +1,10 @@
 //! The unacknowledged packets to a peer, as a byte stream: each packet's length, then its bytes. A
 //! *tail* is payload that stays in the caller's memory.
 
-use std::collections::VecDeque;
+use std::collections::{VecDeque, vec_deque};
 use std::ops::Range;
 
 use super::buffers::Buffers;
-use super::burst::Burst;
 use super::tail::Tail;
 use crate::{FillResult, PostError, Writer};
 
@@ -27,6 +26,14 @@ pub(super) struct SendStream {
     packets: VecDeque<Packet>,
     /// The stream offsets that the packets cover.
     pub(super) span: Range<u64>,
+}
+
+/// Reads a stream onwards from some offset.
+pub(super) struct Cursor<'a> {
+    /// What is left of the current packet.
+    head: &'a [u8],
+    tail: &'a [u8],
+    packets: vec_deque::Iter<'a, Packet>,
 }
 
 impl Packet {
@@ -84,16 +91,29 @@ impl SendStream {
         self.packets.partition_point(|packet| packet.end <= offset)
     }
 
-    /// Puts the bytes of `range`, which lies in the span, into `burst`.
-    pub(super) fn gather<'a>(&'a self, range: Range<u64>, burst: &mut Burst<'a>) {
-        let packets = self.packets.range(self.index(range.start)..);
-        for packet in packets.take_while(|packet| packet.start() < range.end) {
-            let mut start = packet.start();
-            for piece in [&packet.head[..], packet.tail.bytes()] {
-                let within = |offset: u64| offset.saturating_sub(start).min(piece.len() as u64);
-                burst.put(&piece[within(range.start) as usize..within(range.end) as usize]);
-                start += piece.len() as u64;
+    /// Returns a cursor at `offset`, which lies in the span.
+    pub(super) fn cursor(&self, offset: u64) -> Cursor<'_> {
+        let index = self.index(offset);
+        let mut cursor = Cursor { head: &[], tail: &[], packets: self.packets.range(index..) };
+        cursor.advance((offset - self.packets[index].start()) as usize, |_| {});
+        cursor
+    }
+}
+
+impl<'a> Cursor<'a> {
+    /// Gives the next `len` bytes to `put`, in pieces.
+    #[inline]
+    pub(super) fn advance(&mut self, mut len: usize, mut put: impl FnMut(&'a [u8])) {
+        while len > 0 {
+            if self.head.is_empty() && self.tail.is_empty() {
+                let Some(packet) = self.packets.next() else { return };
+                (self.head, self.tail) = (&packet.head, packet.tail.bytes());
             }
+            let left = if self.head.is_empty() { &mut self.tail } else { &mut self.head };
+            let piece;
+            (piece, *left) = left.split_at(len.min(left.len()));
+            put(piece);
+            len -= piece.len();
         }
     }
 }

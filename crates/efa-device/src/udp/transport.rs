@@ -18,6 +18,7 @@ use super::burst::Wire;
 use super::header::{self, Flags, Header};
 use super::iface;
 use super::peer::{Common, Flush, Peer, PeerState};
+use super::run::Run;
 use super::send_stream::{PREFIX, Packet};
 use super::tail::Tail;
 use super::{NEVER, Nanos, SECOND};
@@ -32,6 +33,15 @@ const MAX_BAD_CONNIDS: u32 = 256;
 const MAX_QUEUED: u64 = 4 << 20;
 /// This many packets may be posted to each peer, even if stalled peers fill the send queue.
 const RESERVE: usize = 16;
+
+/// What the datagrams of one read ask of the reader.
+#[derive(Debug, Default)]
+pub(super) struct Received {
+    /// An acknowledgement should be sent before the next read.
+    pub(super) needs_ack: bool,
+    /// Their sender is sending more.
+    pub(super) has_more: bool,
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Transport {
@@ -132,27 +142,27 @@ impl Transport {
     }
 
     /// Handles the datagrams of one read. Each packet is offered to `take`, and waits for
-    /// [`report`](Self::report) if that returns `false`. Returns whether an acknowledgement should
-    /// be sent before the next read.
+    /// [`report`](Self::report) if that returns `false`.
     pub(super) fn receive(
         &mut self,
         now: Nanos,
         (from, mut datagrams): (SocketAddr, &[u8]),
         take: &mut impl FnMut(Origin<'_>, &[u8]) -> bool,
-    ) -> bool {
-        let mut is_urgent = false;
-        while let Some((header, bytes)) = Header::parse(&mut datagrams) {
-            let Some(index) = self.identify(now, from, &header) else { continue };
+    ) -> Received {
+        let mut received = Received::default();
+        while let Some(run) = Run::parse(&mut datagrams) {
+            let Some(index) = self.identify(now, from, &run.header) else { continue };
             self.recent = index;
             self.mark_ready(index);
             self.keepalive_due = self.keepalive_due.min(now + self.common.keepalive());
-            self.peers[index].receive(now, (&header, bytes), &mut self.common, take);
-            is_urgent |= self.peers[index].acks.is_urgent();
+            self.peers[index].receive(now, &run, &mut self.common, take);
+            received.needs_ack |= self.peers[index].acks.is_urgent();
+            received.has_more = run.header.flags.contains(Flags::MORE);
         }
         if let Some(version) = header::other_version(datagrams, self.common.connid) {
             self.warn_of_version(from, version);
         }
-        is_urgent
+        received
     }
 
     #[cold]

@@ -1,10 +1,11 @@
-//! Handling a datagram from a peer. Each RNR NAK starts a new *epoch* of the stream. The *backlog*
+//! Handling datagrams from a peer. Each RNR NAK starts a new *epoch* of the stream. The *backlog*
 //! holds events until the application polls.
 
 use super::{Common, Peer, PeerState, ProbeTimer};
 use crate::udp::backlog::Event;
-use crate::udp::header::{Ack, Flags, Header};
+use crate::udp::header::{Ack, Flags};
 use crate::udp::recv_stream::Rejection;
+use crate::udp::run::Run;
 use crate::udp::{MICROSECOND, Nanos};
 use crate::{Fault, Origin};
 
@@ -13,12 +14,12 @@ const RNR_WAIT: Nanos = 100 * MICROSECOND;
 const RNR_DOUBLINGS: u32 = 10;
 
 impl Peer {
-    /// Handles one datagram. Each packet is offered to `take`, and waits in the backlog if that
+    /// Handles one run. Each packet is offered to `take`, and waits in the backlog if that
     /// returns `false`.
     pub(in crate::udp) fn receive(
         &mut self,
         now: Nanos,
-        (header, bytes): (&Header, &[u8]),
+        run @ Run { header, .. }: &Run<'_>,
         common: &mut Common,
         take: &mut impl FnMut(Origin<'_>, &[u8]) -> bool,
     ) {
@@ -37,11 +38,11 @@ impl Peer {
                 self.acks.ack_now();
             }
         } else if header.flags.contains(Flags::PING) {
-            self.acks.record(now, header, 0);
-        } else if !bytes.is_empty() {
+            self.acks.record(now, run, &self.rx);
+        } else if run.len > 0 {
             common.used_at = now;
-            match self.on_data(header, bytes, common, take) {
-                Ok(()) => self.acks.record(now, header, bytes.len()),
+            match self.on_data(run, common, take) {
+                Ok(()) => self.acks.record(now, run, &self.rx),
                 Err(Rejection::Dropped | Rejection::Rnr) => self.acks.ack_now(),
                 Err(Rejection::Malformed) => {
                     self.mark_dead(Fault::BAD_RESPONSE, common);
@@ -53,15 +54,14 @@ impl Peer {
 
     fn on_data(
         &mut self,
-        header: &Header,
-        bytes: &[u8],
+        run @ Run { header, .. }: &Run<'_>,
         Common { backlog, buffers, held, attr, is_paused, .. }: &mut Common,
         take: &mut impl FnMut(Origin<'_>, &[u8]) -> bool,
     ) -> Result<(), Rejection> {
         if header.flags.contains(Flags::SKIP) {
             self.rx.skip_to((header.epoch, header.offset));
         }
-        self.rx.accept((header.epoch, header.offset), bytes, held, |packet| {
+        let mut deliver = |packet: &[u8]| {
             if *is_paused {
                 return false;
             }
@@ -74,6 +74,9 @@ impl Peer {
                 backlog.push(Event::Received(self.index, buffers.copy(packet)));
             }
             has_room
+        };
+        run.segments().try_for_each(|(offset, bytes)| {
+            self.rx.accept((header.epoch, offset), bytes, held, &mut deliver)
         })
     }
 

@@ -3,7 +3,7 @@
 
 use super::{Common, Peer, PeerState, ProbeTimer};
 use crate::Fault;
-use crate::udp::burst::{Burst, MAX_BURST, Wire};
+use crate::udp::burst::{self, Burst, MAX_BURST, Wire};
 use crate::udp::header::{Flags, Header};
 use crate::udp::mtu::Mtu;
 use crate::udp::{MICROSECOND, MILLISECOND, Nanos};
@@ -85,7 +85,8 @@ impl Peer {
                 self.batch.holds = self.batch.holds.saturating_add(1);
                 break;
             }
-            sent += self.send_burst(now, common, wire);
+            let end = if may_wait { None } else { self.early_end(unsent) };
+            sent += self.send_burst(now, end.unwrap_or(u64::MAX), common, wire);
             (self.batch.last_at, self.batch.idle_polls) =
                 (now + sent as Nanos * BYTE_TIME, common.idle_polls);
         }
@@ -100,29 +101,61 @@ impl Peer {
         }
     }
 
-    /// Sends one burst of data, and returns its length.
-    fn send_burst(&mut self, now: Nanos, common: &mut Common, wire: &mut impl Wire) -> usize {
+    /// If `unsent` bytes need two bursts, returns where to end the first. The receiver works on it
+    /// while the second is sent, and the two take about as long if it has three quarters.
+    fn early_end(&self, unsent: u64) -> Option<u64> {
+        let is_split = unsent > MAX_BURST as u64 / 2
+            && unsent > burst::capacity(self.recovery.mtu.size()) as u64;
+        is_split.then(|| self.tx.boundary(self.recovery.next + unsent * 3 / 4))
+    }
+
+    /// Sends one burst of data that lies before `end`, and returns its length.
+    fn send_burst(
+        &mut self,
+        now: Nanos,
+        end: u64,
+        common: &mut Common,
+        wire: &mut impl Wire,
+    ) -> usize {
         let header = self.header(common);
         let mut burst = Burst::new(&mut common.staging, self.recovery.mtu.size());
+        burst.is_uncached = self.tx.span.end - self.tx.span.start > 2 * MAX_BURST as u64;
         let mut next = self.recovery.next_range(&self.tx.span);
-        while let Some(mut range) = next.filter(|_| burst.has_room()) {
+        while let (Some(mut range), room @ 1..) = (next, burst.room())
+            && range.start < end
+        {
+            range.end = range.end.min(end);
             let ack = self.acks.is_pending().then(|| self.acks.take(now, &self.rx));
             let header_len = Header::size(ack.is_some());
-            let limit = range.start + (burst.stride() - header_len) as u64;
+            let step = burst.stride() - header_len;
+            let most = if ack.is_some() { 1 } else { room.min(self.recovery.room(burst.stride())) };
+            let limit = range.start + (most * step) as u64;
             if range.end > limit {
                 // Whole packets need no copy at the receiver, which is worth a little room.
                 let boundary = burst.is_single().then(|| self.tx.boundary(limit));
                 range.end =
                     boundary.filter(|boundary| limit - boundary < MAX_UNUSED).unwrap_or(limit);
             }
-            let len = (range.end - range.start) as u16;
-            common.retransmissions += u64::from(self.recovery.has_lost());
-            let serial = self.recovery.on_data(now, range.clone(), header_len + usize::from(len));
+            let is_retransmission = self.recovery.has_lost();
+            let serials = self.recovery.on_data(now, range.clone(), header_len, step);
+            common.retransmissions += u64::from(is_retransmission) * (serials.end - serials.start);
             next = self.recovery.next_range(&self.tx.span);
-            let mut flags = if next.is_some() { Flags::MORE } else { Flags::empty() };
-            flags.set(Flags::SKIP, self.skipped_to == Some(range.start));
-            burst.begin(&Header { flags, len, serial, offset: range.start, ack, ..header });
-            self.tx.gather(range, &mut burst);
+
+            let mut cursor = self.tx.cursor(range.start);
+            for (serial, offset) in serials.zip(range.clone().step_by(step)) {
+                let (len, mut flags) = (step.min((range.end - offset) as usize), Flags::MORE);
+                flags.set(Flags::SKIP, self.skipped_to == Some(offset));
+                if offset + len as u64 == range.end {
+                    let is_last = next.is_none() || most == room || range.end == end;
+                    flags.set(Flags::MORE, next.is_some());
+                    flags.set(
+                        Flags::IMMEDIATE,
+                        is_last && self.recovery.take_ack_request(&self.tx.span),
+                    );
+                }
+                burst.begin(&Header { flags, len: len as u16, serial, offset, ack, ..header });
+                cursor.advance(len, |piece| burst.put(piece));
+            }
         }
         if wire.send(self.socket, &burst).is_err() {
             self.recovery.mtu = Mtu::default();

@@ -54,11 +54,12 @@ fn post(testbed: &mut Testbed, choices: &mut Choices<'_>) {
 
 fn change_conditions(testbed: &mut Testbed, choices: &mut Choices<'_>) {
     let host = &mut testbed.hosts[choices.up_to(HOSTS - 1)];
-    match choices.up_to(4) {
+    match choices.up_to(5) {
         0 => host.is_polling ^= true,
         1 => host.transport.common.is_paused = choices.any(),
         2 => testbed.net.local_mtu = choices.one_of(&MTUS),
         3 => testbed.net.path_mtu = choices.one_of(&MTUS),
+        4 => testbed.net.offload = choices.one_of(&[50, 5, 0]) * MICROSECOND,
         _ => testbed.net.now += choices.one_of(&[30 * MICROSECOND, SECOND / 100, 3 * SECOND]),
     }
 }

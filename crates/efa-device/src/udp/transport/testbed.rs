@@ -1,11 +1,13 @@
 //! Transports on a simulated IP network, in virtual time. Every packet that arrives is checked.
 
 use std::cmp::Reverse;
+use std::collections::binary_heap::PeekMut;
 use std::collections::{BTreeSet, BinaryHeap, VecDeque};
 use std::net::SocketAddr;
 
 use super::Transport;
-use crate::udp::burst::{Burst, TooLong, Wire};
+use crate::udp::burst::{Burst, MAX_BURST, TooLong, Wire};
+use crate::udp::header::Header;
 use crate::udp::peer::Flush;
 use crate::udp::tail::Tail;
 use crate::udp::{MICROSECOND, NEVER, Nanos, SECOND};
@@ -25,6 +27,8 @@ pub(super) struct Net {
     pub(super) delay: Nanos,
     /// Up to this much is added to the delay, which reorders.
     pub(super) jitter: Nanos,
+    /// Receive offload: one read also returns what follows from the same sender within this time.
+    pub(super) offload: Nanos,
     /// The longest datagram that a host sends, and that gets through.
     pub(super) local_mtu: usize,
     pub(super) path_mtu: usize,
@@ -34,6 +38,8 @@ pub(super) struct Net {
     /// How many datagrams and bytes were sent, and how many bytes found a queue full.
     pub(super) sent: (usize, usize),
     pub(super) overflow: usize,
+    /// How many datagrams had only an acknowledgement.
+    pub(super) acks: usize,
     pub(super) random: fastrand::Rng,
     /// Changes each datagram.
     pub(super) tamper: Option<Tamper>,
@@ -95,8 +101,25 @@ impl Wire for Net {
 }
 
 impl Net {
+    /// Takes the next datagram that has arrived, with those that offload joins to it.
+    fn read(&mut self) -> Option<Datagram> {
+        let mut pop_if = |is_wanted: &dyn Fn(&Datagram) -> bool| {
+            self.in_flight.peek_mut().filter(|next| is_wanted(&next.0)).map(|it| PeekMut::pop(it).0)
+        };
+        let (at, from, to, mut bytes) = pop_if(&|next| next.0 <= self.now)?;
+        while let Some(next) = pop_if(&|next| {
+            next.0 < at + self.offload
+                && (next.1, next.2) == (from, to)
+                && bytes.len() + next.3.len() <= MAX_BURST
+        }) {
+            bytes.extend(next.3);
+        }
+        Some((at, from, to, bytes))
+    }
+
     fn carry(&mut self, to: usize, datagram: &[u8]) {
         self.sent = (self.sent.0 + 1, self.sent.1 + datagram.len());
+        self.acks += usize::from(Header::parse(&mut &*datagram).is_some_and(|it| it.0.serial == 0));
         let start = self.link_free_at[to].max(self.now);
         if datagram.len() > self.path_mtu || self.random.f64() < self.loss {
             return;
@@ -209,14 +232,13 @@ impl Testbed {
     /// Lets each host act, and then goes to the next moment at which something happens.
     pub(super) fn step(&mut self, limit: Nanos) {
         let Self { net, hosts, .. } = self;
-        while net.in_flight.peek().is_some_and(|next| next.0.0 <= net.now) {
-            let Reverse((_, from, to, datagram)) = net.in_flight.pop().unwrap();
+        while let Some((_, from, to, datagrams)) = net.read() {
             let Host { transport, is_polling, is_dead, log } = &mut hosts[to];
             let mut take = |from: Origin<'_>, packet: &[u8]| {
                 is_polling.then(|| log.received(from, packet.into())).is_some()
             };
             if !*is_dead {
-                transport.receive(net.now, (socket(from), &datagram), &mut take);
+                transport.receive(net.now, (socket(from), &datagrams), &mut take);
             }
         }
         let mut next = limit;

@@ -32,6 +32,8 @@ fn all_to_all(seed: u64) -> Testbed {
     net.jitter = random.u64(0..200) * MICROSECOND;
     net.local_mtu = [1200, 1472, 8972, 65_507][random.usize(0..4)];
     net.path_mtu = if random.bool() { net.local_mtu } else { 1400 };
+    net.offload = seed % 2 * 50 * MICROSECOND;
+    net.jitter *= u64::from(seed % 4 != 3);
     for _ in 0..150 {
         let len =
             if random.bool() { random.usize(8..99) } else { random.usize(8..=CAPS.packet_size) };
@@ -77,10 +79,12 @@ fn changed_bytes_cause_no_panic_and_no_second_completion() {
 #[test]
 fn a_stream_fills_its_link_and_keeps_most_of_it_under_loss() {
     for (loss, least) in [(0.0, 0.85), (0.01, 0.8), (0.1, 0.5)] {
-        let mut testbed = pair();
-        testbed.net.loss = loss;
-        let share = stream(&mut testbed, 600);
-        assert!(share > least, "{share} at a loss of {loss}");
+        for offload in [0, 10 * MICROSECOND] {
+            let mut testbed = pair();
+            (testbed.net.loss, testbed.net.offload) = (loss, offload);
+            let share = stream(&mut testbed, 600);
+            assert!(share > least, "{share} at a loss of {loss}");
+        }
     }
 }
 
@@ -151,6 +155,34 @@ fn a_reply_piggybacks_the_acknowledgement() {
         testbed.run_until(|testbed| testbed.hosts[to].log.received.len() > round / 2);
     }
     assert!(testbed.net.sent.0 <= 203, "{:?}", testbed.net.sent);
+}
+
+#[test]
+fn a_long_reply_piggybacks_the_acknowledgement_too() {
+    let mut testbed = pair();
+    testbed.net.offload = 10 * MICROSECOND;
+    let mut acks_after = |rounds| {
+        for (from, to) in [(0, 1), (1, 0)].repeat(rounds) {
+            let count = testbed.hosts[to].log.received.len() + 4;
+            testbed.send(from, to, [CAPS.packet_size; 4]);
+            testbed.run_until(|testbed| testbed.hosts[to].log.received.len() == count);
+        }
+        testbed.net.acks
+    };
+    assert_eq!(acks_after(10), acks_after(50));
+}
+
+#[test]
+fn a_stream_needs_few_acknowledgements() {
+    let mut testbed = pair();
+    testbed.net.queue = 1 << 30;
+    stream(&mut testbed, 2000);
+    assert!(
+        testbed.net.acks < testbed.net.sent.0 / 100,
+        "{} of {:?}",
+        testbed.net.acks,
+        testbed.net.sent
+    );
 }
 
 #[test]
