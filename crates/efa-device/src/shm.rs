@@ -1,9 +1,10 @@
 //! Shared memory, for processes of one user on one host.
 //!
 //! Each direction of each pair has a ring, which the sender creates on connecting and passes over a
-//! [`Link`](efa_os::ipc::Link). The link then stays idle, and tells each side if the other dies.
-//! Nothing has a name in the file system and nothing is locked, so a process may be killed at any
-//! instruction. `docs/reference/wire.md` describes the layout.
+//! [`Link`](efa_os::ipc::Link). The link also carries wake-ups and shows a peer's end, until both
+//! sides have changed to means that cost no descriptor for each ring: see `channel.rs`. Nothing has
+//! a name in the file system and nothing is locked, so a process may be killed at any instruction.
+//! `docs/reference/wire.md` describes the layout.
 //!
 //! ```
 //! use efa_device::{Device, Outgoing, Qp, QpAttr, shm::ShmDevice};
@@ -16,11 +17,13 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod channel;
 mod control;
 mod device;
 mod distance;
 #[allow(unsafe_code)]
 mod doorbell;
+mod exit_watches;
 mod inbound;
 #[allow(unsafe_code)]
 pub(crate) mod key_table;

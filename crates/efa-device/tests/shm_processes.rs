@@ -7,6 +7,9 @@ mod common;
 #[cfg(target_os = "linux")]
 #[path = "shm_processes/linux.rs"]
 mod linux;
+#[cfg(target_os = "linux")]
+#[path = "shm_processes/unlinked.rs"]
+mod unlinked;
 
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, Command, Stdio};

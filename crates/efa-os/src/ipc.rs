@@ -17,7 +17,7 @@ mod shared;
 pub use shared::{Shareable, Shared};
 
 pub use crate::sys::extras::{
-    HAS_SPARSE_MEMORY, handle_number, is_near_descriptor_limit, user_secret,
+    HAS_SPARSE_MEMORY, WakeSocket, handle_number, is_near_descriptor_limit, user_secret,
 };
 pub use crate::sys::native::{Handle, Link, Listener};
 

@@ -13,10 +13,19 @@ mod ticker;
 pub use ticker::Ticker;
 
 pub use crate::sys::extras::{
-    HAS_PEER_MEMORY, HAS_PRELOAD, MemoryFile, PeerMapping, PidFd, Process, ProcessId, Restartable,
-    Thread, exec, link_privately,
+    ExitPipe, ExitWatch, HAS_PEER_MEMORY, HAS_PRELOAD, MemoryFile, PeerMapping, PidFd, Process,
+    ProcessId, Restartable, Thread, exec, link_privately,
 };
 pub use crate::sys::native::{descriptor_limit, is_descriptor_limit, max_descriptors};
+
+/// Where in its process an [`ExitPipe`] is found.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ExitPipeId {
+    /// The number of its descriptor.
+    pub number: u32,
+    /// Its inode, which tells it from a later file with that number.
+    pub inode: u64,
+}
 
 /// The process that created an object. A forked child inherits a copy of the object, and must not
 /// release what the parent still uses.

@@ -21,6 +21,11 @@ const LIMITS: [(Path, &str, &str, u32); 5] = [
     (Path::Emulated, "efa", "pages", 428),
 ];
 
+/// How many empty polls cost.c's operation `idle-PEERS` has.
+const IDLE_POLLS: f64 = 100.0;
+/// How much more an empty poll may take with 192 peers than with 2. Part of it goes by the clock.
+const IDLE_GROWTH: f64 = 1.03;
+
 /// How many operations cost.py counts.
 const OPERATIONS: u32 = 8192;
 
@@ -56,7 +61,18 @@ pub(super) fn cases(fixture: &'static Fixture) -> Result<Vec<Case>> {
             Ok(())
         }))
     };
-    Ok(LIMITS.map(case).into())
+    let idle = Case::exclusive(Case::new("cost shm efa idle", move || {
+        let each_poll = |operation| {
+            let count =
+                Count { provider: Provider::Ours, fabric: "efa", path: Path::Shm, operation };
+            count.take(workspace, dist, recent).map(|total| f64::from(total) / IDLE_POLLS)
+        };
+        let (few, many) = (each_poll("idle-2")?, each_poll("idle-192")?);
+        print!("{few:.1} instructions with 2 peers, and {many:.1} with 192: ");
+        ensure!(many <= few * IDLE_GROWTH, "an empty poll grows with the peers");
+        Ok(())
+    }));
+    Ok(LIMITS.map(case).into_iter().chain([idle]).collect())
 }
 
 impl Count {

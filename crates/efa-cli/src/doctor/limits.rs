@@ -7,7 +7,8 @@ use crate::units;
 
 /// Enough locked memory for a few busy endpoints. The usual defaults are 64 KiB and 8 MiB.
 const LOCKED: usize = 1 << 30;
-/// Shared memory takes this many descriptors for each peer on the same host.
+/// Shared memory takes this many descriptors for each peer on the same host while the two connect,
+/// and all peers may connect at once.
 const PER_PEER: u64 = 3;
 /// The descriptors reserved for a program's own files and sockets.
 const SPARE: u64 = 512;
@@ -30,7 +31,9 @@ fn descriptors(limit: Option<u64>, cores: u64) -> Finding {
         Some(limit) if limit >= needed => Finding::ok(CHECK, format_args!("up to {limit}")),
         Some(limit) => Finding::warn(
             CHECK,
-            format_args!("up to {limit}, and each peer on this host takes {PER_PEER}"),
+            format_args!(
+                "up to {limit}, and each peer on this host takes {PER_PEER} while it connects"
+            ),
             format_args!(
                 "Raise that with `ulimit -n {}`: near the limit, new peers on this host are reached more slowly.",
                 needed.next_power_of_two()

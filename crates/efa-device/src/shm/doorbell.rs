@@ -12,7 +12,10 @@ use super::sync::{AtomicU32, AtomicU64, fence};
 pub(super) struct Doorbell {
     /// Ring `i` has bit `i % BITS`.
     pending: AtomicU64,
-    asleep: AtomicU32,
+    /// Written by the queue pair: twice the number of its sleeps, plus one while it is armed.
+    sleep: AtomicU64,
+    /// A peer has ended a ring to or from the queue pair.
+    has_ended_ring: AtomicU32,
     /// Written by the queue pair: the descriptor number of its domain's key table plus one, or 0.
     key_table: AtomicU32,
     /// Written by the queue pair: it wants a packet after each direct read or write.
@@ -25,14 +28,25 @@ pub(super) const BITS: usize = u64::BITS as usize;
 unsafe impl Shareable for Doorbell {}
 
 impl Doorbell {
-    /// Signals that the ring with this bit has a packet. Returns whether the reader must be woken.
+    /// Signals that the ring with this bit has a packet. If the reader must be woken, this returns
+    /// a number for its present sleep, which a writer needs to end only once.
     ///
-    /// This leaves `asleep` set: a peer that cleared it and was killed before waking the reader
+    /// This leaves `sleep` as it is: a peer that cleared it and was killed before waking the reader
     /// would keep all other peers from doing so.
-    pub(super) fn ring(&self, bit: u8) -> bool {
+    pub(super) fn ring(&self, bit: u8) -> Option<u64> {
         self.pending.fetch_or(1 << (usize::from(bit) % BITS), Release);
         fence(SeqCst);
-        self.asleep.load(Relaxed) != 0
+        Some(self.sleep.load(Relaxed)).filter(|sleep| sleep & 1 != 0)
+    }
+
+    /// Asks the queue pair to look for rings that have ended. A wake-up must follow.
+    pub(super) fn announce_end(&self) {
+        self.has_ended_ring.swap(1, Release);
+    }
+
+    /// Whether an end has been announced since the last call.
+    pub(super) fn take_end(&self) -> bool {
+        self.has_ended_ring.load(Relaxed) != 0 && self.has_ended_ring.swap(0, Acquire) != 0
     }
 
     #[inline]
@@ -49,7 +63,7 @@ impl Doorbell {
     ///
     /// The fence also orders the stores to the rings that the reader has just stopped polling.
     pub(super) fn arm(&self) -> bool {
-        self.asleep.store(1, Relaxed);
+        self.sleep.store(self.sleep.load(Relaxed).wrapping_add(2) | 1, Relaxed);
         fence(SeqCst);
         !self.is_pending()
     }
@@ -73,6 +87,6 @@ impl Doorbell {
     }
 
     pub(super) fn disarm(&self) {
-        self.asleep.store(0, Relaxed);
+        self.sleep.store(self.sleep.load(Relaxed) & !1, Relaxed);
     }
 }

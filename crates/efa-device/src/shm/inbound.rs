@@ -1,11 +1,12 @@
 //! The receiving side of the connection from one peer. The connection is a ring of one-line
-//! *cells*, with a *bulk* area for long packets and an *overflow* area, and a control socket
-//! (*link*).
+//! *cells*, with a *bulk* area for long packets and an *overflow* area, and a channel for
+//! signals.
 
 use std::sync::atomic::Ordering::SeqCst;
 
 use efa_os::ipc::{Handle, Link, Shared};
 
+use super::channel::Channel;
 use super::control;
 use super::ring::{BULK, CELLS, LENGTH_PREFIX, OVERFLOW, Ring};
 use super::ring_reader::{Corrupt, RingReader};
@@ -20,15 +21,14 @@ const PACKET_COST: usize = 1024;
 /// A ring that this queue pair reads.
 #[derive(Debug)]
 pub(super) struct Inbound {
-    ring: Shared<Ring>,
+    pub(super) ring: Shared<Ring>,
     reader: RingReader,
     /// A value that the layer above keeps here, to find its state for this peer without a lookup.
     peer_hint: u32,
     pub(super) from: Addr,
-    pub(super) link: Link,
+    pub(super) channel: Box<Channel>,
     /// Whether the ring is in the queue pair's polled set.
     pub(super) is_polled: bool,
-    pub(super) has_disconnected: bool,
     has_doorbell: bool,
     read_at_last_check: u32,
 }
@@ -40,15 +40,14 @@ impl Inbound {
         ring: Shared<Ring>,
         reader: RingReader,
     ) -> Self {
-        let (is_polled, has_disconnected, has_doorbell) = (false, false, false);
+        let (is_polled, has_doorbell) = (false, false);
         Self {
             ring,
             reader,
             peer_hint: 0,
             from,
-            link,
+            channel: Box::new(Channel::construct(link)),
             is_polled,
-            has_disconnected,
             has_doorbell,
             read_at_last_check: 0,
         }
@@ -76,7 +75,7 @@ impl Inbound {
                 #[inline(always)]
                 |packet| sink.received(from, packet),
             )? {
-                control::send_wake(&self.link);
+                self.channel.wake();
             }
         }
         Ok(spent > 0)
@@ -115,7 +114,7 @@ impl Inbound {
             }
         };
         if must_wake {
-            control::send_wake(&self.link);
+            self.channel.wake();
         }
         Ok(true)
     }
@@ -131,7 +130,7 @@ impl Inbound {
 
     pub(super) fn mark_closed(&self) {
         self.reader.mark_closed(&self.ring);
-        control::send_disconnect(&self.link);
+        self.channel.end(&self.ring, 0);
     }
 
     pub(super) fn set_polled(&self, is_polled: bool) {
@@ -150,8 +149,9 @@ impl Inbound {
 
     /// Sends the doorbell to the writer, once. Returns whether the writer has it.
     pub(super) fn offer_doorbell(&mut self, bit: u8, doorbell: &Handle) -> bool {
-        self.has_doorbell =
-            self.has_doorbell || control::send_doorbell(&self.link, bit, doorbell).is_ok();
+        let send = |link| control::send_doorbell(link, bit, doorbell).is_ok();
+        // A writer closes the link only once it has the doorbell.
+        self.has_doorbell = self.has_doorbell || self.channel.link.as_ref().is_none_or(send);
         self.has_doorbell
     }
 

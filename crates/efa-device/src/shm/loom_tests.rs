@@ -94,7 +94,7 @@ fn reader_sleep(is_new_ring: bool) {
         let early = (!is_new_ring).then(accept);
         let sender = thread::spawn({
             let (ring, doorbell) = (ring.clone(), doorbell.clone());
-            move || send(&mut writer, &ring, &[1]).unwrap() && doorbell.ring(0)
+            move || send(&mut writer, &ring, &[1]).unwrap() && doorbell.ring(0).is_some()
         });
         let sleeps = arm(&early.unwrap_or_else(accept), &ring, &doorbell);
         let wakes = sender.join().unwrap();
@@ -110,6 +110,25 @@ fn a_reader_never_sleeps_on_a_packet() {
 #[test]
 fn a_reader_never_sleeps_on_the_first_packet_of_a_new_ring() {
     reader_sleep(true);
+}
+
+/// A writer skips the wake-up for a sleep that it has ended already.
+#[test]
+fn a_second_sleep_is_not_taken_for_the_first() {
+    loom::model(|| {
+        let doorbell = Arc::new(Doorbell::default());
+        assert!(doorbell.arm());
+        let first = doorbell.ring(0);
+        let sender = thread::spawn({
+            let doorbell = doorbell.clone();
+            move || doorbell.ring(1)
+        });
+        doorbell.disarm();
+        let is_found = doorbell.take_pending() == 0b11;
+        let sleeps = doorbell.arm();
+        let second = sender.join().unwrap();
+        assert!(is_found || !sleeps || second.is_some() && second != first);
+    });
 }
 
 #[test]
@@ -142,7 +161,7 @@ fn the_doorbell_loses_neither_of_two_writers() {
             reader.set_polled(&ring, false);
             let sender = thread::spawn({
                 let (ring, doorbell) = (ring.clone(), doorbell.clone());
-                move || send(&mut writer, &ring, &[1]).unwrap() && doorbell.ring(bit)
+                move || send(&mut writer, &ring, &[1]).unwrap() && doorbell.ring(bit).is_some()
             });
             (bit, ring, reader, sender)
         });

@@ -1,14 +1,14 @@
-//! The sending side of the connection to one peer: a ring, and a control socket (*link*).
+//! The sending side of the connection to one peer: a ring, and a channel for signals.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::sync::Once;
 use std::time::Duration;
 
 use efa_os::ipc::{Link, Shared, is_near_descriptor_limit};
-use efa_os::process::{HAS_PEER_MEMORY, PidFd, descriptor_limit, is_descriptor_limit};
+use efa_os::process::{HAS_PEER_MEMORY, PidFd, Process, descriptor_limit, is_descriptor_limit};
 
-use super::control::{self, Control, Hello};
-use super::doorbell::Doorbell;
+use super::channel::Channel;
+use super::control::{self, Contact, Control, Hello};
 use super::peer_memory::PeerMemory;
 use super::ring::{BULK, BULK_SMALL, Ring};
 use super::ring_writer::{RingState, RingWriter};
@@ -28,17 +28,23 @@ enum DirectAccess {
 
 /// A ring that this queue pair writes.
 ///
-/// The ring lasts as long as both queue pairs, so a closed link means that one of them is gone.
+/// The ring lasts as long as both queue pairs, so its end means that one of them is gone.
 #[derive(Debug)]
 pub(super) struct Outbound {
     pub(super) ring: Shared<Ring>,
     pub(super) writer: RingWriter,
-    pub(super) link: Link,
-    pub(super) pid_fd: PidFd,
+    pub(super) channel: Channel,
+    /// Shows the peer's exit until its exit pipe is watched.
+    pub(super) pid_fd: Option<PidFd>,
+    /// The peer's process, or why this one cannot look into it.
+    pub(super) process: io::Result<Process>,
     pub(super) to: Addr,
     /// Whether the ring is on the queue pair's `blocked` list.
     pub(super) is_blocked: bool,
-    doorbell: Option<(Shared<Doorbell>, u8)>,
+    /// The ring's bit in the reader's doorbell.
+    bit: u8,
+    /// The reader's last sleep that this writer has ended.
+    ended_sleep: Option<u64>,
     written_at_last_check: u32,
     /// The reader's `consumed` count when the ring was last found full, and when it reached that.
     full_since: Option<(u32, Duration)>,
@@ -51,14 +57,20 @@ impl Outbound {
     /// Connects, and gives the peer a new ring. Packets may follow before the peer polls.
     pub(super) fn construct(hello: &Hello, to: &Addr) -> Result<Self, Error> {
         let unreachable = |why| Error::Unreachable { addr: *to, why };
-        let explain = |error: std::io::Error| match error.kind() {
+        let explain = |error: io::Error| match error.kind() {
             ErrorKind::WouldBlock => Error::Busy,
             ErrorKind::PermissionDenied => unreachable("it belongs to another user"),
+            ErrorKind::ConnectionRefused if control::has_other_version(to) => {
+                static g_warned: Once = Once::new();
+                let why = "it has a version of efa-rs with another layout of shared memory: use \
+                           the same version in all processes of a host";
+                if hello.has_network {
+                    g_warned.call_once(|| tracing::warn!("{to} is reached more slowly: {why}"));
+                }
+                unreachable(why)
+            }
             ErrorKind::ConnectionRefused | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => {
-                unreachable(
-                    "no endpoint on this host has that address: it has closed or exited, or has \
-                     another version of efa-rs",
-                )
+                unreachable("no endpoint on this host has that address: it has closed or exited")
             }
             _ => Error::os("connect to a local peer")(error),
         };
@@ -66,19 +78,20 @@ impl Outbound {
         if hello.has_network && is_near_descriptor_limit(&link) {
             return Err(Error::os("spare the descriptors for a local peer")(descriptor_limit()));
         }
-        let pid_fd = PidFd::construct(&link).map_err(explain)?;
+        let pid_fd = Some(PidFd::construct(&link).map_err(explain)?);
         let (ring, handle) = Shared::construct("efa-ring").map_err(Error::os("make a ring"))?;
         let writer = RingWriter::construct(&ring);
         control::send_hello(&link, hello, &handle).map_err(explain)?;
-        let (is_blocked, doorbell) = (false, None);
         Ok(Self {
             ring,
             writer,
-            link,
+            process: Process::of(&link),
+            channel: Channel::construct(link),
             pid_fd,
             to: *to,
-            is_blocked,
-            doorbell,
+            is_blocked: false,
+            bit: 0,
+            ended_sleep: None,
             written_at_last_check: 0,
             full_since: None,
             awaits_stall: false,
@@ -124,7 +137,11 @@ impl Outbound {
 
     #[cold]
     fn try_direct_access(&mut self) {
-        self.direct = match PeerMemory::construct(&self.link, &control::listener_name(&self.to)) {
+        let memory = match &self.process {
+            Ok(process) => PeerMemory::construct(*process, &control::listener_name(&self.to)),
+            Err(error) => Err(io::Error::new(error.kind(), error.to_string())),
+        };
+        self.direct = match memory {
             Ok(memory) => DirectAccess::Possible(Box::new(memory)),
             Err(error) if is_descriptor_limit(&error) => DirectAccess::Untried,
             Err(error) => {
@@ -141,26 +158,46 @@ impl Outbound {
     /// Tells a reader that is not polling the ring that it has a packet.
     #[cold]
     pub(super) fn notify(&mut self) {
-        if self.doorbell.is_none() {
-            self.read_control();
+        if self.channel.doorbell.is_none() {
+            self.look_for_doorbell();
         }
-        if self.doorbell.as_ref().is_none_or(|(doorbell, bit)| doorbell.ring(*bit)) {
-            control::send_wake(&self.link);
+        let Some(doorbell) = &self.channel.doorbell else { return self.channel.wake() };
+        if let Some(sleep) = doorbell.ring(self.bit)
+            && self.ended_sleep.replace(sleep) != Some(sleep)
+        {
+            self.channel.wake();
         }
     }
 
-    /// Handles the reader's control messages. Returns `false` if the reader has gone.
-    pub(super) fn read_control(&mut self) -> bool {
-        while let Some(message) = control::recv(&mut self.link) {
+    /// Maps the doorbell if the reader's messages lead to it. An offer to unlink stays queued.
+    fn look_for_doorbell(&mut self) {
+        while let Some(message) = self.channel.link.as_mut().and_then(control::peek) {
             match message {
-                Control::Doorbell { bit, doorbell } => {
-                    self.doorbell = Shared::map(&doorbell).ok().map(|doorbell| (doorbell, bit));
-                }
-                Control::Wake => {}
-                _ => return false,
+                Control::Unlink { bit, contact } => return self.map_doorbell(bit, contact),
+                Control::Doorbell { .. } | Control::Wake => _ = self.next_control(),
+                _ => return,
             }
         }
-        true
+    }
+
+    fn map_doorbell(&mut self, bit: u8, contact: Contact) {
+        if let (None, Ok(process)) = (&self.channel.doorbell, &self.process) {
+            (self.channel.doorbell, self.bit) =
+                (contact.map_doorbell(*process, &self.to).ok(), bit);
+        }
+    }
+
+    /// Takes the reader's next control message, and maps the doorbell if the message leads to it.
+    pub(super) fn next_control(&mut self) -> Option<Control> {
+        let message = control::recv(self.channel.link.as_mut()?)?;
+        match &message {
+            Control::Unlink { bit, contact } => self.map_doorbell(*bit, *contact),
+            Control::Doorbell { bit, doorbell } if self.channel.doorbell.is_none() => {
+                (self.channel.doorbell, self.bit) = (Shared::map(doorbell).ok(), *bit);
+            }
+            _ => {}
+        }
+        Some(message)
     }
 
     /// Frees the extra pages of a grown ring, if nothing was sent since the last call.

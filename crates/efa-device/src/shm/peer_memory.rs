@@ -11,7 +11,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
-use efa_os::ipc::{Link, Shared};
+use efa_os::ipc::Shared;
 use efa_os::process::{MemoryFile, Owner, PeerMapping, Process, ProcessId};
 
 pub use self::mapped::Mapped;
@@ -62,10 +62,9 @@ impl PeerMemory {
     /// The most bytes of one copy, and so the most that closing a region waits for.
     pub const MAX_COPY: usize = 4 << 20;
 
-    /// Maps the key table of the queue pair at the other end of `link`, whose doorbell has this
-    /// label. It fails where the kernel forbids the access.
-    pub(super) fn construct(link: &Link, doorbell_label: &str) -> io::Result<Self> {
-        let process = Process::of(link)?;
+    /// Maps the key table of the queue pair in `process` whose doorbell has this label. It fails
+    /// where the kernel forbids the access.
+    pub(super) fn construct(process: Process, doorbell_label: &str) -> io::Result<Self> {
         let doorbell = Shared::<Doorbell>::map(&process.find_shared_memory(doorbell_label)?)?;
         let number =
             doorbell.key_table().ok_or_else(|| io::Error::other("it publishes no keys"))?;

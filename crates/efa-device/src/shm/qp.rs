@@ -1,6 +1,6 @@
-//! A shared-memory queue pair: its lifecycle, send and poll. Each peer has a ring in each direction
-//! and a control socket (*link*). A *route* is the handle of an outbound ring, whose *overflow*
-//! area takes packets while its reader does not poll.
+//! A shared-memory queue pair: its lifecycle, send and poll. Each peer has a ring in each
+//! direction, which begins with a socket (*link*). A *route* is the handle of an outbound ring,
+//! whose *overflow* area takes packets while its reader does not poll.
 
 mod connections;
 #[cfg(feature = "fuzz")]
@@ -8,20 +8,24 @@ pub(crate) mod fuzz;
 mod polled_set;
 #[cfg(all(test, not(loom)))]
 mod tests;
+mod unlinking;
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
-use efa_os::ipc::{Handle, Link, Listener, Shared};
+use efa_os::ipc::{Handle, Link, Listener, Shared, WakeSocket};
+use efa_os::process::ExitPipe;
 use efa_os::wait::{Poller, WaitHandle};
 use rustc_hash::{FxHashMap, FxHashSet};
 use slab::Slab;
 
 use super::doorbell::Doorbell;
+use super::exit_watches::ExitWatches;
 use super::inbound::Inbound;
 use super::link_timer::LinkTimer;
 use super::outbound::Outbound;
-use super::ring::{MAX_OVERFLOW_PACKET, MAX_PACKET};
+use super::ring::{MAX_OVERFLOW_PACKET, MAX_PACKET, WRITER_CLOSED};
 use super::{CAPS, KeyTable, PeerMemory, RingState, control};
 use crate::{
     Addr, Caps, Error, Fault, FillResult, Gid, Outgoing, PostError, Qp, QpAttr, Route, Sink, Writer,
@@ -82,6 +86,10 @@ pub struct ShmQp {
     doorbell_handle: Handle,
     listener: Listener,
     poller: Poller,
+    exit_watches: ExitWatches,
+    exit_pipe: ExitPipe,
+    /// Dropped last, when descriptors are free for the wake-ups that it could not send.
+    wake_socket: Arc<WakeSocket>,
 }
 
 impl ShmQp {
@@ -98,6 +106,8 @@ impl ShmQp {
         let listener = Listener::construct(&name).map_err(failed())?;
         let poller = Poller::construct().map_err(failed())?;
         poller.watch(&listener, Source::Listener.into()).map_err(failed())?;
+        let wake_socket = Arc::new(WakeSocket::construct().map_err(failed())?);
+        wake_socket.watch(&poller, Source::WakeSocket.into()).map_err(failed())?;
         Ok(Self {
             outbound: Slab::new(),
             inbound: Slab::new(),
@@ -128,6 +138,9 @@ impl ShmQp {
             doorbell_handle,
             listener,
             poller,
+            exit_watches: ExitWatches::default(),
+            exit_pipe: ExitPipe::construct().map_err(failed())?,
+            wake_socket,
         })
     }
 
@@ -218,7 +231,7 @@ impl Drop for ShmQp {
             self.accept(None::<&mut NoSink>);
             self.inbound.iter().for_each(|(_, inbound)| inbound.mark_closed());
             let outbound = self.outbound.iter().filter_map(|(_, out)| out.as_ref());
-            outbound.for_each(|out| control::send_disconnect(&out.link));
+            outbound.for_each(|out| out.channel.end(&out.ring, WRITER_CLOSED));
         }
     }
 }
@@ -249,7 +262,7 @@ impl Qp for ShmQp {
         Ok(Route { index: index as u32, is_shm: true })
     }
 
-    /// The ring to a live peer stays, since closing its link would tell the peer that we are gone.
+    /// The ring to a live peer stays, since ending it would tell the peer that we are gone.
     fn route_release(&mut self, route: Route) {
         let index = route.index as usize;
         if let Some(count) = self.route_counts.get_mut(&index) {

@@ -8,6 +8,8 @@
 //! A reader that has stopped polling must still accept a receive queue's worth of packets. Those go
 //! to the overflow area, each after its length. One spare cell announces all of them.
 
+use std::sync::atomic::Ordering::Acquire;
+
 use efa_os::ipc::Shareable;
 
 use super::sync::{AtomicU32, AtomicU64, Bytes, CachePadded};
@@ -53,6 +55,13 @@ pub(super) const CLOSED: u32 = 4;
 /// [`Ring::reader_mode`]: the reader has not accepted the ring, so each cell must be claimed.
 pub(super) const NOT_ACCEPTED: u32 = 8;
 
+/// [`Ring::state`]: the writer has closed the link, and lives on.
+pub(super) const UNLINKED: u32 = 1;
+/// [`Ring::state`]: one side has closed, or has dropped the other.
+pub(super) const ENDED: u32 = 2;
+/// [`Ring::state`]: the writer has closed cleanly.
+pub(super) const WRITER_CLOSED: u32 = 4;
+
 #[derive(Debug)]
 #[cfg_attr(loom, derive(Default))]
 #[repr(C)]
@@ -75,6 +84,8 @@ pub(super) struct Ring {
     pub(super) rx_depth: CachePadded<AtomicU32>,
     /// Counts the cells that the writer has filled before the reader has accepted the ring.
     pub(super) claimed: CachePadded<AtomicU32>,
+    /// Flags that either side sets once, and then signals.
+    pub(super) state: CachePadded<AtomicU32>,
     /// Written by the writer.
     cells: [Cell; CELLS as usize],
 }
@@ -89,7 +100,7 @@ pub(super) struct Cell {
 
 #[cfg(not(loom))]
 const _: () = assert!(
-    size_of::<Cell>() == LINE && size_of::<Ring>() == BULK + OVERFLOW + 7 * 128 + 256 * LINE
+    size_of::<Cell>() == LINE && size_of::<Ring>() == BULK + OVERFLOW + 8 * 128 + 256 * LINE
 );
 
 // SAFETY: `Ring` consists of atomic integers and `Bytes`. Under loom it is never mapped.
@@ -100,6 +111,11 @@ impl Ring {
     #[inline(always)]
     pub(super) fn cell(&self, count: u32) -> &Cell {
         &self.cells[(count % CELLS) as usize]
+    }
+
+    /// Whether this flag of [`state`](Self::state) is set.
+    pub(super) fn is(&self, flag: u32) -> bool {
+        self.state.0.load(Acquire) & flag != 0
     }
 
     /// Returns the packet at `offset` in the overflow area, and the offset of the next.

@@ -59,7 +59,7 @@ fn another_user_is_refused_both_ways() {
     assert_eq!(poll(&mut qp), []);
 }
 
-fn use_up_descriptors() -> Vec<fs::File> {
+pub fn use_up_descriptors() -> Vec<fs::File> {
     let limit = rustix::process::Rlimit { current: Some(64), maximum: Some(64) };
     rustix::process::setrlimit(rustix::process::Resource::Nofile, limit).unwrap();
     std::iter::from_fn(|| fs::File::open("/dev/null").ok()).collect()
@@ -103,7 +103,7 @@ fn opening_at_the_descriptor_limit_names_it() {
 
 /// Forks a child that only holds this process's descriptors, until its standard input ends.
 #[allow(unsafe_code)]
-fn fork_descriptor_holder() {
+pub fn fork_descriptor_holder() {
     // SAFETY: the child makes nothing but system calls.
     unsafe {
         if libc::fork() == 0 {

@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <linux/capability.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
@@ -11,7 +12,7 @@
 
 static struct fid_ep *g_eps[MAX_ENDPOINTS];
 
-/* Root is exempt from the limit on descriptors in flight, by either of two capabilities. */
+/* Two capabilities exempt root from the limit on descriptors in flight; a third opens /proc. */
 static void become_ordinary(rlim_t limit)
 {
 	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
@@ -19,7 +20,8 @@ static void become_ordinary(rlim_t limit)
 
 	OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ limit, limit }));
 	OK(syscall(SYS_capget, &header, data));
-	data->effective = data->permitted &= ~(1U << CAP_SYS_RESOURCE | 1U << CAP_SYS_ADMIN);
+	data->effective = data->permitted &=
+		~(1U << CAP_SYS_RESOURCE | 1U << CAP_SYS_ADMIN | 1U << CAP_SYS_PTRACE);
 	OK(syscall(SYS_capset, &header, data));
 }
 
@@ -130,11 +132,19 @@ static void many_endpoints(void)
 	barrier(progress);
 }
 
+/* Ranks that cannot look into each other keep a socket for each ring. */
+static void many_sockets(void)
+{
+	OK(prctl(PR_SET_DUMPABLE, 0));
+	many_endpoints();
+}
+
 int main(int argc, char **argv)
 {
 	static const struct scenario scenarios[] = {
 		SCENARIO(late_ranks, POLLERS + BYSTANDERS + WAITERS, "one-host shm"),
 		SCENARIO(many_endpoints, 4, "one-host shm"),
+		SCENARIO(many_sockets, 4, "one-host shm"),
 	};
 
 	return job_run(argc, argv, scenarios, COUNT(scenarios));

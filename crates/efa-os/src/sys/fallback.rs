@@ -1,10 +1,13 @@
 //! What macOS and Windows have in common: mostly stubs for what only Linux has or needs.
 
+mod exit_pipe;
+mod exit_watch;
 mod mapped;
 mod memory_monitor;
 mod pid_fd;
 mod process;
 mod thread;
+mod wake_socket;
 
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, UdpSocket};
@@ -12,11 +15,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+pub use exit_pipe::ExitPipe;
+pub use exit_watch::ExitWatch;
 pub use mapped::{MappablePages, MemoryFile, PeerMapping, Restartable};
 pub use memory_monitor::{Cursor, MemoryMonitor, MonitoredRange};
 pub use pid_fd::PidFd;
 pub use process::{HAS_PEER_MEMORY, Process, ProcessId, handle_number};
 pub use thread::Thread;
+pub use wake_socket::WakeSocket;
 
 pub const HAS_PRELOAD: bool = false;
 

@@ -4,6 +4,9 @@
 mod datagram;
 mod event;
 #[allow(unsafe_code)]
+mod exit_pipe;
+mod exit_watch;
+#[allow(unsafe_code)]
 mod fork;
 #[allow(unsafe_code)]
 pub(crate) mod fork_guard;
@@ -36,9 +39,12 @@ mod uffd_monitor;
 mod unmap_log;
 #[allow(unsafe_code)]
 mod userfault;
+mod wake_socket;
 
 pub use datagram::{take_datagram_error, tune_datagrams};
 pub(crate) use event::Event;
+pub use exit_pipe::ExitPipe;
+pub use exit_watch::ExitWatch;
 pub use host::{host_id, user_secret};
 pub use launch::{HAS_PRELOAD, exec, link_privately};
 pub use link::{Link, is_near_descriptor_limit};
@@ -54,6 +60,7 @@ pub use process::{HAS_PEER_MEMORY, Process, ProcessId, handle_number};
 pub use restartable::Restartable;
 pub use thread::Thread;
 pub(crate) use timer::Timer;
+pub use wake_socket::WakeSocket;
 
 pub(crate) use super::unix::mapping::{Mapping, shared_memory};
 pub use super::unix::{

@@ -1,5 +1,5 @@
 //! Connection management: connecting, accepting, and detecting that a peer has gone. A *link* is
-//! the control socket beside a ring. A reader may *decline* a ring, and its writer then uses the
+//! the socket with which a ring begins. A reader may *decline* a ring, and its writer then uses the
 //! network.
 
 use std::io;
@@ -9,9 +9,10 @@ use efa_os::ipc::{Shared, is_near_descriptor_limit};
 
 use super::ShmQp;
 use crate::shm::control::{self, Control, Hello};
+use crate::shm::exit_watches::WatchId;
 use crate::shm::inbound::Inbound;
 use crate::shm::outbound::Outbound;
-use crate::shm::ring::Ring;
+use crate::shm::ring::{ENDED, Ring, UNLINKED, WRITER_CLOSED};
 use crate::shm::ring_reader::RingReader;
 use crate::{Addr, Error, Fault, Origin, Reader, Sink};
 
@@ -36,25 +37,31 @@ pub(super) enum Source {
     Outbound(usize),
     /// The process at the other end of that outbound ring.
     PidFd(usize),
+    Exit(WatchId),
+    WakeSocket,
 }
 
 impl From<Source> for u64 {
     fn from(source: Source) -> Self {
         match source {
             Source::Listener => 0,
-            Source::Inbound(index) => 1 | (index as Self) << 2,
-            Source::Outbound(index) => 2 | (index as Self) << 2,
-            Source::PidFd(index) => 3 | (index as Self) << 2,
+            Source::Inbound(index) => 1 | (index as Self) << 3,
+            Source::Outbound(index) => 2 | (index as Self) << 3,
+            Source::PidFd(index) => 3 | (index as Self) << 3,
+            Source::Exit(WatchId(index)) => 4 | (index as Self) << 3,
+            Source::WakeSocket => 5,
         }
     }
 }
 
 impl From<u64> for Source {
     fn from(key: u64) -> Self {
-        match key & 3 {
-            1 => Self::Inbound((key >> 2) as usize),
-            2 => Self::Outbound((key >> 2) as usize),
-            3 => Self::PidFd((key >> 2) as usize),
+        match key & 7 {
+            1 => Self::Inbound((key >> 3) as usize),
+            2 => Self::Outbound((key >> 3) as usize),
+            3 => Self::PidFd((key >> 3) as usize),
+            4 => Self::Exit(WatchId((key >> 3) as usize)),
+            5 => Self::WakeSocket,
             _ => Self::Listener,
         }
     }
@@ -62,20 +69,22 @@ impl From<u64> for Source {
 
 impl ShmQp {
     pub(super) fn connect(&mut self, to: &Addr) -> Result<usize, Error> {
+        let known = self.inbound.iter().map(|(_, it)| it).find(|it| it.from.id() == to.id());
+        let is_watched = known.is_some_and(|inbound| inbound.channel.watch().is_some());
         // An address that was learnt from a packet lacks its mask, which that peer's hello had.
-        let mut known = self.inbound.iter().map(|(_, inbound)| &inbound.from);
-        let to = &known.find(|from| to.host == 0 && from.id() == to.id()).copied().unwrap_or(*to);
+        let to = &known.filter(|_| to.host == 0).map_or(*to, |inbound| inbound.from);
         if to.host == 0 && self.addr.host != 0 {
             let why = "its address does not say which host it is on";
             return Err(Error::Unreachable { addr: *to, why });
         }
-        let hello =
-            Hello { from: self.addr, may_sleep: self.may_sleep, has_network: self.has_network };
-        let out = Outbound::construct(&hello, to)?;
+        let (may_sleep, has_network) = (self.may_sleep, self.has_network);
+        let hello = Hello { from: self.addr, may_sleep, has_network, contact: self.contact() };
+        let mut out = Outbound::construct(&hello, to)?;
         let index = self.outbound.vacant_key();
-        let key = Source::Outbound(index).into();
-        self.poller.watch(&out.link, key).map_err(Error::os("watch a local peer"))?;
-        out.pid_fd.watch(&self.poller, Source::PidFd(index).into());
+        let watch = |link| self.poller.watch(link, Source::Outbound(index).into());
+        out.channel.link.iter().try_for_each(watch).map_err(Error::os("watch a local peer"))?;
+        out.pid_fd.take_if(|_| is_watched);
+        out.pid_fd.iter().for_each(|it| it.watch(&self.poller, Source::PidFd(index).into()));
         self.outbound.insert(Some(out));
         self.routes.insert(to.id(), index);
         // The peer is likely to answer with a ring of its own.
@@ -95,18 +104,15 @@ impl ShmQp {
                 Source::PidFd(index) => self
                     .dead_peers
                     .extend(self.outbound.get(index).and_then(|out| Some(out.as_ref()?.to))),
-                Source::Outbound(index) => {
-                    if let Some(Some(out)) = self.outbound.get_mut(index)
-                        && !out.read_control()
-                        && let to = out.to
-                        && !self.remove_if_declined(index)
-                    {
-                        self.dead_peers.push(to);
-                    }
-                }
+                Source::Outbound(index) => self.read_outbound_control(index),
+                Source::Exit(watch) => self.on_exit(watch),
+                Source::WakeSocket => self.wake_socket.clear(),
             }
         }
         self.ready_keys = keys;
+        // An end is announced before its wake-up, so this must follow the clearing of the socket.
+        self.find_ended_rings();
+        self.wake_socket.flush();
         // A peer may have connected and sent just before it went, and those packets count.
         if has_new_links || self.is_at_limit || !self.dead_peers.is_empty() {
             self.accept(Some(&mut *sink));
@@ -123,7 +129,7 @@ impl ShmQp {
         }
     }
 
-    /// Records that readers are alive. Called when the poller shows that no link has closed.
+    /// Records that readers are alive. Called when the poller shows that no peer has gone.
     fn record_live_readers(&mut self) {
         let count = self.outbound.capacity();
         for _ in 0..count.min(LIVE_READERS_PER_CHECK) {
@@ -136,13 +142,35 @@ impl ShmQp {
     }
 
     fn read_inbound_control(&mut self, index: usize) {
-        while let Some(message) = control::recv(&mut self.inbound[index].link) {
-            if !matches!(message, Control::Wake) {
-                self.inbound[index].has_disconnected |= matches!(message, Control::Disconnect);
-                return self.dead_peers.push(self.inbound[index].from);
-            }
+        let Inbound { channel, ring, from, .. } = &mut self.inbound[index];
+        let mut messages = std::iter::from_fn(|| control::recv(channel.link.as_mut()?));
+        let has_link_ended = messages.any(|message| !matches!(message, Control::Wake));
+        let is_unlinked = ring.is(UNLINKED) && channel.bypass.is_some();
+        if ring.is(ENDED) || has_link_ended && !is_unlinked {
+            return self.dead_peers.push(*from);
+        } else if is_unlinked {
+            channel.unlink(&self.poller);
         }
         self.start_polling(index);
+    }
+
+    fn read_outbound_control(&mut self, index: usize) {
+        let Some(Some(out)) = self.outbound.get_mut(index) else { return };
+        let (to, mut offer, mut has_ended) = (out.to, None, false);
+        while !has_ended && let Some(message) = out.next_control() {
+            match message {
+                Control::Unlink { contact, .. } => offer = Some(contact),
+                Control::Doorbell { .. } | Control::Wake => {}
+                _ => has_ended = true,
+            }
+        }
+        if has_ended || out.ring.is(ENDED) {
+            if !self.remove_if_declined(index) {
+                self.dead_peers.push(to);
+            }
+        } else if let Some(Err(error)) = offer.map(|contact| self.unlink(index, contact)) {
+            tracing::debug!(peer = %to, "keeping the socket to a local peer: {error}");
+        }
     }
 
     /// Accepts pending connections. Their packets count as delivered, so at the descriptor limit a
@@ -191,8 +219,9 @@ impl ShmQp {
         };
         let mut link = self.pending_links.remove(pending);
         self.poller.unwatch(&link);
-        if let Some((Hello { from, may_sleep, has_network }, ring)) = hello {
+        if let Some((Hello { from, may_sleep, has_network, contact }, ring)) = hello {
             control::recv(&mut link);
+            let is_closing = sink.is_none();
             let may_decline = has_network && self.has_network && self.paused.is_none();
             if let Some(sink) = sink.filter(|_| may_decline && is_near_descriptor_limit(&link)) {
                 let (reader, cells) = RingReader::construct_to_decline(&ring);
@@ -207,6 +236,9 @@ impl ShmQp {
             let index = self.inbound.insert(Inbound::construct(link, from, ring, reader));
             self.start_polling(index);
             registered.map_err(Error::os("watch its connection"))?;
+            if !is_closing && let Err(error) = self.offer_to_unlink(index, contact) {
+                tracing::debug!(peer = %from, "keeping the socket from a local peer: {error}");
+            }
         }
         Ok(())
     }
@@ -217,9 +249,10 @@ impl ShmQp {
         self.inbound.retain(|_, inbound| {
             let is_peers = inbound.from.id() == peer.id();
             if is_peers {
-                (has_closed, has_sent) = (has_closed || inbound.has_disconnected, true);
+                (has_closed, has_sent) = (has_closed || inbound.ring.is(WRITER_CLOSED), true);
                 inbound.drain(None, sink);
-                self.poller.unwatch(&inbound.link);
+                inbound.channel.end(&inbound.ring, 0);
+                inbound.channel.unwatch(&self.poller, &mut self.exit_watches);
             }
             !is_peers
         });
@@ -242,10 +275,11 @@ impl ShmQp {
 
     /// Takes an outbound ring out of use. Its routes fail from now on.
     fn remove_outbound(&mut self, index: usize) -> Option<Outbound> {
-        let out = self.outbound[index].take()?;
+        self.drop_pid_fd(index);
+        let mut out = self.outbound[index].take()?;
         self.routes.remove(&out.to.id());
-        self.poller.unwatch(&out.link);
-        out.pid_fd.unwatch(&self.poller);
+        out.channel.end(&out.ring, 0);
+        out.channel.unwatch(&self.poller, &mut self.exit_watches);
         self.blocked.retain(|&other| other != index);
         self.grown.retain(|&other| other != index);
         self.forget_if_unused(index);

@@ -112,10 +112,11 @@ impl Harness {
 
     fn corrupt_doorbell(&mut self, choices: &mut Choices<'_>) {
         let doorbell = &self.qps[HUB].doorbell;
-        match choices.up_to(3) {
+        match choices.up_to(4) {
             0 => _ = doorbell.ring(choices.any()),
             1 => _ = doorbell.take_pending(),
             2 => _ = doorbell.arm(),
+            3 => doorbell.announce_end(),
             _ => doorbell.disarm(),
         }
     }
@@ -123,7 +124,7 @@ impl Harness {
 
 /// Changes a part of `ring` that matters to the packet with `count` others before it.
 fn corrupt_ring(ring: &Ring, count: u32, choices: &mut Choices<'_>) {
-    match choices.up_to(6) {
+    match choices.up_to(7) {
         0..3 => {
             let len = choices.one_of(&[8, INLINE, INLINE + 1, MAX_PACKET]);
             let offset = choices.one_of(&[0, BULK - len]);
@@ -137,6 +138,7 @@ fn corrupt_ring(ring: &Ring, count: u32, choices: &mut Choices<'_>) {
         3 => ring.consumed.0.store(count, SeqCst),
         4 => ring.reader_mode.0.store(choices.up_to(8) as u32, SeqCst),
         5 => ring.writer_asleep.0.store(choices.any(), SeqCst),
+        6 => ring.state.0.store(choices.up_to(7) as u32, SeqCst),
         _ => {
             let bytes = choices.bytes(INLINE);
             ring.cell(count).bytes.writer(0, bytes.len()).unwrap().put_all(bytes);

@@ -66,6 +66,7 @@ impl ShmQp {
             self.inbound[index].set_polled(false);
         }
         let mut idle = self.doorbell.arm() && self.dead_peers.is_empty();
+        idle &= self.wake_socket.flush();
         idle &= !self.polled.iter().any(|&index| self.inbound[index].has_packet());
         self.blocked.retain(|&index| {
             let Some(out) = &mut self.outbound[index] else { return false };
@@ -84,6 +85,6 @@ impl ShmQp {
     }
 }
 
-fn bit(index: usize) -> u8 {
+pub(super) fn bit(index: usize) -> u8 {
     (index % BITS) as u8
 }

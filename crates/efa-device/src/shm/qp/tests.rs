@@ -3,10 +3,13 @@
 use std::sync::atomic::Ordering::Release;
 use std::time::{Duration, Instant};
 
+use efa_os::ipc::Listener;
+use efa_os::process::HAS_PEER_MEMORY;
+
 use super::polled_set::ALWAYS_POLLED;
 use super::{MAX_GROWN, ShmQp};
-use crate::shm::ShmDevice;
 use crate::shm::ring::{BULK, CellHeader, MAX_PACKET};
+use crate::shm::{ShmDevice, control};
 use crate::{
     Addr, AnyQp, Device, Fault, Origin, Outgoing, PostError, Qp, QpAttr, Reader, Route, Sink,
 };
@@ -36,7 +39,11 @@ impl Sink for Log {
 }
 
 fn qp() -> ShmQp {
-    match ShmDevice::open().unwrap().qp_open(&QpAttr::default()).unwrap() {
+    qp_with(&QpAttr::default())
+}
+
+fn qp_with(attr: &QpAttr) -> ShmQp {
+    match ShmDevice::open().unwrap().qp_open(attr).unwrap() {
         AnyQp::Shm(qp) => *qp,
         other => panic!("{other:?}"),
     }
@@ -151,4 +158,77 @@ fn a_writer_does_not_sleep_on_room_that_a_poll_has_seen() {
         assert!(!writer.arm(), "there is room for the refused packet");
         assert!(writer.arm(), "and that is said once");
     }
+}
+
+/// Returns a writer, its route and its reader, which both may sleep. They have closed their link,
+/// if the system allows that.
+fn settled_pair() -> (ShmQp, Route, ShmQp) {
+    let [mut writer, mut reader] = [(); 2].map(|()| qp_with(&QpAttr::default().may_sleep(true)));
+    let route = writer.route_alloc(&reader.addr).unwrap();
+    poll_until(&mut reader, |reader, _| reader.inbound.len() == 1);
+    if HAS_PEER_MEMORY {
+        poll_until(&mut writer, |it, _| it.outbound[0].as_ref().unwrap().channel.link.is_none());
+        poll_until(&mut reader, |it, _| it.inbound[0].channel.link.is_none());
+    }
+    (writer, route, reader)
+}
+
+/// Arms `qp` with no event left, calls `wake`, and expects that to end a sleep.
+#[track_caller]
+fn assert_woken_by(qp: &mut ShmQp, wake: impl FnOnce()) {
+    const DEADLINE: Duration = Duration::from_secs(30);
+    let (start, mut keys) = (Instant::now(), vec![0]);
+    while !keys.is_empty() || !qp.arm() {
+        assert!(start.elapsed() < DEADLINE, "it cannot sleep");
+        keys.clear();
+        qp.check_peers();
+        qp.poll(&mut Log::default());
+        qp.poller.ready(&mut keys);
+    }
+    wake();
+    efa_os::wait::wait_any(qp.wait_handle(), DEADLINE);
+    assert!(start.elapsed() < DEADLINE, "the wake-up was lost");
+}
+
+#[test]
+fn each_sleep_of_a_settled_reader_is_ended() {
+    let (mut writer, route, mut reader) = settled_pair();
+    for round in 0..20 {
+        let burst = || (0..30).for_each(|_| send(&mut writer, &route, &[round]).unwrap());
+        assert_woken_by(&mut reader, burst);
+        let log = poll_until(&mut reader, |_, log| log.packets.len() >= 30);
+        assert_eq!(log.packets, [[round]; 30]);
+    }
+}
+
+#[test]
+fn a_settled_writer_is_woken_by_room() {
+    let (mut writer, route, mut reader) = settled_pair();
+    let count = (0..99).filter(|_| send(&mut writer, &route, &[1; MAX_PACKET]).is_ok()).count();
+    assert_woken_by(&mut writer, || {
+        poll_until(&mut reader, |_, log| log.packets.len() == count);
+    });
+}
+
+#[test]
+fn a_settled_writer_learns_that_it_was_dropped() {
+    let (mut writer, _, mut reader) = settled_pair();
+    let ring = &writer.outbound[0].as_ref().unwrap().ring;
+    ring.cell(0).header.store(CellHeader { number: 1, len: 100, offset: u32::MAX }.into(), Release);
+    assert_woken_by(&mut writer, || _ = poll_until(&mut reader, |_, log| !log.gone.is_empty()));
+    assert_eq!(poll_until(&mut writer, |_, log| !log.gone.is_empty()).gone, [reader.addr]);
+}
+
+#[test]
+fn a_peer_of_another_version_is_named_as_such() {
+    let mut qp = qp();
+    let to = Addr { connid: qp.addr.connid ^ 1, ..qp.addr };
+    for version in [control::VERSION - 1, control::VERSION + 1] {
+        let listener = Listener::construct(&control::versioned_name(&to, version)).unwrap();
+        let error = qp.route_alloc(&to).unwrap_err().to_string();
+        assert!(error.contains("use the same version"), "{error}");
+        drop(listener);
+    }
+    let error = qp.route_alloc(&to).unwrap_err().to_string();
+    assert!(error.contains("closed or exited"), "{error}");
 }
