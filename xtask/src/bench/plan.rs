@@ -37,7 +37,6 @@ pub fn targets() -> Vec<Target> {
         row("`malloc` memory, fetch-add", Ratio(1.2), &[Fadd.at(8, Shm)]),
         row("Match among 16,384 receives", Ratio(0.5), &[Posted.at(16 * K, Size(16))]),
         row("Match among 16,384 messages", Ratio(0.5), &[Unexpected.at(16 * K, Size(16))]),
-        
         row("Largest step at a threshold", Ratio(0.67), &[steps(Lat), steps(Bw)].concat()),
         row("Open MPI, 8 B latency", Ratio(1.0), &[Lat.at(8, Mpi)]),
         row("Open MPI, 1 MiB latency", Ratio(1.0), &[Lat.at(M, Mpi)]),
