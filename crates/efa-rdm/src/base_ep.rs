@@ -114,7 +114,7 @@ impl BaseEp {
     }
 
     /// Opens the route to a peer early, if that has not been done. Returns whether there is one.
-    pub(crate) fn try_path_alloc(&mut self, port: &mut Port, id: PeerId) -> bool {
+    pub(crate) fn ensure_path(&mut self, port: &mut Port, id: PeerId) -> bool {
         let peer = &self.peers[id];
         peer.state.is_open() && (peer.path.is_some() || self.path_alloc(port, id).is_ok())
     }

@@ -97,5 +97,5 @@ fn every_panel_has_a_line_for_each_contender() {
     let rows: Vec<_> = super::plan::points().into_iter().map(measure).collect();
     let svg = draw(&rows).unwrap();
     assert_eq!(LINES.map(|(name, ..)| svg.matches(name).count()), [4, 4, 4]);
-    assert_eq!(line(&rows, Test::Bw, LINES[1].2)[..2], [(0.0, 0.0025), (3.0, 0.02)]);
+    assert_eq!(line(&rows, Test::Bw, LINES[1].2)[..2], [(3.0, 0.02), (4.0, 0.04)]);
 }

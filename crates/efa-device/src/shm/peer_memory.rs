@@ -71,7 +71,7 @@ impl PeerMemory {
         let table_file = (number, process.inode(number)?);
         let table = Shared::<Table>::map(&process.shared_memory(number, LABEL)?)?;
         let initiator = ProcessId::this_process()?;
-        let slot = table.slot_alloc(initiator).ok_or(io::ErrorKind::OutOfMemory)?;
+        let slot = table.claim_slot(initiator).ok_or(io::ErrorKind::OutOfMemory)?;
         let verified_at = verify(process, &table);
         Ok(Self {
             regions: Regions::default(),
@@ -267,7 +267,7 @@ impl PeerMemory {
         let (len, is_write) = (here.size() as usize, access.contains(Access::REMOTE_WRITE));
         let is_short = len <= MAX_SHORT_COPY;
         if is_short && self.file.is_none() {
-            self.open_file_when_due();
+            self.count_short_copy();
         }
         loop {
             if !is_short || self.file.is_none() {
@@ -300,7 +300,8 @@ impl PeerMemory {
         }
     }
 
-    fn open_file_when_due(&mut self) {
+    /// Opens the memory file once there have been enough.
+    fn count_short_copy(&mut self) {
         self.short_copies = self.short_copies.wrapping_add(1);
         // Failing costs a system call, so the tries get rarer.
         if self.short_copies >= SHORT_COPIES_BEFORE_FILE

@@ -27,7 +27,7 @@ pub extern "C" fn alloc(fabric: Fid<Fabric>, len: usize, buf: Out<*mut c_void>) 
     })
 }
 
-pub extern "C" fn free(fabric: Fid<Fabric>, buf: *mut c_void) -> c_int {
+pub extern "C" fn release(fabric: Fid<Fabric>, buf: *mut c_void) -> c_int {
     c_call_int(|| {
         fabric.get("fabric")?;
         let allocation = lock(&g_allocations).remove(&buf.addr());

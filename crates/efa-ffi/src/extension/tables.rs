@@ -43,7 +43,7 @@ extensions! {
     FI_EFA_FABRIC_OPS = "efa-rs fabric ops", fi_efa_ops_fabric {
         rails_open: Rails::open(fabric, attr, size, rails, context),
         mem_alloc: memory::alloc(fabric, len, buf),
-        mem_free: memory::free(fabric, buf),
+        mem_free: memory::release(fabric, buf),
     }
     FI_EFA_AV_OPS = "efa-rs av ops", fi_efa_ops_av {
         warm_up: av::warm_up(av, ep, peers, count, timeout),

@@ -2,10 +2,13 @@
 
 mod exit_pipe;
 mod exit_watch;
-mod mapped;
+mod mappable_pages;
+mod memory_file;
 mod memory_monitor;
+mod peer_mapping;
 mod pid_fd;
 mod process;
+mod restartable;
 mod thread;
 mod wake_socket;
 
@@ -17,10 +20,13 @@ use std::time::Duration;
 
 pub use exit_pipe::ExitPipe;
 pub use exit_watch::ExitWatch;
-pub use mapped::{MappablePages, MemoryFile, PeerMapping, Restartable};
+pub use mappable_pages::MappablePages;
+pub use memory_file::MemoryFile;
 pub use memory_monitor::{Cursor, MemoryMonitor, MonitoredRange};
+pub use peer_mapping::PeerMapping;
 pub use pid_fd::PidFd;
 pub use process::{HAS_PEER_MEMORY, Process, ProcessId, handle_number};
+pub use restartable::Restartable;
 pub use thread::Thread;
 pub use wake_socket::WakeSocket;
 

@@ -17,7 +17,7 @@ mod launch;
 mod link;
 mod listener;
 #[allow(unsafe_code)]
-mod mappable;
+mod mappable_pages;
 mod maps;
 #[allow(unsafe_code)]
 mod memory;
@@ -49,7 +49,7 @@ pub use host::{host_id, user_secret};
 pub use launch::{HAS_PRELOAD, exec, link_privately};
 pub use link::{Link, is_near_descriptor_limit};
 pub use listener::Listener;
-pub use mappable::MappablePages;
+pub use mappable_pages::MappablePages;
 pub use memory::{check_mapped, lockable_bytes, trim_heap};
 pub use memory_file::MemoryFile;
 pub use memory_monitor::{Cursor, MemoryMonitor, MonitoredRange};

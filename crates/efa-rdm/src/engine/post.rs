@@ -96,7 +96,7 @@ impl Engine {
         let id = self.ep.resolve(msg.to)?;
         // The path decides how such memory moves. A failure is met again, and reported, when it is served.
         if iovs.may_be_on_gpu() {
-            self.ep.try_path_alloc(port, id);
+            self.ep.ensure_path(port, id);
         }
         if local_rma::try_copy(self, port, id, iovs, &op, msg, info)? {
             return Ok(());

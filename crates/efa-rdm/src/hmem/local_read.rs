@@ -90,7 +90,7 @@ impl LocalReads {
 }
 
 impl Source {
-    fn construct(domain: &Domain, port: &mut Port) -> Result<Self, Error> {
+    fn new(domain: &Domain, port: &mut Port) -> Result<Self, Error> {
         let buf = Buf::new(domain, MAX_LEN * usize::from(SLOTS))?;
         let window = Window::open(domain, buf, Access::REMOTE_READ)?;
         Ok(Self { window, free_slots: (0..SLOTS).collect(), route: port.loopback_route()? })
@@ -135,7 +135,7 @@ fn post_one(Engine { ep, tx, rx, .. }: &mut Engine, port: &mut Port, read: Queue
     let (LocalReads { payloads, pkes, source, .. }, failed) =
         (&mut ep.local_reads, PostError::Failed(Fault::COPY_FAILED));
     if source.is_none() {
-        let new = Source::construct(ep.peers.av().domain(), port);
+        let new = Source::new(ep.peers.av().domain(), port);
         *source = Some(new.map_err(|why| PostError::Failed(super::refuse(&why)))?);
     }
     let Source { window, free_slots, route } = source.as_mut().ok_or(failed)?;

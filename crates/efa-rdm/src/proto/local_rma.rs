@@ -38,7 +38,7 @@ pub(crate) fn try_copy(
         _ => return Ok(false),
     };
     // If the route cannot be opened, that happens again, and is reported, once the operation is queued.
-    if !ep.try_path_alloc(port, id) {
+    if !ep.ensure_path(port, id) {
         return Ok(false);
     }
     let memory = ep.peers[id].path.as_ref().and_then(|path| port.peer_memory(&path.route));

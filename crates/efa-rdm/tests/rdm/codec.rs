@@ -249,8 +249,11 @@ fn malformed_packets_say_what_is_wrong() {
     assert_eq!(error("46040000 05000000"), Malformed::Field("iov count"));
     assert_eq!(error("09040000 02000000"), Malformed::Field("nextra_p3"));
     assert_eq!(error("40040500 00000000 1f000000"), Malformed::Field("raw address size"));
-    let known: Vec<u8> =
-        recorded().iter().map(|packet| packet.bytes[0]).chain([12, 60, 61, 62, 63]).collect();
+    let known: Vec<u8> = recorded()
+        .iter()
+        .map(|packet| packet.bytes[0])
+        .chain([12, 58, 59, 60, 61, 62, 63])
+        .collect();
     for kind in (0..=255).filter(|kind| !known.contains(kind)) {
         assert_eq!(parse(&[kind, 4, 0, 0, 0, 0, 0, 0]), Err(Malformed::Type(kind)));
     }

@@ -111,7 +111,8 @@ fn a_c_provider_without_hmem_p2p_gets_no_rdma() {
         (c_provider, Some(false), false),
         (efa_rs, Some(false), true),
     ] {
-        let mut mock = MockPeer::open();
+        let mut mock =
+            MockPeer::open_on(Rig::open_with(1, 1, sim_attr().rdma_read(true), &settings()));
         let hello = Handshake { features, hmem_p2p, ..Handshake::default() };
         let answers = mock.exchange(Body::Handshake(hello), &[]);
         assert!(matches!(only(&answers), Body::Handshake(Handshake { hmem_p2p: Some(true), .. })));

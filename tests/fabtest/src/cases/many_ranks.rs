@@ -77,7 +77,9 @@ pub fn all_to_all_in_little_memory(rank: &mut Rank) -> Result<()> {
     let mut sends = Vec::new();
     for to in (1..size).map(|step| (id + step) % size) {
         for len in LENS {
-            sends.push(rank.post_send(part(id, len), Msg::to(rank.peer(to)?))?);
+            // One range would be mapped by each receiver, and then count as its memory too.
+            let ranges = vec![part(id, 1), part(id + 1, len - 1)];
+            sends.push(rank.post_send(ranges, Msg::to(rank.peer(to)?))?);
         }
     }
     for senders in Vec::from_iter((1..size).map(|step| (id + size - step) % size)).chunks(8) {

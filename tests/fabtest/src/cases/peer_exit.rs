@@ -78,7 +78,10 @@ fn begin_message(rank: &mut Rank, from: usize, to: usize) -> Result<Option<u64>>
     let message = Message::new(from, 0, 64 << 20);
     let mut operation = None;
     if rank.id == from {
-        operation = Some(rank.post(message, to)?);
+        // One range could be copied in one step, on one host.
+        let mut head = rank.source(message)?;
+        let tail = head.split_off(1).expect("it is long enough");
+        operation = Some(rank.post_send(vec![head, tail], message.msg(rank.peer(to)?))?);
     } else if rank.id == to {
         rank.arrival(message.wanted())?;
     }

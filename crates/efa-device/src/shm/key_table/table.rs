@@ -161,7 +161,7 @@ impl Table {
     }
 
     /// Claims a slot for `initiator`, and returns its index. `None` if live processes have them all.
-    pub(in crate::shm) fn slot_alloc(&self, initiator: ProcessId) -> Option<usize> {
+    pub(in crate::shm) fn claim_slot(&self, initiator: ProcessId) -> Option<usize> {
         let used = self.used_slots();
         // Asking about a process is slow. A few random tries keep most slots alive.
         let tries = if used.len() < RECLAIM_FROM { 0 } else { 4 };

@@ -11,7 +11,7 @@ use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::fs::{OFlags, SealFlags, fcntl_get_seals, major, minor};
 
 use super::maps::{self, Vma};
-use super::{Process, mappable};
+use super::{Process, mappable_pages};
 use crate::memory::FileRange;
 
 /// A quarter of the mappings that Linux allows a process by default.
@@ -35,7 +35,7 @@ impl PeerMapping {
     /// # Errors
     /// The process has no such memory, the kernel forbids the access, or a limit is reached.
     pub fn construct(process: Process, at: FileRange, len: usize) -> io::Result<Self> {
-        let file = process.shared_memory(at.number, mappable::LABEL)?.into();
+        let file = process.shared_memory(at.number, mappable_pages::LABEL)?.into();
         Self::of_file(&file, at.offset, len, true)
     }
 
@@ -50,7 +50,7 @@ impl PeerMapping {
         let vma = vma.transpose()?.filter(|vma| vma.pages.start <= range.start && !vma.is_private);
         let vma = vma.filter(|vma| range.end <= vma.pages.end).ok_or(ErrorKind::Unsupported)?;
         let is_writable = vma.protection & libc::PROT_WRITE != 0;
-        let file = open(process, &vma, is_writable)?;
+        let file = file_of(process, &vma, is_writable)?;
         // A store to a hole raises SIGBUS if the file system is full. That of memfds has no size.
         let size = file.metadata()?;
         if !vma.name.starts_with("/memfd:") && size.blocks() * 512 < size.len() {
@@ -97,7 +97,7 @@ impl Drop for PeerMapping {
 }
 
 /// Opens the file of `vma`: by its name, by a descriptor of `process`, or with privilege by the mapping.
-fn open(process: Process, vma: &Vma, is_writable: bool) -> io::Result<File> {
+fn file_of(process: Process, vma: &Vma, is_writable: bool) -> io::Result<File> {
     let (device, inode, _) = vma.file.as_ref().ok_or(ErrorKind::Unsupported)?;
     let is_it = |it: &fs::Metadata| {
         let its_device = format!("{:02x}:{:02x}", major(it.dev()), minor(it.dev()));
