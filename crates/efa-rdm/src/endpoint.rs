@@ -16,7 +16,7 @@ pub trait Endpoint: Sealed {
     /// Returns every unfinished operation, with the caller's contexts.
     fn outstanding(&self) -> Vec<Outstanding>;
 
-    /// Starts the handshake with `peer`, unless it has begun. Both sides must then poll.
+    /// Starts the handshake with `peer`, or nudges one that has begun. Both sides must then poll.
     ///
     /// # Errors
     /// [`Error::Invalid`] if `peer` is not in the address vector.

@@ -8,9 +8,9 @@ use super::target::Target;
 
 const SIZES: [usize; 11] = [8, 16, 64, 256, K, 4 * K, 16 * K, 64 * K, 256 * K, M, 4 * M];
 const MAPPED_SIZES: [usize; 4] = [64 * K, 256 * K, M, 4 * M];
-/// Either side of where a message outgrows a ring's cell, an inject, a packet and a medium message.
-const THRESHOLDS: [[usize; 2]; 4] =
-    [[32, 48], [4 * K, 4 * K + 1], [16 * K, 16 * K + 64], [64 * K, 64 * K + 1]];
+/// Either side of where a message outgrows a cache line, a ring's cell, an inject, a packet and a medium message.
+const THRESHOLDS: [[usize; 2]; 5] =
+    [[32, 48], [96, 112], [4 * K, 4 * K + 1], [16 * K, 16 * K + 64], [64 * K, 64 * K + 1]];
 const DEPTHS: [usize; 4] = [16, 256, 4 * K, 16 * K];
 const LOOPBACK: u32 = 65536;
 const ETHERNET: u32 = 1500;

@@ -1,4 +1,4 @@
-//! The receiving side of the connection from one peer. The connection is a ring of one-line
+//! The receiving side of the connection from one peer. The connection is a ring of
 //! *cells*, with a *bulk* area for long packets and an *overflow* area, and a channel for
 //! signals.
 

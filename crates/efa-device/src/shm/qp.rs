@@ -326,7 +326,7 @@ impl Qp for ShmQp {
             let inbound = &mut self.inbound[index];
             let polled = inbound.poll(sink);
             if matches!(polled, Ok(true)) {
-                if let Some(Some(out)) = self.outbound.get(self.last_route) {
+                if let Some(Some(out)) = self.outbound.get_mut(self.last_route) {
                     out.writer.prefetch_for_answer(&out.ring);
                 }
             } else if polled.is_err() && inbound.poll_overflow(sink).is_err() {

@@ -1,6 +1,6 @@
 //! The layout of a ring, which carries packets from one writer to one reader.
 //!
-//! Every packet takes one cell, a cache line that starts with a [`CellHeader`]. The reader polls
+//! Every packet takes one cell, two cache lines that start with a [`CellHeader`]. The reader polls
 //! the header of the next cell, so a small packet costs one line. A packet that does not fit its
 //! cell lies in the bulk area, at an offset that the writer alone chooses. So the writer can use
 //! only part of that area, and leave the rest untouched, without the reader knowing.
@@ -17,9 +17,9 @@ use crate::Reader;
 pub(super) use crate::cache::LINE;
 
 /// The longest packet that fits its cell.
-pub(super) const INLINE: usize = LINE - size_of::<u64>();
-/// The longest packet whose cost is mostly cache misses, so that its lines are prefetched.
-pub(super) const SHORT: usize = 2 * LINE;
+pub(super) const INLINE: usize = if cfg!(loom) { ONE_LINE } else { ONE_LINE + LINE };
+/// The longest packet that leaves the second line of its cell alone.
+pub(super) const ONE_LINE: usize = LINE - size_of::<u64>();
 pub(super) const CELLS: u32 = if cfg!(loom) { 2 } else { 256 };
 /// How many cells are reserved for [`CellHeader::OVERFLOW`]. Loom's ring has too few for that.
 pub(super) const SPARE_CELLS: u32 = if cfg!(loom) { 0 } else { 1 };
@@ -92,16 +92,15 @@ pub(super) struct Ring {
 
 #[derive(Debug)]
 #[cfg_attr(loom, derive(Default))]
-#[repr(C, align(64))]
+#[repr(C, align(128))]
 pub(super) struct Cell {
     pub(super) header: AtomicU64,
     pub(super) bytes: Bytes<INLINE>,
 }
 
 #[cfg(not(loom))]
-const _: () = assert!(
-    size_of::<Cell>() == LINE && size_of::<Ring>() == BULK + OVERFLOW + 8 * 128 + 256 * LINE
-);
+const _: () =
+    assert!(size_of::<Cell>() == 128 && size_of::<Ring>() == BULK + OVERFLOW + 8 * 128 + 256 * 128);
 
 // SAFETY: `Ring` consists of atomic integers and `Bytes`. Under loom it is never mapped.
 unsafe impl Shareable for Ring {}

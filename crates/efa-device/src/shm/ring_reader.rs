@@ -1,12 +1,12 @@
-//! The reading end of a ring. Each packet has a one-line *cell*, unless it is in the *overflow*
+//! The reading end of a ring. Each packet has a *cell*, unless it is in the *overflow*
 //! area, which the writer uses while this end does not poll.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 use super::ring::{
-    CELLS, CLOSED, CellHeader, DECLINED, INLINE, LINE, MAX_PACKET, MAY_SLEEP, NOT_POLLED,
-    OVERFLOW_CLOSED, Ring, SHORT,
+    CELLS, CLOSED, CellHeader, DECLINED, INLINE, LINE, MAX_PACKET, MAY_SLEEP, NOT_POLLED, ONE_LINE,
+    OVERFLOW_CLOSED, Ring,
 };
 use super::ring_writer::AHEAD;
 use super::sync::fence;
@@ -23,8 +23,8 @@ const MAX_PREFETCHED: usize = 4096 + LINE;
 #[derive(Debug)]
 pub(super) struct RingReader {
     read: u32,
-    /// The predicted bulk offset of the next packet, for prefetching; 0 unless the last was short.
-    expected: usize,
+    /// The last packet used both lines of its cell, and so the next is likely to.
+    expects_two_lines: bool,
     mode: u32,
     writer_may_sleep: bool,
     /// The read offset in the overflow area, while the next cell announces that area.
@@ -39,7 +39,8 @@ pub(super) struct Corrupt;
 impl RingReader {
     pub(super) fn construct(ring: &Ring, may_sleep: bool, writer_may_sleep: bool) -> Self {
         let mode = if may_sleep { MAY_SLEEP } else { 0 };
-        let reader = Self { read: 0, expected: 0, mode, writer_may_sleep, overflow_read: None };
+        let reader =
+            Self { read: 0, expects_two_lines: false, mode, writer_may_sleep, overflow_read: None };
         reader.set_polled(ring, true);
         reader
     }
@@ -47,8 +48,13 @@ impl RingReader {
     /// Declines the ring, so that the writer uses the network. Returns how many cells it had
     /// filled.
     pub(super) fn construct_to_decline(ring: &Ring) -> (Self, u32) {
-        let reader =
-            Self { read: 0, expected: 0, mode: 0, writer_may_sleep: false, overflow_read: None };
+        let reader = Self {
+            read: 0,
+            expects_two_lines: false,
+            mode: 0,
+            writer_may_sleep: false,
+            overflow_read: None,
+        };
         (reader, ring.claimed.0.fetch_or(DECLINED, AcqRel) & !DECLINED)
     }
 
@@ -58,9 +64,8 @@ impl RingReader {
         let header = CellHeader::from(ring.cell(self.read).header.load(Acquire));
         let is_there = header.number == self.read.wrapping_add(1) as u16;
         // Prefetching the payload lets it arrive together with the header, and not after it.
-        if !is_there && self.expected != 0 {
-            cache::prefetch(ring.bulk_line(self.expected));
-            cache::prefetch(ring.bulk_line(self.expected + LINE));
+        if !is_there && self.expects_two_lines {
+            cache::prefetch(ring.cell_line(self.read).wrapping_add(LINE));
         }
         is_there.then_some(header)
     }
@@ -75,19 +80,21 @@ impl RingReader {
         take: impl FnOnce(Reader<'_>),
     ) -> Result<bool, Corrupt> {
         let len = usize::from(header.len);
-        if len <= SHORT {
-            cache::prefetch(ring.cell_line(self.read.wrapping_add(AHEAD - 1)));
-        }
+        self.expects_two_lines = (ONE_LINE + 1..=INLINE).contains(&len);
         let packet = match len {
-            ..=INLINE => ring.cell(self.read).bytes.reader(0, len),
+            ..=INLINE => {
+                let ahead = ring.cell_line(self.read.wrapping_add(AHEAD - 1));
+                cache::prefetch(ahead);
+                if self.expects_two_lines {
+                    cache::prefetch(ahead.wrapping_add(LINE));
+                }
+                ring.cell(self.read).bytes.reader(0, len)
+            }
             _ if len <= MAX_PACKET => {
-                let offset = header.offset as usize;
-                if (SHORT + 1..=MAX_PREFETCHED).contains(&len) {
+                if len <= MAX_PREFETCHED {
                     self.prefetch_packets(ring, header);
                 }
-                self.expected =
-                    if len <= SHORT { (offset + len).next_multiple_of(LINE) } else { 0 };
-                ring.bulk.reader(offset, len)
+                ring.bulk.reader(header.offset as usize, len)
             }
             _ => None,
         };
@@ -107,7 +114,7 @@ impl RingReader {
         };
         prefetch(header);
         let next = CellHeader::from(ring.cell(self.read.wrapping_add(1)).header.load(Relaxed));
-        if next.number == header.number.wrapping_add(1) && usize::from(next.len) > SHORT {
+        if next.number == header.number.wrapping_add(1) && usize::from(next.len) > INLINE {
             prefetch(next);
         }
     }

@@ -1,4 +1,4 @@
-//! The writing end of a ring. Each packet takes a one-line *cell*, and a long one also space in the
+//! The writing end of a ring. Each packet takes a *cell*, and a long one also space in the
 //! *bulk* area. Packets for a reader that has stopped polling go to the *overflow* area.
 
 use std::collections::VecDeque;
@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use super::distance::Distance;
 use super::ring::{
     BULK, BULK_SMALL, CELLS, CLOSED, CellHeader, DECLINED, INLINE, LENGTH_PREFIX, LINE, MAY_SLEEP,
-    NOT_ACCEPTED, NOT_POLLED, Ring, SHORT, SPARE_CELLS, overflow_size,
+    NOT_ACCEPTED, NOT_POLLED, ONE_LINE, Ring, SPARE_CELLS, overflow_size,
 };
 use super::sync::fence;
 use crate::cache::NON_TEMPORAL_FROM;
@@ -15,6 +15,8 @@ use crate::{Fault, FillResult, PostError, Reader, Writer, cache};
 
 /// Below this length, a cache line spent on aligning the payload costs more than it saves.
 const ALIGN_FROM: usize = 512;
+/// Prefetching more lines than these for an answer delays it.
+const MAX_PREFETCHED_ANSWER: usize = 3072;
 /// How many short packets ahead the writer prefetches its lines. The reader prefetches one less, so
 /// that it has the next cell back in time for a poll that finds it empty.
 pub(super) const AHEAD: u32 = 3;
@@ -37,8 +39,10 @@ pub(super) struct RingWriter {
     spans: VecDeque<(u32, u32)>,
     bulk_next: usize,
     bulk_limit: usize,
-    /// What `written` was after the last packet that was short but did not fit its cell.
-    after_short: u32,
+    /// The length of the last packet, until the lines of another like it have been prefetched.
+    last_len: usize,
+    /// What `written` was when that was done for a packet in the bulk area.
+    prefetched_for: Option<u32>,
     distance: Distance,
 }
 
@@ -80,11 +84,16 @@ impl RingWriter {
                 return None;
             }
         }
-        if len <= SHORT {
-            cache::prefetch_to_write(ring.cell_line(self.written.wrapping_add(AHEAD)));
+        self.last_len = len;
+        if len > INLINE {
+            return Some(Slot { len, offset: self.reserve_bulk(ring, len, header_len)? });
         }
-        let offset = if len <= INLINE { 0 } else { self.reserve_bulk(ring, len, header_len)? };
-        Some(Slot { len, offset })
+        let ahead = ring.cell_line(self.written.wrapping_add(AHEAD));
+        cache::prefetch_to_write(ahead);
+        if len > ONE_LINE {
+            cache::prefetch_to_write(ahead.wrapping_add(LINE));
+        }
+        Some(Slot { len, offset: 0 })
     }
 
     /// Writes and publishes a packet. Returns whether the reader's doorbell must be rung.
@@ -100,13 +109,15 @@ impl RingWriter {
         let bytes =
             if len <= INLINE { cell.bytes.writer(0, len) } else { ring.bulk.writer(offset, len) };
         let mut bytes = bytes.expect("a slot is inside the ring");
-        bytes.is_non_temporal = len >= NON_TEMPORAL_FROM && self.distance.is_far();
+        bytes.is_non_temporal = len >= NON_TEMPORAL_FROM
+            && self.distance.is_far()
+            && self.prefetched_for != Some(self.written);
         if let Err(error) = fill(bytes).check() {
             self.unreserve(len);
             return Err(error);
         }
         self.publish(ring, len as u16, offset as u32);
-        if (SHORT + 1..NON_TEMPORAL_FROM).contains(&len) {
+        if (INLINE + 1..NON_TEMPORAL_FROM).contains(&len) {
             self.prefetch_next_span(ring, len);
         }
         // A fence here would wait for the cell's cache line, and so end all overlap between sends.
@@ -137,10 +148,16 @@ impl RingWriter {
     /// Starts to take the lines of the next packet from the reader, who is polling them. Called when
     /// a packet has come, this overlaps with the caller's work on its answer.
     #[inline(always)]
-    pub(super) fn prefetch_for_answer(&self, ring: &Ring) {
-        if self.after_short == self.written {
-            cache::prefetch_to_write(ring.bulk_line(self.bulk_next));
-            cache::prefetch_to_write(ring.bulk_line(self.bulk_next + LINE));
+    pub(super) fn prefetch_for_answer(&mut self, ring: &Ring) {
+        // The reader's own prefetcher has taken back the lines that follow the last packet.
+        match std::mem::take(&mut self.last_len) {
+            ..=ONE_LINE => {}
+            ..=INLINE => cache::prefetch_to_write(ring.cell_line(self.written).wrapping_add(LINE)),
+            len @ ..=MAX_PREFETCHED_ANSWER => {
+                self.prefetch_next_span(ring, len);
+                self.prefetched_for = Some(self.written);
+            }
+            _ => {}
         }
         cache::prefetch_to_write(ring.cell_line(self.written));
     }
@@ -295,12 +312,6 @@ impl RingWriter {
             }
             self.find_bulk(size).filter(|_| !self.is_out_of_cells())
         })?;
-        if len <= SHORT {
-            let ahead = start + AHEAD as usize * size;
-            self.after_short = self.written.wrapping_add(1);
-            cache::prefetch_to_write(ring.bulk_line(ahead));
-            cache::prefetch_to_write(ring.bulk_line(ahead + size - LINE));
-        }
         self.spans.push_back((self.written, start as u32));
         self.bulk_next = start + size;
         Some(start + padding)

@@ -6,7 +6,7 @@ use efa_device::Caps;
 use crate::EpAttr;
 use crate::base_ep::BaseEp;
 use crate::engine::Engine;
-use crate::peer::{HandshakeState, PeerId, PeerTable};
+use crate::peer::{HandshakeState, Liveness, PeerId, PeerTable};
 use crate::proto::peer_error;
 use crate::proto::select::RdmaSupport;
 use crate::recovery::{msg_id_sync, resync};
@@ -60,6 +60,17 @@ pub(crate) fn request(peers: &mut PeerTable, id: PeerId) {
         peers[id].handshake = HandshakeState::Requested;
         peers.queue_control(id, Control::RequestHandshake);
     }
+}
+
+/// Does the same, and probes a peer that has been asked: if its handshake was lost, any packet makes
+/// it try again.
+pub(crate) fn request_again(peers: &mut PeerTable, id: PeerId) {
+    let peer = &mut peers[id];
+    if peer.handshake == HandshakeState::Requested && peer.liveness != Liveness::Probed {
+        peer.liveness = Liveness::Probed;
+        peers.queue_control(id, Control::Probe);
+    }
+    request(peers, id);
 }
 
 /// Records a peer's features, and releases the operations and errors that waited for them.

@@ -45,7 +45,7 @@ impl Endpoint for RawEp {
         self.transmit_after(|Engine { ep, .. }| {
             resync::retry(&mut ep.peers, id);
             if ep.peers[id].state.is_open() {
-                handshake::request(&mut ep.peers, id);
+                handshake::request_again(&mut ep.peers, id);
             }
         });
         Ok(())
