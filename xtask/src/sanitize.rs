@@ -95,6 +95,8 @@ fn tests(build: &Sanitized, sanitizer: Sanitizer) -> Result<()> {
     // These tests tune glibc's allocator, which a sanitizer replaces.
     test.args(["--", "--skip", "threads_that_allocate_send_and_free_all_finish"]);
     test.args(["--skip", "trimming_the_heap", "--skip", "panic"]);
+    // A sanitizer's own mappings may take the hole into which this one grows.
+    test.args(["--skip", "mremap_that_shrinks_and_grows"]);
     if sanitizer == THREAD {
         // These tests read a `Window` while a peer writes it, which ThreadSanitizer takes for a race.
         test.args(["--skip", "a_loop_that_polls_a_window_ends", "--skip", "a_word_is_never_torn"]);

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+pub use crate::sys::extras::coarse_now;
 pub use crate::sys::native::host_id;
 
 /// Returns a number that differs between calls and between processes, forked ones too.

@@ -8,7 +8,8 @@
 //! ```
 
 pub use crate::sys::extras::{
-    Cursor, MappablePages, MemoryMonitor, MonitoredRange, check_mapped, lockable_bytes, trim_heap,
+    Cursor, MappablePages, MemoryMonitor, MonitoredRange, check_mapped, lockable_bytes, numa_node,
+    trim_heap,
 };
 #[cfg(target_os = "linux")]
 pub use crate::sys::linux::fork_guard::ForkGuard;

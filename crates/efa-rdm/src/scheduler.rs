@@ -111,8 +111,14 @@ fn serve(engine: &mut Engine, port: &mut Port, id: PeerId) -> Turn {
             return Turn::Later(end);
         }
     }
-    for _ in 0..PACKETS_PER_TURN {
+    for step in 0.. {
         let peer = &engine.ep.peers[id];
+        // A copy has just completed its receive, so the program may never poll again.
+        if step >= PACKETS_PER_TURN
+            && !matches!(peer.control_queue.front(), Some(control::Control::Eor(_)))
+        {
+            break;
+        }
         let has_more = match &peer.state {
             State::Gone { error, .. } | State::Banned { error, .. } => {
                 teardown::serve(engine, port, id, &error.clone()).map(|()| false)

@@ -52,6 +52,8 @@ pub struct PeerMemory {
     table_file: (u32, u64),
     /// When `process` was last seen to be the owner of `table`, or else why the kernel does not copy.
     verified_at: io::Result<Duration>,
+    /// The tick in which `process` was last seen to have `table_file`.
+    alive_at: (i64, i64),
     file: Option<MemoryFile>,
     short_copies: u32,
     /// A forked child that drops its copy must not free the slot.
@@ -82,6 +84,7 @@ impl PeerMemory {
             process,
             table_file,
             verified_at,
+            alive_at: (0, 0),
             file: None,
             short_copies: 0,
             owner: Owner::default(),
@@ -137,9 +140,32 @@ impl PeerMemory {
             std::hint::cold_path();
             self.select(key, len)?;
         }
+        self.is_alive().then_some(())?;
         let Region { listing, index, .. } = self.regions.recent.as_ref()?;
         listing.allows(address, len as u64, access).then_some(())?;
         self.in_recent(address, len, access, (&self.table.entry(*index).serial, listing.serial))
+    }
+
+    /// A peer that is killed revokes no key, and its mappings stay. So that is looked for once in each
+    /// tick of the kernel, before an access could succeed, or reach a file that has a new owner.
+    #[inline(always)]
+    fn is_alive(&mut self) -> bool {
+        let now = efa_os::host::coarse_now();
+        if self.alive_at != now {
+            std::hint::cold_path();
+            if !self.has_table() {
+                return false;
+            }
+            self.alive_at = now;
+        }
+        true
+    }
+
+    /// Whether the process still has the key table, which it loses with its exit or an `exec`.
+    #[inline(never)]
+    fn has_table(&self) -> bool {
+        let (number, inode) = self.table_file;
+        self.process.inode(number).is_ok_and(|it| it == inode)
     }
 
     /// Makes the region with `key` the recent one for an access of `len` bytes, and maps it when that is due.
@@ -253,6 +279,7 @@ impl PeerMemory {
         };
         region.and_then(|key| self.select(key, len)).is_some()
             && self.regions.recent.as_ref().is_some_and(has_bytes)
+            && self.is_alive()
     }
 
     /// `guard` returns the serial of the entry that allows the access, and its value.

@@ -152,8 +152,10 @@ impl RingWriter {
         // The reader's own prefetcher has taken back the lines that follow the last packet.
         match std::mem::take(&mut self.last_len) {
             ..=ONE_LINE => {}
-            ..=INLINE => cache::prefetch_to_write(ring.cell_line(self.written).wrapping_add(LINE)),
-            len @ ..=MAX_PREFETCHED_ANSWER => {
+            len if len <= INLINE => {
+                cache::prefetch_to_write(ring.cell_line(self.written).wrapping_add(LINE))
+            }
+            len if len <= MAX_PREFETCHED_ANSWER => {
                 self.prefetch_next_span(ring, len);
                 self.prefetched_for = Some(self.written);
             }

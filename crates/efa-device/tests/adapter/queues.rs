@@ -163,8 +163,9 @@ fn wide_wqes_halve_the_depth_and_carry_every_length() {
     let mut qp = device.qp_open(&default_attr().wide_wqes(true)).unwrap();
     let route = qp.route_alloc(&qp.addr()).unwrap();
     let bytes = Vec::from_iter(1..=100);
-    let target = vec![0_u8; bytes.len() + 1].leak().as_mut_ptr();
-    // SAFETY: the memory is leaked, and is read only between writes.
+    static g_target: [AtomicU64; 13] = [const { AtomicU64::new(0) }; 13];
+    let target = g_target.as_ptr().cast_mut().cast::<u8>();
+    // SAFETY: the memory is static, and is read only between writes.
     let keys = device.register(unsafe { Memory::new(target, 101, Access::REMOTE_WRITE) }).unwrap();
     let to = Remote { addr: target.addr() as u64, key: keys.rkey() };
     for len in 0..=bytes.len() {

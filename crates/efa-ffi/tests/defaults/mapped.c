@@ -127,6 +127,24 @@ static uint64_t *words_open(void)
 }
 
 /* The target never polls, and its own atomics share the word. */
+/* One operation at a time, each with its completion, which is all that such a program polls for. */
+static void killed_owner(void)
+{
+	struct op op = { 0 };
+	uint64_t old, one = 1;
+
+	words_open();
+	for (int i = 0; g_rank == 0 && i < 1000; i++)
+		fetch(FI_UINT64, FI_SUM, 0, 1, 0);
+	barrier(nap);
+	WAIT(g_rank == 0, nap);
+	rank_kill(1);
+	usleep(50000);
+	START(fi_fetch_atomic(g_node.ep, &one, 1, NULL, &old, NULL, THERE(0), FI_UINT64, FI_SUM, &op));
+	ENDS(&op);
+	TRUE(op.err);
+}
+
 static void atomics(void)
 {
 	enum { ADDS = 100000 };
@@ -277,6 +295,7 @@ int main(int argc, char **argv)
 		SCENARIO(closed_under_stopped_writer, 2, "shm"),
 		SCENARIO(closed_under_killed_writer, 2, "shm"),
 		SCENARIO(truncated_after_closing, 2, "shm"),
+		SCENARIO(killed_owner, 2, "shm"),
 		SCENARIO(atomics, 2, "shm"),
 		SCENARIO(atomic_behind_a_message, 2, "shm"),
 		SCENARIO(child_has_its_own, 1, "shm"),

@@ -62,6 +62,17 @@ pub fn check_mapped(_: std::ops::Range<usize>, _is_written: bool) -> io::Result<
     Ok(())
 }
 
+/// Only mapped memory needs a clock that is faster to read.
+pub fn coarse_now() -> (i64, i64) {
+    let now = crate::host::now();
+    (now.as_secs() as i64, now.subsec_nanos().into())
+}
+
+/// Only adapters are chosen by their distance.
+pub fn numa_node(_address: usize) -> Option<usize> {
+    None
+}
+
 /// These systems' allocators return free pages by themselves.
 pub fn trim_heap() {}
 

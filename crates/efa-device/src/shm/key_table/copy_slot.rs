@@ -6,6 +6,9 @@ use std::time::Duration;
 
 use efa_os::process::ProcessId;
 
+/// Beside a thread's id: its access is a restartable sequence, and not a system call.
+pub(in crate::shm) const RESTARTABLE: u32 = 1 << 31;
+
 /// One connection's place in a key table.
 #[derive(Debug)]
 #[repr(C, align(64))]
@@ -65,7 +68,11 @@ impl CopySlot {
                 continue;
             }
             let thread = self.thread.load(SeqCst);
-            if initiator.is_blocked(thread) || initiator.has_ended(thread) {
+            let is_harmless = match thread & !RESTARTABLE {
+                id if id != thread => !initiator.is_runnable(id),
+                id => initiator.is_blocked(id) || initiator.has_ended(id),
+            };
+            if is_harmless {
                 return;
             }
             std::thread::sleep(Duration::from_micros(100));

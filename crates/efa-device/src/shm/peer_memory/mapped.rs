@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use efa_os::process::{ProcessId, Restartable};
 
 use super::Denial;
-use crate::shm::key_table::copy_slot::CopySlot;
+use crate::shm::key_table::copy_slot::{CopySlot, RESTARTABLE};
 use crate::{Sge, Writer};
 
 /// The calling thread, as a slot names it.
@@ -154,7 +154,7 @@ impl Mapped<'_> {
     fn announced<T>(&self, access: impl FnOnce(Restartable) -> Option<T>) -> Result<T, Denial> {
         let thread = Thread::current(self.initiator);
         let restartable = thread.restartable.ok_or(Denial::Indirect)?;
-        self.slot.begin(self.guard.1, thread.id);
+        self.slot.begin(self.guard.1, thread.id | RESTARTABLE);
         let result = access(restartable);
         self.slot.end();
         result.ok_or(Denial::BadKey)

@@ -95,7 +95,7 @@ fn idle_peers_come_back_through_the_doorbell() {
 #[test]
 fn a_corrupt_cell_header_drops_that_peer_only() {
     let (long, end) = (MAX_PACKET as u16, BULK as u32);
-    for (len, offset) in [(long + 1, 0), (long, end - u32::from(long) + 1), (100, u32::MAX)] {
+    for (len, offset) in [(long + 1, 0), (long, end - u32::from(long) + 1), (200, u32::MAX)] {
         let mut hub = qp();
         let ((mut bad, bad_route), (mut good, good_route)) = (peer_of(&hub), peer_of(&hub));
         send(&mut bad, &bad_route, b"before").unwrap();
@@ -214,7 +214,7 @@ fn a_settled_writer_is_woken_by_room() {
 fn a_settled_writer_learns_that_it_was_dropped() {
     let (mut writer, _, mut reader) = settled_pair();
     let ring = &writer.outbound[0].as_ref().unwrap().ring;
-    ring.cell(0).header.store(CellHeader { number: 1, len: 100, offset: u32::MAX }.into(), Release);
+    ring.cell(0).header.store(CellHeader { number: 1, len: 200, offset: u32::MAX }.into(), Release);
     assert_woken_by(&mut writer, || _ = poll_until(&mut reader, |_, log| !log.gone.is_empty()));
     assert_eq!(poll_until(&mut writer, |_, log| !log.gone.is_empty()).gone, [reader.addr]);
 }

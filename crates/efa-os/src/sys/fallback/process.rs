@@ -66,6 +66,10 @@ impl ProcessId {
         true
     }
 
+    pub fn is_runnable(self, _thread: u32) -> bool {
+        false
+    }
+
     pub fn is_blocked(self, _thread: u32) -> bool {
         false
     }

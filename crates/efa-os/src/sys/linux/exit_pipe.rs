@@ -14,7 +14,18 @@ use crate::process::ExitPipeId;
 /// The ends of exit pipes that this process holds.
 pub(super) struct Ends {
     own: Option<OwnEnd>,
-    pub(super) watches: Vec<Weak<ExitWatch>>,
+    watches: Vec<Weak<ExitWatch>>,
+    /// `watches` are those of the process from which this one was forked.
+    are_inherited: bool,
+}
+
+impl Ends {
+    pub(super) fn watches(&mut self) -> &mut Vec<Weak<ExitWatch>> {
+        if mem::take(&mut self.are_inherited) {
+            self.watches.clear();
+        }
+        &mut self.watches
+    }
 }
 
 struct OwnEnd {
@@ -23,7 +34,8 @@ struct OwnEnd {
     users: usize,
 }
 
-static g_ends: Mutex<Ends> = Mutex::new(Ends { own: None, watches: Vec::new() });
+static g_ends: Mutex<Ends> =
+    Mutex::new(Ends { own: None, watches: Vec::new(), are_inherited: false });
 
 thread_local! {
     /// The lock, while this thread forks. It has no destructor, which would outlive the library.
@@ -48,8 +60,8 @@ extern "C" fn in_parent() {
 extern "C" fn in_child() {
     if let Some(mut ends) = g_forking.take().map(ManuallyDrop::into_inner) {
         ends.own = None;
-        // The allocator may not be usable yet.
-        mem::forget(mem::take(&mut ends.watches));
+        // The allocator may not be usable yet, so they are dropped later.
+        ends.are_inherited = true;
     }
 }
 

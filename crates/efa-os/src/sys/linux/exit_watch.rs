@@ -26,7 +26,8 @@ impl ExitWatch {
     /// That process has no such pipe, `/proc` does not show it, or no descriptor is left.
     pub fn construct(link: &Link, id: ExitPipeId) -> io::Result<Arc<Self>> {
         let pid = link.process().ok_or(ErrorKind::NotFound)?;
-        let watches = &mut exit_pipe::lock().watches;
+        let mut ends = exit_pipe::lock();
+        let watches = ends.watches();
         let is_wanted = |watch: &Arc<Self>| (watch.pid, watch.id) == (pid, id);
         if let Some(watch) = watches.iter().filter_map(Weak::upgrade).find(is_wanted) {
             return Ok(watch);

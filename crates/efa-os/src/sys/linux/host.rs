@@ -50,3 +50,10 @@ fn share(fresh: &str) -> io::Result<String> {
     let secret = fs::read_link(&link).map_err(|error| made.err().unwrap_or(error))?;
     Ok(secret.to_string_lossy().into_owned())
 }
+
+/// Returns the seconds and nanoseconds of a clock that moves only with the kernel's tick, and takes a few nanoseconds to read.
+#[inline(always)]
+pub fn coarse_now() -> (i64, i64) {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::MonotonicCoarse);
+    (now.tv_sec, now.tv_nsec)
+}

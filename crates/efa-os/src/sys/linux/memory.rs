@@ -31,6 +31,17 @@ pub fn check_mapped(range: Range<usize>, is_written: bool) -> io::Result<()> {
     if next >= range.end { Ok(()) } else { Err(Errno::FAULT.into()) }
 }
 
+/// Returns the NUMA node of the page at `address`, if that is mapped and the kernel tells.
+pub fn numa_node(address: usize) -> Option<usize> {
+    const MPOL_F_NODE_AND_ADDR: libc::c_ulong = 3;
+    let (mut node, none): (libc::c_int, libc::c_ulong) = (-1, 0);
+    // SAFETY: with no node mask, the call writes only `node`. The kernel checks the address.
+    unsafe {
+        libc::syscall(libc::SYS_get_mempolicy, &mut node, none, none, address, MPOL_F_NODE_AND_ADDR)
+    };
+    node.try_into().ok()
+}
+
 fn populate(range: &Range<usize>, is_written: bool) -> bool {
     let advice = if is_written { libc::MADV_POPULATE_WRITE } else { libc::MADV_POPULATE_READ };
     let start = range.start - range.start % rustix::param::page_size();

@@ -68,14 +68,17 @@ impl PeerMapping {
     fn of_file(file: &File, offset: u64, len: usize, is_writable: bool) -> io::Result<Self> {
         // Only files in memory have seals.
         let is_sealed = fcntl_get_seals(file)?.contains(SealFlags::SHRINK);
-        let size = file.metadata()?.len();
+        let (size, page) = file.metadata().map(|it| (it.len(), it.blksize().max(1)))?;
         if offset.checked_add(len as u64).is_none_or(|end| end > size) {
             return Err(ErrorKind::InvalidData.into());
         } else if g_mappings.load(Relaxed) >= MAX_MAPPINGS {
             return Err(ErrorKind::OutOfMemory.into());
         }
         let mut options = MmapOptions::new();
-        options.offset(offset).len(len);
+        // The kernel unmaps only whole huge pages.
+        options
+            .offset(offset)
+            .len(((offset + len as u64).next_multiple_of(page) - offset) as usize);
         let map =
             if is_writable { options.map_raw(file) } else { options.map_raw_read_only(file) }?;
         _ = map.advise(Advice::DontDump);

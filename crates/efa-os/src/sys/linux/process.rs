@@ -161,6 +161,11 @@ impl ProcessId {
         self.state(thread).is_none_or(|state| "ZX".contains(&state))
     }
 
+    /// Whether `thread` of this process is running or waits for a core. Asking needs no right to trace it.
+    pub fn is_runnable(self, thread: u32) -> bool {
+        self.state(thread).is_some_and(|state| state == "R")
+    }
+
     /// Whether `thread` of this process is stopped, or is blocked in a system call other than a
     /// cross-memory copy, as it may be in a signal handler.
     pub fn is_blocked(self, thread: u32) -> bool {
