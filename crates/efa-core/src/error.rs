@@ -37,8 +37,8 @@ pub enum Error {
         /// the adapter does not report its length. The buffer's contents are then undefined.
         overflow: usize,
     },
-    /// The receive was cancelled before a message matched it.
-    #[error("the receive was cancelled")]
+    /// A receive was cancelled before a message matched it, or a transfer before it completed.
+    #[error("the operation was cancelled")]
     Canceled,
     /// A peek found no matching message.
     #[error("no message matches")]

@@ -16,6 +16,7 @@ use crate::Domain;
 pub use crate::completions::{Completions, Expectation};
 pub use crate::mem::allocation::Allocation;
 pub use crate::mem::hmem::HmemPolicy;
+pub use crate::mem::lease::Lease;
 pub use crate::mem::mr_guard::MrGuard;
 pub use crate::mem::pinned::Pinned;
 pub use crate::mem::stager::Stager;

@@ -25,13 +25,15 @@ mod waiter;
 
 pub use atomic::{Atomic, AtomicOp, Datatype, Element};
 pub use av::{Av, FiAddr};
+pub use bytemuck::Pod;
 pub use cntr::Cntr;
 pub use completions::{CqEntry, Side};
 pub use cq::{Binding, Cq, CqSource};
 pub use direct::{DirectAttr, DirectEp, DirectLimits, RawDirectEp};
 pub use domain::Domain;
 pub use efa_device::{
-    self as device, Access, Addr, Backend, Fault, ParseError, QpKind, Rendezvous, WaitHandle,
+    self as device, Access, Addr, Backend, Fault, ParseError, QpKind, Rendezvous, Segment,
+    WaitHandle,
 };
 pub use error::{Error, PeerError, PostFailed};
 pub use event_queue::{Event, EventQueue};
@@ -39,7 +41,10 @@ pub use fabric::Fabric;
 pub use mem::buf::{Buf, SharedBuf};
 pub use mem::hmem::{HmemP2p, HmemPath};
 pub use mem::kind::MemoryKind;
+pub use mem::memory::{DeviceMemory, Memory};
 pub use mem::mr::Mr;
+pub use mem::part::{Part, PartMut};
+pub use mem::region::{Keys, Region};
 pub use mem::window::Window;
 pub use op::{Desc, Flags, IOV_LIMIT, Iov, Match, Msg, RmaIov};
 pub use safe::payload::{Completion, Destination, Payload, Source};

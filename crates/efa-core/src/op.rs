@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::ptr;
 
-use efa_device::{Fault, Reader, Remote, Sge, Writer};
+use efa_device::{Fault, RdmaBatch, Reader, Remote, Segment, Sge, Writer};
 use efa_hmem::{Accelerator, GdrMapping};
 use smallvec::SmallVec;
 
@@ -227,7 +227,8 @@ impl Iov {
     /// - if the operation reads them, nothing writes them;
     /// - if the operation writes them, they are writable and nothing else uses them.
     ///
-    /// An inject is finished with the memory on return.
+    /// Bytes that no reference covers may also be used by peers and by other operations. They are
+    /// only copied, so that can spoil nothing but them. An inject is finished with the memory on return.
     ///
     /// With [`Desc::NONE`], the range may stay in the domain's registration cache. A peer that read
     /// it by RDMA can then read its pages later too, which no peer on `sim` may do.
@@ -272,6 +273,20 @@ impl Iov {
     #[inline]
     pub fn sge(&self) -> Option<Sge> {
         self.sge_with(self.desc.lkey()?)
+    }
+
+    /// Returns reads or writes of `segments` of the range, if it is registered.
+    #[inline]
+    pub fn batch<'a>(
+        &self,
+        remote: Remote,
+        segments: &'a [Segment],
+        how: (bool, Option<u32>),
+    ) -> Option<RdmaBatch<'a>> {
+        let local = (self.addr..self.addr + self.len, self.desc.lkey()?);
+        // SAFETY: `new` requires the range to be valid until its operation completes, which is
+        // after all its work requests have.
+        Some(unsafe { RdmaBatch::new(local, remote, segments, how) })
     }
 
     /// Returns host memory as an SGE for a device that [ignores

@@ -92,6 +92,13 @@ impl<R: RawEndpoint> SafeEp<R> {
         // `Destination`, which nothing else can reach, is written.
         let iovs: &[Iov] = unsafe {
             match buf.ranges() {
+                _ if let Some(part) = buf.part() => match part.0.iov(domain) {
+                    Ok(iov) => {
+                        one = [iov];
+                        &one
+                    }
+                    Err(error) => return Err(PostFailed { buf, error }),
+                },
                 ([only], []) => {
                     one = [only.iov(domain)];
                     &one
@@ -126,6 +133,7 @@ impl<R: RawEndpoint> SafeEp<R> {
         // `Destination` is written. An empty range is never accessed.
         let iov = |domain| unsafe {
             match buf.ranges() {
+                _ if let Some(part) = buf.part() => part.0.iov(domain),
                 ([only], []) => only.register(domain).map(|()| only.iov(domain)),
                 ([], [only]) => only.register(domain).map(|()| only.iov(domain)),
                 ([], []) => Ok(Iov::new(std::ptr::dangling(), 0, Desc::NONE)),

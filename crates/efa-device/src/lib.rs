@@ -19,6 +19,7 @@ pub mod internal;
 mod packet;
 mod port;
 mod qp;
+mod rdma_batch;
 #[allow(unsafe_code)]
 mod registration;
 
@@ -45,6 +46,7 @@ pub use gda::{
 pub use packet::{FillResult, Outgoing, Reader, Sge, Writer};
 pub use port::AnyQp;
 pub use qp::{Qp, QpAttr, QpKind, Remote, Route};
+pub use rdma_batch::{RdmaBatch, Segment};
 pub use registration::{Access, Interconnects, Memory, Registration};
 pub use rendezvous::Rendezvous;
 pub use select::{Selection, select};

@@ -11,8 +11,8 @@ use crate::shm::{KeyTable, PeerMemory, RingState, ShmQp};
 use crate::sim::SimQp;
 use crate::udp::UdpQp;
 use crate::{
-    Addr, Backend, Caps, Device, Error, Fault, FillResult, Outgoing, PostError, Qp, QpAttr, Remote,
-    Route, Sge, Sink, Writer,
+    Addr, Backend, Caps, Device, Error, Fault, FillResult, Outgoing, PostError, Qp, QpAttr,
+    RdmaBatch, Remote, Route, Sge, Sink, Writer,
 };
 
 /// A device's queue pair, with a shared-memory one beside it for peers on the same host.
@@ -355,6 +355,7 @@ impl Qp for AnyQp {
         #[inline]
         fn write_with_hint(self: &mut Self, route: &Route, local: Sge, to: Remote,
             immediate: Option<u32>, token: u64, is_high_pps: bool) -> Posted;
+        fn rdma_all(self: &mut Self, route: &Route, batch: RdmaBatch<'_>, token: u64) -> usize;
         #[inline]
         fn write_copy<F>(self: &mut Self, route: &Route, len: usize, to: Remote,
             immediate: Option<u32>, token: u64, fill: impl FnOnce(Writer<'_>) -> F) -> Posted;

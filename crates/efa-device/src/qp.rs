@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use efa_os::wait::WaitHandle;
 
+use crate::RdmaBatch;
 use crate::{Addr, Caps, CqAttr, Error, Fault, FillResult, Outgoing, PostError, Sge, Sink, Writer};
 
 /// A queue pair: it moves packets to and from any number of peers.
@@ -108,6 +109,15 @@ pub trait Qp: Send {
         _is_high_pps: bool,
     ) -> Result<(), PostError> {
         self.write(route, local, to, immediate, token)
+    }
+
+    /// Posts requests of a batch in order, all with `token`, and returns how many. It stops at one that
+    /// is out of bounds, or that [`read`](Self::read) or [`write`](Self::write) would refuse.
+    fn rdma_all(&mut self, route: &Route, batch: RdmaBatch<'_>, token: u64) -> usize
+    where
+        Self: Sized,
+    {
+        batch.post_each(self, route, token)
     }
 
     /// Posts an RDMA write of `len` bytes that `fill` writes to a packet buffer, so that the source

@@ -14,6 +14,7 @@ mod cancel_guard;
 mod dropped_recv;
 mod operations;
 mod progress_task;
+mod room;
 mod shared;
 
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 use efa_os::wait::Readiness;
 
 use self::progress_task::ProgressTask;
+pub use self::room::Room;
 use self::shared::Shared;
 use crate::{Completion, CqSource, Endpoint, Ep, Error, Rails, Waiter};
 

@@ -4,6 +4,8 @@
 #[cfg(feature = "tokio")]
 mod async_ep;
 mod av_ops;
+#[cfg(feature = "tokio")]
+mod engine;
 mod ep_ops;
 mod hw_cntr;
 mod layout;
@@ -20,21 +22,27 @@ mod raw_rails;
 mod validate;
 
 #[cfg(feature = "tokio")]
-pub use async_ep::{AsyncEp, Driven};
+pub use async_ep::{AsyncEp, Driven, Room};
 pub use av_ops::AvOps;
+pub use efa_core::Segment;
 pub use efa_rdm::{
     Access, Addr, Atomic, AtomicIovs, AtomicOp, Av, Awaited, Backend, Binding, Buf, Claim, Cntr,
-    Completion, Cq, CqEntry, CqSource, Datatype, Desc, Destination, DirectAttr, DirectEp,
-    DirectLimits, Domain, Element, Endpoint, Envelope, Ep, EpAttr, Error, Event, EventQueue,
-    Fabric, Fault, Features, FiAddr, Flags, HmemP2p, HmemPath, IOV_LIMIT, Iov, MIN_MULTI_RECV,
-    Match, MemoryKind, Mr, Msg, Outstanding, ParseError, Payload, Peek, PeerError, PeerInfo,
-    PeerState, PostFailed, QpKind, RawDirectEp, RawEp, Rendezvous, RmaIov, Setting, Settings,
-    SharedBuf, Side, Source, Subprotocol, Traffic, Usage, Volume, Volumes, WaitHandle, Waiter,
-    Window, atomic_size, device, inject_size,
+    Completion, Cq, CqEntry, CqSource, Datatype, Desc, Destination, DeviceMemory, DirectAttr,
+    DirectEp, DirectLimits, Domain, Element, Endpoint, Envelope, Ep, EpAttr, Error, Event,
+    EventQueue, Fabric, Fault, Features, FiAddr, Flags, HmemP2p, HmemPath, IOV_LIMIT, Iov, Keys,
+    MIN_MULTI_RECV, Match, Memory, MemoryKind, Mr, Msg, Outstanding, ParseError, Part, PartMut,
+    Payload, Peek, PeerError, PeerInfo, PeerState, Pod, PostFailed, QpKind, RawDirectEp, RawEp,
+    Region, Rendezvous, RmaIov, Setting, Settings, SharedBuf, Side, Source, Subprotocol, Traffic,
+    Usage, Volume, Volumes, WaitHandle, Waiter, Window, atomic_size, device, inject_size,
+};
+#[cfg(feature = "tokio")]
+pub use engine::{
+    Counters, Descriptor, Driver, Engine, EngineAttr, EngineStats, Grant, Message, Peer, PeerStats,
+    RailStats, Request, Transfer,
 };
 pub use ep_ops::{EpOps, Stats};
 pub use hw_cntr::HwCntr;
-pub use layout::{Layout, Segment};
+pub use layout::Layout;
 pub use lent_cq::LentCq;
 pub use lent_ep::LentEp;
 pub use place::Place;

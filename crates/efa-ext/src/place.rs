@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use crate::device::PciAddr;
-use crate::{Domain, Error, Fabric};
+use crate::{Domain, Error, Fabric, Memory};
 
 /// Where a transfer's memory is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +33,22 @@ impl Place {
         let functions = devices.iter().map(|device| device.adapter.as_ref()?.pci);
         let chosen = self.choose(&efa_os::host::sysfs_root(), functions)?;
         chosen.iter().map(|&index| Domain::open(fabric, Some(&devices[index].name))).collect()
+    }
+
+    /// Returns where `memory` is.
+    pub fn of(memory: &Memory) -> Self {
+        let numa = || memory.numa_node().map_or(Self::Anywhere, Self::Numa);
+        memory.gpu().map_or_else(numa, Self::Pci)
+    }
+
+    /// Returns those of `domains` that are [nearest](Self::nearest).
+    ///
+    /// # Errors
+    /// sysfs does not list this PCI function or NUMA node.
+    pub fn nearest_among(self, domains: &[Domain]) -> Result<Vec<Domain>, Error> {
+        let functions = domains.iter().map(|domain| domain.device().attr().adapter.as_ref()?.pci);
+        let chosen = self.choose(&efa_os::host::sysfs_root(), functions)?;
+        Ok(chosen.iter().map(|&index| domains[index].clone()).collect())
     }
 
     fn choose(

@@ -8,7 +8,7 @@ use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
 
-use crate::{Addr, Error, RmaIov, Window};
+use crate::{Addr, Error, Region, RmaIov, Window};
 
 /// The most rails in a group.
 pub const MAX_RAILS: usize = 64;
@@ -107,6 +107,17 @@ impl RailDesc {
 impl From<&Window> for RailDesc {
     fn from(window: &Window) -> Self {
         Self::new(window.iov().addr, window.iov().len, window.keys())
+    }
+}
+
+/// The region must be registered with the group's domains, in their order.
+impl TryFrom<&Region> for RailDesc {
+    type Error = Error;
+
+    fn try_from(region: &Region) -> Result<Self, Error> {
+        let iovs: Option<Vec<_>> = region.keys()?.iovs.into_iter().collect();
+        let iovs = iovs.ok_or_else(|| Error::invalid("the region has lost its key on a rail"))?;
+        Ok(Self::new(iovs[0].addr, iovs[0].len, iovs.iter().map(|iov| iov.key)))
     }
 }
 

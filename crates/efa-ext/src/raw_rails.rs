@@ -11,7 +11,7 @@ mod striped_op;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use efa_rdm::internal::RailEp;
+use efa_rdm::internal::{Posted, RailEp};
 use slab::Slab;
 
 use self::peers::{PeerGroup, unknown};
@@ -36,6 +36,8 @@ pub struct RawRails {
     /// The peers that have a backlog, served round robin.
     busy: VecDeque<FiAddr>,
     transfers: Slab<StripedOp>,
+    /// The batches of pieces in flight, each with the key of its transfer.
+    batches: Slab<(usize, Posted)>,
     /// The immediates that peers have abandoned, and that cannot be used again yet.
     resets: Slab<Reset>,
     /// The keys of the resets that can advance.
@@ -78,6 +80,7 @@ impl RawRails {
             peers: BTreeMap::new(),
             busy: VecDeque::new(),
             transfers: Slab::new(),
+            batches: Slab::new(),
             resets: Slab::new(),
             due_resets: Vec::new(),
             serial: 0,

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use efa_device::{Error, Fault, Reader, Writer};
+use efa_device::{Error, Fault, PciAddr, Reader, Writer};
 
 use crate::cuda::Cuda;
 use crate::gpu::{Gpu, Transfer};
@@ -107,6 +107,11 @@ impl Accelerator {
             Runtime::Neuron(_) => Some(Iface::Neuron),
             Runtime::None => None,
         }
+    }
+
+    /// Returns its PCI function, if it is an NVIDIA GPU.
+    pub fn pci_addr(&self) -> Option<PciAddr> {
+        self.gpu()?.cuda.pci_addr(self.id.into())
     }
 
     pub(crate) fn gpu(&self) -> Option<&Gpu> {

@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::ops::Range;
 use std::ptr;
 
-use efa_device::Error;
+use efa_device::{Error, PciAddr};
 
 use crate::Dmabuf;
 use crate::library::{Handle, LoadError, Status, not_allocated, pages};
@@ -48,6 +48,7 @@ library! {
         range_handle = cuMemGetHandleForAddressRange(*mut c_int, u64, usize, c_uint, u64);
         context_flags = cuCtxGetFlags(*mut c_uint);
         set_context_flags = cuCtxSetFlags(c_uint);
+        pci_bus_id = cuDeviceGetPCIBusId(*mut c_char, c_int, c_int);
     }
 }
 
@@ -93,6 +94,17 @@ impl Cuda {
         let status =
             unsafe { (self.attributes)(2, names.as_mut_ptr(), values.as_mut_ptr(), at as u64) };
         self.check("ask CUDA about an address", status).map(|()| (memory_type, ordinal))
+    }
+
+    /// Returns the PCI function of a GPU.
+    pub(crate) fn pci_addr(&self, ordinal: c_int) -> Option<PciAddr> {
+        let (mut device, mut text) = (0, [0_u8; 32]);
+        // SAFETY: each call writes only its first argument, the second at most the given length.
+        let has_text = unsafe {
+            (self.device)(&mut device, ordinal) == Status::OK
+                && (self.pci_bus_id?)(text.as_mut_ptr().cast(), 32, device) == Status::OK
+        };
+        CStr::from_bytes_until_nul(&text).ok().filter(|_| has_text)?.to_str().ok()?.parse().ok()
     }
 
     /// Makes the program's own `cudaMemcpy` to the allocation at `at` complete before it returns.

@@ -78,7 +78,7 @@ macro_rules! library {
                 // SAFETY: the library supports `dlopen`, and these are its signatures. It may start
                 // threads, so it is never unloaded.
                 let table = unsafe {
-                    let library = Box::leak(Box::new(libloading::Library::new($file)?));
+                    let library = std::mem::ManuallyDrop::new(libloading::Library::new($file)?);
                     Self {
                         $($field: *library.get(stringify!($symbol).as_bytes())?,)*
                         $($new_field: library

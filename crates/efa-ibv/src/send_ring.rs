@@ -9,7 +9,7 @@ use crate::wqe::{self, Dest, Operation, Payload};
 const LINE: usize = 64;
 
 /// The producer's side of the ring. Its owner keeps it mapped, and never overfills it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct SendRing {
     next: *mut u8,
     start: *mut u8,
@@ -78,6 +78,34 @@ impl SendRing {
     pub unsafe fn add(&mut self, id: u16, operation: Operation, payload: Payload, to: &Dest) {
         // SAFETY: the ring exists, and such a queue pair takes only narrow inline sends.
         unsafe { self.write(&[wqe::narrow(id, operation, payload, to, self.phase)]) }
+    }
+
+    /// Writes WQEs of 64 bytes until `next` has no more, with a doorbell after each full batch. Does
+    /// nothing if the entries have another size.
+    ///
+    /// # Safety
+    /// Each request is as `Qp::send_add` demands, and `next` does not panic.
+    #[inline(always)]
+    pub unsafe fn add_all(
+        &mut self,
+        to: &Dest,
+        mut next: impl FnMut() -> Option<(u16, Operation, Payload)>,
+    ) {
+        // The stores to the ring could alias `self`, but not a copy, which so stays in registers.
+        let mut ring = self.clone();
+        while ring.narrow_batch > 0
+            && let Some((id, operation, payload)) = next()
+        {
+            // SAFETY: the ring exists, and has narrow entries. The batch has room after a doorbell.
+            unsafe {
+                if !ring.can_add() {
+                    std::hint::cold_path();
+                    ring.ring_doorbell();
+                }
+                ring.add(id, operation, payload, to);
+            }
+        }
+        *self = ring;
     }
 
     /// Writes a WQE of either size, after a doorbell if the batch is full.

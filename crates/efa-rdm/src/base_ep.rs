@@ -35,6 +35,9 @@ pub(crate) struct BaseEp {
     pub(crate) traffic: Traffic,
     /// Present if this endpoint is a rail of a group.
     pub(crate) rail: Option<Box<Rail>>,
+    /// Whether peers' RDMA writes add to `immediates`, and get no completions.
+    pub(crate) collects_immediates: bool,
+    pub(crate) immediates: Vec<u32>,
     /// How many packets were dropped as malformed or unexpected.
     pub(crate) bad_packets: u64,
 }
@@ -64,6 +67,8 @@ impl BaseEp {
             completions: Completions::default(),
             traffic: Traffic::default(),
             rail: None,
+            collects_immediates: false,
+            immediates: Vec::new(),
             bad_packets: 0,
         }
     }

@@ -121,6 +121,10 @@ impl Sink for Engine {
 
     #[inline(always)]
     fn written(&mut self, from: Origin<'_>, len: usize, immediate: u32) {
+        if self.ep.collects_immediates {
+            std::hint::cold_path();
+            return self.ep.immediates.push(immediate);
+        }
         let Some(peer) = self.ep.peers.connected_sender(&from, None) else {
             return direct_rma::on_write_from_unknown(&mut self.ep, from.rebuilt(), len, immediate);
         };

@@ -14,7 +14,7 @@ mod rx;
 use std::hint::cold_path;
 
 use efa_core::internal::{Completions, Iovs};
-use efa_core::{Access, Error, Flags, HmemP2p, Iov, Msg, RmaIov};
+use efa_core::{Access, Error, FiAddr, Flags, HmemP2p, Iov, Msg, RmaIov};
 use efa_device::Qp;
 use efa_device::internal::{PeerMemory, Port, QpVisitor};
 
@@ -23,13 +23,14 @@ use crate::base_ep::BaseEp;
 use crate::engine::Engine;
 use crate::peer::{Path, Peer, PeerId, PeerTable};
 use crate::pool::{Id, Pool};
+use crate::proto::batch::Batch;
 use crate::proto::select::{Rma, RmaMethod};
 use crate::proto::{local_rma, select};
 use crate::tx::{Op, Stage, Txe};
 use crate::wire::{AtomicKind, Emit, Features, Rta, Rtm, Rtw, Transfer, WriteTransfer};
 use crate::work_request::{
-    CompletionInfo, Owner, PacketPoster, PostSend, READ, RdmaOp, RdmaRequest, Segment, WRITE,
-    WorkRequest,
+    CompletionInfo, Opcode, Owner, PacketPoster, PostSend, READ, RdmaOp, RdmaRequest, Segment,
+    WRITE, WorkRequest,
 };
 use crate::{AtomicIovs, EpAttr, Subprotocol};
 
@@ -195,7 +196,8 @@ pub(crate) fn atomic(
         msg: &Msg,
         info: CompletionInfo,
     ) -> Result<(), Error> {
-        if !local_rma::is_word_sum(iovs.atomic)
+        if (local_rma::connect(&mut engine.ep, port, msg.to)
+            || !local_rma::is_word_sum(iovs.atomic))
             && local_rma::try_atomic::<false>(&mut engine.ep, port, iovs, msg, info).is_some()
         {
             end_local(engine, port, msg.flags);
@@ -317,6 +319,38 @@ fn try_rdma<const INLINE: bool>(
     }
     ep.traffic.sent.add(if is_read { Subprotocol::RdmaRead } else { Subprotocol::RdmaWrite }, len);
     end_post::<INLINE>(engine, port, msg.flags, FastPath::PostRdma)
+}
+
+/// Posts as many of `pieces` as fit as one batch, if the adapter can move them. Returns how many,
+/// and their bytes.
+pub(crate) fn try_batch(
+    engine: &mut Engine,
+    port: &mut Port,
+    (kind, immediate): (Flags, Option<u32>),
+    (iov, remote): (Iov, RmaIov),
+    pieces: &[efa_core::Segment],
+    (to, context): (FiAddr, usize),
+) -> Option<(usize, usize)> {
+    let Engine { ep, tx, fast_paths, scheduler, .. } = engine;
+    fast_paths.enter()?;
+    let (first, is_read) = (iov.part(pieces.first()?.local, pieces[0].len)?, kind == READ);
+    let msg = immediate.map_or(Msg::to(to), |data| Msg::to(to).data(data.into()));
+    let sample = (first, RmaIov { len: first.size() as u64, ..remote });
+    let (id, path, method) = rma_method(&ep.peers, &ep.features, is_read, sample, &msg)?;
+    let is_short = |it: &efa_core::Segment| it.len <= ep.settings.read_segment_size;
+    (matches!(method, RmaMethod::Rdma(_)) && (!is_read || pieces.iter().all(is_short)))
+        .then_some(())?;
+    let requests = iov.batch(remote.remote()?, pieces, (is_read, immediate))?;
+    let token = tx.wrs.next_id().to_wire().into();
+    let count = port.adapter(&path.route)?.rdma_all(&path.route, requests, token);
+    let batch = Batch { context, left: count as u32, is_read };
+    (count > 0)
+        .then(|| tx.wrs.alloc(WorkRequest::construct(id, Owner::Batch(batch), Opcode::Read)))?;
+    let how = if is_read { Subprotocol::RdmaRead } else { Subprotocol::RdmaWrite };
+    let bytes = pieces[..count].iter().map(|it| it.len).sum();
+    ep.traffic.sent.add_all(how, count, bytes);
+    scheduler.doorbell_is_pending = true;
+    Some((count, bytes))
 }
 
 /// Carries out a read or a write of one range on this host, if its target needs no packet for it.
@@ -545,14 +579,17 @@ fn end_post<const INLINE: bool>(
     engine.fast_paths.count(path)
 }
 
-/// Handles the successful CQE of a work request that is a whole operation.
+/// Handles the successful CQE of a work request that is a whole operation, or not the last of a batch.
 #[inline(always)]
 pub(crate) fn try_complete(engine: &mut Engine, id: Id<WorkRequest>) -> Option<()> {
     let Engine { ep, tx, scheduler, fast_paths, .. } = engine;
     fast_paths.enter()?;
-    let &mut WorkRequest { peer, owner: Owner::Operation(info, _), .. } = tx.wrs.get_mut(id)?
-    else {
-        return None;
+    let request = tx.wrs.get_mut(id)?;
+    let &mut WorkRequest { peer, owner: Owner::Operation(info, _), .. } = request else {
+        cold_path();
+        let Owner::Batch(Batch { left: left @ 2.., .. }) = &mut request.owner else { return None };
+        *left -= 1;
+        return Some(());
     };
     tx.wrs.release(id);
     if scheduler.has_backed_off {

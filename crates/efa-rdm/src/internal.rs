@@ -8,7 +8,7 @@
 //! assert_eq!((range.addr, range.len), (7, 0));
 //! ```
 
-pub use crate::raw_ep::rail::RailEp;
+pub use crate::raw_ep::rail::{Posted, RailEp};
 pub use crate::wire::notice::{Notice, NoticeKind};
 
 /// Returns how often `ep` has taken each of its fast paths.

@@ -34,11 +34,11 @@ mod work_request;
 
 pub use efa_core::{
     Access, Addr, Atomic, AtomicOp, Av, Backend, Binding, Buf, Cntr, Completion, Cq, CqEntry,
-    CqSource, Datatype, Desc, Destination, DirectAttr, DirectEp, DirectLimits, Domain, Element,
-    Error, Event, EventQueue, Fabric, Fault, FiAddr, Flags, HmemP2p, HmemPath, IOV_LIMIT, Iov,
-    Match, MemoryKind, Mr, Msg, ParseError, Payload, PeerError, PostFailed, QpKind, RawDirectEp,
-    Rendezvous, RmaIov, Setting, Settings, SharedBuf, Side, Source, WaitHandle, Waiter, Window,
-    device,
+    CqSource, Datatype, Desc, Destination, DeviceMemory, DirectAttr, DirectEp, DirectLimits,
+    Domain, Element, Error, Event, EventQueue, Fabric, Fault, FiAddr, Flags, HmemP2p, HmemPath,
+    IOV_LIMIT, Iov, Keys, Match, Memory, MemoryKind, Mr, Msg, ParseError, Part, PartMut, Payload,
+    PeerError, Pod, PostFailed, QpKind, RawDirectEp, Region, Rendezvous, RmaIov, Setting, Settings,
+    SharedBuf, Side, Source, WaitHandle, Waiter, Window, device,
 };
 pub use endpoint::Endpoint;
 

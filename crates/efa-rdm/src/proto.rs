@@ -23,6 +23,7 @@
 
 pub(crate) mod atomic;
 pub(crate) mod backlog;
+pub(crate) mod batch;
 pub(crate) mod delivery_complete;
 pub(crate) mod direct_rma;
 pub(crate) mod emulated_read;

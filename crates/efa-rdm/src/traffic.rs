@@ -78,7 +78,12 @@ impl Volumes {
 
     #[inline]
     pub(crate) fn add(&mut self, how: Subprotocol, len: usize) {
-        self.operations[how as usize] += 1;
+        self.add_all(how, 1, len);
+    }
+
+    #[inline]
+    pub(crate) fn add_all(&mut self, how: Subprotocol, count: usize, len: usize) {
+        self.operations[how as usize] += count as u64;
         // A peer may claim any length.
         self.bytes[how as usize] = self.bytes[how as usize].wrapping_add(len as u64);
     }

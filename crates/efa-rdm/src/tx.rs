@@ -28,12 +28,14 @@ pub(crate) struct Tx {
     pub(crate) wrs: Pool<WorkRequest>,
     /// Copies of the packets that met RNR and wait to be posted again.
     pub(crate) rnr_pkes: PkePool,
+    /// The first error of each batch that has one, by the id of its record.
+    pub(crate) batch_errors: std::collections::BTreeMap<u32, Error>,
 }
 
 impl Tx {
     pub(crate) fn construct(size: usize) -> Self {
-        let (txes, wrs, rnr_pkes) = Default::default();
-        Self { txes, responses: 0, size, wrs, rnr_pkes }
+        let (txes, wrs, rnr_pkes, batch_errors) = Default::default();
+        Self { txes, responses: 0, size, wrs, rnr_pkes, batch_errors }
     }
 
     #[inline]
@@ -157,9 +159,11 @@ impl Tx {
     pub(crate) fn initiator_of(&self, owner: Owner) -> Option<Initiator> {
         match owner {
             Owner::Txe(txe) if self.txes.get(txe)?.is_response() => Some(Initiator::Remote),
-            Owner::Operation(..) | Owner::Txe(_) | Owner::Abort | Owner::Query => {
-                Some(Initiator::Local)
-            }
+            Owner::Operation(..)
+            | Owner::Batch(_)
+            | Owner::Txe(_)
+            | Owner::Abort
+            | Owner::Query => Some(Initiator::Local),
             Owner::Rxe(_) | Owner::LongRead(_) | Owner::Response => Some(Initiator::Remote),
             Owner::Probe | Owner::Handshake | Owner::Resync | Owner::LocalRead(..) => None,
         }

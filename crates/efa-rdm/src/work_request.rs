@@ -10,6 +10,7 @@ use crate::hmem::local_read::Waiter;
 use crate::peer::{Path, PeerId};
 use crate::pke_pool::PkeList;
 use crate::pool::{Id, Pool};
+use crate::proto::batch::Batch;
 use crate::rx::Rxe;
 use crate::tx::Txe;
 use crate::wire::{Emit, Sender};
@@ -69,7 +70,7 @@ pub(crate) struct WorkRequest {
 
 impl WorkRequest {
     #[inline]
-    fn construct(peer: PeerId, owner: Owner, opcode: Opcode) -> Self {
+    pub(crate) fn construct(peer: PeerId, owner: Owner, opcode: Opcode) -> Self {
         Self { peer, owner, opcode, rnr_copy: PkeList::default() }
     }
 }
@@ -79,6 +80,8 @@ impl WorkRequest {
 pub(crate) enum Owner {
     /// The request is a whole operation, which needs no txe. A message or an atomic has a `msg_id`.
     Operation(CompletionInfo, Option<u32>),
+    /// The requests of a batch, which all have this one record.
+    Batch(Batch),
     Txe(Id<Txe>),
     /// A control packet that asks for more of an incoming transfer.
     Rxe(Id<Rxe>),

@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut, Range};
 use std::sync::Arc;
 use std::{fmt, slice};
 
-use super::region::Region;
+use super::buf_region::BufRegion;
 use crate::{Domain, Error, Iov};
 
 /// An exclusively owned range of registered memory, which operations can read or write.
@@ -15,7 +15,7 @@ pub struct Buf(Box<Extent>);
 
 /// The fields of a [`Buf`], boxed so that it passes to an endpoint and back in one register.
 struct Extent {
-    region: Arc<Region>,
+    region: Arc<BufRegion>,
     offset: usize,
     len: usize,
     capacity: usize,
@@ -27,7 +27,7 @@ impl Buf {
     /// # Errors
     /// [`Error::OutOfMemory`], or the device cannot register the memory.
     pub fn new(domain: &Domain, len: usize) -> Result<Self, Error> {
-        let region = Arc::new(Region::construct(domain, len)?);
+        let region = Arc::new(BufRegion::construct(domain, len)?);
         Ok(Self(Box::new(Extent { region, offset: 0, len, capacity: len })))
     }
 
@@ -124,6 +124,12 @@ impl DerefMut for Buf {
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: the range is initialised and in no other `Buf`, and `self` is borrowed mutably.
         unsafe { slice::from_raw_parts_mut(self.start(), self.0.len) }
+    }
+}
+
+impl AsMut<[u8]> for Buf {
+    fn as_mut(&mut self) -> &mut [u8] {
+        self
     }
 }
 

@@ -1,6 +1,6 @@
 //! The buffers that the safe API takes, and the completion that returns them.
 
-use crate::{Buf, CqEntry, Error, FiAddr, Flags, SharedBuf};
+use crate::{Buf, CqEntry, Error, FiAddr, Flags, Part, PartMut, SharedBuf};
 
 /// The completion of an operation on a safe endpoint, with its buffers.
 #[derive(Debug)]
@@ -73,31 +73,41 @@ pub enum Payload {
     Bufs(Vec<Buf>),
     /// Several shared ranges.
     SharedBufs(Vec<SharedBuf>),
+    /// A range of a region that was read.
+    Part(Part),
+    /// A range of a region that may have been written.
+    PartMut(PartMut),
 }
 
 /// What an operation can read: a [`Buf`], a [`SharedBuf`], a `Vec` of up to four of either,
-/// or `()` for no bytes.
+/// a [`Part`], a [`PartMut`], or `()` for no bytes.
 pub trait Source: sealed::Ranges + Into<Payload> {}
 
-/// What an operation can write: a [`Buf`], or a `Vec` of up to four.
+/// What an operation can write: a [`Buf`], a `Vec` of up to four, or a [`PartMut`].
 pub trait Destination: Source + sealed::Exclusive {}
 
 impl<T: Source + sealed::Exclusive> Destination for T {}
 
 pub(crate) mod sealed {
-    use crate::{Buf, SharedBuf};
+    use crate::{Buf, Part, PartMut, SharedBuf};
 
     pub trait Ranges {
         fn ranges(&self) -> (&[Buf], &[SharedBuf]);
+
+        fn part(&self) -> Option<&Part>;
     }
 
     pub trait Exclusive {}
     impl Exclusive for Buf {}
     impl Exclusive for Vec<Buf> {}
+    impl Exclusive for PartMut {}
 }
 
 macro_rules! source {
     ($type:ty, $into:expr, |$this:ident| $ranges:expr) => {
+        source!($type, $into, |$this| $ranges, None);
+    };
+    ($type:ty, $into:expr, |$this:ident| $ranges:expr, $part:expr) => {
         impl Source for $type {}
 
         impl sealed::Ranges for $type {
@@ -105,6 +115,13 @@ macro_rules! source {
             fn ranges(&self) -> (&[Buf], &[SharedBuf]) {
                 let $this = self;
                 $ranges
+            }
+
+            #[inline]
+            fn part(&self) -> Option<&Part> {
+                let $this = self;
+                _ = $this;
+                $part
             }
         }
 
@@ -122,3 +139,5 @@ source!(SharedBuf, Payload::Shared, |buf| (&[], std::slice::from_ref(buf)));
 source!(Vec<Buf>, Payload::Bufs, |bufs| (bufs, &[]));
 source!(Vec<SharedBuf>, Payload::SharedBufs, |bufs| (&[], bufs));
 source!((), |()| Payload::None, |_none| (&[], &[]));
+source!(Part, Payload::Part, |_part| (&[], &[]), Some(_part));
+source!(PartMut, Payload::PartMut, |_part| (&[], &[]), Some(_part));

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::SimDevice;
 use super::world::{Clock, World};
-use crate::{Addr, Device, Fault};
+use crate::{Addr, Device, Fault, Gid};
 
 /// How a simulated network behaves. The default has no delays, no injected errors and no RDMA.
 #[derive(Clone, Debug)]
@@ -123,6 +123,17 @@ impl SimNet {
     /// queue pair has its number. Those to one that was merely dropped always get `NO_QP`.
     pub fn kill(&self, addr: &Addr) {
         self.world().kill(addr);
+    }
+
+    /// Cuts off the adapter with this GID, or with `false` connects it again. Requests from and to it
+    /// fail with [`Fault::UNRESPONSIVE`] after 50 ms, even those that have already arrived.
+    pub fn cut_off(&self, gid: Gid, is_cut_off: bool) {
+        self.world().links.entry(gid).or_default().is_cut_off = is_cut_off;
+    }
+
+    /// Makes the requests of the adapter with this GID leave one after another, at this speed.
+    pub fn set_speed(&self, gid: Gid, bytes_per_second: u64) {
+        self.world().links.entry(gid).or_default().bytes_per_second = bytes_per_second;
     }
 
     /// Makes memory registration fail, as at the locked-memory limit, or with `false` work again.

@@ -16,6 +16,9 @@ use super::request::WorkRequest;
 use super::{SimAttr, Verdict};
 use crate::{Access, Addr, Fault, Gid, QpAttr};
 
+/// How long an adapter tries to reach one that is cut off.
+const ADAPTER_TIMEOUT: Duration = Duration::from_millis(50);
+
 type Filter = Box<dyn FnMut(&Addr, &Addr, &[u8]) -> Verdict + Send>;
 
 /// The virtual time in nanoseconds. It is read without the world's lock.
@@ -43,6 +46,15 @@ struct InFlight {
     result: Option<Result<(), Fault>>,
 }
 
+/// The link of one adapter.
+#[derive(Default)]
+pub(super) struct Link {
+    pub(super) is_cut_off: bool,
+    /// 0 if there is no limit.
+    pub(super) bytes_per_second: u64,
+    free_at: Duration,
+}
+
 #[derive(Default)]
 pub(super) struct World {
     pub(super) attr: SimAttr,
@@ -50,6 +62,7 @@ pub(super) struct World {
     /// The address handles, by owner and destination. One is in use while it has a second
     /// reference.
     handles: BTreeMap<(Gid, Gid), Arc<()>>,
+    pub(super) links: BTreeMap<Gid, Link>,
     pub(super) regions: Regions,
     pub(super) filter: Option<Filter>,
     pub(super) violations: Vec<String>,
@@ -141,6 +154,10 @@ impl World {
             let ((due, _), InFlight { request, result }) = first.remove_entry();
             self.clock.set(due);
             match result {
+                None | Some(Ok(())) if self.is_cut_off(&request) => {
+                    let result = Some(Err(Fault::UNRESPONSIVE));
+                    self.schedule(ADAPTER_TIMEOUT, InFlight { request, result });
+                }
                 None => self.deliver(request),
                 Some(result) => {
                     if let Some(sender) = self.qp_state(&request.from) {
@@ -150,6 +167,20 @@ impl World {
             }
         }
         self.clock.set(end);
+    }
+
+    fn is_cut_off(&self, WorkRequest { from, to, .. }: &WorkRequest) -> bool {
+        [from, to].iter().any(|end| self.links.get(&end.gid).is_some_and(|link| link.is_cut_off))
+    }
+
+    /// Returns how long it takes until `request` has left its adapter.
+    fn serialize(&mut self, request: &WorkRequest) -> Duration {
+        let link = self.links.get_mut(&request.from.gid).filter(|it| it.bytes_per_second > 0);
+        let (Some(link), now) = (link, self.clock.now()) else { return Duration::ZERO };
+        let len = request.op.local().map_or(0, |local| local.size());
+        let time = Duration::from_secs_f64(f64::from(len) / link.bytes_per_second as f64);
+        link.free_at = link.free_at.max(now) + time;
+        link.free_at - now
     }
 
     pub(super) fn injects_queue_full(&mut self) -> bool {
@@ -171,7 +202,7 @@ impl World {
     pub(super) fn flush(&mut self, addr: &Addr) {
         let Some(sender) = self.qp_state(addr) else { return };
         for request in std::mem::take(&mut sender.unflushed) {
-            let delay = self.random_delay();
+            let delay = self.random_delay() + self.serialize(&request);
             self.schedule(delay, InFlight { request, result: None });
         }
         self.advance(Duration::ZERO);

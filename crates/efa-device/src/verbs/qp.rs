@@ -23,8 +23,8 @@ use super::routes::Routes;
 use super::send_queue::{Class, SendQueue};
 use super::senders::Senders;
 use crate::{
-    Addr, Caps, Error, Fault, FillResult, Outgoing, PostError, Qp, QpAttr, Remote, Route, Sge,
-    Sink, WaitHandle, Writer,
+    Addr, Caps, Error, Fault, FillResult, Outgoing, PostError, Qp, QpAttr, RdmaBatch, Remote,
+    Route, Sge, Sink, WaitHandle, Writer,
 };
 
 /// An SRD or UD queue pair on an adapter.
@@ -337,6 +337,20 @@ impl Qp for VerbsQp {
         self.post_rdma(route, write, local, token)
     }
 
+    fn rdma_all(&mut self, route: &Route, mut batch: RdmaBatch<'_>, token: u64) -> usize {
+        let max = self.max_rdma_size[usize::from(batch.is_read)];
+        let count = match batch.immediate {
+            _ if batch.is_read => self.state.add_all(route, batch, (max, token), Operation::Read),
+            immediate => {
+                let write = move |key, addr| Operation::Write(key, addr, immediate, Hint::None);
+                self.state.add_all(route, batch, (max, token), write)
+            }
+        };
+        // What needs more slots or libibverbs is left.
+        batch.segments = &batch.segments[count..];
+        count + batch.post_each(self, route, token)
+    }
+
     #[inline]
     fn write_copy<F: FillResult>(
         &mut self,
@@ -409,6 +423,34 @@ impl Qp for VerbsQp {
 }
 
 impl QpState {
+    /// Writes the WQEs of a batch with no call in the loop, and returns how many.
+    #[inline(never)]
+    #[allow(unsafe_code)]
+    fn add_all(
+        &mut self,
+        route: &Route,
+        batch: RdmaBatch<'_>,
+        (max, token): (u32, u64),
+        operation: impl Fn(u32, u64) -> Operation,
+    ) -> usize {
+        let (Self { qp, tx, routes, .. }, index) = (self, route.index);
+        let Some(entry) = routes.entries.get(index as usize) else { return 0 };
+        tx.slot_alloc_all(batch.segments.len(), |count, slots| {
+            let mut segments = batch.segments[..count].iter();
+            let next = || {
+                let (here, there) = batch.request(segments.next()?, max)?;
+                Some((
+                    slots.take(index, token)?,
+                    operation(there.key, there.addr),
+                    Payload::One(raw(here)),
+                ))
+            };
+            // SAFETY: `RdmaBatch::new` keeps the memory until the CQE. The queue pair has the operation
+            // for lengths up to `max`, and each slot is its request's room in the queue.
+            unsafe { qp.send_add_all(&entry.dest, next) };
+        })
+    }
+
     /// The fast path: a successful CQE whose sender, if it has one, is cached. With `None`, nothing
     /// has changed.
     #[inline(always)]

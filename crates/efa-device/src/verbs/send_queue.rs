@@ -47,6 +47,22 @@ pub struct Slot {
     class: Class,
 }
 
+/// The free list of the slots without buffers, in a form that stays in registers.
+pub struct FreeSlots<'a> {
+    slots: &'a mut [Slot],
+    next: u32,
+    taken: u32,
+}
+
+impl FreeSlots<'_> {
+    #[inline(always)]
+    pub fn take(&mut self, route: u32, token: u64) -> Option<u16> {
+        let slot = self.slots.get_mut(self.next as usize)?;
+        (slot.token, slot.route, self.taken) = (token, route, self.taken + 1);
+        Some(std::mem::replace(&mut self.next, slot.next) as u16)
+    }
+}
+
 /// The size of a slot's buffer.
 #[derive(Clone, Copy, Debug)]
 pub enum Class {
@@ -116,6 +132,21 @@ impl SendQueue {
         (self.free[Class::Empty as usize], self.free_wqes) = (slot.next, self.free_wqes - 1);
         (slot.token, slot.route) = (token, route);
         Some(index as u16)
+    }
+
+    /// Lets `add` take up to a given number of slots without buffers, and returns how many it took.
+    #[inline(always)]
+    pub fn slot_alloc_all(
+        &mut self,
+        wanted: usize,
+        add: impl FnOnce(usize, &mut FreeSlots<'_>),
+    ) -> usize {
+        let mut free =
+            FreeSlots { slots: &mut self.slots, next: self.free[Class::Empty as usize], taken: 0 };
+        add(wanted.min(self.free_wqes as usize), &mut free);
+        (self.free[Class::Empty as usize], self.free_wqes) =
+            (free.next, self.free_wqes - free.taken);
+        free.taken as usize
     }
 
     /// Frees the slot of a completed request, and returns its route's index and its contents.

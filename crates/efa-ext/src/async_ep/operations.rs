@@ -5,11 +5,11 @@
 use std::mem::take;
 
 use super::cancel_guard::{self, Awaited};
-use super::{AsyncEp, Driven};
+use super::{AsyncEp, Driven, Room};
 use crate::validate;
 use crate::{
-    Buf, Completion, Destination, Ep, Error, FiAddr, Flags, Layout, Match, Msg, Payload,
-    PostFailed, RailAddr, RailDesc, Rails, RmaIov, Source,
+    Completion, Destination, Ep, Error, FiAddr, Flags, Layout, Match, Msg, Payload, PostFailed,
+    RailAddr, RailDesc, Rails, RmaIov, Source,
 };
 
 impl<E: Driven> AsyncEp<E> {
@@ -43,11 +43,12 @@ impl<E: Driven> AsyncEp<E> {
         self.run(buf, msg, checked, |ep, buf, id| either!(ep, send(buf, msg, id))).await
     }
 
-    /// Receives one message into `buf`.
+    /// Receives one message into `buf`, which is a [`Buf`](crate::Buf) or a [`PartMut`](crate::PartMut).
     ///
     /// Dropping the future cancels the receive. A message that has already matched goes to another
     /// matching receive, posted earlier or later, so this can be an arm of `select!`.
-    pub async fn recv(&self, mut buf: Buf, wanted: Match) -> Completion {
+    pub async fn recv(&self, buf: impl Into<Room>, wanted: Match) -> Completion {
+        let mut buf = buf.into();
         if let Err(error) = validate::check_match(&wanted) {
             return Completion::not_posted(buf.into(), error);
         }
@@ -59,16 +60,13 @@ impl<E: Driven> AsyncEp<E> {
                 };
             let mut done = cancel_guard::completion(&self.0, op, Awaited::Message(wanted)).await;
             if let Some(unposted_buf) = unposted_buf {
-                done = move_into(unposted_buf, done);
+                done = unposted_buf.fill_from(done);
             }
-            match done {
-                // Post again: to take over a dropped receive, or to fail if the peer was removed.
-                Completion {
-                    result: Err(Error::Canceled), payload: Payload::Buf(back), ..
-                } => {
-                    buf = back;
-                }
-                done => return done,
+            // Post again: to take over a dropped receive, or to fail if the peer was removed.
+            let is_canceled = matches!(done.result, Err(Error::Canceled));
+            match is_canceled.then(|| Room::take(&mut done.payload)).flatten() {
+                Some(back) => buf = back,
+                None => return done,
             }
         }
     }
@@ -169,22 +167,4 @@ impl AsyncEp<Rails> {
         })
         .await
     }
-}
-
-/// Copies the message of a dropped receive into `buf`, truncating it if it does not fit.
-fn move_into(mut buf: Buf, mut done: Completion) -> Completion {
-    if let Payload::Buf(other) = &done.payload {
-        let len = done.len.min(buf.len());
-        buf[..len].copy_from_slice(&other[..len]);
-        done.result = match done.result {
-            Ok(()) if len < done.len => Err(Error::Truncated { overflow: done.len - len }),
-            Err(Error::Truncated { overflow }) => {
-                Err(Error::Truncated { overflow: overflow + done.len - len })
-            }
-            other => other,
-        };
-        done.len = len;
-    }
-    done.payload = buf.into();
-    done
 }

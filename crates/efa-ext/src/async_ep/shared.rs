@@ -8,8 +8,9 @@ use tokio::sync::{Notify, oneshot};
 
 use super::Driven;
 use super::dropped_recv::DroppedRecv;
+use super::room::{self, Room};
 use crate::{
-    Binding, Buf, Completion, Cq, Endpoint, Error, Flags, Match, Payload, PostFailed, Side, Waiter,
+    Binding, Completion, Cq, Endpoint, Error, Flags, Match, Payload, PostFailed, Side, Waiter,
 };
 
 /// The most completions that the progress task dispatches before it yields.
@@ -156,16 +157,19 @@ impl<E: Driven> State<E> {
     /// Posts a receive, or takes over the oldest matching dropped one and returns `buf` unposted.
     pub(super) fn recv(
         &mut self,
-        buf: Buf,
+        buf: Room,
         wanted: Match,
-    ) -> Result<(PendingOp, Option<Buf>), PostFailed<Buf>> {
+    ) -> Result<(PendingOp, Option<Room>), PostFailed<Room>> {
         if let Some(at) = self.dropped_recvs.iter().position(|recv| recv.matches(&wanted)) {
             let dropped = self.dropped_recvs.remove(at);
             // `offer_dropped` may have restarted this future for a different message.
             self.offer_dropped();
             return Ok((dropped.op, Some(buf)));
         }
-        let op = self.post(buf, |ep, buf, context| either!(ep, recv(buf, wanted, context)))?;
+        let op = self.post(buf, |ep, room, context| match room {
+            Room::Buf(buf) => either!(ep, recv(buf, wanted, context)).map_err(room::failed),
+            Room::Part(part) => either!(ep, recv(part, wanted, context)).map_err(room::failed),
+        })?;
         self.responders[op.context as usize - 1].wanted = Some(wanted);
         Ok((op, None))
     }

@@ -10,7 +10,7 @@ use super::RawRails;
 use super::striped_op::BATCH;
 use crate::{CqEntry, CqSource, Flags, Side, WaitHandle};
 use efa_core::internal::Notifier;
-use efa_rdm::internal::{Notice, RailEp};
+use efa_rdm::internal::{Notice, Posted, RailEp};
 
 /// The most pieces in flight per rail and peer: 2 MiB of small pages, which fills 400 Gb/s for 40
 /// us. The rest wait in the peer's backlog, so a stalled peer does not block the others.
@@ -44,48 +44,36 @@ impl RawRails {
         let (mut has_entries, mut notices) = (false, Vec::new());
         for (index, rail) in rails[..count].iter_mut().enumerate() {
             rail.progress();
-            // Pieces of one transfer complete in runs, and each run is counted once.
-            let (mut key, mut count) = (0, 0);
-            rail.drain(
-                Side::Both,
-                usize::MAX,
-                #[inline(always)]
-                |entry| {
-                    has_entries = true;
-                    if !entry.flags.intersects(Flags::READ | Flags::WRITE) {
-                        match Notice::from_entry(&entry) {
-                            Some(notice) => notices.push((index, entry.source, notice)),
-                            None => self.forward(entry),
-                        }
-                        return ControlFlow::Continue(());
+            rail.drain(Side::Both, usize::MAX, |entry| {
+                has_entries = true;
+                if !entry.flags.intersects(Flags::READ | Flags::WRITE) {
+                    match Notice::from_entry(&entry) {
+                        Some(notice) => notices.push((index, entry.source, notice)),
+                        None => self.forward(entry),
                     }
-                    if entry.context != key {
-                        if self.on_drained_completion(index, &entry) {
-                            return ControlFlow::Continue(());
-                        }
-                        self.count_completed(index, key, count);
-                        (key, count) = (entry.context, 0);
-                    }
-                    count += 1;
-                    if let Some(error) = entry.error {
-                        self.transfers[key].error.get_or_insert(error);
-                    }
-                    ControlFlow::Continue(())
-                },
-            );
-            self.count_completed(index, key, count);
+                } else if !self.on_drained_completion(index, &entry) {
+                    self.on_batch_completion(index, entry);
+                }
+                ControlFlow::Continue(())
+            });
         }
         self.rails = rails;
         notices.into_iter().for_each(|(rail, from, notice)| self.on_notice(rail, from, notice));
         has_entries
     }
 
-    /// Records that `rail` has completed `count` pieces of the transfer `key`.
-    fn count_completed(&mut self, rail: usize, key: usize, count: usize) {
-        if count == 0 {
+    /// Handles one of the completions of a batch on `rail`.
+    fn on_batch_completion(&mut self, rail: usize, entry: CqEntry) {
+        let (key, Posted { pieces, completions, .. }) = &mut self.batches[entry.context];
+        let (key, count, transfer) = (*key, *pieces, &mut self.transfers[*key]);
+        if let Some(error) = entry.error {
+            transfer.error.get_or_insert(error);
+        }
+        *completions -= 1;
+        if *completions > 0 {
             return;
         }
-        let transfer = &mut self.transfers[key];
+        self.batches.remove(entry.context);
         transfer.posted -= count;
         if let Some(group) = self.peers.get_mut(&transfer.peer) {
             group.links[rail].1 -= count;
@@ -161,9 +149,12 @@ impl RawRails {
             let (to, load) = &mut group.links[index];
             // Waiting for room for a whole batch keeps doorbells rare.
             (*load + BATCH <= WINDOW).then_some(())?;
-            let posted = transfer.post((index, &mut self.rails[index]), *to, key);
-            (*load, self.next_rail) = (*load + posted, (index + 1) % count);
-            if posted == 0 && transfer.error.is_none() {
+            let batch = self.batches.vacant_entry();
+            let posted = transfer.post((index, &mut self.rails[index]), *to, batch.key());
+            (*load, self.next_rail) = (*load + posted.pieces, (index + 1) % count);
+            if posted.pieces > 0 {
+                batch.insert((key, posted));
+            } else if transfer.error.is_none() {
                 self.is_stalled = true;
                 return None;
             }

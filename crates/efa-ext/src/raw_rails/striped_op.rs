@@ -2,13 +2,14 @@
 
 use crate::{Error, FiAddr, Flags, Layout, Msg, RailDesc, RawEp, RmaIov, Segment};
 use efa_core::internal::{Completions, IovList};
+use efa_rdm::internal::{Posted, RailEp};
 
 /// The smallest stripe. Fewer bytes are not worth a rail of their own.
 const MIN_STRIPE: usize = 64 << 10;
 /// The largest stripe. More would load the rails unevenly.
 const MAX_STRIPE: usize = 1 << 20;
 /// The most pieces behind one doorbell.
-pub(super) const BATCH: usize = 32;
+pub(super) const BATCH: usize = 64;
 
 #[derive(Debug)]
 pub(super) struct StripedOp {
@@ -83,54 +84,47 @@ impl StripedOp {
         self.posted == 0 && !self.can_post()
     }
 
-    /// Posts a batch of pieces with context `key` behind one doorbell of `ep`, which is rail
-    /// `index` and has the peer at `to`. Returns how many, which is 0 if `ep` is full.
+    /// Posts a batch of pieces with `context` behind one doorbell of `ep`, which is rail `index` and
+    /// has the peer at `to`. It has no piece if `ep` is full.
     pub(super) fn post(
         &mut self,
         (index, ep): (usize, &mut RawEp),
         to: FiAddr,
-        key: usize,
-    ) -> usize {
+        context: usize,
+    ) -> Posted {
         let (local, remote) = (self.locals[index], self.remote.on(index));
-        let is_read = self.flags.contains(Flags::READ);
-        // Delivery complete is free for native RDMA writes.
-        let flags = Flags::COMPLETION | Flags::MORE | Flags::DELIVERY_COMPLETE;
-        let mut post = |Segment { local: here, remote: there, len }, data: Option<u64>| {
-            let iovs = [local.part(here, len).expect("the layout was checked")];
-            let ranges = [RmaIov { addr: remote.addr + there as u64, len: len as u64, ..remote }];
-            let msg = data.map_or(Msg::to(to), |data| Msg::to(to).data(data));
-            if is_read {
-                ep.read(&iovs, &ranges, msg, key, flags)
-            } else {
-                ep.write(&iovs, &ranges, msg, key, flags)
+        let (segments, (at, done)) = (self.layout.segments(), self.next);
+        let rest = segments.get(at..).unwrap_or_default();
+        let whole = rest.first().unwrap_or(&Segment { local: 0, remote: 0, len: 0 });
+        let len = (whole.len - done).min(self.stripe);
+        let first = [Segment { local: whole.local + done, remote: whole.remote + done, len }];
+        let is_alone = rest.is_empty() || (segments.len() == 1 && len == whole.len);
+
+        let mut posted = Posted::default();
+        if let Some(data) = self.immediate.filter(|_| is_alone) {
+            let here = [local.part(whole.local, len).expect("the layout was checked")];
+            let there =
+                RmaIov { addr: remote.addr + whole.remote as u64, len: len as u64, ..remote };
+            let msg = Msg::to(to).data(data).delivery_complete();
+            match ep.write(&here, &[there], msg, context, Flags::COMPLETION) {
+                Ok(()) => (posted.pieces, posted.completions) = (1, 1),
+                Err(Error::Again) => {}
+                Err(error) => posted.error = Some(error),
             }
-        };
-        let (segments, mut count, mut bytes) = (self.layout.segments(), 0, 0);
-        let is_one_piece = matches!(segments, [only] if only.len <= self.stripe);
-        let immediate = self.immediate.filter(|_| is_one_piece || self.next.0 == segments.len());
-        loop {
-            let (at, done) = self.next;
-            let whole = segments.get(at).unwrap_or(&Segment { local: 0, remote: 0, len: 0 });
-            let len = (whole.len - done).min(self.stripe);
-            let piece = Segment { local: whole.local + done, remote: whole.remote + done, len };
-            match post(piece, immediate) {
-                Ok(()) => {}
-                Err(Error::Again) => break,
-                Err(error) => {
-                    self.error = Some(error.into());
-                    break;
-                }
-            }
-            self.next = if done + len == whole.len { (at + 1, 0) } else { (at, done + len) };
-            (count, bytes) = (count + 1, bytes + len);
-            if count == BATCH || bytes >= self.stripe || self.next.0 >= segments.len() {
-                break;
-            }
+            self.has_posted_immediate = posted.pieces > 0;
+        } else {
+            let count = self.layout.count_within(at, (self.stripe, BATCH));
+            let pieces = if len < whole.len { &first } else { &rest[..count] };
+            let kind = self.flags & (Flags::READ | Flags::WRITE);
+            posted = ep.post_pieces((kind, None), (local, remote), pieces, (to, context));
         }
-        ep.flush();
-        self.has_posted_immediate |= immediate.is_some() && count > 0;
-        self.posted += count;
-        count
+        if posted.pieces > 0 {
+            self.next =
+                if done + len < whole.len { (at, done + len) } else { (at + posted.pieces, 0) };
+        }
+        self.error = posted.error.take().map(Box::new);
+        self.posted += posted.pieces;
+        posted
     }
 
     /// Whether the program gets no completion on success.

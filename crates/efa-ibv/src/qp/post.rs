@@ -52,6 +52,21 @@ impl Qp {
         unsafe { self.send_ring.add(id, operation, payload, to) }
     }
 
+    /// Adds the work requests that `next` gives, if they can go straight to a ring of 64-byte WQEs.
+    /// Otherwise it never calls `next`.
+    ///
+    /// # Safety
+    /// Each is as [`send_add`](Self::send_add) demands, and `next` does not panic.
+    #[inline(always)]
+    pub unsafe fn send_add_all(
+        &mut self,
+        to: &Dest,
+        next: impl FnMut() -> Option<(u16, Operation, Payload)>,
+    ) {
+        // SAFETY: the caller vouches for the requests.
+        unsafe { self.send_ring.add_all(to, next) }
+    }
+
     /// # Safety
     /// As for [`send_add`](Self::send_add).
     #[inline(never)]

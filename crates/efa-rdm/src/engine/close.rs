@@ -50,7 +50,7 @@ impl Engine {
         let wrs = self.tx.wrs.iter().filter_map(|(_, wr)| {
             let linger = match wr.owner {
                 Owner::Operation(info, _) if !info.flags.is_signaled() => Linger::Unsignaled,
-                Owner::Operation(..) | Owner::Txe(_) => Linger::Signaled,
+                Owner::Operation(..) | Owner::Batch(_) | Owner::Txe(_) => Linger::Signaled,
                 Owner::Response | Owner::Abort | Owner::LocalRead(..) => Linger::Awaited,
                 _ => return None,
             };

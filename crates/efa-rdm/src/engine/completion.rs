@@ -9,7 +9,7 @@ use crate::hmem::local_read;
 use crate::peer::{Initiator, PeerId, State};
 use crate::pool::Id;
 use crate::proto::peer_error::PendingPeerError;
-use crate::proto::{long_read, peer_error};
+use crate::proto::{batch, long_read, peer_error};
 use crate::recovery::resync;
 use crate::scheduler::control::Control;
 use crate::tx::Txe;
@@ -20,6 +20,9 @@ impl Engine {
     #[inline(never)]
     pub(crate) fn complete_wr(&mut self, id: Id<WorkRequest>, error: Option<Error>) {
         let Self { ep, tx, rx, .. } = self;
+        if let Some(WorkRequest { owner: Owner::Batch(_), .. }) = tx.wrs.get_mut(id) {
+            return batch::on_completion((tx, ep), id, error);
+        }
         let Some(WorkRequest { peer, owner, rnr_copy, .. }) = tx.wrs.release(id) else { return };
         match error {
             // A local read says nothing about the peer.
@@ -51,7 +54,12 @@ impl Engine {
             (Owner::Probe, _) => ep.peers[peer].end_probe(),
             (Owner::Resync, _) => resync::on_delivered(ep, peer),
             (
-                Owner::Rxe(_) | Owner::Response | Owner::Abort | Owner::Query | Owner::Handshake,
+                Owner::Batch(_)
+                | Owner::Rxe(_)
+                | Owner::Response
+                | Owner::Abort
+                | Owner::Query
+                | Owner::Handshake,
                 _,
             ) => {}
         }
@@ -77,7 +85,7 @@ impl Engine {
                 tx.wrs.release(id);
                 return self.on_probe_error(peer, matches!(owner, Owner::Resync), fault);
             }
-            Owner::Operation(..) => true,
+            Owner::Operation(..) | Owner::Batch(_) => true,
             // Once the peer may be reading a buffer, the send must not return it.
             Owner::Txe(txe) => tx.txes.get(txe).is_some_and(|txe| {
                 !txe.is_response()
@@ -85,7 +93,9 @@ impl Engine {
             }),
             _ => false,
         };
-        if fault == Fault::RNR && !(ep.reports_rnr && can_fail_alone) {
+        // A batch has no record of the request, to post it again.
+        let reports_rnr = ep.reports_rnr || matches!(owner, Owner::Batch(_));
+        if fault == Fault::RNR && !(reports_rnr && can_fail_alone) {
             tx.rnr_pkes.alloc(&mut wr.rnr_copy, 0, unsent);
             ep.peers[peer].backoff.start();
             ep.peers.queue_control(peer, Control::Repost(id));

@@ -3,7 +3,7 @@
 //! completion or a count. This is an addition to protocol v4, used only on shared memory.
 
 use efa_core::internal::Iovs;
-use efa_core::{Access, Atomic, AtomicOp, Datatype, Error, Fault, Flags, Iov, Msg};
+use efa_core::{Access, Atomic, AtomicOp, Datatype, Error, Fault, FiAddr, Flags, Iov, Msg};
 use efa_device::internal::{Denial, PeerMemory, Port};
 
 use efa_device::{Reader, Writer};
@@ -93,6 +93,15 @@ fn copy(
     Ok(())
 }
 
+/// Makes a peer on this host ready for [`try_atomic`]. Returns whether it was not, and is now.
+#[inline]
+pub(crate) fn connect(ep: &mut BaseEp, port: &mut Port, to: FiAddr) -> bool {
+    ep.peers.cached(to).is_none_or(|id| ep.peers[id].path.is_none())
+        && ep.resolve(to).is_ok_and(|id| {
+            ep.domain().device().is_local(&ep.peers[id].addr) && ep.ensure_path(port, id)
+        })
+}
+
 /// Whether `atomic` is the one that a single instruction does.
 #[inline(always)]
 pub(crate) fn is_word_sum(atomic: Atomic) -> bool {
@@ -132,7 +141,7 @@ pub(crate) fn try_atomic<const IS_WORD_SUM: bool>(
     let compare = if op.has_compare() {
         element(compares, size)?
     } else {
-        compares.is_empty().then_some(0)?
+        compares.iter().all(|it| it.size() == 0).then_some(0)?
     };
     let old = if IS_WORD_SUM {
         mapped.fetch_add(operand)

@@ -82,11 +82,11 @@ impl<'a> Rma<'a> {
         }
         let (len, is_contiguous) =
             (self.local.total(), self.local.len() == 1 && self.remote.len() == 1);
+        // A limit of 32 bits spares the later check that the length fits an SGE.
+        let max_len = path.caps.max_rdma_size as u32;
         let immediate = match self.data.filter(|_| !self.is_read).map(u32::try_from) {
             // Work requests complete in any order, so an immediate can go only with all of the write.
-            Some(Ok(immediate)) if support.immediate && len <= path.caps.max_rdma_size => {
-                Some(immediate)
-            }
+            Some(Ok(immediate)) if support.immediate && len <= max_len as usize => Some(immediate),
             Some(_) => return RmaMethod::Emulated,
             None => None,
         };

@@ -2,14 +2,30 @@
 
 use std::time::Duration;
 
-use efa_core::{Addr, Error, FiAddr};
+use efa_core::{Addr, Error, FiAddr, Flags, Iov, Msg, RmaIov, Segment};
 
-use crate::RawEp;
 use crate::engine::Engine;
 use crate::proto::rail;
+use crate::recovery::resync;
+use crate::{RawEp, fast_path};
 
 /// How long the delivery of a notice is waited for. A peer that has stopped costs this once.
 const NOTICE_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// What [`RailEp::post_pieces`] has done.
+#[derive(Debug, Default)]
+pub struct Posted {
+    /// How many pieces were posted. The rest found no room, or met `error`.
+    pub pieces: usize,
+    /// Their bytes.
+    pub bytes: usize,
+    /// How many completions will follow.
+    pub completions: usize,
+    /// Whether the adapter itself moves them, so that none can land after its completion.
+    pub is_native: bool,
+    /// Why the next piece cannot be posted.
+    pub error: Option<Error>,
+}
 
 /// The operations of an endpoint that is a rail of a group.
 pub trait RailEp {
@@ -37,6 +53,27 @@ pub trait RailEp {
     /// # Errors
     /// `peer` is not in the address vector.
     fn is_removed_by(&mut self, peer: FiAddr) -> Result<bool, Error>;
+
+    /// Posts reads or writes of the first of `pieces`, which are within both `ranges`. Each is delivery
+    /// complete, and each write has the immediate, if there is one. `context` may complete
+    /// once for several pieces, and RNR may fail it.
+    fn post_pieces(
+        &mut self,
+        how: (Flags, Option<u32>),
+        ranges: (Iov, RmaIov),
+        pieces: &[Segment],
+        to: (FiAddr, usize),
+    ) -> Posted;
+
+    /// Swaps `spare` with the immediates of the RDMA writes that have landed since the last call.
+    /// From the first call on, those get no completions.
+    fn take_immediates(&mut self, spare: &mut Vec<u32>);
+
+    /// Fails every operation with `peer`, as soon as the device has done with its memory.
+    fn abort(&mut self, peer: FiAddr, error: Error);
+
+    /// Returns the device's clock.
+    fn now(&self) -> Duration;
 
     /// Returns whether closing still has to deliver: not in a forked child, and not a second time.
     fn may_linger(&self) -> bool;
@@ -80,6 +117,64 @@ impl RailEp for RawEp {
             self.engine.transmit(&mut self.port);
         }
         Ok(is_removed)
+    }
+
+    fn post_pieces(
+        &mut self,
+        (kind, immediate): (Flags, Option<u32>),
+        (local, remote): (Iov, RmaIov),
+        pieces: &[Segment],
+        (to, context): (FiAddr, usize),
+    ) -> Posted {
+        let (how, ranges) = ((kind | Flags::RMA, immediate), (local, remote));
+        let batch = fast_path::try_batch(
+            &mut self.engine,
+            &mut self.port,
+            how,
+            ranges,
+            pieces,
+            (to, context),
+        );
+        let mut posted = Posted::default();
+        if let Some((pieces, bytes)) = batch {
+            posted = Posted { pieces, bytes, completions: 1, is_native: true, error: None };
+        }
+        // Delivery complete is free for native RDMA writes.
+        let flags = Flags::COMPLETION | Flags::MORE | Flags::DELIVERY_COMPLETE;
+        for piece in pieces.iter().take_while(|_| batch.is_none()) {
+            let here = [local.part(piece.local, piece.len).expect("the pieces are in bounds")];
+            let addr = remote.addr.wrapping_add(piece.remote as u64);
+            let there = [RmaIov { addr, len: piece.len as u64, ..remote }];
+            let mut msg = Msg::to(to);
+            msg.data = immediate.map(u64::from);
+            let result = match kind == Flags::READ {
+                true => self.read(&here, &there, msg, context, flags),
+                false => self.write(&here, &there, msg, context, flags),
+            };
+            if let Err(error) = result {
+                posted.error = Some(error).filter(|error| !matches!(error, Error::Again));
+                break;
+            }
+            (posted.pieces, posted.completions) = (posted.pieces + 1, posted.completions + 1);
+            posted.bytes += piece.len;
+        }
+        self.flush();
+        posted
+    }
+
+    fn take_immediates(&mut self, spare: &mut Vec<u32>) {
+        self.engine.ep.collects_immediates = true;
+        std::mem::swap(&mut self.engine.ep.immediates, spare);
+    }
+
+    fn abort(&mut self, peer: FiAddr, error: Error) {
+        if let Ok(id) = self.engine.ep.resolve(peer) {
+            self.transmit_after(|engine| resync::on_unreachable(engine, id, error));
+        }
+    }
+
+    fn now(&self) -> Duration {
+        self.port.now()
     }
 
     fn may_linger(&self) -> bool {

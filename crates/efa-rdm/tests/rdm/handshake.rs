@@ -120,3 +120,17 @@ fn a_c_provider_without_hmem_p2p_gets_no_rdma() {
         assert_eq!(peer.rdma_read, uses_rdma, "{hello:?}");
     }
 }
+
+#[test]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+fn a_first_atomic_on_mapped_memory_needs_no_handshake() {
+    let settings = efa_rdm::Settings::default().backend(efa_rdm::Backend::Shm);
+    let open = || Domain::open(&Fabric::open(settings.clone()).unwrap(), None).unwrap();
+    let [mut a, b] = [(); 2].map(|()| Ep::open(&Av::open(&open()), &EpAttr::default()).unwrap());
+    let (peer, there) = (a.av().insert(b.addr()).unwrap(), b.av().domain());
+    let window = Window::open(there, Buf::new(there, 8).unwrap(), Access::REMOTE_WRITE).unwrap();
+    let old = Buf::new(a.av().domain(), 8).unwrap();
+    a.fetch_atomic(efa_rdm::AtomicOp::Sum, &[5_u64], old, window.iov(), Msg::to(peer), 1).unwrap();
+    a.wait(std::time::Duration::from_secs(10)).unwrap().result.unwrap();
+    assert_eq!(window.load_u64(0).unwrap(), 5);
+}
