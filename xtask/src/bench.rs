@@ -5,6 +5,7 @@
 
 mod chart;
 mod comparison;
+pub mod engine;
 mod page;
 mod plan;
 mod point;

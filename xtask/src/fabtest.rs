@@ -21,6 +21,7 @@ mod peerbench;
 mod perftest;
 mod plain_install;
 mod profiles;
+mod python;
 mod replays;
 pub mod rust;
 mod scale;
@@ -91,6 +92,7 @@ impl Fixture {
 type List = fn(&'static Fixture) -> Result<Vec<Case>>;
 
 const LISTS: &[(&str, List)] = &[
+    ("python", python::cases),
     ("adapter", adapter::cases),
     ("rust", rust::cases),
     ("examples", examples::cases),

@@ -38,7 +38,8 @@ pub struct Conda<'a> {
 }
 
 pub const PEERS: Conda = Conda { name: "peers", packages: &["libfabric=2.6.0", "rdma-core"] };
-pub const PYTHON: Conda = Conda { name: "python", packages: &["ruff", "mypy"] };
+pub const PYTHON: Conda =
+    Conda { name: "python", packages: &["python=3.11", "pip", "numpy", "ruff", "mypy"] };
 pub const OPEN_MPI: Conda = Conda {
     name: "openmpi",
     packages: &["libfabric=2.6.0", "openmpi=5", "ucx", "mpi4py", "python=3.12"],

@@ -19,6 +19,7 @@ mod sim;
 mod skipped;
 mod soak;
 mod test;
+mod wheel;
 mod workspace;
 
 use std::path::PathBuf;

@@ -1,5 +1,6 @@
 //! `cargo xtask test`: the steps of both tiers.
 
+use std::path::Path;
 use std::process::Command;
 use std::thread;
 use std::time::Duration;
@@ -11,13 +12,14 @@ use crate::process::{self, BUILD, MINUTE, capture};
 use crate::runner::Step::{Check, Suite};
 use crate::runner::{self, Runner, Skip, Step};
 use crate::workspace::Workspace;
-use crate::{cross, fabtest, install, package, sanitize};
+use crate::{cross, fabtest, install, package, sanitize, wheel};
 
 /// The first stage. Its steps all start at once, because most of them keep only one core busy or
 /// wait for Cargo's lock.
 const BUILDS: &[Step] = &[
     Check("build tests", |workspace| run_long(workspace.cargo_all("test --no-run"))),
     Check("release build", |workspace| workspace.dist().map(drop)),
+    Check("wheel", |workspace| wheel::build(workspace).map(drop)),
     Check("install", install::for_fabtest),
     Check("rustfmt", |workspace| in_background(workspace.cargo("fmt --all --check"))),
     Check("clippy", clippy),
@@ -40,6 +42,7 @@ const FULL: &[Step] = &[
     Check("upgrade", upgrade),
     Check("soak", |_| run_long(xtask("soak --minutes 1"))),
     Check("sim", |_| run_long(xtask("sim --seeds 5000"))),
+    Check("engine seeds", engine_seeds),
     Suite("control hangs", fabtest::control::hanging_cases),
     Suite("libibverbs", fabtest::slow_libibverbs_cases),
     Suite("mpich", fabtest::mpi::mpich_cases),
@@ -85,8 +88,8 @@ fn in_background(command: Command) -> Result<()> {
 fn tests(workspace: &Workspace) -> Result<()> {
     let passed = run_tests(&mut workspace.cargo_all("test --no-fail-fast"))?;
     println!("{passed} unit, integration and doc tests passed");
-    let mut again =
-        workspace.cargo_all("test --test rdm --test safe --test allocations --test ext");
+    let mut again = workspace
+        .cargo_all("test --test rdm --test safe --test allocations --test ext --test engine");
     let passed = run_tests(again.env("EFA_TEST_NO_FAST_PATHS", "1"))?;
     println!("{passed} of them passed again with the fast paths off");
     Ok(())
@@ -139,6 +142,12 @@ fn loom(workspace: &Workspace) -> Result<()> {
     run_tests(&mut test).map(drop)
 }
 
+/// The seeds after those that `cargo test` plays.
+fn engine_seeds(workspace: &Workspace) -> Result<()> {
+    let mut test = workspace.cargo_all("test --test engine seeds");
+    run_tests(test.env("EFA_TEST_SEEDS", "150..5000")).map(drop)
+}
+
 /// The examples of the last commit before the redesign, and the code in its user docs, must build
 /// and run against today's crates.
 fn upgrade(workspace: &Workspace) -> Result<()> {
@@ -160,17 +169,20 @@ fn python(workspace: &Workspace) -> Result<()> {
     let (tools, cache) = (install::PYTHON.prefix(workspace)?.join("bin"), workspace.scratch("py")?);
     // This environment has mpi4py, and with that its types.
     let python = install::OPEN_MPI.prefix(workspace)?.join("bin/python");
-    for (tool, arguments) in [("ruff", "check"), ("ruff", "format --check"), ("mypy", "--strict")] {
+    let run = |tool: &str, arguments: &str, python: Option<&Path>| {
         let mut check = Command::new(tools.join(tool));
-        check.args(arguments.split(' ')).arg(workspace.root().join("benches/peerbench"));
-        let programs = [fabtest::mpi::PROGRAM, fabtest::clients::PROGRAMS];
-        check.args(programs.map(|path| workspace.root().join(path)));
-        if tool == "mypy" {
-            check.arg("--python-executable").arg(&python);
-        }
-        capture(check.env("RUFF_CACHE_DIR", &cache).env("MYPY_CACHE_DIR", &cache), 5 * MINUTE)?;
+        check.args(arguments.split(' ')).current_dir(workspace.root());
+        check.args(python.into_iter().flat_map(|it| ["--python-executable".as_ref(), it]));
+        capture(check.env("RUFF_CACHE_DIR", &cache).env("MYPY_CACHE_DIR", &cache), 5 * MINUTE)
+    };
+    let clients =
+        format!("benches/peerbench {} {}", fabtest::mpi::PROGRAM, fabtest::clients::PROGRAMS);
+    for arguments in ["check", "format --check"] {
+        run("ruff", &format!("{arguments} {clients} benches crates/efa-py"), None)?;
     }
-    Ok(())
+    run("mypy", &format!("--strict {clients}"), Some(&python))?;
+    run("mypy", "--strict benches/pages.py crates/efa-py/python crates/efa-py/examples", None)
+        .map(drop)
 }
 
 #[test]

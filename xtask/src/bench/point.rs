@@ -17,7 +17,9 @@ pub enum Test {
     Startup,
     /// Resident at the end of `Startup`.
     Memory,
-    /// Of an operation of cost.c.
+    /// An engine's write of 1,024 pages.
+    Pages,
+    /// Of an operation of cost.c, or of a side of pages.rs.
     Instructions(&'static str),
 }
 
@@ -43,6 +45,10 @@ pub enum Peer {
     CAbi,
     /// efa-rs with `FI_THREAD_DOMAIN`, against `FI_THREAD_SAFE`.
     ThreadDomain,
+    /// The engine from Rust, against the same from Python.
+    Rust,
+    /// NIXL's wheel with its UCX backend, against the engine from Python.
+    Nixl,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,7 +65,7 @@ impl Test {
     }
 
     pub fn is_stream(self) -> bool {
-        matches!(self, Self::Bw | Self::Touched | Self::Write | Self::Read)
+        matches!(self, Self::Bw | Self::Touched | Self::Write | Self::Read | Self::Pages)
     }
 }
 
@@ -74,6 +80,8 @@ impl Peer {
             Self::Tcp(mtu) => format!("libfabric tcp, MTU {mtu}"),
             Self::Stock(fabric) => format!("C provider's {fabric}"),
             Self::Size(size) => format!("efa-rs at {}", short(size)),
+            Self::Rust => "the engine from Rust".into(),
+            Self::Nixl => "NIXL on UCX".into(),
             Self::CAbi => "C ABI".into(),
             Self::ThreadDomain => "FI_THREAD_DOMAIN".into(),
         }

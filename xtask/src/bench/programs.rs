@@ -6,6 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
+use super::engine::{self, Program};
 use super::point::{K, M, Peer, Point, Test};
 use super::sample::Sample;
 use crate::dist::{self, Dist};
@@ -78,9 +79,9 @@ impl Programs {
         };
         if let (Test::Instructions(operation), Peer::Stock(fabric)) = (point.test, point.peer) {
             let (fabric, operation) = match (side, operation) {
-                (Side::Ours, "pages") => ("efa", operation),
+                (Side::Ours, "pages" | "writer" | "target") => ("efa", operation),
                 // The peer provider has no paged write, and so would write each page.
-                (Side::Peer, "pages") => (fabric, "write"),
+                (Side::Peer, "pages" | "writer" | "target") => (fabric, "write"),
                 _ => (fabric, operation),
             };
             let count = Count { provider, fabric, path: Path::Emulated, operation };
@@ -93,6 +94,9 @@ impl Programs {
             (Peer::Ucx | Peer::UcxMapped, Side::Peer) => {
                 return self.between_hops(|| self.ucx(point));
             }
+            (Peer::Rust | Peer::Nixl, Side::Ours) => return self.pages(Program::Python),
+            (Peer::Rust, Side::Peer) => return self.pages(Program::Rust),
+            (Peer::Nixl, Side::Peer) => return self.pages(Program::Nixl),
             (Peer::Mpi, _) => return self.between_hops(|| self.mpi(side, point)),
             (Peer::CAbi, Side::Ours) => return self.between_hops(|| self.rust(point)),
             (Peer::Ucx, Side::Ours) => (plain()?, like_ucx.as_str()),
@@ -201,6 +205,18 @@ impl Programs {
         let mut stream = Command::new(self.workspace.target().join("release/safe-stream"));
         stream.args([point.size, WINDOW, MILLISECONDS].map(|number| number.to_string()));
         number(&capture(&mut stream, MINUTE)?, "/ns")
+    }
+
+    /// The time of one page.
+    fn pages(&self, program: Program) -> Result<Sample> {
+        let mut launcher = self.isolated(LOOPBACK_MTU)?;
+        launcher.env_remove("LD_LIBRARY_PATH");
+        let mut command = engine::rate(self.workspace, program, launcher)?;
+        self.between_hops(|| {
+            let output = capture(&mut command, MINUTE)?;
+            let line = output.lines().find(|line| line.starts_with('{'));
+            Ok(number(line.unwrap_or(&output), "/ns")? / engine::PAGES)
+        })
     }
 
     fn ring(&self, arguments: &[&str]) -> Result<String> {

@@ -7,7 +7,7 @@ mod pages;
 
 use anyhow::Result;
 
-pub use self::pages::PROGRAMS;
+pub use self::pages::{PROGRAMS, driver};
 use super::{Case, Fixture};
 use crate::workspace::Workspace;
 

@@ -2,23 +2,27 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use tempfile::NamedTempFile;
 
 use super::emulated::{Provider, emu_on};
 use super::{Case, Fixture};
+use crate::bench::engine;
 use crate::dist::Dist;
 use crate::libfabric::Libfabric;
 use crate::process::{CASE, capture};
 use crate::workspace::Workspace;
 use crate::{cc, install};
 
-/// The path, the fabric, an operation of cost.c, and the most instructions that it may take.
-const LIMITS: [(Path, &str, &str, u32); 5] = [
+/// The path, the fabric, an operation of cost.c or a side of pages.rs, and the most instructions that it may take.
+const LIMITS: [(Path, &str, &str, u32); 7] = [
     (Path::Emulated, "efa", "send", 710),
     (Path::Emulated, "efa", "write", 441),
     (Path::Emulated, "efa-direct", "write", 280),
     (Path::Shm, "efa", "send", 505),
-    (Path::Emulated, "efa", "pages", 428),
+    (Path::Emulated, "efa", "pages", 200),
+    (Path::Emulated, "efa", "writer", 200),
+    (Path::Emulated, "efa", "target", 200),
 ];
 
 /// How many empty polls cost.c's operation `idle-PEERS` has.
@@ -78,7 +82,9 @@ pub(super) fn cases(fixture: &'static Fixture) -> Result<Vec<Case>> {
 impl Count {
     pub fn take(self, workspace: &Workspace, dist: &Dist, on: &Libfabric) -> Result<u32> {
         install::valgrind()?;
-
+        if ["writer", "target"].contains(&self.operation) {
+            return self.take_of_engine(workspace, dist, on);
+        }
         let mut run = match self.path {
             Path::Shm => on.command("env")?,
             Path::Emulated => {
@@ -93,6 +99,21 @@ impl Count {
             .arg(workspace.root().join("benches/peerbench/cost.py"));
         run.arg(cc::benchmark(workspace, "cost")?).args(["efa", self.fabric, self.operation]);
         self.total(&capture(&mut run, CASE)?)
+    }
+
+    /// Counts what one side of an engine's write takes for each page.
+    fn take_of_engine(self, workspace: &Workspace, dist: &Dist, on: &Libfabric) -> Result<u32> {
+        const WRITES: u32 = 16;
+        let (profile, mut run) = (NamedTempFile::new()?, emu_on(on, dist, "--adapters 4 -- env")?);
+        run.args(["FI_EFA_ENABLE_SHM_TRANSFER=0", "valgrind", "-q", "--tool=callgrind"]);
+        run.arg(format!("--toggle-collect=pages::{}", self.operation));
+        run.arg(format!("--callgrind-out-file={}", profile.path().display()));
+        capture(run.arg(engine::binary(workspace)?).args(["count", &WRITES.to_string()]), CASE)?;
+        let profile = std::fs::read_to_string(profile)?;
+        let total =
+            profile.lines().find_map(|line| line.strip_prefix("totals: ")?.parse::<f64>().ok());
+        let total = total.filter(|&total| total > 0.0).context("callgrind has counted nothing")?;
+        Ok((total / f64::from(WRITES) / engine::PAGES).ceil() as u32)
     }
 
     /// Adds up cost.py's figures but for the program's own. The emulator's counts precede them.

@@ -16,13 +16,14 @@ pub fn cases(Fixture { workspace, dist, .. }: &'static Fixture) -> Result<Vec<Ca
     });
     let emulated = Case::new("example kv_cache on four adapters", move || {
         let mut run = emu(Command::new(dist.tool()), "--adapters 4 --reorder 1 --");
+        run.env("FI_EFA_ENABLE_SHM_TRANSFER", "0");
         process::test_with(run.arg(examples.join("kv_cache")), CASE, used_four_rails)
     });
     Ok(plain.into_iter().chain([emulated]).collect())
 }
 
-fn used_four_rails(output: &str) -> Result<()> {
-    let rails = output.lines().filter(|line| line.contains("a rail carried"));
+pub(super) fn used_four_rails(output: &str) -> Result<()> {
+    let rails = output.lines().filter(|line| line.contains(" carried "));
     ensure!(rails.filter(|line| !line.ends_with(" 0 bytes")).count() == 4, "a rail was not used");
     Ok(())
 }

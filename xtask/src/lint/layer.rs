@@ -12,7 +12,7 @@ const STACK: [&str; 7] =
 /// The workspace crates that `package` may use; `None` for tests and tools, which may use any.
 fn below(package: &str) -> Option<&'static [&'static str]> {
     match package {
-        "efa-ffi" => Some(&STACK),
+        "efa-ffi" | "efa-py" => Some(&STACK),
         "efa-cli" => Some(&["efa-os", "efa-device", "efa-core", "efa-rdm", "efa-ext", "efa-emu"]),
         "efa-emu" => Some(&STACK[..3]),
         // Without efa-ibv, so that the emulator shares none of its assumptions.

@@ -12,6 +12,7 @@ use crate::fabtest::emulated::Provider;
 use crate::fabtest::{Case, Fixture, standins};
 use crate::install::pypi::NIXL_AND_MOONCAKE;
 use crate::process::build_once;
+use crate::workspace::Workspace;
 use crate::{cc, install};
 
 pub const PROGRAMS: &str = "crates/efa-ffi/tests/pages";
@@ -70,7 +71,7 @@ fn run(
 
     let mut job = Job::new(fixture, provider, place, 2)?;
     let runtime = prefix.join("lib/python3.11/site-packages/nvidia/cuda_runtime/lib");
-    let driver = driver(fixture, if standin.is_some() { "gpu" } else { "no_gpu" })?;
+    let driver = driver(fixture.workspace, if standin.is_some() { "gpu" } else { "no_gpu" })?;
     let libraries = [driver, prefix.join("lib"), runtime];
     job.launcher.env("LD_LIBRARY_PATH", env::join_paths(libraries)?);
     standins::isolate(&mut job.launcher).env("EFA_TEST_STANDIN", standin.unwrap_or_default());
@@ -87,7 +88,7 @@ fn run(
 }
 
 /// Builds `name.c` as `libcuda.so.1`, without which NIXL's wheel does not load. Returns its directory.
-fn driver(Fixture { workspace, .. }: &Fixture, name: &str) -> Result<PathBuf> {
+pub fn driver(workspace: &Workspace, name: &str) -> Result<PathBuf> {
     install::debian()?;
     let source = workspace.root().join(PROGRAMS).join(name).with_extension("c");
     let directory = workspace.scratch(&format!("pages/{name}"))?;
