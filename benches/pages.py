@@ -6,6 +6,7 @@ thread.
 
 import importlib
 import multiprocessing
+import os
 import statistics
 import sys
 import time
@@ -83,6 +84,7 @@ def serve(library: type[Efa | Nixl], pipe: Connection) -> None:
     pipe.recv()
     pipe.send(bool((cache[SLOTS] == source()).all()))
     pipe.recv()
+    os._exit(0)
 
 
 def main() -> None:
@@ -106,6 +108,7 @@ def main() -> None:
     print(f'{{"ns":{statistics.median(samples[len(samples) // 5 :])}}}', flush=True)
     pipe.send("end")
     target.join()
+    os._exit(0)  # NIXL can crash while the interpreter ends.
 
 
 if __name__ == "__main__":

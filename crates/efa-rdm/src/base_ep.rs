@@ -38,6 +38,8 @@ pub(crate) struct BaseEp {
     /// Whether peers' RDMA writes add to `immediates`, and get no completions.
     pub(crate) collects_immediates: bool,
     pub(crate) immediates: Vec<u32>,
+    /// Whether RMA to a local peer's unmapped memory goes by the adapter or in packets.
+    pub(crate) avoids_kernel_copies: bool,
     /// How many packets were dropped as malformed or unexpected.
     pub(crate) bad_packets: u64,
 }
@@ -69,6 +71,7 @@ impl BaseEp {
             rail: None,
             collects_immediates: false,
             immediates: Vec::new(),
+            avoids_kernel_copies: false,
             bad_packets: 0,
         }
     }

@@ -380,6 +380,7 @@ fn try_local(
     match memory.mapped(remote.key, remote.addr, len, access) {
         Some(mapped) if is_read => mapped.read(here),
         Some(mapped) => mapped.write(here),
+        None if ep.avoids_kernel_copies => return None,
         None => memory.copy(here, remote.key, remote.addr, access),
     }
     .ok()?;

@@ -3,7 +3,7 @@
 //! completion or a count. This is an addition to protocol v4, used only on shared memory.
 
 use efa_core::internal::Iovs;
-use efa_core::{Access, Atomic, AtomicOp, Datatype, Error, Fault, FiAddr, Flags, Iov, Msg};
+use efa_core::{Access, Atomic, AtomicOp, Datatype, Error, Fault, FiAddr, Flags, Iov, Msg, RmaIov};
 use efa_device::internal::{Denial, PeerMemory, Port};
 
 use efa_device::{Reader, Writer};
@@ -47,6 +47,10 @@ pub(crate) fn try_copy(
     let needs_packet = cq_data.is_some() || memory.counts_accesses();
     if needs_packet && !engine.tx.has_room() {
         return Err(ep.again());
+    }
+    let is_mapped = |it: &RmaIov| memory.mapped(it.key, it.addr, it.len as usize, access).is_some();
+    if ep.avoids_kernel_copies && !remote.iter().all(is_mapped) {
+        return Ok(false);
     }
     match copy(memory, iovs, remote, access) {
         Err(Denial::Indirect) => return Ok(false),

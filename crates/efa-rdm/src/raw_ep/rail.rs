@@ -65,6 +65,10 @@ pub trait RailEp {
         to: (FiAddr, usize),
     ) -> Posted;
 
+    /// Sets whether later reads and writes on this host avoid system calls. In packets, each side
+    /// copies at the same time, which is faster for many bytes but needs a peer that polls.
+    fn avoid_kernel_copies(&mut self, avoids: bool);
+
     /// Swaps `spare` with the immediates of the RDMA writes that have landed since the last call.
     /// From the first call on, those get no completions.
     fn take_immediates(&mut self, spare: &mut Vec<u32>);
@@ -160,6 +164,10 @@ impl RailEp for RawEp {
         }
         self.flush();
         posted
+    }
+
+    fn avoid_kernel_copies(&mut self, avoids: bool) {
+        self.engine.ep.avoids_kernel_copies = avoids;
     }
 
     fn take_immediates(&mut self, spare: &mut Vec<u32>) {

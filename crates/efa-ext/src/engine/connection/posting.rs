@@ -80,6 +80,7 @@ impl Connection {
 
         let how = (if share.is_read { Flags::READ } else { Flags::WRITE }, share.immediate);
         let (key, rail) = (cx.batches.vacant_key(), cx.rail(link.rail));
+        rail.ep.avoid_kernel_copies(matches!(class, Class::Long));
         let posted = rail.ep.post_pieces(how, (path.local, path.remote), pieces, (link.to, key));
         let bytes = posted.bytes;
         if posted.pieces > 0 {
