@@ -16,7 +16,7 @@ impl LentCq {
     /// # Errors
     /// [`Error::Unsupported`] on a software device, or the adapter cannot create the queue.
     pub fn open(domain: &Domain, depth: usize) -> Result<Self, Error> {
-        Ok(Self(domain.device().cq_open(&CqAttr::new(depth).is_exported(true))?))
+        Ok(Self(domain.device().cq_open(&exported(domain, depth))?))
     }
 
     /// Opens a queue with its entries in a [dmabuf](Memory::with_dmabuf), which the adapter writes
@@ -25,7 +25,7 @@ impl LentCq {
     /// # Errors
     /// [`Error::Unsupported`] on a software device, or the adapter rejects the dmabuf.
     pub fn open_with(domain: &Domain, depth: usize, memory: Memory) -> Result<Self, Error> {
-        Ok(Self(domain.device().cq_open(&CqAttr::new(depth).is_exported(true).memory(memory))?))
+        Ok(Self(domain.device().cq_open(&exported(domain, depth).memory(memory))?))
     }
 
     /// Closes this handle, as dropping does.
@@ -38,4 +38,8 @@ impl LentCq {
     pub fn ring(&self) -> Result<CqRing, Error> {
         Ok(self.0.export()?)
     }
+}
+
+fn exported(domain: &Domain, depth: usize) -> CqAttr {
+    CqAttr::new(depth).is_exported(true).data_path_direct(domain.settings().use_data_path_direct)
 }
