@@ -31,7 +31,7 @@ const BENCHMARK_LENGTHS: &str = "0\n4\n8\n32768\n1048576\n";
 type Variant = (Library, &'static str, &'static str, bool);
 
 const VARIANTS: &[Variant] = &[
-    (Library::Intel, "", "", true),
+    (Library::Intel, "", "", false),
     (Library::OpenMpi, "OMPI_MCA_pml=ob1 OMPI_MCA_btl_ofi_mode=2", "", true),
     (Library::Mpich, "MPIR_CVAR_CH4_OFI_RNDV_PROTOCOL=pipeline", "ring", true),
     (Library::Mpich, "MPIR_CVAR_CH4_OFI_RNDV_PROTOCOL=read", "ring", false),
