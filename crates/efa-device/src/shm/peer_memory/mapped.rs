@@ -11,6 +11,9 @@ use super::Denial;
 use crate::shm::key_table::copy_slot::{CopySlot, RESTARTABLE};
 use crate::{Sge, Writer};
 
+/// From this length on, the string copy of a restartable sequence is faster than `memcpy`.
+const LONG_READ: usize = 128 << 10;
+
 /// The calling thread, as a slot names it.
 #[derive(Clone, Copy)]
 pub(super) struct Thread {
@@ -90,7 +93,9 @@ impl Mapped<'_> {
         // SAFETY: that is this function's contract. A sealed mapping is readable for good, and
         // another while the guard holds.
         unsafe {
-            if !self.is_sealed {
+            if !self.is_sealed
+                || len >= LONG_READ && Thread::current(self.initiator).restartable.is_some()
+            {
                 return self.announced(|it| it.copy(self.guard, from, to, len).then_some(()));
             }
             if len == size_of::<u64>() && from.cast::<u64>().is_aligned() {
