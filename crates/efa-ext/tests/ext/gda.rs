@@ -19,7 +19,9 @@ fn a_software_device_has_no_hardware_counters() {
 #[test]
 #[ignore = "needs an adapter with hardware counters: `cargo xtask fabtest gda` runs it"]
 fn a_lent_endpoint_has_rings_and_its_counter_counts_a_peers_write() {
-    let domain = real_domain(Backend::Verbs);
+    // The environment chooses the data path.
+    let settings = Settings::from_env().unwrap().backend(Backend::Verbs);
+    let domain = Domain::open(&Fabric::open(settings).unwrap(), None).unwrap();
     let (av, cq) = (Av::open(&domain), LentCq::open(&domain, 64).unwrap());
     let cntr = HwCntr::open(&domain, &device::CntrAttr::default()).unwrap();
     let attr = device::QpAttr::default().tx_depth(32).rx_depth(32);
