@@ -211,6 +211,7 @@ impl RawRails {
         let transfer = StripedOp::construct(locals.into(), remote.clone(), layout, msg, context)?;
         if msg.data.is_some() {
             // The peer may have requested this write out of band, after a notice not yet read.
+            self.rails[0].find_new_peers(Some(group.links[0].0));
             self.drain_rails(1);
         }
         self.check_peer(msg.to).inspect_err(|_| self.post_backlogs())?;

@@ -59,6 +59,9 @@ pub struct ShmQp {
     is_armed: bool,
     /// The last incoming connection could not be accepted, for lack of descriptors or memory.
     is_at_limit: bool,
+    /// The next check of the links asks the listener itself. On Windows the poller learns of a
+    /// connection only some time later.
+    must_accept: bool,
     /// A forked child that drops its copy must not close the rings.
     owner: efa_os::process::Owner,
     /// The outbound ring to each live peer.
@@ -122,6 +125,7 @@ impl ShmQp {
             rx_depth: attr.rx_depth.max(attr.cq_depth).try_into().unwrap_or(u32::MAX),
             is_armed: false,
             is_at_limit: false,
+            must_accept: false,
             owner: efa_os::process::Owner::default(),
             routes: FxHashMap::default(),
             route_counts: FxHashMap::default(),
@@ -161,6 +165,7 @@ impl ShmQp {
     }
 
     pub(crate) fn check_peers(&mut self) {
+        self.must_accept = true;
         self.link_timer.expire();
     }
 

@@ -59,6 +59,7 @@ impl RawRails {
     /// Starts a reset at the target: notifies every sender that `immediate` is abandoned.
     pub(super) fn abandon(&mut self, immediate: u64) {
         // After this the rails know every sender, and hold no write that is still to be counted.
+        self.rails.iter_mut().for_each(|rail| rail.find_new_peers(None));
         self.drain_rails(self.rails.len());
         self.serial += 1;
         self.rails.iter_mut().for_each(|rail| rail.reset_immediate(immediate, self.serial));

@@ -269,6 +269,22 @@ fn a_first_request_can_be_abandoned_before_either_side_has_polled() {
 }
 
 #[test]
+fn a_target_that_polls_all_the_time_abandons_the_request_of_a_new_sender() {
+    let mut all = groups_on(|| real_domain(Backend::Shm), &[1, 1], &EpAttr::default());
+    let (addr, (_window, desc)) = (all[1].addr(), open_window(&all[1], LEN));
+    for _ in 0..5 {
+        all[0] = Rails::open(&[real_domain(Backend::Shm)], &EpAttr::default()).unwrap();
+        (0..20_000).for_each(|_| _ = step(&mut all[1..], usize::MAX));
+        let target = all[0].insert(&addr).unwrap();
+        write(&mut all[0], (target, &desc), 1, 2, 7);
+        all[1].set_landed(7, 0).unwrap();
+        _ = next(&mut all, 0);
+        stays_quiet(&mut all, 1);
+        assert_eq!(all[1].landed(7), 0);
+    }
+}
+
+#[test]
 fn clearing_an_immediate_before_its_first_use_loses_nothing() {
     for (backend, is_inserted) in [Backend::Shm, Backend::Udp].into_iter().flat_map(both) {
         let mut all = groups_on(|| real_domain(backend), &[2, 2], &EpAttr::default());

@@ -5,6 +5,7 @@ use std::time::Duration;
 use efa_core::{Addr, Error, FiAddr, Flags, Iov, Msg, RmaIov, Segment};
 
 use crate::engine::Engine;
+use crate::peer::State;
 use crate::proto::rail;
 use crate::recovery::resync;
 use crate::{RawEp, fast_path};
@@ -64,6 +65,9 @@ pub trait RailEp {
         pieces: &[Segment],
         to: (FiAddr, usize),
     ) -> Posted;
+
+    /// Makes the next poll find the new connections on this host, unless `peer` has been heard from.
+    fn find_new_peers(&mut self, peer: Option<FiAddr>);
 
     /// Sets whether later reads and writes on this host avoid system calls. In packets, each side
     /// copies at the same time, which is faster for many bytes but needs a peer that polls.
@@ -164,6 +168,14 @@ impl RailEp for RawEp {
         }
         self.flush();
         posted
+    }
+
+    fn find_new_peers(&mut self, peer: Option<FiAddr>) {
+        let peers = &self.engine.ep.peers;
+        let known = peer.and_then(|peer| peers.cached(peer));
+        if !known.is_some_and(|id| matches!(peers[id].state, State::Connected)) {
+            self.port.check_peers();
+        }
     }
 
     fn avoid_kernel_copies(&mut self, avoids: bool) {

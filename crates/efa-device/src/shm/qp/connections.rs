@@ -96,7 +96,7 @@ impl ShmQp {
         let mut keys = std::mem::take(&mut self.ready_keys);
         self.poller.ready(&mut keys);
         let has_events = !keys.is_empty();
-        let mut has_new_links = false;
+        let mut has_new_links = std::mem::take(&mut self.must_accept);
         for key in keys.drain(..) {
             match Source::from(key) {
                 Source::Listener => has_new_links = true,
